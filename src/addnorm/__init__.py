@@ -1,0 +1,39 @@
+"""From the file you have to a trained, checked model: an MLP for tables, BERT for text.
+
+Names load on first use, so that `import addnorm` and `addnorm --help` do not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from addnorm.errors import AddnormError
+from addnorm.version import __version__
+
+if TYPE_CHECKING:
+    from addnorm import nn
+    from addnorm.fitting import fit
+    from addnorm.inspection import inspect
+    from addnorm.model import Model, load
+    from addnorm.store.pretrained import load_bert
+
+__all__ = ["AddnormError", "Model", "__version__", "fit", "inspect", "load", "load_bert", "nn"]
+
+_HOMES = {
+    "Model": "model",
+    "fit": "fitting",
+    "inspect": "inspection",
+    "load": "model",
+    "load_bert": "store.pretrained",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return import_module("addnorm.nn")
+    if name in _HOMES:
+        return getattr(import_module(f"addnorm.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'addnorm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,202 @@
+"""Every setting a user can give, checked in one place for the command line, a TOML file and Python."""
+
+import codecs
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from addnorm.errors import ConfigError, suggestion
+
+ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
+NORMS = ("none", "batch", "layer", "group")
+COLUMN_TYPES = ("number", "category", "text", "date")
+PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
+
+Parser = Callable[[Any], Any]  # Takes a value or its spelling; a ValueError says what was expected.
+
+
+def _number(wanted: str, allowed: Callable[[float], bool], kind: type = float) -> Parser:
+    def parse(value: Any) -> Any:
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            raise ValueError(wanted) from None
+        if isinstance(value, bool) or not math.isfinite(number) or kind(number) != number or not allowed(number):
+            raise ValueError(wanted)
+        return kind(number)
+
+    return parse
+
+
+_count = _number("a whole number, 1 or more", lambda n: n >= 1, int)
+_whole = _number("a whole number, 0 or more", lambda n: n >= 0, int)
+_positive = _number("a number above 0", lambda n: n > 0)
+_not_negative = _number("a number, 0 or more", lambda n: n >= 0)
+_share = _number("a fraction from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
+
+
+def _choice(*choices: str) -> Parser:
+    def plain(name: object) -> str:
+        return re.sub(r"[\s_-]", "", str(name)).lower()
+
+    def parse(value: Any) -> str:
+        for choice in choices:
+            if plain(choice) == plain(value):
+                return choice
+        raise ValueError("one of " + ", ".join(choices))
+
+    return parse
+
+
+def _flag(value: Any) -> bool:
+    return _choice("true", "false")(value) == "true"
+
+
+def _duration(value: Any) -> float:
+    """Seconds, from `90`, `90s`, `10m` or `1h30m`."""
+    part = r"(\d+(?:\.\d+)?)\s*(h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+    text = str(value).strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        text += "s"
+    seconds = sum(float(number) * {"h": 3600, "m": 60, "s": 1}[unit[0]] for number, unit in re.findall(part, text))
+    if not re.fullmatch(f"({part})+", text) or seconds <= 0:
+        raise ValueError("a length of time such as 90s, 10m or 1h30m")
+    return seconds
+
+
+def spell_duration(seconds: float) -> str:
+    """The inverse of the `time` setting, rounded up: `45s`, `2m30s`, `17m`, `1h05m`."""
+    whole = math.ceil(seconds)
+    if whole < 60:
+        return f"{whole}s"
+    if whole < 600 and whole % 60:
+        return f"{whole // 60}m{whole % 60:02}s"
+    minutes = math.ceil(whole / 60)
+    return f"{minutes}m" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def _widths(value: Any) -> tuple[int, ...]:
+    parts = value if isinstance(value, list | tuple) else re.findall(r"[^\s,\[\]]+", str(value))
+    try:
+        return tuple(_count(part) for part in parts)
+    except ValueError:
+        raise ValueError("layer widths such as 256,256") from None
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    return (str(value),) if isinstance(value, str | int) else tuple(str(name) for name in value)
+
+
+def _types(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError("a table of column names and their types")
+    return {str(name): _choice(*COLUMN_TYPES)(kind) for name, kind in value.items()}
+
+
+def _encoding(value: Any) -> str:
+    try:
+        b"a".decode(str(value), errors="ignore")
+    except LookupError:
+        raise ValueError("an encoding such as utf-8, gb18030, big5 or utf-16") from None
+    return codecs.lookup(value).name
+
+
+def _separator(value: Any) -> str:
+    text = "\t" if value in ("tab", "\\t") else str(value)
+    if len(text) != 1 or text in '"\r\n':
+        raise ValueError("one character, or tab")
+    return text
+
+
+def _device(value: Any) -> str:
+    text = str(value).lower()
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", text):
+        raise ValueError("auto, cpu, cuda, cuda:N or mps")
+    return text
+
+
+def _setting(parse: Parser, default: Any = None) -> Any:
+    return field(default=default, metadata={"parse": parse})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What the user asked for. None leaves the choice to addnorm. docs/reference.md describes each one."""
+
+    # Reading
+    encoding: str | None = _setting(_encoding)
+    sheet: str | None = _setting(str)
+    header_row: int | None = _setting(_count)
+    separator: str | None = _setting(_separator)
+    day_first: bool | None = _setting(_flag)
+    # The job
+    target: str | None = _setting(str)
+    task: str | None = _setting(_choice("classify", "regress"))
+    ignore: tuple[str, ...] = _setting(_names, ())
+    types: dict[str, str] | None = _setting(_types)
+    valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
+    # BERT
+    base: str | None = _setting(os.fspath)
+    max_length: int | None = _setting(_number("a whole number, 5 or more", lambda n: n >= 5, int))
+    truncate: str | None = _setting(_choice("head_tail", "head"))
+    layers: int | None = _setting(_count)
+    freeze: int | None = _setting(_whole)
+    head_lr: float | None = _setting(_positive)
+    # MLP
+    preset: str | None = _setting(_choice(*PRESETS))
+    hidden: tuple[int, ...] | None = _setting(_widths)
+    activation: str | None = _setting(_choice(*ACTIVATIONS))
+    slope: float | None = _setting(_not_negative)
+    norm: str | None = _setting(_choice(*NORMS))
+    groups: int | None = _setting(_count)
+    # Either network
+    dropout: float | None = _setting(_share)
+    output_activation: str = _setting(_choice("none", "relu"), "none")
+    # Training
+    epochs: float | None = _setting(_positive)
+    steps: int | None = _setting(_count)
+    time: float | None = _setting(_duration)
+    batch_size: int | None = _setting(_count)
+    accumulate: int = _setting(_count, 1)
+    lr: float | None = _setting(_positive)
+    weight_decay: float | None = _setting(_not_negative)
+    warmup: float | None = _setting(_share)
+    clip: float = _setting(_not_negative, 1.0)
+    patience: int | None = _setting(_whole)
+    validate_every: int | None = _setting(_count)
+    valid_rows: int | None = _setting(_count)
+    checkpoint_every: float = _setting(_duration, 120.0)
+    seed: int = _setting(_number("a whole number from 0 to 4294967295", lambda n: 0 <= n < 2**32, int), 0)
+    device: str = _setting(_device, "auto")
+    precision: str = _setting(_choice("auto", "fp32", "bf16"), "auto")
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.steps is not None:
+            raise ConfigError("--epochs and --steps both set the length of the run. Give one of them.")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Check and convert values, or their spellings. None counts as not given."""
+        parsers = {item.name: item.metadata["parse"] for item in fields(cls)}
+        values = {}
+        for name, value in given.items():
+            if name not in parsers:
+                raise ConfigError(f"There is no setting {name!r}. {suggestion(name, parsers)}")
+            if value is not None:
+                try:
+                    values[name] = parsers[name](value)
+                except (TypeError, ValueError) as error:
+                    raise ConfigError(f"{name}={value!r} is not valid: expected {error}.") from None
+        return cls(**values)
+
+    def given(self) -> dict[str, Any]:
+        """The settings that differ from their defaults; `of` takes them back."""
+        return {item.name: value for item in fields(self) if (value := getattr(self, item.name)) != item.default}
+
+
+def given_or(value: Any, default: Any) -> Any:
+    """The user's value, even 0, or else the default."""
+    return default if value is None else value

@@ -1,0 +1,42 @@
+"""Mistakes a user can mend. Each message says where, what was found and what to do."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class AddnormError(ValueError):
+    """Bad input of any kind. The command line prints it without a traceback and exits with status 2."""
+
+
+class ConfigError(AddnormError):
+    """A setting is unknown, out of range or at odds with another."""
+
+
+class DataError(AddnormError):
+    """A data file cannot be read, or cannot serve the job."""
+
+
+class ModelError(AddnormError):
+    """A model cannot be found, read or written."""
+
+
+class TrainingError(AddnormError):
+    """Training cannot go on: the loss diverged or memory ran out."""
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Quote the first few values for a message, each cut to a readable length."""
+    texts = [str(value) for value in values]
+    shown = ", ".join(repr(text if len(text) <= 40 else text[:37] + "...") for text in texts[:most])
+    return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"
+
+
+def suggestion(wanted: str, choices: Iterable[str]) -> str:
+    """Offer the nearest choice, or else list them."""
+    choices = list(choices)
+    close = difflib.get_close_matches(wanted, choices, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(choices, most=40)}."
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,0 +1,120 @@
+"""Multi-head attention over packed sequences.
+
+Attention is the one step that needs rectangles. Sequences of similar length are gathered into a few padded
+groups, attended to, and put back; everything else in the network sees real tokens only.
+"""
+
+# T packed tokens, D width, H heads, E head width, B sequences in a group, Q and K its padded query and key lengths
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from addnorm.errors import ConfigError
+from addnorm.nn.dropout import dropout
+
+_SHORTEST_SHARE = 0.7  # Of a group's longest sequence: lower wastes work on padding, higher makes more groups.
+
+
+def _group_by_length(lengths: NDArray[np.int64]) -> list[list[int]]:
+    groups: list[list[int]] = []
+    for index in np.argsort(-lengths, kind="stable").tolist():
+        if not groups or lengths[index] < _SHORTEST_SHARE * lengths[groups[-1][0]]:
+            groups.append([])
+        groups[-1].append(index)
+    return groups
+
+
+def _rectangle(lengths: NDArray[np.int64], members: list[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """The packed row behind each cell of a padded group, and which cells are real."""
+    starts = (np.cumsum(lengths) - lengths)[members, None]
+    steps = np.arange(lengths[members].max())
+    real = steps < lengths[members, None]
+    return starts + steps * real, real
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which packed rows attend to which. Worked out once per batch and shared by all layers."""
+
+    query_rows: Tensor  # The packed row of every cell of every group, in order.
+    key_rows: Tensor
+    query_cells: Tensor  # The cell of every packed query row.
+    query_counts: list[int]  # B * Q for each group.
+    masks: list[Tensor]  # (B, 1, 1, K) for each group, true on real keys.
+
+    @classmethod
+    def of(
+        cls, lengths: Sequence[int], query_lengths: Sequence[int] | None = None, *, device: torch.device | str = "cpu"
+    ) -> Self:
+        """Let each sequence attend to itself, or let `query_lengths[b]` queries attend to sequence b."""
+        keys = np.asarray(lengths, dtype=np.int64)
+        queries = keys if query_lengths is None else np.asarray(query_lengths, dtype=np.int64)
+        groups = _group_by_length(keys)
+        key_groups = [_rectangle(keys, members) for members in groups]
+        query_groups = [_rectangle(queries, members) for members in groups]
+        query_rows = np.concatenate([rows.ravel() for rows, _ in query_groups])
+        real_cells = np.flatnonzero(np.concatenate([real.ravel() for _, real in query_groups]))
+        return cls(
+            query_rows=torch.as_tensor(query_rows, device=device),
+            key_rows=torch.as_tensor(np.concatenate([rows.ravel() for rows, _ in key_groups]), device=device),
+            query_cells=torch.as_tensor(real_cells[np.argsort(query_rows[real_cells])], device=device),
+            query_counts=[rows.size for rows, _ in query_groups],
+            masks=[torch.as_tensor(real, device=device)[:, None, None] for _, real in key_groups],
+        )
+
+
+def _attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask_B11K: Tensor, p: float) -> Tensor:
+    """softmax(Q K^T / sqrt(E)) V."""
+    if p == 0 or q_BHQE.device.type != "cpu":
+        return F.scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=mask_B11K, dropout_p=p)
+    # The fused CPU kernel has no dropout, and torch's fallback draws its random numbers slowly.
+    scores_BHQK = (q_BHQE * q_BHQE.shape[-1] ** -0.5) @ k_BHKE.mT
+    weights_BHQK = (scores_BHQK + torch.where(mask_B11K, 0.0, -torch.inf)).softmax(dim=-1)
+    return dropout(weights_BHQK, p).to(v_BHKE.dtype) @ v_BHKE
+
+
+def attend(q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, layout: Layout, heads: int, p: float = 0.0) -> Tensor:
+    """Return one row per query. Filler rows after the last sequence get zeros."""
+    width = q_TD.shape[1]
+    key_counts = [mask.numel() for mask in layout.masks]
+    queries = q_TD.index_select(0, layout.query_rows).split(layout.query_counts)
+    keys = k_TD.index_select(0, layout.key_rows).split(key_counts)
+    values = v_TD.index_select(0, layout.key_rows).split(key_counts)
+    results = []
+    for mask_B11K, *group in zip(layout.masks, queries, keys, values, strict=True):
+        q_BHQE, k_BHKE, v_BHKE = (x.view(len(mask_B11K), -1, heads, width // heads).transpose(1, 2) for x in group)
+        results.append(_attend_padded(q_BHQE, k_BHKE, v_BHKE, mask_B11K, p).transpose(1, 2).reshape(-1, width))
+    out_TD = torch.cat(results).index_select(0, layout.query_cells)
+    filler = len(q_TD) - len(out_TD)
+    return F.pad(out_TD, (0, 0, 0, filler)) if filler else out_TD
+
+
+class MultiHeadAttention(nn.Module):
+    """Project to queries, keys and values with one fused matrix, attend per head, and mix the heads."""
+
+    def __init__(self, width: int, heads: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        if heads < 1 or width % heads:
+            raise ConfigError(f"width={width} cannot be split evenly into heads={heads}. Set heads to a divisor of it.")
+        self.heads = heads
+        self.dropout = dropout
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, x_TD: Tensor, layout: Layout, queries: Tensor | None = None) -> Tensor:
+        """Attend to `x_TD` from each of its own rows, or from each row of `queries`."""
+        if queries is None:
+            q, k, v = self.qkv(x_TD).chunk(3, dim=-1)
+        else:
+            parts = [x_TD.shape[1], 2 * x_TD.shape[1]]
+            (weight_q, weight_kv), (bias_q, bias_kv) = self.qkv.weight.split(parts), self.qkv.bias.split(parts)
+            q = F.linear(queries, weight_q, bias_q)
+            k, v = F.linear(x_TD, weight_kv, bias_kv).chunk(2, dim=-1)
+        return self.out(attend(q, k, v, layout, self.heads, self.dropout if self.training else 0.0))

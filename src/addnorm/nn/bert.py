@@ -1,0 +1,81 @@
+"""BERT: token, segment and position embeddings, the encoder, and the pooled [CLS] vector."""
+
+# T packed tokens, B sequences, D width
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from addnorm.errors import ConfigError
+from addnorm.nn.dropout import Dropout
+from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
+from addnorm.nn.transformer import Encoder, EncoderConfig
+from addnorm.packed import Packed
+
+INIT_STD = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class BertConfig(EncoderConfig):
+    vocab_size: int  # No default: the tokenizer decides.
+    max_positions: int = 512
+    segments: int = 2
+    positions: str = "learned"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.positions not in ("learned", "sinusoidal"):
+            raise ConfigError(f"positions={self.positions!r} is not valid: expected learned or sinusoidal.")
+
+
+def initialise(module: nn.Module) -> None:
+    """BERT's starting weights, for `Module.apply`."""
+    if isinstance(module, nn.Linear | nn.Embedding):
+        nn.init.normal_(module.weight, std=INIT_STD)
+    if isinstance(module, nn.Linear):
+        nn.init.zeros_(module.bias)
+
+
+class Embeddings(nn.Module):
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(config.vocab_size, config.width)
+        self.segments = nn.Embedding(config.segments, config.width)
+        self.positions = (
+            LearnedPositions(config.max_positions, config.width)
+            if config.positions == "learned"
+            # Full-size waves would drown the token vectors; this scale gives both the same variance.
+            else SinusoidalPositions(config.max_positions, config.width, scale=INIT_STD * 2**0.5)
+        )
+        self.norm = nn.LayerNorm(config.width, eps=config.eps)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, batch: Packed) -> Tensor:
+        x_TD = self.tokens(batch.ids) + self.segments(batch.segments) + self.positions(batch.positions)
+        return self.dropout(self.norm(x_TD))
+
+
+class Bert(nn.Module):
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embeddings = Embeddings(config)
+        self.encoder = Encoder(config)
+        self.pooler = nn.Linear(config.width, config.width)
+        self.apply(initialise)
+
+    def forward(self, batch: Packed) -> Tensor:
+        """Return (T, D): every token's last hidden state."""
+        return self.encoder(self._embed(batch), batch.lengths)
+
+    def pooled(self, batch: Packed) -> Tensor:
+        """Return (B, D): each sequence's [CLS] state, through the pooler and tanh."""
+        return self.pooler(self.encoder.first(self._embed(batch), batch.lengths)).tanh()
+
+    def _embed(self, batch: Packed) -> Tensor:
+        if max(batch.lengths) > self.config.max_positions:
+            raise ConfigError(
+                f"A sequence has {max(batch.lengths)} tokens, but this BERT has {self.config.max_positions} "
+                "positions. Cut the sequence to fit."
+            )
+        return self.embeddings(batch)

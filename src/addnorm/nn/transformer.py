@@ -1,0 +1,98 @@
+"""The Transformer encoder: attention, Add & Norm, feed-forward, Add & Norm."""
+
+# T packed tokens, B sequences, D width
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from addnorm.errors import ConfigError
+from addnorm.nn.attention import Layout, MultiHeadAttention
+from addnorm.nn.dropout import Dropout
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderConfig:
+    """The defaults are BERT-base's."""
+
+    width: int = 768
+    layers: int = 12
+    heads: int = 12
+    inner_width: int = 3072
+    activation: str = "gelu"
+    dropout: float = 0.1
+    attention_dropout: float = 0.1
+    eps: float = 1e-12
+
+    def __post_init__(self) -> None:
+        for name in ("width", "layers", "heads", "inner_width"):
+            if getattr(self, name) < 1:
+                raise ConfigError(f"{name}={getattr(self, name)} is not valid: expected 1 or more.")
+
+
+class AddNorm(nn.Module):
+    """LayerNorm(x + dropout(sublayer's output))."""
+
+    def __init__(self, width: int, dropout: float = 0.0, eps: float = 1e-5) -> None:
+        super().__init__()
+        self.dropout = Dropout(dropout)
+        self.norm = nn.LayerNorm(width, eps=eps)
+
+    def forward(self, x_TD: Tensor, update_TD: Tensor) -> Tensor:
+        return self.norm(x_TD + self.dropout(update_TD))
+
+
+class FeedForward(nn.Module):
+    """Widen, bend and narrow each token on its own."""
+
+    def __init__(self, width: int, inner_width: int, activation: str = "relu") -> None:
+        super().__init__()
+        if activation not in ("relu", "gelu"):
+            raise ConfigError(f"The feed-forward activation {activation!r} is not supported. Use relu or gelu.")
+        self.up = nn.Linear(width, inner_width)
+        self.activation = nn.ReLU() if activation == "relu" else nn.GELU()
+        self.down = nn.Linear(inner_width, width)
+
+    def forward(self, x_TD: Tensor) -> Tensor:
+        return self.down(self.activation(self.up(x_TD)))
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.attention = MultiHeadAttention(config.width, config.heads, config.attention_dropout)
+        self.after_attention = AddNorm(config.width, config.dropout, config.eps)
+        self.feed_forward = FeedForward(config.width, config.inner_width, config.activation)
+        self.after_feed_forward = AddNorm(config.width, config.dropout, config.eps)
+
+    def forward(self, x_TD: Tensor, layout: Layout, queries: Tensor | None = None) -> Tensor:
+        """Return a new row for each row of `x_TD`, or only for the rows of it given as `queries`."""
+        x = self.after_attention(x_TD if queries is None else queries, self.attention(x_TD, layout, queries))
+        return self.after_feed_forward(x, self.feed_forward(x))
+
+
+class Encoder(nn.Module):
+    """A stack of encoder layers over packed sequences of the given lengths."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.layers))
+
+    def forward(self, x_TD: Tensor, lengths: Sequence[int]) -> Tensor:
+        """Return (T, D)."""
+        layout = Layout.of(lengths, device=x_TD.device)
+        for layer in self.layers:
+            x_TD = layer(x_TD, layout)
+        return x_TD
+
+    def first(self, x_TD: Tensor, lengths: Sequence[int]) -> Tensor:
+        """Return (B, D): `forward` at each sequence's first token. The last layer computes nothing else."""
+        *lower, last = self.layers
+        layout = Layout.of(lengths, device=x_TD.device)
+        for layer in lower:
+            x_TD = layer(x_TD, layout)
+        starts_B = torch.tensor([0, *accumulate(lengths[:-1])], device=x_TD.device)
+        return last(x_TD, Layout.of(lengths, [1] * len(lengths), device=x_TD.device), x_TD[starts_B])
