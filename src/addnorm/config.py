@@ -13,6 +13,13 @@ from addnorm.errors import ConfigError, suggestion
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
 NORMS = ("none", "batch", "layer", "group")
 COLUMN_TYPES = ("number", "category", "text", "date")
+READING = ("encoding", "sheet", "header_row", "separator")
+# Settings with a command-line flag of their own. The rest take --set.
+FLAGS = (
+    *READING,
+    *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
+    *("layers", "freeze", "seed", "device"),
+)
 PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 
 Parser = Callable[[Any], Any]  # Takes a value or its spelling; a ValueError says what was expected.
@@ -136,7 +143,7 @@ class Settings:
     target: str | None = _setting(str)
     task: str | None = _setting(_choice("classify", "regress"))
     ignore: tuple[str, ...] = _setting(_names, ())
-    types: dict[str, str] | None = _setting(_types)
+    types: dict[str, str] | None = _setting(_types)  # noqa: RUF009 (returns a field)
     valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
     # BERT
     base: str | None = _setting(os.fspath)
@@ -191,6 +198,13 @@ class Settings:
                 except (TypeError, ValueError) as error:
                     raise ConfigError(f"{name}={value!r} is not valid: expected {error}.") from None
         return cls(**values)
+
+    @classmethod
+    def for_reading(cls, given: Mapping[str, Any]) -> Self:
+        for name in given:
+            if name not in READING:
+                raise ConfigError(f"{name!r} is not a setting for reading a file. {suggestion(name, READING)}")
+        return cls.of(given)
 
     def given(self) -> dict[str, Any]:
         """The settings that differ from their defaults; `of` takes them back."""

@@ -19,11 +19,11 @@ def notify(message: str) -> None:
 
 
 @contextmanager
-def collect(*, show: bool = True) -> Iterator[list[str]]:
-    """Gather the notices given inside the block; with `show` off, log none of them."""
-    seen: list[str] = []
-    token = _collected.set((seen, show))
+def collect(*, muted: bool = False) -> Iterator[list[str]]:
+    """Gather the notices given inside the block, along with an enclosing block's. Muted ones reach nobody else."""
+    state = ([], False) if muted else _collected.get() or ([], True)
+    token = _collected.set(state)
     try:
-        yield seen
+        yield state[0]
     finally:
         _collected.reset(token)

@@ -1,0 +1,77 @@
+"""The flags that commands share, and how they combine into settings."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from addnorm.config import FLAGS
+from addnorm.errors import ConfigError
+
+
+def _option(name: str, value: str, text: str, panel: str) -> Any:
+    """Values arrive as strings; `Settings` checks them, as it does for Python and for a TOML file."""
+    return typer.Option(name, metavar=value, help=text, rich_help_panel=panel, show_default=False)
+
+
+Text = str | None
+Texts = list[str] | None
+_JOB, _TRAINING, _NETWORK, _READING = "The job", "Training", "The network", "Reading the file"
+
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table.")]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that fit wrote.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+
+Target = Annotated[Text, _option("--target", "COL", "The column to predict.", _JOB)]
+Task = Annotated[Text, _option("--task", "TASK", "classify or regress; by default judged from the target.", _JOB)]
+Valid = Annotated[Text, _option("--valid", "FILE", "Validate on this table; by default a part of DATA.", _JOB)]
+Ignore = Annotated[Texts, _option("--ignore", "COL", "Leave a column out. Repeatable.", _JOB)]
+Type = Annotated[Texts, _option("--type", "COL=TYPE", "number, category, text or date. Repeatable.", _JOB)]
+
+Base = Annotated[Text, _option("--base", "NAME", "A BERT's hub name or folder; by default by language.", _NETWORK)]
+Layers = Annotated[Text, _option("--layers", "N", "Keep BERT's first N layers.", _NETWORK)]
+Freeze = Annotated[Text, _option("--freeze", "N", "Do not train the embeddings and first N layers.", _NETWORK)]
+MaxLength = Annotated[Text, _option("--max-length", "N", "Cut texts to N tokens.", _NETWORK)]
+Preset = Annotated[Text, _option("--preset", "NAME", "ClassicMLP, MLPWithBatchNorm or MLPWithBNAndDropout.", _NETWORK)]
+
+Time = Annotated[Text, _option("--time", "10m", "Fit the whole command into this; by default 30m on a CPU.", _TRAINING)]
+Epochs = Annotated[Text, _option("--epochs", "N", "Passes over the training rows.", _TRAINING)]
+Steps = Annotated[Text, _option("--steps", "N", "Optimiser steps, in place of --epochs.", _TRAINING)]
+BatchSize = Annotated[Text, _option("--batch-size", "N", "Rows per batch.", _TRAINING)]
+Lr = Annotated[Text, _option("--lr", "RATE", "The peak learning rate.", _TRAINING)]
+Seed = Annotated[Text, _option("--seed", "N", "Decides the split, the first weights and the order.", _TRAINING)]
+Set = Annotated[Texts, _option("--set", "NAME=VALUE", "Any setting, such as hidden=64,64. Repeatable.", _TRAINING)]
+Config = Annotated[Text, _option("--config", "FILE.toml", "Settings from a file; flags win over it.", _TRAINING)]
+Device = Annotated[Text, typer.Option("--device", metavar="NAME", help="cpu, cuda or mps; by default the fastest.")]
+
+Encoding = Annotated[Text, _option("--encoding", "NAME", "Such as utf-8 or gb18030; by default detected.", _READING)]
+Sheet = Annotated[Text, _option("--sheet", "NAME", "A workbook's sheet, by name or number.", _READING)]
+HeaderRow = Annotated[Text, _option("--header-row", "N", "The row with the column names, from 1.", _READING)]
+Separator = Annotated[Text, _option("--separator", "CHAR", "One character, or tab; by default detected.", _READING)]
+
+
+def _assignments(flag: str, items: Texts, shape: str) -> dict[str, str]:
+    pairs = [item.rpartition("=") if flag == "--type" else item.partition("=") for item in items or []]
+    for item, (name, equals, _) in zip(items or [], pairs, strict=True):
+        if not (name and equals):
+            raise ConfigError(f"{flag} {item} is not valid: expected {flag} {shape}.")
+    return {name: value for name, _, value in pairs}
+
+
+def _read_config(path: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"--config {path} cannot be read as TOML in UTF-8 ({error}). Check the file.") from None
+
+
+def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A flag wins over `--set`, which wins over `--config`."""
+    loose = _read_config(flags["config"]) if flags["config"] else {}
+    loose |= _assignments("--set", flags["set_"], "NAME=VALUE")
+    named = {name: flags[name] for name in FLAGS}
+    named |= {"ignore": flags["ignore"] or None, "types": _assignments("--type", flags["type_"], "COL=TYPE") or None}
+    settings = {name.strip().replace("-", "_"): value for name, value in loose.items()}
+    return settings | {name: value for name, value in named.items() if value is not None}

@@ -1,0 +1,46 @@
+"""How a command ends: its result on stdout, or one message and an exit status."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from addnorm.display.screen import harmless, log
+from addnorm.errors import AddnormError
+from addnorm.notices import collect
+
+Finish = Callable[[Mapping[str, Any], str], None]
+
+
+def _print_json(value: Mapping[str, Any]) -> None:
+    is_utf8 = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
+    print(json.dumps(value, ensure_ascii=not is_utf8, allow_nan=False))
+
+
+@contextmanager
+def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator[Finish]:
+    """Yield a function that takes the result twice, as an object and as text, and prints the one asked for."""
+
+    def fail(label: str, message: str, status: int) -> typer.Exit:
+        log(f"{label} {message}".strip())
+        if as_json:
+            _print_json({"error": message or label})
+        return typer.Exit(status)
+
+    with collect() as warnings:
+
+        def finish(result: Mapping[str, Any], text: str) -> None:
+            if as_json:
+                _print_json({**result, "warnings": warnings})
+            elif text:
+                print(harmless(text))
+
+        try:
+            yield finish
+        except AddnormError as error:
+            raise fail("Error:", str(error), 2) from None
+        except KeyboardInterrupt:
+            raise fail("Stopped.", after_interrupt(), 1) from None

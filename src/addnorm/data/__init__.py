@@ -1,0 +1,1 @@
+"""Files to records to arrays. Nothing here imports torch or the networks."""

@@ -1,0 +1,68 @@
+"""Dates as people write them: `2024-03-05`, `2024/3/5 14:30`, `2024年3月5日`, `05.03.2024`, `5 Mar 2024`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from addnorm.data.numbers import tidy
+from addnorm.data.table import Table
+
+_CLOCK = (
+    r"[ t]*(?P<half>上午|下午)? ?(?P<hour>\d{1,2})[:时](?P<minute>\d\d)分?(?::?(?P<second>\d\d)(?:\.\d+)?秒?)? ?"
+    r"(?P<ampm>[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?$"
+)
+_FORMATS = {  # The shape is checked first, because %Y alone would take 5 for a year.
+    r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
+    r"^\d{4}-\d\d?$": "%Y-%m",
+    r"^(19|20)\d{6}$": "%Y%m%d",
+    r"^\d\d?-[a-z]+-\d{4}$": "%d-%B-%Y",
+    r"^\d\d?-[a-z]+-\d\d$": "%d-%B-%y",
+    r"^[a-z]+-\d\d?-\d{4}$": "%B-%d-%Y",
+}
+
+
+@dataclass(frozen=True)
+class Dates:
+    days: NDArray[np.float64]  # Since 1970, in the local time as written; NaN where there is no date.
+    unreadable: NDArray[np.bool_]
+    day_first: bool
+    ambiguous: bool  # Every cell like 01/02/2024 reads both ways, and nobody said which is meant.
+
+
+def _try(day: pl.Series, formats: dict[str, str]) -> pl.Series:
+    text = pl.lit(day)
+    tries = [pl.when(text.str.contains(shape)).then(text).str.to_date(f, strict=False) for shape, f in formats.items()]
+    return pl.select(pl.coalesce(tries)).to_series()
+
+
+def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates:
+    """The column decides whether day or month comes first; `day_first` settles it when the column cannot."""
+    cells = tidy(table.strings(name))
+    clock = cells.str.extract_groups(_CLOCK).struct.unnest()
+    day = cells.str.replace(_CLOCK, "").str.replace_all(r"[/.,年月日号 -]+", "-").str.strip_chars("-'")
+    # 2024.5 is a number, though it has the shape of a year and month.
+    day = day.set(cells.str.contains(r"^\d+\.\d+$").fill_null(False), None)
+
+    orders = [
+        _try(day, {r"^\d\d?-\d\d?-\d{4}$": f"{order}-%Y", r"^\d\d?-\d\d?-\d\d$": f"{order}-%y"})
+        for order in ("%m-%d", "%d-%m")
+    ]
+    decided = orders[0].count() != orders[1].count()
+    ambiguous = not decided and day_first is None and not orders[0].equals(orders[1])
+    day_first = orders[1].count() > orders[0].count() if decided else bool(day_first)
+
+    hour, minute, second = (pl.col(part).cast(pl.Float64, strict=False) for part in ("hour", "minute", "second"))
+    half = pl.coalesce("ampm", "half")
+    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * half.is_in(["pm", "下午"]))
+    seconds = clock.select((3600 * hour + 60 * minute + second.fill_null(0)).fill_null(0)).to_numpy()[:, 0]
+    whole = _try(day, _FORMATS).fill_null(orders[day_first]).to_physical().cast(pl.Float64).to_numpy()
+    days = whole + seconds / 86_400
+    return Dates(days, np.isnan(days) & cells.is_not_null().to_numpy(), day_first, ambiguous)
+
+
+def calendar(days: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Seven numbers per date: the date itself, and its place in the year, the week and the day as points on circles."""
+    angles = 2 * np.pi * days[:, None] / np.array([365.2425, 7.0, 1.0])
+    return np.column_stack([days, np.sin(angles).round(6), np.cos(angles).round(6)])

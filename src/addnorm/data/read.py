@@ -1,0 +1,134 @@
+"""The one way in: a path, a pandas or Polars frame, or a list of records becomes a `Table`."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import Settings
+from addnorm.data.delimited import read_delimited, read_text
+from addnorm.data.grid import column_names
+from addnorm.data.table import Table
+from addnorm.data.workbook import read_workbook
+from addnorm.errors import DataError, suggestion
+
+Data = Any  # A path, a pandas or Polars frame, a list of dicts, or a dict of lists.
+
+
+def is_pandas(data: Data) -> bool:
+    return any(kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame" for kind in type(data).__mro__)
+
+
+def _series(values: Sequence[Any]) -> pl.Series:
+    """Keep the values' type if they share one that Polars has; otherwise spell them out."""
+    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    values = [None if isinstance(value, float) and value != value else value for value in values]
+    kinds = {type(value) for value in values if value is not None}
+    fits = all(abs(value) < 2**63 for value in values if isinstance(value, int))
+    if fits and kinds in ({bool}, {int}, {float}, {int, float}):
+        return pl.Series(values, dtype=pl.Float64 if float in kinds else None, strict=False)
+
+    def spell(value: Any) -> str:
+        text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
+        return text.encode(errors="replace").decode()  # Half of an emoji, left by cutting UTF-16 text, is no text.
+
+    return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)
+
+
+def _table(source: str, names: Sequence[Any], columns: Sequence[pl.Series]) -> Table:
+    if len({len(column) for column in columns}) > 1:
+        raise DataError(f"The columns of {source} differ in length. Give each one value per row.")
+    frame = pl.DataFrame(dict(zip(column_names([str(name) for name in names], source), columns, strict=True)))
+    return Table(source, frame, np.arange(1, frame.height + 1))
+
+
+def _from_records(source: str, records: Sequence[Mapping[str, Any]]) -> Table:
+    names = list(dict.fromkeys(name for record in records for name in record))
+    return _table(source, names, [_series([record.get(name) for record in records]) for name in names])
+
+
+def _from_pandas(frame: Any) -> Table:
+    """Column by column, because `polars.from_pandas` needs pyarrow and rejects columns of mixed types."""
+    columns = [
+        pl.Series(column.to_numpy())
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
+        else _series(column.astype(object).where(column.notna(), None).tolist())
+        for _, column in frame.items()
+    ]
+    return _table("the data frame", frame.columns, columns)
+
+
+def _read_json_lines(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+    text, encoding = read_text(path, settings.encoding)
+    records = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            try:
+                records[number] = json.loads(line, strict=False)
+            except (ValueError, RecursionError) as error:
+                problem = getattr(error, "msg", error)
+                raise DataError(f"{path}, line {number}: not JSON ({problem}). Write one object per line.") from None
+            if not isinstance(records[number], dict):
+                raise DataError(f'{path}, line {number}: not a JSON object. Write one {{"column": value}} per line.')
+    frame = _from_records(str(path), list(records.values())).frame
+    return Table(str(path), frame, np.array(list(records), dtype=np.int64), "line", read_as={"encoding": encoding})
+
+
+def _read_parquet(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+    try:
+        frame = pl.read_parquet(path, glob=False)
+    except pl.exceptions.PolarsError as error:
+        raise DataError(f"{path} does not open as Parquet ({str(error).splitlines()[0]}). Write it again.") from None
+    return _table(str(path), frame.columns, frame.get_columns())
+
+
+_READERS = {
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".txt": read_delimited,
+    ".xlsx": read_workbook,
+    ".jsonl": _read_json_lines,
+    ".parquet": _read_parquet,
+}
+
+
+def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+    formats = ", ".join(_READERS)
+    try:
+        if path.is_dir():
+            raise DataError(f"{path} is a folder. Give a table: {formats}.")
+        if not path.exists():
+            near = [other.name for other in path.parent.glob("*") if other.suffix.lower() in _READERS]
+            cure = suggestion(path.name, sorted(near)) if near else "Check the path."
+            raise DataError(f"There is no file {path}. {cure}")
+        if path.suffix.lower() not in _READERS:
+            raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {formats}.")
+        return _READERS[path.suffix.lower()](path, settings, expect)
+    except OSError as error:
+        raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
+
+
+def read_table(data: Data, settings: Settings, expect: Sequence[str] = ()) -> Table:
+    """Read at least one row. `expect` names columns the caller needs, which guides the choice of header and sheet."""
+    if isinstance(data, str | os.PathLike):
+        table = _read_file(Path(data).expanduser(), settings, expect)
+    elif isinstance(data, pl.DataFrame):
+        table = _table("the data frame", data.columns, data.get_columns())
+    elif is_pandas(data):
+        table = _from_pandas(data)
+    elif isinstance(data, list | tuple) and all(isinstance(record, Mapping) for record in data):
+        table = _from_records("the input", data)
+    elif isinstance(data, Mapping) and all(isinstance(cells, list | tuple | np.ndarray) for cells in data.values()):
+        table = _table("the input", list(data), [_series(cells) for cells in data.values()])
+    else:
+        raise DataError(
+            f"This {type(data).__name__} is not a table. Give a path, a pandas or Polars DataFrame, a list of dicts "
+            "or a dict of lists."
+        )
+    if not len(table):
+        raise DataError(f"{table.source} has no rows of data. It needs column names, with at least one row below.")
+    return table

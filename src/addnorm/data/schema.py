@@ -1,0 +1,87 @@
+"""What each column is: a number, a date, a category, text, or of no use. docs/data.md states the rules."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from addnorm.data.categories import category_keys
+from addnorm.data.dates import parse_dates
+from addnorm.data.numbers import parse_numbers, tidy
+from addnorm.data.table import Table
+from addnorm.errors import plural
+
+IGNORED = "ignored"
+MOSTLY = 0.8  # The share of a column's cells that must read as numbers or dates.
+_SAMPLE_ROWS = 20_000
+_ID_NAME = r"(?i:(^|[\W_])(id|idx|index|no|uid|uuid|row|key)\.?$|^column_\d+$|^unnamed)|[a-z]I[Dd]$|[编序单工学账編單][号號]|[^\x00-\x7f](?i:id)$"
+
+
+@dataclass(frozen=True)
+class Column:
+    type: str  # One of config.COLUMN_TYPES, or IGNORED.
+    reason: str
+
+
+def mean_words(strings: pl.Series) -> float:
+    """A character of an unspaced script counts as a word, so Chinese is measured as fairly as English."""
+    unspaced = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+    counts = strings.drop_nulls().str.count_matches(
+        rf"[{unspaced}]|[^\s{unspaced}]*[\p{{L}}--{unspaced}][^\s{unspaced}]*"
+    )
+    return float(counts.to_numpy().mean()) if len(counts) else 0.0
+
+
+def has_leading_zeros(strings: pl.Series) -> bool:
+    """Such cells are codes, whose value as a number means nothing."""
+    return bool(strings.str.contains(r"^0\d+$").any())
+
+
+def _is_row_number(name: str, values: np.ndarray, rows: int) -> bool:
+    if len(values) < max(10, rows) or (values % 1).any():
+        return False
+    distinct = len(np.unique(values))
+    counts_rows = distinct == rows and 0 <= values.min() <= 100 and values.max() <= 100 + 3 * rows and rows >= 100
+    is_long_code = values.min() >= 1e10 and values.max() < 10 * values.min()
+    return counts_rows or (distinct >= 0.95 * rows and (is_long_code or bool(re.search(_ID_NAME, name))))
+
+
+def _number_column(table: Table, name: str, strings: pl.Series) -> Column | None:
+    numbers = parse_numbers(table, name)
+    values = numbers.values[~np.isnan(numbers.values)]
+    if not len(values) or len(values) < MOSTLY * (len(values) + numbers.unreadable.sum()) or has_leading_zeros(strings):
+        return None
+    if _is_row_number(name, values, len(table)):
+        return Column(IGNORED, "looks like a row id")
+    return Column("number", f"{values.min():.6g} to {values.max():.6g} {numbers.unit}".strip())
+
+
+def _is_date(table: Table, name: str, strings: pl.Series) -> bool:
+    cells = tidy(strings.drop_nulls().head(200)).drop_nulls()
+    if cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$").sum() < MOSTLY * max(1, len(cells)):
+        return False  # Spares ordinary columns the full parse.
+    dates = parse_dates(table, name)
+    readable = np.isfinite(dates.days).sum()
+    return bool(readable and readable >= MOSTLY * (readable + dates.unreadable.sum()))
+
+
+def infer_column(table: Table, name: str) -> Column:
+    strings = table.strings(name)
+    count = strings.count()
+    distinct = category_keys(strings).drop_nulls().n_unique()
+    if count == 0:
+        return Column(IGNORED, "every cell is empty")
+    if distinct == 1 and count == len(table):
+        return Column(IGNORED, "the same in every row")
+    if _is_date(table, name, strings):
+        return Column("date", plural(distinct, "distinct value"))
+    if table.raw(name).dtype != pl.Boolean and (column := _number_column(table, name, strings)):
+        return column
+    words = mean_words(strings.gather_every(1 + len(strings) // _SAMPLE_ROWS))
+    varied = distinct / count
+    if (words >= 5 and (distinct > 100 or varied > 0.3)) or (words >= 3 and distinct > 100 and varied > 0.5):
+        return Column("text", f"about {words:.0f} words or characters a cell")
+    if count >= 20 and varied > 0.9:
+        return Column(IGNORED, "different in nearly every row, like an id")
+    return Column("category", plural(distinct, "distinct value"))

@@ -1,0 +1,73 @@
+"""A table as it was read, whatever the file format."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from addnorm.errors import DataError, suggestion
+
+Rows = NDArray[np.int64]
+
+
+def plain_name(name: str) -> str:
+    """A name without what typing varies: letter case, character width and spacing."""
+    return "".join(unicodedata.normalize("NFKC", name).split()).casefold()
+
+
+def match_name(wanted: str, names: Iterable[str]) -> str | None:
+    names = list(names)
+    if wanted in names:
+        return wanted
+    close = [name for name in names if plain_name(name) == plain_name(wanted)]
+    return close[0] if len(close) == 1 else None
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str  # What to call it in a message.
+    frame: pl.DataFrame  # Cells of a CSV file or a sheet are strings, as written. Other sources keep their types.
+    places: Rows  # The line or row of the source that each record came from, counted from 1.
+    place_word: str = "row"
+    typed: bool = True  # Whether a string was meant as one; in a CSV file, 7 and "7" look the same.
+    read_as: Mapping[str, str | int] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @property
+    def columns(self) -> list[str]:
+        return self.frame.columns
+
+    def find(self, wanted: str, purpose: str) -> str:
+        """This table's spelling of a column name."""
+        name = match_name(wanted, self.columns)
+        if name is None:
+            raise DataError(f"{self.source} has no column {wanted!r} {purpose}. {suggestion(wanted, self.columns)}")
+        return name
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.raw(name)
+
+    def raw(self, wanted: str) -> pl.Series:
+        return self.frame.get_column(self.find(wanted, "that the model needs"))
+
+    def strings(self, wanted: str) -> pl.Series:
+        """A column as trimmed strings, null where a cell is empty."""
+        column = self.raw(wanted)
+        if column.dtype.is_float():
+            column = column.fill_nan(None)
+        if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+            column = pl.Series(column.name, [None if v is None else str(v) for v in column.to_list()], pl.String)
+        return column.cast(pl.String).str.strip_chars().replace("", None)
+
+    def where(self, index: int) -> str:
+        return f"{self.source}, {self.place_word} {self.places[index]}"
+
+    def take(self, rows: Rows) -> Self:
+        return replace(self, frame=self.frame[rows], places=self.places[rows])

@@ -1,0 +1,155 @@
+"""Text to BERT's input: WordPiece ids between [CLS] and [SEP], cut to a maximum length."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
+
+from addnorm.errors import ConfigError, ModelError
+
+SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+_CHUNK = 1024
+
+Ids = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Sequences end to end. Sequence i is `flat[starts[i] : starts[i + 1]]`."""
+
+    flat: Ids
+    starts: NDArray[np.int64]
+    first_lengths: NDArray[np.int64]  # Tokens in segment 0.
+    full_lengths: NDArray[np.int64]  # Before any cut.
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.starts)
+
+    def ids(self, row: int) -> Ids:
+        return self.flat[self.starts[row] : self.starts[row + 1]]
+
+    def segments(self, row: int) -> Ids:
+        return (np.arange(self.starts[row + 1] - self.starts[row]) >= self.first_lengths[row]).astype(np.int32)
+
+
+def share_room(first: int, second: int, room: int) -> tuple[int, int]:
+    """How many tokens each side of a pair keeps: the longer side gives way first."""
+    shorter = min(first, second, room // 2)
+    longer = min(max(first, second), room - shorter)
+    return (longer, shorter) if first > second else (shorter, longer)
+
+
+def _cut(ids: list[int], room: int, truncate: str) -> list[int]:
+    if len(ids) <= room:
+        return ids
+    tail = room // 2 if truncate == "head_tail" else 0
+    return ids[: room - tail] + ids[len(ids) - tail :]
+
+
+class Tokenizer:
+    """BERT's WordPiece tokenizer. No call changes its state."""
+
+    def __init__(self, text: str) -> None:
+        """`text` is the content of a `tokenizer.json`, as `to_text` gives it."""
+        try:
+            self._backend = tokenizers.Tokenizer.from_str(text)
+        except Exception as error:  # The library raises no narrower type.
+            raise ValueError(f"tokenizer.json: {error}") from None
+        self.cls_id, self.sep_id = self._backend.encode("").ids
+        self.unk_id = self._backend.token_to_id(self._backend.model.unk_token)
+
+    @classmethod
+    def of(
+        cls,
+        vocab: Mapping[str, int],
+        *,
+        lowercase: bool,
+        strip_accents: bool | None = None,
+        split_chinese: bool = True,
+        special: Mapping[str, str] = SPECIAL_TOKENS,
+        added: Sequence[AddedToken] = (),
+    ) -> Self:
+        for role in ("unk", "cls", "sep"):
+            if special[role] not in vocab:
+                raise ModelError(f"The vocabulary has no {special[role]} token, which BERT needs. Check vocab.txt.")
+        backend = tokenizers.Tokenizer(models.WordPiece(dict(vocab), unk_token=special["unk"]))
+        backend.normalizer = normalizers.BertNormalizer(
+            handle_chinese_chars=split_chinese, strip_accents=strip_accents, lowercase=lowercase
+        )
+        backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        backend.decoder = decoders.WordPiece()
+        backend.post_processor = processors.BertProcessing(
+            (special["sep"], vocab[special["sep"]]), (special["cls"], vocab[special["cls"]])
+        )
+        backend.add_special_tokens([token for token in special.values() if token in vocab])
+        backend.add_tokens(list(added))
+        return cls(backend.to_str())
+
+    def to_text(self) -> str:
+        return self._backend.to_str()
+
+    @property
+    def size(self) -> int:
+        """The embedding rows that the ids need."""
+        return max(self._backend.get_vocab().values()) + 1
+
+    @property
+    def loses_capitals(self) -> bool:
+        """Whether it keeps letter case though its vocabulary has no capitals, which makes `iPhone` an [UNK]."""
+        known = self._backend.token_to_id
+        return not self._backend.normalizer.lowercase and known("a") is not None and known("A") is None
+
+    def lowercased(self) -> Self:
+        saved = json.loads(self.to_text())
+        saved["normalizer"]["lowercase"] = True
+        return type(self)(json.dumps(saved))
+
+    def encode(
+        self,
+        texts: Sequence[str],
+        pairs: Sequence[str] | None = None,
+        *,
+        max_length: int = 512,
+        truncate: str = "head",
+    ) -> Encoded:
+        """Give `[CLS] text [SEP]` or `[CLS] text [SEP] pair [SEP]`. `truncate="head_tail"` keeps both ends."""
+        room = max_length - (2 if pairs is None else 3)
+        if room < 1:
+            raise ConfigError(f"max_length={max_length} leaves no room beside [CLS] and [SEP]. Raise it.")
+        chunks, lengths, first_lengths, full_lengths = [np.empty(0, np.int32)], [0], [], []
+        for start in range(0, len(texts), _CHUNK):
+            firsts = self.pieces(texts[start : start + _CHUNK])
+            seconds = [[]] * len(firsts) if pairs is None else self.pieces(pairs[start : start + _CHUNK])
+            flat: list[int] = []
+            for first, second in zip(firsts, seconds, strict=True):
+                rooms = share_room(len(first), len(second), room)
+                ids = [self.cls_id, *_cut(first, rooms[0], truncate), self.sep_id]
+                first_lengths.append(len(ids))
+                if pairs is not None:
+                    ids += [*_cut(second, rooms[1], truncate), self.sep_id]
+                full_lengths.append(len(first) + len(second) + max_length - room)
+                lengths.append(len(ids))
+                flat += ids
+            chunks.append(np.array(flat, dtype=np.int32))
+        return Encoded(np.concatenate(chunks), np.cumsum(lengths), np.array(first_lengths), np.array(full_lengths))
+
+    def pieces(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's ids, uncut and without [CLS] and [SEP]."""
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+    def unknown_pieces(self, texts: Sequence[str]) -> Counter[str]:
+        """The stretches of the original texts that became [UNK]."""
+        encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
+        return Counter(
+            text[start:end]
+            for text, encoding in zip(texts, encodings, strict=True)
+            for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True)
+            if token == self.unk_id
+        )

@@ -1,0 +1,56 @@
+"""Excel workbooks: which sheet holds the data."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import fastexcel
+import polars as pl
+
+from addnorm.config import Settings
+from addnorm.data.grid import HEAD_RECORDS, Record, names_found, tabulate
+from addnorm.data.table import Table, match_name
+from addnorm.errors import DataError, listing, suggestion
+from addnorm.notices import notify
+
+
+def _records(sheet: pl.DataFrame) -> Iterator[Record]:
+    """The reader spells a date cell with a time of midnight, which the user never typed."""
+    cells = sheet.select(pl.all().cast(pl.String).str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").fill_null(""))
+    return ((number, list(row)) for number, row in enumerate(cells.iter_rows(), 1))
+
+
+def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+    """Take the sheet asked for, or else the largest visible one among those that best match the expected columns."""
+    try:
+        book = fastexcel.read_excel(path)
+        names = book.sheet_names
+        if settings.sheet is not None:
+            name = match_name(settings.sheet, names)
+            if name is None and settings.sheet.isdecimal() and 1 <= int(settings.sheet) <= len(names):
+                name = names[int(settings.sheet) - 1]
+            if name is None:
+                raise DataError(f"{path} has no sheet {settings.sheet!r}. {suggestion(settings.sheet, names)}")
+            names = [name]
+        sheets = [book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string") for name in names]
+        frames = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible" or len(names) == 1}
+    except fastexcel.FastExcelError as error:
+        raise DataError(
+            f"{path} does not open as an Excel workbook ({str(error).splitlines()[0]}). "
+            "Remove any password and save it again as .xlsx; if it is really a CSV file, name it .csv."
+        ) from None
+
+    def merit(name: str) -> tuple[int, int]:
+        head = _records(frames[name].head(HEAD_RECORDS))
+        return max((names_found(cells, expect) for _, cells in head), default=0), frames[name].height
+
+    chosen = max(frames, key=merit)
+    if others := [name for name, frame in frames.items() if name != chosen and frame.height]:
+        notify(f"{path}: read sheet {chosen!r} and not {listing(others)}. --sheet overrides this.")
+    return tabulate(
+        _records(frames[chosen]),
+        source=f"{path} (sheet {chosen!r})",
+        word="row",
+        header_row=settings.header_row,
+        expect=expect,
+        read_as={"sheet": chosen},
+    )

@@ -1,0 +1,110 @@
+"""Writing predictions so that a spreadsheet opens them intact and runs none of the user's text."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import polars as pl
+import xlsxwriter
+
+from addnorm.errors import DataError, plural
+from addnorm.files import replacing
+from addnorm.notices import notify
+
+_EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
+_FORMULA = r"^[=+\-@\t\r]"
+_HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and lone marks.
+
+
+def _flat(frame: pl.DataFrame) -> pl.DataFrame:
+    """Every cell as a number, a truth value or a string."""
+
+    def flatten(column: pl.Series) -> pl.Series:
+        if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String):
+            return column
+        return pl.Series(column.name, [None if cell is None else str(cell) for cell in column.to_list()], pl.String)
+
+    return pl.DataFrame([flatten(column) for column in frame])
+
+
+def _defuse(cells: pl.Series) -> tuple[pl.Series, int]:
+    risky = (cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)).fill_null(False)
+    return ("'" + cells).zip_with(risky, cells).alias(cells.name), int(risky.sum())
+
+
+def delimited_text(frame: pl.DataFrame, separator: str = ",") -> str:
+    names, changed = _defuse(pl.Series(frame.columns))
+    columns = []
+    for name, column in zip(names, _flat(frame), strict=True):
+        if column.dtype == pl.String:
+            column, count = _defuse(column.replace("", None))
+            changed += count
+        columns.append(column.alias(name))
+    if changed:
+        notify(
+            f"Put an apostrophe before {plural(changed, 'cell')} that a spreadsheet would run as a formula. "
+            "An .xlsx, .jsonl or .parquet file keeps them as they are."
+        )
+    return pl.DataFrame(columns).write_csv(separator=separator)
+
+
+def _write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
+    path.write_text(delimited_text(frame, separator), encoding="utf-8-sig", newline="")  # Excel needs the BOM.
+
+
+def _as_numbers(column: pl.Series) -> pl.Series:
+    """A column read from CSV goes back as numbers if Excel would show every digit of it: not 007, nor a long id."""
+    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any():
+        return column.cast(pl.String)
+    if column.dtype != pl.String:
+        return column
+    cells = column.replace("", None)
+    exact = cells.str.contains(r"^-?(0|[1-9][0-9]{0,10})(\.[0-9]+)?$") & (cells.str.len_chars() <= 16)
+    return cells.cast(pl.Float64) if exact.all() else cells
+
+
+def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
+    frame = pl.DataFrame([_as_numbers(column) for column in _flat(frame)])
+    too_long = any((column.str.len_chars() > _EXCEL_CELL).any() for column in frame if column.dtype == pl.String)
+    if too_long or frame.height > _EXCEL_ROWS:
+        raise DataError(
+            f"Excel holds {_EXCEL_ROWS:,} rows and {_EXCEL_CELL:,} characters a cell, and these predictions need "
+            "more. Write them as .csv or .parquet."
+        )
+    with (
+        path.open("wb") as file,
+        xlsxwriter.Workbook(file, {"constant_memory": True, "nan_inf_to_errors": True}) as book,
+    ):
+        sheet = book.add_worksheet("predictions")
+        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))  # Never a formula or a link.
+        sheet.freeze_panes(1, 0)
+        sheet.write_row(0, 0, frame.columns)
+        for number, row in enumerate(frame.iter_rows(), 1):
+            sheet.write_row(number, 0, row)
+
+
+_WRITERS: dict[str, Callable[[pl.DataFrame, Path], None]] = {
+    ".csv": lambda frame, path: _write_delimited(frame, path, ","),
+    ".tsv": lambda frame, path: _write_delimited(frame, path, "\t"),
+    ".xlsx": _write_workbook,
+    ".jsonl": lambda frame, path: frame.write_ndjson(path),
+    ".parquet": lambda frame, path: frame.write_parquet(path),
+}
+
+
+def check_output(path: Path, source: Path | None = None) -> None:
+    if path.suffix.lower() not in _WRITERS or path.is_dir():
+        raise DataError(f"Cannot write predictions to {path}. Give a file name ending in {', '.join(_WRITERS)}.")
+    if source is not None and path.exists() and source.exists() and path.samefile(source):
+        raise DataError(f"{path} is the input file, which is never written over. Choose another --out.")
+
+
+def write_table(frame: pl.DataFrame, path: Path) -> None:
+    check_output(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            _WRITERS[path.suffix.lower()](frame, draft)
+    except OSError as error:
+        raise DataError(
+            f"{path} cannot be written ({error.strerror or error}). Close it in Excel, or choose another --out."
+        ) from None

@@ -1,0 +1,108 @@
+"""The plan, the summary and the scores as text. Each is drawn from the same object that `--json` prints."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from addnorm.config import spell_duration
+from addnorm.display.screen import aligned, number
+from addnorm.errors import plural
+
+Facts = Mapping[str, Any]
+_MOST_LINES = 30
+
+
+def _columns(facts: Facts) -> list[str]:
+    def line(name: str, column: Facts) -> list[str]:
+        empty = f"; {column['empty']:,} empty" if column["empty"] else ""
+        return [name, column["type"], column["reason"] + empty]
+
+    return ["Columns", *aligned(line(name, column) for name, column in facts["columns"].items())]
+
+
+def _reading(facts: Facts) -> str:
+    def part(name: str, value: object) -> str:
+        return f"{name.replace('_', ' ')} {repr(value) if name in ('separator', 'sheet') else value}"
+
+    return ", ".join([plural(facts["rows"], "row"), *(part(*item) for item in facts["read_as"].items())])
+
+
+def plan(facts: Facts) -> str:
+    """As much of the plan as is known: `inspect` has no device or schedule, and without a target no task."""
+    lines = [["Data", _reading(facts)]]
+    if facts["task"]:
+        lines += [
+            ["Task", f"{facts['task']} {facts['target']!r} ({facts['task_reason']})"],
+            ["Split", f"{facts['split']['train']:,} rows to train, {facts['split']['valid']:,} to validate"],
+        ]
+        if facts["base"]:
+            language = "neither Chinese nor English" if facts["language"] == "other" else facts["language"]
+            lines.append(["Base", f"{facts['base']} (the text is {language})"])
+        lines.append(["Network", facts["network"]])
+    if recipe := facts.get("recipe"):
+        batch = f"{recipe['batch_size']}" + f" x {recipe['accumulate']}" * (recipe["accumulate"] > 1)
+        frozen = f", embeddings and {plural(recipe['freeze'], 'layer')} frozen" if recipe.get("freeze") else ""
+        length = f"{plural(recipe['steps'], 'step')} ({facts['epochs']:g} epochs)"
+        lines += [
+            ["Device", facts["device"]],
+            ["Schedule", f"{length}, batch {batch}, learning rate {recipe['lr']:g}{frozen}"],
+            ["Time", f"about {spell_duration(facts['estimated_seconds'])}, or less if it stops early"],
+        ]
+    return "\n".join([*_columns(facts), "Plan", *aligned(lines)])
+
+
+def _scores(rows: Mapping[str, Facts]) -> list[str]:
+    names = list(next(iter(rows.values())))
+    body = [[label, *(number(row[name]) if name in row else "-" for name in names)] for label, row in rows.items()]
+    return aligned([["", *names], *body], numbers_from=1)
+
+
+def _classes(facts: Facts) -> list[str]:
+    classes = facts.get("classes")
+    if not classes:
+        return []
+    title, shown = "By class", list(classes)
+    if len(shown) > _MOST_LINES:
+        title = f"The {_MOST_LINES} largest of {len(shown):,} classes (--json has all)"
+        shown = sorted(shown, key=lambda name: -classes[name]["rows"])[:_MOST_LINES]
+    scores = ("precision", "recall", "f1")
+    body = [[name, *(f"{classes[name][s]:.4f}" for s in scores), f"{classes[name]['rows']:,}"] for name in shown]
+    return [title, *aligned([["", *scores, "rows"], *body], numbers_from=1)]
+
+
+def summary(facts: Facts) -> str:
+    baselines = facts["baselines"]
+    rows = {"this model": facts["metrics"]}
+    rows |= {f"baseline: {baseline['description']}": baseline["metrics"] for baseline in baselines.values()}
+    lines = []
+    if facts["not_beaten"]:
+        lines.append(
+            f"This model does not beat the {' and '.join(facts['not_beaten'])} baseline on {facts['headline']}. "
+            "More rows, more telling columns or longer training may help."
+        )
+    stopped = f", stopped early at {facts['last_step']:,}" if facts["last_step"] < facts["recipe"]["steps"] else ""
+    took = f"best at step {facts['best_step']:,}{stopped}; trained for {spell_duration(facts['training_seconds'])}"
+    lines += [f"Validation on {plural(facts['recipe']['valid_rows'], 'row')} ({took})", *_scores(rows)]
+    return "\n".join(lines + _classes(facts))
+
+
+def evaluation(facts: Facts) -> str:
+    scores = aligned([[name, number(value)] for name, value in facts["metrics"].items()], numbers_from=1)
+    return "\n".join([f"Scores on {plural(facts['rows'], 'row')}", *scores, *_classes(facts)])
+
+
+def inspection(facts: Facts) -> str:
+    if "model" not in facts:
+        return plan(facts)
+    origin = f"{facts['model']}: written by addnorm {facts['addnorm']} in format {facts['format']}"
+    repeat = ["To repeat the run", f"  {facts['command']}"] if facts["command"] else []
+    return "\n".join([origin, plan(facts), summary(facts), *repeat])
+
+
+def prediction(record: Facts) -> str:
+    """One prediction, with its likeliest classes."""
+    if "confidence" not in record:
+        return f"prediction: {number(record['prediction'])}"
+    chances = {key.removeprefix("probability_"): p for key, p in record.items() if key.startswith("probability_")}
+    top = sorted(chances.items(), key=lambda item: -item[1])[:5]
+    lines = aligned([[name, f"{chance:.4f}"] for name, chance in top], numbers_from=1)
+    return "\n".join([f"prediction: {record['prediction']} (confidence {record['confidence']:.4f})", *lines])

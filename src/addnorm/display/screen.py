@@ -1,0 +1,34 @@
+"""Plain text for a terminal: aligned, and with nothing in it that a terminal would act on."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+
+
+def harmless(text: str) -> str:
+    """Spell out control characters, which a column name or a label could hold."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match.group())[1:-1], text)
+
+
+def log(text: str) -> None:
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def aligned(rows: Iterable[Sequence[str]], *, numbers_from: int | None = None) -> list[str]:
+    """Indented lines with even columns; those from `numbers_from` on are set to the right."""
+    rows = [[harmless(" ".join(cell.splitlines())) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        space = " " * (widths[place] - cell_len(cell))
+        return space + cell if numbers_from is not None and place >= numbers_from else cell + space
+
+    return ["  " + "  ".join(padded(place, cell) for place, cell in enumerate(row)).rstrip() for row in rows]
+
+
+def number(value: float) -> str:
+    if abs(value) >= 1e12 or 0 < abs(value) < 1e-3:
+        return f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.2f}" if abs(value) >= 10 else f"{value:.4f}"

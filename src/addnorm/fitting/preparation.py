@@ -1,0 +1,69 @@
+"""From a survey of the data to a network and its lesson."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from addnorm.config import Settings
+from addnorm.data.split import split_rows
+from addnorm.metrics import Floats
+from addnorm.store.pretrained import open_base
+from addnorm.tasks.base import Inputs
+from addnorm.tasks.baselines import constant_predictions, linear_predictions
+from addnorm.tasks.lesson import Examples, RowLesson
+from addnorm.tasks.survey import Survey
+from addnorm.tasks.table_inputs import TableInputs
+from addnorm.tasks.text_inputs import TextInputs
+from addnorm.train.budget import Clock
+from addnorm.train.hardware import Hardware
+
+# What the linear baseline may read, in cells or characters: in all, and per second of a --time budget.
+_BASELINE_SIZE, _BASELINE_RATE = 3_000_000, 10_000
+
+
+def prepare_lesson(found: Survey, settings: Settings, clock: Clock) -> RowLesson:
+    inputs: Inputs
+    if found.base is None:
+        inputs = TableInputs.fit(found.train.table, found.inputs, settings)
+    else:
+        with clock.paused():
+            base = open_base(found.base)
+        inputs = TextInputs.fit(found.train.table, found.inputs, settings, base)
+    task, train, valid = found.task, found.train, found.valid
+    seen = (inputs.encode(train.whole), task.encode(train.whole))
+    held = seen if valid.whole is train.whole else (inputs.encode(valid.whole), task.encode(valid.whole))
+    precision = inputs.defaults(len(train.rows)).precision if settings.precision == "auto" else settings.precision
+    hardware = Hardware.choose(settings.device, precision)
+    return RowLesson(task, inputs, Examples(*seen, train.rows), Examples(*held, valid.rows), hardware)
+
+
+def prepare_network(lesson: RowLesson, settings: Settings) -> nn.Module:
+    """It starts out predicting the mean or the classes' shares, which also keeps a final ReLU alive."""
+    lesson.hardware.seed(settings.seed)
+    network = lesson.inputs.start(lesson.task, settings)
+    last = [module for module in network.modules() if isinstance(module, nn.Linear)][-1]
+    with torch.no_grad():
+        last.bias.copy_(torch.from_numpy(lesson.task.start_bias(lesson.train.truth[lesson.train.rows])))
+    return network.to(lesson.hardware.device)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    description: str
+    predictions: Floats  # For the validation rows.
+
+
+def run_baselines(found: Survey, settings: Settings) -> list[Baseline]:
+    task, train, valid = found.task, found.train.table, found.valid.table
+    constant = Baseline(task.constant_name, task.constant_name, constant_predictions(task, train, len(valid)))
+    is_text = found.base is not None
+    size = sum(int(train.strings(name).str.len_chars().sum()) if is_text else len(train) for name in found.inputs)
+    allowed = min(_BASELINE_SIZE, _BASELINE_RATE * (settings.time or np.inf))
+    description = "linear on character n-grams" if is_text else "linear"
+    if size > allowed and (rows := max(1000, int(len(train) * allowed / size))) < len(train):
+        train = train.take(split_rows(task.strata(train, task.target), len(train) - rows, settings.seed)[0])
+        description += f" ({len(train):,} rows)"
+    return [constant, Baseline("linear", description, linear_predictions(task, found.inputs, train, valid))]

@@ -1,0 +1,93 @@
+"""What a run records when it starts, and the checks that a resumed run is the same one."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import torch
+
+from addnorm.config import Settings
+from addnorm.errors import ConfigError, DataError, ModelError
+from addnorm.fitting.schedule import Schedule
+from addnorm.notices import notify
+from addnorm.store.folder import reading
+from addnorm.store.run import Run
+from addnorm.tasks.lesson import RowLesson
+from addnorm.tasks.survey import Survey
+from addnorm.train.recipe import Recipe
+
+_FREE_TO_CHANGE = ("device", "checkpoint_every")
+
+
+def fingerprint(found: Survey, lesson: RowLesson) -> str:
+    """A hash of all that training reads: the cells, the split, the preprocessing and the vocabulary."""
+    codec = [asdict(lesson.task), lesson.inputs.to_json(), lesson.inputs.tokenizer_text()]
+    digest = hashlib.sha256(json.dumps(codec, sort_keys=True).encode())
+    for part in (found.train, found.valid):
+        table = part.table
+        for name in (found.task.target, *found.inputs):
+            digest.update(table.strings(name).to_frame().write_csv().encode())
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    settings: Settings
+    valid: str | None
+    overwrite: bool
+    schedule: Schedule
+    fingerprint: str
+    machine: str
+
+    def write(self, run: Run) -> None:
+        run.begin({**asdict(self), "settings": self.settings.given()})
+
+    @classmethod
+    def read(cls, run: Run) -> Self | None:
+        saved = run.read_plan()
+        if saved is None:
+            return None
+        with reading(run.plan_file):
+            schedule = Schedule(Recipe(**saved["schedule"]["recipe"]), saved["schedule"]["seconds"])
+            plain = {name: saved[name] for name in ("valid", "overwrite", "fingerprint", "machine")}
+            return cls(settings=Settings.of(saved["settings"]), schedule=schedule, **plain)
+
+    def settings_for(self, given: Mapping[str, Any]) -> Settings:
+        """The saved settings. Those given again must agree with them."""
+        now = Settings.of(given)
+        names = [name for name, value in given.items() if value is not None]
+        for name in names:
+            was, asked = getattr(self.settings, name), getattr(now, name)
+            if name == "time" and asked != was:
+                notify("A resumed run keeps the steps that it began with, so the new --time has no effect.")
+            elif name not in _FREE_TO_CHANGE and asked != was:
+                raise ConfigError(
+                    f"The run began with {name} {'unset' if was is None else repr(was)}, not {asked!r}. Leave that "
+                    "setting out to resume, or start again with --overwrite in place of --resume."
+                )
+        return replace(self.settings, **{name: getattr(now, name) for name in names if name in _FREE_TO_CHANGE})
+
+    def check(self, run: Run, found: Survey, lesson: RowLesson) -> None:
+        if fingerprint(found, lesson) != self.fingerprint:
+            raise DataError(
+                f"The data or the vocabulary differs from what {run.folder} began with. Restore it, or start again "
+                "with --overwrite in place of --resume."
+            )
+        if (machine := describe_machine(lesson)) != self.machine:
+            notify(
+                f"The run began on {self.machine} and goes on with {machine}; it will not match an unbroken one exactly."
+            )
+
+
+def describe_machine(lesson: RowLesson) -> str:
+    return f"{lesson.hardware.describe()}, torch {torch.__version__}"
+
+
+def refuse_unfinished(run: Run) -> None:
+    if run.plan_file.exists():
+        raise ModelError(
+            f"{run.folder} holds an unfinished run for {run.out}. Add --resume to go on with it, or --overwrite to "
+            "start again."
+        )

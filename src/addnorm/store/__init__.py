@@ -1,0 +1,1 @@
+"""What is kept on disk: model folders, unfinished runs and Hugging Face checkpoints."""

@@ -1,0 +1,133 @@
+"""The model folder. docs/model-folder.md describes the format. Nothing here imports torch."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from addnorm.errors import ModelError
+from addnorm.files import draft_beside, read_json, write_json, write_text
+from addnorm.version import __version__
+
+FORMAT = 1
+MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Whatever a damaged or foreign file sets off becomes one message."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
+        raise ModelError(f"{path} is damaged or incomplete ({cause}). Restore it from a whole copy.") from None
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    with reading(path):
+        saved = read_json(path)
+        if saved["format"] > FORMAT:
+            raise ModelError(
+                f"{path} is in format {saved['format']}, but addnorm {__version__} reads up to format {FORMAT}. "
+                "Upgrade addnorm."
+            )
+        return saved
+
+
+def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
+    write_json(path, {"format": FORMAT, "addnorm": __version__, **content})
+
+
+def is_model(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    if is_model(path):
+        return read_versioned(path / MANIFEST)
+    if path.name and run_folder(path).is_dir():
+        raise ModelError(f"{path} has not finished training. Run the same fit command with --resume.")
+    if (path / "config.json").is_file():
+        raise ModelError(f"{path} is a Hugging Face checkpoint. Train a model from it with fit --base {path}.")
+    problem = f"{path} has no {MANIFEST}" if path.is_dir() else f"There is no model folder {path}"
+    raise ModelError(f"{problem}. Give the folder that addnorm fit wrote.")
+
+
+def read_history(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in (path / HISTORY).read_bytes().splitlines()]
+
+
+def read_tokenizer(path: Path) -> str | None:
+    return (path / TOKENIZER).read_text(encoding="utf-8") if (path / TOKENIZER).exists() else None
+
+
+def run_folder(out: Path) -> Path:
+    """Where an unfinished run for the model folder `out` is kept."""
+    return out.with_name(out.name + ".checkpoint")
+
+
+def check_destination(out: Path, overwrite: bool) -> None:
+    """Refuse now, before any training, a folder that could not or should not be written."""
+    try:
+        if Path.cwd().is_relative_to(out.resolve()):
+            raise ModelError(f"{out} holds the working directory. Give --out a folder of its own.")
+        if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+            if not is_model(out):
+                raise ModelError(
+                    f"{out} exists and is not a model folder, so it is never replaced. Choose another --out."
+                )
+            if not overwrite:
+                raise ModelError(f"{out} already holds a model. Choose another --out, or add --overwrite.")
+        tempfile.TemporaryFile(dir=next(parent for parent in out.resolve().parents if parent.exists())).close()
+    except OSError as error:
+        raise ModelError(f"{out} cannot be written ({error.strerror}). Choose another --out.") from None
+
+
+def _swap_in(draft: Path, out: Path) -> None:
+    """Put `draft` at `out`. Files that the user kept in the old folder move to the new one."""
+    if not out.exists():
+        draft.rename(out)
+        return
+    old = out.rename(draft_beside(out))
+    try:
+        draft.rename(out)
+    except BaseException:
+        old.rename(out)
+        raise
+    for item in old.iterdir():
+        if item.name not in (MANIFEST, WEIGHTS, TOKENIZER, HISTORY):
+            item.rename(out / item.name)
+    shutil.rmtree(old)
+
+
+@contextmanager
+def writing_model(
+    out: Path, manifest: Mapping[str, Any], tokenizer: str | None, history: Sequence[Mapping[str, Any]], overwrite: bool
+) -> Iterator[Path]:
+    """Yield the path to write the weights to. The folder appears at `out` only once it is whole."""
+    check_destination(out, overwrite)
+    place = out.resolve()
+    draft = draft_beside(place)
+    try:
+        draft.mkdir(parents=True)
+        write_versioned(draft / MANIFEST, manifest)
+        write_text(draft / HISTORY, "".join(json.dumps(entry) + "\n" for entry in history))
+        if tokenizer is not None:
+            write_text(draft / TOKENIZER, tokenizer)
+        yield draft / WEIGHTS
+        shutil.copymode(draft / MANIFEST, draft / WEIGHTS)  # safetensors writes for the owner's eyes only.
+        with (draft / WEIGHTS).open("r+b") as weights:
+            os.fsync(weights.fileno())
+        _swap_in(draft, place)
+    except (OSError, SafetensorError) as error:
+        raise ModelError(f"{out} could not be written ({error}). Free some disk space, or check permissions.") from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,60 @@
+"""A Hugging Face checkpoint's tokenizer, with the settings that `transformers` would give it."""
+
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken
+
+from addnorm.data.tokenizer import SPECIAL_TOKENS, Tokenizer
+from addnorm.errors import ModelError
+from addnorm.files import read_json
+from addnorm.store.hub import Source
+
+_TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def read_vocab(path: Path) -> dict[str, int]:
+    """A token per line. Only a newline ends one: bert-base-chinese has tokens that `splitlines` would cut."""
+    lines = path.read_bytes().decode("utf-8-sig").removesuffix("\n").split("\n")
+    return {line.removesuffix("\r"): place for place, line in enumerate(lines)}
+
+
+def _refuse(source: Source, kind: str) -> ModelError:
+    return ModelError(
+        f"{source.name} uses a {kind} tokenizer; addnorm implements BERT's WordPiece. Choose another base."
+    )
+
+
+def read_hf_tokenizer(source: Source) -> Tokenizer:
+    config_file = source.first("tokenizer_config.json")
+    config: dict[str, Any] = read_json(config_file) if config_file else {}
+    if any(kind in (named := config.get("tokenizer_class") or "") for kind in ("Japanese", "RoFormer")):
+        raise _refuse(source, named)  # They split words with a dictionary first.
+    file = source.first("tokenizer.json", "vocab.txt")
+    if file is None:
+        raise ModelError(f"{source.name} has neither tokenizer.json nor vocab.txt. Add its tokenizer files.")
+
+    normalizer: dict[str, Any] = {}
+    if file.name == "tokenizer.json":
+        saved = read_json(file)
+        if "continuing_subword_prefix" not in saved["model"] or "merges" in saved["model"]:
+            raise _refuse(source, saved["model"].get("type", "SentencePiece"))
+        vocab, added, normalizer = saved["model"]["vocab"], saved["added_tokens"], saved["normalizer"] or {}
+    else:
+        vocab = read_vocab(file)
+        added = [{**token, "id": int(place)} for place, token in config.get("added_tokens_decoder", {}).items()]
+        if not added and (added_file := source.first("added_tokens.json")):
+            added = [{"content": token, "id": place} for token, place in read_json(added_file).items()]
+
+    special = {role: config.get(f"{role}_token") or usual for role, usual in SPECIAL_TOKENS.items()}
+    return Tokenizer.of(
+        vocab,
+        lowercase=config.get("do_lower_case", normalizer.get("lowercase", True)),
+        strip_accents=config.get("strip_accents", normalizer.get("strip_accents")),
+        split_chinese=config.get("tokenize_chinese_chars", normalizer.get("handle_chinese_chars", True)),
+        special={role: token["content"] if isinstance(token, dict) else token for role, token in special.items()},
+        added=[
+            AddedToken(**{key: token[key] for key in _TOKEN_FIELDS if key in token})
+            for token in sorted(added, key=lambda token: token["id"])
+        ],
+    )

@@ -1,0 +1,57 @@
+"""Finding the files of a Hugging Face checkpoint, in a folder or on the hub."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from addnorm.errors import ModelError
+
+
+def _download_failed(name: str, error: Exception) -> ModelError:
+    cause = "the hub has no such public model" if isinstance(error, errors.RepositoryNotFoundError) else None
+    root = error.__cause__ or error
+    cause = cause or f"{type(root).__name__}: {' '.join(str(root).split())[:120]}"
+    return ModelError(
+        f"{name} is not a folder here, and could not be downloaded ({cause}). Check the name. If huggingface.co is "
+        "out of reach, set the HF_ENDPOINT environment variable to a mirror, or copy the model's config.json, "
+        "model.safetensors, vocab.txt and tokenizer_config.json into a local folder and give that folder as --base."
+    )
+
+
+@dataclass(frozen=True)
+class Source:
+    """A local folder if `name` is one, otherwise a model on the hub."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not self.folder.is_dir():
+            try:
+                huggingface_hub.utils.validate_repo_id(self.name)
+            except errors.HFValidationError:
+                raise ModelError(
+                    f"There is no folder {self.name}, and it is not a hub name either. Check it."
+                ) from None
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.name).expanduser()
+
+    def first(self, *files: str) -> Path | None:
+        """The first of these files that the checkpoint has. One downloaded before is used without the network."""
+        if self.folder.is_dir():
+            return next((self.folder / file for file in files if (self.folder / file).is_file()), None)
+        cached = {file: huggingface_hub.try_to_load_from_cache(self.name, file) for file in files}
+        for path in cached.values():
+            if isinstance(path, str):
+                return Path(path)
+        for file in (file for file, known in cached.items() if known is None):
+            try:
+                return Path(huggingface_hub.hf_hub_download(self.name, file))
+            except errors.RemoteEntryNotFoundError:
+                continue
+            except Exception as error:  # The HTTP client's errors share no base class with the hub's.
+                raise _download_failed(self.name, error) from None
+        return None

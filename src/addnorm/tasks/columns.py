@@ -1,0 +1,109 @@
+"""Which columns the model reads, and so which network it is."""
+
+import numpy as np
+
+from addnorm.config import Settings
+from addnorm.data.dates import parse_dates
+from addnorm.data.numbers import parse_numbers
+from addnorm.data.schema import IGNORED, Column, infer_column, mean_words
+from addnorm.data.split import split_rows
+from addnorm.data.table import Table
+from addnorm.errors import ConfigError, DataError, listing
+from addnorm.notices import collect, notify
+from addnorm.tasks.base import Task
+from addnorm.tasks.baselines import linear_predictions
+
+_PROBE_ROWS = 3000
+_TEXT_MUST_REACH = 0.95  # Of the table's loss. BERT takes minutes where the MLP takes seconds, so a tie is the MLP's.
+_BY_HAND = "set with --type"
+
+
+def _typed_by_hand(table: Table, name: str, kind: str) -> Column:
+    if kind in ("number", "date"):
+        values = parse_numbers(table, name).values if kind == "number" else parse_dates(table, name).days
+        if np.isnan(values).all():
+            cells = listing(table.strings(name).drop_nulls().head(3)) or "all are empty"
+            raise DataError(f"{table.source}, column {name!r}: no cell reads as a {kind} ({cells}). Change its --type.")
+    return Column(kind, _BY_HAND)
+
+
+def type_columns(table: Table, target: str | None, settings: Settings) -> dict[str, Column]:
+    """Every column but the target, as the user typed it or as its cells suggest."""
+    ignored = {table.find(name, "to ignore") for name in settings.ignore}
+    typed = {table.find(name, "to give a type"): kind for name, kind in (settings.types or {}).items()}
+    if target in ignored or target in typed:
+        raise ConfigError(f"{target!r} is the target, so --ignore and --type do not apply to it. --task sets its kind.")
+
+    def column(name: str) -> Column:
+        if name in ignored:
+            return Column(IGNORED, "set with --ignore")
+        return _typed_by_hand(table, name, typed[name]) if name in typed else infer_column(table, name)
+
+    columns = {name: column(name) for name in table.columns if name != target}
+    if all(column.type != "text" for column in columns.values()):
+        # Short or often repeated texts look like categories or ids, unless they are all there is or BERT was named.
+        words = {
+            name: mean_words(table.strings(name).head(_PROBE_ROWS))
+            for name, column in columns.items()
+            if column.type in ("category", IGNORED)
+            and name not in {*ignored, *typed}
+            and table.raw(name).n_unique() > 1
+        }
+        used = {name for name, column in columns.items() if column.type != IGNORED}
+        wordy = [name for name in words if words[name] >= (2 if settings.base else 4)]
+        if settings.base or (used <= set(wordy) and len(wordy) <= 2):
+            wordy = wordy or [name for name in words if settings.base and words[name] >= 1 and len(columns) <= 2]
+            columns |= {name: Column("text", "short texts") for name in wordy}
+    return columns
+
+
+def _text_wins(
+    table: Table, task: Task, texts: dict[str, str], others: dict[str, str], settings: Settings
+) -> tuple[bool, str]:
+    if settings.base or settings.preset:
+        return bool(settings.base), f"--{'base' if settings.base else 'preset'} was given"
+    strata = task.strata(table, task.target)
+    rest, held = split_rows(strata, min(_PROBE_ROWS, len(table)) // 3 or 1, settings.seed)
+    if len(rest) > _PROBE_ROWS:
+        rest = rest[split_rows(strata[rest], len(rest) - _PROBE_ROWS, settings.seed)[0]]
+    train, valid = table.take(rest), table.take(held)
+    with collect(muted=True):
+        text, other = (
+            task.score(linear_predictions(task, columns, train, valid), task.encode(valid))
+            for columns in (texts, others)
+        )
+    scores = f"{task.headline} {text[task.headline]:.4g} from the text and {other[task.headline]:.4g} from the rest"
+    return task.mean_loss(text) < _TEXT_MUST_REACH * task.mean_loss(other), f"a quick linear model got {scores}"
+
+
+def choose_inputs(table: Table, task: Task, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:
+    """A model reads one or two text columns, or else the other columns. Mark the rest as ignored."""
+    texts = {name: "text" for name, column in columns.items() if column.type == "text"}
+    others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
+    if not texts and not others:
+        found = "; ".join(f"{name!r}: {column.reason}" for name, column in list(columns.items())[:8])
+        raise DataError(
+            f"{table.source} has no column to learn {task.target!r} from ({found or 'it is the only one'}). "
+            "Add one, or put one to use with --type COLUMN=text, category or number."
+        )
+    by_hand = [name for name in texts if columns[name].reason == _BY_HAND]
+    if len(by_hand) > 2:
+        raise ConfigError(f"--type makes {listing(by_hand)} text, but a model reads two text columns at most.")
+    ranked = sorted(texts, key=lambda name: (name not in by_hand, -mean_words(table.strings(name).head(_PROBE_ROWS))))
+    pair = {name: "text" for name in texts if name in ranked[:2]}
+
+    use_text = bool(texts)
+    left_out: dict[str, Column] = {}
+    if texts and others:
+        use_text, why = (True, "--type names a text") if by_hand else _text_wins(table, task, pair, others, settings)
+        unused, kind = (others, "text") if use_text else (texts, "table")
+        cure = f"--ignore {next(iter(pair))!r}" if use_text else f"--type {ranked[0] + '=text'!r}"
+        notify(
+            f"A model reads either text or table columns. It reads the {kind}, because {why}; {listing(unused)} "
+            f"will not be used. {cure} chooses otherwise."
+        )
+        left_out = {name: Column(IGNORED, f"{was} column; the model reads the {kind}") for name, was in unused.items()}
+    if use_text and ranked[2:]:
+        notify(f"A model reads two text columns at most; {listing(ranked[2:])} will not be used. --ignore chooses.")
+        left_out |= dict.fromkeys(ranked[2:], Column(IGNORED, "text column; the model reads two at most"))
+    return columns | left_out

@@ -1,0 +1,93 @@
+"""A task, its inputs and their encoded rows, joined into what the training loop and `predict` need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from addnorm.data.batching import cut_by_tokens
+from addnorm.data.table import Rows
+from addnorm.metrics import Floats
+from addnorm.tasks.base import Inputs, Task
+from addnorm.train.hardware import Hardware
+from addnorm.train.protocol import Batch, Validation
+
+
+@torch.inference_mode()
+def run_network(
+    network: nn.Module, inputs: Inputs, encoded: Any, rows: Rows, device: torch.device, tick: Callable[[int], None]
+) -> Floats:
+    """The outputs for `rows`, in that order, in fp32. Rows of similar length share a pass."""
+    hardware, work = Hardware(device), inputs.work(encoded)
+    order = np.argsort(work[rows], kind="stable")
+    outputs, done = [], 0
+    for part in cut_by_tokens(rows[order], work, inputs.pass_limit(hardware, training=False)):
+        outputs.append(network(*inputs.collate(encoded, part, hardware)).cpu().numpy())
+        done += len(part)
+        tick(done)
+    return np.concatenate(outputs).astype(np.float64)[np.argsort(order)]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some rows of an encoded table."""
+
+    encoded: Any
+    truth: NDArray[Any]
+    rows: Rows
+
+
+@dataclass(frozen=True)
+class RowLesson:
+    """A `Lesson` with one target per row."""
+
+    task: Task
+    inputs: Inputs
+    train: Examples
+    valid: Examples
+    hardware: Hardware
+
+    @cached_property
+    def _work(self) -> NDArray[np.int64]:
+        return self.inputs.work(self.train.encoded)
+
+    @cached_property
+    def train_work(self) -> NDArray[np.int64]:
+        return self._work[self.train.rows]
+
+    @cached_property
+    def valid_work(self) -> NDArray[np.int64]:
+        return self.inputs.work(self.valid.encoded)[self.valid.rows]
+
+    def batches(self, rows: Rows) -> list[Batch]:
+        parts = cut_by_tokens(self.train.rows[rows], self._work, self.inputs.pass_limit(self.hardware, training=True))
+        return [
+            Batch(
+                inputs=self.inputs.collate(self.train.encoded, part, self.hardware),
+                targets=self.train.truth[part],
+                counts={"rows": len(part)},
+                work=int(self._work[part].sum()),
+            )
+            for part in parts
+        ]
+
+    def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
+        return {"rows": self.task.loss(outputs, batch.targets)}
+
+    def valid_truth(self, rows: int) -> NDArray[Any]:
+        return self.valid.truth[self.valid.rows[:rows]]
+
+    def validate(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Validation:
+        outputs = run_network(
+            network, self.inputs, self.valid.encoded, self.valid.rows[:rows], self.hardware.device, tick
+        )
+        if not np.isfinite(outputs).all():
+            return Validation(np.nan, {}, outputs)
+        predictions = self.task.activate(outputs)
+        metrics = self.task.score(predictions, self.valid_truth(rows))
+        return Validation(self.task.mean_loss(metrics), metrics, predictions)

@@ -1,0 +1,133 @@
+"""One number per row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import polars as pl
+
+from addnorm.data.numbers import note_ambiguity, parse_numbers
+from addnorm.errors import DataError, plural
+from addnorm.notices import notify
+from addnorm.tasks.base import Task
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+    from addnorm.config import Settings
+    from addnorm.data.numbers import Numbers
+    from addnorm.data.table import Rows, Table
+    from addnorm.metrics import Floats, Metrics
+
+_LARGEST = 1e150  # Its square is still finite.
+
+
+def _read(table: Table, target: str, decimal: str | None = None, unit: str | None = None) -> Numbers:
+    numbers = parse_numbers(table, target, decimal, unit)
+    bad = np.flatnonzero(numbers.unreadable | (np.abs(numbers.values) > _LARGEST))
+    if len(bad):
+        raise DataError(
+            f"{table.where(bad[0])}, column {target!r}: {table.strings(target)[int(bad[0])][:40]!r} is not a number "
+            f"like the others ({plural(len(bad), 'such cell')}). Mend or empty it, or train with --task classify."
+        )
+    return numbers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regress(Task):
+    """The network predicts (value - centre) / scale, under squared error."""
+
+    name = "regress"
+    headline = "rmse"
+    higher_is_better = False
+    constant_name = "mean"
+
+    centre: float
+    scale: float
+    decimal: str
+    unit: str
+
+    @classmethod
+    def labelled(cls, table: Table, target: str) -> NDArray[np.bool_]:
+        return ~np.isnan(_read(table, target).values)
+
+    @classmethod
+    def strata(cls, table: Table, target: str) -> NDArray[np.int64]:
+        values = _read(table, target).values
+        if np.ptp(values) == 0:
+            raise DataError(
+                f"{table.source}, column {target!r}: every row has the one value {values[0]:g}, so there is nothing "
+                "to learn. Check --target."
+            )
+        return np.zeros(len(table), dtype=np.int64)
+
+    @classmethod
+    def fit(cls, table: Table, target: str, train_rows: Rows, settings: Settings) -> Self:
+        numbers = _read(table, target)
+        note_ambiguity(table, target, numbers)
+        values, relu = numbers.values, settings.output_activation == "relu"
+        if relu and values.min() < 0:
+            raise DataError(
+                f"{table.where(int(values.argmin()))}, column {target!r}: {values.min():g} is negative, which "
+                "output_activation=relu can never predict. Remove that setting."
+            )
+        squares = (values - values.mean()) ** 2
+        if len(values) >= 100 and squares.max() > 0.5 * squares.sum():
+            far = int(squares.argmax())
+            notify(f"{table.where(far)}, column {target!r}: {values[far]:g} outweighs all other rows. Is it a slip?")
+        if (scaled := table.strings(target).str.contains("[%％‰万萬亿億]")).any():
+            row = int(scaled.arg_true()[0])
+            notify(
+                f"{table.strings(target)[row]!r} in column {target!r} is read, and predicted, as {values[row]:.12g}."
+            )
+        seen = values[train_rows]
+        return cls(
+            target=target,
+            output_activation=settings.output_activation,
+            centre=0.0 if relu else float(seen.mean()),  # A ReLU's floor must stay at a true 0.
+            scale=float(seen.std()) or 1.0,
+            decimal=numbers.decimal,
+            unit=numbers.unit,
+        )
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def describe(self) -> str:
+        return (
+            "a number"
+            + (f" in {self.unit}" if self.unit else "")
+            + ", never negative" * (self.output_activation == "relu")
+        )
+
+    def encode(self, table: Table) -> Floats:
+        return _read(table, self.target, self.decimal, self.unit or None).values
+
+    def start_bias(self, truth: Floats) -> Floats:
+        return np.array([(truth.mean() - self.centre) / self.scale])
+
+    def loss(self, outputs: Tensor, truth: Floats) -> Tensor:
+        return (outputs[:, 0] - outputs.new_tensor((truth - self.centre) / self.scale)).square().sum()
+
+    def activate(self, outputs: Floats) -> Floats:
+        return outputs[:, 0] * self.scale + self.centre
+
+    def decode(self, predictions: Floats) -> list[pl.Series]:
+        return [pl.Series("prediction", predictions)]
+
+    def score(self, predictions: Floats, truth: Floats) -> Metrics:
+        from addnorm.metrics import regression_metrics
+
+        return regression_metrics(predictions, truth)
+
+    def mean_loss(self, metrics: Metrics) -> float:
+        return (metrics["rmse"] / self.scale) ** 2
+
+    def linear(self, features: Any, truth: Floats, new_features: Any, *, ngrams: bool) -> Floats:
+        from sklearn.linear_model import Ridge
+
+        return Ridge().fit(features, truth).predict(new_features)

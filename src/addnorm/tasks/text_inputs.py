@@ -1,0 +1,173 @@
+"""One text column, or a pair of them, into BERT."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from addnorm.config import given_or
+from addnorm.data.tokenizer import Encoded, Tokenizer
+from addnorm.errors import ConfigError, listing, plural
+from addnorm.notices import notify
+from addnorm.tasks.base import Defaults, Inputs
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import nn
+
+    from addnorm.config import Settings
+    from addnorm.data.table import Rows, Table
+    from addnorm.store.pretrained import Base
+    from addnorm.tasks.base import Task
+    from addnorm.train.hardware import Hardware
+
+SETTINGS = ("base", "max_length", "truncate", "layers", "freeze", "head_lr")
+BASES = {
+    "Chinese": "google-bert/bert-base-chinese",
+    "English": "google-bert/bert-base-uncased",
+    "other": "google-bert/bert-base-multilingual-cased",
+}
+_CPU_PASS_TOKENS = 1100  # At BERT-base's size: enough rows for the matmuls' full rate, in under 1 GB.
+_GPU_PASS_TOKENS = 8192
+
+
+def texts_of(table: Table, name: str) -> list[str]:
+    return table.strings(name).fill_null("").to_list()
+
+
+def _check_shape(base: Base, settings: Settings, pair: bool) -> None:
+    config = base.config
+    layers = given_or(settings.layers, config.layers)
+    limits = {
+        "--max-length": (settings.max_length, config.max_positions, f"positions of {base.name}"),
+        "--layers": (settings.layers, config.layers, f"layers of {base.name}"),
+        "--freeze": (settings.freeze, layers, "layers in use"),
+    }
+    for flag, (asked, limit, what) in limits.items():
+        if asked is not None and asked > limit:
+            raise ConfigError(f"{flag} {asked} is more than the {limit} {what}. Give {limit} or less.")
+    if pair and config.segments < 2:
+        raise ConfigError(f"{base.name} has no second segment, so it cannot take pairs. Choose another base.")
+
+
+@dataclass
+class TextInputs(Inputs):
+    kind = "text"
+    work_unit = "tokens"
+
+    columns: dict[str, str]
+    tokenizer: Tokenizer
+    network: dict[str, Any]  # The fields of a BertConfig.
+    max_length: int
+    truncate: str
+    base_name: str
+    base: Base | None = None  # Needed to start training, and never after.
+
+    @classmethod
+    def fit(cls, train: Table, columns: dict[str, str], settings: Settings, base: Base) -> Self:
+        _check_shape(base, settings, pair=len(columns) == 2)
+        tokenizer, config = base.tokenizer, replace(base.config, layers=given_or(settings.layers, base.config.layers))
+        if settings.dropout is not None:
+            config = replace(config, dropout=settings.dropout, attention_dropout=settings.dropout)
+        if tokenizer.loses_capitals:
+            notify(f"The vocabulary of {base.name} has no capital letters, so the model lower-cases its text.")
+            tokenizer = tokenizer.lowercased()
+
+        sample = train.take(np.arange(0, len(train), 1 + len(train) // 5000))
+        sides = [texts_of(sample, name) for name in columns]
+        lengths = tokenizer.encode(*sides).full_lengths
+        unknown = tokenizer.unknown_pieces([text for side in sides for text in side])
+        if (share := unknown.total() / lengths.sum()) >= 0.001:
+            cure = " Another --base may suit this text better." if share > 0.05 else ""
+            commonest = listing([piece for piece, _ in unknown.most_common(5)])
+            notify(f"About {share:.1%} of the tokens are not in the vocabulary, most often {commonest}.{cure}")
+        enough = next((length for length in (128, 256) if np.quantile(lengths, 0.95) <= length), 512)
+        max_length = given_or(settings.max_length, min(enough, config.max_positions))
+        return cls(columns, tokenizer, asdict(config), max_length, settings.truncate or "head_tail", base.name, base)
+
+    def describe(self) -> str:
+        shape = f"{plural(self.network['layers'], 'layer')}, width {self.network['width']}"
+        return f"BERT from {self.base_name}: {shape}, up to {self.max_length} tokens"
+
+    def encode(self, table: Table) -> Encoded:
+        sides = [texts_of(table, name) for name in self.columns]
+        for name, texts in zip(self.columns, sides, strict=True):
+            if empty := texts.count(""):
+                notify(f"{table.source}, column {name!r}: no text in {plural(empty, 'cell')}; those rows are kept.")
+        encoded = self.tokenizer.encode(*sides, max_length=self.max_length, truncate=self.truncate)
+        if cut := int((encoded.full_lengths > self.max_length).sum()):
+            kept = "start and end are" if self.truncate == "head_tail" else "start is"
+            notify(
+                f"{table.source}: {plural(cut, 'row')} ({cut / len(table):.1%}) ran past {self.max_length} tokens; "
+                f"the {kept} kept. --max-length sets this limit when training."
+            )
+        return encoded
+
+    def work(self, encoded: Encoded) -> NDArray[np.int64]:
+        return encoded.lengths
+
+    def pass_limit(self, hardware: Hardware, training: bool) -> int:
+        return (
+            _CPU_PASS_TOKENS * max(1, 768 // self.network["width"])
+            if hardware.device.type == "cpu"
+            else _GPU_PASS_TOKENS
+        )
+
+    def collate(self, encoded: Encoded, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
+        from addnorm.packed import Packed
+
+        ids, segments = [encoded.ids(row) for row in rows], [encoded.segments(row) for row in rows]
+        return (Packed.of(ids, segments, device=hardware.device, multiple=64 if hardware.precision == "bf16" else 1),)
+
+    def build(self, task: Task) -> nn.Module:
+        from addnorm.nn import Bert, BertClassifier, BertConfig
+
+        return BertClassifier(Bert(BertConfig(**self.network)), task.outputs, output_activation=task.output_activation)
+
+    def start(self, task: Task, settings: Settings) -> nn.Module:
+        from addnorm.nn import BertClassifier, BertConfig
+
+        assert self.base is not None
+        bert = self.base.load(BertConfig(**self.network))
+        if settings.freeze:
+            bert.embeddings.requires_grad_(False)
+            bert.encoder.layers[: settings.freeze].requires_grad_(False)
+        return BertClassifier(bert, task.outputs, output_activation=task.output_activation)
+
+    def defaults(self, rows: int) -> Defaults:
+        batch_size = 32 if rows >= 2000 else 16
+        return Defaults(
+            epochs=int(np.clip(100 * batch_size / rows, 3, 10)),  # A small file needs more passes to take enough steps.
+            batch_size=batch_size,
+            lr=float(f"{min(1e-3, 4e-5 * 768 / self.network['width']):.2g}"),  # Narrower networks take larger steps.
+            head_lr_factor=10.0,
+            weight_decay=0.01,
+            warmup=0.1,
+            patience=3,
+            precision="auto",
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "columns": self.columns,
+            "max_length": self.max_length,
+            "truncate": self.truncate,
+            "base": self.base_name,
+            "network": self.network,
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any], tokenizer: str | None) -> Self:
+        if tokenizer is None:
+            raise KeyError("tokenizer.json")
+        reader = Tokenizer(tokenizer)
+        if reader.size > saved["network"]["vocab_size"]:
+            raise ValueError("tokenizer.json has more tokens than the network has embeddings")
+        return cls(saved["columns"], reader, saved["network"], saved["max_length"], saved["truncate"], saved["base"])
+
+    def tokenizer_text(self) -> str:
+        return self.tokenizer.to_text()

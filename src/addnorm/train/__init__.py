@@ -1,0 +1,1 @@
+"""The one training loop, with its optimiser, hardware choice, time budget and checkpoints."""

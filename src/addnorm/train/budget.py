@@ -1,0 +1,61 @@
+"""Turning a time budget into a number of steps."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from addnorm.train.recipe import Recipe
+
+DEFAULT_CPU_SECONDS = 30 * 60
+_SAFETY = 0.9  # The share of the time left that is planned; the rest covers checkpoints and a slower machine.
+_VALIDATION_SHARE = 0.15
+_FEWEST_VALID_ROWS = 100
+
+
+class Clock:
+    """Seconds since the command began, downloads aside."""
+
+    def __init__(self, start: float | None = None) -> None:
+        self._start = time.monotonic() if start is None else start
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        before = time.monotonic()
+        yield
+        self._start += time.monotonic() - before
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Seconds for one training step and for one validation row."""
+
+    step: float
+    valid_row: float
+
+    def seconds(self, recipe: Recipe) -> float:
+        validations = math.ceil(recipe.steps / recipe.validate_every)
+        return float(recipe.steps * self.step + validations * recipe.valid_rows * self.valid_row)
+
+    def budget_for(self, recipe: Recipe, spent: float) -> float:
+        """A budget in which `fit_steps` would leave this recipe whole."""
+        return spent + self.seconds(recipe) / _SAFETY
+
+
+def fit_validation(recipe: Recipe, speed: Speed, seconds: float) -> Recipe:
+    """Score fewer rows if one validation would eat much of the time."""
+    affordable = max(_FEWEST_VALID_ROWS, int(_VALIDATION_SHARE * seconds / speed.valid_row))
+    return replace(recipe, valid_rows=min(recipe.valid_rows, affordable))
+
+
+def fit_steps(recipe: Recipe, speed: Speed, seconds: float) -> Recipe:
+    """The longest schedule, up to the recipe's, that fits with its validations. Warm-up and decay shrink with it."""
+    validation = recipe.valid_rows * speed.valid_row
+    rounds, rest = divmod(_SAFETY * seconds, recipe.validate_every * speed.step + validation)
+    steps = int(rounds) * recipe.validate_every + max(0, int((rest - validation) / speed.step))
+    return replace(recipe, steps=min(recipe.steps, max(1, steps)))

@@ -1,0 +1,81 @@
+"""Where to compute, and in what precision."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from addnorm.errors import ConfigError, TrainingError
+from addnorm.notices import notify
+
+
+def _has_fast_bf16(device: torch.device) -> bool:
+    """Without hardware support, bf16 is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("amx_bf16") or features.get("avx512_bf16"))
+
+
+def choose_device(name: str) -> torch.device:
+    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    device = torch.device(next(kind for kind, count in present.items() if count) if name == "auto" else name)
+    if (device.index or 0) >= present[device.type]:
+        raise ConfigError(
+            f"PyTorch finds no {name} device here. Use --device cpu, or install a PyTorch build for your GPU."
+        )
+    return device
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str = "fp32"  # Of the matmuls in training. Weights, and all predictions, are fp32.
+
+    @classmethod
+    def choose(cls, device_name: str, precision: str) -> Self:
+        device = choose_device(device_name)
+        fast = _has_fast_bf16(device)
+        if precision == "bf16" and not fast:
+            notify(f"This {device.type} device has no bf16 hardware, so training uses fp32.")
+        return cls(device, "bf16" if fast and precision != "fp32" else "fp32")
+
+    def describe(self) -> str:
+        threads = f", {torch.get_num_threads()} threads" if self.device.type == "cpu" else ""
+        return f"{self.device}{threads}, {self.precision}"
+
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        if self.precision == "fp32":
+            yield
+        else:
+            with torch.autocast(self.device.type, dtype=torch.bfloat16):
+                yield
+
+    def seed(self, seed: int) -> None:
+        """Seed this device's generator. `torch.manual_seed` would take longer than a small network's step."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
+
+    def wait(self) -> None:
+        """Let queued work finish, so that it can be timed."""
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Give the caller's random state back afterwards, and explain a lack of memory."""
+        devices = [] if self.device.type == "cpu" else [self.device]
+        try:
+            with torch.random.fork_rng(devices, device_type=self.device.type), torch.enable_grad():
+                yield
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "memory" not in str(error):
+                raise
+            raise TrainingError(
+                f"Memory ran out on {self.device}. Lower --batch-size (--set accumulate=N keeps the same total), "
+                "--max-length, --layers or the hidden widths."
+            ) from None

@@ -1,0 +1,111 @@
+"""The training loop. Every network and task goes through it."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from torch import nn
+
+from addnorm.data.batching import Order
+from addnorm.notices import notify
+from addnorm.train.hardware import Hardware
+from addnorm.train.interrupts import Stopped, deferred_interrupts
+from addnorm.train.protocol import Lesson, Watcher
+from addnorm.train.recipe import Recipe
+from addnorm.train.state import State
+from addnorm.train.step import Stepper, diverged
+
+
+class Trainer:
+    """Trains `network` in place. If `checkpoint` exists, it goes on from there."""
+
+    def __init__(
+        self, network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware, checkpoint: Path | None = None
+    ) -> None:
+        self.lesson = lesson
+        self.recipe = recipe
+        self.hardware = hardware
+        self.checkpoint = checkpoint
+        self.order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed)
+        self.stepper = Stepper(network, lesson, recipe, hardware)
+        self.state = State(network, self.stepper.optimizer)
+        if checkpoint and checkpoint.exists():
+            self.state.load(checkpoint)
+
+    def run(self, watcher: Watcher, save_every: float = math.inf) -> State:
+        """Train to the end of the schedule or of patience, and leave the best weights in the network."""
+        progress, recipe = self.state.progress, self.recipe
+        saved_at = time.monotonic()
+        began = saved_at - progress.seconds
+        self.state.network.train()
+        with deferred_interrupts(self.checkpoint is not None) as check_interrupt:
+            try:
+                while progress.validated_step < recipe.steps and not 0 < recipe.patience <= progress.since_best:
+                    check_interrupt()
+                    due = min(progress.validated_step + recipe.validate_every, recipe.steps)
+                    if progress.step < due:
+                        self._step(watcher)
+                    else:
+                        self._validate(watcher, check_interrupt)
+                    progress.seconds = time.monotonic() - began
+                    if time.monotonic() - saved_at >= save_every and progress.validated_step < recipe.steps:
+                        self._save()
+                        saved_at = time.monotonic()
+            except Stopped:
+                self._save()
+                raise
+        if progress.since_best:
+            self.state.network.load_state_dict(self.state.best_weights)
+        self.state.network.eval()
+        return self.state
+
+    def _step(self, watcher: Watcher) -> None:
+        progress = self.state.progress
+        self.hardware.seed(int(np.random.SeedSequence([self.recipe.seed, progress.step]).generate_state(1)[0]))
+        batches = self.stepper.passes(self.order.at(progress.step))
+        loss = self.stepper.backward(batches)
+        if not math.isfinite(loss):
+            raise diverged("loss", self.recipe)
+        self.stepper.update(self.recipe.lr_factor(progress.step))
+        progress.step += 1
+        progress.loss_sum += loss
+        watcher.stepped(progress.step, loss, sum(batch.work for batch in batches))
+
+    def _validate(self, watcher: Watcher, check_interrupt: Callable[[], None]) -> None:
+        def tick(rows_done: int) -> None:
+            check_interrupt()
+            watcher.validating(rows_done)
+
+        state, progress = self.state, self.state.progress
+        result = self.lesson.validate(state.network.eval(), self.recipe.valid_rows, tick)
+        state.network.train()
+        if not math.isfinite(result.loss):
+            raise diverged("validation loss", self.recipe)
+        entry = {
+            "step": progress.step,
+            "epoch": round(progress.step / self.order.steps_per_epoch, 3),
+            "seconds": round(progress.seconds, 1),
+            "train_loss": progress.loss_sum / (progress.step - progress.validated_step),
+            "valid_loss": result.loss,
+            "metrics": result.metrics,
+        }
+        progress.history.append(entry)
+        progress.validated_step, progress.loss_sum = progress.step, 0.0
+        if progress.since_best == 0:
+            state.best_predictions = torch.from_numpy(result.predictions)
+            if progress.step < self.recipe.steps:  # The last weights need no copy.
+                state.keep_as_best()
+        watcher.validated(entry)
+
+    def _save(self) -> None:
+        if self.checkpoint is not None:
+            try:
+                self.state.save(self.checkpoint)
+            except (OSError, SafetensorError) as error:
+                notify(
+                    f"A checkpoint could not be written to {self.checkpoint.parent} ({error}). Free some disk space."
+                )

@@ -1,0 +1,58 @@
+"""All that the loop knows of a task."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from addnorm.data.table import Rows
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One forward and backward pass."""
+
+    inputs: tuple[Any, ...]  # The network's arguments.
+    targets: Any
+    counts: Mapping[str, float]  # What each loss is summed over. Known up front, so passes can share one divisor.
+    work: int  # Tokens, or rows of a table: what the time of a pass grows with.
+
+
+@dataclass(frozen=True)
+class Validation:
+    loss: float
+    metrics: dict[str, float]
+    predictions: NDArray[np.float64]
+
+
+class Lesson(Protocol):
+    """A task together with its data."""
+
+    @property
+    def train_work(self) -> NDArray[np.int64]:
+        """The work in each training row."""
+
+    @property
+    def valid_work(self) -> NDArray[np.int64]: ...
+
+    def batches(self, rows: Rows) -> list[Batch]:
+        """These training rows, in as many passes as memory asks for."""
+
+    def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Sums, under the names of `batch.counts`."""
+
+    def validate(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Validation:
+        """Score the first `rows` validation rows, calling `tick` with the number done after each pass."""
+
+
+class Watcher(Protocol):
+    """Told how training goes."""
+
+    def stepped(self, step: int, loss: float, work: int) -> None: ...
+
+    def validating(self, rows_done: int) -> None: ...
+
+    def validated(self, entry: Mapping[str, Any]) -> None: ...

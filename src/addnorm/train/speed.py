@@ -1,0 +1,60 @@
+"""Timing a few passes on this machine, before the schedule is chosen."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+from torch import nn
+
+from addnorm.data.batching import Order
+from addnorm.train.budget import Speed
+from addnorm.train.hardware import Hardware
+from addnorm.train.protocol import Lesson
+from addnorm.train.recipe import Recipe
+from addnorm.train.step import Stepper
+
+_FEWEST_PASSES, _MOST_PASSES = 2, 100
+
+
+def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware, seconds: float) -> Speed:
+    """Train at a learning rate of 0 for about `seconds`. The network is left exactly as it was."""
+
+    def timed(action: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        action()
+        hardware.wait()
+        return time.perf_counter() - start
+
+    buffers = [buffer.clone() for buffer in network.buffers()]
+    stepper = Stepper(network.train(), lesson, replace(recipe, weight_decay=0.0), hardware)
+    order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed)
+    stepper.backward(lesson.batches(np.arange(min(2, order.rows))))  # The first pass pays for one-off set-up.
+    stepper.update(0.0)
+
+    work_done: list[int] = []
+    pass_seconds, update_seconds = [], []
+    steps = count()
+
+    def one_pass() -> None:
+        batch = lesson.batches(order.at(next(steps))[: recipe.batch_size])[0]
+        stepper.backward([batch])
+        work_done.append(batch.work)
+
+    deadline = time.perf_counter() + seconds
+    while len(work_done) < _FEWEST_PASSES or (len(work_done) < _MOST_PASSES and time.perf_counter() < deadline):
+        pass_seconds.append(timed(one_pass))
+        update_seconds.append(timed(lambda: stepper.update(0.0)))
+    per_work = float(np.median(np.divide(pass_seconds, work_done)))
+    for buffer, before in zip(network.buffers(), buffers, strict=True):
+        buffer.copy_(before)
+
+    # As many validation rows as hold the work of a training pass, or of twenty where passes are quick.
+    enough = np.mean(work_done) * (20 if sum(pass_seconds) < seconds / 2 else 1)
+    rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(lesson.valid_work), enough)))
+    valid_seconds = timed(lambda: lesson.validate(network.eval(), rows, lambda _: None))
+    return Speed(
+        step=per_work * lesson.train_work.sum() / order.steps_per_epoch + float(np.median(update_seconds)),
+        valid_row=valid_seconds / lesson.valid_work[:rows].sum() * lesson.valid_work.mean(),
+    )

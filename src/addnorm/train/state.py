@@ -1,0 +1,74 @@
+"""How far a run has come, and the file that lets it go on from there."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from addnorm.errors import ModelError
+from addnorm.files import replacing
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    validated_step: int = 0
+    loss_sum: float = 0.0  # Over the steps since the last validation.
+    seconds: float = 0.0
+    history: list[dict[str, Any]] = field(default_factory=list)  # One entry per validation.
+
+    @property
+    def best(self) -> dict[str, Any]:
+        return min(self.history, key=lambda entry: entry["valid_loss"])
+
+    @property
+    def since_best(self) -> int:
+        return len(self.history) - 1 - self.history.index(self.best) if self.history else 0
+
+
+@dataclass
+class State:
+    network: nn.Module
+    optimizer: torch.optim.Optimizer
+    progress: Progress = field(default_factory=Progress)
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    best_predictions: Tensor = field(default_factory=lambda: torch.empty(0))
+
+    def keep_as_best(self) -> None:
+        self.best_weights = {}  # Free the old copy before making the new one.
+        self.best_weights = {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
+
+    def save(self, path: Path) -> None:
+        """One file, replaced in one move, so the last complete state survives any crash."""
+        parts = {"network": self.network.state_dict(), "best": self.best_weights}
+        parts |= {str(index): moments for index, moments in self.optimizer.state_dict()["state"].items()}
+        parts["validation"] = {"predictions": self.best_predictions}
+        tensors = {
+            f"{part}/{name}": value.contiguous() for part, values in parts.items() for name, value in values.items()
+        }
+        with replacing(path) as draft:
+            save_file(tensors, draft, metadata={"progress": json.dumps(asdict(self.progress))})
+
+    def load(self, path: Path) -> None:
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        try:
+            with safe_open(path, framework="pt", backend="pread") as file:
+                self.progress = Progress(**json.loads(file.metadata()["progress"]))
+                for key in file.keys():  # noqa: SIM118 (not a dict)
+                    part, name = key.split("/", 1)
+                    parts[part][name] = file.get_tensor(key)
+            self.network.load_state_dict(parts.pop("network"))
+            self.best_weights = parts.pop("best", {})
+            self.best_predictions = parts.pop("validation")["predictions"]
+            moments = {int(index): values for index, values in parts.items()}
+            self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        except (OSError, SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
+            raise ModelError(
+                f"The checkpoint {path} is damaged ({str(error).splitlines()[0]}). Start again with --overwrite."
+            ) from None

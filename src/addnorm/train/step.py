@@ -1,0 +1,71 @@
+"""One optimiser step: accumulate, clip, update."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from addnorm.data.batching import cut_batches
+from addnorm.data.table import Rows
+from addnorm.errors import TrainingError
+from addnorm.train.hardware import Hardware
+from addnorm.train.protocol import Batch, Lesson
+from addnorm.train.recipe import Recipe
+
+
+def diverged(what: str, recipe: Recipe) -> TrainingError:
+    return TrainingError(
+        f"Training diverged: the {what} became NaN or infinite. Lower --lr (it was {recipe.lr:g}), for example tenfold."
+    )
+
+
+def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
+    """AdamW, with no decay on biases and norms, and `head_lr` for the parameters of the module named `head`."""
+    groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+    for name, parameter in network.named_parameters():
+        if parameter.requires_grad:
+            lr = recipe.head_lr if name.startswith("head.") else recipe.lr
+            groups[lr, recipe.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
+    return torch.optim.AdamW(
+        [{"params": params, "peak_lr": lr, "weight_decay": decay} for (lr, decay), params in groups.items()],
+        fused=True,
+    )
+
+
+class Stepper:
+    def __init__(self, network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware) -> None:
+        self.network = network
+        self.lesson = lesson
+        self.recipe = recipe
+        self.hardware = hardware
+        self.optimizer = make_optimizer(network, recipe)
+        self._trained = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def passes(self, rows: Rows) -> list[Batch]:
+        return [batch for part in cut_batches(rows, self.recipe.batch_size) for batch in self.lesson.batches(part)]
+
+    def backward(self, batches: Sequence[Batch]) -> float:
+        """Add the gradient of the mean loss. Each loss is divided by its count over all the batches together."""
+        totals = {name: sum(batch.counts[name] for batch in batches) for name in batches[0].counts}
+        mean = torch.zeros((), device=self.hardware.device)
+        for batch in batches:
+            with self.hardware.autocast():
+                outputs = self.network(*batch.inputs)
+            sums = self.lesson.loss(outputs.float(), batch)
+            loss = torch.stack([value / (totals[name] or 1) for name, value in sums.items()]).sum()
+            loss.backward()
+            mean += loss.detach()
+        return mean.item()
+
+    def update(self, lr_factor: float) -> None:
+        norm = nn.utils.get_total_norm([p.grad for p in self._trained if p.grad is not None], foreach=True)
+        if not math.isfinite(norm):
+            raise diverged("loss or its gradient", self.recipe)
+        if 0 < self.recipe.clip < norm:
+            nn.utils.clip_grads_with_norm_(self._trained, self.recipe.clip, norm, foreach=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * lr_factor
+        self.optimizer.step()
+        self.optimizer.zero_grad()
