@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 import charset_normalizer
 
@@ -72,7 +73,7 @@ def _choose_separator(text: str, default: str, expect: Sequence[str]) -> str:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
 
     def merit(separator: str) -> tuple[int, float]:
-        quoting = csv.QUOTE_NONE if separator == "\t" and '\t"' not in sample else csv.QUOTE_MINIMAL
+        quoting: Literal[0, 3] = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
         rows = [row for row in csv.reader(io.StringIO(sample, ""), delimiter=separator, quoting=quoting) if filled(row)]
         widths = Counter(len(row) for row in rows if len(row) > 1)
         if not widths:

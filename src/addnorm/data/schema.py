@@ -15,7 +15,10 @@ from addnorm.errors import plural
 IGNORED = "ignored"
 MOSTLY = 0.8  # The share of a column's cells that must read as numbers or dates.
 _SAMPLE_ROWS = 20_000
-_ID_NAME = r"(?i:(^|[\W_])(id|idx|index|no|uid|uuid|row|key)\.?$|^column_\d+$|^unnamed)|[a-z]I[Dd]$|[编序单工学账編單][号號]|[^\x00-\x7f](?i:id)$"
+_ID_NAME = (
+    r"(?i:(^|[\W_]|[^\x00-\x7f])(id|idx|index|no|uid|uuid|row|key)\.?$|^column_\d+$|^unnamed)"
+    r"|[a-z]I[Dd]$|[编序单工学账编單][号號]"
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def _is_row_number(name: str, values: np.ndarray, rows: int) -> bool:
     distinct = len(np.unique(values))
     counts_rows = distinct == rows and 0 <= values.min() <= 100 and values.max() <= 100 + 3 * rows and rows >= 100
     is_long_code = values.min() >= 1e10 and values.max() < 10 * values.min()
-    return counts_rows or (distinct >= 0.95 * rows and (is_long_code or bool(re.search(_ID_NAME, name))))
+    return counts_rows or (distinct > rows / 2 and (is_long_code or bool(re.search(_ID_NAME, name))))
 
 
 def _number_column(table: Table, name: str, strings: pl.Series) -> Column | None:

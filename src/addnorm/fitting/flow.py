@@ -61,7 +61,7 @@ def _plan(found: Survey, lesson: RowLesson, settings: Settings, schedule: Schedu
 def _results(lesson: RowLesson, state: State, baselines: list[Baseline]) -> dict[str, Any]:
     task, predictions, best = lesson.task, state.best_predictions.numpy(), state.progress.best
     truth = lesson.valid_truth(len(predictions))
-    scores = {
+    scores: dict[str, Any] = {
         baseline.name: {
             "description": baseline.description,
             "metrics": task.score(baseline.predictions[: len(truth)], truth),

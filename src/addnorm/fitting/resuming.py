@@ -76,9 +76,7 @@ class RunPlan:
                 "with --overwrite in place of --resume."
             )
         if (machine := describe_machine(lesson)) != self.machine:
-            notify(
-                f"The run began on {self.machine} and goes on with {machine}; it will not match an unbroken one exactly."
-            )
+            notify(f"The run began on {self.machine} and goes on with {machine}; the weights may differ slightly.")
 
 
 def describe_machine(lesson: RowLesson) -> str:

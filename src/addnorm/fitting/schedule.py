@@ -25,7 +25,7 @@ class Schedule:
     seconds: float  # The training is expected to take this long.
 
 
-def _full_recipe(lesson: RowLesson, settings: Settings) -> Recipe:
+def full_recipe(lesson: RowLesson, settings: Settings) -> Recipe:
     rows = len(lesson.train_work)
     defaults = lesson.inputs.defaults(rows)
     batch_size, lr = given_or(settings.batch_size, defaults.batch_size), given_or(settings.lr, defaults.lr)
@@ -48,7 +48,7 @@ def _full_recipe(lesson: RowLesson, settings: Settings) -> Recipe:
 
 def plan_schedule(network: nn.Module, lesson: RowLesson, settings: Settings, clock: Clock, own_valid: bool) -> Schedule:
     """`own_valid` says that the user chose the validation rows, so all of them are scored."""
-    full = _full_recipe(lesson, settings)
+    full = full_recipe(lesson, settings)
     length_given = settings.epochs is not None or settings.steps is not None
     on_cpu = lesson.hardware.device.type == "cpu"
     budget = settings.time or (DEFAULT_CPU_SECONDS if on_cpu and not length_given else None)

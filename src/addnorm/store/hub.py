@@ -29,7 +29,7 @@ class Source:
     def __post_init__(self) -> None:
         if not self.folder.is_dir():
             try:
-                huggingface_hub.utils.validate_repo_id(self.name)
+                huggingface_hub.hf_hub_url(self.name, "config.json")  # Checks the form of the name.
             except errors.HFValidationError:
                 raise ModelError(
                     f"There is no folder {self.name}, and it is not a hub name either. Check it."

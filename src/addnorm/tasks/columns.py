@@ -14,7 +14,7 @@ from addnorm.tasks.base import Task
 from addnorm.tasks.baselines import linear_predictions
 
 _PROBE_ROWS = 3000
-_TEXT_MUST_REACH = 0.95  # Of the table's loss. BERT takes minutes where the MLP takes seconds, so a tie is the MLP's.
+_TEXT_MUST_REACH = 0.9  # Of the table's loss. BERT takes minutes where the MLP takes seconds, so a tie is the MLP's.
 _BY_HAND = "set with --type"
 
 
@@ -73,7 +73,8 @@ def _text_wins(
             for columns in (texts, others)
         )
     scores = f"{task.headline} {text[task.headline]:.4g} from the text and {other[task.headline]:.4g} from the rest"
-    return task.mean_loss(text) < _TEXT_MUST_REACH * task.mean_loss(other), f"a quick linear model got {scores}"
+    wins = task.mean_loss(text) < _TEXT_MUST_REACH * task.mean_loss(other)
+    return wins, f"the text did {'' if wins else 'not do '}clearly better in a quick linear model ({scores})"
 
 
 def choose_inputs(table: Table, task: Task, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:
@@ -97,7 +98,7 @@ def choose_inputs(table: Table, task: Task, columns: dict[str, Column], settings
     if texts and others:
         use_text, why = (True, "--type names a text") if by_hand else _text_wins(table, task, pair, others, settings)
         unused, kind = (others, "text") if use_text else (texts, "table")
-        cure = f"--ignore {next(iter(pair))!r}" if use_text else f"--type {ranked[0] + '=text'!r}"
+        cure = " ".join(f"--ignore {name!r}" for name in texts) if use_text else f"--type {ranked[0] + '=text'!r}"
         notify(
             f"A model reads either text or table columns. It reads the {kind}, because {why}; {listing(unused)} "
             f"will not be used. {cure} chooses otherwise."

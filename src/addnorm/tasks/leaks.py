@@ -12,6 +12,7 @@ from addnorm.notices import notify
 
 _FEWEST_ROWS = 20
 _SAMPLE_ROWS = 20_000
+_WORTH_A_WARNING = 0.01  # Of the validation rows. Fewer repeats than this hardly move a score.
 
 
 def _copies_target(table: Table, name: str, kind: str, target: str) -> bool:
@@ -39,7 +40,7 @@ def warn_of_copies(table: Table, columns: Mapping[str, str], target: str) -> Non
 def warn_of_repeats(train: Table, valid: Table, columns: Mapping[str, str]) -> None:
     seen, new = (pl.DataFrame({name: table.strings(name) for name in columns}).hash_rows() for table in (train, valid))
     repeats = int(np.isin(new.to_numpy(), seen.to_numpy()).sum())
-    if repeats:
+    if repeats >= _WORTH_A_WARNING * len(valid):
         notify(
             f"Possible leak: {repeats:,} of {len(valid):,} validation rows have the same inputs as a training row, "
             "which flatters the score if new rows will not repeat old ones."
