@@ -2,7 +2,9 @@
 
 import polars as pl
 
-_ENGLISH = r"(?i)\b(the|and|of|to|is|it|this|that|was|with|for|not|you|are|very|but|my|have|from|what|how)\b"
+_ENGLISH = r"(?i)\b(the|and|of|to|is|it|this|that|with|for|not|you|are|very|but|my|have|from|what|how)\b"
+# Common words of other languages that can be written with few accents or none.
+_NOT_ENGLISH = r"(?i)\b(de|la|el|le|les|que|est|und|der|ist|nicht|het|een|di|che|il|yang|dan|ang|ng|na|och|ve)\b"
 
 
 def detect_language(texts: pl.Series) -> str:
@@ -18,4 +20,4 @@ def detect_language(texts: pl.Series) -> str:
     if han > words and kana < 0.05 * han:
         return "Chinese"
     is_plain_latin = count(r"[a-zA-Z]") >= 0.98 * count(r"\p{L}")
-    return "English" if is_plain_latin and count(_ENGLISH) >= 0.04 * words else "other"
+    return "English" if is_plain_latin and count(_NOT_ENGLISH) <= count(_ENGLISH) + 0.02 * words else "other"

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 SETTINGS = ("preset", "hidden", "activation", "slope", "norm", "groups")
 _CATEGORY_WIDTH = 8
-_DEFAULT = {"hidden": [256, 256, 256], "activation": "gelu", "slope": 0.01, "norm": "none", "groups": 4, "dropout": 0.1}
-_PLAIN = {**_DEFAULT, "hidden": [32, 32], "activation": "relu", "dropout": 0.0}
+_DEFAULT = {"hidden": [256, 256, 256], "activation": "relu", "slope": 0.01, "norm": "none", "groups": 4, "dropout": 0.1}
+_PLAIN = {**_DEFAULT, "hidden": [32, 32], "dropout": 0.0}
 _PRESETS = {  # The layers of the classes of these names in addnorm.nn.
     "ClassicMLP": _PLAIN,
     "MLPWithBatchNorm": {**_PLAIN, "norm": "batch"},

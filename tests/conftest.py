@@ -1,0 +1,96 @@
+import json
+import os
+import string
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+import transformers
+from hypothesis import settings
+from typer.testing import CliRunner
+
+import addnorm
+from addnorm.cli.main import app
+from addnorm.notices import collect
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+transformers.logging.set_verbosity_error()
+torch.set_num_threads(1)  # The networks here are too small to gain from more.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+GOOD, BAD, FILLER = "好香快棒", "差慢冷咸", "今天的饭菜送到了我们吃很还是这家店面汤"
+VOCAB = ["[PAD]", "，", "[UNK]", "[MASK]", "[SEP]", "[CLS]", *GOOD, *BAD, *FILLER, *string.ascii_lowercase]
+VOCAB += [*string.digits, *("##" + letter for letter in string.ascii_lowercase + string.digits)]
+
+
+def save_bert(folder, kind=transformers.BertForPreTraining, **changes):
+    """A small random BERT written by transformers. Its sizes all differ, which exposes swapped axes."""
+    shape = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 40}
+    config = transformers.BertConfig(**{"vocab_size": len(VOCAB) + 3, "max_position_embeddings": 64, **shape, **changes})
+    torch.manual_seed(0)
+    network = kind(config)
+    with torch.no_grad():
+        for parameter in network.parameters():  # Biases and norms start as constants, which would hide a mix-up.
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    network.save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(VOCAB) + "\n", encoding="utf-8")
+    (folder / "tokenizer_config.json").write_text(json.dumps({"do_lower_case": False}))
+    return folder
+
+
+def make_reviews(rows, seed=0):
+    """One character in each text decides its label."""
+    rng = np.random.default_rng(seed)
+    labels, texts = rng.choice(["好评", "差评"], rows), []
+    for label in labels:
+        characters = list(rng.choice(list(FILLER), rng.integers(5, 14)))
+        characters.insert(rng.integers(len(characters)), rng.choice(list(GOOD if label == "好评" else BAD)))
+        texts.append("".join(characters))
+    return pl.DataFrame({"label": labels.tolist(), "review": texts})
+
+
+def make_homes(rows, seed=0):
+    """The price bends with the age, so a linear model falls short."""
+    rng = np.random.default_rng(seed)
+    area, age, city = rng.uniform(30, 150, rows).round(1), rng.integers(0, 40, rows), rng.integers(0, 3, rows)
+    price = 1e6 + 4000 * area + 600 * (age - 20.0) ** 2 + 90_000 * city + rng.normal(0, 5000, rows)
+    cities = np.array(["杭州", "北京", "上海"])[city].tolist()
+    return pl.DataFrame({"area": area, "age": age, "city": cities, "price": price.round()})
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    return save_bert(tmp_path_factory.mktemp("bases") / "chinese-roberta-wwm-ext")
+
+
+@pytest.fixture(scope="session")
+def homes_model(tmp_path_factory):
+    out = tmp_path_factory.mktemp("models") / "房价"
+    addnorm.fit(make_homes(600), "price", out=out, epochs=40, hidden=[48, 48], dropout=0, lr=0.01, verbose=False)
+    return out
+
+
+@pytest.fixture(scope="session")
+def reviews_model(tmp_path_factory, tiny_bert):
+    out = tmp_path_factory.mktemp("models") / "reviews"
+    addnorm.fit(make_reviews(400), "label", out=out, base=tiny_bert, epochs=10, lr=3e-3, head_lr=3e-3, verbose=False)
+    return out
+
+
+@pytest.fixture
+def notices():
+    with collect() as seen:
+        yield seen
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run the command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+
+
+def said(notices, *parts):
+    return any(all(part in notice for part in parts) for notice in notices)

@@ -1,0 +1,121 @@
+"""Cells to values, and columns to types and features."""
+
+import datetime
+
+import numpy as np
+import pytest
+from conftest import make_homes, make_reviews, said
+from hypothesis import given
+from hypothesis import strategies as st
+
+import addnorm
+from addnorm.config import Settings
+from addnorm.data.dates import parse_dates
+from addnorm.data.features import Features
+from addnorm.data.numbers import parse_numbers
+from addnorm.data.read import read_table
+from addnorm.data.schema import infer_column
+
+nan = float("nan")
+
+
+def table(**columns):
+    return read_table(columns, Settings())
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["1,234", "12%", "￥30", "１２", "-", "暂无", ""], [1234, 0.12, 30, 12, nan, nan, nan]),
+        (["1.234,5", "0,5", "1.234", "-7"], [1234.5, 0.5, 1234, -7]),
+        (["1 234,5", "1\u00a0000", "3 €"], [1234.5, 1000, 3]),
+        (["(40)", "−3", "-$5.5", "$-2", "1.5E+3", "1'000", "'12", "30元"], [-40, -3, -5.5, -2, 1500, 1000, 12, 30]),
+        (["6.8万公里", "500公里", "3", "2英里", "1.2亿公里"], [68_000, 500, 3, nan, 1.2e8]),
+        (["1.5", "inf", "NaN", "1e999", "#N/A"], [1.5, nan, nan, nan, nan]),
+        (["1.5", "1,5,6", "1.2.3", "3-4"], [1.5, nan, nan, nan]),
+    ],
+)
+def test_numbers(written, meant):
+    np.testing.assert_allclose(parse_numbers(table(x=written), "x").values, meant)
+
+
+@given(st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=5), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_formatted_amounts_come_back(cents, marks):
+    written = [f"{value / 100:,.2f}".translate(str.maketrans(",.", marks)) for value in cents]
+    np.testing.assert_allclose(parse_numbers(table(x=written), "x").values, np.array(cents) / 100)
+
+
+def test_an_ambiguous_mark_follows_the_other_columns_or_is_told(notices):
+    assert parse_numbers(table(x=["1,234"], y=["0,5"]), "x").values[0] == 1.234
+    assert parse_numbers(table(x=["1.234"], y=["0,5"]), "x").values[0] == 1234
+    Features.fit(table(x=["1,234", "2,500"]), {"x": "number"})
+    assert said(notices, "'1,234'", "thousands mark")
+
+
+@given(
+    st.datetimes(datetime.datetime(1970, 1, 1), datetime.datetime(2060, 1, 1)),
+    st.sampled_from(
+        ["%Y-%m-%d", "%Y/%m/%d %H:%M", "%Y年%m月%d日", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y", "%m/%d/%Y %I:%M %p", "%d %b %Y"]
+    )
+    | st.sampled_from(["%B %d, %Y", "%Y-%m-%dT%H:%M:%SZ", "%d-%b-%y", "%m/%d/%y", "%Y-%m"]),
+)
+def test_dates_agree_with_strptime(moment, spelling):
+    written = [when.strftime(spelling) for when in (moment, datetime.datetime(2024, 3, 25))]
+    meant = [(datetime.datetime.strptime(w, spelling) - datetime.datetime(1970, 1, 1)) / datetime.timedelta(1) for w in written]
+    np.testing.assert_allclose(parse_dates(table(x=written), "x").days, meant, rtol=0, atol=1e-6)
+
+
+def test_an_ambiguous_date_is_told_and_can_be_settled(notices):
+    dates = table(x=["01/02/1970", "03/04/1970"])
+    Features.fit(dates, {"x": "date"})
+    assert said(notices, "day_first")
+    assert parse_dates(dates, "x").days[0] == 1
+    assert parse_dates(dates, "x", day_first=True).days[0] == 31
+
+
+CITIES = [first + second + "市" for first in "北南东西中上下新" for second in "京安海州阳"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("x", make_reviews(200)["review"].to_list(), "text"),
+        ("x", [f"the parcel number {n} came late" for n in range(200)], "text"),
+        ("x", CITIES * 5, "category"),
+        ("x", ["NA", "None", "null", "007", "7"] * 40, "category"),
+        ("x", [f"{n * 1371:,}" for n in range(190)] + ["暂无"] * 9 + ["约三万"], "number"),
+        ("x", [f"2024年3月{n % 28 + 1}日" for n in range(200)], "date"),
+        ("x", [f"{n % 12 + 1}.{n % 7}" for n in range(200)], "number"),
+        ("x", list(range(1, 201)), "ignored"),
+        ("订单号", [7000 + 91 * n for n in range(200)], "ignored"),
+        ("paid", [7000 + 91 * n for n in range(200)], "number"),
+        ("x", [f"u-{n:x}z" for n in range(200)], "ignored"),
+        ("x", ["same"] * 200, "ignored"),
+        ("x", [""] * 200, "ignored"),
+    ],
+)
+def test_column_types(name, values, kind):
+    assert infer_column(table(**{name: values}), name).type == kind
+
+
+def test_categories_ignore_spelling_but_keep_codes_apart(notices):
+    features = Features.fit(table(x=["NA", "None", "null", "007", "7", "Yes"]), {"x": "category"})
+    slots = features.encode(table(x=["NA", "None", "null", "007", "7", "Yes", " YES ", "7.0", "new"]))[1][:, 0].tolist()
+    assert sorted(slots[:6]) == [1, 2, 3, 4, 5, 6]
+    assert slots[6:] == [slots[5], slots[4], 0]
+    assert said(notices, "1 cell", "'new'", "unknown")
+
+
+def test_an_outlier_leaves_the_other_rows_their_resolution():
+    values = np.linspace(0.5, 1.5, 101).tolist()
+    scaled = Features.fit(table(x=[*values, 1e9]), {"x": "number"}).encode(table(x=[*values, 1e9, 1e308]))[0][:, 0]
+    assert np.diff(scaled[:101]).min() > 0.01
+    assert np.abs(scaled).max() < 10
+
+
+def test_validation_rows_teach_the_preprocessing_nothing():
+    def codec(valid):
+        model = addnorm.fit(make_homes(50), "price", valid=valid, steps=1, verbose=False)
+        return model._inputs.to_json(), model._task
+
+    assert codec(make_homes(20, 1)) == codec({"area": [1e6, None], "age": [-5, 9], "city": ["x", "y"], "price": [1, 2]})

@@ -1,0 +1,83 @@
+"""The model folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import make_homes, make_reviews
+
+import addnorm
+from addnorm import AddnormError, model
+
+RELEASED = sorted(path.parent for path in Path(__file__).parent.glob("released/*/*/model.json"))
+
+
+@pytest.mark.parametrize("folder", RELEASED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_folders_of_every_released_format_still_predict_the_same(folder):
+    """These folders are never rewritten: each holds what its release predicted."""
+    saved = json.loads((folder / "expected.json").read_bytes())
+    predicted = addnorm.load(folder).predict(saved["rows"]).to_dicts()
+    assert predicted == [pytest.approx(record, rel=1e-4) for record in saved["predictions"]]
+    assert addnorm.inspect(folder)["task"] == addnorm.load(folder).task
+
+
+def test_a_folder_needs_no_base_and_may_be_moved(tiny_bert, tmp_path):
+    base, data = shutil.copytree(tiny_bert, tmp_path / "base"), make_reviews(50)
+    trained = addnorm.fit(data, "label", base=base, steps=2, verbose=False)
+    trained.save(tmp_path / "m")
+    shutil.rmtree(base)
+    moved = (tmp_path / "m").rename(tmp_path / "模型")
+    assert addnorm.load(moved).predict(data).equals(trained.predict(data))
+    assert {path.name for path in moved.iterdir()} == {"model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"}
+    assert len({path.stat().st_mode for path in moved.iterdir()}) == 1
+
+
+def test_a_model_is_replaced_only_when_asked_and_the_users_files_stay(homes_model, reviews_model, tmp_path):
+    out = shutil.copytree(reviews_model, tmp_path / "m")
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(AddnormError, match="--overwrite"):
+        addnorm.fit(make_homes(50), "price", out=out)
+    addnorm.load(homes_model).save(out, overwrite=True)
+    assert addnorm.load(out).target == "price"
+    assert {path.name for path in out.iterdir()} == {"model.json", "weights.safetensors", "history.jsonl", "notes.txt"}
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_other_things_are_never_replaced(homes_model, tmp_path):
+    (tmp_path / "report.txt").write_text("mine")
+    for out in (tmp_path, tmp_path / "report.txt", tmp_path / "report.txt" / "m", Path()):
+        with pytest.raises(AddnormError, match="--out"):
+            addnorm.load(homes_model).save(out, overwrite=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_failed_save_leaves_the_old_model(homes_model, reviews_model, tmp_path, monkeypatch):
+    def filling(network, path):
+        path.write_bytes(b"part")
+        raise OSError("No space left on device")
+
+    out = shutil.copytree(reviews_model, tmp_path / "m")
+    monkeypatch.setattr(model, "write_weights", filling)
+    with pytest.raises(AddnormError, match="No space left"):
+        addnorm.load(homes_model).save(out, overwrite=True)
+    assert addnorm.load(out).target == "label"
+    assert list(tmp_path.iterdir()) == [out]
+
+
+@pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "tokenizer.json"])
+@pytest.mark.parametrize("content", [None, b"", b"{}", b"[]", b"\xff\xfe"])
+def test_a_damaged_folder_gets_one_message(reviews_model, tmp_path, name, content):
+    out = shutil.copytree(reviews_model, tmp_path / "m")
+    (out / name).unlink()
+    if content is not None:
+        (out / name).write_bytes(content)
+    with pytest.raises(AddnormError, match=r"damaged or incomplete|has no model\.json"):
+        addnorm.load(out)
+
+
+def test_a_newer_format_asks_for_an_upgrade(homes_model, tmp_path):
+    out = shutil.copytree(homes_model, tmp_path / "m")
+    (out / "model.json").write_text('{"format": 99}')
+    with pytest.raises(AddnormError, match=r"format 99.*Upgrade"):
+        addnorm.load(out)
