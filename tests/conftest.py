@@ -28,7 +28,9 @@ VOCAB += [*string.digits, *("##" + letter for letter in string.ascii_lowercase +
 def save_bert(folder, kind=transformers.BertForPreTraining, **changes):
     """A small random BERT written by transformers. Its sizes all differ, which exposes swapped axes."""
     shape = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 40}
-    config = transformers.BertConfig(**{"vocab_size": len(VOCAB) + 3, "max_position_embeddings": 64, **shape, **changes})
+    config = transformers.BertConfig(
+        **{"vocab_size": len(VOCAB) + 3, "max_position_embeddings": 64, **shape, **changes}
+    )
     torch.manual_seed(0)
     network = kind(config)
     with torch.no_grad():

@@ -21,9 +21,13 @@ from addnorm.display.shell import command_line
 def test_fit_shows_the_plan_then_the_scores_and_the_next_command(run, tiny_bert):
     make_reviews(80).write_csv("reviews.csv")
     result = run("fit", "reviews.csv", "--target", "label", "--base", tiny_bert, "--epochs", 2)
-    assert re.search(r"review +text.*classify.*64 rows to train.*Chinese.*Device.*8 steps.*about \d+s", result.stderr, re.S)
+    assert re.search(
+        r"review +text.*classify.*64 rows to train.*Chinese.*Device.*8 steps.*about \d+s", result.stderr, re.S
+    )
     assert re.search(r"step 8/8 +loss [\d.]+ +[\d,]+ tokens/s +0s left", result.stderr)
-    assert re.search(r"this model.*majority.*character n-grams.*addnorm predict reviews-model --text", result.stdout, re.S)
+    assert re.search(
+        r"this model.*majority.*character n-grams.*addnorm predict reviews-model --text", result.stdout, re.S
+    )
     assert addnorm.load("reviews-model").classes == ["好评", "差评"]
 
 
@@ -33,7 +37,12 @@ def test_json_results_follow_the_contract(run, reviews_model):
     assert (scores["task"], scores["rows"]) == ("classify", 30)
     assert set(scores["metrics"]) == {"accuracy", "macro_f1", "roc_auc", "log_loss"}
     facts = json.loads(run("inspect", "test.csv", "--target", "label", "--json").stdout)
-    assert (facts["task"], facts["rows"], facts["columns"]["review"]["type"], facts["warnings"]) == ("classify", 30, "text", [])
+    assert (facts["task"], facts["rows"], facts["columns"]["review"]["type"], facts["warnings"]) == (
+        "classify",
+        30,
+        "text",
+        [],
+    )
     assert json.loads(run("inspect", reviews_model, "--json").stdout)["target"] == "label"
     answer = json.loads(run("predict", reviews_model, "--text", "今天的饭菜很好", "--json").stdout)
     assert answer["predictions"][0]["prediction"] == "好评"
@@ -45,7 +54,9 @@ def test_json_results_follow_the_contract(run, reviews_model):
 def test_predict_keeps_every_row_and_column(run, homes_model, suffix):
     homes = make_homes(12, 1).with_columns(code=pl.lit("007"))
     Path("new.csv").write_bytes(homes.write_csv().encode("gbk"))
-    result = run("predict", homes_model, "new.csv", "--encoding", "gbk", *(["--out", f"out.{suffix}"] if suffix else []))
+    result = run(
+        "predict", homes_model, "new.csv", "--encoding", "gbk", *(["--out", f"out.{suffix}"] if suffix else [])
+    )
     if suffix == "xlsx":
         header, *rows = openpyxl.load_workbook("out.xlsx").active.values
     elif suffix in ("jsonl", "parquet"):
@@ -59,9 +70,18 @@ def test_predict_keeps_every_row_and_column(run, homes_model, suffix):
     assert [float(row[5]) for row in rows] == pytest.approx(homes["price"].to_list(), rel=0.05)
 
 
+def test_a_file_of_predictions_can_be_predicted_again(run, reviews_model):
+    make_reviews(5).write_csv("a.csv")
+    run("predict", reviews_model, "a.csv", "--out", "b.csv")
+    records = json.loads(run("predict", reviews_model, "b.csv", "--json").stdout)["predictions"]
+    assert [record["prediction"] for record in records] == [record["prediction_input"] for record in records]
+
+
 def test_a_flag_wins_over_set_which_wins_over_a_config_file(run):
     make_homes(50).write_csv("homes.csv")
-    Path("c.toml").write_text('target = "price"\nsteps = 9\nlr = 0.5\nbatch-size = 7\nhidden = [5]\n[types]\nage = "category"')
+    Path("c.toml").write_text(
+        'target = "price"\nsteps = 9\nlr = 0.5\nbatch-size = 7\nhidden = [5]\n[types]\nage = "category"'
+    )
     flags = ["--config", "c.toml", "--set", "steps=3", "--set", "lr=0.1", "--lr", "0.01", "--json"]
     summary = json.loads(run("fit", "homes.csv", *flags).stdout)
     assert [summary["recipe"][name] for name in ("steps", "lr", "batch_size")] == [3, 0.01, 7]
@@ -77,6 +97,7 @@ def test_a_flag_wins_over_set_which_wins_over_a_config_file(run):
         ("fit homes.csv --target price --set hidden", "NAME=VALUE"),
         ("fit homes.csv --target price --config none.toml", "none.toml"),
         ("fit homes.csv --target price --out homes.csv --overwrite", "never replaced"),
+        ("fit ~$homes.xlsx --target price", "no file"),
         ("evaluate nothing homes.csv", "no model folder"),
         ("predict MODEL", "either a DATA file or --text"),
         ("predict MODEL --text 1", "needs 3 value"),

@@ -49,19 +49,38 @@ def test_an_ambiguous_mark_follows_the_other_columns_or_is_told(notices):
     assert parse_numbers(table(x=["1,234"], y=["0,5"]), "x").values[0] == 1.234
     assert parse_numbers(table(x=["1.234"], y=["0,5"]), "x").values[0] == 1234
     Features.fit(table(x=["1,234", "2,500"]), {"x": "number"})
-    assert said(notices, "'1,234'", "thousands mark")
+    assert said(notices, "'1,234'", "read as 1234")
+    Features.fit(table(x=["1,200"], y=["1,3"]), {"x": "number"})
+    assert said(notices, "'1,200'", "read as 1.2")
+
+
+def test_in_a_comma_separated_file_other_columns_do_not_make_a_decimal_comma(tmp_path):
+    (tmp_path / "a.csv").write_text('chosen,price\n"1,3",950\n"2,4","1,200"\n')
+    assert parse_numbers(read_table(tmp_path / "a.csv", Settings()), "price").values.tolist() == [950, 1200]
 
 
 @given(
     st.datetimes(datetime.datetime(1970, 1, 1), datetime.datetime(2060, 1, 1)),
     st.sampled_from(
-        ["%Y-%m-%d", "%Y/%m/%d %H:%M", "%Y年%m月%d日", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y", "%m/%d/%Y %I:%M %p", "%d %b %Y"]
+        [
+            "%Y-%m-%d",
+            "%Y/%m/%d %H:%M",
+            "%Y年%m月%d日",
+            "%Y.%m.%d",
+            "%Y%m%d",
+            "%d.%m.%Y",
+            "%m/%d/%Y %I:%M %p",
+            "%d %b %Y",
+        ]
     )
-    | st.sampled_from(["%B %d, %Y", "%Y-%m-%dT%H:%M:%SZ", "%d-%b-%y", "%m/%d/%y", "%Y-%m"]),
+    | st.sampled_from(["%B %d, %Y", "%Y-%m-%dT%H:%M:%SZ", "%d-%b-%y", "%m/%d/%y", "%Y-%m", "%y年%m月%d日"]),
 )
 def test_dates_agree_with_strptime(moment, spelling):
     written = [when.strftime(spelling) for when in (moment, datetime.datetime(2024, 3, 25))]
-    meant = [(datetime.datetime.strptime(w, spelling) - datetime.datetime(1970, 1, 1)) / datetime.timedelta(1) for w in written]
+    meant = [
+        (datetime.datetime.strptime(w, spelling) - datetime.datetime(1970, 1, 1)) / datetime.timedelta(1)
+        for w in written
+    ]
     np.testing.assert_allclose(parse_dates(table(x=written), "x").days, meant, rtol=0, atol=1e-6)
 
 
@@ -71,6 +90,7 @@ def test_an_ambiguous_date_is_told_and_can_be_settled(notices):
     assert said(notices, "day_first")
     assert parse_dates(dates, "x").days[0] == 1
     assert parse_dates(dates, "x", day_first=True).days[0] == 31
+    assert "year was taken as last" in parse_dates(table(x=["24/03/15", "24/04/16"]), "x").doubt
 
 
 CITIES = [first + second + "市" for first in "北南东西中上下新" for second in "京安海州阳"]
@@ -82,6 +102,7 @@ CITIES = [first + second + "市" for first in "北南东西中上下新" for sec
         ("x", make_reviews(200)["review"].to_list(), "text"),
         ("x", [f"the parcel number {n} came late" for n in range(200)], "text"),
         ("x", CITIES * 5, "category"),
+        ("x", [city + district[:2] + "区" for city in CITIES for district in CITIES[:5]] * 9, "category"),
         ("x", ["NA", "None", "null", "007", "7"] * 40, "category"),
         ("x", [f"{n * 1371:,}" for n in range(190)] + ["暂无"] * 9 + ["约三万"], "number"),
         ("x", [f"2024年3月{n % 28 + 1}日" for n in range(200)], "date"),

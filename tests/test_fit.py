@@ -103,7 +103,9 @@ def test_a_pandas_frame_is_untouched_and_keeps_its_index(homes_model):
 def test_small_and_odd_tables_train_with_batchnorm(rows, columns):
     day = pl.date(2024, 1, 1) + pl.duration(days="age")
     data = make_homes(rows).with_columns(one=1, none=None, day=day).select(*columns, "price")
-    model = fit(data, "price", valid=data, norm="batch", batch_size=32, types={"one": "number"} if "one" in columns else None)
+    model = fit(
+        data, "price", valid=data, norm="batch", batch_size=32, types={"one": "number"} if "one" in columns else None
+    )
     assert np.isfinite(model.predict(data)["prediction"].to_numpy()).all()
 
 
@@ -145,7 +147,11 @@ def test_guesses_are_stated_and_can_be_overridden():
     guessed = addnorm.inspect(data, "stars")
     assert guessed["task"] == "classify" and "--task regress" in guessed["task_reason"]
     told = addnorm.inspect(data, "STARS ", task="regress", ignore="price", types={"age": "category"})
-    assert (told["task"], told["columns"]["price"]["type"], told["columns"]["age"]["type"]) == ("regress", "ignored", "category")
+    assert (told["task"], told["columns"]["price"]["type"], told["columns"]["age"]["type"]) == (
+        "regress",
+        "ignored",
+        "category",
+    )
 
 
 @pytest.mark.parametrize(("target", "network", "unused"), [("label", "BERT", "area"), ("price", "MLP", "review")])

@@ -14,12 +14,12 @@ RELEASED = sorted(path.parent for path in Path(__file__).parent.glob("released/*
 
 
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_folders_of_every_released_format_still_predict_the_same(folder):
+def test_folders_of_every_released_format_still_predict_the_same(run, folder):
     """These folders are never rewritten: each holds what its release predicted."""
     saved = json.loads((folder / "expected.json").read_bytes())
     predicted = addnorm.load(folder).predict(saved["rows"]).to_dicts()
     assert predicted == [pytest.approx(record, rel=1e-4) for record in saved["predictions"]]
-    assert addnorm.inspect(folder)["task"] == addnorm.load(folder).task
+    assert "this model" in run("inspect", folder).stdout
 
 
 def test_a_folder_needs_no_base_and_may_be_moved(tiny_bert, tmp_path):
@@ -29,7 +29,12 @@ def test_a_folder_needs_no_base_and_may_be_moved(tiny_bert, tmp_path):
     shutil.rmtree(base)
     moved = (tmp_path / "m").rename(tmp_path / "模型")
     assert addnorm.load(moved).predict(data).equals(trained.predict(data))
-    assert {path.name for path in moved.iterdir()} == {"model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"}
+    assert {path.name for path in moved.iterdir()} == {
+        "model.json",
+        "weights.safetensors",
+        "tokenizer.json",
+        "history.jsonl",
+    }
     assert len({path.stat().st_mode for path in moved.iterdir()}) == 1
 
 
@@ -63,6 +68,16 @@ def test_a_failed_save_leaves_the_old_model(homes_model, reviews_model, tmp_path
         addnorm.load(homes_model).save(out, overwrite=True)
     assert addnorm.load(out).target == "label"
     assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_model_that_cannot_be_put_in_place_is_kept_beside_it(homes_model, tmp_path, monkeypatch):
+    def pinned(draft, out):
+        raise PermissionError("in use")
+
+    monkeypatch.setattr(model.folder, "_swap_in", pinned)
+    with pytest.raises(AddnormError, match="The new model is in"):
+        addnorm.load(homes_model).save(tmp_path / "m")
+    assert [addnorm.load(path).target for path in tmp_path.iterdir()] == ["price"]
 
 
 @pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "tokenizer.json"])

@@ -85,7 +85,11 @@ def test_dropout_is_inverted_and_independent(p):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"activation": "rellu"}, "Did you mean 'relu'"), ({"norm": "group", "groups": 4}, "width 6"), ({"norm": "x"}, "norm")],
+    [
+        ({"activation": "rellu"}, "Did you mean 'relu'"),
+        ({"norm": "group", "groups": 4}, "width 6"),
+        ({"norm": "x"}, "norm"),
+    ],
 )
 def test_bad_mlp_settings_are_named(options, message):
     with pytest.raises(AddnormError, match=message):

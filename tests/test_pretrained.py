@@ -171,7 +171,11 @@ def test_a_failed_download_explains_mirrors_and_folders(tmp_path):
     make_reviews(60).write_csv(tmp_path / "reviews.csv")
     with HTTPServer(("127.0.0.1", 0), Refusing) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = {**os.environ, "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path / "hub")}
+        env = {
+            **os.environ,
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HUB_CACHE": str(tmp_path / "hub"),
+        }
         words = [sys.executable, "-m", "addnorm", "fit", "reviews.csv", "--target", "label", "--out", "m"]
         result = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
         server.shutdown()

@@ -7,10 +7,11 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
-from conftest import said
+from conftest import make_homes, said
 from hypothesis import given
 from hypothesis import strategies as st
 
+import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
 from addnorm.data.read import read_table
@@ -53,7 +54,6 @@ def cells(table):
         "外卖评价\n\n" + CLEAN,
         "外卖评价,,\n导出时间：,2024-03-05,\n,,\n" + CLEAN + ",,\n,,\n",
         "外卖评价, 三月\n" + joined([HEADER, *ROWS], ";"),
-        CLEAN + "合计,,12\n",
         CLEAN.replace("评分", "评分 "),
         joined([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
         CLEAN.rstrip(),
@@ -95,7 +95,12 @@ def test_cells_stay_as_written(tmp_path):
 
 
 def test_one_column_keeps_its_empty_rows_and_its_commas(tmp_path):
-    assert read(tmp_path, 'text\n"good, hot"\n\n""\nbad\n\n').strings("text").to_list() == ["good, hot", None, None, "bad"]
+    assert read(tmp_path, 'text\n"good, hot"\n\n""\nbad\n\n').strings("text").to_list() == [
+        "good, hot",
+        None,
+        None,
+        "bad",
+    ]
     assert len(read(tmp_path, "text\ngood, hot\nbad, cold\nlate, wet\n", "texts.txt", expect=["text"])) == 3
 
 
@@ -121,6 +126,30 @@ def test_unreadable_files_get_a_reason(tmp_path, name, content, message):
     with pytest.raises(AddnormError, match=message) as caught:
         read(tmp_path, content, name)
     assert name in str(caught.value)
+
+
+@pytest.mark.parametrize("cell", ["¥30", "12m²", "20°C", "café", "×2", "😡😡"])
+@pytest.mark.parametrize("rows", [2, 300])
+def test_utf8_with_few_other_characters_stays_utf8(tmp_path, cell, rows):
+    assert read(tmp_path, "id,value\n" + "".join(f"{n},{cell}\n" for n in range(rows))).strings("value")[0] == cell
+
+
+def test_totals_and_remarks_are_not_trained_on_or_scored_but_are_predicted(tmp_path, homes_model):
+    path = tmp_path / "a.csv"
+    path.write_text(make_homes(40).write_csv() + "合计,800,,60000000\n制表：销售部,,,\n", "utf-8")
+    facts = addnorm.inspect(path, "price")
+    assert facts["rows"] == addnorm.load(homes_model).evaluate(path)["rows"] == 40
+    assert said(facts["warnings"], "line 42", "total")
+    assert len(addnorm.load(homes_model).predict(path)) == 42
+
+
+def test_a_workbook_keeps_every_digit(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["x", "y"], [2.5e-10, "007"], [0.123456789012, True], [3, "1.50"]]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    rows = read_table(tmp_path / "a.xlsx", Settings()).frame.rows()
+    assert rows == [("2.5e-10", "007"), ("0.123456789012", "true"), ("3", "1.50")]
 
 
 def test_a_damaged_byte_is_located(tmp_path):

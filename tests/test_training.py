@@ -35,14 +35,18 @@ def fit(data, target, **options):
 def stepper(base, **given):
     settings = Settings.of({"target": "label", "base": base, "dropout": 0, "precision": "fp32", **given})
     lesson = prepare_lesson(survey(read_table(make_reviews(60), settings), settings), settings, Clock())
-    return Stepper(prepare_network(lesson, settings).train(), lesson, schedule.full_recipe(lesson, settings), lesson.hardware)
+    return Stepper(
+        prepare_network(lesson, settings).train(), lesson, schedule.full_recipe(lesson, settings), lesson.hardware
+    )
 
 
 def weights(folder):
     return (folder / "weights.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize(("given", "pass_tokens"), [({"batch_size": 3, "accumulate": 4}, 1000), ({"batch_size": 11}, 1)])
+@pytest.mark.parametrize(
+    ("given", "pass_tokens"), [({"batch_size": 3, "accumulate": 4}, 1000), ({"batch_size": 11}, 1)]
+)
 def test_accumulated_gradients_equal_those_of_one_mean_loss(tiny_bert, monkeypatch, given, pass_tokens):
     rows, whole = torch.arange(11).numpy(), stepper(tiny_bert, batch_size=11, device="cpu")
     (batch,) = whole.passes(rows)
@@ -142,6 +146,18 @@ def test_a_budget_is_a_whole_schedule_that_the_printed_command_repeats(slow_mach
     assert weights(tmp_path / "a") == weights(tmp_path / "b")
 
 
+def test_a_long_validation_file_does_not_eat_the_budget(monkeypatch, notices):
+    monkeypatch.setattr(schedule, "measure_speed", lambda *_: Speed(step=10.0, valid_row=0.5))
+    recipe = fit(make_homes(3000), "price", valid=make_homes(2000, 1), time="10m").summary["recipe"]
+    assert recipe["steps"] > 20 and recipe["valid_rows"] < 200
+    assert said(notices, "of the 2,000 rows held out")
+
+
+def test_a_finished_model_is_not_passed_off_as_a_resumed_run(homes_model):
+    with pytest.raises(AddnormError, match="no unfinished run"):
+        fit(make_homes(50), "age", out=homes_model, resume=True)
+
+
 def interrupted(monkeypatch, data, target, step, **options):
     """Press Ctrl-C during the given step."""
     original = Trainer._step
@@ -187,7 +203,9 @@ def test_patience_and_the_best_weights_carry_over(tmp_path, monkeypatch):
 def test_a_killed_process_resumes_to_the_same_weights(run, tmp_path):
     make_homes(300).write_csv("homes.csv")
     words = ["fit", "homes.csv", "--target", "price", "--steps", "600", "--device", "cpu", "--set", "patience=0"]
-    process = subprocess.Popen([sys.executable, "-m", "addnorm", *words, "--out", "a", "--set", "checkpoint_every=0.05"])
+    process = subprocess.Popen(
+        [sys.executable, "-m", "addnorm", *words, "--out", "a", "--set", "checkpoint_every=0.05"]
+    )
     while process.poll() is None and not (tmp_path / "a.checkpoint/state.safetensors").exists():
         time.sleep(0.005)
     process.kill()

@@ -19,7 +19,9 @@ def textbook_attention(q, k, v, heads):
     return torch.cat([(q @ k.T / math.sqrt(q.shape[1])).softmax(1) @ v for q, k, v in parts], dim=1)
 
 
-@given(st.lists(st.tuples(st.integers(1, 9), st.integers(1, 30)), min_size=1, max_size=8), st.sampled_from([0.0, 1e-12]))
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(1, 30)), min_size=1, max_size=8), st.sampled_from([0.0, 1e-12])
+)
 def test_attention_and_its_gradients_equal_one_sequence_at_a_time(sizes, p):
     """A dropout rate too small to drop anything selects the hand-written kernel."""
     torch.manual_seed(0)
@@ -49,7 +51,10 @@ def test_encoder_equals_torchs(activation):
     for mine, other in zip(ours.layers, theirs, strict=True):
         for parameter in other.parameters():
             nn.init.normal_(parameter, std=0.4)
-        mine.attention.qkv.weight, mine.attention.qkv.bias = other.self_attn.in_proj_weight, other.self_attn.in_proj_bias
+        mine.attention.qkv.weight, mine.attention.qkv.bias = (
+            other.self_attn.in_proj_weight,
+            other.self_attn.in_proj_bias,
+        )
         mine.attention.out, mine.feed_forward.up = other.self_attn.out_proj, other.linear1
         mine.feed_forward.down = other.linear2
         mine.after_attention.norm, mine.after_feed_forward.norm = other.norm1, other.norm2
@@ -75,7 +80,9 @@ def test_a_text_gets_the_same_logits_alone_and_in_any_batch(sizes, positions, mu
     rows = [torch.randint(50, (size,)).tolist() for size in sizes]
     batch = Packed.of(rows, multiple=multiple)
     assert len(batch.ids) % multiple == 0
-    torch.testing.assert_close(network(batch), torch.cat([network(Packed.of([row])) for row in rows]), atol=1e-12, rtol=0)
+    torch.testing.assert_close(
+        network(batch), torch.cat([network(Packed.of([row])) for row in rows]), atol=1e-12, rtol=0
+    )
     assert [len(part) for part in batch.split(network.bert(batch))] == sizes
 
 

@@ -11,6 +11,11 @@ from typing import Any
 PathLike = str | os.PathLike[str]
 
 
+def user_path(path: PathLike) -> Path:
+    """Expand `~`. Unlike `Path.expanduser`, leave alone a name like Excel's `~$data.xlsx`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def draft_beside(path: Path) -> Path:
     """An unused name on the same disk as `path`, so that a rename can put it in place."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")

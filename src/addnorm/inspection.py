@@ -7,6 +7,7 @@ from typing import Any
 
 from addnorm.config import Settings
 from addnorm.data.read import Data, read_table
+from addnorm.files import user_path
 from addnorm.notices import collect, notify
 from addnorm.store import folder
 from addnorm.tasks.columns import type_columns
@@ -36,7 +37,7 @@ def _inspect_data(data: Data, valid: Data, settings: Settings) -> dict[str, Any]
 
 def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any]:
     settings = Settings.of(given)
-    path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    path = user_path(data) if isinstance(data, str | os.PathLike) else None
     with collect() as warnings:
         result = _inspect_model(path) if path and path.is_dir() else _inspect_data(data, valid, settings)
     return {**result, "warnings": list(warnings)}

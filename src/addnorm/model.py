@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,12 @@ import polars as pl
 from torch import nn
 
 from addnorm.config import Settings
+from addnorm.data.grid import without_footer
 from addnorm.data.read import Data, is_pandas, read_table
 from addnorm.data.table import Table, plain_name
 from addnorm.display.progress import counting
 from addnorm.errors import DataError, ModelError, listing
-from addnorm.files import PathLike
+from addnorm.files import PathLike, user_path
 from addnorm.notices import collect, notify
 from addnorm.store import folder
 from addnorm.store.weights import built_with, read_weights, write_weights
@@ -69,7 +69,7 @@ class Model:
         """Score on labelled rows. Returns `task`, `rows`, `metrics`, `warnings`, and for classes `classes`."""
         with collect() as warnings:
             table = self._read(data, [self.target, *self.columns], reading)
-            table = labelled_rows(self._task, table, self.target)
+            table = labelled_rows(self._task, without_footer(table), self.target)
             truth = self._task.encode(table)
             predictions = self._predictions(table)
             metrics, details = self._task.score(predictions, truth), self._task.details(predictions, truth)
@@ -83,7 +83,7 @@ class Model:
             "summary": self.summary,
         }
         tokenizer = self._inputs.tokenizer_text()
-        with folder.writing_model(Path(path).expanduser(), manifest, tokenizer, self.history, overwrite) as weights:
+        with folder.writing_model(user_path(path), manifest, tokenizer, self.history, overwrite) as weights:
             write_weights(self._network, weights)
 
     def _as_records(self, data: Data) -> Data:
@@ -128,7 +128,7 @@ def _out_of_the_way(columns: list[str], added: list[str]) -> dict[str, str]:
 
 def load(path: PathLike, *, device: str = "auto") -> Model:
     """Open a model folder. Nothing is downloaded, and nothing in the folder is executed."""
-    path, place = Path(path).expanduser(), choose_device(Settings.of({"device": device}).device)
+    path, place = user_path(path), choose_device(Settings.of({"device": device}).device)
     manifest = folder.read_manifest(path)
     with folder.reading(path):
         fields = dict(manifest["task"])

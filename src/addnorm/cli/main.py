@@ -15,6 +15,7 @@ from addnorm.config import READING
 from addnorm.display import pages
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError
+from addnorm.files import user_path
 from addnorm.notices import notify
 from addnorm.version import __version__
 
@@ -75,7 +76,7 @@ def fit_or_inspect(
     as_json: o.Json = False,
 ) -> None:
     """The two take the same flags, so any fit command can be previewed by changing one word."""
-    began, folder = time.monotonic(), (out or Path(f"{data.stem}-model")).expanduser()
+    began, folder = time.monotonic(), user_path(out or f"{data.stem}-model")
 
     def how_to_resume() -> str:
         from addnorm.store.run import Run
@@ -130,17 +131,20 @@ def predict(
         from addnorm.model import load
 
         if out is not None:
-            check_output(out, data)
+            out = user_path(out)
+            check_output(out, data and user_path(data))
         reading = {name: context.params[name] for name in READING}
-        frame = load(model, device=device or "auto").predict(data or [text], **reading)
+        trained = load(model, device=device or "auto")
+        frame = trained.predict(data or [text], **reading)
         if out is not None:
             if out.exists():
                 notify(f"Replacing {out}.")
             write_table(frame, out)
             finish({"rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} predictions to {out}.")
-        elif as_json or text:
-            records = json.loads(frame.write_json())
-            finish({"rows": frame.height, "predictions": records}, pages.prediction(records[0]))
+        elif as_json:
+            finish({"rows": frame.height, "predictions": json.loads(frame.write_json())}, "")
+        elif text:
+            finish({}, pages.prediction(frame.drop(trained.columns, strict=False).row(0, named=True)))
         elif sys.stdout.isatty():
             finish({}, delimited_text(frame).rstrip("\n"))
         else:

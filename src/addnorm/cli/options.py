@@ -9,6 +9,7 @@ import typer
 
 from addnorm.config import FLAGS
 from addnorm.errors import ConfigError
+from addnorm.files import user_path
 
 
 def _option(name: str, value: str, text: str, panel: str) -> Any:
@@ -62,7 +63,7 @@ def _assignments(flag: str, items: Texts, shape: str) -> dict[str, str]:
 
 def _read_config(path: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+        return tomllib.loads(user_path(path).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise ConfigError(f"--config {path} cannot be read as TOML in UTF-8 ({error}). Check the file.") from None
 

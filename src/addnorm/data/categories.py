@@ -7,7 +7,7 @@ import polars as pl
 
 def category_keys(strings: pl.Series) -> pl.Series:
     """`Yes`, `yes` and `ＹＥＳ` share a key, as do `1` and `1.0`. `007` and `7` do not, nor the letters `A` and `a`."""
-    keys = strings.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.replace(r"^(-?\d+)[.,]0+$", "$1")
+    keys = strings.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.replace(r"^(-?\d+)(\.0+|,00?)$", "$1")
     return keys.zip_with((keys.str.len_chars() == 1).fill_null(True), keys.str.to_lowercase())
 
 

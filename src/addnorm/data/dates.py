@@ -28,7 +28,7 @@ class Dates:
     days: NDArray[np.float64]  # Since 1970, in the local time as written; NaN where there is no date.
     unreadable: NDArray[np.bool_]
     day_first: bool
-    ambiguous: bool  # Every cell like 01/02/2024 reads both ways, and nobody said which is meant.
+    doubt: str | None  # What was assumed, if the whole column also reads another way.
 
 
 def _try(day: pl.Series, formats: dict[str, str]) -> pl.Series:
@@ -41,7 +41,8 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     """The column decides whether day or month comes first; `day_first` settles it when the column cannot."""
     cells = tidy(table.strings(name))
     clock = cells.str.extract_groups(_CLOCK).struct.unnest()
-    day = cells.str.replace(_CLOCK, "").str.replace_all(r"[/.,年月日号 -]+", "-").str.strip_chars("-'")
+    day = cells.str.replace(_CLOCK, "").str.replace(r"^([0-6]\d)年", "20${1}年").str.replace(r"^(\d\d)年", "19${1}年")
+    day = day.str.replace_all(r"[/.,年月日号 -]+", "-").str.strip_chars("-'")
     # 2024.5 is a number, though it has the shape of a year and month.
     day = day.set(cells.str.contains(r"^\d+\.\d+$").fill_null(False), None)
 
@@ -50,7 +51,11 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
         for order in ("%m-%d", "%d-%m")
     ]
     decided = orders[0].count() != orders[1].count()
-    ambiguous = not decided and day_first is None and not orders[0].equals(orders[1])
+    doubt = None
+    if 0 < _try(day, {r"^\d\d-\d\d?-\d\d?$": "%y-%m-%d"}).count() >= max(order.count() for order in orders):
+        doubt = "in dates like 24/3/5 the year was taken as last. If it comes first, write it with four digits."
+    elif not decided and day_first is None and not orders[0].equals(orders[1]):
+        doubt = "in dates like 01/02/2024 the month was taken as first. --set day_first=true says otherwise."
     day_first = orders[1].count() > orders[0].count() if decided else bool(day_first)
 
     hour, minute, second = (pl.col(part).cast(pl.Float64, strict=False) for part in ("hour", "minute", "second"))
@@ -59,7 +64,7 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     seconds = clock.select((3600 * hour + 60 * minute + second.fill_null(0)).fill_null(0)).to_numpy()[:, 0]
     whole = _try(day, _FORMATS).fill_null(orders[day_first]).to_physical().cast(pl.Float64).to_numpy()
     days = whole + seconds / 86_400
-    return Dates(days, np.isnan(days) & cells.is_not_null().to_numpy(), day_first, ambiguous)
+    return Dates(days, np.isnan(days) & cells.is_not_null().to_numpy(), day_first, doubt)
 
 
 def calendar(days: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -15,9 +15,11 @@ from addnorm.config import Settings
 from addnorm.data.grid import HEAD_RECORDS, Record, filled, names_found, tabulate
 from addnorm.data.table import Table
 from addnorm.errors import DataError
+from addnorm.notices import notify
 
 MAX_CELL_LENGTH = 1_000_000
-_ENCODINGS = ["utf_8", "gb18030", "big5", "utf_16", "cp1252"]
+# With ascii in the list, the library settles on valid UTF-8 before the other encodings can compete.
+_ENCODINGS = ["ascii", "utf_8", "gb18030", "big5", "utf_16", "cp1252"]
 _SEPARATORS = "\t;|,"  # In a tie the rarest in ordinary text wins.
 
 
@@ -38,7 +40,10 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
             f"{path} does not read as UTF-8, GB18030, Big5, UTF-16 or Windows-1252 text. Name its encoding with "
             "--encoding, which also shows the line of a damaged byte, or save it again as CSV UTF-8."
         )
-    return str(match).removeprefix("\ufeff"), match.encoding.replace("_", "-")
+    encoding = "utf-8" if match.encoding == "ascii" else match.encoding.replace("_", "-")
+    if encoding != "utf-8":
+        notify(f"{path} was read as {encoding}. --encoding overrides this.")
+    return str(match).removeprefix("\ufeff"), encoding
 
 
 def _lines(text: str) -> Iterator[str]:

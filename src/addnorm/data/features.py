@@ -69,11 +69,8 @@ class NumericColumn:
         spelling: dict[str, Any]
         if kind == "date":
             dates = parse_dates(table, name, day_first)
-            if dates.ambiguous:
-                notify(
-                    f"{table.source}, column {name!r}: dates like 01/02/2024 could have the day or the month first. "
-                    "The month was taken as first; --set day_first=true says otherwise."
-                )
+            if dates.doubt:
+                notify(f"{table.source}, column {name!r}: {dates.doubt}")
             spelling = {"day_first": dates.day_first}
             scalers = [Scaler.fit(dates.days), *[Scaler(0.0, 1.0)] * 6]
             values = dates.days
@@ -91,6 +88,7 @@ class NumericColumn:
             values, unreadable = calendar(dates.days), dates.unreadable
         else:
             numbers = parse_numbers(table, self.name, self.decimal, self.unit)
+            note_ambiguity(table, self.name, numbers)
             values, unreadable = numbers.values[:, None], numbers.unreadable
         missing = np.isnan(values[:, 0])
         _note_gaps(table, self.name, self.type, missing, unreadable)

@@ -17,6 +17,7 @@ Record = tuple[int, list[str]]  # The line or row number, and the cells.
 HEAD_RECORDS = 100  # How far down to look for the header and the separator.
 MAX_COLUMNS = 16_384  # As in Excel.
 _CHUNK_CELLS = 1_000_000
+_FOOTER_ROWS = 4
 _TOTAL_WORDS = ("total", "totals", "grandtotal", "sum", "合计", "总计", "合計", "總計")
 
 
@@ -93,15 +94,21 @@ def _data_rows(records: Iterable[Record], header: list[str], source: str, word: 
         )
 
 
-def _drop_total(table: Table) -> Table:
-    """Leave out a last row that starts with a word like Total, unless its column uses that word elsewhere."""
-    if len(table) < 3 or len(table.columns) < 2:
+def without_footer(table: Table) -> Table:
+    """For training and scoring: leave out the totals and remarks that end many a sheet."""
+    if table.typed or len(table) <= 2 * _FOOTER_ROWS or len(table.columns) < 2:
         return table
-    name, first = next((name, cell) for name, cell in table.frame.row(-1, named=True).items() if cell.strip())
-    if plain_name(first).rstrip(":") not in _TOTAL_WORDS or (table.frame[name] == first).sum() > 1:
-        return table
-    notify(f"{table.where(-1)} starts with {first!r}; it was taken as a row of totals and skipped.")
-    return table.take(np.arange(len(table) - 1))
+    end = len(table)
+    while end > len(table) - _FOOTER_ROWS:
+        cells = [(name, cell) for name, cell in table.frame.row(end - 1, named=True).items() if cell.strip()]
+        name, first = cells[0]
+        is_total = plain_name(first).rstrip(":") in _TOTAL_WORDS
+        is_remark = len(cells) == 1 and name == table.columns[0] and not re.fullmatch(r"[\d\W]+", first)
+        if not (is_total or is_remark) or (table.frame[name] == first).sum() > 1:
+            break
+        end -= 1
+        notify(f"{table.where(end)} ({listing([first])}) was taken as a total or a remark, and skipped.")
+    return table.take(np.arange(end))
 
 
 def tabulate(
@@ -137,4 +144,4 @@ def tabulate(
     nameless = [name for name, cell in zip(names, header, strict=True) if not cell.strip()]
     frame = frame.drop(name for name in nameless if (frame[name].str.strip_chars() == "").all())
     read_as = {**read_as, "header_row": place}
-    return _drop_total(Table(source, frame, np.array(places, dtype=np.int64), word, typed=False, read_as=read_as))
+    return Table(source, frame, np.array(places, dtype=np.int64), word, typed=False, read_as=read_as)

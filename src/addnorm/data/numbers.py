@@ -34,7 +34,7 @@ class Numbers:
     unreadable: NDArray[np.bool_]  # Cells that are neither a number, nor empty, nor a mark for a missing value.
     decimal: str = "."
     unit: str = ""
-    ambiguous: str | None = None  # A cell like 1,234, when nothing in the table shows what its comma means.
+    doubtful_row: int | None = None  # A cell like 1,234, in a column that does not show what the mark means.
 
 
 def tidy(strings: pl.Series) -> pl.Series:
@@ -54,6 +54,8 @@ def _evidence(digits: pl.Series) -> int:
 
 
 def _table_evidence(table: Table) -> int:
+    if table.read_as.get("separator") == ",":
+        return 0  # Where a comma is the decimal mark, Excel separates with semicolons.
     sample = table.take(np.arange(min(len(table), 1000)))
     written = [name for name in table.columns if sample.raw(name).dtype == pl.String]
     return sum(_evidence(_parts(tidy(sample.strings(name)))["digits"]) for name in written)
@@ -79,11 +81,11 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
 
     cells = tidy(strings)
     parts = _parts(cells)
-    marked = parts["digits"].filter(parts["digits"].str.contains("[.,]"))
-    evidence = _evidence(marked) or (_table_evidence(table) if len(marked) else 0)
-    with_comma = marked.filter(marked.str.contains(","))
-    ambiguous = with_comma[0] if len(with_comma) and not evidence and decimal is None else None
+    own = _evidence(parts["digits"])
+    evidence = own or (_table_evidence(table) if parts["digits"].str.contains("[.,]").any() else 0)
     mark = ("." if evidence > 0 else ",") if evidence else decimal or "."
+    doubtful = parts["digits"].str.contains("," if mark == "." else "[.,]").arg_true()
+    doubtful_row = int(doubtful[0]) if len(doubtful) and not own and mark != decimal else None
     if unit is None:
         units = parts["unit"].drop_nulls()
         unit = str(units.mode().sort()[0]) if 2 * len(units) > parts["digits"].count() else ""
@@ -99,12 +101,13 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
     )
     values = parts.select(pl.when(valid).then(size * scale * pl.when(negative).then(-1).otherwise(1))).to_numpy()[:, 0]
     values = np.where(np.isfinite(values), values, np.nan)
-    return Numbers(values, np.isnan(values) & cells.is_not_null().to_numpy(), mark, unit, ambiguous)
+    return Numbers(values, np.isnan(values) & cells.is_not_null().to_numpy(), mark, unit, doubtful_row)
 
 
 def note_ambiguity(table: Table, name: str, numbers: Numbers) -> None:
-    if numbers.ambiguous:
+    if (row := numbers.doubtful_row) is not None:
         notify(
-            f"{table.source}, column {name!r}: the comma in {numbers.ambiguous!r} was read as a thousands mark. "
-            "If it is a decimal comma, save the file with decimal points."
+            f"{table.source}, column {name!r}: {table.strings(name)[row]!r} could hold a decimal or a thousands mark, "
+            f"and was read as {numbers.values[row]:.12g}. If that is wrong, save the column without thousands marks "
+            "and with decimal points."
         )

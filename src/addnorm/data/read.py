@@ -15,6 +15,7 @@ from addnorm.data.grid import column_names
 from addnorm.data.table import Table
 from addnorm.data.workbook import read_workbook
 from addnorm.errors import DataError, suggestion
+from addnorm.files import user_path
 
 Data = Any  # A path, a pandas or Polars frame, a list of dicts, or a dict of lists.
 
@@ -115,7 +116,7 @@ def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
 def read_table(data: Data, settings: Settings, expect: Sequence[str] = ()) -> Table:
     """Read at least one row. `expect` names columns the caller needs, which guides the choice of header and sheet."""
     if isinstance(data, str | os.PathLike):
-        table = _read_file(Path(data).expanduser(), settings, expect)
+        table = _read_file(user_path(data), settings, expect)
     elif isinstance(data, pl.DataFrame):
         table = _table("the data frame", data.columns, data.get_columns())
     elif is_pandas(data):

@@ -83,7 +83,7 @@ def infer_column(table: Table, name: str) -> Column:
         return column
     words = mean_words(strings.gather_every(1 + len(strings) // _SAMPLE_ROWS))
     varied = distinct / count
-    if (words >= 5 and (distinct > 100 or varied > 0.3)) or (words >= 3 and distinct > 100 and varied > 0.5):
+    if (words >= 5 and varied > 0.3) or (distinct > 100 and (words >= 12 or (words >= 3 and varied > 0.5))):
         return Column("text", f"about {words:.0f} words or characters a cell")
     if count >= 20 and varied > 0.9:
         return Column(IGNORED, "different in nearly every row, like an id")

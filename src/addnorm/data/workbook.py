@@ -19,6 +19,20 @@ def _records(sheet: pl.DataFrame) -> Iterator[Record]:
     return ((number, list(row)) for number, row in enumerate(cells.iter_rows(), 1))
 
 
+def _merit(sheet: pl.DataFrame, expect: Sequence[str]) -> tuple[int, int]:
+    return max((names_found(cells, expect) for _, cells in _records(sheet.head(HEAD_RECORDS))), default=0), sheet.height
+
+
+def _with_all_digits(texts: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
+    """The reader's strings stop at nine decimals, which would turn 2.5e-10 into 0."""
+
+    def mended(text: pl.Series, number: pl.Series) -> pl.Series:
+        rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
+        return number.cast(pl.String).zip_with(rounded, text)
+
+    return pl.DataFrame([mended(text, number) for text, number in zip(texts, numbers, strict=True)])
+
+
 def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
     """Take the sheet asked for, or else the largest visible one among those that best match the expected columns."""
     try:
@@ -33,21 +47,18 @@ def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> Tabl
             names = [name]
         sheets = [book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string") for name in names]
         frames = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible" or len(names) == 1}
+        chosen = max(frames, key=lambda name: _merit(frames[name], expect))
+        numbers = book.load_sheet(chosen, header_row=None, skip_rows=0, dtypes="float").to_polars()
     except fastexcel.FastExcelError as error:
         raise DataError(
             f"{path} does not open as an Excel workbook ({str(error).splitlines()[0]}). "
             "Remove any password and save it again as .xlsx; if it is really a CSV file, name it .csv."
         ) from None
 
-    def merit(name: str) -> tuple[int, int]:
-        head = _records(frames[name].head(HEAD_RECORDS))
-        return max((names_found(cells, expect) for _, cells in head), default=0), frames[name].height
-
-    chosen = max(frames, key=merit)
     if others := [name for name, frame in frames.items() if name != chosen and frame.height]:
         notify(f"{path}: read sheet {chosen!r} and not {listing(others)}. --sheet overrides this.")
     return tabulate(
-        _records(frames[chosen]),
+        _records(_with_all_digits(frames[chosen], numbers)),
         source=f"{path} (sheet {chosen!r})",
         word="row",
         header_row=settings.header_row,

@@ -12,13 +12,13 @@ from addnorm.data.read import Data, read_table
 from addnorm.display import pages
 from addnorm.display.progress import watching
 from addnorm.display.screen import log
-from addnorm.errors import ConfigError
-from addnorm.files import PathLike
+from addnorm.errors import ConfigError, ModelError
+from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
 from addnorm.fitting.preparation import Baseline, prepare_lesson, prepare_network, run_baselines
 from addnorm.fitting.resuming import RunPlan, describe_machine, fingerprint, refuse_unfinished
 from addnorm.fitting.schedule import Schedule, plan_schedule
-from addnorm.model import Model, load
+from addnorm.model import Model
 from addnorm.notices import collect, notify
 from addnorm.store import folder
 from addnorm.store.run import Run
@@ -90,7 +90,7 @@ def _train(job: Job, settings: Settings, run: Run | None, earlier: RunPlan | Non
         earlier.check(run, found, lesson)
     network = prepare_network(lesson, settings)
     baselines = run_baselines(found, settings)  # Before the schedule, so that the budget knows what they took.
-    schedule = earlier.schedule if earlier else plan_schedule(network, lesson, settings, job.clock, valid is not None)
+    schedule = earlier.schedule if earlier else plan_schedule(network, lesson, settings, job.clock)
     if run and not earlier:
         digest = fingerprint(found, lesson)
         RunPlan(settings, _path_of(valid), job.overwrite, schedule, digest, describe_machine(lesson)).write(run)
@@ -124,8 +124,10 @@ def run_job(job: Job) -> Model:
             settings = earlier.settings_for(job.given)
         if run:
             if job.resume and not earlier and not overwrite and folder.is_model(run.out):
-                notify(f"{run.out} has already finished training; there is nothing to resume.")
-                return load(run.out, device=settings.device)
+                raise ModelError(
+                    f"{run.out} holds a finished model, and there is no unfinished run to resume. Use it as it is, "
+                    "or train again with --overwrite."
+                )
             folder.check_destination(run.out, overwrite)
             if job.resume and not earlier:
                 notify(f"There is no unfinished run for {run.out}, so training starts from the beginning.")
@@ -155,7 +157,7 @@ def fit(
     is interrupted can go on with `resume=True`. `settings` are the command line's, with `_` for `-`:
     `time="10m"`, `base="..."`, `ignore=["id"]`, `types={"zip": "category"}`. docs/reference.md lists them.
     """
-    folder_path = None if out is None else Path(out).expanduser()
+    folder_path = None if out is None else user_path(out)
     given = {"target": target, **settings}
     job = Job(data=data, given=given, valid=valid, out=folder_path, resume=resume, overwrite=overwrite, verbose=verbose)
     model = run_job(job)

@@ -15,7 +15,8 @@ from addnorm.train.budget import DEFAULT_CPU_SECONDS, Clock, fit_steps, fit_vali
 from addnorm.train.recipe import Recipe
 from addnorm.train.speed import measure_speed
 
-_SAVED_BYTES_PER_SECOND = 100e6
+_SAVED_BYTES_PER_SECOND = 400e6
+_COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
 _LEAST_TRAINING = 0.15  # Of the budget, when getting ready has used up the rest.
 
 
@@ -46,21 +47,22 @@ def full_recipe(lesson: RowLesson, settings: Settings) -> Recipe:
     )
 
 
-def plan_schedule(network: nn.Module, lesson: RowLesson, settings: Settings, clock: Clock, own_valid: bool) -> Schedule:
-    """`own_valid` says that the user chose the validation rows, so all of them are scored."""
+def plan_schedule(network: nn.Module, lesson: RowLesson, settings: Settings, clock: Clock) -> Schedule:
     full = full_recipe(lesson, settings)
     length_given = settings.epochs is not None or settings.steps is not None
     on_cpu = lesson.hardware.device.type == "cpu"
     budget = settings.time or (DEFAULT_CPU_SECONDS if on_cpu and not length_given else None)
     probe_seconds = float(np.clip((budget or 0) / 100, 0.3, 20)) if full.steps > 100 else 0.3
     speed = measure_speed(network, lesson, full, lesson.hardware, probe_seconds)
+    saving = sum(parameter.nbytes for parameter in network.parameters()) / _SAVED_BYTES_PER_SECOND
+    speed = speed.slowed_by(min(1.0, _COPIES_IN_A_CHECKPOINT * saving / settings.checkpoint_every))
     if budget is None:
         return Schedule(full, speed.seconds(full))
 
-    spent = clock.seconds + 1 + sum(p.nbytes for p in network.parameters()) / _SAVED_BYTES_PER_SECOND
+    spent = clock.seconds + 1 + 2 * saving
     left = max(budget - spent, _LEAST_TRAINING * budget)
     recipe = full
-    if not own_valid and settings.valid_rows is None and speed.seconds(full) > left:
+    if settings.valid_rows is None and speed.seconds(full) > left:
         recipe = fit_validation(full, speed, left)
     needed = spell_duration(1.05 * speed.budget_for(full, spent))
     if not length_given:

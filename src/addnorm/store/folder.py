@@ -77,8 +77,10 @@ def run_folder(out: Path) -> Path:
 def check_destination(out: Path, overwrite: bool) -> None:
     """Refuse now, before any training, a folder that could not or should not be written."""
     try:
-        if Path.cwd().is_relative_to(out.resolve()):
-            raise ModelError(f"{out} holds the working directory. Give --out a folder of its own.")
+        if Path.cwd().is_relative_to(out.resolve()) or os.path.ismount(out):
+            raise ModelError(
+                f"{out} is a mount point or holds the working directory. Give --out a new folder inside it."
+            )
         if out.exists() and not (out.is_dir() and not any(out.iterdir())):
             if not is_model(out):
                 raise ModelError(
@@ -96,7 +98,7 @@ def _swap_in(draft: Path, out: Path) -> None:
     if not out.exists():
         draft.rename(out)
         return
-    old = out.rename(draft_beside(out))
+    old = out.rename(draft_beside(out).with_suffix(".old"))
     try:
         draft.rename(out)
     except BaseException:
@@ -126,7 +128,11 @@ def writing_model(
         shutil.copymode(draft / MANIFEST, draft / WEIGHTS)  # safetensors writes for the owner's eyes only.
         with (draft / WEIGHTS).open("r+b") as weights:
             os.fsync(weights.fileno())
-        _swap_in(draft, place)
+        try:
+            _swap_in(draft, place)
+        except OSError as error:  # On Windows, a file that is open pins its folder.
+            kept = draft.rename(draft.with_name(draft.stem.lstrip(".")))
+            raise ModelError(f"{out} could not be replaced ({error}). The new model is in {kept}; rename it.") from None
     except (OSError, SafetensorError) as error:
         raise ModelError(f"{out} could not be written ({error}). Free some disk space, or check permissions.") from None
     finally:

@@ -7,6 +7,7 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from addnorm.errors import ModelError
+from addnorm.files import user_path
 
 
 def _download_failed(name: str, error: Exception) -> ModelError:
@@ -37,7 +38,7 @@ class Source:
 
     @property
     def folder(self) -> Path:
-        return Path(self.name).expanduser()
+        return user_path(self.name)
 
     def first(self, *files: str) -> Path | None:
         """The first of these files that the checkpoint has. One downloaded before is used without the network."""

@@ -1,5 +1,6 @@
 """The folder of an unfinished run: its plan in `run.json`, and its latest state."""
 
+import glob
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -52,8 +53,10 @@ class Run:
             raise ModelError(f"Another process is training into {self.out}. Wait, or choose another --out.") from None
         resumable = False
         try:
-            for leftover in self.folder.glob(".*"):  # Of a write that a crash cut short.
+            for leftover in self.folder.glob(".*"):  # These, and the drafts, are of writes that a crash cut short.
                 leftover.unlink()
+            for draft in self.out.resolve().parent.glob(f".{glob.escape(self.out.resolve().name)}.????????.draft"):
+                shutil.rmtree(draft, ignore_errors=True)
             yield
         except BaseException as error:
             resumable = self.state_file.exists() or (isinstance(error, KeyboardInterrupt) and self.plan_file.exists())

@@ -105,7 +105,9 @@ class Regress(Task):
         )
 
     def encode(self, table: Table) -> Floats:
-        return _read(table, self.target, self.decimal, self.unit or None).values
+        numbers = _read(table, self.target, self.decimal, self.unit or None)
+        note_ambiguity(table, self.target, numbers)
+        return numbers.values
 
     def start_bias(self, truth: Floats) -> Floats:
         return np.array([(truth.mean() - self.centre) / self.scale])

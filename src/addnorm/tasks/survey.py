@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import Settings
+from addnorm.data.grid import without_footer
 from addnorm.data.language import detect_language
 from addnorm.data.read import Data, read_table
 from addnorm.data.schema import IGNORED, Column
@@ -93,13 +94,13 @@ def _split(
         return Part(table, train_rows), Part(table, valid_rows)
     other = read_table(valid, settings, [task.target, *inputs])
     other.require([task.target, *inputs])
-    other = labelled_rows(task, other, task.target)
+    other = labelled_rows(task, without_footer(other), task.target)
     task.encode(other)  # Names any label that training lacks, before training begins.
     return Part(table, np.arange(len(table))), Part(other, np.random.default_rng(settings.seed).permutation(len(other)))
 
 
 def survey(table: Table, settings: Settings, valid: Data = None) -> Survey:
-    target = find_target(table, settings.target)
+    table, target = without_footer(table), find_target(table, settings.target)
     if target is None:
         raise DataError(f"Say which column to predict with --target. {table.source} has {listing(table.columns, 40)}.")
     name, reason = (settings.task, "set with --task") if settings.task else guess_task(table, target)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from addnorm.train.recipe import Recipe
 
 DEFAULT_CPU_SECONDS = 30 * 60
-_SAFETY = 0.9  # The share of the time left that is planned; the rest covers checkpoints and a slower machine.
+_SAFETY = 0.9  # The share of the time left that is planned; the rest allows for the machine slowing down.
 _VALIDATION_SHARE = 0.15
 _FEWEST_VALID_ROWS = 100
 
@@ -41,6 +41,9 @@ class Speed:
     def seconds(self, recipe: Recipe) -> float:
         validations = math.ceil(recipe.steps / recipe.validate_every)
         return float(recipe.steps * self.step + validations * recipe.valid_rows * self.valid_row)
+
+    def slowed_by(self, share: float) -> "Speed":
+        return Speed(self.step * (1 + share), self.valid_row * (1 + share))
 
     def budget_for(self, recipe: Recipe, spent: float) -> float:
         """A budget in which `fit_steps` would leave this recipe whole."""

@@ -58,7 +58,8 @@ class Hardware:
         """Seed this device's generator. `torch.manual_seed` would take longer than a small network's step."""
         torch.default_generator.manual_seed(seed)
         if self.device.type != "cpu":
-            torch.get_device_module(self.device).manual_seed(seed)
+            with torch.accelerator.device_index(self.device.index):
+                torch.get_device_module(self.device).manual_seed(seed)
 
     def wait(self) -> None:
         """Let queued work finish, so that it can be timed."""
@@ -77,5 +78,5 @@ class Hardware:
                 raise
             raise TrainingError(
                 f"Memory ran out on {self.device}. Lower --batch-size (--set accumulate=N keeps the same total), "
-                "--max-length, --layers or the hidden widths."
+                "--max-length, --layers or the hidden widths, and start again with --overwrite."
             ) from None

@@ -17,7 +17,8 @@ from addnorm.train.recipe import Recipe
 
 def diverged(what: str, recipe: Recipe) -> TrainingError:
     return TrainingError(
-        f"Training diverged: the {what} became NaN or infinite. Lower --lr (it was {recipe.lr:g}), for example tenfold."
+        f"Training diverged: the {what} became NaN or infinite. Lower --lr (it was {recipe.lr:g}), "
+        "for example tenfold, and start again with --overwrite."
     )
 
 
@@ -60,11 +61,11 @@ class Stepper:
         return mean.item()
 
     def update(self, lr_factor: float) -> None:
-        norm = nn.utils.get_total_norm([p.grad for p in self._trained if p.grad is not None], foreach=True)
+        norm = nn.utils.get_total_norm([p.grad for p in self._trained if p.grad is not None])
         if not math.isfinite(norm):
             raise diverged("loss or its gradient", self.recipe)
         if 0 < self.recipe.clip < norm:
-            nn.utils.clip_grads_with_norm_(self._trained, self.recipe.clip, norm, foreach=True)
+            nn.utils.clip_grads_with_norm_(self._trained, self.recipe.clip, norm)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * lr_factor
         self.optimizer.step()
