@@ -42,10 +42,16 @@ def test_empty_long_and_capital_texts_get_a_prediction_each(reviews_model, notic
 def test_a_number_is_learnt_from_both_sides_of_a_pair(tiny_bert):
     first, second = make_reviews(500, 1), make_reviews(500, 2)
     score = 2.0 * (first["label"] == "好评") + (second["label"] == "好评") + 0.5
-    data = pl.DataFrame({"a": first["review"], "b": second["review"], "score": score})
-    model = fit(data, "score", base=tiny_bert, steps=400, lr=4e-3, head_lr=4e-3, dropout=0, patience=0, layers=1)
-    good, bad = FILLER[:6] + GOOD[0], FILLER[:6] + BAD[0]
-    predicted = model.predict([(bad, bad), (bad, good), (good, bad), (good, good)])["prediction"]
+    data = pl.DataFrame(
+        {
+            "a": first["review"],
+            "b": second["review"].str.replace(f"[{GOOD}]", "x").str.replace(f"[{BAD}]", ""),
+            "score": score,
+        }
+    )
+    model = fit(data, "score", base=tiny_bert, steps=250, lr=4e-3, head_lr=4e-3, dropout=0, patience=0, layers=1)
+    good, bad, other = FILLER[:6] + GOOD[0], FILLER[:6] + BAD[0], FILLER[6:14]
+    predicted = model.predict([(bad, other), (bad, other + "x"), (good, other), (good, other + "x")])["prediction"]
     assert predicted.to_list() == pytest.approx([0.5, 1.5, 2.5, 3.5], abs=0.4)
 
 

@@ -89,7 +89,8 @@ def _choose_separator(text: str, default: str, expect: Sequence[str]) -> str:
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = max(merits, key=lambda separator: merits[separator])
-    return best if merits[best] > (0, 0.5) else default
+    is_one_column = not merits[best][0] and names_found(sample.replace('"', "").strip().splitlines()[:1], expect)
+    return best if merits[best] > (0, 0.5) and not is_one_column else default
 
 
 def _quotes_are_plain(text: str, source: str) -> bool:

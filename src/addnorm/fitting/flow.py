@@ -68,14 +68,13 @@ def _results(lesson: RowLesson, state: State, baselines: list[Baseline]) -> dict
         }
         for baseline in baselines
     }
-    sign = 1 if task.higher_is_better else -1
-    ours = sign * best["metrics"][task.headline]
+    ours = task.error(best["metrics"])
     return {
         "metrics": best["metrics"],
         **task.details(predictions, truth),
         "baselines": scores,
         "headline": task.headline,
-        "not_beaten": [name for name, score in scores.items() if sign * score["metrics"][task.headline] >= ours],
+        "not_beaten": [name for name, score in scores.items() if task.error(score["metrics"]) <= ours],
         "best_step": best["step"],
         "last_step": state.progress.step,
         "training_seconds": round(state.progress.seconds, 1),

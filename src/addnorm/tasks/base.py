@@ -27,8 +27,7 @@ class Task(ABC):
     """
 
     name: ClassVar[str]
-    headline: ClassVar[str]  # The metric to quote,
-    higher_is_better: ClassVar[bool]  # and which way it points.
+    headline: ClassVar[str]  # The metric to quote.
     constant_name: ClassVar[str]
 
     target: str
@@ -79,6 +78,10 @@ class Task(ABC):
     def score(self, predictions: Floats, truth: NDArray[Any]) -> Metrics: ...
 
     @abstractmethod
+    def error(self, metrics: Metrics) -> float:
+        """The headline metric, turned so that lower is better."""
+
+    @abstractmethod
     def mean_loss(self, metrics: Metrics) -> float:
         """The training loss, from the scores of the same rows."""
 
@@ -110,6 +113,7 @@ class Inputs(ABC):
 
     kind: ClassVar[str]
     work_unit: ClassVar[str]
+    best_by_score: ClassVar[bool]  # Whether the headline metric, or else the loss, picks the weights to keep.
 
     columns: dict[str, str]  # Names and types, in the order of the training file.
 

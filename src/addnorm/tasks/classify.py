@@ -40,7 +40,6 @@ class Classify(Task):
 
     name = "classify"
     headline = "accuracy"
-    higher_is_better = True
     constant_name = "majority"
 
     classes: list[str]
@@ -141,6 +140,9 @@ class Classify(Task):
         from addnorm.metrics import classification_metrics
 
         return classification_metrics(predictions, truth)
+
+    def error(self, metrics: Metrics) -> float:
+        return 1 - metrics["accuracy"]
 
     def mean_loss(self, metrics: Metrics) -> float:
         return metrics["log_loss"]

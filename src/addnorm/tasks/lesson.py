@@ -27,7 +27,8 @@ def run_network(
     order = np.argsort(work[rows], kind="stable")
     outputs, done = [], 0
     for part in cut_by_tokens(rows[order], work, inputs.pass_limit(hardware, training=False)):
-        outputs.append(network(*inputs.collate(encoded, part, hardware)).cpu().numpy())
+        with hardware.kernels():
+            outputs.append(network(*inputs.collate(encoded, part, hardware)).cpu().numpy())
         done += len(part)
         tick(done)
     return np.concatenate(outputs).astype(np.float64)[np.argsort(order)]
@@ -87,7 +88,8 @@ class RowLesson:
             network, self.inputs, self.valid.encoded, self.valid.rows[:rows], self.hardware.device, tick
         )
         if not np.isfinite(outputs).all():
-            return Validation(np.nan, {}, outputs)
+            return Validation(np.nan, np.nan, {}, outputs)
         predictions = self.task.activate(outputs)
         metrics = self.task.score(predictions, self.valid_truth(rows))
-        return Validation(self.task.mean_loss(metrics), metrics, predictions)
+        loss = self.task.mean_loss(metrics)
+        return Validation(loss, self.task.error(metrics) if self.inputs.best_by_score else loss, metrics, predictions)

@@ -42,7 +42,6 @@ class Regress(Task):
 
     name = "regress"
     headline = "rmse"
-    higher_is_better = False
     constant_name = "mean"
 
     centre: float
@@ -125,6 +124,9 @@ class Regress(Task):
         from addnorm.metrics import regression_metrics
 
         return regression_metrics(predictions, truth)
+
+    def error(self, metrics: Metrics) -> float:
+        return metrics["rmse"]
 
     def mean_loss(self, metrics: Metrics) -> float:
         return (metrics["rmse"] / self.scale) ** 2

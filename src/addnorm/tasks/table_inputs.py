@@ -48,6 +48,7 @@ def _mlp_settings(settings: Settings) -> dict[str, Any]:
 class TableInputs(Inputs):
     kind = "table"
     work_unit = "rows"
+    best_by_score = False  # Among a hundred epochs, the best accuracy is mostly luck.
 
     columns: dict[str, str]
     features: Features

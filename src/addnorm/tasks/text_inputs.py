@@ -57,6 +57,7 @@ def _check_shape(base: Base, settings: Settings, pair: bool) -> None:
 class TextInputs(Inputs):
     kind = "text"
     work_unit = "tokens"
+    best_by_score = True  # BERT grows overconfident, and its loss rises, while its accuracy still improves.
 
     columns: dict[str, str]
     tokenizer: Tokenizer

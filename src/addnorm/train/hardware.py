@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 
@@ -53,6 +53,21 @@ class Hardware:
         else:
             with torch.autocast(self.device.type, dtype=torch.bfloat16):
                 yield
+
+    @contextmanager
+    def kernels(self) -> Iterator[None]:
+        """Keep oneDNN out of fp32 work where MKL does the matmuls.
+
+        All it would run is GELU, and it compiles and keeps a kernel for each new token count. Scattered through the
+        heap, those kernels stop freed memory from being reused: over an epoch of BERT-base they cost most of 1 GB.
+        """
+        onednn: Any = torch.backends.mkldnn
+        before = onednn.enabled
+        onednn.enabled = before and not (self.precision == "fp32" and torch.backends.mkl.is_available())
+        try:
+            yield
+        finally:
+            onednn.enabled = before
 
     def seed(self, seed: int) -> None:
         """Seed this device's generator. `torch.manual_seed` would take longer than a small network's step."""

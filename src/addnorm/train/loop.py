@@ -91,6 +91,7 @@ class Trainer:
             "seconds": round(progress.seconds, 1),
             "train_loss": progress.loss_sum / (progress.step - progress.validated_step),
             "valid_loss": result.loss,
+            "valid_error": result.error,
             "metrics": result.metrics,
         }
         progress.history.append(entry)

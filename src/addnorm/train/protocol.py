@@ -24,6 +24,7 @@ class Batch:
 @dataclass(frozen=True)
 class Validation:
     loss: float
+    error: float  # The weights with the lowest are kept; the loss settles a tie.
     metrics: dict[str, float]
     predictions: NDArray[np.float64]
 

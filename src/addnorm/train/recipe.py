@@ -26,5 +26,5 @@ class Recipe:
 
     def lr_factor(self, step: int) -> float:
         """A straight line up to 1 over the warm-up, then one down that would reach 0 just after the last step."""
-        warm = round(self.warmup * self.steps)
+        warm = min(round(self.warmup * self.steps), self.steps - 1)
         return (step + 1) / (warm + 1) if step < warm else (self.steps - step) / (self.steps - warm)

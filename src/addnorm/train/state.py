@@ -25,7 +25,7 @@ class Progress:
 
     @property
     def best(self) -> dict[str, Any]:
-        return min(self.history, key=lambda entry: entry["valid_loss"])
+        return min(self.history, key=lambda entry: (entry["valid_error"], entry["valid_loss"]))
 
     @property
     def since_best(self) -> int:

@@ -52,11 +52,12 @@ class Stepper:
         totals = {name: sum(batch.counts[name] for batch in batches) for name in batches[0].counts}
         mean = torch.zeros((), device=self.hardware.device)
         for batch in batches:
-            with self.hardware.autocast():
-                outputs = self.network(*batch.inputs)
-            sums = self.lesson.loss(outputs.float(), batch)
-            loss = torch.stack([value / (totals[name] or 1) for name, value in sums.items()]).sum()
-            loss.backward()
+            with self.hardware.kernels():
+                with self.hardware.autocast():
+                    outputs = self.network(*batch.inputs)
+                sums = self.lesson.loss(outputs.float(), batch)
+                loss = torch.stack([value / (totals[name] or 1) for name, value in sums.items()]).sum()
+                loss.backward()
             mean += loss.detach()
         return mean.item()
 
