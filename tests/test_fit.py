@@ -49,7 +49,7 @@ def test_a_number_is_learnt_from_both_sides_of_a_pair(tiny_bert):
             "score": score,
         }
     )
-    model = fit(data, "score", base=tiny_bert, steps=250, lr=4e-3, head_lr=4e-3, dropout=0, patience=0, layers=1)
+    model = fit(data, "score", base=tiny_bert, steps=300, lr=1.5e-3, dropout=0, patience=0, layers=2)
     good, bad, other = FILLER[:6] + GOOD[0], FILLER[:6] + BAD[0], FILLER[6:14]
     predicted = model.predict([(bad, other), (bad, other + "x"), (good, other), (good, other + "x")])["prediction"]
     assert predicted.to_list() == pytest.approx([0.5, 1.5, 2.5, 3.5], abs=0.4)

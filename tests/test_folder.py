@@ -18,7 +18,10 @@ def test_folders_of_every_released_format_still_predict_the_same(run, folder):
     """These folders are never rewritten: each holds what its release predicted."""
     saved = json.loads((folder / "expected.json").read_bytes())
     predicted = addnorm.load(folder).predict(saved["rows"]).to_dicts()
-    assert predicted == [pytest.approx(record, rel=1e-4) for record in saved["predictions"]]
+    assert predicted == [
+        {name: pytest.approx(value, rel=1e-4) if isinstance(value, float) else value for name, value in record.items()}
+        for record in saved["predictions"]
+    ]
     assert "this model" in run("inspect", folder).stdout
 
 
