@@ -84,6 +84,10 @@ def test_dates_agree_with_strptime(moment, spelling):
     np.testing.assert_allclose(parse_dates(table(x=written), "x").days, meant, rtol=0, atol=1e-6)
 
 
+def test_excels_day_numbers_count_as_dates_in_a_date_column():
+    assert parse_dates(table(x=["2024-01-01 12:00", "45292.5"]), "x").days.tolist() == [19723.5, 19723.5]
+
+
 def test_an_ambiguous_date_is_told_and_can_be_settled(notices):
     dates = table(x=["01/02/1970", "03/04/1970"])
     Features.fit(dates, {"x": "date"})

@@ -167,6 +167,11 @@ def test_text_beside_numbers_goes_to_the_side_with_the_signal(target, network, u
     assert said(facts["warnings"], unused, "will not be used")
 
 
+def test_a_stray_column_does_not_displace_the_text_of_a_small_file():
+    data = make_reviews(20).with_columns(remark=pl.Series(["checked", None, None, None] * 5))
+    assert addnorm.inspect(data, "label")["network"] == "BERT"
+
+
 HOMES = make_homes(50)
 
 

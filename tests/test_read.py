@@ -57,6 +57,7 @@ def cells(table):
         CLEAN.replace("评分", "评分 "),
         joined([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
         CLEAN.rstrip(),
+        CLEAN.replace("北京", "北京\0"),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content, expect):

@@ -13,6 +13,7 @@ _CLOCK = (
     r"[ t]*(?P<half>上午|下午)? ?(?P<hour>\d{1,2})[:时](?P<minute>\d\d)分?(?::?(?P<second>\d\d)(?:\.\d+)?秒?)? ?"
     r"(?P<ampm>[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?$"
 )
+_EXCEL_1970 = 25_569
 _FORMATS = {  # The shape is checked first, because %Y alone would take 5 for a year.
     r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
     r"^\d{4}-\d\d?$": "%Y-%m",
@@ -63,7 +64,8 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * half.is_in(["pm", "下午"]))
     seconds = clock.select((3600 * hour + 60 * minute + second.fill_null(0)).fill_null(0)).to_numpy()[:, 0]
     whole = _try(day, _FORMATS).fill_null(orders[day_first]).to_physical().cast(pl.Float64).to_numpy()
-    days = whole + seconds / 86_400
+    serials = cells.cast(pl.Float64, strict=False).to_numpy()  # What Excel shows once a date loses its format.
+    days = np.where((serials >= 10_000) & (serials < 100_000), serials - _EXCEL_1970, whole + seconds / 86_400)
     return Dates(days, np.isnan(days) & cells.is_not_null().to_numpy(), day_first, doubt)
 
 

@@ -112,8 +112,10 @@ def _has_stray_lines(text: str) -> bool:
 
 def read_delimited(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
     text, encoding = read_text(path, settings.encoding)
-    if "\0" in text:
-        raise DataError(f"{path} holds NUL characters when read as {encoding}. If it is text, give its --encoding.")
+    if "\0" in next(_lines(text), ""):
+        raise DataError(
+            f"{path} has NUL characters in its first line when read as {encoding}. If it is text, give its --encoding."
+        )
     separator = settings.separator
     if hint := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's own way to name the separator.
         separator, text = separator or hint.group(1), text[hint.end() :]

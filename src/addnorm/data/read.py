@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def _from_pandas(frame: Any) -> Table:
 def _read_json_lines(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
     text, encoding = read_text(path, settings.encoding)
     records = {}
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         if line.strip():
             try:
                 records[number] = json.loads(line, strict=False)

@@ -64,7 +64,7 @@ class Table:
             column = column.fill_nan(None)
         if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
             column = pl.Series(column.name, [None if v is None else str(v) for v in column.to_list()], pl.String)
-        return column.cast(pl.String).str.strip_chars().replace("", None)
+        return column.cast(pl.String).str.strip_chars("\0").str.strip_chars().replace("", None)
 
     def where(self, index: int) -> str:
         return f"{self.source}, {self.place_word} {self.places[index]}"

@@ -11,10 +11,11 @@ from addnorm.data.table import Table
 from addnorm.errors import ConfigError, DataError, listing
 from addnorm.notices import collect, notify
 from addnorm.tasks.base import Task
-from addnorm.tasks.baselines import linear_predictions
+from addnorm.tasks.baselines import constant_predictions, linear_predictions
 
 _PROBE_ROWS = 3000
 _TEXT_MUST_REACH = 0.9  # Of the table's loss. BERT takes minutes where the MLP takes seconds, so a tie is the MLP's.
+_PROSE_WORDS = 8  # Longer than a name or a title.
 _BY_HAND = "set with --type"
 
 
@@ -68,13 +69,16 @@ def _text_wins(
         rest = rest[split_rows(strata[rest], len(rest) - _PROBE_ROWS, settings.seed)[0]]
     train, valid = table.take(rest), table.take(held)
     with collect(muted=True):
-        text, other = (
-            task.score(linear_predictions(task, columns, train, valid), task.encode(valid))
-            for columns in (texts, others)
-        )
+        truth = task.encode(valid)
+        text, other = (task.score(linear_predictions(task, side, train, valid), truth) for side in (texts, others))
+        constant = task.score(constant_predictions(task, train, len(valid)), truth)
     scores = f"{task.headline} {text[task.headline]:.4g} from the text and {other[task.headline]:.4g} from the rest"
-    wins = task.mean_loss(text) < _TEXT_MUST_REACH * task.mean_loss(other)
-    return wins, f"the text did {'' if wins else 'not do '}clearly better in a quick linear model ({scores})"
+    if task.mean_loss(text) < _TEXT_MUST_REACH * task.mean_loss(other):
+        return True, f"the text did clearly better in a quick linear model ({scores})"
+    is_prose = max(mean_words(train.strings(name)) for name in texts) >= _PROSE_WORDS
+    if is_prose and task.mean_loss(other) > _TEXT_MUST_REACH * task.mean_loss(constant):
+        return True, f"the other columns told a quick linear model little ({scores})"
+    return False, f"the text did not do clearly better in a quick linear model ({scores})"
 
 
 def choose_inputs(table: Table, task: Task, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:
