@@ -138,6 +138,12 @@ def test_an_outlier_leaves_the_other_rows_their_resolution():
     assert np.abs(scaled).max() < 10
 
 
+def test_what_never_varied_in_training_cannot_move_a_prediction():
+    features = Features.fit(table(x=[5, 5], day=["2024-03-05", "2024-06-09"]), {"x": "number", "day": "date"})
+    numbers = features.encode(table(x=[5, 900], day=["2024-03-05", "2024-03-05 06:00"]))[0]
+    assert numbers[:, [0, 4, 7]].tolist() == [[0, 0, 0]] * 2  # x, and the two features of the time of day.
+
+
 def test_validation_rows_teach_the_preprocessing_nothing():
     def codec(valid):
         model = addnorm.fit(make_homes(50), "price", valid=valid, steps=1, verbose=False)

@@ -35,20 +35,20 @@ class Scaler:
     """Distance from the median in interquartile ranges, through asinh: an outlier squeezes no other value."""
 
     centre: float
-    scale: float
+    scale: float  # 0 for a feature that never varied in training: the network has not learnt what a change means.
 
     @classmethod
     def fit(cls, values: NDArray[np.float64]) -> Self:
         values = values[~np.isnan(values)]
         if not len(values):
-            return cls(0.0, 1.0)
+            return cls(0.0, 0.0)
         low, centre, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
         others = np.abs(values[values != centre] - centre)  # For columns that are mostly one value.
-        return cls(centre, high - low or (float(np.median(others)) if len(others) else 1.0))
+        return cls(centre, high - low or (float(np.median(others)) if len(others) else 0.0))
 
     def __call__(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
         with np.errstate(over="ignore"):
-            scaled = np.arcsinh((values - self.centre) / self.scale)
+            scaled = np.arcsinh((values - self.centre) / (self.scale or np.inf))
         return np.nan_to_num(scaled).clip(-_FARTHEST, _FARTHEST).astype(np.float32)
 
 
@@ -72,7 +72,8 @@ class NumericColumn:
             if dates.doubt:
                 notify(f"{table.source}, column {name!r}: {dates.doubt}")
             spelling = {"day_first": dates.day_first}
-            scalers = [Scaler.fit(dates.days), *[Scaler(0.0, 1.0)] * 6]
+            scalers = [Scaler.fit(dates.days)]
+            scalers += [Scaler(0.0, float(Scaler.fit(wave).scale > 0)) for wave in calendar(dates.days).T[1:]]
             values = dates.days
         else:
             numbers = parse_numbers(table, name)
