@@ -3,6 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL_TORCH := $(INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch
 
 .PHONY: demo test check-install
 
@@ -16,17 +17,18 @@ test: .venv/.installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
-# Builds a wheel from the committed tree, and runs its demo outside the checkout with the hub switched off.
-check-install: .venv/.installed
-	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
-	$(INSTALL) --no-deps --target "$$scratch/site" "git+file://$(CURDIR)" && cd "$$scratch" && \
-	export PYTHONPATH="$$scratch/site" HF_HUB_OFFLINE=1 && \
-	"$(CURDIR)/$(BIN)/python" -c "import addnorm, os; assert os.environ['PYTHONPATH'] in addnorm.__file__" && \
-	"$(CURDIR)/$(BIN)/python" site/bin/addnorm demo --out demo
+# Installs the committed tree as a user would, with the newest libraries that pyproject.toml allows. Then, outside
+# the checkout and with the hub switched off, runs the demo and a text model.
+check-install:
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && $(PYTHON) -m venv "$$scratch/.venv" && \
+	cp constraints.txt "$$scratch" && cd "$$scratch" && $(INSTALL_TORCH) && \
+	$(BIN)/pip install --quiet "git+file://$(CURDIR)" && export HF_HUB_OFFLINE=1 && \
+	$(BIN)/addnorm demo --out demo && \
+	$(BIN)/addnorm fit demo/reviews_zh.csv --base "$(CURDIR)/tests/released/format-1/text-classify" --steps 2
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch
+	$(INSTALL_TORCH)
 	$(INSTALL) --editable .
 	touch $@
 

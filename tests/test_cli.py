@@ -77,6 +77,16 @@ def test_a_file_of_predictions_can_be_predicted_again(run, reviews_model):
     assert [record["prediction"] for record in records] == [record["prediction_input"] for record in records]
 
 
+@pytest.mark.parametrize("out", ["p.csv", "p.xlsx", "p.jsonl", "p.parquet"])
+def test_column_names_are_never_taken_for_patterns(run, out):
+    Path("a.csv").write_text("^a.*$,*,^c$,^y$\n" + make_homes(50).write_csv(include_header=False), "utf-8")
+    assert run("fit", "a.csv", "--target", "^y$", "--steps", 2).exit_code == 0
+    assert run("predict", "a-model", "a.csv", "--out", out).exit_code == 0
+    assert json.loads(run("evaluate", "a-model", out, "--json").stdout)["rows"] == 50
+    assert run("predict", "a-model", "--text", 80, "--text", 5, "--text", "北京").stdout.startswith("prediction: 1,")
+    assert "part of a model" in run("predict", "a-model", "a.csv", "--out", "a-model/history.jsonl").stderr
+
+
 def test_a_flag_wins_over_set_which_wins_over_a_config_file(run):
     make_homes(50).write_csv("homes.csv")
     Path("c.toml").write_text(
@@ -100,6 +110,7 @@ def test_a_flag_wins_over_set_which_wins_over_a_config_file(run):
         ("fit ~$homes.xlsx --target price", "no file"),
         ("evaluate nothing homes.csv", "no model folder"),
         ("predict MODEL", "either a DATA file or --text"),
+        ("predict MODEL 送餐太慢了", "use --text"),
         ("predict MODEL --text 1", "needs 3 value"),
         ("predict MODEL homes.csv --out homes.csv", "is the input file"),
         ("predict MODEL homes.csv --out out.doc", ".xlsx"),

@@ -115,6 +115,8 @@ CITIES = [first + second + "市" for first in "北南东西中上下新" for sec
         ("订单号", [7000 + 91 * n for n in range(200)], "ignored"),
         ("paid", [7000 + 91 * n for n in range(200)], "number"),
         ("x", [f"u-{n:x}z" for n in range(200)], "ignored"),
+        ("x", ["08", *(str(5 + n % 70) for n in range(199))], "number"),
+        ("x", [f"{n % 24}:{n % 59:02}" for n in range(200)], "date"),
         ("x", ["same"] * 200, "ignored"),
         ("x", [""] * 200, "ignored"),
     ],

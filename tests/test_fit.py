@@ -172,6 +172,21 @@ def test_a_stray_column_does_not_displace_the_text_of_a_small_file():
     assert addnorm.inspect(data, "label")["network"] == "BERT"
 
 
+def test_a_counting_column_is_left_out_with_a_notice_unless_it_is_the_only_input():
+    data = make_homes(200).with_columns(day=pl.int_range(200))
+    assert said(addnorm.inspect(data, "price")["warnings"], "'day'", "row id", "--type")
+    assert addnorm.inspect(data.select("day", "price"), "price")["columns"]["day"]["type"] == "number"
+    assert not said(addnorm.inspect(data.select("city", "price"), "price")["warnings"], "leak")
+
+
+@pytest.mark.parametrize("library", [pl, pd])
+def test_durations_are_seconds(library):
+    data = library.DataFrame(
+        {"wait": np.arange(60, 1860, 60).astype("timedelta64[s]").astype("timedelta64[ms]"), "y": [0, 1] * 15}
+    )
+    assert addnorm.inspect(data, "y")["columns"]["wait"]["reason"] == "60 to 1800"
+
+
 HOMES = make_homes(50)
 
 

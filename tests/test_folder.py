@@ -90,8 +90,9 @@ def test_a_damaged_folder_gets_one_message(reviews_model, tmp_path, name, conten
     (out / name).unlink()
     if content is not None:
         (out / name).write_bytes(content)
-    with pytest.raises(AddnormError, match=r"damaged or incomplete|has no model\.json"):
-        addnorm.load(out)
+    for opener in (addnorm.load, addnorm.inspect):
+        with pytest.raises(AddnormError, match=r"damaged or incomplete|has no model\.json"):
+            opener(out)
 
 
 def test_a_newer_format_asks_for_an_upgrade(homes_model, tmp_path):

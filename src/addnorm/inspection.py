@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
+
 from addnorm.config import Settings
 from addnorm.data.read import Data, read_table
 from addnorm.files import user_path
 from addnorm.notices import collect, notify
 from addnorm.store import folder
+from addnorm.tasks import INPUTS
 from addnorm.tasks.columns import type_columns
 from addnorm.tasks.survey import describe_columns, survey
 from addnorm.tasks.table_inputs import TableInputs
@@ -18,7 +21,8 @@ from addnorm.tasks.target import find_target
 
 def _inspect_model(path: Path) -> dict[str, Any]:
     manifest = folder.read_manifest(path)
-    with folder.reading(path):
+    with folder.reading(path), safe_open(path / folder.WEIGHTS, framework="np"):
+        INPUTS[manifest["inputs"]["kind"]].from_json(manifest["inputs"], folder.read_tokenizer(path))  # Is it whole?
         summary = manifest["summary"]
         return {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"], **summary}
 

@@ -126,13 +126,16 @@ def predict(
     """Add a prediction to each row. Without --out, the rows are printed as CSV."""
     with command(as_json) as finish:
         if (data is None) == (not text):
-            raise ConfigError("Give either a DATA file or --text, but not both.")
+            raise ConfigError(f"Give either a DATA file or --text; {'both were' if text else 'neither was'} given.")
         from addnorm.data.write import check_output, delimited_text, write_table
         from addnorm.model import load
+        from addnorm.store.folder import OWN_FILES, is_model
 
         if out is not None:
             out = user_path(out)
             check_output(out, data and user_path(data))
+            if is_model(out.parent) and out.name in OWN_FILES:
+                raise ConfigError(f"{out} is part of a model. Choose another --out.")
         reading = {name: context.params[name] for name in READING}
         trained = load(model, device=device or "auto")
         frame = trained.predict(data or [text], **reading)
@@ -144,7 +147,8 @@ def predict(
         elif as_json:
             finish({"rows": frame.height, "predictions": json.loads(frame.write_json())}, "")
         elif text:
-            finish({}, pages.prediction(frame.drop(trained.columns, strict=False).row(0, named=True)))
+            added = list(frame.row(0, named=True).items())[len(trained.columns) :]
+            finish({}, pages.prediction(dict(added)))
         elif sys.stdout.isatty():
             finish({}, delimited_text(frame).rstrip("\n"))
         else:

@@ -64,6 +64,7 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * half.is_in(["pm", "下午"]))
     seconds = clock.select((3600 * hour + 60 * minute + second.fill_null(0)).fill_null(0)).to_numpy()[:, 0]
     whole = _try(day, _FORMATS).fill_null(orders[day_first]).to_physical().cast(pl.Float64).to_numpy()
+    whole = np.where((day == "").fill_null(False) & clock["hour"].is_not_null(), 0.0, whole)  # A time with no date.
     serials = cells.cast(pl.Float64, strict=False).to_numpy()  # What Excel shows once a date loses its format.
     days = np.where((serials >= 10_000) & (serials < 100_000), serials - _EXCEL_1970, whole + seconds / 86_400)
     return Dates(days, np.isnan(days) & cells.is_not_null().to_numpy(), day_first, doubt)

@@ -104,7 +104,7 @@ def without_footer(table: Table) -> Table:
         name, first = cells[0]
         is_total = plain_name(first).rstrip(":") in _TOTAL_WORDS
         is_remark = len(cells) == 1 and name == table.columns[0] and not re.fullmatch(r"[\d\W]+", first)
-        if not (is_total or is_remark) or (table.frame[name] == first).sum() > 1:
+        if not (is_total or is_remark) or (table.raw(name) == first).sum() > 1:
             break
         end -= 1
         notify(f"{table.where(end)} ({listing([first])}) was taken as a total or a remark, and skipped.")

@@ -68,6 +68,8 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
     A cell may carry `unit`, which by default is the column's commonest; a cell with any other is unreadable.
     """
     column = table.raw(name)
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         values = column.cast(pl.Float64).to_numpy()
         return Numbers(np.where(np.isfinite(values), values, np.nan), np.zeros(len(values), dtype=bool))

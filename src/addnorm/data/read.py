@@ -55,13 +55,13 @@ def _from_records(source: str, records: Sequence[Mapping[str, Any]]) -> Table:
 
 def _from_pandas(frame: Any) -> Table:
     """Column by column, because `polars.from_pandas` needs pyarrow and rejects columns of mixed types."""
-    columns = [
-        pl.Series(column.to_numpy())
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf"
-        else _series(column.astype(object).where(column.notna(), None).tolist())
-        for _, column in frame.items()
-    ]
-    return _table("the data frame", frame.columns, columns)
+
+    def convert(column: Any) -> pl.Series:
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufm":
+            return pl.Series((column.dt.total_seconds() if column.dtype.kind == "m" else column).to_numpy())
+        return _series(column.astype(object).where(column.notna(), None).tolist())
+
+    return _table("the data frame", frame.columns, [convert(column) for _, column in frame.items()])
 
 
 def _read_json_lines(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
@@ -106,6 +106,8 @@ def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
         if not path.exists():
             near = [other.name for other in path.parent.glob("*") if other.suffix.lower() in _READERS]
             cure = suggestion(path.name, sorted(near)) if near else "Check the path."
+            if not path.suffix:
+                cure = "Give a table's path. To predict a text itself, use --text, or a list of texts in Python."
             raise DataError(f"There is no file {path}. {cure}")
         if path.suffix.lower() not in _READERS:
             raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {formats}.")

@@ -13,6 +13,7 @@ from addnorm.data.table import Table
 from addnorm.errors import plural
 
 IGNORED = "ignored"
+ROW_ID = "looks like a row id"
 MOSTLY = 0.8  # The share of a column's cells that must read as numbers or dates.
 _SAMPLE_ROWS = 20_000
 _ID_NAME = (
@@ -37,8 +38,8 @@ def mean_words(strings: pl.Series) -> float:
 
 
 def has_leading_zeros(strings: pl.Series) -> bool:
-    """Such cells are codes, whose value as a number means nothing."""
-    return bool(strings.str.contains(r"^0\d+$").any())
+    """Whether cells like 007 are common enough to be codes, and not slips of the hand."""
+    return bool(strings.str.contains(r"^0\d+$").sum() > 0.05 * strings.count())
 
 
 def _is_row_number(name: str, values: np.ndarray, rows: int) -> bool:
@@ -56,13 +57,13 @@ def _number_column(table: Table, name: str, strings: pl.Series) -> Column | None
     if not len(values) or len(values) < MOSTLY * (len(values) + numbers.unreadable.sum()) or has_leading_zeros(strings):
         return None
     if _is_row_number(name, values, len(table)):
-        return Column(IGNORED, "looks like a row id")
+        return Column(IGNORED, ROW_ID)
     return Column("number", f"{values.min():.6g} to {values.max():.6g} {numbers.unit}".strip())
 
 
 def _is_date(table: Table, name: str, strings: pl.Series) -> bool:
     cells = tidy(strings.drop_nulls().head(200)).drop_nulls()
-    if cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$").sum() < MOSTLY * max(1, len(cells)):
+    if cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d").sum() < MOSTLY * max(1, len(cells)):
         return False  # Spares ordinary columns the full parse.
     dates = parse_dates(table, name)
     readable = np.isfinite(dates.days).sum()
@@ -77,7 +78,7 @@ def infer_column(table: Table, name: str) -> Column:
         return Column(IGNORED, "every cell is empty")
     if distinct == 1 and count == len(table):
         return Column(IGNORED, "the same in every row")
-    if _is_date(table, name, strings):
+    if table.raw(name).dtype != pl.Duration and _is_date(table, name, strings):
         return Column("date", plural(distinct, "distinct value"))
     if table.raw(name).dtype != pl.Boolean and (column := _number_column(table, name, strings)):
         return column

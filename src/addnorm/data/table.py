@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.errors import DataError, suggestion
+from addnorm.errors import DataError, listing, suggestion
 
 Rows = NDArray[np.int64]
 
@@ -51,11 +51,16 @@ class Table:
         return name
 
     def require(self, names: Iterable[str]) -> None:
-        for name in names:
-            self.raw(name)
+        missing = [name for name in names if match_name(name, self.columns) is None]
+        if missing:
+            raise DataError(
+                f"{self.source} has no column {listing(missing, 20)}, which the model needs. Its header has "
+                f"{listing(self.columns, 20)}. Add or rename the columns, with their names in the first row."
+            )
 
     def raw(self, wanted: str) -> pl.Series:
-        return self.frame.get_column(self.find(wanted, "that the model needs"))
+        """A column, without its name: Polars would take one like `^a$` or `*` for a pattern."""
+        return self.frame.get_column(self.find(wanted, "that the model needs")).alias("cells")
 
     def strings(self, wanted: str) -> pl.Series:
         """A column as trimmed strings, null where a cell is empty."""

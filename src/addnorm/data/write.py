@@ -15,15 +15,15 @@ _FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and lone marks.
 
 
-def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    """Every cell as a number, a truth value or a string."""
+def _flat(frame: pl.DataFrame) -> list[pl.Series]:
+    """Every cell as a number, a truth value or a string. The names go, as Polars takes some for patterns."""
 
     def flatten(column: pl.Series) -> pl.Series:
         if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String):
             return column
         return pl.Series(column.name, [None if cell is None else str(cell) for cell in column.to_list()], pl.String)
 
-    return pl.DataFrame([flatten(column) for column in frame])
+    return [flatten(column.alias("cells")) for column in frame]
 
 
 def _defuse(cells: pl.Series) -> tuple[pl.Series, int]:
@@ -63,8 +63,8 @@ def _as_numbers(column: pl.Series) -> pl.Series:
 
 
 def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
-    frame = pl.DataFrame([_as_numbers(column) for column in _flat(frame)])
-    too_long = any((column.str.len_chars() > _EXCEL_CELL).any() for column in frame if column.dtype == pl.String)
+    columns = [_as_numbers(column) for column in _flat(frame)]
+    too_long = any((column.str.len_chars() > _EXCEL_CELL).any() for column in columns if column.dtype == pl.String)
     if too_long or frame.height > _EXCEL_ROWS:
         raise DataError(
             f"Excel holds {_EXCEL_ROWS:,} rows and {_EXCEL_CELL:,} characters a cell, and these predictions need "
@@ -78,7 +78,7 @@ def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))  # Never a formula or a link.
         sheet.freeze_panes(1, 0)
         sheet.write_row(0, 0, frame.columns)
-        for number, row in enumerate(frame.iter_rows(), 1):
+        for number, row in enumerate(zip(*columns, strict=True), 1):
             sheet.write_row(number, 0, row)
 
 
@@ -92,7 +92,9 @@ _WRITERS: dict[str, Callable[[pl.DataFrame, Path], None]] = {
 
 
 def check_output(path: Path, source: Path | None = None) -> None:
-    if path.suffix.lower() not in _WRITERS or path.is_dir():
+    if path.is_dir():
+        raise DataError(f"{path} is a folder. Give --out the name of a file.")
+    if path.suffix.lower() not in _WRITERS:
         raise DataError(f"Cannot write predictions to {path}. Give a file name ending in {', '.join(_WRITERS)}.")
     if source is not None and path.exists() and source.exists() and path.samefile(source):
         raise DataError(f"{path} is the input file, which is never written over. Choose another --out.")

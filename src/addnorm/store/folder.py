@@ -17,6 +17,7 @@ from addnorm.version import __version__
 
 FORMAT = 1
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
+OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, HISTORY)
 
 
 @contextmanager
@@ -62,7 +63,10 @@ def read_manifest(path: Path) -> dict[str, Any]:
 
 
 def read_history(path: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in (path / HISTORY).read_bytes().splitlines()]
+    """Predicting does not need the history, so a folder without one still opens."""
+    return (
+        [json.loads(line) for line in (path / HISTORY).read_bytes().splitlines()] if (path / HISTORY).exists() else []
+    )
 
 
 def read_tokenizer(path: Path) -> str | None:
@@ -105,7 +109,7 @@ def _swap_in(draft: Path, out: Path) -> None:
         old.rename(out)
         raise
     for item in old.iterdir():
-        if item.name not in (MANIFEST, WEIGHTS, TOKENIZER, HISTORY):
+        if item.name not in OWN_FILES:
             item.rename(out / item.name)
     shutil.rmtree(old)
 

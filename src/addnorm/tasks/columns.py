@@ -5,7 +5,7 @@ import numpy as np
 from addnorm.config import Settings
 from addnorm.data.dates import parse_dates
 from addnorm.data.numbers import parse_numbers
-from addnorm.data.schema import IGNORED, Column, infer_column, mean_words
+from addnorm.data.schema import IGNORED, ROW_ID, Column, infer_column, mean_words
 from addnorm.data.split import split_rows
 from addnorm.data.table import Table
 from addnorm.errors import ConfigError, DataError, listing
@@ -28,6 +28,22 @@ def _typed_by_hand(table: Table, name: str, kind: str) -> Column:
     return Column(kind, _BY_HAND)
 
 
+def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], base_given: bool) -> list[str]:
+    """Short or often repeated texts look like categories or ids. They are text if they are all there is."""
+    if any(column.type == "text" for column in columns.values()):
+        return []
+    words = {
+        name: mean_words(table.strings(name).head(_PROBE_ROWS))
+        for name in guessed
+        if columns[name].type in ("category", IGNORED) and table.strings(name).n_unique() > 1
+    }
+    if base_given and words:  # The user expects a text: take the phrases, or else the wordiest column.
+        return [name for name in words if words[name] >= max(1, min(3, max(words.values())))]
+    wordy = [name for name in words if words[name] >= 4]
+    are_all = all(name in wordy or column.type == IGNORED for name, column in columns.items())
+    return wordy if are_all and len(wordy) <= 2 else []
+
+
 def type_columns(table: Table, target: str | None, settings: Settings) -> dict[str, Column]:
     """Every column but the target, as the user typed it or as its cells suggest."""
     ignored = {table.find(name, "to ignore") for name in settings.ignore}
@@ -41,20 +57,13 @@ def type_columns(table: Table, target: str | None, settings: Settings) -> dict[s
         return _typed_by_hand(table, name, typed[name]) if name in typed else infer_column(table, name)
 
     columns = {name: column(name) for name in table.columns if name != target}
-    if all(column.type != "text" for column in columns.values()):
-        # Short or often repeated texts look like categories or ids, unless they are all there is or BERT was named.
-        words = {
-            name: mean_words(table.strings(name).head(_PROBE_ROWS))
-            for name, column in columns.items()
-            if column.type in ("category", IGNORED)
-            and name not in {*ignored, *typed}
-            and table.raw(name).n_unique() > 1
-        }
-        used = {name for name, column in columns.items() if column.type != IGNORED}
-        wordy = [name for name in words if words[name] >= (2 if settings.base else 4)]
-        if settings.base or (used <= set(wordy) and len(wordy) <= 2):
-            wordy = wordy or [name for name in words if settings.base and words[name] >= 1 and len(columns) <= 2]
-            columns |= {name: Column("text", "short texts") for name in wordy}
+    guessed = [name for name in columns if name not in {*ignored, *typed}]
+    columns |= dict.fromkeys(_short_texts(table, columns, guessed, bool(settings.base)), Column("text", "short texts"))
+    if all(column.type == IGNORED for column in columns.values()):
+        columns |= {name: Column("number", "the only input") for name in guessed if columns[name].reason == ROW_ID}
+    if unused := [f"{name!r} ({columns[name].reason})" for name in guessed if columns[name].type == IGNORED]:
+        more = f" and {len(unused) - 8:,} more" if unused[8:] else ""
+        notify(f"Not used: {', '.join(unused[:8])}{more}. --type COLUMN=number, category or text puts one to use.")
     return columns
 
 
@@ -70,15 +79,16 @@ def _text_wins(
     train, valid = table.take(rest), table.take(held)
     with collect(muted=True):
         truth = task.encode(valid)
-        text, other = (task.score(linear_predictions(task, side, train, valid), truth) for side in (texts, others))
-        constant = task.score(constant_predictions(task, train, len(valid)), truth)
-    scores = f"{task.headline} {text[task.headline]:.4g} from the text and {other[task.headline]:.4g} from the rest"
-    if task.mean_loss(text) < _TEXT_MUST_REACH * task.mean_loss(other):
-        return True, f"the text did clearly better in a quick linear model ({scores})"
+        guesses = [linear_predictions(task, side, train, valid) for side in (texts, others)]
+        guesses.append(constant_predictions(task, train, len(valid)))
+    text, other, constant = (task.mean_loss(task.score(guess, truth)) for guess in guesses)
+    losses = f"a quick linear model's loss is {text:.3g} from the text, {other:.3g} from the rest"
+    if text < _TEXT_MUST_REACH * other:
+        return True, f"the text tells clearly more ({losses})"
     is_prose = max(mean_words(train.strings(name)) for name in texts) >= _PROSE_WORDS
-    if is_prose and task.mean_loss(other) > _TEXT_MUST_REACH * task.mean_loss(constant):
-        return True, f"the other columns told a quick linear model little ({scores})"
-    return False, f"the text did not do clearly better in a quick linear model ({scores})"
+    if is_prose and other > _TEXT_MUST_REACH * constant:
+        return True, f"the other columns tell little ({losses}, {constant:.3g} from nothing)"
+    return False, f"the text does not tell clearly more ({losses})"
 
 
 def choose_inputs(table: Table, task: Task, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:

@@ -38,9 +38,13 @@ def warn_of_copies(table: Table, columns: Mapping[str, str], target: str) -> Non
 
 
 def warn_of_repeats(train: Table, valid: Table, columns: Mapping[str, str]) -> None:
-    seen, new = (pl.DataFrame({name: table.strings(name) for name in columns}).hash_rows() for table in (train, valid))
+    seen, new = (
+        pl.DataFrame({str(n): table.strings(name) for n, name in enumerate(columns)}).hash_rows()
+        for table in (train, valid)
+    )
     repeats = int(np.isin(new.to_numpy(), seen.to_numpy()).sum())
-    if repeats >= _WORTH_A_WARNING * len(valid):
+    few_combinations = seen.n_unique() < len(seen) / 5 and "text" not in columns.values()  # They repeat by nature.
+    if repeats >= _WORTH_A_WARNING * len(valid) and not few_combinations:
         notify(
             f"Possible leak: {repeats:,} of {len(valid):,} validation rows have the same inputs as a training row, "
             "which flatters the score if new rows will not repeat old ones."
