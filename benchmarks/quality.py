@@ -1,7 +1,7 @@
 """Test scores, time and peak memory of `addnorm fit` as a user runs it. Linux only, for the memory figure.
 
-    python benchmarks/quality.py ../shared/data waimai_10k california_housing
-    python benchmarks/quality.py ../shared/data ocnli --time 10m
+    python benchmarks/quality.py DATA waimai_10k california_housing
+    python benchmarks/quality.py DATA ocnli --time 10m
 
 Flags after the data sets go to `addnorm fit`. Prints one JSON line per data set.
 """

@@ -1,6 +1,6 @@
 """Training speed of addnorm and transformers, in real (non-padding) tokens per second.
 
-    python benchmarks/speed.py ../shared/data/waimai_10k/train.csv --text review --target label
+    python benchmarks/speed.py DATA/waimai_10k/train.csv --text review --target label
 
 All three runs start from the same weights, train every layer and the embeddings with the checkpoint's dropout,
 and use fused AdamW, gradient clipping and the same precision. They take turns step by step, so that a machine
