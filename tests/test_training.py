@@ -59,8 +59,12 @@ def test_accumulated_gradients_equal_those_of_one_mean_loss(tiny_bert, monkeypat
     torch.testing.assert_close(*([p.grad for p in s.network.parameters()] for s in (parts, whole)))
 
 
-def test_updates_equal_a_plain_adamw_loop_with_clipping(tiny_bert):
-    ours, plain = (stepper(tiny_bert, lr=1e-3, head_lr=1e-2, weight_decay=0.5, clip=0.01) for _ in range(2))
+def test_updates_equal_a_plain_adamw_loop_with_clipping(tiny_bert, monkeypatch):
+    options = {"lr": 1e-3, "head_lr": 1e-2, "weight_decay": 0.5, "clip": 0.01, "device": "cpu"}
+    plain = stepper(tiny_bert, **options)
+    monkeypatch.setattr("addnorm.train.step._LARGE_TABLE", 10)
+    ours = stepper(tiny_bert, **options)
+    assert ours.network.bert.embeddings.tokens.sparse and not plain.network.bert.embeddings.tokens.sparse
     groups = [
         {"params": [p], "lr": 0.5 * (1e-2 if "head" in name else 1e-3), "weight_decay": 0.5}
         | ({"weight_decay": 0} if "bias" in name or "norm" in name else {})

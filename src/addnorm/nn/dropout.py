@@ -17,7 +17,7 @@ def dropout(x: Tensor, p: float) -> Tensor:
         return F.dropout(x, p)
     draws = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     keep = draws.view(torch.int16)[: x.numel()].view(x.shape) >= dropped - _LEVELS // 2
-    return (x * keep.view(torch.uint8)).mul_(1 / (1 - p))
+    return x * keep.view(torch.uint8).to(x.dtype).mul_(1 / (1 - p))
 
 
 class Dropout(nn.Dropout):

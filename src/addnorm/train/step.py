@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from addnorm.data.batching import cut_batches
 from addnorm.data.table import Rows
@@ -13,6 +13,8 @@ from addnorm.errors import TrainingError
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, Lesson
 from addnorm.train.recipe import Recipe
+
+_LARGE_TABLE = 1000  # Rows.
 
 
 def diverged(what: str, recipe: Recipe) -> TrainingError:
@@ -35,6 +37,20 @@ def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
     )
 
 
+def _keep_table_gradients(network: nn.Module) -> list[tuple[Tensor, Tensor]]:
+    """Give each large embedding table one lasting gradient, into which a pass adds just the rows that it used.
+
+    The sums are the same. Otherwise every pass asks the system for a fresh table of zeros, page by page.
+    """
+    tables = []
+    for module in network.modules():
+        if isinstance(module, nn.Embedding) and module.weight.requires_grad and module.num_embeddings > _LARGE_TABLE:
+            module.sparse = True
+            module.weight.grad = gradient = torch.zeros_like(module.weight)
+            tables.append((module.weight, gradient))
+    return tables
+
+
 class Stepper:
     def __init__(self, network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware) -> None:
         self.network = network
@@ -43,6 +59,7 @@ class Stepper:
         self.hardware = hardware
         self.optimizer = make_optimizer(network, recipe)
         self._trained = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        self._tables = _keep_table_gradients(network) if hardware.device.type == "cpu" else []
 
     def passes(self, rows: Rows) -> list[Batch]:
         return [batch for part in cut_batches(rows, self.recipe.batch_size) for batch in self.lesson.batches(part)]
@@ -62,7 +79,8 @@ class Stepper:
         return mean.item()
 
     def update(self, lr_factor: float) -> None:
-        norm = nn.utils.get_total_norm([p.grad for p in self._trained if p.grad is not None])
+        gradients = [p.grad.flatten() for p in self._trained if p.grad is not None]
+        norm = torch.stack([gradient.dot(gradient) for gradient in gradients]).sum().sqrt()  # Quicker than `norm`.
         if not math.isfinite(norm):
             raise diverged("loss or its gradient", self.recipe)
         if 0 < self.recipe.clip < norm:
@@ -71,3 +89,5 @@ class Stepper:
             group["lr"] = group["peak_lr"] * lr_factor
         self.optimizer.step()
         self.optimizer.zero_grad()
+        for weight, gradient in self._tables:
+            weight.grad = gradient.zero_()
