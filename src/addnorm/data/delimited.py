@@ -20,7 +20,6 @@ from addnorm.notices import notify
 MAX_CELL_LENGTH = 1_000_000
 # With ascii in the list, the library settles on valid UTF-8 before the other encodings can compete.
 _ENCODINGS = ["ascii", "utf_8", "gb18030", "big5", "utf_16", "cp1252"]
-_MESS = 0.5  # At the library's default of 0.2, reviews full of punctuation are not taken for text.
 _SEPARATORS = "\t;|,"  # In a tie the rarest in ordinary text wins.
 
 
@@ -35,9 +34,7 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
             raise DataError(
                 f"{path}, line {line}: these bytes are not {encoding}. Mend that line, or give another --encoding."
             ) from None
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=_MESS, preemptive_behaviour=False
-    ).best()
+    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     if match is None:
         raise DataError(
             f"{path} does not read as UTF-8, GB18030, Big5, UTF-16 or Windows-1252 text. Name its encoding with "
