@@ -49,7 +49,7 @@ def main() -> None:
     settings = Settings.of({**given, "batch_size": BATCH_SIZE, "max_length": MAX_LENGTH, "device": args.device})
     found = survey(read_table(args.data, settings), settings)
     lesson = prepare_lesson(found, settings, Clock())
-    hardware, recipe = lesson.hardware, full_recipe(lesson, settings)
+    hardware, recipe = lesson.hardware, full_recipe(lesson, lesson.defaults, settings)
     ours = Stepper(prepare_network(lesson, settings).train(), lesson, recipe, hardware)
 
     texts = found.train.table.strings(args.text).fill_null("").to_list()

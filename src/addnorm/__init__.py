@@ -1,4 +1,4 @@
-"""From the file you have to a trained, checked model: an MLP for tables, BERT for text.
+"""From the file you have to a trained, checked model: an MLP for tables, BERT for text, and its pre-training.
 
 Names load on first use, so that `import addnorm` and `addnorm --help` do not wait for torch.
 """
@@ -11,19 +11,21 @@ from addnorm.version import __version__
 
 if TYPE_CHECKING:
     from addnorm import nn
-    from addnorm.fitting import fit
+    from addnorm.fitting import compare, fit, pretrain
     from addnorm.inspection import inspect
     from addnorm.model import Model, load
     from addnorm.store.pretrained import load_bert
 
-__all__ = ["AddnormError", "Model", "__version__", "fit", "inspect", "load", "load_bert", "nn"]
+__all__ = ["AddnormError", "Model", "__version__", "compare", "fit", "inspect", "load", "load_bert", "nn", "pretrain"]
 
 _HOMES = {
     "Model": "model",
+    "compare": "fitting",
     "fit": "fitting",
     "inspect": "inspection",
     "load": "model",
     "load_bert": "store.pretrained",
+    "pretrain": "fitting",
 }
 
 

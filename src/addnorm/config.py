@@ -4,11 +4,12 @@ import codecs
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from addnorm.errors import ConfigError, suggestion
+from addnorm.errors import ConfigError, listing, suggestion
+from addnorm.shapes import SIZES
 
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
 NORMS = ("none", "batch", "layer", "group")
@@ -18,9 +19,14 @@ READING = ("encoding", "sheet", "header_row", "separator")
 FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
-    *("layers", "freeze", "seed", "device"),
+    *("layers", "freeze", "seed", "device", "size", "column"),
 )
+# Settings that only some jobs use. Giving one to another job earns a notice.
+NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
+PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
+SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
 PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
+DEFAULT_CPU_SECONDS = 30 * 60
 
 Parser = Callable[[Any], Any]  # Takes a value or its spelling; a ValueError says what was expected.
 
@@ -59,7 +65,8 @@ def _choice(*choices: str) -> Parser:
 
 
 def _flag(value: Any) -> bool:
-    return _choice("true", "false")(value) == "true"
+    spelt = {"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false", "0": "false"}
+    return _choice("true", "false")(spelt.get(str(value).lower(), value)) == "true"
 
 
 def _duration(value: Any) -> float:
@@ -152,6 +159,24 @@ class Settings:
     layers: int | None = _setting(_count)
     freeze: int | None = _setting(_whole)
     head_lr: float | None = _setting(_positive)
+    pretrained: bool | None = _setting(_flag)
+    # A new BERT
+    size: str | None = _setting(_choice(*SIZES))
+    width: int | None = _setting(_count)
+    heads: int | None = _setting(_count)
+    inner_width: int | None = _setting(_count)
+    positions: str | None = _setting(_choice("learned", "sinusoidal"))
+    vocab_size: int | None = _setting(_number("a whole number from 10 to 1000000", lambda n: 10 <= n <= 1e6, int))
+    lowercase: bool | None = _setting(_flag)
+    # Pre-training
+    column: str | None = _setting(str)
+    documents: str | None = _setting(_choice("blank_line", "line", "file"))
+    mlm: bool | None = _setting(_flag)
+    nsp: bool | None = _setting(_flag)
+    whole_word: bool | None = _setting(_flag)
+    add_characters: bool | None = _setting(_flag)
+    optimizer: str | None = _setting(_choice("muon", "adamw"))
+    short_share: float | None = _setting(_share)
     # MLP
     preset: str | None = _setting(_choice(*PRESETS))
     hidden: tuple[int, ...] | None = _setting(_widths)
@@ -183,6 +208,12 @@ class Settings:
     def __post_init__(self) -> None:
         if self.epochs is not None and self.steps is not None:
             raise ConfigError("--epochs and --steps both set the length of the run. Give one of them.")
+        if self.base is not None and (shaped := self.among(NEW_BERT)):
+            raise ConfigError(
+                f"--base brings its own shape and vocabulary, so {listing(shaped)} cannot be set. Leave one out."
+            )
+        if self.mlm is False and self.nsp is False:
+            raise ConfigError("With mlm and nsp both off there is nothing to learn. Leave one of them on.")
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -200,11 +231,21 @@ class Settings:
         return cls(**values)
 
     @classmethod
-    def for_reading(cls, given: Mapping[str, Any]) -> Self:
-        for name in given:
-            if name not in READING:
-                raise ConfigError(f"{name!r} is not a setting for reading a file. {suggestion(name, READING)}")
+    def for_reading(cls, given: Mapping[str, Any], *others: str) -> Self:
+        allowed = (*READING, *others)
+        for name, value in given.items():
+            if name not in allowed and value is not None:
+                raise ConfigError(f"{name!r} is not a setting that applies here. {suggestion(name, allowed)}")
         return cls.of(given)
+
+    @property
+    def has_length(self) -> bool:
+        return self.epochs is not None or self.steps is not None
+
+    def among(self, names: Iterable[str]) -> list[str]:
+        """Those of these settings that were given."""
+        given = self.given()
+        return [name for name in names if name in given]
 
     def given(self) -> dict[str, Any]:
         """The settings that differ from their defaults; `of` takes them back."""

@@ -1,29 +1,45 @@
-"""What `fit` would see and do, or what a model folder holds. Nothing is downloaded, and torch is not imported."""
+"""What `fit` or `pretrain` would see and do, or what a model holds. It needs neither weights nor torch."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
 
-from addnorm.config import Settings
+from addnorm.config import PRETRAINING, Settings
+from addnorm.data.corpus import is_table, paths_in
 from addnorm.data.read import Data, read_table
+from addnorm.data.text_files import is_gzip
+from addnorm.display.progress import counting
+from addnorm.errors import ConfigError
 from addnorm.files import user_path
 from addnorm.notices import collect, notify
 from addnorm.store import folder
+from addnorm.store.bases import open_base
 from addnorm.tasks import INPUTS
 from addnorm.tasks.columns import type_columns
+from addnorm.tasks.corpus_survey import survey_corpus
+from addnorm.tasks.new_bert import describe_shape
+from addnorm.tasks.pretrain_plan import rough_schedule
 from addnorm.tasks.survey import describe_columns, survey
 from addnorm.tasks.table_inputs import TableInputs
 from addnorm.tasks.target import find_target
 
 
+def _inspect_checkpoint(path: Path) -> dict[str, Any]:
+    base = open_base(str(path))
+    network = f"BERT with {describe_shape(base.config)}"
+    return {"model": str(path), "task": "pretrain", "network": network, "vocabulary": base.tokenizer.size}
+
+
 def _inspect_model(path: Path) -> dict[str, Any]:
     manifest = folder.read_manifest(path)
     with folder.reading(path), safe_open(path / folder.WEIGHTS, framework="np"):
-        INPUTS[manifest["inputs"]["kind"]].from_json(manifest["inputs"], folder.read_tokenizer(path))  # Is it whole?
-        summary = manifest["summary"]
+        inputs, summary = manifest["inputs"], manifest["summary"]
+        if inputs["kind"] == "corpus":  # Opening it shows whether it is whole.
+            summary = {**_inspect_checkpoint(path), **summary}
+        else:
+            INPUTS[inputs["kind"]].from_json(inputs, folder.read_tokenizer(path))
         return {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"], **summary}
 
 
@@ -34,19 +50,41 @@ def _inspect_data(data: Data, valid: Data, settings: Settings) -> dict[str, Any]
         columns = describe_columns(table, type_columns(table, None, settings))
         return {"task": None, "rows": len(table), "read_as": dict(table.read_as), "columns": columns}
     found = survey(table, settings, valid)
-    if found.base is None:  # For the notices about gaps, unreadable cells and rare categories.
+    if not found.is_text:  # For the notices about gaps, unreadable cells and rare categories.
         TableInputs.fit(found.train.table, found.inputs, settings).encode(found.train.whole)
     return found.to_json()
 
 
+def _inspect_corpus(data: Data, valid: Data, settings: Settings) -> dict[str, Any]:
+    found = survey_corpus(data, settings, open_base(settings.base) if settings.base else None, valid, counting)
+    return {**found.to_json(), **rough_schedule(found, settings)}
+
+
+def _is_corpus(paths: list[Path], settings: Settings) -> bool:
+    if settings.target is not None:
+        return False
+    if len(paths) > 1 or settings.among(PRETRAINING):
+        return True
+    return any(path.is_dir() or is_gzip(path) or (path.is_file() and not is_table(path, settings)) for path in paths)
+
+
 def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any]:
-    settings = Settings.of(given)
-    path = user_path(data) if isinstance(data, str | os.PathLike) else None
+    settings, paths = Settings.of(given), [user_path(path) for path in paths_in(data) or []]
+    one = paths[0] if len(paths) == 1 else None
     with collect() as warnings:
-        result = _inspect_model(path) if path and path.is_dir() else _inspect_data(data, valid, settings)
+        if one and (folder.is_model(one) or (one.name and folder.run_folder(one).is_dir())):
+            result = _inspect_model(one)
+        elif one and (one / "config.json").is_file():
+            result = _inspect_checkpoint(one)
+        elif _is_corpus(paths, settings):
+            result = _inspect_corpus(data, valid, settings)
+        elif len(paths) > 1:
+            raise ConfigError("--target goes with one table. Join the files first, or leave it out for a corpus.")
+        else:
+            result = _inspect_data(one or data, valid, settings)
     return {**result, "warnings": list(warnings)}
 
 
 def inspect(data: Data, target: str | None = None, *, valid: Data = None, **settings: Any) -> dict[str, Any]:
-    """Describe a table as `fit` would see it with the same arguments, or describe a model folder."""
+    """Describe a table as `fit` would see it, a corpus as `pretrain` would, or a model folder."""
     return describe(data, valid, {"target": target, **settings})

@@ -1,11 +1,13 @@
 """The flags that commands share, and how they combine into settings."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from addnorm.config import FLAGS
 from addnorm.errors import ConfigError
@@ -21,17 +23,20 @@ Text = str | None
 Texts = list[str] | None
 _JOB, _TRAINING, _NETWORK, _READING = "The job", "Training", "The network", "Reading the file"
 
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table.")]
-ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that fit wrote.")]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder, or a BERT's hub name.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The model folder; by default NAME-model.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model that is at --out.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 Target = Annotated[Text, _option("--target", "COL", "The column to predict.", _JOB)]
 Task = Annotated[Text, _option("--task", "TASK", "classify or regress; by default judged from the target.", _JOB)]
-Valid = Annotated[Text, _option("--valid", "FILE", "Validate on this table; by default a part of DATA.", _JOB)]
+Valid = Annotated[Text, _option("--valid", "FILE", "Validate on this file; by default a part of the data.", _JOB)]
 Ignore = Annotated[Texts, _option("--ignore", "COL", "Leave a column out. Repeatable.", _JOB)]
 Type = Annotated[Texts, _option("--type", "COL=TYPE", "number, category, text or date. Repeatable.", _JOB)]
 
-Base = Annotated[Text, _option("--base", "NAME", "A BERT's hub name or folder; by default by language.", _NETWORK)]
+Base = Annotated[Text, _option("--base", "NAME", "The hub name or folder of a BERT to start from.", _NETWORK)]
+Size = Annotated[Text, _option("--size", "SIZE", "A new BERT: tiny, mini, small or base.", _NETWORK)]
 Layers = Annotated[Text, _option("--layers", "N", "Keep BERT's first N layers.", _NETWORK)]
 Freeze = Annotated[Text, _option("--freeze", "N", "Do not train the embeddings and first N layers.", _NETWORK)]
 MaxLength = Annotated[Text, _option("--max-length", "N", "Cut texts to N tokens.", _NETWORK)]
@@ -47,10 +52,21 @@ Set = Annotated[Texts, _option("--set", "NAME=VALUE", "Any setting, such as hidd
 Config = Annotated[Text, _option("--config", "FILE.toml", "Settings from a file; flags win over it.", _TRAINING)]
 Device = Annotated[Text, typer.Option("--device", metavar="NAME", help="cpu, cuda or mps; by default the fastest.")]
 
+Column = Annotated[Text, _option("--column", "COL", "The table column with the unlabelled text.", _READING)]
 Encoding = Annotated[Text, _option("--encoding", "NAME", "Such as utf-8 or gb18030; by default detected.", _READING)]
 Sheet = Annotated[Text, _option("--sheet", "NAME", "A workbook's sheet, by name or number.", _READING)]
 HeaderRow = Annotated[Text, _option("--header-row", "N", "The row with the column names, from 1.", _READING)]
 Separator = Annotated[Text, _option("--separator", "CHAR", "One character, or tab; by default detected.", _READING)]
+
+
+def without(*names: str) -> type[TyperCommand]:
+    """A command class that leaves out these of its function's flags, so that commands can share one list of them."""
+
+    class Narrowed(TyperCommand):
+        def __init__(self, *args: Any, params: list[Any], **kwargs: Any) -> None:
+            super().__init__(*args, params=[param for param in params if param.name not in names], **kwargs)
+
+    return Narrowed
 
 
 def _assignments(flag: str, items: Texts, shape: str) -> dict[str, str]:
@@ -70,9 +86,20 @@ def _read_config(path: str) -> dict[str, Any]:
 
 def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
     """A flag wins over `--set`, which wins over `--config`."""
-    loose = _read_config(flags["config"]) if flags["config"] else {}
-    loose |= _assignments("--set", flags["set_"], "NAME=VALUE")
-    named = {name: flags[name] for name in FLAGS}
-    named |= {"ignore": flags["ignore"] or None, "types": _assignments("--type", flags["type_"], "COL=TYPE") or None}
+    loose = _read_config(flags["config"]) if flags.get("config") else {}
+    loose |= _assignments("--set", flags.get("set_"), "NAME=VALUE")
+    named = {name: flags.get(name) for name in FLAGS} | {"time": flags.get("time_")}
+    named["ignore"] = flags.get("ignore") or None
+    named["types"] = _assignments("--type", flags.get("type_"), "COL=TYPE") or None
     settings = {name.strip().replace("-", "_"): value for name, value in loose.items()}
     return settings | {name: value for name, value in named.items() if value is not None}
+
+
+def variations(items: Texts) -> dict[str, list[str]]:
+    """`--vary NAME=A,B`. A comma inside brackets belongs to its value, as in `hidden=[64,64],[128]`."""
+    found: dict[str, list[str]] = {}
+    for item in items or []:
+        ((name, values),) = _assignments("--vary", [item], "NAME=A,B").items()
+        parts = [part.strip() for part in re.findall(r"(?:\[[^\]]*\]|[^,，])+", values)]
+        found.setdefault(name.strip().replace("-", "_"), []).extend(filter(None, parts))
+    return found

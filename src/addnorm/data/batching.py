@@ -1,17 +1,28 @@
 """Which rows make up each step. A pure function of (seed, step), so a resumed run needs no replay."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.data.table import Rows
 
+_MOST_SHUFFLED = 2**20
+
 
 @lru_cache(maxsize=1)
 def _shuffled(rows: int, seed: int, epoch: int) -> Rows:
     return np.random.default_rng([seed, epoch]).permutation(rows)
+
+
+def _scattered(places: Rows, rows: int, seed: int, epoch: int) -> Rows:
+    """A permutation that needs no memory: equal strides of about the golden share of the rows, wrapping round."""
+    start, jitter = np.random.default_rng([seed, epoch]).integers([rows, rows // 1000]).tolist()
+    stride = next(n for n in count(int(0.382 * rows) + jitter) if math.gcd(n, rows) == 1)
+    return np.array([(start + stride * place) % rows for place in places.tolist()])
 
 
 def batch_count(rows: int, batch_size: int) -> int:
@@ -37,8 +48,11 @@ class Order:
 
     def at(self, step: int) -> Rows:
         epoch, place = divmod(step, self.steps_per_epoch)
-        end = None if place == self.steps_per_epoch - 1 else (place + 1) * self.rows_per_step
-        return _shuffled(self.rows, self.seed, epoch)[place * self.rows_per_step : end]
+        start = place * self.rows_per_step
+        end = self.rows if place == self.steps_per_epoch - 1 else start + self.rows_per_step
+        if self.rows > _MOST_SHUFFLED:
+            return _scattered(np.arange(start, end), self.rows, self.seed, epoch)
+        return _shuffled(self.rows, self.seed, epoch)[start:end]
 
 
 def cut_by_tokens(rows: Rows, lengths: NDArray[np.int64], limit: int) -> list[Rows]:

@@ -96,6 +96,7 @@ _READERS = {
     ".jsonl": _read_json_lines,
     ".parquet": _read_parquet,
 }
+TABLE_SUFFIXES = tuple(_READERS)
 
 
 def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:

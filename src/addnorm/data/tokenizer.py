@@ -63,7 +63,15 @@ class Tokenizer:
         except Exception as error:  # The library raises no narrower type.
             raise ValueError(f"tokenizer.json: {error}") from None
         self.cls_id, self.sep_id = self._backend.encode("").ids
-        self.unk_id = self._backend.token_to_id(self._backend.model.unk_token)
+        self.unk_id = self.vocab[self._backend.model.unk_token]
+        self.mask_id: int | None = self._backend.token_to_id(SPECIAL_TOKENS["mask"])
+
+    @classmethod
+    def saved(cls, text: str | None) -> Self:
+        """From a model folder, where the file may be missing."""
+        if text is None:
+            raise KeyError("tokenizer.json")
+        return cls(text)
 
     @classmethod
     def of(
@@ -96,9 +104,25 @@ class Tokenizer:
         return self._backend.to_str()
 
     @property
+    def vocab(self) -> dict[str, int]:
+        return self._backend.get_vocab()
+
+    @property
+    def special_ids(self) -> list[int]:
+        return sorted(place for place, token in self._backend.get_added_tokens_decoder().items() if token.special)
+
+    def token(self, place: int) -> str:
+        return self._backend.id_to_token(place) or f"[spare{place}]"
+
+    def words(self, text: str) -> list[str]:
+        """The normalised stretches that WordPiece goes on to cut: words, Chinese characters and marks."""
+        split = self._backend.pre_tokenizer.pre_tokenize_str(self._backend.normalizer.normalize_str(text))
+        return [word for word, _ in split]
+
+    @property
     def size(self) -> int:
         """The embedding rows that the ids need."""
-        return max(self._backend.get_vocab().values()) + 1
+        return max(self.vocab.values()) + 1
 
     @property
     def loses_capitals(self) -> bool:
@@ -110,6 +134,19 @@ class Tokenizer:
         saved = json.loads(self.to_text())
         saved["normalizer"]["lowercase"] = True
         return type(self)(json.dumps(saved))
+
+    def extended(self, tokens: Sequence[str], first_id: int) -> Self:
+        """A copy with these tokens from `first_id` on. Spare embedding rows below it get placeholders."""
+        saved = json.loads(self.to_text())
+        spare = {f"[spare{place}]": place for place in range(self.size, first_id)}
+        saved["model"]["vocab"] = self.vocab | spare | {token: first_id + n for n, token in enumerate(tokens)}
+        return type(self)(json.dumps(saved))
+
+    def literal(self) -> Self:
+        """A copy for which a `[SEP]` or `[MASK]` in a text is only text."""
+        copy = type(self)(self.to_text())
+        copy._backend.encode_special_tokens = True
+        return copy
 
     def encode(
         self,
@@ -144,12 +181,16 @@ class Tokenizer:
         """Each text's ids, uncut and without [CLS] and [SEP]."""
         return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
+    def located_pieces(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """`pieces`, each with its start and end in the original text."""
+        encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
+        return [(encoding.ids, encoding.offsets) for encoding in encodings]
+
     def unknown_pieces(self, texts: Sequence[str]) -> Counter[str]:
         """The stretches of the original texts that became [UNK]."""
-        encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
         return Counter(
             text[start:end]
-            for text, encoding in zip(texts, encodings, strict=True)
-            for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True)
+            for text, (ids, offsets) in zip(texts, self.located_pieces(texts), strict=True)
+            for token, (start, end) in zip(ids, offsets, strict=True)
             if token == self.unk_id
         )

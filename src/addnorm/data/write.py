@@ -1,10 +1,13 @@
 """Writing predictions so that a spreadsheet opens them intact and runs none of the user's text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import xlsxwriter
+from numpy.typing import NDArray
 
 from addnorm.errors import DataError, plural
 from addnorm.files import replacing
@@ -91,22 +94,40 @@ _WRITERS: dict[str, Callable[[pl.DataFrame, Path], None]] = {
 }
 
 
-def check_output(path: Path, source: Path | None = None) -> None:
+def check_output(path: Path, source: Path | None = None, more_suffixes: Sequence[str] = ()) -> None:
     if path.is_dir():
         raise DataError(f"{path} is a folder. Give --out the name of a file.")
-    if path.suffix.lower() not in _WRITERS:
-        raise DataError(f"Cannot write predictions to {path}. Give a file name ending in {', '.join(_WRITERS)}.")
+    if path.suffix.lower() not in (suffixes := [*_WRITERS, *more_suffixes]):
+        raise DataError(f"Cannot write results to {path}. Give a file name ending in {', '.join(suffixes)}.")
     if source is not None and path.exists() and source.exists() and path.samefile(source):
         raise DataError(f"{path} is the input file, which is never written over. Choose another --out.")
 
 
-def write_table(frame: pl.DataFrame, path: Path) -> None:
-    check_output(path)
+@contextmanager
+def _writing(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
-            _WRITERS[path.suffix.lower()](frame, draft)
+            yield draft
     except OSError as error:
         raise DataError(
             f"{path} cannot be written ({error.strerror or error}). Close it in Excel, or choose another --out."
         ) from None
+
+
+def write_table(frame: pl.DataFrame, path: Path) -> None:
+    check_output(path)
+    with _writing(path) as draft:
+        _WRITERS[path.suffix.lower()](frame, draft)
+
+
+def write_array(values: NDArray[np.float32], path: Path) -> None:
+    with _writing(path) as draft, draft.open("wb") as file:
+        np.save(file, values, allow_pickle=False)
+
+
+def vector_columns(vectors: NDArray[np.float32], suffix: str) -> list[pl.Series]:
+    """One column of lists where the format has them, and otherwise a column per dimension."""
+    if suffix.lower() in (".jsonl", ".parquet"):
+        return [pl.Series("embedding", vectors).arr.to_list()]
+    return [pl.Series(f"embedding_{place}", values) for place, values in enumerate(vectors.T)]

@@ -26,6 +26,20 @@ def _reading(facts: Facts) -> str:
     return ", ".join([plural(facts["rows"], "row"), *(part(*item) for item in facts["read_as"].items())])
 
 
+def schedule_lines(facts: Facts) -> list[list[str]]:
+    recipe = facts["recipe"]
+    batch = f"{recipe['batch_size']}" + f" x {recipe['accumulate']}" * (recipe["accumulate"] > 1)
+    muon = " with Muon" * (recipe.get("optimizer") == "muon")
+    frozen = f", embeddings and {plural(recipe['freeze'], 'layer')} frozen" if recipe.get("freeze") else ""
+    length = f"{plural(recipe['steps'], 'step')} ({facts['epochs']:g} epochs)"
+    early = ", or less if it stops early" * bool(recipe["patience"])
+    return [
+        ["Device", facts["device"]],
+        ["Schedule", f"{length}, batch {batch}, learning rate {recipe['lr']:g}{muon}{frozen}"],
+        ["Time", f"about {spell_duration(facts['estimated_seconds'])}{early}"],
+    ]
+
+
 def plan(facts: Facts) -> str:
     """As much of the plan as is known: `inspect` has no device or schedule, and without a target no task."""
     lines = [["Data", _reading(facts)]]
@@ -38,19 +52,12 @@ def plan(facts: Facts) -> str:
             language = "neither Chinese nor English" if facts["language"] == "other" else facts["language"]
             lines.append(["Base", f"{facts['base']} (the text is {language})"])
         lines.append(["Network", facts["network"]])
-    if recipe := facts.get("recipe"):
-        batch = f"{recipe['batch_size']}" + f" x {recipe['accumulate']}" * (recipe["accumulate"] > 1)
-        frozen = f", embeddings and {plural(recipe['freeze'], 'layer')} frozen" if recipe.get("freeze") else ""
-        length = f"{plural(recipe['steps'], 'step')} ({facts['epochs']:g} epochs)"
-        lines += [
-            ["Device", facts["device"]],
-            ["Schedule", f"{length}, batch {batch}, learning rate {recipe['lr']:g}{frozen}"],
-            ["Time", f"about {spell_duration(facts['estimated_seconds'])}, or less if it stops early"],
-        ]
+    if "recipe" in facts:
+        lines += schedule_lines(facts)
     return "\n".join([*_columns(facts), "Plan", *aligned(lines)])
 
 
-def _scores(rows: Mapping[str, Facts]) -> list[str]:
+def score_lines(rows: Mapping[str, Facts]) -> list[str]:
     names = list(next(iter(rows.values())))
     body = [[label, *(number(row[name]) if name in row else "-" for name in names)] for label, row in rows.items()]
     return aligned([["", *names], *body], numbers_from=1)
@@ -69,6 +76,11 @@ def _classes(facts: Facts) -> list[str]:
     return [title, *aligned([["", *scores, "rows"], *body], numbers_from=1)]
 
 
+def training_story(facts: Facts) -> str:
+    stopped = f", stopped early at {facts['last_step']:,}" if facts["last_step"] < facts["recipe"]["steps"] else ""
+    return f"best at step {facts['best_step']:,}{stopped}; trained for {spell_duration(facts['training_seconds'])}"
+
+
 def summary(facts: Facts) -> str:
     baselines = facts["baselines"]
     rows = {"this model": facts["metrics"]}
@@ -79,15 +91,30 @@ def summary(facts: Facts) -> str:
             f"This model does not beat the {' and '.join(facts['not_beaten'])} baseline on {facts['headline']}. "
             "More rows, more telling columns or longer training may help."
         )
-    stopped = f", stopped early at {facts['last_step']:,}" if facts["last_step"] < facts["recipe"]["steps"] else ""
-    took = f"best at step {facts['best_step']:,}{stopped}; trained for {spell_duration(facts['training_seconds'])}"
-    lines += [f"Validation on {plural(facts['recipe']['valid_rows'], 'row')} ({took})", *_scores(rows)]
+    lines += [
+        f"Validation on {plural(facts['recipe']['valid_rows'], 'row')} ({training_story(facts)})",
+        *score_lines(rows),
+    ]
     return "\n".join(lines + _classes(facts))
 
 
 def evaluation(facts: Facts) -> str:
     scores = aligned([[name, number(value)] for name, value in facts["metrics"].items()], numbers_from=1)
     return "\n".join([f"Scores on {plural(facts['rows'], 'row')}", *scores, *_classes(facts)])
+
+
+def comparison(facts: Facts) -> str:
+    metric = facts["metric"]
+    rows = [["", f"mean {metric}", "spread", "lowest", "highest", "steps"]]
+    for one in facts["variants"]:
+        values = (one["mean"], one["std"], min(one["scores"]), max(one["scores"]))
+        rows.append([one["name"], *map(number, values), f"{one['steps']:,}"])
+    for one in facts["baselines"].values():
+        rows.append([f"baseline: {one['description']}", number(one["metrics"][metric]), "", "", "", ""])
+    title = f"{facts['seeds']} seeds each, on the same {plural(facts['rows'], 'validation row')}"
+    return "\n".join(
+        [f"{title}; the spread is their standard deviation", *aligned(rows, numbers_from=1), facts["verdict"]]
+    )
 
 
 def inspection(facts: Facts) -> str:
@@ -101,7 +128,8 @@ def inspection(facts: Facts) -> str:
 def prediction(record: Facts) -> str:
     """One prediction, with its likeliest classes."""
     if "confidence" not in record:
-        return f"prediction: {number(record['prediction'])}"
+        value = record["prediction"]
+        return f"prediction: {value if isinstance(value, str) else number(value)}"
     chances = {key.removeprefix("probability_"): p for key, p in record.items() if key.startswith("probability_")}
     top = sorted(chances.items(), key=lambda item: -item[1])[:5]
     lines = aligned([[name, f"{chance:.4f}"] for name, chance in top], numbers_from=1)

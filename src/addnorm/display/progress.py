@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,7 @@ _FIRST_LINE_SECONDS, _LINE_SECONDS = 5.0, 30.0
 class _Status:
     """Nothing appears before `delay` seconds, so a quick job stays quiet."""
 
-    def __init__(self, total: int, delay: float) -> None:
+    def __init__(self, total: int | None, delay: float) -> None:
         self._bar: Progress | None = None
         if sys.stderr.isatty():
             columns = (BarColumn(bar_width=None), TextColumn("{task.description}", markup=False))
@@ -47,8 +47,8 @@ class _Status:
 
 
 class _TrainingWatcher:
-    def __init__(self, status: _Status | None, recipe: Recipe, start: int, unit: str, headline: str) -> None:
-        self._status, self._recipe, self._unit, self._headline = status, recipe, unit, headline
+    def __init__(self, status: _Status | None, recipe: Recipe, start: int, unit: str, shown: Sequence[str]) -> None:
+        self._status, self._recipe, self._unit, self._shown = status, recipe, unit, shown
         self._start = self._step = start
         self._began = self._reported = time.monotonic()
         self._loss, self._work = 0.0, 0
@@ -73,24 +73,24 @@ class _TrainingWatcher:
     def validated(self, entry: Mapping[str, Any]) -> None:
         if self._status and time.monotonic() - self._reported >= _FIRST_LINE_SECONDS:
             self._reported = time.monotonic()
-            score = f"{self._headline} {number(entry['metrics'][self._headline])}"
-            log(f"epoch {entry['epoch']:.3g}  validation loss {number(entry['valid_loss'])}  {score}")
+            scores = [f"{name} {number(entry['metrics'][name])}" for name in self._shown if name in entry["metrics"]]
+            log("  ".join([f"epoch {entry['epoch']:.3g}", f"validation loss {number(entry['valid_loss'])}", *scores]))
 
 
 @contextmanager
-def watching(recipe: Recipe, start: int, unit: str, headline: str, verbose: bool) -> Iterator[_TrainingWatcher]:
+def watching(recipe: Recipe, start: int, unit: str, shown: Sequence[str], verbose: bool) -> Iterator[_TrainingWatcher]:
     status = _Status(recipe.steps, delay=0.0)
     try:
-        yield _TrainingWatcher(status if verbose else None, recipe, start, unit, headline)
+        yield _TrainingWatcher(status if verbose else None, recipe, start, unit, shown)
     finally:
         status.close()
 
 
 @contextmanager
-def counting(rows: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with the number of rows predicted so far."""
-    status = _Status(rows, delay=2.0)
+def counting(doing: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with the number done so far."""
+    status, of = _Status(total, delay=2.0), f"/{total:,}" if total else ""
     try:
-        yield lambda done: status.show(done, lambda: f"predicting {done:,}/{rows:,} rows")
+        yield lambda done: status.show(done, lambda: f"{doing} {done:,}{of} {unit}")
     finally:
         status.close()

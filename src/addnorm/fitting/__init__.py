@@ -1,5 +1,7 @@
-"""`fit`: from a table to a trained, scored and saved model."""
+"""The jobs that train: `fit`, `pretrain` and `compare`."""
 
+from addnorm.fitting.comparing import compare
 from addnorm.fitting.flow import fit
+from addnorm.fitting.pretraining import pretrain
 
-__all__ = ["fit"]
+__all__ = ["compare", "fit", "pretrain"]

@@ -1,15 +1,14 @@
 """The command line that repeats a run, with its steps spelt out in place of a time budget."""
 
-from addnorm.config import FLAGS, Settings
+from collections.abc import Mapping
+from typing import Any
+
+from addnorm.config import FLAGS
 from addnorm.display.shell import command_line
-from addnorm.train.recipe import Recipe
 
 
-def repeat_command(data: str, valid: str | None, target: str, settings: Settings, recipe: Recipe, held_out: int) -> str:
-    given = {"target": target, **settings.given(), "steps": recipe.steps}
-    if recipe.valid_rows < held_out:
-        given["valid_rows"] = recipe.valid_rows
-    words = ["fit", data, *(["--valid", valid] if valid else [])]
+def repeat_command(start: list[str], valid: str | None, given: Mapping[str, Any]) -> str:
+    words = [*start, *(["--valid", valid] if valid else [])]
     for name, value in given.items():
         if name in ("time", "epochs"):
             continue

@@ -1,16 +1,18 @@
 """From a survey of the data to a network and its lesson."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from addnorm.config import Settings
 from addnorm.data.split import split_rows
 from addnorm.metrics import Floats
-from addnorm.store.pretrained import open_base
-from addnorm.tasks.base import Inputs
+from addnorm.store.bases import open_base
+from addnorm.tasks.base import Inputs, Task
 from addnorm.tasks.baselines import constant_predictions, linear_predictions
 from addnorm.tasks.lesson import Examples, RowLesson
 from addnorm.tasks.survey import Survey
@@ -25,11 +27,13 @@ _BASELINE_SIZE, _BASELINE_RATE = 3_000_000, 10_000
 
 def prepare_lesson(found: Survey, settings: Settings, clock: Clock) -> RowLesson:
     inputs: Inputs
-    if found.base is None:
+    if not found.is_text:
         inputs = TableInputs.fit(found.train.table, found.inputs, settings)
     else:
         with clock.paused():
-            base = open_base(found.base)
+            base = open_base(found.base) if found.base else None
+            if base and settings.pretrained is not False:
+                base.fetch_weights()
         inputs = TextInputs.fit(found.train.table, found.inputs, settings, base)
     task, train, valid = found.task, found.train, found.valid
     seen = (inputs.encode(train.whole), task.encode(train.whole))
@@ -55,11 +59,14 @@ class Baseline:
     description: str
     predictions: Floats  # For the validation rows.
 
+    def scored(self, task: Task, truth: NDArray[Any]) -> dict[str, Any]:
+        return {"description": self.description, "metrics": task.score(self.predictions[: len(truth)], truth)}
+
 
 def run_baselines(found: Survey, settings: Settings) -> list[Baseline]:
     task, train, valid = found.task, found.train.table, found.valid.table
     constant = Baseline(task.constant_name, task.constant_name, constant_predictions(task, train, len(valid)))
-    is_text = found.base is not None
+    is_text = found.is_text
     size = sum(int(train.strings(name).str.len_chars().sum()) if is_text else len(train) for name in found.inputs)
     allowed = min(_BASELINE_SIZE, _BASELINE_RATE * (settings.time or np.inf))
     description = "linear on character n-grams" if is_text else "linear"

@@ -16,6 +16,7 @@ from addnorm.store.folder import reading
 from addnorm.store.run import Run
 from addnorm.tasks.lesson import RowLesson
 from addnorm.tasks.survey import Survey
+from addnorm.train.hardware import Hardware
 from addnorm.train.recipe import Recipe
 
 _FREE_TO_CHANGE = ("device", "checkpoint_every")
@@ -69,18 +70,18 @@ class RunPlan:
                 )
         return replace(self.settings, **{name: getattr(now, name) for name in names if name in _FREE_TO_CHANGE})
 
-    def check(self, run: Run, found: Survey, lesson: RowLesson) -> None:
-        if fingerprint(found, lesson) != self.fingerprint:
+    def check(self, run: Run, fingerprint: str, hardware: Hardware) -> None:
+        if fingerprint != self.fingerprint:
             raise DataError(
                 f"The data or the vocabulary differs from what {run.folder} began with. Restore it, or start again "
                 "with --overwrite in place of --resume."
             )
-        if (machine := describe_machine(lesson)) != self.machine:
+        if (machine := describe_machine(hardware)) != self.machine:
             notify(f"The run began on {self.machine} and goes on with {machine}; the weights may differ slightly.")
 
 
-def describe_machine(lesson: RowLesson) -> str:
-    return f"{lesson.hardware.describe()}, torch {torch.__version__}"
+def describe_machine(hardware: Hardware) -> str:
+    return f"{hardware.describe()}, torch {torch.__version__}"
 
 
 def refuse_unfinished(run: Run) -> None:

@@ -1,23 +1,28 @@
 """The recipe: the user's settings, the network's defaults, and a length that fits the time."""
 
 import math
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from torch import nn
 
-from addnorm.config import Settings, given_or, spell_duration
+from addnorm.config import DEFAULT_CPU_SECONDS, Settings, given_or, spell_duration
 from addnorm.data.batching import batch_count
 from addnorm.errors import ConfigError
 from addnorm.notices import notify
-from addnorm.tasks.lesson import RowLesson
-from addnorm.train.budget import DEFAULT_CPU_SECONDS, Clock, fit_steps, fit_validation
+from addnorm.tasks.base import Defaults
+from addnorm.train.budget import SAFETY, Clock, Speed, fit_steps, fit_validation
+from addnorm.train.protocol import Lesson
 from addnorm.train.recipe import Recipe
 from addnorm.train.speed import measure_speed
 
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
 _LEAST_TRAINING = 0.15  # Of the budget, when getting ready has used up the rest.
+_FEWEST_SCORED, _MOST_SCORED, _MOST_VALIDATIONS = 64, 2000, 10
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,9 @@ class Schedule:
     seconds: float  # The training is expected to take this long.
 
 
-def full_recipe(lesson: RowLesson, settings: Settings) -> Recipe:
-    rows = len(lesson.train_work)
-    defaults = lesson.inputs.defaults(rows)
+def full_recipe(lesson: Lesson, defaults: Defaults, settings: Settings) -> Recipe:
     batch_size, lr = given_or(settings.batch_size, defaults.batch_size), given_or(settings.lr, defaults.lr)
-    per_epoch = batch_count(rows, batch_size * settings.accumulate)
+    per_epoch = batch_count(len(lesson.train_work), batch_size * settings.accumulate)
     return Recipe(
         steps=given_or(settings.steps, math.ceil(given_or(settings.epochs, defaults.epochs) * per_epoch)),
         batch_size=batch_size,
@@ -44,42 +47,90 @@ def full_recipe(lesson: RowLesson, settings: Settings) -> Recipe:
         validate_every=given_or(settings.validate_every, per_epoch),
         valid_rows=min(given_or(settings.valid_rows, math.inf), len(lesson.valid_work)),
         seed=settings.seed,
+        optimizer=defaults.optimizer,
     )
 
 
-def plan_schedule(network: nn.Module, lesson: RowLesson, settings: Settings, clock: Clock) -> Schedule:
-    full = full_recipe(lesson, settings)
-    length_given = settings.epochs is not None or settings.steps is not None
+def cpu_budget(lesson: Lesson, settings: Settings) -> float | None:
+    """The seconds that the whole command may take, if there is a limit."""
     on_cpu = lesson.hardware.device.type == "cpu"
-    budget = settings.time or (DEFAULT_CPU_SECONDS if on_cpu and not length_given else None)
-    probe_seconds = float(np.clip((budget or 0) / 100, 0.3, 20)) if full.steps > 100 else 0.3
-    speed = measure_speed(network, lesson, full, lesson.hardware, probe_seconds)
-    saving = sum(parameter.nbytes for parameter in network.parameters()) / _SAVED_BYTES_PER_SECOND
-    speed = speed.slowed_by(min(1.0, _COPIES_IN_A_CHECKPOINT * saving / settings.checkpoint_every))
-    if budget is None:
-        return Schedule(full, speed.seconds(full))
+    return settings.time or (DEFAULT_CPU_SECONDS if on_cpu and not settings.has_length else None)
 
-    spent = clock.seconds + 1 + 2 * saving
-    left = max(budget - spent, _LEAST_TRAINING * budget)
-    recipe = full
+
+@dataclass(frozen=True)
+class Allowance:
+    """How fast this machine trains, and the time there is."""
+
+    settings: Settings
+    speed: Speed
+    budget: float | None
+    spent: float  # So far, and on saving at the end.
+
+    @classmethod
+    def measure(cls, network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock) -> Self:
+        budget = cpu_budget(lesson, settings)
+        probe_seconds = float(np.clip((budget or 0) / 100, 0.3, 20)) if full.steps > 100 else 0.3
+        speed = measure_speed(network, lesson, full, lesson.hardware, probe_seconds)
+        saving = sum(parameter.nbytes for parameter in network.parameters()) / _SAVED_BYTES_PER_SECOND
+        speed = speed.slowed_by(min(1.0, _COPIES_IN_A_CHECKPOINT * saving / settings.checkpoint_every))
+        return cls(settings, speed, budget, clock.seconds + 1 + 2 * saving)
+
+    @property
+    def left(self) -> float:
+        return math.inf if self.budget is None else max(self.budget - self.spent, _LEAST_TRAINING * self.budget)
+
+    def schedule(self, recipe: Recipe, full: Recipe, cost: Callable[[Recipe], float]) -> Schedule:
+        """Say what the budget cut, or refuse a length that the user gave and that cannot fit."""
+        if self.budget is None:
+            return Schedule(recipe, cost(recipe))
+        needed, budget = spell_duration(1.05 * (self.spent + cost(full) / SAFETY)), spell_duration(self.budget)
+        if self.settings.has_length and cost(recipe) > self.left:
+            raise ConfigError(
+                f"{full.steps:,} steps need about {needed} here, but --time is {budget}. "
+                "Raise --time, or leave out --epochs and --steps so that the schedule is fitted to it."
+            )
+        if recipe.steps < full.steps:
+            limit = f"--time {budget}" if self.settings.time else "a CPU run's default of 30 minutes"
+            notify(
+                f"The schedule was fitted to {limit}: {recipe.steps:,} of {full.steps:,} steps. "
+                f"--time {needed} runs all."
+            )
+        if (total := self.spent + cost(recipe)) > self.budget:
+            notify(
+                f"The time allowed is too short: even this brief run will take about {spell_duration(total)} in all."
+            )
+        return Schedule(recipe, cost(recipe))
+
+
+def plan_schedule(network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock) -> Schedule:
+    """For labelled rows, which are validated once per epoch."""
+    allowance = Allowance.measure(network, lesson, full, settings, clock)
+    recipe, speed, left = full, allowance.speed, allowance.left
     if settings.valid_rows is None and speed.seconds(full) > left:
         recipe = fit_validation(full, speed, left)
-    needed = spell_duration(1.05 * speed.budget_for(full, spent))
-    if not length_given:
+    if allowance.budget is not None and not settings.has_length:
         recipe = fit_steps(recipe, speed, left)
-    elif speed.seconds(recipe) > left:
-        raise ConfigError(
-            f"{full.steps:,} steps need about {needed} here, but --time is {spell_duration(budget)}. "
-            "Raise --time, or leave out --epochs and --steps so that the schedule is fitted to it."
-        )
-
-    if recipe.steps < full.steps:
-        limit = f"--time {spell_duration(budget)}" if settings.time else "a CPU run's default of 30 minutes"
-        notify(
-            f"The schedule was fitted to {limit}: {recipe.steps:,} of {full.steps:,} steps. --time {needed} runs all."
-        )
+    schedule = allowance.schedule(recipe, full, speed.seconds)
     if recipe.valid_rows < full.valid_rows:
         notify(f"To save time, validation scores {recipe.valid_rows:,} of the {full.valid_rows:,} rows held out.")
-    if (total := spent + speed.seconds(recipe)) > budget:
-        notify(f"The time allowed is too short: even this brief run will take about {spell_duration(total)} in all.")
-    return Schedule(recipe, speed.seconds(recipe))
+    return schedule
+
+
+def plan_pretraining(network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock) -> Schedule:
+    """For a corpus, which is validated before the first step and at even steps after, for about 5% of the time."""
+
+    def lasting(steps: int) -> Recipe:
+        trained = steps * full.rows_per_step
+        rows = given_or(settings.valid_rows, int(np.clip(trained // 40, _FEWEST_SCORED, _MOST_SCORED)))
+        rows = min(rows, full.valid_rows)
+        count = int(np.clip(0.15 * trained // rows, 1, _MOST_VALIDATIONS))  # A row is scored in a third of the time.
+        every = given_or(settings.validate_every, math.ceil(steps / count))
+        return replace(full, steps=steps, valid_rows=rows, validate_every=every)
+
+    def cost(recipe: Recipe) -> float:
+        return allowance.speed.seconds(recipe) + recipe.valid_rows * allowance.speed.valid_row
+
+    allowance, steps = Allowance.measure(network, lesson, full, settings, clock), full.steps
+    if not settings.has_length:
+        steps = bisect_right(range(1, steps + 1), SAFETY * allowance.left, key=lambda n: cost(lasting(n))) or 1
+    return allowance.schedule(lasting(steps), lasting(full.steps), cost)

@@ -1,13 +1,14 @@
 """The networks, as plain `torch.nn.Module`s. Nothing here reads files or trains."""
 
 from addnorm.nn.attention import Layout, MultiHeadAttention
-from addnorm.nn.bert import Bert, BertConfig
+from addnorm.nn.bert import Bert
 from addnorm.nn.dropout import Dropout
-from addnorm.nn.heads import BertClassifier
+from addnorm.nn.heads import BertClassifier, BertPretrainer
 from addnorm.nn.mlp import MLP, ClassicMLP, MLPWithBatchNorm, MLPWithBNAndDropout
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
-from addnorm.nn.transformer import AddNorm, Encoder, EncoderConfig, EncoderLayer, FeedForward
+from addnorm.nn.transformer import AddNorm, Encoder, EncoderLayer, FeedForward
 from addnorm.packed import Packed
+from addnorm.shapes import BertConfig, EncoderConfig
 
 __all__ = [
     "MLP",
@@ -15,6 +16,7 @@ __all__ = [
     "Bert",
     "BertClassifier",
     "BertConfig",
+    "BertPretrainer",
     "ClassicMLP",
     "Dropout",
     "Encoder",

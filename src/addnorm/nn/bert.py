@@ -1,31 +1,19 @@
 """BERT: token, segment and position embeddings, the encoder, and the pooled [CLS] vector."""
 
-# T packed tokens, B sequences, D width
+# T packed tokens, B sequences, M chosen tokens, D width
 
-from dataclasses import dataclass
-
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from addnorm.errors import ConfigError
 from addnorm.nn.dropout import Dropout
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
-from addnorm.nn.transformer import Encoder, EncoderConfig
-from addnorm.packed import Packed
+from addnorm.nn.transformer import Encoder
+from addnorm.packed import Ids, Packed
+from addnorm.shapes import BertConfig
 
 INIT_STD = 0.02
-
-
-@dataclass(frozen=True, kw_only=True)
-class BertConfig(EncoderConfig):
-    vocab_size: int  # No default: the tokenizer decides.
-    max_positions: int = 512
-    segments: int = 2
-    positions: str = "learned"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.positions not in ("learned", "sinusoidal"):
-            raise ConfigError(f"positions={self.positions!r} is not valid: expected learned or sinusoidal.")
 
 
 def initialise(module: nn.Module) -> None:
@@ -71,6 +59,16 @@ class Bert(nn.Module):
     def pooled(self, batch: Packed) -> Tensor:
         """Return (B, D): each sequence's [CLS] state, through the pooler and tanh."""
         return self.pooler(self.encoder.first(self._embed(batch), batch.lengths)).tanh()
+
+    def pooled_and_chosen(self, batch: Packed, chosen_M: Ids) -> tuple[Tensor, Tensor]:
+        """Return `pooled`, and (M, D): the last hidden states at these places of `batch.ids`."""
+        bounds = np.cumsum([0, *batch.lengths])
+        rows, places = np.unique(np.concatenate([bounds[:-1], np.asarray(chosen_M, np.int64)]), return_inverse=True)
+        counts = np.diff(np.searchsorted(rows, bounds)).tolist()
+        device = batch.ids.device
+        states = self.encoder.at(self._embed(batch), batch.lengths, torch.as_tensor(rows, device=device), counts)
+        states = states.index_select(0, torch.as_tensor(places, device=device))
+        return self.pooler(states[: len(counts)]).tanh(), states[len(counts) :]
 
     def _embed(self, batch: Packed) -> Tensor:
         if max(batch.lengths) > self.config.max_positions:

@@ -1,13 +1,16 @@
 """What sits on top of BERT."""
 
-# B sequences, O outputs
+# B sequences, O outputs, M chosen tokens, D width, V vocabulary
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from addnorm.errors import ConfigError
 from addnorm.nn.bert import Bert, initialise
 from addnorm.nn.dropout import Dropout
-from addnorm.packed import Packed
+from addnorm.packed import Ids, Packed
+from addnorm.shapes import BertConfig
 
 
 class BertClassifier(nn.Module):
@@ -25,3 +28,38 @@ class BertClassifier(nn.Module):
     def forward(self, batch: Packed) -> Tensor:
         """Return (B, O)."""
         return self.activation(self.head(self.dropout(self.bert.pooled(batch))))
+
+
+class MaskedTokenHead(nn.Module):
+    """Scores each state against the token embeddings. They are passed in, so the tie cannot come undone."""
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__()
+        self.dense = nn.Linear(config.width, config.width).apply(initialise)
+        self.activation = nn.ReLU() if config.activation == "relu" else nn.GELU()
+        self.norm = nn.LayerNorm(config.width, eps=config.eps)
+        self.bias = nn.Parameter(torch.zeros(config.vocab_size))
+
+    def forward(self, states_MD: Tensor, embeddings_VD: Tensor) -> Tensor:
+        """Return (M, V)."""
+        return F.linear(self.norm(self.activation(self.dense(states_MD))), embeddings_VD, self.bias)
+
+
+class BertPretrainer(nn.Module):
+    """BERT with its masked LM head and its next-sentence head. Either can be left out."""
+
+    def __init__(self, bert: Bert, *, mlm: bool = True, nsp: bool = True) -> None:
+        super().__init__()
+        self.bert = bert
+        self.mlm = MaskedTokenHead(bert.config) if mlm else None
+        self.nsp = nn.Linear(bert.config.width, 2).apply(initialise) if nsp else None
+
+    def forward(self, batch: Packed, chosen_M: Ids = ()) -> dict[str, Tensor]:
+        """Return logits. `mlm` is (M, V), at these places of `batch.ids`; `nsp` is (B, 2), with "is next" first."""
+        pooled_BD, states_MD = self.bert.pooled_and_chosen(batch, chosen_M)
+        logits = {}
+        if self.mlm is not None:
+            logits["mlm"] = self.mlm(states_MD, self.bert.embeddings.tokens.weight)
+        if self.nsp is not None:
+            logits["nsp"] = self.nsp(pooled_BD)
+        return logits

@@ -1,9 +1,8 @@
 """The Transformer encoder: attention, Add & Norm, feed-forward, Add & Norm."""
 
-# T packed tokens, B sequences, D width
+# T packed tokens, B sequences, R chosen rows, D width
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 import torch
@@ -12,25 +11,7 @@ from torch import Tensor, nn
 from addnorm.errors import ConfigError
 from addnorm.nn.attention import Layout, MultiHeadAttention
 from addnorm.nn.dropout import Dropout
-
-
-@dataclass(frozen=True, kw_only=True)
-class EncoderConfig:
-    """The defaults are BERT-base's."""
-
-    width: int = 768
-    layers: int = 12
-    heads: int = 12
-    inner_width: int = 3072
-    activation: str = "gelu"
-    dropout: float = 0.1
-    attention_dropout: float = 0.1
-    eps: float = 1e-12
-
-    def __post_init__(self) -> None:
-        for name in ("width", "layers", "heads", "inner_width"):
-            if getattr(self, name) < 1:
-                raise ConfigError(f"{name}={getattr(self, name)} is not valid: expected 1 or more.")
+from addnorm.shapes import EncoderConfig
 
 
 class AddNorm(nn.Module):
@@ -88,11 +69,15 @@ class Encoder(nn.Module):
             x_TD = layer(x_TD, layout)
         return x_TD
 
-    def first(self, x_TD: Tensor, lengths: Sequence[int]) -> Tensor:
-        """Return (B, D): `forward` at each sequence's first token. The last layer computes nothing else."""
+    def at(self, x_TD: Tensor, lengths: Sequence[int], rows_R: Tensor, counts: Sequence[int]) -> Tensor:
+        """Return (R, D): `forward` at these rows, `counts[b]` from sequence b. The last layer computes no others."""
         *lower, last = self.layers
         layout = Layout.of(lengths, device=x_TD.device)
         for layer in lower:
             x_TD = layer(x_TD, layout)
+        return last(x_TD, Layout.of(lengths, counts, device=x_TD.device), x_TD.index_select(0, rows_R))
+
+    def first(self, x_TD: Tensor, lengths: Sequence[int]) -> Tensor:
+        """Return (B, D): `forward` at each sequence's first token."""
         starts_B = torch.tensor([0, *accumulate(lengths[:-1])], device=x_TD.device)
-        return last(x_TD, Layout.of(lengths, [1] * len(lengths), device=x_TD.device), x_TD[starts_B])
+        return self.at(x_TD, lengths, starts_B, [1] * len(lengths))

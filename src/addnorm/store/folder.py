@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from addnorm.errors import ModelError
 from addnorm.files import draft_beside, read_json, write_json, write_text
 from addnorm.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
 OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, HISTORY)
 
@@ -55,11 +55,11 @@ def read_manifest(path: Path) -> dict[str, Any]:
     if is_model(path):
         return read_versioned(path / MANIFEST)
     if path.name and run_folder(path).is_dir():
-        raise ModelError(f"{path} has not finished training. Run the same fit command with --resume.")
+        raise ModelError(f"{path} has not finished training. Run the same command with --resume.")
     if (path / "config.json").is_file():
-        raise ModelError(f"{path} is a Hugging Face checkpoint. Train a model from it with fit --base {path}.")
+        raise ModelError(f"{path} is a Hugging Face checkpoint. Give it to fill, embed or evaluate, or as --base.")
     problem = f"{path} has no {MANIFEST}" if path.is_dir() else f"There is no model folder {path}"
-    raise ModelError(f"{problem}. Give the folder that addnorm fit wrote.")
+    raise ModelError(f"{problem}. Give the folder that fit or pretrain wrote.")
 
 
 def read_history(path: Path) -> list[dict[str, Any]]:
@@ -78,7 +78,7 @@ def run_folder(out: Path) -> Path:
     return out.with_name(out.name + ".checkpoint")
 
 
-def check_destination(out: Path, overwrite: bool) -> None:
+def check_destination(out: Path, overwrite: bool, replaceable: Callable[[Path], bool] = is_model) -> None:
     """Refuse now, before any training, a folder that could not or should not be written."""
     try:
         if Path.cwd().is_relative_to(out.resolve()) or os.path.ismount(out):
@@ -86,9 +86,10 @@ def check_destination(out: Path, overwrite: bool) -> None:
                 f"{out} is a mount point or holds the working directory. Give --out a new folder inside it."
             )
         if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-            if not is_model(out):
+            if not replaceable(out):
                 raise ModelError(
-                    f"{out} exists and is not a model folder, so it is never replaced. Choose another --out."
+                    f"{out} exists and is not a model folder of this kind, so it is never replaced. "
+                    "Choose another --out."
                 )
             if not overwrite:
                 raise ModelError(f"{out} already holds a model. Choose another --out, or add --overwrite.")
@@ -97,7 +98,7 @@ def check_destination(out: Path, overwrite: bool) -> None:
         raise ModelError(f"{out} cannot be written ({error.strerror}). Choose another --out.") from None
 
 
-def _swap_in(draft: Path, out: Path) -> None:
+def _swap_in(draft: Path, out: Path, own_files: Sequence[str]) -> None:
     """Put `draft` at `out`. Files that the user kept in the old folder move to the new one."""
     if not out.exists():
         draft.rename(out)
@@ -109,31 +110,25 @@ def _swap_in(draft: Path, out: Path) -> None:
         old.rename(out)
         raise
     for item in old.iterdir():
-        if item.name not in OWN_FILES:
+        if item.name not in own_files:
             item.rename(out / item.name)
     shutil.rmtree(old)
 
 
 @contextmanager
-def writing_model(
-    out: Path, manifest: Mapping[str, Any], tokenizer: str | None, history: Sequence[Mapping[str, Any]], overwrite: bool
-) -> Iterator[Path]:
-    """Yield the path to write the weights to. The folder appears at `out` only once it is whole."""
-    check_destination(out, overwrite)
+def writing_folder(out: Path, own_files: Sequence[str]) -> Iterator[Path]:
+    """Yield a folder to write these files in. It appears at `out` only once it is whole."""
     place = out.resolve()
     draft = draft_beside(place)
     try:
         draft.mkdir(parents=True)
-        write_versioned(draft / MANIFEST, manifest)
-        write_text(draft / HISTORY, "".join(json.dumps(entry) + "\n" for entry in history))
-        if tokenizer is not None:
-            write_text(draft / TOKENIZER, tokenizer)
-        yield draft / WEIGHTS
-        shutil.copymode(draft / MANIFEST, draft / WEIGHTS)  # safetensors writes for the owner's eyes only.
-        with (draft / WEIGHTS).open("r+b") as weights:
-            os.fsync(weights.fileno())
+        yield draft
+        for weights in draft.glob("*.safetensors"):
+            shutil.copymode(next(draft.glob("*.json")), weights)  # safetensors writes for the owner's eyes only.
+            with weights.open("r+b") as file:
+                os.fsync(file.fileno())
         try:
-            _swap_in(draft, place)
+            _swap_in(draft, place, own_files)
         except OSError as error:  # On Windows, a file that is open pins its folder.
             kept = draft.rename(draft.with_name(draft.stem.lstrip(".")))
             raise ModelError(f"{out} could not be replaced ({error}). The new model is in {kept}; rename it.") from None
@@ -141,3 +136,17 @@ def writing_model(
         raise ModelError(f"{out} could not be written ({error}). Free some disk space, or check permissions.") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def writing_model(
+    out: Path, manifest: Mapping[str, Any], tokenizer: str | None, history: Sequence[Mapping[str, Any]], overwrite: bool
+) -> Iterator[Path]:
+    """Yield the path to write the weights to."""
+    check_destination(out, overwrite)
+    with writing_folder(out, OWN_FILES) as draft:
+        write_versioned(draft / MANIFEST, manifest)
+        write_text(draft / HISTORY, "".join(json.dumps(entry) + "\n" for entry in history))
+        if tokenizer is not None:
+            write_text(draft / TOKENIZER, tokenizer)
+        yield draft / WEIGHTS

@@ -3,11 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from addnorm.errors import ModelError, listing
-from addnorm.nn.bert import BertConfig
+from addnorm.errors import ModelError
+from addnorm.shapes import BertConfig
 
 SETTINGS = {
     "vocab_size": "vocab_size",
@@ -38,6 +35,13 @@ LAYER_MODULES = {
     "feed_forward.down": ["output.dense"],
     "after_feed_forward.norm": ["output.LayerNorm"],
 }
+HEAD_MODULES = {
+    "mlm": "cls.predictions",
+    "mlm.dense": "cls.predictions.transform.dense",
+    "mlm.norm": "cls.predictions.transform.LayerNorm",
+    "nsp": "cls.seq_relationship",
+    "head": "classifier",
+}
 _SUPPORTED = {"hidden_act": ("gelu", "relu"), "position_embedding_type": ("absolute",), "is_decoder": (False,)}
 
 
@@ -59,27 +63,23 @@ def config_from_hf(theirs: Mapping[str, Any], source: str) -> BertConfig:
     return BertConfig(**{ours: theirs[name] for ours, name in SETTINGS.items() if name in theirs})
 
 
+def config_to_hf(config: BertConfig) -> dict[str, Any]:
+    """Sinusoids need no setting there: they travel as the weights of the position table."""
+    return {"model_type": "bert", **{name: getattr(config, ours) for ours, name in SETTINGS.items()}}
+
+
 def their_names(name: str) -> list[str]:
-    """The Hugging Face weights that make up one of ours."""
-    module, leaf = name.rsplit(".", 1)
+    """The Hugging Face weights that make up one of ours, such as `bert.pooler.bias` or `nsp.weight`."""
+    module, leaf = name.removeprefix("bert.").rsplit(".", 1)
+    if module in HEAD_MODULES:
+        return [f"{HEAD_MODULES[module]}.{leaf}"]
     if module in MODULES:
-        return [f"{theirs}.{leaf}" for theirs in MODULES[module]]
+        return [f"bert.{theirs}.{leaf}" for theirs in MODULES[module]]
     _, _, layer, module = module.split(".", 3)
-    return [f"encoder.layer.{layer}.{theirs}.{leaf}" for theirs in LAYER_MODULES[module]]
+    return [f"bert.encoder.layer.{layer}.{theirs}.{leaf}" for theirs in LAYER_MODULES[module]]
 
 
-def _current_name(name: str) -> str:
-    """Older checkpoints call a LayerNorm's weight and bias gamma and beta."""
-    name = name.removeprefix("bert.")
+def current_name(name: str) -> str:
+    """A bare encoder's weights lack `bert.`, and older checkpoints call a LayerNorm's gamma and beta."""
+    name = f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
-
-
-def weights_from_hf(theirs: Mapping[str, Tensor], names: list[str], source: str) -> dict[str, Tensor]:
-    """Our weights of these names. Only the pooler may be absent; heads and stray buffers are passed over."""
-    found = {_current_name(name): value for name, value in theirs.items()}
-    wanted = {name: their_names(name) for name in names if "pooler.dense.weight" in found or "pooler" not in name}
-    if missing := [part for parts in wanted.values() for part in parts if part not in found]:
-        raise ModelError(
-            f"{source} lacks the weights {listing(missing, 3)}. Download it again, or choose another base."
-        )
-    return {name: torch.cat([found.pop(part).float() for part in parts]) for name, parts in wanted.items()}

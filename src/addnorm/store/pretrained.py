@@ -1,99 +1,97 @@
-"""A pre-trained BERT to start from: a hub name, a Hugging Face folder, or one of our own text models."""
+"""The weights of a base, in our networks."""
 
 import os
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from addnorm.data.tokenizer import Tokenizer
-from addnorm.errors import ModelError
-from addnorm.files import PathLike, read_json
-from addnorm.nn.bert import Bert, BertConfig, initialise
+from addnorm.errors import ModelError, listing
+from addnorm.files import PathLike
+from addnorm.nn.bert import Bert, initialise
+from addnorm.nn.heads import BertPretrainer
 from addnorm.notices import notify
+from addnorm.shapes import BertConfig
 from addnorm.store import folder
-from addnorm.store.hf_names import config_from_hf, weights_from_hf
-from addnorm.store.hf_tokenizer import read_hf_tokenizer
-from addnorm.store.hub import Source
+from addnorm.store.bases import Base, open_base
+from addnorm.store.hf_names import current_name, their_names
 from addnorm.store.weights import built_with, read_weights
 
+HEAD_NAMES = {"mlm": "masked LM", "nsp": "next-sentence"}
 
-@dataclass(frozen=True)
-class Base:
-    """A checkpoint whose files are all on disk, and whose weights have not been read yet."""
 
-    name: str
-    config: BertConfig
-    tokenizer: Tokenizer
-    weight_files: list[Path]
-    is_ours: bool = False
+class _Saved:
+    """A base's weights, taken out by our names."""
 
-    def __post_init__(self) -> None:
-        if self.tokenizer.size > self.config.vocab_size:
+    def __init__(self, base: Base) -> None:
+        self._base = base
+        found = {name: value for file in base.fetch_weights() for name, value in read_weights(file).items()}
+        self._found = found if base.is_ours else {current_name(name): value for name, value in found.items()}
+        if "cls.predictions.decoder.bias" in self._found:
+            self._found.setdefault("cls.predictions.bias", self._found["cls.predictions.decoder.bias"])
+
+    def _parts(self, name: str) -> list[str]:
+        return [name] if self._base.is_ours else their_names(name)
+
+    def has(self, name: str) -> bool:
+        return all(part in self._found for part in self._parts(name))
+
+    @property
+    def is_untied(self) -> bool:
+        decoder = self._found.get("cls.predictions.decoder.weight")
+        return decoder is not None and not decoder.equal(self._found["bert.embeddings.word_embeddings.weight"])
+
+    def take(self, names: Iterable[str]) -> dict[str, Tensor]:
+        wanted = {name: self._parts(name) for name in names}
+        if missing := [part for parts in wanted.values() for part in parts if part not in self._found]:
             raise ModelError(
-                f"{self.name} has {self.tokenizer.size:,} tokens but only {self.config.vocab_size:,} embedding rows. "
-                "Use the tokenizer files that came with these weights."
+                f"{self._base.name} lacks the weights {listing(missing, 3)}. Download it again, or choose another."
             )
-
-    def load(self, config: BertConfig) -> Bert:
-        """The weights in a network of `config`, which may have fewer layers or other dropout."""
-        with torch.device("meta"):
-            names = list(Bert(config).state_dict())
-        with folder.reading(self.name):
-            saved = {name: value for file in self.weight_files for name, value in read_weights(file).items()}
-            if any(name.startswith(("head.", "classifier.")) for name in saved):
-                notify(f"{self.name} was fine-tuned before. Its encoder is kept; its head is left out.")
-            weights: dict[str, Tensor] = (
-                {name: saved[f"bert.{name}"] for name in names}
-                if self.is_ours
-                else weights_from_hf(saved, names, self.name)
-            )
-            if "pooler.weight" not in weights:
-                notify(f"{self.name} has no pooler weights, so that layer starts from random ones.")
-                weights |= nn.Linear(config.width, config.width).apply(initialise).state_dict(prefix="pooler.")
-            return built_with(lambda: Bert(config), weights)
+        return {name: torch.cat([self._found.pop(part).float() for part in parts]) for name, parts in wanted.items()}
 
 
-def _open_ours(name: str, path: Path) -> Base:
-    inputs = folder.read_manifest(path)["inputs"]
-    if inputs["kind"] != "text":
-        raise ModelError(f"{name} is a table model and holds no BERT. Give a text model as --base.")
-    tokenizer = Tokenizer((path / folder.TOKENIZER).read_text(encoding="utf-8"))
-    return Base(name, BertConfig(**inputs["network"]), tokenizer, [path / folder.WEIGHTS], is_ours=True)
+def _built(saved: _Saved, config: BertConfig, heads: Mapping[str, bool]) -> BertPretrainer:
+    """Only the pooler may be absent. Other heads and stray buffers are passed over."""
+    with torch.device("meta"):
+        names = list(BertPretrainer(Bert(config), **heads).state_dict())
+    weights: dict[str, Tensor] = {}
+    if not saved.has("bert.pooler.weight"):
+        weights |= nn.Linear(config.width, config.width).apply(initialise).state_dict(prefix="bert.pooler.")
+    weights |= saved.take(name for name in names if name not in weights)
+    return built_with(lambda: BertPretrainer(Bert(config), **heads), weights)
 
 
-def _weight_files(source: Source) -> list[Path]:
-    file = source.first("model.safetensors", "model.safetensors.index.json")
-    if file is None:
-        raise ModelError(
-            f"{source.name} has no model.safetensors. A pytorch_model.bin is a pickle, which can run code, so addnorm "
-            "never opens one. If you trust it, load it with transformers, call save_pretrained on the model and its "
-            "tokenizer, and give that folder as --base."
-        )
-    if file.suffix != ".json":
-        return [file]
-    shards = sorted(set(read_json(file)["weight_map"].values()))
-    return [source.first(shard) or source.folder / shard for shard in shards]
+def load_encoder(base: Base, config: BertConfig) -> Bert:
+    """The weights in a network of `config`, which may have fewer layers or other dropout."""
+    with folder.reading(base.name):
+        saved = _Saved(base)
+        if saved.has("head.weight"):
+            notify(f"{base.name} was fine-tuned before. Its encoder is kept; its head is left out.")
+        if not saved.has("bert.pooler.weight"):
+            notify(f"{base.name} has no pooler weights, so that layer starts from random ones.")
+        return _built(saved, config, {"mlm": False, "nsp": False}).bert
 
 
-def open_base(name: str) -> Base:
-    """Download what is missing. The architecture is checked before the weights are fetched."""
-    source = Source(name)
-    with folder.reading(name):
-        if folder.is_model(source.folder):
-            return _open_ours(name, source.folder)
-        config_file = source.first("config.json")
-        if config_file is None:
-            raise ModelError(
-                f"{name} has no config.json. Give a Hugging Face BERT, by folder or hub name, or an addnorm text model."
-            )
-        return Base(
-            name, config_from_hf(read_json(config_file), name), read_hf_tokenizer(source), _weight_files(source)
-        )
+def load_pretrainer(base: Base, config: BertConfig) -> BertPretrainer:
+    """The encoder, with whichever pre-training heads the base has."""
+    with folder.reading(base.name):
+        saved = _Saved(base)
+        heads = {"mlm": saved.has("mlm.dense.weight"), "nsp": saved.has("nsp.weight") and saved.has("bert.pooler.bias")}
+        if heads["mlm"] and saved.is_untied:
+            notify(f"The masked LM head of {base.name} is not tied to its embeddings, as ours is. It is left out.")
+            heads["mlm"] = False
+        return _built(saved, config, heads)
+
+
+def warn_if_untrained(network: BertPretrainer, head: str, name: str) -> None:
+    """A head that was saved straight after it was made still has every bias at exactly 0."""
+    module = getattr(network, head)
+    if module is not None and not module.bias.any():
+        notify(f"The {HEAD_NAMES[head]} head of {name} was never trained: its weights are random, as are its answers.")
 
 
 def load_bert(name: PathLike) -> tuple[Bert, Tokenizer]:
     """Load a BERT, in evaluation mode, and its tokenizer, from a hub name or a folder."""
     base = open_base(os.fspath(name))
-    return base.load(base.config), base.tokenizer
+    return load_encoder(base, base.config), base.tokenizer

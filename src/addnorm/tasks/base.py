@@ -82,12 +82,20 @@ class Task(ABC):
         """The headline metric, turned so that lower is better."""
 
     @abstractmethod
+    def row_errors(self, predictions: Floats, truth: NDArray[Any]) -> Floats:
+        """Each row's part in `error`: the mean of these is the error, and their spread gives its uncertainty."""
+
+    @abstractmethod
     def mean_loss(self, metrics: Metrics) -> float:
         """The training loss, from the scores of the same rows."""
 
     @abstractmethod
     def linear(self, features: Any, truth: NDArray[Any], new_features: Any, *, ngrams: bool) -> Floats:
         """Fit a linear baseline, and return its predictions for `new_features`."""
+
+    @abstractmethod
+    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        """The last layer as `transformers` expects it, and the entries of config.json that describe it."""
 
     def details(self, predictions: Floats, truth: NDArray[Any]) -> dict[str, Any]:
         """What to report beside the metrics."""
@@ -106,6 +114,7 @@ class Defaults:
     warmup: float
     patience: int
     precision: str
+    optimizer: str = "adamw"
 
 
 class Inputs(ABC):

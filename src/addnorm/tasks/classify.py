@@ -144,6 +144,9 @@ class Classify(Task):
     def error(self, metrics: Metrics) -> float:
         return 1 - metrics["accuracy"]
 
+    def row_errors(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
+        return (predictions.argmax(axis=1) != truth).astype(np.float64)
+
     def mean_loss(self, metrics: Metrics) -> float:
         return metrics["log_loss"]
 
@@ -157,6 +160,15 @@ class Classify(Task):
         predictions = np.zeros((new_features.shape[0], len(self.classes)))
         predictions[:, model.classes_] = model.predict_proba(new_features)
         return predictions
+
+    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        """The one logit of two classes becomes (0, logit), whose softmax is the same."""
+        import torch
+
+        if self.outputs == 1:
+            weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
+        names = {"id2label": dict(enumerate(self.classes)), "label2id": {c: n for n, c in enumerate(self.classes)}}
+        return weight, bias, {"problem_type": "single_label_classification", **names}
 
     def details(self, predictions: Floats, truth: NDArray[np.int64]) -> dict[str, Any]:
         from addnorm.metrics import per_class_metrics

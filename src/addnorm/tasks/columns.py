@@ -58,7 +58,9 @@ def type_columns(table: Table, target: str | None, settings: Settings) -> dict[s
 
     columns = {name: column(name) for name in table.columns if name != target}
     guessed = [name for name in columns if name not in {*ignored, *typed}]
-    columns |= dict.fromkeys(_short_texts(table, columns, guessed, bool(settings.base)), Column("text", "short texts"))
+    columns |= dict.fromkeys(
+        _short_texts(table, columns, guessed, bool(settings.base or settings.size)), Column("text", "short texts")
+    )
     if all(column.type == IGNORED for column in columns.values()):
         columns |= {name: Column("number", "the only input") for name in guessed if columns[name].reason == ROW_ID}
     if unused := [f"{name!r} ({columns[name].reason})" for name in guessed if columns[name].type == IGNORED]:
@@ -70,8 +72,8 @@ def type_columns(table: Table, target: str | None, settings: Settings) -> dict[s
 def _text_wins(
     table: Table, task: Task, texts: dict[str, str], others: dict[str, str], settings: Settings
 ) -> tuple[bool, str]:
-    if settings.base or settings.preset:
-        return bool(settings.base), f"--{'base' if settings.base else 'preset'} was given"
+    if given := settings.among(["base", "size", "preset"]):
+        return given[0] != "preset", f"--{given[0]} was given"
     strata = task.strata(table, task.target)
     rest, held = split_rows(strata, min(_PROBE_ROWS, len(table)) // 3 or 1, settings.seed)
     if len(rest) > _PROBE_ROWS:

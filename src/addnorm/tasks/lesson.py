@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from addnorm.data.batching import cut_by_tokens
 from addnorm.data.table import Rows
 from addnorm.metrics import Floats
-from addnorm.tasks.base import Inputs, Task
+from addnorm.tasks.base import Defaults, Inputs, Task
 from addnorm.train.hardware import Hardware
-from addnorm.train.protocol import Batch, Validation
+from addnorm.train.protocol import Batch, Moment, Validation
 
 
 @torch.inference_mode()
@@ -53,6 +53,10 @@ class RowLesson:
     valid: Examples
     hardware: Hardware
 
+    @property
+    def defaults(self) -> Defaults:
+        return self.inputs.defaults(len(self.train.rows))
+
     @cached_property
     def _work(self) -> NDArray[np.int64]:
         return self.inputs.work(self.train.encoded)
@@ -65,7 +69,7 @@ class RowLesson:
     def valid_work(self) -> NDArray[np.int64]:
         return self.inputs.work(self.valid.encoded)[self.valid.rows]
 
-    def batches(self, rows: Rows) -> list[Batch]:
+    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
         parts = cut_by_tokens(self.train.rows[rows], self._work, self.inputs.pass_limit(self.hardware, training=True))
         return [
             Batch(
@@ -78,7 +82,7 @@ class RowLesson:
         ]
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        return {"rows": self.task.loss(outputs, batch.targets)}
+        return {"rows": self.task.loss(outputs.float(), batch.targets)}
 
     def valid_truth(self, rows: int) -> NDArray[Any]:
         return self.valid.truth[self.valid.rows[:rows]]

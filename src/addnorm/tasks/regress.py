@@ -128,6 +128,11 @@ class Regress(Task):
     def error(self, metrics: Metrics) -> float:
         return metrics["rmse"]
 
+    def row_errors(self, predictions: Floats, truth: Floats) -> Floats:
+        squares = (predictions - truth) ** 2
+        rmse = np.sqrt(squares.mean())
+        return rmse / 2 + squares / (2 * rmse or 1)  # The tangent of the square root.
+
     def mean_loss(self, metrics: Metrics) -> float:
         return (metrics["rmse"] / self.scale) ** 2
 
@@ -135,3 +140,10 @@ class Regress(Task):
         from sklearn.linear_model import Ridge
 
         return Ridge().fit(features, truth).predict(new_features)
+
+    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        """The scaling is folded in, so that the output is in the target's units."""
+        if self.output_activation == "relu":
+            notify("transformers has no ReLU after its head. Raise the export's negative outputs to 0 yourself.")
+        names = {"id2label": {0: self.target}, "label2id": {self.target: 0}}
+        return weight * self.scale, bias * self.scale + self.centre, {"problem_type": "regression", **names}

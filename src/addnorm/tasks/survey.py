@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addnorm.config import Settings
+from addnorm.config import NEW_BERT, PRETRAINING, Settings
 from addnorm.data.grid import without_footer
 from addnorm.data.language import detect_language
 from addnorm.data.read import Data, read_table
@@ -50,8 +50,12 @@ class Survey:
     columns: dict[str, Column]
     train: Part
     valid: Part
-    language: str | None
-    base: str | None  # None for a table.
+    language: str | None  # None for a table.
+    base: str | None  # None for a table, and for a new BERT.
+
+    @property
+    def is_text(self) -> bool:
+        return self.language is not None
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -68,7 +72,7 @@ class Survey:
             "read_as": dict(table.read_as),
             "columns": describe_columns(table, {**self.columns, task.target: target}),
             "split": {"train": len(self.train.rows), "valid": len(self.valid.rows)},
-            "network": "BERT" if self.base else "MLP",
+            "network": "BERT" if self.is_text else "MLP",
             "language": self.language,
             "base": self.base,
         }
@@ -99,6 +103,13 @@ def _split(
     return Part(table, np.arange(len(table))), Part(other, np.random.default_rng(settings.seed).permutation(len(other)))
 
 
+def idle_settings(is_text: bool, base: str | None) -> list[str]:
+    """The settings that have no effect on such a model."""
+    if not is_text:
+        return [*PRETRAINING, *text_inputs.SETTINGS]
+    return [*PRETRAINING, *(name for name in table_inputs.SETTINGS if base or name != "activation")]
+
+
 def survey(table: Table, settings: Settings, valid: Data = None) -> Survey:
     table, target = without_footer(table), find_target(table, settings.target)
     if target is None:
@@ -124,8 +135,7 @@ def survey(table: Table, settings: Settings, valid: Data = None) -> Survey:
     language = base = None
     if "text" in inputs.values():
         language = detect_language(pl.concat([table.strings(name).alias("text") for name in inputs]))
-        base = settings.base or text_inputs.BASES[language]
-    idle = table_inputs.SETTINGS if base else text_inputs.SETTINGS
-    if given := [name for name in idle if getattr(settings, name) is not None]:
-        notify(f"This is a {'text' if base else 'table'} model, on which {listing(given)} has no effect.")
+        base = None if settings.among(NEW_BERT) else settings.base or text_inputs.BASES[language]
+    if given := settings.among(idle_settings(language is not None, base)):
+        notify(f"This is a {'text' if language else 'table'} model, on which {listing(given)} has no effect.")
     return Survey(task, reason, columns, train, held, language, base)

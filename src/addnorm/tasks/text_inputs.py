@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from addnorm.config import given_or
+from addnorm.config import NEW_BERT, given_or
+from addnorm.data.census import Census
 from addnorm.data.tokenizer import Encoded, Tokenizer
-from addnorm.errors import ConfigError, listing, plural
+from addnorm.data.vocabulary import learn_vocabulary
+from addnorm.errors import listing, plural
 from addnorm.notices import notify
 from addnorm.tasks.base import Defaults, Inputs
+from addnorm.tasks.new_bert import new_shape
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -20,11 +23,11 @@ if TYPE_CHECKING:
 
     from addnorm.config import Settings
     from addnorm.data.table import Rows, Table
-    from addnorm.store.pretrained import Base
+    from addnorm.store.bases import Base
     from addnorm.tasks.base import Task
     from addnorm.train.hardware import Hardware
 
-SETTINGS = ("base", "max_length", "truncate", "layers", "freeze", "head_lr")
+SETTINGS = ("base", "max_length", "truncate", "layers", "freeze", "head_lr", "pretrained", *NEW_BERT)
 BASES = {
     "Chinese": "google-bert/bert-base-chinese",
     "English": "google-bert/bert-base-uncased",
@@ -38,19 +41,13 @@ def texts_of(table: Table, name: str) -> list[str]:
     return table.strings(name).fill_null("").to_list()
 
 
-def _check_shape(base: Base, settings: Settings, pair: bool) -> None:
-    config = base.config
-    layers = given_or(settings.layers, config.layers)
-    limits = {
-        "--max-length": (settings.max_length, config.max_positions, f"positions of {base.name}"),
-        "--layers": (settings.layers, config.layers, f"layers of {base.name}"),
-        "--freeze": (settings.freeze, layers, "layers in use"),
-    }
-    for flag, (asked, limit, what) in limits.items():
-        if asked is not None and asked > limit:
-            raise ConfigError(f"{flag} {asked} is more than the {limit} {what}. Give {limit} or less.")
-    if pair and config.segments < 2:
-        raise ConfigError(f"{base.name} has no second segment, so it cannot take pairs. Choose another base.")
+def tokens_per_pass(width: int, hardware: Hardware) -> int:
+    return _CPU_PASS_TOKENS * max(1, 768 // width) if hardware.device.type == "cpu" else _GPU_PASS_TOKENS
+
+
+def _new_tokenizer(train: Table, columns: dict[str, str], settings: Settings) -> Tokenizer:
+    census = Census.of(text for name in columns for text in texts_of(train, name))
+    return learn_vocabulary(census, settings.vocab_size, given_or(settings.lowercase, True))
 
 
 @dataclass
@@ -64,18 +61,18 @@ class TextInputs(Inputs):
     network: dict[str, Any]  # The fields of a BertConfig.
     max_length: int
     truncate: str
-    base_name: str
+    base_name: str | None  # None if the weights start out random.
     base: Base | None = None  # Needed to start training, and never after.
 
     @classmethod
-    def fit(cls, train: Table, columns: dict[str, str], settings: Settings, base: Base) -> Self:
-        _check_shape(base, settings, pair=len(columns) == 2)
-        tokenizer, config = base.tokenizer, replace(base.config, layers=given_or(settings.layers, base.config.layers))
+    def fit(cls, train: Table, columns: dict[str, str], settings: Settings, base: Base | None) -> Self:
+        if base is None:
+            tokenizer = _new_tokenizer(train, columns, settings)
+            config = new_shape(settings, tokenizer.size)
+        else:
+            config, tokenizer = base.shaped(settings, pairs=len(columns) == 2), base.training_tokenizer()
         if settings.dropout is not None:
             config = replace(config, dropout=settings.dropout, attention_dropout=settings.dropout)
-        if tokenizer.loses_capitals:
-            notify(f"The vocabulary of {base.name} has no capital letters, so the model lower-cases its text.")
-            tokenizer = tokenizer.lowercased()
 
         sample = train.take(np.arange(0, len(train), 1 + len(train) // 5000))
         sides = [texts_of(sample, name) for name in columns]
@@ -86,12 +83,14 @@ class TextInputs(Inputs):
             commonest = listing([piece for piece, _ in unknown.most_common(5)])
             notify(f"About {share:.1%} of the tokens are not in the vocabulary, most often {commonest}.{cure}")
         enough = next((length for length in (128, 256) if np.quantile(lengths, 0.95) <= length), 512)
-        max_length = given_or(settings.max_length, min(enough, config.max_positions))
-        return cls(columns, tokenizer, asdict(config), max_length, settings.truncate or "head_tail", base.name, base)
+        max_length = given_or(settings.max_length, min(enough, base.trained_length if base else config.max_positions))
+        base = None if settings.pretrained is False else base
+        truncate = settings.truncate or "head_tail"
+        return cls(columns, tokenizer, asdict(config), max_length, truncate, base.name if base else None, base)
 
     def describe(self) -> str:
         shape = f"{plural(self.network['layers'], 'layer')}, width {self.network['width']}"
-        return f"BERT from {self.base_name}: {shape}, up to {self.max_length} tokens"
+        return f"BERT from {self.base_name or 'random weights'}: {shape}, up to {self.max_length} tokens"
 
     def encode(self, table: Table) -> Encoded:
         sides = [texts_of(table, name) for name in self.columns]
@@ -111,11 +110,7 @@ class TextInputs(Inputs):
         return encoded.lengths
 
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
-        return (
-            _CPU_PASS_TOKENS * max(1, 768 // self.network["width"])
-            if hardware.device.type == "cpu"
-            else _GPU_PASS_TOKENS
-        )
+        return tokens_per_pass(self.network["width"], hardware)
 
     def collate(self, encoded: Encoded, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
         from addnorm.packed import Packed
@@ -129,10 +124,11 @@ class TextInputs(Inputs):
         return BertClassifier(Bert(BertConfig(**self.network)), task.outputs, output_activation=task.output_activation)
 
     def start(self, task: Task, settings: Settings) -> nn.Module:
-        from addnorm.nn import BertClassifier, BertConfig
+        from addnorm.nn import Bert, BertClassifier, BertConfig
+        from addnorm.store.pretrained import load_encoder
 
-        assert self.base is not None
-        bert = self.base.load(BertConfig(**self.network))
+        config = BertConfig(**self.network)
+        bert = load_encoder(self.base, config) if self.base else Bert(config)
         if settings.freeze:
             bert.embeddings.requires_grad_(False)
             bert.encoder.layers[: settings.freeze].requires_grad_(False)
@@ -163,9 +159,7 @@ class TextInputs(Inputs):
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], tokenizer: str | None) -> Self:
-        if tokenizer is None:
-            raise KeyError("tokenizer.json")
-        reader = Tokenizer(tokenizer)
+        reader = Tokenizer.saved(tokenizer)
         if reader.size > saved["network"]["vocab_size"]:
             raise ValueError("tokenizer.json has more tokens than the network has embeddings")
         return cls(saved["columns"], reader, saved["network"], saved["max_length"], saved["truncate"], saved["base"])

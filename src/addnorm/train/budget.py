@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 
 from addnorm.train.recipe import Recipe
 
-DEFAULT_CPU_SECONDS = 30 * 60
-_SAFETY = 0.9  # The share of the time left that is planned; the rest allows for the machine slowing down.
+SAFETY = 0.9  # The share of the time left that is planned; the rest allows for the machine slowing down.
 _VALIDATION_SHARE = 0.15
 _FEWEST_VALID_ROWS = 100
 
@@ -45,10 +44,6 @@ class Speed:
     def slowed_by(self, share: float) -> "Speed":
         return Speed(self.step * (1 + share), self.valid_row * (1 + share))
 
-    def budget_for(self, recipe: Recipe, spent: float) -> float:
-        """A budget in which `fit_steps` would leave this recipe whole."""
-        return spent + self.seconds(recipe) / _SAFETY
-
 
 def fit_validation(recipe: Recipe, speed: Speed, seconds: float) -> Recipe:
     """Score fewer rows if one validation would eat much of the time."""
@@ -59,6 +54,6 @@ def fit_validation(recipe: Recipe, speed: Speed, seconds: float) -> Recipe:
 def fit_steps(recipe: Recipe, speed: Speed, seconds: float) -> Recipe:
     """The longest schedule, up to the recipe's, that fits with its validations. Warm-up and decay shrink with it."""
     validation = recipe.valid_rows * speed.valid_row
-    rounds, rest = divmod(_SAFETY * seconds, recipe.validate_every * speed.step + validation)
+    rounds, rest = divmod(SAFETY * seconds, recipe.validate_every * speed.step + validation)
     steps = int(rounds) * recipe.validate_every + max(0, int((rest - validation) / speed.step))
     return replace(recipe, steps=min(recipe.steps, max(1, steps)))

@@ -81,17 +81,18 @@ class Hardware:
         if self.device.type != "cpu":
             torch.accelerator.synchronize(self.device)
 
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        """Give the caller's random state back afterwards, and explain a lack of memory."""
-        devices = [] if self.device.type == "cpu" else [self.device]
-        try:
-            with torch.random.fork_rng(devices, device_type=self.device.type), torch.enable_grad():
-                yield
-        except (MemoryError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and "memory" not in str(error):
-                raise
-            raise TrainingError(
-                f"Memory ran out on {self.device}. Lower --batch-size (--set accumulate=N keeps the same total), "
-                "--max-length, --layers or the hidden widths, and start again with --overwrite."
-            ) from None
+
+@contextmanager
+def borrowed(device: torch.device) -> Iterator[None]:
+    """Give the caller's random state back afterwards, and explain a lack of memory."""
+    devices = [] if device.type == "cpu" else [device]
+    try:
+        with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
+            yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "memory" not in str(error):
+            raise
+        raise TrainingError(
+            f"Memory ran out on {device}. Lower --batch-size (--set accumulate=N keeps the same total), "
+            "--max-length, --layers or the hidden widths, and start again with --overwrite."
+        ) from None

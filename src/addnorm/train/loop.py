@@ -32,7 +32,7 @@ class Trainer:
         self.checkpoint = checkpoint
         self.order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed)
         self.stepper = Stepper(network, lesson, recipe, hardware)
-        self.state = State(network, self.stepper.optimizer)
+        self.state = State(network, self.stepper.optimizers)
         if checkpoint and checkpoint.exists():
             self.state.load(checkpoint)
 
@@ -66,7 +66,7 @@ class Trainer:
     def _step(self, watcher: Watcher) -> None:
         progress = self.state.progress
         self.hardware.seed(int(np.random.SeedSequence([self.recipe.seed, progress.step]).generate_state(1)[0]))
-        batches = self.stepper.passes(self.order.at(progress.step))
+        batches = self.stepper.passes(self.order.at(progress.step), progress.step)
         loss = self.stepper.backward(batches)
         if not math.isfinite(loss):
             raise diverged("loss", self.recipe)

@@ -9,6 +9,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from addnorm.data.table import Rows
+from addnorm.train.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class Moment:
+    """The step that batches are wanted for."""
+
+    rng: np.random.Generator  # Derived from the seed and the step alone.
+    done: float  # The share of the run that is over.
 
 
 @dataclass(frozen=True)
@@ -33,17 +42,20 @@ class Lesson(Protocol):
     """A task together with its data."""
 
     @property
+    def hardware(self) -> Hardware: ...
+
+    @property
     def train_work(self) -> NDArray[np.int64]:
         """The work in each training row."""
 
     @property
     def valid_work(self) -> NDArray[np.int64]: ...
 
-    def batches(self, rows: Rows) -> list[Batch]:
+    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
         """These training rows, in as many passes as memory asks for."""
 
-    def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Sums, under the names of `batch.counts`."""
+    def loss(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
+        """Sums, in fp32, under the names of `batch.counts`."""
 
     def validate(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Validation:
         """Score the first `rows` validation rows, calling `tick` with the number done after each pass."""

@@ -19,6 +19,7 @@ class Recipe:
     validate_every: int
     valid_rows: int
     seed: int
+    optimizer: str = "adamw"  # Or "muon", which takes the hidden matrices and leaves the rest to AdamW.
 
     @property
     def rows_per_step(self) -> int:

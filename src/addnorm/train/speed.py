@@ -11,7 +11,7 @@ from torch import nn
 from addnorm.data.batching import Order
 from addnorm.train.budget import Speed
 from addnorm.train.hardware import Hardware
-from addnorm.train.protocol import Lesson
+from addnorm.train.protocol import Lesson, Moment
 from addnorm.train.recipe import Recipe
 from addnorm.train.step import Stepper
 
@@ -30,7 +30,8 @@ def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: 
     buffers = [buffer.clone() for buffer in network.buffers()]
     stepper = Stepper(network.train(), lesson, replace(recipe, weight_decay=0.0), hardware)
     order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed)
-    stepper.backward(lesson.batches(np.arange(min(2, order.rows))))  # The first pass pays for one-off set-up.
+    moment = Moment(np.random.default_rng(0), done=1.0)
+    stepper.backward(lesson.batches(np.arange(min(2, order.rows)), moment))  # The first pass pays for one-off set-up.
     stepper.update(0.0)
 
     work_done: list[int] = []
@@ -38,7 +39,7 @@ def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: 
     steps = count()
 
     def one_pass() -> None:
-        batch = lesson.batches(order.at(next(steps))[: recipe.batch_size])[0]
+        batch = lesson.batches(order.at(next(steps))[: recipe.batch_size], moment)[0]
         stepper.backward([batch])
         work_done.append(batch.work)
 
@@ -52,7 +53,7 @@ def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: 
 
     # As many validation rows as hold the work of a training pass, or of twenty where passes are quick.
     enough = np.mean(work_done) * (20 if sum(pass_seconds) < seconds / 2 else 1)
-    rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(lesson.valid_work), enough)))
+    rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(lesson.valid_work[: recipe.valid_rows]), enough)))
     valid_seconds = timed(lambda: lesson.validate(network.eval(), rows, lambda _: None))
     return Speed(
         step=per_work * lesson.train_work.sum() / order.steps_per_epoch + float(np.median(update_seconds)),

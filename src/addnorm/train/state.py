@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ class Progress:
 @dataclass
 class State:
     network: nn.Module
-    optimizer: torch.optim.Optimizer
+    optimizers: list[torch.optim.Optimizer]
     progress: Progress = field(default_factory=Progress)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     best_predictions: Tensor = field(default_factory=lambda: torch.empty(0))
@@ -44,10 +45,16 @@ class State:
         self.best_weights = {}  # Free the old copy before making the new one.
         self.best_weights = {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
 
+    def _numbered(self) -> list[tuple[torch.optim.Optimizer, int]]:
+        """Each optimiser with the number, in the file, of its first parameter."""
+        counts = [sum(len(group["params"]) for group in optimizer.param_groups) for optimizer in self.optimizers]
+        return list(zip(self.optimizers, accumulate(counts[:-1], initial=0), strict=True))
+
     def save(self, path: Path) -> None:
         """One file, replaced in one move, so the last complete state survives any crash."""
         parts = {"network": self.network.state_dict(), "best": self.best_weights}
-        parts |= {str(index): moments for index, moments in self.optimizer.state_dict()["state"].items()}
+        for optimizer, first in self._numbered():
+            parts |= {str(first + index): moments for index, moments in optimizer.state_dict()["state"].items()}
         parts["validation"] = {"predictions": self.best_predictions}
         tensors = {
             f"{part}/{name}": value.contiguous() for part, values in parts.items() for name, value in values.items()
@@ -66,8 +73,9 @@ class State:
             self.network.load_state_dict(parts.pop("network"))
             self.best_weights = parts.pop("best", {})
             self.best_predictions = parts.pop("validation")["predictions"]
-            moments = {int(index): values for index, values in parts.items()}
-            self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+            for optimizer, first in reversed(self._numbered()):
+                moments = {int(index) - first: parts.pop(index) for index in list(parts) if int(index) >= first}
+                optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
         except (OSError, SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise ModelError(
                 f"The checkpoint {path} is damaged ({str(error).splitlines()[0]}). Start again with --overwrite."

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +12,8 @@ from addnorm.data.batching import cut_batches
 from addnorm.data.table import Rows
 from addnorm.errors import TrainingError
 from addnorm.train.hardware import Hardware
-from addnorm.train.protocol import Batch, Lesson
+from addnorm.train.muon import Muon, hidden_matrices
+from addnorm.train.protocol import Batch, Lesson, Moment
 from addnorm.train.recipe import Recipe
 
 _LARGE_TABLE = 1000  # Rows.
@@ -24,17 +26,19 @@ def diverged(what: str, recipe: Recipe) -> TrainingError:
     )
 
 
-def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
-    """AdamW, with no decay on biases and norms, and `head_lr` for the parameters of the module named `head`."""
+def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    """AdamW, with no decay on biases and norms, and `head_lr` for the module named `head`; and Muon, if asked for."""
+    matrices = hidden_matrices(network) if recipe.optimizer == "muon" else {}
     groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for name, parameter in network.named_parameters():
-        if parameter.requires_grad:
+        if parameter.requires_grad and parameter not in matrices:
             lr = recipe.head_lr if name.startswith("head.") else recipe.lr
             groups[lr, recipe.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
-    return torch.optim.AdamW(
+    adamw = torch.optim.AdamW(
         [{"params": params, "peak_lr": lr, "weight_decay": decay} for (lr, decay), params in groups.items()],
         fused=True,
     )
+    return [adamw, Muon(matrices, recipe.lr, recipe.weight_decay)] if matrices else [adamw]
 
 
 def _keep_table_gradients(network: nn.Module) -> list[tuple[Tensor, Tensor]]:
@@ -57,12 +61,15 @@ class Stepper:
         self.lesson = lesson
         self.recipe = recipe
         self.hardware = hardware
-        self.optimizer = make_optimizer(network, recipe)
-        self._trained = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        self.optimizers = make_optimizers(network, recipe)
+        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        self._trained = [parameter for group in groups for parameter in group["params"]]
         self._tables = _keep_table_gradients(network) if hardware.device.type == "cpu" else []
 
-    def passes(self, rows: Rows) -> list[Batch]:
-        return [batch for part in cut_batches(rows, self.recipe.batch_size) for batch in self.lesson.batches(part)]
+    def passes(self, rows: Rows, step: int = 0) -> list[Batch]:
+        moment = Moment(np.random.default_rng([self.recipe.seed, step, 1]), step / self.recipe.steps)
+        parts = cut_batches(rows, self.recipe.batch_size)
+        return [batch for part in parts for batch in self.lesson.batches(part, moment)]
 
     def backward(self, batches: Sequence[Batch]) -> float:
         """Add the gradient of the mean loss. Each loss is divided by its count over all the batches together."""
@@ -72,7 +79,7 @@ class Stepper:
             with self.hardware.kernels():
                 with self.hardware.autocast():
                     outputs = self.network(*batch.inputs)
-                sums = self.lesson.loss(outputs.float(), batch)
+                sums = self.lesson.loss(outputs, batch)
                 loss = torch.stack([value / (totals[name] or 1) for name, value in sums.items()]).sum()
                 loss.backward()
             mean += loss.detach()
@@ -85,9 +92,11 @@ class Stepper:
             raise diverged("loss or its gradient", self.recipe)
         if 0 < self.recipe.clip < norm:
             nn.utils.clip_grads_with_norm_(self._trained, self.recipe.clip, norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * lr_factor
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * lr_factor
+            with self.hardware.autocast():
+                optimizer.step()
+            optimizer.zero_grad()
         for weight, gradient in self._tables:
             weight.grad = gradient.zero_()

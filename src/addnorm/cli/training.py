@@ -1,0 +1,138 @@
+"""The commands that train, and `inspect`, which previews them."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from addnorm.cli import options as o
+from addnorm.cli.output import command
+from addnorm.display import corpus_pages, pages
+from addnorm.display.shell import command_line
+from addnorm.errors import ConfigError, listing
+from addnorm.files import user_path
+
+if TYPE_CHECKING:
+    from addnorm.fitting.running import Job
+
+Result = tuple[Mapping[str, Any], str]
+_DATA = "A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table. For pretrain, also text files, .gz files and folders."
+
+
+def _fit(job: "Job") -> Result:
+    from addnorm.fitting.flow import train_on_rows
+    from addnorm.fitting.running import run_job
+
+    model = run_job(job, train_on_rows)
+    texts = [word for kind in model.columns.values() if kind == "text" for word in ("--text", "...")]
+    following = [
+        ("evaluate", job.out, "TEST.csv"),
+        ("predict", job.out, *(texts or ["NEW.csv", "--out", "predictions.xlsx"])),
+    ]
+    return _saved(job, model.summary, pages.summary(model.summary), following)
+
+
+def _pretrain(job: "Job") -> Result:
+    from addnorm.fitting.pretraining import train_on_corpus
+    from addnorm.fitting.running import run_job
+
+    facts = run_job(job, train_on_corpus).summary
+    sample = "我[MASK]天去面试" if facts["language"] == "Chinese" else "It is one of [MASK] largest."
+    following = [("fill", job.out, sample)] if facts["objectives"]["mlm"] else []
+    fit = ("fit", "LABELLED.csv", "--target", "COLUMN", "--base", job.out)
+    rival = (
+        ["--vary", f"base={job.out},{facts['base']}"]
+        if facts["base"]
+        else [*fit[4:], "--vary", "pretrained=true,false"]
+    )
+    return _saved(job, facts, corpus_pages.summary(facts), [*following, fit, ("compare", *fit[1:4], *rival)])
+
+
+def _saved(job: "Job", facts: Mapping[str, Any], page: str, following: Sequence[tuple[object, ...]]) -> Result:
+    lines = [page, f"Saved {job.out}. To repeat this run: {facts['command']}", "Next"]
+    return {"model": str(job.out), **facts}, "\n".join(lines + ["  " + command_line(*words) for words in following])
+
+
+def _inspect(data: list[Path], valid: str | None, given: Mapping[str, Any]) -> Result:
+    from addnorm.inspection import describe
+
+    facts = describe(data, valid, given)
+    return facts, (corpus_pages if facts["task"] == "pretrain" else pages).inspection(facts)
+
+
+def train(
+    context: typer.Context,
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=_DATA)],
+    out: o.Out = None,
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    vary: Annotated[o.Texts, typer.Option(metavar="NAME=A,B", help="A setting and its values. Repeatable.")] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each variant.")] = 3,
+    target: o.Target = None,
+    task: o.Task = None,
+    valid: o.Valid = None,
+    ignore: o.Ignore = None,
+    type_: o.Type = None,
+    time_: o.Time = None,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    batch_size: o.BatchSize = None,
+    lr: o.Lr = None,
+    seed: o.Seed = None,
+    set_: o.Set = None,
+    config: o.Config = None,
+    base: o.Base = None,
+    size: o.Size = None,
+    layers: o.Layers = None,
+    freeze: o.Freeze = None,
+    max_length: o.MaxLength = None,
+    preset: o.Preset = None,
+    device: o.Device = None,
+    column: o.Column = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    header_row: o.HeaderRow = None,
+    separator: o.Separator = None,
+    as_json: o.Json = False,
+) -> None:
+    """All four share their flags, so any of the others can be previewed by changing one word to `inspect`."""
+    began, name = time.monotonic(), context.info_name
+    folder = user_path(out or f"{data[0].stem or 'corpus'}-model")
+
+    def how_to_resume() -> str:
+        from addnorm.store.run import Run
+
+        return "Run the same command with --resume to go on." if Run(folder).plan_file.exists() else ""
+
+    with command(as_json, how_to_resume) as finish:
+        given = o.settings_from(context.params)
+        if name == "inspect":
+            return finish(*_inspect(data, valid, given))
+        if name != "pretrain" and len(data) > 1:
+            raise ConfigError(
+                f"{name} takes one table, but got {listing(data, 4)}. Quote a name that has spaces in it."
+            )
+
+        from addnorm.fitting.comparing import run_comparison
+        from addnorm.fitting.running import Job
+        from addnorm.train.budget import Clock
+
+        if name == "compare":
+            facts = run_comparison(data[0], valid, given, o.variations(vary), seeds, True, Clock(began))
+            return finish(facts, pages.comparison(facts))
+        source, run = (data, _pretrain) if name == "pretrain" else (data[0], _fit)
+        return finish(
+            *run(
+                Job(
+                    data=source,
+                    given=given,
+                    valid=valid,
+                    out=folder,
+                    resume=resume,
+                    overwrite=overwrite,
+                    clock=Clock(began),
+                )
+            )
+        )

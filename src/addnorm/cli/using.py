@@ -1,0 +1,191 @@
+"""The commands that use a model."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from addnorm.cli import options as o
+from addnorm.cli.output import command
+from addnorm.config import Settings
+from addnorm.display import corpus_pages, pages
+from addnorm.display.screen import harmless
+from addnorm.errors import ConfigError
+from addnorm.files import user_path
+from addnorm.notices import notify
+
+if TYPE_CHECKING:
+    from addnorm.model import Model
+
+
+def _load(model: Path, device: str | None) -> "Model":
+    from addnorm.model import load
+
+    return load(model, device=device or "auto")
+
+
+def _reading(context: typer.Context) -> dict[str, Any]:
+    return o.settings_from({**context.params, "device": None})
+
+
+def _one_input(data: Path | None, text: o.Texts) -> None:
+    if (data is None) == (not text):
+        raise ConfigError(f"Give either a DATA file or --text; {'both were' if text else 'neither was'} given.")
+
+
+def _checked_output(out: Path, data: Path | None, *more_suffixes: str) -> Path:
+    from addnorm.data.write import check_output
+    from addnorm.store.folder import OWN_FILES, is_model
+
+    out = user_path(out)
+    check_output(out, data and user_path(data), more_suffixes)
+    if is_model(out.parent) and out.name in OWN_FILES:
+        raise ConfigError(f"{out} is part of a model. Choose another --out.")
+    if out.exists():
+        notify(f"Replacing {out}.")
+    return out
+
+
+def _print_csv(text: str) -> None:
+    if sys.stdout.isatty():
+        print(harmless(text.rstrip("\n")))
+    else:
+        sys.stdout.buffer.write(text.encode())
+
+
+def predict(
+    context: typer.Context,
+    model: o.ModelFolder,
+    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A table with the model's columns.")] = None,
+    text: Annotated[o.Texts, typer.Option(help="One input in place of DATA; give it once per input column.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl or .parquet.")] = None,
+    device: o.Device = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    header_row: o.HeaderRow = None,
+    separator: o.Separator = None,
+    as_json: o.Json = False,
+) -> None:
+    """Add a prediction to each row. Without --out, the rows are printed as CSV."""
+    with command(as_json) as finish:
+        _one_input(data, text)
+        from addnorm.data.write import delimited_text, write_table
+
+        out = out and _checked_output(out, data)
+        trained = _load(model, device)
+        frame = trained.predict(data or [text], **_reading(context))
+        if out is not None:
+            write_table(frame, out)
+            finish({"rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} predictions to {out}.")
+        elif as_json:
+            finish({"rows": frame.height, "predictions": json.loads(frame.write_json())}, "")
+        elif text:
+            added = list(frame.row(0, named=True).items())[len(trained.columns) :]
+            finish({}, pages.prediction(dict(added)))
+        else:
+            _print_csv(delimited_text(frame))
+
+
+def evaluate(
+    context: typer.Context,
+    model: o.ModelFolder,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table, or a corpus.")],
+    device: o.Device = None,
+    set_: Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="For a corpus, as in pretrain.")] = None,
+    column: o.Column = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    header_row: o.HeaderRow = None,
+    separator: o.Separator = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score a model on labelled rows, or a pre-trained model on a corpus."""
+    with command(as_json) as finish:
+        facts = _load(model, device).evaluate(data, **_reading(context))
+        finish(facts, (corpus_pages if facts["task"] == "pretrain" else pages).evaluation(facts))
+
+
+def fill(
+    model: o.ModelFolder,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="A text with [MASK] in place of each token to fill.")],
+    top: Annotated[int, typer.Option(metavar="N", help="Tokens to show for each mask.")] = 5,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show the likeliest tokens for each mask in a text."""
+    with command(as_json) as finish:
+        masks = _load(model, device).fill(text, top=top)
+        finish({"masks": masks}, corpus_pages.masks(masks))
+
+
+def follows(
+    model: o.ModelFolder,
+    first: Annotated[str, typer.Argument(metavar="A", help="A sentence.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="The sentence that may come next.")],
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Give the probability that sentence B follows sentence A."""
+    with command(as_json) as finish:
+        probability = _load(model, device).follows(first, second)
+        finish({"probability": probability}, f"probability that B follows A: {probability:.4f}")
+
+
+def embed(
+    context: typer.Context,
+    model: o.ModelFolder,
+    data: Annotated[
+        Path | None, typer.Argument(metavar="[DATA]", help="A table, or a file with a text per line.")
+    ] = None,
+    text: Annotated[o.Texts, typer.Option(help="A text in place of DATA. Repeatable.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=".npy, .parquet, .jsonl, .csv, .tsv or .xlsx.")
+    ] = None,
+    pooling: Annotated[str, typer.Option(metavar="KIND", help="mean of all tokens, or cls.")] = "mean",
+    device: o.Device = None,
+    column: o.Column = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    header_row: o.HeaderRow = None,
+    separator: o.Separator = None,
+    as_json: o.Json = False,
+) -> None:
+    """Give one vector per text. Without --out, the rows are printed as CSV."""
+    with command(as_json) as finish:
+        _one_input(data, text)
+        from addnorm.data.texts import read_texts
+        from addnorm.data.write import delimited_text, vector_columns, write_array, write_table
+        from addnorm.model.base import with_added
+
+        out = out and _checked_output(out, data, ".npy")
+        trained = _load(model, device)
+        table, texts = read_texts(data or text, Settings.of(_reading(context)), list(trained.columns))
+        vectors = trained.embed(texts, pooling=pooling)
+        facts = {"rows": len(vectors), "width": vectors.shape[1]}
+        if out is None and as_json:
+            return finish({**facts, "embeddings": vectors.tolist()}, "")
+        if out is None:
+            return _print_csv(delimited_text(with_added(None, table, vector_columns(vectors, ".csv"))))
+        if out.suffix.lower() == ".npy":
+            write_array(vectors, out)
+        else:
+            write_table(with_added(None, table, vector_columns(vectors, out.suffix)), out)
+        return finish({**facts, "out": str(out)}, f"Wrote {len(vectors):,} vectors of width {facts['width']} to {out}.")
+
+
+def export(
+    model: o.ModelFolder,
+    format_: Annotated[str, typer.Option("--format", metavar="FORMAT", help="hf: a folder that transformers loads.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The new folder; by default MODEL-hf.")] = None,
+    overwrite: o.Overwrite = False,
+    as_json: o.Json = False,
+) -> None:
+    """Write a text model in another library's format."""
+    with command(as_json) as finish:
+        out = out or Path(f"{model.resolve().name}-{format_.lower()}")
+        _load(model, "cpu").export(out, format=format_, overwrite=overwrite)
+        finish(
+            {"format": format_.lower(), "out": str(out)}, f"Wrote {out}. transformers loads it with from_pretrained."
+        )

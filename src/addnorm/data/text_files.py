@@ -1,0 +1,111 @@
+"""Raw text files, streamed: finding them in folders, and reading their lines."""
+
+import gzip
+import os
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+from addnorm.data.read import TABLE_SUFFIXES
+from addnorm.errors import DataError, listing, plural, suggestion
+from addnorm.notices import notify
+
+_TEXT_SUFFIXES = ("", ".txt", ".text", ".md")
+_NOT_TEXT = (".doc", ".docx", ".pdf", ".epub", ".rtf", ".xls", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".rar", ".json")
+LONGEST_LINE = 100_000  # Characters. A longer one is read in parts, which bounds memory.
+
+
+def is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def inner_suffix(path: Path) -> str:
+    """`.txt` for both `a.txt` and `a.TXT.gz`."""
+    return (path.with_suffix("") if is_gzip(path) else path).suffix.lower()
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from None
+    except OSError as error:
+        raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise DataError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.")
+
+    for root, folders, names in os.walk(folder, onerror=refuse):
+        # A model that is saved among the texts must not become part of them.
+        is_ours = "weights.safetensors" in names or root.endswith(".checkpoint")
+        if linked := [name for name in folders if Path(root, name).is_symlink()]:
+            notify(f"{root}: passed over the linked folders {listing(linked, 5)}. Name them to have them read.")
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        if not is_ours:
+            yield from (Path(root, name) for name in sorted(names) if not name.startswith((".", "~$")))
+
+
+def find_files(path: Path) -> list[Path]:
+    """The file itself, or the text files and tables in a folder and below it, in order of name."""
+    if not path.exists():
+        near = sorted(other.name for other in path.parent.glob("*"))
+        raise DataError(f"There is no file or folder {path}. {suggestion(path.name, near) if near else 'Check it.'}")
+    if not path.is_dir():
+        if not path.is_file():
+            raise DataError(f"{path} is a pipe or a device, and a corpus is read twice. Save it as a file.")
+        if inner_suffix(path) in _NOT_TEXT:
+            raise DataError(
+                f"{path} is not plain text. Save or unpack it as .txt, or as a table: {', '.join(TABLE_SUFFIXES)}."
+            )
+        return [path]
+    usable = {
+        file: file.is_file() and inner_suffix(file) in _TEXT_SUFFIXES + TABLE_SUFFIXES for file in _files_under(path)
+    }
+    others = [file.relative_to(path) for file in usable if not usable[file]]
+    if not any(usable.values()):
+        holds = f", only {listing(others, 5)}" if others else ""
+        raise DataError(f"{path} holds no .txt, .md, .gz or table files{holds}. Put the texts in it as .txt files.")
+    if others:
+        notify(f"{path}: passed over {plural(len(others), 'file')} of other kinds: {listing(others, 5)}.")
+    return [file for file in usable if usable[file]]
+
+
+def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
+    """Each line with its newline. Only the parts of a very long line, and perhaps the last line, have none."""
+    number, encoding = 1, encoding or "utf-8"
+    cure = (
+        "Give its --encoding (gb18030 for ANSI text from Chinese Windows, utf-16 for its Unicode), or mend that line."
+    )
+    with opening(path), (gzip.open if is_gzip(path) else open)(path, "rt", encoding=encoding) as file:
+        try:
+            while line := file.readline(LONGEST_LINE):
+                if "\0" in line:
+                    raise DataError(f"{path}, line {number}: NUL characters, so this is not {encoding} text. {cure}")
+                yield line.removeprefix("\ufeff")
+                number += line.endswith("\n")
+        except UnicodeDecodeError as error:
+            number += error.object[: error.start].decode(encoding, errors="ignore").count("\n")
+            raise DataError(f"{path}, line {number}: these bytes are not {encoding}. {cure}") from None
+
+
+def has_columns(path: Path, encoding: str | None) -> bool:
+    """Whether a .txt file is a table: one separator cuts most lines alike, and the first such line is a header."""
+    with opening(path), (gzip.open if is_gzip(path) else open)(path, "rb") as file:
+        head = file.read(200_000).decode(encoding or "utf-8", errors="replace").replace("\0", "")
+    lines = list(islice(filter(str.strip, re.split(r"[\r\n]", re.sub(r'"[^"\t]*"', "x", head))), 200))
+    for separator in "\t,;|":
+        rows = [line.split(separator) for line in lines]
+        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+        if width > 1 and count > max(1, 0.8 * len(rows)):
+            header = [cell.strip() for cell in next(row for row in rows if len(row) == width)]
+            names_only = all(len(cell) <= 40 and not re.search(r"[。！？，!]|\S \S+ .*[.?]$", cell) for cell in header)
+            if names_only and sum(map(bool, header)) > 1:
+                return True
+    return False

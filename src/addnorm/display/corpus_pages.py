@@ -1,0 +1,86 @@
+"""What `pretrain`, and the commands for a pre-trained model, show as text."""
+
+from collections.abc import Mapping, Sequence
+
+from addnorm.config import spell_duration
+from addnorm.display.pages import Facts, schedule_lines, score_lines, training_story
+from addnorm.display.screen import aligned, number
+from addnorm.errors import listing, plural
+
+_SHOWN = ("mlm_loss", "mlm_accuracy", "mask_accuracy", "nsp_accuracy")
+_FAILURES = {
+    "unigram": "fills masks no better than token frequencies alone",
+    "coin": "judges next sentences no better than a coin",
+    "start": "scores no better than its base did",
+}
+
+
+def plan(facts: Facts) -> str:
+    counts = ", ".join(plural(facts[f"{noun}s"], noun) for noun in ("document", "sentence", "token"))
+    unknown = f"{facts['unknown_rate']:.2%} of the characters are unknown"
+    if facts["unknown_characters"]:
+        unknown += f", most often {listing(list(facts['unknown_characters'])[:5])}"
+    mlm = "masked LM on whole words" if facts["whole_word"] else "masked LM"
+    objectives = [name for name, on in zip((mlm, "next sentence"), facts["objectives"].values(), strict=True) if on]
+    lines = [
+        ["Corpus", counts],
+        ["Vocabulary", f"{plural(facts['vocabulary'], 'token')}; {unknown}"],
+        ["Pairs", f"the layout {'allows' if facts['allows_pairs'] else 'does not allow'} next-sentence pairs"],
+        ["Task", f"{' and '.join(objectives)}, up to {facts['max_length']} tokens"],
+        ["Split", f"{plural(facts['split']['train'], 'document')} to train, {facts['split']['valid']:,} to validate"],
+        ["Network", facts["network"]],
+    ]
+    if "recipe" in facts:
+        lines += schedule_lines(facts)
+    else:
+        total, epoch = (spell_duration(facts[key]) for key in ("estimated_seconds", "epoch_seconds"))
+        lines.append(["Time", f"roughly {total} for {facts['epochs']:g} epochs, at {epoch} each on this CPU"])
+    return "\n".join(["Plan", *aligned(lines)])
+
+
+def _scores(rows: Mapping[str, Facts], baselines: Facts) -> list[str]:
+    rows = {**rows, **{f"baseline: {one['description']}": one["metrics"] for one in baselines.values()}}
+    return score_lines({label: {n: row[n] for n in _SHOWN if n in row} for label, row in rows.items()})
+
+
+def before(metrics: Facts, unigram: Facts) -> str:
+    scores = [f"{name} {number(metrics[name])}" for name in _SHOWN if name in metrics]
+    baseline = [f"(token frequencies: mlm_loss {number(unigram['mlm_loss'])})"] if "mlm_loss" in unigram else []
+    return "  ".join(["before step 1", *scores, *baseline])
+
+
+def summary(facts: Facts) -> str:
+    lines = []
+    if failures := [_FAILURES[name] for name in facts["not_beaten"]]:
+        lines.append(f"This model {', and '.join(failures)}. Longer training or more text may help.")
+    kind = "held-out" if facts["split"]["valid"] else "training"
+    lines.append(f"Scores on {plural(facts['recipe']['valid_rows'], f'{kind} example')} ({training_story(facts)})")
+    return "\n".join(
+        lines + _scores({"this model": facts["metrics"], "before training": facts["before"]}, facts["baselines"])
+    )
+
+
+def evaluation(facts: Facts) -> str:
+    return "\n".join(
+        [
+            f"Scores on {plural(facts['rows'], 'example')}",
+            *_scores({"this model": facts["metrics"]}, facts["baselines"]),
+        ]
+    )
+
+
+def inspection(facts: Facts) -> str:
+    if "model" not in facts:
+        return plan(facts)
+    if "metrics" not in facts:
+        return f"{facts['model']}: {facts['network']}. addnorm evaluate scores it on a corpus."
+    origin = f"{facts['model']}: written by addnorm {facts['addnorm']} in format {facts['format']}"
+    repeat = ["To repeat the run", f"  {facts['command']}"] if facts["command"] else []
+    return "\n".join([origin, plan(facts), summary(facts), *repeat])
+
+
+def masks(answers: Sequence[Sequence[Facts]]) -> str:
+    lines = []
+    for place, tops in enumerate(answers, 1):
+        lines += [f"[MASK] {place}", *aligned(([t["token"], f"{t['probability']:.4f}"] for t in tops), numbers_from=1)]
+    return "\n".join(lines)

@@ -1,0 +1,194 @@
+"""`pretrain`: from raw text to a BERT with its masked LM and next-sentence heads."""
+
+import hashlib
+import json
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+
+from addnorm.config import Settings, given_or
+from addnorm.data.corpus import paths_in
+from addnorm.data.read import Data
+from addnorm.data.table import Rows
+from addnorm.display import corpus_pages
+from addnorm.display.progress import counting, watching
+from addnorm.display.screen import log
+from addnorm.files import PathLike, user_path
+from addnorm.fitting.command import repeat_command
+from addnorm.fitting.resuming import RunPlan, describe_machine
+from addnorm.fitting.running import Job, path_of, run_job
+from addnorm.fitting.schedule import full_recipe, plan_pretraining
+from addnorm.metrics import Metrics
+from addnorm.model import Model
+from addnorm.model.language import LanguageModel
+from addnorm.nn import Bert, BertPretrainer
+from addnorm.nn.priming import grow_vocabulary, prime
+from addnorm.notices import notify
+from addnorm.store.bases import open_base
+from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
+from addnorm.store.run import Run
+from addnorm.store.weights import built_with
+from addnorm.tasks.corpus_survey import CorpusSurvey, silently, survey_corpus
+from addnorm.tasks.pretrain import CorpusLesson, unigram_log_shares, warn_if_guessing
+from addnorm.tasks.pretrain_plan import pretraining_defaults
+from addnorm.train.hardware import Hardware
+from addnorm.train.loop import Trainer
+
+_SHOWN = ("mlm_loss", "mlm_accuracy", "nsp_accuracy")
+
+
+def corpus_lesson(found: CorpusSurvey, settings: Settings) -> CorpusLesson:
+    hardware = Hardware.choose(settings.device, settings.precision)
+    short_share = given_or(settings.short_share, 0.0 if found.base else 0.5)
+    return CorpusLesson(found.train, found.valid, found.mlm, found.nsp, found.config.width, hardware, short_share)
+
+
+def training_counts(found: CorpusSurvey) -> Rows:
+    is_held_out = found.valid is not found.train and found.valid.cache is found.cache
+    return found.cache.mapped("counts") - (found.valid.token_counts() if is_held_out else 0)
+
+
+def starting_network(found: CorpusSurvey, settings: Settings, hardware: Hardware) -> BertPretrainer:
+    """Fresh masks on every pass already keep a model from learning its text by heart, so dropout is off."""
+    dropout, base, tokenizer = settings.dropout or 0.0, found.base, found.cache.tokenizer
+    config = replace(found.config, dropout=dropout, attention_dropout=dropout)
+    hardware.seed(settings.seed)
+    old = base and load_pretrainer(base, replace(config, vocab_size=base.config.vocab_size))
+    if old and config.vocab_size > old.bert.config.vocab_size:
+        grow_vocabulary(old, config.vocab_size, like=tokenizer.unk_id)
+    network = BertPretrainer(old.bert if old else Bert(config), mlm=found.mlm, nsp=found.nsp)
+    if network.mlm is not None:  # A new head starts out predicting each token's frequency.
+        log_shares = torch.from_numpy(unigram_log_shares(training_counts(found), tokenizer.special_ids))
+        network.mlm.bias.detach().fill_(log_shares.min())[: tokenizer.size] = log_shares
+    if not (base and old):
+        prime(network)
+        return network.to(hardware.device)
+
+    for head, title in HEAD_NAMES.items():
+        is_wanted, theirs = getattr(found, head), getattr(old, head)
+        if is_wanted and theirs is not None:
+            warn_if_untrained(old, head, base.name)
+            setattr(network, head, theirs)
+        elif is_wanted:
+            notify(f"{base.name} has no {title} head, so a new one is trained from random weights.")
+        elif theirs is not None:
+            notify(f"The {title} head of {base.name} is not trained here, so the new model is saved without it.")
+    if settings.freeze:
+        network.bert.embeddings.requires_grad_(False)
+        network.bert.encoder.layers[: settings.freeze].requires_grad_(False)
+    return network.to(hardware.device)
+
+
+def _fingerprint(found: CorpusSurvey) -> str:
+    """A cache's name already stands for its text, its vocabulary and its cutting."""
+    parts = [found.cache.folder.name, found.valid.cache.folder.name, asdict(found.config), found.mlm, found.nsp]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _not_beaten(metrics: Metrics, unigram: Metrics, rows: int) -> list[str]:
+    """Copying the unchanged tenth beats the unigram loss with no sense of context, so the hidden tokens must too."""
+    failed = []
+    if "mlm_loss" in unigram and (
+        metrics["mlm_loss"] >= unigram["mlm_loss"] or metrics.get("mask_accuracy", 0) <= unigram["mlm_accuracy"] + 0.01
+    ):
+        failed.append("unigram")
+    if metrics.get("nsp_accuracy", 2) <= 0.5 + rows**-0.5:  # Two standard errors.
+        failed.append("coin")
+    return failed
+
+
+def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunPlan | None) -> Model:
+    valid, count = earlier.valid if earlier and job.valid is None else job.valid, counting if job.verbose else silently
+    with job.clock.paused():
+        base = open_base(settings.base) if settings.base else None
+    found = survey_corpus(job.data, settings, base, valid, count)
+    lesson = corpus_lesson(found, settings)
+    hardware = lesson.hardware
+    if run and earlier:
+        earlier.check(run, _fingerprint(found), hardware)
+    if base:
+        with job.clock.paused():
+            base.fetch_weights()
+    network = starting_network(found, settings, hardware)
+    full = full_recipe(lesson, pretraining_defaults(found, settings), settings)
+    schedule = earlier.schedule if earlier else plan_pretraining(network, lesson, full, settings, job.clock)
+    if run and not earlier:
+        RunPlan(
+            settings, path_of(valid), job.overwrite, schedule, _fingerprint(found), describe_machine(hardware)
+        ).write(run)
+
+    recipe = schedule.recipe
+    plan = {
+        **found.to_json(),
+        "device": hardware.describe(),
+        "recipe": {
+            **asdict(recipe),
+            "layers": found.config.layers,
+            "freeze": settings.freeze or 0,
+            "short_share": lesson.short_share,
+        },
+        "epochs": round(recipe.steps * recipe.rows_per_step / max(recipe.rows_per_step, len(lesson.train_work)), 2),
+        "estimated_seconds": round(schedule.seconds, 1),
+    }
+    if job.verbose:
+        log(corpus_pages.plan(plan))
+    with count("scoring", recipe.valid_rows, "examples") as tick:
+        before = lesson.validate(network.eval(), recipe.valid_rows, tick)
+    unigram = lesson.unigram_scores(training_counts(found), recipe.valid_rows)
+    if base:
+        warn_if_guessing(base.name, before.metrics, found.cache.tokenizer.size)
+    if job.verbose:
+        log(corpus_pages.before(before.metrics, unigram))
+
+    trainer = Trainer(network, lesson, recipe, hardware, run.state_file if run else None)
+    start = trainer.state.progress.step
+    if earlier:
+        notify(f"Resuming from step {start:,} of {recipe.steps:,}.")
+    with watching(recipe, start, "tokens", _SHOWN, job.verbose) as watcher:
+        progress = trainer.run(watcher, settings.checkpoint_every).progress
+
+    paths, best = paths_in(job.data), progress.best
+    resolved = {**settings.given(), "steps": recipe.steps}
+    worse = ["start"] if base and best["valid_loss"] >= before.loss else []
+    summary = {
+        **plan,
+        "before": before.metrics,
+        "metrics": best["metrics"],
+        "baselines": {"unigram": {"description": "token frequencies", "metrics": unigram}},
+        "not_beaten": _not_beaten(best["metrics"], unigram, recipe.valid_rows) + worse,
+        "best_step": best["step"],
+        "last_step": progress.step,
+        "training_seconds": round(progress.seconds, 1),
+        "command": paths and repeat_command(["pretrain", *paths], path_of(valid), resolved),
+    }
+    first = {"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None}
+    first_scores = {"valid_loss": before.loss, "valid_error": before.error, "metrics": before.metrics}
+    # The same weights, in a network with the dropout that fine-tuning expects.
+    final = built_with(lambda: BertPretrainer(Bert(found.config), mlm=found.mlm, nsp=found.nsp), network.state_dict())
+    trained_length = max(found.cache.cutting.max_length, base.trained_length if base else 0)
+    history = [first | first_scores, *progress.history]
+    return LanguageModel(str(job.out or "the model"), final, found.cache.tokenizer, trained_length, summary, history)
+
+
+def pretrain(
+    corpus: Data,
+    *,
+    out: PathLike | None = None,
+    valid: Data = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Model:
+    """Pre-train a BERT on raw text: a new one of some `size`, or further from a `base`.
+
+    `corpus` is a path or a list of paths (text files, folders, `.gz` files, tables), or a table in memory such as
+    `{"text": texts}`. The other arguments are those of `fit`; docs/reference.md lists the settings.
+    """
+    folder = None if out is None else user_path(out)
+    job = Job(data=corpus, given=settings, valid=valid, out=folder, resume=resume, overwrite=overwrite, verbose=verbose)
+    model = run_job(job, train_on_corpus)
+    if verbose:
+        log(corpus_pages.summary(model.summary))
+    return model

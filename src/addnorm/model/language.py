@@ -1,0 +1,181 @@
+"""A BERT with its pre-training heads: one that `pretrain` made, or a Hugging Face checkpoint."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from addnorm.config import SCORING_A_CORPUS, Settings, given_or
+from addnorm.data.corpus import Corpus
+from addnorm.data.documents import Documents
+from addnorm.data.read import Data
+from addnorm.data.texts import read_texts
+from addnorm.data.tokenizer import Tokenizer
+from addnorm.display.progress import counting
+from addnorm.errors import ConfigError, DataError, ModelError, listing, plural
+from addnorm.model.base import Model, with_added
+from addnorm.nn import BertPretrainer
+from addnorm.notices import collect, notify
+from addnorm.store.bases import Base
+from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
+from addnorm.tasks.corpus_survey import DEFAULT_LENGTH, take_census, tokenised, why_no_pairs
+from addnorm.tasks.pretrain import CorpusLesson, warn_if_guessing
+from addnorm.tasks.text_uses import MASK, TextSide, mask_probabilities, next_probability
+from addnorm.train.hardware import Hardware
+
+_MOST_SCORED_ROWS = 5000
+_ARCHITECTURES = {
+    ("mlm", "nsp"): "BertForPreTraining",
+    ("mlm",): "BertForMaskedLM",
+    ("nsp",): "BertForNextSentencePrediction",
+    (): "BertModel",
+}
+
+
+class LanguageModel(Model):
+    task = "pretrain"
+    target = classes = None
+
+    def __init__(
+        self,
+        name: str,
+        network: BertPretrainer,
+        tokenizer: Tokenizer,
+        trained_length: int,
+        summary: Mapping[str, Any],
+        history: Sequence[Mapping[str, Any]],
+    ) -> None:
+        super().__init__(network, summary, history)
+        self.columns = {"text": "text"}
+        self._name = name
+        self._pretrainer = network
+        self._side = TextSide(network.bert, tokenizer, trained_length)
+        self._heads = tuple(head for head in HEAD_NAMES if getattr(network, head) is not None)
+
+    def __repr__(self) -> str:
+        return f"<addnorm.Model: {self._name}, a BERT with the heads {list(self._heads)}>"
+
+    def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
+        if not isinstance(top, int) or top < 1:
+            raise ConfigError(f"top={top!r} is not valid: expected a whole number, 1 or more.")
+        if not MASK.search(_checked(text)):
+            raise DataError("The text has no [MASK]. Put one in place of each token to fill in.")
+        tokenizer = self._side.tokenizer
+        with collect():
+            self._require("mlm")
+            self._note_unknown([MASK.sub(" ", text)])
+            tops = [row.topk(min(top, len(row))) for row in mask_probabilities(self._side, self._pretrainer, [text])]
+        return [
+            [{"token": tokenizer.token(i), "probability": p} for p, i in zip(ps.tolist(), ids.tolist(), strict=True)]
+            for ps, ids in tops
+        ]
+
+    def follows(self, first: str, second: str) -> float:
+        with collect():
+            self._require("nsp")
+            self._note_unknown([_checked(first), _checked(second)])
+            return next_probability(self._side, self._pretrainer, first, second)
+
+    def predict(self, data: Data, **reading: Any) -> Any:
+        with collect():
+            self._require("mlm")
+            table, texts = read_texts(data, Settings.for_reading(reading, "column"), ["text"])
+            if plain := sum(not MASK.search(text) for text in texts):
+                if plain == len(texts):
+                    raise DataError(
+                        f"{self._name} has no labels to predict: it fills in [MASK], and the input has none. To "
+                        f"predict a column, train on it with fit --base {self._name}."
+                    )
+                notify(f"No [MASK] in {plural(plain, 'text')}; those come back as they are.")
+            tokenizer, special = self._side.tokenizer, torch.tensor(self._side.tokenizer.special_ids)
+            rows = mask_probabilities(self._side, self._pretrainer, texts)
+            best = (tokenizer.token(int(row.index_fill(0, special, -1).argmax())).removeprefix("##") for row in rows)
+            filled = []
+            with counting("predicting", len(texts), "rows") as tick:
+                for text in texts:
+                    filled.append(MASK.sub(lambda _: next(best), text))
+                    tick(len(filled))
+            return with_added(data, table, [pl.Series("prediction", filled, pl.String)])
+
+    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
+        settings, config = Settings.for_reading(reading, *SCORING_A_CORPUS), self._side.bert.config
+        max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, self._side.max_length))
+        if max_length > config.max_positions:
+            raise ConfigError(
+                f"max_length={max_length} is past the model's {config.max_positions} positions. Lower it."
+            )
+        with collect() as warnings:
+            self._require(self._heads[0] if self._heads else "mlm")
+            corpus = Corpus.open(data, settings)
+            cache = tokenised(corpus, take_census(corpus, counting), self._side.tokenizer, max_length, counting)
+            lesson = self._scoring_lesson(corpus.name, Documents.all(cache))
+            rows = min(given_or(settings.valid_rows, _MOST_SCORED_ROWS), cache.tally.rows)
+            if rows < cache.tally.rows:
+                notify(
+                    f"Scoring a fixed {rows:,} of the {cache.tally.rows:,} examples; --set valid_rows=N changes that."
+                )
+            with counting("scoring", rows, "examples") as tick:
+                metrics = lesson.validate(self._network, rows, tick).metrics
+            warn_if_guessing(self._name, metrics, cache.tokenizer.size)
+            unigram = lesson.unigram_scores(cache.mapped("counts"), rows)
+        return {
+            "task": self.task,
+            "rows": rows,
+            "metrics": metrics,
+            "baselines": {"unigram": {"description": "this text's token frequencies", "metrics": unigram}},
+            "warnings": list(warnings),
+        }
+
+    def _scoring_lesson(self, name: str, documents: Documents) -> CorpusLesson:
+        for head, title in HEAD_NAMES.items():
+            warn_if_untrained(self._pretrainer, head, self._name)
+            if head not in self._heads:
+                notify(f"{self._name} has no {title} head, so that is not scored.")
+        mlm, nsp = "mlm" in self._heads, "nsp" in self._heads
+        if nsp and (reason := why_no_pairs(documents)):
+            if not mlm:
+                raise DataError(f"{name} cannot score next-sentence prediction: {reason}.")
+            notify(f"{name} cannot score next-sentence prediction: {reason}.")
+            nsp = False
+        return CorpusLesson(documents, documents, mlm, nsp, self._side.bert.config.width, Hardware(self._device))
+
+    def _require(self, head: str) -> None:
+        if head not in self._heads:
+            raise ModelError(
+                f"{self._name} has no {HEAD_NAMES[head]} head. Choose a model that was pre-trained with one, or "
+                f"train one with addnorm pretrain CORPUS --base {self._name}."
+            )
+        if head == "mlm" and self._side.tokenizer.mask_id is None:
+            raise ModelError(f"The vocabulary of {self._name} has no [MASK]. Choose another model.")
+        warn_if_untrained(self._pretrainer, head, self._name)
+
+    def _note_unknown(self, texts: list[str]) -> None:
+        if unknown := self._side.tokenizer.unknown_pieces(texts):
+            notify(f"The vocabulary lacks {listing(unknown, 5)}, which the model reads as [UNK].")
+
+    def _stored(self) -> tuple[dict[str, Any], str]:
+        network = asdict(self._side.bert.config)
+        inputs = {"kind": "corpus", "trained_length": self._side.max_length, "network": network}
+        return {"task": {"name": self.task, "heads": self._heads}, "inputs": inputs}, self._side.tokenizer.to_text()
+
+    def _text_side(self) -> TextSide:
+        return self._side
+
+    def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        return self._network.state_dict(), {"architectures": [_ARCHITECTURES[self._heads]]}
+
+
+def _checked(text: object) -> str:
+    if not isinstance(text, str):
+        raise DataError(f"Expected one text, but got a {type(text).__name__}. Give a string.")
+    return text.encode(errors="replace").decode()  # A console in another encoding can pass half a character.
+
+
+def open_language_model(
+    base: Base, device: torch.device, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]]
+) -> LanguageModel:
+    network = load_pretrainer(base, base.config).to(device)
+    return LanguageModel(base.name, network, base.tokenizer, base.trained_length, summary, history)

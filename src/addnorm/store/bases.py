@@ -1,0 +1,110 @@
+"""Finding a BERT to start from: a hub name, a Hugging Face folder, or one of ours. Nothing here imports torch."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from addnorm.config import Settings, given_or
+from addnorm.data.tokenizer import Tokenizer
+from addnorm.errors import ConfigError, ModelError
+from addnorm.files import read_json, user_path
+from addnorm.notices import notify
+from addnorm.shapes import SIZES, BertConfig
+from addnorm.store import folder
+from addnorm.store.hf_names import config_from_hf
+from addnorm.store.hf_tokenizer import read_hf_tokenizer
+from addnorm.store.hub import Source
+
+
+@dataclass(frozen=True)
+class Base:
+    """A checkpoint's shape and tokenizer. Its weights have not been fetched yet."""
+
+    source: Source
+    config: BertConfig
+    tokenizer: Tokenizer
+    trained_length: int  # The positions past this have seen no training.
+    is_ours: bool = False
+
+    def __post_init__(self) -> None:
+        if self.tokenizer.size > self.config.vocab_size:
+            raise ModelError(
+                f"{self.name} has {self.tokenizer.size:,} tokens but only {self.config.vocab_size:,} embedding rows. "
+                "Use the tokenizer files that came with these weights."
+            )
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @cached_property
+    def _weight_files(self) -> list[Path]:
+        return [self.source.folder / folder.WEIGHTS] if self.is_ours else _weight_files(self.source)
+
+    def fetch_weights(self) -> list[Path]:
+        with folder.reading(self.name):
+            return self._weight_files
+
+    def training_tokenizer(self) -> Tokenizer:
+        if not self.tokenizer.loses_capitals:
+            return self.tokenizer
+        notify(f"The vocabulary of {self.name} has no capital letters, so the model lower-cases its text.")
+        return self.tokenizer.lowercased()
+
+    def shaped(self, settings: Settings, *, pairs: bool) -> BertConfig:
+        """Its shape, with the layers that are kept. Refuses what it cannot give."""
+        config = self.config
+        layers = given_or(settings.layers, config.layers)
+        limits = {
+            "--max-length": (settings.max_length, config.max_positions, f"positions of {self.name}"),
+            "--layers": (settings.layers, config.layers, f"layers of {self.name}"),
+            "--freeze": (settings.freeze, layers, "layers in use"),
+        }
+        for flag, (asked, limit, what) in limits.items():
+            if asked is not None and asked > limit:
+                raise ConfigError(f"{flag} {asked} is more than the {limit} {what}. Give {limit} or less.")
+        if pairs and config.segments < 2:
+            raise ConfigError(f"{self.name} has no second segment, so it cannot take pairs. Choose another base.")
+        return replace(config, layers=layers)
+
+
+def _open_ours(source: Source) -> Base:
+    inputs = folder.read_manifest(source.folder)["inputs"]
+    if inputs["kind"] == "table":
+        raise ModelError(f"{source.name} is a table model and holds no BERT. Give a text model as --base.")
+    config, tokenizer = BertConfig(**inputs["network"]), Tokenizer.saved(folder.read_tokenizer(source.folder))
+    return Base(source, config, tokenizer, inputs.get("trained_length", config.max_positions), is_ours=True)
+
+
+def _weight_files(source: Source) -> list[Path]:
+    file = source.first("model.safetensors", "model.safetensors.index.json")
+    if file is None:
+        raise ModelError(
+            f"{source.name} has no model.safetensors. A pytorch_model.bin is a pickle, which can run code, so addnorm "
+            "never opens one. If you trust it, load it with transformers, call save_pretrained on the model and its "
+            "tokenizer, and give that folder as --base."
+        )
+    if file.suffix != ".json":
+        return [file]
+    shards = sorted(set(read_json(file)["weight_map"].values()))
+    return [source.first(shard) or source.folder / shard for shard in shards]
+
+
+def open_base(name: str) -> Base:
+    """Download the small files, if they are missing, and check the architecture."""
+    path = user_path(name)
+    if path.name and not path.exists() and folder.run_folder(path).is_dir():
+        folder.read_manifest(path)  # Says that its training has not finished.
+    if name in SIZES and not path.is_dir():
+        raise ModelError(f"There is no model folder {name}. For a new BERT of that size, give --size {name}.")
+    source = Source(name)
+    with folder.reading(name):
+        if folder.is_model(path):
+            return _open_ours(source)
+        config_file = source.first("config.json")
+        if config_file is None:
+            raise ModelError(
+                f"{name} has no config.json. Give a Hugging Face BERT, by folder or hub name, or an addnorm text model."
+            )
+        config = config_from_hf(read_json(config_file), name)
+        return Base(source, config, read_hf_tokenizer(source), config.max_positions)

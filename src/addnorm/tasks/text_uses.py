@@ -1,0 +1,103 @@
+"""What a BERT can do with no labels: embed texts, fill masks, and judge whether one sentence follows another."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from addnorm.data.batching import cut_by_tokens
+from addnorm.data.pairs import IS_NEXT
+from addnorm.data.table import Rows
+from addnorm.data.tokenizer import Tokenizer, share_room
+from addnorm.errors import DataError, ModelError, plural
+from addnorm.nn import Bert, BertPretrainer, Packed
+from addnorm.notices import notify
+from addnorm.tasks.text_inputs import tokens_per_pass
+from addnorm.train.hardware import Hardware
+
+MASK = re.compile(r"[\[［【]\s?(?:mask|ｍａｓｋ)\s?[\]］】]|<mask>", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class TextSide:
+    """A model's encoder, and how text reaches it."""
+
+    bert: Bert
+    tokenizer: Tokenizer
+    max_length: int
+    truncate: str = "head"
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.bert.pooler.weight.device)
+
+    def passes(self, order: Rows, lengths: NDArray[np.int64]) -> list[Rows]:
+        return cut_by_tokens(order, lengths, tokens_per_pass(self.bert.config.width, self.hardware))
+
+
+def _finite(values: Tensor) -> Tensor:
+    if not values.isfinite().all():
+        raise ModelError("The model's weights give NaN or infinite outputs. Restore it from a whole copy.")
+    return values
+
+
+@torch.inference_mode()
+def embed_texts(side: TextSide, texts: Sequence[str], pooling: str, tick: Callable[[int], None]) -> NDArray[np.float32]:
+    encoded = side.tokenizer.encode(texts, max_length=side.max_length, truncate=side.truncate)
+    if cut := int((encoded.full_lengths > side.max_length).sum()):
+        kept = "start and end are" if side.truncate == "head_tail" else "start is"
+        notify(f"{plural(cut, 'text')} ({cut / len(texts):.1%}) ran past {side.max_length} tokens; the {kept} kept.")
+    vectors, done = np.empty((len(texts), side.bert.config.width), np.float32), 0
+    for rows in side.passes(np.argsort(encoded.lengths, kind="stable"), encoded.lengths):
+        batch = Packed.of([encoded.ids(row) for row in rows], device=side.hardware.device)
+        with side.hardware.kernels():
+            states = batch.split(side.bert(batch))
+        pooled = torch.stack([state[0] if pooling == "cls" else state.mean(dim=0) for state in states])
+        vectors[rows] = _finite(pooled).cpu().numpy()
+        tick(done := done + len(rows))
+    return vectors
+
+
+def _windows(side: TextSide, text: str) -> list[tuple[list[int], list[int]]]:
+    """Sequences, each with the places of the masks that it answers. A long text gives one around each mask."""
+    tokenizer, room = side.tokenizer, side.max_length - 2
+    ids = tokenizer.pieces([MASK.sub("[MASK]", text)])[0]
+    masks = [place for place, token in enumerate(ids) if token == tokenizer.mask_id]
+    groups = [(0, masks)] if masks else []
+    if masks and len(ids) > room:
+        notify(f"A text ran past {side.max_length} tokens. Each [MASK] in it is filled from the tokens around it.")
+        groups = [(min(max(0, place - room // 2), len(ids) - room), [place]) for place in masks]
+    return [
+        ([tokenizer.cls_id, *ids[start : start + room], tokenizer.sep_id], [1 + place - start for place in places])
+        for start, places in groups
+    ]
+
+
+def mask_probabilities(side: TextSide, network: BertPretrainer, texts: Sequence[str]) -> Iterator[Tensor]:
+    """For each mask of each text, in order, the probability of every token."""
+    windows = [window for text in texts for window in _windows(side, text)]
+    lengths = np.array([len(ids) for ids, _ in windows])
+    for rows in side.passes(np.arange(len(windows)), lengths) if windows else []:
+        starts = np.cumsum(lengths[rows]) - lengths[rows]
+        chosen = [start + place for row, start in zip(rows, starts, strict=True) for place in windows[row][1]]
+        with torch.inference_mode(), side.hardware.kernels():
+            logits = network(Packed.of([windows[row][0] for row in rows], device=side.hardware.device), chosen)["mlm"]
+        yield from _finite(logits).softmax(dim=1)[:, : side.tokenizer.size].cpu()
+
+
+@torch.inference_mode()
+def next_probability(side: TextSide, network: BertPretrainer, first: str, second: str) -> float:
+    tokenizer = side.tokenizer
+    a, b = tokenizer.pieces([first, second])
+    if not (a and b):
+        raise DataError(f"The {'second' if a else 'first'} sentence is empty. Give two sentences.")
+    kept_a, kept_b = share_room(len(a), len(b), side.max_length - 3)
+    if kept_a + kept_b < len(a) + len(b):
+        notify(f"The pair ran past {side.max_length} tokens; the end of the first and start of the second are kept.")
+    ids = [tokenizer.cls_id, *a[-kept_a:], tokenizer.sep_id, *b[:kept_b], tokenizer.sep_id]
+    batch = Packed.of([ids], [[0] * (kept_a + 2) + [1] * (kept_b + 1)], device=side.hardware.device)
+    return _finite(network(batch)["nsp"]).softmax(dim=1)[0, IS_NEXT].item()
