@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import addnorm
 from addnorm.cli.main import app
 from addnorm.notices import collect
+from addnorm.store.hub import Source
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -60,6 +61,54 @@ def make_homes(rows, seed=0):
     price = 1e6 + 4000 * area + 600 * (age - 20.0) ** 2 + 90_000 * city + rng.normal(0, 5000, rows)
     cities = np.array(["杭州", "北京", "上海"])[city].tolist()
     return pl.DataFrame({"area": area, "age": age, "city": cities, "price": price.round()})
+
+
+def make_documents(count, seed=0, sentences=(3, 9)):
+    """Each document keeps to a few characters, and runs through them in order: both objectives can be learnt."""
+    rng, documents = np.random.default_rng(seed), []
+    for _ in range(count):
+        start = rng.integers(0, 12) * 5
+        ring = [chr(0x4E00 + start + place % 5) for place in range(30)]
+        lengths = rng.integers(4, 12, rng.integers(*sentences))
+        documents.append(["".join(ring[(first := rng.integers(5)) : first + length]) + "。" for length in lengths])
+    return documents
+
+
+def write_corpus(path, documents):
+    path.write_text("\n\n".join("\n".join(lines) for lines in documents) + "\n", encoding="utf-8")
+    return path
+
+
+def review_documents(count):
+    """Text in the vocabulary of `save_bert`."""
+    return np.array(make_reviews(4 * count)["review"].to_list()).reshape(count, 4).tolist()
+
+
+def released(name):
+    """Away from CI, a machine that cannot reach the hub skips the test."""
+    try:
+        return Source(name).first("vocab.txt")
+    except addnorm.AddnormError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_token_cache(tmp_path_factory):
+    os.environ["ADDNORM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("corpora") / "语料.txt", make_documents(400))
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory, corpus):
+    out = tmp_path_factory.mktemp("models") / "pretrained"
+    addnorm.pretrain(corpus, out=out, width=64, max_length=32, steps=150, batch_size=32, valid_share=0.2, verbose=False)
+    return out
 
 
 @pytest.fixture(scope="session")

@@ -145,6 +145,7 @@ from addnorm.cli.main import app
 app(["--help"], standalone_mode=False)
 assert not {"torch", "polars", "sklearn"} & set(sys.modules)
 app(["inspect", sys.argv[1], "--target", "label"], standalone_mode=False)
+app(["inspect", sys.argv[1], "--column", "review", "--base", sys.argv[2]], standalone_mode=False)
 assert "torch" not in sys.modules
 import addnorm
 addnorm.load_bert(sys.argv[2])

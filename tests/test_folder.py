@@ -8,7 +8,8 @@ import pytest
 from conftest import make_homes, make_reviews
 
 import addnorm
-from addnorm import AddnormError, model
+from addnorm import AddnormError
+from addnorm.model import base as model
 
 RELEASED = sorted(path.parent for path in Path(__file__).parent.glob("released/*/*/model.json"))
 
@@ -74,7 +75,7 @@ def test_a_failed_save_leaves_the_old_model(homes_model, reviews_model, tmp_path
 
 
 def test_a_model_that_cannot_be_put_in_place_is_kept_beside_it(homes_model, tmp_path, monkeypatch):
-    def pinned(draft, out):
+    def pinned(*_):
         raise PermissionError("in use")
 
     monkeypatch.setattr(model.folder, "_swap_in", pinned)

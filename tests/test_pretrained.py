@@ -11,14 +11,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import torch
 import transformers
-from conftest import VOCAB, make_reviews, said, save_bert
+from conftest import VOCAB, make_reviews, released, said, save_bert
 from safetensors.torch import load_file, save_file
 
 import addnorm
 from addnorm import AddnormError
 from addnorm.nn import BertClassifier, Packed
 from addnorm.store.hf_tokenizer import read_vocab
-from addnorm.store.hub import Source
 
 TEXTS = [
     "送餐太慢了，饭都凉了",
@@ -45,16 +44,6 @@ def assert_parity(name):
             expected = reference(**theirs)
             torch.testing.assert_close(bert(batch), expected.last_hidden_state[real], atol=1e-4, rtol=0)
             torch.testing.assert_close(bert.pooled(batch), expected.pooler_output, atol=1e-4, rtol=0)
-
-
-def released(name):
-    """Away from CI, a machine that cannot reach the hub skips these tests."""
-    try:
-        return Source(name).first("vocab.txt")
-    except AddnormError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))
 
 
 @pytest.mark.hub

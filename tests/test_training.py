@@ -36,7 +36,10 @@ def stepper(base, **given):
     settings = Settings.of({"target": "label", "base": base, "dropout": 0, "precision": "fp32", **given})
     lesson = prepare_lesson(survey(read_table(make_reviews(60), settings), settings), settings, Clock())
     return Stepper(
-        prepare_network(lesson, settings).train(), lesson, schedule.full_recipe(lesson, settings), lesson.hardware
+        prepare_network(lesson, settings).train(),
+        lesson,
+        schedule.full_recipe(lesson, lesson.defaults, settings),
+        lesson.hardware,
     )
 
 

@@ -72,7 +72,10 @@ def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any
     settings, paths = Settings.of(given), [user_path(path) for path in paths_in(data) or []]
     one = paths[0] if len(paths) == 1 else None
     with collect() as warnings:
-        if one and (folder.is_model(one) or (one.name and folder.run_folder(one).is_dir())):
+        if one and (
+            any((one / name).is_file() for name in (folder.MANIFEST, folder.WEIGHTS))
+            or (one.name and folder.run_folder(one).is_dir())
+        ):
             result = _inspect_model(one)
         elif one and (one / "config.json").is_file():
             result = _inspect_checkpoint(one)

@@ -41,6 +41,7 @@ class Order:
     rows: int
     rows_per_step: int
     seed: int
+    lean: bool = False
 
     @property
     def steps_per_epoch(self) -> int:
@@ -50,7 +51,7 @@ class Order:
         epoch, place = divmod(step, self.steps_per_epoch)
         start = place * self.rows_per_step
         end = self.rows if place == self.steps_per_epoch - 1 else start + self.rows_per_step
-        if self.rows > _MOST_SHUFFLED:
+        if self.lean and self.rows > _MOST_SHUFFLED:
             return _scattered(np.arange(start, end), self.rows, self.seed, epoch)
         return _shuffled(self.rows, self.seed, epoch)[start:end]
 

@@ -88,16 +88,19 @@ def hold_out(cache: TokenCache, share: float | None, seed: int) -> tuple[Documen
     lengths = cache.mapped("first_token")[drawn + 1] - cache.mapped("first_token")[drawn]
     order = np.argsort(lengths > wanted / 2, kind="stable")  # One long document must not be all that is scored.
     enough = 1 + int(np.searchsorted(np.cumsum(lengths[order]), wanted))
+    with_joints = np.flatnonzero((cache.mapped("first_joint")[drawn + 1] > cache.mapped("first_joint")[drawn])[order])
+    if len(with_joints) >= FEWEST_TO_SPLIT:
+        enough = max(enough, with_joints[1] + 1)
     held = np.sort(drawn[order[: np.clip(enough, 2, count - 2)]])
     return Documents(cache, np.append(0, held + 1), np.append(held, count)), Documents(cache, held, held + 1)
 
 
-def count_repeated(held: Documents) -> int:
-    """How many of these single documents also occur among the others."""
-    cache = held.cache
-    distinct, times_held = np.unique(cache.mapped("checksums")[held.starts], return_counts=True)
-    times = np.zeros(len(distinct), np.int64)
-    for start in range(0, cache.tally.documents, _SCAN):
-        checksums = cache.mapped("checksums")[start : start + _SCAN]
-        times += np.bincount(np.searchsorted(distinct, checksums[np.isin(checksums, distinct)]), minlength=len(times))
-    return int(times_held[times > times_held].sum())
+def count_repeated(held: Documents, train: Documents) -> int:
+    """How many of the held-out documents are also among those to train on."""
+    documents = Runs(held.starts, held.ends)
+    theirs = held.cache.mapped("checksums")[documents.at(np.arange(len(documents)))]
+    found, documents = np.zeros(len(theirs), np.bool_), Runs(train.starts, train.ends)
+    for start in range(0, len(documents), _SCAN):
+        places = documents.at(np.arange(start, min(start + _SCAN, len(documents))))
+        found |= np.isin(theirs, train.cache.mapped("checksums")[places])
+    return int(found.sum())

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -64,10 +65,9 @@ def _from_pandas(frame: Any) -> Table:
     return _table("the data frame", frame.columns, [convert(column) for _, column in frame.items()])
 
 
-def _read_json_lines(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    text, encoding = read_text(path, settings.encoding)
+def json_lines_table(path: Path, numbered_lines: Iterable[tuple[int, str]]) -> Table:
     records = {}
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+    for number, line in numbered_lines:
         if line.strip():
             try:
                 records[number] = json.loads(line, strict=False)
@@ -77,7 +77,12 @@ def _read_json_lines(path: Path, settings: Settings, expect: Sequence[str]) -> T
             if not isinstance(records[number], dict):
                 raise DataError(f'{path}, line {number}: not a JSON object. Write one {{"column": value}} per line.')
     frame = _from_records(str(path), list(records.values())).frame
-    return Table(str(path), frame, np.array(list(records), dtype=np.int64), "line", read_as={"encoding": encoding})
+    return Table(str(path), frame, np.array(list(records), dtype=np.int64), "line")
+
+
+def _read_json_lines(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+    text, encoding = read_text(path, settings.encoding)
+    return replace(json_lines_table(path, enumerate(re.split(r"\r\n?|\n", text), 1)), read_as={"encoding": encoding})
 
 
 def _read_parquet(path: Path, settings: Settings, expect: Sequence[str]) -> Table:

@@ -2,13 +2,11 @@
 
 import gzip
 import os
-import re
 import zlib
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from addnorm.data.read import TABLE_SUFFIXES
 from addnorm.errors import DataError, listing, plural, suggestion
@@ -28,6 +26,10 @@ def inner_suffix(path: Path) -> str:
     return (path.with_suffix("") if is_gzip(path) else path).suffix.lower()
 
 
+def open_plain(path: Path, mode: str, encoding: str | None = None) -> Any:
+    return (gzip.open if is_gzip(path) else open)(path, mode, encoding=encoding)
+
+
 @contextmanager
 def opening(path: Path) -> Iterator[None]:
     try:
@@ -44,7 +46,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
     for root, folders, names in os.walk(folder, onerror=refuse):
         # A model that is saved among the texts must not become part of them.
-        is_ours = "weights.safetensors" in names or root.endswith(".checkpoint")
+        is_ours = any(name.endswith(".safetensors") for name in names) or root.endswith(".checkpoint")
         if linked := [name for name in folders if Path(root, name).is_symlink()]:
             notify(f"{root}: passed over the linked folders {listing(linked, 5)}. Name them to have them read.")
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
@@ -83,29 +85,14 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
     cure = (
         "Give its --encoding (gb18030 for ANSI text from Chinese Windows, utf-16 for its Unicode), or mend that line."
     )
-    with opening(path), (gzip.open if is_gzip(path) else open)(path, "rt", encoding=encoding) as file:
+    with opening(path), open_plain(path, "rt", encoding) as file:
         try:
             while line := file.readline(LONGEST_LINE):
                 if "\0" in line:
                     raise DataError(f"{path}, line {number}: NUL characters, so this is not {encoding} text. {cure}")
                 yield line.removeprefix("\ufeff")
                 number += line.endswith("\n")
-        except UnicodeDecodeError as error:
-            number += error.object[: error.start].decode(encoding, errors="ignore").count("\n")
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                number += error.object[: error.start].decode(encoding, errors="ignore").count("\n")
             raise DataError(f"{path}, line {number}: these bytes are not {encoding}. {cure}") from None
-
-
-def has_columns(path: Path, encoding: str | None) -> bool:
-    """Whether a .txt file is a table: one separator cuts most lines alike, and the first such line is a header."""
-    with opening(path), (gzip.open if is_gzip(path) else open)(path, "rb") as file:
-        head = file.read(200_000).decode(encoding or "utf-8", errors="replace").replace("\0", "")
-    lines = list(islice(filter(str.strip, re.split(r"[\r\n]", re.sub(r'"[^"\t]*"', "x", head))), 200))
-    for separator in "\t,;|":
-        rows = [line.split(separator) for line in lines]
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-        if width > 1 and count > max(1, 0.8 * len(rows)):
-            header = [cell.strip() for cell in next(row for row in rows if len(row) == width)]
-            names_only = all(len(cell) <= 40 and not re.search(r"[。！？，!]|\S \S+ .*[.?]$", cell) for cell in header)
-            if names_only and sum(map(bool, header)) > 1:
-                return True
-    return False

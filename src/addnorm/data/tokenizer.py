@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
 
 from addnorm.errors import ConfigError, ModelError
+from addnorm.notices import notify
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _CHUNK = 1024
@@ -134,6 +135,13 @@ class Tokenizer:
         saved = json.loads(self.to_text())
         saved["normalizer"]["lowercase"] = True
         return type(self)(json.dumps(saved))
+
+    def keeping_letters(self, name: str) -> Self:
+        """For new training and scoring: lower-cased, with a notice, if capitals would otherwise be lost."""
+        if not self.loses_capitals:
+            return self
+        notify(f"The vocabulary of {name} has no capital letters, so the model lower-cases its text.")
+        return self.lowercased()
 
     def extended(self, tokens: Sequence[str], first_id: int) -> Self:
         """A copy with these tokens from `first_id` on. Spare embedding rows below it get placeholders."""

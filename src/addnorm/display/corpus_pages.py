@@ -23,7 +23,7 @@ def plan(facts: Facts) -> str:
     mlm = "masked LM on whole words" if facts["whole_word"] else "masked LM"
     objectives = [name for name, on in zip((mlm, "next sentence"), facts["objectives"].values(), strict=True) if on]
     lines = [
-        ["Corpus", counts],
+        ["Corpus", counts + f", from {facts['files']:,} files" * (facts["files"] > 1)],
         ["Vocabulary", f"{plural(facts['vocabulary'], 'token')}; {unknown}"],
         ["Pairs", f"the layout {'allows' if facts['allows_pairs'] else 'does not allow'} next-sentence pairs"],
         ["Task", f"{' and '.join(objectives)}, up to {facts['max_length']} tokens"],

@@ -2,14 +2,15 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from typing import Any, Self
 
 import numpy as np
+from torch import nn
 
-from addnorm.config import NEW_BERT, PRETRAINING, READING, Settings, spell_duration
+from addnorm.config import PRETRAINING, READING, Settings, spell_duration
 from addnorm.data.read import Data, read_table
 from addnorm.display import pages
 from addnorm.display.progress import watching
@@ -17,7 +18,7 @@ from addnorm.display.screen import log, number
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.fitting.preparation import prepare_lesson, prepare_network, run_baselines
 from addnorm.fitting.schedule import Allowance, cpu_budget, full_recipe
-from addnorm.fitting.verdict import gap
+from addnorm.fitting.verdict import cross_chosen, gap
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect, notify
 from addnorm.tasks.lesson import RowLesson
@@ -25,11 +26,23 @@ from addnorm.tasks.survey import Survey, idle_settings, survey
 from addnorm.train.budget import SAFETY, Clock, Speed
 from addnorm.train.hardware import borrowed, choose_device
 from addnorm.train.loop import Trainer
+from addnorm.train.protocol import Validation
 from addnorm.train.recipe import Recipe
 
 _MOST_RUNS = 500
+_FEWEST_ROWS = 20  # Below this, a margin means nothing.
 # Variants must be scored on the same rows for the same thing.
 _FIXED = (*READING, *PRETRAINING, "target", "task", "types", "valid_share", "valid_rows", "seed", "time", "device")
+
+
+@dataclass(frozen=True)
+class _RecordedLesson(RowLesson):
+    seen: list[Floats] = field(default_factory=list)  # The predictions of each validation.
+
+    def validate(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Validation:
+        result = super().validate(network, rows, tick)
+        self.seen.append(result.predictions)
+        return result
 
 
 @dataclass(frozen=True)
@@ -60,13 +73,17 @@ class _Variant:
         return replace(self, recipe=replace(self.recipe, steps=math.ceil(share * self.recipe.steps)))
 
     def train(self, seed: int, verbose: bool) -> tuple[Metrics, Floats, list[dict[str, Any]]]:
-        """Return the best weights' scores, their error on each validation row, and the history."""
-        lesson, recipe = self.lesson, replace(self.recipe, seed=seed)
+        """Return the scores, the error on each validation row, and the history."""
+        lesson, recipe = (
+            _RecordedLesson(**{f.name: getattr(self.lesson, f.name) for f in fields(RowLesson)}),
+            replace(self.recipe, seed=seed),
+        )
         network = prepare_network(lesson, replace(self.settings, seed=seed))
         with watching(recipe, 0, lesson.inputs.work_unit, [lesson.task.headline], verbose) as watcher:
-            state = Trainer(network, lesson, recipe, lesson.hardware).run(watcher)
-        errors = lesson.task.row_errors(state.best_predictions.numpy(), lesson.valid_truth(recipe.valid_rows))
-        return state.progress.best["metrics"], errors, state.progress.history
+            history = Trainer(network, lesson, recipe, lesson.hardware).run(watcher).progress.history
+        truth = lesson.valid_truth(recipe.valid_rows)
+        predictions = cross_chosen(lesson.seen, lambda guess, rows: lesson.error(lesson.task.score(guess, truth[rows])))
+        return lesson.task.score(predictions, truth), lesson.task.row_errors(predictions, truth), history
 
 
 def _name(changes: Mapping[str, Any]) -> str:
@@ -118,7 +135,8 @@ def _verdict(errors: Mapping[str, Floats], headline: str) -> dict[str, Any]:
     """The best mean against each of the others."""
     best, *others = sorted(errors, key=lambda name: errors[name].mean())
     gaps = {name: gap(errors[best], errors[name], math.comb(len(errors), 2)) for name in others}
-    close = [name for name, (difference, margin) in gaps.items() if difference <= margin]
+    is_few = errors[best].shape[1] < _FEWEST_ROWS
+    close = [name for name, (difference, margin) in gaps.items() if difference <= margin or is_few]
     rival = (close or others)[0]
     lead = f"{number(gaps[rival][0])} in {headline} (95% margin {number(gaps[rival][1])})"
     if not close:
@@ -128,6 +146,7 @@ def _verdict(errors: Mapping[str, Floats], headline: str) -> dict[str, Any]:
         verdict = (
             f"There is no clear difference between {' and '.join([best, *close])}: the first leads by {lead}.{beaten}"
         )
+    verdict += f" Under {_FEWEST_ROWS} validation rows never show a clear one." * is_few
     differences = {name: {"difference": difference, "margin": margin} for name, (difference, margin) in gaps.items()}
     return {"winner": None if close else best, "verdict": verdict, "behind_the_best": differences}
 
@@ -141,8 +160,7 @@ def _prepare(
     surveys = [survey(table, settings, valid) for settings in all_settings]
     first = surveys[0]
     if idle := [n for n in combinations[0] if all(n in idle_settings(s.is_text, s.base) for s in surveys)]:
-        cure = "--size or --base" if idle[0] in ("base", *NEW_BERT) else "another setting to vary"
-        raise ConfigError(f"{listing(idle)} has no effect on this model, so the variants would be alike. Give {cure}.")
+        raise ConfigError(f"{listing(idle)} has no effect on this model, so the variants would be alike. Vary another.")
     if any(not np.array_equal(found.valid.rows, first.valid.rows) for found in surveys):
         raise ConfigError("These variants would be validated on different rows. Fix the rows with --valid FILE.")
     if min(len(first.valid.rows), all_settings[0].valid_rows or math.inf) < 2:

@@ -74,9 +74,7 @@ def starting_network(found: CorpusSurvey, settings: Settings, hardware: Hardware
             notify(f"{base.name} has no {title} head, so a new one is trained from random weights.")
         elif theirs is not None:
             notify(f"The {title} head of {base.name} is not trained here, so the new model is saved without it.")
-    if settings.freeze:
-        network.bert.embeddings.requires_grad_(False)
-        network.bert.encoder.layers[: settings.freeze].requires_grad_(False)
+    network.bert.freeze(settings.freeze or 0)
     return network.to(hardware.device)
 
 
@@ -86,14 +84,14 @@ def _fingerprint(found: CorpusSurvey) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def _not_beaten(metrics: Metrics, unigram: Metrics, rows: int) -> list[str]:
+def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: float) -> list[str]:
     """Copying the unchanged tenth beats the unigram loss with no sense of context, so the hidden tokens must too."""
     failed = []
     if "mlm_loss" in unigram and (
         metrics["mlm_loss"] >= unigram["mlm_loss"] or metrics.get("mask_accuracy", 0) <= unigram["mlm_accuracy"] + 0.01
     ):
         failed.append("unigram")
-    if metrics.get("nsp_accuracy", 2) <= 0.5 + rows**-0.5:  # Two standard errors.
+    if metrics.get("nsp_accuracy", 2) <= 0.5 + max(1, pairs) ** -0.5:  # Two standard errors.
         failed.append("coin")
     return failed
 
@@ -111,7 +109,7 @@ def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunP
         with job.clock.paused():
             base.fetch_weights()
     network = starting_network(found, settings, hardware)
-    full = full_recipe(lesson, pretraining_defaults(found, settings), settings)
+    full = replace(full_recipe(lesson, pretraining_defaults(found, settings), settings), lean_order=True)
     schedule = earlier.schedule if earlier else plan_pretraining(network, lesson, full, settings, job.clock)
     if run and not earlier:
         RunPlan(
@@ -150,13 +148,14 @@ def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunP
 
     paths, best = paths_in(job.data), progress.best
     resolved = {**settings.given(), "steps": recipe.steps}
+    pairs = recipe.valid_rows * found.valid.cache.tally.rows_with_joints / found.valid.cache.tally.rows
     worse = ["start"] if base and best["valid_loss"] >= before.loss else []
     summary = {
         **plan,
         "before": before.metrics,
         "metrics": best["metrics"],
         "baselines": {"unigram": {"description": "token frequencies", "metrics": unigram}},
-        "not_beaten": _not_beaten(best["metrics"], unigram, recipe.valid_rows) + worse,
+        "not_beaten": _not_beaten(best["metrics"], unigram, pairs) + worse,
         "best_step": best["step"],
         "last_step": progress.step,
         "training_seconds": round(progress.seconds, 1),

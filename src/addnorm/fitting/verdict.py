@@ -2,10 +2,25 @@
 
 # S seeds, N validation rows
 
+from collections.abc import Callable, Sequence
+from itertools import permutations
+
 import numpy as np
 from scipy import stats
 
 from addnorm.metrics import Floats
+
+
+def cross_chosen(validations: Sequence[Floats], error: Callable[[Floats, slice], float]) -> Floats:
+    """Each half of the rows gets its predictions from the validation that did best on the other half.
+
+    The best of many validations flatters a run on the rows that chose it, and more so the more there were.
+    """
+    chosen = validations[-1].copy()
+    for scored, choosing in permutations((slice(0, None, 2), slice(1, None, 2))):
+        errors = [error(predictions[choosing], choosing) for predictions in validations]
+        chosen[scored] = validations[len(errors) - 1 - int(np.argmin(errors[::-1]))][scored]  # The later of a tie.
+    return chosen
 
 
 def gap(better_SN: Floats, worse_SN: Floats, comparisons: int = 1) -> tuple[float, float]:
@@ -13,6 +28,7 @@ def gap(better_SN: Floats, worse_SN: Floats, comparisons: int = 1) -> tuple[floa
 
     The variance has three parts: each variant's seeds, and the rows, which both variants share. Welch and
     Satterthwaite give the degrees of freedom; Bonferroni widens the margin when several pairs could be compared.
+    Noise that belongs to one seed and one row counts in two parts, which errs towards "no clear difference".
     """
     samples = [better_SN.mean(axis=1), worse_SN.mean(axis=1), worse_SN.mean(axis=0) - better_SN.mean(axis=0)]
     variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])

@@ -24,7 +24,7 @@ from addnorm.store.weights import built_with, read_weights
 from addnorm.tasks import INPUTS, TASKS
 from addnorm.tasks.base import Inputs, Task
 from addnorm.tasks.classify import Classify
-from addnorm.tasks.lesson import run_network
+from addnorm.tasks.lesson import require_finite, run_network
 from addnorm.tasks.target import labelled_rows
 from addnorm.tasks.text_inputs import TextInputs
 from addnorm.tasks.text_uses import TextSide
@@ -105,8 +105,7 @@ class LabelledModel(Model):
         encoded, device = self._inputs.encode(table), self._device
         with counting("predicting", len(table), "rows") as tick:
             outputs = run_network(self._network, self._inputs, encoded, np.arange(len(table)), device, tick)
-        if not np.isfinite(outputs).all():
-            raise ModelError("The model's weights give NaN or infinite outputs. Restore it from a whole copy.")
+        require_finite(outputs)
         return self._task.activate(outputs)
 
 

@@ -20,6 +20,7 @@ from addnorm.model.base import Model, with_added
 from addnorm.nn import BertPretrainer
 from addnorm.notices import collect, notify
 from addnorm.store.bases import Base
+from addnorm.store.hf_names import TRAINED_LENGTH
 from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
 from addnorm.tasks.corpus_survey import DEFAULT_LENGTH, take_census, tokenised, why_no_pairs
 from addnorm.tasks.pretrain import CorpusLesson, warn_if_guessing
@@ -110,7 +111,8 @@ class LanguageModel(Model):
         with collect() as warnings:
             self._require(self._heads[0] if self._heads else "mlm")
             corpus = Corpus.open(data, settings)
-            cache = tokenised(corpus, take_census(corpus, counting), self._side.tokenizer, max_length, counting)
+            tokenizer = self._side.tokenizer.keeping_letters(self._name)  # As pretrain does, so the scores compare.
+            cache = tokenised(corpus, take_census(corpus, counting), tokenizer, max_length, counting)
             lesson = self._scoring_lesson(corpus.name, Documents.all(cache))
             rows = min(given_or(settings.valid_rows, _MOST_SCORED_ROWS), cache.tally.rows)
             if rows < cache.tally.rows:
@@ -165,7 +167,8 @@ class LanguageModel(Model):
         return self._side
 
     def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        return self._network.state_dict(), {"architectures": [_ARCHITECTURES[self._heads]]}
+        extras = {"architectures": [_ARCHITECTURES[self._heads]], TRAINED_LENGTH: self._side.max_length}
+        return self._network.state_dict(), extras
 
 
 def _checked(text: object) -> str:

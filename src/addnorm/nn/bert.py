@@ -70,6 +70,12 @@ class Bert(nn.Module):
         states = states.index_select(0, torch.as_tensor(places, device=device))
         return self.pooler(states[: len(counts)]).tanh(), states[len(counts) :]
 
+    def freeze(self, layers: int) -> None:
+        """Stop training the first `layers` layers and, if that is any, the embeddings."""
+        if layers:
+            self.embeddings.requires_grad_(False)
+            self.encoder.layers[:layers].requires_grad_(False)
+
     def _embed(self, batch: Packed) -> Tensor:
         if max(batch.lengths) > self.config.max_positions:
             raise ConfigError(

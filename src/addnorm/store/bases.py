@@ -8,10 +8,9 @@ from addnorm.config import Settings, given_or
 from addnorm.data.tokenizer import Tokenizer
 from addnorm.errors import ConfigError, ModelError
 from addnorm.files import read_json, user_path
-from addnorm.notices import notify
 from addnorm.shapes import SIZES, BertConfig
 from addnorm.store import folder
-from addnorm.store.hf_names import config_from_hf
+from addnorm.store.hf_names import TRAINED_LENGTH, config_from_hf
 from addnorm.store.hf_tokenizer import read_hf_tokenizer
 from addnorm.store.hub import Source
 
@@ -44,12 +43,6 @@ class Base:
     def fetch_weights(self) -> list[Path]:
         with folder.reading(self.name):
             return self._weight_files
-
-    def training_tokenizer(self) -> Tokenizer:
-        if not self.tokenizer.loses_capitals:
-            return self.tokenizer
-        notify(f"The vocabulary of {self.name} has no capital letters, so the model lower-cases its text.")
-        return self.tokenizer.lowercased()
 
     def shaped(self, settings: Settings, *, pairs: bool) -> BertConfig:
         """Its shape, with the layers that are kept. Refuses what it cannot give."""
@@ -106,5 +99,5 @@ def open_base(name: str) -> Base:
             raise ModelError(
                 f"{name} has no config.json. Give a Hugging Face BERT, by folder or hub name, or an addnorm text model."
             )
-        config = config_from_hf(read_json(config_file), name)
-        return Base(source, config, read_hf_tokenizer(source), config.max_positions)
+        config = config_from_hf(theirs := read_json(config_file), name)
+        return Base(source, config, read_hf_tokenizer(source), theirs.get(TRAINED_LENGTH, config.max_positions))

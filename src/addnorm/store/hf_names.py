@@ -42,6 +42,7 @@ HEAD_MODULES = {
     "nsp": "cls.seq_relationship",
     "head": "classifier",
 }
+TRAINED_LENGTH = "addnorm_trained_length"  # An entry of our own in the config.json of an export.
 _SUPPORTED = {"hidden_act": ("gelu", "relu"), "position_embedding_type": ("absolute",), "is_decoder": (False,)}
 
 

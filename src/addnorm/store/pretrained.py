@@ -77,6 +77,8 @@ def load_pretrainer(base: Base, config: BertConfig) -> BertPretrainer:
     """The encoder, with whichever pre-training heads the base has."""
     with folder.reading(base.name):
         saved = _Saved(base)
+        if saved.has("head.weight"):
+            notify(f"{base.name} has a fine-tuned head, which addnorm does not run. Only its encoder is loaded.")
         heads = {"mlm": saved.has("mlm.dense.weight"), "nsp": saved.has("nsp.weight") and saved.has("bert.pooler.bias")}
         if heads["mlm"] and saved.is_untied:
             notify(f"The masked LM head of {base.name} is not tied to its embeddings, as ours is. It is left out.")

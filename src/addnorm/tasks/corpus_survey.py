@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -18,7 +19,7 @@ from addnorm.data.token_files import Cutting
 from addnorm.data.tokenizer import Tokenizer
 from addnorm.data.vocabulary import LEAST_ADDED_COUNT, learn_vocabulary, missing_characters, tokens_to_add
 from addnorm.errors import ConfigError, DataError, listing, plural
-from addnorm.notices import collect, notify
+from addnorm.notices import notify
 from addnorm.shapes import BertConfig
 from addnorm.store.bases import Base
 from addnorm.tasks import table_inputs
@@ -73,7 +74,7 @@ def tokenised(corpus: Corpus, census: Census, tokenizer: Tokenizer, max_length: 
             f"{corpus.name} has {plural(census.documents, 'document')}. Long ones were cut into sections of about "
             f"{section:,} tokens, which count as documents: {tally.documents:,} in all.{layout}"
         )
-    if tally.empty_documents > tally.section_cuts:
+    if tally.empty_documents:
         notify(f"{corpus.name}: left out {plural(tally.empty_documents, 'document')} with no visible text.")
     if tally.long_sentences:
         notify(
@@ -118,6 +119,7 @@ class CorpusSurvey:
             "task": "pretrain",
             "rows": tally.documents,
             "columns": {},
+            "files": sum(isinstance(source, Path) for source in self.corpus.sources),
             "documents": tally.documents,
             "sentences": tally.sentences,
             "tokens": tally.tokens,
@@ -138,7 +140,7 @@ class CorpusSurvey:
 def _vocabulary(census: Census, settings: Settings, base: Base | None) -> Tokenizer:
     if base is None:
         return learn_vocabulary(census, settings.vocab_size, given_or(settings.lowercase, True))
-    tokenizer = base.training_tokenizer()
+    tokenizer = base.tokenizer.keeping_letters(base.name)
     if tokenizer.mask_id is None and settings.mlm is not False:
         raise ConfigError(f"The vocabulary of {base.name} has no [MASK]. Choose another base, or add --set mlm=false.")
     if not settings.add_characters:
@@ -152,17 +154,19 @@ def _vocabulary(census: Census, settings: Settings, base: Base | None) -> Tokeni
     return tokenizer.extended(added, base.config.vocab_size) if added else tokenizer
 
 
-def _split(cache: TokenCache, valid: Data, settings: Settings, counting: Counting) -> tuple[Documents, Documents]:
-    whole = Documents.all(cache)
+def _split(
+    cache: TokenCache, valid: Corpus | None, settings: Settings, counting: Counting
+) -> tuple[Documents, Documents]:
+    train = Documents.all(cache)
     if valid is not None:
-        corpus = Corpus.open(valid, settings)
-        census = take_census(corpus, counting)
-        return whole, Documents.all(tokenised(corpus, census, cache.tokenizer, cache.cutting.max_length, counting))
-    if len(whole) < FEWEST_TO_SPLIT:
+        census = take_census(valid, counting)
+        held = Documents.all(tokenised(valid, census, cache.tokenizer, cache.cutting.max_length, counting))
+    elif len(train) < FEWEST_TO_SPLIT:
         notify("There is too little text to hold any out. The scores are for the training text, and prove nothing.")
-        return whole, whole
-    train, held = hold_out(cache, settings.valid_share, settings.seed)
-    if repeated := count_repeated(held):
+        return train, train
+    else:
+        train, held = hold_out(cache, settings.valid_share, settings.seed)
+    if repeated := count_repeated(held, train):
         notify(f"{repeated:,} of the {len(held):,} held-out documents are also trained on, so the scores run high.")
     return train, held
 
@@ -197,8 +201,7 @@ def survey_corpus(
     config = base.shaped(settings, pairs=settings.nsp is not False) if base else new_shape(settings, 1)
     corpus = Corpus.open(data, settings)
     if valid is not None:
-        with collect(muted=True):
-            Corpus.open(valid, settings)
+        corpus = corpus.without(valid := Corpus.open(valid, settings))
     census = take_census(corpus, counting)
     tokenizer = _vocabulary(census, settings, base)
     config = replace(config, vocab_size=max(config.vocab_size, tokenizer.size))
@@ -208,7 +211,7 @@ def survey_corpus(
         corpus=corpus,
         language=detect_language(pl.Series(census.sample[:: 1 + len(census.sample) // 5000])),
         unknown_characters=dict(missing_characters(census, tokenizer)),
-        characters=sum(count for character, count in census.characters.items() if not character.isspace()),
+        characters=sum(count for character, count in census.characters.items() if tokenizer.words(character)),
         train=train,
         valid=held,
         base=base,

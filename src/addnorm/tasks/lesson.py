@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from addnorm.data.batching import cut_by_tokens
 from addnorm.data.table import Rows
-from addnorm.metrics import Floats
+from addnorm.errors import ModelError
+from addnorm.metrics import Floats, Metrics
 from addnorm.tasks.base import Defaults, Inputs, Task
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, Moment, Validation
@@ -32,6 +33,11 @@ def run_network(
         done += len(part)
         tick(done)
     return np.concatenate(outputs).astype(np.float64)[np.argsort(order)]
+
+
+def require_finite(outputs: NDArray[Any]) -> None:
+    if not np.isfinite(outputs).all():
+        raise ModelError("The model's weights give NaN or infinite outputs. Restore it from a whole copy.")
 
 
 @dataclass(frozen=True)
@@ -95,5 +101,8 @@ class RowLesson:
             return Validation(np.nan, np.nan, {}, outputs)
         predictions = self.task.activate(outputs)
         metrics = self.task.score(predictions, self.valid_truth(rows))
-        loss = self.task.mean_loss(metrics)
-        return Validation(loss, self.task.error(metrics) if self.inputs.best_by_score else loss, metrics, predictions)
+        return Validation(self.task.mean_loss(metrics), self.error(metrics), metrics, predictions)
+
+    def error(self, metrics: Metrics) -> float:
+        """What picks the weights to keep."""
+        return self.task.error(metrics) if self.inputs.best_by_score else self.task.mean_loss(metrics)

@@ -25,7 +25,12 @@ from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, Moment, Validation
 
 SHORT_LENGTH = 32
+NSP_WEIGHT = 0.3  # A batch has twenty masked tokens for each pair. At full weight, the pairs' noise slows masked LM.
 _SCORED_BLOCK = 64  # Rows that share a seed, so that what is scored depends on neither the device nor the row count.
+
+
+def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    return F.cross_entropy(logits.float(), targets, ignore_index=NO_LABEL, reduction="sum")
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class CorpusLesson:
 
     def _work(self, documents: Documents) -> NDArray[np.int64]:
         """The mean length of an example, once for each row, in no memory."""
-        rows = Order(len(documents.rows), 256, seed=0).at(0)
+        rows = Order(len(documents.rows), 256, seed=0, lean=True).at(0)
         examples = draw_examples(documents, rows, np.random.default_rng(0), pairs=self.nsp)
         mean = round(sum(len(example.ids) for example in examples) / len(examples))
         return np.broadcast_to(np.int64(mean), len(documents.rows))
@@ -70,7 +75,7 @@ class CorpusLesson:
 
     def scored_examples(self, rows: int) -> Iterator[list[Masked]]:
         """The first `rows` of the validation rows, in a fixed shuffled order and with fixed masks."""
-        order = Order(len(self.valid.rows), _SCORED_BLOCK, seed=0)
+        order = Order(len(self.valid.rows), _SCORED_BLOCK, seed=0, lean=True)
         for block in range(order.steps_per_epoch):
             if rows <= 0:
                 return
@@ -109,10 +114,10 @@ class CorpusLesson:
         return self._passes(self.training_examples(rows, moment), self.hardware)
 
     def loss(self, outputs: Mapping[str, Tensor], batch: Batch) -> dict[str, Tensor]:
-        return {
-            head: F.cross_entropy(outputs[head].float(), targets, ignore_index=NO_LABEL, reduction="sum")
-            for head, targets in batch.targets.items()
-        }
+        return {head: self._weight(head) * _summed_loss(outputs[head], batch.targets[head]) for head in batch.targets}
+
+    def _weight(self, head: str) -> float:
+        return NSP_WEIGHT if head == "nsp" and self.mlm else 1.0
 
     @torch.inference_mode()
     def validate(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Validation:
@@ -125,10 +130,10 @@ class CorpusLesson:
                 packed, chosen = batch.inputs
                 with hardware.kernels():
                     outputs = network(packed, chosen)
-                for head, summed in self.loss(outputs, batch).items():
-                    right = outputs[head].argmax(dim=1) == batch.targets[head]
+                for head, targets in batch.targets.items():
+                    right = outputs[head].argmax(dim=1) == targets
                     parts = {
-                        f"{head}_loss": (summed, batch.counts[head]),
+                        f"{head}_loss": (_summed_loss(outputs[head], targets), batch.counts[head]),
                         f"{head}_accuracy": (right.sum(), batch.counts[head]),
                     }
                     if head == "mlm":
@@ -139,7 +144,7 @@ class CorpusLesson:
                         counts[name] += int(count)
                 tick(done := done + len(packed.lengths))
         metrics = {name: total / counts[name] for name, total in sums.items() if counts[name]}
-        loss = metrics.get("mlm_loss", 0.0) + metrics.get("nsp_loss", 0.0)
+        loss = sum(self._weight(head) * metrics.get(f"{head}_loss", 0.0) for head in ("mlm", "nsp"))
         return Validation(loss, loss, metrics, np.empty(0))
 
     def unigram_scores(self, counts: Rows, rows: int) -> Metrics:

@@ -19,7 +19,7 @@ def pretraining_defaults(found: CorpusSurvey, settings: Settings) -> Defaults:
     if not is_new:
         lr = min(1e-3, 1e-4 * 768 / width)
     else:
-        lr = 4e-3 * min(1, 128 / width) ** (0.5 if optimizer == "muon" else 1.5)
+        lr = 5e-3 * min(1, 128 / width) ** 0.5 if optimizer == "muon" else 1.5e-3 * min(1, 128 / width)
     return Defaults(
         epochs=40 if is_new else 3,
         batch_size=int(np.clip(2 ** round(np.log2(step_tokens * rows / len(found.train.tokens))), 2, 512)),

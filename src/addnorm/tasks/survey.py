@@ -107,7 +107,9 @@ def idle_settings(is_text: bool, base: str | None) -> list[str]:
     """The settings that have no effect on such a model."""
     if not is_text:
         return [*PRETRAINING, *text_inputs.SETTINGS]
-    return [*PRETRAINING, *(name for name in table_inputs.SETTINGS if base or name != "activation")]
+    if base:
+        return [*PRETRAINING, *table_inputs.SETTINGS, *NEW_BERT]
+    return [*PRETRAINING, "pretrained", *(name for name in table_inputs.SETTINGS if name != "activation")]
 
 
 def survey(table: Table, settings: Settings, valid: Data = None) -> Survey:
@@ -135,7 +137,7 @@ def survey(table: Table, settings: Settings, valid: Data = None) -> Survey:
     language = base = None
     if "text" in inputs.values():
         language = detect_language(pl.concat([table.strings(name).alias("text") for name in inputs]))
-        base = None if settings.among(NEW_BERT) else settings.base or text_inputs.BASES[language]
+        base = None if settings.size or settings.width else settings.base or text_inputs.BASES[language]
     if given := settings.among(idle_settings(language is not None, base)):
         notify(f"This is a {'text' if language else 'table'} model, on which {listing(given)} has no effect.")
     return Survey(task, reason, columns, train, held, language, base)

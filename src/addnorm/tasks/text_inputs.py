@@ -70,7 +70,12 @@ class TextInputs(Inputs):
             tokenizer = _new_tokenizer(train, columns, settings)
             config = new_shape(settings, tokenizer.size)
         else:
-            config, tokenizer = base.shaped(settings, pairs=len(columns) == 2), base.training_tokenizer()
+            config, tokenizer = (
+                base.shaped(settings, pairs=len(columns) == 2),
+                base.tokenizer.keeping_letters(base.name),
+            )
+            if (settings.max_length or 0) > base.trained_length:
+                notify(f"{base.name} was pre-trained on {base.trained_length} tokens; later positions start untrained.")
         if settings.dropout is not None:
             config = replace(config, dropout=settings.dropout, attention_dropout=settings.dropout)
 
@@ -129,9 +134,7 @@ class TextInputs(Inputs):
 
         config = BertConfig(**self.network)
         bert = load_encoder(self.base, config) if self.base else Bert(config)
-        if settings.freeze:
-            bert.embeddings.requires_grad_(False)
-            bert.encoder.layers[: settings.freeze].requires_grad_(False)
+        bert.freeze(settings.freeze or 0)
         return BertClassifier(bert, task.outputs, output_activation=task.output_activation)
 
     def defaults(self, rows: int) -> Defaults:

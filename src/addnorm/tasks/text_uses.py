@@ -13,9 +13,10 @@ from addnorm.data.batching import cut_by_tokens
 from addnorm.data.pairs import IS_NEXT
 from addnorm.data.table import Rows
 from addnorm.data.tokenizer import Tokenizer, share_room
-from addnorm.errors import DataError, ModelError, plural
+from addnorm.errors import DataError, plural
 from addnorm.nn import Bert, BertPretrainer, Packed
 from addnorm.notices import notify
+from addnorm.tasks.lesson import require_finite
 from addnorm.tasks.text_inputs import tokens_per_pass
 from addnorm.train.hardware import Hardware
 
@@ -40,8 +41,7 @@ class TextSide:
 
 
 def _finite(values: Tensor) -> Tensor:
-    if not values.isfinite().all():
-        raise ModelError("The model's weights give NaN or infinite outputs. Restore it from a whole copy.")
+    require_finite(values.cpu().numpy())
     return values
 
 

@@ -30,7 +30,7 @@ class Trainer:
         self.recipe = recipe
         self.hardware = hardware
         self.checkpoint = checkpoint
-        self.order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed)
+        self.order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
         self.stepper = Stepper(network, lesson, recipe, hardware)
         self.state = State(network, self.stepper.optimizers)
         if checkpoint and checkpoint.exists():

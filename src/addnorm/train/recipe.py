@@ -20,6 +20,7 @@ class Recipe:
     valid_rows: int
     seed: int
     optimizer: str = "adamw"  # Or "muon", which takes the hidden matrices and leaves the rest to AdamW.
+    lean_order: bool = False  # Whether the order of very many rows must take no memory.
 
     @property
     def rows_per_step(self) -> int:

@@ -29,7 +29,7 @@ def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: 
 
     buffers = [buffer.clone() for buffer in network.buffers()]
     stepper = Stepper(network.train(), lesson, replace(recipe, weight_decay=0.0), hardware)
-    order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed)
+    order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
     moment = Moment(np.random.default_rng(0), done=1.0)
     stepper.backward(lesson.batches(np.arange(min(2, order.rows)), moment))  # The first pass pays for one-off set-up.
     stepper.update(0.0)

@@ -17,6 +17,7 @@ from addnorm.train.protocol import Batch, Lesson, Moment
 from addnorm.train.recipe import Recipe
 
 _LARGE_TABLE = 1000  # Rows.
+_BESIDE_MUON = 0.2  # Of the learning rate, for positions, norms, biases and the pooler. They cannot bear all of it.
 
 
 def diverged(what: str, recipe: Recipe) -> TrainingError:
@@ -26,14 +27,20 @@ def diverged(what: str, recipe: Recipe) -> TrainingError:
     )
 
 
+def _rates(name: str, parameter: Tensor, recipe: Recipe) -> tuple[float, float]:
+    """AdamW's peak learning rate and weight decay for one parameter."""
+    if recipe.optimizer == "muon" and not name.endswith("tokens.weight"):
+        return _BESIDE_MUON * recipe.lr, 0.0
+    return recipe.head_lr if name.startswith("head.") else recipe.lr, recipe.weight_decay * (parameter.ndim > 1)
+
+
 def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
     """AdamW, with no decay on biases and norms, and `head_lr` for the module named `head`; and Muon, if asked for."""
     matrices = hidden_matrices(network) if recipe.optimizer == "muon" else {}
     groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for name, parameter in network.named_parameters():
         if parameter.requires_grad and parameter not in matrices:
-            lr = recipe.head_lr if name.startswith("head.") else recipe.lr
-            groups[lr, recipe.weight_decay if parameter.ndim > 1 else 0.0].append(parameter)
+            groups[_rates(name, parameter, recipe)].append(parameter)
     adamw = torch.optim.AdamW(
         [{"params": params, "peak_lr": lr, "weight_decay": decay} for (lr, decay), params in groups.items()],
         fused=True,
