@@ -1,6 +1,7 @@
 """From files to sentences, a vocabulary and the token cache."""
 
 import gzip
+import json
 import os
 import subprocess
 import sys
@@ -65,6 +66,7 @@ def test_splitting_loses_nothing(line):
         ("a.txt", ("\n \n" + CLEAN.replace("\n\n", "\n\u3000\n\t\n\n") + "\n\n").encode(), {}),
         ("a.txt", ("\t" + CLEAN.replace("\n", "\n\t")).encode(), {}),
         ("wiki_00", CLEAN.rstrip().encode(), {}),
+        ("wiki_01", b"\n".join(json.dumps({"id": "1", "text": "\n".join(one)}).encode() for one in DOCUMENTS), {}),
         ("a.txt.gz", gzip.compress(CLEAN.encode()), {}),
         ("a.txt", CLEAN.encode("gbk"), {"encoding": "gbk"}),
         ("a.txt", CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
@@ -91,10 +93,12 @@ def test_a_folder_is_read_in_order_and_each_file_ends_a_document(tmp_path, notic
     write_corpus(tmp_path / "b" / "2.md", DOCUMENTS[1:])
     write_corpus(tmp_path / "1.txt", DOCUMENTS[:1])
     (tmp_path / "photo.jpg").write_bytes(b"\xff\xd8")
+    (tmp_path / "meta.csv").write_text("id,year\n1,2020\n2,2021\n")
     (tmp_path / ".DS_Store").write_bytes(b"\0")
     addnorm.load(pretrained).save(tmp_path / "model")
     assert lines(tmp_path) == lines([tmp_path, tmp_path / "1.txt"]) == LINES
     assert said(notices, "passed over", "photo.jpg") and said(notices, "more than once")
+    assert said(notices, "meta.csv", "no column of text")
 
 
 def test_documents_can_be_lines_or_files(tmp_path):
@@ -165,8 +169,9 @@ def test_a_txt_file_with_columns_is_still_a_table(tmp_path, encoding):
         ("a.gz", gzip.compress(CLEAN.encode())[:-9], "not a whole gzip"),
         ("a.docx", b"PK", "not plain text"),
         ("a.csv", b"a,b\n1,2\n3,4\n", "--column"),
+        ("a.csv", b"label\n1\n0\n1\n", "no text in 'label'"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_corpus_that_cannot_work_is_refused_with_the_reason(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

@@ -18,7 +18,12 @@ RELEASED = sorted(path.parent for path in Path(__file__).parent.glob("released/*
 def test_folders_of_every_released_format_still_predict_the_same(run, folder):
     """These folders are never rewritten: each holds what its release predicted."""
     saved = json.loads((folder / "expected.json").read_bytes())
-    predicted = addnorm.load(folder).predict(saved["rows"]).to_dicts()
+    opened = addnorm.load(folder)
+    if opened.task == "pretrain":
+        assert opened.follows(*saved["pair"]) == pytest.approx(saved["follows"], rel=1e-4)
+        token, probability = opened.fill(saved["rows"][0]["text"])[0][0].values()
+        assert (token, probability) == (saved["fill"]["token"], pytest.approx(saved["fill"]["probability"], rel=1e-4))
+    predicted = opened.predict(saved["rows"]).to_dicts()
     assert predicted == [
         {name: pytest.approx(value, rel=1e-4) if isinstance(value, float) else value for name, value in record.items()}
         for record in saved["predictions"]

@@ -173,6 +173,11 @@ def test_continued_training_starts_from_the_base_and_lowers_its_loss(reviews, ti
     assert said(notices, "blind guess") and said(notices, "lower-cases")
 
 
+def test_a_run_that_harms_its_base_says_so_first(run, corpus, pretrained):
+    result = run("pretrain", corpus, "--base", pretrained, "--steps", 2, "--lr", 0.5)
+    assert result.stdout.startswith("Training did not improve on the base")
+
+
 def test_a_base_without_heads_gets_new_ones_with_a_notice(reviews, tmp_path, notices):
     model = addnorm.pretrain(reviews, base=save_bert(tmp_path / "b", transformers.BertModel), steps=1, verbose=False)
     assert said(notices, "no masked LM head") and said(notices, "no next-sentence head")
@@ -182,6 +187,8 @@ def test_a_base_without_heads_gets_new_ones_with_a_notice(reviews, tmp_path, not
 def test_added_characters_leave_the_old_rows_alone_and_survive_saving(tmp_path, tiny_bert):
     path = write_corpus(tmp_path / "a.txt", [["今天的饭菜“鲜”ß", "很好"]] * 6 + [["今天的麤", "好"]])
     given = {"base": tiny_bert, "add_characters": True, "steps": 1, "lr": 1e-30, "verbose": False}
+    with pytest.raises(AddnormError, match="untrained"):
+        addnorm.pretrain(path, freeze=1, **given)
     model = addnorm.pretrain(path, out=tmp_path / "m", **given)
     old, new = load_file(tiny_bert / "model.safetensors"), weights(tmp_path / "m")
     rows, vocab = len(VOCAB) + 3, addnorm.load_bert(tmp_path / "m")[1].vocab

@@ -118,6 +118,12 @@ def _encoding(value: Any) -> str:
     return codecs.lookup(value).name
 
 
+def _place(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("a hub name, or the path of a saved model")
+    return os.fspath(value)
+
+
 def _separator(value: Any) -> str:
     text = "\t" if value in ("tab", "\\t") else str(value)
     if len(text) != 1 or text in '"\r\n':
@@ -153,7 +159,7 @@ class Settings:
     types: dict[str, str] | None = _setting(_types)  # noqa: RUF009 (returns a field)
     valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
     # BERT
-    base: str | None = _setting(os.fspath)
+    base: str | None = _setting(_place)
     max_length: int | None = _setting(_number("a whole number, 5 or more", lambda n: n >= 5, int))
     truncate: str | None = _setting(_choice("head_tail", "head"))
     layers: int | None = _setting(_count)

@@ -15,7 +15,7 @@ from addnorm.errors import ConfigError
 from addnorm.files import user_path
 from addnorm.notices import collect, notify
 from addnorm.store import folder
-from addnorm.store.bases import open_base
+from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.tasks import INPUTS
 from addnorm.tasks.columns import type_columns
 from addnorm.tasks.corpus_survey import survey_corpus
@@ -27,7 +27,7 @@ from addnorm.tasks.target import find_target
 
 
 def _inspect_checkpoint(path: Path) -> dict[str, Any]:
-    base = open_base(str(path))
+    base = open_base(path.as_posix())
     network = f"BERT with {describe_shape(base.config)}"
     return {"model": str(path), "task": "pretrain", "network": network, "vocabulary": base.tokenizer.size}
 
@@ -77,7 +77,9 @@ def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any
             or (one.name and folder.run_folder(one).is_dir())
         ):
             result = _inspect_model(one)
-        elif one and (one / "config.json").is_file():
+        elif (
+            one and (one.is_dir() or not one.suffix[1:].isalpha()) and is_checkpoint(one)
+        ):  # data/a.csv is no hub name.
             result = _inspect_checkpoint(one)
         elif _is_corpus(paths, settings):
             result = _inspect_corpus(data, valid, settings)

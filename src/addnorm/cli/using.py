@@ -12,7 +12,7 @@ from addnorm.cli.output import command
 from addnorm.config import Settings
 from addnorm.display import corpus_pages, pages
 from addnorm.display.screen import harmless
-from addnorm.errors import ConfigError
+from addnorm.errors import ConfigError, plural
 from addnorm.files import user_path
 from addnorm.notices import notify
 
@@ -43,6 +43,10 @@ def _checked_output(out: Path, data: Path | None, *more_suffixes: str) -> Path:
     check_output(out, data and user_path(data), more_suffixes)
     if is_model(out.parent) and out.name in OWN_FILES:
         raise ConfigError(f"{out} is part of a model. Choose another --out.")
+    return out
+
+
+def _noting_replacement(out: Path) -> Path:
     if out.exists():
         notify(f"Replacing {out}.")
     return out
@@ -77,7 +81,7 @@ def predict(
         trained = _load(model, device)
         frame = trained.predict(data or [text], **_reading(context))
         if out is not None:
-            write_table(frame, out)
+            write_table(frame, _noting_replacement(out))
             finish({"rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} predictions to {out}.")
         elif as_json:
             finish({"rows": frame.height, "predictions": json.loads(frame.write_json())}, "")
@@ -169,10 +173,12 @@ def embed(
         if out is None:
             return _print_csv(delimited_text(with_added(None, table, vector_columns(vectors, ".csv"))))
         if out.suffix.lower() == ".npy":
-            write_array(vectors, out)
+            write_array(vectors, _noting_replacement(out))
         else:
-            write_table(with_added(None, table, vector_columns(vectors, out.suffix)), out)
-        return finish({**facts, "out": str(out)}, f"Wrote {len(vectors):,} vectors of width {facts['width']} to {out}.")
+            write_table(with_added(None, table, vector_columns(vectors, out.suffix)), _noting_replacement(out))
+        return finish(
+            {**facts, "out": str(out)}, f"Wrote {plural(len(vectors), 'vector')} of width {facts['width']} to {out}."
+        )
 
 
 def export(

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Self
 
 from addnorm.config import Settings
-from addnorm.data.read import TABLE_SUFFIXES, Data, json_lines_table, read_table
+from addnorm.data.read import TABLE_SUFFIXES, Data, is_column, json_lines_table, read_table
 from addnorm.data.schema import infer_column
 from addnorm.data.table import Table, plain_name
-from addnorm.data.text_files import LONGEST_LINE, find_files, inner_suffix, is_gzip, opening, read_lines
+from addnorm.data.text_files import LONGEST_LINE, find_files, inner_suffix, is_gzip, is_json_lines, opening, read_lines
 from addnorm.data.text_layout import has_columns, unwrapped
 from addnorm.errors import DataError, listing, plural
 from addnorm.files import user_path
@@ -26,6 +26,10 @@ _LARGEST_TABLE = 500e6  # Bytes. JSON Lines is read in pieces, and has no limit.
 _USUAL_NAMES = ("text", "content", "文本", "正文", "内容")
 
 
+class _NoTextError(DataError):
+    """A table has no column of text."""
+
+
 def paths_in(data: Data) -> list[str] | None:
     """The paths, if `data` is a path or a list of them."""
     items = data if isinstance(data, list | tuple) else [data]
@@ -33,6 +37,8 @@ def paths_in(data: Data) -> list[str] | None:
 
 
 def is_table(path: Path, settings: Settings) -> bool:
+    if is_json_lines(path):
+        return True
     if inner_suffix(path) == ".txt":
         return bool(settings.separator or settings.header_row) or has_columns(path, settings.encoding)
     return inner_suffix(path) in TABLE_SUFFIXES
@@ -42,13 +48,13 @@ def text_column(table: Table, wanted: str | None) -> str:
     """The column asked for, or else the only one that holds text."""
     if wanted is not None:
         return table.find(wanted, "to take the text from")
-    if len(table.columns) == 1:
+    usual = [name for name in table.columns if plain_name(name) in _USUAL_NAMES]
+    if len(table.columns) == 1 and (usual or infer_column(table, table.columns[0]).type not in ("number", "date")):
         return table.columns[0]
     texts = [name for name in table.columns if infer_column(table, name).type == "text"]
-    usual = [name for name in table.columns if plain_name(name) in _USUAL_NAMES]
-    if len(chosen := texts or usual) != 1:
+    if len(chosen := texts if len(texts) == 1 else usual) != 1:
         found = f"several text columns: {listing(texts)}" if texts else f"no text in {listing(table.columns, 20)}"
-        raise DataError(f"{table.source} has {found}. Name the one to read with --column.")
+        raise (DataError if texts else _NoTextError)(f"{table.source} has {found}. Name the one to read with --column.")
     notify(f"{table.source}: the text is taken from column {chosen[0]!r}. --column names another.")
     return chosen[0]
 
@@ -80,6 +86,8 @@ def read_text_table(data: Data, settings: Settings) -> Table:
     expect = [settings.column] if settings.column else []
     if not (isinstance(data, Path) and os.path.isfile(data)):  # noqa: PTH113 (Path's raises on a very long name)
         return read_table(data, settings, expect)
+    if inner_suffix(data) != ".jsonl" and is_json_lines(data):
+        return json_lines_table(data, enumerate("".join(read_lines(data, settings.encoding)).split("\n"), 1))
     if inner_suffix(data) == ".txt":
         notify(f"{data} has columns, so it is read as a table. A file ending in .text never is.")
     _check_size(data, data.stat().st_size)
@@ -107,7 +115,7 @@ class Corpus:
     def open(cls, data: Data, settings: Settings) -> Self:
         paths = paths_in(data)
         if paths is None:
-            return cls("the input", [data], settings)
+            return cls("the input", [{"text": list(data)} if is_column(data) else data], settings)
         if not paths or any(re.search("[\n。]|.{250}", path) and not os.path.lexists(path) for path in paths):
             raise DataError('A corpus is a path, a list of paths, or a table. Give texts as {"text": texts}.')
         try:
@@ -117,6 +125,8 @@ class Corpus:
         once = list({file.resolve(): file for file in files}.values())
         if len(once) < len(files):
             notify(f"{plural(len(files) - len(once), 'file')} came up more than once; each is read once.")
+        if settings.column is not None and not any(is_table(file, settings) for file in once):
+            notify(f"--column has no effect on {listing(paths, 3)}: plain text is read whole.")
         return cls(paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more", once, settings)
 
     def without(self, held_out: Self) -> Self:
@@ -139,8 +149,6 @@ class Corpus:
 
     def _text_lines(self, path: Path) -> Iterator[str]:
         layout, began = self.settings.documents or "blank_line", False
-        if self.settings.column is not None:
-            notify("--column has no effect on plain text files, which are read whole.")
         parts = read_lines(path, self.settings.encoding)
         for part in parts if layout == "line" else unwrapped(parts):
             line = part.strip()
@@ -153,13 +161,17 @@ class Corpus:
 
     def _cell_lines(self, data: Data) -> Iterator[str]:
         """A row is a document."""
-        in_pieces = (
-            isinstance(data, Path) and inner_suffix(data) == ".jsonl" and data.stat().st_size > _PIECE_CHARACTERS
-        )
+        in_pieces = isinstance(data, Path) and is_json_lines(data) and data.stat().st_size > _PIECE_CHARACTERS
         tables = _json_pieces(data, self.settings.encoding) if in_pieces else [read_text_table(data, self.settings)]
         name, empty = self.settings.column, 0
         for table in filter(len, tables):
-            name = text_column(table, name)
+            try:
+                name = text_column(table, name)
+            except _NoTextError:
+                if len(self.sources) == 1:
+                    raise
+                notify(f"Passed over {table.source}, which has no column of text.")
+                break
             cells = table.strings(name)
             empty += cells.null_count()
             for cell in cells.drop_nulls():

@@ -26,6 +26,11 @@ def is_pandas(data: Data) -> bool:
     return any(kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame" for kind in type(data).__mro__)
 
 
+def is_column(data: Data) -> bool:
+    """A pandas or Polars series, or a flat array."""
+    return getattr(data, "ndim", None) == 1 or isinstance(data, pl.Series)
+
+
 def _series(values: Sequence[Any]) -> pl.Series:
     """Keep the values' type if they share one that Polars has; otherwise spell them out."""
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
@@ -113,7 +118,7 @@ def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
             near = [other.name for other in path.parent.glob("*") if other.suffix.lower() in _READERS]
             cure = suggestion(path.name, sorted(near)) if near else "Check the path."
             if not path.suffix:
-                cure = "Give a table's path. To predict a text itself, use --text, or a list of texts in Python."
+                cure = "Give a table's path. To give a text itself, use --text, or a list of texts in Python."
             raise DataError(f"There is no file {path}. {cure}")
         if path.suffix.lower() not in _READERS:
             raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {formats}.")

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +41,14 @@ def opening(path: Path) -> Iterator[None]:
         raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
 
 
+def is_json_lines(path: Path) -> bool:
+    """Dumps of Wikipedia and the web are often JSON Lines under another extension, or none."""
+    if inner_suffix(path) not in (*_TEXT_SUFFIXES, ".json"):
+        return inner_suffix(path) == ".jsonl"
+    with opening(path), open_plain(path, "rb") as file:
+        return bool(re.match(rb'(\xef\xbb\xbf)?\s*\{ *"[^"\n]*" *:', file.read(1000)))
+
+
 def _files_under(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise DataError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.")
@@ -62,7 +71,7 @@ def find_files(path: Path) -> list[Path]:
     if not path.is_dir():
         if not path.is_file():
             raise DataError(f"{path} is a pipe or a device, and a corpus is read twice. Save it as a file.")
-        if inner_suffix(path) in _NOT_TEXT:
+        if inner_suffix(path) in _NOT_TEXT and not is_json_lines(path):
             raise DataError(
                 f"{path} is not plain text. Save or unpack it as .txt, or as a table: {', '.join(TABLE_SUFFIXES)}."
             )

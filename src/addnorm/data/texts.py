@@ -4,11 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import polars as pl
-
 from addnorm.config import Settings
 from addnorm.data.corpus import is_table, read_text_table, text_column
-from addnorm.data.read import Data
+from addnorm.data.read import Data, is_column
 from addnorm.data.table import Table, match_name
 from addnorm.data.text_files import find_files, read_lines
 from addnorm.errors import DataError, plural
@@ -25,12 +23,11 @@ def _lines_of(path: Path, settings: Settings) -> list[str]:
 
 def read_texts(data: Data, settings: Settings, usual: Sequence[str] = ()) -> tuple[Table, list[str]]:
     """Return the records and their texts. A table's column is `--column`, or the one `usual` name, or its only text."""
-    is_column = getattr(data, "ndim", None) == 1 or isinstance(data, pl.Series)
     if isinstance(data, str | os.PathLike):
         data = user_path(data)
         if os.path.isfile(data) and not is_table(data, settings):  # noqa: PTH113 (Path's raises on a very long name)
             data = {"text": _lines_of(data, settings)}
-    elif (is_column or isinstance(data, list | tuple)) and not any(isinstance(item, Mapping) for item in data):
+    elif (is_column(data) or isinstance(data, list | tuple)) and not any(isinstance(item, Mapping) for item in data):
         rows = [item if isinstance(item, list | tuple) else [item] for item in data]
         if any(len(row) != 1 for row in rows):
             raise DataError("This takes one text per input, but an input has several values. Give a list of texts.")

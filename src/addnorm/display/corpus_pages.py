@@ -11,7 +11,6 @@ _SHOWN = ("mlm_loss", "mlm_accuracy", "mask_accuracy", "nsp_accuracy")
 _FAILURES = {
     "unigram": "fills masks no better than token frequencies alone",
     "coin": "judges next sentences no better than a coin",
-    "start": "scores no better than its base did",
 }
 
 
@@ -43,6 +42,11 @@ def _scores(rows: Mapping[str, Facts], baselines: Facts) -> list[str]:
     return score_lines({label: {n: row[n] for n in _SHOWN if n in row} for label, row in rows.items()})
 
 
+def _examples(rows: int, facts: Facts, noun: str) -> str:
+    pairs = facts.get("pairs", 0)
+    return plural(rows, noun) + f", {pairs:,} of them pairs" * (0 < pairs < rows)
+
+
 def before(metrics: Facts, unigram: Facts) -> str:
     scores = [f"{name} {number(metrics[name])}" for name in _SHOWN if name in metrics]
     baseline = [f"(token frequencies: mlm_loss {number(unigram['mlm_loss'])})"] if "mlm_loss" in unigram else []
@@ -51,10 +55,14 @@ def before(metrics: Facts, unigram: Facts) -> str:
 
 def summary(facts: Facts) -> str:
     lines = []
-    if failures := [_FAILURES[name] for name in facts["not_beaten"]]:
+    if "start" in facts["not_beaten"]:
+        lines.append("Training did not improve on the base, so use the base. A lower --lr or more text may help.")
+    elif failures := [_FAILURES[name] for name in facts["not_beaten"]]:
         lines.append(f"This model {', and '.join(failures)}. Longer training or more text may help.")
     kind = "held-out" if facts["split"]["valid"] else "training"
-    lines.append(f"Scores on {plural(facts['recipe']['valid_rows'], f'{kind} example')} ({training_story(facts)})")
+    lines.append(
+        f"Scores on {_examples(facts['recipe']['valid_rows'], facts, f'{kind} example')} ({training_story(facts)})"
+    )
     return "\n".join(
         lines + _scores({"this model": facts["metrics"], "before training": facts["before"]}, facts["baselines"])
     )
@@ -63,7 +71,7 @@ def summary(facts: Facts) -> str:
 def evaluation(facts: Facts) -> str:
     return "\n".join(
         [
-            f"Scores on {plural(facts['rows'], 'example')}",
+            f"Scores on {_examples(facts['rows'], facts, 'example')}",
             *_scores({"this model": facts["metrics"]}, facts["baselines"]),
         ]
     )

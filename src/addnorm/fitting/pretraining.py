@@ -84,7 +84,7 @@ def _fingerprint(found: CorpusSurvey) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: float) -> list[str]:
+def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: int) -> list[str]:
     """Copying the unchanged tenth beats the unigram loss with no sense of context, so the hidden tokens must too."""
     failed = []
     if "mlm_loss" in unigram and (
@@ -134,7 +134,11 @@ def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunP
     with count("scoring", recipe.valid_rows, "examples") as tick:
         before = lesson.validate(network.eval(), recipe.valid_rows, tick)
     unigram = lesson.unigram_scores(training_counts(found), recipe.valid_rows)
-    if base:
+    if base and found.config.layers < base.config.layers:
+        notify(
+            f"With {found.config.layers} of its {base.config.layers} layers, the base starts far below its own scores."
+        )
+    elif base:
         warn_if_guessing(base.name, before.metrics, found.cache.tokenizer.size)
     if job.verbose:
         log(corpus_pages.before(before.metrics, unigram))
@@ -148,13 +152,14 @@ def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunP
 
     paths, best = paths_in(job.data), progress.best
     resolved = {**settings.given(), "steps": recipe.steps}
-    pairs = recipe.valid_rows * found.valid.cache.tally.rows_with_joints / found.valid.cache.tally.rows
+    pairs = lesson.pair_count(recipe.valid_rows)
     worse = ["start"] if base and best["valid_loss"] >= before.loss else []
     summary = {
         **plan,
+        "pairs": pairs,
         "before": before.metrics,
         "metrics": best["metrics"],
-        "baselines": {"unigram": {"description": "token frequencies", "metrics": unigram}},
+        "baselines": {"unigram": {"description": "token frequencies; a coin", "metrics": unigram}},
         "not_beaten": _not_beaten(best["metrics"], unigram, pairs) + worse,
         "best_step": best["step"],
         "last_step": progress.step,

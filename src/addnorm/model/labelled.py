@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 import torch
 from torch import Tensor, nn
 
 from addnorm.config import Settings
 from addnorm.data.grid import without_footer
-from addnorm.data.read import Data, read_table
+from addnorm.data.read import Data, is_column, read_table
 from addnorm.data.table import Table
 from addnorm.display.progress import counting
 from addnorm.errors import DataError, ModelError, listing
@@ -84,8 +83,7 @@ class LabelledModel(Model):
         return {**weights, "head.weight": weight, "head.bias": bias}, extras
 
     def _as_records(self, data: Data) -> Data:
-        is_column = getattr(data, "ndim", None) == 1 or isinstance(data, pl.Series)
-        if not (is_column or isinstance(data, list | tuple)) or any(isinstance(item, Mapping) for item in data):
+        if not (is_column(data) or isinstance(data, list | tuple)) or any(isinstance(item, Mapping) for item in data):
             return data
         rows = [item if isinstance(item, list | tuple) else [item] for item in data]
         for row in rows:

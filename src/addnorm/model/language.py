@@ -126,8 +126,9 @@ class LanguageModel(Model):
         return {
             "task": self.task,
             "rows": rows,
+            "pairs": lesson.pair_count(rows),
             "metrics": metrics,
-            "baselines": {"unigram": {"description": "this text's token frequencies", "metrics": unigram}},
+            "baselines": {"unigram": {"description": "its token frequencies; a coin", "metrics": unigram}},
             "warnings": list(warnings),
         }
 

@@ -1,8 +1,6 @@
 """Opening a model: a folder of ours, a Hugging Face folder, or a name on the hub."""
 
 import os
-import re
-from pathlib import Path
 
 from addnorm.config import Settings
 from addnorm.files import PathLike, user_path
@@ -10,23 +8,15 @@ from addnorm.model.base import Model
 from addnorm.model.labelled import open_labelled
 from addnorm.model.language import open_language_model
 from addnorm.store import folder
-from addnorm.store.bases import open_base
+from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.train.hardware import choose_device
-
-
-def _is_checkpoint(path: Path) -> bool:
-    """A mistyped folder must not be looked up on the hub: only `owner/name`, and Google's `bert-...`, are."""
-    if path.exists():
-        return (path / "config.json").is_file() and not folder.is_model(path)
-    is_name = re.fullmatch(r"bert-[\w.-]+|\w[\w.-]*/[\w.-]+", path.as_posix(), re.ASCII)
-    return bool(is_name) and not folder.run_folder(path).exists() and not Path(path.parts[0]).exists()
 
 
 def load(path: PathLike, *, device: str = "auto") -> Model:
     """Open a model folder, or a Hugging Face BERT by folder or hub name. Nothing in a folder is executed."""
     name, place = os.fspath(path), choose_device(Settings.of({"device": device}).device)
     path = user_path(name)
-    if _is_checkpoint(path):
+    if is_checkpoint(path):
         base = open_base(name if path.exists() else path.as_posix())
         return open_language_model(base, place, {"task": "pretrain", "base": name}, [])
     manifest = folder.read_manifest(path)

@@ -1,5 +1,6 @@
 """Finding a BERT to start from: a hub name, a Hugging Face folder, or one of ours. Nothing here imports torch."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -81,6 +82,14 @@ def _weight_files(source: Source) -> list[Path]:
         return [file]
     shards = sorted(set(read_json(file)["weight_map"].values()))
     return [source.first(shard) or source.folder / shard for shard in shards]
+
+
+def is_checkpoint(path: Path) -> bool:
+    """A mistyped folder must not be looked up on the hub: only `owner/name`, and Google's `bert-...`, are."""
+    if path.exists():
+        return (path / "config.json").is_file() and not folder.is_model(path)
+    is_name = re.fullmatch(r"bert-[\w.-]+|\w[\w.-]*/[\w.-]+", path.as_posix(), re.ASCII)
+    return bool(is_name) and not folder.run_folder(path).exists() and not Path(path.parts[0]).exists()
 
 
 def open_base(name: str) -> Base:

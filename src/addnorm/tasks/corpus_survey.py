@@ -79,7 +79,7 @@ def tokenised(corpus: Corpus, census: Census, tokenizer: Tokenizer, max_length: 
     if tally.long_sentences:
         notify(
             f"{corpus.name}: {plural(tally.long_sentences, 'sentence')} ran past {cutting.longest_sentence} tokens. "
-            "All of the text is used, in parts that count as sentences."
+            "All of the text is used, in parts."
         )
     return cache
 
@@ -88,7 +88,7 @@ def why_no_pairs(documents: Documents, least_share: float = _LEAST_PAIR_SHARE) -
     tally = documents.cache.tally
     if documents.allow_pairs and tally.rows_with_joints >= least_share * tally.rows:
         return None
-    if tally.documents < FEWEST_TO_SPLIT and tally.joints:
+    if tally.documents < FEWEST_TO_SPLIT and (tally.joints or tally.documents == 1):
         return "wrong next sentences need a second document. Add text, with a blank line between documents"
     return (
         f"{'nearly ' if tally.joints else ''}every document is a single sentence. If the lines belong together, as "
@@ -127,7 +127,7 @@ class CorpusSurvey:
             "vocabulary": self.cache.tokenizer.size,
             "unknown_rate": sum(self.unknown_characters.values()) / self.characters,
             "unknown_characters": dict(list(self.unknown_characters.items())[:20]),
-            "allows_pairs": why_no_pairs(self.train) is None,
+            "allows_pairs": self.nsp or why_no_pairs(self.train) is None,
             "split": {"train": len(self.train), "valid": len(self.valid) if is_held else 0},
             "objectives": {"mlm": self.mlm, "nsp": self.nsp},
             "whole_word": self.cache.cutting.whole_word,
@@ -145,6 +145,8 @@ def _vocabulary(census: Census, settings: Settings, base: Base | None) -> Tokeni
         raise ConfigError(f"The vocabulary of {base.name} has no [MASK]. Choose another base, or add --set mlm=false.")
     if not settings.add_characters:
         return tokenizer
+    if settings.freeze:
+        raise ConfigError("--freeze would leave the embeddings of the added characters untrained. Leave one out.")
     added = tokens_to_add(census, tokenizer)
     characters = [token for token in added if len(token) == 1]
     notify(
@@ -175,14 +177,15 @@ def _use_pairs(name: str, train: Documents, valid: Documents, settings: Settings
     if settings.nsp is False:
         return False
     insists = settings.nsp or settings.mlm is False
-    if reason := why_no_pairs(train, 0.0 if insists else _LEAST_PAIR_SHARE):
+    if reason := why_no_pairs(train, 0.0 if settings.nsp and settings.mlm is not False else _LEAST_PAIR_SHARE):
         if insists:
             raise DataError(f"{name} cannot train next-sentence prediction: {reason}. Or train masked LM alone.")
         notify(f"{name} trains masked LM alone, without next-sentence prediction: {reason}.")
         return False
     tally = train.cache.tally
     if (share := 1 - tally.rows_with_joints / tally.rows) >= 0.05:
-        notify(f"{name}: {share:.0%} of the examples are documents of one sentence, which train masked LM alone.")
+        fate = "nothing" if settings.mlm is False else "masked LM alone"
+        notify(f"{name}: {share:.0%} of the examples are documents of one sentence, which train {fate}.")
     if not valid.allow_pairs:
         problem = "The held-out text has fewer than two documents with a second sentence"
         if settings.mlm is False:

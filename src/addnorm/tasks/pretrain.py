@@ -147,6 +147,9 @@ class CorpusLesson:
         loss = sum(self._weight(head) * metrics.get(f"{head}_loss", 0.0) for head in ("mlm", "nsp"))
         return Validation(loss, loss, metrics, np.empty(0))
 
+    def pair_count(self, rows: int) -> int:
+        return sum(item.example.label != NO_LABEL for drawn in self.scored_examples(rows) for item in drawn)
+
     def unigram_scores(self, counts: Rows, rows: int) -> Metrics:
         """What token frequencies alone score at the same places, and what a coin scores on the pairs."""
         log_shares = unigram_log_shares(counts, self.valid.cache.tokenizer.special_ids)
