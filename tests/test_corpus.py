@@ -130,8 +130,8 @@ def test_a_large_json_lines_file_is_read_in_pieces_and_a_huge_table_is_refused(t
     table.write_ndjson(tmp_path / "a.jsonl")
     table.write_csv(tmp_path / "a.csv")
     expected = lines(tmp_path / "a.csv")
-    monkeypatch.setattr("addnorm.data.corpus._PIECE_CHARACTERS", 100)
-    monkeypatch.setattr("addnorm.data.corpus._LARGEST_TABLE", 100)
+    monkeypatch.setattr("addnorm.data.text_tables._PIECE_CHARACTERS", 100)
+    monkeypatch.setattr("addnorm.data.text_tables._LARGEST_TABLE", 100)
     monkeypatch.setattr(text_files, "LONGEST_LINE", 20)
     assert lines(tmp_path / "a.jsonl") == expected
     with pytest.raises(AddnormError, match="past the limit"):

@@ -7,9 +7,10 @@ from typing import Any
 from safetensors import safe_open
 
 from addnorm.config import PRETRAINING, Settings
-from addnorm.data.corpus import is_table, paths_in
+from addnorm.data.corpus import paths_in
 from addnorm.data.read import Data, read_table
 from addnorm.data.text_files import is_gzip
+from addnorm.data.text_tables import is_table
 from addnorm.display.progress import counting
 from addnorm.errors import ConfigError
 from addnorm.files import user_path

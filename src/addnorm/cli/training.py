@@ -123,16 +123,6 @@ def train(
             facts = run_comparison(data[0], valid, given, o.variations(vary), seeds, True, Clock(began))
             return finish(facts, pages.comparison(facts))
         source, run = (data, _pretrain) if name == "pretrain" else (data[0], _fit)
-        return finish(
-            *run(
-                Job(
-                    data=source,
-                    given=given,
-                    valid=valid,
-                    out=folder,
-                    resume=resume,
-                    overwrite=overwrite,
-                    clock=Clock(began),
-                )
-            )
-        )
+        clock = Clock(began)
+        job = Job(data=source, given=given, valid=valid, out=folder, resume=resume, overwrite=overwrite, clock=clock)
+        return finish(*run(job))

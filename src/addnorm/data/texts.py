@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from addnorm.config import Settings
-from addnorm.data.corpus import is_table, read_text_table, text_column
 from addnorm.data.read import Data, is_column
 from addnorm.data.table import Table, match_name
 from addnorm.data.text_files import find_files, read_lines
+from addnorm.data.text_tables import is_table, read_text_table, text_column
 from addnorm.errors import DataError, plural
 from addnorm.files import user_path
 from addnorm.notices import notify

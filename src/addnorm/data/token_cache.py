@@ -24,7 +24,7 @@ from addnorm.data.tokenizer import Tokenizer
 from addnorm.errors import DataError
 from addnorm.files import draft_beside, read_json, user_path, write_json
 
-_LAYOUT = 1  # Raise it when the files, or the way that text is cut into sentences, change.
+_LAYOUT = 1  # Raise it when the files, or the cutting into sentences, change. Unfinished runs are tied to it.
 _KEPT_SECONDS = 14 * 24 * 3600
 _INDEX = "index.json"
 

@@ -74,10 +74,8 @@ class _Variant:
 
     def train(self, seed: int, verbose: bool) -> tuple[Metrics, Floats, list[dict[str, Any]]]:
         """Return the scores, the error on each validation row, and the history."""
-        lesson, recipe = (
-            _RecordedLesson(**{f.name: getattr(self.lesson, f.name) for f in fields(RowLesson)}),
-            replace(self.recipe, seed=seed),
-        )
+        lesson = _RecordedLesson(**{item.name: getattr(self.lesson, item.name) for item in fields(RowLesson)})
+        recipe = replace(self.recipe, seed=seed)
         network = prepare_network(lesson, replace(self.settings, seed=seed))
         with watching(recipe, 0, lesson.inputs.work_unit, [lesson.task.headline], verbose) as watcher:
             history = Trainer(network, lesson, recipe, lesson.hardware).run(watcher).progress.history

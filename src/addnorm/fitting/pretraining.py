@@ -18,7 +18,7 @@ from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
 from addnorm.fitting.resuming import RunPlan, describe_machine
 from addnorm.fitting.running import Job, path_of, run_job
-from addnorm.fitting.schedule import full_recipe, plan_pretraining
+from addnorm.fitting.schedule import Schedule, full_recipe, plan_pretraining
 from addnorm.metrics import Metrics
 from addnorm.model import Model
 from addnorm.model.language import LanguageModel
@@ -96,30 +96,11 @@ def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: int) -> list[str]:
     return failed
 
 
-def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunPlan | None) -> Model:
-    valid, count = earlier.valid if earlier and job.valid is None else job.valid, counting if job.verbose else silently
-    with job.clock.paused():
-        base = open_base(settings.base) if settings.base else None
-    found = survey_corpus(job.data, settings, base, valid, count)
-    lesson = corpus_lesson(found, settings)
-    hardware = lesson.hardware
-    if run and earlier:
-        earlier.check(run, _fingerprint(found), hardware)
-    if base:
-        with job.clock.paused():
-            base.fetch_weights()
-    network = starting_network(found, settings, hardware)
-    full = replace(full_recipe(lesson, pretraining_defaults(found, settings), settings), lean_order=True)
-    schedule = earlier.schedule if earlier else plan_pretraining(network, lesson, full, settings, job.clock)
-    if run and not earlier:
-        RunPlan(
-            settings, path_of(valid), job.overwrite, schedule, _fingerprint(found), describe_machine(hardware)
-        ).write(run)
-
+def _plan(found: CorpusSurvey, lesson: CorpusLesson, settings: Settings, schedule: Schedule) -> dict[str, Any]:
     recipe = schedule.recipe
-    plan = {
+    return {
         **found.to_json(),
-        "device": hardware.describe(),
+        "device": lesson.hardware.describe(),
         "recipe": {
             **asdict(recipe),
             "layers": found.config.layers,
@@ -129,17 +110,50 @@ def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunP
         "epochs": round(recipe.steps * recipe.rows_per_step / max(recipe.rows_per_step, len(lesson.train_work)), 2),
         "estimated_seconds": round(schedule.seconds, 1),
     }
+
+
+def _comment_on_base(found: CorpusSurvey, before: Metrics) -> None:
+    if found.base and found.config.layers < found.base.config.layers:
+        notify(f"With only {found.config.layers} of its layers, {found.base.name} starts below its own scores.")
+    elif found.base:
+        warn_if_guessing(found.base.name, before, found.cache.tokenizer.size)
+
+
+def _finished(
+    name: str, found: CorpusSurvey, network: BertPretrainer, summary: dict[str, Any], history: list[dict[str, Any]]
+) -> Model:
+    """The same weights, in a network with the dropout that fine-tuning expects."""
+    final = built_with(lambda: BertPretrainer(Bert(found.config), mlm=found.mlm, nsp=found.nsp), network.state_dict())
+    trained_length = max(found.cache.cutting.max_length, found.base.trained_length if found.base else 0)
+    return LanguageModel(name, final, found.cache.tokenizer, trained_length, summary, history)
+
+
+def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunPlan | None) -> Model:
+    valid, count = earlier.valid if earlier and job.valid is None else job.valid, counting if job.verbose else silently
+    with job.clock.paused():
+        base = open_base(settings.base) if settings.base else None
+    found = survey_corpus(job.data, settings, base, valid, count)
+    lesson = corpus_lesson(found, settings)
+    hardware, digest = lesson.hardware, _fingerprint(found)
+    if run and earlier:
+        earlier.check(run, digest, hardware)
+    if base:
+        with job.clock.paused():
+            base.fetch_weights()
+    network = starting_network(found, settings, hardware)
+    full = replace(full_recipe(lesson, pretraining_defaults(found, settings), settings), lean_order=True)
+    schedule = earlier.schedule if earlier else plan_pretraining(network, lesson, full, settings, job.clock)
+    if run and not earlier:
+        RunPlan(settings, path_of(valid), job.overwrite, schedule, digest, describe_machine(hardware)).write(run)
+
+    recipe = schedule.recipe
+    plan = _plan(found, lesson, settings, schedule)
     if job.verbose:
         log(corpus_pages.plan(plan))
     with count("scoring", recipe.valid_rows, "examples") as tick:
         before = lesson.validate(network.eval(), recipe.valid_rows, tick)
     unigram = lesson.unigram_scores(training_counts(found), recipe.valid_rows)
-    if base and found.config.layers < base.config.layers:
-        notify(
-            f"With {found.config.layers} of its {base.config.layers} layers, the base starts far below its own scores."
-        )
-    elif base:
-        warn_if_guessing(base.name, before.metrics, found.cache.tokenizer.size)
+    _comment_on_base(found, before.metrics)
     if job.verbose:
         log(corpus_pages.before(before.metrics, unigram))
 
@@ -168,11 +182,7 @@ def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunP
     }
     first = {"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None}
     first_scores = {"valid_loss": before.loss, "valid_error": before.error, "metrics": before.metrics}
-    # The same weights, in a network with the dropout that fine-tuning expects.
-    final = built_with(lambda: BertPretrainer(Bert(found.config), mlm=found.mlm, nsp=found.nsp), network.state_dict())
-    trained_length = max(found.cache.cutting.max_length, base.trained_length if base else 0)
-    history = [first | first_scores, *progress.history]
-    return LanguageModel(str(job.out or "the model"), final, found.cache.tokenizer, trained_length, summary, history)
+    return _finished(str(job.out or "the model"), found, network, summary, [first | first_scores, *progress.history])
 
 
 def pretrain(

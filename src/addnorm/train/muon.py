@@ -1,6 +1,6 @@
 """Muon (Jordan et al. 2024): momentum, with each weight matrix's update made nearly orthogonal.
 
-`torch.optim.Muon` always works in bf16, which is many times slower on a CPU without bf16 hardware. This one follows
+`torch.optim.Muon` always works in bf16, which is slow on a CPU without bf16 hardware. This one follows
 the run's precision, and treats all matrices of one shape in one batch.
 """
 
