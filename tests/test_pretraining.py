@@ -213,6 +213,13 @@ def test_a_pretrained_model_is_a_base_for_fit(pretrained, tmp_path):
     assert weights(tmp_path / "r")[name].std() == pytest.approx(0.02, rel=0.1)
 
 
+def test_a_base_trained_with_muon_is_fine_tuned_with_larger_steps(corpus, tmp_path):
+    addnorm.pretrain(corpus, out=tmp_path / "m", steps=1, verbose=False)
+    given = {"base": tmp_path / "m", "steps": 1, "verbose": False}
+    models = [addnorm.fit(make_reviews(30), "label", pretrained=flag, **given) for flag in (True, False)]
+    assert [model.summary["recipe"]["lr"] for model in models] == [8e-4, 2.4e-4]
+
+
 def test_fit_can_start_from_a_new_bert():
     model = addnorm.fit(make_reviews(300), "label", size="tiny", width=32, epochs=8, lr=3e-3, verbose=False)
     assert model.evaluate(make_reviews(100, seed=1))["metrics"]["accuracy"] > 0.9

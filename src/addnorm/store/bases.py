@@ -25,6 +25,7 @@ class Base:
     tokenizer: Tokenizer
     trained_length: int  # The positions past this have seen no training.
     is_ours: bool = False
+    lr_factor: float = 1.0  # For fine-tuning. Muon leaves larger weights, which need larger steps.
 
     def __post_init__(self) -> None:
         if self.tokenizer.size > self.config.vocab_size:
@@ -63,11 +64,13 @@ class Base:
 
 
 def _open_ours(source: Source) -> Base:
-    inputs = folder.read_manifest(source.folder)["inputs"]
+    manifest = folder.read_manifest(source.folder)
+    inputs, by_muon = manifest["inputs"], manifest["summary"].get("recipe", {}).get("optimizer") == "muon"
     if inputs["kind"] == "table":
         raise ModelError(f"{source.name} is a table model and holds no BERT. Give a text model as --base.")
     config, tokenizer = BertConfig(**inputs["network"]), Tokenizer.saved(folder.read_tokenizer(source.folder))
-    return Base(source, config, tokenizer, inputs.get("trained_length", config.max_positions), is_ours=True)
+    trained_length = inputs.get("trained_length", config.max_positions)
+    return Base(source, config, tokenizer, trained_length, is_ours=True, lr_factor=10 / 3 if by_muon else 1.0)
 
 
 def _weight_files(source: Source) -> list[Path]:

@@ -139,10 +139,12 @@ class TextInputs(Inputs):
 
     def defaults(self, rows: int) -> Defaults:
         batch_size = 32 if rows >= 2000 else 16
+        lr = 4e-5 * 768 / self.network["width"]  # Narrower networks take larger steps.
+        lr *= self.base.lr_factor if self.base else 1
         return Defaults(
             epochs=int(np.clip(100 * batch_size / rows, 3, 10)),  # A small file needs more passes to take enough steps.
             batch_size=batch_size,
-            lr=float(f"{min(1e-3, 4e-5 * 768 / self.network['width']):.2g}"),  # Narrower networks take larger steps.
+            lr=float(f"{min(1e-3, lr):.2g}"),
             head_lr_factor=10.0,
             weight_decay=0.01,
             warmup=0.1,
