@@ -1,5 +1,6 @@
 """Some of a corpus's documents: those that are held out, and the rest."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -26,6 +27,11 @@ class Runs:
     def at(self, ranks: Rows) -> Rows:
         runs = np.searchsorted(self._ranks, ranks, side="right") - 1
         return self._starts[runs] + ranks - self._ranks[runs]
+
+    def blocks(self) -> Iterator[Rows]:
+        """All of the numbers, in pieces that bound memory."""
+        for start in range(0, len(self), _SCAN):
+            yield self.at(np.arange(start, min(start + _SCAN, len(self))))
 
     def rank(self, values: Rows) -> Rows:
         runs = np.searchsorted(self._starts, values, side="right") - 1
@@ -74,8 +80,7 @@ class Documents:
 
     def token_counts(self) -> Rows:
         counts = np.zeros(len(self.cache.mapped("counts")), np.int64)
-        for start in range(0, len(self.tokens), _SCAN):
-            places = self.tokens.at(np.arange(start, min(start + _SCAN, len(self.tokens))))
+        for places in self.tokens.blocks():
             counts += np.bincount(self.cache.mapped("tokens")[places], minlength=len(counts))
         return counts
 
@@ -99,8 +104,7 @@ def count_repeated(held: Documents, train: Documents) -> int:
     """How many of the held-out documents are also among those to train on."""
     documents = Runs(held.starts, held.ends)
     theirs = held.cache.mapped("checksums")[documents.at(np.arange(len(documents)))]
-    found, documents = np.zeros(len(theirs), np.bool_), Runs(train.starts, train.ends)
-    for start in range(0, len(documents), _SCAN):
-        places = documents.at(np.arange(start, min(start + _SCAN, len(documents))))
+    found = np.zeros(len(theirs), np.bool_)
+    for places in Runs(train.starts, train.ends).blocks():
         found |= np.isin(theirs, train.cache.mapped("checksums")[places])
     return int(found.sum())

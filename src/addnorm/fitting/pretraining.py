@@ -10,7 +10,6 @@ import torch
 from addnorm.config import Settings, given_or
 from addnorm.data.corpus import paths_in
 from addnorm.data.read import Data
-from addnorm.data.table import Rows
 from addnorm.display import corpus_pages
 from addnorm.display.progress import counting, watching
 from addnorm.display.screen import log
@@ -44,11 +43,6 @@ def corpus_lesson(found: CorpusSurvey, settings: Settings) -> CorpusLesson:
     return CorpusLesson(found.train, found.valid, found.mlm, found.nsp, found.config.width, hardware, short_share)
 
 
-def training_counts(found: CorpusSurvey) -> Rows:
-    is_held_out = found.valid is not found.train and found.valid.cache is found.cache
-    return found.cache.mapped("counts") - (found.valid.token_counts() if is_held_out else 0)
-
-
 def starting_network(found: CorpusSurvey, settings: Settings, hardware: Hardware) -> BertPretrainer:
     """Fresh masks on every pass already keep a model from learning its text by heart, so dropout is off."""
     dropout, base, tokenizer = settings.dropout or 0.0, found.base, found.cache.tokenizer
@@ -59,7 +53,7 @@ def starting_network(found: CorpusSurvey, settings: Settings, hardware: Hardware
         grow_vocabulary(old, config.vocab_size, like=tokenizer.unk_id)
     network = BertPretrainer(old.bert if old else Bert(config), mlm=found.mlm, nsp=found.nsp)
     if network.mlm is not None:  # A new head starts out predicting each token's frequency.
-        log_shares = torch.from_numpy(unigram_log_shares(training_counts(found), tokenizer.special_ids))
+        log_shares = torch.from_numpy(unigram_log_shares(found.training_counts, tokenizer.special_ids))
         network.mlm.bias.detach().fill_(log_shares.min())[: tokenizer.size] = log_shares
     if not (base and old):
         prime(network)
@@ -152,7 +146,7 @@ def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunP
         log(corpus_pages.plan(plan))
     with count("scoring", recipe.valid_rows, "examples") as tick:
         before = lesson.validate(network.eval(), recipe.valid_rows, tick)
-    unigram = lesson.unigram_scores(training_counts(found), recipe.valid_rows)
+    unigram = lesson.unigram_scores(found.training_counts, recipe.valid_rows)
     _comment_on_base(found, before.metrics)
     if job.verbose:
         log(corpus_pages.before(before.metrics, unigram))

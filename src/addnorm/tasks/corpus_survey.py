@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from addnorm.data.corpus import Corpus
 from addnorm.data.documents import FEWEST_TO_SPLIT, Documents, count_repeated, hold_out
 from addnorm.data.language import detect_language
 from addnorm.data.read import Data
+from addnorm.data.table import Rows
 from addnorm.data.token_cache import TokenCache, cached_tokens
 from addnorm.data.token_files import Cutting
 from addnorm.data.tokenizer import Tokenizer
@@ -112,6 +114,12 @@ class CorpusSurvey:
     @property
     def cache(self) -> TokenCache:
         return self.train.cache
+
+    @cached_property
+    def training_counts(self) -> Rows:
+        """How often each token occurs in the training documents."""
+        is_held_out = self.valid is not self.train and self.valid.cache is self.cache
+        return self.cache.mapped("counts") - (self.valid.token_counts() if is_held_out else 0)
 
     def to_json(self) -> dict[str, Any]:
         tally, config, is_held = self.cache.tally, self.config, self.valid is not self.train
