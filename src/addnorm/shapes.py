@@ -6,6 +6,18 @@ from addnorm.errors import ConfigError
 
 # Layers, width and heads. Four heads leave room in `tiny` for the patterns that pre-training starts with.
 SIZES = {"tiny": (2, 128, 4), "mini": (4, 256, 4), "small": (4, 512, 8), "base": (12, 768, 12)}
+# Layers on each side, width, heads and inner width. `base` is the original Transformer's.
+TRANSLATION_SIZES = {
+    "tiny": (2, 128, 4, 256),
+    "mini": (3, 192, 4, 512),
+    "small": (4, 256, 4, 1024),
+    "base": (6, 512, 8, 2048),
+}
+
+
+def _check_positions(kind: str) -> None:
+    if kind not in ("learned", "sinusoidal"):
+        raise ConfigError(f"positions={kind!r} is not valid: expected learned or sinusoidal.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,5 +48,29 @@ class BertConfig(EncoderConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.positions not in ("learned", "sinusoidal"):
-            raise ConfigError(f"positions={self.positions!r} is not valid: expected learned or sinusoidal.")
+        _check_positions(self.positions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seq2SeqConfig(EncoderConfig):
+    """The defaults are the original Transformer's base model. `layers` counts the encoder's."""
+
+    source_vocab_size: int | None  # None: the source is read with the target's vocabulary and embeddings.
+    target_vocab_size: int
+    width: int = 512
+    layers: int = 6
+    decoder_layers: int = 6
+    heads: int = 8
+    inner_width: int = 2048
+    activation: str = "relu"
+    attention_dropout: float = 0.0
+    eps: float = 1e-5
+    max_positions: int = 512
+    positions: str = "sinusoidal"
+    pre_norm: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_positions(self.positions)
+        if self.decoder_layers < 1:
+            raise ConfigError(f"decoder_layers={self.decoder_layers} is not valid: expected 1 or more.")

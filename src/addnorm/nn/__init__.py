@@ -2,13 +2,15 @@
 
 from addnorm.nn.attention import Layout, MultiHeadAttention
 from addnorm.nn.bert import Bert
+from addnorm.nn.decoder import Decoder, DecoderLayer
 from addnorm.nn.dropout import Dropout
 from addnorm.nn.heads import BertClassifier, BertPretrainer
 from addnorm.nn.mlp import MLP, ClassicMLP, MLPWithBatchNorm, MLPWithBNAndDropout
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
+from addnorm.nn.seq2seq import Seq2Seq
 from addnorm.nn.transformer import AddNorm, Encoder, EncoderLayer, FeedForward
 from addnorm.packed import Packed
-from addnorm.shapes import BertConfig, EncoderConfig
+from addnorm.shapes import BertConfig, EncoderConfig, Seq2SeqConfig
 
 __all__ = [
     "MLP",
@@ -18,6 +20,8 @@ __all__ = [
     "BertConfig",
     "BertPretrainer",
     "ClassicMLP",
+    "Decoder",
+    "DecoderLayer",
     "Dropout",
     "Encoder",
     "EncoderConfig",
@@ -29,5 +33,7 @@ __all__ = [
     "MLPWithBatchNorm",
     "MultiHeadAttention",
     "Packed",
+    "Seq2Seq",
+    "Seq2SeqConfig",
     "SinusoidalPositions",
 ]

@@ -48,10 +48,16 @@ class Layout:
     query_cells: Tensor  # The cell of every packed query row.
     query_counts: list[int]  # B * Q for each group.
     masks: list[Tensor]  # (B, 1, 1, K) for each group, true on real keys.
+    causal: bool = False  # Whether a token sees only itself and the tokens before it.
 
     @classmethod
     def of(
-        cls, lengths: Sequence[int], query_lengths: Sequence[int] | None = None, *, device: torch.device | str = "cpu"
+        cls,
+        lengths: Sequence[int],
+        query_lengths: Sequence[int] | None = None,
+        *,
+        causal: bool = False,
+        device: torch.device | str = "cpu",
     ) -> Self:
         """Let each sequence attend to itself, or let `query_lengths[b]` queries attend to sequence b."""
         keys = np.asarray(lengths, dtype=np.int64)
@@ -67,16 +73,17 @@ class Layout:
             query_cells=torch.as_tensor(real_cells[np.argsort(query_rows[real_cells])], device=device),
             query_counts=[rows.size for rows, _ in query_groups],
             masks=[torch.as_tensor(real, device=device)[:, None, None] for _, real in key_groups],
+            causal=causal,
         )
 
 
-def _attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask_B11K: Tensor, p: float) -> Tensor:
-    """softmax(Q K^T / sqrt(E)) V."""
+def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, p: float = 0.0) -> Tensor:
+    """softmax(Q K^T / sqrt(E)) V, over the keys where `mask`, which broadcasts to (B, H, Q, K), is true."""
     if p == 0 or q_BHQE.device.type != "cpu":
-        return F.scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=mask_B11K, dropout_p=p)
+        return F.scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=mask, dropout_p=p)
     # The fused CPU kernel has no dropout, and torch's fallback draws its random numbers slowly.
     scores_BHQK = (q_BHQE * q_BHQE.shape[-1] ** -0.5) @ k_BHKE.mT
-    weights_BHQK = (scores_BHQK + torch.where(mask_B11K, 0.0, -torch.inf)).softmax(dim=-1)
+    weights_BHQK = (scores_BHQK + torch.where(mask, 0.0, -torch.inf)).softmax(dim=-1)
     return dropout(weights_BHQK, p).to(v_BHKE.dtype) @ v_BHKE
 
 
@@ -90,7 +97,9 @@ def attend(q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, layout: Layout, heads: int,
     results = []
     for mask_B11K, *group in zip(layout.masks, queries, keys, values, strict=True):
         q_BHQE, k_BHKE, v_BHKE = (x.view(len(mask_B11K), -1, heads, width // heads).transpose(1, 2) for x in group)
-        results.append(_attend_padded(q_BHQE, k_BHKE, v_BHKE, mask_B11K, p).transpose(1, 2).reshape(-1, width))
+        # Padding comes last, so a causal mask hides it too.
+        mask = mask_B11K.new_ones(2 * [mask_B11K.shape[-1]]).tril() if layout.causal else mask_B11K
+        results.append(attend_padded(q_BHQE, k_BHKE, v_BHKE, mask, p).transpose(1, 2).reshape(-1, width))
     out_TD = torch.cat(results).index_select(0, layout.query_cells)
     filler = len(q_TD) - len(out_TD)
     return F.pad(out_TD, (0, 0, 0, filler)) if filler else out_TD
@@ -108,13 +117,19 @@ class MultiHeadAttention(nn.Module):
         self.qkv = nn.Linear(width, 3 * width)
         self.out = nn.Linear(width, width)
 
+    def queries(self, x: Tensor) -> Tensor:
+        width = self.qkv.in_features
+        return F.linear(x, self.qkv.weight[:width], self.qkv.bias[:width])
+
+    def keys_and_values(self, x: Tensor) -> Tensor:
+        """Side by side, in the last dimension."""
+        width = self.qkv.in_features
+        return F.linear(x, self.qkv.weight[width:], self.qkv.bias[width:])
+
     def forward(self, x_TD: Tensor, layout: Layout, queries: Tensor | None = None) -> Tensor:
         """Attend to `x_TD` from each of its own rows, or from each row of `queries`."""
         if queries is None:
             q, k, v = self.qkv(x_TD).chunk(3, dim=-1)
         else:
-            parts = [x_TD.shape[1], 2 * x_TD.shape[1]]
-            (weight_q, weight_kv), (bias_q, bias_kv) = self.qkv.weight.split(parts), self.qkv.bias.split(parts)
-            q = F.linear(queries, weight_q, bias_q)
-            k, v = F.linear(x_TD, weight_kv, bias_kv).chunk(2, dim=-1)
+            q, (k, v) = self.queries(queries), self.keys_and_values(x_TD).chunk(2, dim=-1)
         return self.out(attend(q, k, v, layout, self.heads, self.dropout if self.training else 0.0))

@@ -15,15 +15,21 @@ from addnorm.shapes import EncoderConfig
 
 
 class AddNorm(nn.Module):
-    """LayerNorm(x + dropout(sublayer's output))."""
+    """LayerNorm(x + dropout(sublayer's output)). With `pre_norm`, the norm moves to the sublayer's input."""
 
-    def __init__(self, width: int, dropout: float = 0.0, eps: float = 1e-5) -> None:
+    def __init__(self, width: int, dropout: float = 0.0, eps: float = 1e-5, pre_norm: bool = False) -> None:
         super().__init__()
         self.dropout = Dropout(dropout)
         self.norm = nn.LayerNorm(width, eps=eps)
+        self.pre_norm = pre_norm
+
+    def before(self, x_TD: Tensor) -> Tensor:
+        """What the sublayer reads."""
+        return self.norm(x_TD) if self.pre_norm else x_TD
 
     def forward(self, x_TD: Tensor, update_TD: Tensor) -> Tensor:
-        return self.norm(x_TD + self.dropout(update_TD))
+        sum_TD = x_TD + self.dropout(update_TD)
+        return sum_TD if self.pre_norm else self.norm(sum_TD)
 
 
 class FeedForward(nn.Module):
@@ -42,25 +48,27 @@ class FeedForward(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: EncoderConfig, pre_norm: bool = False) -> None:
         super().__init__()
         self.attention = MultiHeadAttention(config.width, config.heads, config.attention_dropout)
-        self.after_attention = AddNorm(config.width, config.dropout, config.eps)
+        self.after_attention = AddNorm(config.width, config.dropout, config.eps, pre_norm)
         self.feed_forward = FeedForward(config.width, config.inner_width, config.activation)
-        self.after_feed_forward = AddNorm(config.width, config.dropout, config.eps)
+        self.after_feed_forward = AddNorm(config.width, config.dropout, config.eps, pre_norm)
 
     def forward(self, x_TD: Tensor, layout: Layout, queries: Tensor | None = None) -> Tensor:
         """Return a new row for each row of `x_TD`, or only for the rows of it given as `queries`."""
-        x = self.after_attention(x_TD if queries is None else queries, self.attention(x_TD, layout, queries))
-        return self.after_feed_forward(x, self.feed_forward(x))
+        before = self.after_attention.before
+        update = self.attention(before(x_TD), layout, None if queries is None else before(queries))
+        x = self.after_attention(x_TD if queries is None else queries, update)
+        return self.after_feed_forward(x, self.feed_forward(self.after_feed_forward.before(x)))
 
 
 class Encoder(nn.Module):
     """A stack of encoder layers over packed sequences of the given lengths."""
 
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: EncoderConfig, pre_norm: bool = False) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.layers))
+        self.layers = nn.ModuleList(EncoderLayer(config, pre_norm) for _ in range(config.layers))
 
     def forward(self, x_TD: Tensor, lengths: Sequence[int]) -> Tensor:
         """Return (T, D)."""
