@@ -74,6 +74,16 @@ def make_documents(count, seed=0, sentences=(3, 9)):
     return documents
 
 
+def make_pairs(rows, seed=0):
+    """Spelt-out digits. The English has a capital, spaces and a full stop to get right."""
+    rng, words = np.random.default_rng(seed), ["zero", "one", "two", "three", "four", "five", "six", "seven"]
+    numbers = [rng.permutation(8)[: rng.integers(3, 7)] for _ in range(rows)]
+    zh = ["".join("零一二三四五六七"[digit] for digit in digits) + "。" for digits in numbers]
+    return pl.DataFrame(
+        {"zh": zh, "en": ["Say " + " ".join(words[digit] for digit in digits) + "." for digits in numbers]}
+    )
+
+
 def write_corpus(path, documents):
     path.write_text("\n\n".join("\n".join(lines) for lines in documents) + "\n", encoding="utf-8")
     return path
@@ -127,6 +137,13 @@ def homes_model(tmp_path_factory):
 def reviews_model(tmp_path_factory, tiny_bert):
     out = tmp_path_factory.mktemp("models") / "reviews"
     addnorm.fit(make_reviews(400), "label", out=out, base=tiny_bert, epochs=10, lr=3e-3, head_lr=3e-3, verbose=False)
+    return out
+
+
+@pytest.fixture(scope="session")
+def translator(tmp_path_factory):
+    out = tmp_path_factory.mktemp("models") / "中译英"
+    addnorm.fit(make_pairs(600), "en", out=out, width=64, layers=1, steps=250, dropout=0, verbose=False)
     return out
 
 

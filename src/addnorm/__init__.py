@@ -1,4 +1,4 @@
-"""From the file you have to a trained, checked model: an MLP for tables, BERT for text, and its pre-training.
+"""From the file you have to a trained, checked model: an MLP for tables, BERT for text, a Transformer for pairs.
 
 Names load on first use, so that `import addnorm` and `addnorm --help` do not wait for torch.
 """

@@ -20,10 +20,13 @@ FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
     *("layers", "freeze", "seed", "device", "size", "column"),
+    *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
 # Settings that only some jobs use. Giving one to another job earns a notice.
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
+DECODING = ("beam", "n_best", "length_penalty")
+TRANSLATING = ("valid_target_file", "decoder_layers", "pre_norm", "label_smoothing", "shared_vocabulary", *DECODING)
 SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
 PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 DEFAULT_CPU_SECONDS = 30 * 60
@@ -46,6 +49,7 @@ def _number(wanted: str, allowed: Callable[[float], bool], kind: type = float) -
 
 _count = _number("a whole number, 1 or more", lambda n: n >= 1, int)
 _whole = _number("a whole number, 0 or more", lambda n: n >= 0, int)
+_beams = _number("a whole number from 1 to 64", lambda n: 1 <= n <= 64, int)
 _positive = _number("a number above 0", lambda n: n > 0)
 _not_negative = _number("a number, 0 or more", lambda n: n >= 0)
 _share = _number("a fraction from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
@@ -118,10 +122,13 @@ def _encoding(value: Any) -> str:
     return codecs.lookup(value).name
 
 
-def _place(value: Any) -> str:
-    if not isinstance(value, str | os.PathLike):
-        raise ValueError("a hub name, or the path of a saved model")
-    return os.fspath(value)
+def _place(wanted: str) -> Parser:
+    def parse(value: Any) -> str:
+        if not isinstance(value, str | os.PathLike):
+            raise ValueError(wanted)
+        return os.fspath(value)
+
+    return parse
 
 
 def _separator(value: Any) -> str:
@@ -154,19 +161,19 @@ class Settings:
     day_first: bool | None = _setting(_flag)
     # The job
     target: str | None = _setting(str)
-    task: str | None = _setting(_choice("classify", "regress"))
+    task: str | None = _setting(_choice("classify", "regress", "translate"))
     ignore: tuple[str, ...] = _setting(_names, ())
     types: dict[str, str] | None = _setting(_types)  # noqa: RUF009 (returns a field)
     valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
     # BERT
-    base: str | None = _setting(_place)
+    base: str | None = _setting(_place("a hub name, or the path of a saved model"))
     max_length: int | None = _setting(_number("a whole number, 5 or more", lambda n: n >= 5, int))
     truncate: str | None = _setting(_choice("head_tail", "head"))
     layers: int | None = _setting(_count)
     freeze: int | None = _setting(_whole)
     head_lr: float | None = _setting(_positive)
     pretrained: bool | None = _setting(_flag)
-    # A new BERT
+    # A new BERT, or a translation model
     size: str | None = _setting(_choice(*SIZES))
     width: int | None = _setting(_count)
     heads: int | None = _setting(_count)
@@ -183,6 +190,17 @@ class Settings:
     add_characters: bool | None = _setting(_flag)
     optimizer: str | None = _setting(_choice("muon", "adamw"))
     short_share: float | None = _setting(_share)
+    # Translation
+    source: str | None = _setting(str)
+    target_file: str | None = _setting(_place("the path of a text file"))
+    valid_target_file: str | None = _setting(_place("the path of a text file"))
+    decoder_layers: int | None = _setting(_count)
+    pre_norm: bool | None = _setting(_flag)
+    label_smoothing: float | None = _setting(_share)
+    shared_vocabulary: bool | None = _setting(_flag)
+    beam: int | None = _setting(_beams)
+    n_best: int | None = _setting(_beams)
+    length_penalty: float | None = _setting(_number("a number from 0 to 5", lambda n: 0 <= n <= 5))
     # MLP
     preset: str | None = _setting(_choice(*PRESETS))
     hidden: tuple[int, ...] | None = _setting(_widths)
@@ -190,7 +208,7 @@ class Settings:
     slope: float | None = _setting(_not_negative)
     norm: str | None = _setting(_choice(*NORMS))
     groups: int | None = _setting(_count)
-    # Either network
+    # Any network
     dropout: float | None = _setting(_share)
     output_activation: str = _setting(_choice("none", "relu"), "none")
     # Training

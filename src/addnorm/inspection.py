@@ -8,7 +8,7 @@ from safetensors import safe_open
 
 from addnorm.config import PRETRAINING, Settings
 from addnorm.data.corpus import paths_in
-from addnorm.data.read import Data, read_table
+from addnorm.data.read import Data
 from addnorm.data.text_files import is_gzip
 from addnorm.data.text_tables import is_table
 from addnorm.display.progress import counting
@@ -25,6 +25,10 @@ from addnorm.tasks.pretrain_plan import rough_schedule
 from addnorm.tasks.survey import describe_columns, survey
 from addnorm.tasks.table_inputs import TableInputs
 from addnorm.tasks.target import find_target
+from addnorm.tasks.translation import plan
+from addnorm.tasks.translation.codec import Codec
+from addnorm.tasks.translation.sides import read_training_table, why_translate
+from addnorm.tasks.translation.survey import survey_pairs
 
 
 def _inspect_checkpoint(path: Path) -> dict[str, Any]:
@@ -39,13 +43,18 @@ def _inspect_model(path: Path) -> dict[str, Any]:
         inputs, summary = manifest["inputs"], manifest["summary"]
         if inputs["kind"] == "corpus":  # Opening it shows whether it is whole.
             summary = {**_inspect_checkpoint(path), **summary}
+        elif inputs["kind"] == "source":
+            Codec.open(path, manifest)
         else:
             INPUTS[inputs["kind"]].from_json(inputs, folder.read_tokenizer(path))
         return {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"], **summary}
 
 
 def _inspect_data(data: Data, valid: Data, settings: Settings) -> dict[str, Any]:
-    table = read_table(data, settings, [settings.target] if settings.target else [])
+    table = read_training_table(data, settings)
+    if reason := why_translate(table, settings):
+        pairs = survey_pairs(table, reason, settings, valid)
+        return {**pairs.to_json(), "network": plan.describe(plan.shape(pairs, plan.with_size(pairs, settings)))}
     if find_target(table, settings.target) is None:
         notify("Add --target COLUMN to see the task, the split and the network.")
         columns = describe_columns(table, type_columns(table, None, settings))
@@ -62,7 +71,7 @@ def _inspect_corpus(data: Data, valid: Data, settings: Settings) -> dict[str, An
 
 
 def _is_corpus(paths: list[Path], settings: Settings) -> bool:
-    if settings.target is not None:
+    if settings.among(["target", "source", "target_file"]) or settings.task == "translate":
         return False
     if len(paths) > 1 or settings.among(PRETRAINING):
         return True

@@ -13,7 +13,7 @@ from addnorm.cli.output import command
 from addnorm.version import __version__
 
 app = typer.Typer(
-    help="From the file you have to a trained, checked model: an MLP for tables, BERT for text.",
+    help="From the file you have to a trained, checked model: for tables, for text, and for translation.",
     epilog="Start with: addnorm demo, or addnorm fit reviews.csv --target label",
     add_completion=False,
     no_args_is_help=True,
@@ -40,15 +40,16 @@ _INSPECT = "Show what fit or pretrain would see and do, without training; or des
 _COMPARE = "Train each variant over several seeds, and say whether one is really better."
 _RARER = "With --set: mlm=false, nsp=false, whole_word=true, add_characters=true, documents=line, positions=sinusoidal"
 _LABELLED = ("target", "task", "ignore", "type_", "preset")
+_PAIRED = ("source", "target_file", "valid_target_file")
 
 app.command("fit", help=_FIT, cls=o.without("column", "vary", "seeds"))(training.train)
 app.command(
     "pretrain",
     help="Train a BERT on raw text: masked LM and next sentence.",
     epilog=_RARER,
-    cls=o.without(*_LABELLED, "vary", "seeds"),
+    cls=o.without(*_LABELLED, *_PAIRED, "vary", "seeds"),
 )(training.train)
-app.command("compare", help=_COMPARE, cls=o.without("column", "out", "resume", "overwrite"))(training.train)
+app.command("compare", help=_COMPARE, cls=o.without(*_PAIRED, "column", "out", "resume", "overwrite"))(training.train)
 app.command("inspect", help=_INSPECT, cls=o.without("vary", "seeds"))(training.train)
 for function in (using.predict, using.evaluate, using.fill, using.follows, using.embed, using.export):
     app.command()(function)

@@ -22,6 +22,7 @@ def _option(name: str, value: str, text: str, panel: str) -> Any:
 Text = str | None
 Texts = list[str] | None
 _JOB, _TRAINING, _NETWORK, _READING = "The job", "Training", "The network", "Reading the file"
+_TRANSLATING = "Translation"
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder, or a BERT's hub name.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The model folder; by default NAME-model.")]
@@ -30,16 +31,20 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 Target = Annotated[Text, _option("--target", "COL", "The column to predict.", _JOB)]
-Task = Annotated[Text, _option("--task", "TASK", "classify or regress; by default judged from the target.", _JOB)]
+Task = Annotated[
+    Text, _option("--task", "TASK", "classify, regress or translate; by default judged from the target.", _JOB)
+]
 Valid = Annotated[Text, _option("--valid", "FILE", "Validate on this file; by default a part of the data.", _JOB)]
 Ignore = Annotated[Texts, _option("--ignore", "COL", "Leave a column out. Repeatable.", _JOB)]
 Type = Annotated[Texts, _option("--type", "COL=TYPE", "number, category, text or date. Repeatable.", _JOB)]
 
 Base = Annotated[Text, _option("--base", "NAME", "The hub name or folder of a BERT to start from.", _NETWORK)]
-Size = Annotated[Text, _option("--size", "SIZE", "A new BERT: tiny, mini, small or base.", _NETWORK)]
-Layers = Annotated[Text, _option("--layers", "N", "Keep BERT's first N layers.", _NETWORK)]
+Size = Annotated[
+    Text, _option("--size", "SIZE", "A new BERT or translation model: tiny, mini, small or base.", _NETWORK)
+]
+Layers = Annotated[Text, _option("--layers", "N", "Keep BERT's first N layers; or a new network's depth.", _NETWORK)]
 Freeze = Annotated[Text, _option("--freeze", "N", "Do not train the embeddings and first N layers.", _NETWORK)]
-MaxLength = Annotated[Text, _option("--max-length", "N", "Cut texts to N tokens.", _NETWORK)]
+MaxLength = Annotated[Text, _option("--max-length", "N", "Cut texts to N tokens; leave out longer pairs.", _NETWORK)]
 Preset = Annotated[Text, _option("--preset", "NAME", "ClassicMLP, MLPWithBatchNorm or MLPWithBNAndDropout.", _NETWORK)]
 
 Time = Annotated[Text, _option("--time", "10m", "Fit the whole command into this; by default 30m on a CPU.", _TRAINING)]
@@ -51,6 +56,13 @@ Seed = Annotated[Text, _option("--seed", "N", "Decides the split, the first weig
 Set = Annotated[Texts, _option("--set", "NAME=VALUE", "Any setting, such as hidden=64,64. Repeatable.", _TRAINING)]
 Config = Annotated[Text, _option("--config", "FILE.toml", "Settings from a file; flags win over it.", _TRAINING)]
 Device = Annotated[Text, typer.Option("--device", metavar="NAME", help="cpu, cuda or mps; by default the fastest.")]
+
+Source = Annotated[Text, _option("--source", "COL", "The column to translate from.", _TRANSLATING)]
+TargetFile = Annotated[Text, _option("--target-file", "FILE", "The translation of each line of DATA.", _TRANSLATING)]
+ValidTargetFile = Annotated[Text, _option("--valid-target-file", "FILE", "The same for --valid.", _TRANSLATING)]
+Beam = Annotated[Text, _option("--beam", "N", "Outputs to follow at once; by default 4. 1 is greedy.", _TRANSLATING)]
+NBest = Annotated[Text, _option("--n-best", "N", "Give the N best outputs, with scores.", _TRANSLATING)]
+LengthPenalty = Annotated[Text, _option("--length-penalty", "X", "Higher favours longer; by default 1.", _TRANSLATING)]
 
 Column = Annotated[Text, _option("--column", "COL", "The table column with the unlabelled text.", _READING)]
 Encoding = Annotated[Text, _option("--encoding", "NAME", "Such as utf-8 or gb18030; by default detected.", _READING)]

@@ -18,17 +18,21 @@ if TYPE_CHECKING:
     from addnorm.fitting.running import Job
 
 Result = tuple[Mapping[str, Any], str]
-_DATA = "A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table. For pretrain, also text files, .gz files and folders."
+_DATA = (
+    "A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table. With --target-file, one text per line. "
+    "For pretrain, also text files, .gz files and folders."
+)
 
 
 def _fit(job: "Job") -> Result:
-    from addnorm.fitting.flow import train_on_rows
+    from addnorm.fitting.flow import train_on_table
     from addnorm.fitting.running import run_job
 
-    model = run_job(job, train_on_rows)
+    model = run_job(job, train_on_table)
     texts = [word for kind in model.columns.values() if kind == "text" for word in ("--text", "...")]
+    test = ["SOURCE.txt", "--target-file", "TARGET.txt"] if job.given.get("target_file") else ["TEST.csv"]
     following = [
-        ("evaluate", job.out, "TEST.csv"),
+        ("evaluate", job.out, *test),
         ("predict", job.out, *(texts or ["NEW.csv", "--out", "predictions.xlsx"])),
     ]
     return _saved(job, model.summary, pages.summary(model.summary), following)
@@ -89,6 +93,9 @@ def train(
     freeze: o.Freeze = None,
     max_length: o.MaxLength = None,
     preset: o.Preset = None,
+    source: o.Source = None,
+    target_file: o.TargetFile = None,
+    valid_target_file: o.ValidTargetFile = None,
     device: o.Device = None,
     column: o.Column = None,
     encoding: o.Encoding = None,
@@ -112,7 +119,8 @@ def train(
             return finish(*_inspect(data, valid, given))
         if name != "pretrain" and len(data) > 1:
             raise ConfigError(
-                f"{name} takes one table, but got {listing(data, 4)}. Quote a name that has spaces in it."
+                f"{name} takes one table, but got {listing(data, 4)}. Quote a name that has spaces in it; "
+                "give a file of translations as --target-file."
             )
 
         from addnorm.fitting.comparing import run_comparison
@@ -122,7 +130,7 @@ def train(
         if name == "compare":
             facts = run_comparison(data[0], valid, given, o.variations(vary), seeds, True, Clock(began))
             return finish(facts, pages.comparison(facts))
-        source, run = (data, _pretrain) if name == "pretrain" else (data[0], _fit)
+        read, run = (data, _pretrain) if name == "pretrain" else (data[0], _fit)
         clock = Clock(began)
-        job = Job(data=source, given=given, valid=valid, out=folder, resume=resume, overwrite=overwrite, clock=clock)
+        job = Job(data=read, given=given, valid=valid, out=folder, resume=resume, overwrite=overwrite, clock=clock)
         return finish(*run(job))

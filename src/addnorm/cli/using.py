@@ -19,6 +19,8 @@ from addnorm.notices import notify
 if TYPE_CHECKING:
     from addnorm.model import Model
 
+_PREDICTIONS = ".csv, .tsv, .xlsx, .jsonl or .parquet; for translations alone, .txt."
+
 
 def _load(model: Path, device: str | None) -> "Model":
     from addnorm.model import load
@@ -52,7 +54,7 @@ def _noting_replacement(out: Path) -> Path:
     return out
 
 
-def _print_csv(text: str) -> None:
+def _print(text: str) -> None:
     if sys.stdout.isatty():
         print(harmless(text.rstrip("\n")))
     else:
@@ -64,7 +66,11 @@ def predict(
     model: o.ModelFolder,
     data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A table with the model's columns.")] = None,
     text: Annotated[o.Texts, typer.Option(help="One input in place of DATA; give it once per input column.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl or .parquet.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help=_PREDICTIONS)] = None,
+    beam: o.Beam = None,
+    n_best: o.NBest = None,
+    length_penalty: o.LengthPenalty = None,
+    source: o.Source = None,
     device: o.Device = None,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
@@ -72,30 +78,43 @@ def predict(
     separator: o.Separator = None,
     as_json: o.Json = False,
 ) -> None:
-    """Add a prediction to each row. Without --out, the rows are printed as CSV."""
+    """Add a prediction to each row. Without --out, the rows are printed as CSV; a file of lines gives lines."""
     with command(as_json) as finish:
         _one_input(data, text)
-        from addnorm.data.write import delimited_text, write_table
+        from addnorm.data.write import delimited_text, line_text, write_lines, write_table
+        from addnorm.tasks.translation.sides import is_lines
 
-        out = out and _checked_output(out, data)
-        trained = _load(model, device)
-        frame = trained.predict(data or [text], **_reading(context))
+        out = out and _checked_output(out, data, ".txt")
+        trained, reading = _load(model, device), _reading(context)
+        fits_lines = trained.task == "translate" and Settings.of(reading).n_best in (None, 1)
+        if (to_lines := out is not None and out.suffix.lower() == ".txt") and not fits_lines:
+            raise ConfigError(f"{out} would hold one translation per line and no more. Give a .csv, .xlsx or .jsonl.")
+        frame = trained.predict(data or [text], **reading)
         if out is not None:
-            write_table(frame, _noting_replacement(out))
+            (write_lines if to_lines else write_table)(frame, _noting_replacement(out))
             finish({"rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} predictions to {out}.")
         elif as_json:
             finish({"rows": frame.height, "predictions": json.loads(frame.write_json())}, "")
         elif text:
             added = list(frame.row(0, named=True).items())[len(trained.columns) :]
             finish({}, pages.prediction(dict(added)))
+        elif fits_lines and is_lines(data, source or next(iter(trained.columns)), Settings.of(reading)):
+            _print(line_text(frame))
         else:
-            _print_csv(delimited_text(frame))
+            _print(delimited_text(frame))
 
 
 def evaluate(
     context: typer.Context,
     model: o.ModelFolder,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table, or a corpus.")],
+    source: o.Source = None,
+    target: Annotated[
+        o.Text, typer.Option(metavar="COL", help="The references.", rich_help_panel="Translation")
+    ] = None,
+    target_file: o.TargetFile = None,
+    beam: o.Beam = None,
+    length_penalty: o.LengthPenalty = None,
     device: o.Device = None,
     set_: Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="For a corpus, as in pretrain.")] = None,
     column: o.Column = None,
@@ -171,7 +190,7 @@ def embed(
         if out is None and as_json:
             return finish({**facts, "embeddings": vectors.tolist()}, "")
         if out is None:
-            return _print_csv(delimited_text(with_added(None, table, vector_columns(vectors, ".csv"))))
+            return _print(delimited_text(with_added(None, table, vector_columns(vectors, ".csv"))))
         if out.suffix.lower() == ".npy":
             write_array(vectors, _noting_replacement(out))
         else:

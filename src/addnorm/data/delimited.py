@@ -25,7 +25,10 @@ _SEPARATORS = "\t;|,"  # In a tie the rarest in ordinary text wins.
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """Return a file's text and the name of its encoding."""
-    data = path.read_bytes()
+    return decode(path.read_bytes(), path, encoding)
+
+
+def decode(data: bytes, path: Path, encoding: str | None) -> tuple[str, str]:
     if encoding is not None:
         try:
             return data.decode(encoding).removeprefix("\ufeff"), encoding

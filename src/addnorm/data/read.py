@@ -16,7 +16,7 @@ from addnorm.data.delimited import read_delimited, read_text
 from addnorm.data.grid import column_names
 from addnorm.data.table import Table
 from addnorm.data.workbook import read_workbook
-from addnorm.errors import DataError, suggestion
+from addnorm.errors import DataError, listing, suggestion
 from addnorm.files import user_path
 
 Data = Any  # A path, a pandas or Polars frame, a list of dicts, or a dict of lists.
@@ -29,6 +29,20 @@ def is_pandas(data: Data) -> bool:
 def is_column(data: Data) -> bool:
     """A pandas or Polars series, or a flat array."""
     return getattr(data, "ndim", None) == 1 or isinstance(data, pl.Series)
+
+
+def as_records(data: Data, columns: Sequence[str]) -> Data:
+    """Name the values in a list of inputs: texts, or tuples with a value per column. Other data stays as it is."""
+    if not (is_column(data) or isinstance(data, list | tuple)) or any(isinstance(item, Mapping) for item in data):
+        return data
+    rows = [item if isinstance(item, list | tuple) else [item] for item in data]
+    for row in rows:
+        if len(row) != len(columns):
+            raise DataError(
+                f"This model needs {len(columns)} value(s) per input, for {listing(columns, 40)} in that order, "
+                f"but got {len(row)}."
+            )
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _series(values: Sequence[Any]) -> pl.Series:

@@ -14,6 +14,7 @@ from addnorm.files import replacing
 from addnorm.notices import notify
 
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
+_LINE_BREAKS = r"[\r\n]+"
 _FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and lone marks.
 
@@ -119,6 +120,21 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
     check_output(path)
     with _writing(path) as draft:
         _WRITERS[path.suffix.lower()](frame, draft)
+
+
+def line_text(frame: pl.DataFrame) -> str:
+    """The predictions alone, one per line."""
+    cells = frame["prediction"]
+    if broken := int(cells.str.contains(_LINE_BREAKS).sum()):
+        notify(
+            f"Line breaks in {plural(broken, 'prediction')} became spaces, to keep one per line. A table keeps them."
+        )
+    return "".join(cell + "\n" for cell in cells.str.replace_all(_LINE_BREAKS, " "))
+
+
+def write_lines(frame: pl.DataFrame, path: Path) -> None:
+    with _writing(path) as draft:
+        draft.write_text(line_text(frame), encoding="utf-8")
 
 
 def write_array(values: NDArray[np.float32], path: Path) -> None:

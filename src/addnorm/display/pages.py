@@ -31,11 +31,12 @@ def schedule_lines(facts: Facts) -> list[list[str]]:
     batch = f"{recipe['batch_size']}" + f" x {recipe['accumulate']}" * (recipe["accumulate"] > 1)
     muon = " with Muon" * (recipe.get("optimizer") == "muon")
     frozen = f", embeddings and {plural(recipe['freeze'], 'layer')} frozen" if recipe.get("freeze") else ""
+    dropout = f", dropout {recipe['dropout']:g}" if "dropout" in recipe else ""
     length = f"{plural(recipe['steps'], 'step')} ({facts['epochs']:g} epochs)"
     early = ", or less if it stops early" * bool(recipe["patience"])
     return [
         ["Device", facts["device"]],
-        ["Schedule", f"{length}, batch {batch}, learning rate {recipe['lr']:g}{muon}{frozen}"],
+        ["Schedule", f"{length}, batch {batch}, learning rate {recipe['lr']:g}{muon}{frozen}{dropout}"],
         ["Time", f"about {spell_duration(facts['estimated_seconds'])}{early}"],
     ]
 
@@ -44,8 +45,9 @@ def plan(facts: Facts) -> str:
     """As much of the plan as is known: `inspect` has no device or schedule, and without a target no task."""
     lines = [["Data", _reading(facts)]]
     if facts["task"]:
+        source = f"{facts['source']!r} to " if "source" in facts else ""
         lines += [
-            ["Task", f"{facts['task']} {facts['target']!r} ({facts['task_reason']})"],
+            ["Task", f"{facts['task']} {source}{facts['target']!r} ({facts['task_reason']})"],
             ["Split", f"{facts['split']['train']:,} rows to train, {facts['split']['valid']:,} to validate"],
         ]
         if facts["base"]:
@@ -76,6 +78,14 @@ def _classes(facts: Facts) -> list[str]:
     return [title, *aligned([["", *scores, "rows"], *body], numbers_from=1)]
 
 
+def _signatures(facts: Facts) -> list[str]:
+    if "signatures" not in facts:
+        return []
+    words = {"zh": " (BLEU uses Chinese tokenisation)", "char": " (BLEU counts characters)"}
+    note = next((text for name, text in words.items() if f"|tok:{name}|" in facts["signatures"]["bleu"]), "")
+    return [f"sacreBLEU signatures{note}", *aligned(facts["signatures"].items())]
+
+
 def training_story(facts: Facts) -> str:
     stopped = f", stopped early at {facts['last_step']:,}" if facts["last_step"] < facts["recipe"]["steps"] else ""
     return f"best at step {facts['best_step']:,}{stopped}; trained for {spell_duration(facts['training_seconds'])}"
@@ -85,22 +95,23 @@ def summary(facts: Facts) -> str:
     baselines = facts["baselines"]
     rows = {"this model": facts["metrics"]}
     rows |= {f"baseline: {baseline['description']}": baseline["metrics"] for baseline in baselines.values()}
-    lines = []
+    lines, is_translation = [], facts["task"] == "translate"
     if facts["not_beaten"]:
         lines.append(
             f"This model does not beat the {' and '.join(facts['not_beaten'])} baseline on {facts['headline']}. "
-            "More rows, more telling columns or longer training may help."
+            f"{'More pairs' if is_translation else 'More rows, more telling columns'} or longer training may help."
         )
-    lines += [
-        f"Validation on {plural(facts['recipe']['valid_rows'], 'row')} ({training_story(facts)})",
-        *score_lines(rows),
-    ]
-    return "\n".join(lines + _classes(facts))
+    scored = plural(facts["recipe"]["valid_rows"], "row") + ", decoded greedily" * is_translation
+    lines += [f"Validation on {scored} ({training_story(facts)})", *score_lines(rows)]
+    return "\n".join(lines + _classes(facts) + _signatures(facts))
 
 
 def evaluation(facts: Facts) -> str:
     scores = aligned([[name, number(value)] for name, value in facts["metrics"].items()], numbers_from=1)
-    return "\n".join([f"Scores on {plural(facts['rows'], 'row')}", *scores, *_classes(facts)])
+    beam = f", with beam {facts['beam']}" if "beam" in facts else ""
+    return "\n".join(
+        [f"Scores on {plural(facts['rows'], 'row')}{beam}", *scores, *_classes(facts), *_signatures(facts)]
+    )
 
 
 def comparison(facts: Facts) -> str:
@@ -126,7 +137,11 @@ def inspection(facts: Facts) -> str:
 
 
 def prediction(record: Facts) -> str:
-    """One prediction, with its likeliest classes."""
+    """One prediction, with its likeliest classes or its next best outputs."""
+    if "prediction_2" in record and "confidence" not in record:
+        outputs = [name for name in record if name.startswith("prediction")]
+        rows = [[f"{record[name.replace('prediction', 'score')] or 0:.4f}", record[name]] for name in outputs]
+        return "\n".join([f"prediction: {record['prediction']}", *aligned(rows)])
     if "confidence" not in record:
         value = record["prediction"]
         return f"prediction: {value if isinstance(value, str) else number(value)}"

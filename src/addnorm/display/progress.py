@@ -12,9 +12,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from addnorm.config import spell_duration
-from addnorm.display.screen import log, number
+from addnorm.display.screen import log, number, shortened
 
 if TYPE_CHECKING:
+    from addnorm.train.protocol import Samples
     from addnorm.train.recipe import Recipe
 
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 5.0, 30.0
@@ -70,11 +71,14 @@ class _TrainingWatcher:
         if self._status:
             self._status.show(self._step, lambda: f"validating {rows_done:,}/{self._recipe.valid_rows:,} rows")
 
-    def validated(self, entry: Mapping[str, Any]) -> None:
-        if self._status and time.monotonic() - self._reported >= _FIRST_LINE_SECONDS:
+    def validated(self, entry: Mapping[str, Any], samples: Samples) -> None:
+        are_last = samples and entry["step"] == self._recipe.steps
+        if self._status and (are_last or time.monotonic() - self._reported >= _FIRST_LINE_SECONDS):
             self._reported = time.monotonic()
             scores = [f"{name} {number(entry['metrics'][name])}" for name in self._shown if name in entry["metrics"]]
             log("  ".join([f"epoch {entry['epoch']:.3g}", f"validation loss {number(entry['valid_loss'])}", *scores]))
+            for source, output, reference in ((shortened(text) for text in sample) for sample in samples):
+                log(f"  {source}  ->  {output}  (reference: {reference})")
 
 
 @contextmanager

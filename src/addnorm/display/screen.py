@@ -28,6 +28,11 @@ def aligned(rows: Iterable[Sequence[str]], *, numbers_from: int | None = None) -
     return ["  " + "  ".join(padded(place, cell) for place, cell in enumerate(row)).rstrip() for row in rows]
 
 
+def shortened(text: str, most: int = 80) -> str:
+    line = " ".join(text.splitlines())
+    return line if len(line) <= most else line[: most - 3] + "..."
+
+
 def number(value: float) -> str:
     if abs(value) >= 1e12 or 0 < abs(value) < 1e-3:
         return f"{value:.3g}"

@@ -11,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from addnorm.config import PRETRAINING, READING, Settings, spell_duration
-from addnorm.data.read import Data, read_table
+from addnorm.data.read import Data
 from addnorm.display import pages
 from addnorm.display.progress import watching
 from addnorm.display.screen import log, number
@@ -23,6 +23,7 @@ from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect, notify
 from addnorm.tasks.lesson import RowLesson
 from addnorm.tasks.survey import Survey, idle_settings, survey
+from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.train.budget import SAFETY, Clock, Speed
 from addnorm.train.hardware import borrowed, choose_device
 from addnorm.train.loop import Trainer
@@ -154,7 +155,9 @@ def _prepare(
 ) -> list[_Variant]:
     """Whatever is wrong with any variant comes up here, before one of them trains."""
     all_settings = [Settings.of({**given, **changes}) for changes in combinations]
-    table = read_table(data, all_settings[0], [all_settings[0].target] if all_settings[0].target else [])
+    table = read_training_table(data, all_settings[0])
+    if any(why_translate(table, settings) for settings in all_settings):
+        raise ConfigError("compare takes classes or numbers. To compare translation models, fit and evaluate each.")
     surveys = [survey(table, settings, valid) for settings in all_settings]
     first = surveys[0]
     if idle := [n for n in combinations[0] if all(n in idle_settings(s.is_text, s.base) for s in surveys)]:

@@ -1,39 +1,32 @@
 """Survey, prepare, plan, train, score, save."""
 
-from dataclasses import asdict
 from typing import Any
 
 from addnorm.config import Settings
-from addnorm.data.read import Data, read_table
+from addnorm.data.read import Data
+from addnorm.data.table import Table
 from addnorm.display import pages
-from addnorm.display.progress import watching
 from addnorm.display.screen import log
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
 from addnorm.fitting.preparation import Baseline, prepare_lesson, prepare_network, run_baselines
-from addnorm.fitting.resuming import RunPlan, describe_machine, fingerprint
-from addnorm.fitting.running import Job, path_of, run_job
+from addnorm.fitting.resuming import fingerprint
+from addnorm.fitting.running import Attempt, Job, outcome, path_of, run_job
 from addnorm.fitting.schedule import Schedule, full_recipe, plan_schedule
+from addnorm.fitting.translating import train_on_pairs
 from addnorm.model import Model
 from addnorm.model.labelled import LabelledModel
-from addnorm.notices import notify
-from addnorm.store.run import Run
 from addnorm.tasks.lesson import RowLesson
 from addnorm.tasks.survey import Survey, survey
-from addnorm.train.loop import Trainer
+from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.train.state import State
 
 
-def _plan(found: Survey, lesson: RowLesson, settings: Settings, schedule: Schedule, per_epoch: int) -> dict[str, Any]:
-    layers = lesson.inputs.to_json()["network"].get("layers")
-    return {
-        **found.to_json(),
-        "network": lesson.inputs.describe(),
-        "device": lesson.hardware.describe(),
-        "recipe": {**asdict(schedule.recipe), **({"layers": layers, "freeze": settings.freeze or 0} if layers else {})},
-        "epochs": round(schedule.recipe.steps / per_epoch, 2),
-        "estimated_seconds": round(schedule.seconds, 1),
-    }
+def _plan(found: Survey, lesson: RowLesson, settings: Settings, schedule: Schedule) -> dict[str, Any]:
+    facts = schedule.to_json(lesson)
+    if layers := lesson.inputs.to_json()["network"].get("layers"):
+        facts["recipe"] |= {"layers": layers, "freeze": settings.freeze or 0}
+    return {**found.to_json(), "network": lesson.inputs.describe(), **facts}
 
 
 def _results(lesson: RowLesson, state: State, baselines: list[Baseline]) -> dict[str, Any]:
@@ -42,49 +35,43 @@ def _results(lesson: RowLesson, state: State, baselines: list[Baseline]) -> dict
     scores = {baseline.name: baseline.scored(task, truth) for baseline in baselines}
     ours = task.error(best["metrics"])
     return {
-        "metrics": best["metrics"],
+        **outcome(state.progress),
         **task.details(predictions, truth),
         "baselines": scores,
         "headline": task.headline,
         "not_beaten": [name for name, score in scores.items() if task.error(score["metrics"]) <= ours],
-        "best_step": best["step"],
-        "last_step": state.progress.step,
-        "training_seconds": round(state.progress.seconds, 1),
     }
 
 
-def train_on_rows(job: Job, settings: Settings, run: Run | None, earlier: RunPlan | None) -> Model:
-    valid = earlier.valid if earlier and job.valid is None else job.valid
-    found = survey(read_table(job.data, settings, [settings.target] if settings.target else []), settings, valid)
+def _train_on_rows(attempt: Attempt, table: Table) -> Model:
+    job, settings = attempt.job, attempt.settings
+    found = survey(table, settings, attempt.valid)
     lesson = prepare_lesson(found, settings, job.clock)
-    if run and earlier:
-        earlier.check(run, fingerprint(found, lesson), lesson.hardware)
     network = prepare_network(lesson, settings)
     baselines = run_baselines(found, settings)  # Before the schedule, so that the budget knows what they took.
     full = full_recipe(lesson, lesson.defaults, settings)
-    schedule = earlier.schedule if earlier else plan_schedule(network, lesson, full, settings, job.clock)
-    if run and not earlier:
-        digest = fingerprint(found, lesson)
-        RunPlan(settings, path_of(valid), job.overwrite, schedule, digest, describe_machine(lesson.hardware)).write(run)
+    schedule = attempt.schedule(
+        fingerprint(found, lesson), lesson.hardware, lambda: plan_schedule(network, lesson, full, settings, job.clock)
+    )
 
-    recipe = schedule.recipe
-    trainer = Trainer(network, lesson, recipe, lesson.hardware, run.state_file if run else None)
-    plan = _plan(found, lesson, settings, schedule, trainer.order.steps_per_epoch)
-    start = trainer.state.progress.step
+    recipe, plan = schedule.recipe, _plan(found, lesson, settings, schedule)
     if job.verbose:
         log(pages.plan(plan))
-    if earlier:
-        notify(f"Resuming from step {start:,} of {recipe.steps:,}.")
-    with watching(recipe, start, lesson.inputs.work_unit, [lesson.task.headline], job.verbose) as watcher:
-        state = trainer.run(watcher, settings.checkpoint_every)
+    state = attempt.train(network, lesson, recipe, lesson.inputs.work_unit, [lesson.task.headline])
 
     data = path_of(job.data)
     resolved = {"target": found.task.target, **settings.given(), "steps": recipe.steps}
     if recipe.valid_rows < len(found.valid.rows):
         resolved["valid_rows"] = recipe.valid_rows
-    command = data and repeat_command(["fit", data], path_of(valid), resolved)
+    command = data and repeat_command(["fit", data], path_of(attempt.valid), resolved)
     summary = {**plan, **_results(lesson, state, baselines), "command": command}
     return LabelledModel(lesson.task, lesson.inputs, network, summary, state.progress.history)
+
+
+def train_on_table(attempt: Attempt) -> Model:
+    table = read_training_table(attempt.job.data, attempt.settings)
+    reason = why_translate(table, attempt.settings)
+    return train_on_pairs(attempt, table, reason) if reason else _train_on_rows(attempt, table)
 
 
 def fit(
@@ -107,7 +94,7 @@ def fit(
     folder_path = None if out is None else user_path(out)
     given = {"target": target, **settings}
     job = Job(data=data, given=given, valid=valid, out=folder_path, resume=resume, overwrite=overwrite, verbose=verbose)
-    model = run_job(job, train_on_rows)
+    model = run_job(job, train_on_table)
     if verbose:
         log(pages.summary(model.summary))
     return model

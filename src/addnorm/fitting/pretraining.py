@@ -11,13 +11,12 @@ from addnorm.config import Settings, given_or
 from addnorm.data.corpus import paths_in
 from addnorm.data.read import Data
 from addnorm.display import corpus_pages
-from addnorm.display.progress import counting, watching
+from addnorm.display.progress import counting
 from addnorm.display.screen import log
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
-from addnorm.fitting.resuming import RunPlan, describe_machine
-from addnorm.fitting.running import Job, path_of, run_job
-from addnorm.fitting.schedule import Schedule, full_recipe, plan_pretraining
+from addnorm.fitting.running import Attempt, Job, outcome, path_of, run_job
+from addnorm.fitting.schedule import Schedule, full_recipe, plan_even_validations
 from addnorm.metrics import Metrics
 from addnorm.model import Model
 from addnorm.model.language import LanguageModel
@@ -26,13 +25,11 @@ from addnorm.nn.priming import grow_vocabulary, prime
 from addnorm.notices import notify
 from addnorm.store.bases import open_base
 from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
-from addnorm.store.run import Run
 from addnorm.store.weights import built_with
 from addnorm.tasks.corpus_survey import CorpusSurvey, silently, survey_corpus
 from addnorm.tasks.pretrain import CorpusLesson, unigram_log_shares, warn_if_guessing
 from addnorm.tasks.pretrain_plan import pretraining_defaults
 from addnorm.train.hardware import Hardware
-from addnorm.train.loop import Trainer
 
 _SHOWN = ("mlm_loss", "mlm_accuracy", "nsp_accuracy")
 
@@ -91,19 +88,13 @@ def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: int) -> list[str]:
 
 
 def _plan(found: CorpusSurvey, lesson: CorpusLesson, settings: Settings, schedule: Schedule) -> dict[str, Any]:
-    recipe = schedule.recipe
-    return {
-        **found.to_json(),
-        "device": lesson.hardware.describe(),
-        "recipe": {
-            **asdict(recipe),
-            "layers": found.config.layers,
-            "freeze": settings.freeze or 0,
-            "short_share": lesson.short_share,
-        },
-        "epochs": round(recipe.steps * recipe.rows_per_step / max(recipe.rows_per_step, len(lesson.train_work)), 2),
-        "estimated_seconds": round(schedule.seconds, 1),
+    facts = schedule.to_json(lesson)
+    facts["recipe"] |= {
+        "layers": found.config.layers,
+        "freeze": settings.freeze or 0,
+        "short_share": lesson.short_share,
     }
+    return {**found.to_json(), **facts}
 
 
 def _comment_on_base(found: CorpusSurvey, before: Metrics) -> None:
@@ -122,23 +113,23 @@ def _finished(
     return LanguageModel(name, final, found.cache.tokenizer, trained_length, summary, history)
 
 
-def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunPlan | None) -> Model:
-    valid, count = earlier.valid if earlier and job.valid is None else job.valid, counting if job.verbose else silently
+def train_on_corpus(attempt: Attempt) -> Model:
+    job, settings, valid = attempt.job, attempt.settings, attempt.valid
+    count = counting if job.verbose else silently
     with job.clock.paused():
         base = open_base(settings.base) if settings.base else None
     found = survey_corpus(job.data, settings, base, valid, count)
     lesson = corpus_lesson(found, settings)
-    hardware, digest = lesson.hardware, _fingerprint(found)
-    if run and earlier:
-        earlier.check(run, digest, hardware)
     if base:
         with job.clock.paused():
             base.fetch_weights()
-    network = starting_network(found, settings, hardware)
+    network = starting_network(found, settings, lesson.hardware)
     full = replace(full_recipe(lesson, pretraining_defaults(found, settings), settings), lean_order=True)
-    schedule = earlier.schedule if earlier else plan_pretraining(network, lesson, full, settings, job.clock)
-    if run and not earlier:
-        RunPlan(settings, path_of(valid), job.overwrite, schedule, digest, describe_machine(hardware)).write(run)
+    schedule = attempt.schedule(
+        _fingerprint(found),
+        lesson.hardware,
+        lambda: plan_even_validations(network, lesson, full, settings, job.clock, scored_first=True),
+    )
 
     recipe = schedule.recipe
     plan = _plan(found, lesson, settings, schedule)
@@ -151,12 +142,7 @@ def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunP
     if job.verbose:
         log(corpus_pages.before(before.metrics, unigram))
 
-    trainer = Trainer(network, lesson, recipe, hardware, run.state_file if run else None)
-    start = trainer.state.progress.step
-    if earlier:
-        notify(f"Resuming from step {start:,} of {recipe.steps:,}.")
-    with watching(recipe, start, "tokens", _SHOWN, job.verbose) as watcher:
-        progress = trainer.run(watcher, settings.checkpoint_every).progress
+    progress = attempt.train(network, lesson, recipe, "tokens", _SHOWN).progress
 
     paths, best = paths_in(job.data), progress.best
     resolved = {**settings.given(), "steps": recipe.steps}
@@ -166,12 +152,9 @@ def train_on_corpus(job: Job, settings: Settings, run: Run | None, earlier: RunP
         **plan,
         "pairs": pairs,
         "before": before.metrics,
-        "metrics": best["metrics"],
+        **outcome(progress),
         "baselines": {"unigram": {"description": "token frequencies; a coin", "metrics": unigram}},
         "not_beaten": _not_beaten(best["metrics"], unigram, pairs) + worse,
-        "best_step": best["step"],
-        "last_step": progress.step,
-        "training_seconds": round(progress.seconds, 1),
         "command": paths and repeat_command(["pretrain", *paths], path_of(valid), resolved),
     }
     first = {"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None}

@@ -1,22 +1,30 @@
 """What surrounds any training run: its settings, its output folder, and going on after an interruption."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from addnorm.config import Settings
 from addnorm.data.read import Data
+from addnorm.display.progress import watching
 from addnorm.errors import ConfigError, ModelError
-from addnorm.fitting.resuming import RunPlan, refuse_unfinished
+from addnorm.fitting.resuming import RunPlan, describe_machine, refuse_unfinished
+from addnorm.fitting.schedule import Schedule
 from addnorm.model import Model
 from addnorm.notices import collect, notify
 from addnorm.store import folder
 from addnorm.store.run import Run
 from addnorm.train.budget import Clock
-from addnorm.train.hardware import borrowed, choose_device
+from addnorm.train.hardware import Hardware, borrowed, choose_device
+from addnorm.train.loop import Trainer
+from addnorm.train.protocol import Lesson
+from addnorm.train.recipe import Recipe
+from addnorm.train.state import Progress, State
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +43,51 @@ def path_of(data: Data) -> str | None:
     return os.fspath(data) if isinstance(data, str | os.PathLike) else None
 
 
-def run_job(job: Job, train: Callable[[Job, Settings, Run | None, RunPlan | None], Model]) -> Model:
+@dataclass(frozen=True)
+class Attempt:
+    """One go at a job: its first, or one that resumes the `earlier` plan."""
+
+    job: Job
+    settings: Settings
+    run: Run | None
+    earlier: RunPlan | None
+
+    @property
+    def valid(self) -> Data:
+        return self.earlier.valid if self.earlier and self.job.valid is None else self.job.valid
+
+    def schedule(self, fingerprint: str, hardware: Hardware, plan: Callable[[], Schedule]) -> Schedule:
+        """The earlier schedule, if the data is still the same; or else a new one, which is written down."""
+        if self.run and self.earlier:
+            self.earlier.check(self.run, fingerprint, hardware)
+            return self.earlier.schedule
+        schedule, machine = plan(), describe_machine(hardware)
+        if self.run:
+            RunPlan(self.settings, path_of(self.valid), self.job.overwrite, schedule, fingerprint, machine).write(
+                self.run
+            )
+        return schedule
+
+    def train(self, network: nn.Module, lesson: Lesson, recipe: Recipe, unit: str, shown: Sequence[str]) -> State:
+        trainer = Trainer(network, lesson, recipe, lesson.hardware, self.run.state_file if self.run else None)
+        start = trainer.state.progress.step
+        if self.earlier:
+            notify(f"Resuming from step {start:,} of {recipe.steps:,}.")
+        with watching(recipe, start, unit, shown, self.job.verbose) as watcher:
+            return trainer.run(watcher, self.settings.checkpoint_every)
+
+
+def outcome(progress: Progress) -> dict[str, Any]:
+    """What every summary says of the training."""
+    return {
+        "metrics": progress.best["metrics"],
+        "best_step": progress.best["step"],
+        "last_step": progress.step,
+        "training_seconds": round(progress.seconds, 1),
+    }
+
+
+def run_job(job: Job, train: Callable[[Attempt], Model]) -> Model:
     settings = Settings.of(job.given)
     run = Run(job.out) if job.out is not None else None
     if job.resume and run is None:
@@ -57,7 +109,7 @@ def run_job(job: Job, train: Callable[[Job, Settings, Run | None, RunPlan | None
             elif not (job.resume or overwrite):
                 refuse_unfinished(run)
         with run.held() if run else nullcontext(), borrowed(choose_device(settings.device)):
-            model = train(job, settings, run, earlier)
+            model = train(Attempt(job, settings, run, earlier))
             if run:
                 model.save(run.out, overwrite=overwrite)
     return model

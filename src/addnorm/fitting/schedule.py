@@ -3,8 +3,8 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from torch import nn
@@ -22,13 +22,21 @@ from addnorm.train.speed import measure_speed
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
 _LEAST_TRAINING = 0.15  # Of the budget, when getting ready has used up the rest.
-_FEWEST_SCORED, _MOST_SCORED, _MOST_VALIDATIONS = 64, 2000, 10
+_FEWEST_SCORED, MOST_SCORED, _MOST_VALIDATIONS = 64, 2000, 10
 
 
 @dataclass(frozen=True)
 class Schedule:
     recipe: Recipe
     seconds: float  # The training is expected to take this long.
+
+    def to_json(self, lesson: Lesson) -> dict[str, Any]:
+        return {
+            "device": lesson.hardware.describe(),
+            "recipe": asdict(self.recipe),
+            "epochs": round(self.recipe.steps / batch_count(len(lesson.train_work), self.recipe.rows_per_step), 2),
+            "estimated_seconds": round(self.seconds, 1),
+        }
 
 
 def full_recipe(lesson: Lesson, defaults: Defaults, settings: Settings) -> Recipe:
@@ -116,19 +124,21 @@ def plan_schedule(network: nn.Module, lesson: Lesson, full: Recipe, settings: Se
     return schedule
 
 
-def plan_pretraining(network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock) -> Schedule:
-    """For a corpus, which is validated before the first step and at even steps after, for about 5% of the time."""
+def plan_even_validations(
+    network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock, *, scored_first: bool = False
+) -> Schedule:
+    """For runs of any number of epochs. They are validated at even steps, and perhaps before the first step too."""
 
     def lasting(steps: int) -> Recipe:
         trained = steps * full.rows_per_step
-        rows = given_or(settings.valid_rows, int(np.clip(trained // 40, _FEWEST_SCORED, _MOST_SCORED)))
+        rows = given_or(settings.valid_rows, int(np.clip(trained // 40, _FEWEST_SCORED, MOST_SCORED)))
         rows = min(rows, full.valid_rows)
         count = int(np.clip(0.15 * trained // rows, 1, _MOST_VALIDATIONS))  # A row is scored in a third of the time.
         every = given_or(settings.validate_every, math.ceil(steps / count))
         return replace(full, steps=steps, valid_rows=rows, validate_every=every)
 
     def cost(recipe: Recipe) -> float:
-        return allowance.speed.seconds(recipe) + recipe.valid_rows * allowance.speed.valid_row
+        return allowance.speed.seconds(recipe) + scored_first * recipe.valid_rows * allowance.speed.valid_row
 
     allowance, steps = Allowance.measure(network, lesson, full, settings, clock), full.steps
     if not settings.has_length:

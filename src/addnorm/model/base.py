@@ -44,6 +44,7 @@ class Model(ABC):
         `data` is a path, a frame, a list of dicts, or a list of inputs: texts, or tuples with a value per input
         column. A pandas frame gives a pandas frame with the same index; all else gives a Polars frame.
         `reading` takes the settings for reading a file, such as `encoding` and `sheet`.
+        A translation model also takes `beam`, `n_best`, `length_penalty` and `source`.
         A pre-trained model's prediction is the text with each [MASK] filled in.
         """
 
@@ -74,9 +75,9 @@ class Model(ABC):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model folder, which needs neither the network nor the base model to load."""
-        manifest, tokenizer = self._stored()
+        manifest, tokenizers = self._stored()
         manifest["summary"] = self.summary
-        with folder.writing_model(user_path(path), manifest, tokenizer, self.history, overwrite) as weights:
+        with folder.writing_model(user_path(path), manifest, tokenizers, self.history, overwrite) as weights:
             write_weights(self._network, weights)
 
     def export(self, path: PathLike, *, format: str, overwrite: bool = False) -> None:
@@ -97,8 +98,8 @@ class Model(ABC):
         )
 
     @abstractmethod
-    def _stored(self) -> tuple[dict[str, Any], str | None]:
-        """The `task` and `inputs` of model.json, and the content of tokenizer.json."""
+    def _stored(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """The `task` and `inputs` of model.json, and the content of each tokenizer file."""
 
     @abstractmethod
     def _text_side(self) -> TextSide: ...

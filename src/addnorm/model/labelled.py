@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from addnorm.config import Settings
 from addnorm.data.grid import without_footer
-from addnorm.data.read import Data, is_column, read_table
+from addnorm.data.read import Data, as_records, read_table
 from addnorm.data.table import Table
 from addnorm.display.progress import counting
-from addnorm.errors import DataError, ModelError, listing
+from addnorm.errors import ModelError, listing
 from addnorm.model.base import Model, with_added
 from addnorm.nn import BertClassifier
 from addnorm.notices import collect, notify
@@ -53,7 +53,7 @@ class LabelledModel(Model):
 
     def predict(self, data: Data, **reading: Any) -> Any:
         with collect():
-            table = self._read(self._as_records(data), list(self.columns), reading)
+            table = self._read(as_records(data, list(self.columns)), list(self.columns), reading)
             return with_added(data, table, self._task.decode(self._predictions(table)))
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
@@ -65,9 +65,10 @@ class LabelledModel(Model):
             metrics, details = self._task.score(predictions, truth), self._task.details(predictions, truth)
         return {"task": self.task, "rows": len(table), "metrics": metrics, **details, "warnings": list(warnings)}
 
-    def _stored(self) -> tuple[dict[str, Any], str | None]:
+    def _stored(self) -> tuple[dict[str, Any], dict[str, str]]:
         manifest = {"task": {"name": self.task, **asdict(self._task)}, "inputs": self._inputs.to_json()}
-        return manifest, self._inputs.tokenizer_text()
+        tokenizer = self._inputs.tokenizer_text()
+        return manifest, {} if tokenizer is None else {folder.TOKENIZER: tokenizer}
 
     def _text_side(self) -> TextSide:
         if not (isinstance(self._inputs, TextInputs) and isinstance(self._network, BertClassifier)):
@@ -81,18 +82,6 @@ class LabelledModel(Model):
         weight, bias, extras = self._task.hf_head(weights["head.weight"], weights["head.bias"])
         extras["architectures"] = ["BertForSequenceClassification"]
         return {**weights, "head.weight": weight, "head.bias": bias}, extras
-
-    def _as_records(self, data: Data) -> Data:
-        if not (is_column(data) or isinstance(data, list | tuple)) or any(isinstance(item, Mapping) for item in data):
-            return data
-        rows = [item if isinstance(item, list | tuple) else [item] for item in data]
-        for row in rows:
-            if len(row) != len(self.columns):
-                raise DataError(
-                    f"This model needs {len(self.columns)} value(s) per input, for {listing(self.columns, 40)} in "
-                    f"that order, but got {len(row)}."
-                )
-        return [dict(zip(self.columns, row, strict=True)) for row in rows]
 
     def _read(self, data: Data, needed: list[str], reading: Mapping[str, Any]) -> Table:
         table = read_table(data, Settings.for_reading(reading), needed)

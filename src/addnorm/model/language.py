@@ -20,6 +20,7 @@ from addnorm.model.base import Model, with_added
 from addnorm.nn import BertPretrainer
 from addnorm.notices import collect, notify
 from addnorm.store.bases import Base
+from addnorm.store.folder import TOKENIZER
 from addnorm.store.hf_names import TRAINED_LENGTH
 from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
 from addnorm.tasks.corpus_survey import DEFAULT_LENGTH, take_census, tokenised, why_no_pairs
@@ -159,10 +160,11 @@ class LanguageModel(Model):
         if unknown := self._side.tokenizer.unknown_pieces(texts):
             notify(f"The vocabulary lacks {listing(unknown, 5)}, which the model reads as [UNK].")
 
-    def _stored(self) -> tuple[dict[str, Any], str]:
+    def _stored(self) -> tuple[dict[str, Any], dict[str, str]]:
         network = asdict(self._side.bert.config)
         inputs = {"kind": "corpus", "trained_length": self._side.max_length, "network": network}
-        return {"task": {"name": self.task, "heads": self._heads}, "inputs": inputs}, self._side.tokenizer.to_text()
+        manifest = {"task": {"name": self.task, "heads": self._heads}, "inputs": inputs}
+        return manifest, {TOKENIZER: self._side.tokenizer.to_text()}
 
     def _text_side(self) -> TextSide:
         return self._side

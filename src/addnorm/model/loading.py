@@ -7,6 +7,7 @@ from addnorm.files import PathLike, user_path
 from addnorm.model.base import Model
 from addnorm.model.labelled import open_labelled
 from addnorm.model.language import open_language_model
+from addnorm.model.translation import open_translation
 from addnorm.store import folder
 from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.train.hardware import choose_device
@@ -21,6 +22,8 @@ def load(path: PathLike, *, device: str = "auto") -> Model:
         return open_language_model(base, place, {"task": "pretrain", "base": name}, [])
     manifest = folder.read_manifest(path)
     with folder.reading(path):
+        if manifest["task"]["name"] == "translate":
+            return open_translation(path, manifest, place)
         if manifest["task"]["name"] != "pretrain":
             return open_labelled(path, manifest, place)
         return open_language_model(open_base(name), place, manifest["summary"], folder.read_history(path))

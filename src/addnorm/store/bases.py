@@ -66,8 +66,8 @@ class Base:
 def _open_ours(source: Source) -> Base:
     manifest = folder.read_manifest(source.folder)
     inputs, by_muon = manifest["inputs"], manifest["summary"].get("recipe", {}).get("optimizer") == "muon"
-    if inputs["kind"] == "table":
-        raise ModelError(f"{source.name} is a table model and holds no BERT. Give a text model as --base.")
+    if kind := {"table": "table", "source": "translation"}.get(inputs["kind"]):
+        raise ModelError(f"{source.name} is a {kind} model and holds no BERT. Give a text model as --base.")
     config, tokenizer = BertConfig(**inputs["network"]), Tokenizer.saved(folder.read_tokenizer(source.folder))
     trained_length = inputs.get("trained_length", config.max_positions)
     return Base(source, config, tokenizer, trained_length, is_ours=True, lr_factor=10 / 3 if by_muon else 1.0)

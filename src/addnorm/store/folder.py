@@ -15,9 +15,10 @@ from addnorm.errors import ModelError
 from addnorm.files import draft_beside, read_json, write_json, write_text
 from addnorm.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
-OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, HISTORY)
+SOURCE_TOKENIZER = "source-tokenizer.json"
+OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, HISTORY)
 
 
 @contextmanager
@@ -140,13 +141,17 @@ def writing_folder(out: Path, own_files: Sequence[str]) -> Iterator[Path]:
 
 @contextmanager
 def writing_model(
-    out: Path, manifest: Mapping[str, Any], tokenizer: str | None, history: Sequence[Mapping[str, Any]], overwrite: bool
+    out: Path,
+    manifest: Mapping[str, Any],
+    tokenizers: Mapping[str, str],
+    history: Sequence[Mapping[str, Any]],
+    overwrite: bool,
 ) -> Iterator[Path]:
     """Yield the path to write the weights to."""
     check_destination(out, overwrite)
     with writing_folder(out, OWN_FILES) as draft:
         write_versioned(draft / MANIFEST, manifest)
         write_text(draft / HISTORY, "".join(json.dumps(entry) + "\n" for entry in history))
-        if tokenizer is not None:
-            write_text(draft / TOKENIZER, tokenizer)
+        for name, content in tokenizers.items():
+            write_text(draft / name, content)
         yield draft / WEIGHTS

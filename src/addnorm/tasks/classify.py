@@ -62,7 +62,7 @@ class Classify(Task):
             raise DataError(
                 f"{table.source}, column {target!r}: {count:,} classes in {len(table):,} rows are too many to learn "
                 f"(the limit is {MAX_CLASSES:,}, with several rows each). Check --target, add rows, or use "
-                "--task regress if the values are amounts."
+                "--task regress if the values are amounts, or --task translate if they are texts to write."
             )
         return keys.rank("dense").cast(pl.Int64).to_numpy()
 

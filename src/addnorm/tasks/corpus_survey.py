@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from addnorm.config import Settings, given_or
+from addnorm.config import TRANSLATING, Settings, given_or
 from addnorm.data.census import Census
 from addnorm.data.corpus import Corpus
 from addnorm.data.documents import FEWEST_TO_SPLIT, Documents, count_repeated, hold_out
@@ -205,7 +205,14 @@ def _use_pairs(name: str, train: Documents, valid: Documents, settings: Settings
 def survey_corpus(
     data: Data, settings: Settings, base: Base | None, valid: Data = None, counting: Counting = silently
 ) -> CorpusSurvey:
-    idle = [*_IDLE, *table_inputs.SETTINGS, *(() if base else ("add_characters",))]
+    idle = [
+        *_IDLE,
+        *TRANSLATING,
+        "source",
+        "target_file",
+        *table_inputs.SETTINGS,
+        *(() if base else ("add_characters",)),
+    ]
     if given := [name for name in settings.among(idle) if base or name != "activation"]:
         notify(f"{listing(given)} has no effect on this pre-training run.")
     # Shapes and paths are checked before the slow passes over the text.

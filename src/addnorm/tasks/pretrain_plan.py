@@ -1,12 +1,11 @@
 """How pre-training runs unless the user says otherwise, and roughly how long it takes. Nothing here imports torch."""
 
-import time
-
 import numpy as np
 
 from addnorm.config import DEFAULT_CPU_SECONDS, Settings, given_or
 from addnorm.tasks.base import Defaults
 from addnorm.tasks.corpus_survey import CorpusSurvey
+from addnorm.tasks.sizing import training_rate
 
 _WIDEST_FOR_MUON = 512  # Its cost per step grows with the cube of the width.
 
@@ -32,24 +31,13 @@ def pretraining_defaults(found: CorpusSurvey, settings: Settings) -> Defaults:
     )
 
 
-def _matmul_rate() -> float:
-    """Floating-point operations per second on this CPU."""
-    square, seconds = np.ones((768, 768), np.float32), []
-    for _ in range(8):
-        start = time.perf_counter()
-        square @ square
-        seconds.append(time.perf_counter() - start)
-    return 2 * 768**3 / min(seconds)
-
-
 def _rough_epoch_seconds(found: CorpusSurvey) -> float:
     """From a count of the multiplications. `pretrain` itself times real steps."""
     config, chosen = found.config, 0.15 * found.mlm
     width = config.width
     layer = width * (4 * width + 2 * config.inner_width + 2 * found.cache.cutting.max_length)
     per_token = (config.layers - 1 + chosen) * layer + 2 * width**2 + chosen * width * config.vocab_size
-    efficiency = width / (width + 200)  # Narrow matrices leave more of the time to everything else.
-    return 6 * per_token * len(found.train.tokens) / (efficiency * _matmul_rate())
+    return 6 * per_token * len(found.train.tokens) / training_rate(width)
 
 
 def rough_schedule(found: CorpusSurvey, settings: Settings) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addnorm.config import NEW_BERT, PRETRAINING, Settings
+from addnorm.config import NEW_BERT, PRETRAINING, TRANSLATING, Settings
 from addnorm.data.grid import without_footer
 from addnorm.data.language import detect_language
 from addnorm.data.read import Data, read_table
@@ -105,11 +105,12 @@ def _split(
 
 def idle_settings(is_text: bool, base: str | None) -> list[str]:
     """The settings that have no effect on such a model."""
+    others = [*PRETRAINING, *TRANSLATING]
     if not is_text:
-        return [*PRETRAINING, *text_inputs.SETTINGS]
+        return [*others, *text_inputs.SETTINGS]
     if base:
-        return [*PRETRAINING, *table_inputs.SETTINGS, *NEW_BERT]
-    return [*PRETRAINING, "pretrained", *(name for name in table_inputs.SETTINGS if name != "activation")]
+        return [*others, *table_inputs.SETTINGS, *NEW_BERT]
+    return [*others, "pretrained", *(name for name in table_inputs.SETTINGS if name != "activation")]
 
 
 def survey(table: Table, settings: Settings, valid: Data = None) -> Survey:

@@ -100,7 +100,7 @@ class Trainer:
             state.best_predictions = torch.from_numpy(result.predictions)
             if progress.step < self.recipe.steps:  # The last weights need no copy.
                 state.keep_as_best()
-        watcher.validated(entry)
+        watcher.validated(entry, result.samples)
 
     def _save(self) -> None:
         if self.checkpoint is not None:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from addnorm.data.table import Rows
 from addnorm.train.hardware import Hardware
 
+Samples = tuple[tuple[str, str, str], ...]  # A source, the output and the reference. They are shown, and never saved.
+
 
 @dataclass(frozen=True)
 class Moment:
@@ -36,6 +38,7 @@ class Validation:
     error: float  # The weights with the lowest are kept; the loss settles a tie.
     metrics: dict[str, float]
     predictions: NDArray[np.float64]
+    samples: Samples = ()
 
 
 class Lesson(Protocol):
@@ -68,4 +71,4 @@ class Watcher(Protocol):
 
     def validating(self, rows_done: int) -> None: ...
 
-    def validated(self, entry: Mapping[str, Any]) -> None: ...
+    def validated(self, entry: Mapping[str, Any], samples: Samples) -> None: ...

@@ -1,0 +1,1 @@
+"""Text to text, from paired examples. Only `lesson` and `decoding` import torch."""

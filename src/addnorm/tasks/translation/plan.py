@@ -1,0 +1,96 @@
+"""The size of a translation model and how it trains, from the data and the time there is."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from addnorm.config import DEFAULT_CPU_SECONDS, Settings, given_or
+from addnorm.errors import plural
+from addnorm.shapes import TRANSLATION_SIZES, Seq2SeqConfig
+from addnorm.tasks.base import Defaults
+from addnorm.tasks.sizing import check_parameters, layer_parameters, resized, training_rate
+from addnorm.tasks.translation.survey import PairSurvey
+
+# A size is chosen only if, for each weight in its layers, the data has this many tokens and the time trains this many.
+_DATA_PER_WEIGHT, _TRAINED_PER_WEIGHT = 0.1, 2.0
+_EPOCHS, _FEWEST_STEPS = 40, 600
+
+
+def shape(found: PairSurvey, settings: Settings) -> Seq2SeqConfig:
+    """The shape for `settings.size`, with whatever of it the user changed."""
+    codec, (layers, width, heads, inner_width) = found.codec, TRANSLATION_SIZES[str(settings.size)]
+    usual = Seq2SeqConfig(
+        source_vocab_size=None if codec.is_shared else len(codec.source_words),
+        target_vocab_size=len(codec.target_words),
+        layers=layers,
+        decoder_layers=settings.decoder_layers or settings.layers or layers,
+        width=width,
+        heads=heads,
+        inner_width=inner_width,
+        max_positions=codec.max_length,
+        positions=settings.positions or "sinusoidal",
+        pre_norm=bool(settings.pre_norm),
+    )
+    config = resized(usual, settings)
+    check_parameters(_weights(config))
+    return config
+
+
+def _layer_weights(config: Seq2SeqConfig) -> tuple[int, int]:
+    return config.layers * layer_parameters(config), config.decoder_layers * layer_parameters(config, attentions=2)
+
+
+def _weights(config: Seq2SeqConfig) -> int:
+    return sum(_layer_weights(config)) + config.width * ((config.source_vocab_size or 0) + config.target_vocab_size)
+
+
+def _rough_epoch_seconds(found: PairSurvey, config: Seq2SeqConfig) -> float:
+    """On this CPU, from a count of the multiplications. The schedule itself comes from timing real steps."""
+    (encoder, decoder), (sources, targets) = _layer_weights(config), found.train.lengths.sum(axis=1).tolist()
+    products = sources * encoder + targets * (decoder + config.width * config.target_vocab_size)
+    return float(6 * products / training_rate(config.width))
+
+
+def with_size(found: PairSurvey, settings: Settings, *, on_cpu: bool = True) -> Settings:
+    """The settings with a size in them: the user's, or the largest that the data and the time can train well."""
+    if settings.size is not None:
+        return settings
+    tokens, (chosen, *larger) = int(found.train.lengths.sum()), TRANSLATION_SIZES
+    for size in larger:
+        config = shape(found, Settings(size=size))
+        weights, epochs = sum(_layer_weights(config)), given_or(settings.epochs, _EPOCHS)
+        if on_cpu:
+            epochs = min(epochs, (settings.time or DEFAULT_CPU_SECONDS) / _rough_epoch_seconds(found, config))
+        if tokens >= _DATA_PER_WEIGHT * weights and epochs * tokens >= _TRAINED_PER_WEIGHT * weights:
+            chosen = size
+    return replace(settings, size=chosen)
+
+
+def defaults(found: PairSurvey, config: Seq2SeqConfig, settings: Settings) -> Defaults:
+    """A batch holds about a fixed number of tokens, so it has fewer pairs where they are long."""
+    pairs, tokens = len(found.train), int(found.train.lengths.sum())
+    step_tokens = np.clip(tokens / 100, 512, 16 * config.width)
+    batch_size = int(np.clip(step_tokens * pairs / tokens, 4, pairs))
+    optimizer = settings.optimizer or "muon"
+    lr = (6e-3 if optimizer == "muon" else 2e-3) * min(1, 128 / config.width) ** 0.5
+    return Defaults(
+        epochs=max(_EPOCHS, _FEWEST_STEPS * batch_size / pairs),
+        batch_size=batch_size,
+        optimizer=optimizer,
+        lr=float(f"{lr:.2g}"),
+        weight_decay=0.1 if optimizer == "muon" else 0.01,
+        warmup=0.05,
+        patience=0,
+        precision="auto",
+    )
+
+
+def dropout_for(epochs: float) -> float:
+    """The more often a pair is seen, the more there is to guard against."""
+    return 0.0 if epochs < 4 else 0.1 if epochs < 15 else 0.2
+
+
+def describe(config: Seq2SeqConfig) -> str:
+    layers = f"{config.layers} + {config.decoder_layers} {'pre-norm ' * config.pre_norm}layers"
+    sizes = f"{layers}, width {config.width}, {plural(config.heads, 'head')}, {config.positions} positions"
+    return f"encoder-decoder Transformer with {sizes}, {config.activation}; {_weights(config) / 1e6:.2g}M weights"
