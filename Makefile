@@ -18,14 +18,15 @@ test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses 2
 
 # Installs the committed tree as a user would, with the newest libraries that pyproject.toml allows. Then, outside
-# the checkout and with the hub switched off, runs the demo, a text model and pre-training.
+# the checkout and with the hub switched off, runs the demo, a text model, pre-training and translation.
 check-install:
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && $(PYTHON) -m venv "$$scratch/.venv" && \
 	cp constraints.txt "$$scratch" && cd "$$scratch" && $(INSTALL_TORCH) && \
 	$(BIN)/pip install --quiet "git+file://$(CURDIR)" && export HF_HUB_OFFLINE=1 && \
 	$(BIN)/addnorm demo --out demo && \
 	$(BIN)/addnorm fit demo/reviews_zh.csv --base "$(CURDIR)/tests/released/format-1/text-classify" --steps 2 && \
-	ADDNORM_CACHE=cache $(BIN)/addnorm pretrain demo/reviews_zh.csv --set whole_word=true --steps 2 --out bert
+	ADDNORM_CACHE=cache $(BIN)/addnorm pretrain demo/reviews_zh.csv --set whole_word=true --steps 2 --out bert && \
+	$(BIN)/addnorm fit demo/reviews_zh.csv --task translate --target label --steps 2 --out translator
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

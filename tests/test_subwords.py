@@ -19,7 +19,9 @@ def test_any_text_comes_back_exactly_and_never_spells_a_special_token(text):
 
 def test_common_words_become_pieces_and_digits_stay_single():
     (ids,) = WORDS.encode(["我买了iPhone 15，很喜欢"])
-    assert [WORDS.decode([token]) for token in ids[:-1]] == ["我买了", "iPhone", " 1", "5", "，", "很喜欢"]
+    assert [WORDS.decode([token]) for token in ids[:-1]] == ["我买了", "iPhone", "1", "5", "，", "很喜欢"]
+    first, later = WORDS.encode(["bought", "I bought"])
+    assert first.tolist() == later[1:].tolist()
 
 
 def test_a_vocabulary_is_the_same_each_time_and_after_saving():

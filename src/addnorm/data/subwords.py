@@ -1,6 +1,6 @@
 """A subword vocabulary that gives every text back exactly: case, spaces and punctuation included.
 
-It is byte-pair encoding over characters, with nothing normalised. A character that it lacks is spelt in UTF-8 bytes.
+It is byte-pair encoding over characters, with nothing changed. A character that it lacks is spelt in UTF-8 bytes.
 """
 
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 Ids = NDArray[np.int32]
 
@@ -19,6 +19,8 @@ _RESERVED = ["<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
 SMALLEST_VOCABULARY = len(_RESERVED) + 2
 # A piece stays inside one of: a run of Chinese, a word, a digit, any other character. Each takes the space before it.
 _WORD = r" ?\p{Han}+| ?['’]?[\p{L}\p{M}&&[^\p{Han}]]+| ?\S|\s"
+# A first word is given a space too, so that it has the same pieces as elsewhere. Decoding takes that space off.
+_BEFORE_FIRST_WORD = r"\A(?= |[\p{L}&&\P{Han}])"
 _LEAST_CHARACTER_COUNT = 2  # Rarer characters are left to the bytes, which are trained that way.
 _LEAST_PIECE_COUNT = 12
 _LEARN_FROM, _LONGEST_TEXT = 5_000_000, 2000  # Characters.
@@ -27,8 +29,9 @@ _CHUNK = 4096  # Texts encoded at once. The library's result is far larger than 
 
 def _bpe(model: models.BPE) -> Tokenizer:
     tokenizer = Tokenizer(model)
+    tokenizer.normalizer = normalizers.Replace(Regex(_BEFORE_FIRST_WORD), " ")
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), "isolated")
-    tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)])
     return tokenizer
 
 

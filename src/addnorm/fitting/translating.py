@@ -18,11 +18,14 @@ from addnorm.fitting.schedule import MOST_SCORED, full_recipe, plan_even_validat
 from addnorm.model import Model
 from addnorm.model.translation import TranslationModel
 from addnorm.nn import Seq2Seq, Seq2SeqConfig
+from addnorm.nn.alignment import align
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.lesson import PairLesson
 from addnorm.tasks.translation.scores import HEADLINE, nearest_targets, score
 from addnorm.tasks.translation.survey import PairSurvey, survey_pairs
 from addnorm.train.hardware import Hardware
+
+_FEW_PAIRS = 5000  # With more, and sides that are not alike, training finds a better alignment on its own.
 
 
 def pair_lesson(found: PairSurvey, settings: Settings) -> PairLesson:
@@ -34,6 +37,8 @@ def starting_network(config: Seq2SeqConfig, lesson: PairLesson, seed: int) -> Se
     """It starts out predicting each token's frequency."""
     lesson.hardware.seed(seed)
     network = Seq2Seq(config)
+    if lesson.codec.is_shared or len(lesson.train) < _FEW_PAIRS:
+        align(network)
     counts = np.bincount(np.concatenate(lesson.train.targets), minlength=config.target_vocab_size) + 1
     network.output_bias.detach().copy_(torch.from_numpy(np.log(counts / counts.sum())))
     return network.to(lesson.hardware.device)

@@ -55,7 +55,7 @@ def _lay_out_embeddings(embeddings: Embeddings, count: int, learned: bool) -> Te
     return frequencies_F
 
 
-def _look_at_neighbour(
+def look_at_neighbour(
     attention: MultiHeadAttention, head: int, offset: int, frequencies_F: Tensor, size: float
 ) -> None:
     """The key is a position's waves, and the query is those waves turned on by `offset`."""
@@ -123,7 +123,7 @@ def prime(network: BertPretrainer) -> None:
         nn.init.orthogonal_(attention.qkv.weight[2 * config.width :])  # What a head finds arrives at full strength.
         nn.init.orthogonal_(attention.out.weight)
         for head, offset in zip(range(config.heads - has_pairs), _NEIGHBOURS, strict=False):
-            _look_at_neighbour(attention, head, offset, frequencies_F, size)
+            look_at_neighbour(attention, head, offset, frequencies_F, size)
     if has_pairs:
         wordy_D = (positions_PD.square().mean(dim=0).sqrt() < _TOKEN_STD) & tokens_PD.any(dim=0)
         _count_shared_tokens(network, states_PD, wordy_D)

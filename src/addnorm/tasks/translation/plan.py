@@ -13,7 +13,7 @@ from addnorm.tasks.translation.survey import PairSurvey
 
 # A size is chosen only if, for each weight in its layers, the data has this many tokens and the time trains this many.
 _DATA_PER_WEIGHT, _TRAINED_PER_WEIGHT = 0.1, 2.0
-_EPOCHS, _FEWEST_STEPS = 40, 600
+_EPOCHS, _FEWEST_STEPS = 40, 300
 
 
 def shape(found: PairSurvey, settings: Settings) -> Seq2SeqConfig:
@@ -69,10 +69,10 @@ def with_size(found: PairSurvey, settings: Settings, *, on_cpu: bool = True) -> 
 def defaults(found: PairSurvey, config: Seq2SeqConfig, settings: Settings) -> Defaults:
     """A batch holds about a fixed number of tokens, so it has fewer pairs where they are long."""
     pairs, tokens = len(found.train), int(found.train.lengths.sum())
-    step_tokens = np.clip(tokens / 100, 512, 16 * config.width)
+    step_tokens = np.clip(tokens / 100, 512, 16 * max(128, config.width))
     batch_size = int(np.clip(step_tokens * pairs / tokens, 4, pairs))
     optimizer = settings.optimizer or "muon"
-    lr = (6e-3 if optimizer == "muon" else 2e-3) * min(1, 128 / config.width) ** 0.5
+    lr = (8e-3 if optimizer == "muon" else 3e-3) * (step_tokens / 2048) ** 0.5 * min(1, 128 / config.width)
     return Defaults(
         epochs=max(_EPOCHS, _FEWEST_STEPS * batch_size / pairs),
         batch_size=batch_size,
