@@ -2,7 +2,7 @@
 
     python benchmarks/translation.py DATA ours --time 30m --out MODEL   fit and evaluate as a user does
     python benchmarks/translation.py DATA tune                          the peer's learning rates
-    python benchmarks/translation.py DATA peer --lr 0.0014 --minutes 30 the peer's test scores
+    python benchmarks/translation.py DATA peer --minutes 30             the peer's test scores
     python benchmarks/translation.py DATA speed                         training tokens per second
     python benchmarks/translation.py DATA decode --out MODEL            beam search with the same weights
 
@@ -32,7 +32,7 @@ from addnorm.tasks.translation.scores import score
 from addnorm.tasks.translation.survey import survey_pairs
 from addnorm.train.step import Stepper
 
-BEAM, TURNS, TURN_SECONDS = 4, 5, 6
+BEAM, TURNS, TURN_SECONDS = 4, 4, 5
 warnings.filterwarnings("ignore", message=".*nested tensor")
 
 
@@ -41,7 +41,7 @@ def report(**facts):
 
 
 def prepared(args):
-    settings = Settings.of({"target": args.target, "size": args.size, "device": "cpu"})
+    settings = Settings.of({"target": args.target, "size": args.size or "mini", "device": "cpu", "precision": "fp32"})
     found = survey_pairs(read_table(args.data / "train.tsv", settings), "", settings, args.data / "dev.tsv")
     return found, plan.shape(found, settings), settings
 
@@ -64,7 +64,7 @@ def peer_translations(model, codec, texts):
 
 
 def ours(args, flags):
-    task = ["--task", "translate", "--target", args.target]
+    task = ["--task", "translate", "--target", args.target, *(["--size", args.size] if args.size else [])]
     fit, seconds, memory = command("fit", args.data / "train.tsv", *task, *flags, "--out", args.out, "--overwrite")
     scores, _, decoding_memory = command("evaluate", args.out, args.data / "test.tsv")
     kept = ("network", "recipe", "epochs", "metrics", "baselines", "best_step", "estimated_seconds", "training_seconds")
@@ -84,7 +84,7 @@ def tune(args):
 def train_peer(args):
     found, config, _ = prepared(args)
     run = peer.train(
-        model := plain(config), found.train.sources, found.train.targets, args.lr, seconds=60 * args.minutes
+        model := plain(config), found.train.sources, found.train.targets, args.peer_lr, seconds=60 * args.minutes
     )
     texts, references = test_sides(args, found.codec)
     scores = score(peer_translations(model, found.codec, texts), references, found.codec.bleu_tokenizer)
@@ -93,9 +93,14 @@ def train_peer(args):
 
 
 def speed(args):
-    """Whole steps, the optimiser included. The two take turns, after one turn each that is not counted."""
+    """Whole steps, the optimiser included. All take turns, after one turn each that is not counted.
+
+    The matched peer has our batch size, and like us no dropout inside attention or the feed-forward block.
+    """
     found, config, settings = prepared(args)
-    lesson, model = pair_lesson(found, settings), plain(config)
+    lesson, peers = pair_lesson(found, settings), {"peer": plain(config), "matched": plain(config)}
+    for layer in [*peers["matched"].core.encoder.layers, *peers["matched"].core.decoder.layers]:
+        layer.dropout.p = layer.self_attn.dropout = getattr(layer, "multihead_attn", layer.self_attn).dropout = 0.0
     recipe = full_recipe(lesson, plan.defaults(found, config, settings), settings)
     stepper = Stepper(starting_network(config, lesson, 0), lesson, recipe, lesson.hardware)
     order, step = Order(len(found.train), recipe.batch_size, 0), 0
@@ -106,12 +111,16 @@ def speed(args):
             stepper.backward(batches := stepper.passes(order.at(step), step))
             stepper.update(recipe.lr_factor(step))
             step, work = step + 1, work + sum(batch.work for batch in batches)
-        theirs = peer.train(model, found.train.sources, found.train.targets, args.lr, seconds=TURN_SECONDS)
+        runs = {"ours": {"tokens": work, "seconds": spent}}
+        for name, batch in (("peer", peer.BATCH), ("matched", recipe.batch_size)):
+            sides = found.train.sources, found.train.targets
+            runs[name] = peer.train(peers[name], *sides, args.peer_lr, seconds=TURN_SECONDS, batch=batch)
         if turn:
-            tokens.update(ours=work, peer=theirs["tokens"])
-            seconds.update(ours=spent, peer=theirs["seconds"])
+            tokens.update({name: run["tokens"] for name, run in runs.items()})
+            seconds.update({name: run["seconds"] for name, run in runs.items()})
     rates = {name: tokens[name] / seconds[name] for name in tokens}
-    report(tokens_per_second=rates, ratio=rates["ours"] / rates["peer"], batch_size=recipe.batch_size)
+    ratios = {name: rates["ours"] / rates[name] for name in peers}
+    report(tokens_per_second=rates, ratios=ratios, batch_size=recipe.batch_size)
 
 
 def with_our_weights(network):
@@ -168,8 +177,8 @@ def main() -> None:
     parser.add_argument("job", choices=["ours", *jobs])
     parser.add_argument("--target", default="en")
     parser.add_argument("--out", type=Path, default=Path("translation-model"))
-    parser.add_argument("--size", default="mini", help="the shape, for all but `ours` and `decode`")
-    parser.add_argument("--lr", type=float, default=0.0014, help="the peer's")
+    parser.add_argument("--size", help="by default mini; for `ours`, what fit chooses")
+    parser.add_argument("--peer-lr", type=float, default=0.0014)
     parser.add_argument("--minutes", type=float, default=30)
     args, flags = parser.parse_known_args()
     if args.job == "ours":

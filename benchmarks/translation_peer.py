@@ -1,7 +1,7 @@
 """The peer of `translation.py`: `torch.nn.Transformer` as most people train it and decode with it.
 
-Shuffled, padded batches; Adam with a warm-up and a linear decay; dropout and label smoothing of 0.1; no cache.
-It is given our vocabularies, tied target embeddings and our search rule, so that only the implementations differ.
+Shuffled, padded batches; Adam with a warm-up and a linear decay; torch's dropout and label smoothing of 0.1; no cache.
+It is given our shape, our vocabularies, tied target embeddings and our search rule.
 """
 
 import math
@@ -53,12 +53,12 @@ def padded(rows):
     return pad_sequence([torch.as_tensor(row).long() for row in rows], batch_first=True, padding_value=PAD)
 
 
-def train(model, sources, targets, lr, *, seconds=math.inf, steps=math.inf):
+def train(model, sources, targets, lr, *, seconds=math.inf, steps=math.inf, batch=BATCH):
     """Train for this long, and return the steps, the real tokens (source and target) and the seconds."""
     optimizer = torch.optim.Adam(model.train().parameters(), betas=(0.9, 0.98), eps=1e-9)
     began, step, tokens = time.perf_counter(), 0, 0
     while True:
-        for rows in torch.randperm(len(sources)).split(BATCH):
+        for rows in torch.randperm(len(sources)).split(batch):
             spent = time.perf_counter() - began
             if (done := max(spent / seconds, step / steps)) >= 1:
                 return {"steps": step, "tokens": tokens, "seconds": spent}

@@ -31,6 +31,14 @@ def test_folders_of_every_released_format_still_predict_the_same(run, folder):
     assert "this model" in run("inspect", folder).stdout
 
 
+def test_a_released_unfinished_run_still_resumes(tmp_path):
+    """It is refused if the same file no longer gives the same split, vocabulary or shape."""
+    kept = shutil.copytree(Path(__file__).parent / "released/format-3/unfinished", tmp_path / "kept")
+    resumed = addnorm.fit(kept / "pairs.csv", out=kept / "model", resume=True, verbose=False)
+    expected = json.loads((kept / "expected.json").read_bytes())
+    assert [entry["valid_loss"] for entry in resumed.history] == pytest.approx(expected["valid_loss"], rel=1e-3)
+
+
 def test_a_folder_needs_no_base_and_may_be_moved(tiny_bert, tmp_path):
     base, data = shutil.copytree(tiny_bert, tmp_path / "base"), make_reviews(50)
     trained = addnorm.fit(data, "label", base=base, steps=2, verbose=False)

@@ -1,4 +1,5 @@
 import pytest
+from conftest import said
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -32,6 +33,11 @@ def test_a_vocabulary_is_the_same_each_time_and_after_saving():
         assert len(Subwords.from_json(saved)) == most
     reopened = Subwords.from_json(WORDS.to_json())
     assert [ids.tolist() for ids in reopened.encode(TEXTS[:3])] == [ids.tolist() for ids in WORDS.encode(TEXTS[:3])]
+
+
+def test_a_vocabulary_too_small_for_the_characters_reports_its_coverage(notices):
+    Subwords.learn(["甲甲甲甲乙乙丙丙"], SMALLEST_VOCABULARY)
+    assert said(notices, "covers 75.0%", "vocab_size=261")
 
 
 @pytest.mark.parametrize("texts", [TEXTS, ["甲", "乙"]])

@@ -46,9 +46,16 @@ def test_an_empty_line_gives_an_empty_line_in_the_same_place(run, translator, tm
     assert addnorm.load(translator).predict(["", None])["prediction"].to_list() == ["", ""]
 
 
-def test_a_txt_file_with_a_header_is_a_table(run, translator):
-    NEW[:1].write_csv("one.txt", separator="\t")
-    assert run("predict", translator, "one.txt").stdout.startswith("zh,en,prediction,score,complete\n")
+@pytest.mark.parametrize("text", ["zh\ten\n一二三。\tx\n", "对照表\t\r\nZH\ten\r\n一二三。\tx\r\n", "zh\n一二三。\n"])
+def test_a_txt_file_that_names_the_source_is_a_table(model, tmp_path, text):
+    (tmp_path / "a.txt").write_bytes(text.encode("utf-16"))
+    assert model.predict(tmp_path / "a.txt")["prediction"].to_list() == ["Say one two three."]
+
+
+def test_any_other_txt_file_is_lines_even_with_commas(model, tmp_path):
+    lines = ["朝阳区,建国路88号", "海淀区,中关村1号", "zh", "西湖区,文三路9号"]
+    (tmp_path / "a.txt").write_text("\n".join(lines), encoding="utf-8")
+    assert model.predict(tmp_path / "a.txt", beam=1)["zh"].to_list() == lines
 
 
 def test_line_breaks_in_an_output_cannot_shift_the_lines(notices):
@@ -73,6 +80,12 @@ def test_an_output_with_no_end_is_flagged_and_still_has_its_n_best(model, notice
     row = model.predict(["", "一二三。"], n_best=3).row(1, named=True)
     assert [row["complete"], row["complete_2"], row["complete_3"]] == [False] * 3 and row["prediction_3"]
     assert said(notices, "1 output stopped at the length limit", "row 2")
+
+
+def test_bytes_that_spell_no_character_are_noted(model, notices):
+    model._network.output_bias.detach()[2 + 0xFF] = 1e4
+    assert set(model.predict(["一二三。"], beam=1)["prediction"][0]) == {"\ufffd"}
+    assert said(notices, "1 output had bytes that spell no character")
 
 
 def test_long_texts_are_noted_and_cut_ones_flagged(model, notices):
@@ -134,9 +147,10 @@ def test_the_nearest_pair_baseline():
         ("predict M --text 一 --beam 2 --n-best 3", "Raise --beam"),
         ("predict M --text 一 --beam 0", "from 1 to 64"),
         ("predict M --text 一 --text 二", "needs 1 value"),
-        ("predict M --text 一 --n-best 2 --out a.txt", "one translation per line"),
+        ("predict M --text 一 --n-best 2 --out a.txt", "best output, one per line"),
         ("predict M other.csv", "no column 'zh'; its header has 'a', 'b'"),
         ("evaluate M a.zh", "add --target-file"),
+        ("evaluate M a.zh --target-file a.zh --target en", "--target does not apply"),
         ("evaluate M other.csv --source a", "--target"),
         ("embed M --text 一", "holds no BERT"),
         ("export M --format hf", "holds no BERT"),
@@ -144,7 +158,7 @@ def test_the_nearest_pair_baseline():
         ("pretrain a.zh --base M", "translation model"),
         ("compare p.csv --target en --vary lr=1,2", "fit and evaluate each"),
         ("predict HOMES other.csv --beam 2", "'beam' is not a setting that applies here"),
-        ("predict HOMES other.csv --out a.txt", ".csv"),
+        ("predict HOMES other.csv --out a.txt", "only a translation model"),
     ],
 )
 def test_misuse_is_explained(run, translator, homes_model, tmp_path, words, message):

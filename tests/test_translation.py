@@ -20,6 +20,7 @@ from addnorm import AddnormError
 from addnorm.config import Settings
 from addnorm.data.lines import read_aligned
 from addnorm.data.read import read_table
+from addnorm.fitting.schedule import full_recipe
 from addnorm.fitting.translating import pair_lesson, starting_network
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.survey import survey_pairs
@@ -57,7 +58,7 @@ def test_a_copy_task_of_200_pairs_is_learnt_with_default_settings():
     rng = np.random.default_rng(0)
     texts = ["".join(rng.choice(list("甲乙丙丁戊己庚辛壬癸"), rng.integers(3, 8))) for _ in range(300)]
     model = addnorm.fit({"a": texts[:200], "b": texts[:200]}, "b", task="translate", verbose=False)
-    assert np.mean(model.predict(texts[200:])["prediction"] == pl.Series(texts[200:])) > 0.9
+    assert (model.predict(texts[200:])["prediction"] == pl.Series(texts[200:])).mean() > 0.9
 
 
 def test_the_decoder_reads_the_target_shifted_right_and_filler_adds_no_loss():
@@ -101,6 +102,12 @@ def test_the_size_grows_with_the_data_and_the_time(monkeypatch):
         "tiny",
         "base",
     ]
+    assert [size(600, epochs=30), size(600, epochs=30, time="10m"), size(600, epochs=1), size(600, steps=9)] == [
+        "mini",
+        "tiny",
+        "tiny",
+        "tiny",
+    ]
     assert size(1, size="base") == "base"
     described = addnorm.inspect(PAIRS, "en", size="base", pre_norm=True)["network"]
     assert "6 + 6 pre-norm layers, width 512, 8 heads, sinusoidal positions, relu" in described
@@ -125,7 +132,7 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch, stop):
     with pytest.raises(AddnormError, match="differs"):
         addnorm.fit(source, out=tmp_path / "m", resume=True)
     write_sides(tmp_path)
-    monkeypatch.setattr(plan, "_DATA_PER_WEIGHT", 0)  # A new run would now choose a larger size.
+    monkeypatch.setattr(plan, "_suits", lambda *_: True)  # A new run would now choose the largest size.
     resumed = addnorm.fit(source, out=tmp_path / "m", resume=True, verbose=False)
     torch.testing.assert_close(weights(tmp_path / "m"), weights(tmp_path / "whole"), atol=0, rtol=0)
     assert [entry["valid_loss"] for entry in resumed.history] == [entry["valid_loss"] for entry in whole.history]
@@ -191,6 +198,20 @@ def test_aligned_files_read_alike_however_they_were_saved(tmp_path, form):
     assert read_aligned(source, target, Settings()).frame.rows() == PAIRS.rows()
 
 
+@pytest.mark.parametrize(
+    ("lines", "notice"),
+    [
+        (["a", "b", "c", ""], "is on line 3 of 4"),
+        (['"a, b"', "c", '"d ""e"""', '"f, g"'], "as Excel adds them"),
+        (["a\tb"] * 4, "has tabs"),
+    ],
+)
+def test_doubtful_lines_are_read_as_they_are_with_a_notice(tmp_path, notices, lines, notice):
+    source, target = write_sides(tmp_path, pl.DataFrame({"zh": list("甲乙丙丁"), "en": lines}))
+    assert read_aligned(source, target, Settings()).frame["target"].to_list() == lines
+    assert len(notices) == 1 and notice in notices[0]
+
+
 def test_only_a_newline_ends_a_line(tmp_path):
     odd = pl.DataFrame({"zh": ["甲\u2028乙", "丙\r丁\x85", '"戊\t己'], "en": ["a\x0cb", "c,d", "e"]})
     for name in odd.columns:
@@ -222,6 +243,26 @@ def test_the_sides_are_found_beside_other_columns_and_under_a_title(run, tmp_pat
     assert facts["columns"]["score"]["type"] == "ignored" and said(facts["warnings"], "'score' will not be used")
 
 
+def test_neither_an_id_nor_a_class_is_taken_for_a_side():
+    table = pl.concat([PAIRS] * 3).with_columns(id=pl.format("S{}", pl.int_range(180)), 类别=pl.lit("数字"))
+    for given in ({"source": "zh"}, {"target": "en", "task": "translate"}):
+        facts = addnorm.inspect(table, **given)
+        assert (facts["source"], facts["target"]) == ("zh", "en")
+
+
+def test_a_step_in_bf16_is_close_to_one_in_fp32():
+    found, settings = surveyed(PAIRS, size="tiny", width=16)
+    lesson, config = pair_lesson(found, settings), replace(plan.shape(found, settings), dropout=0)
+    recipe, losses = full_recipe(lesson, plan.defaults(found, config, settings), settings), []
+    for hardware in (Hardware(torch.device("cpu"), precision) for precision in ("fp32", "bf16")):
+        stepper = Stepper(starting_network(config, lesson, 0), replace(lesson, hardware=hardware), recipe, hardware)
+        for _ in range(2):
+            loss = stepper.backward(stepper.passes(np.arange(8)))
+            stepper.update(1.0)
+        losses.append(loss)
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.02)
+
+
 def test_texts_that_repeat_are_still_classes():
     reviews = make_reviews(200).with_columns(label=pl.col("label") + "，客人是这样说的")
     assert addnorm.inspect(reviews, "label")["task"] == "classify"
@@ -233,6 +274,7 @@ def test_texts_that_repeat_are_still_classes():
     ("words", "parts"),
     [
         ("train.zh --target-file short.en", ["train.zh has 60 lines", "short.en has 59"]),
+        ("train.zh --target-file padded.en", ["train.zh has 60 lines", "padded.en has 59"]),
         ("train.zh --target-file train.fr", ["no file", "train.fr"]),
         ("train.zh --target-file empty.txt", ["empty.txt is empty"]),
         ("train.zh --target-file blank.txt", ["no line has text in both"]),
@@ -261,6 +303,7 @@ def test_bad_input_is_refused_before_training(run, tmp_path, words, parts):
     write_sides(tmp_path)
     for name, text in {"short.en": "\n".join(PAIRS["en"][1:]), "empty.txt": "", "blank.txt": "\n" * 60}.items():
         (tmp_path / name).write_text(text)
+    (tmp_path / "padded.en").write_text("\n".join(PAIRS["en"][1:]) + "\n" * 4)
     for name, frame in {"p": PAIRS, "few": PAIRS[:3], "three": PAIRS.with_columns(fr="en")}.items():
         frame.write_csv(f"{name}.csv")
     result = run("fit", *words.split(), "--steps", "1", "--out", "m")

@@ -236,6 +236,10 @@ class Settings:
             raise ConfigError(
                 f"--base brings its own shape and vocabulary, so {listing(shaped)} cannot be set. Leave one out."
             )
+        if self.target_file is not None and (named := self.among(["target", "source"])):
+            raise ConfigError(
+                f"--target-file takes files with no columns, so --{named[0]} does not apply. Leave it out."
+            )
         if self.mlm is False and self.nsp is False:
             raise ConfigError("With mlm and nsp both off there is nothing to learn. Leave one of them on.")
 

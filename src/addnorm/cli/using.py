@@ -81,14 +81,17 @@ def predict(
     """Add a prediction to each row. Without --out, the rows are printed as CSV; a file of lines gives lines."""
     with command(as_json) as finish:
         _one_input(data, text)
+        from addnorm.data.lines import is_lines
         from addnorm.data.write import delimited_text, line_text, write_lines, write_table
-        from addnorm.tasks.translation.sides import is_lines
 
         out = out and _checked_output(out, data, ".txt")
         trained, reading = _load(model, device), _reading(context)
         fits_lines = trained.task == "translate" and Settings.of(reading).n_best in (None, 1)
         if (to_lines := out is not None and out.suffix.lower() == ".txt") and not fits_lines:
-            raise ConfigError(f"{out} would hold one translation per line and no more. Give a .csv, .xlsx or .jsonl.")
+            raise ConfigError(
+                "A .txt file takes only a translation model's best output, one per line. Give --out a name ending in "
+                ".csv, .tsv, .xlsx, .jsonl or .parquet."
+            )
         frame = trained.predict(data or [text], **reading)
         if out is not None:
             (write_lines if to_lines else write_table)(frame, _noting_replacement(out))

@@ -10,13 +10,15 @@ import polars as pl
 from addnorm.config import Settings
 from addnorm.data.delimited import decode
 from addnorm.data.read import TABLE_SUFFIXES, Data
-from addnorm.data.table import Table
-from addnorm.data.text_files import find_files, inner_suffix, open_plain, opening
+from addnorm.data.table import Table, match_name
+from addnorm.data.text_files import find_files, inner_suffix, is_json_lines, open_plain, opening
 from addnorm.errors import ConfigError, DataError, plural
 from addnorm.files import user_path
+from addnorm.notices import collect, notify
 
 SOURCE, TARGET = "source", "target"  # What the two sides are called when there is no header.
 _LARGEST_FILE = 500_000_000  # Bytes.
+_HEAD_LINES, _HEADER_LINES = 1000, 10
 
 
 def _lines(path: Path, encoding: str | None) -> list[str]:
@@ -33,7 +35,39 @@ def _lines(path: Path, encoding: str | None) -> list[str]:
     if not text:
         raise DataError(f"{path} is empty. Give a file with one text per line.")
     lines = re.split("\r*\n" if "\n" in text else "\r", text)
+    _note_signs_of_a_table(path, lines[:_HEAD_LINES])
     return lines if lines[-1] else lines[:-1]
+
+
+def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
+    head = [line for line in head if line.strip()]
+    awkward = [line for line in head if "," in line or '"' in line]
+    if 2 * sum("\t" in line for line in head) > len(head):
+        notify(
+            f"{path} has tabs, but each whole line is taken as one text. A table needs a header that names the columns."
+        )
+    elif len(awkward) >= 3 and all(line[0] == line[-1] == '"' for line in awkward):
+        notify(
+            f"{path} has quotes around its lines as Excel adds them; they are kept. An .xlsx or .csv table has none."
+        )
+
+
+def is_lines(data: Data, column: str | None, settings: Settings) -> bool:
+    """Whether this is a file with one text per line. A .txt file is a table only if its header names `column`."""
+    if not isinstance(data, str | os.PathLike) or not os.path.isfile(path := user_path(data)):  # noqa: PTH113 (Path's raises on a very long name)
+        return False
+    if is_json_lines(path) or _has_table_suffix(path) or settings.separator or settings.header_row:
+        return False
+    if column is None or path.suffix.lower() != ".txt":
+        return True
+    with collect(muted=True):
+        rows = [re.split(r"[\t,;|]", line) for line in _lines(path, settings.encoding)[:_HEADER_LINES] if line.strip()]
+    headers = rows[:1] + [cells for cells in rows if len(cells) > 1]
+    return not any(match_name(column, [cell.strip('" ') for cell in cells]) for cells in headers)
+
+
+def _has_table_suffix(path: Path) -> bool:
+    return inner_suffix(path) in TABLE_SUFFIXES and inner_suffix(path) != ".txt"
 
 
 def _table(source: str, columns: dict[str, list[str]]) -> Table:
@@ -56,17 +90,22 @@ def read_aligned(source: Data, target: str, settings: Settings, names: tuple[str
         raise ConfigError("A target file goes with a source file. For data in memory, give both sides as columns.")
     paths = [user_path(source), user_path(target)]
     for path in paths:
-        if inner_suffix(path) in TABLE_SUFFIXES and inner_suffix(path) != ".txt":
+        if _has_table_suffix(path):
             raise DataError(
                 f"{path} is a table, but a target file and its source hold one text per line, with no header. "
-                "Save both as .txt, or put both sides in one table and name a column with --target."
+                "Put both sides in one table and name a column with --target, or give two plain text files."
             )
     sides = [_lines(path, settings.encoding) for path in paths]
     counts = [_without_trailing_blanks(lines) for lines in sides]
-    if max(counts) > min(map(len, sides)):
+    if counts[0] != counts[1] and len(sides[0]) != len(sides[1]):
         raise DataError(
             f"{paths[0]} has {plural(counts[0], 'line')} but {paths[1]} has {counts[1]:,}. Line n of one must be the "
             "partner of line n of the other: find where they part, and mend that."
+        )
+    if 0 < min(counts) < max(counts):
+        early = paths[counts.index(min(counts))]
+        notify(
+            f"The last text of {early} is on line {min(counts):,} of {max(counts):,}. Check that it lost no line above."
         )
     columns = {name: lines[: max(*counts, 1)] for name, lines in zip(names, sides, strict=True)}
     return _table(f"{paths[0]} with {paths[1]}", columns)

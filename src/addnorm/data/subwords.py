@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from addnorm.notices import notify
+
 Ids = NDArray[np.int32]
 
 START, END = 0, 1
@@ -21,8 +23,9 @@ SMALLEST_VOCABULARY = len(_RESERVED) + 2
 _WORD = r" ?\p{Han}+| ?['’]?[\p{L}\p{M}&&[^\p{Han}]]+| ?\S|\s"
 # A first word is given a space too, so that it has the same pieces as elsewhere. Decoding takes that space off.
 _BEFORE_FIRST_WORD = r"\A(?= |[\p{L}&&\P{Han}])"
-_LEAST_CHARACTER_COUNT = 2  # Rarer characters are left to the bytes, which are trained that way.
-_LEAST_PIECE_COUNT = 12
+# How often a character, and a longer piece, must occur. Rarer characters are left to the bytes, which train that way.
+# A shared vocabulary counts most uses twice, and copying is learnt sooner from fewer, commoner pieces.
+_LEAST_COUNTS, _LEAST_SHARED_COUNTS = (2, 12), (4, 100)
 _LEARN_FROM, _LONGEST_TEXT = 5_000_000, 2000  # Characters.
 _CHUNK = 4096  # Texts encoded at once. The library's result is far larger than the ids.
 
@@ -40,20 +43,24 @@ class Subwords:
         self._tokenizer = tokenizer
 
     @classmethod
-    def learn(cls, texts: Sequence[str], most: int, sides: int = 1) -> Self:
-        """At most `most` tokens; fewer if the texts have too few pieces that are common enough to learn.
-
-        Where `texts` holds both `sides` of the pairs, one use of a piece is likely to be counted twice.
-        """
+    def learn(cls, texts: Sequence[str], most: int, *, shared: bool = False) -> Self:
+        """At most `most` tokens; fewer if the texts have too few pieces that are common enough to learn."""
+        least_character, least_piece = _LEAST_SHARED_COUNTS if shared else _LEAST_COUNTS
         texts = [text[:_LONGEST_TEXT] for text in texts]
         texts = texts[:: 1 + sum(map(len, texts)) // _LEARN_FROM]
         counts = Counter("".join(texts))
-        common = [character for character, count in counts.most_common() if count >= sides * _LEAST_CHARACTER_COUNT]
+        common = [character for character, count in counts.most_common() if count >= least_character]
         alphabet = common[: most - len(_RESERVED)]  # Chosen here, since the library breaks ties at random.
+        if len(alphabet) < len(common):
+            coverage = sum(counts[character] for character in alphabet) / counts.total()
+            notify(
+                f"A vocabulary of {most:,} covers {coverage:.1%} of the characters; the rest are spelt in bytes, which "
+                f"is slower to learn. --set vocab_size={len(common) + len(_RESERVED)} or more holds all common ones."
+            )
         tokenizer = _bpe(models.BPE(byte_fallback=True))
         trainer = trainers.BpeTrainer(
             vocab_size=most,
-            min_frequency=sides * _LEAST_PIECE_COUNT,
+            min_frequency=least_piece,
             special_tokens=_RESERVED,
             initial_alphabet=alphabet,
             limit_alphabet=len(alphabet),

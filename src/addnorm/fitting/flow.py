@@ -51,7 +51,9 @@ def _train_on_rows(attempt: Attempt, table: Table) -> Model:
     baselines = run_baselines(found, settings)  # Before the schedule, so that the budget knows what they took.
     full = full_recipe(lesson, lesson.defaults, settings)
     schedule = attempt.schedule(
-        fingerprint(found, lesson), lesson.hardware, lambda: plan_schedule(network, lesson, full, settings, job.clock)
+        lambda: fingerprint(found, lesson),
+        lesson.hardware,
+        lambda: plan_schedule(network, lesson, full, settings, job.clock),
     )
 
     recipe, plan = schedule.recipe, _plan(found, lesson, settings, schedule)

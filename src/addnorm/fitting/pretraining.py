@@ -126,7 +126,7 @@ def train_on_corpus(attempt: Attempt) -> Model:
     network = starting_network(found, settings, lesson.hardware)
     full = replace(full_recipe(lesson, pretraining_defaults(found, settings), settings), lean_order=True)
     schedule = attempt.schedule(
-        _fingerprint(found),
+        lambda: _fingerprint(found),
         lesson.hardware,
         lambda: plan_even_validations(network, lesson, full, settings, job.clock, scored_first=True),
     )

@@ -56,14 +56,14 @@ class Attempt:
     def valid(self) -> Data:
         return self.earlier.valid if self.earlier and self.job.valid is None else self.job.valid
 
-    def schedule(self, fingerprint: str, hardware: Hardware, plan: Callable[[], Schedule]) -> Schedule:
+    def schedule(self, fingerprint: Callable[[], str], hardware: Hardware, plan: Callable[[], Schedule]) -> Schedule:
         """The earlier schedule, if the data is still the same; or else a new one, which is written down."""
         if self.run and self.earlier:
-            self.earlier.check(self.run, fingerprint, hardware)
+            self.earlier.check(self.run, fingerprint(), hardware)
             return self.earlier.schedule
         schedule, machine = plan(), describe_machine(hardware)
         if self.run:
-            RunPlan(self.settings, path_of(self.valid), self.job.overwrite, schedule, fingerprint, machine).write(
+            RunPlan(self.settings, path_of(self.valid), self.job.overwrite, schedule, fingerprint(), machine).write(
                 self.run
             )
         return schedule

@@ -19,6 +19,7 @@ from addnorm.model import Model
 from addnorm.model.translation import TranslationModel
 from addnorm.nn import Seq2Seq, Seq2SeqConfig
 from addnorm.nn.alignment import align
+from addnorm.notices import notify
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.lesson import PairLesson
 from addnorm.tasks.translation.scores import HEADLINE, nearest_targets, score
@@ -79,7 +80,7 @@ def train_on_pairs(attempt: Attempt, table: Table, reason: str) -> Model:
     baselines = _baseline_outputs(found, settings.valid_rows or MOST_SCORED)  # First, so that the budget counts them.
     full = full_recipe(lesson, plan.defaults(found, config, settings), settings)
     schedule = attempt.schedule(
-        _fingerprint(found, config),
+        lambda: _fingerprint(found, config),
         lesson.hardware,
         lambda: plan_even_validations(starting_network(config, lesson, 0), lesson, full, settings, job.clock),
     )
@@ -89,6 +90,8 @@ def train_on_pairs(attempt: Attempt, table: Table, reason: str) -> Model:
     network = starting_network(replace(config, dropout=dropout), lesson, settings.seed)
     facts["recipe"] |= {"size": settings.size, "dropout": dropout, "label_smoothing": lesson.label_smoothing}
     facts = {**found.to_json(), "network": plan.describe(config), **facts}
+    if recipe.valid_rows < full.valid_rows:
+        notify(f"To save time, validation scores {recipe.valid_rows:,} of the {full.valid_rows:,} pairs held out.")
     if job.verbose:
         log(pages.plan(facts))
     progress = attempt.train(network, lesson, recipe, "tokens", ["bleu", "chrf"]).progress

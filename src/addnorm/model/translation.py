@@ -100,6 +100,8 @@ class TranslationModel(Model):
             ]
         unended = [row for row, best in zip(rows, found, strict=True) if best[0].ids[-1] != END]
         long = [row for row in rows if len(whole[row]) > codec.longest_source and row not in cut]
+        broken = [row for row in rows if "\ufffd" in outputs[row][0][0]]
+        _notify_of(table, broken, "output", "had bytes that spell no character, shown as \ufffd")
         _notify_of(table, sorted(cut), "text", f"lost all after {codec.max_length} tokens, so 'complete' is false")
         _notify_of(table, long, "text", "went past the longest one in training; shorter sentences translate better")
         _notify_of(table, unended, "output", "stopped at the length limit with no end, so 'complete' is false")

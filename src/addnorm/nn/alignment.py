@@ -6,14 +6,18 @@ weights start with heads that look at neighbours, and from each target position 
 
 # D width, F frequencies
 
+import numpy as np
 import torch
 from torch import nn
 
+from addnorm.nn.attention import MultiHeadAttention
 from addnorm.nn.decoder import DecoderLayer
 from addnorm.nn.positions import SinusoidalPositions
 from addnorm.nn.priming import look_at_neighbour
 from addnorm.nn.seq2seq import Seq2Seq
 from addnorm.nn.transformer import EncoderLayer
+
+_SHARPEST, _BLURRIEST = 0.6, 2.0
 
 
 @torch.no_grad()
@@ -29,12 +33,20 @@ def align(network: Seq2Seq) -> None:
     for table in filter(None, (network.source_tokens, network.target_tokens)):
         table.weight[:, : 2 * count] = 0  # The quickest waves get these columns to themselves.
 
-    cross, is_shared = decoders[-1].cross_attention, network.source_tokens is None
-    heads = [(encoder.attention, head, offset) for head, offset in enumerate((-1, 1)[: config.heads])]
-    heads += [(decoders[0].attention, 0, -1), *((cross, head, 0) for head in range(config.heads if is_shared else 1))]
     frequencies_F = 10000 ** (-2 * torch.arange(count) / width)
-    for attention, head, offset in heads:
-        look_at_neighbour(attention, head, offset, frequencies_F, size=count**0.5)
-    if is_shared:
+
+    def look(attention: MultiHeadAttention, head: int, offset: int, blur: float = 1.0) -> None:
+        look_at_neighbour(attention, head, offset, frequencies_F, size=blur * count**0.5)
+
+    for head, offset in enumerate((-1, 1)[: config.heads]):
+        look(encoder.attention, head, offset)
+    look(decoders[0].attention, 0, -1)
+    cross = decoders[-1].cross_attention
+    if network.source_tokens is not None:
+        look(cross, 0, 0)
+    else:
+        # Sharp heads keep their place among repeated tokens; blurred ones can learn to follow an insertion.
+        for head, blur in enumerate(np.geomspace(_SHARPEST, _BLURRIEST, config.heads)):
+            look(cross, head, 0, blur)
         nn.init.eye_(cross.qkv.weight[2 * width :])
         nn.init.eye_(cross.out.weight)

@@ -20,7 +20,8 @@ LENGTH_SLACK = 10  # Tokens that any output may take, on top of its share.
 
 def _overlap(sources: Sequence[str], targets: Sequence[str]) -> float:
     first, second = (Counter("".join(texts[:: 1 + len(texts) // 5000]).lower()) for texts in (sources, targets))
-    return sum(min(count / first.total(), second[character] / second.total()) for character, count in first.items())
+    totals = first.total(), second.total()
+    return sum(min(count / totals[0], second[character] / totals[1]) for character, count in first.items())
 
 
 def learn_vocabularies(sources: list[str], targets: list[str], settings: Settings) -> tuple[Subwords, Subwords]:
@@ -29,7 +30,7 @@ def learn_vocabularies(sources: list[str], targets: list[str], settings: Setting
     if most < SMALLEST_VOCABULARY:
         raise ConfigError(f"vocab_size={most} leaves no room for the 256 bytes. Give {SMALLEST_VOCABULARY} or more.")
     if given_or(settings.shared_vocabulary, _overlap(sources, targets) >= _SHARED_FROM):
-        both = Subwords.learn(sources + targets, most, sides=2)
+        both = Subwords.learn(sources + targets, most, shared=True)
         return both, both
     return Subwords.learn(sources, most), Subwords.learn(targets, most)
 

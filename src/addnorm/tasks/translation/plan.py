@@ -12,7 +12,8 @@ from addnorm.tasks.sizing import check_parameters, layer_parameters, resized, tr
 from addnorm.tasks.translation.survey import PairSurvey
 
 # A size is chosen only if, for each weight in its layers, the data has this many tokens and the time trains this many.
-_DATA_PER_WEIGHT, _TRAINED_PER_WEIGHT = 0.1, 2.0
+_DATA_PER_WEIGHT, _TRAINED_PER_WEIGHT = 0.1, 1.0
+_SPENT_TRAINING = 0.7  # Of the budget, leaving out the optimiser, validation and the safety margin.
 _EPOCHS, _FEWEST_STEPS = 40, 300
 
 
@@ -51,19 +52,25 @@ def _rough_epoch_seconds(found: PairSurvey, config: Seq2SeqConfig) -> float:
     return float(6 * products / training_rate(config.width))
 
 
+def _suits(found: PairSurvey, size: str, settings: Settings, on_cpu: bool) -> bool:
+    config, tokens = shape(found, Settings(size=size)), int(found.train.lengths.sum())
+    weights, epochs = sum(_layer_weights(config)), given_or(settings.epochs, _EPOCHS)
+    if settings.steps is not None:
+        rows = given_or(settings.batch_size, defaults(found, config, settings).batch_size) * settings.accumulate
+        epochs = settings.steps * rows / len(found.train)
+    if on_cpu and (budget := settings.time or (None if settings.has_length else DEFAULT_CPU_SECONDS)):
+        affordable = _SPENT_TRAINING * budget / _rough_epoch_seconds(found, config)
+        if settings.has_length and affordable < epochs:
+            return False
+        epochs = min(epochs, affordable)
+    return tokens >= _DATA_PER_WEIGHT * weights and epochs * tokens >= _TRAINED_PER_WEIGHT * weights
+
+
 def with_size(found: PairSurvey, settings: Settings, *, on_cpu: bool = True) -> Settings:
-    """The settings with a size in them: the user's, or the largest that the data and the time can train well."""
-    if settings.size is not None:
-        return settings
-    tokens, (chosen, *larger) = int(found.train.lengths.sum()), TRANSLATION_SIZES
-    for size in larger:
-        config = shape(found, Settings(size=size))
-        weights, epochs = sum(_layer_weights(config)), given_or(settings.epochs, _EPOCHS)
-        if on_cpu:
-            epochs = min(epochs, (settings.time or DEFAULT_CPU_SECONDS) / _rough_epoch_seconds(found, config))
-        if tokens >= _DATA_PER_WEIGHT * weights and epochs * tokens >= _TRAINED_PER_WEIGHT * weights:
-            chosen = size
-    return replace(settings, size=chosen)
+    """The settings with a size in them: the user's, or the largest that the data and the run can train well."""
+    smallest, *larger = TRANSLATION_SIZES
+    suited = (size for size in reversed(larger) if _suits(found, size, settings, on_cpu))
+    return replace(settings, size=settings.size or next(suited, smallest))
 
 
 def defaults(found: PairSurvey, config: Seq2SeqConfig, settings: Settings) -> Defaults:

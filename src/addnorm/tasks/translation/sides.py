@@ -1,20 +1,18 @@
 """Finding the source and the target in what the user gave: a table's two columns, or two aligned files."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 
 from addnorm.config import Settings
-from addnorm.data.lines import SOURCE, TARGET, read_aligned, read_line_table
+from addnorm.data.lines import SOURCE, TARGET, is_lines, read_aligned, read_line_table
 from addnorm.data.read import Data, read_table
 from addnorm.data.schema import mean_words
 from addnorm.data.table import Table, match_name
-from addnorm.data.text_tables import is_table
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.files import user_path
 from addnorm.notices import collect, notify
-from addnorm.tasks.target import find_target, guess_task
+from addnorm.tasks.target import guess_task
 
 _FEWEST_TO_GUESS = 21  # Distinct targets. Fewer may be classes.
 
@@ -27,25 +25,10 @@ def _asked_by(settings: Settings) -> str | None:
     return "--task" if settings.task == "translate" else next(iter(flags), None)
 
 
-def is_lines(data: Data, column: str | None, settings: Settings) -> bool:
-    """Whether this is a file with one text per line. A table too short to look like one still names `column`."""
-    if not isinstance(data, str | os.PathLike) or not os.path.isfile(path := user_path(data)):  # noqa: PTH113 (Path's raises on a very long name)
-        return False
-    if is_table(path, settings):
-        return False
-    with collect(muted=True):
-        first = read_line_table(path, SOURCE, settings).raw(SOURCE)[0]
-    return not (column and any(mark in first and match_name(column, first.split(mark)) for mark in "\t,;|"))
-
-
 def read_training_table(data: Data, settings: Settings) -> Table:
     """The table for any task of `fit`; two aligned files become one."""
     is_asked = _asked_by(settings)
     if settings.target_file is not None:
-        if named := settings.among(["target", "source"]):
-            raise ConfigError(
-                f"--target-file takes files with no columns, so --{named[0]} does not apply. Leave it out."
-            )
         return read_aligned(data, settings.target_file, settings)
     if is_asked and not (settings.target or settings.source) and is_lines(data, None, settings):
         raise DataError(
@@ -55,23 +38,28 @@ def read_training_table(data: Data, settings: Settings) -> Table:
     return read_table(data, settings, [name for name in (settings.target, settings.source) if name])
 
 
+def _named_target(table: Table, settings: Settings) -> str | None:
+    return table.find(settings.target, "to use as the target") if settings.target else match_name(TARGET, table.columns)
+
+
 def _others(table: Table, taken: str, settings: Settings) -> list[str]:
     ignored = {table.find(name, "to ignore") for name in settings.ignore}
     return [name for name in table.columns if name != taken and name not in ignored]
 
 
-def _holds_texts(table: Table, name: str, least_words: float) -> bool:
-    """Words that seldom repeat."""
+def _holds_texts(table: Table, name: str, least_words: float, least_distinct: float = 0.5) -> bool:
+    """Words that seldom repeat, and not codes like S001."""
     cells = table.strings(name).drop_nulls()
-    return mean_words(cells.gather_every(1 + len(cells) // 1000)) >= least_words and 2 * cells.n_unique() > len(cells)
+    sample = cells.gather_every(1 + len(cells) // 1000)
+    are_codes = sample.str.contains(r"^[!-~]*\d[!-~]*$").all()
+    return mean_words(sample) >= least_words and cells.n_unique() > least_distinct * len(cells) and not are_codes
 
 
 def why_translate(table: Table, settings: Settings) -> str | None:
     """The reason to take this job for translation, or None if it is another task."""
     if flag := _asked_by(settings):
         return f"set with {flag}"
-    with collect(muted=True):
-        target = None if settings.task else find_target(table, settings.target)
+    target = None if settings.task else _named_target(table, settings)
     if target is None or not _holds_texts(table, target, 3) or table.strings(target).n_unique() < _FEWEST_TO_GUESS:
         return None
     has_source = any(_holds_texts(table, name, 3) for name in _others(table, target, settings))
@@ -88,7 +76,7 @@ def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:
         )
     if len(others) == 1:
         return others[0]
-    found = [name for name in others if _holds_texts(table, name, 0.9)]
+    found = [name for name in others if _holds_texts(table, name, 0.5, least_distinct=0.05)]
     if len(found) != 1:
         raise DataError(
             f"{table.source}: the partner of {taken!r} could be {listing(found or others)}. Name it with {flag}."
@@ -103,7 +91,7 @@ def find_sides(table: Table, settings: Settings) -> tuple[str, str]:
     if settings.target_file is not None:
         return SOURCE, TARGET
     source = settings.source and table.find(settings.source, "to use as the source")
-    target = find_target(table, settings.target)
+    target = _named_target(table, settings)
     if target is None and not source:
         raise DataError(
             f"Say which column to write with --target. The header of {table.source} has {listing(table.columns, 20)}; "
