@@ -143,18 +143,7 @@ def reviews_model(tmp_path_factory, tiny_bert):
 @pytest.fixture(scope="session")
 def translator(tmp_path_factory):
     out = tmp_path_factory.mktemp("models") / "中译英"
-    addnorm.fit(
-        make_pairs(600),
-        "en",
-        out=out,
-        width=64,
-        layers=1,
-        steps=300,
-        dropout=0,
-        lr=0.008,
-        vocab_size=300,
-        verbose=False,
-    )
+    addnorm.fit(make_pairs(600), "en", out=out, width=64, layers=1, steps=300, dropout=0, lr=0.008, verbose=False)
     return out
 
 

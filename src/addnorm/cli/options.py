@@ -44,7 +44,9 @@ Size = Annotated[
 ]
 Layers = Annotated[Text, _option("--layers", "N", "Keep BERT's first N layers; or a new network's depth.", _NETWORK)]
 Freeze = Annotated[Text, _option("--freeze", "N", "Do not train the embeddings and first N layers.", _NETWORK)]
-MaxLength = Annotated[Text, _option("--max-length", "N", "Cut texts to N tokens; leave out longer pairs.", _NETWORK)]
+MaxLength = Annotated[
+    Text, _option("--max-length", "N", "Cut texts to N tokens; translation leaves longer ones out.", _NETWORK)
+]
 Preset = Annotated[Text, _option("--preset", "NAME", "ClassicMLP, MLPWithBatchNorm or MLPWithBNAndDropout.", _NETWORK)]
 
 Time = Annotated[Text, _option("--time", "10m", "Fit the whole command into this; by default 30m on a CPU.", _TRAINING)]

@@ -61,11 +61,9 @@ class Attempt:
         if self.run and self.earlier:
             self.earlier.check(self.run, fingerprint(), hardware)
             return self.earlier.schedule
-        schedule, machine = plan(), describe_machine(hardware)
+        schedule, valid, machine = plan(), path_of(self.valid), describe_machine(hardware)
         if self.run:
-            RunPlan(self.settings, path_of(self.valid), self.job.overwrite, schedule, fingerprint(), machine).write(
-                self.run
-            )
+            RunPlan(self.settings, valid, self.job.overwrite, schedule, fingerprint(), machine).write(self.run)
         return schedule
 
     def train(self, network: nn.Module, lesson: Lesson, recipe: Recipe, unit: str, shown: Sequence[str]) -> State:
