@@ -166,6 +166,14 @@ def test_no_validation_source_is_trained_on():
     assert not set(found.valid.table.frame["zh"]) & set(found.train.table.frame["zh"])
 
 
+def test_validation_targets_that_training_has_seen_are_counted(notices):
+    distinct = PAIRS.unique("zh", maintain_order=True)
+    surveyed(distinct)
+    assert not notices
+    found, _ = surveyed(distinct.with_columns(en=pl.lit("Say nothing.")))
+    assert said(notices, f"{len(found.valid)} of {len(found.valid)} validation targets also occur in training")
+
+
 def test_sides_that_are_written_alike_share_their_vocabulary(tmp_path):
     alike = PAIRS.with_columns(zh=pl.col("en").str.to_lowercase())
     for frame, given, is_shared in [

@@ -24,6 +24,7 @@ from addnorm.tasks.translation.sides import find_sides, read_pairs, whole_pairs
 
 _MAX_LENGTH, _MOST_LENGTH = 256, 2048
 _FEWEST_PAIRS, _MOST_HELD_OUT = 4, 1000
+_WORTH_A_WARNING = 0.05  # Of the validation pairs.
 _IDLE = (
     *(name for name in (*PRETRAINING, *table_inputs.SETTINGS) if name not in ("optimizer", "activation")),
     *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", *DECODING),
@@ -112,6 +113,14 @@ def _split(sources: pl.Series, settings: Settings) -> tuple[Rows, Rows]:
     return np.flatnonzero(~is_held), rng.permutation(np.flatnonzero(is_held))
 
 
+def _warn_of_known_targets(trained: pl.Series, held: pl.Series) -> None:
+    if (known := int(held.is_in(trained.implode()).sum())) >= _WORTH_A_WARNING * len(held):
+        notify(
+            f"{known:,} of {len(held):,} validation targets also occur in training, which flatters the score if new "
+            "texts will not repeat old ones."
+        )
+
+
 def _check_settings(settings: Settings, valid: Data) -> None:
     if settings.base is not None or settings.freeze:
         flag = "--base" if settings.base is not None else "--freeze"
@@ -144,6 +153,7 @@ def survey_pairs(table: Table, reason: str, settings: Settings, valid: Data) -> 
         train, held = pairs, _short_pairs(other, sides, words, limit)
         held = held.take(np.random.default_rng(settings.seed).permutation(len(held)))
         warn_of_repeats(train.table, held.table, {source: "text"})
+    _warn_of_known_targets(train.table.strings(target), held.table.strings(target))
     ratios = (train.lengths[1] - LENGTH_SLACK / 2) / train.lengths[0]
     codec = Codec(
         source=source,
