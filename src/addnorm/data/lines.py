@@ -44,7 +44,8 @@ def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
     awkward = [line for line in head if "," in line or '"' in line]
     if 2 * sum("\t" in line for line in head) > len(head):
         notify(
-            f"{path} has tabs, but each whole line is taken as one text. A table needs a header that names the columns."
+            f"{path} has tabs, but each whole line is taken as one text. To predict from one column of a table, give "
+            "it a header and name the column with --source."
         )
     elif len(awkward) >= 3 and all(line[0] == line[-1] == '"' for line in awkward):
         notify(

@@ -108,7 +108,7 @@ def _require(table: Table, columns: Sequence[str]) -> None:
         if match_name(name, table.columns) is None:
             raise DataError(
                 f"{table.source} has no column {name!r}; its header has {listing(table.columns, 20)}. Rename the "
-                f"column, or name it with {flag} when you predict or evaluate."
+                f"column to {name!r}. predict and evaluate can instead be given its name with {flag}."
             )
 
 
