@@ -1,6 +1,8 @@
 import json
 import os
+import signal
 import string
+from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
@@ -14,6 +16,7 @@ import addnorm
 from addnorm.cli.main import app
 from addnorm.notices import collect
 from addnorm.store.hub import Source
+from addnorm.train.step import Stepper
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -92,6 +95,21 @@ def write_corpus(path, documents):
 def review_documents(count):
     """Text in the vocabulary of `save_bert`."""
     return np.array(make_reviews(4 * count)["review"].to_list()).reshape(count, 4).tolist()
+
+
+@contextmanager
+def ctrl_c_at(stop):
+    """Press Ctrl-C as this step begins, and expect the block to be interrupted."""
+    passes = Stepper.passes
+
+    def interrupted(self, rows, step):
+        if step == stop:
+            signal.raise_signal(signal.SIGINT)
+        return passes(self, rows, step)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Stepper, "passes", interrupted)
+        yield
 
 
 def released(name):

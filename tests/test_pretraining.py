@@ -2,14 +2,13 @@
 
 import json
 import math
-import signal
 from itertools import product
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import VOCAB, make_documents, make_reviews, review_documents, said, save_bert, write_corpus
+from conftest import VOCAB, ctrl_c_at, make_documents, make_reviews, review_documents, said, save_bert, write_corpus
 from safetensors.torch import load_file
 
 import addnorm
@@ -133,18 +132,10 @@ def test_the_loss_and_its_gradient_are_those_of_transformers(corpus, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [7, 14])
-def test_a_resumed_run_ends_with_the_same_weights(corpus, tmp_path, monkeypatch, stop):
+def test_a_resumed_run_ends_with_the_same_weights(corpus, tmp_path, stop):
     given = {**SMALL, "steps": 20, "max_length": 64, "dropout": 0.1, "validate_every": 5}
     whole = addnorm.pretrain(corpus, out=tmp_path / "whole", **given)
-    passes = Stepper.passes
-
-    def interrupted(self, rows, step):
-        if step == stop:
-            signal.raise_signal(signal.SIGINT)
-        return passes(self, rows, step)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Stepper, "passes", interrupted)
+    with ctrl_c_at(stop):
         addnorm.pretrain(corpus, out=tmp_path / "m", **given)
     with pytest.raises(AddnormError, match="differs"):
         addnorm.pretrain(write_corpus(tmp_path / "b.txt", make_documents(9)), out=tmp_path / "m", resume=True)

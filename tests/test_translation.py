@@ -3,7 +3,6 @@
 import gzip
 import json
 import shlex
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,7 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from conftest import make_pairs, make_reviews, said
+from conftest import ctrl_c_at, make_pairs, make_reviews, said
 from safetensors.torch import load_file
 
 import addnorm
@@ -118,15 +117,7 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch, stop):
     source, target = write_sides(tmp_path)
     given = {**QUICK, "target_file": target, "steps": 12, "batch_size": 8, "dropout": 0.1, "validate_every": 4}
     whole = addnorm.fit(source, out=tmp_path / "whole", **given)
-    passes = Stepper.passes
-
-    def interrupted(self, rows, step):
-        if step == stop:
-            signal.raise_signal(signal.SIGINT)
-        return passes(self, rows, step)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Stepper, "passes", interrupted)
+    with ctrl_c_at(stop):
         addnorm.fit(source, out=tmp_path / "m", **given)
     write_sides(tmp_path, PAIRS.reverse())
     with pytest.raises(AddnormError, match="differs"):

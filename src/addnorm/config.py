@@ -270,6 +270,10 @@ class Settings:
     def has_length(self) -> bool:
         return self.epochs is not None or self.steps is not None
 
+    def budget(self, on_cpu: bool) -> float | None:
+        """The seconds that the whole command may take, if there is a limit."""
+        return self.time or (DEFAULT_CPU_SECONDS if on_cpu and not self.has_length else None)
+
     def among(self, names: Iterable[str]) -> list[str]:
         """Those of these settings that were given."""
         given = self.given()

@@ -71,8 +71,11 @@ class Table:
             column = pl.Series(column.name, [None if v is None else str(v) for v in column.to_list()], pl.String)
         return column.cast(pl.String).str.strip_chars("\0").str.strip_chars().replace("", None)
 
+    def place(self, index: int) -> str:
+        return f"{self.place_word} {self.places[index]}"
+
     def where(self, index: int) -> str:
-        return f"{self.source}, {self.place_word} {self.places[index]}"
+        return f"{self.source}, {self.place(index)}"
 
     def take(self, rows: Rows) -> Self:
         return replace(self, frame=self.frame[rows], places=self.places[rows])

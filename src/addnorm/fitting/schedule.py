@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from torch import nn
 
-from addnorm.config import DEFAULT_CPU_SECONDS, Settings, given_or, spell_duration
+from addnorm.config import Settings, given_or, spell_duration
 from addnorm.data.batching import batch_count
 from addnorm.errors import ConfigError
 from addnorm.notices import notify
@@ -60,9 +60,7 @@ def full_recipe(lesson: Lesson, defaults: Defaults, settings: Settings) -> Recip
 
 
 def cpu_budget(lesson: Lesson, settings: Settings) -> float | None:
-    """The seconds that the whole command may take, if there is a limit."""
-    on_cpu = lesson.hardware.device.type == "cpu"
-    return settings.time or (DEFAULT_CPU_SECONDS if on_cpu and not settings.has_length else None)
+    return settings.budget(on_cpu=lesson.hardware.device.type == "cpu")
 
 
 @dataclass(frozen=True)

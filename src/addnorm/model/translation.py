@@ -39,8 +39,7 @@ def _beams(settings: Settings) -> int:
 
 def _notify_of(table: Table, rows: Sequence[int], noun: str, what: str) -> None:
     if rows:
-        first = f"{table.place_word} {table.places[rows[0]]}"
-        notify(f"{table.source}: {plural(len(rows), noun)} {what} (first at {first}).")
+        notify(f"{table.source}: {plural(len(rows), noun)} {what} (first at {table.place(rows[0])}).")
 
 
 class TranslationModel(Model):

@@ -88,7 +88,7 @@ class CorpusLesson:
             [item.ids for item in part],
             [item.example.segments for item in part],
             device=hardware.device,
-            multiple=64 if hardware.precision == "bf16" else 1,
+            multiple=hardware.token_multiple,
         )
         starts = np.cumsum([0, *packed.lengths[:-1]])
         chosen = np.concatenate([item.chosen + start for item, start in zip(part, starts, strict=True)])

@@ -46,6 +46,6 @@ def labelled_rows(task: Task | type[Task], table: Table, target: str) -> Table:
         raise DataError(f"{table.source}, column {target!r}: no row has a value. Fill it in, or check --target.")
     if keep.all():
         return table
-    first = f"{table.place_word} {table.places[~keep][0]}"
+    first = table.place(int(keep.argmin()))
     notify(f"{table.source}: left out {plural(int((~keep).sum()), 'row')} with no {target!r} (first at {first}).")
     return table.take(np.flatnonzero(keep))

@@ -121,7 +121,7 @@ class TextInputs(Inputs):
         from addnorm.packed import Packed
 
         ids, segments = [encoded.ids(row) for row in rows], [encoded.segments(row) for row in rows]
-        return (Packed.of(ids, segments, device=hardware.device, multiple=64 if hardware.precision == "bf16" else 1),)
+        return (Packed.of(ids, segments, device=hardware.device, multiple=hardware.token_multiple),)
 
     def build(self, task: Task) -> nn.Module:
         from addnorm.nn import Bert, BertClassifier, BertConfig

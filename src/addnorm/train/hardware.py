@@ -42,6 +42,11 @@ class Hardware:
             notify(f"This {device.type} device has no bf16 hardware, so training uses fp32.")
         return cls(device, "bf16" if fast and precision != "fp32" else "fp32")
 
+    @property
+    def token_multiple(self) -> int:
+        """What a packed batch's length is rounded up to: bf16 kernels are compiled once per shape."""
+        return 64 if self.precision == "bf16" else 1
+
     def describe(self) -> str:
         threads = f", {torch.get_num_threads()} threads" if self.device.type == "cpu" else ""
         return f"{self.device}{threads}, {self.precision}"

@@ -45,7 +45,7 @@ class PairLesson:
         return self.valid.lengths.sum(axis=0)
 
     def _batches(self, pairs: Pairs, work: NDArray[np.int64], rows: Rows) -> list[Batch]:
-        device, multiple = self.hardware.device, 64 if self.hardware.precision == "bf16" else 1
+        device, multiple = self.hardware.device, self.hardware.token_multiple
         batches = []
         for part in cut_by_tokens(rows, work, _CPU_PASS_TOKENS if device.type == "cpu" else _GPU_PASS_TOKENS):
             targets = [pairs.targets[row] for row in part]

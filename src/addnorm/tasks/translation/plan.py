@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from addnorm.config import DEFAULT_CPU_SECONDS, Settings, given_or
+from addnorm.config import Settings, given_or
 from addnorm.errors import plural
 from addnorm.shapes import TRANSLATION_SIZES, Seq2SeqConfig
 from addnorm.tasks.base import Defaults
@@ -58,7 +58,7 @@ def _suits(found: PairSurvey, size: str, settings: Settings, on_cpu: bool) -> bo
     if settings.steps is not None:
         rows = given_or(settings.batch_size, defaults(found, config, settings).batch_size) * settings.accumulate
         epochs = settings.steps * rows / len(found.train)
-    if on_cpu and (budget := settings.time or (None if settings.has_length else DEFAULT_CPU_SECONDS)):
+    if on_cpu and (budget := settings.budget(on_cpu)):
         affordable = _SPENT_TRAINING * budget / _rough_epoch_seconds(found, config)
         if settings.has_length and affordable < epochs:
             return False

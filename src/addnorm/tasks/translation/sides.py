@@ -138,6 +138,6 @@ def whole_pairs(table: Table, sides: tuple[str, str]) -> Table:
     if not keep.any():
         raise DataError(f"{table.source}: no {table.place_word} has text in both {listing(sides)}. Fill both sides in.")
     if not keep.all():
-        first = f"{table.place_word} {table.places[~keep][0]}"
+        first = table.place(int(keep.argmin()))
         notify(f"{table.source}: left out {plural(int((~keep).sum()), 'pair')} with an empty side (first at {first}).")
     return table.take(np.flatnonzero(keep))

@@ -94,7 +94,7 @@ def _short_pairs(table: Table, sides: tuple[str, str], words: tuple[Subwords, Su
     cure = f"Raise --max-length (the longest has {longer.max():,}), or split the texts into sentences."
     if not fits.any():
         raise DataError(f"{table.source}: all {plural(len(table), 'pair')} are longer than {limit} tokens. {cure}")
-    first = f"{table.place_word} {table.places[~fits][0]}"
+    first = table.place(int(fits.argmin()))
     notify(
         f"{table.source}: left out {(~fits).sum():,} of {len(table):,} pairs, which are longer than {limit} tokens "
         f"(first at {first}). {cure}"
