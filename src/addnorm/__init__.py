@@ -11,15 +11,31 @@ from addnorm.version import __version__
 
 if TYPE_CHECKING:
     from addnorm import nn
+    from addnorm.estimators import Classifier, Regressor
     from addnorm.fitting import compare, fit, pretrain
     from addnorm.inspection import inspect
     from addnorm.model import Model, load
     from addnorm.store.pretrained import load_bert
 
-__all__ = ["AddnormError", "Model", "__version__", "compare", "fit", "inspect", "load", "load_bert", "nn", "pretrain"]
+__all__ = [
+    "AddnormError",
+    "Classifier",
+    "Model",
+    "Regressor",
+    "__version__",
+    "compare",
+    "fit",
+    "inspect",
+    "load",
+    "load_bert",
+    "nn",
+    "pretrain",
+]
 
 _HOMES = {
+    "Classifier": "estimators",
     "Model": "model",
+    "Regressor": "estimators",
     "compare": "fitting",
     "fit": "fitting",
     "inspect": "inspection",

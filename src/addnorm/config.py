@@ -20,13 +20,16 @@ FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
     *("layers", "freeze", "seed", "device", "size", "column"),
+    *("class_weight", "split_by_group", "split_by_time"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
 # Settings that only some jobs use. Giving one to another job earns a notice.
+LABELLED = ("class_weight", "split_by_group", "split_by_time")
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
 DECODING = ("beam", "n_best", "length_penalty")
 TRANSLATING = ("valid_target_file", "decoder_layers", "pre_norm", "label_smoothing", "shared_vocabulary", *DECODING)
+PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Any of them replaces the ensemble.
 SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
 PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 DEFAULT_CPU_SECONDS = 30 * 60
@@ -51,6 +54,7 @@ _count = _number("a whole number, 1 or more", lambda n: n >= 1, int)
 _whole = _number("a whole number, 0 or more", lambda n: n >= 0, int)
 _beams = _number("a whole number from 1 to 64", lambda n: 1 <= n <= 64, int)
 _positive = _number("a number above 0", lambda n: n > 0)
+_weight = _number("a weight", lambda n: 1e-6 <= n <= 1e6)
 _not_negative = _number("a number, 0 or more", lambda n: n >= 0)
 _share = _number("a fraction from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 
@@ -114,6 +118,22 @@ def _types(value: Any) -> dict[str, str]:
     return {str(name): _choice(*COLUMN_TYPES)(kind) for name, kind in value.items()}
 
 
+def _class_weight(value: Any) -> str | dict[str, float] | None:
+    """`balanced`, `none`, a mapping, or its spelling `yes=5,no=1`."""
+    if (word := str(value).strip().lower()) in ("balanced", "none"):
+        return None if word == "none" else word
+    try:
+        if not isinstance(value, Mapping):
+            spelt = re.fullmatch(r"(?:[^=]+=[^=,，]+(?:[,，]|$))+", str(value))
+            value = dict(re.findall(r"([^=]+)=([^=,，]+)[,，]?", spelt.group() if spelt else ""))
+        weights = {str(name).strip(): _weight(weight) for name, weight in value.items()}
+    except ValueError:
+        weights = {}
+    if not weights:
+        raise ValueError("balanced, or classes with weights from 0.000001 to 1000000, such as yes=5,no=1")
+    return weights
+
+
 def _encoding(value: Any) -> str:
     try:
         b"a".decode(str(value), errors="ignore")
@@ -165,6 +185,9 @@ class Settings:
     ignore: tuple[str, ...] = _setting(_names, ())
     types: dict[str, str] | None = _setting(_types)  # noqa: RUF009 (returns a field)
     valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
+    split_by_group: str | None = _setting(str)
+    split_by_time: str | None = _setting(str)
+    class_weight: str | dict[str, float] | None = _setting(_class_weight)  # noqa: RUF009
     # BERT
     base: str | None = _setting(_place("a hub name, or the path of a saved model"))
     max_length: int | None = _setting(_number("a whole number, 5 or more", lambda n: n >= 5, int))
@@ -202,6 +225,7 @@ class Settings:
     n_best: int | None = _setting(_beams)
     length_penalty: float | None = _setting(_number("a number from 0 to 5", lambda n: 0 <= n <= 5))
     # MLP
+    members: int | None = _setting(_number("a whole number from 1 to 256", lambda n: 1 <= n <= 256, int))
     preset: str | None = _setting(_choice(*PRESETS))
     hidden: tuple[int, ...] | None = _setting(_widths)
     activation: str | None = _setting(_choice(*ACTIVATIONS))
@@ -240,6 +264,10 @@ class Settings:
             raise ConfigError(
                 f"--target-file takes files with no columns, so --{named[0]} does not apply. Leave it out."
             )
+        if self.split_by_group is not None and self.split_by_time is not None:
+            raise ConfigError("--split-by-group and --split-by-time both choose the validation rows. Give one of them.")
+        if self.members is not None and (plain := self.among(PLAIN_MLP)):
+            raise ConfigError(f"{listing(plain)} asks for one plain MLP, which has no members. Leave one of them out.")
         if self.mlm is False and self.nsp is False:
             raise ConfigError("With mlm and nsp both off there is nothing to learn. Leave one of them on.")
 

@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,12 @@ PathLike = str | os.PathLike[str]
 def user_path(path: PathLike) -> Path:
     """Expand `~`. Unlike `Path.expanduser`, leave alone a name like Excel's `~$data.xlsx`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def unused_name(path: Path) -> Path:
+    """`path`, or else the first of `name-2`, `name-3` and so on that is free."""
+    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+    return next(name for name in names if not name.exists())
 
 
 def draft_beside(path: Path) -> Path:

@@ -9,6 +9,7 @@ from safetensors import safe_open
 from addnorm.config import PRETRAINING, Settings
 from addnorm.data.corpus import paths_in
 from addnorm.data.read import Data
+from addnorm.data.schema import IGNORED
 from addnorm.data.text_files import is_gzip
 from addnorm.data.text_tables import is_table
 from addnorm.display.progress import counting
@@ -20,10 +21,11 @@ from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.tasks import INPUTS
 from addnorm.tasks.columns import type_columns
 from addnorm.tasks.corpus_survey import survey_corpus
+from addnorm.tasks.ensemble_inputs import fit_table_inputs
 from addnorm.tasks.new_bert import describe_shape
 from addnorm.tasks.pretrain_plan import rough_schedule
+from addnorm.tasks.repeats import count_duplicates, row_hashes
 from addnorm.tasks.survey import describe_columns, survey
-from addnorm.tasks.table_inputs import TableInputs
 from addnorm.tasks.target import find_target
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.codec import Codec
@@ -57,11 +59,13 @@ def _inspect_data(data: Data, valid: Data, settings: Settings) -> dict[str, Any]
         return {**pairs.to_json(), "network": plan.describe(plan.shape(pairs, plan.with_size(pairs, settings)))}
     if find_target(table, settings.target) is None:
         notify("Add --target COLUMN to see the task, the split and the network.")
-        columns = describe_columns(table, type_columns(table, None, settings))
-        return {"task": None, "rows": len(table), "read_as": dict(table.read_as), "columns": columns}
+        columns = type_columns(table, None, settings)
+        used = [name for name, column in columns.items() if column.type != IGNORED]
+        read = {"rows": len(table), "read_as": dict(table.read_as), "columns": describe_columns(table, columns)}
+        return {"task": None, **read, "duplicates": count_duplicates(row_hashes(table, used or table.columns))}
     found = survey(table, settings, valid)
     if not found.is_text:  # For the notices about gaps, unreadable cells and rare categories.
-        TableInputs.fit(found.train.table, found.inputs, settings).encode(found.train.whole)
+        fit_table_inputs(found.train.table, found.inputs, found.task, settings).encode(found.train.whole)
     return found.to_json()
 
 

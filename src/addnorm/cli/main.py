@@ -39,18 +39,19 @@ _FIT = "Work out the task, show the plan, train, score against baselines, and sa
 _INSPECT = "Show what fit or pretrain would see and do, without training; or describe a model folder."
 _COMPARE = "Train each variant over several seeds, and say whether one is really better."
 _RARER = "With --set: mlm=false, nsp=false, whole_word=true, add_characters=true, documents=line, positions=sinusoidal"
-_LABELLED = ("target", "task", "ignore", "type_", "preset")
+_LABELLED = ("target", "task", "ignore", "type_", "preset", "split_by_group", "split_by_time", "class_weight")
+_COMPARING = ("vary", "seeds", "curves")
 _PAIRED = ("source", "target_file", "valid_target_file")
 
-app.command("fit", help=_FIT, cls=o.without("column", "vary", "seeds"))(training.train)
+app.command("fit", help=_FIT, cls=o.without("column", *_COMPARING))(training.train)
 app.command(
     "pretrain",
     help="Train a BERT on raw text: masked LM and next sentence.",
     epilog=_RARER,
-    cls=o.without(*_LABELLED, *_PAIRED, "vary", "seeds"),
+    cls=o.without(*_LABELLED, *_PAIRED, *_COMPARING),
 )(training.train)
 app.command("compare", help=_COMPARE, cls=o.without(*_PAIRED, "column", "out", "resume", "overwrite"))(training.train)
-app.command("inspect", help=_INSPECT, cls=o.without("vary", "seeds"))(training.train)
+app.command("inspect", help=_INSPECT, cls=o.without(*_COMPARING))(training.train)
 for function in (using.predict, using.evaluate, using.fill, using.follows, using.embed, using.export):
     app.command()(function)
 

@@ -26,6 +26,9 @@ _TRANSLATING = "Translation"
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder, or a BERT's hub name.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The model folder; by default NAME-model.")]
+Curves = Annotated[
+    Path | None, typer.Option("--out", metavar="FILE", help="The curves, as .png or .svg; by default NAME-curves.png.")
+]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model that is at --out.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
@@ -37,6 +40,11 @@ Task = Annotated[
 Valid = Annotated[Text, _option("--valid", "FILE", "Validate on this file; by default a part of the data.", _JOB)]
 Ignore = Annotated[Texts, _option("--ignore", "COL", "Leave a column out. Repeatable.", _JOB)]
 Type = Annotated[Texts, _option("--type", "COL=TYPE", "number, category, text or date. Repeatable.", _JOB)]
+SplitByGroup = Annotated[
+    Text, _option("--split-by-group", "COL", "Validate on values of COL unseen in training.", _JOB)
+]
+SplitByTime = Annotated[Text, _option("--split-by-time", "COL", "Validate on the latest rows.", _JOB)]
+ClassWeight = Annotated[Text, _option("--class-weight", "WEIGHTS", "balanced, or such as yes=5,no=1.", _JOB)]
 
 Base = Annotated[Text, _option("--base", "NAME", "The hub name or folder of a BERT to start from.", _NETWORK)]
 Size = Annotated[

@@ -12,7 +12,7 @@ from addnorm.cli.output import command
 from addnorm.display import corpus_pages, pages
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError, listing
-from addnorm.files import user_path
+from addnorm.files import unused_name, user_path
 
 if TYPE_CHECKING:
     from addnorm.fitting.running import Job
@@ -70,6 +70,7 @@ def train(
     context: typer.Context,
     data: Annotated[list[Path], typer.Argument(metavar="DATA", help=_DATA)],
     out: o.Out = None,
+    curves: o.Curves = None,
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     vary: Annotated[o.Texts, typer.Option(metavar="NAME=A,B", help="A setting and its values. Repeatable.")] = None,
@@ -79,6 +80,9 @@ def train(
     valid: o.Valid = None,
     ignore: o.Ignore = None,
     type_: o.Type = None,
+    split_by_group: o.SplitByGroup = None,
+    split_by_time: o.SplitByTime = None,
+    class_weight: o.ClassWeight = None,
     time_: o.Time = None,
     epochs: o.Epochs = None,
     steps: o.Steps = None,
@@ -128,7 +132,8 @@ def train(
         from addnorm.train.budget import Clock
 
         if name == "compare":
-            facts = run_comparison(data[0], valid, given, o.variations(vary), seeds, True, Clock(began))
+            picture = user_path(curves) if curves else unused_name(Path(f"{data[0].stem}-curves.png"))
+            facts = run_comparison(data[0], valid, given, o.variations(vary), seeds, picture, True, Clock(began))
             return finish(facts, pages.comparison(facts))
         read, run = (data, _pretrain) if name == "pretrain" else (data[0], _fit)
         clock = Clock(began)

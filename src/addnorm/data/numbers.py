@@ -1,4 +1,4 @@
-"""Numbers as people write them: `1,234`, `1.234,5`, `12%`, `￥30`, `１２`, `6.8万公里`, `(40)`, `暂无`."""
+"""Numbers as people write them: `1,234`, `1.234,5`, `12%`, `￥30`, `１２`, `6.8万公里`, `单价3元/斤`, `暂无`."""
 
 from dataclasses import dataclass
 
@@ -16,11 +16,14 @@ MISSING_MARKS = (
     *("无", "暂无", "暂无数据", "未知", "不详", "空", "缺失", "無", "暫無"),
 )
 _SCALES = {"": 1.0, "%": 0.01, "‰": 0.001, "万": 1e4, "萬": 1e4, "亿": 1e8, "億": 1e8}
+GAP = "…"  # Where the digits stand in a unit that has words before them too: 单价…/平米.
 _MONEY = r"(?:us\$|r\$|[$¥€£₹₩]|rmb|cny|usd|eur)"
 _PARTS = (
-    rf"^(?P<open>\()?(?P<sign>[+-])? ?{_MONEY}? ?(?P<inner_sign>[+-])?"
+    r"^(?:(?P<label>[\p{Han}--第]{1,6}):? ?)?"
+    rf"(?P<open>\()?(?P<sign>[+-])? ?(?P<money>{_MONEY})? ?(?P<inner_sign>[+-])?"
     r"(?P<digits>\d(?:[\d.,' ]*\d)?\.?|[.,]\d+)(?P<exponent>e[+-]?\d+)? ?"
-    rf"(?P<scale>[%‰万萬亿億])? ?(?:{_MONEY}|元)?(?P<unit>[\p{{L}}°/][\p{{L}}°/]{{0,5}}|m2|m3)?(?P<close>\))?$"
+    rf"(?P<scale>[%‰万萬亿億])? ?(?P<money_after>{_MONEY}|元)?"
+    r"(?P<unit>[\p{L}°/][\p{L}°/]{0,5}|/?m2|/?m3)?(?P<close>\))?$"
 )
 _SPELLINGS = {
     ".": r"^(?:(?:\d+|[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[,' ]\d{3})+)(?:\.\d*)?|\.\d+)$",
@@ -45,7 +48,12 @@ def tidy(strings: pl.Series) -> pl.Series:
 
 def _parts(cells: pl.Series) -> pl.DataFrame:
     cells = cells.str.replace_many(["−", "–", "’"], ["-", "-", "'"]).str.strip_prefix("'")
-    return cells.str.extract_groups(_PARTS).struct.unnest()
+    parts, label = cells.str.extract_groups(_PARTS).struct.unnest(), pl.col("label")
+    is_amount = pl.coalesce("money", "scale", "money_after", "unit").is_not_null()  # 仓库3 is a name.
+    return parts.with_columns(
+        digits=pl.when(label.is_null() | is_amount).then("digits"),
+        unit=pl.when(label.is_null()).then("unit").when(is_amount).then(label + GAP + pl.col("unit").fill_null("")),
+    )
 
 
 def _evidence(digits: pl.Series) -> int:

@@ -70,6 +70,7 @@ def _table(source: str, names: Sequence[Any], columns: Sequence[pl.Series]) -> T
 
 def _from_records(source: str, records: Sequence[Mapping[str, Any]]) -> Table:
     names = list(dict.fromkeys(name for record in records for name in record))
+    column_names([str(name) for name in names], source)  # Too many are refused before their cells are gathered.
     return _table(source, names, [_series([record.get(name) for record in records]) for name in names])
 
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from addnorm.data.categories import category_keys
 from addnorm.data.dates import parse_dates
-from addnorm.data.numbers import parse_numbers, tidy
+from addnorm.data.numbers import GAP, parse_numbers, tidy
 from addnorm.data.table import Table
 from addnorm.errors import plural
 
@@ -20,6 +20,8 @@ _ID_NAME = (
     r"(?i:(^|[\W_]|[^\x00-\x7f])(id|idx|index|no|uid|uuid|row|key)\.?$|^column_\d+$|^unnamed)"
     r"|[a-z]I[Dd]$|[编序单工学账编單][号號]"
 )
+_CODE_NAME = r"(?i:(^|[\W_]|[^\x00-\x7f])id$)|[a-z]I[Dd]$|[编編][号號码碼]$"  # Never an amount.
+_FEWEST_AMOUNTS = 10
 
 
 @dataclass(frozen=True)
@@ -51,18 +53,25 @@ def _is_row_number(name: str, values: np.ndarray, rows: int) -> bool:
     return counts_rows or (distinct > rows / 2 and (is_long_code or bool(re.search(_ID_NAME, name))))
 
 
-def _number_column(table: Table, name: str, strings: pl.Series) -> Column | None:
+def _number_column(table: Table, name: str, strings: pl.Series, older_rules: bool) -> Column | None:
     numbers = parse_numbers(table, name)
     values = numbers.values[~np.isnan(numbers.values)]
     if not len(values) or len(values) < MOSTLY * (len(values) + numbers.unreadable.sum()) or has_leading_zeros(strings):
         return None
     if _is_row_number(name, values, len(table)):
         return Column(IGNORED, ROW_ID)
+    if GAP in numbers.unit and (older_rules or len(np.unique(values)) < _FEWEST_AMOUNTS):
+        return None  # Such as 会员2年.
+    if not older_rules and re.search(_CODE_NAME, name) and not (values % 1).any():
+        counts = np.unique(values, return_counts=True)[1]
+        if len(counts) >= 20 and (counts == 1).mean() > MOSTLY:  # Excel rounds long ids, so that some repeat.
+            return Column(IGNORED, ROW_ID)
+        return Column("category", f"named like an id, with {plural(len(counts), 'distinct value')}")
     return Column("number", f"{values.min():.6g} to {values.max():.6g} {numbers.unit}".strip())
 
 
-def _is_date(table: Table, name: str, strings: pl.Series) -> bool:
-    cells = tidy(strings.drop_nulls().head(200)).drop_nulls()
+def is_date(table: Table, name: str) -> bool:
+    cells = tidy(table.strings(name).drop_nulls().head(200)).drop_nulls()
     if cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d").sum() < MOSTLY * max(1, len(cells)):
         return False  # Spares ordinary columns the full parse.
     dates = parse_dates(table, name)
@@ -70,7 +79,8 @@ def _is_date(table: Table, name: str, strings: pl.Series) -> bool:
     return bool(readable and readable >= MOSTLY * (readable + dates.unreadable.sum()))
 
 
-def infer_column(table: Table, name: str) -> Column:
+def infer_column(table: Table, name: str, older_rules: bool = False) -> Column:
+    """`older_rules` are those of a run that began in format 3 or before, and must resume with the same columns."""
     strings = table.strings(name)
     count = strings.count()
     distinct = category_keys(strings).drop_nulls().n_unique()
@@ -78,9 +88,9 @@ def infer_column(table: Table, name: str) -> Column:
         return Column(IGNORED, "every cell is empty")
     if distinct == 1 and count == len(table):
         return Column(IGNORED, "the same in every row")
-    if table.raw(name).dtype != pl.Duration and _is_date(table, name, strings):
+    if table.raw(name).dtype != pl.Duration and is_date(table, name):
         return Column("date", plural(distinct, "distinct value"))
-    if table.raw(name).dtype != pl.Boolean and (column := _number_column(table, name, strings)):
+    if table.raw(name).dtype != pl.Boolean and (column := _number_column(table, name, strings, older_rules)):
         return column
     words = mean_words(strings.gather_every(1 + len(strings) // _SAMPLE_ROWS))
     varied = distinct / count

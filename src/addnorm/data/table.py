@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -43,15 +44,19 @@ class Table:
     def columns(self) -> list[str]:
         return self.frame.columns
 
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(self.columns)
+
     def find(self, wanted: str, purpose: str) -> str:
         """This table's spelling of a column name."""
-        name = match_name(wanted, self.columns)
+        name = wanted if wanted in self._names else match_name(wanted, self.columns)
         if name is None:
             raise DataError(f"{self.source} has no column {wanted!r} {purpose}. {suggestion(wanted, self.columns)}")
         return name
 
     def require(self, names: Iterable[str]) -> None:
-        missing = [name for name in names if match_name(name, self.columns) is None]
+        missing = [name for name in names if name not in self._names and match_name(name, self.columns) is None]
         if missing:
             raise DataError(
                 f"{self.source} has no column {listing(missing, 20)}, which the model needs. Its header has "

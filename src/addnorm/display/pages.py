@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from addnorm.config import spell_duration
-from addnorm.display.screen import aligned, number
+from addnorm.display.screen import aligned, number, shortened
 from addnorm.errors import plural
 
 Facts = Mapping[str, Any]
@@ -17,6 +17,23 @@ def _columns(facts: Facts) -> list[str]:
         return [name, column["type"], column["reason"] + empty]
 
     return ["Columns", *aligned(line(name, column) for name, column in facts["columns"].items())]
+
+
+def _checks(facts: Facts) -> list[str]:
+    """Class balance, duplicates and leaks. Translation, and a summary from before format 4, have none."""
+    if "duplicates" not in facts:
+        return []
+    lines, rows, duplicates = [], facts["rows"], facts["duplicates"]
+    if balance := facts.get("balance"):
+        ranked = sorted(balance.items(), key=lambda item: -item[1])
+        shares = [f"{shortened(name, 20)} {count:,} ({count / rows:.1%})" for name, count in ranked]
+        lines.append(["Classes", ", ".join(shares if len(shares) <= 6 else [*shares[:4], "...", shares[-1]])])
+    repeats = f"{duplicates['rows']:,} of {rows:,} rows have the inputs of an earlier row"
+    conflicts = f", {duplicates['conflicting']:,} of them with another target" * bool(duplicates["conflicting"])
+    lines.append(["Duplicates", repeats + conflicts if duplicates["rows"] else "none"])
+    if "leaks" in facts:
+        lines += [["Leak", leak["finding"]] for leak in facts["leaks"]] or [["Leaks", "none found"]]
+    return ["Checks", *aligned(lines)]
 
 
 def _reading(facts: Facts) -> str:
@@ -46,9 +63,10 @@ def plan(facts: Facts) -> str:
     lines = [["Data", _reading(facts)]]
     if facts["task"]:
         source = f"{facts['source']!r} to " if "source" in facts else ""
+        how = f" ({facts['held_out']})" if "held_out" in facts else ""
         lines += [
             ["Task", f"{facts['task']} {source}{facts['target']!r} ({facts['task_reason']})"],
-            ["Split", f"{facts['split']['train']:,} rows to train, {facts['split']['valid']:,} to validate"],
+            ["Split", f"{facts['split']['train']:,} rows to train, {facts['split']['valid']:,} to validate{how}"],
         ]
         if facts["base"]:
             language = "neither Chinese nor English" if facts["language"] == "other" else facts["language"]
@@ -56,7 +74,7 @@ def plan(facts: Facts) -> str:
         lines.append(["Network", facts["network"]])
     if "recipe" in facts:
         lines += schedule_lines(facts)
-    return "\n".join([*_columns(facts), "Plan", *aligned(lines)])
+    return "\n".join([*_columns(facts), *_checks(facts), "Plan", *aligned(lines)])
 
 
 def score_lines(rows: Mapping[str, Facts]) -> list[str]:
@@ -102,6 +120,8 @@ def summary(facts: Facts) -> str:
             f"{'More pairs' if is_translation else 'More rows, more telling columns'} or longer training may help."
         )
     scored = plural(facts["recipe"]["valid_rows"], "row") + ", decoded greedily" * is_translation
+    if scouts := facts.get("scouts"):
+        scored += f", by the {plural(scouts, 'member')} that never trained on them"
     lines += [f"Validation on {scored} ({training_story(facts)})", *score_lines(rows)]
     return "\n".join(lines + _classes(facts) + _signatures(facts))
 
@@ -123,9 +143,8 @@ def comparison(facts: Facts) -> str:
     for one in facts["baselines"].values():
         rows.append([f"baseline: {one['description']}", number(one["metrics"][metric]), "", "", "", ""])
     title = f"{facts['seeds']} seeds each, on the same {plural(facts['rows'], 'validation row')}"
-    return "\n".join(
-        [f"{title}; the spread is their standard deviation", *aligned(rows, numbers_from=1), facts["verdict"]]
-    )
+    lines = [f"{title}; the spread is their standard deviation", *aligned(rows, numbers_from=1), facts["verdict"]]
+    return "\n".join(lines + [f"The curves are in {facts['curves']}."] * bool(facts["curves"]))
 
 
 def inspection(facts: Facts) -> str:

@@ -16,6 +16,8 @@ def repeat_command(start: list[str], valid: str | None, given: Mapping[str, Any]
             words += [word for column in value for word in ("--ignore", column)]
         elif name == "types":
             words += [word for column, kind in value.items() for word in ("--type", f"{column}={kind}")]
+        elif name == "class_weight" and isinstance(value, Mapping):
+            words += ["--class-weight", ",".join(f"{label}={weight!r}" for label, weight in value.items())]
         elif name in FLAGS:
             words += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else str(value)]
         else:

@@ -2,20 +2,22 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from torch import nn
 
 from addnorm.config import PRETRAINING, READING, Settings, spell_duration
 from addnorm.data.read import Data
 from addnorm.display import pages
+from addnorm.display.curves import check_picture, draw_curves
 from addnorm.display.progress import watching
 from addnorm.display.screen import log, number
 from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.files import PathLike, user_path
 from addnorm.fitting.preparation import prepare_lesson, prepare_network, run_baselines
 from addnorm.fitting.schedule import Allowance, cpu_budget, full_recipe
 from addnorm.fitting.verdict import cross_chosen, gap
@@ -27,23 +29,15 @@ from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.train.budget import SAFETY, Clock, Speed
 from addnorm.train.hardware import borrowed, choose_device
 from addnorm.train.loop import Trainer
-from addnorm.train.protocol import Validation
 from addnorm.train.recipe import Recipe
 
 _MOST_RUNS = 500
 _FEWEST_ROWS = 20  # Below this, a margin means nothing.
 # Variants must be scored on the same rows for the same thing.
-_FIXED = (*READING, *PRETRAINING, "target", "task", "types", "valid_share", "valid_rows", "seed", "time", "device")
-
-
-@dataclass(frozen=True)
-class _RecordedLesson(RowLesson):
-    seen: list[Floats] = field(default_factory=list)  # The predictions of each validation.
-
-    def validate(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Validation:
-        result = super().validate(network, rows, tick)
-        self.seen.append(result.predictions)
-        return result
+_FIXED = (
+    *(*READING, *PRETRAINING, "target", "task", "types", "seed", "time", "device"),
+    *("valid_share", "valid_rows", "split_by_group", "split_by_time"),
+)
 
 
 @dataclass(frozen=True)
@@ -75,13 +69,14 @@ class _Variant:
 
     def train(self, seed: int, verbose: bool) -> tuple[Metrics, Floats, list[dict[str, Any]]]:
         """Return the scores, the error on each validation row, and the history."""
-        lesson = _RecordedLesson(**{item.name: getattr(self.lesson, item.name) for item in fields(RowLesson)})
+        seen: list[Floats] = []
+        lesson = replace(self.lesson, seen=seen)
         recipe = replace(self.recipe, seed=seed)
         network = prepare_network(lesson, replace(self.settings, seed=seed))
         with watching(recipe, 0, lesson.inputs.work_unit, [lesson.task.headline], verbose) as watcher:
             history = Trainer(network, lesson, recipe, lesson.hardware).run(watcher).progress.history
         truth = lesson.valid_truth(recipe.valid_rows)
-        predictions = cross_chosen(lesson.seen, lambda guess, rows: lesson.error(lesson.task.score(guess, truth[rows])))
+        predictions = cross_chosen(seen, lambda guess, rows: lesson.error(guess, truth[rows]))
         return lesson.task.score(predictions, truth), lesson.task.row_errors(predictions, truth), history
 
 
@@ -169,16 +164,29 @@ def _prepare(
     return [_Variant.prepare(*parts, clock) for parts in zip(combinations, all_settings, surveys, strict=True)]
 
 
+def _drawn(results: list[dict[str, Any]], task: str, picture: Path) -> Path | None:
+    loss = "log loss" if task == "classify" else "squared error over the target's variance"
+    try:
+        draw_curves({result["name"]: result["histories"] for result in results}, loss, picture)
+    except OSError as error:  # The scores are still worth having.
+        notify(f"The curves could not be written to {picture} ({error.strerror or error}).")
+        return None
+    return picture
+
+
 def run_comparison(
     data: Data,
     valid: Data,
     given: Mapping[str, Any],
     vary: Mapping[str, Sequence[Any]],
     seeds: int,
+    picture: Path | None,
     verbose: bool,
     clock: Clock,
 ) -> dict[str, Any]:
     combinations, settings = _combinations(vary, given, seeds), Settings.of(given)
+    if picture:
+        check_picture(picture)
     with collect() as warnings, borrowed(choose_device(settings.device)):
         variants = _prepare(data, valid, given, combinations, clock)
         task, rows = variants[0].found.task, variants[0].recipe.valid_rows
@@ -207,6 +215,7 @@ def run_comparison(
                     "histories": [history for _, _, history in runs],
                 }
             )
+        picture = picture and _drawn(results, task.name, picture)
     return {
         "task": task.name,
         "metric": task.headline,
@@ -214,6 +223,7 @@ def run_comparison(
         "seeds": seeds,
         "variants": results,
         "baselines": {baseline.name: baseline.scored(task, truth) for baseline in baselines},
+        "curves": picture and str(picture),
         **_verdict(errors, task.headline),
         "warnings": list(warnings),
     }
@@ -226,11 +236,16 @@ def compare(
     vary: Mapping[str, Sequence[Any]],
     seeds: int = 3,
     valid: Data = None,
+    out: PathLike | None = None,
     verbose: bool = True,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train every combination in `vary`, such as `{"base": [a, b]}`, and return what `compare --json` prints."""
-    result = run_comparison(data, valid, {"target": target, **settings}, vary, seeds, verbose, Clock())
+    """Train every combination in `vary`, such as `{"base": [a, b]}`, and return what `compare --json` prints.
+
+    With `out`, a .png or .svg file, the training and validation curves are drawn there.
+    """
+    picture = None if out is None else user_path(out)
+    result = run_comparison(data, valid, {"target": target, **settings}, vary, seeds, picture, verbose, Clock())
     if verbose:
         log(pages.comparison(result))
     return result

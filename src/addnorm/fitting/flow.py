@@ -1,5 +1,6 @@
 """Survey, prepare, plan, train, score, save."""
 
+from dataclasses import replace
 from typing import Any
 
 from addnorm.config import Settings
@@ -9,23 +10,29 @@ from addnorm.display import pages
 from addnorm.display.screen import log
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
+from addnorm.fitting.growing import grow
 from addnorm.fitting.preparation import Baseline, prepare_lesson, prepare_network, run_baselines
 from addnorm.fitting.resuming import fingerprint
 from addnorm.fitting.running import Attempt, Job, outcome, path_of, run_job
-from addnorm.fitting.schedule import Schedule, full_recipe, plan_schedule
+from addnorm.fitting.schedule import Allowance, Schedule, full_recipe, lasting, plan_schedule
 from addnorm.fitting.translating import train_on_pairs
 from addnorm.model import Model
 from addnorm.model.labelled import LabelledModel
+from addnorm.tasks.ensemble_lesson import EnsembleLesson
 from addnorm.tasks.lesson import RowLesson
 from addnorm.tasks.survey import Survey, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.train.state import State
+
+_FIRST_WITH_ENSEMBLES = 4  # The format.
 
 
 def _plan(found: Survey, lesson: RowLesson, settings: Settings, schedule: Schedule) -> dict[str, Any]:
     facts = schedule.to_json(lesson)
     if layers := lesson.inputs.to_json()["network"].get("layers"):
         facts["recipe"] |= {"layers": layers, "freeze": settings.freeze or 0}
+    if isinstance(lesson, EnsembleLesson) and lesson.scouts < lesson.members:
+        facts["scouts"] = lesson.scouts
     return {**found.to_json(), "network": lesson.inputs.describe(), **facts}
 
 
@@ -33,33 +40,42 @@ def _results(lesson: RowLesson, state: State, baselines: list[Baseline]) -> dict
     task, predictions, best = lesson.task, state.best_predictions.numpy(), state.progress.best
     truth = lesson.valid_truth(len(predictions))
     scores = {baseline.name: baseline.scored(task, truth) for baseline in baselines}
-    ours = task.error(best["metrics"])
+    error = task.error if lesson.headline == task.headline else lambda metrics: -metrics[lesson.headline]
     return {
         **outcome(state.progress),
         **task.details(predictions, truth),
         "baselines": scores,
-        "headline": task.headline,
-        "not_beaten": [name for name, score in scores.items() if task.error(score["metrics"]) <= ours],
+        "headline": lesson.headline,
+        "not_beaten": [name for name, score in scores.items() if error(score["metrics"]) <= error(best["metrics"])],
     }
 
 
 def _train_on_rows(attempt: Attempt, table: Table) -> Model:
     job, settings = attempt.job, attempt.settings
-    found = survey(table, settings, attempt.valid)
+    is_older = bool(attempt.earlier and attempt.earlier.format < _FIRST_WITH_ENSEMBLES)
+    found = survey(table, settings, attempt.valid, older_rules=is_older)
+    if is_older and not found.is_text:
+        settings = replace(settings, norm=settings.norm or "none")  # Which asks for the plain MLP that it began with.
     lesson = prepare_lesson(found, settings, job.clock)
     network = prepare_network(lesson, settings)
     baselines = run_baselines(found, settings)  # Before the schedule, so that the budget knows what they took.
     full = full_recipe(lesson, lesson.defaults, settings)
+    if isinstance(lesson, EnsembleLesson) and settings.time and not attempt.earlier:
+        members, steps = grow(lesson, full, Allowance.measure(network, lesson, full, settings, job.clock))
+        if members != lesson.members:
+            settings, lesson = replace(settings, members=members), lesson.with_members(members)
+            network = prepare_network(lesson, settings)
+        attempt, full = replace(attempt, settings=settings), lasting(full, steps, lesson.defaults, settings)
     schedule = attempt.schedule(
         lambda: fingerprint(found, lesson),
         lesson.hardware,
-        lambda: plan_schedule(network, lesson, full, settings, job.clock),
+        lambda: plan_schedule(network, lesson, full, lesson.defaults, settings, job.clock),
     )
 
     recipe, plan = schedule.recipe, _plan(found, lesson, settings, schedule)
     if job.verbose:
         log(pages.plan(plan))
-    state = attempt.train(network, lesson, recipe, lesson.inputs.work_unit, [lesson.task.headline])
+    state = attempt.train(network, lesson, recipe, lesson.inputs.work_unit, [lesson.headline])
 
     data = path_of(job.data)
     resolved = {"target": found.task.target, **settings.given(), "steps": recipe.steps}

@@ -14,9 +14,10 @@ from addnorm.metrics import Floats
 from addnorm.store.bases import open_base
 from addnorm.tasks.base import Inputs, Task
 from addnorm.tasks.baselines import constant_predictions, linear_predictions
+from addnorm.tasks.ensemble_inputs import EnsembleInputs, fit_table_inputs
+from addnorm.tasks.ensemble_lesson import EnsembleLesson
 from addnorm.tasks.lesson import Examples, RowLesson
 from addnorm.tasks.survey import Survey
-from addnorm.tasks.table_inputs import TableInputs
 from addnorm.tasks.text_inputs import TextInputs
 from addnorm.train.budget import Clock
 from addnorm.train.hardware import Hardware
@@ -28,7 +29,7 @@ _BASELINE_SIZE, _BASELINE_RATE = 3_000_000, 10_000
 def prepare_lesson(found: Survey, settings: Settings, clock: Clock) -> RowLesson:
     inputs: Inputs
     if not found.is_text:
-        inputs = TableInputs.fit(found.train.table, found.inputs, settings)
+        inputs = fit_table_inputs(found.train.table, found.inputs, found.task, settings)
     else:
         with clock.paused():
             base = open_base(found.base) if found.base else None
@@ -40,7 +41,9 @@ def prepare_lesson(found: Survey, settings: Settings, clock: Clock) -> RowLesson
     held = seen if valid.whole is train.whole else (inputs.encode(valid.whole), task.encode(valid.whole))
     precision = inputs.defaults(len(train.rows)).precision if settings.precision == "auto" else settings.precision
     hardware = Hardware.choose(settings.device, precision)
-    return RowLesson(task, inputs, Examples(*seen, train.rows), Examples(*held, valid.rows), hardware)
+    parts = Examples(*seen, train.rows), Examples(*held, valid.rows)
+    lesson = RowLesson(task, inputs, *parts, hardware, found.class_weights)
+    return EnsembleLesson.of(lesson) if isinstance(inputs, EnsembleInputs) else lesson
 
 
 def prepare_network(lesson: RowLesson, settings: Settings) -> nn.Module:
@@ -48,8 +51,9 @@ def prepare_network(lesson: RowLesson, settings: Settings) -> nn.Module:
     lesson.hardware.seed(settings.seed)
     network = lesson.inputs.start(lesson.task, settings)
     last = [module for module in network.modules() if isinstance(module, nn.Linear)][-1]
+    bias = lesson.task.start_bias(lesson.train.truth[lesson.rows_apart])
     with torch.no_grad():
-        last.bias.copy_(torch.from_numpy(lesson.task.start_bias(lesson.train.truth[lesson.train.rows])))
+        last.bias.view(-1, len(bias)).copy_(torch.from_numpy(bias))
     return network.to(lesson.hardware.device)
 
 

@@ -12,7 +12,7 @@ from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.fitting.schedule import Schedule
 from addnorm.notices import notify
-from addnorm.store.folder import reading
+from addnorm.store.folder import FORMAT, reading
 from addnorm.store.run import Run
 from addnorm.tasks.lesson import RowLesson
 from addnorm.tasks.survey import Survey
@@ -41,6 +41,7 @@ class RunPlan:
     schedule: Schedule
     fingerprint: str
     machine: str
+    format: int = FORMAT
 
     def write(self, run: Run) -> None:
         run.begin({**asdict(self), "settings": self.settings.given()})
@@ -52,7 +53,7 @@ class RunPlan:
             return None
         with reading(run.plan_file):
             schedule = Schedule(Recipe(**saved["schedule"]["recipe"]), saved["schedule"]["seconds"])
-            plain = {name: saved[name] for name in ("valid", "overwrite", "fingerprint", "machine")}
+            plain = {name: saved[name] for name in ("valid", "overwrite", "fingerprint", "machine", "format")}
             return cls(settings=Settings.of(saved["settings"]), schedule=schedule, **plain)
 
     def settings_for(self, given: Mapping[str, Any]) -> Settings:

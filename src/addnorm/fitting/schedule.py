@@ -21,6 +21,7 @@ from addnorm.train.speed import measure_speed
 
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
+_FEWEST_BETWEEN = 10  # Steps between two validations.
 _LEAST_TRAINING = 0.15  # Of the budget, when getting ready has used up the rest.
 _FEWEST_SCORED, MOST_SCORED, _MOST_VALIDATIONS = 64, 2000, 10
 
@@ -42,8 +43,9 @@ class Schedule:
 def full_recipe(lesson: Lesson, defaults: Defaults, settings: Settings) -> Recipe:
     batch_size, lr = given_or(settings.batch_size, defaults.batch_size), given_or(settings.lr, defaults.lr)
     per_epoch = batch_count(len(lesson.train_work), batch_size * settings.accumulate)
-    return Recipe(
-        steps=given_or(settings.steps, math.ceil(given_or(settings.epochs, defaults.epochs) * per_epoch)),
+    steps = given_or(settings.steps, math.ceil(given_or(settings.epochs, defaults.epochs) * per_epoch))
+    recipe = Recipe(
+        steps=steps,
         batch_size=batch_size,
         accumulate=settings.accumulate,
         lr=lr,
@@ -57,6 +59,16 @@ def full_recipe(lesson: Lesson, defaults: Defaults, settings: Settings) -> Recip
         seed=settings.seed,
         optimizer=defaults.optimizer,
     )
+    return lasting(recipe, steps, defaults, settings)
+
+
+def lasting(recipe: Recipe, steps: int, defaults: Defaults, settings: Settings) -> Recipe:
+    """The same recipe at another length."""
+    if defaults.validations and settings.validate_every is None:
+        return replace(
+            recipe, steps=steps, validate_every=max(_FEWEST_BETWEEN, math.ceil(steps / defaults.validations))
+        )
+    return replace(recipe, steps=steps)
 
 
 def cpu_budget(lesson: Lesson, settings: Settings) -> float | None:
@@ -108,14 +120,18 @@ class Allowance:
         return Schedule(recipe, cost(recipe))
 
 
-def plan_schedule(network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock) -> Schedule:
-    """For labelled rows, which are validated once per epoch."""
+def plan_schedule(
+    network: nn.Module, lesson: Lesson, full: Recipe, defaults: Defaults, settings: Settings, clock: Clock
+) -> Schedule:
+    """For labelled rows."""
     allowance = Allowance.measure(network, lesson, full, settings, clock)
     recipe, speed, left = full, allowance.speed, allowance.left
     if settings.valid_rows is None and speed.seconds(full) > left:
         recipe = fit_validation(full, speed, left)
     if allowance.budget is not None and not settings.has_length:
-        recipe = fit_steps(recipe, speed, left)
+        base, lengths = recipe, range(1, fit_steps(recipe, speed, left).steps + 1)
+        shorter = (lasting(base, steps, defaults, settings) for steps in reversed(lengths))
+        recipe = next(one for one in shorter if one.steps == 1 or speed.seconds(one) <= SAFETY * left)
     schedule = allowance.schedule(recipe, full, speed.seconds)
     if recipe.valid_rows < full.valid_rows:
         notify(f"To save time, validation scores {recipe.valid_rows:,} of the {full.valid_rows:,} rows held out.")
@@ -127,7 +143,7 @@ def plan_even_validations(
 ) -> Schedule:
     """For runs of any number of epochs. They are validated at even steps, and perhaps before the first step too."""
 
-    def lasting(steps: int) -> Recipe:
+    def of_length(steps: int) -> Recipe:
         trained = steps * full.rows_per_step
         rows = given_or(settings.valid_rows, int(np.clip(trained // 40, _FEWEST_SCORED, MOST_SCORED)))
         rows = min(rows, full.valid_rows)
@@ -140,5 +156,5 @@ def plan_even_validations(
 
     allowance, steps = Allowance.measure(network, lesson, full, settings, clock), full.steps
     if not settings.has_length:
-        steps = bisect_right(range(1, steps + 1), SAFETY * allowance.left, key=lambda n: cost(lasting(n))) or 1
-    return allowance.schedule(lasting(steps), lasting(full.steps), cost)
+        steps = bisect_right(range(1, steps + 1), SAFETY * allowance.left, key=lambda n: cost(of_length(n))) or 1
+    return allowance.schedule(of_length(steps), of_length(full.steps), cost)

@@ -1,5 +1,6 @@
 """A model that `fit` trained on labelled rows."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +16,7 @@ from addnorm.data.read import Data, as_records, read_table
 from addnorm.data.table import Table
 from addnorm.display.progress import counting
 from addnorm.errors import ModelError, listing
+from addnorm.metrics import Floats
 from addnorm.model.base import Model, with_added
 from addnorm.nn import BertClassifier
 from addnorm.notices import collect, notify
@@ -54,14 +56,20 @@ class LabelledModel(Model):
     def predict(self, data: Data, **reading: Any) -> Any:
         with collect():
             table = self._read(as_records(data, list(self.columns)), list(self.columns), reading)
-            return with_added(data, table, self._task.decode(self._predictions(table)))
+            return with_added(data, table, self._task.decode(self._predictions(table, self._network)))
+
+    def precise_predictions(self, data: Data) -> Floats:
+        """Probabilities or numbers. A table's are computed in float64, so that a row's do not vary with its batch."""
+        network = self._network if isinstance(self._inputs, TextInputs) else copy.deepcopy(self._network).cpu().double()
+        with collect():
+            return self._predictions(self._read(data, list(self.columns), {}), network)
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         with collect() as warnings:
             table = self._read(data, [self._task.target, *self.columns], reading)
             table = labelled_rows(self._task, without_footer(table), self._task.target)
             truth = self._task.encode(table)
-            predictions = self._predictions(table)
+            predictions = self._predictions(table, self._network)
             metrics, details = self._task.score(predictions, truth), self._task.details(predictions, truth)
         return {"task": self.task, "rows": len(table), "metrics": metrics, **details, "warnings": list(warnings)}
 
@@ -88,10 +96,12 @@ class LabelledModel(Model):
         table.require(needed)
         return table
 
-    def _predictions(self, table: Table) -> Any:
-        encoded, device = self._inputs.encode(table), self._device
+    def _predictions(self, table: Table, network: nn.Module) -> Floats:
+        encoded, weights = self._inputs.encode(table), next(network.parameters())
+        if weights.dtype == torch.float64:
+            encoded = (encoded[0].astype(np.float64), *encoded[1:])
         with counting("predicting", len(table), "rows") as tick:
-            outputs = run_network(self._network, self._inputs, encoded, np.arange(len(table)), device, tick)
+            outputs = run_network(network, self._inputs, encoded, np.arange(len(table)), weights.device, tick)
         require_finite(outputs)
         return self._task.activate(outputs)
 

@@ -1,4 +1,4 @@
-"""The network for a table: scaled numbers and category embeddings, side by side, into an MLP."""
+"""The plain network for a table: scaled numbers and category embeddings, side by side, into an MLP."""
 
 # B rows, N numeric features, C category columns
 
@@ -8,6 +8,12 @@ from torch import Tensor, nn
 from addnorm.nn.mlp import MLP
 
 _HIDDEN_SHARE = 0.02
+
+
+def hide_some(slots_BC: Tensor) -> Tensor:
+    """Send a few cells to their column's unknown slot, which so learns what to do with a new category."""
+    hide_BC = torch.rand(slots_BC.shape, device=slots_BC.device) < _HIDDEN_SHARE
+    return torch.where(hide_BC, torch.arange(slots_BC.shape[1], device=slots_BC.device), slots_BC)
 
 
 class TableNet(nn.Module):
@@ -20,10 +26,7 @@ class TableNet(nn.Module):
         self.mlp = mlp
 
     def forward(self, numbers_BN: Tensor, slots_BC: Tensor) -> Tensor:
-        columns, device = slots_BC.shape[1], slots_BC.device
-        if not columns:
+        if not slots_BC.shape[1]:
             return self.mlp(numbers_BN)
-        if self.training:  # Hiding a few categories teaches the unknown slots what to do with new ones.
-            hide_BC = torch.rand(slots_BC.shape, device=device) < _HIDDEN_SHARE
-            slots_BC = torch.where(hide_BC, torch.arange(columns, device=device), slots_BC)
-        return self.mlp(torch.cat([numbers_BN, self.categories(slots_BC).flatten(1)], dim=1))
+        categories = self.categories(hide_some(slots_BC) if self.training else slots_BC)
+        return self.mlp(torch.cat([numbers_BN, categories.flatten(1)], dim=1))

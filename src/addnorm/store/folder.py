@@ -15,7 +15,7 @@ from addnorm.errors import ModelError
 from addnorm.files import draft_beside, read_json, write_json, write_text
 from addnorm.version import __version__
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
 SOURCE_TOKENIZER = "source-tokenizer.json"
 OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, HISTORY)

@@ -2,9 +2,10 @@
 
 from addnorm.tasks.base import Inputs, Task
 from addnorm.tasks.classify import Classify
+from addnorm.tasks.ensemble_inputs import EnsembleInputs
 from addnorm.tasks.regress import Regress
 from addnorm.tasks.table_inputs import TableInputs
 from addnorm.tasks.text_inputs import TextInputs
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Regress)}
-INPUTS: dict[str, type[Inputs]] = {inputs.kind: inputs for inputs in (TableInputs, TextInputs)}
+INPUTS: dict[str, type[Inputs]] = {inputs.kind: inputs for inputs in (EnsembleInputs, TableInputs, TextInputs)}

@@ -63,8 +63,8 @@ class Task(ABC):
         """The outputs of a network that knows nothing but the training targets."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, truth: NDArray[Any]) -> Tensor:
-        """Summed over the rows."""
+    def losses(self, outputs: Tensor, truth: NDArray[Any]) -> Tensor:
+        """One for each row."""
 
     @abstractmethod
     def activate(self, outputs: Floats) -> Floats:
@@ -115,6 +115,7 @@ class Defaults:
     patience: int
     precision: str
     optimizer: str = "adamw"
+    validations: int | None = None  # In all; otherwise there is one per epoch.
 
 
 class Inputs(ABC):

@@ -112,17 +112,17 @@ class Classify(Task):
         return truth
 
     def start_bias(self, truth: NDArray[np.int64]) -> Floats:
-        logs = np.log(np.bincount(truth, minlength=len(self.classes)))
+        logs = np.log(np.bincount(truth, minlength=len(self.classes)).clip(0.5))  # A split by time can miss a class.
         return logs[1:] - logs[0] if self.outputs == 1 else logs - logs.mean()
 
-    def loss(self, outputs: Tensor, truth: NDArray[np.int64]) -> Tensor:
+    def losses(self, outputs: Tensor, truth: NDArray[np.int64]) -> Tensor:
         import torch
         import torch.nn.functional as F
 
         classes = torch.as_tensor(truth, device=outputs.device)
         if self.outputs == 1:
-            return F.binary_cross_entropy_with_logits(outputs[:, 0], classes.to(outputs.dtype), reduction="sum")
-        return F.cross_entropy(outputs, classes, reduction="sum")
+            return F.binary_cross_entropy_with_logits(outputs[:, 0], classes.to(outputs.dtype), reduction="none")
+        return F.cross_entropy(outputs, classes, reduction="none")
 
     def activate(self, outputs: Floats) -> Floats:
         logits = np.column_stack([np.zeros(len(outputs)), outputs]) if self.outputs == 1 else outputs

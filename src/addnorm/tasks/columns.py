@@ -1,9 +1,11 @@
 """Which columns the model reads, and so which network it is."""
 
 import numpy as np
+import polars as pl
 
 from addnorm.config import Settings
 from addnorm.data.dates import parse_dates
+from addnorm.data.delimited import MAX_CELL_LENGTH
 from addnorm.data.numbers import parse_numbers
 from addnorm.data.schema import IGNORED, ROW_ID, Column, infer_column, mean_words
 from addnorm.data.split import split_rows
@@ -12,11 +14,22 @@ from addnorm.errors import ConfigError, DataError, listing
 from addnorm.notices import collect, notify
 from addnorm.tasks.base import Task
 from addnorm.tasks.baselines import constant_predictions, linear_predictions
+from addnorm.tasks.holdout import group_column
 
 _PROBE_ROWS = 3000
 _TEXT_MUST_REACH = 0.9  # Of the table's loss. BERT takes minutes where the MLP takes seconds, so a tie is the MLP's.
 _PROSE_WORDS = 8  # Longer than a name or a title.
+UNREAD_TEXT = "text column; the model reads the table"
 _BY_HAND = "set with --type"
+
+
+def _refuse_long_cells(table: Table, name: str) -> None:
+    cells = table.raw(name)
+    if cells.dtype == pl.String and len(rows := (cells.str.len_chars() > MAX_CELL_LENGTH).arg_true()):
+        raise DataError(
+            f"{table.where(rows[0])}, column {name!r}: a cell runs past the limit of {MAX_CELL_LENGTH:,} characters. "
+            "Shorten it, or leave the column out with --ignore."
+        )
 
 
 def _typed_by_hand(table: Table, name: str, kind: str) -> Column:
@@ -44,20 +57,25 @@ def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], b
     return wordy if are_all and len(wordy) <= 2 else []
 
 
-def type_columns(table: Table, target: str | None, settings: Settings) -> dict[str, Column]:
+def type_columns(table: Table, target: str | None, settings: Settings, older_rules: bool = False) -> dict[str, Column]:
     """Every column but the target, as the user typed it or as its cells suggest."""
     ignored = {table.find(name, "to ignore") for name in settings.ignore}
     typed = {table.find(name, "to give a type"): kind for name, kind in (settings.types or {}).items()}
     if target in ignored or target in typed:
         raise ConfigError(f"{target!r} is the target, so --ignore and --type do not apply to it. --task sets its kind.")
 
+    group = group_column(table, settings)
+
     def column(name: str) -> Column:
+        if name == group and name not in typed:
+            return Column(IGNORED, "the groups of the split; a new group is one that training never saw")
         if name in ignored:
             return Column(IGNORED, "set with --ignore")
-        return _typed_by_hand(table, name, typed[name]) if name in typed else infer_column(table, name)
+        _refuse_long_cells(table, name)
+        return _typed_by_hand(table, name, typed[name]) if name in typed else infer_column(table, name, older_rules)
 
     columns = {name: column(name) for name in table.columns if name != target}
-    guessed = [name for name in columns if name not in {*ignored, *typed}]
+    guessed = [name for name in columns if name not in {*ignored, *typed, group}]
     columns |= dict.fromkeys(
         _short_texts(table, columns, guessed, bool(settings.base or settings.size)), Column("text", "short texts")
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from addnorm.config import TRANSLATING, Settings, given_or
+from addnorm.config import LABELLED, TRANSLATING, Settings, given_or
 from addnorm.data.census import Census
 from addnorm.data.corpus import Corpus
 from addnorm.data.documents import FEWEST_TO_SPLIT, Documents, count_repeated, hold_out
@@ -207,6 +207,7 @@ def survey_corpus(
 ) -> CorpusSurvey:
     idle = [
         *_IDLE,
+        *LABELLED,
         *TRANSLATING,
         "source",
         "target_file",

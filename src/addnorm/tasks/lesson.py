@@ -21,7 +21,12 @@ from addnorm.train.protocol import Batch, Moment, Validation
 
 @torch.inference_mode()
 def run_network(
-    network: nn.Module, inputs: Inputs, encoded: Any, rows: Rows, device: torch.device, tick: Callable[[int], None]
+    network: Callable[..., Tensor],
+    inputs: Inputs,
+    encoded: Any,
+    rows: Rows,
+    device: torch.device,
+    tick: Callable[[int], None],
 ) -> Floats:
     """The outputs for `rows`, in that order, in fp32. Rows of similar length share a pass."""
     hardware, work = Hardware(device), inputs.work(encoded)
@@ -58,10 +63,22 @@ class RowLesson:
     train: Examples
     valid: Examples
     hardware: Hardware
+    class_weights: Floats | None = None
+    seen: list[Floats] | None = None  # If given, it gathers the predictions of each validation.
 
     @property
     def defaults(self) -> Defaults:
         return self.inputs.defaults(len(self.train.rows))
+
+    @property
+    def headline(self) -> str:
+        """The metric to quote. Class weights give up accuracy on purpose."""
+        return self.task.headline if self.class_weights is None else "macro_f1"
+
+    @property
+    def rows_apart(self) -> Rows:
+        """The training rows that are not also validation rows."""
+        return self.train.rows
 
     @cached_property
     def _work(self) -> NDArray[np.int64]:
@@ -80,29 +97,43 @@ class RowLesson:
         return [
             Batch(
                 inputs=self.inputs.collate(self.train.encoded, part, self.hardware),
-                targets=self.train.truth[part],
+                targets=part,
                 counts={"rows": len(part)},
                 work=int(self._work[part].sum()),
             )
             for part in parts
         ]
 
+    def weights_of(self, truth: NDArray[Any]) -> Floats:
+        return np.ones(len(truth)) if self.class_weights is None else self.class_weights[truth]
+
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        return {"rows": self.task.loss(outputs.float(), batch.targets)}
+        truth = self.train.truth[batch.targets]
+        losses = self.task.losses(outputs.float(), truth)
+        return {"rows": (losses * losses.new_tensor(self.weights_of(truth))).sum()}
 
     def valid_truth(self, rows: int) -> NDArray[Any]:
         return self.valid.truth[self.valid.rows[:rows]]
 
+    def valid_outputs(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Floats:
+        return run_network(network, self.inputs, self.valid.encoded, self.valid.rows[:rows], self.hardware.device, tick)
+
     def validate(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Validation:
-        outputs = run_network(
-            network, self.inputs, self.valid.encoded, self.valid.rows[:rows], self.hardware.device, tick
-        )
+        outputs, truth = self.valid_outputs(network, rows, tick), self.valid_truth(rows)
         if not np.isfinite(outputs).all():
             return Validation(np.nan, np.nan, {}, outputs)
         predictions = self.task.activate(outputs)
-        metrics = self.task.score(predictions, self.valid_truth(rows))
-        return Validation(self.task.mean_loss(metrics), self.error(metrics), metrics, predictions)
+        if self.seen is not None:
+            self.seen.append(predictions)
+        metrics = self.task.score(predictions, truth)
+        return Validation(self.task.mean_loss(metrics), self.error(predictions, truth, metrics), metrics, predictions)
 
-    def error(self, metrics: Metrics) -> float:
-        """What picks the weights to keep."""
-        return self.task.error(metrics) if self.inputs.best_by_score else self.task.mean_loss(metrics)
+    def error(self, predictions: Floats, truth: NDArray[Any], metrics: Metrics | None = None) -> float:
+        """What picks the weights to keep. `metrics` are the scores of these predictions, if they are at hand."""
+        by_score = self.inputs.best_by_score
+        if self.class_weights is None:
+            metrics = metrics or self.task.score(predictions, truth)
+            return self.task.error(metrics) if by_score else self.task.mean_loss(metrics)
+        chances = predictions[np.arange(len(truth)), truth]
+        errors = self.task.row_errors(predictions, truth) if by_score else -np.log(chances.clip(1e-15))
+        return float((errors * self.class_weights[truth] * (truth >= 0)).mean())

@@ -111,8 +111,8 @@ class Regress(Task):
     def start_bias(self, truth: Floats) -> Floats:
         return np.array([(truth.mean() - self.centre) / self.scale])
 
-    def loss(self, outputs: Tensor, truth: Floats) -> Tensor:
-        return (outputs[:, 0] - outputs.new_tensor((truth - self.centre) / self.scale)).square().sum()
+    def losses(self, outputs: Tensor, truth: Floats) -> Tensor:
+        return (outputs[:, 0] - outputs.new_tensor((truth - self.centre) / self.scale)).square()
 
     def activate(self, outputs: Floats) -> Floats:
         return outputs[:, 0] * self.scale + self.centre

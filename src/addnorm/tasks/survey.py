@@ -9,31 +9,23 @@ import polars as pl
 from addnorm.config import NEW_BERT, PRETRAINING, TRANSLATING, Settings
 from addnorm.data.grid import without_footer
 from addnorm.data.language import detect_language
-from addnorm.data.read import Data, read_table
+from addnorm.data.read import Data
 from addnorm.data.schema import IGNORED, Column
-from addnorm.data.split import split_rows
-from addnorm.data.table import Rows, Table
+from addnorm.data.table import Table
 from addnorm.errors import DataError, listing, plural
+from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.tasks import TASKS, table_inputs, text_inputs
 from addnorm.tasks.base import Task
-from addnorm.tasks.columns import choose_inputs, type_columns
-from addnorm.tasks.leaks import warn_of_copies, warn_of_repeats
+from addnorm.tasks.class_weights import class_weights
+from addnorm.tasks.classify import Classify
+from addnorm.tasks.columns import UNREAD_TEXT, choose_inputs, type_columns
+from addnorm.tasks.holdout import Part, hold_out
+from addnorm.tasks.leaks import find_leaks
+from addnorm.tasks.repeats import count_duplicates, row_hashes, warn_of_repeats
 from addnorm.tasks.target import find_target, guess_task, labelled_rows
 
 _FEWEST_ROWS = 4
-
-
-@dataclass(frozen=True)
-class Part:
-    """Some rows of a table."""
-
-    whole: Table
-    rows: Rows
-
-    @property
-    def table(self) -> Table:
-        return self.whole.take(self.rows)
 
 
 def describe_columns(table: Table, columns: dict[str, Column]) -> dict[str, Any]:
@@ -50,6 +42,9 @@ class Survey:
     columns: dict[str, Column]
     train: Part
     valid: Part
+    held_out: str  # How the validation rows were chosen.
+    class_weights: Floats | None
+    checks: dict[str, Any]
     language: str | None  # None for a table.
     base: str | None  # None for a table, and for a new BERT.
 
@@ -72,6 +67,8 @@ class Survey:
             "read_as": dict(table.read_as),
             "columns": describe_columns(table, {**self.columns, task.target: target}),
             "split": {"train": len(self.train.rows), "valid": len(self.valid.rows)},
+            "held_out": self.held_out,
+            **self.checks,
             "network": "BERT" if self.is_text else "MLP",
             "language": self.language,
             "base": self.base,
@@ -82,25 +79,22 @@ def _used(columns: dict[str, Column]) -> dict[str, str]:
     return {name: column.type for name, column in columns.items() if column.type != IGNORED}
 
 
-def _held_out(rows: int, is_text: bool, share: float | None) -> int:
-    """A tenth; a fifth of a small file, whose score would be all noise; and no more than a steady score needs."""
-    if share is not None:
-        return min(max(1, round(share * rows)), rows - 2)
-    return max(1, min(max(rows // 10, min(rows // 5, 200)), 1000 if is_text else 10_000))
+def _balance(task: Task, table: Table) -> dict[str, int] | None:
+    if not isinstance(task, Classify):
+        return None
+    return dict(zip(task.classes, np.bincount(task.encode(table)).tolist(), strict=True))
 
 
-def _split(
-    table: Table, strata: Rows, task: Task, inputs: dict[str, str], valid: Data, settings: Settings
-) -> tuple[Part, Part]:
-    if valid is None:
-        held_out = _held_out(len(table), "text" in inputs.values(), settings.valid_share)
-        train_rows, valid_rows = split_rows(strata, held_out, settings.seed)
-        return Part(table, train_rows), Part(table, valid_rows)
-    other = read_table(valid, settings, [task.target, *inputs])
-    other.require([task.target, *inputs])
-    other = labelled_rows(task, without_footer(other), task.target)
-    task.encode(other)  # Names any label that training lacks, before training begins.
-    return Part(table, np.arange(len(table))), Part(other, np.random.default_rng(settings.seed).permutation(len(other)))
+def _checks(train: Part, valid: Part, columns: dict[str, Column], task: Task) -> dict[str, Any]:
+    """What could make the scores mislead."""
+    table, inputs = train.whole, _used(columns)
+    unread = {name: "text" for name, column in columns.items() if column.reason == UNREAD_TEXT}
+    leaks = find_leaks(table, inputs, unread, task.target)
+    hashes = row_hashes(table, inputs)
+    held = hashes if valid.whole is table else row_hashes(valid.whole, inputs)
+    warn_of_repeats(hashes[train.rows], held[valid.rows], inputs)
+    duplicates = count_duplicates(hashes, pl.Series(task.encode(table)))
+    return {"balance": _balance(task, table), "duplicates": duplicates, "leaks": leaks}
 
 
 def idle_settings(is_text: bool, base: str | None) -> list[str]:
@@ -113,7 +107,7 @@ def idle_settings(is_text: bool, base: str | None) -> list[str]:
     return [*others, "pretrained", *(name for name in table_inputs.SETTINGS if name != "activation")]
 
 
-def survey(table: Table, settings: Settings, valid: Data = None) -> Survey:
+def survey(table: Table, settings: Settings, valid: Data = None, older_rules: bool = False) -> Survey:
     table, target = without_footer(table), find_target(table, settings.target)
     if target is None:
         raise DataError(f"Say which column to predict with --target. {table.source} has {listing(table.columns, 40)}.")
@@ -128,12 +122,13 @@ def survey(table: Table, settings: Settings, valid: Data = None) -> Survey:
     strata = kind.strata(table, target)
     with collect(muted=True):  # Choosing the inputs needs a task, and the final one needs the split.
         draft = kind.fit(table, target, np.arange(len(table)), settings)
-    columns = choose_inputs(table, draft, type_columns(table, target, settings), settings)
+    columns = choose_inputs(table, draft, type_columns(table, target, settings, older_rules), settings)
     inputs = _used(columns)
-    train, held = _split(table, strata, draft, inputs, valid, settings)
+    train, held, how = hold_out(table, strata, draft, inputs, valid, settings)
     task = kind.fit(table, target, train.rows, settings)
-    warn_of_copies(table, inputs, target)
-    warn_of_repeats(train.table, held.table, inputs)
+    checks, weights = _checks(train, held, columns, task), None
+    if settings.class_weight:
+        weights = class_weights(task, task.encode(table)[train.rows], settings.class_weight)
 
     language = base = None
     if "text" in inputs.values():
@@ -141,4 +136,4 @@ def survey(table: Table, settings: Settings, valid: Data = None) -> Survey:
         base = None if settings.size or settings.width else settings.base or text_inputs.BASES[language]
     if given := settings.among(idle_settings(language is not None, base)):
         notify(f"This is a {'text' if language else 'table'} model, on which {listing(given)} has no effect.")
-    return Survey(task, reason, columns, train, held, language, base)
+    return Survey(task, reason, columns, train, held, how, weights, checks, language, base)

@@ -1,4 +1,4 @@
-"""Numbers, dates and categories, into an MLP."""
+"""Numbers, dates and categories, into one plain MLP."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from addnorm.config import given_or
+from addnorm.config import PLAIN_MLP, given_or
 from addnorm.data.features import Features
 from addnorm.errors import ConfigError
 from addnorm.tasks.base import Defaults, Inputs
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from addnorm.tasks.base import Task
     from addnorm.train.hardware import Hardware
 
-    Arrays = tuple[NDArray[np.float32], NDArray[np.int64]]
+    Arrays = tuple[NDArray[Any], ...]
 
-SETTINGS = ("preset", "hidden", "activation", "slope", "norm", "groups")
+SETTINGS = (*PLAIN_MLP, "hidden", "members")
 _CATEGORY_WIDTH = 8
 _DEFAULT = {"hidden": [256, 256, 256], "activation": "relu", "slope": 0.01, "norm": "none", "groups": 4, "dropout": 0.1}
 _PLAIN = {**_DEFAULT, "hidden": [32, 32], "dropout": 0.0}
@@ -44,11 +44,24 @@ def _mlp_settings(settings: Settings) -> dict[str, Any]:
     return mlp
 
 
-@dataclass
-class TableInputs(Inputs):
-    kind = "table"
+class ArrayInputs(Inputs):
+    """Inputs that encode a table as arrays with one line per row."""
+
     work_unit = "rows"
-    best_by_score = False  # Among a hundred epochs, the best accuracy is mostly luck.
+    best_by_score = False  # Among many validations, the best accuracy is mostly luck.
+
+    def work(self, encoded: Arrays) -> NDArray[np.int64]:
+        return np.ones(len(encoded[0]), dtype=np.int64)
+
+    def collate(self, encoded: Arrays, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
+        import torch
+
+        return tuple(torch.from_numpy(part[rows]).to(hardware.device) for part in encoded)
+
+
+@dataclass
+class TableInputs(ArrayInputs):
+    kind = "table"
 
     columns: dict[str, str]
     features: Features
@@ -70,16 +83,8 @@ class TableInputs(Inputs):
     def encode(self, table: Table) -> Arrays:
         return self.features.encode(table)
 
-    def work(self, encoded: Arrays) -> NDArray[np.int64]:
-        return np.ones(len(encoded[0]), dtype=np.int64)
-
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
         return 2**62 if training else 8192  # Cutting a training batch would change BatchNorm's statistics.
-
-    def collate(self, encoded: Arrays, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
-        import torch
-
-        return tuple(torch.from_numpy(part[rows]).to(hardware.device) for part in encoded)
 
     def build(self, task: Task) -> nn.Module:
         from addnorm.nn.mlp import MLP

@@ -90,6 +90,9 @@ class Hardware:
 @contextmanager
 def borrowed(device: torch.device) -> Iterator[None]:
     """Give the caller's random state back afterwards, and explain a lack of memory."""
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it hands each step's
+    # tensors back to the system, and the page faults of getting them again double the time of a small network.
+    torch.empty(31 << 20, dtype=torch.uint8)
     devices = [] if device.type == "cpu" else [device]
     try:
         with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 _MOMENTUM = 0.9
-_ROUNDS, _LINEAR, _CUBIC, _QUINTIC = 5, 3.4445, -4.775, 2.0315
+ROUNDS, _LINEAR, _CUBIC, _QUINTIC = 5, 3.4445, -4.775, 2.0315
 _ADAMW_SIZE = 0.2  # The usual root mean square of AdamW's update. Matching it lets both share a learning rate.
 _OUTPUTS = ("head", "nsp", "pooler")  # They see one row per sequence: too few for a full-rank update.
 
@@ -22,18 +22,18 @@ _OUTPUTS = ("head", "nsp", "pooler")  # They see one row per sequence: too few f
 def hidden_matrices(network: nn.Module) -> dict[Tensor, int]:
     """The trained weights of the linear layers, each with the number of matrices stacked in it."""
     return {
-        module.weight: 3 if name.endswith("qkv") else 1
+        module.weight: 3 if name.endswith("qkv") else getattr(module, "stacked", 1)
         for name, module in network.named_modules()
         if isinstance(module, nn.Linear) and module.weight.requires_grad and name.rpartition(".")[2] not in _OUTPUTS
     }
 
 
-def orthogonalised(x_NRC: Tensor) -> Tensor:
+def orthogonalised(x_NRC: Tensor, rounds: int = ROUNDS) -> Tensor:
     """Move every singular value close to 1, by Newton-Schulz iteration."""
     if x_NRC.shape[1] > x_NRC.shape[2]:
-        return orthogonalised(x_NRC.mT).mT
+        return orthogonalised(x_NRC.mT, rounds).mT
     x_NRC = x_NRC / x_NRC.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         gram_NRR = x_NRC @ x_NRC.mT
         factor_NRR = torch.baddbmm(gram_NRR, gram_NRR, gram_NRR, beta=_CUBIC, alpha=_QUINTIC)
         x_NRC = torch.baddbmm(x_NRC, factor_NRR, x_NRC, beta=_LINEAR)
@@ -41,7 +41,8 @@ def orthogonalised(x_NRC: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, matrices: Mapping[Tensor, int], lr: float, weight_decay: float) -> None:
+    def __init__(self, matrices: Mapping[Tensor, int], lr: float, weight_decay: float, rounds: int = ROUNDS) -> None:
+        self.rounds = rounds
         by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
         for weight, stacked in matrices.items():
             by_shape[len(weight) // stacked, weight.shape[1]].append(weight)
@@ -59,7 +60,7 @@ class Muon(torch.optim.Optimizer):
                     self.state[weight]["momentum"] = torch.zeros_like(weight)
                 momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
                 directions.append(weight.grad.lerp(momentum, _MOMENTUM))  # Nesterov's look ahead.
-            updates = orthogonalised(torch.cat(directions).view(-1, *group["shape"])).flatten(0, 1)
+            updates = orthogonalised(torch.cat(directions).view(-1, *group["shape"]), self.rounds).flatten(0, 1)
             size = group["lr"] * _ADAMW_SIZE * max(group["shape"]) ** 0.5
             for weight, update in zip(weights, updates.split([len(weight) for weight in weights]), strict=True):
                 weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=size)

@@ -43,8 +43,9 @@ def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: 
         stepper.backward([batch])
         work_done.append(batch.work)
 
+    most = min(_MOST_PASSES, recipe.steps // 20)
     deadline = time.perf_counter() + seconds
-    while len(work_done) < _FEWEST_PASSES or (len(work_done) < _MOST_PASSES and time.perf_counter() < deadline):
+    while len(work_done) < _FEWEST_PASSES or (len(work_done) < most and time.perf_counter() < deadline):
         pass_seconds.append(timed(one_pass))
         update_seconds.append(timed(lambda: stepper.update(0.0)))
     per_work = float(np.median(np.divide(pass_seconds, work_done)))

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from addnorm.data.batching import cut_batches
 from addnorm.data.table import Rows
 from addnorm.errors import TrainingError
 from addnorm.train.hardware import Hardware
-from addnorm.train.muon import Muon, hidden_matrices
+from addnorm.train.muon import ROUNDS, Muon, hidden_matrices
 from addnorm.train.protocol import Batch, Lesson, Moment
 from addnorm.train.recipe import Recipe
 
@@ -27,25 +27,31 @@ def diverged(what: str, recipe: Recipe) -> TrainingError:
     )
 
 
-def _rates(name: str, parameter: Tensor, recipe: Recipe) -> tuple[float, float]:
+def _rates(name: str, parameter: Tensor, recipe: Recipe, factors: Mapping[str, float]) -> tuple[float, float]:
     """AdamW's peak learning rate and weight decay for one parameter."""
+    if factors:
+        return factors[name.partition(".")[0]] * recipe.lr, recipe.weight_decay * (parameter.ndim > 1)
     if recipe.optimizer == "muon" and not name.endswith("tokens.weight"):
         return _BESIDE_MUON * recipe.lr, 0.0
     return recipe.head_lr if name.startswith("head.") else recipe.lr, recipe.weight_decay * (parameter.ndim > 1)
 
 
 def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    """AdamW, with no decay on biases and norms, and `head_lr` for the module named `head`; and Muon, if asked for."""
+    """AdamW, with no decay on biases and norms, and `head_lr` for the module named `head`; and Muon, if asked for.
+
+    A network's `lr_factors`, if it has them, give each of its parts a share of the learning rate.
+    """
     matrices = hidden_matrices(network) if recipe.optimizer == "muon" else {}
     groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for name, parameter in network.named_parameters():
         if parameter.requires_grad and parameter not in matrices:
-            groups[_rates(name, parameter, recipe)].append(parameter)
+            groups[_rates(name, parameter, recipe, getattr(network, "lr_factors", {}))].append(parameter)
     adamw = torch.optim.AdamW(
         [{"params": params, "peak_lr": lr, "weight_decay": decay} for (lr, decay), params in groups.items()],
         fused=True,
     )
-    return [adamw, Muon(matrices, recipe.lr, recipe.weight_decay)] if matrices else [adamw]
+    rounds = getattr(network, "muon_rounds", ROUNDS)
+    return [adamw, Muon(matrices, recipe.lr, recipe.weight_decay, rounds)] if matrices else [adamw]
 
 
 def _keep_table_gradients(network: nn.Module) -> list[tuple[Tensor, Tensor]]:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.config import DECODING, PRETRAINING, Settings, given_or
+from addnorm.config import DECODING, LABELLED, PRETRAINING, Settings, given_or
 from addnorm.data.read import Data
 from addnorm.data.schema import IGNORED, Column
 from addnorm.data.subwords import Ids, Subwords
@@ -16,7 +16,7 @@ from addnorm.data.table import Rows, Table
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.notices import notify
 from addnorm.tasks import table_inputs
-from addnorm.tasks.leaks import warn_of_repeats
+from addnorm.tasks.repeats import row_hashes, warn_of_repeats
 from addnorm.tasks.survey import describe_columns
 from addnorm.tasks.translation.codec import LENGTH_SLACK, Codec, learn_vocabularies
 from addnorm.tasks.translation.scores import choose_bleu_tokenizer
@@ -27,7 +27,7 @@ _FEWEST_PAIRS, _MOST_HELD_OUT = 4, 1000
 _WORTH_A_WARNING = 0.05  # Of the validation pairs.
 _IDLE = (
     *(name for name in (*PRETRAINING, *table_inputs.SETTINGS) if name not in ("optimizer", "activation")),
-    *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", *DECODING),
+    *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", *DECODING, *LABELLED),
 )
 
 
@@ -152,7 +152,7 @@ def survey_pairs(table: Table, reason: str, settings: Settings, valid: Data) -> 
     else:
         train, held = pairs, _short_pairs(other, sides, words, limit)
         held = held.take(np.random.default_rng(settings.seed).permutation(len(held)))
-        warn_of_repeats(train.table, held.table, {source: "text"})
+        warn_of_repeats(row_hashes(train.table, [source]), row_hashes(held.table, [source]), {source: "text"})
     _warn_of_known_targets(train.table.strings(target), held.table.strings(target))
     ratios = (train.lengths[1] - LENGTH_SLACK / 2) / train.lengths[0]
     codec = Codec(

@@ -1,0 +1,58 @@
+"""Where a numeric feature's embedding may bend, and which features are better looked up by their exact value."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Scaled = NDArray[np.float32]
+
+_CLOSEST = 1e-6  # Between two knots, so that the slope between them is finite.
+_JUMPY = 5.0  # How many times more than chance the target differs between neighbouring values.
+_FEWEST_PAIRS, _FEWEST_REPEATS, _MOST_VALUES = 20, 2, 2000
+
+
+def choose_knots(feature: Scaled, ramps: int) -> Scaled:
+    """Every distinct value, if there are few; or else quantiles."""
+    knots = np.unique(feature)
+    if len(knots) > ramps + 1:
+        knots = np.unique(np.quantile(feature, np.linspace(0, 1, ramps + 1), method="nearest"))
+    return knots[np.diff(knots, prepend=-np.inf) > _CLOSEST]
+
+
+def _jumps(places: NDArray[np.int64], counts: NDArray[np.int64], target: NDArray[np.float64]) -> float:
+    """The mean squared z-score of the gap between the mean targets of neighbouring values. Chance gives 1."""
+    means = np.bincount(places, target) / counts
+    variance = ((target - means[places]) ** 2).sum() / max(1, len(target) - len(counts))
+    means, counts = means[counts >= _FEWEST_REPEATS], counts[counts >= _FEWEST_REPEATS]
+    if len(counts) <= _FEWEST_PAIRS or not variance:
+        return 0.0
+    return float(np.mean(np.diff(means) ** 2 / (1 / counts[1:] + 1 / counts[:-1])) / variance)
+
+
+@dataclass(frozen=True)
+class ExactValues:
+    """A feature whose values are like codes: a price of 499 says something that 498 and 500 do not."""
+
+    feature: int
+    values: list[float]  # Scaled, and rising.
+
+    @classmethod
+    def find(cls, place: int, feature: Scaled, knots: Scaled, target: NDArray[np.float64]) -> Self | None:
+        values, places, counts = np.unique(feature, return_inverse=True, return_counts=True)
+        if len(values) <= len(knots) or _jumps(places, counts, target) < _JUMPY:
+            return None
+        commonest = np.argsort(-counts, kind="stable")[: min(_MOST_VALUES, (counts >= _FEWEST_REPEATS).sum())]
+        return cls(place, values[np.sort(commonest)].tolist())
+
+
+def value_slots(numbers: Scaled, features: list[ExactValues]) -> NDArray[np.int64]:
+    """One slot per feature, laid out like those of categories: slot v is feature v's unknown slot."""
+    slots, start = np.empty((len(numbers), len(features)), dtype=np.int64), len(features)
+    for column, exact in enumerate(features):
+        known, feature = np.array(exact.values, dtype=np.float32), numbers[:, exact.feature]
+        places = np.searchsorted(known, feature).clip(max=len(exact.values) - 1)
+        slots[:, column] = np.where(known[places] == feature, start + places, column)
+        start += len(exact.values)
+    return slots

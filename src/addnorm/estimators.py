@@ -1,0 +1,176 @@
+"""`fit` and `predict` as scikit-learn estimators."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from addnorm.config import Settings
+from addnorm.data.categories import category_keys
+from addnorm.data.read import is_pandas, read_table
+from addnorm.errors import ConfigError, DataError, listing
+from addnorm.fitting import fit
+from addnorm.model.labelled import LabelledModel
+
+_FEWEST_ROWS = 4
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """The parameters are settings of `addnorm.fit`; None leaves the choice to it. `settings` takes all the others."""
+
+    def __init__(
+        self,
+        *,
+        members: int | None = None,
+        hidden: Sequence[int] | None = None,
+        dropout: float | None = None,
+        epochs: float | None = None,
+        steps: int | None = None,
+        time: float | str | None = None,
+        batch_size: int | None = None,
+        lr: float | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: bool = False,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.members = members
+        self.hidden = hidden
+        self.dropout = dropout
+        self.epochs = epochs
+        self.steps = steps
+        self.time = time
+        self.batch_size = batch_size
+        self.lr = lr
+        self.random_state = random_state
+        self.verbose = verbose
+        self.settings = settings
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _frame(self, X: Any, *, reset: bool) -> pl.DataFrame:
+        """A frame keeps each column's type. The columns of an array are named x0, x1 and so on."""
+        if not (is_pandas(X) or isinstance(X, pl.DataFrame)):
+            fewest = _FEWEST_ROWS if reset else 1
+            cells = np.array(X, dtype=object) if isinstance(X, list | tuple) else X  # Or numbers become strings.
+            X = check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=fewest, estimator=self)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        if isinstance(X, np.ndarray):
+            is_numeric = X.dtype.kind in "biuf"
+            X = pl.DataFrame(X.astype(float), orient="row") if is_numeric else dict(enumerate(X.T))
+        frame = read_table(X, Settings()).frame
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(frame.width)])
+        return pl.DataFrame(dict(zip(names, frame.get_columns(), strict=True)))
+
+    def _target(self, X: Any, y: Any) -> NDArray[Any]:
+        if y is None:
+            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self), warn=True)
+        check_consistent_length(X, y)
+        return y
+
+    def _train(self, frame: pl.DataFrame, y: pl.Series, **fixed: Any) -> None:
+        own = {name: value for name, value in self.get_params().items() if value is not None}
+        others, state = dict(own.pop("settings", {})), own.pop("random_state", None)
+        is_seed = isinstance(state, numbers.Integral)
+        own |= {"seed": state if is_seed else check_random_state(state).randint(2**31), **fixed}
+        if twice := sorted(others.keys() & {"target", "class_weight", *own}):
+            raise ConfigError(f"settings cannot hold {listing(twice)}, which the estimator sets. Use its parameter.")
+        if not hasattr(self, "feature_names_in_") and "types" not in others and "ignore" not in others:
+            own["types"] = {c.name: "number" for c in frame if c.dtype.is_numeric() and c.cast(float).is_finite().any()}
+        target = "target"
+        while target in map(str.strip, frame.columns):
+            target += "_"
+        model = fit(frame.with_columns(y.alias(target)), target, **own, **others)
+        assert isinstance(model, LabelledModel)
+        self.model_ = model
+
+    def _predictions(self, X: Any) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        return self.model_.precise_predictions(self._frame(X, reset=False))
+
+
+class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Predicts a class from an array, or from a frame that may hold strings, dates and gaps."""
+
+    def __init__(
+        self,
+        *,
+        members: int | None = None,
+        hidden: Sequence[int] | None = None,
+        dropout: float | None = None,
+        epochs: float | None = None,
+        steps: int | None = None,
+        time: float | str | None = None,
+        batch_size: int | None = None,
+        lr: float | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        verbose: bool = False,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(
+            members=members,
+            hidden=hidden,
+            dropout=dropout,
+            epochs=epochs,
+            steps=steps,
+            time=time,
+            batch_size=batch_size,
+            lr=lr,
+            random_state=random_state,
+            verbose=verbose,
+            settings=settings,
+        )
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any) -> Self:
+        frame = self._frame(X, reset=True)
+        check_classification_targets(y := self._target(frame, y))
+        classes, codes = np.unique(y, return_inverse=True)
+        labels = read_table({"y": y}, Settings()).strings("y")
+        # `fit` merges labels such as "yes" and "Yes", and skips empty ones. Here each is a class, so all get numbers.
+        if labels.null_count() or category_keys(labels).n_unique() < len(classes):
+            labels = pl.Series(codes).cast(pl.String)
+        names = labels.gather(np.unique(codes, return_index=True)[1]).to_list()
+        weights = self.class_weight
+        if isinstance(weights, Mapping):
+            name_of = dict(zip(classes.tolist(), names, strict=True))
+            weights = {name_of.get(label, label): weight for label, weight in weights.items()}
+        self._train(frame, labels, task="classify", class_weight=weights)
+        self.classes_ = classes
+        known = {str(name): place for place, name in enumerate(self.model_.classes or [])}
+        self._order = [known[name] for name in names]
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """One column per class, in the order of `classes_`."""
+        return self._predictions(X)[:, self._order]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Predicts a number from an array, or from a frame that may hold strings, dates and gaps."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        frame = self._frame(X, reset=True)
+        self._train(frame, pl.Series(self._target(frame, y).astype(float)), task="regress")
+        return self
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        return self._predictions(X)

@@ -1,0 +1,133 @@
+"""The default network for a table: several MLPs, each with its own embedding of every column, run as one.
+
+Rows are the last axis throughout, so that every copy moves long runs of memory.
+"""
+
+# K members, B rows, I input width, O output width, D embedding width
+# N numeric features, T ramps of each, C category columns, V columns of exact values, F = D times the columns
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from addnorm.nn.table import hide_some
+
+_FAR_DOWN = -1e30
+_SPREAD = 0.3  # Of an embedding at the start.
+_WAVES = 10  # The spread of the number of waves in a line at the start.
+
+
+class MemberLinear(nn.Linear):
+    """K unrelated linear layers, stacked in one weight and computed by one batched matmul."""
+
+    def __init__(self, members: int, width_in: int, width_out: int) -> None:
+        super().__init__(width_in, members * width_out)
+        self.stacked = members
+
+    def forward(self, x_KIB: Tensor, gain: float = 1.0) -> Tensor:
+        """Return (K, O, B). Member k sees only x_KIB[k]."""
+        weight_KOI = self.weight.view(self.stacked, -1, self.in_features)
+        return torch.baddbmm(self.bias.view(self.stacked, -1, 1), weight_KOI * gain, x_KIB)
+
+
+class PiecewiseLinear(nn.Module):
+    """Each number becomes a point on a learnt broken line, which bends at the knots (Gorishniy et al. 2022).
+
+    The line is a weighted sum of ramps, one between each pair of knots, and of the number itself.
+    """
+
+    middle: Tensor
+    slope: Tensor
+
+    def __init__(self, features: int, ramps: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(features, width, ramps + 1))
+        self.register_buffer("middle", torch.zeros(features, ramps + 1, 1))
+        self.register_buffer("slope", torch.zeros(features, ramps + 1, 1))
+
+    @torch.no_grad()
+    def bend_at(self, knots: Sequence[Tensor], roughness: float) -> None:
+        """Place each feature's rising knots, and draw its lines: each is a slope, a random walk and a wave."""
+        for weight_DT, middle_T1, slope_T1, at in zip(self.weight, self.middle, self.slope, knots, strict=True):
+            if ramps := len(at) - 1:
+                middle_T1[:ramps, 0], slope_T1[:ramps, 0] = (at[1:] + at[:-1]) / 2, 1 / at.diff()
+                lines = len(weight_DT)
+                turns = _WAVES * torch.randn(lines, 1) * torch.linspace(0, 1, ramps + 1) + torch.rand(lines, 1)
+                wave = roughness * 2**0.5 * torch.cos(2 * torch.pi * turns)
+                weight_DT[:, :ramps] = wave.diff() + _SPREAD * torch.randn(lines, ramps) / ramps**0.5
+                weight_DT[:, -1].normal_(std=_SPREAD)
+
+    def forward(self, x_BN: Tensor) -> Tensor:
+        """Return (N, D, B)."""
+        x_NB = x_BN.T.contiguous()
+        ramps_NTB = (x_NB[:, None] - self.middle).mul_(self.slope).clamp_(-0.5, 0.5)
+        ramps_NTB[:, -1] = x_NB
+        return torch.bmm(self.weight, ramps_NTB)
+
+
+class Slots(nn.Embedding):
+    """One table for several columns of categories. Its first C rows are their unknown slots."""
+
+    def __init__(self, slots: int, width: int, spread: float) -> None:
+        super().__init__(slots, width)
+        nn.init.normal_(self.weight, std=spread)
+
+    def forward(self, slots_BC: Tensor) -> Tensor:
+        """Return (C, D, B)."""
+        return super().forward((hide_some(slots_BC) if self.training else slots_BC).T).mT
+
+
+class Ensemble(nn.Module):
+    """Each member trains on its own loss. A prediction is the mean of their outputs, times `confidence`."""
+
+    confidence: Tensor
+    lr_factors: ClassVar = {"numbers": 0.3, "categories": 0.3, "values": 1.0, "layers": 1.0, "head": 1.0}
+    muon_rounds = 3  # As good as 5 here, where they would be a third of a step.
+
+    def __init__(
+        self,
+        *,
+        columns: tuple[int, int, int],  # N, C and V.
+        slots: tuple[int, int],  # Of the categories, and of the exact values.
+        outputs: int,
+        output_activation: str,
+        members: int,
+        ramps: int,
+        embedding: int,
+        hidden: Sequence[int],
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.members, self.dropout, self.never_negative = members, dropout, output_activation == "relu"
+        widths = [embedding * sum(columns), *hidden]
+        self.numbers = PiecewiseLinear(columns[0], ramps, embedding * members)
+        self.categories = Slots(slots[0], embedding * members, _SPREAD)
+        self.values = Slots(slots[1], embedding * members, 0.0)
+        self.layers = nn.ModuleList(MemberLinear(members, *pair) for pair in pairwise(widths))
+        self.head = MemberLinear(members, widths[-1], outputs)
+        self.register_buffer("confidence", torch.ones(()))
+
+    def each(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
+        """Every member's outputs, as (K, B, O)."""
+        parts = zip((self.numbers, self.categories, self.values), (numbers_BN, slots_BC, values_BV), strict=True)
+        embedded = [embed(columns) for embed, columns in parts if columns.shape[1]]
+        joined = torch.cat(embedded) if embedded[1:] else embedded[0]
+        x_KFB = joined.reshape(-1, self.members, len(numbers_BN)).transpose(0, 1)
+        gain = 1.0
+        for layer in self.layers:
+            x_KFB, gain = layer(x_KFB, gain), 1.0
+            if self.training and self.dropout and layer is self.layers[0]:
+                # Dropout in one pass: the ReLU zeroes what is pushed far down, and the next layer scales the rest up.
+                x_KFB += (torch.rand(x_KFB.shape[1:], device=x_KFB.device) < self.dropout) * _FAR_DOWN
+                gain = 1 / (1 - self.dropout)
+            x_KFB = x_KFB.relu_()
+        outputs_KBO = self.head(x_KFB, gain).mT
+        return outputs_KBO.relu() if self.never_negative else outputs_KBO
+
+    def forward(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
+        """Return (K, B, O) in training, and otherwise (B, O)."""
+        outputs_KBO = self.each(numbers_BN, slots_BC, values_BV)
+        return outputs_KBO if self.training else outputs_KBO.mean(dim=0) * self.confidence

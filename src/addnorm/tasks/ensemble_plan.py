@@ -1,0 +1,66 @@
+"""The size and schedule of an ensemble, from the size of its table."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from addnorm.data.batching import batch_count
+from addnorm.tasks.base import Defaults
+
+LARGE_TABLE = 8000  # Rows.
+_LONGER_FROM = 40_000  # Rows. From here, the rows trained on grow with the square root of the rows there are.
+_RAMPS, _FEWEST_RAMPS, _RAMPS_IN_ALL = 64, 8, 2048
+_EMBEDDING, _EMBEDDED_IN_ALL = 4, 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnsemblePlan:
+    members: int
+    hidden: tuple[int, ...] = (128, 128)
+    dropout: float
+    ramps: int = _RAMPS
+    embedding: int = _EMBEDDING
+    roughness: float  # Of the embeddings at the start. Rough members differ, and can follow fine detail.
+    steps: int
+    batch_size: int
+    lr: float
+    weight_decay: float
+    validations: int
+
+    def defaults(self, rows: int) -> Defaults:
+        return Defaults(
+            epochs=(self.steps - 0.5) / batch_count(rows, self.batch_size),  # Rounded up, it is `steps`.
+            batch_size=self.batch_size,
+            lr=self.lr,
+            weight_decay=self.weight_decay,
+            warmup=0.02,
+            patience=0,
+            precision="fp32",
+            optimizer="muon",
+            validations=self.validations,
+        )
+
+
+# A few thousand class labels are soon overfitted, so they get a short and gentle run. A few thousand numbers are not,
+# and their few validation rows would pick an early step by chance if they were asked often.
+_FEW_LABELS = EnsemblePlan(
+    members=8, dropout=0.1, roughness=0.15, steps=150, batch_size=256, lr=0.01, weight_decay=0.3, validations=10
+)
+_FEW_NUMBERS = EnsemblePlan(
+    members=12, dropout=0.05, roughness=0.4, steps=200, batch_size=512, lr=0.015, weight_decay=0.3, validations=2
+)
+_MANY_ROWS = EnsemblePlan(
+    members=8, dropout=0.05, roughness=0.15, steps=600, batch_size=512, lr=0.015, weight_decay=0.2, validations=6
+)
+
+
+def plan_ensemble(rows: int, columns: int, classifies: bool) -> EnsemblePlan:
+    plan = _MANY_ROWS if rows >= LARGE_TABLE else _FEW_LABELS if classifies else _FEW_NUMBERS
+    longer = math.sqrt(max(1, rows / _LONGER_FROM))
+    return replace(
+        plan,
+        steps=round(plan.steps * longer),
+        ramps=int(np.clip(_RAMPS_IN_ALL // columns, _FEWEST_RAMPS, plan.ramps)),
+        embedding=int(np.clip(_EMBEDDED_IN_ALL // columns, 1, plan.embedding)),
+    )

@@ -1,0 +1,111 @@
+"""The validation rows of a labelled table: at random, by group, by time, or from a file of their own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from addnorm.config import Settings
+from addnorm.data.categories import category_keys
+from addnorm.data.dates import parse_dates
+from addnorm.data.grid import without_footer
+from addnorm.data.numbers import note_ambiguity, parse_numbers
+from addnorm.data.read import Data, read_table
+from addnorm.data.schema import is_date
+from addnorm.data.split import split_groups, split_latest, split_rows
+from addnorm.data.table import Rows, Table
+from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.notices import notify
+from addnorm.tasks.base import Task
+from addnorm.tasks.target import labelled_rows
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of a table."""
+
+    whole: Table
+    rows: Rows
+
+    @property
+    def table(self) -> Table:
+        return self.whole.take(self.rows)
+
+
+def _held_out(rows: int, is_text: bool, share: float | None) -> int:
+    """A tenth; a fifth of a small file, whose score would be all noise; and no more than a steady score needs."""
+    if share is not None:
+        return min(max(1, round(share * rows)), rows - 2)
+    return max(1, min(max(rows // 10, min(rows // 5, 200)), 1000 if is_text else 10_000))
+
+
+def group_column(table: Table, settings: Settings) -> str | None:
+    return None if settings.split_by_group is None else table.find(settings.split_by_group, "to split by")
+
+
+def _by_group(table: Table, name: str, strata: Rows, held_out: int, seed: int) -> tuple[Rows, Rows]:
+    groups = category_keys(table.strings(name)).rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    if empty := int((groups == 0).sum()):
+        notify(f"{table.source}, column {name!r}: no group in {plural(empty, 'row')}; they count as one group.")
+    train, valid = split_groups(groups, strata, held_out, seed)
+    if not len(valid):
+        raise DataError(
+            f"{table.source}, column {name!r}: with {plural(len(np.unique(groups)), 'group')}, none can be held out "
+            "without taking all rows, or a whole class, from training. Split by another column."
+        )
+    return train, valid
+
+
+def _by_time(table: Table, name: str, strata: Rows, held_out: int, settings: Settings) -> tuple[Rows, Rows]:
+    where = f"{table.source}, column {name!r}"
+    if is_date(table, name):
+        dates = parse_dates(table, name, settings.day_first)
+        times, unreadable = dates.days, dates.unreadable
+        if dates.doubt:
+            notify(f"{where}: {dates.doubt}")
+    else:
+        numbers = parse_numbers(table, name)
+        times, unreadable = numbers.values, numbers.unreadable
+        note_ambiguity(table, name, numbers)
+    if unreadable.any():
+        row = int(unreadable.argmax())
+        raise DataError(
+            f"{table.where(row)}, column {name!r}: {listing([table.strings(name)[row]])} cannot be put in order of "
+            "time. Mend or empty it, or give --split-by-time a column of dates or numbers."
+        )
+    train, valid = split_latest(times, held_out, settings.seed)
+    if not len(valid):
+        raise DataError(f"{where}: no row is later than another. Give --split-by-time a column that varies.")
+    if empty := int(np.isnan(times).sum()):
+        notify(f"{where}: no time in {plural(empty, 'row')}; they go to training.")
+    if len(np.unique(strata[train])) == 1 < len(np.unique(strata)):
+        raise DataError(f"{where}: the earlier rows are all of one class. Add earlier rows, or split another way.")
+    if new := int((~np.isin(strata[valid], strata[train])).sum()):
+        notify(f"{where}: the class of {plural(new, 'validation row')} does not occur in the earlier rows.")
+    return train, valid
+
+
+def hold_out(
+    table: Table, strata: Rows, task: Task, inputs: dict[str, str], valid: Data, settings: Settings
+) -> tuple[Part, Part, str]:
+    """Return the training rows, the validation rows, and how those were chosen."""
+    if valid is not None:
+        if given := settings.among(["split_by_group", "split_by_time"]):
+            raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
+        other = read_table(valid, settings, [task.target, *inputs])
+        other.require([task.target, *inputs])
+        other = labelled_rows(task, without_footer(other), task.target)
+        task.encode(other)  # Names any label that training lacks, before training begins.
+        order = np.random.default_rng(settings.seed).permutation(len(other))
+        return Part(table, np.arange(len(table))), Part(other, order), "from --valid"
+
+    held_out = _held_out(len(table), "text" in inputs.values(), settings.valid_share)
+    if name := group_column(table, settings):
+        rows, how = _by_group(table, name, strata, held_out, settings.seed), f"whole groups of {name!r}"
+    elif settings.split_by_time is not None:
+        name = table.find(settings.split_by_time, "to split by")
+        rows, how = _by_time(table, name, strata, held_out, settings), f"the latest by {name!r}"
+    else:
+        rows, how = split_rows(strata, held_out, settings.seed), "at random"
+    if len(rows[1]) > max(2 * held_out, len(table) / 2):
+        notify(f"Holding out {how} takes {len(rows[1]):,} of the {len(table):,} rows, as it has so few values.")
+    return Part(table, rows[0]), Part(table, rows[1]), how

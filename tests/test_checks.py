@@ -1,0 +1,130 @@
+"""The split, and what `inspect` finds in a table: balance, duplicates and leaks."""
+
+import numpy as np
+import polars as pl
+import pytest
+from conftest import make_homes, said
+from hypothesis import given
+from hypothesis import strategies as st
+
+import addnorm
+from addnorm import AddnormError
+from addnorm.config import Settings
+from addnorm.data.read import read_table
+from addnorm.data.split import split_groups, split_latest
+from addnorm.tasks.survey import survey
+
+
+def parts(data, **given):
+    settings = Settings.of(given)
+    found = survey(read_table(data, settings), settings)
+    return found.train.table.frame, found.valid.table.frame, found
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 2)), min_size=2, max_size=60), st.integers(1, 20))
+def test_no_group_is_on_both_sides_and_every_class_trains(rows, held_out):
+    groups, classes = np.array(rows).T
+    train, valid = split_groups(groups, classes, held_out, seed=0)
+    assert sorted([*train, *valid]) == list(range(len(rows)))
+    assert not set(groups[train]) & set(groups[valid]) and set(classes[train]) == set(classes)
+
+
+@given(st.lists(st.integers(0, 9) | st.just(np.nan), min_size=2, max_size=60), st.integers(1, 20))
+def test_every_validation_row_is_later_than_every_training_row(times, held_out):
+    times = np.array(times, dtype=float)
+    train, valid = split_latest(times, held_out, seed=0)
+    assert sorted([*train, *valid]) == list(range(len(times)))
+    assert bool(len(valid)) == (len(set(times[~np.isnan(times)])) > 1)
+    assert not len(valid) or times[valid].min() > np.nanmax(times[train])
+
+
+def test_groups_match_whatever_their_letter_case_and_are_no_input():
+    shops = [f"{'shop' if row % 7 else 'SHOP'} {row % 30}" for row in range(300)]
+    train, valid, found = parts(
+        make_homes(300).with_columns(shop=pl.Series(shops)), target="price", split_by_group="Shop"
+    )
+    assert len(valid) == 60 and not set(train["shop"].str.to_lowercase()) & set(valid["shop"].str.to_lowercase())
+    assert "shop" not in found.inputs
+
+
+def test_dates_are_ordered_as_dates_and_not_as_text():
+    days = [f"2024年{month}月{day}日" for month in (10, 9, 2, 1, 3) for day in range(1, 21)]
+    _, valid, _ = parts(make_homes(100).with_columns(day=pl.Series(days)), target="price", split_by_time="day")
+    assert set(valid["day"]) == set(days[:20])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split_by_time": "city"}, "row 1, column 'city'.*order of time"),
+        ({"split_by_time": "one"}, "no row is later"),
+        ({"split_by_group": "one"}, "with 1 group, none can be held out"),
+        ({"split_by_group": "cty"}, "Did you mean 'city'"),
+        ({"split_by_group": "city", "split_by_time": "age"}, "Give one"),
+        ({"split_by_group": "city", "valid": make_homes(5)}, "Give one"),
+    ],
+)
+def test_a_split_that_cannot_be_made_says_why(options, message):
+    with pytest.raises(AddnormError, match=message):
+        addnorm.inspect(make_homes(50).with_columns(one=1), "price", **options)
+
+
+def test_inspect_counts_classes_and_duplicates(run, tmp_path):
+    homes = make_homes(90).with_columns(sold=pl.Series(["yes"] * 18 + ["no"] * 72))
+    data = pl.concat([homes, homes[:7], homes[-3:].with_columns(sold=pl.lit("yes"))]).with_row_index("id")
+    facts = addnorm.inspect(data, "sold")
+    assert (facts["balance"], facts["duplicates"]) == ({"no": 72, "yes": 28}, {"rows": 10, "conflicting": 3})
+    assert addnorm.inspect(data)["duplicates"]["rows"] == 7
+    data.write_csv(tmp_path / "homes.csv")
+    page = run("inspect", "homes.csv", "--target", "sold").stdout
+    assert "no 72 (72.0%), yes 28 (28.0%)" in page and "10 of 100 rows" in page and "none found" in page
+
+
+RNG = np.random.default_rng(0)
+A, B = RNG.integers(1, 300, 200), RNG.integers(20_000, 90_000, 200)
+AREA = RNG.uniform(30, 150, 200).round(1)
+LISTINGS = [f"{n % 4 + 1}室2厅 | {area}平米 | 南 北 | 精装 | 有电梯" for n, area in enumerate(AREA)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "finding"),
+    [
+        ({"a": A, "b": B % 500, "y": A + B % 500}, "'a' + 'b' gives the target 'y'"),
+        ({"a": A, "b": B % 500, "y": B % 500 - A}, "'b' - 'a' gives the target 'y'"),
+        ({"a": AREA, "b": [f"单价{b}元/平米" for b in B], "y": (AREA * B / 1e4).round()}, "'a' x 'b' gives"),
+        ({"a": LISTINGS, "b": B, "y": (AREA * B / 1e4).round()}, "the 平米 in 'a' x 'b' gives"),
+        ({"a": AREA, "y": np.where(AREA > 90, "large", "small")}, "'a' alone decides"),
+        ({"a": np.where(A > 200, AREA, np.nan), "y": A > 200}, "'a' tells, by being empty or not"),
+    ],
+)
+def test_columns_that_give_the_target_away_are_named(columns, finding):
+    facts = addnorm.inspect({"noise": RNG.normal(size=200), **columns}, "y")
+    assert [set(leak["columns"]) for leak in facts["leaks"]] == [columns.keys() - {"y"}]
+    assert said(facts["warnings"], "Possible leak", finding, "--ignore")
+
+
+@given(st.integers(0, 10**6), st.integers(20, 200))
+def test_a_target_that_is_only_related_to_its_columns_is_no_leak(seed, rows):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(1, 2, (rows, 4))
+    data = pl.DataFrame(x).with_columns(y=x[:, 0] + x[:, 1] + rng.normal(0, 0.08, rows))
+    assert addnorm.inspect(data, "y")["leaks"] == []
+
+
+def test_a_cell_past_the_limit_is_refused_in_any_format_unless_it_is_ignored():
+    data = make_homes(30).with_columns(note=pl.Series(["a", "b" * 1_000_001, *"c" * 28]))
+    with pytest.raises(AddnormError, match=r"row 2, column 'note'.*1,000,000 characters"):
+        addnorm.inspect(data, "price")
+    assert addnorm.inspect(data, "price", ignore="note")["rows"] == 30
+
+
+def test_labelled_amounts_and_ids_are_told_from_names():
+    columns = {
+        "unit": [f"单价{b}元/平米" for b in B],
+        "tag": [f"会员{a % 3}年" for a in A],
+        "shop_id": A % 12,
+        "y": RNG.normal(size=200),
+    }
+    found = addnorm.inspect(columns, "y")["columns"]
+    assert [found[name]["type"] for name in ("unit", "tag", "shop_id")] == ["number", "category", "category"]
+    assert found["unit"]["reason"].startswith(f"{B.min()} to {B.max()}")
