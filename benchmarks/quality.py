@@ -1,6 +1,6 @@
 """Test scores, time and peak memory of `addnorm fit` as a user runs it. Linux only, for the memory figure.
 
-    python benchmarks/quality.py DATA waimai_10k california_housing
+    python benchmarks/quality.py DATA waimai_10k sst2
     python benchmarks/quality.py DATA ocnli --time 10m
 
 Flags after the data sets go to `addnorm fit`. Prints one JSON line per data set.
@@ -22,14 +22,6 @@ DATA_SETS = {
     "afqmc": ["--target", "label"],
     "ocnli": ["--target", "label"],
     "stsb_en": ["--target", "score"],
-    "california_housing": ["--target", "median_house_value"],
-    "adult": ["--target", "income"],
-    "telco_churn": ["--target", "Churn"],
-    "titanic": ["--target", "Survived"],
-    "letter": ["--target", "letter"],
-    "bike_sharing": ["--target", "cnt", "--ignore", "casual", "--ignore", "registered"],
-    "wine_quality_white": ["--target", "quality", "--task", "regress"],
-    "wine_quality_red": ["--target", "quality", "--task", "regress"],
 }
 
 

@@ -1,14 +1,17 @@
 """`compare` and its verdict."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import make_homes, make_reviews, said, save_bert
+from matplotlib.figure import Figure
 from scipy import stats
 
 import addnorm
 from addnorm import AddnormError
+from addnorm.display import curves
 from addnorm.fitting.verdict import cross_chosen, gap
 
 
@@ -70,6 +73,28 @@ def test_settings_combine_and_a_lower_rmse_is_better(run):
     best, worst = (pick(result["variants"], key=lambda variant: variant["mean"]) for pick in (min, max))
     assert best["name"].endswith("0.02") and best["name"] not in result["behind_the_best"]
     assert result["behind_the_best"][worst["name"]]["difference"] == pytest.approx(worst["mean"] - best["mean"])
+
+
+def test_the_curves_are_the_seeds_means_for_as_long_as_all_trained(tmp_path, monkeypatch):
+    def history(*losses):
+        return [{"epoch": n, "train_loss": loss, "valid_loss": loss + 1} for n, loss in enumerate(losses, 1)]
+
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda self, *a, **k: (figures.append(self), save(self, *a, **k)))
+    curves.draw_curves({"base=$a^$": [history(4, 2, 1), history(6, 3)]}, "loss", tmp_path / "new" / "a.svg")
+    (axes,) = figures[0].axes
+    assert [line.get_xydata().tolist() for line in axes.lines] == [[[1, 5], [2, 2.5]], [[1, 6], [2, 3.5]]]
+    assert "base=$a^$" in (tmp_path / "new" / "a.svg").read_text(encoding="utf-8")  # As text, not as a formula.
+
+
+def test_the_command_draws_a_picture_and_replaces_none_unasked(run):
+    make_homes(60).write_csv("a.csv")
+    words = ["compare", "a.csv", "--target", "price", "--steps", 4, "--seeds", 2, "--vary", "norm=none,batch", "--json"]
+    Path("a-curves.png").write_text("mine")
+    drawn = [json.loads(run(*words, *flags).stdout)["curves"] for flags in ([], ["--out", "曲线.PNG"])]
+    assert all(Path(name).read_bytes().startswith(b"\x89PNG") for name in drawn) and drawn[1] == "曲线.PNG"
+    assert Path("a-curves.png").read_text() == "mine"
+    assert ".png or .svg" in run(*words, "--out", "a.csv").stdout
 
 
 def test_a_budget_cuts_every_variant_alike(monkeypatch):

@@ -15,6 +15,7 @@ from sklearn import metrics
 import addnorm
 from addnorm import AddnormError
 from addnorm.data.knots import ExactValues, choose_knots, value_slots
+from addnorm.data.noise import roughness_of
 from addnorm.nn.ensemble import Ensemble, PiecewiseLinear
 
 SMALL = {"members": 4, "hidden": [16], "verbose": False}
@@ -74,6 +75,15 @@ def test_exact_values_are_looked_up_as_in_a_dict(known, cells):
     assert slots.tolist() == [[places[0].get(cell, 0), places[1].get(cell, 1)] for cell in cells.tolist()]
 
 
+@pytest.mark.parametrize("noise", [0.05, 1, 30])
+def test_roughness_is_the_share_of_the_spread_that_is_noise(noise):
+    rng = np.random.default_rng(0)
+    numbers, slots = rng.normal(size=(1500, 3)).astype(np.float32), rng.integers(0, 3, (1500, 1))
+    signal = numbers[:, 0] + np.sin(numbers[:, 1]) + (slots[:, 0] == 1)
+    found = roughness_of(numbers, slots, signal + rng.normal(0, noise, 1500))
+    assert found == pytest.approx(noise / np.hypot(noise, signal.std()), abs=0.04)
+
+
 def test_numbers_that_work_as_codes_are_learnt_by_their_exact_value(tmp_path):
     rng = np.random.default_rng(0)
     fee, size, effect = rng.integers(0, 400, 5000), rng.integers(0, 400, 5000), rng.normal(size=400)
@@ -124,6 +134,7 @@ def test_an_overtrained_model_is_calibrated(tmp_path):
 def test_class_weights_tilt_the_probabilities_as_bayes_rule_says(network, weights, share):
     data = {"x": ["a", "b"] * 250, "y": ["yes"] * 100 + ["no"] * 400}
     options = {"steps": 100, "lr": 0.03, "batch_size": 500, "hidden": [8], "dropout": 0, "verbose": False, **network}
+    options["weight_decay"] = 0
     model = addnorm.fit(data, "y", valid=data, class_weight=weights, **options)
     assert model.predict(["a", "b"])["probability_yes"].to_list() == pytest.approx([share] * 2, abs=0.02)
     assert model.summary["headline"] == ("macro_f1" if weights else "accuracy")

@@ -150,10 +150,15 @@ def test_our_own_model_serves_as_a_base_with_a_new_head(reviews_model, notices):
     assert said(notices, "head is left out")
 
 
-def test_a_failed_download_explains_mirrors_and_folders(tmp_path):
+@pytest.mark.parametrize(
+    ("status", "advice"),
+    [(403, ("HF_ENDPOINT", "local folder")), (404, ("has no config.json", "Check the name"))],
+    ids=["refused", "a mirror's bare 404"],
+)
+def test_a_failed_download_says_what_to_do(tmp_path, status, advice):
     class Refusing(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            self.send_error(403)
+            self.send_error(status)
 
         do_GET = do_HEAD
 
@@ -169,6 +174,6 @@ def test_a_failed_download_explains_mirrors_and_folders(tmp_path):
         result = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
         server.shutdown()
     assert result.returncode == 2
-    assert all(part in result.stderr for part in ("bert-base-chinese", "HF_ENDPOINT", "local folder"))
+    assert all(part in result.stderr for part in ("bert-base-chinese", *advice))
     assert "Traceback" not in result.stderr
     assert not list(tmp_path.glob("m*"))

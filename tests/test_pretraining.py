@@ -111,7 +111,7 @@ def test_masks_are_fresh_at_every_step_and_examples_start_short(corpus):
 
 
 def test_the_loss_and_its_gradient_are_those_of_transformers(corpus, tmp_path):
-    stepper = stepper_for(corpus, batch_size=6)
+    stepper = stepper_for(corpus, batch_size=6, precision="fp32")
     addnorm.pretrain(corpus, steps=5, **SMALL).export(tmp_path / "hf", format="hf")
     stepper.network = addnorm.load(tmp_path / "hf")._network
     theirs = transformers.BertForPreTraining.from_pretrained(tmp_path / "hf")

@@ -20,6 +20,7 @@ from addnorm.fitting import schedule
 from addnorm.fitting.preparation import prepare_lesson, prepare_network
 from addnorm.store.run import Run
 from addnorm.tasks import text_inputs
+from addnorm.tasks.ensemble_lesson import EnsembleLesson
 from addnorm.tasks.lesson import RowLesson
 from addnorm.tasks.survey import survey
 from addnorm.train import hardware, state
@@ -53,7 +54,8 @@ def weights(folder):
 def test_accumulated_gradients_equal_those_of_one_mean_loss(tiny_bert, monkeypatch, given, pass_tokens):
     rows, whole = torch.arange(11).numpy(), stepper(tiny_bert, batch_size=11, device="cpu")
     (batch,) = whole.passes(rows)
-    loss = torch.nn.BCEWithLogitsLoss()(whole.network(*batch.inputs)[:, 0], torch.tensor(batch.targets).float())
+    truth = torch.tensor(whole.lesson.train.truth[batch.targets]).float()
+    loss = torch.nn.BCEWithLogitsLoss()(whole.network(*batch.inputs)[:, 0], truth)
     loss.backward()
     monkeypatch.setattr(text_inputs, "_CPU_PASS_TOKENS", pass_tokens)
     parts = stepper(tiny_bert, device="cpu", **given)
@@ -278,9 +280,9 @@ def test_a_failure_stops_with_a_remedy_and_keeps_the_last_good_checkpoint(tmp_pa
             return original(self, outputs, batch)
         return {"rows": outputs.sum() * torch.nan if fault == "nan" else torch.empty(2**60).sum()}
 
-    original = RowLesson.loss
+    original = EnsembleLesson.loss
     with monkeypatch.context() as patch, pytest.raises(AddnormError, match=message):
-        patch.setattr(RowLesson, "loss", failing)
+        patch.setattr(EnsembleLesson, "loss", failing)
         fit(make_homes(100), "price", out=tmp_path / "m", steps=30, checkpoint_every=1e-3)
     assert not (tmp_path / "m").exists()
     assert fit(make_homes(100), "price", out=tmp_path / "m", resume=True).summary["last_step"] == 30

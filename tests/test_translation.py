@@ -61,7 +61,7 @@ def test_a_copy_task_of_200_pairs_is_learnt_with_default_settings():
 
 
 def test_the_decoder_reads_the_target_shifted_right_and_filler_adds_no_loss():
-    found, settings = surveyed(PAIRS, size="tiny", width=16, label_smoothing=0.2)
+    found, settings = surveyed(PAIRS, size="tiny", width=16, label_smoothing=0.2, precision="fp32")
     lesson = pair_lesson(found, settings)
     network = starting_network(plan.shape(found, settings), lesson, 0).eval()
     expected = 0.0

@@ -59,7 +59,6 @@ def _unquoted(text: str, separator: str) -> Iterator[Record]:
 
 
 def _quoted(text: str, separator: str, source: str) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     spaced = separator != "\t" and re.search(f'^[^"]*(?:"[^"]*")?{re.escape(separator)} +"', text[:10_000])
     reader = csv.reader(_lines(text), delimiter=separator, strict=True, skipinitialspace=bool(spaced))
     line = 1
@@ -78,7 +77,6 @@ def _quoted(text: str, separator: str, source: str) -> Iterator[Record]:
 def _choose_separator(text: str, default: str, expect: Sequence[str]) -> str:
     """The one that shows the expected column names, or else splits most rows into the same number of fields."""
     sample = "".join(islice(_lines(text), 2 * HEAD_RECORDS))[:MAX_CELL_LENGTH]
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
 
     def merit(separator: str) -> tuple[int, float]:
         quoting: Literal[0, 3] = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
@@ -119,6 +117,7 @@ def read_delimited(path: Path, settings: Settings, expect: Sequence[str]) -> Tab
         raise DataError(
             f"{path} has NUL characters in its first line when read as {encoding}. If it is text, give its --encoding."
         )
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     separator = settings.separator
     if hint := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's own way to name the separator.
         separator, text = separator or hint.group(1), text[hint.end() :]

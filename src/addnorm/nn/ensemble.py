@@ -8,7 +8,6 @@ Rows are the last axis throughout, so that every copy moves long runs of memory.
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -84,7 +83,6 @@ class Ensemble(nn.Module):
     """Each member trains on its own loss. A prediction is the mean of their outputs, times `confidence`."""
 
     confidence: Tensor
-    lr_factors: ClassVar = {"numbers": 0.3, "categories": 0.3, "values": 1.0, "layers": 1.0, "head": 1.0}
     muon_rounds = 3  # As good as 5 here, where they would be a third of a step.
 
     def __init__(
@@ -102,6 +100,7 @@ class Ensemble(nn.Module):
     ) -> None:
         super().__init__()
         self.members, self.dropout, self.never_negative = members, dropout, output_activation == "relu"
+        self.lr_factors = {"numbers": 1.0, "categories": 0.3, "values": 1.0, "layers": 1.0, "head": 1.0}
         widths = [embedding * sum(columns), *hidden]
         self.numbers = PiecewiseLinear(columns[0], ramps, embedding * members)
         self.categories = Slots(slots[0], embedding * members, _SPREAD)

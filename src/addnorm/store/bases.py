@@ -109,7 +109,8 @@ def open_base(name: str) -> Base:
         config_file = source.first("config.json")
         if config_file is None:
             raise ModelError(
-                f"{name} has no config.json. Give a Hugging Face BERT, by folder or hub name, or an addnorm text model."
+                f"{name} has no config.json. Check the name: give a Hugging Face BERT, by folder or hub name, or an "
+                "addnorm text model."
             )
         config = config_from_hf(theirs := read_json(config_file), name)
         return Base(source, config, read_hf_tokenizer(source), theirs.get(TRAINED_LENGTH, config.max_positions))

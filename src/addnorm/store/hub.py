@@ -1,6 +1,7 @@
 """Finding the files of a Hugging Face checkpoint, in a folder or on the hub."""
 
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub
@@ -19,6 +20,13 @@ def _download_failed(name: str, error: Exception) -> ModelError:
         "out of reach, set the HF_ENDPOINT environment variable to a mirror, or copy the model's config.json, "
         "model.safetensors, vocab.txt and tokenizer_config.json into a local folder and give that folder instead."
     )
+
+
+def _is_absent(error: Exception) -> bool:
+    """The hub says when just the file is missing. A mirror may answer with a bare 404."""
+    if type(error) is errors.HfHubHTTPError:
+        return error.response.status_code == HTTPStatus.NOT_FOUND
+    return isinstance(error, errors.RemoteEntryNotFoundError)
 
 
 @dataclass(frozen=True)
@@ -51,8 +59,7 @@ class Source:
         for file in (file for file, known in cached.items() if known is None):
             try:
                 return Path(huggingface_hub.hf_hub_download(self.name, file))
-            except errors.RemoteEntryNotFoundError:
-                continue
             except Exception as error:  # The HTTP client's errors share no base class with the hub's.
-                raise _download_failed(self.name, error) from None
+                if not _is_absent(error):
+                    raise _download_failed(self.name, error) from None
         return None

@@ -11,6 +11,7 @@ import numpy as np
 from addnorm.config import PLAIN_MLP, given_or
 from addnorm.data.features import Features
 from addnorm.data.knots import ExactValues, Scaled, choose_knots, value_slots
+from addnorm.data.noise import roughness_of
 from addnorm.errors import plural
 from addnorm.notices import collect
 from addnorm.tasks.base import Defaults
@@ -45,13 +46,14 @@ class EnsembleInputs(ArrayInputs):
     @classmethod
     def fit(cls, train: Table, columns: dict[str, str], task: Task, settings: Settings) -> Self:
         features = Features.fit(train, columns, settings.day_first)
-        plan = plan_ensemble(len(train), features.width + len(features.categories), task.outputs > 1)
-        sample = train.take(np.sort(np.random.default_rng(0).permutation(len(train))[:_SAMPLE_ROWS]))
+        sample = train.take(np.random.default_rng(0).permutation(len(train))[:_SAMPLE_ROWS])
         with collect(muted=True):
-            numbers, truth = features.encode(sample)[0].T, task.encode(sample)
-        knots = [choose_knots(feature, plan.ramps) for feature in numbers]
+            (numbers, slots), truth = features.encode(sample), task.encode(sample)
         target = truth.astype(np.float64) if task.outputs == 1 else 1.0 * (truth == np.bincount(truth).argmax())
-        found = [ExactValues.find(place, numbers[place], at, target) for place, at in enumerate(knots)]
+        roughness = roughness_of(numbers, slots, target)
+        plan = plan_ensemble(len(train), numbers.shape[1] + slots.shape[1], task.outputs > 1, roughness)
+        knots = [choose_knots(feature, plan.ramps) for feature in numbers.T]
+        found = [ExactValues.find(place, numbers[:, place], at, target) for place, at in enumerate(knots)]
         shape = {
             "members": given_or(settings.members, plan.members),
             "ramps": max(map(len, knots), default=1) - 1,
@@ -93,6 +95,7 @@ class EnsembleInputs(ArrayInputs):
         assert self.plan
         network = self.build(task)
         network.numbers.bend_at([torch.from_numpy(at) for at in self.knots], self.plan.roughness)
+        network.lr_factors["numbers"] = self.plan.numbers_lr
         return network
 
     def defaults(self, rows: int) -> Defaults:

@@ -22,11 +22,13 @@ class EnsemblePlan:
     ramps: int = _RAMPS
     embedding: int = _EMBEDDING
     roughness: float  # Of the embeddings at the start. Rough members differ, and can follow fine detail.
+    numbers_lr: float = 0.3  # The share of the learning rate that the embeddings of numbers get.
     steps: int
     batch_size: int
     lr: float
     weight_decay: float
     validations: int
+    precision: str = "fp32"
 
     def defaults(self, rows: int) -> Defaults:
         return Defaults(
@@ -36,7 +38,7 @@ class EnsemblePlan:
             weight_decay=self.weight_decay,
             warmup=0.02,
             patience=0,
-            precision="fp32",
+            precision=self.precision,
             optimizer="muon",
             validations=self.validations,
         )
@@ -45,21 +47,22 @@ class EnsemblePlan:
 # A few thousand class labels are soon overfitted, so they get a short and gentle run. A few thousand numbers are not,
 # and their few validation rows would pick an early step by chance if they were asked often.
 _FEW_LABELS = EnsemblePlan(
-    members=8, dropout=0.1, roughness=0.15, steps=150, batch_size=256, lr=0.01, weight_decay=0.3, validations=10
+    members=8, dropout=0.2, roughness=0.15, numbers_lr=0.1, steps=80, batch_size=256, lr=0.01, weight_decay=0.3, validations=10
 )
 _FEW_NUMBERS = EnsemblePlan(
-    members=12, dropout=0.05, roughness=0.4, steps=200, batch_size=512, lr=0.015, weight_decay=0.3, validations=2
+    members=12, dropout=0.05, roughness=0.5, steps=200, batch_size=512, lr=0.015, weight_decay=0.3, validations=2
 )
 _MANY_ROWS = EnsemblePlan(
-    members=8, dropout=0.05, roughness=0.15, steps=600, batch_size=512, lr=0.015, weight_decay=0.2, validations=6
+    members=8, dropout=0.05, roughness=0.25, steps=600, batch_size=512, lr=0.015, weight_decay=0.2, validations=6
 )
 
 
-def plan_ensemble(rows: int, columns: int, classifies: bool) -> EnsemblePlan:
+def plan_ensemble(rows: int, columns: int, classifies: bool, roughness: float) -> EnsemblePlan:
     plan = _MANY_ROWS if rows >= LARGE_TABLE else _FEW_LABELS if classifies else _FEW_NUMBERS
     longer = math.sqrt(max(1, rows / _LONGER_FROM))
     return replace(
         plan,
+        roughness=plan.roughness * roughness,
         steps=round(plan.steps * longer),
         ramps=int(np.clip(_RAMPS_IN_ALL // columns, _FEWEST_RAMPS, plan.ramps)),
         embedding=int(np.clip(_EMBEDDED_IN_ALL // columns, 1, plan.embedding)),

@@ -1,0 +1,23 @@
+"""How much of a target no smooth function of the features explains."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ROWS, _WAVES, _CODE_WIDTH, _MOST_FEATURES = 2000, 200, 4, 200
+_PENALTIES = np.logspace(-4, 3, 8)
+
+
+def roughness_of(numbers: NDArray[np.float32], slots: NDArray[np.int64], target: NDArray[np.float64]) -> float:
+    """From 0 to 1: the leave-one-out error of a ridge regression with slow waves, over the target's own spread."""
+    from sklearn.linear_model import RidgeCV
+
+    rng, (numbers, slots, target) = np.random.default_rng(0), (part[:_ROWS] for part in (numbers, slots, target))
+    if len(target) < 3 or not target.std():
+        return 1.0
+    codes = rng.normal(0, _CODE_WIDTH**-0.5, (slots.max(initial=0) + 1, _CODE_WIDTH))
+    x = np.hstack([numbers, codes[slots].reshape(len(target), -1)])
+    if x.shape[1] > _MOST_FEATURES:
+        x = x @ rng.normal(0, _MOST_FEATURES**-0.5, (x.shape[1], _MOST_FEATURES))
+    angles = x @ rng.normal(0, 1.5 / np.sqrt(x.shape[1]), (x.shape[1], _WAVES)) + rng.uniform(0, 2 * np.pi, _WAVES)
+    ridge = RidgeCV(_PENALTIES).fit(np.hstack([x, np.cos(angles) * (2 / _WAVES) ** 0.5]), target / target.std())
+    return min(1.0, float(-ridge.best_score_) ** 0.5)
