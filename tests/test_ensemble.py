@@ -166,6 +166,14 @@ def test_time_buys_members_and_the_run_resumes_and_repeats_with_them(run, tmp_pa
     assert (tmp_path / "a/weights.safetensors").read_bytes() == (tmp_path / "b/weights.safetensors").read_bytes()
 
 
+@pytest.mark.parametrize(
+    ("values", "task", "steps"), [(2, "classify", 150), (10, "classify", 360), (10, "regress", 200)]
+)
+def test_the_schedule_is_the_one_in_the_docs(values, task, steps):
+    data = {"x": np.linspace(0, 1, 40), "y": np.arange(40) % values}
+    assert addnorm.fit(data, "y", task=task, members=2, hidden=[], verbose=False).history[-1]["step"] == steps
+
+
 def test_one_wild_value_leaves_the_other_rows_their_resolution():
     x = np.random.default_rng(0).uniform(0.5, 1.5, 400)
     model = addnorm.fit({"x": np.append(x, 1e9), "y": np.append(10 * x, 10)}, "y", steps=150, **SMALL)

@@ -21,7 +21,6 @@ from addnorm.fitting.preparation import prepare_lesson, prepare_network
 from addnorm.store.run import Run
 from addnorm.tasks import text_inputs
 from addnorm.tasks.ensemble_lesson import EnsembleLesson
-from addnorm.tasks.lesson import RowLesson
 from addnorm.tasks.survey import survey
 from addnorm.train import hardware, state
 from addnorm.train.budget import Clock, Speed

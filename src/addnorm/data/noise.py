@@ -11,7 +11,7 @@ def roughness_of(numbers: NDArray[np.float32], slots: NDArray[np.int64], target:
     """From 0 to 1: the leave-one-out error of a ridge regression with slow waves, over the target's own spread."""
     from sklearn.linear_model import RidgeCV
 
-    rng, (numbers, slots, target) = np.random.default_rng(0), (part[:_ROWS] for part in (numbers, slots, target))
+    rng, numbers, slots, target = np.random.default_rng(0), numbers[:_ROWS], slots[:_ROWS], target[:_ROWS]
     if len(target) < 3 or not target.std():
         return 1.0
     codes = rng.normal(0, _CODE_WIDTH**-0.5, (slots.max(initial=0) + 1, _CODE_WIDTH))

@@ -15,6 +15,7 @@ from addnorm.data.noise import roughness_of
 from addnorm.errors import plural
 from addnorm.notices import collect
 from addnorm.tasks.base import Defaults
+from addnorm.tasks.classify import Classify
 from addnorm.tasks.ensemble_plan import EnsemblePlan, plan_ensemble
 from addnorm.tasks.table_inputs import ArrayInputs, TableInputs
 
@@ -49,9 +50,10 @@ class EnsembleInputs(ArrayInputs):
         sample = train.take(np.random.default_rng(0).permutation(len(train))[:_SAMPLE_ROWS])
         with collect(muted=True):
             (numbers, slots), truth = features.encode(sample), task.encode(sample)
-        target = truth.astype(np.float64) if task.outputs == 1 else 1.0 * (truth == np.bincount(truth).argmax())
+        classes = len(task.classes) if isinstance(task, Classify) else 0
+        target = 1.0 * (truth == np.bincount(truth).argmax()) if classes else truth.astype(np.float64)
         roughness = roughness_of(numbers, slots, target)
-        plan = plan_ensemble(len(train), numbers.shape[1] + slots.shape[1], task.outputs > 1, roughness)
+        plan = plan_ensemble(len(train), numbers.shape[1] + slots.shape[1], classes, roughness)
         knots = [choose_knots(feature, plan.ramps) for feature in numbers.T]
         found = [ExactValues.find(place, numbers[:, place], at, target) for place, at in enumerate(knots)]
         shape = {

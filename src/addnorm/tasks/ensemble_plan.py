@@ -10,6 +10,7 @@ from addnorm.tasks.base import Defaults
 
 LARGE_TABLE = 8000  # Rows.
 _LONGER_FROM = 40_000  # Rows. From here, the rows trained on grow with the square root of the rows there are.
+_STEPS_BY_CLASSES = 120  # Times the square root of the boundaries to learn, at the least.
 _RAMPS, _FEWEST_RAMPS, _RAMPS_IN_ALL = 64, 8, 2048
 _EMBEDDING, _EMBEDDED_IN_ALL = 4, 256
 
@@ -28,7 +29,6 @@ class EnsemblePlan:
     lr: float
     weight_decay: float
     validations: int
-    precision: str = "fp32"
 
     def defaults(self, rows: int) -> Defaults:
         return Defaults(
@@ -38,7 +38,7 @@ class EnsemblePlan:
             weight_decay=self.weight_decay,
             warmup=0.02,
             patience=0,
-            precision=self.precision,
+            precision="auto",
             optimizer="muon",
             validations=self.validations,
         )
@@ -47,7 +47,15 @@ class EnsemblePlan:
 # A few thousand class labels are soon overfitted, so they get a short and gentle run. A few thousand numbers are not,
 # and their few validation rows would pick an early step by chance if they were asked often.
 _FEW_LABELS = EnsemblePlan(
-    members=8, dropout=0.2, roughness=0.15, numbers_lr=0.1, steps=80, batch_size=256, lr=0.01, weight_decay=0.3, validations=10
+    members=12,
+    dropout=0.1,
+    roughness=0.3,
+    numbers_lr=0.1,
+    steps=150,
+    batch_size=256,
+    lr=0.015,
+    weight_decay=0.3,
+    validations=10,
 )
 _FEW_NUMBERS = EnsemblePlan(
     members=12, dropout=0.05, roughness=0.5, steps=200, batch_size=512, lr=0.015, weight_decay=0.3, validations=2
@@ -57,13 +65,14 @@ _MANY_ROWS = EnsemblePlan(
 )
 
 
-def plan_ensemble(rows: int, columns: int, classifies: bool, roughness: float) -> EnsemblePlan:
-    plan = _MANY_ROWS if rows >= LARGE_TABLE else _FEW_LABELS if classifies else _FEW_NUMBERS
+def plan_ensemble(rows: int, columns: int, classes: int, roughness: float) -> EnsemblePlan:
+    """`classes` is 0 where the target is a number."""
+    plan = _MANY_ROWS if rows >= LARGE_TABLE else _FEW_LABELS if classes else _FEW_NUMBERS
     longer = math.sqrt(max(1, rows / _LONGER_FROM))
     return replace(
         plan,
         roughness=plan.roughness * roughness,
-        steps=round(plan.steps * longer),
+        steps=round(max(plan.steps * longer, _STEPS_BY_CLASSES * math.sqrt(max(0, classes - 1)))),
         ramps=int(np.clip(_RAMPS_IN_ALL // columns, _FEWEST_RAMPS, plan.ramps)),
         embedding=int(np.clip(_EMBEDDED_IN_ALL // columns, 1, plan.embedding)),
     )
