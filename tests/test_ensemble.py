@@ -133,7 +133,7 @@ def test_an_overtrained_model_is_calibrated(tmp_path):
 @pytest.mark.parametrize(("weights", "share"), [(None, 0.2), ("balanced", 0.5), ("YES=12", 0.75), ({"no": 0.25}, 0.5)])
 def test_class_weights_tilt_the_probabilities_as_bayes_rule_says(network, weights, share):
     data = {"x": ["a", "b"] * 250, "y": ["yes"] * 100 + ["no"] * 400}
-    options = {"steps": 100, "lr": 0.03, "batch_size": 500, "hidden": [8], "dropout": 0, "verbose": False, **network}
+    options = {"steps": 200, "lr": 0.03, "batch_size": 500, "hidden": [8], "dropout": 0, "verbose": False, **network}
     options["weight_decay"] = 0
     model = addnorm.fit(data, "y", valid=data, class_weight=weights, **options)
     assert model.predict(["a", "b"])["probability_yes"].to_list() == pytest.approx([share] * 2, abs=0.02)
@@ -172,6 +172,14 @@ def test_time_buys_members_and_the_run_resumes_and_repeats_with_them(run, tmp_pa
 def test_the_schedule_is_the_one_in_the_docs(values, task, steps):
     data = {"x": np.linspace(0, 1, 40), "y": np.arange(40) % values}
     assert addnorm.fit(data, "y", task=task, members=2, hidden=[], verbose=False).history[-1]["step"] == steps
+
+
+def test_a_few_epochs_get_small_batches_and_the_printed_command_keeps_them(run, tmp_path):
+    make_homes(320).write_csv("homes.csv")
+    summary = addnorm.fit("homes.csv", "price", epochs=2, out="a", **SMALL).summary
+    assert (summary["recipe"]["batch_size"], summary["recipe"]["steps"]) == (32, 20)
+    run(*summary["command"].split()[1:], "--out", "b")
+    assert (tmp_path / "a/weights.safetensors").read_bytes() == (tmp_path / "b/weights.safetensors").read_bytes()
 
 
 def test_one_wild_value_leaves_the_other_rows_their_resolution():

@@ -81,6 +81,8 @@ def _train_on_rows(attempt: Attempt, table: Table) -> Model:
     resolved = {"target": found.task.target, **settings.given(), "steps": recipe.steps}
     if recipe.valid_rows < len(found.valid.rows):
         resolved["valid_rows"] = recipe.valid_rows
+    if settings.epochs and isinstance(lesson, EnsembleLesson):
+        resolved["batch_size"] = recipe.batch_size
     command = data and repeat_command(["fit", data], path_of(attempt.valid), resolved)
     summary = {**plan, **_results(lesson, state, baselines), "command": command}
     return LabelledModel(lesson.task, lesson.inputs, network, summary, state.progress.history)

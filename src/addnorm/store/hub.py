@@ -24,8 +24,8 @@ def _download_failed(name: str, error: Exception) -> ModelError:
 
 def _is_absent(error: Exception) -> bool:
     """The hub says when just the file is missing. A mirror may answer with a bare 404."""
-    if type(error) is errors.HfHubHTTPError:
-        return error.response.status_code == HTTPStatus.NOT_FOUND
+    if type(cause := error.__cause__) is errors.HfHubHTTPError:
+        return cause.response.status_code == HTTPStatus.NOT_FOUND
     return isinstance(error, errors.RemoteEntryNotFoundError)
 
 

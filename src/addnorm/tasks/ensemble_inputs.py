@@ -54,6 +54,8 @@ class EnsembleInputs(ArrayInputs):
         target = 1.0 * (truth == np.bincount(truth).argmax()) if classes else truth.astype(np.float64)
         roughness = roughness_of(numbers, slots, target)
         plan = plan_ensemble(len(train), numbers.shape[1] + slots.shape[1], classes, roughness)
+        if settings.epochs:
+            plan = plan.for_rows_seen(settings.epochs * len(train))
         knots = [choose_knots(feature, plan.ramps) for feature in numbers.T]
         found = [ExactValues.find(place, numbers[:, place], at, target) for place, at in enumerate(knots)]
         shape = {

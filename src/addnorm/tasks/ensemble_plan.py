@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from addnorm.tasks.base import Defaults
 LARGE_TABLE = 8000  # Rows.
 _LONGER_FROM = 40_000  # Rows. From here, the rows trained on grow with the square root of the rows there are.
 _STEPS_BY_CLASSES = 120  # Times the square root of the boundaries to learn, at the least.
+_SMALLEST_BATCH = 32
 _RAMPS, _FEWEST_RAMPS, _RAMPS_IN_ALL = 64, 8, 2048
 _EMBEDDING, _EMBEDDED_IN_ALL = 4, 256
 
@@ -29,6 +31,10 @@ class EnsemblePlan:
     lr: float
     weight_decay: float
     validations: int
+
+    def for_rows_seen(self, rows: float) -> Self:
+        """A few epochs of a small table would be too few steps, so they get smaller batches."""
+        return replace(self, batch_size=int(np.clip(rows / self.steps, _SMALLEST_BATCH, self.batch_size)))
 
     def defaults(self, rows: int) -> Defaults:
         return Defaults(
