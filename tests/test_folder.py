@@ -12,6 +12,7 @@ from addnorm import AddnormError
 from addnorm.model import base as model
 
 RELEASED = sorted(path.parent for path in Path(__file__).parent.glob("released/*/*/model.json"))
+UNFINISHED = sorted(Path(__file__).parent.glob("released/*/unfinished*"))
 
 
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -31,10 +32,11 @@ def test_folders_of_every_released_format_still_predict_the_same(run, folder):
     assert "this model" in run("inspect", folder).stdout
 
 
-def test_a_released_unfinished_run_still_resumes(tmp_path):
+@pytest.mark.parametrize("folder", UNFINISHED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_released_unfinished_run_still_resumes(tmp_path, folder):
     """It is refused if the same file no longer gives the same split, vocabulary or shape."""
-    kept = shutil.copytree(Path(__file__).parent / "released/format-3/unfinished", tmp_path / "kept")
-    resumed = addnorm.fit(kept / "pairs.csv", out=kept / "model", resume=True, verbose=False)
+    kept = shutil.copytree(folder, tmp_path / "kept")
+    resumed = addnorm.fit(next(kept.glob("*.csv")), out=kept / "model", resume=True, verbose=False)
     expected = json.loads((kept / "expected.json").read_bytes())
     assert [entry["valid_loss"] for entry in resumed.history] == pytest.approx(expected["valid_loss"], rel=1e-3)
 
