@@ -119,6 +119,9 @@ CITIES = [first + second + "市" for first in "北南东西中上下新" for sec
         ("x", [f"{n % 24}:{n % 59:02}" for n in range(200)], "date"),
         ("x", ["same"] * 200, "ignored"),
         ("x", [""] * 200, "ignored"),
+        ("salary", [f"{20_000 + 731.37 * n:.2f}" for n in range(100)], "number"),
+        ("salary", [20_000.25 + 731 * n for n in range(100)], "number"),
+        ("rent", [f"{1900 + 3 * n},10" for n in range(100)], "number"),
     ],
 )
 def test_column_types(name, values, kind):

@@ -76,7 +76,7 @@ def _data_rows(records: Iterable[Record], header: list[str], source: str, word: 
         if width > 1 and cells == header:
             skipped["repeated header"].append(place)
             continue
-        if filled(cells[width:]):
+        if len(cells) > width and filled(cells[width:]):
             raise DataError(
                 f"{source}, {word} {place}: {len(cells)} fields, but the header has {width}. Put double quotes "
                 "around cells that hold the separator, or give --separator or --header-row if those were misjudged."

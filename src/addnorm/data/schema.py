@@ -70,9 +70,12 @@ def _number_column(table: Table, name: str, strings: pl.Series, older_rules: boo
     return Column("number", f"{values.min():.6g} to {values.max():.6g} {numbers.unit}".strip())
 
 
-def is_date(table: Table, name: str) -> bool:
+def is_date(table: Table, name: str, older_rules: bool = False) -> bool:
     cells = tidy(table.strings(name).drop_nulls().head(200)).drop_nulls()
-    if cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d").sum() < MOSTLY * max(1, len(cells)):
+    shaped = cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d")
+    if not older_rules:
+        shaped &= ~cells.str.contains(r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$")  # 45356.75 would pass for Excel's day number.
+    if shaped.sum() < MOSTLY * max(1, len(cells)):
         return False  # Spares ordinary columns the full parse.
     dates = parse_dates(table, name)
     readable = np.isfinite(dates.days).sum()
@@ -83,12 +86,12 @@ def infer_column(table: Table, name: str, older_rules: bool = False) -> Column:
     """`older_rules` are those of a run that began in format 3 or before, and must resume with the same columns."""
     strings = table.strings(name)
     count = strings.count()
-    distinct = category_keys(strings).drop_nulls().n_unique()
+    distinct = category_keys(strings.unique()).drop_nulls().n_unique()
     if count == 0:
         return Column(IGNORED, "every cell is empty")
     if distinct == 1 and count == len(table):
         return Column(IGNORED, "the same in every row")
-    if table.raw(name).dtype != pl.Duration and is_date(table, name):
+    if table.raw(name).dtype != pl.Duration and is_date(table, name, older_rules):
         return Column("date", plural(distinct, "distinct value"))
     if table.raw(name).dtype != pl.Boolean and (column := _number_column(table, name, strings, older_rules)):
         return column
