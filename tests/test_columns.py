@@ -121,6 +121,9 @@ CITIES = [first + second + "市" for first in "北南东西中上下新" for sec
         ("x", [""] * 200, "ignored"),
         ("salary", [f"{20_000 + 731.37 * n:.2f}" for n in range(100)], "number"),
         ("salary", [20_000.25 + 731 * n for n in range(100)], "number"),
+        ("下单日期", [45_000 + n for n in range(100)], "date"),
+        ("Order Date", [45_000.25 + n for n in range(100)], "date"),
+        ("candidate", [45_000 + 7 * n for n in range(100)], "number"),
         ("rent", [f"{1900 + 3 * n},10" for n in range(100)], "number"),
     ],
 )

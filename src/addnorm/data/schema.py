@@ -22,6 +22,9 @@ _ID_NAME = (
 )
 _CODE_NAME = r"(?i:(^|[\W_]|[^\x00-\x7f])id$)|[a-z]I[Dd]$|[编編][号號码碼]$"  # Never an amount.
 _FEWEST_AMOUNTS = 10
+# Only its column's name tells 45356.75, Excel's number for a day in 2024, from an amount.
+_DATE_NAME = r"(?i:(^|[\W_])date(time)?$|^date[\W_])|[a-z]Date$|日期$"
+_DAY_NUMBER, _DECIMAL = r"^[2-5]\d{4}(\.\d+)?$", r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$"
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ def is_date(table: Table, name: str, older_rules: bool = False) -> bool:
     cells = tidy(table.strings(name).drop_nulls().head(200)).drop_nulls()
     shaped = cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d")
     if not older_rules:
-        shaped &= ~cells.str.contains(r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$")  # 45356.75 would pass for Excel's day number.
+        is_day_number = cells.str.contains(_DAY_NUMBER) & bool(re.search(_DATE_NAME, name))
+        shaped = is_day_number | shaped & ~cells.str.contains(_DECIMAL)
     if shaped.sum() < MOSTLY * max(1, len(cells)):
         return False  # Spares ordinary columns the full parse.
     dates = parse_dates(table, name)
