@@ -103,6 +103,7 @@ def main():
     parser.add_argument("names", nargs="*", default=list(TABLES), help=", ".join([*TABLES, *OTHER_TABLES]))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--time", help="addnorm's --time")
+    parser.add_argument("--precision", default="auto", help="addnorm's precision")
     parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
     args = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -110,7 +111,8 @@ def main():
     classifier, regressor = addnorm.Classifier, addnorm.Regressor
 
     def ours(x, classify, seed):
-        return (classifier if classify else regressor)(random_state=seed, time=args.time), lambda rows: rows
+        options = {"random_state": seed, "time": args.time, "settings": {"precision": args.precision}}
+        return (classifier if classify else regressor)(**options), lambda rows: rows
 
     makers, results = {"addnorm": ours, **{name: PEERS[name] for name in args.peers}}, []
     print("| Data | " + " | ".join(makers) + " |\n" + "|---" * (1 + len(makers)) + "|")
