@@ -128,3 +128,46 @@ def test_labelled_amounts_and_ids_are_told_from_names():
     found = addnorm.inspect(columns, "y")["columns"]
     assert [found[name]["type"] for name in ("unit", "tag", "shop_id")] == ["number", "category", "category"]
     assert found["unit"]["reason"].startswith(f"{B.min()} to {B.max()}")
+
+
+@pytest.mark.parametrize("spelling", ["地铁{}号线", "公交{}路", "华为{}Pro", "下跌{}%"])
+def test_a_number_inside_a_name_is_no_amount(spelling):
+    data = {"name": [spelling.format(a % 30) for a in A], "area": AREA}
+    assert addnorm.inspect(data, "area")["columns"]["name"]["type"] != "number"
+    assert addnorm.inspect(data, "name")["task"] == "classify"
+
+
+def test_a_running_total_is_no_date():
+    found = addnorm.inspect({"sales_to_date": B // 3 + 20_000, "sale_date": B // 3 + 20_000, "y": AREA}, "y")["columns"]
+    assert (found["sales_to_date"]["type"], found["sale_date"]["type"]) == ("number", "date")
+
+
+@pytest.mark.parametrize(
+    "target", [np.arange(300) < 4, np.arange(60_000) == 59_990, RNG.normal(size=300)], ids=["rare", "rarer", "gaps"]
+)
+def test_a_copy_of_the_target_is_found_however_rare_its_class_or_many_its_gaps(target):
+    copy = target if target.dtype == bool else np.where(np.arange(300) % 3, target, np.nan)
+    leaks = addnorm.inspect({"noise": RNG.normal(size=len(target)), "copy": copy, "y": target}, "y")["leaks"]
+    assert [leak["finding"] for leak in leaks] == ["'copy' copies the target 'y'"]
+
+
+@pytest.mark.parametrize("spelling", ["{year}.{month}", "{month:02}.{year}", "{month}{year}", "25{month:02}{year}"])
+def test_dates_that_would_sort_wrongly_as_numbers_do_not_split_by_time(spelling):
+    months = [spelling.format(year=2022 + a % 3, month=1 + b % 12) for a, b in zip(A, B, strict=True)]
+    with pytest.raises(AddnormError, match="not in order of time"):
+        parts({"month": months, "y": AREA}, target="y", split_by_time="month")
+
+
+@pytest.mark.parametrize(
+    ("cells", "types"),
+    [(["202001", "201912", "202010"], None), (["45000", "2024-01-05", "45400"], {"Day": "date"})],
+)
+def test_months_that_sort_rightly_and_columns_typed_as_dates_split_by_time(cells, types):
+    _, valid, _ = parts({"day": cells * 20, "y": AREA[:60]}, target="y", split_by_time="day", types=types)
+    assert set(valid["day"]) == {cells[-1]}
+
+
+def test_a_class_that_only_the_latest_rows_have_gets_no_extra_weight():
+    data = {"day": np.arange(200) + 0.5, "y": ["a", "a", "a", "b"] * 49 + ["new"] * 4}
+    found = parts(data, target="y", split_by_time="day", class_weight="balanced")[2]
+    assert found.class_weights == pytest.approx([160 / 2 / 120, 160 / 2 / 40, 1])

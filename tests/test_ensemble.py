@@ -196,3 +196,9 @@ def test_odd_tables_and_shapes_train(columns, shape):
     types = {"one": "number"} if "one" in columns else None
     model = addnorm.fit(data, "price", types=types, steps=3, verbose=False, **shape)
     assert model.predict(data)["prediction"].is_between(5e5, 3e6).all()
+
+
+def test_held_out_rows_do_not_lower_the_training_loss():
+    """A network that has learnt nothing guesses the mean, so its squared error is the target's variance."""
+    model = addnorm.fit(make_homes(400), "price", valid_share=0.5, members=2, steps=1, lr=1e-9, verbose=False)
+    assert model.history[0]["train_loss"] == pytest.approx(1, abs=0.1)

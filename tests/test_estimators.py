@@ -66,3 +66,10 @@ def test_other_settings_reach_fit_but_never_override_a_parameter():
     assert list(Regressor(steps=1, settings={"ignore": ["age"]}).fit(x, y).model_.columns) == ["area", "city"]
     with pytest.raises(AddnormError, match="cannot hold 'steps'"):
         Regressor(steps=1, settings={"steps": 2}).fit(x, y)
+
+
+@pytest.mark.parametrize("settings", [{"ignore": ["x1"]}, {"split_by_group": "x1"}])
+def test_settings_leave_out_an_arrays_column_and_the_rest_stay_numbers(settings):
+    X = np.column_stack([np.arange(120), np.arange(120) % 10, np.arange(120) % 7])
+    model = Regressor(steps=2, members=2, settings=settings).fit(X, X[:, 0] ** 0.5).model_
+    assert model.columns == {"x0": "number", "x2": "number"}

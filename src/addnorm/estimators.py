@@ -88,8 +88,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         own |= {"seed": state if is_seed else check_random_state(state).randint(2**31), **fixed}
         if twice := sorted(others.keys() & {"target", "class_weight", *own}):
             raise ConfigError(f"settings cannot hold {listing(twice)}, which the estimator sets. Use its parameter.")
-        if not hasattr(self, "feature_names_in_") and "types" not in others and "ignore" not in others:
-            own["types"] = {c.name: "number" for c in frame if c.dtype.is_numeric() and c.cast(float).is_finite().any()}
+        if not hasattr(self, "feature_names_in_"):
+            given = Settings.of(others)
+            numeric = [c.name for c in frame if c.dtype.is_numeric() and c.cast(float).is_finite().any()]
+            inputs = [name for name in numeric if name not in (*given.ignore, given.split_by_group)]
+            others["types"] = dict.fromkeys(inputs, "number") | (given.types or {})
         target = "target"
         while target in map(str.strip, frame.columns):
             target += "_"

@@ -10,6 +10,7 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli import training, using
 from addnorm.cli.output import command
+from addnorm.config import LABELLED
 from addnorm.version import __version__
 
 app = typer.Typer(
@@ -39,7 +40,7 @@ _FIT = "Work out the task, show the plan, train, score against baselines, and sa
 _INSPECT = "Show what fit or pretrain would see and do, without training; or describe a model folder."
 _COMPARE = "Train each variant over several seeds, and say whether one is really better."
 _RARER = "With --set: mlm=false, nsp=false, whole_word=true, add_characters=true, documents=line, positions=sinusoidal"
-_LABELLED = ("target", "task", "ignore", "type_", "preset", "split_by_group", "split_by_time", "class_weight")
+_LABELLED = ("target", "task", "ignore", "type_", "preset", *LABELLED)
 _COMPARING = ("vary", "seeds", "curves")
 _PAIRED = ("source", "target_file", "valid_target_file")
 

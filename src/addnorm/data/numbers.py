@@ -19,7 +19,7 @@ _SCALES = {"": 1.0, "%": 0.01, "‰": 0.001, "万": 1e4, "萬": 1e4, "亿": 1e8,
 GAP = "…"  # Where the digits stand in a unit that has words before them too: 单价…/平米.
 _MONEY = r"(?:us\$|r\$|[$¥€£₹₩]|rmb|cny|usd|eur)"
 _PARTS = (
-    r"^(?:(?P<label>[\p{Han}--第]{1,6}):? ?)?"
+    r"^(?:(?P<label>\p{Han}{0,4}(?:[价價]格?|[额額费費金])):? ?)?"  # Other words make a name, or carry a sign: 下跌5%.
     rf"(?P<open>\()?(?P<sign>[+-])? ?(?P<money>{_MONEY})? ?(?P<inner_sign>[+-])?"
     r"(?P<digits>\d(?:[\d.,' ]*\d)?\.?|[.,]\d+)(?P<exponent>e[+-]?\d+)? ?"
     rf"(?P<scale>[%‰万萬亿億])? ?(?P<money_after>{_MONEY}|元)?"
@@ -39,6 +39,11 @@ class Numbers:
     unit: str = ""
     doubtful_row: int | None = None  # A cell like 1,234, in a column that does not show what the mark means.
 
+    @property
+    def is_newer_spelling(self) -> bool:
+        """Whether format 3 and those before it took such a column for names."""
+        return GAP in self.unit or self.unit in ("/m2", "/m3")
+
 
 def tidy(strings: pl.Series) -> pl.Series:
     """Lower case and ordinary width, with the marks for a missing value turned to null."""
@@ -49,7 +54,7 @@ def tidy(strings: pl.Series) -> pl.Series:
 def _parts(cells: pl.Series) -> pl.DataFrame:
     cells = cells.str.replace_many(["−", "–", "’"], ["-", "-", "'"]).str.strip_prefix("'")
     parts, label = cells.str.extract_groups(_PARTS).struct.unnest(), pl.col("label")
-    is_amount = pl.coalesce("money", "scale", "money_after", "unit").is_not_null()  # 仓库3 is a name.
+    is_amount = pl.coalesce("money", "scale", "money_after", "unit").is_not_null()  # 奖金3 is a name.
     return parts.with_columns(
         digits=pl.when(label.is_null() | is_amount).then("digits"),
         unit=pl.when(label.is_null()).then("unit").when(is_amount).then(label + GAP + pl.col("unit").fill_null("")),

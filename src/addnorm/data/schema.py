@@ -24,6 +24,7 @@ _CODE_NAME = r"(?i:(^|[\W_]|[^\x00-\x7f])id$)|[a-z]I[Dd]$|[编編][号號码碼]
 _FEWEST_AMOUNTS = 10
 # Only its column's name tells 45356.75, Excel's number for a day in 2024, from an amount.
 _DATE_NAME = r"(?i:(^|[\W_])date(time)?$|^date[\W_])|[a-z]Date$|日期$"
+_RUNNING_TOTAL = r"(?i)to[\W_]?date$"
 _DAY_NUMBER, _DECIMAL = r"^[2-5]\d{4}(\.\d+)?$", r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$"
 
 
@@ -63,8 +64,8 @@ def _number_column(table: Table, name: str, strings: pl.Series, older_rules: boo
         return None
     if _is_row_number(name, values, len(table)):
         return Column(IGNORED, ROW_ID)
-    if GAP in numbers.unit and (older_rules or len(np.unique(values)) < _FEWEST_AMOUNTS):
-        return None  # Such as 会员2年.
+    if (older_rules and numbers.is_newer_spelling) or (GAP in numbers.unit and len(set(values)) < _FEWEST_AMOUNTS):
+        return None  # Such as 黄金2年.
     if not older_rules and re.search(_CODE_NAME, name) and not (values % 1).any():
         counts = np.unique(values, return_counts=True)[1]
         if len(counts) >= 20 and (counts == 1).mean() > MOSTLY:  # Excel rounds long ids, so that some repeat.
@@ -77,7 +78,8 @@ def is_date(table: Table, name: str, older_rules: bool = False) -> bool:
     cells = tidy(table.strings(name).drop_nulls().head(200)).drop_nulls()
     shaped = cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d")
     if not older_rules:
-        is_day_number = cells.str.contains(_DAY_NUMBER) & bool(re.search(_DATE_NAME, name))
+        is_named = bool(re.search(_DATE_NAME, name)) and not re.search(_RUNNING_TOTAL, name)
+        is_day_number = cells.str.contains(_DAY_NUMBER) & is_named
         shaped = is_day_number | shaped & ~cells.str.contains(_DECIMAL)
     if shaped.sum() < MOSTLY * max(1, len(cells)):
         return False  # Spares ordinary columns the full parse.

@@ -5,16 +5,15 @@ import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
-from matplotlib import font_manager
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from addnorm.errors import ConfigError
 from addnorm.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 History = Sequence[Mapping[str, Any]]
 
@@ -27,7 +26,7 @@ def check_picture(path: Path) -> None:
         raise ConfigError(f"The curves cannot be written to {path}. Give --out a file name ending in .png or .svg.")
 
 
-def _panel(axes: Axes, histories: Sequence[History]) -> None:
+def _panel(axes: "Axes", histories: Sequence[History]) -> None:
     """The mean over the seeds, in a band from the lowest to the highest, for as long as every seed trained."""
     length = min(map(len, histories))
     epochs = [entry["epoch"] for entry in histories[0][:length]]
@@ -41,6 +40,10 @@ def _panel(axes: Axes, histories: Sequence[History]) -> None:
 
 def draw_curves(panels: Mapping[str, Sequence[History]], loss: str, path: Path, columns: int | None = None) -> None:
     """`panels` maps each title to its seeds' histories."""
+    import matplotlib
+    from matplotlib import font_manager
+    from matplotlib.figure import Figure
+
     columns = columns or min(len(panels), max(3, math.ceil(math.sqrt(len(panels)))))
     rows = math.ceil(len(panels) / columns)
     installed = font_manager.get_font_names()

@@ -189,6 +189,8 @@ def run_comparison(
         check_picture(picture)
     with collect() as warnings, borrowed(choose_device(settings.device)):
         variants = _prepare(data, valid, given, combinations, clock)
+        if any(variant.settings.class_weight for variant in variants):
+            notify("compare ranks by plain accuracy, which class weights give up on purpose. fit shows each class.")
         task, rows = variants[0].found.task, variants[0].recipe.valid_rows
         baselines, truth = run_baselines(variants[0].found, settings), variants[0].lesson.valid_truth(rows)
         variants = _fit_to_budget(variants, seeds, clock)

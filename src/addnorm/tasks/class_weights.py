@@ -17,7 +17,8 @@ def class_weights(task: Task, truth: NDArray[np.int64], wanted: str | dict[str, 
     if not isinstance(task, Classify):
         raise ConfigError("--class-weight suits classes, not a number. Leave it out, or add --task classify.")
     counts = np.bincount(truth, minlength=len(task.classes))
-    weights = 1 / counts.clip(1)
+    usual = counts.sum() / np.count_nonzero(counts)  # For a class that only the validation rows have.
+    weights = np.where(counts, usual / counts.clip(1), 1.0)
     if isinstance(wanted, dict):
         weights, known = np.ones(len(counts)), category_keys(pl.Series(task.classes)).to_list()
         for (name, weight), key in zip(wanted.items(), category_keys(pl.Series(list(wanted))), strict=True):

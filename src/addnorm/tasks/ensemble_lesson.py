@@ -23,7 +23,7 @@ from addnorm.nn.ensemble import Ensemble
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.ensemble_inputs import EnsembleInputs
 from addnorm.tasks.lesson import RowLesson, run_network
-from addnorm.train.protocol import Batch
+from addnorm.train.protocol import Batch, Moment
 
 _USUAL_CORRECTION = 0.3  # A prior on the log of the confidence factor, so that a few rows cannot move it far.
 
@@ -59,6 +59,14 @@ class EnsembleLesson(RowLesson):
     @property
     def rows_apart(self) -> Rows:
         return self.train.rows[~self._is_held_out[self.train.rows]]
+
+    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
+        """A held-out row counts only for the members that train on it."""
+        share = self.scouts / self.members
+        return [
+            replace(batch, counts={"rows": len(batch.targets) - share * self._is_held_out[batch.targets].sum()})
+            for batch in super().batches(rows, moment)
+        ]
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         members, truth = len(outputs), self.train.truth[batch.targets]

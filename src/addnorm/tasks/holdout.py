@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from addnorm.config import Settings
 from addnorm.data.categories import category_keys
@@ -10,7 +11,7 @@ from addnorm.data.dates import parse_dates
 from addnorm.data.grid import without_footer
 from addnorm.data.numbers import note_ambiguity, parse_numbers
 from addnorm.data.read import Data, read_table
-from addnorm.data.schema import is_date
+from addnorm.data.schema import MOSTLY, is_date
 from addnorm.data.split import split_groups, split_latest, split_rows
 from addnorm.data.table import Rows, Table
 from addnorm.errors import ConfigError, DataError, listing, plural
@@ -55,14 +56,28 @@ def _by_group(table: Table, name: str, strata: Rows, held_out: int, seed: int) -
     return train, valid
 
 
+def _is_date_out_of_order(cells: pl.Series) -> bool:
+    """2024.9 beside 2024.10; or the year last, as in 11.2021 and 25012024."""
+    year, month = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])"
+    if cells.str.contains(rf"^{year}\.?{month}$").all():
+        return cells.str.len_chars().n_unique() > 1
+    return bool(cells.str.contains(rf"^([0-3]?\d)?({month}|[12]\d|3[01])\.?{year}$").sum() >= MOSTLY * len(cells))
+
+
 def _by_time(table: Table, name: str, strata: Rows, held_out: int, settings: Settings) -> tuple[Rows, Rows]:
     where = f"{table.source}, column {name!r}"
-    if is_date(table, name):
+    types = {table.find(typed, "to give a type"): kind for typed, kind in (settings.types or {}).items()}
+    if types.get(name) == "date" or is_date(table, name):
         dates = parse_dates(table, name, settings.day_first)
         times, unreadable = dates.days, dates.unreadable
         if dates.doubt:
             notify(f"{where}: {dates.doubt}")
     else:
+        if types.get(name) != "number" and _is_date_out_of_order(cells := table.strings(name).drop_nulls()):
+            raise DataError(
+                f"{where}: {listing(cells.unique(maintain_order=True), 3)} look like dates, but as numbers are not in "
+                f"order of time. Write them as 2024-01 or 2024-01-25; if they are numbers, add --type '{name}=number'."
+            )
         numbers = parse_numbers(table, name)
         times, unreadable = numbers.values, numbers.unreadable
         note_ambiguity(table, name, numbers)

@@ -40,10 +40,13 @@ def _decides(table: Table, name: str, kind: str, labels: pl.Series) -> str | Non
     """How one column settles a target of few values, if it does."""
     keys, classes = category_keys(table.strings(name)), labels.n_unique()
     allowed = 0.01 * _errors_left(pl.Series(np.zeros(len(labels))), labels)
+    decides = classes > 1 and keys.n_unique() <= len(table) / 5 and _errors_left(keys, labels) <= allowed
+    if decides and keys.n_unique() == classes:
+        return "copies"
     if allowed < 0.05:  # Under five rows that differ from the rest could be set apart by chance.
         return None
-    if keys.n_unique() <= len(table) / 5 and _errors_left(keys, labels) <= allowed:
-        return "copies" if keys.n_unique() == classes else "alone decides"
+    if decides:
+        return "alone decides"
     if keys.null_count() and _errors_left(keys.is_null(), labels) <= allowed:
         return "tells, by being empty or not,"
     if kind == "number" and classes <= len(table) / 5:
@@ -129,11 +132,20 @@ def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> tuple[li
     return None
 
 
+def _sample(table: Table, target: str) -> Table:
+    """Rows at random, and some of every class, however rare."""
+    rows, cells = np.random.default_rng(0).permutation(len(table))[:_SAMPLE_ROWS], table.strings(target)
+    if cells.n_unique() <= _MOST_TRIED:
+        firsts = pl.DataFrame({"cell": cells}).with_row_index().group_by("cell").head(_FEWEST_ROWS)
+        rows = np.append(rows, firsts["index"])
+    return table.take(np.unique(rows))
+
+
 def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str], target: str) -> list[dict[str, Any]]:
     """Warn of each leak, and return them. `unread` columns are not inputs, but can complete a formula with one."""
     if len(table) < _FEWEST_ROWS:
         return []
-    sample = table.take(np.sort(np.random.default_rng(0).permutation(len(table))[:_SAMPLE_ROWS]))
+    sample = _sample(table, target)
     labels, leaks = category_keys(sample.strings(target)), []
     if labels.n_unique() <= len(sample) / 5:
         for name, kind in inputs.items():
@@ -145,6 +157,10 @@ def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str
     while len(leaks) < _MOST_TERMS and (leak := _formula_leak(amounts, values, target)):
         amounts = [amount for amount in amounts if amount.column not in leak[0]]
         if set(leak[0]) & set(inputs):
+            leaks.append(leak)
+    for amount in amounts:  # A column with many gaps takes no part in a formula, but can be a copy.
+        is_gappy = amount.column in inputs and (gaps := np.isnan(amount.values)).mean() >= 1 - _TRUSTED
+        if is_gappy and (leak := _formula_leak([amount], np.where(gaps, np.nan, values), target)):
             leaks.append(leak)
     for columns, finding in leaks:
         used = [name for name in columns if name in inputs]

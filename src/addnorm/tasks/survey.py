@@ -111,7 +111,7 @@ def survey(table: Table, settings: Settings, valid: Data = None, older_rules: bo
     table, target = without_footer(table), find_target(table, settings.target)
     if target is None:
         raise DataError(f"Say which column to predict with --target. {table.source} has {listing(table.columns, 40)}.")
-    name, reason = (settings.task, "set with --task") if settings.task else guess_task(table, target)
+    name, reason = (settings.task, "set with --task") if settings.task else guess_task(table, target, older_rules)
     kind = TASKS[name]
     table = labelled_rows(kind, table, target)
     if len(table) < _FEWEST_ROWS:

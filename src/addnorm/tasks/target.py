@@ -24,12 +24,13 @@ def find_target(table: Table, wanted: str | None) -> str | None:
     return usual[0]
 
 
-def guess_task(table: Table, target: str) -> tuple[str, str]:
+def guess_task(table: Table, target: str, older_rules: bool = False) -> tuple[str, str]:
     """Return the task's name and the reason for it."""
     numbers = parse_numbers(table, target)
     values = numbers.values[~np.isnan(numbers.values)]
     distinct = len(np.unique(values))
     is_numeric = len(values) and len(values) >= MOSTLY * (len(values) + numbers.unreadable.sum())
+    is_numeric = is_numeric and not (older_rules and numbers.is_newer_spelling)
     if not is_numeric or table.raw(target).dtype == pl.Boolean or has_leading_zeros(table.strings(target)):
         return "classify", "the values are names or codes"
     if distinct <= 2:
