@@ -89,6 +89,9 @@ def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, 
 
 def attend(q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, layout: Layout, heads: int, p: float = 0.0) -> Tensor:
     """Return one row per query. Filler rows after the last sequence get zeros."""
+    if q_TD.device.type == "cpu" and torch.is_autocast_enabled("cpu"):
+        with torch.autocast("cpu", enabled=False):  # bf16 would compile a kernel for each group's shape.
+            return attend(q_TD.float(), k_TD.float(), v_TD.float(), layout, heads, p)
     width = q_TD.shape[1]
     key_counts = [mask.numel() for mask in layout.masks]
     queries = q_TD.index_select(0, layout.query_rows).split(layout.query_counts)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from addnorm.data.batching import cut_batches
 from addnorm.data.table import Rows
 from addnorm.errors import TrainingError
+from addnorm.train.half_weights import HalfWeights
 from addnorm.train.hardware import Hardware
 from addnorm.train.muon import ROUNDS, Muon, hidden_matrices
 from addnorm.train.protocol import Batch, Lesson, Moment
@@ -78,6 +79,7 @@ class Stepper:
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         self._trained = [parameter for group in groups for parameter in group["params"]]
         self._tables = _keep_table_gradients(network) if hardware.device.type == "cpu" else []
+        self._half = HalfWeights(network) if hardware.precision == "bf16" and hardware.device.type == "cpu" else None
 
     def passes(self, rows: Rows, step: int = 0) -> list[Batch]:
         moment = Moment(np.random.default_rng([self.recipe.seed, step, 1]), step / self.recipe.steps)
@@ -91,7 +93,7 @@ class Stepper:
         for batch in batches:
             with self.hardware.kernels():
                 with self.hardware.autocast():
-                    outputs = self.network(*batch.inputs)
+                    outputs = (self._half or self.network)(*batch.inputs)
                 sums = self.lesson.loss(outputs, batch)
                 loss = torch.stack([value / (totals[name] or 1) for name, value in sums.items()]).sum()
                 loss.backward()
@@ -113,3 +115,5 @@ class Stepper:
             optimizer.zero_grad()
         for weight, gradient in self._tables:
             weight.grad = gradient.zero_()
+        if self._half:
+            self._half.updated()
