@@ -19,7 +19,7 @@ READING = ("encoding", "sheet", "header_row", "separator")
 FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
-    *("layers", "freeze", "seed", "device", "size", "column"),
+    *("quality", "layers", "freeze", "seed", "device", "size", "column"),
     *("class_weight", "split_by_group", "split_by_time"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
@@ -190,6 +190,7 @@ class Settings:
     class_weight: str | dict[str, float] | None = _setting(_class_weight)  # noqa: RUF009
     # BERT
     base: str | None = _setting(_place("a hub name, or the path of a saved model"))
+    quality: str | None = _setting(_choice("fast", "balanced", "best"))
     max_length: int | None = _setting(_number("a whole number, 5 or more", lambda n: n >= 5, int))
     truncate: str | None = _setting(_choice("head_tail", "head"))
     layers: int | None = _setting(_count)
@@ -300,7 +301,7 @@ class Settings:
 
     def budget(self, on_cpu: bool) -> float | None:
         """The seconds that the whole command may take, if there is a limit."""
-        return self.time or (DEFAULT_CPU_SECONDS if on_cpu and not self.has_length else None)
+        return self.time or (DEFAULT_CPU_SECONDS if on_cpu and not self.has_length and self.quality != "best" else None)
 
     def among(self, names: Iterable[str]) -> list[str]:
         """Those of these settings that were given."""

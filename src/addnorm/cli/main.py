@@ -40,7 +40,7 @@ _FIT = "Work out the task, show the plan, train, score against baselines, and sa
 _INSPECT = "Show what fit or pretrain would see and do, without training; or describe a model folder."
 _COMPARE = "Train each variant over several seeds, and say whether one is really better."
 _RARER = "With --set: mlm=false, nsp=false, whole_word=true, add_characters=true, documents=line, positions=sinusoidal"
-_LABELLED = ("target", "task", "ignore", "type_", "preset", *LABELLED)
+_LABELLED = ("target", "task", "ignore", "type_", "preset", "quality", *LABELLED)
 _COMPARING = ("vary", "seeds", "curves")
 _PAIRED = ("source", "target_file", "valid_target_file")
 

@@ -58,6 +58,9 @@ MaxLength = Annotated[
 Preset = Annotated[Text, _option("--preset", "NAME", "ClassicMLP, MLPWithBatchNorm or MLPWithBNAndDropout.", _NETWORK)]
 
 Time = Annotated[Text, _option("--time", "10m", "Fit the whole command into this; by default 30m on a CPU.", _TRAINING)]
+Quality = Annotated[
+    Text, _option("--quality", "LEVEL", "fast, balanced (a CPU's default) or best, for a BERT base.", _TRAINING)
+]
 Epochs = Annotated[Text, _option("--epochs", "N", "Passes over the training rows.", _TRAINING)]
 Steps = Annotated[Text, _option("--steps", "N", "Optimiser steps, in place of --epochs.", _TRAINING)]
 BatchSize = Annotated[Text, _option("--batch-size", "N", "Rows per batch.", _TRAINING)]

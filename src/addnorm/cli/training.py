@@ -83,6 +83,7 @@ def train(
     split_by_group: o.SplitByGroup = None,
     split_by_time: o.SplitByTime = None,
     class_weight: o.ClassWeight = None,
+    quality: o.Quality = None,
     time_: o.Time = None,
     epochs: o.Epochs = None,
     steps: o.Steps = None,

@@ -58,6 +58,19 @@ def schedule_lines(facts: Facts) -> list[list[str]]:
     ]
 
 
+def _takes_shortcuts(facts: Facts) -> bool:
+    recipe = facts["recipe"]
+    return "quality" in facts and (recipe["layers"] < facts["base_layers"] or recipe["freeze"] > 0)
+
+
+def _recipe(facts: Facts) -> str:
+    if not _takes_shortcuts(facts):
+        return "full fine-tuning: every layer is kept and trained"
+    kept, frozen = facts["recipe"]["layers"], facts["recipe"]["freeze"]
+    shape = f"keep {kept} of the base's {plural(facts['base_layers'], 'layer')}, and train the top {kept - frozen}"
+    return f"{facts['quality']}: {shape} (--quality or --time trades time for accuracy)"
+
+
 def plan(facts: Facts) -> str:
     """As much of the plan as is known: `inspect` has no device or schedule, and without a target no task."""
     lines = [["Data", _reading(facts)]]
@@ -72,6 +85,8 @@ def plan(facts: Facts) -> str:
             language = "neither Chinese nor English" if facts["language"] == "other" else facts["language"]
             lines.append(["Base", f"{facts['base']} (the text is {language})"])
         lines.append(["Network", facts["network"]])
+    if "quality" in facts:
+        lines.append(["Recipe", _recipe(facts)])
     if "recipe" in facts:
         lines += schedule_lines(facts)
     return "\n".join([*_columns(facts), *_checks(facts), "Plan", *aligned(lines)])
@@ -115,9 +130,12 @@ def summary(facts: Facts) -> str:
     rows |= {f"baseline: {baseline['description']}": baseline["metrics"] for baseline in baselines.values()}
     lines, is_translation = [], facts["task"] == "translate"
     if facts["not_beaten"]:
+        names = [name.replace("linear", "n-gram") if facts.get("language") else name for name in facts["not_beaten"]]
+        more = "More pairs" if is_translation else "More rows, more telling columns"
+        longer = "--quality best" if _takes_shortcuts(facts) else "longer training"
         lines.append(
-            f"This model does not beat the {' and '.join(facts['not_beaten'])} baseline on {facts['headline']}. "
-            f"{'More pairs' if is_translation else 'More rows, more telling columns'} or longer training may help."
+            f"This model does not beat the {' and '.join(names)} baseline on {facts['headline']}. "
+            f"{more} or {longer} may help."
         )
     scored = plural(facts["recipe"]["valid_rows"], "row") + ", decoded greedily" * is_translation
     if scouts := facts.get("scouts"):

@@ -18,12 +18,14 @@ from addnorm.display.progress import watching
 from addnorm.display.screen import log, number
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.files import PathLike, user_path
-from addnorm.fitting.preparation import prepare_lesson, prepare_network, run_baselines
+from addnorm.fitting.planner import Choice, base_shape
+from addnorm.fitting.preparation import prepare_lesson, prepare_network, run_baselines, usual_quality
 from addnorm.fitting.schedule import Allowance, cpu_budget, full_recipe
 from addnorm.fitting.verdict import cross_chosen, gap
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect, notify
 from addnorm.tasks.lesson import RowLesson
+from addnorm.tasks.shortcuts import rung_for
 from addnorm.tasks.survey import Survey, idle_settings, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.train.budget import SAFETY, Clock, Speed
@@ -54,6 +56,10 @@ class _Variant:
     @classmethod
     def prepare(cls, changes: dict[str, Any], settings: Settings, found: Survey, clock: Clock) -> Self:
         lesson = prepare_lesson(found, settings, clock)
+        if config := base_shape(lesson):  # By name alone: the clock must not treat the variants differently.
+            quality = usual_quality(settings)
+            choice = Choice.at(rung_for(quality, config), lesson, settings, quality)
+            lesson, settings = choice.lesson, choice.settings
         timer = Clock()
         network, loading = prepare_network(lesson, settings), timer.seconds
         recipe = full_recipe(lesson, lesson.defaults, settings)
@@ -153,7 +159,7 @@ def _prepare(
     table = read_training_table(data, all_settings[0])
     if any(why_translate(table, settings) for settings in all_settings):
         raise ConfigError("compare takes classes or numbers. To compare translation models, fit and evaluate each.")
-    surveys = [survey(table, settings, valid) for settings in all_settings]
+    surveys = [survey(table, settings, valid, quality=usual_quality(settings)) for settings in all_settings]
     first = surveys[0]
     if idle := [n for n in combinations[0] if all(n in idle_settings(s.is_text, s.base) for s in surveys)]:
         raise ConfigError(f"{listing(idle)} has no effect on this model, so the variants would be alike. Vary another.")

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from torch import nn
+
 from addnorm.config import Settings
 from addnorm.data.read import Data
 from addnorm.data.table import Table
@@ -11,7 +13,8 @@ from addnorm.display.screen import log
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
 from addnorm.fitting.growing import grow
-from addnorm.fitting.preparation import Baseline, prepare_lesson, prepare_network, run_baselines
+from addnorm.fitting.planner import base_shape, plan_fine_tuning
+from addnorm.fitting.preparation import Baseline, prepare_lesson, prepare_network, run_baselines, usual_quality
 from addnorm.fitting.resuming import fingerprint
 from addnorm.fitting.running import Attempt, Job, outcome, path_of, run_job
 from addnorm.fitting.schedule import Allowance, Schedule, full_recipe, lasting, plan_schedule
@@ -22,6 +25,7 @@ from addnorm.tasks.ensemble_lesson import EnsembleLesson
 from addnorm.tasks.lesson import RowLesson
 from addnorm.tasks.survey import Survey, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
+from addnorm.train.budget import Clock
 from addnorm.train.state import State
 
 _FIRST_WITH_ENSEMBLES = 4  # The format.
@@ -31,6 +35,8 @@ def _plan(found: Survey, lesson: RowLesson, settings: Settings, schedule: Schedu
     facts = schedule.to_json(lesson)
     if layers := lesson.inputs.to_json()["network"].get("layers"):
         facts["recipe"] |= {"layers": layers, "freeze": settings.freeze or 0}
+    if config := base_shape(lesson):
+        facts |= {"quality": settings.quality or "best", "base_layers": config.layers}
     if isinstance(lesson, EnsembleLesson) and lesson.scouts < lesson.members:
         facts["scouts"] = lesson.scouts
     return {**found.to_json(), "network": lesson.inputs.describe(), **facts}
@@ -50,27 +56,36 @@ def _results(lesson: RowLesson, state: State, baselines: list[Baseline]) -> dict
     }
 
 
-def _train_on_rows(attempt: Attempt, table: Table) -> Model:
-    job, settings = attempt.job, attempt.settings
-    is_older = bool(attempt.earlier and attempt.earlier.format < _FIRST_WITH_ENSEMBLES)
-    found = survey(table, settings, attempt.valid, older_rules=is_older)
-    if is_older and not found.is_text:
-        settings = replace(settings, norm=settings.norm or "none")  # Which asks for the plain MLP that it began with.
-    lesson = prepare_lesson(found, settings, job.clock)
-    network = prepare_network(lesson, settings)
-    baselines = run_baselines(found, settings)  # Before the schedule, so that the budget knows what they took.
-    full = full_recipe(lesson, lesson.defaults, settings)
-    if isinstance(lesson, EnsembleLesson) and settings.time and not attempt.earlier:
-        members, steps = grow(lesson, full, Allowance.measure(network, lesson, full, settings, job.clock))
+def _plan_run(lesson: RowLesson, settings: Settings, clock: Clock) -> tuple[Settings, RowLesson, nn.Module, Schedule]:
+    """Fit the network and the schedule to this machine. The settings come back with the choices spelt out."""
+    if config := base_shape(lesson):
+        choice, network, allowance = plan_fine_tuning(lesson, config, settings, usual_quality(settings), clock)
+        return choice.settings, choice.lesson, network, plan_schedule(allowance, choice.full, choice.lesson.defaults)
+    network, full = prepare_network(lesson, settings), full_recipe(lesson, lesson.defaults, settings)
+    if isinstance(lesson, EnsembleLesson) and settings.time:
+        members, steps = grow(lesson, full, Allowance.measure(network, lesson, full, settings, clock))
         if members != lesson.members:
             settings, lesson = replace(settings, members=members), lesson.with_members(members)
             network = prepare_network(lesson, settings)
-        attempt, full = replace(attempt, settings=settings), lasting(full, steps, lesson.defaults, settings)
-    schedule = attempt.schedule(
-        lambda: fingerprint(found, lesson),
-        lesson.hardware,
-        lambda: plan_schedule(network, lesson, full, lesson.defaults, settings, job.clock),
-    )
+        full = lasting(full, steps, lesson.defaults, settings)
+    allowance = Allowance.measure(network, lesson, full, settings, clock)
+    return settings, lesson, network, plan_schedule(allowance, full, lesson.defaults)
+
+
+def _train_on_rows(attempt: Attempt, table: Table) -> Model:
+    job, settings = attempt.job, attempt.settings
+    is_older = bool(attempt.earlier and attempt.earlier.format < _FIRST_WITH_ENSEMBLES)
+    found = survey(table, settings, attempt.valid, is_older, usual_quality(settings))
+    if is_older and not found.is_text:
+        settings = replace(settings, norm=settings.norm or "none")  # Which asks for the plain MLP that it began with.
+    lesson = prepare_lesson(found, settings, job.clock)
+    baselines = run_baselines(found, settings)  # Before the schedule, so that the budget knows what they took.
+    if attempt.earlier:
+        network, planned = prepare_network(lesson, settings), attempt.earlier.schedule
+    else:
+        settings, lesson, network, planned = _plan_run(lesson, settings, job.clock)
+        attempt = replace(attempt, settings=settings)
+    schedule = attempt.schedule(lambda: fingerprint(found, lesson), lesson.hardware, lambda: planned)
 
     recipe, plan = schedule.recipe, _plan(found, lesson, settings, schedule)
     if job.verbose:

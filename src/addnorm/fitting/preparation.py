@@ -20,10 +20,14 @@ from addnorm.tasks.lesson import Examples, RowLesson
 from addnorm.tasks.survey import Survey
 from addnorm.tasks.text_inputs import TextInputs
 from addnorm.train.budget import Clock
-from addnorm.train.hardware import Hardware
+from addnorm.train.hardware import Hardware, choose_device
 
 # What the linear baseline may read, in cells or characters: in all, and per second of a --time budget.
 _BASELINE_SIZE, _BASELINE_RATE = 3_000_000, 10_000
+
+
+def usual_quality(settings: Settings) -> str:
+    return settings.quality or ("balanced" if choose_device(settings.device).type == "cpu" else "best")
 
 
 def prepare_lesson(found: Survey, settings: Settings, clock: Clock) -> RowLesson:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from torch import nn
 
-from addnorm.config import Settings, given_or, spell_duration
+from addnorm.config import DEFAULT_CPU_SECONDS, Settings, given_or, spell_duration
 from addnorm.data.batching import batch_count
 from addnorm.errors import ConfigError
 from addnorm.notices import notify
@@ -21,6 +21,7 @@ from addnorm.train.speed import measure_speed
 
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
+_LONGEST_PROBE = 10.0  # Seconds.
 _FEWEST_BETWEEN = 10  # Steps between two validations.
 _LEAST_TRAINING = 0.15  # Of the budget, when getting ready has used up the rest.
 _FEWEST_SCORED, MOST_SCORED, _MOST_VALIDATIONS = 64, 2000, 10
@@ -87,7 +88,7 @@ class Allowance:
     @classmethod
     def measure(cls, network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock) -> Self:
         budget = cpu_budget(lesson, settings)
-        probe_seconds = float(np.clip((budget or 0) / 100, 0.3, 20)) if full.steps > 100 else 0.3
+        probe_seconds = float(np.clip((budget or DEFAULT_CPU_SECONDS) / 100, 0.3, _LONGEST_PROBE))
         speed = measure_speed(network, lesson, full, lesson.hardware, probe_seconds)
         saving = sum(parameter.nbytes for parameter in network.parameters()) / _SAVED_BYTES_PER_SECOND
         speed = speed.slowed_by(min(1.0, _COPIES_IN_A_CHECKPOINT * saving / settings.checkpoint_every))
@@ -120,12 +121,9 @@ class Allowance:
         return Schedule(recipe, cost(recipe))
 
 
-def plan_schedule(
-    network: nn.Module, lesson: Lesson, full: Recipe, defaults: Defaults, settings: Settings, clock: Clock
-) -> Schedule:
+def plan_schedule(allowance: Allowance, full: Recipe, defaults: Defaults) -> Schedule:
     """For labelled rows."""
-    allowance = Allowance.measure(network, lesson, full, settings, clock)
-    recipe, speed, left = full, allowance.speed, allowance.left
+    recipe, speed, left, settings = full, allowance.speed, allowance.left, allowance.settings
     if settings.valid_rows is None and speed.seconds(full) > left:
         recipe = fit_validation(full, speed, left)
     if allowance.budget is not None and not settings.has_length:

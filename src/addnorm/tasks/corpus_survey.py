@@ -209,8 +209,7 @@ def survey_corpus(
         *_IDLE,
         *LABELLED,
         *TRANSLATING,
-        "source",
-        "target_file",
+        *("quality", "source", "target_file"),
         *table_inputs.SETTINGS,
         *(() if base else ("add_characters",)),
     ]

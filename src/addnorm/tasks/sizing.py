@@ -46,9 +46,14 @@ def check_parameters(count: int) -> None:
         )
 
 
+def efficiency(width: int) -> float:
+    """Roughly the share of a step that goes on matmuls. Narrow matrices leave more of it to everything else."""
+    return width / (width + 200)
+
+
 def training_rate(width: int) -> float:
     """Roughly the floating-point operations per second that this CPU trains a network of this width at."""
-    return _matmul_rate() * width / (width + 200)  # Narrow matrices leave more of the time to everything else.
+    return _matmul_rate() * efficiency(width)
 
 
 @cache

@@ -104,10 +104,13 @@ def idle_settings(is_text: bool, base: str | None) -> list[str]:
         return [*others, *text_inputs.SETTINGS]
     if base:
         return [*others, *table_inputs.SETTINGS, *NEW_BERT]
-    return [*others, "pretrained", *(name for name in table_inputs.SETTINGS if name != "activation")]
+    return [*others, "pretrained", "quality", *(name for name in table_inputs.SETTINGS if name != "activation")]
 
 
-def survey(table: Table, settings: Settings, valid: Data = None, older_rules: bool = False) -> Survey:
+def survey(
+    table: Table, settings: Settings, valid: Data = None, older_rules: bool = False, quality: str = "balanced"
+) -> Survey:
+    """`quality` is the device's default, for settings that name none."""
     table, target = without_footer(table), find_target(table, settings.target)
     if target is None:
         raise DataError(f"Say which column to predict with --target. {table.source} has {listing(table.columns, 40)}.")
@@ -133,7 +136,8 @@ def survey(table: Table, settings: Settings, valid: Data = None, older_rules: bo
     language = base = None
     if "text" in inputs.values():
         language = detect_language(pl.concat([table.strings(name).alias("text") for name in inputs]))
-        base = None if settings.size or settings.width else settings.base or text_inputs.BASES[language]
+        usual = text_inputs.default_base(language, full_size=older_rules or (settings.quality or quality) == "best")
+        base = None if settings.size or settings.width else settings.base or usual
     if given := settings.among(idle_settings(language is not None, base)):
         notify(f"This is a {'text' if language else 'table'} model, on which {listing(given)} has no effect.")
     return Survey(task, reason, columns, train, held, how, weights, checks, language, base)

@@ -27,14 +27,19 @@ if TYPE_CHECKING:
     from addnorm.tasks.base import Task
     from addnorm.train.hardware import Hardware
 
-SETTINGS = ("base", "max_length", "truncate", "layers", "freeze", "head_lr", "pretrained", *NEW_BERT)
-BASES = {
+SETTINGS = ("base", "quality", "max_length", "truncate", "layers", "freeze", "head_lr", "pretrained", *NEW_BERT)
+_BASES = {
     "Chinese": "google-bert/bert-base-chinese",
     "English": "google-bert/bert-base-uncased",
     "other": "google-bert/bert-base-multilingual-cased",
 }
+_SMALL_BASES = {"English": "intfloat/e5-small-v2"}  # A quarter of BERT-base's arithmetic.
 _CPU_PASS_TOKENS = 1100  # At BERT-base's size: enough rows for the matmuls' full rate, in under 1 GB.
 _GPU_PASS_TOKENS = 8192
+
+
+def default_base(language: str, full_size: bool) -> str:
+    return _BASES[language] if full_size else (_BASES | _SMALL_BASES)[language]
 
 
 def texts_of(table: Table, name: str) -> list[str]:
@@ -42,7 +47,9 @@ def texts_of(table: Table, name: str) -> list[str]:
 
 
 def tokens_per_pass(width: int, hardware: Hardware) -> int:
-    return _CPU_PASS_TOKENS * max(1, 768 // width) if hardware.device.type == "cpu" else _GPU_PASS_TOKENS
+    if hardware.device.type != "cpu":
+        return _GPU_PASS_TOKENS
+    return _CPU_PASS_TOKENS * max(1, 768 // width) * (2 if hardware.precision == "bf16" else 1)
 
 
 def _new_tokenizer(train: Table, columns: dict[str, str], settings: Settings) -> Tokenizer:
@@ -62,7 +69,9 @@ class TextInputs(Inputs):
     max_length: int
     truncate: str
     base_name: str | None  # None if the weights start out random.
-    base: Base | None = None  # Needed to start training, and never after.
+    # Needed to start training, and never after.
+    origin: Base | None = None  # It gives the shape, and with a `base_name` the weights too.
+    epochs: int = 3
 
     @classmethod
     def fit(cls, train: Table, columns: dict[str, str], settings: Settings, base: Base | None) -> Self:
@@ -89,9 +98,17 @@ class TextInputs(Inputs):
             notify(f"About {share:.1%} of the tokens are not in the vocabulary, most often {commonest}.{cure}")
         enough = next((length for length in (128, 256) if np.quantile(lengths, 0.95) <= length), 512)
         max_length = given_or(settings.max_length, min(enough, base.trained_length if base else config.max_positions))
-        base = None if settings.pretrained is False else base
-        truncate = settings.truncate or "head_tail"
-        return cls(columns, tokenizer, asdict(config), max_length, truncate, base.name if base else None, base)
+        name = base.name if base and settings.pretrained is not False else None
+        return cls(columns, tokenizer, asdict(config), max_length, settings.truncate or "head_tail", name, base)
+
+    @property
+    def base(self) -> Base | None:
+        return self.origin if self.base_name else None
+
+    def reshaped(self, settings: Settings, epochs: int) -> Self:
+        """With the layers and the dropout of these settings."""
+        changes = {"layers": settings.layers, "dropout": settings.dropout, "attention_dropout": settings.dropout}
+        return replace(self, network=self.network | changes, epochs=epochs)
 
     def describe(self) -> str:
         shape = f"{plural(self.network['layers'], 'layer')}, width {self.network['width']}"
@@ -142,7 +159,7 @@ class TextInputs(Inputs):
         lr = 4e-5 * 768 / self.network["width"]  # Narrower networks take larger steps.
         lr *= self.base.lr_factor if self.base else 1
         return Defaults(
-            epochs=int(np.clip(100 * batch_size / rows, 3, 10)),  # A small file needs more passes to take enough steps.
+            epochs=int(np.clip(100 * batch_size / rows, self.epochs, 10)),  # A small file needs more, for enough steps.
             batch_size=batch_size,
             lr=float(f"{min(1e-3, lr):.2g}"),
             head_lr_factor=10.0,

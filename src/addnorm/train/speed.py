@@ -52,8 +52,8 @@ def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: 
     for buffer, before in zip(network.buffers(), buffers, strict=True):
         buffer.copy_(before)
 
-    # As many validation rows as hold the work of a training pass, or of twenty where passes are quick.
-    enough = np.mean(work_done) * (20 if sum(pass_seconds) < seconds / 2 else 1)
+    # As many validation rows as hold the work of a training pass, or of up to twenty where passes are quick.
+    enough = np.mean(work_done) * np.clip(seconds / 10 / np.median(pass_seconds), 1, 20)
     rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(lesson.valid_work[: recipe.valid_rows]), enough)))
     valid_seconds = timed(lambda: lesson.validate(network.eval(), rows, lambda _: None))
     return Speed(

@@ -27,7 +27,9 @@ _FEWEST_PAIRS, _MOST_HELD_OUT = 4, 1000
 _WORTH_A_WARNING = 0.05  # Of the validation pairs.
 _IDLE = (
     *(name for name in (*PRETRAINING, *table_inputs.SETTINGS) if name not in ("optimizer", "activation")),
-    *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", *DECODING, *LABELLED),
+    *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", "quality"),
+    *DECODING,
+    *LABELLED,
 )
 
 

@@ -1,0 +1,78 @@
+"""How long `transformers` takes to fine-tune and to predict, as most people run it. `fine_tuning.py` calls this."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from transformers import AutoTokenizer, BertForSequenceClassification
+from transformers.trainer_pt_utils import LengthGroupedSampler
+
+from addnorm.data.table import Rows
+
+BATCH_SIZE, STEPS = 32, 30
+_PASS_TOKENS = 4096  # A larger padded batch runs in parts, at the same width: whole, it can need over 20 GB.
+
+
+def spread(batches: list[Rows], costs: list[int], count: int) -> list[Rows]:
+    """Batches at evenly spaced ranks of cost: a few steps then stand for the whole epoch."""
+    ranked = np.argsort(costs, kind="stable")
+    return [batches[ranked[int((place + 0.5) * len(ranked) / count)]] for place in range(count)]
+
+
+@dataclass
+class Peer:
+    base: str
+    texts: list[str]
+    labels: Rows
+    max_length: int
+
+    def __post_init__(self) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(self.base, do_lower_case=True)
+        self.ids = self.tokenizer(self.texts, truncation=True, max_length=self.max_length)["input_ids"]
+        self.lengths = np.array([len(row) for row in self.ids])
+        self.network = BertForSequenceClassification.from_pretrained(self.base, num_labels=int(self.labels.max()) + 1)
+        self.optimizer = torch.optim.AdamW(self.network.parameters(), lr=4e-5, fused=True)
+
+    def padded(self, rows: Rows) -> int:
+        return int(self.lengths[rows].max()) * len(rows)
+
+    def batches(self, grouped: bool) -> list[Rows]:
+        order = np.random.default_rng(0).permutation(len(self.texts))
+        if grouped:
+            generator = torch.Generator().manual_seed(0)
+            order = np.array(list(LengthGroupedSampler(BATCH_SIZE, lengths=self.lengths.tolist(), generator=generator)))
+        return np.split(order, range(BATCH_SIZE, len(order), BATCH_SIZE))
+
+    def _pad(self, rows: Rows) -> dict[str, torch.Tensor]:
+        return dict(self.tokenizer.pad({"input_ids": [self.ids[row] for row in rows]}, return_tensors="pt"))
+
+    def train_step(self, rows: Rows, bf16: bool = False) -> None:
+        batch = {**self._pad(rows), "labels": torch.as_tensor(self.labels[rows])}
+        for part in np.array_split(np.arange(len(rows)), -(-self.padded(rows) // _PASS_TOKENS)):
+            with torch.autocast("cpu", dtype=torch.bfloat16, enabled=bf16):
+                loss = self.network.train()(**{name: value[part] for name, value in batch.items()}).loss
+            (loss * len(part) / len(rows)).backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    @torch.inference_mode()
+    def predict_step(self, rows: Rows) -> None:
+        self.network.eval()(**self._pad(rows))
+
+    def extrapolate(self, step: Callable[[Rows], None], grouped: bool, count: int) -> dict[str, float]:
+        """Time `count` batches, after one to warm up, and scale by padded tokens to all of them."""
+        batches = self.batches(grouped)
+        chosen = spread(batches, [self.padded(rows) for rows in batches], count)
+        step(chosen[0])
+        start = time.perf_counter()
+        for place in np.random.default_rng(0).permutation(count):
+            step(chosen[place])
+        timed, tokens = time.perf_counter() - start, sum(map(self.padded, batches))
+        return {
+            "seconds": timed * tokens / sum(map(self.padded, chosen)),
+            "steps_timed": count,
+            "padding": tokens / int(self.lengths.sum()),
+        }

@@ -1,0 +1,51 @@
+"""The shortcuts that fine-tuning may take, from the quickest to none."""
+
+import math
+from dataclasses import dataclass, replace
+
+from addnorm.config import Settings, given_or
+from addnorm.shapes import BertConfig
+from addnorm.tasks.sizing import efficiency, layer_parameters
+
+_BERT_BASE = BertConfig(vocab_size=1)
+_HURRIED_LR = 2.5  # Times the usual rate.
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    kept: float  # The share of the base's layers, from the bottom.
+    frozen: float  # The share of those that is not trained. Any at all freezes the embeddings too.
+    epochs: int
+
+    def depths(self, layers: int, settings: Settings) -> tuple[int, int]:
+        """The layers kept and frozen. What the user gave stays, and the other follows it."""
+        kept = given_or(settings.layers, math.ceil(self.kept * layers))
+        frozen = 0 if settings.pretrained is False else int(self.frozen * kept)
+        if settings.freeze is None:
+            return kept, frozen
+        return given_or(settings.layers, min(layers, max(kept, settings.freeze + kept - frozen))), settings.freeze
+
+    def cost(self, config: BertConfig, settings: Settings) -> float:
+        """What a step's time is in proportion to. A trained layer takes three times as long as a frozen one."""
+        kept, frozen = self.depths(config.layers, settings)
+        return (3 * kept - 2 * frozen) * layer_parameters(config) / efficiency(config.width)
+
+    def spelt_out(self, config: BertConfig, settings: Settings, usual_lr: float) -> Settings:
+        """With all of it as settings, so that a run can be resumed and repeated without the clock."""
+        kept, frozen = self.depths(config.layers, settings)
+        is_hurried = self.epochs == 1  # No row is seen twice, so there is nothing for dropout to guard against.
+        lr = float(f"{min(1e-3, _HURRIED_LR * usual_lr):.2g}") if is_hurried else usual_lr
+        dropout = given_or(settings.dropout, 0.0 if is_hurried else config.dropout)
+        return replace(settings, layers=kept, freeze=frozen, lr=given_or(settings.lr, lr), dropout=dropout)
+
+
+_BALANCED = Shortcut(2 / 3, 1 / 2, 1)
+LADDER = (Shortcut(1 / 3, 1 / 4, 1), _BALANCED, Shortcut(1, 1 / 3, 1), Shortcut(1, 1 / 6, 2), Shortcut(1, 0, 3))
+
+
+def rung_for(quality: str, config: BertConfig) -> int:
+    """A place in LADDER. A smaller base than BERT-base starts as high as the same time allows."""
+    costs = [one.epochs * one.cost(config, Settings()) for one in LADDER]
+    allowed = _BALANCED.cost(_BERT_BASE, Settings())
+    balanced = max(place for place, one in enumerate(LADDER) if one is _BALANCED or costs[place] <= allowed)
+    return {"fast": balanced - 1, "balanced": balanced, "best": len(LADDER) - 1}[quality]
