@@ -46,7 +46,10 @@ def training_file(root: Path, out: Path, name: str) -> Path:
 def fit(root: Path, out: Path, name: str, recipe: str) -> dict:
     model, train = out / f"{name}-{recipe}", training_file(root, out, name)
     facts, seconds, memory = addnorm("fit", train, "--target", "label", *RECIPES[recipe], "--out", model, "--overwrite")
-    scores = addnorm("evaluate", model, next((root / name).glob("test.*")))[0]
+    test = read_table(next((root / name).glob("test.*")), Settings()).frame
+    test.columns = list(facts["columns"])  # sst2's two files name the text differently.
+    test.write_parquet(out / "test.parquet")
+    scores = addnorm("evaluate", model, out / "test.parquet")[0]
     return {
         "accuracy": scores["metrics"]["accuracy"],
         "validation": facts["metrics"]["accuracy"],

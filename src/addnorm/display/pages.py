@@ -49,8 +49,8 @@ def schedule_lines(facts: Facts) -> list[list[str]]:
     muon = " with Muon" * (recipe.get("optimizer") == "muon")
     frozen = f", embeddings and {plural(recipe['freeze'], 'layer')} frozen" if recipe.get("freeze") else ""
     dropout = f", dropout {recipe['dropout']:g}" if "dropout" in recipe else ""
-    length = f"{plural(recipe['steps'], 'step')} ({facts['epochs']:g} epochs)"
-    early = ", or less if it stops early" * bool(recipe["patience"])
+    length = f"{plural(recipe['steps'], 'step')} ({facts['epochs']:g} epoch{'s' * (facts['epochs'] != 1)})"
+    early = ", or less if it stops early" * (0 < recipe["patience"] < recipe["steps"] / recipe["validate_every"] - 1)
     return [
         ["Device", facts["device"]],
         ["Schedule", f"{length}, batch {batch}, learning rate {recipe['lr']:g}{muon}{frozen}{dropout}"],
