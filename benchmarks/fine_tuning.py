@@ -13,7 +13,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +27,17 @@ from quality import addnorm
 from addnorm.config import Settings
 from addnorm.data.read import read_table
 from addnorm.files import replacing
-from addnorm.train.hardware import Hardware
 
 CHINESE, ENGLISH = "google-bert/bert-base-chinese", "google-bert/bert-base-uncased"
 BASES = {"waimai_10k": CHINESE, "tnews": CHINESE, "sst2": ENGLISH, "chnsenticorp": CHINESE}
-RECIPES = {"default": [], "best": ["--quality", "best", "--epochs", "1"], "fast": ["--quality", "fast"]}
-PEERS = ("shuffled", "grouped", "shuffled bf16")
+RECIPES = {
+    "default": [],
+    "best": ["--quality", "best", "--epochs", "1"],
+    "fast": ["--quality", "fast"],
+    "default fp32": ["--set", "precision=fp32"],
+}
+PEERS = ("shuffled", "grouped")
+PUBLISHED = {"chnsenticorp": 0.947}  # BERT-base, in the README of ymcui/Chinese-BERT-wwm.
 SAMPLE_ROWS = 10_000
 Runs = dict[str, dict]
 
@@ -39,7 +46,8 @@ def training_file(root: Path, out: Path, name: str) -> Path:
     path = out / f"{name}.parquet"
     if not path.exists():
         rows = read_table(next((root / name).glob("train.*")), Settings()).frame
-        rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:SAMPLE_ROWS])].write_parquet(path)
+        with replacing(path) as draft:
+            rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:SAMPLE_ROWS])].write_parquet(draft)
     return path
 
 
@@ -56,33 +64,48 @@ def fit(root: Path, out: Path, name: str, recipe: str) -> dict:
         "ngram_validation": facts["baselines"]["linear"]["metrics"]["accuracy"],
         "seconds": seconds,
         "peak_gb": memory,
-        "max_length": json.loads((model / "model.json").read_text())["inputs"]["max_length"],
         **{key: facts[key] for key in ("estimated_seconds", "training_seconds", "base", "recipe", "device")},
     }
 
 
-def peer_for(path: Path, name: str, runs: Runs) -> Peer:
+def _time_peer(path: Path, name: str, kind: str, steps: int) -> dict:
     rows = read_table(path, Settings()).frame
     texts, labels = rows.drop("label").to_series().fill_null("").to_list(), rows["label"].rank("dense").to_numpy() - 1
-    return Peer(BASES[name], texts, labels.astype(np.int64), runs[f"{name} default"]["max_length"])
+    peer = Peer(BASES[name], texts, labels.astype(np.int64))
+    return peer.extrapolate(peer.predict_step if kind == "predict" else peer.train_step, kind == "grouped", steps)
 
 
-def peer_epoch(root: Path, out: Path, name: str, kind: str, runs: Runs, steps: int) -> dict:
-    peer = peer_for(training_file(root, out, name), name, runs)
-    return peer.extrapolate(partial(peer.train_step, bf16="bf16" in kind), kind == "grouped", steps)
+def time_peer(*args: object) -> dict:
+    """In a process of its own: Linux would count this one's peak memory in that of every later child."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_time_peer, *args).result()
 
 
-def predicting(root: Path, out: Path, runs: Runs) -> dict:
-    """Whole commands, loading included, on the test texts repeated. The peer's loading and tokenising are left out."""
-    test, result = root / "waimai_10k" / "test.csv", {}
-    texts = read_table(test, Settings()).frame.drop("label")
-    peer = peer_for(test, "waimai_10k", runs)
-    result["peer_texts_per_second"] = len(texts) / peer.extrapolate(peer.predict_step, False, STEPS)["seconds"]
-    for count in (10_000, 100_000):
-        texts[np.arange(count) % len(texts)].write_csv(path := out / "texts.csv")
-        _, seconds, memory = addnorm("predict", out / "waimai_10k-default", path, "--out", out / "predictions.csv")
-        result[str(count)] = {"texts_per_second": count / seconds, "peak_gb": memory}
-    return result
+def predict(root: Path, out: Path, model: Path, count: int) -> dict:
+    """The whole command, on the test texts repeated."""
+    texts = read_table(root / "waimai_10k" / "test.csv", Settings()).frame.drop("label")
+    texts[np.arange(count) % len(texts)].write_csv(out / "texts.csv")
+    _, seconds, memory = addnorm("predict", model, out / "texts.csv", "--out", out / "predictions.csv")
+    return {"texts_per_second": count / seconds, "peak_gb": memory}
+
+
+def predict_speed(root: Path, out: Path, steps: int) -> dict:
+    test = root / "waimai_10k" / "test.csv"
+    count = len(read_table(test, Settings()))
+    peer = count / time_peer(test, "waimai_10k", "predict", steps)["seconds"]
+    return {**predict(root, out, out / "waimai_10k-default", count), "peer_texts_per_second": peer}
+
+
+def predict_memory(root: Path, out: Path) -> dict:
+    """With two layers, to save time. Deeper ones add their weights, and nothing that grows with the texts."""
+    flags = ["--target", "label", "--layers", 2, "--steps", 1, "--set", "valid_rows=10", "--overwrite"]
+    addnorm("fit", training_file(root, out, "waimai_10k"), *flags, "--out", out / "shallow")
+    return {str(count): predict(root, out, out / "shallow", count)["peak_gb"] for count in (10_000, 100_000)}
+
+
+def step_rate(root: Path, precision: str) -> dict:
+    words = [Path(__file__).with_name("speed.py"), root / "waimai_10k" / "train.csv", "--target", "label"]
+    return json.loads(subprocess.check_output([sys.executable, *words, "--precision", precision]))
 
 
 def starting() -> dict:
@@ -94,14 +117,16 @@ def starting() -> dict:
     return {"seconds": statistics.median(seconds() for _ in range(9))}
 
 
-def jobs(root: Path, out: Path, runs: Runs, peer_steps: int) -> Iterator[tuple[str, Callable[[], dict]]]:
-    has_bf16 = Hardware.choose("cpu", "auto").precision == "bf16"
+def jobs(root: Path, out: Path, steps: int) -> Iterator[tuple[str, Callable[[], dict]]]:
     for name in BASES:
         for recipe in RECIPES:
             yield f"{name} {recipe}", partial(fit, root, out, name, recipe)
-        for kind in PEERS[: 2 + has_bf16]:
-            yield f"{name} {kind}", partial(peer_epoch, root, out, name, kind, runs, peer_steps)
-    yield "predict", partial(predicting, root, out, runs)
+        for kind in PEERS:
+            yield f"{name} {kind}", partial(time_peer, training_file(root, out, name), name, kind, steps)
+    yield "predict speed", partial(predict_speed, root, out, steps)
+    yield "predict memory", partial(predict_memory, root, out)
+    for precision in ("fp32", "auto"):
+        yield f"{precision} step", partial(step_rate, root, precision)
     yield "help", starting
 
 
@@ -126,23 +151,28 @@ def draw(runs: Runs, path: Path) -> None:
 
 
 def report(runs: Runs) -> None:
-    def cell(name: str, kind: str, field: str) -> float | None:
-        return runs.get(f"{name} {kind}", {}).get(field)
-
-    columns = {"data": list(BASES)}
-    columns |= {recipe: [cell(name, recipe, "accuracy") for name in BASES] for recipe in RECIPES}
-    columns |= {f"{kind} s": [cell(name, kind, "seconds") for name in BASES] for kind in (*RECIPES, *PEERS)}
-    table = pl.DataFrame(columns).cast({name: pl.Float64 for name in columns if name != "data"})
-    with pl.Config(tbl_cols=-1, tbl_width_chars=200, float_precision=3):
-        print(table)
-        sooner = [(pl.col(f"{kind} s") / pl.col("default s")).log().mean().exp() for kind in PEERS]
-        print("The default against each peer (geometric mean), and its mean accuracy against best's:")
+    for key, run in runs.items():
+        if "accuracy" not in run:
+            print(key, json.dumps(run))
+            continue
+        name = key.split()[0]
+        sooner = [
+            f"{runs[peer]['seconds'] / run['seconds']:.1f}x {kind}"
+            for kind in PEERS
+            if (peer := f"{name} {kind}") in runs
+        ]
+        published = f" (published {PUBLISHED[name]})" if name in PUBLISHED else ""
         print(
-            table.drop_nulls(["default", "best", "shuffled s"]).select(
-                *sooner, (pl.col("default") - pl.col("best")).mean()
-            )
+            f"{key}, from {run['base']}: accuracy {run['accuracy']:.4f}{published}, {run['seconds']:.0f} s, {sooner}, "
+            f"{run['peak_gb']:.1f} GB, estimate off by {run['estimated_seconds'] / run['training_seconds'] - 1:+.0%}"
         )
-    print(json.dumps({key: runs.get(key) for key in ("predict", "help")}))
+    for other, field in (*((kind, "seconds") for kind in PEERS), ("best", "accuracy")):
+        if all(f"{name} {kind}" in runs for name in BASES for kind in ("default", other)):
+            ours, theirs = (np.array([runs[f"{name} {kind}"][field] for name in BASES]) for kind in ("default", other))
+            mean = statistics.geometric_mean(theirs / ours) if field == "seconds" else (ours - theirs).mean()
+            print(
+                f"The default against {other}, over all four: {mean:.4g}", "times sooner" if field == "seconds" else ""
+            )
 
 
 def main() -> None:
@@ -155,7 +185,7 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     kept = args.out / "runs.json"
     runs = json.loads(kept.read_text()) if kept.exists() else {}
-    for key, job in jobs(args.root, args.out, runs, args.peer_steps):
+    for key, job in jobs(args.root, args.out, args.peer_steps):
         if key not in runs and key.endswith(tuple(args.only)):
             runs[key] = job()
             print(key, json.dumps(runs[key]), flush=True)

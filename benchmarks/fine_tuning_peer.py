@@ -26,11 +26,12 @@ class Peer:
     base: str
     texts: list[str]
     labels: Rows
-    max_length: int
 
     def __post_init__(self) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(self.base, do_lower_case=True)
-        self.ids = self.tokenizer(self.texts, truncation=True, max_length=self.max_length)["input_ids"]
+        usual = np.quantile([len(row) for row in self.tokenizer(self.texts)["input_ids"]], 0.95)
+        max_length = next((length for length in (128, 256) if usual <= length), 512)  # As addnorm chooses it.
+        self.ids = self.tokenizer(self.texts, truncation=True, max_length=max_length)["input_ids"]
         self.lengths = np.array([len(row) for row in self.ids])
         self.network = BertForSequenceClassification.from_pretrained(self.base, num_labels=int(self.labels.max()) + 1)
         self.optimizer = torch.optim.AdamW(self.network.parameters(), lr=4e-5, fused=True)
@@ -48,11 +49,10 @@ class Peer:
     def _pad(self, rows: Rows) -> dict[str, torch.Tensor]:
         return dict(self.tokenizer.pad({"input_ids": [self.ids[row] for row in rows]}, return_tensors="pt"))
 
-    def train_step(self, rows: Rows, bf16: bool = False) -> None:
+    def train_step(self, rows: Rows) -> None:
         batch = {**self._pad(rows), "labels": torch.as_tensor(self.labels[rows])}
         for part in np.array_split(np.arange(len(rows)), -(-self.padded(rows) // _PASS_TOKENS)):
-            with torch.autocast("cpu", dtype=torch.bfloat16, enabled=bf16):
-                loss = self.network.train()(**{name: value[part] for name, value in batch.items()}).loss
+            loss = self.network.train()(**{name: value[part] for name, value in batch.items()}).loss
             (loss * len(part) / len(rows)).backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
         self.optimizer.step()

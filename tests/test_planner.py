@@ -32,10 +32,10 @@ def machine(monkeypatch):
     """Let the small base count as BERT-base, on a machine where a frozen layer takes this long for a step."""
     monkeypatch.setattr(shortcuts, "_BERT_BASE", BertConfig(vocab_size=1, width=24, heads=4, inner_width=40))
 
-    def taking(seconds):
+    def taking(seconds, embeddings=0):
         def measure(network, *_):
             trained = [layer.attention.qkv.weight.requires_grad for layer in network.bert.encoder.layers]
-            return Speed(step=seconds * (len(trained) + 2 * sum(trained)), valid_row=1e-6)
+            return Speed(step=seconds * (len(trained) + 2 * sum(trained)) + embeddings * trained[0], valid_row=1e-6)
 
         monkeypatch.setattr(schedule, "measure_speed", measure)
 
@@ -53,7 +53,7 @@ def fit(base, **options):
         (1, {"quality": "fast"}, (4, 1, 50)),
         (9, {"quality": "best"}, (12, 0, 50)),  # Four and a half hours, and not cut to 30 minutes.
         (0.01, {}, (12, 0, 50)),  # 18 seconds need no shortcut,
-        (0.01, {"quality": "fast"}, (4, 1, 50)),  # unless one is asked for.
+        (0.01, {"quality": "balanced"}, (8, 4, 50)),  # unless one is asked for.
         (3, {}, (8, 4, 33)),
         (4, {}, (4, 1, 40)),
         (1, {"time": "1h"}, (12, 0, 50)),
@@ -83,14 +83,15 @@ def test_a_shortcut_keeps_what_the_user_gave_and_fits_the_base(depth, layers, fr
     layers = layers and min(layers, depth)
     freeze = freeze and min(freeze, layers or depth)
     config = BertConfig(vocab_size=1, layers=depth)
-    spelt = shortcut.spelt_out(config, Settings(layers=layers, freeze=freeze, lr=0.5, dropout=0.3), 1e-4)
+    spelt = shortcut.spelt_out(config, Settings(layers=layers, freeze=freeze, lr=0.5, dropout=0.3), 1e-4, 1)
     assert spelt.freeze <= spelt.layers <= depth and (spelt.lr, spelt.dropout) == (0.5, 0.3)
     assert layers in (None, spelt.layers)
     assert spelt.freeze < spelt.layers if freeze is None else spelt.freeze == freeze
 
 
 @pytest.mark.parametrize(
-    ("layers", "width", "expected"), [(24, 1024, (16, 8)), (12, 768, (8, 4)), (12, 384, (12, 4)), (2, 128, (2, 0))]
+    ("layers", "width", "expected"),
+    [(24, 1024, (16, 8)), (12, 768, (8, 4)), (8, 768, (8, 4)), (12, 384, (12, 4)), (2, 128, (2, 0))],
 )
 def test_a_smaller_base_takes_fewer_shortcuts(layers, width, expected):
     config = BertConfig(vocab_size=1, layers=layers, width=width, inner_width=4 * width)
@@ -125,9 +126,35 @@ def test_compare_varies_the_quality(deep_bert, machine):
     machine(0.001)
     options = {"base": deep_bert, "steps": 2, "seeds": 2, "device": "cpu", "verbose": False}
     named = addnorm.compare(DATA, vary={"quality": ["fast", "balanced"]}, **options)["variants"]
-    spelt = addnorm.compare(DATA, vary={"layers": [4, 8], "freeze": [1, 4]}, **options)["variants"]
+    spelt = addnorm.compare(DATA, vary={"layers": [4, 8], "freeze": [1, 4]}, quality="fast", **options)["variants"]
     losses = [[one["histories"][0][0]["valid_loss"] for one in variants] for variants in (named, spelt[::3])]
     assert losses[0] == losses[1] and len(set(losses[0])) == 2
+
+
+def test_varying_one_side_of_the_shape_leaves_the_other_alone(deep_bert, machine):
+    machine(0.001)
+    options = {"base": deep_bert, "steps": 2, "device": "cpu", "verbose": False}
+    varied = addnorm.compare(DATA, vary={"freeze": [2, 8]}, seeds=2, **options)["variants"][0]["histories"][0]
+    assert varied[0]["valid_loss"] == addnorm.fit(DATA, freeze=2, quality="best", **options).history[0]["valid_loss"]
+
+
+def test_a_recipe_that_proves_too_slow_gives_way_to_the_next(deep_bert, machine):
+    machine(1, embeddings=100)
+    recipe = fit(deep_bert, steps=10, time="10m").summary["recipe"]
+    assert (recipe["layers"], recipe["freeze"]) == (12, 2)
+
+
+@pytest.mark.parametrize(("epochs", "expected"), [(1, (0, 1e-4)), (3, (0.1, 4e-5))])
+def test_only_a_short_run_goes_without_dropout_and_at_a_higher_rate(epochs, expected):
+    spelt = LADDER[1].spelt_out(BertConfig(vocab_size=1), Settings(), 4e-5, epochs)
+    assert (spelt.dropout, spelt.lr) == expected
+
+
+def test_a_gpu_takes_no_shortcut(deep_bert, machine, monkeypatch):
+    machine(1)
+    monkeypatch.setattr("addnorm.fitting.preparation.choose_device", lambda _: torch.device("cuda"))
+    summary = fit(deep_bert, steps=10).summary
+    assert (summary["quality"], summary["recipe"]["layers"], summary["recipe"]["freeze"]) == ("best", 12, 0)
 
 
 def test_english_gets_a_small_base_unless_the_best_is_asked_for():

@@ -14,6 +14,7 @@ from addnorm.shapes import SIZES
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
 NORMS = ("none", "batch", "layer", "group")
 COLUMN_TYPES = ("number", "category", "text", "date")
+QUALITIES = ("fast", "balanced", "best")
 READING = ("encoding", "sheet", "header_row", "separator")
 # Settings with a command-line flag of their own. The rest take --set.
 FLAGS = (
@@ -190,7 +191,7 @@ class Settings:
     class_weight: str | dict[str, float] | None = _setting(_class_weight)  # noqa: RUF009
     # BERT
     base: str | None = _setting(_place("a hub name, or the path of a saved model"))
-    quality: str | None = _setting(_choice("fast", "balanced", "best"))
+    quality: str | None = _setting(_choice(*QUALITIES))
     max_length: int | None = _setting(_number("a whole number, 5 or more", lambda n: n >= 5, int))
     truncate: str | None = _setting(_choice("head_tail", "head"))
     layers: int | None = _setting(_count)
@@ -301,7 +302,7 @@ class Settings:
 
     def budget(self, on_cpu: bool) -> float | None:
         """The seconds that the whole command may take, if there is a limit."""
-        return self.time or (DEFAULT_CPU_SECONDS if on_cpu and not self.has_length and self.quality != "best" else None)
+        return self.time or (DEFAULT_CPU_SECONDS if on_cpu and not self.has_length else None)
 
     def among(self, names: Iterable[str]) -> list[str]:
         """Those of these settings that were given."""

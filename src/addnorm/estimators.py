@@ -89,7 +89,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if twice := sorted(others.keys() & {"target", "class_weight", *own}):
             raise ConfigError(f"settings cannot hold {listing(twice)}, which the estimator sets. Use its parameter.")
         if not hasattr(self, "feature_names_in_"):
-            given = Settings.of(others)
+            given = Settings.of({name: others.get(name) for name in ("ignore", "split_by_group", "types")})
             numeric = [c.name for c in frame if c.dtype.is_numeric() and c.cast(float).is_finite().any()]
             inputs = [name for name in numeric if name not in (*given.ignore, given.split_by_group)]
             others["types"] = dict.fromkeys(inputs, "number") | (given.types or {})

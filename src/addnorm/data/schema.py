@@ -24,7 +24,7 @@ _CODE_NAME = r"(?i:(^|[\W_]|[^\x00-\x7f])id$)|[a-z]I[Dd]$|[编編][号號码碼]
 _FEWEST_AMOUNTS = 10
 # Only its column's name tells 45356.75, Excel's number for a day in 2024, from an amount.
 _DATE_NAME = r"(?i:(^|[\W_])date(time)?$|^date[\W_])|[a-z]Date$|日期$"
-_RUNNING_TOTAL = r"(?i)to[\W_]?date$"
+_RUNNING_TOTAL = r"(?i:(?<!valid)[\W_]to[\W_]date$)|[a-z]ToDate$"
 _DAY_NUMBER, _DECIMAL = r"^[2-5]\d{4}(\.\d+)?$", r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$"
 
 

@@ -68,7 +68,8 @@ def _recipe(facts: Facts) -> str:
         return "full fine-tuning: every layer is kept and trained"
     kept, frozen = facts["recipe"]["layers"], facts["recipe"]["freeze"]
     shape = f"keep {kept} of the base's {plural(facts['base_layers'], 'layer')}, and train the top {kept - frozen}"
-    return f"{facts['quality']}: {shape} (--quality or --time trades time for accuracy)"
+    name = f"{facts['quality']}: " if facts["quality"] else ""
+    return f"{name}{shape} (--quality or --time trades time for accuracy)"
 
 
 def plan(facts: Facts) -> str:

@@ -35,6 +35,8 @@ from addnorm.train.recipe import Recipe
 
 _MOST_RUNS = 500
 _FEWEST_ROWS = 20  # Below this, a margin means nothing.
+# Where one of these is varied, shortcuts would differ with it, and take the credit or the blame.
+_SHAPING = {"base", "layers", "freeze", "pretrained"}
 # Variants must be scored on the same rows for the same thing.
 _FIXED = (
     *(*READING, *PRETRAINING, "target", "task", "types", "seed", "time", "device"),
@@ -54,12 +56,15 @@ class _Variant:
     loading: float  # Seconds to build the network.
 
     @classmethod
-    def prepare(cls, changes: dict[str, Any], settings: Settings, found: Survey, clock: Clock) -> Self:
+    def prepare(cls, changes: dict[str, Any], settings: Settings, quality: str, found: Survey, clock: Clock) -> Self:
         lesson = prepare_lesson(found, settings, clock)
         if config := base_shape(lesson):  # By name alone: the clock must not treat the variants differently.
-            quality = usual_quality(settings)
             choice = Choice.at(rung_for(quality, config), lesson, settings, quality)
             lesson, settings = choice.lesson, choice.settings
+            if quality != "best":
+                notify(
+                    f"{_name(changes)} keeps {plural(settings.layers or 0, 'layer')}, {settings.freeze} of them frozen."
+                )
         timer = Clock()
         network, loading = prepare_network(lesson, settings), timer.seconds
         recipe = full_recipe(lesson, lesson.defaults, settings)
@@ -156,10 +161,12 @@ def _prepare(
 ) -> list[_Variant]:
     """Whatever is wrong with any variant comes up here, before one of them trains."""
     all_settings = [Settings.of({**given, **changes}) for changes in combinations]
+    is_reshaped = bool(combinations[0].keys() & _SHAPING)
     table = read_training_table(data, all_settings[0])
     if any(why_translate(table, settings) for settings in all_settings):
         raise ConfigError("compare takes classes or numbers. To compare translation models, fit and evaluate each.")
-    surveys = [survey(table, settings, valid, quality=usual_quality(settings)) for settings in all_settings]
+    qualities = [settings.quality or ("best" if is_reshaped else usual_quality(settings)) for settings in all_settings]
+    surveys = [survey(table, one, valid, quality=quality) for one, quality in zip(all_settings, qualities, strict=True)]
     first = surveys[0]
     if idle := [n for n in combinations[0] if all(n in idle_settings(s.is_text, s.base) for s in surveys)]:
         raise ConfigError(f"{listing(idle)} has no effect on this model, so the variants would be alike. Vary another.")
@@ -167,7 +174,9 @@ def _prepare(
         raise ConfigError("These variants would be validated on different rows. Fix the rows with --valid FILE.")
     if min(len(first.valid.rows), all_settings[0].valid_rows or math.inf) < 2:
         raise DataError("One validation row cannot tell variants apart. Give more rows, or --valid FILE.")
-    return [_Variant.prepare(*parts, clock) for parts in zip(combinations, all_settings, surveys, strict=True)]
+    return [
+        _Variant.prepare(*parts, clock) for parts in zip(combinations, all_settings, qualities, surveys, strict=True)
+    ]
 
 
 def _drawn(results: list[dict[str, Any]], task: str, picture: Path) -> Path | None:

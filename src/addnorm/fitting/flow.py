@@ -23,6 +23,7 @@ from addnorm.model import Model
 from addnorm.model.labelled import LabelledModel
 from addnorm.tasks.ensemble_lesson import EnsembleLesson
 from addnorm.tasks.lesson import RowLesson
+from addnorm.tasks.shortcuts import quality_of
 from addnorm.tasks.survey import Survey, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.train.budget import Clock
@@ -36,7 +37,7 @@ def _plan(found: Survey, lesson: RowLesson, settings: Settings, schedule: Schedu
     if layers := lesson.inputs.to_json()["network"].get("layers"):
         facts["recipe"] |= {"layers": layers, "freeze": settings.freeze or 0}
     if config := base_shape(lesson):
-        facts |= {"quality": settings.quality or "best", "base_layers": config.layers}
+        facts |= {"quality": quality_of(config, layers, settings.freeze or 0), "base_layers": config.layers}
     if isinstance(lesson, EnsembleLesson) and lesson.scouts < lesson.members:
         facts["scouts"] = lesson.scouts
     return {**found.to_json(), "network": lesson.inputs.describe(), **facts}
@@ -78,6 +79,8 @@ def _train_on_rows(attempt: Attempt, table: Table) -> Model:
     found = survey(table, settings, attempt.valid, is_older, usual_quality(settings))
     if is_older and not found.is_text:
         settings = replace(settings, norm=settings.norm or "none")  # Which asks for the plain MLP that it began with.
+    elif is_older and found.base:
+        settings = replace(settings, quality="best")
     lesson = prepare_lesson(found, settings, job.clock)
     baselines = run_baselines(found, settings)  # Before the schedule, so that the budget knows what they took.
     if attempt.earlier:

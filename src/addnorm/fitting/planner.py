@@ -6,6 +6,7 @@ from typing import Self
 from torch import nn
 
 from addnorm.config import Settings
+from addnorm.data.batching import batch_count
 from addnorm.fitting.preparation import prepare_network
 from addnorm.fitting.schedule import Allowance, full_recipe
 from addnorm.shapes import BertConfig
@@ -34,9 +35,12 @@ class Choice:
     def at(cls, rung: int, lesson: RowLesson, settings: Settings, quality: str) -> Self:
         assert isinstance(lesson.inputs, TextInputs) and lesson.inputs.origin
         shortcut, config = LADDER[rung], lesson.inputs.origin.config
-        spelt = replace(shortcut.spelt_out(config, settings, lesson.defaults.lr), quality=quality)
+        defaults = replace(lesson.inputs, epochs=shortcut.epochs).defaults(len(lesson.train.rows))
+        plain = full_recipe(lesson, defaults, settings)
+        epochs = plain.steps / batch_count(len(lesson.train.rows), plain.rows_per_step)
+        spelt = replace(shortcut.spelt_out(config, settings, defaults.lr, epochs), quality=quality)
         lesson = replace(lesson, inputs=lesson.inputs.reshaped(spelt, shortcut.epochs))
-        full = full_recipe(lesson, lesson.defaults, spelt)
+        full = full_recipe(lesson, defaults, spelt)
         enough = min(int(_ENOUGH_SHARE * full.steps), _ENOUGH_STEPS * shortcut.epochs)
         return cls(spelt, lesson, full, shortcut.cost(config, settings), full.steps if settings.has_length else enough)
 
@@ -62,19 +66,23 @@ def plan_fine_tuning(
         return choice, network, Allowance.measure(network, choice.lesson, choice.full, choice.settings, clock)
 
     def seconds(choice: Choice, steps: int) -> float:
-        speed = choice.speed_from(first, allowance.speed)
-        return speed.seconds(replace(fit_validation(choice.full, speed, min(left, 1e9)), steps=steps))
+        speed = choice.speed_from(timed, allowance.speed)
+        return speed.seconds(replace(fit_validation(choice.full, speed, min(allowance.left, 1e9)), steps=steps))
 
     choices = [Choice.at(rung, lesson, settings, quality) for rung in range(len(LADDER))]
     start, lowest = rung_for(quality, config), rung_for("fast", config)
-    first, network, allowance = measured(choices[start])
+    timed, network, allowance = measured(choices[start])
+    if settings.quality is not None:
+        return timed, network, replace(allowance, budget=settings.time) if quality == "best" else allowance
     left = SAFETY * allowance.left
-    if settings.quality is None and (settings.time or seconds(first, first.enough_steps) > left):
-        fitting = [choices[lowest], *(one for one in choices[lowest:] if seconds(one, one.enough_steps) <= left)]
+    if settings.time or seconds(timed, timed.enough_steps) > left:
+        fitting = [choices[lowest], *(one for one in choices[lowest + 1 :] if seconds(one, one.enough_steps) <= left)]
     else:
-        deeper = [] if quality == "fast" else choices[start:]
-        fitting = [first, *(one for one in deeper if seconds(one, one.full.steps) <= min(_NO_HURRY, left))]
-    if fitting[-1].settings == first.settings:
-        return fitting[-1], network, allowance
-    del network
-    return measured(fitting[-1])
+        fitting = [timed, *(one for one in choices[start + 1 :] if seconds(one, one.full.steps) <= _NO_HURRY)]
+    for choice in reversed(fitting):  # Its own timing can show that it does not fit after all.
+        if choice.settings != timed.settings:
+            del network
+            timed, network, allowance = measured(choice)
+        if seconds(choice, choice.enough_steps) <= allowance.left:
+            break
+    return choice, network, allowance

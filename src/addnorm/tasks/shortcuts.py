@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from addnorm.config import Settings, given_or
+from addnorm.config import QUALITIES, Settings, given_or
 from addnorm.shapes import BertConfig
 from addnorm.tasks.sizing import efficiency, layer_parameters
 
@@ -13,13 +13,13 @@ _HURRIED_LR = 2.5  # Times the usual rate.
 
 @dataclass(frozen=True)
 class Shortcut:
-    kept: float  # The share of the base's layers, from the bottom.
+    kept: float  # The share of the base's layers, from the bottom; of a shallower base, as many as of BERT-base.
     frozen: float  # The share of those that is not trained. Any at all freezes the embeddings too.
     epochs: int
 
     def depths(self, layers: int, settings: Settings) -> tuple[int, int]:
         """The layers kept and frozen. What the user gave stays, and the other follows it."""
-        kept = given_or(settings.layers, math.ceil(self.kept * layers))
+        kept = given_or(settings.layers, min(layers, math.ceil(self.kept * max(layers, _BERT_BASE.layers))))
         frozen = 0 if settings.pretrained is False else int(self.frozen * kept)
         if settings.freeze is None:
             return kept, frozen
@@ -30,12 +30,12 @@ class Shortcut:
         kept, frozen = self.depths(config.layers, settings)
         return (3 * kept - 2 * frozen) * layer_parameters(config) / efficiency(config.width)
 
-    def spelt_out(self, config: BertConfig, settings: Settings, usual_lr: float) -> Settings:
+    def spelt_out(self, config: BertConfig, settings: Settings, usual_lr: float, epochs: float) -> Settings:
         """With all of it as settings, so that a run can be resumed and repeated without the clock."""
         kept, frozen = self.depths(config.layers, settings)
-        is_hurried = self.epochs == 1  # No row is seen twice, so there is nothing for dropout to guard against.
+        is_hurried = frozen > 0 and epochs < 2  # Too short a run to overfit, and with no lower layers to upset.
         lr = float(f"{min(1e-3, _HURRIED_LR * usual_lr):.2g}") if is_hurried else usual_lr
-        dropout = given_or(settings.dropout, 0.0 if is_hurried else config.dropout)
+        dropout = given_or(settings.dropout, 0.0 if is_hurried else config.dropout or _BERT_BASE.dropout)
         return replace(settings, layers=kept, freeze=frozen, lr=given_or(settings.lr, lr), dropout=dropout)
 
 
@@ -49,3 +49,9 @@ def rung_for(quality: str, config: BertConfig) -> int:
     allowed = _BALANCED.cost(_BERT_BASE, Settings())
     balanced = max(place for place, one in enumerate(LADDER) if one is _BALANCED or costs[place] <= allowed)
     return {"fast": balanced - 1, "balanced": balanced, "best": len(LADDER) - 1}[quality]
+
+
+def quality_of(config: BertConfig, layers: int, frozen: int) -> str | None:
+    """The quality that keeps and freezes these layers, if one does."""
+    depths = {name: LADDER[rung_for(name, config)].depths(config.layers, Settings()) for name in QUALITIES}
+    return next((name for name in reversed(QUALITIES) if depths[name] == (layers, frozen)), None)
