@@ -19,7 +19,6 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 from fine_tuning_peer import STEPS, Peer
 from matplotlib.figure import Figure
 from quality import addnorm
