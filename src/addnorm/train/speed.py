@@ -48,7 +48,8 @@ def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: 
     while len(work_done) < _FEWEST_PASSES or (len(work_done) < most and time.perf_counter() < deadline):
         pass_seconds.append(timed(one_pass))
         update_seconds.append(timed(lambda: stepper.update(0.0)))
-    per_work = float(np.median(np.divide(pass_seconds, work_done)))
+    settled = slice(len(work_done) // 2, None)  # The first passes also pay for fresh memory and new kernels.
+    per_work = float(np.median(np.divide(pass_seconds, work_done)[settled]))
     for buffer, before in zip(network.buffers(), buffers, strict=True):
         buffer.copy_(before)
 
@@ -57,6 +58,6 @@ def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: 
     rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(lesson.valid_work[: recipe.valid_rows]), enough)))
     valid_seconds = timed(lambda: lesson.validate(network.eval(), rows, lambda _: None))
     return Speed(
-        step=per_work * lesson.train_work.sum() / order.steps_per_epoch + float(np.median(update_seconds)),
+        step=per_work * lesson.train_work.sum() / order.steps_per_epoch + float(np.median(update_seconds[settled])),
         valid_row=valid_seconds / lesson.valid_work[:rows].sum() * lesson.valid_work.mean(),
     )
