@@ -142,7 +142,8 @@ def draw(runs: Runs, path: Path) -> None:
                 axes.axvline(run["seconds"] / 60, color="#d55e00", linestyle=style, label=f"transformers, {kind}")
         axes.set(xscale="log", title=name)
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.margins(y=0.3)
+        if scores:  # One scale for all, or a gap within chance would fill a panel.
+            axes.set_ylim(min(scores) - 0.015, max(min(scores) + 0.025, max(scores) + 0.005))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     figure.supxlabel("minutes (best and transformers: one epoch)", fontsize=10)
     figure.supylabel("test accuracy", fontsize=10)
