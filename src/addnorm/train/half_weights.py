@@ -1,7 +1,7 @@
 """Lasting bf16 copies of a network's large matrices.
 
 Autocast gives the same numbers, but casts every matrix and its gradient into fresh memory on every pass. On a CPU that
-takes a third of BERT's step.
+takes a quarter of BERT's step.
 """
 
 from functools import partial
