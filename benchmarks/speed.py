@@ -62,7 +62,7 @@ def main() -> None:
     given = vars(parser.parse_args())
     data, steps = given.pop("data"), given.pop("steps")
     settings = Settings.of({**given, "quality": "best"})
-    lesson = prepare_lesson(survey(read_table(data, settings), settings), settings, Clock())
+    lesson = prepare_lesson(survey(read_table(data, settings), settings, quality="best"), settings, Clock())
     hardware, recipe = lesson.hardware, full_recipe(lesson, lesson.defaults, settings)
     config, order = (
         BertConfig(**lesson.inputs.to_json()["network"]),

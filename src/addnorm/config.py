@@ -304,6 +304,9 @@ class Settings:
         """The seconds that the whole command may take, if there is a limit."""
         return self.time or (DEFAULT_CPU_SECONDS if on_cpu and not self.has_length else None)
 
+    def quality_on(self, on_cpu: bool) -> str:
+        return self.quality or ("balanced" if on_cpu else "best")
+
     def among(self, names: Iterable[str]) -> list[str]:
         """Those of these settings that were given."""
         given = self.given()

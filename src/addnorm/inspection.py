@@ -63,7 +63,7 @@ def _inspect_data(data: Data, valid: Data, settings: Settings) -> dict[str, Any]
         used = [name for name, column in columns.items() if column.type != IGNORED]
         read = {"rows": len(table), "read_as": dict(table.read_as), "columns": describe_columns(table, columns)}
         return {"task": None, **read, "duplicates": count_duplicates(row_hashes(table, used or table.columns))}
-    found = survey(table, settings, valid, quality="balanced" if settings.device in ("auto", "cpu") else "best")
+    found = survey(table, settings, valid, quality=settings.quality_on(settings.device in ("auto", "cpu")))
     if not found.is_text:  # For the notices about gaps, unreadable cells and rare categories.
         fit_table_inputs(found.train.table, found.inputs, found.task, settings).encode(found.train.whole)
     return found.to_json()

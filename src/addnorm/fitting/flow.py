@@ -76,19 +76,19 @@ def _plan_run(lesson: RowLesson, settings: Settings, clock: Clock) -> tuple[Sett
 def _train_on_rows(attempt: Attempt, table: Table) -> Model:
     job, settings = attempt.job, attempt.settings
     is_older = bool(attempt.earlier and attempt.earlier.format < _FIRST_WITH_ENSEMBLES)
-    found = survey(table, settings, attempt.valid, is_older, usual_quality(settings))
+    found = survey(table, settings, attempt.valid, is_older, "best" if is_older else usual_quality(settings))
     if is_older and not found.is_text:
         settings = replace(settings, norm=settings.norm or "none")  # Which asks for the plain MLP that it began with.
     elif is_older and found.base:
         settings = replace(settings, quality="best")
     lesson = prepare_lesson(found, settings, job.clock)
     baselines = run_baselines(found, settings)  # Before the schedule, so that the budget knows what they took.
-    if attempt.earlier:
-        network, planned = prepare_network(lesson, settings), attempt.earlier.schedule
+    if schedule := attempt.earlier_schedule(lambda: fingerprint(found, lesson), lesson.hardware):
+        network = prepare_network(lesson, settings)
     else:
-        settings, lesson, network, planned = _plan_run(lesson, settings, job.clock)
+        settings, lesson, network, schedule = _plan_run(lesson, settings, job.clock)
         attempt = replace(attempt, settings=settings)
-    schedule = attempt.schedule(lambda: fingerprint(found, lesson), lesson.hardware, lambda: planned)
+        attempt.begin(schedule, lambda: fingerprint(found, lesson), lesson.hardware)
 
     recipe, plan = schedule.recipe, _plan(found, lesson, settings, schedule)
     if job.verbose:

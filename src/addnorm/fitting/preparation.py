@@ -27,7 +27,7 @@ _BASELINE_SIZE, _BASELINE_RATE = 3_000_000, 10_000
 
 
 def usual_quality(settings: Settings) -> str:
-    return settings.quality or ("balanced" if choose_device(settings.device).type == "cpu" else "best")
+    return settings.quality_on(choose_device(settings.device).type == "cpu")
 
 
 def prepare_lesson(found: Survey, settings: Settings, clock: Clock) -> RowLesson:

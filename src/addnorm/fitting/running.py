@@ -56,15 +56,22 @@ class Attempt:
     def valid(self) -> Data:
         return self.earlier.valid if self.earlier and self.job.valid is None else self.job.valid
 
-    def schedule(self, fingerprint: Callable[[], str], hardware: Hardware, plan: Callable[[], Schedule]) -> Schedule:
-        """The earlier schedule, if the data is still the same; or else a new one, which is written down."""
-        if self.run and self.earlier:
-            self.earlier.check(self.run, fingerprint(), hardware)
-            return self.earlier.schedule
-        schedule, valid, machine = plan(), path_of(self.valid), describe_machine(hardware)
+    def earlier_schedule(self, fingerprint: Callable[[], str], hardware: Hardware) -> Schedule | None:
+        """That of the run to resume, if there is one. Refuses data that has changed."""
+        if not (self.run and self.earlier):
+            return None
+        self.earlier.check(self.run, fingerprint(), hardware)
+        return self.earlier.schedule
+
+    def begin(self, schedule: Schedule, fingerprint: Callable[[], str], hardware: Hardware) -> Schedule:
+        """Write down what a resumed run will need."""
         if self.run:
+            valid, machine = path_of(self.valid), describe_machine(hardware)
             RunPlan(self.settings, valid, self.job.overwrite, schedule, fingerprint(), machine).write(self.run)
         return schedule
+
+    def schedule(self, fingerprint: Callable[[], str], hardware: Hardware, plan: Callable[[], Schedule]) -> Schedule:
+        return self.earlier_schedule(fingerprint, hardware) or self.begin(plan(), fingerprint, hardware)
 
     def train(self, network: nn.Module, lesson: Lesson, recipe: Recipe, unit: str, shown: Sequence[str]) -> State:
         trainer = Trainer(network, lesson, recipe, lesson.hardware, self.run.state_file if self.run else None)

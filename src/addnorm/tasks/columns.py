@@ -14,7 +14,7 @@ from addnorm.errors import ConfigError, DataError, listing
 from addnorm.notices import collect, notify
 from addnorm.tasks.base import Task
 from addnorm.tasks.baselines import constant_predictions, linear_predictions
-from addnorm.tasks.holdout import group_column
+from addnorm.tasks.holdout import given_types, group_column
 
 _PROBE_ROWS = 3000
 _TEXT_MUST_REACH = 0.9  # Of the table's loss. BERT takes minutes where the MLP takes seconds, so a tie is the MLP's.
@@ -60,7 +60,7 @@ def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], b
 def type_columns(table: Table, target: str | None, settings: Settings, older_rules: bool = False) -> dict[str, Column]:
     """Every column but the target, as the user typed it or as its cells suggest."""
     ignored = {table.find(name, "to ignore") for name in settings.ignore}
-    typed = {table.find(name, "to give a type"): kind for name, kind in (settings.types or {}).items()}
+    typed = given_types(table, settings)
     if target in ignored or target in typed:
         raise ConfigError(f"{target!r} is the target, so --ignore and --type do not apply to it. --task sets its kind.")
 

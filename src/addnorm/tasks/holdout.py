@@ -39,6 +39,10 @@ def _held_out(rows: int, is_text: bool, share: float | None) -> int:
     return max(1, min(max(rows // 10, min(rows // 5, 200)), 1000 if is_text else 10_000))
 
 
+def given_types(table: Table, settings: Settings) -> dict[str, str]:
+    return {table.find(name, "to give a type"): kind for name, kind in (settings.types or {}).items()}
+
+
 def group_column(table: Table, settings: Settings) -> str | None:
     return None if settings.split_by_group is None else table.find(settings.split_by_group, "to split by")
 
@@ -66,7 +70,7 @@ def _is_date_out_of_order(cells: pl.Series) -> bool:
 
 def _by_time(table: Table, name: str, strata: Rows, held_out: int, settings: Settings) -> tuple[Rows, Rows]:
     where = f"{table.source}, column {name!r}"
-    types = {table.find(typed, "to give a type"): kind for typed, kind in (settings.types or {}).items()}
+    types = given_types(table, settings)
     if types.get(name) == "date" or is_date(table, name):
         dates = parse_dates(table, name, settings.day_first)
         times, unreadable = dates.days, dates.unreadable

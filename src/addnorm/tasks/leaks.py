@@ -17,7 +17,7 @@ from addnorm.notices import notify
 Floats = NDArray[np.float64]
 
 _FEWEST_ROWS, _SAMPLE_ROWS = 20, 5000
-_MOST_TRIED, _MOST_TERMS = 100, 6
+_MOST_TRIED, _MOST_TERMS, _MOST_CLASSES = 100, 6, 100
 _TRUSTED = 0.9  # The share of rows that a formula must hold for: real files have slips.
 _ROUNDING = 0.01  # What a formula may leave unexplained, as a share of the target's spread.
 _AMOUNT_IN_TEXT = r"\d+(?:\.\d+)? ?(平方米|平米|[\p{Han}]|[a-z]+2?)"
@@ -135,7 +135,7 @@ def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> tuple[li
 def _sample(table: Table, target: str) -> Table:
     """Rows at random, and some of every class, however rare."""
     rows, cells = np.random.default_rng(0).permutation(len(table))[:_SAMPLE_ROWS], table.strings(target)
-    if cells.n_unique() <= _MOST_TRIED:
+    if cells.n_unique() <= _MOST_CLASSES:
         firsts = pl.DataFrame({"cell": cells}).with_row_index().group_by("cell").head(_FEWEST_ROWS)
         rows = np.append(rows, firsts["index"])
     return table.take(np.unique(rows))

@@ -31,13 +31,15 @@ def run_network(
     """The outputs for `rows`, in that order, in fp32. Rows of similar length share a pass."""
     hardware, work = Hardware(device), inputs.work(encoded)
     order = np.argsort(work[rows], kind="stable")
-    outputs, done = [], 0
+    outputs, done = np.empty(0), 0
     for part in cut_by_tokens(rows[order], work, inputs.pass_limit(hardware, training=False)):
         with hardware.kernels():
-            outputs.append(network(*inputs.collate(encoded, part, hardware)).cpu().numpy())
-        done += len(part)
-        tick(done)
-    return np.concatenate(outputs).astype(np.float64)[np.argsort(order)]
+            new = network(*inputs.collate(encoded, part, hardware)).cpu().numpy()
+        if not done:  # One array for all: small ones kept from each pass would pin the freed memory around them.
+            outputs = np.empty((len(rows), new.shape[1]))
+        outputs[order[done : done + len(part)]] = new
+        tick(done := done + len(part))
+    return outputs
 
 
 def require_finite(outputs: NDArray[Any]) -> None:

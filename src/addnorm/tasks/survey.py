@@ -110,7 +110,7 @@ def idle_settings(is_text: bool, base: str | None) -> list[str]:
 def survey(
     table: Table, settings: Settings, valid: Data = None, older_rules: bool = False, quality: str = "balanced"
 ) -> Survey:
-    """`quality` is the device's default, for settings that name none."""
+    """`quality` is the one that the run will have."""
     table, target = without_footer(table), find_target(table, settings.target)
     if target is None:
         raise DataError(f"Say which column to predict with --target. {table.source} has {listing(table.columns, 40)}.")
@@ -136,7 +136,7 @@ def survey(
     language = base = None
     if "text" in inputs.values():
         language = detect_language(pl.concat([table.strings(name).alias("text") for name in inputs]))
-        usual = text_inputs.default_base(language, full_size=older_rules or (settings.quality or quality) == "best")
+        usual = text_inputs.default_base(language, full_size=quality == "best")
         base = None if settings.size or settings.width else settings.base or usual
     if given := settings.among(idle_settings(language is not None, base)):
         notify(f"This is a {'text' if language else 'table'} model, on which {listing(given)} has no effect.")

@@ -52,6 +52,10 @@ def tokens_per_pass(width: int, hardware: Hardware) -> int:
     return _CPU_PASS_TOKENS * max(1, 768 // width) * (2 if hardware.precision == "bf16" else 1)
 
 
+def _dropout(settings: Settings) -> dict[str, float]:
+    return {} if settings.dropout is None else dict.fromkeys(("dropout", "attention_dropout"), settings.dropout)
+
+
 def _new_tokenizer(train: Table, columns: dict[str, str], settings: Settings) -> Tokenizer:
     census = Census.of(text for name in columns for text in texts_of(train, name))
     return learn_vocabulary(census, settings.vocab_size, given_or(settings.lowercase, True))
@@ -85,8 +89,6 @@ class TextInputs(Inputs):
             )
             if (settings.max_length or 0) > base.trained_length:
                 notify(f"{base.name} was pre-trained on {base.trained_length} tokens; later positions start untrained.")
-        if settings.dropout is not None:
-            config = replace(config, dropout=settings.dropout, attention_dropout=settings.dropout)
 
         sample = train.take(np.arange(0, len(train), 1 + len(train) // 5000))
         sides = [texts_of(sample, name) for name in columns]
@@ -99,7 +101,7 @@ class TextInputs(Inputs):
         enough = next((length for length in (128, 256) if np.quantile(lengths, 0.95) <= length), 512)
         max_length = given_or(settings.max_length, min(enough, base.trained_length if base else config.max_positions))
         name = base.name if base and settings.pretrained is not False else None
-        return cls(columns, tokenizer, asdict(config), max_length, settings.truncate or "head_tail", name, base)
+        return cls(columns, tokenizer, asdict(config) | _dropout(settings), max_length, settings.truncate or "head_tail", name, base)
 
     @property
     def base(self) -> Base | None:
@@ -107,8 +109,7 @@ class TextInputs(Inputs):
 
     def reshaped(self, settings: Settings, epochs: int) -> Self:
         """With the layers and the dropout of these settings."""
-        changes = {"layers": settings.layers, "dropout": settings.dropout, "attention_dropout": settings.dropout}
-        return replace(self, network=self.network | changes, epochs=epochs)
+        return replace(self, network=self.network | {"layers": settings.layers} | _dropout(settings), epochs=epochs)
 
     def describe(self) -> str:
         shape = f"{plural(self.network['layers'], 'layer')}, width {self.network['width']}"
