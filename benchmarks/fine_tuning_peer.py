@@ -10,6 +10,7 @@ from transformers import AutoTokenizer, BertForSequenceClassification
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from addnorm.data.table import Rows
+from addnorm.tasks.text_inputs import length_for
 
 BATCH_SIZE, STEPS = 32, 30
 _PASS_TOKENS = 4096  # A larger padded batch runs in parts, at the same width: whole, it can need over 20 GB.
@@ -29,8 +30,7 @@ class Peer:
 
     def __post_init__(self) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(self.base, do_lower_case=True)
-        usual = np.quantile([len(row) for row in self.tokenizer(self.texts)["input_ids"]], 0.95)
-        max_length = next((length for length in (128, 256) if usual <= length), 512)  # As addnorm chooses it.
+        max_length = length_for(np.array([len(row) for row in self.tokenizer(self.texts)["input_ids"]]))
         self.ids = self.tokenizer(self.texts, truncation=True, max_length=max_length)["input_ids"]
         self.lengths = np.array([len(row) for row in self.ids])
         self.network = BertForSequenceClassification.from_pretrained(self.base, num_labels=int(self.labels.max()) + 1)

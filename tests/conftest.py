@@ -180,3 +180,87 @@ def run(tmp_path, monkeypatch):
 
 def said(notices, *parts):
     return any(all(part in notice for part in parts) for notice in notices)
+
+
+def make_entities(rows, seed=0, length=(5, 14)):
+    """Runs of the good characters are PER, and runs of the bad ones LOC. In doccano's form."""
+    rng, records = np.random.default_rng(seed), []
+    for _ in range(rows):
+        text, spans = "", []
+        for _ in range(rng.integers(*length)):
+            if rng.random() < 0.25 and not (spans and spans[-1][1] == len(text)):
+                kind, characters = [("PER", GOOD), ("LOC", BAD)][rng.integers(2)]
+                name = "".join(rng.choice(list(characters), rng.integers(1, 4)))
+                spans.append([len(text), len(text + name), kind])
+                text += name
+            else:
+                text += rng.choice(list(FILLER))
+        records.append({"text": text, "label": spans})
+    return records
+
+
+def make_questions(rows, seed=0, length=(8, 20), unanswerable=0.0):
+    """The answer is the context's one run of good characters."""
+    rng, records = np.random.default_rng(seed), []
+    for _ in range(rows):
+        filler = "".join(rng.choice(list(FILLER), rng.integers(*length)))
+        answer = "" if rng.random() < unanswerable else "".join(rng.permutation(list(GOOD))[: rng.integers(1, 4)])
+        start = int(rng.integers(len(filler) + 1))
+        answers = [{"text": answer, "answer_start": start}] * bool(answer)
+        records.append({"question": "这家店", "context": filler[:start] + answer + filler[start:], "answers": answers})
+    return records
+
+
+def make_complaints(rows, seed=0):
+    """Each label has a character of its own in the text."""
+    rng, records = np.random.default_rng(seed), []
+    for _ in range(rows):
+        marks = {
+            label: mark for label, mark in zip(("物流", "质量", "温度"), "慢差冷", strict=True) if rng.random() < 0.35
+        }
+        text = "".join(rng.permutation([*rng.choice(list(FILLER), 6), *marks.values()]))
+        records.append({"review": text, "label": "|".join(marks)})
+    return pl.DataFrame(records)
+
+
+def write_json_lines(path, records):
+    path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+QUICK = {"lr": 3e-3, "head_lr": 3e-3, "layers": 1, "freeze": 0, "dropout": 0, "verbose": False}
+
+
+@pytest.fixture(scope="session")
+def tagger(tmp_path_factory, tiny_bert):
+    out = tmp_path_factory.mktemp("models") / "tagger"
+    settings = {**QUICK, "lr": 6e-3, "width": 48, "layers": 2, "positions": "sinusoidal", "max_length": 20}
+    addnorm.fit(make_entities(600, length=(5, 20)), out=out, steps=350, **settings)
+    return out
+
+
+@pytest.fixture(scope="session")
+def answerer(tmp_path_factory, tiny_bert):
+    out, rows = tmp_path_factory.mktemp("models") / "answerer", make_questions(500, unanswerable=0.25)
+    addnorm.fit(rows, out=out, base=tiny_bert, steps=150, max_length=28, **QUICK)
+    return out
+
+
+@pytest.fixture(scope="session")
+def labeller(tmp_path_factory, tiny_bert):
+    out = tmp_path_factory.mktemp("models") / "labeller"
+    addnorm.fit(make_complaints(500), out=out, base=tiny_bert, steps=250, **QUICK | {"lr": 6e-3})
+    return out
+
+
+def make_listings(rows, seed=0):
+    """The price follows the other columns, and a good review adds to it."""
+    homes, reviews = make_homes(rows, seed), make_reviews(rows, seed + 1)
+    return homes.with_columns(price=homes["price"] + 300_000 * (reviews["label"] == "好评"), review=reviews["review"])
+
+
+@pytest.fixture(scope="session")
+def mixed_model(tmp_path_factory, tiny_bert):
+    out = tmp_path_factory.mktemp("models") / "mixed"
+    addnorm.fit(make_listings(500), "price", out=out, base=tiny_bert, steps=200, **QUICK)
+    return out

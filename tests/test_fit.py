@@ -160,16 +160,9 @@ def test_guesses_are_stated_and_can_be_overridden():
     )
 
 
-@pytest.mark.parametrize(("target", "network", "unused"), [("label", "BERT", "area"), ("price", "MLP", "review")])
-def test_text_beside_numbers_goes_to_the_side_with_the_signal(target, network, unused):
-    facts = addnorm.inspect(make_homes(300).hstack(make_reviews(300)), target)
-    assert (facts["network"], facts["columns"][unused]["type"]) == (network, "ignored")
-    assert said(facts["warnings"], unused, "will not be used")
-
-
 def test_a_stray_column_does_not_displace_the_text_of_a_small_file():
     data = make_reviews(20).with_columns(remark=pl.Series(["checked", None, None, None] * 5))
-    assert addnorm.inspect(data, "label")["network"] == "BERT"
+    assert addnorm.inspect(data, "label")["network"] == "BERT and MLP"
 
 
 def test_a_counting_column_is_left_out_with_a_notice_unless_it_is_the_only_input():

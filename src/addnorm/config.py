@@ -1,6 +1,8 @@
 """Every setting a user can give, checked in one place for the command line, a TOML file and Python."""
 
 import codecs
+import csv
+import io
 import math
 import os
 import re
@@ -14,6 +16,7 @@ from addnorm.shapes import SIZES
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
 NORMS = ("none", "batch", "layer", "group")
 COLUMN_TYPES = ("number", "category", "text", "date")
+TASK_NAMES = ("classify", "regress", "multilabel", "tag", "answer", "translate")
 QUALITIES = ("fast", "balanced", "best")
 READING = ("encoding", "sheet", "header_row", "separator")
 # Settings with a command-line flag of their own. The rest take --set.
@@ -113,6 +116,14 @@ def _names(value: Any) -> tuple[str, ...]:
     return (str(value),) if isinstance(value, str | int) else tuple(str(name) for name in value)
 
 
+def _target(value: Any) -> str:
+    """Several columns become one line of CSV, which is also how `--target a,b` spells them."""
+    if not isinstance(value, list | tuple) or len(value) == 1:
+        return _names(value)[0] if isinstance(value, list | tuple) else str(value)
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
+    return line.getvalue()
+
+
 def _types(value: Any) -> dict[str, str]:
     if not isinstance(value, Mapping):
         raise ValueError("a table of column names and their types")
@@ -180,9 +191,10 @@ class Settings:
     header_row: int | None = _setting(_count)
     separator: str | None = _setting(_separator)
     day_first: bool | None = _setting(_flag)
+    span_ends: str | None = _setting(_choice("exclusive", "inclusive"))
     # The job
-    target: str | None = _setting(str)
-    task: str | None = _setting(_choice("classify", "regress", "translate"))
+    target: str | None = _setting(_target)
+    task: str | None = _setting(_choice(*TASK_NAMES))
     ignore: tuple[str, ...] = _setting(_names, ())
     types: dict[str, str] | None = _setting(_types)  # noqa: RUF009 (returns a field)
     valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
@@ -295,6 +307,12 @@ class Settings:
             if name not in allowed and value is not None:
                 raise ConfigError(f"{name!r} is not a setting that applies here. {suggestion(name, allowed)}")
         return cls.of(given)
+
+    @property
+    def target_parts(self) -> list[str]:
+        """The names in `target`, if it lists several."""
+        parts = next(csv.reader([" ".join((self.target or "").replace("，", ",").splitlines())]), [])
+        return [part.strip() for part in parts] if len(parts) > 1 else []
 
     @property
     def has_length(self) -> bool:

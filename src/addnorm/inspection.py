@@ -1,6 +1,6 @@
 """What `fit` or `pretrain` would see and do, or what a model holds. It needs neither weights nor torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ from safetensors import safe_open
 
 from addnorm.config import PRETRAINING, Settings
 from addnorm.data.corpus import paths_in
-from addnorm.data.read import Data
+from addnorm.data.read import Data, is_annotated
 from addnorm.data.schema import IGNORED
 from addnorm.data.text_files import is_gzip
 from addnorm.data.text_tables import is_table
@@ -19,12 +19,15 @@ from addnorm.notices import collect, notify
 from addnorm.store import folder
 from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.tasks import INPUTS
+from addnorm.tasks.choice import recognised
 from addnorm.tasks.columns import type_columns
 from addnorm.tasks.corpus_survey import survey_corpus
 from addnorm.tasks.ensemble_inputs import fit_table_inputs
+from addnorm.tasks.imported import describe_imported, imported_task
 from addnorm.tasks.new_bert import describe_shape
 from addnorm.tasks.pretrain_plan import rough_schedule
 from addnorm.tasks.repeats import count_duplicates, row_hashes
+from addnorm.tasks.row_task import RowTask
 from addnorm.tasks.survey import describe_columns, survey
 from addnorm.tasks.target import find_target
 from addnorm.tasks.translation import plan
@@ -35,6 +38,9 @@ from addnorm.tasks.translation.survey import survey_pairs
 
 def _inspect_checkpoint(path: Path) -> dict[str, Any]:
     base = open_base(path.as_posix())
+    with folder.reading(path):
+        if task := imported_task(base):
+            return {"model": str(path), **describe_imported(base, task)}
     network = f"BERT with {describe_shape(base.config)}"
     return {"model": str(path), "task": "pretrain", "network": network, "vocabulary": base.tokenizer.size}
 
@@ -57,15 +63,17 @@ def _inspect_data(data: Data, valid: Data, settings: Settings) -> dict[str, Any]
     if reason := why_translate(table, settings):
         pairs = survey_pairs(table, reason, settings, valid)
         return {**pairs.to_json(), "network": plan.describe(plan.shape(pairs, plan.with_size(pairs, settings)))}
-    if find_target(table, settings.target) is None:
+    is_named = settings.target or settings.task in ("tag", "answer") or recognised(table, settings)
+    if not is_named and find_target(table, None) is None:
         notify("Add --target COLUMN to see the task, the split and the network.")
         columns = type_columns(table, None, settings)
         used = [name for name, column in columns.items() if column.type != IGNORED]
         read = {"rows": len(table), "read_as": dict(table.read_as), "columns": describe_columns(table, columns)}
         return {"task": None, **read, "duplicates": count_duplicates(row_hashes(table, used or table.columns))}
     found = survey(table, settings, valid, quality=settings.quality_on(settings.device in ("auto", "cpu")))
-    if not found.is_text:  # For the notices about gaps, unreadable cells and rare categories.
-        fit_table_inputs(found.train.table, found.inputs, found.task, settings).encode(found.train.whole)
+    others = {name: kind for name, kind in found.inputs.items() if kind != "text"}
+    if others and isinstance(found.task, RowTask):  # For the notices about gaps, unreadable cells and rare categories.
+        fit_table_inputs(found.train.table, others, found.task, settings).encode(found.train.whole)
     return found.to_json()
 
 
@@ -75,10 +83,12 @@ def _inspect_corpus(data: Data, valid: Data, settings: Settings) -> dict[str, An
 
 
 def _is_corpus(paths: list[Path], settings: Settings) -> bool:
-    if settings.among(["target", "source", "target_file"]) or settings.task == "translate":
+    if settings.among(["target", "source", "target_file"]) or settings.task in ("translate", "tag", "answer"):
         return False
     if len(paths) > 1 or settings.among(PRETRAINING):
         return True
+    if paths and is_annotated(paths[0]):
+        return False
     return any(path.is_dir() or is_gzip(path) or (path.is_file() and not is_table(path, settings)) for path in paths)
 
 
@@ -104,6 +114,8 @@ def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any
     return {**result, "warnings": list(warnings)}
 
 
-def inspect(data: Data, target: str | None = None, *, valid: Data = None, **settings: Any) -> dict[str, Any]:
+def inspect(
+    data: Data, target: str | Sequence[str] | None = None, *, valid: Data = None, **settings: Any
+) -> dict[str, Any]:
     """Describe a table as `fit` would see it, a corpus as `pretrain` would, or a model folder."""
     return describe(data, valid, {"target": target, **settings})

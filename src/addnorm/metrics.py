@@ -1,5 +1,10 @@
 """Scores from predictions and true values. A score that the rows cannot define is left out."""
 
+import re
+import string
+import unicodedata
+from collections import Counter
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
@@ -7,6 +12,9 @@ from sklearn import metrics
 
 Floats = NDArray[np.float64]
 Metrics = dict[str, float]
+Counts = NDArray[np.int64]  # Hits, predictions and true items, along the last axis.
+
+_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
 
 def classification_metrics(probabilities: Floats, truth: NDArray[np.int64]) -> Metrics:
@@ -42,3 +50,47 @@ def regression_metrics(predicted: Floats, truth: Floats) -> Metrics:
         if np.ptp(predicted) > 0:
             scores["spearman"] = float(stats.spearmanr(truth, predicted).statistic)
     return scores
+
+
+def f1_of(counts: Counts) -> Floats:
+    return 2 * counts[..., 0] / (counts[..., 1] + counts[..., 2]).clip(1)
+
+
+def set_metrics(counts: Counts) -> Metrics:
+    """For entities or labels, from their counts by kind. `macro_f1` is over the kinds that were true or predicted."""
+    (hits, predicted, true), present = counts.sum(axis=0).tolist(), counts[counts.any(axis=1)]
+    return {
+        "precision": hits / max(1, predicted),
+        "recall": hits / max(1, true),
+        "f1": float(f1_of(counts.sum(axis=0))),
+        "macro_f1": float(f1_of(present).mean()) if len(present) else 0.0,
+    }
+
+
+def per_kind_metrics(counts: Counts, unit: str) -> list[Metrics]:
+    return [
+        {name: value for name, value in set_metrics(one[None]).items() if name != "macro_f1"} | {unit: int(one[2])}
+        for one in counts
+    ]
+
+
+def f1_row_errors(counts: Counts) -> Floats:
+    """From each row's counts, its part in 1 - F1: the tangent of that ratio."""
+    f1, sizes = f1_of(counts.sum(axis=0)), counts[:, 1] + counts[:, 2]
+    return 1 - f1 - (2 * counts[:, 0] - f1 * sizes) / (sizes.mean() or 1)
+
+
+def answer_tokens(text: str) -> list[str]:
+    """SQuAD's words, without case, punctuation and articles; but Chinese and Japanese go by character."""
+    plain = unicodedata.normalize("NFKC", text).lower()
+    plain = "".join(c for c in plain if c not in string.punctuation and not unicodedata.category(c).startswith("P"))
+    return re.findall(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+", re.sub(r"\b(a|an|the)\b", " ", plain))
+
+
+def answer_scores(predicted: str, accepted: list[str]) -> tuple[float, float]:
+    """Exact match and F1 against the closest accepted answer. With none accepted, only an empty answer is right."""
+    ours, theirs = answer_tokens(predicted), [tokens for text in accepted if (tokens := answer_tokens(text))]
+    if not theirs:
+        return float(not ours), float(not ours)
+    shares = [2 * (Counter(ours) & Counter(tokens)).total() / (len(ours) + len(tokens)) for tokens in theirs]
+    return float(ours in theirs), max(shares)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from addnorm.config import FLAGS
+from addnorm.config import FLAGS, TASK_NAMES
 from addnorm.errors import ConfigError
 from addnorm.files import user_path
 
@@ -33,10 +33,8 @@ Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupte
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model that is at --out.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
-Target = Annotated[Text, _option("--target", "COL", "The column to predict.", _JOB)]
-Task = Annotated[
-    Text, _option("--task", "TASK", "classify, regress or translate; by default judged from the target.", _JOB)
-]
+Target = Annotated[Texts, _option("--target", "COL", "The column to predict; several for labels in 0/1 columns.", _JOB)]
+Task = Annotated[Text, _option("--task", "TASK", f"{', '.join(TASK_NAMES)}; by default judged from the data.", _JOB)]
 Valid = Annotated[Text, _option("--valid", "FILE", "Validate on this file; by default a part of the data.", _JOB)]
 Ignore = Annotated[Texts, _option("--ignore", "COL", "Leave a column out. Repeatable.", _JOB)]
 Type = Annotated[Texts, _option("--type", "COL=TYPE", "number, category, text or date. Repeatable.", _JOB)]
@@ -74,10 +72,10 @@ Source = Annotated[Text, _option("--source", "COL", "The column to translate fro
 TargetFile = Annotated[Text, _option("--target-file", "FILE", "The translation of each line of DATA.", _TRANSLATING)]
 ValidTargetFile = Annotated[Text, _option("--valid-target-file", "FILE", "The same for --valid.", _TRANSLATING)]
 Beam = Annotated[Text, _option("--beam", "N", "Outputs to follow at once; by default 4. 1 is greedy.", _TRANSLATING)]
-NBest = Annotated[Text, _option("--n-best", "N", "Give the N best outputs, with scores.", _TRANSLATING)]
+NBest = Annotated[Text, _option("--n-best", "N", "Give the N best translations or answers.", _TRANSLATING)]
 LengthPenalty = Annotated[Text, _option("--length-penalty", "X", "Higher favours longer; by default 1.", _TRANSLATING)]
 
-Column = Annotated[Text, _option("--column", "COL", "The table column with the unlabelled text.", _READING)]
+Column = Annotated[Text, _option("--column", "COL", "The table column that holds the text.", _READING)]
 Encoding = Annotated[Text, _option("--encoding", "NAME", "Such as utf-8 or gb18030; by default detected.", _READING)]
 Sheet = Annotated[Text, _option("--sheet", "NAME", "A workbook's sheet, by name or number.", _READING)]
 HeaderRow = Annotated[Text, _option("--header-row", "N", "The row with the column names, from 1.", _READING)]
@@ -114,7 +112,7 @@ def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
     loose = _read_config(flags["config"]) if flags.get("config") else {}
     loose |= _assignments("--set", flags.get("set_"), "NAME=VALUE")
     named = {name: flags.get(name) for name in FLAGS} | {"time": flags.get("time_")}
-    named["ignore"] = flags.get("ignore") or None
+    named |= {name: flags.get(name) or None for name in ("ignore", "target")}
     named["types"] = _assignments("--type", flags.get("type_"), "COL=TYPE") or None
     settings = {name.strip().replace("-", "_"): value for name, value in loose.items()}
     return settings | {name: value for name, value in named.items() if value is not None}

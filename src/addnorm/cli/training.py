@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 Result = tuple[Mapping[str, Any], str]
 _DATA = (
-    "A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table. With --target-file, one text per line. "
+    "A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table; a CoNLL file; SQuAD's .json. "
+    "With --target-file, one text per line. "
     "For pretrain, also text files, .gz files and folders."
 )
 
@@ -29,8 +30,8 @@ def _fit(job: "Job") -> Result:
     from addnorm.fitting.running import run_job
 
     model = run_job(job, train_on_table)
-    texts = [word for kind in model.columns.values() if kind == "text" for word in ("--text", "...")]
-    test = ["SOURCE.txt", "--target-file", "TARGET.txt"] if job.given.get("target_file") else ["TEST.csv"]
+    texts = ["--text", "..."] * len(model.columns) if set(model.columns.values()) == {"text"} else []
+    test = ["SOURCE.txt", "--target-file", "TARGET.txt"] if job.given.get("target_file") else [f"TEST{job.data.suffix}"]
     following = [
         ("evaluate", job.out, *test),
         ("predict", job.out, *(texts or ["NEW.csv", "--out", "predictions.xlsx"])),

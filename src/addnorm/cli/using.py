@@ -72,6 +72,7 @@ def predict(
     length_penalty: o.LengthPenalty = None,
     source: o.Source = None,
     device: o.Device = None,
+    column: o.Column = None,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
     header_row: o.HeaderRow = None,
@@ -99,7 +100,7 @@ def predict(
         elif as_json:
             finish({"rows": frame.height, "predictions": json.loads(frame.write_json())}, "")
         elif text:
-            added = list(frame.row(0, named=True).items())[len(trained.columns) :]
+            added = list(frame.row(0, named=True).items())[len(text) :]
             finish({}, pages.prediction(dict(added)))
         elif fits_lines and is_lines(data, source or next(iter(trained.columns)), Settings.of(reading)):
             _print(line_text(frame))
@@ -112,14 +113,12 @@ def evaluate(
     model: o.ModelFolder,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table, or a corpus.")],
     source: o.Source = None,
-    target: Annotated[
-        o.Text, typer.Option(metavar="COL", help="The references.", rich_help_panel="Translation")
-    ] = None,
+    target: Annotated[o.Text, typer.Option(metavar="COL", help="The true values, if named otherwise.")] = None,
     target_file: o.TargetFile = None,
     beam: o.Beam = None,
     length_penalty: o.LengthPenalty = None,
     device: o.Device = None,
-    set_: Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="For a corpus, as in pretrain.")] = None,
+    set_: Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="For a corpus, or span_ends.")] = None,
     column: o.Column = None,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,

@@ -4,11 +4,29 @@ import re
 
 import polars as pl
 
+from addnorm.errors import listing
+from addnorm.notices import notify
+
 
 def category_keys(strings: pl.Series) -> pl.Series:
     """`Yes`, `yes` and `ＹＥＳ` share a key, as do `1` and `1.0`. `007` and `7` do not, nor the letters `A` and `a`."""
     keys = strings.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.replace(r"^(-?\d+)(\.0+|,00?)$", "$1")
     return keys.zip_with((keys.str.len_chars() == 1).fill_null(True), keys.str.to_lowercase())
+
+
+def usual_spellings(labels: pl.Series, where: str) -> dict[str, str]:
+    """Each label's commonest spelling among those that share its key."""
+    counts = pl.DataFrame({"key": category_keys(labels), "label": labels}).group_by("key", "label").len()
+    groups = counts.sort(["len", "label"], descending=[True, False]).group_by("key").agg("label")["label"].to_list()
+    if merged := sorted(" = ".join(names) for names in groups if len(names) > 1):
+        notify(f"{where}: labels that differ only in spelling count as one class: {listing(merged, 4)}.")
+    return {name: names[0] for names in groups for name in names}
+
+
+def places_among(labels: pl.Series, known: list[str]) -> pl.Series:
+    """Each label's place in `known`, however it is spelt, or -1."""
+    places = {key: place for place, key in enumerate(category_keys(pl.Series(known, dtype=pl.String)))}
+    return category_keys(labels).replace_strict(places, default=-1, return_dtype=pl.Int64)
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

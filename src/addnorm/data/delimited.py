@@ -111,8 +111,7 @@ def _has_stray_lines(text: str) -> bool:
     return 1 in widths[widths.index(max(widths)) :]
 
 
-def read_delimited(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    text, encoding = read_text(path, settings.encoding)
+def delimited_table(text: str, path: Path, encoding: str, settings: Settings, expect: Sequence[str]) -> Table:
     if "\0" in next(_lines(text), ""):
         raise DataError(
             f"{path} has NUL characters in its first line when read as {encoding}. If it is text, give its --encoding."

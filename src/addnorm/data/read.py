@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import Settings
-from addnorm.data.delimited import read_delimited, read_text
-from addnorm.data.grid import column_names
+from addnorm.data import conll, squad
+from addnorm.data.delimited import delimited_table, read_text
+from addnorm.data.grid import column_names, names_found
 from addnorm.data.table import Table
 from addnorm.data.workbook import read_workbook
 from addnorm.errors import DataError, listing, suggestion
@@ -45,17 +47,25 @@ def as_records(data: Data, columns: Sequence[str]) -> Data:
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
 def _series(values: Sequence[Any]) -> pl.Series:
     """Keep the values' type if they share one that Polars has; otherwise spell them out."""
-    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    values = [_plain(value) for value in values]
     values = [None if isinstance(value, float) and value != value else value for value in values]
     kinds = {type(value) for value in values if value is not None}
     fits = all(abs(value) < 2**63 for value in values if isinstance(value, int))
     if fits and kinds in ({bool}, {int}, {float}, {int, float}):
         return pl.Series(values, dtype=pl.Float64 if float in kinds else None, strict=False)
 
+    def nested(value: Any) -> Any:
+        return _plain(value) if isinstance(value, np.generic | np.ndarray) else str(value)
+
     def spell(value: Any) -> str:
-        text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
+        is_nested = isinstance(value, list | tuple | dict)
+        text = json.dumps(value, ensure_ascii=False, default=nested) if is_nested else str(value)
         return text.encode(errors="replace").decode()  # Half of an emoji, left by cutting UTF-16 text, is no text.
 
     return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)
@@ -100,9 +110,35 @@ def json_lines_table(path: Path, numbered_lines: Iterable[tuple[int, str]]) -> T
     return Table(str(path), frame, np.array(list(records), dtype=np.int64), "line")
 
 
-def _read_json_lines(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+def _read_json(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+    """JSON Lines; or in a .json file also SQuAD's format, or one list of objects."""
     text, encoding = read_text(path, settings.encoding)
+    if path.suffix.lower() == ".json" and not re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text):
+        try:
+            content = json.loads(text, strict=False)
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{path} is not whole JSON ({error}). Mend it, or export it again.") from None
+        if articles := squad.squad_articles(content):
+            table = _from_records(str(path), list(squad.squad_records(articles, path)))
+            return replace(table, place_word="question", read_as={"encoding": encoding, "format": squad.FORMAT})
+        records = content if isinstance(content, list) else [content]
+        if not all(isinstance(record, dict) for record in records):
+            raise DataError(
+                f'{path} is neither in SQuAD\'s format nor a list of rows. Write [{{"column": value}}, ...].'
+            )
+        return replace(_from_records(str(path), records), place_word="record", read_as={"encoding": encoding})
     return replace(json_lines_table(path, enumerate(re.split(r"\r\n?|\n", text), 1)), read_as={"encoding": encoding})
+
+
+def _read_text(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+    """A .txt or .tsv file may be CoNLL, unless the user or its header says that it has columns."""
+    (text, encoding), suffix = read_text(path, settings.encoding), path.suffix.lower()
+    has_header = (
+        settings.separator or settings.header_row or names_found(text[:200].partition("\n")[0].split("\t"), expect)
+    )
+    if suffix in conll.SUFFIXES or (suffix != ".csv" and conll.is_conll(text) and not has_header):
+        return conll.conll_table(text, path, encoding)
+    return delimited_table(text, path, encoding, settings, expect)
 
 
 def _read_parquet(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
@@ -114,18 +150,29 @@ def _read_parquet(path: Path, settings: Settings, expect: Sequence[str]) -> Tabl
 
 
 _READERS = {
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".txt": read_delimited,
+    ".csv": _read_text,
+    ".tsv": _read_text,
+    ".txt": _read_text,
     ".xlsx": read_workbook,
-    ".jsonl": _read_json_lines,
+    ".jsonl": _read_json,
     ".parquet": _read_parquet,
 }
 TABLE_SUFFIXES = tuple(_READERS)
+_READERS |= {".json": _read_json} | dict.fromkeys(conll.SUFFIXES, _read_text)
+
+
+def is_annotated(path: Path) -> bool:
+    """Whether this file is JSON or CoNLL, which read as tables without looking like them."""
+    if path.suffix.lower() != ".txt" or not path.is_file():
+        return path.suffix.lower() in (".json", *conll.SUFFIXES)
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(50_000).rpartition(b"\n")[0]
+        return conll.is_conll(head.decode("utf-16" if head[:2] == b"\xff\xfe" else "utf-8-sig", errors="replace"))
+    return False
 
 
 def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    formats = ", ".join(_READERS)
+    formats = ", ".join([*TABLE_SUFFIXES, ".json", ".conll"])
     try:
         if path.is_dir():
             raise DataError(f"{path} is a folder. Give a table: {formats}.")

@@ -1,10 +1,13 @@
 """A table as it was read, whatever the file format."""
 
+import ast
+import json
 import unicodedata
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -26,6 +29,15 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
         return wanted
     close = [name for name in names if plain_name(name) == plain_name(wanted)]
     return close[0] if len(close) == 1 else None
+
+
+def _structured(cell: str | None) -> Any:
+    """A list or an object, if the cell spells one as JSON or as pandas writes it. Otherwise the cell."""
+    if cell and cell[0] in "[{":
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(cell)
+    return cell
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,29 @@ class Table:
         if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
             column = pl.Series(column.name, [None if v is None else str(v) for v in column.to_list()], pl.String)
         return column.cast(pl.String).str.strip_chars("\0").str.strip_chars().replace("", None)
+
+    def texts(self, wanted: str) -> list[str]:
+        """A column's texts with nothing trimmed, so that offsets into them hold."""
+        column = self.raw(wanted)
+        return (column if column.dtype == pl.String else self.strings(wanted)).fill_null("").to_list()
+
+    def values(self, wanted: str) -> list[Any]:
+        """A column whose cells may be lists or objects. An empty cell is None."""
+        column = self.raw(wanted)
+        return column.to_list() if column.dtype.is_nested() else list(map(_structured, self.strings(wanted)))
+
+    def with_column(self, name: str, cells: pl.Series, without: Iterable[str] = ()) -> Self:
+        gone = {match_name(other, self.columns) for other in without} - {name}
+        columns = {column.name: column for column in self.frame if column.name not in gone}
+        return replace(self, frame=pl.DataFrame(columns | {name: cells}))
+
+    def with_values(self, name: str, values: Iterable[Any], without: Iterable[str] = ()) -> Self:
+        """The inverse of `values`."""
+        cells = [None if value is None else json.dumps(value, ensure_ascii=False) for value in values]
+        return self.with_column(name, pl.Series(cells, dtype=pl.String), without)
+
+    def head(self, rows: int) -> Self:
+        return self.take(np.arange(min(rows, len(self))))
 
     def place(self, index: int) -> str:
         return f"{self.place_word} {self.places[index]}"

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -29,7 +30,7 @@ class Encoded:
     first_lengths: NDArray[np.int64]  # Tokens in segment 0.
     full_lengths: NDArray[np.int64]  # Before any cut.
 
-    @property
+    @cached_property
     def lengths(self) -> NDArray[np.int64]:
         return np.diff(self.starts)
 
@@ -45,6 +46,17 @@ def share_room(first: int, second: int, room: int) -> tuple[int, int]:
     shorter = min(first, second, room // 2)
     longer = min(max(first, second), room - shorter)
     return (longer, shorter) if first > second else (shorter, longer)
+
+
+def _share_among(lengths: Sequence[int], room: int) -> Sequence[int]:
+    """The same for any number of texts: each keeps an equal share, and what a short one leaves goes to the rest."""
+    if len(lengths) == 2:
+        return share_room(lengths[0], lengths[1], room)
+    kept = list(lengths)
+    for done, place in enumerate(sorted(range(len(kept)), key=kept.__getitem__)):
+        kept[place] = min(kept[place], room // (len(kept) - done))
+        room -= kept[place]
+    return kept
 
 
 def _cut(ids: list[int], room: int, truncate: str) -> list[int]:
@@ -125,6 +137,13 @@ class Tokenizer:
         """The embedding rows that the ids need."""
         return max(self.vocab.values()) + 1
 
+    @cached_property
+    def inner_tokens(self) -> NDArray[np.bool_]:
+        """For each id, whether it goes on with a word, as ##ing does."""
+        inner = np.zeros(self.size, dtype=bool)
+        inner[[place for token, place in self.vocab.items() if token.startswith("##")]] = True
+        return inner
+
     @property
     def loses_capitals(self) -> bool:
         """Whether it keeps letter case though its vocabulary has no capitals, which makes `iPhone` an [UNK]."""
@@ -160,26 +179,24 @@ class Tokenizer:
         self,
         texts: Sequence[str],
         pairs: Sequence[str] | None = None,
-        *,
+        *more: Sequence[str],
         max_length: int = 512,
         truncate: str = "head",
     ) -> Encoded:
-        """Give `[CLS] text [SEP]` or `[CLS] text [SEP] pair [SEP]`. `truncate="head_tail"` keeps both ends."""
-        room = max_length - (2 if pairs is None else 3)
+        """Give `[CLS] text [SEP]`, then `pair [SEP]` and so on. `truncate="head_tail"` keeps both ends of each."""
+        sides = [texts] if pairs is None else [texts, pairs, *more]
+        room = max_length - 1 - len(sides)
         if room < 1:
             raise ConfigError(f"max_length={max_length} leaves no room beside [CLS] and [SEP]. Raise it.")
         chunks, lengths, first_lengths, full_lengths = [np.empty(0, np.int32)], [0], [], []
         for start in range(0, len(texts), _CHUNK):
-            firsts = self.pieces(texts[start : start + _CHUNK])
-            seconds = [[]] * len(firsts) if pairs is None else self.pieces(pairs[start : start + _CHUNK])
             flat: list[int] = []
-            for first, second in zip(firsts, seconds, strict=True):
-                rooms = share_room(len(first), len(second), room)
-                ids = [self.cls_id, *_cut(first, rooms[0], truncate), self.sep_id]
-                first_lengths.append(len(ids))
-                if pairs is not None:
-                    ids += [*_cut(second, rooms[1], truncate), self.sep_id]
-                full_lengths.append(len(first) + len(second) + max_length - room)
+            for parts in zip(*(self.pieces(side[start : start + _CHUNK]) for side in sides), strict=True):
+                rooms, ids = _share_among([len(part) for part in parts], room), [self.cls_id]
+                for part, kept in zip(parts, rooms, strict=True):
+                    ids += [*_cut(part, kept, truncate), self.sep_id]
+                first_lengths.append(rooms[0] + 2)
+                full_lengths.append(sum(map(len, parts)) + max_length - room)
                 lengths.append(len(ids))
                 flat += ids
             chunks.append(np.array(flat, dtype=np.int32))

@@ -1,7 +1,9 @@
 """Writing predictions so that a spreadsheet opens them intact and runs none of the user's text."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +27,12 @@ def _flat(frame: pl.DataFrame) -> list[pl.Series]:
     def flatten(column: pl.Series) -> pl.Series:
         if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String):
             return column
-        return pl.Series(column.name, [None if cell is None else str(cell) for cell in column.to_list()], pl.String)
+        if column.name == "prediction" and column.dtype == pl.List(pl.String):  # Labels, as a cell holds them.
+            return column.list.join("|")
+        spell = partial(json.dumps, ensure_ascii=False, default=str) if column.dtype.is_nested() else str
+        return pl.Series([None if cell is None else spell(cell) for cell in column.to_list()], dtype=pl.String)
 
-    return [flatten(column.alias("cells")) for column in frame]
+    return [flatten(column).alias("cells") for column in frame]
 
 
 def _defuse(cells: pl.Series) -> tuple[pl.Series, int]:

@@ -100,16 +100,19 @@ def score_lines(rows: Mapping[str, Facts]) -> list[str]:
 
 
 def _classes(facts: Facts) -> list[str]:
-    classes = facts.get("classes")
-    if not classes:
+    """The scores of each class, label or type of entity."""
+    if not (classes := facts.get("classes") or facts.get("types")):
         return []
-    title, shown = "By class", list(classes)
+    title, unit = (
+        ("By type (start, end and type must all match)", "entities") if "types" in facts else ("By class", "rows")
+    )
+    shown = list(classes)
     if len(shown) > _MOST_LINES:
         title = f"The {_MOST_LINES} largest of {len(shown):,} classes (--json has all)"
-        shown = sorted(shown, key=lambda name: -classes[name]["rows"])[:_MOST_LINES]
-    scores = ("precision", "recall", "f1")
-    body = [[name, *(f"{classes[name][s]:.4f}" for s in scores), f"{classes[name]['rows']:,}"] for name in shown]
-    return [title, *aligned([["", *scores, "rows"], *body], numbers_from=1)]
+        shown = sorted(shown, key=lambda name: -classes[name][unit])[:_MOST_LINES]
+    scores = [name for name in classes[shown[0]] if name != unit]
+    body = [[name, *(f"{classes[name][s]:.4f}" for s in scores), f"{classes[name][unit]:,}"] for name in shown]
+    return [title, *aligned([["", *scores, unit], *body], numbers_from=1)]
 
 
 def _signatures(facts: Facts) -> list[str]:
@@ -139,6 +142,7 @@ def summary(facts: Facts) -> str:
             f"{more} or {longer} may help."
         )
     scored = plural(facts["recipe"]["valid_rows"], "row") + ", decoded greedily" * is_translation
+    scored += ", which also chose the thresholds" * (facts["task"] == "multilabel")
     if scouts := facts.get("scouts"):
         scored += f", by the {plural(scouts, 'member')} that never trained on them"
     lines += [f"Validation on {scored} ({training_story(facts)})", *score_lines(rows)]
@@ -169,21 +173,41 @@ def comparison(facts: Facts) -> str:
 def inspection(facts: Facts) -> str:
     if "model" not in facts:
         return plan(facts)
+    if "imported" in facts:
+        lines = [["Task", facts["task"]], ["Predicts", facts["predicts"]], ["Network", facts["network"]]]
+        return "\n".join([f"{facts['model']}: a Hugging Face BERT, already fine-tuned", *aligned(lines)])
     origin = f"{facts['model']}: written by addnorm {facts['addnorm']} in format {facts['format']}"
     repeat = ["To repeat the run", f"  {facts['command']}"] if facts["command"] else []
     return "\n".join([origin, plan(facts), summary(facts), *repeat])
 
 
+def _spans(spans: list[Facts]) -> list[str]:
+    def cells(span: Facts) -> list[str]:
+        place = f"{span['start']}-{span['end']}" if span["text"] else ""
+        return [span["text"] or "(no answer)", span.get("type", ""), place, f"{span['confidence']:.4f}"]
+
+    return aligned(map(cells, spans), numbers_from=2)
+
+
+def _likeliest(record: Facts, most: int) -> list[str]:
+    chances = {key.removeprefix("probability_"): p for key, p in record.items() if key.startswith("probability_")}
+    top = sorted(chances.items(), key=lambda item: -item[1])[:most]
+    return aligned([[name, f"{chance:.4f}"] for name, chance in top], numbers_from=1)
+
+
 def prediction(record: Facts) -> str:
-    """One prediction, with its likeliest classes or its next best outputs."""
+    """One prediction, with its likeliest classes, its spans or its next best outputs."""
+    value = record["prediction"]
+    if "top_answers" in record:
+        return "\n".join([f"prediction: {value or '(no answer)'}", *_spans(record["top_answers"])])
+    if isinstance(value, list) and len(record) == 1:
+        return "\n".join([f"prediction: {len(value)} {'entity' if len(value) == 1 else 'entities'}", *_spans(value)])
+    if isinstance(value, list):
+        return "\n".join([f"prediction: {', '.join(value) or '(no label)'}", *_likeliest(record, len(value) + 5)])
     if "prediction_2" in record and "confidence" not in record:
         outputs = [name for name in record if name.startswith("prediction")]
         rows = [[f"{record[name.replace('prediction', 'score')] or 0:.4f}", record[name]] for name in outputs]
         return "\n".join([f"prediction: {record['prediction']}", *aligned(rows)])
     if "confidence" not in record:
-        value = record["prediction"]
         return f"prediction: {value if isinstance(value, str) else number(value)}"
-    chances = {key.removeprefix("probability_"): p for key, p in record.items() if key.startswith("probability_")}
-    top = sorted(chances.items(), key=lambda item: -item[1])[:5]
-    lines = aligned([[name, f"{chance:.4f}"] for name, chance in top], numbers_from=1)
-    return "\n".join([f"prediction: {record['prediction']} (confidence {record['confidence']:.4f})", *lines])
+    return "\n".join([f"prediction: {value} (confidence {record['confidence']:.4f})", *_likeliest(record, 5)])

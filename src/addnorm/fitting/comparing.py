@@ -24,7 +24,7 @@ from addnorm.fitting.schedule import Allowance, cpu_budget, full_recipe
 from addnorm.fitting.verdict import cross_chosen, gap
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect, notify
-from addnorm.tasks.lesson import RowLesson
+from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.shortcuts import rung_for
 from addnorm.tasks.survey import Survey, idle_settings, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
@@ -50,7 +50,7 @@ class _Variant:
     changes: dict[str, Any]
     settings: Settings
     found: Survey
-    lesson: RowLesson
+    lesson: TaskLesson
     recipe: Recipe
     speed: Speed
     loading: float  # Seconds to build the network.
@@ -58,16 +58,16 @@ class _Variant:
     @classmethod
     def prepare(cls, changes: dict[str, Any], settings: Settings, quality: str, found: Survey, clock: Clock) -> Self:
         lesson = prepare_lesson(found, settings, clock)
+        recipe = full_recipe(lesson, lesson.defaults, settings)
         if config := base_shape(lesson):  # By name alone: the clock must not treat the variants differently.
             choice = Choice.at(rung_for(quality, config), lesson, settings, quality)
-            lesson, settings = choice.lesson, choice.settings
+            lesson, settings, recipe = choice.lesson, choice.settings, choice.full
             if quality != "best":
                 notify(
                     f"{_name(changes)} keeps {plural(settings.layers or 0, 'layer')}, {settings.freeze} of them frozen."
                 )
         timer = Clock()
         network, loading = prepare_network(lesson, settings), timer.seconds
-        recipe = full_recipe(lesson, lesson.defaults, settings)
         speed = Allowance.measure(network, lesson, recipe, replace(settings, time=100.0), clock).speed
         return cls(_name(changes), changes, settings, found, lesson, recipe, speed, loading)
 
@@ -88,7 +88,8 @@ class _Variant:
             history = Trainer(network, lesson, recipe, lesson.hardware).run(watcher).progress.history
         truth = lesson.valid_truth(recipe.valid_rows)
         predictions = cross_chosen(seen, lambda guess, rows: lesson.error(guess, truth[rows]))
-        return lesson.task.score(predictions, truth), lesson.task.row_errors(predictions, truth), history
+        task = lesson.task.tuned(predictions, truth)
+        return task.score(predictions, truth), task.row_errors(predictions, truth), history
 
 
 def _name(changes: Mapping[str, Any]) -> str:
@@ -164,11 +165,11 @@ def _prepare(
     is_reshaped = bool(combinations[0].keys() & _SHAPING)
     table = read_training_table(data, all_settings[0])
     if any(why_translate(table, settings) for settings in all_settings):
-        raise ConfigError("compare takes classes or numbers. To compare translation models, fit and evaluate each.")
+        raise ConfigError("compare takes no translation. To compare translation models, fit and evaluate each.")
     qualities = [settings.quality or ("best" if is_reshaped else usual_quality(settings)) for settings in all_settings]
     surveys = [survey(table, one, valid, quality=quality) for one, quality in zip(all_settings, qualities, strict=True)]
     first = surveys[0]
-    if idle := [n for n in combinations[0] if all(n in idle_settings(s.is_text, s.base) for s in surveys)]:
+    if idle := [n for n in combinations[0] if all(n in idle_settings(s.task, s.is_text, s.base) for s in surveys)]:
         raise ConfigError(f"{listing(idle)} has no effect on this model, so the variants would be alike. Vary another.")
     if any(not np.array_equal(found.valid.rows, first.valid.rows) for found in surveys):
         raise ConfigError("These variants would be validated on different rows. Fix the rows with --valid FILE.")
@@ -180,7 +181,7 @@ def _prepare(
 
 
 def _drawn(results: list[dict[str, Any]], task: str, picture: Path) -> Path | None:
-    loss = "log loss" if task == "classify" else "squared error over the target's variance"
+    loss = "squared error over the target's variance" if task == "regress" else "log loss"
     try:
         draw_curves({result["name"]: result["histories"] for result in results}, loss, picture)
     except OSError as error:  # The scores are still worth having.
@@ -207,7 +208,8 @@ def run_comparison(
         if any(variant.settings.class_weight for variant in variants):
             notify("compare ranks by plain accuracy, which class weights give up on purpose. fit shows each class.")
         task, rows = variants[0].found.task, variants[0].recipe.valid_rows
-        baselines, truth = run_baselines(variants[0].found, settings), variants[0].lesson.valid_truth(rows)
+        baselines = run_baselines(variants[0].found, variants[0].lesson, settings)
+        truth = variants[0].lesson.valid_truth(rows)
         variants = _fit_to_budget(variants, seeds, clock)
         if verbose:
             expected = spell_duration(seeds * sum(variant.seconds for variant in variants))

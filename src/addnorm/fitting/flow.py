@@ -1,5 +1,6 @@
 """Survey, prepare, plan, train, score, save."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,25 +15,25 @@ from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
 from addnorm.fitting.growing import grow
 from addnorm.fitting.planner import base_shape, plan_fine_tuning
-from addnorm.fitting.preparation import Baseline, prepare_lesson, prepare_network, run_baselines, usual_quality
+from addnorm.fitting.preparation import prepare_lesson, prepare_network, run_baselines, usual_quality
 from addnorm.fitting.resuming import fingerprint
 from addnorm.fitting.running import Attempt, Job, outcome, path_of, run_job
 from addnorm.fitting.schedule import Allowance, Schedule, full_recipe, lasting, plan_schedule
 from addnorm.fitting.translating import train_on_pairs
 from addnorm.model import Model
 from addnorm.model.labelled import LabelledModel
+from addnorm.store.folder import FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED
+from addnorm.tasks.base import Baseline, Task
 from addnorm.tasks.ensemble_lesson import EnsembleLesson
-from addnorm.tasks.lesson import RowLesson
+from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.shortcuts import quality_of
 from addnorm.tasks.survey import Survey, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.train.budget import Clock
 from addnorm.train.state import State
 
-_FIRST_WITH_ENSEMBLES = 4  # The format.
 
-
-def _plan(found: Survey, lesson: RowLesson, settings: Settings, schedule: Schedule) -> dict[str, Any]:
+def _plan(found: Survey, lesson: TaskLesson, settings: Settings, schedule: Schedule) -> dict[str, Any]:
     facts = schedule.to_json(lesson)
     if layers := lesson.inputs.to_json()["network"].get("layers"):
         facts["recipe"] |= {"layers": layers, "freeze": settings.freeze or 0}
@@ -43,12 +44,13 @@ def _plan(found: Survey, lesson: RowLesson, settings: Settings, schedule: Schedu
     return {**found.to_json(), "network": lesson.inputs.describe(), **facts}
 
 
-def _results(lesson: RowLesson, state: State, baselines: list[Baseline]) -> dict[str, Any]:
-    task, predictions, best = lesson.task, state.best_predictions.numpy(), state.progress.best
-    truth = lesson.valid_truth(len(predictions))
+def _results(lesson: TaskLesson, rows: int, state: State, baselines: list[Baseline]) -> tuple[Task, dict[str, Any]]:
+    """The task as the validation tunes it, and the scores."""
+    predictions, truth = lesson.restored(state.best_predictions.numpy(), rows), lesson.valid_truth(rows)
+    task, best = lesson.task.tuned(predictions, truth), state.progress.best
     scores = {baseline.name: baseline.scored(task, truth) for baseline in baselines}
     error = task.error if lesson.headline == task.headline else lambda metrics: -metrics[lesson.headline]
-    return {
+    return task, {
         **outcome(state.progress),
         **task.details(predictions, truth),
         "baselines": scores,
@@ -57,7 +59,7 @@ def _results(lesson: RowLesson, state: State, baselines: list[Baseline]) -> dict
     }
 
 
-def _plan_run(lesson: RowLesson, settings: Settings, clock: Clock) -> tuple[Settings, RowLesson, nn.Module, Schedule]:
+def _plan_run(lesson: TaskLesson, settings: Settings, clock: Clock) -> tuple[Settings, TaskLesson, nn.Module, Schedule]:
     """Fit the network and the schedule to this machine. The settings come back with the choices spelt out."""
     if config := base_shape(lesson):
         choice, network, allowance = plan_fine_tuning(lesson, config, settings, usual_quality(settings), clock)
@@ -75,14 +77,14 @@ def _plan_run(lesson: RowLesson, settings: Settings, clock: Clock) -> tuple[Sett
 
 def _train_on_rows(attempt: Attempt, table: Table) -> Model:
     job, settings = attempt.job, attempt.settings
-    is_older = bool(attempt.earlier and attempt.earlier.format < _FIRST_WITH_ENSEMBLES)
-    found = survey(table, settings, attempt.valid, is_older, "best" if is_older else usual_quality(settings))
+    is_older = attempt.format < FIRST_WITH_ENSEMBLES
+    found = survey(table, settings, attempt.valid, attempt.format, "best" if is_older else usual_quality(settings))
     if is_older and not found.is_text:
         settings = replace(settings, norm=settings.norm or "none")  # Which asks for the plain MLP that it began with.
     elif is_older and found.base:
         settings = replace(settings, quality="best")
     lesson = prepare_lesson(found, settings, job.clock)
-    baselines = run_baselines(found, settings)  # Before the schedule, so that the budget knows what they took.
+    baselines = run_baselines(found, lesson, settings)  # First, so that the budget knows what they took.
     if schedule := attempt.earlier_schedule(lambda: fingerprint(found, lesson), lesson.hardware):
         network = prepare_network(lesson, settings)
     else:
@@ -102,19 +104,20 @@ def _train_on_rows(attempt: Attempt, table: Table) -> Model:
     if settings.epochs and isinstance(lesson, EnsembleLesson):
         resolved["batch_size"] = recipe.batch_size
     command = data and repeat_command(["fit", data], path_of(attempt.valid), resolved)
-    summary = {**plan, **_results(lesson, state, baselines), "command": command}
-    return LabelledModel(lesson.task, lesson.inputs, network, summary, state.progress.history)
+    task, results = _results(lesson, recipe.valid_rows, state, baselines)
+    summary = {**plan, **results, "command": command}
+    return LabelledModel(task, lesson.inputs, network, summary, state.progress.history)
 
 
 def train_on_table(attempt: Attempt) -> Model:
     table = read_training_table(attempt.job.data, attempt.settings)
-    reason = why_translate(table, attempt.settings)
+    reason = why_translate(table, attempt.settings, by_form=attempt.format >= FIRST_WITH_MIXED)
     return train_on_pairs(attempt, table, reason) if reason else _train_on_rows(attempt, table)
 
 
 def fit(
     data: Data,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     *,
     out: PathLike | None = None,
     valid: Data = None,
@@ -123,7 +126,7 @@ def fit(
     verbose: bool = True,
     **settings: Any,
 ) -> Model:
-    """Train a model that predicts the column `target` from the others.
+    """Train a model that predicts the column `target` from the others. Several targets must each be 0 or 1.
 
     `data` and `valid` are paths, or pandas or Polars frames. With `out`, the model is saved there, and a run that
     is interrupted can go on with `resume=True`. `settings` are the command line's, with `_` for `-`:

@@ -10,7 +10,7 @@ from addnorm.data.batching import batch_count
 from addnorm.fitting.preparation import prepare_network
 from addnorm.fitting.schedule import Allowance, full_recipe
 from addnorm.shapes import BertConfig
-from addnorm.tasks.lesson import RowLesson
+from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.shortcuts import LADDER, rung_for
 from addnorm.tasks.text_inputs import TextInputs
 from addnorm.train.budget import SAFETY, Clock, Speed, fit_validation
@@ -26,18 +26,18 @@ class Choice:
     """A rung of the ladder, worked out for these rows."""
 
     settings: Settings
-    lesson: RowLesson
+    lesson: TaskLesson
     full: Recipe
     cost: float
     enough_steps: int
 
     @classmethod
-    def at(cls, rung: int, lesson: RowLesson, settings: Settings, quality: str) -> Self:
-        assert isinstance(lesson.inputs, TextInputs) and lesson.inputs.origin
-        shortcut, config = LADDER[rung], lesson.inputs.origin.config
-        defaults = replace(lesson.inputs, epochs=shortcut.epochs).defaults(len(lesson.train.rows))
+    def at(cls, rung: int, lesson: TaskLesson, settings: Settings, quality: str) -> Self:
+        shortcut, config = LADDER[rung], base_shape(lesson)
+        assert config and isinstance(lesson.inputs, TextInputs)
+        defaults = replace(lesson.inputs, epochs=shortcut.epochs).defaults(len(lesson.examples))
         plain = full_recipe(lesson, defaults, settings)
-        epochs = plain.steps / batch_count(len(lesson.train.rows), plain.rows_per_step)
+        epochs = plain.steps / batch_count(len(lesson.examples), plain.rows_per_step)
         spelt = replace(shortcut.spelt_out(config, settings, defaults.lr, epochs), quality=quality)
         lesson = replace(lesson, inputs=lesson.inputs.reshaped(spelt, shortcut.epochs))
         full = full_recipe(lesson, defaults, spelt)
@@ -51,13 +51,13 @@ class Choice:
         )
 
 
-def base_shape(lesson: RowLesson) -> BertConfig | None:
+def base_shape(lesson: TaskLesson) -> BertConfig | None:
     """The shape of the base that the lesson starts from, if it has one."""
     return lesson.inputs.origin.config if isinstance(lesson.inputs, TextInputs) and lesson.inputs.origin else None
 
 
 def plan_fine_tuning(
-    lesson: RowLesson, config: BertConfig, settings: Settings, quality: str, clock: Clock
+    lesson: TaskLesson, config: BertConfig, settings: Settings, quality: str, clock: Clock
 ) -> tuple[Choice, nn.Module, Allowance]:
     """`quality` is the user's, or else the device's default."""
 

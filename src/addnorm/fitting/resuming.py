@@ -14,7 +14,7 @@ from addnorm.fitting.schedule import Schedule
 from addnorm.notices import notify
 from addnorm.store.folder import FORMAT, reading
 from addnorm.store.run import Run
-from addnorm.tasks.lesson import RowLesson
+from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.survey import Survey
 from addnorm.train.hardware import Hardware
 from addnorm.train.recipe import Recipe
@@ -22,7 +22,7 @@ from addnorm.train.recipe import Recipe
 _FREE_TO_CHANGE = ("device", "checkpoint_every")
 
 
-def fingerprint(found: Survey, lesson: RowLesson) -> str:
+def fingerprint(found: Survey, lesson: TaskLesson) -> str:
     """A hash of all that training reads: the cells, the split, the preprocessing and the vocabulary."""
     codec = [asdict(lesson.task), lesson.inputs.to_json(), lesson.inputs.tokenizer_text()]
     digest = hashlib.sha256(json.dumps(codec, sort_keys=True).encode())

@@ -56,6 +56,11 @@ class Attempt:
     def valid(self) -> Data:
         return self.earlier.valid if self.earlier and self.job.valid is None else self.job.valid
 
+    @property
+    def format(self) -> int:
+        """The one that the run began in."""
+        return self.earlier.format if self.earlier else folder.FORMAT
+
     def earlier_schedule(self, fingerprint: Callable[[], str], hardware: Hardware) -> Schedule | None:
         """That of the run to resume, if there is one. Refuses data that has changed."""
         if not (self.run and self.earlier):

@@ -44,7 +44,7 @@ class Model(ABC):
         `data` is a path, a frame, a list of dicts, or a list of inputs: texts, or tuples with a value per input
         column. A pandas frame gives a pandas frame with the same index; all else gives a Polars frame.
         `reading` takes the settings for reading a file, such as `encoding` and `sheet`.
-        A translation model also takes `beam`, `n_best`, `length_penalty` and `source`.
+        A translation model also takes `beam`, `n_best`, `length_penalty` and `source`, and a model of answers `n_best`.
         A pre-trained model's prediction is the text with each [MASK] filled in.
         """
 
@@ -118,7 +118,8 @@ def with_added(data: Data, table: Table, added: list[pl.Series]) -> Any:
     """The user's rows with these columns beside them, as a pandas frame if they came as one."""
     renamed = _out_of_the_way(table.columns, [column.name for column in added])
     if is_pandas(data):
-        return data.rename(columns=renamed).assign(**{column.name: column.to_numpy() for column in added})
+        cells = {column.name: column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in added}
+        return data.rename(columns=renamed).assign(**cells)
     return table.frame.rename(renamed).with_columns(added)
 
 

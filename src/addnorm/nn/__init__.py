@@ -4,7 +4,7 @@ from addnorm.nn.attention import Layout, MultiHeadAttention
 from addnorm.nn.bert import Bert
 from addnorm.nn.decoder import Decoder, DecoderLayer
 from addnorm.nn.dropout import Dropout
-from addnorm.nn.heads import BertClassifier, BertPretrainer
+from addnorm.nn.heads import BertClassifier, BertPretrainer, BertTagger
 from addnorm.nn.mlp import MLP, ClassicMLP, MLPWithBatchNorm, MLPWithBNAndDropout
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
 from addnorm.nn.seq2seq import Seq2Seq
@@ -19,6 +19,7 @@ __all__ = [
     "BertClassifier",
     "BertConfig",
     "BertPretrainer",
+    "BertTagger",
     "ClassicMLP",
     "Decoder",
     "DecoderLayer",

@@ -1,6 +1,6 @@
 """What sits on top of BERT."""
 
-# B sequences, O outputs, M chosen tokens, D width, V vocabulary
+# B sequences, T packed tokens, O outputs, M chosen tokens, D width, V vocabulary
 
 import torch
 import torch.nn.functional as F
@@ -28,6 +28,21 @@ class BertClassifier(nn.Module):
     def forward(self, batch: Packed) -> Tensor:
         """Return (B, O)."""
         return self.activation(self.head(self.dropout(self.bert.pooled(batch))))
+
+
+class BertTagger(nn.Module):
+    """The token head: the logits of each token's tags, or of its being an answer's start and end."""
+
+    def __init__(self, bert: Bert, output_dim: int) -> None:
+        super().__init__()
+        self.bert = bert
+        self.dropout = Dropout(bert.config.dropout)
+        self.head = nn.Linear(bert.config.width, output_dim).apply(initialise)
+        bert.pooler.requires_grad_(False)  # It takes no part.
+
+    def forward(self, batch: Packed) -> Tensor:
+        """Return (T, O)."""
+        return self.head(self.dropout(self.bert(batch)))
 
 
 class MaskedTokenHead(nn.Module):

@@ -1,9 +1,11 @@
 """Finding a BERT to start from: a hub name, a Hugging Face folder, or one of ours. Nothing here imports torch."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from addnorm.config import Settings, given_or
 from addnorm.data.tokenizer import Tokenizer
@@ -25,6 +27,7 @@ class Base:
     tokenizer: Tokenizer
     trained_length: int  # The positions past this have seen no training.
     is_ours: bool = False
+    theirs: Mapping[str, Any] = field(default_factory=dict)  # The config.json of a Hugging Face checkpoint.
     lr_factor: float = 1.0  # For fine-tuning. Muon leaves larger weights, which need larger steps.
 
     def __post_init__(self) -> None:
@@ -66,7 +69,7 @@ class Base:
 def _open_ours(source: Source) -> Base:
     manifest = folder.read_manifest(source.folder)
     inputs, by_muon = manifest["inputs"], manifest["summary"].get("recipe", {}).get("optimizer") == "muon"
-    if kind := {"table": "table", "source": "translation"}.get(inputs["kind"]):
+    if kind := {"table": "table", "ensemble": "table", "source": "translation"}.get(inputs["kind"]):
         raise ModelError(f"{source.name} is a {kind} model and holds no BERT. Give a text model as --base.")
     config, tokenizer = BertConfig(**inputs["network"]), Tokenizer.saved(folder.read_tokenizer(source.folder))
     trained_length = inputs.get("trained_length", config.max_positions)
@@ -113,4 +116,5 @@ def open_base(name: str) -> Base:
                 "addnorm text model."
             )
         config = config_from_hf(theirs := read_json(config_file), name)
-        return Base(source, config, read_hf_tokenizer(source), theirs.get(TRAINED_LENGTH, config.max_positions))
+        trained_length = theirs.get(TRAINED_LENGTH, config.max_positions)
+        return Base(source, config, read_hf_tokenizer(source), trained_length, theirs=theirs)

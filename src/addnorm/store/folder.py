@@ -15,7 +15,8 @@ from addnorm.errors import ModelError
 from addnorm.files import draft_beside, read_json, write_json, write_text
 from addnorm.version import __version__
 
-FORMAT = 4
+FORMAT = 5
+FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED = 4, 5  # A run that began earlier resumes by the rules of its time.
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
 SOURCE_TOKENIZER = "source-tokenizer.json"
 OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, HISTORY)

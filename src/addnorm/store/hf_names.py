@@ -41,6 +41,7 @@ HEAD_MODULES = {
     "mlm.norm": "cls.predictions.transform.LayerNorm",
     "nsp": "cls.seq_relationship",
     "head": "classifier",
+    "qa_head": "qa_outputs",
 }
 TRAINED_LENGTH = "addnorm_trained_length"  # An entry of our own in the config.json of an export.
 _SUPPORTED = {"hidden_act": ("gelu", "relu"), "position_embedding_type": ("absolute",), "is_decoder": (False,)}

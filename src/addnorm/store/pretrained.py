@@ -38,6 +38,10 @@ class _Saved:
         return all(part in self._found for part in self._parts(name))
 
     @property
+    def is_fine_tuned(self) -> bool:
+        return any(name.startswith(("head.", "classifier.", "qa_outputs.")) for name in self._found)
+
+    @property
     def is_untied(self) -> bool:
         decoder = self._found.get("cls.predictions.decoder.weight")
         return decoder is not None and not decoder.equal(self._found["bert.embeddings.word_embeddings.weight"])
@@ -66,19 +70,28 @@ def load_encoder(base: Base, config: BertConfig) -> Bert:
     """The weights in a network of `config`, which may have fewer layers or other dropout."""
     with folder.reading(base.name):
         saved = _Saved(base)
-        if saved.has("head.weight"):
+        if saved.is_fine_tuned:
             notify(f"{base.name} was fine-tuned before. Its encoder is kept; its head is left out.")
         if not saved.has("bert.pooler.weight"):
             notify(f"{base.name} has no pooler weights, so that layer starts from random ones.")
         return _built(saved, config, {"mlm": False, "nsp": False}).bert
 
 
+def load_fine_tuned(base: Base, head: str, *, pooled: bool) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+    """The encoder's weights, and the weight and bias of its head. A head on the pooler needs that too."""
+    saved = _Saved(base)
+    weight, bias = saved.take([f"{head}.weight", f"{head}.bias"]).values()
+    if pooled and not saved.has("bert.pooler.weight"):
+        saved.take(["bert.pooler.weight"])  # Says that it is missing.
+    return _built(saved, base.config, {"mlm": False, "nsp": False}).state_dict(), weight, bias
+
+
 def load_pretrainer(base: Base, config: BertConfig) -> BertPretrainer:
     """The encoder, with whichever pre-training heads the base has."""
     with folder.reading(base.name):
         saved = _Saved(base)
-        if saved.has("head.weight"):
-            notify(f"{base.name} has a fine-tuned head, which addnorm does not run. Only its encoder is loaded.")
+        if saved.is_fine_tuned:
+            notify(f"{base.name} has a fine-tuned head, which is left out here. Only its encoder is loaded.")
         heads = {"mlm": saved.has("mlm.dense.weight"), "nsp": saved.has("nsp.weight") and saved.has("bert.pooler.bias")}
         if heads["mlm"] and saved.is_untied:
             notify(f"The masked LM head of {base.name} is not tied to its embeddings, as ours is. It is left out.")

@@ -1,8 +1,10 @@
-"""What a model has to beat: a constant, and a linear model on the same columns."""
+"""The linear model that a network has to beat, and its features."""
+
+from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -14,12 +16,14 @@ from addnorm.data.language import detect_language
 from addnorm.data.table import Table
 from addnorm.metrics import Floats
 from addnorm.notices import collect
-from addnorm.tasks.base import Task
+
+if TYPE_CHECKING:
+    from addnorm.tasks.row_task import RowTask
 
 _LONGEST_TEXT = 2000
 
 
-def _ngram_features(train: Table, new: Table, columns: list[str]) -> list[Any]:
+def ngram_features(train: Table, new: Table, columns: list[str], *, as_pair: bool) -> list[Any]:
     """TF-IDF of character n-grams. A pair gives what its sides share, what they do not, and their cosine."""
     sides = [[table.strings(name).fill_null("").str.head(_LONGEST_TEXT) for name in columns] for table in (train, new)]
     is_chinese = detect_language(sides[0][0]) == "Chinese"
@@ -32,12 +36,12 @@ def _ngram_features(train: Table, new: Table, columns: list[str]) -> list[Any]:
         [known[start : start + len(train)] for start in range(0, len(columns) * len(train), len(train))],
         [vectorizer.transform(side.to_list()) for side in sides[1]],
     ]
-    if len(columns) == 1:
-        return [parts[0] for parts in matrices]
+    if not as_pair:
+        return [sparse.hstack(parts, format="csr") for parts in matrices]
     return [sparse.hstack([a.minimum(b), abs(a - b), a.multiply(b).sum(axis=1)], format="csr") for a, b in matrices]
 
 
-def _table_features(train: Table, new: Table, columns: Mapping[str, str]) -> list[Any]:
+def table_features(train: Table, new: Table, columns: Mapping[str, str]) -> list[Any]:
     """The MLP's scaled numbers, and one-hot categories."""
     features = Features.fit(train, columns)
 
@@ -52,15 +56,13 @@ def _table_features(train: Table, new: Table, columns: Mapping[str, str]) -> lis
     return [matrix(train), matrix(new)]
 
 
-def constant_predictions(task: Task, train: Table, rows: int) -> Floats:
-    """The mean, or the classes' shares."""
-    return task.activate(np.tile(task.start_bias(task.encode(train)), (rows, 1)))
-
-
-def linear_predictions(task: Task, columns: Mapping[str, str], train: Table, new: Table) -> Floats:
-    """`columns` are all text, or none is."""
-    ngrams = "text" in columns.values()
+def linear_predictions(task: RowTask, columns: Mapping[str, str], train: Table, new: Table) -> Floats:
+    """From the n-grams of the text columns, or if there are none, from the other columns."""
+    texts = [name for name, kind in columns.items() if kind == "text"]
     with collect(muted=True), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        seen, unseen = _ngram_features(train, new, list(columns)) if ngrams else _table_features(train, new, columns)
-        return task.linear(seen, task.encode(train), unseen, ngrams=ngrams)
+        if texts:
+            seen, unseen = ngram_features(train, new, texts, as_pair=len(texts) == len(columns) == 2)
+        else:
+            seen, unseen = table_features(train, new, columns)
+        return task.linear(seen, task.encode(train), unseen, ngrams=bool(texts))

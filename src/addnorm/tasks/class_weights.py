@@ -15,7 +15,9 @@ from addnorm.tasks.classify import Classify
 def class_weights(task: Task, truth: NDArray[np.int64], wanted: str | dict[str, float]) -> Floats:
     """`balanced` makes every class count the same in all. The weights of the rows in `truth` average 1."""
     if not isinstance(task, Classify):
-        raise ConfigError("--class-weight suits classes, not a number. Leave it out, or add --task classify.")
+        raise ConfigError(
+            f"--class-weight suits classes, not --task {task.name}. Leave it out, or add --task classify."
+        )
     counts = np.bincount(truth, minlength=len(task.classes))
     usual = counts.sum() / np.count_nonzero(counts)  # For a class that only the validation rows have.
     weights = np.where(counts, usual / counts.clip(1), 1.0)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 
-from addnorm.data.categories import category_keys, natural_order
+from addnorm.data.categories import category_keys, natural_order, places_among, usual_spellings
 from addnorm.data.numbers import tidy
-from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.errors import DataError, listing, plural
 from addnorm.notices import notify
-from addnorm.tasks.base import Task
+from addnorm.tasks.base import hf_labels
+from addnorm.tasks.row_task import RowTask
+from addnorm.tasks.target import keep_labelled
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -23,6 +25,15 @@ if TYPE_CHECKING:
     from addnorm.metrics import Floats, Metrics
 
 MAX_CLASSES = 2000
+_MOST_PROBED = 20
+
+
+def logistic(ngrams: bool) -> Any:
+    """With far more n-grams than rows, the dual problem is much the quicker one."""
+    from sklearn.linear_model import LogisticRegression
+
+    dual = LogisticRegression(C=5, solver="liblinear", dual=True, tol=1e-2, random_state=0)
+    return dual if ngrams else LogisticRegression(max_iter=200)
 
 
 def _label_type(table: Table, target: str, classes: list[str]) -> str:
@@ -35,22 +46,22 @@ def _label_type(table: Table, target: str, classes: list[str]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classify(Task):
+class Classify(RowTask):
     """Two classes share one logit; more get a softmax."""
 
     name = "classify"
     headline = "accuracy"
+    target_type = "category"
     constant_name = "majority"
 
-    classes: list[str]
-    label_type: str
+    classes: list[str] = field(default_factory=list)
+    label_type: str = "string"
 
-    @classmethod
-    def labelled(cls, table: Table, target: str) -> NDArray[np.bool_]:
-        return table.strings(target).is_not_null().to_numpy()
+    def labelled(self, table: Table, settings: Settings) -> Table:
+        return keep_labelled(table, table.strings(self.target).is_not_null().to_numpy(), self.target)
 
-    @classmethod
-    def strata(cls, table: Table, target: str) -> NDArray[np.int64]:
+    def strata(self, table: Table) -> NDArray[np.int64]:
+        target = self.target
         keys = category_keys(table.strings(target))
         count = keys.n_unique()
         if count == 1:
@@ -66,23 +77,16 @@ class Classify(Task):
             )
         return keys.rank("dense").cast(pl.Int64).to_numpy()
 
-    @classmethod
-    def fit(cls, table: Table, target: str, train_rows: Rows, settings: Settings) -> Self:
-        if settings.output_activation != "none":
-            raise ConfigError("output_activation suits a number, not classes. Remove it, or add --task regress.")
-        labels = table.strings(target)
-        spellings = pl.DataFrame({"key": category_keys(labels), "label": labels}).group_by("key", "label").len()
-        groups = spellings.sort(["len", "label"], descending=[True, False]).group_by("key").agg("label", pl.sum("len"))
-        counts = {names[0]: count for _, names, count in groups.iter_rows()}
+    def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
+        self.refuse_output_activation(settings)
+        labels, where = table.strings(self.target), f"{table.source}, column {self.target!r}"
+        counts = dict(labels.replace_strict(usual_spellings(labels, where)).value_counts().iter_rows())
         classes = sorted(counts, key=natural_order)
-        where = f"{table.source}, column {target!r}"
-        if merged := sorted(" = ".join(names) for names in groups["label"].to_list() if len(names) > 1):
-            notify(f"{where}: labels that differ only in spelling count as one class: {listing(merged, 4)}.")
         if lone := [name for name in classes if counts[name] == 1]:
             notify(f"{where}: {listing(lone, 5)} occurs in one row only, too few to learn or to score.")
         if marks := pl.Series(classes).filter(tidy(pl.Series(classes)).is_null()).to_list():
             notify(f"{where}: {listing(marks)} counts as a class. Empty those cells if they mean 'not labelled'.")
-        return cls(target=target, classes=classes, label_type=_label_type(table, target, classes))
+        return replace(self, classes=classes, label_type=_label_type(table, self.target, classes))
 
     @property
     def outputs(self) -> int:
@@ -95,14 +99,20 @@ class Classify(Task):
             return names == "true"
         return names.cast({"integer": pl.Int64, "float": pl.Float64, "string": pl.String}[self.label_type])
 
+    @property
+    def label_names(self) -> list[Any]:
+        return self.labels.to_list()
+
+    def balance(self, table: Table) -> dict[str, int]:
+        return dict(zip(self.classes, np.bincount(self.encode(table)).tolist(), strict=True))
+
     def describe(self) -> str:
         return f"{len(self.classes)} classes: {listing(self.classes)}"
 
     def encode(self, table: Table) -> NDArray[np.int64]:
         """Each row's place in `classes`, or -1."""
         labels = table.strings(self.target)
-        places = {key: place for place, key in enumerate(category_keys(pl.Series(self.classes)))}
-        truth = category_keys(labels).replace_strict(places, default=-1, return_dtype=pl.Int64).to_numpy()
+        truth = places_among(labels, self.classes).to_numpy()
         if (truth < 0).any():
             found = f"{table.source}, column {self.target!r}: {listing(labels.filter(truth < 0).unique().sort(), 5)}"
             if (truth < 0).all():
@@ -141,8 +151,8 @@ class Classify(Task):
 
         return classification_metrics(predictions, truth)
 
-    def error(self, metrics: Metrics) -> float:
-        return 1 - metrics["accuracy"]
+    def as_numbers(self, truth: NDArray[np.int64]) -> Floats:
+        return 1.0 * (truth[:, None] == np.argsort(-np.bincount(truth), kind="stable")[:_MOST_PROBED])
 
     def row_errors(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
         return (predictions.argmax(axis=1) != truth).astype(np.float64)
@@ -151,12 +161,9 @@ class Classify(Task):
         return metrics["log_loss"]
 
     def linear(self, features: Any, truth: NDArray[np.int64], new_features: Any, *, ngrams: bool) -> Floats:
-        from sklearn.linear_model import LogisticRegression
         from sklearn.multiclass import OneVsRestClassifier
 
-        # With far more n-grams than rows, the dual problem is much the quicker one.
-        dual = LogisticRegression(C=5, solver="liblinear", dual=True, tol=1e-2, random_state=0)
-        model = (OneVsRestClassifier(dual) if ngrams else LogisticRegression(max_iter=200)).fit(features, truth)
+        model = (OneVsRestClassifier(logistic(ngrams)) if ngrams else logistic(ngrams)).fit(features, truth)
         predictions = np.zeros((new_features.shape[0], len(self.classes)))
         predictions[:, model.classes_] = model.predict_proba(new_features)
         return predictions
@@ -167,8 +174,7 @@ class Classify(Task):
 
         if self.outputs == 1:
             weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
-        names = {"id2label": dict(enumerate(self.classes)), "label2id": {c: n for n, c in enumerate(self.classes)}}
-        return weight, bias, {"problem_type": "single_label_classification", **names}
+        return weight, bias, {"problem_type": "single_label_classification", **hf_labels(self.classes)}
 
     def details(self, predictions: Floats, truth: NDArray[np.int64]) -> dict[str, Any]:
         from addnorm.metrics import per_class_metrics

@@ -8,19 +8,17 @@ from addnorm.data.dates import parse_dates
 from addnorm.data.delimited import MAX_CELL_LENGTH
 from addnorm.data.numbers import parse_numbers
 from addnorm.data.schema import IGNORED, ROW_ID, Column, infer_column, mean_words
-from addnorm.data.split import split_rows
 from addnorm.data.table import Table
 from addnorm.errors import ConfigError, DataError, listing
-from addnorm.notices import collect, notify
+from addnorm.notices import notify
 from addnorm.tasks.base import Task
-from addnorm.tasks.baselines import constant_predictions, linear_predictions
 from addnorm.tasks.holdout import given_types, group_column
+from addnorm.tasks.row_task import RowTask
+from addnorm.tasks.text_probe import text_pays
 
 _PROBE_ROWS = 3000
-_TEXT_MUST_REACH = 0.9  # Of the table's loss. BERT takes minutes where the MLP takes seconds, so a tie is the MLP's.
-_PROSE_WORDS = 8  # Longer than a name or a title.
 UNREAD_TEXT = "text column; the model reads the table"
-_BY_HAND = "set with --type"
+BY_HAND = "set with --type"
 
 
 def _refuse_long_cells(table: Table, name: str) -> None:
@@ -38,7 +36,7 @@ def _typed_by_hand(table: Table, name: str, kind: str) -> Column:
         if np.isnan(values).all():
             cells = listing(table.strings(name).drop_nulls().head(3)) or "all are empty"
             raise DataError(f"{table.source}, column {name!r}: no cell reads as a {kind} ({cells}). Change its --type.")
-    return Column(kind, _BY_HAND)
+    return Column(kind, BY_HAND)
 
 
 def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], base_given: bool) -> list[str]:
@@ -87,33 +85,9 @@ def type_columns(table: Table, target: str | None, settings: Settings, older_rul
     return columns
 
 
-def _text_wins(
-    table: Table, task: Task, texts: dict[str, str], others: dict[str, str], settings: Settings
-) -> tuple[bool, str]:
-    if given := settings.among(["base", "size", "preset"]):
-        return given[0] != "preset", f"--{given[0]} was given"
-    strata = task.strata(table, task.target)
-    rest, held = split_rows(strata, min(_PROBE_ROWS, len(table)) // 3 or 1, settings.seed)
-    if len(rest) > _PROBE_ROWS:
-        rest = rest[split_rows(strata[rest], len(rest) - _PROBE_ROWS, settings.seed)[0]]
-    train, valid = table.take(rest), table.take(held)
-    with collect(muted=True):
-        truth = task.encode(valid)
-        guesses = [linear_predictions(task, side, train, valid) for side in (texts, others)]
-        guesses.append(constant_predictions(task, train, len(valid)))
-    text, other, constant = (task.mean_loss(task.score(guess, truth)) for guess in guesses)
-    losses = f"a quick linear model's loss is {text:.3g} from the text, {other:.3g} from the rest"
-    if text < _TEXT_MUST_REACH * other:
-        return True, f"the text tells clearly more ({losses})"
-    is_prose = max(mean_words(train.strings(name)) for name in texts) >= _PROSE_WORDS
-    if is_prose and other > _TEXT_MUST_REACH * constant:
-        return True, f"the other columns tell little ({losses}, {constant:.3g} from nothing)"
-    return False, f"the text does not tell clearly more ({losses})"
-
-
-def choose_inputs(table: Table, task: Task, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:
-    """A model reads one or two text columns, or else the other columns. Mark the rest as ignored."""
-    texts = {name: "text" for name, column in columns.items() if column.type == "text"}
+def choose_inputs(table: Table, task: RowTask, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:
+    """Beside other columns, text is read if it pays. Otherwise it is marked as ignored."""
+    texts = [name for name, column in columns.items() if column.type == "text"]
     others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
     if not texts and not others:
         found = "; ".join(f"{name!r}: {column.reason}" for name, column in list(columns.items())[:8])
@@ -121,24 +95,23 @@ def choose_inputs(table: Table, task: Task, columns: dict[str, Column], settings
             f"{table.source} has no column to learn {task.target!r} from ({found or 'it is the only one'}). "
             "Add one, or put one to use with --type COLUMN=text, category or number."
         )
-    by_hand = [name for name in texts if columns[name].reason == _BY_HAND]
-    if len(by_hand) > 2:
-        raise ConfigError(f"--type makes {listing(by_hand)} text, but a model reads two text columns at most.")
-    ranked = sorted(texts, key=lambda name: (name not in by_hand, -mean_words(table.strings(name).head(_PROBE_ROWS))))
-    pair = {name: "text" for name in texts if name in ranked[:2]}
+    if not (texts and others):
+        return columns
+    by_hand = any(columns[name].reason == BY_HAND for name in texts)
+    pays, why = (True, "--type names it") if by_hand else text_pays(table, task, texts, others, settings)
+    if pays:
+        cure = " ".join(f"--ignore {name!r}" for name in texts)
+        notify(f"The text of {listing(texts)} is read beside the other columns: {why}. {cure} is far quicker.")
+        return columns
+    notify(f"The text of {listing(texts)} will not be used: {why}. --type {texts[0] + '=text'!r} has it read.")
+    return columns | dict.fromkeys(texts, Column(IGNORED, UNREAD_TEXT))
 
-    use_text = bool(texts)
-    left_out: dict[str, Column] = {}
-    if texts and others:
-        use_text, why = (True, "--type names a text") if by_hand else _text_wins(table, task, pair, others, settings)
-        unused, kind = (others, "text") if use_text else (texts, "table")
-        cure = " ".join(f"--ignore {name!r}" for name in texts) if use_text else f"--type {ranked[0] + '=text'!r}"
-        notify(
-            f"A model reads either text or table columns. It reads the {kind}, because {why}; {listing(unused)} "
-            f"will not be used. {cure} chooses otherwise."
-        )
-        left_out = {name: Column(IGNORED, f"{was} column; the model reads the {kind}") for name, was in unused.items()}
-    if use_text and ranked[2:]:
-        notify(f"A model reads two text columns at most; {listing(ranked[2:])} will not be used. --ignore chooses.")
-        left_out |= dict.fromkeys(ranked[2:], Column(IGNORED, "text column; the model reads two at most"))
-    return columns | left_out
+
+def columns_in_roles(table: Table, task: Task) -> dict[str, Column]:
+    """For a task that names its own inputs."""
+    for name in task.roles:
+        _refuse_long_cells(table, name)
+    rest = {name: Column(IGNORED, f"no part of --task {task.name}") for name in table.columns if name != task.target}
+    return {name: Column("text", role) for name, role in task.roles.items()} | {
+        name: column for name, column in rest.items() if name not in task.roles
+    }

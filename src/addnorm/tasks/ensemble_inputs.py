@@ -15,7 +15,6 @@ from addnorm.data.noise import roughness_of
 from addnorm.errors import plural
 from addnorm.notices import collect
 from addnorm.tasks.base import Defaults
-from addnorm.tasks.classify import Classify
 from addnorm.tasks.ensemble_plan import EnsemblePlan, plan_ensemble
 from addnorm.tasks.table_inputs import ArrayInputs, TableInputs
 
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from addnorm.data.table import Table
     from addnorm.nn.ensemble import Ensemble
     from addnorm.tasks.base import Task
+    from addnorm.tasks.row_task import RowTask
     from addnorm.train.hardware import Hardware
 
 _SAMPLE_ROWS = 100_000  # Enough to place the knots.
@@ -45,13 +45,13 @@ class EnsembleInputs(ArrayInputs):
     knots: list[Scaled] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, train: Table, columns: dict[str, str], task: Task, settings: Settings) -> Self:
+    def fit(cls, train: Table, columns: dict[str, str], task: RowTask, settings: Settings) -> Self:
         features = Features.fit(train, columns, settings.day_first)
         sample = train.take(np.random.default_rng(0).permutation(len(train))[:_SAMPLE_ROWS])
         with collect(muted=True):
             (numbers, slots), truth = features.encode(sample), task.encode(sample)
-        classes = len(task.classes) if isinstance(task, Classify) else 0
-        target = 1.0 * (truth == np.bincount(truth).argmax()) if classes else truth.astype(np.float64)
+        classes = len(task.label_names or [])
+        target = task.as_numbers(truth)[:, 0] if classes else truth.astype(np.float64)
         roughness = roughness_of(numbers, slots, target)
         plan = plan_ensemble(len(train), numbers.shape[1] + slots.shape[1], classes, roughness)
         if settings.epochs:
@@ -116,7 +116,7 @@ class EnsembleInputs(ArrayInputs):
         return cls(saved["columns"], Features.from_json(saved["features"]), exact, saved["network"])
 
 
-def fit_table_inputs(train: Table, columns: dict[str, str], task: Task, settings: Settings) -> ArrayInputs:
+def fit_table_inputs(train: Table, columns: dict[str, str], task: RowTask, settings: Settings) -> ArrayInputs:
     if settings.among(PLAIN_MLP):
         return TableInputs.fit(train, columns, settings)
     return EnsembleInputs.fit(train, columns, task, settings)

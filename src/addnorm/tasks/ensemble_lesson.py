@@ -20,10 +20,11 @@ from torch import Tensor, nn
 from addnorm.data.table import Rows
 from addnorm.metrics import Floats
 from addnorm.nn.ensemble import Ensemble
+from addnorm.nn.mixed import FOLDS
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.ensemble_inputs import EnsembleInputs
 from addnorm.tasks.lesson import RowLesson, run_network
-from addnorm.train.protocol import Batch, Moment
+from addnorm.train.protocol import Batch
 
 _USUAL_CORRECTION = 0.3  # A prior on the log of the confidence factor, so that a few rows cannot move it far.
 
@@ -60,19 +61,18 @@ class EnsembleLesson(RowLesson):
     def rows_apart(self) -> Rows:
         return self.train.rows[~self._is_held_out[self.train.rows]]
 
-    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
-        """A held-out row counts only for the members that train on it."""
-        share = self.scouts / self.members
-        return [
-            replace(batch, counts={"rows": len(batch.targets) - share * self._is_held_out[batch.targets].sum()})
-            for batch in super().batches(rows, moment)
-        ]
+    def _trains_on(self, rows: Rows) -> NDArray[np.bool_]:
+        """Return (K, B)."""
+        return ~np.outer(np.arange(self.members) < self.scouts, self._is_held_out[rows])
+
+    def counts(self, examples: Rows) -> dict[str, float]:
+        """A row counts only for the members that train on it."""
+        return {"rows": self._trains_on(examples).sum() / self.members}
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         members, truth = len(outputs), self.train.truth[batch.targets]
-        weights_KB = np.tile(self.weights_of(truth) / members, (members, 1))
-        weights_KB[: self.scouts, self._is_held_out[batch.targets]] = 0
-        losses = self.task.losses(outputs.flatten(0, 1).float(), np.tile(truth, members))
+        weights_KB = self._trains_on(batch.targets) * (self.weights_of(truth) / members)
+        losses = self.task.losses(outputs.flatten(0, 1).float(), np.concatenate([truth] * members))
         return {"rows": losses @ losses.new_tensor(weights_KB.ravel())}
 
     def valid_outputs(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Floats:
@@ -97,3 +97,21 @@ class EnsembleLesson(RowLesson):
             return float((losses * weights).sum() + (log_factor / _USUAL_CORRECTION) ** 2 / 2)
 
         return float(np.exp(minimize_scalar(cost, bounds=(-3, 1), method="bounded", options={"xatol": 0.005}).x))
+
+
+class FoldLesson(EnsembleLesson):
+    """For the table's half of a mixed model: no member sees the validation rows, and each leaves out a fold."""
+
+    @property
+    def scouts(self) -> int:
+        return self.members
+
+    @cached_property
+    def folds(self) -> Rows:
+        """Each encoded row's fold, or -1 if it is not trained on."""
+        folds = np.full(len(self.train.truth), -1)
+        folds[self.train.rows] = np.random.default_rng(0).permutation(len(self.train.rows)) % FOLDS
+        return folds
+
+    def _trains_on(self, rows: Rows) -> NDArray[np.bool_]:
+        return np.arange(self.members)[:, None] % FOLDS != self.folds[rows]

@@ -8,16 +8,15 @@ import polars as pl
 from addnorm.config import Settings
 from addnorm.data.categories import category_keys
 from addnorm.data.dates import parse_dates
-from addnorm.data.grid import without_footer
 from addnorm.data.numbers import note_ambiguity, parse_numbers
-from addnorm.data.read import Data, read_table
+from addnorm.data.read import Data
 from addnorm.data.schema import MOSTLY, is_date
 from addnorm.data.split import split_groups, split_latest, split_rows
 from addnorm.data.table import Rows, Table
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.notices import notify
 from addnorm.tasks.base import Task
-from addnorm.tasks.target import labelled_rows
+from addnorm.tasks.new_rows import labelled_table
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,11 @@ class Part:
         return self.whole.take(self.rows)
 
 
-def _held_out(rows: int, is_text: bool, share: float | None) -> int:
+def _held_out(rows: int, most: int, share: float | None) -> int:
     """A tenth; a fifth of a small file, whose score would be all noise; and no more than a steady score needs."""
     if share is not None:
         return min(max(1, round(share * rows)), rows - 2)
-    return max(1, min(max(rows // 10, min(rows // 5, 200)), 1000 if is_text else 10_000))
+    return max(1, min(max(rows // 10, min(rows // 5, 200)), most))
 
 
 def given_types(table: Table, settings: Settings) -> dict[str, str]:
@@ -110,15 +109,13 @@ def hold_out(
     if valid is not None:
         if given := settings.among(["split_by_group", "split_by_time"]):
             raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
-        other = read_table(valid, settings, [task.target, *inputs])
-        other.require([task.target, *inputs])
-        other = labelled_rows(task, without_footer(other), task.target)
+        other = labelled_table(valid, task, list(inputs), settings)
         task.encode(other)  # Names any label that training lacks, before training begins.
         order = np.random.default_rng(settings.seed).permutation(len(other))
         return Part(table, np.arange(len(table))), Part(other, order), "from --valid"
 
-    held_out = _held_out(len(table), "text" in inputs.values(), settings.valid_share)
-    if name := group_column(table, settings):
+    held_out = _held_out(len(table), task.most_held_out if "text" in inputs.values() else 10_000, settings.valid_share)
+    if name := group_column(table, settings) or (settings.split_by_time is None and task.group(table)):
         rows, how = _by_group(table, name, strata, held_out, settings.seed), f"whole groups of {name!r}"
     elif settings.split_by_time is not None:
         name = table.find(settings.split_by_time, "to split by")

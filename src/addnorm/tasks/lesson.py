@@ -1,5 +1,6 @@
 """A task, its inputs and their encoded rows, joined into what the training loop and `predict` need."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,9 +13,10 @@ from torch import Tensor, nn
 
 from addnorm.data.batching import cut_by_tokens
 from addnorm.data.table import Rows
-from addnorm.errors import ModelError
 from addnorm.metrics import Floats, Metrics
-from addnorm.tasks.base import Defaults, Inputs, Task
+from addnorm.tasks.base import Array, Baseline, Defaults, Inputs, Task, Tick
+from addnorm.tasks.passes import in_passes
+from addnorm.tasks.row_task import RowTask
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, Moment, Validation
 
@@ -28,23 +30,14 @@ def run_network(
     device: torch.device,
     tick: Callable[[int], None],
 ) -> Floats:
-    """The outputs for `rows`, in that order, in fp32. Rows of similar length share a pass."""
-    hardware, work = Hardware(device), inputs.work(encoded)
-    order = np.argsort(work[rows], kind="stable")
-    outputs, done = np.empty(0), 0
-    for part in cut_by_tokens(rows[order], work, inputs.pass_limit(hardware, training=False)):
+    """The outputs for `rows`, in that order, in fp32."""
+    hardware = Hardware(device)
+
+    def one_pass(part: Rows) -> Array:
         with hardware.kernels():
-            new = network(*inputs.collate(encoded, part, hardware)).cpu().numpy()
-        if not done:  # One array for all: small ones kept from each pass would pin the freed memory around them.
-            outputs = np.empty((len(rows), new.shape[1]))
-        outputs[order[done : done + len(part)]] = new
-        tick(done := done + len(part))
-    return outputs
+            return network(*inputs.collate(encoded, part, hardware)).cpu().numpy()
 
-
-def require_finite(outputs: NDArray[Any]) -> None:
-    if not np.isfinite(outputs).all():
-        raise ModelError("The model's weights give NaN or infinite outputs. Restore it from a whole copy.")
+    return in_passes(one_pass, inputs, encoded, rows, inputs.pass_limit(hardware, training=False), tick)
 
 
 @dataclass(frozen=True)
@@ -57,8 +50,8 @@ class Examples:
 
 
 @dataclass(frozen=True)
-class RowLesson:
-    """A `Lesson` with one target per row."""
+class TaskLesson(ABC):
+    """A `Lesson` made from labelled rows."""
 
     task: Task
     inputs: Inputs
@@ -66,11 +59,12 @@ class RowLesson:
     valid: Examples
     hardware: Hardware
     class_weights: Floats | None = None
+    own_baselines: tuple[Baseline, ...] = ()  # Those that getting ready gave.
     seen: list[Floats] | None = None  # If given, it gathers the predictions of each validation.
 
     @property
     def defaults(self) -> Defaults:
-        return self.inputs.defaults(len(self.train.rows))
+        return self.inputs.defaults(len(self.examples))
 
     @property
     def headline(self) -> str:
@@ -82,29 +76,72 @@ class RowLesson:
         """The training rows that are not also validation rows."""
         return self.train.rows
 
+    @property
+    @abstractmethod
+    def examples(self) -> Rows:
+        """What batches are drawn from, as places in `train.encoded`."""
+
     @cached_property
     def _work(self) -> NDArray[np.int64]:
         return self.inputs.work(self.train.encoded)
 
     @cached_property
     def train_work(self) -> NDArray[np.int64]:
-        return self._work[self.train.rows]
+        return self._work[self.examples]
+
+    @property
+    @abstractmethod
+    def valid_work(self) -> NDArray[np.int64]: ...
+
+    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
+        parts = cut_by_tokens(self.examples[rows], self._work, self.inputs.pass_limit(self.hardware, training=True))
+        return [
+            Batch(
+                inputs=self.inputs.collate(self.train.encoded, part, self.hardware),
+                targets=part,
+                counts=self.counts(part),
+                work=int(self._work[part].sum()),
+            )
+            for part in parts
+        ]
+
+    @abstractmethod
+    def counts(self, examples: Rows) -> dict[str, float]: ...
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]: ...
+
+    def valid_truth(self, rows: int) -> Array:
+        return self.valid.truth[self.valid.rows[:rows]]
+
+    @abstractmethod
+    def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation: ...
+
+    def restored(self, stored: Floats, rows: int) -> Array:
+        """The predictions of a validation, from the numbers that a checkpoint keeps of them."""
+        return stored
+
+    @abstractmethod
+    def error(self, predictions: Array, truth: Array, metrics: Metrics | None = None) -> float:
+        """What picks the weights to keep. `metrics` are the scores of these predictions, if they are at hand."""
+
+
+@dataclass(frozen=True)
+class RowLesson(TaskLesson):
+    """One target per row."""
+
+    task: RowTask
+
+    @property
+    def examples(self) -> Rows:
+        return self.train.rows
 
     @cached_property
     def valid_work(self) -> NDArray[np.int64]:
         return self.inputs.work(self.valid.encoded)[self.valid.rows]
 
-    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
-        parts = cut_by_tokens(self.train.rows[rows], self._work, self.inputs.pass_limit(self.hardware, training=True))
-        return [
-            Batch(
-                inputs=self.inputs.collate(self.train.encoded, part, self.hardware),
-                targets=part,
-                counts={"rows": len(part)},
-                work=int(self._work[part].sum()),
-            )
-            for part in parts
-        ]
+    def counts(self, examples: Rows) -> dict[str, float]:
+        return {"rows": len(examples)}
 
     def weights_of(self, truth: NDArray[Any]) -> Floats:
         return np.ones(len(truth)) if self.class_weights is None else self.class_weights[truth]
@@ -113,9 +150,6 @@ class RowLesson:
         truth = self.train.truth[batch.targets]
         losses = self.task.losses(outputs.float(), truth)
         return {"rows": (losses * losses.new_tensor(self.weights_of(truth))).sum()}
-
-    def valid_truth(self, rows: int) -> NDArray[Any]:
-        return self.valid.truth[self.valid.rows[:rows]]
 
     def valid_outputs(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Floats:
         return run_network(network, self.inputs, self.valid.encoded, self.valid.rows[:rows], self.hardware.device, tick)
@@ -127,11 +161,10 @@ class RowLesson:
         predictions = self.task.activate(outputs)
         if self.seen is not None:
             self.seen.append(predictions)
-        metrics = self.task.score(predictions, truth)
+        metrics = self.task.tuned(predictions, truth).score(predictions, truth)
         return Validation(self.task.mean_loss(metrics), self.error(predictions, truth, metrics), metrics, predictions)
 
     def error(self, predictions: Floats, truth: NDArray[Any], metrics: Metrics | None = None) -> float:
-        """What picks the weights to keep. `metrics` are the scores of these predictions, if they are at hand."""
         by_score = self.inputs.best_by_score
         if self.class_weights is None:
             metrics = metrics or self.task.score(predictions, truth)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 
+from addnorm.data.features import Scaler
 from addnorm.data.numbers import note_ambiguity, parse_numbers
 from addnorm.errors import DataError, plural
 from addnorm.notices import notify
-from addnorm.tasks.base import Task
+from addnorm.tasks.base import hf_labels
+from addnorm.tasks.row_task import RowTask
+from addnorm.tasks.target import keep_labelled
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -37,35 +40,33 @@ def _read(table: Table, target: str, decimal: str | None = None, unit: str | Non
 
 
 @dataclass(frozen=True, kw_only=True)
-class Regress(Task):
+class Regress(RowTask):
     """The network predicts (value - centre) / scale, under squared error."""
 
     name = "regress"
     headline = "rmse"
+    target_type = "number"
     constant_name = "mean"
 
-    centre: float
-    scale: float
-    decimal: str
-    unit: str
+    centre: float = 0.0
+    scale: float = 1.0
+    decimal: str = "."
+    unit: str = ""
 
-    @classmethod
-    def labelled(cls, table: Table, target: str) -> NDArray[np.bool_]:
-        return ~np.isnan(_read(table, target).values)
+    def labelled(self, table: Table, settings: Settings) -> Table:
+        return keep_labelled(table, ~np.isnan(_read(table, self.target).values), self.target)
 
-    @classmethod
-    def strata(cls, table: Table, target: str) -> NDArray[np.int64]:
-        values = _read(table, target).values
+    def strata(self, table: Table) -> NDArray[np.int64]:
+        values = _read(table, target := self.target).values
         if np.ptp(values) == 0:
             raise DataError(
                 f"{table.source}, column {target!r}: every row has the one value {values[0]:g}, so there is nothing "
                 "to learn. Check --target."
             )
-        return np.zeros(len(table), dtype=np.int64)
+        return super().strata(table)
 
-    @classmethod
-    def fit(cls, table: Table, target: str, train_rows: Rows, settings: Settings) -> Self:
-        numbers = _read(table, target)
+    def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
+        numbers = _read(table, target := self.target)
         note_ambiguity(table, target, numbers)
         values, relu = numbers.values, settings.output_activation == "relu"
         if relu and values.min() < 0:
@@ -83,8 +84,8 @@ class Regress(Task):
                 f"{table.strings(target)[row]!r} in column {target!r} is read, and predicted, as {values[row]:.12g}."
             )
         seen = values[train_rows]
-        return cls(
-            target=target,
+        return replace(
+            self,
             output_activation=settings.output_activation,
             centre=0.0 if relu else float(seen.mean()),  # A ReLU's floor must stay at a true 0.
             scale=float(seen.std()) or 1.0,
@@ -117,6 +118,9 @@ class Regress(Task):
     def activate(self, outputs: Floats) -> Floats:
         return outputs[:, 0] * self.scale + self.centre
 
+    def as_numbers(self, truth: Floats) -> Floats:
+        return Scaler.fit(truth)(truth).astype(np.float64)[:, None]
+
     def decode(self, predictions: Floats) -> list[pl.Series]:
         return [pl.Series("prediction", predictions)]
 
@@ -145,5 +149,5 @@ class Regress(Task):
         """The scaling is folded in, so that the output is in the target's units."""
         if self.output_activation == "relu":
             notify("transformers has no ReLU after its head. Raise the export's negative outputs to 0 yourself.")
-        names = {"id2label": {0: self.target}, "label2id": {self.target: 0}}
+        names = hf_labels([self.target])
         return weight * self.scale, bias * self.scale + self.centre, {"problem_type": "regression", **names}

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import NEW_BERT, PRETRAINING, TRANSLATING, Settings
+from addnorm.data.categories import category_keys
 from addnorm.data.grid import without_footer
 from addnorm.data.language import detect_language
 from addnorm.data.read import Data
@@ -15,15 +16,17 @@ from addnorm.data.table import Table
 from addnorm.errors import DataError, listing, plural
 from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
-from addnorm.tasks import TASKS, table_inputs, text_inputs
+from addnorm.store.folder import FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED, FORMAT
+from addnorm.tasks import table_inputs, text_inputs
 from addnorm.tasks.base import Task
+from addnorm.tasks.choice import choose_task
 from addnorm.tasks.class_weights import class_weights
-from addnorm.tasks.classify import Classify
-from addnorm.tasks.columns import UNREAD_TEXT, choose_inputs, type_columns
+from addnorm.tasks.columns import UNREAD_TEXT, choose_inputs, columns_in_roles, type_columns
 from addnorm.tasks.holdout import Part, hold_out
 from addnorm.tasks.leaks import find_leaks
+from addnorm.tasks.older_columns import choose_one_side
 from addnorm.tasks.repeats import count_duplicates, row_hashes, warn_of_repeats
-from addnorm.tasks.target import find_target, guess_task, labelled_rows
+from addnorm.tasks.row_task import RowTask
 
 _FEWEST_ROWS = 4
 
@@ -53,12 +56,16 @@ class Survey:
         return self.language is not None
 
     @property
+    def is_mixed(self) -> bool:
+        return self.is_text and set(self.inputs.values()) != {"text"}
+
+    @property
     def inputs(self) -> dict[str, str]:
         return _used(self.columns)
 
     def to_json(self) -> dict[str, Any]:
         table, task = self.train.whole, self.task
-        target = Column("category" if task.name == "classify" else "number", f"the target, {task.describe()}")
+        target = Column(task.target_type, f"the target, {task.describe()}")
         return {
             "task": task.name,
             "task_reason": self.task_reason,
@@ -69,7 +76,7 @@ class Survey:
             "split": {"train": len(self.train.rows), "valid": len(self.valid.rows)},
             "held_out": self.held_out,
             **self.checks,
-            "network": "BERT" if self.is_text else "MLP",
+            "network": "BERT and MLP" if self.is_mixed else "BERT" if self.is_text else "MLP",
             "language": self.language,
             "base": self.base,
         }
@@ -77,12 +84,6 @@ class Survey:
 
 def _used(columns: dict[str, Column]) -> dict[str, str]:
     return {name: column.type for name, column in columns.items() if column.type != IGNORED}
-
-
-def _balance(task: Task, table: Table) -> dict[str, int] | None:
-    if not isinstance(task, Classify):
-        return None
-    return dict(zip(task.classes, np.bincount(task.encode(table)).tolist(), strict=True))
 
 
 def _checks(train: Part, valid: Part, columns: dict[str, Column], task: Task) -> dict[str, Any]:
@@ -93,13 +94,14 @@ def _checks(train: Part, valid: Part, columns: dict[str, Column], task: Task) ->
     hashes = row_hashes(table, inputs)
     held = hashes if valid.whole is table else row_hashes(valid.whole, inputs)
     warn_of_repeats(hashes[train.rows], held[valid.rows], inputs)
-    duplicates = count_duplicates(hashes, pl.Series(task.encode(table)))
-    return {"balance": _balance(task, table), "duplicates": duplicates, "leaks": leaks}
+    duplicates = count_duplicates(hashes, category_keys(table.strings(task.target)))
+    return {"balance": task.balance(table), "duplicates": duplicates, "leaks": leaks}
 
 
-def idle_settings(is_text: bool, base: str | None) -> list[str]:
+def idle_settings(task: Task, is_text: bool, base: str | None) -> list[str]:
     """The settings that have no effect on such a model."""
-    others = [*PRETRAINING, *TRANSLATING]
+    others = [name for name in (*PRETRAINING, *TRANSLATING, "span_ends") if name not in task.settings]
+    others += ["truncate"] * bool(task.roles)
     if not is_text:
         return [*others, *text_inputs.SETTINGS]
     if base:
@@ -107,37 +109,41 @@ def idle_settings(is_text: bool, base: str | None) -> list[str]:
     return [*others, "pretrained", "quality", *(name for name in table_inputs.SETTINGS if name != "activation")]
 
 
+def _columns(table: Table, task: Task, settings: Settings, began_in: int) -> dict[str, Column]:
+    if not isinstance(task, RowTask):
+        return columns_in_roles(table, task)
+    columns = type_columns(table, task.target, settings, began_in < FIRST_WITH_ENSEMBLES)
+    return (choose_inputs if began_in >= FIRST_WITH_MIXED else choose_one_side)(table, task, columns, settings)
+
+
 def survey(
-    table: Table, settings: Settings, valid: Data = None, older_rules: bool = False, quality: str = "balanced"
+    table: Table, settings: Settings, valid: Data = None, began_in: int = FORMAT, quality: str = "balanced"
 ) -> Survey:
-    """`quality` is the one that the run will have."""
-    table, target = without_footer(table), find_target(table, settings.target)
-    if target is None:
-        raise DataError(f"Say which column to predict with --target. {table.source} has {listing(table.columns, 40)}.")
-    name, reason = (settings.task, "set with --task") if settings.task else guess_task(table, target, older_rules)
-    kind = TASKS[name]
-    table = labelled_rows(kind, table, target)
+    """`began_in` is the format of the run, and `quality` the one that it will have."""
+    table = without_footer(table)
+    found, reason = choose_task(table, settings, began_in < FIRST_WITH_ENSEMBLES, began_in >= FIRST_WITH_MIXED)
+    table = found.labelled(table, settings)
     if len(table) < _FEWEST_ROWS:
         raise DataError(
             f"{table.source} has {plural(len(table), 'labelled row')}. Training and validation need at least "
             f"{_FEWEST_ROWS}, and a useful model needs dozens or more."
         )
-    strata = kind.strata(table, target)
+    strata = found.strata(table)
     with collect(muted=True):  # Choosing the inputs needs a task, and the final one needs the split.
-        draft = kind.fit(table, target, np.arange(len(table)), settings)
-    columns = choose_inputs(table, draft, type_columns(table, target, settings, older_rules), settings)
+        draft = found.fitted(table, np.arange(len(table)), settings)
+    columns = _columns(table, draft, settings, began_in)
     inputs = _used(columns)
     train, held, how = hold_out(table, strata, draft, inputs, valid, settings)
-    task = kind.fit(table, target, train.rows, settings)
+    task = found.fitted(table, train.rows, settings)
     checks, weights = _checks(train, held, columns, task), None
     if settings.class_weight:
         weights = class_weights(task, task.encode(table)[train.rows], settings.class_weight)
 
     language = base = None
-    if "text" in inputs.values():
-        language = detect_language(pl.concat([table.strings(name).alias("text") for name in inputs]))
-        usual = text_inputs.default_base(language, full_size=quality == "best")
+    if texts := [name for name, kind in inputs.items() if kind == "text"]:
+        language = detect_language(pl.concat([table.strings(name) for name in texts]))
+        usual = text_inputs.default_base(language, full_size=quality == "best", cased=task.needs_case)
         base = None if settings.size or settings.width else settings.base or usual
-    if given := settings.among(idle_settings(language is not None, base)):
+    if given := settings.among(idle_settings(task, language is not None, base)):
         notify(f"This is a {'text' if language else 'table'} model, on which {listing(given)} has no effect.")
     return Survey(task, reason, columns, train, held, how, weights, checks, language, base)

@@ -2,13 +2,13 @@
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from addnorm.data.numbers import parse_numbers
 from addnorm.data.schema import MOSTLY, has_leading_zeros
-from addnorm.data.table import Table, plain_name
-from addnorm.errors import DataError, plural
+from addnorm.data.table import Table, match_name, plain_name
+from addnorm.errors import DataError, listing, plural
 from addnorm.notices import notify
-from addnorm.tasks.base import Task
 
 _USUAL_NAMES = ("label", "target", "class", "y", "标签", "类别", "目标")
 _MOST_NUMBERED_CLASSES = 20
@@ -22,6 +22,16 @@ def find_target(table: Table, wanted: str | None) -> str | None:
         return None
     notify(f"No --target was given; column {usual[0]!r} was taken for its name.")
     return usual[0]
+
+
+def require_target(table: Table, wanted: str | None) -> str:
+    if (target := find_target(table, wanted)) is None:
+        raise DataError(f"Say which column to predict with --target. {table.source} has {listing(table.columns, 40)}.")
+    return target
+
+
+def named_column(table: Table, wanted: str | None) -> str | None:
+    return match_name(wanted, table.columns) if wanted else None
 
 
 def guess_task(table: Table, target: str, older_rules: bool = False) -> tuple[str, str]:
@@ -40,9 +50,8 @@ def guess_task(table: Table, target: str, older_rules: bool = False) -> tuple[st
     return "regress", f"{distinct:,} distinct numbers; --task classify treats them as classes"
 
 
-def labelled_rows(task: Task | type[Task], table: Table, target: str) -> Table:
+def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:
     """Leave out, and count, the rows with no target value. None is ever filled in."""
-    keep = task.labelled(table, target)
     if not keep.any():
         raise DataError(f"{table.source}, column {target!r}: no row has a value. Fill it in, or check --target.")
     if keep.all():

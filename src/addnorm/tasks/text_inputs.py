@@ -1,4 +1,4 @@
-"""One text column, or a pair of them, into BERT."""
+"""One or more text columns, into BERT."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from addnorm.config import Settings
     from addnorm.data.table import Rows, Table
+    from addnorm.nn import Bert
     from addnorm.store.bases import Base
     from addnorm.tasks.base import Task
     from addnorm.train.hardware import Hardware
@@ -38,12 +39,19 @@ _CPU_PASS_TOKENS = 1100  # At BERT-base's size: enough rows for the matmuls' ful
 _GPU_PASS_TOKENS = 8192
 
 
-def default_base(language: str, full_size: bool) -> str:
+def default_base(language: str, full_size: bool, cased: bool) -> str:
+    if cased and language == "English":
+        return "google-bert/bert-base-cased"
     return _BASES[language] if full_size else (_BASES | _SMALL_BASES)[language]
 
 
 def texts_of(table: Table, name: str) -> list[str]:
     return table.strings(name).fill_null("").to_list()
+
+
+def length_for(lengths: NDArray[np.int64]) -> int:
+    """The shortest usual limit that cuts few of these sequences."""
+    return next((length for length in (128, 256) if np.quantile(lengths, 0.95) <= length), 512)
 
 
 def tokens_per_pass(width: int, hardware: Hardware) -> int:
@@ -56,7 +64,11 @@ def _dropout(settings: Settings) -> dict[str, float]:
     return {} if settings.dropout is None else dict.fromkeys(("dropout", "attention_dropout"), settings.dropout)
 
 
-def _new_tokenizer(train: Table, columns: dict[str, str], settings: Settings) -> Tokenizer:
+def _texts_among(columns: Mapping[str, str]) -> list[str]:
+    return [name for name, kind in columns.items() if kind == "text"]
+
+
+def _new_tokenizer(train: Table, columns: list[str], settings: Settings) -> Tokenizer:
     census = Census.of(text for name in columns for text in texts_of(train, name))
     return learn_vocabulary(census, settings.vocab_size, given_or(settings.lowercase, True))
 
@@ -79,29 +91,38 @@ class TextInputs(Inputs):
 
     @classmethod
     def fit(cls, train: Table, columns: dict[str, str], settings: Settings, base: Base | None) -> Self:
+        texts = _texts_among(columns)
         if base is None:
-            tokenizer = _new_tokenizer(train, columns, settings)
+            tokenizer = _new_tokenizer(train, texts, settings)
             config = new_shape(settings, tokenizer.size)
         else:
             config, tokenizer = (
-                base.shaped(settings, pairs=len(columns) == 2),
+                base.shaped(settings, pairs=len(texts) > 1),
                 base.tokenizer.keeping_letters(base.name),
             )
             if (settings.max_length or 0) > base.trained_length:
                 notify(f"{base.name} was pre-trained on {base.trained_length} tokens; later positions start untrained.")
 
         sample = train.take(np.arange(0, len(train), 1 + len(train) // 5000))
-        sides = [texts_of(sample, name) for name in columns]
+        sides = [texts_of(sample, name) for name in texts]
         lengths = tokenizer.encode(*sides).full_lengths
         unknown = tokenizer.unknown_pieces([text for side in sides for text in side])
         if (share := unknown.total() / lengths.sum()) >= 0.001:
             cure = " Another --base may suit this text better." if share > 0.05 else ""
             commonest = listing([piece for piece, _ in unknown.most_common(5)])
             notify(f"About {share:.1%} of the tokens are not in the vocabulary, most often {commonest}.{cure}")
-        enough = next((length for length in (128, 256) if np.quantile(lengths, 0.95) <= length), 512)
-        max_length = given_or(settings.max_length, min(enough, base.trained_length if base else config.max_positions))
+        longest = base.trained_length if base else config.max_positions
+        max_length = given_or(settings.max_length, min(length_for(lengths), longest))
         name = base.name if base and settings.pretrained is not False else None
-        return cls(columns, tokenizer, asdict(config) | _dropout(settings), max_length, settings.truncate or "head_tail", name, base)
+        return cls(
+            columns,
+            tokenizer,
+            asdict(config) | _dropout(settings),
+            max_length,
+            settings.truncate or "head_tail",
+            name,
+            base,
+        )
 
     @property
     def base(self) -> Base | None:
@@ -115,11 +136,14 @@ class TextInputs(Inputs):
         shape = f"{plural(self.network['layers'], 'layer')}, width {self.network['width']}"
         return f"BERT from {self.base_name or 'random weights'}: {shape}, up to {self.max_length} tokens"
 
-    def encode(self, table: Table) -> Encoded:
-        sides = [texts_of(table, name) for name in self.columns]
-        for name, texts in zip(self.columns, sides, strict=True):
-            if empty := texts.count(""):
+    def _note_empty(self, table: Table) -> None:
+        for name in _texts_among(self.columns):
+            if empty := table.strings(name).null_count():
                 notify(f"{table.source}, column {name!r}: no text in {plural(empty, 'cell')}; those rows are kept.")
+
+    def encode(self, table: Table) -> Encoded:
+        self._note_empty(table)
+        sides = [texts_of(table, name) for name in _texts_among(self.columns)]
         encoded = self.tokenizer.encode(*sides, max_length=self.max_length, truncate=self.truncate)
         if cut := int((encoded.full_lengths > self.max_length).sum()):
             kept = "start and end are" if self.truncate == "head_tail" else "start is"
@@ -141,22 +165,31 @@ class TextInputs(Inputs):
         ids, segments = [encoded.ids(row) for row in rows], [encoded.segments(row) for row in rows]
         return (Packed.of(ids, segments, device=hardware.device, multiple=hardware.token_multiple),)
 
-    def build(self, task: Task) -> nn.Module:
-        from addnorm.nn import Bert, BertClassifier, BertConfig
+    def _on(self, bert: Bert, task: Task) -> nn.Module:
+        """The whole network, around this encoder."""
+        from addnorm.nn import BertClassifier
 
-        return BertClassifier(Bert(BertConfig(**self.network)), task.outputs, output_activation=task.output_activation)
+        return BertClassifier(bert, task.outputs, output_activation=task.output_activation)
+
+    def build(self, task: Task) -> nn.Module:
+        from addnorm.nn import Bert, BertConfig
+
+        return self._on(Bert(BertConfig(**self.network)), task)
 
     def start(self, task: Task, settings: Settings) -> nn.Module:
-        from addnorm.nn import Bert, BertClassifier, BertConfig
+        from addnorm.nn import Bert, BertConfig
         from addnorm.store.pretrained import load_encoder
 
         config = BertConfig(**self.network)
         bert = load_encoder(self.base, config) if self.base else Bert(config)
         bert.freeze(settings.freeze or 0)
-        return BertClassifier(bert, task.outputs, output_activation=task.output_activation)
+        return self._on(bert, task)
+
+    def batch_size(self, rows: int) -> int:
+        return 32 if rows >= 2000 else 16
 
     def defaults(self, rows: int) -> Defaults:
-        batch_size = 32 if rows >= 2000 else 16
+        batch_size = self.batch_size(rows)
         lr = 4e-5 * 768 / self.network["width"]  # Narrower networks take larger steps.
         lr *= self.base.lr_factor if self.base else 1
         return Defaults(

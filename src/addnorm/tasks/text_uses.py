@@ -16,7 +16,7 @@ from addnorm.data.tokenizer import Tokenizer, share_room
 from addnorm.errors import DataError, plural
 from addnorm.nn import Bert, BertPretrainer, Packed
 from addnorm.notices import notify
-from addnorm.tasks.lesson import require_finite
+from addnorm.tasks.passes import require_finite
 from addnorm.tasks.text_inputs import tokens_per_pass
 from addnorm.train.hardware import Hardware
 

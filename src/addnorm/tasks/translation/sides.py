@@ -12,6 +12,7 @@ from addnorm.data.table import Table, match_name
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.files import user_path
 from addnorm.notices import collect, notify
+from addnorm.tasks.choice import recognised
 from addnorm.tasks.target import guess_task
 
 _FEWEST_TO_GUESS = 21  # Distinct targets. Fewer may be classes.
@@ -35,7 +36,9 @@ def read_training_table(data: Data, settings: Settings) -> Table:
             f"{data} is not a table with a header. Give the other side's lines as --target-file, or add a row of "
             "column names and name one with --target."
         )
-    return read_table(data, settings, [name for name in (settings.target, settings.source) if name])
+    return read_table(
+        data, settings, [name for name in (settings.target, settings.source) if name] + settings.target_parts
+    )
 
 
 def _named_target(table: Table, settings: Settings) -> str | None:
@@ -55,8 +58,8 @@ def _holds_texts(table: Table, name: str, least_words: float, least_distinct: fl
     return mean_words(sample) >= least_words and cells.n_unique() > least_distinct * len(cells) and not are_codes
 
 
-def why_translate(table: Table, settings: Settings) -> str | None:
-    """The reason to take this job for translation, or None if it is another task."""
+def why_translate(table: Table, settings: Settings, by_form: bool = True) -> str | None:
+    """The reason to take this job for translation, or None if it is another task. `by_form` is as in `choose_task`."""
     if flag := _asked_by(settings):
         return f"set with {flag}"
     target = None if settings.task else _named_target(table, settings)
@@ -65,7 +68,8 @@ def why_translate(table: Table, settings: Settings) -> str | None:
     has_source = any(_holds_texts(table, name, 3) for name in _others(table, target, settings))
     with collect(muted=True):
         are_amounts = guess_task(table, target)[0] == "regress"  # With a long unit, they look like words.
-    return "the target is text, and seldom repeats" if has_source and not are_amounts else None
+    is_other = are_amounts or (by_form and recognised(table, settings))
+    return "the target is text, and seldom repeats" if has_source and not is_other else None
 
 
 def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:

@@ -1,0 +1,62 @@
+"""Tags such as B-PER, the entities that a sequence of them marks, and the likeliest valid sequence."""
+
+# T tokens, L tags
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+OUTSIDE = "O"
+Tag = tuple[str, str]  # Its place in an entity (B, I, E, S or O), and the entity's type.
+Chunk = tuple[int, int, str]  # The first token, the one after the last, and the type.
+
+_TAG = re.compile(r"([BIESMLU])(?:[-_](\S.*))?", re.IGNORECASE)
+_SAME_PLACE = {"M": "I", "L": "E", "U": "S"}  # BMES and BILOU.
+
+
+def parse_tag(spelt: str) -> Tag | None:
+    if spelt.upper() == OUTSIDE:
+        return OUTSIDE, ""
+    if match := _TAG.fullmatch(spelt):
+        place = match[1].upper()
+        return _SAME_PLACE.get(place, place), match[2] or "ENTITY"
+    return None
+
+
+def chunks(tags: Sequence[Tag]) -> list[Chunk]:
+    """An I or E that continues no entity of its own type begins one, as in conlleval."""
+    found: list[Chunk] = []
+    is_open = False
+    for token, (place, kind) in enumerate(tags):
+        if place in "IE" and is_open and found[-1][2] == kind:
+            found[-1] = (found[-1][0], token + 1, kind)
+        elif place != OUTSIDE:
+            found.append((token, token + 1, kind))
+        is_open = place in "BI"
+    return found
+
+
+def bio_tags(kinds: Sequence[str]) -> list[str]:
+    """O, then B and I of each type: type k begins with tag 2k + 1 and goes on with 2k + 2."""
+    return [OUTSIDE, *(f"{place}-{kind}" for kind in kinds for place in "BI")]
+
+
+def best_valid_path(scores_TL: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Of the sequences of `bio_tags` in which each I follows its own B or I, the one whose scores add up highest."""
+    path_T = scores_TL.argmax(axis=1)
+    before_T = np.append(0, path_T[:-1])
+    if ((path_T % 2 == 1) | (path_T == 0) | (before_T == path_T) | (before_T == path_T - 1)).all():
+        return path_T
+    insides = np.arange(2, scores_TL.shape[1], 2)
+    totals_L, came_from_TL = scores_TL[0].copy(), np.zeros(scores_TL.shape, np.int32)
+    totals_L[insides] = -np.inf
+    for scores_L, came_from_L in zip(scores_TL[1:], came_from_TL[1:], strict=True):
+        came_from_L[:] = totals_L.argmax()
+        came_from_L[insides] = insides - (totals_L[insides - 1] >= totals_L[insides])
+        totals_L = totals_L[came_from_L] + scores_L
+    path_T[-1] = totals_L.argmax()
+    for token in range(len(path_T) - 1, 0, -1):
+        path_T[token - 1] = came_from_TL[token, path_T[token]]
+    return path_T

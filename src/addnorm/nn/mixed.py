@@ -1,0 +1,63 @@
+"""Text beside a table. An ensemble, trained first, gives the table's opinion; BERT and an MLP learn what to add."""
+
+# B rows, D BERT's width, N numeric features, C category columns, V columns of exact values, K members, O outputs
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from addnorm.nn.bert import Bert, initialise
+from addnorm.nn.dropout import Dropout
+from addnorm.nn.ensemble import Ensemble, Slots
+from addnorm.nn.mlp import MLP
+from addnorm.packed import Packed
+
+FOLDS = 4  # Member k of the ensemble never trains on the rows of fold k % FOLDS.
+
+
+class Joiner(nn.Module):
+    """An MLP over the [CLS] vector, the table's features and its opinion, with a straight path for the [CLS] vector."""
+
+    def __init__(
+        self, width: int, columns: tuple[int, int], slots: int, outputs: int, *, hidden: int, category_width: int
+    ) -> None:
+        super().__init__()
+        self.categories = Slots(slots, category_width, 0.1)
+        self.mlp = MLP(width + columns[0] + category_width * columns[1] + outputs, [hidden], outputs, activation="gelu")
+        self.mlp.net[-1].apply(initialise)
+        self.straight = nn.Linear(width, outputs).apply(initialise)
+
+    def forward(self, text_BD: Tensor, numbers_BN: Tensor, slots_BC: Tensor, opinion_BO: Tensor) -> Tensor:
+        categories = self.categories(slots_BC).flatten(0, 1).T
+        return self.mlp(torch.cat([text_BD, numbers_BN, categories, opinion_BO], dim=1)) + self.straight(text_BD)
+
+
+class TextAndTable(nn.Module):
+    def __init__(self, bert: Bert, table: Ensemble, head: Joiner) -> None:
+        super().__init__()
+        self.bert = bert
+        self.dropout = Dropout(bert.config.dropout)
+        self.table = table.requires_grad_(False).eval()
+        self.head = head
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.table.eval()
+        return self
+
+    def opinion(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor) -> Tensor:
+        """Of a training row, only the members that never saw it are asked: the others would leave no error to learn."""
+        outputs_KBO = self.table.each(numbers_BN, slots_BC, values_BV)
+        folds_K1 = torch.arange(self.table.members, device=folds_B.device)[:, None] % FOLDS
+        asked_KB1 = ((folds_K1 == folds_B) | (folds_B < 0))[..., None]
+        return (outputs_KBO * asked_KB1).sum(dim=0) / asked_KB1.sum(dim=0) * self.table.confidence
+
+    def join(self, text_BD: Tensor, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor) -> Tensor:
+        opinion_BO = self.opinion(numbers_BN, slots_BC, values_BV, folds_B)
+        outputs_BO = opinion_BO + self.head(self.dropout(text_BD), numbers_BN, slots_BC, opinion_BO)
+        return outputs_BO.relu() if self.table.never_negative else outputs_BO
+
+    def forward(self, batch: Packed, *table: Tensor) -> Tensor:
+        """Return (B, O)."""
+        return self.join(self.bert.pooled(batch), *table)

@@ -1,0 +1,215 @@
+"""Extractive answers: the stretch of a context that answers a question, or none."""
+
+# T tokens of a window, C those of its context, S starts, E ends
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import polars as pl
+from scipy.special import softmax
+
+from addnorm.data.answer_cells import read_answers, written_answers
+from addnorm.data.schema import mean_words
+from addnorm.data.spans import Span, first_named, longest_first
+from addnorm.errors import DataError, listing
+from addnorm.metrics import Floats, Metrics, answer_scores
+from addnorm.tasks.base import Array, Baseline
+from addnorm.tasks.span_baselines import closest_clause
+from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
+from addnorm.tasks.target import named_column
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from addnorm.config import Settings
+    from addnorm.data.table import Rows, Table
+    from addnorm.data.windows import Document
+
+CAN_ABSTAIN = "addnorm_can_abstain"  # An entry of our own in the config.json of an export.
+_QUESTION_NAMES, _CONTEXT_NAMES = ("question", "问题"), ("context", "passage", "上下文", "段落", "文章")
+_TARGET_NAMES = ("answers", "answer", "答案")
+_FEWEST_CONTEXTS = 10  # To hold whole ones out.
+_SPARE_CANDIDATES = 20  # For each window: several can have one text.
+_CANDIDATE = pl.Struct({"text": pl.String, "start": pl.Int64, "end": pl.Int64, "confidence": pl.Float64})
+
+
+def _columns(table: Table, settings: Settings) -> tuple[str, str, str] | None:
+    """The question, the context and the answers: by name, or else the context is the longest text."""
+    target = named_column(table, settings.target) if settings.target else first_named(table.columns, _TARGET_NAMES)
+    names = longest_first(table, target, settings) if target else []
+    question = first_named(names, _QUESTION_NAMES)
+    context = first_named(names, _CONTEXT_NAMES) or next((name for name in names if name != question), None)
+    question = question or next((name for name in names if name != context), None)
+    return (question, context, target) if question and context and target else None
+
+
+def _top(spans: list[Span]) -> str:
+    return spans[0].text if spans else ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer(SpanTask):
+    """Each window has a softmax for the start and one for the end. Both point at [CLS] if it lacks the answer."""
+
+    name = "answer"
+    target_type = "answers"
+    hf_architecture, hf_head_name = "BertForQuestionAnswering", "qa_head"
+    most_held_out = 500  # Each takes as long as ten short texts.
+    settings = ("n_best",)
+
+    question: str = "question"
+    context: str = "context"
+    can_abstain: bool = False  # Only if training had questions with no answer.
+    longest: int = 200  # Characters.
+    n_best: int = 3
+
+    @classmethod
+    def recognise(cls, table: Table, settings: Settings) -> str | None:
+        if table.read_as.get("format") == "SQuAD":
+            return "the file is in SQuAD's format"
+        if not (columns := _columns(sample := table.head(1000), settings)):
+            return None
+        question, context, target = columns
+        cells = zip(sample.values(target), sample.texts(context), sample.strings(target), strict=True)
+        pairs = [(answer, row[1]) for row in cells for answer, _ in (written_answers(*row) or [])[:1]]
+        are_inside = sum(answer in text and 2 * len(answer) < len(text) for answer, text in pairs) > 0.7 * len(pairs)
+        is_named = first_named([question], _QUESTION_NAMES) and first_named([context], _CONTEXT_NAMES)
+        is_like = len({answer for answer, _ in pairs}) > 0.5 * len(pairs) and mean_words(sample.strings(question)) >= 3
+        return f"the target is found inside {context!r}" if are_inside and (is_named or is_like) else None
+
+    @classmethod
+    def find(cls, table: Table, settings: Settings) -> Self:
+        if settings.target:
+            table.find(settings.target, "to use as the target")
+        if not (columns := _columns(table, settings)):
+            raise DataError(
+                f"{table.source} has the columns {listing(table.columns, 20)}, but answers need three. Name them "
+                "question, context and answer, or give a .json file in SQuAD's format."
+            )
+        return cls(question=columns[0], context=columns[1], target=columns[2])
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return {self.question: "the question", self.context: "the context"}
+
+    @property
+    def other_names(self) -> dict[str, tuple[str, ...]]:
+        return {self.question: _QUESTION_NAMES, self.context: _CONTEXT_NAMES, self.target: _TARGET_NAMES}
+
+    def group(self, table: Table) -> str | None:
+        return self.context if table.strings(self.context).n_unique() >= _FEWEST_CONTEXTS else None
+
+    def labelled(self, table: Table, settings: Settings) -> Table:
+        return self.with_spans(table, read_answers(table, self.question, self.context, self.target))
+
+    def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
+        self.refuse_output_activation(settings)
+        truth = self.encode(train := table.take(train_rows))
+        if not (lengths := [len(span.text) for spans in truth for span in spans if span.start >= 0]):
+            raise DataError(
+                f"{table.source}, column {self.target!r}: no answer is a stretch of its {self.context!r}. Copy each "
+                "answer from its context. For answers in other words, use --task translate or classify."
+            )
+        return replace(
+            self,
+            can_abstain=not all(truth),
+            longest=max(30, int(1.5 * np.quantile(lengths, 0.99))),
+            whole_words=keeps_words_whole(train.texts(self.context), truth),
+        ).following(settings)
+
+    def following(self, settings: Settings) -> Self:
+        return replace(self, n_best=settings.n_best or self.n_best)
+
+    @property
+    def outputs(self) -> int:
+        return 2
+
+    def describe(self) -> str:
+        return f"up to {self.longest} characters of the context" + ", or no answer" * self.can_abstain
+
+    def start_bias(self, truth: Array) -> Floats:
+        return np.zeros(2)
+
+    def window_targets(self, document: Document, spans: list[Span]) -> tuple[list[Array], int]:
+        """The first accepted answer is trained on."""
+        placed = [span for span in spans if span.start >= 0]
+        if not placed:
+            return [] if spans else [np.zeros(2, np.int64)] * len(document.windows), 0
+        first, end = document.covering(placed[0].start, placed[0].end)
+        targets = [
+            (np.array([first, end - 1]) - start + document.lead) * (start <= first < end <= stop)
+            for start, stop in document.windows
+        ]
+        if not np.any(targets):
+            return [], 1
+        return targets, int(document.characters(first, end) != (placed[0].start, placed[0].end))
+
+    def loss_count(self, targets: Sequence[Array]) -> int:
+        return len(targets)
+
+    def loss(self, outputs: Sequence[Tensor], targets: Sequence[Array]) -> Tensor:
+        import torch
+
+        pairs = zip(outputs, targets, strict=True)
+        return -torch.stack([logits_T2.log_softmax(dim=0)[ends, [0, 1]].mean() for logits_T2, ends in pairs]).sum()
+
+    def _candidates(self, document: Document, first: int, end: int, chances_C2: Floats) -> Iterator[Span]:
+        starts_S, ends_E = document.offsets[first:end].T
+        may_begin = np.append(document.begins_word | (not self.whole_words), True)[first : end + 1]
+        chances_SE = np.outer(chances_C2[:, 0] * may_begin[:-1], chances_C2[:, 1] * may_begin[1:])
+        chances = (np.triu(chances_SE) * (ends_E - starts_S[:, None] <= self.longest)).ravel()
+        count = min(len(chances), self.n_best + _SPARE_CANDIDATES)
+        for place in np.argpartition(-chances, count - 1)[:count] if count else []:
+            start, stop = int(starts_S[place // len(ends_E)]), int(ends_E[place % len(ends_E)])
+            if chances[place] > 0:
+                yield Span(start, stop, document.text[start:stop], "", float(chances[place]))
+
+    def spans_in(self, document: Document, outputs: Sequence[Floats]) -> list[Span]:
+        """The likeliest answers, each text once. "No answer" is only as likely as its most doubtful window says."""
+        found: list[Span] = []
+        abstaining = 1.0
+        for logits_T2, (first, end) in zip(outputs, document.windows, strict=True):
+            chances = softmax(np.delete(logits_T2[:-1], np.s_[1 : document.lead], axis=0), axis=0)
+            abstaining = min(abstaining, float(chances[0].prod()))
+            found += self._candidates(document, first, end, chances[1:])
+        if self.can_abstain or not found:
+            found.append(Span(-1, -1, "", "", abstaining))
+        best: dict[str, Span] = {}
+        for span in sorted(found, key=lambda span: (-span.confidence, span)):
+            best.setdefault(span.text, span)
+        return list(best.values())[: self.n_best]
+
+    def decode(self, predictions: Array) -> list[pl.Series]:
+        def record(span: Span) -> dict[str, Any]:
+            start, end = (span.start, span.end) if span.text else (None, None)
+            return {"text": span.text, "start": start, "end": end, "confidence": span.confidence}
+
+        rows = pl.Series("top_answers", [list(map(record, spans)) for spans in predictions], pl.List(_CANDIDATE))
+        names = {"text": "prediction", "confidence": "confidence", "start": "prediction_start", "end": "prediction_end"}
+        return [*(rows.list.first().struct.field(part).alias(name) for part, name in names.items()), rows]
+
+    def _scores(self, predictions: Array, truth: Array) -> Floats:
+        pairs = zip(predictions, truth, strict=True)
+        return np.array([answer_scores(_top(found), [span.text for span in true]) for found, true in pairs])
+
+    def score(self, predictions: Array, truth: Array) -> Metrics:
+        (exact, f1), has_answer = self._scores(predictions, truth).T, truth.astype(bool)
+        scores = {"exact_match": exact.mean(), "f1": f1.mean()}
+        if has_answer.any() and not has_answer.all():
+            scores |= {"has_answer_f1": f1[has_answer].mean(), "no_answer_accuracy": exact[~has_answer].mean()}
+        return {name: float(value) for name, value in scores.items()}
+
+    def row_errors(self, predictions: Array, truth: Array) -> Floats:
+        return 1 - self._scores(predictions, truth)[:, 1]
+
+    def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
+        clauses = by_row(map(closest_clause, valid.texts(self.question), valid.texts(self.context)))
+        silence = [Baseline("no-answer", "never answer", by_row([] for _ in clauses))] * self.can_abstain
+        return [*silence, Baseline("overlap", "the clause most like the question", clauses)]
+
+    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        return weight, bias, {CAN_ABSTAIN: self.can_abstain}

@@ -1,0 +1,219 @@
+"""Any number of labels per row: a sigmoid for each, and a threshold chosen on the validation rows."""
+
+# N rows, L labels
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import polars as pl
+from scipy.special import expit, logit
+
+from addnorm.data.categories import natural_order, places_among, usual_spellings
+from addnorm.data.label_cells import find_separators, read_marks, split_labels
+from addnorm.data.table import match_name
+from addnorm.errors import DataError, listing, plural
+from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
+from addnorm.notices import collect, notify
+from addnorm.tasks.base import Array, hf_labels
+from addnorm.tasks.classify import MAX_CLASSES, logistic
+from addnorm.tasks.row_task import RowTask
+from addnorm.tasks.target import find_target, guess_task, keep_labelled, named_column, require_target
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from addnorm.config import Settings
+    from addnorm.data.table import Rows, Table
+
+THRESHOLDS = "addnorm_thresholds"  # An entry of our own in the config.json of an export.
+_FEWEST_FOR_OWN_THRESHOLD = 10  # Validation rows with the label. Rarer labels share one.
+_TRIED = np.array(sorted(np.arange(5, 100, 5) / 100, key=lambda value: abs(value - 0.5)))  # A tie goes to 0.5.
+_ROWS_JUDGED, _MOST_PROBED = 20_000, 20
+
+
+def _several_targets(table: Table, settings: Settings) -> list[str]:
+    parts = [] if named_column(table, settings.target) else settings.target_parts
+    if not any(match_name(part, table.columns) for part in parts):
+        return []
+    return list(dict.fromkeys(table.find(part, "to use as a target") for part in parts))
+
+
+def _counts(chosen_NL: Array, true_NL: Array, axis: int) -> Counts:
+    return np.stack([part.sum(axis=axis) for part in (chosen_NL & true_NL, chosen_NL, true_NL)], axis=-1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Multilabel(RowTask):
+    """A row's truth is a 0 or 1 for each label, and then the number of its labels that the model does not know."""
+
+    name = "multilabel"
+    headline = "f1"
+    target_type = "labels"
+    constant_name = "commonest"
+
+    columns: list[str] = field(default_factory=list)  # One for each label; or none, if one cell holds them all.
+    separators: str = ""
+    classes: list[str] = field(default_factory=list)
+    thresholds: list[float] = field(default_factory=list)
+
+    @classmethod
+    def recognise(cls, table: Table, settings: Settings) -> str | None:
+        if columns := _several_targets(table, settings):
+            return f"{len(columns)} target columns"
+        with collect(muted=True):
+            target = named_column(table, settings.target) if settings.target else find_target(table, None)
+            sample = table.take(np.arange(0, len(table), 1 + len(table) // _ROWS_JUDGED))
+            if target is None or guess_task(sample, target)[0] == "regress":
+                return None
+        cells = [cell for cell in sample.values(target) if cell is not None]
+        rows = [tuple(row) for row in split_labels(sample, target, find_separators(sample, target)) if row]
+        are_lists = all(isinstance(cell, list) and all(isinstance(x, str | int) for x in cell) for cell in cells)
+        are_combined = len({len(row) for row in rows}) > 1 and len({x for row in rows for x in row}) < len(set(rows))
+        if rows and max(map(len, rows)) > 1 and (are_lists or are_combined):
+            return "cells hold several labels; --task classify takes each cell as one class"
+        return None
+
+    @classmethod
+    def find(cls, table: Table, settings: Settings) -> Self:
+        if columns := _several_targets(table, settings):
+            return cls(target=str(settings.target), columns=columns)
+        target = require_target(table, settings.target)
+        return cls(target=target, separators=find_separators(table, target))
+
+    @property
+    def target_columns(self) -> list[str]:
+        return self.columns or [self.target]
+
+    def labelled(self, table: Table, settings: Settings) -> Table:
+        if self.columns:
+            marks = read_marks(table, self.columns)
+            table = table.with_values(self.target, marks, without=self.columns)
+            return keep_labelled(table, np.array([row is not None for row in marks]), self.target)
+        name, separators = table.find(self.target, "to use as the target"), self.separators
+        if not any(mark in label for mark in find_separators(table, name) for label in self.classes) and self.classes:
+            separators += find_separators(table, name)  # Another file may use another.
+        rows, where = split_labels(table, name, separators), f"{table.source}, column {name!r}"
+        if empty := table.strings(name).null_count():
+            notify(f"{where}: {plural(empty, 'empty cell')} taken as no label. Remove rows that are just not labelled.")
+        spelling = usual_spellings(pl.Series([label for row in rows for label in row], dtype=pl.String), where)
+        return table.with_values(name, (sorted({spelling[label] for label in row}) for row in rows))
+
+    def strata(self, table: Table) -> Rows:
+        """Each row goes by its rarest label."""
+        rows = table.values(self.target)
+        counts = Counter(label for row in rows for label in row)
+        if len({tuple(row) for row in rows}) == 1 or len(counts) > min(MAX_CLASSES, max(20, counts.total() / 2)):
+            raise DataError(
+                f"{table.source}, column {self.target!r}: {plural(len(counts), 'label')} in {len(rows):,} rows cannot "
+                f"be learnt. Rows must differ, and the limit is {MAX_CLASSES:,} labels, with several rows each. "
+                "Check --target."
+            )
+        ranks = {label: rank for rank, (label, _) in enumerate(counts.most_common(), 1)}
+        return np.array([max((ranks[label] for label in row), default=0) for row in rows])
+
+    def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
+        self.refuse_output_activation(settings)
+        counts = Counter(label for row in table.values(self.target) for label in row)
+        classes = self.columns or sorted(counts, key=natural_order)
+        if rare := [name for name in classes if counts[name] < 2]:
+            notify(f"{table.source}: the label {listing(rare, 5)} has under two rows, too few to learn or to score.")
+        return replace(self, classes=classes, thresholds=[0.5] * len(classes))
+
+    def tuned(self, predictions: Floats, truth: Array) -> Self:
+        """The thresholds with the best F1."""
+        true_NL = truth[:, :-1] > 0
+        counts = np.stack([_counts(predictions >= threshold, true_NL, axis=0) for threshold in _TRIED])
+        shared, own = (_TRIED[f1_of(part).argmax(axis=0)] for part in (counts.sum(axis=1), counts))
+        return replace(
+            self, thresholds=np.where(true_NL.sum(axis=0) >= _FEWEST_FOR_OWN_THRESHOLD, own, shared).tolist()
+        )
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    @property
+    def label_names(self) -> list[str]:
+        return self.classes
+
+    def describe(self) -> str:
+        between = f", separated by {self.separators[0]!r}" if self.separators else ""
+        return f"any of {plural(len(self.classes), 'label')}{between}: {listing(self.classes)}"
+
+    def balance(self, table: Table) -> dict[str, int]:
+        return dict(zip(self.classes, self.encode(table)[:, :-1].sum(axis=0).tolist(), strict=True))
+
+    def encode(self, table: Table) -> Array:
+        rows = table.values(self.target)
+        labels = pl.Series([label for row in rows for label in row], dtype=pl.String)
+        places = places_among(labels, self.classes).to_numpy()
+        if (places < 0).any():
+            found = f"{table.source}, column {self.target!r}: {listing(labels.filter(places < 0).unique().sort(), 5)}"
+            if (places < 0).all():
+                raise DataError(f"{found}: none is a label of the model. Use the same labels: {listing(self.classes)}.")
+            notify(f"{found} did not occur in training, so it counts as missed.")
+        truth = np.zeros((len(rows), len(self.classes) + 1), np.int16)
+        np.add.at(truth, (np.repeat(np.arange(len(rows)), list(map(len, rows))), places), 1)
+        return truth
+
+    def start_bias(self, truth: Array) -> Floats:
+        return logit((truth[:, :-1].sum(axis=0) + 0.5) / (len(truth) + 1))
+
+    def losses(self, outputs: Tensor, truth: Array) -> Tensor:
+        import torch.nn.functional as F
+
+        marks = outputs.new_tensor(truth[:, :-1])
+        return F.binary_cross_entropy_with_logits(outputs, marks, reduction="none").mean(dim=1)
+
+    def mean_loss(self, metrics: Metrics) -> float:
+        return metrics["log_loss"]
+
+    def activate(self, outputs: Floats) -> Floats:
+        return expit(outputs)
+
+    def as_numbers(self, truth: Array) -> Floats:
+        return truth[:, np.argsort(-truth[:, :-1].std(axis=0), kind="stable")[:_MOST_PROBED]].astype(np.float64)
+
+    def decode(self, predictions: Floats) -> list[pl.Series]:
+        chosen = [[self.classes[place] for place in np.flatnonzero(row)] for row in predictions >= self.thresholds]
+        return [
+            pl.Series("prediction", chosen, pl.List(pl.String)),
+            *(pl.Series(f"probability_{name}", p) for name, p in zip(self.classes, predictions.T, strict=True)),
+        ]
+
+    def _row_counts(self, predictions: Floats, truth: Array) -> Counts:
+        return _counts(predictions >= self.thresholds, truth[:, :-1] > 0, axis=1) + np.outer(truth[:, -1], [0, 0, 1])
+
+    def score(self, predictions: Floats, truth: Array) -> Metrics:
+        true_NL, rows = truth[:, :-1] > 0, self._row_counts(predictions, truth)
+        counts = np.vstack([_counts(predictions >= self.thresholds, true_NL, axis=0), [0, 0, truth[:, -1].sum()]])
+        return {
+            **set_metrics(counts),
+            "exact_match": float((np.ptp(rows, axis=1) == 0).mean()),
+            "log_loss": float(-np.log(np.where(true_NL, predictions, 1 - predictions).clip(1e-15)).mean()),
+        }
+
+    def row_errors(self, predictions: Floats, truth: Array) -> Floats:
+        return f1_row_errors(self._row_counts(predictions, truth))
+
+    def details(self, predictions: Floats, truth: Array) -> dict[str, Any]:
+        scores = per_kind_metrics(_counts(predictions >= self.thresholds, truth[:, :-1] > 0, axis=0), "rows")
+        rows = zip(self.classes, scores, self.thresholds, strict=True)
+        return {"classes": {name: {**score, "threshold": threshold} for name, score, threshold in rows}}
+
+    def linear(self, features: Any, truth: Array, new_features: Any, *, ngrams: bool) -> Floats:
+        def chances(marks: Array) -> Floats:
+            if not np.ptp(marks):
+                return np.full(new_features.shape[0], float(marks[0]))
+            return logistic(ngrams).fit(features, marks).predict_proba(new_features)[:, 1]
+
+        return np.column_stack([chances(marks) for marks in truth[:, :-1].T])
+
+    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        notify(f"transformers gives each label's probability. The thresholds are in config.json, as {THRESHOLDS}.")
+        extras = {"problem_type": "multi_label_classification", THRESHOLDS: self.thresholds}
+        return weight, bias, extras | hf_labels(self.classes)

@@ -1,0 +1,43 @@
+"""What a model of entities or of answers has to beat. Neither baseline needs a network."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from addnorm.data.spans import Span, trimmed
+
+_UNIT = re.compile(r"[0-9A-Za-z\u00c0-\u052f]+|\S")  # A word of a spaced script, or one character.
+_LONGEST_NAME = 60  # Characters.
+_CLAUSE = re.compile(r"(?:[^，。！？；,.!?;\n]|[,.](?=\d))+")
+
+
+def _mentions(text: str, names: Iterable[str], beginnings: set[str]) -> Iterator[tuple[int, int]]:
+    """From left to right, the longest name at each place."""
+    units, taken = [match.span() for match in _UNIT.finditer(text)], 0
+    for first, (start, _) in enumerate(units):
+        longest = 0
+        for _, end in units[first : first + _LONGEST_NAME] if start >= taken else []:
+            if text[start:end] not in beginnings:
+                break
+            longest = end if text[start:end] in names else longest
+        if longest:
+            yield start, (taken := longest)
+
+
+def looked_up(texts: Sequence[str], truth: Iterable[list[Span]], new_texts: Sequence[str]) -> Iterator[list[Span]]:
+    """Mark each name that training marks more often than not, with its commonest type."""
+    kinds: dict[str, Counter[str]] = defaultdict(Counter)
+    for span in (span for spans in truth for span in spans if len(span.text) <= _LONGEST_NAME):
+        kinds[span.text][span.kind] += 1
+    beginnings = {name[:end] for name in kinds for end in range(1, len(name) + 1)}
+    seen = Counter(text[start:end] for text in texts for start, end in _mentions(text, kinds, beginnings))
+    names = {name: counts.most_common(1)[0][0] for name, counts in kinds.items() if 2 * counts.total() > seen[name]}
+    for text in new_texts:
+        yield [trimmed(text, start, end, names[text[start:end]]) for start, end in _mentions(text, names, beginnings)]
+
+
+def closest_clause(question: str, context: str) -> list[Span]:
+    """The clause that shares most words or characters with the question."""
+    asked = set(_UNIT.findall(question.lower()))
+    clauses = sorted(_CLAUSE.finditer(context), key=lambda one: -len(asked & set(_UNIT.findall(one[0].lower()))))
+    return [trimmed(context, *clause.span()) for clause in clauses[:1]]

@@ -1,0 +1,247 @@
+"""Entities: each word or word piece gets a tag, and runs of tags become spans of the original text."""
+
+# T tokens, U units (words, or word pieces), L tags
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import polars as pl
+from scipy.special import log_softmax
+
+from addnorm.data.bio import best_valid_path, bio_tags, chunks, parse_tag
+from addnorm.data.categories import natural_order, places_among
+from addnorm.data.entity_cells import read_entities, without_overlaps, written_entities
+from addnorm.data.spans import Span, first_named, longest_first
+from addnorm.errors import DataError, listing, plural
+from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
+from addnorm.notices import notify
+from addnorm.tasks.base import Array, Baseline, hf_labels
+from addnorm.tasks.span_baselines import looked_up
+from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
+from addnorm.tasks.target import named_column
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from addnorm.config import Settings
+    from addnorm.data.table import Rows, Table
+    from addnorm.data.windows import Document
+
+_TEXT_NAMES, _TARGET_NAMES = ("text", "data", "文本"), ("label", "labels", "entities", "spans", "实体", "标签")
+_MOST_TYPES = 500
+_UNSCORED = -1
+_ENTITY = pl.Struct(
+    {"text": pl.String, "type": pl.String, "start": pl.Int64, "end": pl.Int64, "confidence": pl.Float64}
+)
+
+
+def _holds_entities(table: Table, name: str) -> bool:
+    cells = [written_entities(cell) for cell in table.head(1000).values(name) if cell is not None]
+    return any(cells) and cells.count(None) <= len(cells) / 2
+
+
+def _target(table: Table, settings: Settings) -> str | None:
+    usual = (first_named(table.columns, [name]) for name in _TARGET_NAMES)
+    found = next((name for name in usual if name and _holds_entities(table, name)), None)
+    return named_column(table, settings.target) if settings.target else found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tag(SpanTask):
+    """An entity is right if its start, its end and its type all are."""
+
+    name = "tag"
+    target_type = "entities"
+    hf_architecture = "BertForTokenClassification"
+    needs_case = True
+    settings = ("span_ends",)
+
+    text: str = "text"
+    types: list[str] = field(default_factory=list)
+    their_tags: list[str] | None = None  # Of a model from the hub, whose likeliest tags are taken as they are.
+
+    @classmethod
+    def recognise(cls, table: Table, settings: Settings) -> str | None:
+        if table.read_as.get("format") == "CoNLL":
+            return "the file is CoNLL"
+        target = _target(table, settings)
+        return "the target holds spans" if target and _holds_entities(table, target) else None
+
+    @classmethod
+    def find(cls, table: Table, settings: Settings) -> Self:
+        target = table.find(settings.target, "to use as the target") if settings.target else _target(table, settings)
+        texts = longest_first(table, target, settings) if target else []
+        if not (target and texts):
+            raise DataError(
+                f"{table.source} has no text with entities beside it; its columns are {listing(table.columns, 20)}. "
+                'Give a CoNLL file, or rows such as {"text": "我在北京", "label": [[2, 4, "LOC"]]}.'
+            )
+        return cls(target=target, text=first_named(texts, _TEXT_NAMES) or texts[0])
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return {self.text: "the text"}
+
+    @property
+    def other_names(self) -> dict[str, tuple[str, ...]]:
+        return {self.text: _TEXT_NAMES, self.target: _TARGET_NAMES}
+
+    def labelled(self, table: Table, settings: Settings) -> Table:
+        return self.with_spans(table, read_entities(table, self.text, self.target, settings.span_ends))
+
+    def strata(self, table: Table) -> Rows:
+        """Each row goes by its rarest type."""
+        truth = super().encode(table)
+        counts = Counter(span.kind for spans in truth for span in spans)
+        if not 0 < len(counts) <= _MOST_TYPES:
+            raise DataError(
+                f"{table.source}, column {self.target!r} has {plural(len(counts), 'type')} of entity; training needs "
+                f"from 1 to {_MOST_TYPES}. Mark entities, each with a type such as PER."
+            )
+        ranks = {kind: rank for rank, (kind, _) in enumerate(counts.most_common(), 1)}
+        return np.array([max((ranks[span.kind] for span in spans), default=0) for spans in truth])
+
+    def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
+        self.refuse_output_activation(settings)
+        truth = super().encode(table)
+        types = sorted({span.kind for spans in truth for span in spans}, key=natural_order)
+        return replace(self, types=types, whole_words=keeps_words_whole(table.texts(self.text), truth))
+
+    @property
+    def tags(self) -> list[str]:
+        return self.their_tags or bio_tags(self.types)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.tags)
+
+    @property
+    def kinds(self) -> list[str]:
+        return self.types
+
+    @property
+    def label_names(self) -> list[str]:
+        return self.types
+
+    def describe(self) -> str:
+        return f"{plural(len(self.types), 'type')}: {listing(self.types)}"
+
+    def encode(self, table: Table) -> Array:
+        """With each type spelt as the model has it."""
+        truth = super().encode(table)
+        found = sorted({span.kind for spans in truth for span in spans})
+        places = dict(zip(found, places_among(pl.Series(found, dtype=pl.String), self.types), strict=True))
+        if unknown := [kind for kind in found if places[kind] < 0]:
+            notify(f"{table.source}: the type {listing(unknown, 5)} did not occur in training, so it counts as missed.")
+        spelt = {kind: self.types[place] if place >= 0 else kind for kind, place in places.items()}
+        return by_row([span._replace(kind=spelt[span.kind]) for span in spans] for spans in truth)
+
+    def start_bias(self, truth: Array) -> Floats:
+        return np.log([10 * self.outputs, *[1] * (self.outputs - 1)])  # Most of a text is outside any entity.
+
+    def _units(self, document: Document) -> tuple[Rows, Rows, Rows]:
+        """The token whose tag counts for each unit, and the unit's first character and the one after its last."""
+        tokens = len(document.offsets)
+        firsts_U = np.flatnonzero(document.begins_word) if self.whole_words else np.arange(tokens)
+        lasts_U = np.append(firsts_U, tokens)[1:] - 1
+        return firsts_U, document.offsets[firsts_U, 0].astype(int), document.offsets[lasts_U, 1].astype(int)
+
+    def window_targets(self, document: Document, spans: list[Span]) -> tuple[list[Array], int]:
+        (firsts_U, starts_U, ends_U), inexact = self._units(document), 0
+        tags_T, taken = np.full(len(document.offsets), _UNSCORED, np.int16), 0
+        tags_T[firsts_U] = 0
+        for span in without_overlaps([span for span in spans if span.kind in self.types]):
+            first = max(taken, int(np.searchsorted(ends_U, span.start, side="right")))
+            end = int(np.searchsorted(starts_U, span.end))
+            inexact += bool(first >= end or (starts_U[first], ends_U[end - 1]) != (span.start, span.end))
+            if first < end:
+                tags_T[firsts_U[first:end]], taken = 2 * self.types.index(span.kind) + 2, end
+                tags_T[firsts_U[first]] -= 1
+        around = (document.lead, 1)
+        return [
+            np.pad(tags_T[first:end], around, constant_values=_UNSCORED) for first, end in document.windows
+        ], inexact
+
+    def loss_count(self, targets: Sequence[Array]) -> int:
+        return sum(int((tags != _UNSCORED).sum()) for tags in targets)
+
+    def loss(self, outputs: Sequence[Tensor], targets: Sequence[Array]) -> Tensor:
+        import torch
+        import torch.nn.functional as F
+
+        tags_T = torch.as_tensor(np.concatenate(targets), dtype=torch.int64, device=outputs[0].device)
+        return F.cross_entropy(torch.cat(list(outputs)), tags_T, ignore_index=_UNSCORED, reduction="sum")
+
+    def spans_in(self, document: Document, outputs: Sequence[Floats]) -> list[Span]:
+        """Where windows overlap, a token takes its scores from the one that shows more around it."""
+        firsts_U, starts_U, ends_U = self._units(document)
+        if not len(firsts_U):
+            return []
+        middles = [(end + first) // 2 for (_, end), (first, _) in pairwise(document.windows)]
+        stretches = zip(outputs, document.windows, pairwise([0, *middles, len(document.offsets)]), strict=True)
+        logits_TL = np.concatenate(
+            [window[document.lead :][start - first : end - first] for window, (first, _), (start, end) in stretches]
+        )
+        scores_UL = log_softmax(logits_TL[firsts_U], axis=1)
+        path_U = scores_UL.argmax(axis=1) if self.their_tags else best_valid_path(scores_UL)
+        chances_U, tags = np.exp(scores_UL[np.arange(len(path_U)), path_U]), [read_tag(tag) for tag in self.tags]
+        return [
+            Span(start, end, document.text[start:end], kind, float(chances_U[first:after].mean()))
+            for first, after, kind in chunks([tags[place] for place in path_U])
+            for start, end in [(int(starts_U[first]), int(ends_U[after - 1]))]
+        ]
+
+    def decode(self, predictions: Array) -> list[pl.Series]:
+        rows = [
+            [
+                {"text": s.text, "type": s.kind, "start": s.start, "end": s.end, "confidence": s.confidence}
+                for s in spans
+            ]
+            for spans in predictions
+        ]
+        return [pl.Series("prediction", rows, pl.List(_ENTITY))]
+
+    def _counts(self, predictions: Array, truth: Array) -> dict[str, Counts]:
+        counts: dict[str, Counts] = defaultdict(lambda: np.zeros(3, np.int64))
+        for row in zip(predictions, truth, strict=True):
+            found, true = ({(span.kind, span.start, span.end) for span in spans} for spans in row)
+            for place, entities in enumerate([found & true, found, true]):
+                for kind, _, _ in entities:
+                    counts[kind][place] += 1
+        return {kind: counts[kind] for kind in sorted({*self.types, *counts}, key=natural_order)}
+
+    def score(self, predictions: Array, truth: Array) -> Metrics:
+        return set_metrics(np.array(list(self._counts(predictions, truth).values())))
+
+    def row_errors(self, predictions: Array, truth: Array) -> Floats:
+        rows = (self._counts(predictions[row : row + 1], truth[row : row + 1]) for row in range(len(truth)))
+        return f1_row_errors(np.array([sum(counts.values()) for counts in rows]))
+
+    def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
+        counts = self._counts(predictions, truth)
+        if any(truth) and not any(predictions):
+            notify("The model finds no entity in any row. It needs more rows or more steps.")
+        return {"types": dict(zip(counts, per_kind_metrics(np.array(list(counts.values())), "entities"), strict=True))}
+
+    def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
+        found = looked_up(train.texts(self.text), self.encode(train), valid.texts(self.text))
+        return [Baseline("dictionary", "look up the training entities", by_row(found))]
+
+    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        if not self.their_tags:
+            notify(
+                "transformers takes each token's likeliest tag, where addnorm takes the likeliest valid sequence."
+                + ' Give its pipeline aggregation_strategy="first".' * self.whole_words
+            )
+        return weight, bias, hf_labels(self.tags)
+
+
+def read_tag(spelt: str) -> tuple[str, str]:
+    """A bare type, as some models on the hub have, goes on with an entity of that type."""
+    return parse_tag(spelt) or ("I", spelt)

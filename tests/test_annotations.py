@@ -1,0 +1,221 @@
+"""Reading entities, answers and labels as people save them."""
+
+import json
+
+import pandas as pd
+import polars as pl
+import pytest
+from conftest import said, write_json_lines
+from hypothesis import given
+from hypothesis import strategies as st
+from seqeval.metrics.sequence_labeling import get_entities
+
+import addnorm
+from addnorm import AddnormError
+from addnorm.config import Settings
+from addnorm.data.bio import chunks, parse_tag
+from addnorm.data.read import read_table
+from addnorm.tasks.choice import choose_task
+
+SENTENCES = ["张三在北京大学读书", "今天下雨", "李四去了京", "王五到上海"]
+ENTITIES = [[(0, 2, "PER"), (3, 7, "ORG")], [], [(0, 2, "PER"), (4, 5, "LOC")], [(0, 2, "PER"), (3, 5, "LOC")]]
+
+
+def truth_of(data, **given):
+    settings = Settings.of(given)
+    table = read_table(data, settings)
+    task, _ = choose_task(table, settings, older_rules=False, by_form=True)
+    table = task.labelled(table, settings)
+    task = task.fitted(table, list(range(len(table))), settings)
+    return task, table, task.encode(table)
+
+
+def entities_in(data, **given):
+    task, table, truth = truth_of(data, **given)
+    for text, spans in zip(table.texts(task.text), truth, strict=True):
+        assert all(text[span.start : span.end] == span.text for span in spans)
+    return table.texts(task.text), [[(span.start, span.end, span.kind) for span in spans] for spans in truth]
+
+
+def conll(letters, gap="\t", newline="\n"):
+    """`letters` mark an entity's beginning, middle and end, and a lone token."""
+    blocks = []
+    for text, spans in zip(SENTENCES, ENTITIES, strict=True):
+        tags = ["O"] * len(text)
+        for start, end, kind in spans:
+            places = letters[3] if end - start == 1 else letters[0] + letters[1] * (end - start - 2) + letters[2]
+            tags[start:end] = [f"{place}-{kind}" for place in places]
+        blocks.append("".join(token + gap + tag + newline for token, tag in zip(text, tags, strict=True)))
+    return newline.join(blocks)
+
+
+@pytest.mark.parametrize("letters", ["BIIB", "BIES", "BMES", "BILU", "biib"])
+@pytest.mark.parametrize(
+    ("name", "gap", "newline", "encoding"),
+    [
+        ("a.conll", "\t", "\n", "utf-8"),
+        ("a.txt", " ", "\r\n", "gb18030"),
+        ("a.tsv", "\t", "\n", "utf-8-sig"),
+        ("a.BMES", " n x ", "\r", "utf-16"),
+    ],
+)
+def test_every_scheme_gives_the_same_entities(tmp_path, letters, name, gap, newline, encoding):
+    (tmp_path / name).write_bytes(conll(letters, gap, newline).encode(encoding))
+    assert entities_in(tmp_path / name) == (SENTENCES, ENTITIES)
+
+
+def test_inspect_takes_a_conll_text_file_for_entities_and_not_for_a_corpus(tmp_path):
+    (tmp_path / "a.txt").write_text(conll("BIIB", " "), encoding="utf-8")
+    assert addnorm.inspect(tmp_path / "a.txt")["task"] == "tag"
+
+
+SPELLINGS = {
+    "doccano": lambda text, spans: {"id": 1, "text": text, "label": spans},
+    "older doccano": lambda text, spans: {"data": text, "labels": spans},
+    "doccano with relations": lambda text, spans: {
+        "text": text,
+        "entities": [{"id": 7, "label": kind, "start_offset": start, "end_offset": end} for start, end, kind in spans],
+        "relations": [],
+    },
+    "CLUENER, whose ends are inclusive": lambda text, spans: {
+        "text": text,
+        "label": {kind: {text[start:end]: [[start, end - 1]]} for start, end, kind in spans},
+    },
+    "inclusive, unsaid": lambda text, spans: {"text": text, "label": [[a, b - 1, kind] for a, b, kind in spans]},
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("suffix", [".jsonl", ".json", ".csv", ".parquet"])
+def test_span_files_give_the_same_entities(tmp_path, spelling, suffix):
+    records = [SPELLINGS[spelling](*row) for row in zip(SENTENCES, ENTITIES, strict=True)]
+    path = write_json_lines(tmp_path / f"a{suffix}", records)
+    if suffix == ".csv":
+        pd.DataFrame(records).to_csv(path, index=False)
+    elif suffix == ".parquet":
+        read_table(records, Settings()).frame.write_parquet(path)
+    assert entities_in(path) == (SENTENCES, ENTITIES)
+
+
+def test_inclusive_ends_can_be_declared(notices):
+    assert entities_in([{"text": "一二三四", "label": [[0, 1, "A"]]}], span_ends="inclusive")[1] == [[(0, 2, "A")]]
+    assert said(notices, "last character", "span_ends")
+
+
+def test_spaces_and_invisible_characters_do_not_shift_later_tags(tmp_path):
+    lines = ["北\tB-LOC", "里\tI-LOC", " \tI-LOC", "1\tI-LOC", "\u200b\tI-LOC", "号\tI-LOC", "的\tO", "张\tB-PER"]
+    (tmp_path / "a.conll").write_text("\n".join(lines), encoding="utf-8")
+    assert entities_in(tmp_path / "a.conll") == (["北里 1\u200b号的张"], [[(0, 6, "LOC"), (7, 8, "PER")]])
+
+
+def test_words_are_joined_by_spaces(tmp_path):
+    (tmp_path / "a.conll").write_text("-DOCSTART- -X- O\n\nNew NNP B-LOC\nYork NNP I-LOC\nis VB O\n# NN O\n")
+    assert entities_in(tmp_path / "a.conll") == (["New York is #"], [[(0, 8, "LOC")]])
+
+
+@given(st.lists(st.sampled_from(["O", *(f"{place}-{kind}" for place in "BIES" for kind in "XY")]), max_size=12))
+def test_broken_sequences_are_repaired_as_seqeval_does(tags):
+    assert chunks([parse_tag(tag) for tag in tags]) == [(a, b + 1, kind) for kind, a, b in get_entities(tags)]
+
+
+def test_repairs_and_overlaps_are_reported(tmp_path, notices):
+    (tmp_path / "a.conll").write_text("我\tO\n张\tI-PER\n三\tI-PER\n京\tI-LOC\n", encoding="utf-8")
+    assert entities_in(tmp_path / "a.conll")[1] == [[(1, 3, "PER"), (3, 4, "LOC")]]
+    assert said(notices, "2 tags", "line 2")
+    assert entities_in([{"text": "北京大学", "label": [[0, 4, "ORG"], [0, 2, "LOC"]]}])[1] == [
+        [(0, 2, "LOC"), (0, 4, "ORG")]
+    ]
+    assert said(notices, "1 span overlapped")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.conll", "我\tO\n京\tX-LOC\n", "line 2: 'X-LOC' is not a tag"),
+        ("a.conll", "我\tO\n\n你\tO\n\n他\tO\n\n她\tO\n", "0 types of entity"),
+        ("a.jsonl", '{"text": "北京", "label": [[0, 9, "LOC"]]}', "line 1: the 'LOC' from 0 to 9 marks nothing"),
+        (
+            "a.jsonl",
+            '{"text": "北京", "label": [[0, 2, "LOC"]]}\n{"text": "北京", "label": "x"}',
+            "line 2, column 'label'",
+        ),
+        ("a.json", '{"data": [{"paragraphs": [{"context": "x", "qas": [{}]}]}]}', "paragraph 1, question 1"),
+        ("a.json", '{"data": [{"paragraphs": ', "not whole JSON"),
+        ("a.json", "[1, 2]", "neither"),
+    ],
+)
+def test_bad_annotations_say_where(run, tmp_path, name, content, message):
+    (tmp_path / name).write_text(content, encoding="utf-8")
+    result = run("fit", name)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+CONTEXT = "北京是首都。他住在北京，在清华读书。"
+
+
+def answers_in(data, **given):
+    return [[(span.start, span.text) for span in spans] for spans in truth_of(data, **given)[2]]
+
+
+def test_offsets_are_respected_repaired_or_reported(tmp_path, notices):
+    asked = [("北京", 9), ("清华", 2), ("北京", 3), ("上海", 0)]
+    qas = [{"question": "哪里？", "answers": [{"text": text, "answer_start": start}]} for text, start in asked]
+    qas.append({"question": "谁？", "is_impossible": True, "answers": [], "plausible_answers": qas[0]["answers"]})
+    (tmp_path / "a.json").write_text(
+        json.dumps({"data": [{"paragraphs": [{"context": CONTEXT, "qas": qas}]}]}, indent=1)
+    )
+    assert answers_in(tmp_path / "a.json") == [[(9, "北京")], [(13, "清华")], [(-1, "北京")], [(-1, "上海")], []]
+    assert said(notices, "1 answer (first at question 2)", "did not match")
+    assert said(notices, "2 answers (first at question 3)", "could not be placed")
+
+
+def test_a_table_of_plain_answers(tmp_path, notices):
+    rows = {"问题": ["在哪里读书？", "他有几岁？", "首都是？"], "文章": [CONTEXT] * 3, "答案": [" 清华", None, "首都"]}
+    pl.DataFrame(rows).write_excel(tmp_path / "a.xlsx")
+    assert answers_in(tmp_path / "a.xlsx") == [[(13, "清华")], [], [(3, "首都")]]
+    assert said(notices, "1 empty cell", "no answer")
+
+
+def test_the_datasets_library_spelling_of_answers():
+    row = {"question": "哪里", "context": CONTEXT, "answers": {"text": ["北京", "清华"], "answer_start": [9, 13]}}
+    assert answers_in(pl.DataFrame([row])) == answers_in([row]) == [[(9, "北京"), (13, "清华")]]
+
+
+def test_answers_in_other_words_are_refused():
+    with pytest.raises(AddnormError, match="no answer is a stretch"):
+        addnorm.inspect([{"question": "好吗", "context": CONTEXT, "answer": "不好"}] * 9, task="answer")
+
+
+LABELS = [["物流", "质量"], [], ["质量"], ["物流"], ["价格", "物流"], ["价格"]]
+MARKS = [[0, 1, 1, 0], [0, 0, 0, 0], [0, 0, 1, 0], [0, 1, 0, 0], [1, 1, 0, 0], [1, 0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "spell", ["|".join, " ｜ ".join, "，".join, "、".join, ";".join, "/".join, list, str, json.dumps]
+)
+def test_labels_in_one_cell(spell):
+    task, _, truth = truth_of({"label": [spell(row) for row in LABELS], "x": list(range(6))})
+    assert (task.name, task.classes, truth.tolist()) == ("multilabel", ["价格", "物流", "质量"], MARKS)
+
+
+@pytest.mark.parametrize(("no", "yes"), [(0, 1), ("否", "是"), (None, "√"), ("FALSE", "True"), (0.0, 1.0)])
+@pytest.mark.parametrize("target", ["价格,物流，质量", ["价格", "物流", "质量"]])
+def test_labels_in_several_columns(no, yes, target):
+    columns = {name: [yes if name in row else no for row in LABELS] for name in ("价格", "物流", "质量")}
+    _, table, truth = truth_of({**columns, "x": list(range(6))}, target=target)
+    assert truth.tolist() == MARKS and not set(columns) & set(table.columns)
+
+
+@pytest.mark.parametrize("cells", [["A+", "A", "AB+", "B"], ["N/A", "yes", "no", "no"], ["1,5", "2", "3,25", "1"]])
+def test_a_mark_inside_a_class_is_no_separator(cells):
+    assert addnorm.inspect({"label": cells * 5, "x": list(range(20))})["task"] != "multilabel"
+
+
+def test_several_targets_must_be_marks():
+    rows = {"a": [0, 1, 1, 0], "b": [1, 0, 3, 0], "x": [1, 2, 3, 4]}
+    with pytest.raises(AddnormError, match="row 3, column 'b': '3' is neither 0 nor 1"):
+        addnorm.inspect(rows, ["a", "b"])
+    with pytest.raises(AddnormError, match="no column 'c'"):
+        addnorm.inspect(rows, "a,c")
+    with pytest.raises(AddnormError, match="takes one target"):
+        addnorm.inspect(rows, "a,b", task="regress")
