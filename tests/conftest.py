@@ -16,6 +16,7 @@ import addnorm
 from addnorm.cli.main import app
 from addnorm.notices import collect
 from addnorm.store.hub import Source
+from addnorm.tasks.ensemble_lesson import FoldLesson
 from addnorm.train.step import Stepper
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -103,7 +104,7 @@ def ctrl_c_at(stop):
     passes = Stepper.passes
 
     def interrupted(self, rows, step):
-        if step == stop:
+        if step == stop and not isinstance(self.lesson, FoldLesson):  # Which is part of getting ready.
             signal.raise_signal(signal.SIGINT)
         return passes(self, rows, step)
 
@@ -232,7 +233,7 @@ QUICK = {"lr": 3e-3, "head_lr": 3e-3, "layers": 1, "freeze": 0, "dropout": 0, "v
 
 
 @pytest.fixture(scope="session")
-def tagger(tmp_path_factory, tiny_bert):
+def tagger(tmp_path_factory):
     out = tmp_path_factory.mktemp("models") / "tagger"
     settings = {**QUICK, "lr": 6e-3, "width": 48, "layers": 2, "positions": "sinusoidal", "max_length": 20}
     addnorm.fit(make_entities(600, length=(5, 20)), out=out, steps=350, **settings)
@@ -247,16 +248,17 @@ def answerer(tmp_path_factory, tiny_bert):
 
 
 @pytest.fixture(scope="session")
-def labeller(tmp_path_factory, tiny_bert):
+def labeller(tmp_path_factory):
     out = tmp_path_factory.mktemp("models") / "labeller"
-    addnorm.fit(make_complaints(500), out=out, base=tiny_bert, steps=250, **QUICK | {"lr": 6e-3})
+    addnorm.fit(make_complaints(500), out=out, width=64, steps=150, **QUICK)
     return out
 
 
 def make_listings(rows, seed=0):
     """The price follows the other columns, and a good review adds to it."""
     homes, reviews = make_homes(rows, seed), make_reviews(rows, seed + 1)
-    return homes.with_columns(price=homes["price"] + 300_000 * (reviews["label"] == "好评"), review=reviews["review"])
+    price = homes["price"] + 300_000 * (reviews["label"] == "好评").cast(int)
+    return homes.with_columns(price=price, review=reviews["review"])
 
 
 @pytest.fixture(scope="session")

@@ -92,7 +92,7 @@ LISTINGS = [f"{n % 4 + 1}室2厅 | {area}平米 | 南 北 | 精装 | 有电梯" 
         ({"a": A, "b": B % 500, "y": A + B % 500}, "'a' + 'b' gives the target 'y'"),
         ({"a": A, "b": B % 500, "y": B % 500 - A}, "'b' - 'a' gives the target 'y'"),
         ({"a": AREA, "b": [f"单价{b}元/平米" for b in B], "y": (AREA * B / 1e4).round()}, "'a' x 'b' gives"),
-        ({"a": LISTINGS, "b": B, "y": (AREA * B / 1e4).round()}, "'b' x the 平米 in 'a' gives"),
+        ({"a": LISTINGS, "b": B, "y": (AREA * B / 1e4).round()}, "the 平米 in 'a' x 'b' gives"),
         ({"a": AREA, "y": np.where(AREA > 90, "large", "small")}, "'a' alone decides"),
         ({"a": np.where(A > 200, AREA, np.nan), "y": A > 200}, "'a' tells, by being empty or not"),
     ],

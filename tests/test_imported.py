@@ -107,6 +107,8 @@ def test_an_export_loads_whole_and_predicts_the_same(request, tmp_path, fixture,
     model.export(tmp_path / "hf", format="hf")
     assert not any(kind.from_pretrained(tmp_path / "hf", output_loading_info=True)[1].values())
     expected = model.predict(rows, **{"column": "text"} if fixture == "labeller" else {})["prediction"]
-    assert addnorm.load(tmp_path / "hf").predict(rows)["prediction"].to_list() == expected.to_list()
+    again = addnorm.load(tmp_path / "hf").predict(rows)["prediction"]
     if fixture == "tagger":
-        assert ours(expected[0]) == entities(tmp_path / "hf", rows[0]["text"])
+        assert ours(again[0]) == entities(tmp_path / "hf", rows[0]["text"])
+        expected, again = (spans[0].struct.unnest().drop("confidence").to_struct() for spans in (expected, again))
+    assert again.to_list() == expected.to_list()

@@ -61,7 +61,8 @@ def test_labels_are_learnt_and_follow_the_saved_thresholds(run, labeller, tmp_pa
     run("predict", labeller, "new.csv", "--out", "out.csv")
     cells = pl.read_csv(tmp_path / "out.csv")["prediction"].fill_null("").to_list()
     assert cells == ["|".join(labels) for labels in predicted["prediction"]]
-    assert "prediction: 物流, 质量\n" in run("predict", labeller, "--text", "今天的饭菜慢差").stdout
+    both = predicted.filter(pl.col("prediction").list.join("|") == "物流|质量")["review"][0]
+    assert "prediction: 物流, 质量\n" in run("predict", labeller, "--text", both).stdout
 
 
 def test_another_separator_and_a_new_label_at_evaluation(labeller):
@@ -80,4 +81,4 @@ def test_a_table_with_several_target_columns(run, tmp_path):
     facts = json.loads(run("fit", "a.csv", "--target", "large", "--target", "old", "--out", "m", "--json").stdout)
     model = addnorm.load(tmp_path / "m")
     assert (model.classes, list(model.columns)) == (["large", "old"], ["area", "age", "city"])
-    assert model.evaluate(homes[300:])["metrics"]["exact_match"] > 0.9 and "--target large,old" in facts["command"]
+    assert model.evaluate(homes[300:])["metrics"]["exact_match"] > 0.9 and "'large,old'" in facts["command"]

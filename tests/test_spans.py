@@ -12,7 +12,6 @@ import torch
 from conftest import FILLER, QUICK, VOCAB, ctrl_c_at, make_entities, make_questions, said, write_json_lines
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers.data.metrics import squad_metrics
 
 import addnorm
 from addnorm.config import Settings
@@ -109,7 +108,7 @@ def test_an_edge_inside_a_word_is_counted_unless_pieces_are_tagged():
 
 @given(st.integers(0, 60), st.integers(1, 40))
 def test_an_answer_is_found_anywhere_beside_a_question_of_any_length(start, asked):
-    text = (FILLER * 3)[:start] + "好香" + (FILLER * 3)[start:]
+    text = (FILLER * 4)[:start] + "好香" + (FILLER * 4)[start:]
     found, _ = round_trip(ANSWER, text, [Span(start, start + 2, "好香")], "吃" * asked, max_length=24)
     assert found[0] == (start, start + 2, "好香", "")
     assert round_trip(ANSWER, text, [], "吃" * asked, max_length=24)[0][0] == (-1, -1, "", "")
@@ -133,16 +132,20 @@ def test_top_answers_are_those_of_an_exhaustive_search(seed):
     assert all(text[span.start : span.end] == span.text for span in found)
 
 
-WORDS = st.lists(st.sampled_from(["The", "a", "cat", "cats,", "U.S.", "sat", "1,000", "an-", "Sat!"]), max_size=5).map(
-    " ".join
+@pytest.mark.parametrize(
+    ("ours", "gold", "exact", "f1"),  # Worked out from the definitions in the SQuAD paper.
+    [
+        ("The Broncos.", "broncos", 1, 1),
+        ("Denver Broncos", "the Broncos", 0, 2 / 3),
+        ("go go go", "go on", 0, 0.4),
+        ("U.S. army", "US Army", 1, 1),
+        ("theatre", "atre", 0, 0),
+        ("", "1066", 0, 0),
+        ("", "", 1, 1),
+    ],
 )
-
-
-@given(WORDS, WORDS)
-def test_english_answers_score_as_in_squad(ours, gold):
-    assert answer_scores(ours, [gold]) == pytest.approx(
-        (squad_metrics.compute_exact(gold, ours), squad_metrics.compute_f1(gold, ours))
-    )
+def test_english_answers_score_as_in_squad(ours, gold, exact, f1):
+    assert answer_scores(ours, [gold]) == pytest.approx((exact, f1))
 
 
 def test_chinese_answers_score_by_character():

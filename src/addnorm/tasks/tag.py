@@ -46,9 +46,13 @@ def _holds_entities(table: Table, name: str) -> bool:
     return any(cells) and cells.count(None) <= len(cells) / 2
 
 
+def _is_conll(table: Table) -> bool:
+    return table.read_as.get("format") == "CoNLL"
+
+
 def _target(table: Table, settings: Settings) -> str | None:
     usual = (first_named(table.columns, [name]) for name in _TARGET_NAMES)
-    found = next((name for name in usual if name and _holds_entities(table, name)), None)
+    found = next((name for name in usual if name and (_is_conll(table) or _holds_entities(table, name))), None)
     return named_column(table, settings.target) if settings.target else found
 
 
@@ -68,7 +72,7 @@ class Tag(SpanTask):
 
     @classmethod
     def recognise(cls, table: Table, settings: Settings) -> str | None:
-        if table.read_as.get("format") == "CoNLL":
+        if _is_conll(table):
             return "the file is CoNLL"
         target = _target(table, settings)
         return "the target holds spans" if target and _holds_entities(table, target) else None

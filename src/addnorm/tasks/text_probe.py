@@ -56,6 +56,6 @@ def text_pays(
     finding = f"in a quick probe it removes {gain:.0%} of the error that the other columns leave"
     if gain < _WORTHWHILE and explained < _LITTLE and words >= _PHRASE_WORDS:
         return True, "in a quick probe the other columns tell little"
-    return gain >= _WORTHWHILE, finding + f", under the {_WORTHWHILE:.0%} that is worth BERT's time" * (
-        gain < _WORTHWHILE
-    )
+    if gain < _WORTHWHILE:
+        return False, f"{finding}, under the {_WORTHWHILE:.0%} that is worth BERT's time"
+    return True, finding

@@ -13,7 +13,7 @@ from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.files import user_path
 from addnorm.notices import collect, notify
 from addnorm.tasks.choice import recognised
-from addnorm.tasks.target import guess_task
+from addnorm.tasks.target import guess_task, named_column
 
 _FEWEST_TO_GUESS = 21  # Distinct targets. Fewer may be classes.
 
@@ -62,7 +62,8 @@ def why_translate(table: Table, settings: Settings, by_form: bool = True) -> str
     """The reason to take this job for translation, or None if it is another task. `by_form` is as in `choose_task`."""
     if flag := _asked_by(settings):
         return f"set with {flag}"
-    target = None if settings.task else _named_target(table, settings)
+    is_list = settings.target_parts and not named_column(table, settings.target)
+    target = None if settings.task or is_list else _named_target(table, settings)
     if target is None or not _holds_texts(table, target, 3) or table.strings(target).n_unique() < _FEWEST_TO_GUESS:
         return None
     has_source = any(_holds_texts(table, name, 3) for name in _others(table, target, settings))
