@@ -1,7 +1,10 @@
 import json
 import os
+import shutil
 import signal
 import string
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,6 +13,7 @@ import pytest
 import torch
 import transformers
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 import addnorm
@@ -24,8 +28,10 @@ settings.load_profile("seeded")
 transformers.logging.set_verbosity_error()
 torch.set_num_threads(1)  # The networks here are too small to gain from more.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop("ADDNORM_LANG", None)
 
 GOOD, BAD, FILLER = "好香快棒", "差慢冷咸", "今天的饭菜送到了我们吃很还是这家店面汤"
+HOSTILE = '</script><img src="x">{{7}}$a$'
 VOCAB = ["[PAD]", "，", "[UNK]", "[MASK]", "[SEP]", "[CLS]", *GOOD, *BAD, *FILLER, *string.ascii_lowercase]
 VOCAB += [*string.digits, *("##" + letter for letter in string.ascii_lowercase + string.digits)]
 
@@ -179,6 +185,38 @@ def run(tmp_path, monkeypatch):
     return lambda *words: CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
 
 
+@pytest.fixture
+def page():
+    """A tab of headless Chromium. `asked` lists what it requested."""
+    if not (program := shutil.which("chromium")) and not os.environ.get("CI"):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=program).new_page(locale="en")
+        tab.asked = []
+        tab.on("request", lambda request: tab.asked.append(request.url))
+        yield tab
+
+
+@contextmanager
+def serving(*words):
+    """Yield a real server's process and address."""
+    command = [sys.executable, "-m", "addnorm", "serve", *map(str, words), "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield process, json.loads(process.stdout.readline())["url"]
+        finally:
+            process.kill()
+
+
+def close_records(value):
+    """Equal to the same lists and records, with floats that differ by a relative 1e-4 at most."""
+    if isinstance(value, dict):
+        return {name: close_records(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return list(map(close_records, value))
+    return pytest.approx(value, rel=1e-4, abs=1e-7) if isinstance(value, float) else value
+
+
 def said(notices, *parts):
     return any(all(part in notice for part in parts) for notice in notices)
 
@@ -250,7 +288,7 @@ def answerer(tmp_path_factory, tiny_bert):
 @pytest.fixture(scope="session")
 def labeller(tmp_path_factory):
     out = tmp_path_factory.mktemp("models") / "labeller"
-    addnorm.fit(make_complaints(500), out=out, width=64, steps=150, **QUICK)
+    addnorm.fit(make_complaints(500), out=out, width=64, steps=300, **QUICK | {"lr": 1e-3, "patience": 0})
     return out
 
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import make_homes, make_reviews
+from conftest import close_records, make_homes, make_reviews
 
 import addnorm
 from addnorm import AddnormError
@@ -25,10 +25,7 @@ def test_folders_of_every_released_format_still_predict_the_same(run, folder):
         token, probability = opened.fill(saved["rows"][0]["text"])[0][0].values()
         assert (token, probability) == (saved["fill"]["token"], pytest.approx(saved["fill"]["probability"], rel=1e-4))
     predicted = opened.predict(saved["rows"]).to_dicts()
-    assert predicted == [
-        {name: pytest.approx(value, rel=1e-4) if isinstance(value, float) else value for name, value in record.items()}
-        for record in saved["predictions"]
-    ]
+    assert predicted == close_records(saved["predictions"])
     assert "this model" in run("inspect", folder).stdout
 
 

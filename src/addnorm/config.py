@@ -23,7 +23,7 @@ READING = ("encoding", "sheet", "header_row", "separator")
 FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
-    *("quality", "layers", "freeze", "seed", "device", "size", "column"),
+    *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang"),
     *("class_weight", "split_by_group", "split_by_time"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
@@ -177,6 +177,12 @@ def _device(value: Any) -> str:
     return text
 
 
+def _language(value: Any) -> str:
+    """Also as a locale, such as zh-CN."""
+    names = {"chinese": "zh", "中文": "zh", "cn": "zh", "english": "en"}
+    return _choice("en", "zh")(names.get(str(value).lower(), re.split("[-_]", str(value))[0]))
+
+
 def _setting(parse: Parser, default: Any = None) -> Any:
     return field(default=default, metadata={"parse": parse})
 
@@ -266,6 +272,9 @@ class Settings:
     seed: int = _setting(_number("a whole number from 0 to 4294967295", lambda n: 0 <= n < 2**32, int), 0)
     device: str = _setting(_device, "auto")
     precision: str = _setting(_choice("auto", "fp32", "bf16"), "auto")
+    # What is shown
+    lang: str | None = _setting(_language)
+    report: bool = _setting(_flag, True)
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.steps is not None:

@@ -12,6 +12,10 @@ class ConfigError(AddnormError):
     """A setting is unknown, out of range or at odds with another."""
 
 
+class MissingLibrary(AddnormError):
+    """A command needs an extra that is not installed."""
+
+
 class DataError(AddnormError):
     """A data file cannot be read, or cannot serve the job."""
 
@@ -22,6 +26,10 @@ class ModelError(AddnormError):
 
 class TrainingError(AddnormError):
     """Training cannot go on: the loss diverged or memory ran out."""
+
+
+class TeamBroken(Exception):
+    """Another process of a run has ended. It is no mistake of the user's, and leaves this one's state whole."""
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

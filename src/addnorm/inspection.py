@@ -16,7 +16,7 @@ from addnorm.display.progress import counting
 from addnorm.errors import ConfigError
 from addnorm.files import user_path
 from addnorm.notices import collect, notify
-from addnorm.store import folder
+from addnorm.store import bundle, folder
 from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.tasks import INPUTS
 from addnorm.tasks.choice import recognised
@@ -43,6 +43,13 @@ def _inspect_checkpoint(path: Path) -> dict[str, Any]:
             return {"model": str(path), **describe_imported(base, task)}
     network = f"BERT with {describe_shape(base.config)}"
     return {"model": str(path), "task": "pretrain", "network": network, "vocabulary": base.tokenizer.size}
+
+
+def _inspect_bundle(path: Path) -> dict[str, Any]:
+    manifest = folder.read_versioned(path / bundle.MANIFEST)
+    with folder.reading(path):
+        origin = {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"]}
+        return {**origin, "columns": manifest["inputs"]["columns"], **manifest["summary"]}
 
 
 def _inspect_model(path: Path) -> dict[str, Any]:
@@ -96,7 +103,9 @@ def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any
     settings, paths = Settings.of(given), [user_path(path) for path in paths_in(data) or []]
     one = paths[0] if len(paths) == 1 else None
     with collect() as warnings:
-        if one and (
+        if one and bundle.is_bundle(one):
+            result = _inspect_bundle(one)
+        elif one and (
             any((one / name).is_file() for name in (folder.MANIFEST, folder.WEIGHTS))
             or (one.name and folder.run_folder(one).is_dir())
         ):

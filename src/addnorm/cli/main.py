@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from addnorm.cli import options as o
-from addnorm.cli import training, using
+from addnorm.cli import shipping, training, using
 from addnorm.cli.output import command
 from addnorm.config import LABELLED
 from addnorm.version import __version__
@@ -51,9 +51,20 @@ app.command(
     epilog=_RARER,
     cls=o.without(*_LABELLED, *_PAIRED, *_COMPARING),
 )(training.train)
-app.command("compare", help=_COMPARE, cls=o.without(*_PAIRED, "column", "out", "resume", "overwrite"))(training.train)
+app.command("compare", help=_COMPARE, cls=o.without(*_PAIRED, "column", "out", "resume", "overwrite", "lang"))(
+    training.train
+)
 app.command("inspect", help=_INSPECT, cls=o.without(*_COMPARING))(training.train)
-for function in (using.predict, using.evaluate, using.fill, using.follows, using.embed, using.export):
+for function in (
+    using.predict,
+    using.evaluate,
+    using.fill,
+    using.follows,
+    using.embed,
+    shipping.export,
+    shipping.serve,
+    shipping.report,
+):
     app.command()(function)
 
 

@@ -24,13 +24,17 @@ Texts = list[str] | None
 _JOB, _TRAINING, _NETWORK, _READING = "The job", "Training", "The network", "Reading the file"
 _TRANSLATING = "Translation"
 
-ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder, or a BERT's hub name.")]
+ModelFolder = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model folder, an ONNX bundle, or a BERT's hub name.")
+]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The model folder; by default NAME-model.")]
 Curves = Annotated[
     Path | None, typer.Option("--out", metavar="FILE", help="The curves, as .png or .svg; by default NAME-curves.png.")
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model that is at --out.")]
+Lang = Annotated[Text, typer.Option(metavar="en|zh", help="The language of the plan, the summary and the report.")]
+TrueValues = Annotated[Text, typer.Option(metavar="COL", help="The true values, if named otherwise.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 Target = Annotated[Texts, _option("--target", "COL", "The column to predict; several for labels in 0/1 columns.", _JOB)]

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from addnorm.display.screen import harmless, log
-from addnorm.errors import AddnormError
+from addnorm.errors import AddnormError, TeamBroken
 from addnorm.notices import collect
 
 Finish = Callable[[Mapping[str, Any], str], None]
@@ -42,5 +42,7 @@ def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator
             yield finish
         except AddnormError as error:
             raise fail("Error:", str(error), 2) from None
+        except TeamBroken as error:
+            raise fail("Stopped.", f"{error} {after_interrupt()}".strip(), 1) from None
         except KeyboardInterrupt:
             raise fail("Stopped.", after_interrupt(), 1) from None

@@ -9,13 +9,16 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
+from addnorm.config import Settings
 from addnorm.display import corpus_pages, pages
+from addnorm.display.language import say, speaking
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError, listing
 from addnorm.files import unused_name, user_path
 
 if TYPE_CHECKING:
     from addnorm.fitting.running import Job
+    from addnorm.model import Model
 
 Result = tuple[Mapping[str, Any], str]
 _DATA = (
@@ -25,11 +28,7 @@ _DATA = (
 )
 
 
-def _fit(job: "Job") -> Result:
-    from addnorm.fitting.flow import train_on_table
-    from addnorm.fitting.running import run_job
-
-    model = run_job(job, train_on_table)
+def _after_fit(job: "Job", model: "Model") -> Result:
     texts = ["--text", "..."] * len(model.columns) if set(model.columns.values()) == {"text"} else []
     test = ["SOURCE.txt", "--target-file", "TARGET.txt"] if job.given.get("target_file") else [f"TEST{job.data.suffix}"]
     following = [
@@ -39,11 +38,8 @@ def _fit(job: "Job") -> Result:
     return _saved(job, model.summary, pages.summary(model.summary), following)
 
 
-def _pretrain(job: "Job") -> Result:
-    from addnorm.fitting.pretraining import train_on_corpus
-    from addnorm.fitting.running import run_job
-
-    facts = run_job(job, train_on_corpus).summary
+def _after_pretrain(job: "Job", model: "Model") -> Result:
+    facts = model.summary
     sample = "我[MASK]天去面试" if facts["language"] == "Chinese" else "It is one of [MASK] largest."
     following = [("fill", job.out, sample)] if facts["objectives"]["mlm"] else []
     fit = ("fit", "LABELLED.csv", "--target", "COLUMN", "--base", job.out)
@@ -56,8 +52,28 @@ def _pretrain(job: "Job") -> Result:
 
 
 def _saved(job: "Job", facts: Mapping[str, Any], page: str, following: Sequence[tuple[object, ...]]) -> Result:
-    lines = [page, f"Saved {job.out}. To repeat this run: {facts['command']}", "Next"]
-    return {"model": str(job.out), **facts}, "\n".join(lines + ["  " + command_line(*words) for words in following])
+    from addnorm.store.folder import REPORT
+
+    report = str(job.out / REPORT) if job.out and (job.out / REPORT).exists() else None
+    said = [f"Saved {job.out}. To repeat this run: {facts['command']}", *[f"The report is in {report}."] * bool(report)]
+    lines = [page, *map(say, [*said, "Next"]), *("  " + command_line(*words) for words in following)]
+    return {"model": str(job.out), **facts, "report": report}, "\n".join(lines)
+
+
+def _train(job: "Job", on_corpus: bool) -> Result | None:
+    """Under torchrun, only the leading process has a result."""
+    from addnorm.fitting.flow import train_on_table
+    from addnorm.fitting.pretraining import train_on_corpus
+    from addnorm.fitting.running import help_with_job, run_job
+    from addnorm.train.hardware import choose_device
+    from addnorm.train.team import joined
+
+    train, after = (train_on_corpus, _after_pretrain) if on_corpus else (train_on_table, _after_fit)
+    with joined(choose_device(Settings.of(job.given).device)) as team:
+        if team.leads:
+            return after(job, run_job(job, train))
+        help_with_job(job, train)
+        return None
 
 
 def _inspect(data: list[Path], valid: str | None, given: Mapping[str, Any]) -> Result:
@@ -103,6 +119,7 @@ def train(
     target_file: o.TargetFile = None,
     valid_target_file: o.ValidTargetFile = None,
     device: o.Device = None,
+    lang: o.Lang = None,
     column: o.Column = None,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
@@ -119,8 +136,10 @@ def train(
 
         return "Run the same command with --resume to go on." if Run(folder).plan_file.exists() else ""
 
-    with command(as_json, how_to_resume) as finish:
-        given = o.settings_from(context.params)
+    with (
+        command(as_json, how_to_resume) as finish,
+        speaking((given := o.settings_from(context.params)).get("lang")),
+    ):
         if name == "inspect":
             return finish(*_inspect(data, valid, given))
         if name != "pretrain" and len(data) > 1:
@@ -137,7 +156,7 @@ def train(
             picture = user_path(curves) if curves else unused_name(Path(f"{data[0].stem}-curves.png"))
             facts = run_comparison(data[0], valid, given, o.variations(vary), seeds, picture, True, Clock(began))
             return finish(facts, pages.comparison(facts))
-        read, run = (data, _pretrain) if name == "pretrain" else (data[0], _fit)
-        clock = Clock(began)
+        read, clock = data if name == "pretrain" else data[0], Clock(began)
         job = Job(data=read, given=given, valid=valid, out=folder, resume=resume, overwrite=overwrite, clock=clock)
-        return finish(*run(job))
+        result = _train(job, on_corpus=name == "pretrain")
+        return finish(*result) if result else None

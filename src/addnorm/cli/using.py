@@ -113,7 +113,7 @@ def evaluate(
     model: o.ModelFolder,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table, or a corpus.")],
     source: o.Source = None,
-    target: Annotated[o.Text, typer.Option(metavar="COL", help="The true values, if named otherwise.")] = None,
+    target: o.TrueValues = None,
     target_file: o.TargetFile = None,
     beam: o.Beam = None,
     length_penalty: o.LengthPenalty = None,
@@ -199,20 +199,4 @@ def embed(
             write_table(with_added(None, table, vector_columns(vectors, out.suffix)), _noting_replacement(out))
         return finish(
             {**facts, "out": str(out)}, f"Wrote {plural(len(vectors), 'vector')} of width {facts['width']} to {out}."
-        )
-
-
-def export(
-    model: o.ModelFolder,
-    format_: Annotated[str, typer.Option("--format", metavar="FORMAT", help="hf: a folder that transformers loads.")],
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The new folder; by default MODEL-hf.")] = None,
-    overwrite: o.Overwrite = False,
-    as_json: o.Json = False,
-) -> None:
-    """Write a text model in another library's format."""
-    with command(as_json) as finish:
-        out = out or Path(f"{model.resolve().name}-{format_.lower()}")
-        _load(model, "cpu").export(out, format=format_, overwrite=overwrite)
-        finish(
-            {"format": format_.lower(), "out": str(out)}, f"Wrote {out}. transformers loads it with from_pretrained."
         )

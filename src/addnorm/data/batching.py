@@ -58,6 +58,8 @@ class Order:
 
 def cut_by_tokens(rows: Rows, lengths: NDArray[np.int64], limit: int) -> list[Rows]:
     """Cut rows, in order, into even parts of about `limit` tokens at most, which bounds the memory of one pass."""
+    if not len(rows):
+        return []
     ends = np.cumsum(lengths[rows])
     parts = -(-int(ends[-1]) // limit)
     if parts == 1:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from addnorm.config import spell_duration
-from addnorm.display.pages import Facts, schedule_lines, score_lines, training_story
+from addnorm.display.language import say
+from addnorm.display.pages import Facts, said, schedule_lines, score_lines, training_story
 from addnorm.display.screen import aligned, number
 from addnorm.errors import listing, plural
 
@@ -14,7 +15,7 @@ _FAILURES = {
 }
 
 
-def plan(facts: Facts) -> str:
+def plan_rows(facts: Facts) -> list[list[str]]:
     counts = ", ".join(plural(facts[f"{noun}s"], noun) for noun in ("document", "sentence", "token"))
     unknown = f"{facts['unknown_rate']:.2%} of the characters are unknown"
     if facts["unknown_characters"]:
@@ -34,7 +35,11 @@ def plan(facts: Facts) -> str:
     else:
         total, epoch = (spell_duration(facts[key]) for key in ("estimated_seconds", "epoch_seconds"))
         lines.append(["Time", f"roughly {total} for {facts['epochs']:g} epochs, at {epoch} each on this CPU"])
-    return "\n".join(["Plan", *aligned(lines)])
+    return said(lines)
+
+
+def plan(facts: Facts) -> str:
+    return "\n".join([say("Plan"), *aligned(plan_rows(facts))])
 
 
 def _scores(rows: Mapping[str, Facts], baselines: Facts) -> list[str]:
@@ -53,16 +58,18 @@ def before(metrics: Facts, unigram: Facts) -> str:
     return "  ".join(["before step 1", *scores, *baseline])
 
 
-def summary(facts: Facts) -> str:
-    lines = []
+def shortfall(facts: Facts) -> str:
     if "start" in facts["not_beaten"]:
-        lines.append("Training did not improve on the base, so use the base. A lower --lr or more text may help.")
-    elif failures := [_FAILURES[name] for name in facts["not_beaten"]]:
-        lines.append(f"This model {', and '.join(failures)}. Longer training or more text may help.")
+        return "Training did not improve on the base, so use the base. A lower --lr or more text may help."
+    failures = [_FAILURES[name] for name in facts["not_beaten"]]
+    return f"This model {', and '.join(failures)}. Longer training or more text may help."
+
+
+def summary(facts: Facts) -> str:
+    lines = [say(shortfall(facts))] if facts["not_beaten"] else []
     kind = "held-out" if facts["split"]["valid"] else "training"
-    lines.append(
-        f"Scores on {_examples(facts['recipe']['valid_rows'], facts, f'{kind} example')} ({training_story(facts)})"
-    )
+    scored = _examples(facts["recipe"]["valid_rows"], facts, f"{kind} example")
+    lines.append(say(f"Scores on {scored} ({training_story(facts)})"))
     return "\n".join(
         lines + _scores({"this model": facts["metrics"], "before training": facts["before"]}, facts["baselines"])
     )
@@ -71,7 +78,7 @@ def summary(facts: Facts) -> str:
 def evaluation(facts: Facts) -> str:
     return "\n".join(
         [
-            f"Scores on {_examples(facts['rows'], facts, 'example')}",
+            say(f"Scores on {_examples(facts['rows'], facts, 'example')}"),
             *_scores({"this model": facts["metrics"]}, facts["baselines"]),
         ]
     )
@@ -83,7 +90,7 @@ def inspection(facts: Facts) -> str:
     if "metrics" not in facts:
         return f"{facts['model']}: {facts['network']}. addnorm evaluate scores it on a corpus."
     origin = f"{facts['model']}: written by addnorm {facts['addnorm']} in format {facts['format']}"
-    repeat = ["To repeat the run", f"  {facts['command']}"] if facts["command"] else []
+    repeat = [say("To repeat the run"), f"  {facts['command']}"] if facts["command"] else []
     return "\n".join([origin, plan(facts), summary(facts), *repeat])
 
 

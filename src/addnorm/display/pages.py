@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from addnorm.config import spell_duration
+from addnorm.display.language import say
 from addnorm.display.screen import aligned, number, shortened
 from addnorm.errors import plural
 
@@ -11,12 +12,16 @@ Facts = Mapping[str, Any]
 _MOST_LINES = 30
 
 
-def _columns(facts: Facts) -> list[str]:
+def said(rows: list[list[str]]) -> list[list[str]]:
+    return [[say(cell) for cell in row] for row in rows]
+
+
+def column_rows(facts: Facts) -> list[list[str]]:
     def line(name: str, column: Facts) -> list[str]:
         empty = f"; {column['empty']:,} empty" if column["empty"] else ""
-        return [name, column["type"], column["reason"] + empty]
+        return [name, say(column["type"]), say(column["reason"] + empty)]
 
-    return ["Columns", *aligned(line(name, column) for name, column in facts["columns"].items())]
+    return [line(name, column) for name, column in facts["columns"].items()]
 
 
 def _checks(facts: Facts) -> list[str]:
@@ -33,14 +38,14 @@ def _checks(facts: Facts) -> list[str]:
     lines.append(["Duplicates", repeats + conflicts if duplicates["rows"] else "none"])
     if "leaks" in facts:
         lines += [["Leak", leak["finding"]] for leak in facts["leaks"]] or [["Leaks", "none found"]]
-    return ["Checks", *aligned(lines)]
+    return [say("Checks"), *aligned(said(lines))]
 
 
 def _reading(facts: Facts) -> str:
     def part(name: str, value: object) -> str:
         return f"{name.replace('_', ' ')} {repr(value) if name in ('separator', 'sheet') else value}"
 
-    return ", ".join([plural(facts["rows"], "row"), *(part(*item) for item in facts["read_as"].items())])
+    return say(", ").join(map(say, [plural(facts["rows"], "row"), *(part(*item) for item in facts["read_as"].items())]))
 
 
 def schedule_lines(facts: Facts) -> list[list[str]]:
@@ -72,7 +77,7 @@ def _recipe(facts: Facts) -> str:
     return f"{name}{shape} (--quality or --time trades time for accuracy)"
 
 
-def plan(facts: Facts) -> str:
+def plan_rows(facts: Facts) -> list[list[str]]:
     """As much of the plan as is known: `inspect` has no device or schedule, and without a target no task."""
     lines = [["Data", _reading(facts)]]
     if facts["task"]:
@@ -90,19 +95,24 @@ def plan(facts: Facts) -> str:
         lines.append(["Recipe", _recipe(facts)])
     if "recipe" in facts:
         lines += schedule_lines(facts)
-    return "\n".join([*_columns(facts), *_checks(facts), "Plan", *aligned(lines)])
+    return said(lines)
+
+
+def plan(facts: Facts) -> str:
+    columns = [say("Columns"), *aligned(column_rows(facts))]
+    return "\n".join([*columns, *_checks(facts), say("Plan"), *aligned(plan_rows(facts))])
 
 
 def score_lines(rows: Mapping[str, Facts]) -> list[str]:
     names = list(next(iter(rows.values())))
-    body = [[label, *(number(row[name]) if name in row else "-" for name in names)] for label, row in rows.items()]
+    body = [[say(label), *(number(row[name]) if name in row else "-" for name in names)] for label, row in rows.items()]
     return aligned([["", *names], *body], numbers_from=1)
 
 
-def _classes(facts: Facts) -> list[str]:
-    """The scores of each class, label or type of entity."""
+def class_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
+    """The scores of each class, label or type of entity, under a title."""
     if not (classes := facts.get("classes") or facts.get("types")):
-        return []
+        return None
     title, unit = (
         ("By type (start, end and type must all match)", "entities") if "types" in facts else ("By class", "rows")
     )
@@ -112,7 +122,12 @@ def _classes(facts: Facts) -> list[str]:
         shown = sorted(shown, key=lambda name: -classes[name][unit])[:_MOST_LINES]
     scores = [name for name in classes[shown[0]] if name != unit]
     body = [[name, *(f"{classes[name][s]:.4f}" for s in scores), f"{classes[name][unit]:,}"] for name in shown]
-    return [title, *aligned([["", *scores, unit], *body], numbers_from=1)]
+    return say(title), [["", *map(say, scores), say(unit)], *body]
+
+
+def _classes(facts: Facts) -> list[str]:
+    table = class_table(facts)
+    return [table[0], *aligned(table[1], numbers_from=1)] if table else []
 
 
 def _signatures(facts: Facts) -> list[str]:
@@ -120,7 +135,7 @@ def _signatures(facts: Facts) -> list[str]:
         return []
     words = {"zh": " (BLEU uses Chinese tokenisation)", "char": " (BLEU counts characters)"}
     note = next((text for name, text in words.items() if f"|tok:{name}|" in facts["signatures"]["bleu"]), "")
-    return [f"sacreBLEU signatures{note}", *aligned(facts["signatures"].items())]
+    return [say(f"sacreBLEU signatures{note}"), *aligned(facts["signatures"].items())]
 
 
 def training_story(facts: Facts) -> str:
@@ -128,24 +143,24 @@ def training_story(facts: Facts) -> str:
     return f"best at step {facts['best_step']:,}{stopped}; trained for {spell_duration(facts['training_seconds'])}"
 
 
+def shortfall(facts: Facts) -> str:
+    names = [name.replace("linear", "n-gram") if facts.get("language") else name for name in facts["not_beaten"]]
+    more = "More pairs" if facts["task"] == "translate" else "More rows, more telling columns"
+    longer = "--quality best" if _takes_shortcuts(facts) else "longer training"
+    missed = f"This model does not beat the {' and '.join(names)} baseline on {facts['headline']}"
+    return f"{missed}. {more} or {longer} may help."
+
+
 def summary(facts: Facts) -> str:
     baselines = facts["baselines"]
     rows = {"this model": facts["metrics"]}
     rows |= {f"baseline: {baseline['description']}": baseline["metrics"] for baseline in baselines.values()}
-    lines, is_translation = [], facts["task"] == "translate"
-    if facts["not_beaten"]:
-        names = [name.replace("linear", "n-gram") if facts.get("language") else name for name in facts["not_beaten"]]
-        more = "More pairs" if is_translation else "More rows, more telling columns"
-        longer = "--quality best" if _takes_shortcuts(facts) else "longer training"
-        lines.append(
-            f"This model does not beat the {' and '.join(names)} baseline on {facts['headline']}. "
-            f"{more} or {longer} may help."
-        )
-    scored = plural(facts["recipe"]["valid_rows"], "row") + ", decoded greedily" * is_translation
+    lines = [say(shortfall(facts))] if facts["not_beaten"] else []
+    scored = plural(facts["recipe"]["valid_rows"], "row") + ", decoded greedily" * (facts["task"] == "translate")
     scored += ", which also chose the thresholds" * (facts["task"] == "multilabel")
     if scouts := facts.get("scouts"):
         scored += f", by the {plural(scouts, 'member')} that never trained on them"
-    lines += [f"Validation on {scored} ({training_story(facts)})", *score_lines(rows)]
+    lines += [say(f"Validation on {scored} ({training_story(facts)})"), *score_lines(rows)]
     return "\n".join(lines + _classes(facts) + _signatures(facts))
 
 
@@ -153,7 +168,7 @@ def evaluation(facts: Facts) -> str:
     scores = aligned([[name, number(value)] for name, value in facts["metrics"].items()], numbers_from=1)
     beam = f", with beam {facts['beam']}" if "beam" in facts else ""
     return "\n".join(
-        [f"Scores on {plural(facts['rows'], 'row')}{beam}", *scores, *_classes(facts), *_signatures(facts)]
+        [say(f"Scores on {plural(facts['rows'], 'row')}{beam}"), *scores, *_classes(facts), *_signatures(facts)]
     )
 
 
@@ -170,14 +185,33 @@ def comparison(facts: Facts) -> str:
     return "\n".join(lines + [f"The curves are in {facts['curves']}."] * bool(facts["curves"]))
 
 
+def int8_lines(facts: Facts) -> list[str]:
+    agreement = f"Agreement {facts['agreement']:.4f}; drop {facts['drop']:.4f}, where {facts['tolerance']} is allowed"
+    scores = score_lines({name: facts[name] for name in ("float", "int8")})
+    return [f"int8 against float, on {plural(facts['rows'], 'row')}", *scores, agreement]
+
+
+def bundle(facts: Facts) -> str:
+    checked = f"in float, within {facts['difference']:.0e} of PyTorch on made-up rows of several lengths"
+    lines = [
+        ["Task", facts["task"]],
+        ["Network", facts["network"]],
+        ["Weights", facts["precision"]],
+        ["Checked", checked],
+    ]
+    return "\n".join(aligned(lines) + (int8_lines(facts["int8"]) if "int8" in facts else []))
+
+
 def inspection(facts: Facts) -> str:
     if "model" not in facts:
         return plan(facts)
+    if "precision" in facts:
+        return f"{facts['model']}: an ONNX bundle, written by addnorm {facts['addnorm']}\n{bundle(facts)}"
     if "imported" in facts:
         lines = [["Task", facts["task"]], ["Predicts", facts["predicts"]], ["Network", facts["network"]]]
         return "\n".join([f"{facts['model']}: a Hugging Face BERT, already fine-tuned", *aligned(lines)])
     origin = f"{facts['model']}: written by addnorm {facts['addnorm']} in format {facts['format']}"
-    repeat = ["To repeat the run", f"  {facts['command']}"] if facts["command"] else []
+    repeat = [say("To repeat the run"), f"  {facts['command']}"] if facts["command"] else []
     return "\n".join([origin, plan(facts), summary(facts), *repeat])
 
 

@@ -10,6 +10,7 @@ from addnorm.config import Settings
 from addnorm.data.read import Data
 from addnorm.data.table import Table
 from addnorm.display import pages
+from addnorm.display.language import speaking
 from addnorm.display.screen import log
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
@@ -17,13 +18,14 @@ from addnorm.fitting.growing import grow
 from addnorm.fitting.planner import base_shape, plan_fine_tuning
 from addnorm.fitting.preparation import prepare_lesson, prepare_network, run_baselines, usual_quality
 from addnorm.fitting.resuming import fingerprint
-from addnorm.fitting.running import Attempt, Job, outcome, path_of, run_job
+from addnorm.fitting.running import Attempt, Job, Trained, outcome, path_of, run_job
 from addnorm.fitting.schedule import Allowance, Schedule, full_recipe, lasting, plan_schedule
 from addnorm.fitting.translating import train_on_pairs
 from addnorm.model import Model
 from addnorm.model.labelled import LabelledModel
+from addnorm.report.findings import Findings, examine_rows
 from addnorm.store.folder import FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED
-from addnorm.tasks.base import Baseline, Task
+from addnorm.tasks.base import Array, Baseline, Task
 from addnorm.tasks.ensemble_lesson import EnsembleLesson
 from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.shortcuts import quality_of
@@ -31,6 +33,7 @@ from addnorm.tasks.survey import Survey, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.train.budget import Clock
 from addnorm.train.state import State
+from addnorm.train.team import current_team
 
 
 def _plan(found: Survey, lesson: TaskLesson, settings: Settings, schedule: Schedule) -> dict[str, Any]:
@@ -44,9 +47,11 @@ def _plan(found: Survey, lesson: TaskLesson, settings: Settings, schedule: Sched
     return {**found.to_json(), "network": lesson.inputs.describe(), **facts}
 
 
-def _results(lesson: TaskLesson, rows: int, state: State, baselines: list[Baseline]) -> tuple[Task, dict[str, Any]]:
+def _results(
+    lesson: TaskLesson, predictions: Array, state: State, baselines: list[Baseline]
+) -> tuple[Task, dict[str, Any]]:
     """The task as the validation tunes it, and the scores."""
-    predictions, truth = lesson.restored(state.best_predictions.numpy(), rows), lesson.valid_truth(rows)
+    truth = lesson.valid_truth(len(predictions))
     task, best = lesson.task.tuned(predictions, truth), state.progress.best
     scores = {baseline.name: baseline.scored(task, truth) for baseline in baselines}
     error = task.error if lesson.headline == task.headline else lambda metrics: -metrics[lesson.headline]
@@ -75,7 +80,7 @@ def _plan_run(lesson: TaskLesson, settings: Settings, clock: Clock) -> tuple[Set
     return settings, lesson, network, plan_schedule(allowance, full, lesson.defaults)
 
 
-def _train_on_rows(attempt: Attempt, table: Table) -> Model:
+def _train_on_rows(attempt: Attempt, table: Table) -> Trained:
     job, settings = attempt.job, attempt.settings
     is_older = attempt.format < FIRST_WITH_ENSEMBLES
     found = survey(table, settings, attempt.valid, attempt.format, "best" if is_older else usual_quality(settings))
@@ -84,7 +89,8 @@ def _train_on_rows(attempt: Attempt, table: Table) -> Model:
     elif is_older and found.base:
         settings = replace(settings, quality="best")
     lesson = prepare_lesson(found, settings, job.clock)
-    baselines = run_baselines(found, lesson, settings)  # First, so that the budget knows what they took.
+    # First, so that the budget knows what they took.
+    baselines = run_baselines(found, lesson, settings) if current_team().leads else []
     if schedule := attempt.earlier_schedule(lambda: fingerprint(found, lesson), lesson.hardware):
         network = prepare_network(lesson, settings)
     else:
@@ -104,12 +110,18 @@ def _train_on_rows(attempt: Attempt, table: Table) -> Model:
     if settings.epochs and isinstance(lesson, EnsembleLesson):
         resolved["batch_size"] = recipe.batch_size
     command = data and repeat_command(["fit", data], path_of(attempt.valid), resolved)
-    task, results = _results(lesson, recipe.valid_rows, state, baselines)
-    summary = {**plan, **results, "command": command}
-    return LabelledModel(task, lesson.inputs, network, summary, state.progress.history)
+    predictions = lesson.restored(state.best_predictions.numpy(), recipe.valid_rows)
+    task, results = _results(lesson, predictions, state, baselines)
+    model = LabelledModel(task, lesson.inputs, network, {**plan, **results, "command": command}, state.progress.history)
+
+    def examine(seconds: float) -> Findings:
+        rows = found.valid.whole.take(found.valid.rows[: recipe.valid_rows])
+        return examine_rows(model.predictor, rows, predictions, lesson.headline, baselines, seconds)
+
+    return Trained(model, examine)
 
 
-def train_on_table(attempt: Attempt) -> Model:
+def train_on_table(attempt: Attempt) -> Trained:
     table = read_training_table(attempt.job.data, attempt.settings)
     reason = why_translate(table, attempt.settings, by_form=attempt.format >= FIRST_WITH_MIXED)
     return train_on_pairs(attempt, table, reason) if reason else _train_on_rows(attempt, table)
@@ -135,7 +147,8 @@ def fit(
     folder_path = None if out is None else user_path(out)
     given = {"target": target, **settings}
     job = Job(data=data, given=given, valid=valid, out=folder_path, resume=resume, overwrite=overwrite, verbose=verbose)
-    model = run_job(job, train_on_table)
-    if verbose:
-        log(pages.summary(model.summary))
+    with speaking(settings.get("lang")):
+        model = run_job(job, train_on_table)
+        if verbose:
+            log(pages.summary(model.summary))
     return model

@@ -11,11 +11,12 @@ from addnorm.config import Settings, given_or
 from addnorm.data.corpus import paths_in
 from addnorm.data.read import Data
 from addnorm.display import corpus_pages
+from addnorm.display.language import speaking
 from addnorm.display.progress import counting
 from addnorm.display.screen import log
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
-from addnorm.fitting.running import Attempt, Job, outcome, path_of, run_job
+from addnorm.fitting.running import Attempt, Job, Trained, outcome, path_of, run_job
 from addnorm.fitting.schedule import Schedule, full_recipe, plan_even_validations
 from addnorm.metrics import Metrics
 from addnorm.model import Model
@@ -23,6 +24,7 @@ from addnorm.model.language import LanguageModel
 from addnorm.nn import Bert, BertPretrainer
 from addnorm.nn.priming import grow_vocabulary, prime
 from addnorm.notices import notify
+from addnorm.report.findings import examine_corpus
 from addnorm.store.bases import open_base
 from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
 from addnorm.store.weights import built_with
@@ -30,6 +32,7 @@ from addnorm.tasks.corpus_survey import CorpusSurvey, silently, survey_corpus
 from addnorm.tasks.pretrain import CorpusLesson, unigram_log_shares, warn_if_guessing
 from addnorm.tasks.pretrain_plan import pretraining_defaults
 from addnorm.train.hardware import Hardware
+from addnorm.train.team import current_team
 
 _SHOWN = ("mlm_loss", "mlm_accuracy", "nsp_accuracy")
 
@@ -113,12 +116,13 @@ def _finished(
     return LanguageModel(name, final, found.cache.tokenizer, trained_length, summary, history)
 
 
-def train_on_corpus(attempt: Attempt) -> Model:
+def train_on_corpus(attempt: Attempt) -> Trained:
     job, settings, valid = attempt.job, attempt.settings, attempt.valid
     count = counting if job.verbose else silently
     with job.clock.paused():
         base = open_base(settings.base) if settings.base else None
-    found = survey_corpus(job.data, settings, base, valid, count)
+    with current_team().leader_first():
+        found = survey_corpus(job.data, settings, base, valid, count)
     lesson = corpus_lesson(found, settings)
     if base:
         with job.clock.paused():
@@ -132,6 +136,8 @@ def train_on_corpus(attempt: Attempt) -> Model:
     )
 
     recipe = schedule.recipe
+    if not current_team().leads:
+        attempt.train(network, lesson, recipe, "tokens", _SHOWN)  # Which ends its part in the job.
     plan = _plan(found, lesson, settings, schedule)
     if job.verbose:
         log(corpus_pages.plan(plan))
@@ -159,7 +165,8 @@ def train_on_corpus(attempt: Attempt) -> Model:
     }
     first = {"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None}
     first_scores = {"valid_loss": before.loss, "valid_error": before.error, "metrics": before.metrics}
-    return _finished(str(job.out or "the model"), found, network, summary, [first | first_scores, *progress.history])
+    model = _finished(str(job.out or "the model"), found, network, summary, [first | first_scores, *progress.history])
+    return Trained(model, lambda _: examine_corpus(summary, recipe.valid_rows))
 
 
 def pretrain(
@@ -179,7 +186,8 @@ def pretrain(
     """
     folder = None if out is None else user_path(out)
     job = Job(data=corpus, given=settings, valid=valid, out=folder, resume=resume, overwrite=overwrite, verbose=verbose)
-    model = run_job(job, train_on_corpus)
-    if verbose:
-        log(corpus_pages.summary(model.summary))
+    with speaking(settings.get("lang")):
+        model = run_job(job, train_on_corpus)
+        if verbose:
+            log(corpus_pages.summary(model.summary))
     return model

@@ -19,7 +19,7 @@ from addnorm.tasks.survey import Survey
 from addnorm.train.hardware import Hardware
 from addnorm.train.recipe import Recipe
 
-_FREE_TO_CHANGE = ("device", "checkpoint_every")
+_FREE_TO_CHANGE = ("device", "checkpoint_every", "lang", "report")
 
 
 def fingerprint(found: Survey, lesson: TaskLesson) -> str:
@@ -49,12 +49,14 @@ class RunPlan:
     @classmethod
     def read(cls, run: Run) -> Self | None:
         saved = run.read_plan()
-        if saved is None:
-            return None
         with reading(run.plan_file):
-            schedule = Schedule(Recipe(**saved["schedule"]["recipe"]), saved["schedule"]["seconds"])
-            plain = {name: saved[name] for name in ("valid", "overwrite", "fingerprint", "machine", "format")}
-            return cls(settings=Settings.of(saved["settings"]), schedule=schedule, **plain)
+            return None if saved is None else cls.of(saved)
+
+    @classmethod
+    def of(cls, saved: Mapping[str, Any]) -> Self:
+        schedule = Schedule(Recipe(**saved["schedule"]["recipe"]), saved["schedule"]["seconds"])
+        plain = {name: saved[name] for name in ("valid", "overwrite", "fingerprint", "machine", "format")}
+        return cls(settings=Settings.of(saved["settings"]), schedule=schedule, **plain)
 
     def settings_for(self, given: Mapping[str, Any]) -> Settings:
         """The saved settings. Those given again must agree with them."""

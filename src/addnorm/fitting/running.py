@@ -2,21 +2,23 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
 from addnorm.config import Settings
 from addnorm.data.read import Data
 from addnorm.display.progress import watching
-from addnorm.errors import ConfigError, ModelError
+from addnorm.errors import AddnormError, ConfigError, DataError, ModelError
 from addnorm.fitting.resuming import RunPlan, describe_machine, refuse_unfinished
 from addnorm.fitting.schedule import Schedule
 from addnorm.model import Model
 from addnorm.notices import collect, notify
+from addnorm.report.findings import Findings
+from addnorm.report.page import render, write_page
 from addnorm.store import folder
 from addnorm.store.run import Run
 from addnorm.train.budget import Clock
@@ -25,6 +27,18 @@ from addnorm.train.loop import Trainer
 from addnorm.train.protocol import Lesson
 from addnorm.train.recipe import Recipe
 from addnorm.train.state import Progress, State
+from addnorm.train.team import current_team
+
+_REPORT_SHARE, _LEAST_REPORT_SECONDS = 0.02, 0.5  # Of the training time, for the columns and again for the words.
+
+
+class Trained(NamedTuple):
+    model: Model
+    examine: Callable[[float], Findings]  # For the report, given the seconds that it may spend.
+
+
+class _Helped(Exception):
+    """The end of the job for a process that does not lead."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,10 +77,16 @@ class Attempt:
 
     def earlier_schedule(self, fingerprint: Callable[[], str], hardware: Hardware) -> Schedule | None:
         """That of the run to resume, if there is one. Refuses data that has changed."""
-        if not (self.run and self.earlier):
-            return None
-        self.earlier.check(self.run, fingerprint(), hardware)
-        return self.earlier.schedule
+        if (team := current_team()).size > 1:
+            ours = [fingerprint(), repr(replace(self.settings, device="auto", lang=None))]
+            if team.total(team.leaders(ours) != ours)[0]:
+                raise DataError(
+                    "The data, the base or the settings differ between the processes. Give every machine the same "
+                    "files, at the same paths, and the same flags."
+                )
+        if self.run and self.earlier:
+            self.earlier.check(self.run, fingerprint(), hardware)
+        return self.earlier.schedule if self.earlier else None
 
     def begin(self, schedule: Schedule, fingerprint: Callable[[], str], hardware: Hardware) -> Schedule:
         """Write down what a resumed run will need."""
@@ -79,12 +99,16 @@ class Attempt:
         return self.earlier_schedule(fingerprint, hardware) or self.begin(plan(), fingerprint, hardware)
 
     def train(self, network: nn.Module, lesson: Lesson, recipe: Recipe, unit: str, shown: Sequence[str]) -> State:
-        trainer = Trainer(network, lesson, recipe, lesson.hardware, self.run.state_file if self.run else None)
+        team = current_team()
+        trainer = Trainer(network, lesson, recipe, lesson.hardware, self.run.state_file if self.run else None, team)
         start = trainer.state.progress.step
         if self.earlier:
             notify(f"Resuming from step {start:,} of {recipe.steps:,}.")
         with watching(recipe, start, unit, shown, self.job.verbose) as watcher:
-            return trainer.run(watcher, self.settings.checkpoint_every)
+            state = trainer.run(watcher, self.settings.checkpoint_every)
+        if not team.leads:
+            raise _Helped
+        return state
 
 
 def outcome(progress: Progress) -> dict[str, Any]:
@@ -97,14 +121,34 @@ def outcome(progress: Progress) -> dict[str, Any]:
     }
 
 
-def run_job(job: Job, train: Callable[[Attempt], Model]) -> Model:
+def _leave_report(trained: Trained, out: Path, warnings: list[str]) -> None:
+    seconds = max(_LEAST_REPORT_SECONDS, _REPORT_SHARE * trained.model.summary["training_seconds"])
+    try:
+        with collect(muted=True):
+            found = {**trained.examine(seconds), "warnings": warnings}
+        write_page(render(trained.model, out.resolve().name, found), out / folder.REPORT)
+    except AddnormError as error:
+        notify(f"The model is saved, but its report is not: {error}")
+
+
+def help_with_job(job: Job, train: Callable[[Attempt], Trained]) -> None:
+    """What the other processes do while the leader is in `run_job`. They show nothing and write nothing."""
+    saved = current_team().leaders(None)
+    earlier = RunPlan.of(saved) if saved else None
+    with collect(muted=True), suppress(_Helped):
+        settings = earlier.settings_for(job.given) if earlier else Settings.of(job.given)
+        with borrowed(choose_device(settings.device)):
+            train(Attempt(replace(job, verbose=False), settings, None, earlier))
+
+
+def run_job(job: Job, train: Callable[[Attempt], Trained]) -> Model:
     settings = Settings.of(job.given)
     run = Run(job.out) if job.out is not None else None
     if job.resume and run is None:
         raise ConfigError("resume=True needs out=, the folder that the interrupted run was writing.")
     earlier = RunPlan.read(run) if run and job.resume else None
     overwrite = job.overwrite or bool(earlier and earlier.overwrite)
-    with collect():
+    with collect() as warnings:
         if earlier:
             settings = earlier.settings_for(job.given)
         if run:
@@ -119,7 +163,10 @@ def run_job(job: Job, train: Callable[[Attempt], Model]) -> Model:
             elif not (job.resume or overwrite):
                 refuse_unfinished(run)
         with run.held() if run else nullcontext(), borrowed(choose_device(settings.device)):
-            model = train(Attempt(job, settings, run, earlier))
+            current_team().leaders(run.read_plan() if run and earlier else None)
+            trained = train(Attempt(job, settings, run, earlier))
             if run:
-                model.save(run.out, overwrite=overwrite)
-    return model
+                trained.model.save(run.out, overwrite=overwrite)
+        if run and settings.report:
+            _leave_report(trained, run.out, warnings)
+    return trained.model

@@ -18,10 +18,12 @@ from addnorm.train.budget import SAFETY, Clock, Speed, fit_steps, fit_validation
 from addnorm.train.protocol import Lesson
 from addnorm.train.recipe import Recipe
 from addnorm.train.speed import measure_speed
+from addnorm.train.team import current_team
 
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
 _LONGEST_PROBE = 10.0  # Seconds.
+_ENDING_SECONDS = 2.0  # The fixed part of saving and of the report.
 _FEWEST_BETWEEN = 10  # Steps between two validations.
 _LEAST_TRAINING = 0.15  # Of the budget, when getting ready has used up the rest.
 _FEWEST_SCORED, MOST_SCORED, _MOST_VALIDATIONS = 64, 2000, 10
@@ -89,10 +91,11 @@ class Allowance:
     def measure(cls, network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock) -> Self:
         budget = cpu_budget(lesson, settings)
         probe_seconds = float(np.clip((budget or DEFAULT_CPU_SECONDS) / 100, 0.3, _LONGEST_PROBE))
-        speed = measure_speed(network, lesson, full, lesson.hardware, probe_seconds)
+        speed = measure_speed(network, lesson, full, lesson.hardware, probe_seconds, team := current_team())
         saving = sum(parameter.nbytes for parameter in network.parameters()) / _SAVED_BYTES_PER_SECOND
         speed = speed.slowed_by(min(1.0, _COPIES_IN_A_CHECKPOINT * saving / settings.checkpoint_every))
-        return cls(settings, speed, budget, clock.seconds + 1 + 2 * saving)
+        step, valid_row, spent = team.highest(speed.step, speed.valid_row, clock.seconds + _ENDING_SECONDS + 2 * saving)
+        return cls(settings, Speed(step, valid_row), budget, spent)  # Every process now comes to the same schedule.
 
     @property
     def left(self) -> float:

@@ -13,13 +13,13 @@ from addnorm.data.table import Table
 from addnorm.display import pages
 from addnorm.display.screen import log
 from addnorm.fitting.command import repeat_command
-from addnorm.fitting.running import Attempt, outcome, path_of
+from addnorm.fitting.running import Attempt, Trained, outcome, path_of
 from addnorm.fitting.schedule import MOST_SCORED, full_recipe, plan_even_validations
-from addnorm.model import Model
 from addnorm.model.translation import TranslationModel
 from addnorm.nn import Seq2Seq, Seq2SeqConfig
 from addnorm.nn.alignment import align
 from addnorm.notices import notify
+from addnorm.report.findings import Findings, examine_translations
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.lesson import PairLesson
 from addnorm.tasks.translation.scores import HEADLINE, nearest_targets, score
@@ -71,7 +71,7 @@ def _compared(found: PairSurvey, outputs: dict[str, tuple[str, list[str]]], rows
     }
 
 
-def train_on_pairs(attempt: Attempt, table: Table, reason: str) -> Model:
+def train_on_pairs(attempt: Attempt, table: Table, reason: str) -> Trained:
     job = attempt.job
     found = survey_pairs(table, reason, attempt.settings, attempt.valid)
     lesson = pair_lesson(found, attempt.settings)
@@ -104,4 +104,11 @@ def train_on_pairs(attempt: Attempt, table: Table, reason: str) -> Model:
         **_compared(found, baselines, recipe.valid_rows, progress.best["metrics"][HEADLINE]),
         "command": data and repeat_command(["fit", data], path_of(attempt.valid), resolved),
     }
-    return TranslationModel(found.codec, network, summary, progress.history)
+    model = TranslationModel(found.codec, network, summary, progress.history)
+
+    def examine(_: float) -> Findings:
+        rows, sides = found.valid.table.head(recipe.valid_rows), (found.codec.source, found.codec.target)
+        outputs = model.predict(rows.strings(sides[0]), beam=1)["prediction"].to_list()
+        return examine_translations(rows, sides, outputs, found.codec.bleu_tokenizer)
+
+    return Trained(model, examine)

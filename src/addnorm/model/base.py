@@ -1,14 +1,14 @@
-"""What every model offers."""
+"""What every model offers. Nothing here imports torch."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from addnorm.config import Settings
 from addnorm.data.read import Data, is_pandas
@@ -16,12 +16,13 @@ from addnorm.data.table import Table, plain_name
 from addnorm.data.texts import read_texts
 from addnorm.display.progress import counting
 from addnorm.errors import ConfigError, ModelError, listing
-from addnorm.files import PathLike, user_path
+from addnorm.files import PathLike
 from addnorm.notices import collect, notify
-from addnorm.store import folder
-from addnorm.store.hf_export import write_hf
-from addnorm.store.weights import write_weights
-from addnorm.tasks.text_uses import TextSide, embed_texts
+from addnorm.tasks.base import Run
+from addnorm.tasks.embedding import StateInputs, embed_texts
+
+if TYPE_CHECKING:
+    from addnorm.model.predictor import Predictor
 
 
 class Model(ABC):
@@ -31,9 +32,9 @@ class Model(ABC):
     target: str | None
     columns: dict[str, str]
     classes: list[Any] | None
+    predictor: Predictor | None = None  # Of a model of labelled rows. Internal.
 
-    def __init__(self, network: nn.Module, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> None:
-        self._network = network
+    def __init__(self, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> None:
         self.summary = dict(summary)
         self.history = list(history)
 
@@ -68,50 +69,42 @@ class Model(ABC):
         if (kind := str(pooling).lower()) not in ("mean", "cls"):
             raise ConfigError(f"pooling={pooling!r} is not valid: expected mean or cls.")
         with collect():
-            side = self._text_side()
+            inputs, run = self._states()
             _, texts = read_texts(data, Settings.for_reading(reading, "column"), list(self.columns))
             with counting("embedding", len(texts), "texts") as tick:
-                return embed_texts(side, texts, kind, tick)
+                return embed_texts(inputs, run, texts, kind, tick)
 
+    @abstractmethod
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a model folder, which needs neither the network nor the base model to load."""
-        manifest, tokenizers = self._stored()
-        manifest["summary"] = self.summary
-        with folder.writing_model(user_path(path), manifest, tokenizers, self.history, overwrite) as weights:
-            write_weights(self._network, weights)
+        """Write a folder that needs neither the network nor the base model to load."""
 
-    def export(self, path: PathLike, *, format: str, overwrite: bool = False) -> None:
-        """With `format="hf"`, write a text model as a folder that `transformers` loads."""
-        check_format(format)
-        side, (weights, extras) = self._text_side(), self._for_transformers()
-        out, config = user_path(path), side.bert.config
-        write_hf(out, weights, config, side.tokenizer, max_length=side.max_length, extras=extras, overwrite=overwrite)
+    @abstractmethod
+    def export(
+        self,
+        path: PathLike,
+        *,
+        format: str,
+        overwrite: bool = False,
+        embeddings: bool = False,
+        int8: bool = False,
+        data: Data = None,
+        force: bool = False,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """Write an `onnx` bundle, or with `hf` a folder for `transformers`. Returns what `export --json` prints.
 
-    @property
-    def _device(self) -> torch.device:
-        return next(self._network.parameters()).device
+        A bundle predicts, or gives `embeddings`. `int8` is measured on `data`, and a drop needs `force`.
+        """
 
     def _not_pretrained(self) -> ModelError:
         return ModelError(
-            f"This model predicts {self.target!r}, and has no pre-training heads. Give one that pretrain wrote, or a "
-            "released BERT such as google-bert/bert-base-chinese."
+            "This model has no pre-training heads. Give a folder that pretrain wrote, or a released BERT such as "
+            "google-bert/bert-base-chinese."
         )
 
     @abstractmethod
-    def _stored(self) -> tuple[dict[str, Any], dict[str, str]]:
-        """The `task` and `inputs` of model.json, and the content of each tokenizer file."""
-
-    @abstractmethod
-    def _text_side(self) -> TextSide: ...
-
-    @abstractmethod
-    def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The weights to export, and the entries of config.json that go with their heads."""
-
-
-def check_format(name: str) -> None:
-    if str(name).lower() != "hf":
-        raise ConfigError(f"There is no export format {name!r}. Give hf, for a folder that transformers loads.")
+    def _states(self) -> tuple[StateInputs, Run]:
+        """How a text reaches its BERT, and how that is run."""
 
 
 def with_added(data: Data, table: Table, added: list[pl.Series]) -> Any:

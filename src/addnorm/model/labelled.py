@@ -1,8 +1,8 @@
-"""A model that `fit` trained on labelled rows."""
+"""A model that `fit` trained on labelled rows, or that was fine-tuned elsewhere."""
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +11,29 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.config import Settings
-from addnorm.data.read import Data, as_records
-from addnorm.data.table import Rows, Table
-from addnorm.display.progress import counting
+from addnorm.data.read import Data, read_table
 from addnorm.errors import ModelError, listing
 from addnorm.metrics import Floats
-from addnorm.model.base import Model, with_added
+from addnorm.model.exporting import Exportable
+from addnorm.model.predictor import Predictor, predictor_for, stored_inputs, stored_task
+from addnorm.model.trained import TrainedModel
 from addnorm.nn import Bert
 from addnorm.notices import collect, notify
 from addnorm.store import folder
+from addnorm.store.bases import Base
+from addnorm.store.pretrained import load_fine_tuned
 from addnorm.store.weights import built_with, read_weights
-from addnorm.tasks import INPUTS, TASKS
-from addnorm.tasks.base import Array, Inputs, Task, Tick
-from addnorm.tasks.lesson import run_network
-from addnorm.tasks.new_rows import labelled_rows, read_rows, renamed, under_own_names
-from addnorm.tasks.passes import require_finite
+from addnorm.tasks.base import Inputs, Task
+from addnorm.tasks.imported import describe_imported, imported_inputs
+from addnorm.tasks.lesson import runner
 from addnorm.tasks.text_inputs import TextInputs
 from addnorm.tasks.text_uses import TextSide
 
 
-class LabelledModel(Model):
+class LabelledModel(TrainedModel):
     """It takes raw rows, and answers in the target's own labels or units."""
+
+    predictor: Predictor
 
     def __init__(
         self,
@@ -42,8 +44,7 @@ class LabelledModel(Model):
         history: Sequence[Mapping[str, Any]],
     ) -> None:
         super().__init__(network, summary, history)
-        self._task = task
-        self._inputs = inputs
+        self.predictor = predictor_for(task, inputs, runner(network, inputs), summary)
         self.task = task.name
         self.target = task.target
         self.columns = dict(inputs.columns)
@@ -53,46 +54,35 @@ class LabelledModel(Model):
         return f"<addnorm.Model: {self.task} {self.target!r} from {listing(self.columns)}>"
 
     def predict(self, data: Data, **reading: Any) -> Any:
-        settings = self._reading(reading)
-        with collect():
-            table = self._read(as_records(data, self._record_columns(data)), settings)
-            task = self._task.following(settings)
-            return with_added(data, table, task.decode(self._predictions(self._named(table, settings), task)))
+        return self.predictor.predict(data, reading)
+
+    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
+        return self.predictor.evaluate(data, reading)
 
     def precise_predictions(self, data: Data) -> Floats:
         """Probabilities or numbers. A table's are computed in float64, so that a row's do not vary with its batch."""
-        network = self._network if isinstance(self._inputs, TextInputs) else copy.deepcopy(self._network).cpu().double()
+        predictor = self.predictor
+        if not isinstance(predictor.inputs, TextInputs):
+            run = runner(copy.deepcopy(self._network).cpu().double(), predictor.inputs)
+            predictor = replace(predictor, run=lambda x, *rest: run((x[0].astype(np.float64), *x[1:]), *rest))
         with collect():
-            return self._predictions(self._read(data, Settings()), self._task, network)
-
-    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
-        task, settings = self._task, self._reading(reading, "target")
-        with collect() as warnings:
-            table = read_rows(data, [*task.target_columns, *self.columns], settings)
-            table = renamed(self._named(table, settings), task.target, settings.target)
-            table = labelled_rows(table, task, list(self.columns), settings)
-            truth = task.encode(table)
-            predictions = self._predictions(table, task)
-            metrics, details = task.score(predictions, truth), task.details(predictions, truth)
-        return {"task": self.task, "rows": len(table), "metrics": metrics, **details, "warnings": list(warnings)}
+            return predictor.predictions(read_table(data, Settings()))
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, str]]:
-        manifest = {"task": {"name": self.task, **asdict(self._task)}, "inputs": self._inputs.to_json()}
-        tokenizer = self._inputs.tokenizer_text()
-        return manifest, {} if tokenizer is None else {folder.TOKENIZER: tokenizer}
+        tokenizer = self.predictor.inputs.tokenizer_text()
+        return self.predictor.to_json(), {} if tokenizer is None else {folder.TOKENIZER: tokenizer}
 
     def _text_side(self) -> TextSide:
-        if not (
-            isinstance(self._inputs, TextInputs) and isinstance(bert := getattr(self._network, "bert", None), Bert)
-        ):
+        inputs = self.predictor.inputs
+        if not (isinstance(inputs, TextInputs) and isinstance(bert := getattr(self._network, "bert", None), Bert)):
             raise ModelError("This is a table model and holds no BERT, which this needs. Give a text model.")
-        return TextSide(bert, self._inputs.tokenizer, self._inputs.max_length, self._inputs.truncate)
+        return TextSide(bert, inputs.tokenizer, inputs.max_length, inputs.truncate)
 
     def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        weights, side, task = self._network.state_dict(), self._text_side(), self._task
+        weights, side, task = self._network.state_dict(), self._text_side(), self.predictor.task
         if "head.weight" not in weights:
-            raise ModelError("transformers has no model for text beside other columns. Train on the text alone for it.")
-        if self._inputs.per_token:
+            raise ModelError("transformers has no model for text beside other columns. Export it with --format onnx.")
+        if self.predictor.inputs.per_token:
             weights = {name: value for name, value in weights.items() if not name.startswith("bert.pooler.")}
         elif side.truncate == "head_tail":
             notify(f"Of a text past {side.max_length} tokens, transformers keeps the start; addnorm keeps both ends.")
@@ -100,41 +90,21 @@ class LabelledModel(Model):
         head = {f"{task.hf_head_name}.weight": weight, f"{task.hf_head_name}.bias": bias}
         return weights | head, {**extras, "architectures": [task.hf_architecture]}
 
-    def _reading(self, given: Mapping[str, Any], *more: str) -> Settings:
-        return Settings.for_reading(given, *self._task.settings, *more, *["column"] * (len(self.columns) == 1))
-
-    def _record_columns(self, data: Data) -> list[str]:
-        return list(self.columns)
-
-    def _read(self, data: Data, settings: Settings) -> Table:
-        return read_rows(data, list(self.columns), settings, lines=len(self._task.roles) == 1)
-
-    def _named(self, table: Table, settings: Settings) -> Table:
-        return renamed(table, next(iter(self.columns)), settings.column)
-
-    def _inputs_for(self, table: Table) -> Inputs:
-        return self._inputs
-
-    def _predictions(self, table: Table, task: Task, network: nn.Module | None = None) -> Array:
-        inputs, network = self._inputs_for(table), network or self._network
-        encoded, weights = inputs.encode(under_own_names(table, task, list(inputs.columns))), next(network.parameters())
-        if weights.dtype == torch.float64:
-            encoded = (encoded[0].astype(np.float64), *encoded[1:])
-
-        def run(encoded: Any, rows: Rows, tick: Tick) -> Array:
-            return require_finite(run_network(network, inputs, encoded, rows, weights.device, tick))
-
-        with counting("predicting", len(table), "rows") as tick:
-            return task.predict(run, encoded, np.arange(len(table)), tick)
+    def _for_onnx(self) -> Exportable:
+        imported = {name: self.summary[name] for name in ["imported"] if name in self.summary}
+        return Exportable(self._network, self.predictor.inputs, self.predictor.to_json()["task"], imported)
 
 
-def open_labelled(
-    path: Path, manifest: Mapping[str, Any], device: torch.device, kind: type[LabelledModel]
-) -> LabelledModel:
-    with folder.reading(path):
-        fields = dict(manifest["task"])
-        task = TASKS[fields.pop("name")](**fields)
-        inputs = INPUTS[manifest["inputs"]["kind"]].from_json(manifest["inputs"], folder.read_tokenizer(path))
-        network = built_with(lambda: inputs.build(task), read_weights(path / folder.WEIGHTS))
-        summary, history = manifest["summary"], folder.read_history(path)
-    return kind(task, inputs, network.to(device), summary, history)
+def open_labelled(path: Path, manifest: Mapping[str, Any], device: torch.device) -> LabelledModel:
+    task, inputs = stored_task(manifest), stored_inputs(path, manifest)
+    network = built_with(lambda: inputs.build(task), read_weights(path / folder.WEIGHTS))
+    return LabelledModel(task, inputs, network.to(device), manifest["summary"], folder.read_history(path))
+
+
+def open_imported(base: Base, task: Task, device: torch.device) -> LabelledModel:
+    inputs = imported_inputs(base, task)
+    weights, weight, bias = load_fine_tuned(base, task.hf_head_name, pooled=not inputs.per_token)
+    if (len(bias), task.outputs) == (2, 1):  # Two classes share one logit.
+        weight, bias = weight.diff(dim=0), bias.diff()
+    network = built_with(lambda: inputs.build(task), weights | {"head.weight": weight, "head.bias": bias})
+    return LabelledModel(task, inputs, network.to(device), describe_imported(base, task), [])

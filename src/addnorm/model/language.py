@@ -16,7 +16,8 @@ from addnorm.data.texts import read_texts
 from addnorm.data.tokenizer import Tokenizer
 from addnorm.display.progress import counting
 from addnorm.errors import ConfigError, DataError, ModelError, listing, plural
-from addnorm.model.base import Model, with_added
+from addnorm.model.base import with_added
+from addnorm.model.trained import TrainedModel
 from addnorm.nn import BertPretrainer
 from addnorm.notices import collect, notify
 from addnorm.store.bases import Base
@@ -37,7 +38,7 @@ _ARCHITECTURES = {
 }
 
 
-class LanguageModel(Model):
+class LanguageModel(TrainedModel):
     task = "pretrain"
     target = classes = None
 

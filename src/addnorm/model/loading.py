@@ -1,24 +1,25 @@
-"""Opening a model: a folder of ours, a Hugging Face folder, or a name on the hub."""
+"""Opening a model: a folder of ours, an ONNX bundle, a Hugging Face folder, or a name on the hub."""
 
 import os
 
 from addnorm.config import Settings
+from addnorm.errors import ConfigError
 from addnorm.files import PathLike, user_path
 from addnorm.model.base import Model
-from addnorm.model.imported import ImportedModel, open_imported
-from addnorm.model.labelled import LabelledModel, open_labelled
-from addnorm.model.language import open_language_model
-from addnorm.model.translation import open_translation
+from addnorm.model.bundle import open_bundle
 from addnorm.store import folder
 from addnorm.store.bases import is_checkpoint, open_base
+from addnorm.store.bundle import is_bundle
 from addnorm.tasks.imported import imported_task
-from addnorm.train.hardware import choose_device
 
 
-def load(path: PathLike, *, device: str = "auto") -> Model:
-    """Open a model folder, or a Hugging Face BERT by folder or hub name. Nothing in a folder is executed."""
-    name, place = os.fspath(path), choose_device(Settings.of({"device": device}).device)
-    path = user_path(name)
+def _open_with_torch(name: str, device: str) -> Model:
+    from addnorm.model.labelled import open_imported, open_labelled
+    from addnorm.model.language import open_language_model
+    from addnorm.model.translation import open_translation
+    from addnorm.train.hardware import choose_device
+
+    path, place = user_path(name), choose_device(device)
     if is_checkpoint(path):
         base = open_base(name if path.exists() else path.as_posix())
         with folder.reading(name):
@@ -30,7 +31,15 @@ def load(path: PathLike, *, device: str = "auto") -> Model:
         if manifest["task"]["name"] == "translate":
             return open_translation(path, manifest, place)
         if manifest["task"]["name"] != "pretrain":
-            return open_labelled(
-                path, manifest, place, ImportedModel if "imported" in manifest["summary"] else LabelledModel
-            )
+            return open_labelled(path, manifest, place)
         return open_language_model(open_base(name), place, manifest["summary"], folder.read_history(path))
+
+
+def load(path: PathLike, *, device: str = "auto") -> Model:
+    """Open a model folder, an ONNX bundle, or a Hugging Face BERT. Nothing in a folder is executed."""
+    name, device = os.fspath(path), Settings.of({"device": device}).device
+    if not is_bundle(user_path(name)):
+        return _open_with_torch(name, device)
+    if device not in ("auto", "cpu"):
+        raise ConfigError(f"An ONNX bundle runs on the CPU. Leave out --device {device}, or give its model folder.")
+    return open_bundle(user_path(name))

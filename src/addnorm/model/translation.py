@@ -14,7 +14,8 @@ from addnorm.data.subwords import END
 from addnorm.data.table import Table
 from addnorm.display.progress import counting
 from addnorm.errors import ConfigError, ModelError, plural
-from addnorm.model.base import Model, with_added
+from addnorm.model.base import with_added
+from addnorm.model.trained import TrainedModel
 from addnorm.nn import Seq2Seq
 from addnorm.notices import collect, notify
 from addnorm.store import folder
@@ -42,7 +43,7 @@ def _notify_of(table: Table, rows: Sequence[int], noun: str, what: str) -> None:
         notify(f"{table.source}: {plural(len(rows), noun)} {what} (first at {table.place(rows[0])}).")
 
 
-class TranslationModel(Model):
+class TranslationModel(TrainedModel):
     _network: Seq2Seq
 
     def __init__(
@@ -69,16 +70,22 @@ class TranslationModel(Model):
             return with_added(data, table, added)
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
+        with collect() as warnings:
+            table, sides, outputs, bleu_tokenizer = self.translate_pairs(data, reading)
+            scores = score(outputs, table.strings(sides[1]).to_list(), bleu_tokenizer)
+        beams = _beams(Settings.of(reading))
+        return {"task": self.task, "rows": len(table), **scores, "beam": beams, "warnings": list(warnings)}
+
+    def translate_pairs(self, data: Data, reading: Mapping[str, Any]) -> tuple[Table, tuple[str, str], list[str], str]:
+        """The pairs, their two columns, the output for each, and the tokenizer to score them with."""
         settings = Settings.for_reading(reading, "source", "target", "target_file", "beam", "length_penalty")
         codec, beams = self._codec, _beams(settings)
         source, target = sides = settings.source or codec.source, settings.target or codec.target
         if source == target:
             raise ConfigError(f"{target!r} is both the source and the target. Give --source and --target two columns.")
-        with collect() as warnings:
-            table = read_pairs(data, settings.target_file, sides, settings, "--target-file")
-            outputs = [best[0][0] for best in self._translate(table, source, beams, settings)]
-            scores = score(outputs, table.strings(target).to_list(), codec.bleu_tokenizer)
-        return {"task": self.task, "rows": len(table), **scores, "beam": beams, "warnings": list(warnings)}
+        table = read_pairs(data, settings.target_file, sides, settings, "--target-file")
+        outputs = [best[0][0] for best in self._translate(table, source, beams, settings)]
+        return table, sides, outputs, codec.bleu_tokenizer
 
     def _translate(self, table: Table, source: str, beams: int, settings: Settings) -> list[list[Output]]:
         """The n best outputs for each row. An empty text gets empty ones."""
@@ -114,6 +121,9 @@ class TranslationModel(Model):
 
     def _for_transformers(self) -> NoReturn:
         self._text_side()
+
+    def _for_onnx(self) -> NoReturn:
+        raise ModelError("A translation model has no ONNX export. Use its folder, with predict or serve.")
 
 
 def open_translation(path: Path, manifest: Mapping[str, Any], device: torch.device) -> TranslationModel:

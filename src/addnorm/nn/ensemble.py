@@ -114,7 +114,7 @@ class Ensemble(nn.Module):
         parts = zip((self.numbers, self.categories, self.values), (numbers_BN, slots_BC, values_BV), strict=True)
         embedded = [embed(columns) for embed, columns in parts if columns.shape[1]]
         joined = torch.cat(embedded) if embedded[1:] else embedded[0]
-        x_KFB = joined.reshape(-1, self.members, len(numbers_BN)).transpose(0, 1)
+        x_KFB = joined.reshape(-1, self.members, numbers_BN.shape[0]).transpose(0, 1)
         gain = 1.0
         for layer in self.layers:
             x_KFB, gain = layer(x_KFB, gain), 1.0

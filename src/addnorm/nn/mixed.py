@@ -29,8 +29,8 @@ class Joiner(nn.Module):
         self.straight = nn.Linear(width, outputs).apply(initialise)
 
     def forward(self, text_BD: Tensor, numbers_BN: Tensor, slots_BC: Tensor, opinion_BO: Tensor) -> Tensor:
-        categories = self.categories(slots_BC).flatten(0, 1).T
-        return self.mlp(torch.cat([text_BD, numbers_BN, categories, opinion_BO], dim=1)) + self.straight(text_BD)
+        categories = [self.categories(slots_BC).flatten(0, 1).T] if slots_BC.shape[1] else []
+        return self.mlp(torch.cat([text_BD, numbers_BN, *categories, opinion_BO], dim=1)) + self.straight(text_BD)
 
 
 class TextAndTable(nn.Module):
@@ -46,18 +46,19 @@ class TextAndTable(nn.Module):
         self.table.eval()
         return self
 
-    def opinion(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor) -> Tensor:
+    def opinion(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None) -> Tensor:
         """Of a training row, only the members that never saw it are asked: the others would leave no error to learn."""
+        if folds_B is None:
+            return self.table(numbers_BN, slots_BC, values_BV)
         outputs_KBO = self.table.each(numbers_BN, slots_BC, values_BV)
         folds_K1 = torch.arange(self.table.members, device=folds_B.device)[:, None] % FOLDS
         asked_KB1 = ((folds_K1 == folds_B) | (folds_B < 0))[..., None]
         return (outputs_KBO * asked_KB1).sum(dim=0) / asked_KB1.sum(dim=0) * self.table.confidence
 
-    def join(self, text_BD: Tensor, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor) -> Tensor:
-        opinion_BO = self.opinion(numbers_BN, slots_BC, values_BV, folds_B)
-        outputs_BO = opinion_BO + self.head(self.dropout(text_BD), numbers_BN, slots_BC, opinion_BO)
-        return outputs_BO.relu() if self.table.never_negative else outputs_BO
-
-    def forward(self, batch: Packed, *table: Tensor) -> Tensor:
+    def forward(
+        self, batch: Packed, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None = None
+    ) -> Tensor:
         """Return (B, O)."""
-        return self.join(self.bert.pooled(batch), *table)
+        opinion_BO = self.opinion(numbers_BN, slots_BC, values_BV, folds_B)
+        outputs_BO = opinion_BO + self.head(self.dropout(self.bert.pooled(batch)), numbers_BN, slots_BC, opinion_BO)
+        return outputs_BO.relu() if self.table.never_negative else outputs_BO

@@ -13,6 +13,7 @@ from addnorm.errors import ConfigError, ModelError
 from addnorm.files import read_json, user_path
 from addnorm.shapes import SIZES, BertConfig
 from addnorm.store import folder
+from addnorm.store.bundle import is_bundle
 from addnorm.store.hf_names import TRAINED_LENGTH, config_from_hf
 from addnorm.store.hf_tokenizer import read_hf_tokenizer
 from addnorm.store.hub import Source
@@ -107,7 +108,7 @@ def open_base(name: str) -> Base:
         raise ModelError(f"There is no model folder {name}. For a new BERT of that size, give --size {name}.")
     source = Source(name)
     with folder.reading(name):
-        if folder.is_model(path):
+        if folder.is_model(path) or is_bundle(path):
             return _open_ours(source)
         config_file = source.first("config.json")
         if config_file is None:

@@ -11,15 +11,15 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from addnorm.errors import ModelError
+from addnorm.errors import MissingLibrary, ModelError
 from addnorm.files import draft_beside, read_json, write_json, write_text
 from addnorm.version import __version__
 
 FORMAT = 5
 FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED = 4, 5  # A run that began earlier resumes by the rules of its time.
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
-SOURCE_TOKENIZER = "source-tokenizer.json"
-OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, HISTORY)
+SOURCE_TOKENIZER, REPORT = "source-tokenizer.json", "report.html"
+OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, HISTORY, REPORT)
 
 
 @contextmanager
@@ -27,7 +27,7 @@ def reading(path: Path | str) -> Iterator[None]:
     """Whatever a damaged or foreign file sets off becomes one message."""
     try:
         yield
-    except ModelError:
+    except (ModelError, MissingLibrary):
         raise
     except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
@@ -58,6 +58,8 @@ def read_manifest(path: Path) -> dict[str, Any]:
         return read_versioned(path / MANIFEST)
     if path.name and run_folder(path).is_dir():
         raise ModelError(f"{path} has not finished training. Run the same command with --resume.")
+    if (path / "bundle.json").is_file():
+        raise ModelError(f"{path} is an ONNX bundle. Give the model folder that it was made from.")
     if (path / "config.json").is_file():
         raise ModelError(f"{path} is a Hugging Face checkpoint. Give it to fill, embed or evaluate, or as --base.")
     problem = f"{path} has no {MANIFEST}" if path.is_dir() else f"There is no model folder {path}"

@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from addnorm.errors import ModelError
+from addnorm.errors import ModelError, TeamBroken
 from addnorm.store.folder import read_versioned, run_folder, write_versioned
 
 
@@ -59,7 +59,8 @@ class Run:
                 shutil.rmtree(draft, ignore_errors=True)
             yield
         except BaseException as error:
-            resumable = self.state_file.exists() or (isinstance(error, KeyboardInterrupt) and self.plan_file.exists())
+            was_stopped = isinstance(error, KeyboardInterrupt | TeamBroken)
+            resumable = self.state_file.exists() or (was_stopped and self.plan_file.exists())
             raise
         finally:
             lock.release()

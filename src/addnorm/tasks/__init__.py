@@ -3,6 +3,7 @@
 from addnorm.tasks.answer import Answer
 from addnorm.tasks.base import Inputs, Task
 from addnorm.tasks.classify import Classify
+from addnorm.tasks.embedding import StateInputs
 from addnorm.tasks.ensemble_inputs import EnsembleInputs
 from addnorm.tasks.mixed_inputs import MixedInputs
 from addnorm.tasks.multilabel import Multilabel
@@ -14,5 +15,5 @@ from addnorm.tasks.window_inputs import WindowInputs
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Regress, Tag, Answer, Multilabel)}
 INPUTS: dict[str, type[Inputs]] = {
-    inputs.kind: inputs for inputs in (EnsembleInputs, TableInputs, TextInputs, MixedInputs, WindowInputs)
+    inputs.kind: inputs for inputs in (EnsembleInputs, TableInputs, TextInputs, MixedInputs, WindowInputs, StateInputs)
 }

@@ -17,7 +17,7 @@ from addnorm.data.schema import mean_words
 from addnorm.data.spans import Span, first_named, longest_first
 from addnorm.errors import DataError, listing
 from addnorm.metrics import Floats, Metrics, answer_scores
-from addnorm.tasks.base import Array, Baseline
+from addnorm.tasks.base import Array, Baseline, Judged
 from addnorm.tasks.span_baselines import closest_clause
 from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.target import named_column
@@ -205,6 +205,10 @@ class Answer(SpanTask):
 
     def row_errors(self, predictions: Array, truth: Array) -> Floats:
         return 1 - self._scores(predictions, truth)[:, 1]
+
+    def judged(self, predictions: Array, truth: Array) -> list[Judged]:
+        rows = enumerate(zip(truth, predictions, self._scores(predictions, truth)[:, 0], strict=True))
+        return [Judged(row, _top(true), _top(ours), ours[0].confidence, bool(same)) for row, (true, ours, same) in rows]
 
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
         clauses = by_row(map(closest_clause, valid.texts(self.question), valid.texts(self.context)))

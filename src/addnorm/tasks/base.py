@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,18 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 Tick = Callable[[int], None]  # Called with the number of rows done so far.
 Run = Callable[[Any, Rows, Tick], Array]  # A network's outputs for some of the sequences or rows that are encoded.
+Feeds = dict[str, Array]  # The inputs of an exported graph, by name, in the order of the network's arguments.
+TOKEN_FEEDS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+class Judged(NamedTuple):
+    """One thing that was predicted, or missed, in words."""
+
+    row: int
+    given: str
+    predicted: str
+    confidence: float | None
+    is_right: bool
 
 
 @dataclass(frozen=True)
@@ -146,6 +158,9 @@ class Task(ABC):
     def row_errors(self, predictions: Array, truth: Array) -> Floats:
         """Each row's part in `error`: the mean of these is the error, and their spread gives its uncertainty."""
 
+    @abstractmethod
+    def judged(self, predictions: Array, truth: Array) -> list[Judged]: ...
+
     def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
         """What to report beside the metrics."""
         return {}
@@ -190,6 +205,7 @@ class Inputs(ABC):
 
     kind: ClassVar[str]
     work_unit: ClassVar[str]
+    feed_limit: ClassVar[int]  # The most work to put in one pass of an exported graph.
     best_by_score: ClassVar[bool]  # Whether the headline metric, or else the loss, picks the weights to keep.
     per_token: ClassVar[bool] = False  # Whether the network has an output for each token, and not for each row.
 
@@ -212,6 +228,14 @@ class Inputs(ABC):
     @abstractmethod
     def collate(self, encoded: Any, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
         """The network's arguments for these rows."""
+
+    @abstractmethod
+    def feeds(self, encoded: Any, rows: Rows) -> Feeds:
+        """The same for an exported graph."""
+
+    @abstractmethod
+    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
+        """Random rows, as `encode` gives them, to trace and to check a graph with."""
 
     @abstractmethod
     def build(self, task: Task) -> nn.Module:

@@ -12,7 +12,7 @@ from addnorm.data.categories import category_keys, natural_order, places_among, 
 from addnorm.data.numbers import tidy
 from addnorm.errors import DataError, listing, plural
 from addnorm.notices import notify
-from addnorm.tasks.base import hf_labels
+from addnorm.tasks.base import Judged, hf_labels
 from addnorm.tasks.row_task import RowTask
 from addnorm.tasks.target import keep_labelled
 
@@ -156,6 +156,11 @@ class Classify(RowTask):
 
     def row_errors(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
         return (predictions.argmax(axis=1) != truth).astype(np.float64)
+
+    def judged(self, predictions: Floats, truth: NDArray[np.int64]) -> list[Judged]:
+        names, chosen = [*self.classes, "?"], predictions.argmax(axis=1).tolist()
+        rows = enumerate(zip(truth.tolist(), chosen, predictions.max(axis=1).tolist(), strict=True))
+        return [Judged(row, names[true], names[ours], chance, true == ours) for row, (true, ours, chance) in rows]
 
     def mean_loss(self, metrics: Metrics) -> float:
         return metrics["log_loss"]

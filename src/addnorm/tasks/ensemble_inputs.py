@@ -76,6 +76,13 @@ class EnsembleInputs(ArrayInputs):
         numbers, slots = self.features.encode(table)
         return numbers, slots, value_slots(numbers, self.exact)
 
+    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> tuple[NDArray[Any], ...]:
+        return *self.features.made_up(rows, rng), rng.integers(self._value_slots or 1, size=(rows, len(self.exact)))
+
+    @property
+    def _value_slots(self) -> int:
+        return sum(1 + len(exact.values) for exact in self.exact)
+
     @property
     def _columns(self) -> tuple[int, int, int]:
         return self.features.width, len(self.features.categories), len(self.exact)
@@ -89,7 +96,7 @@ class EnsembleInputs(ArrayInputs):
     def build(self, task: Task) -> Ensemble:
         from addnorm.nn.ensemble import Ensemble
 
-        slots = self.features.slots, sum(1 + len(exact.values) for exact in self.exact)
+        slots = self.features.slots, self._value_slots
         ends: dict[str, Any] = {"outputs": task.outputs, "output_activation": task.output_activation}
         return Ensemble(columns=self._columns, slots=slots, **ends, **self.shape)
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from addnorm.data.batching import cut_by_tokens
 from addnorm.data.table import Rows
 from addnorm.metrics import Floats, Metrics
-from addnorm.tasks.base import Array, Baseline, Defaults, Inputs, Task, Tick
-from addnorm.tasks.passes import in_passes
+from addnorm.tasks.base import Array, Baseline, Defaults, Inputs, Run, Task, Tick
+from addnorm.tasks.passes import in_passes, require_finite
 from addnorm.tasks.row_task import RowTask
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, Moment, Validation
@@ -38,6 +38,14 @@ def run_network(
             return network(*inputs.collate(encoded, part, hardware)).cpu().numpy()
 
     return in_passes(one_pass, inputs, encoded, rows, inputs.pass_limit(hardware, training=False), tick)
+
+
+def _finite_outputs(network: nn.Module, inputs: Inputs, encoded: Any, rows: Rows, tick: Tick) -> Floats:
+    return require_finite(run_network(network, inputs, encoded, rows, next(network.parameters()).device, tick))
+
+
+def runner(network: nn.Module, inputs: Inputs) -> Run:
+    return partial(_finite_outputs, network, inputs)
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,8 @@ class TaskLesson(ABC):
     def valid_work(self) -> NDArray[np.int64]: ...
 
     def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
-        parts = cut_by_tokens(self.examples[rows], self._work, self.inputs.pass_limit(self.hardware, training=True))
+        limit = self.inputs.pass_limit(self.hardware, training=True)
+        parts = cut_by_tokens(self.examples[rows[moment.mine]], self._work, limit)
         return [
             Batch(
                 inputs=self.inputs.collate(self.train.encoded, part, self.hardware),

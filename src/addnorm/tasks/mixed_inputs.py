@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from addnorm.data.tokenizer import Encoded
     from addnorm.metrics import Floats
     from addnorm.nn import Bert
-    from addnorm.tasks.base import Array, Task
+    from addnorm.tasks.base import Array, Feeds, Task
     from addnorm.train.hardware import Hardware
 
 
@@ -52,6 +52,13 @@ class MixedInputs(TextInputs):
     def collate(self, encoded: Any, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
         arrays = self.table.collate((*encoded.arrays, encoded.folds), rows, hardware)
         return *super().collate(encoded.texts, rows, hardware), *arrays
+
+    def feeds(self, encoded: Any, rows: Rows) -> Feeds:
+        return super().feeds(encoded.texts, rows) | self.table.feeds(encoded.arrays, rows)
+
+    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
+        halves = super().made_up(rows, longest, rng), self.table.made_up(rows, longest, rng)
+        return TextsAndArrays(*halves, np.full(rows, -1))
 
     def _on(self, bert: Bert, task: Task) -> nn.Module:
         from addnorm.nn.mixed import Joiner, TextAndTable

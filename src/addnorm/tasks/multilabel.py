@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from addnorm.data.table import match_name
 from addnorm.errors import DataError, listing, plural
 from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import collect, notify
-from addnorm.tasks.base import Array, hf_labels
+from addnorm.tasks.base import Array, Judged, hf_labels
 from addnorm.tasks.classify import MAX_CLASSES, logistic
 from addnorm.tasks.row_task import RowTask
 from addnorm.tasks.target import find_target, guess_task, keep_labelled, named_column, require_target
@@ -199,6 +200,14 @@ class Multilabel(RowTask):
 
     def row_errors(self, predictions: Floats, truth: Array) -> Floats:
         return f1_row_errors(self._row_counts(predictions, truth))
+
+    def judged(self, predictions: Floats, truth: Array) -> list[Judged]:
+        """The confidence is that all of a row's labels are right."""
+        chosen_NL = np.pad(predictions >= self.thresholds, ((0, 0), (0, 1)))
+        chances = np.where(chosen_NL[:, :-1], predictions, 1 - predictions).prod(axis=1).tolist()
+        spelt = [[" | ".join(compress([*self.classes, "?"], row)) for row in rows] for rows in (truth, chosen_NL)]
+        rows = enumerate(zip(*spelt, chances, strict=True))
+        return [Judged(row, true, ours, chance, true == ours) for row, (true, ours, chance) in rows]
 
     def details(self, predictions: Floats, truth: Array) -> dict[str, Any]:
         scores = per_kind_metrics(_counts(predictions >= self.thresholds, truth[:, :-1] > 0, axis=0), "rows")

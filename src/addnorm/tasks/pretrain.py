@@ -111,7 +111,7 @@ class CorpusLesson:
         return [self._batch([drawn[place] for place in part], hardware) for part in parts]
 
     def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
-        return self._passes(self.training_examples(rows, moment), self.hardware)
+        return self._passes(self.training_examples(rows, moment)[moment.mine], self.hardware)
 
     def loss(self, outputs: Mapping[str, Tensor], batch: Batch) -> dict[str, Tensor]:
         return {head: self._weight(head) * _summed_loss(outputs[head], batch.targets[head]) for head in batch.targets}

@@ -12,7 +12,7 @@ from addnorm.data.features import Scaler
 from addnorm.data.numbers import note_ambiguity, parse_numbers
 from addnorm.errors import DataError, plural
 from addnorm.notices import notify
-from addnorm.tasks.base import hf_labels
+from addnorm.tasks.base import Judged, hf_labels
 from addnorm.tasks.row_task import RowTask
 from addnorm.tasks.target import keep_labelled
 
@@ -136,6 +136,10 @@ class Regress(RowTask):
         squares = (predictions - truth) ** 2
         rmse = np.sqrt(squares.mean())
         return rmse / 2 + squares / (2 * rmse or 1)  # The tangent of the square root.
+
+    def judged(self, predictions: Floats, truth: Floats) -> list[Judged]:
+        rows = enumerate(zip(truth.tolist(), predictions.tolist(), strict=True))
+        return [Judged(row, f"{true:.10g}", f"{float(f'{ours:.5g}'):.10g}", None, False) for row, (true, ours) in rows]
 
     def mean_loss(self, metrics: Metrics) -> float:
         return (metrics["rmse"] / self.scale) ** 2

@@ -11,7 +11,7 @@ import numpy as np
 from addnorm.config import PLAIN_MLP, given_or
 from addnorm.data.features import Features
 from addnorm.errors import ConfigError
-from addnorm.tasks.base import Defaults, Inputs
+from addnorm.tasks.base import Defaults, Feeds, Inputs
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -48,6 +48,7 @@ class ArrayInputs(Inputs):
     """Inputs that encode a table as arrays with one line per row."""
 
     work_unit = "rows"
+    feed_limit = 256
     best_by_score = False  # Among many validations, the best accuracy is mostly luck.
 
     def work(self, encoded: Arrays) -> NDArray[np.int64]:
@@ -57,6 +58,9 @@ class ArrayInputs(Inputs):
         import torch
 
         return tuple(torch.from_numpy(part[rows]).to(hardware.device) for part in encoded)
+
+    def feeds(self, encoded: Arrays, rows: Rows) -> Feeds:
+        return {name: part[rows] for name, part in zip(("numbers", "categories", "values"), encoded, strict=False)}
 
 
 @dataclass
@@ -82,6 +86,9 @@ class TableInputs(ArrayInputs):
 
     def encode(self, table: Table) -> Arrays:
         return self.features.encode(table)
+
+    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> Arrays:
+        return self.features.made_up(rows, rng)
 
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
         return 2**62 if training else 8192  # Cutting a training batch would change BatchNorm's statistics.

@@ -21,7 +21,7 @@ from addnorm.data.spans import Span, first_named, longest_first
 from addnorm.errors import DataError, listing, plural
 from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import notify
-from addnorm.tasks.base import Array, Baseline, hf_labels
+from addnorm.tasks.base import Array, Baseline, Judged, hf_labels
 from addnorm.tasks.span_baselines import looked_up
 from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.target import named_column
@@ -44,6 +44,10 @@ _ENTITY = pl.Struct(
 def _holds_entities(table: Table, name: str) -> bool:
     cells = [written_entities(cell) for cell in table.head(1000).values(name) if cell is not None]
     return any(cells) and cells.count(None) <= len(cells) / 2
+
+
+def _spelt(spans: Sequence[Span]) -> str:
+    return ", ".join(f"{span.text} ({span.kind})" for span in spans)
 
 
 def _is_conll(table: Table) -> bool:
@@ -226,6 +230,19 @@ class Tag(SpanTask):
     def row_errors(self, predictions: Array, truth: Array) -> Floats:
         rows = (self._counts(predictions[row : row + 1], truth[row : row + 1]) for row in range(len(truth)))
         return f1_row_errors(np.array([sum(counts.values()) for counts in rows]))
+
+    def judged(self, predictions: Array, truth: Array) -> list[Judged]:
+        """Each entity that was found, beside the true ones that it touches; and each true one that none touches."""
+        judged = []
+        for row, (found, true) in enumerate(zip(predictions, truth, strict=True)):
+            missed = set(true)
+            for span in found:
+                near = [other for other in true if other.start < span.end and span.start < other.end]
+                is_right = span[:4] in [other[:4] for other in near]
+                judged.append(Judged(row, _spelt(near), _spelt([span]), span.confidence, is_right))
+                missed -= set(near)
+            judged += [Judged(row, _spelt([span]), "", None, False) for span in sorted(missed)]
+        return judged
 
     def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
         counts = self._counts(predictions, truth)

@@ -14,7 +14,7 @@ from addnorm.data.tokenizer import Encoded, Tokenizer
 from addnorm.data.vocabulary import learn_vocabulary
 from addnorm.errors import listing, plural
 from addnorm.notices import notify
-from addnorm.tasks.base import Defaults, Inputs
+from addnorm.tasks.base import TOKEN_FEEDS, Defaults, Feeds, Inputs
 from addnorm.tasks.new_bert import new_shape
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def _new_tokenizer(train: Table, columns: list[str], settings: Settings) -> Toke
 class TextInputs(Inputs):
     kind = "text"
     work_unit = "tokens"
+    feed_limit = 512
     best_by_score = True  # BERT grows overconfident, and its loss rises, while its accuracy still improves.
 
     columns: dict[str, str]
@@ -133,8 +134,11 @@ class TextInputs(Inputs):
         return replace(self, network=self.network | {"layers": settings.layers} | _dropout(settings), epochs=epochs)
 
     def describe(self) -> str:
-        shape = f"{plural(self.network['layers'], 'layer')}, width {self.network['width']}"
-        return f"BERT from {self.base_name or 'random weights'}: {shape}, up to {self.max_length} tokens"
+        return f"BERT from {self.base_name or 'random weights'}: {self.describe_shape()}"
+
+    def describe_shape(self) -> str:
+        shape = self.network
+        return f"{plural(shape['layers'], 'layer')}, width {shape['width']}, up to {self.max_length} tokens"
 
     def _note_empty(self, table: Table) -> None:
         for name in _texts_among(self.columns):
@@ -164,6 +168,20 @@ class TextInputs(Inputs):
 
         ids, segments = [encoded.ids(row) for row in rows], [encoded.segments(row) for row in rows]
         return (Packed.of(ids, segments, device=hardware.device, multiple=hardware.token_multiple),)
+
+    def feeds(self, encoded: Encoded, rows: Rows) -> Feeds:
+        places = np.arange(encoded.lengths[rows].max())
+        mask = places < encoded.lengths[rows, None]
+        ids = encoded.flat[encoded.starts[rows, None] + places * mask]
+        parts = (ids, mask, places >= encoded.first_lengths[rows, None])
+        return {name: (part * mask).astype(np.int64) for name, part in zip(TOKEN_FEEDS, parts, strict=True)}
+
+    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
+        longest = min(longest, self.max_length)
+        lengths = np.append(longest, rng.integers(2, longest, rows - 1))
+        firsts = rng.integers(1, lengths) if self.network["segments"] > 1 else lengths
+        ids = rng.integers(self.tokenizer.size, size=lengths.sum(), dtype=np.int32)
+        return Encoded(ids, np.cumsum([0, *lengths]), firsts, lengths)
 
     def _on(self, bert: Bert, task: Task) -> nn.Module:
         """The whole network, around this encoder."""

@@ -1,8 +1,8 @@
-"""What a BERT can do with no labels: embed texts, fill masks, and judge whether one sentence follows another."""
+"""What a BERT can do with no labels: fill masks, and judge whether one sentence follows another."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
@@ -13,9 +13,10 @@ from addnorm.data.batching import cut_by_tokens
 from addnorm.data.pairs import IS_NEXT
 from addnorm.data.table import Rows
 from addnorm.data.tokenizer import Tokenizer, share_room
-from addnorm.errors import DataError, plural
+from addnorm.errors import DataError
 from addnorm.nn import Bert, BertPretrainer, Packed
 from addnorm.notices import notify
+from addnorm.tasks.embedding import StateInputs
 from addnorm.tasks.passes import require_finite
 from addnorm.tasks.text_inputs import tokens_per_pass
 from addnorm.train.hardware import Hardware
@@ -33,6 +34,11 @@ class TextSide:
     truncate: str = "head"
 
     @property
+    def inputs(self) -> StateInputs:
+        shape = asdict(self.bert.config)
+        return StateInputs({"text": "text"}, self.tokenizer, shape, self.max_length, self.truncate, None)
+
+    @property
     def hardware(self) -> Hardware:
         return Hardware(self.bert.pooler.weight.device)
 
@@ -43,23 +49,6 @@ class TextSide:
 def _finite(values: Tensor) -> Tensor:
     require_finite(values.cpu().numpy())
     return values
-
-
-@torch.inference_mode()
-def embed_texts(side: TextSide, texts: Sequence[str], pooling: str, tick: Callable[[int], None]) -> NDArray[np.float32]:
-    encoded = side.tokenizer.encode(texts, max_length=side.max_length, truncate=side.truncate)
-    if cut := int((encoded.full_lengths > side.max_length).sum()):
-        kept = "start and end are" if side.truncate == "head_tail" else "start is"
-        notify(f"{plural(cut, 'text')} ({cut / len(texts):.1%}) ran past {side.max_length} tokens; the {kept} kept.")
-    vectors, done = np.empty((len(texts), side.bert.config.width), np.float32), 0
-    for rows in side.passes(np.argsort(encoded.lengths, kind="stable"), encoded.lengths):
-        batch = Packed.of([encoded.ids(row) for row in rows], device=side.hardware.device)
-        with side.hardware.kernels():
-            states = batch.split(side.bert(batch))
-        pooled = torch.stack([state[0] if pooling == "cls" else state.mean(dim=0) for state in states])
-        vectors[rows] = _finite(pooled).cpu().numpy()
-        tick(done := done + len(rows))
-    return vectors
 
 
 def _windows(side: TextSide, text: str) -> list[tuple[list[int], list[int]]]:

@@ -7,8 +7,10 @@ from typing import Any, Self
 
 import torch
 
+from addnorm.cores import usable_cores
 from addnorm.errors import ConfigError, TrainingError
 from addnorm.notices import notify
+from addnorm.train.team import current_team
 
 
 def _has_fast_bf16(device: torch.device) -> bool:
@@ -20,6 +22,9 @@ def _has_fast_bf16(device: torch.device) -> bool:
 
 
 def choose_device(name: str) -> torch.device:
+    """Also keeps the threads within the cores that this process may use, which torch does not know of."""
+    if torch.get_num_threads() > usable_cores():
+        torch.set_num_threads(usable_cores())
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     device = torch.device(next(kind for kind, count in present.items() if count) if name == "auto" else name)
     if (device.index or 0) >= present[device.type]:
@@ -49,7 +54,8 @@ class Hardware:
 
     def describe(self) -> str:
         threads = f", {torch.get_num_threads()} threads" if self.device.type == "cpu" else ""
-        return f"{self.device}{threads}, {self.precision}"
+        several = f"{size} processes, each on " if (size := current_team().size) > 1 else ""
+        return f"{several}{self.device}{threads}, {self.precision}"
 
     @contextmanager
     def autocast(self) -> Iterator[None]:

@@ -11,8 +11,8 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextmanager
-def deferred_interrupts(enabled: bool) -> Iterator[Callable[[], None]]:
-    """Hold back Ctrl-C and SIGTERM until the yielded function is called. A second one acts at once."""
+def deferred_interrupts(enabled: bool) -> Iterator[Callable[[], bool]]:
+    """Hold back Ctrl-C and SIGTERM. The yielded function says whether one came; a second one acts at once."""
     asked = False
 
     def ask(*_: object) -> None:
@@ -21,14 +21,10 @@ def deferred_interrupts(enabled: bool) -> Iterator[Callable[[], None]]:
             raise KeyboardInterrupt
         asked = True
 
-    def check() -> None:
-        if asked:
-            raise Stopped
-
     may_handle = enabled and threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, ask) for number in (signal.SIGINT, signal.SIGTERM) if may_handle}
     try:
-        yield check
+        yield lambda: asked
     finally:
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)

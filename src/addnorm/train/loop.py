@@ -11,30 +11,40 @@ from safetensors import SafetensorError
 from torch import nn
 
 from addnorm.data.batching import Order
+from addnorm.errors import TeamBroken
 from addnorm.notices import notify
 from addnorm.train.hardware import Hardware
 from addnorm.train.interrupts import Stopped, deferred_interrupts
-from addnorm.train.protocol import Lesson, Watcher
+from addnorm.train.protocol import Lesson, Validation, Watcher
 from addnorm.train.recipe import Recipe
 from addnorm.train.state import State
 from addnorm.train.step import Stepper, diverged
+from addnorm.train.team import ALONE, Team
 
 
 class Trainer:
     """Trains `network` in place. If `checkpoint` exists, it goes on from there."""
 
     def __init__(
-        self, network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware, checkpoint: Path | None = None
+        self,
+        network: nn.Module,
+        lesson: Lesson,
+        recipe: Recipe,
+        hardware: Hardware,
+        checkpoint: Path | None = None,
+        team: Team = ALONE,
     ) -> None:
+        self.team = team
         self.lesson = lesson
         self.recipe = recipe
         self.hardware = hardware
         self.checkpoint = checkpoint
         self.order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
-        self.stepper = Stepper(network, lesson, recipe, hardware)
+        self.stepper = Stepper(network, lesson, recipe, hardware, team)
         self.state = State(network, self.stepper.optimizers)
-        if checkpoint and checkpoint.exists():
-            self.state.load(checkpoint)
+        with team.leaders_file(checkpoint) as saved:
+            if saved:
+                self.state.load(saved)
 
     def run(self, watcher: Watcher, save_every: float = math.inf) -> State:
         """Train to the end of the schedule or of patience, and leave the best weights in the network."""
@@ -42,20 +52,21 @@ class Trainer:
         saved_at = time.monotonic()
         began = saved_at - progress.seconds
         self.state.network.train()
-        with deferred_interrupts(self.checkpoint is not None) as check_interrupt:
+        with deferred_interrupts(self.checkpoint is not None or self.team.size > 1) as is_interrupted:
             try:
                 while progress.validated_step < recipe.steps and not 0 < recipe.patience <= progress.since_best:
-                    check_interrupt()
+                    if self.team.total(is_interrupted())[0]:
+                        raise Stopped
                     due = min(progress.validated_step + recipe.validate_every, recipe.steps)
                     if progress.step < due:
                         self._step(watcher)
                     else:
-                        self._validate(watcher, check_interrupt)
+                        self._validate(watcher, is_interrupted)
                     progress.seconds = time.monotonic() - began
                     if time.monotonic() - saved_at >= save_every and progress.validated_step < recipe.steps:
                         self._save()
                         saved_at = time.monotonic()
-            except Stopped:
+            except (Stopped, TeamBroken):
                 self._save()
                 raise
         if progress.since_best:
@@ -65,7 +76,10 @@ class Trainer:
 
     def _step(self, watcher: Watcher) -> None:
         progress = self.state.progress
-        self.hardware.seed(int(np.random.SeedSequence([self.recipe.seed, progress.step]).generate_state(1)[0]))
+        team = self.stepper.team  # Each process draws its own dropout.
+        self.hardware.seed(
+            int(np.random.SeedSequence([self.recipe.seed, progress.step]).generate_state(team.size)[team.rank])
+        )
         batches = self.stepper.passes(self.order.at(progress.step), progress.step)
         loss = self.stepper.backward(batches)
         if not math.isfinite(loss):
@@ -73,16 +87,24 @@ class Trainer:
         self.stepper.update(self.recipe.lr_factor(progress.step))
         progress.step += 1
         progress.loss_sum += loss
-        watcher.stepped(progress.step, loss, sum(batch.work for batch in batches))
+        watcher.stepped(progress.step, loss, team.size * sum(batch.work for batch in batches))
 
-    def _validate(self, watcher: Watcher, check_interrupt: Callable[[], None]) -> None:
+    def _validate(self, watcher: Watcher, is_interrupted: Callable[[], bool]) -> None:
+        """The leader scores every row, and tells the others, so that all stop together."""
+
         def tick(rows_done: int) -> None:
-            check_interrupt()
+            if is_interrupted():
+                raise Stopped
             watcher.validating(rows_done)
 
         state, progress = self.state, self.state.progress
-        result = self.lesson.validate(state.network.eval(), self.recipe.valid_rows, tick)
-        state.network.train()
+        if self.team.leads:
+            result = self.lesson.validate(state.network.eval(), self.recipe.valid_rows, tick)
+            state.network.train()
+            self.team.leaders([result.loss, result.error])
+        else:
+            loss, error = self.team.leaders(None)
+            result = Validation(loss, error, {}, np.empty(0))
         if not math.isfinite(result.loss):
             raise diverged("validation loss", self.recipe)
         entry = {

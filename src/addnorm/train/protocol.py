@@ -1,7 +1,7 @@
 """All that the loop knows of a task."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,6 +20,7 @@ class Moment:
 
     rng: np.random.Generator  # Derived from the seed and the step alone.
     done: float  # The share of the run that is over.
+    mine: slice = field(default_factory=lambda: slice(None))  # This process's part of a batch's examples.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Lesson(Protocol):
     def valid_work(self) -> NDArray[np.int64]: ...
 
     def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
-        """These training rows, in as many passes as memory asks for."""
+        """`moment.mine` of these training rows, in as many passes as memory asks for."""
 
     def loss(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
         """Sums, in fp32, under the names of `batch.counts`."""

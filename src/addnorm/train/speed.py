@@ -13,12 +13,15 @@ from addnorm.train.budget import Speed
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Lesson, Moment
 from addnorm.train.recipe import Recipe
-from addnorm.train.step import Stepper
+from addnorm.train.step import Stepper, sharing
+from addnorm.train.team import ALONE, Team
 
 _FEWEST_PASSES, _MOST_PASSES = 2, 100
 
 
-def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware, seconds: float) -> Speed:
+def measure_speed(
+    network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware, seconds: float, team: Team = ALONE
+) -> Speed:
     """Train at a learning rate of 0 for about `seconds`. The network is left exactly as it was."""
 
     def timed(action: Callable[[], object]) -> float:
@@ -57,7 +60,9 @@ def measure_speed(network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: 
     enough = np.mean(work_done) * np.clip(seconds / 10 / np.median(pass_seconds), 1, 20)
     rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(lesson.valid_work[: recipe.valid_rows]), enough)))
     valid_seconds = timed(lambda: lesson.validate(network.eval(), rows, lambda _: None))
+    team, trained = sharing(network, team), sum(p.numel() for p in network.parameters() if p.requires_grad)
+    fixed = float(np.median(update_seconds[settled])) + team.exchange_seconds(trained, hardware.device)
     return Speed(
-        step=per_work * lesson.train_work.sum() / order.steps_per_epoch + float(np.median(update_seconds[settled])),
+        step=per_work * lesson.train_work.sum() / order.steps_per_epoch / team.size + fixed,
         valid_row=valid_seconds / lesson.valid_work[:rows].sum() * lesson.valid_work.mean(),
     )

@@ -3,19 +3,24 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from addnorm.data.batching import cut_batches
 from addnorm.data.table import Rows
 from addnorm.errors import TrainingError
+from addnorm.notices import notify
 from addnorm.train.half_weights import HalfWeights
 from addnorm.train.hardware import Hardware
 from addnorm.train.muon import ROUNDS, Muon, hidden_matrices
 from addnorm.train.protocol import Batch, Lesson, Moment
 from addnorm.train.recipe import Recipe
+from addnorm.train.team import ALONE, Team
 
 _LARGE_TABLE = 1000  # Rows.
 _BESIDE_MUON = 0.2  # Of the learning rate, for positions, norms, biases and the pooler. They cannot bear all of it.
@@ -69,8 +74,19 @@ def _keep_table_gradients(network: nn.Module) -> list[tuple[Tensor, Tensor]]:
     return tables
 
 
+def sharing(network: nn.Module, team: Team) -> Team:
+    """The processes that split each batch between them."""
+    if team.size > 1 and any(isinstance(module, nn.BatchNorm1d) for module in network.modules()):
+        notify("BatchNorm needs whole batches, so more processes make this run no quicker.")
+        return ALONE
+    return team
+
+
 class Stepper:
-    def __init__(self, network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware) -> None:
+    def __init__(
+        self, network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware, team: Team = ALONE
+    ) -> None:
+        self.team = sharing(network, team)
         self.network = network
         self.lesson = lesson
         self.recipe = recipe
@@ -78,27 +94,44 @@ class Stepper:
         self.optimizers = make_optimizers(network, recipe)
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         self._trained = [parameter for group in groups for parameter in group["params"]]
-        self._tables = _keep_table_gradients(network) if hardware.device.type == "cpu" else []
-        self._half = HalfWeights(network) if hardware.precision == "bf16" and hardware.device.type == "cpu" else None
+        on_one_cpu = hardware.device.type == "cpu" and self.team.size == 1  # DDP must see each gradient arrive.
+        self._tables = _keep_table_gradients(network) if on_one_cpu else []
+        self._half = HalfWeights(network) if on_one_cpu and hardware.precision == "bf16" else None
+        with self.team.talking():
+            self._parallel = (
+                DistributedDataParallel(network, find_unused_parameters=True) if self.team.size > 1 else None
+            )
 
     def passes(self, rows: Rows, step: int = 0) -> list[Batch]:
-        moment = Moment(np.random.default_rng([self.recipe.seed, step, 1]), step / self.recipe.steps)
-        parts = cut_batches(rows, self.recipe.batch_size)
-        return [batch for part in parts for batch in self.lesson.batches(part, moment)]
+        """This process's part of the step. With no row of its own, it makes one pass that counts for nothing."""
+        rng, done = np.random.default_rng([self.recipe.seed, step, 1]), step / self.recipe.steps
+        moment, parts = (
+            Moment(rng, done, slice(self.team.rank, None, self.team.size)),
+            cut_batches(rows, self.recipe.batch_size),
+        )
+        if batches := [batch for part in parts for batch in self.lesson.batches(part, moment)]:
+            return batches
+        idle = self.lesson.batches(rows[:1], Moment(rng, done))[0]
+        return [replace(idle, counts=dict.fromkeys(idle.counts, 0), work=0)]
 
     def backward(self, batches: Sequence[Batch]) -> float:
-        """Add the gradient of the mean loss. Each loss is divided by its count over all the batches together."""
-        totals = {name: sum(batch.counts[name] for batch in batches) for name in batches[0].counts}
+        """Add the gradient of the mean loss. Each loss is divided by its count over all passes of all processes."""
+        team, parallel, names = self.team, self._parallel, list(batches[0].counts)
+        counts = team.total(*(sum(batch.counts[name] for batch in batches) for name in names))
+        totals = dict(zip(names, counts, strict=True))
         mean = torch.zeros((), device=self.hardware.device)
         for batch in batches:
-            with self.hardware.kernels():
+            held_back = parallel.no_sync() if parallel and batch is not batches[-1] else nullcontext()
+            with self.hardware.kernels(), team.talking(), held_back:
                 with self.hardware.autocast():
-                    outputs = (self._half or self.network)(*batch.inputs)
+                    outputs = (parallel or self._half or self.network)(*batch.inputs)
                 sums = self.lesson.loss(outputs, batch)
                 loss = torch.stack([value / (totals[name] or 1) for name, value in sums.items()]).sum()
+                if parallel:
+                    loss = loss * (team.size if batch.work else 0)  # DDP takes the mean, and the sum is wanted.
                 loss.backward()
             mean += loss.detach()
-        return mean.item()
+        return team.total(mean.item())[0] / team.size
 
     def update(self, lr_factor: float) -> None:
         gradients = [p.grad.flatten() for p in self._trained if p.grad is not None]

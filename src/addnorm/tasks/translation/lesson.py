@@ -56,7 +56,7 @@ class PairLesson:
         return batches
 
     def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
-        return self._batches(self.train, self.train_work, rows)
+        return self._batches(self.train, self.train_work, rows[moment.mine])
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         logits_TV = outputs[: len(batch.targets)].float()  # Rows past the targets are filler.

@@ -1,0 +1,109 @@
+"""The commands that take a model off the laptop: export, serve and report."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from addnorm.cli import options as o
+from addnorm.cli.output import command
+from addnorm.display import pages
+from addnorm.display.language import say, speaking
+from addnorm.errors import ConfigError
+from addnorm.extras import needing
+from addnorm.files import user_path
+
+_FORMATS = "onnx: a bundle that runs without torch. hf: a folder that transformers loads."
+_Embeddings = Annotated[bool, typer.Option("--embeddings", help="Give a text model's vectors, not its predictions.")]
+
+
+def export(
+    context: typer.Context,
+    model: o.ModelFolder,
+    format_: Annotated[str, typer.Option("--format", metavar="FORMAT", help=_FORMATS)],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The new folder; by default MODEL-FORMAT.")] = None,
+    overwrite: o.Overwrite = False,
+    embeddings: _Embeddings = False,
+    int8: Annotated[bool, typer.Option("--int8", help="Make BERT smaller and quicker. Needs --data.")] = False,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Held-out rows to measure int8 on.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Write int8 even if it scores worse than allowed.")] = False,
+    column: o.Column = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    header_row: o.HeaderRow = None,
+    separator: o.Separator = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a model as an ONNX bundle, or for transformers."""
+    with command(as_json) as finish:
+        from addnorm.model import load
+
+        out = out or Path(f"{model.resolve().name}-{format_.lower()}" + "-int8" * int8)
+        choices = {"overwrite": overwrite, "embeddings": embeddings, "int8": int8, "data": data, "force": force}
+        facts = load(model, device="cpu").export(out, format=format_, **o.settings_from(context.params) | choices)
+        if facts["format"] == "hf":
+            return finish(facts, f"Wrote {out}. transformers loads it with from_pretrained.")
+        users = "embed and serve" if facts["task"] == "embed" else "predict, evaluate and serve"
+        return finish(facts, f"{pages.bundle(facts)}\nWrote {out}. {users} take it as MODEL, and need no torch for it.")
+
+
+def serve(
+    model: o.ModelFolder,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free one.")] = 8000,
+    token: Annotated[o.Text, typer.Option(envvar="ADDNORM_TOKEN", help="Require this bearer token.")] = None,
+    max_bytes: Annotated[int, typer.Option(metavar="N", min=1, help="Of one request's body.")] = 1_000_000,
+    max_rows: Annotated[int, typer.Option(metavar="N", min=1, help="In one request.")] = 1000,
+    max_queue: Annotated[int, typer.Option(metavar="N", min=1, help="Requests that may wait.")] = 256,
+    batching: Annotated[bool, typer.Option(help="Let requests that wait share a pass.")] = True,
+    embeddings: _Embeddings = False,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Answer POST /predict over HTTP, with a page at / to try the model."""
+    with command(as_json) as finish:
+        if token is not None and not re.fullmatch(r"[!-~]+", token):
+            raise ConfigError("The token must be ASCII letters, digits and marks, with no spaces. Choose another.")
+        with needing("serve", "Serving"):
+            from addnorm.serving.app import Limits, make_app
+            from addnorm.serving.server import run_server
+        from addnorm.model import load
+        from addnorm.serving.service import Service
+
+        def ready(url: str) -> None:
+            finish({"url": url}, f"Ready at {url}. Open it in a browser, or POST to {url}/predict. Ctrl-C stops it.")
+            sys.stdout.flush()
+
+        service = Service(load(model, device=device or "auto"), embeddings)
+        limits = Limits(body_bytes=max_bytes, rows=max_rows, queue=max_queue, batching=batching)
+        run_server(make_app(service, limits, token), host, port, token is not None, ready)
+
+
+def report(
+    context: typer.Context,
+    model: o.ModelFolder,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Rows to score; by default the last report's.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default MODEL/report.html.")] = None,
+    lang: o.Lang = None,
+    target: o.TrueValues = None,
+    source: o.Source = None,
+    target_file: o.TargetFile = None,
+    device: o.Device = None,
+    column: o.Column = None,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    header_row: o.HeaderRow = None,
+    separator: o.Separator = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write one HTML page on what a model is worth."""
+    with command(as_json) as finish, speaking(lang):
+        from addnorm.report.rebuilding import rebuild_report
+
+        given = o.settings_from({**context.params, "lang": None})
+        facts = rebuild_report(user_path(model), data, out and user_path(out), given)
+        finish(facts, say(f"The report is in {facts['out']}."))

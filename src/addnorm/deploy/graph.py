@@ -1,0 +1,58 @@
+"""Writing a network as an ONNX graph."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import onnx
+import onnxscript  # noqa: F401 (torch's exporter needs it, and would say so less clearly)
+import torch
+from torch import Tensor, nn
+
+from addnorm.nn.padded import with_padded_bert
+from addnorm.tasks.base import TOKEN_FEEDS, Feeds
+
+OUTPUT = "outputs"
+_OPSET = 20  # The first with GELU.
+
+
+class _OnFeeds(nn.Module):
+    """An array with no columns is no input of the graph."""
+
+    def __init__(self, network: nn.Module, feeds: Feeds) -> None:
+        super().__init__()
+        self.network = with_padded_bert(network)
+        self.example = {name: torch.from_numpy(values) for name, values in feeds.items()}
+        self.names = [name for name, values in feeds.items() if values.size]
+
+    def forward(self, *tensors: Tensor) -> Tensor:
+        given, rows = dict(zip(self.names, tensors, strict=True)), tensors[0].shape[0]
+        tokens = [tuple(given[name] for name in TOKEN_FEEDS)] if TOKEN_FEEDS[0] in given else []
+        arrays = [
+            given[name] if name in given else torch.zeros(rows, 0, dtype=example.dtype)
+            for name, example in self.example.items()
+            if name not in TOKEN_FEEDS
+        ]
+        return self.network(*tokens, *arrays)
+
+
+def write_graph(network: nn.Module, feeds: Feeds, path: Path) -> None:
+    """`feeds` are an example of two rows or more. The graph takes any number, and sequences of any length."""
+    module, free = _OnFeeds(network, feeds).eval(), torch.export.Dim.DYNAMIC
+    shapes = tuple({0: free, 1: free} if name in TOKEN_FEEDS else {0: free} for name in module.names)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It names each library of operators that is absent.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            module,
+            tuple(module.example[name] for name in module.names),
+            input_names=module.names,
+            output_names=[OUTPUT],
+            dynamic_shapes=(shapes,),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program
+    model = program.model_proto
+    for part in (model.graph, *model.graph.node):
+        del part.metadata_props[:]  # Stack traces, with this machine's paths.
+    onnx.save(model, path)

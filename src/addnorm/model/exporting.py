@@ -1,0 +1,87 @@
+"""Writing an ONNX bundle, and checking it against the network that it came from."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from addnorm.data.read import Data
+from addnorm.errors import ConfigError, ModelError
+from addnorm.extras import needing
+from addnorm.model.bundle import Bundle, difference
+from addnorm.model.int8_trial import Trial, refuse_a_drop
+from addnorm.notices import collect
+from addnorm.store import bundle, folder
+from addnorm.tasks.base import Inputs
+from addnorm.tasks.lesson import runner
+from addnorm.tasks.text_inputs import TextInputs
+
+_TOLERANCE = 1e-4
+_SHAPES = ((1, 5), (7, 100), (2, 10**9))  # Rows, and their greatest length.
+_INT8_DRAFT = "int8.onnx"
+
+
+@dataclass(frozen=True)
+class Exportable:
+    network: nn.Module
+    inputs: Inputs
+    task: dict[str, Any]  # As a manifest has it.
+    summary: dict[str, Any]
+
+
+def _checked(what: Exportable, written: Bundle) -> float:
+    """On made-up rows, in shapes other than the one that was traced."""
+    rng, run, gaps = np.random.default_rng(0), runner(what.network, what.inputs), []
+    for count, length in _SHAPES:
+        encoded, rows = what.inputs.made_up(count, length, rng), np.arange(count)
+        expected = run(encoded, rows, lambda _: None)
+        gaps.append(difference(expected, written.session(what.inputs.feeds(encoded, rows))))
+    if not np.max(gaps) <= _TOLERANCE:
+        raise ModelError(
+            f"The ONNX graph differs from the model by {np.max(gaps):.1e}, past the {_TOLERANCE:.0e} allowed, so "
+            "nothing was written. Use the model folder itself, or other versions of torch and onnxruntime."
+        )
+    return max(gaps)
+
+
+def export_bundle(
+    what: Exportable, out: Path, *, overwrite: bool, int8: bool, data: Data, force: bool, reading: Mapping[str, Any]
+) -> dict[str, Any]:
+    inputs = what.inputs
+    if int8 and not isinstance(inputs, TextInputs):
+        raise ConfigError("--int8 shrinks BERT's layers, and a table model has none. Leave it out.")
+    if int8 and data is None:
+        raise ConfigError(
+            "--int8 is measured against float first. Add --data FILE, with rows that were not trained on."
+        )
+    if not int8 and (data is not None or force or reading):
+        raise ConfigError("--data and --force are for measuring int8. Add --int8, or leave them out.")
+    with needing("onnx", "Exporting to ONNX"):
+        from addnorm.deploy.graph import write_graph
+        from addnorm.deploy.quantise import write_int8
+
+    summary = {**what.summary, "task": what.task["name"], "network": inputs.describe(), "precision": "float"}
+    manifest = {"task": what.task, "inputs": inputs.to_json(), "summary": summary}
+    feeds = inputs.feeds(inputs.made_up(2, 8, np.random.default_rng(1)), np.arange(2))
+    with collect(), bundle.writing_bundle(out, inputs.tokenizer_text(), overwrite) as draft:
+        on_cpu = next(what.network.parameters()).device.type == "cpu"
+        write_graph(what.network if on_cpu else copy.deepcopy(what.network).cpu(), feeds, draft / bundle.GRAPH)
+        written = Bundle(draft, manifest)
+        summary["difference"] = _checked(what, written)
+        if int8:
+            trial = Trial.on(written, data, reading)
+            write_int8(draft / bundle.GRAPH, draft / _INT8_DRAFT)
+            smaller = Bundle(draft, manifest, _INT8_DRAFT)
+            sizes = [(draft / name).stat().st_size for name in (bundle.GRAPH, _INT8_DRAFT)]
+            summary |= {"precision": "int8", "int8": trial.compare(written, smaller, sizes)}
+            refuse_a_drop(summary["int8"], force)
+            (draft / _INT8_DRAFT).replace(draft / bundle.GRAPH)
+            written = smaller
+        stored = {name: {"type": values.dtype.name, "values": values.tolist()} for name, values in feeds.items()}
+        sample = {"feeds": stored, "outputs": written.session(feeds).tolist()}
+        folder.write_versioned(draft / bundle.MANIFEST, {**manifest, "sample": sample})
+    return {"format": "onnx", "out": str(out), **summary}

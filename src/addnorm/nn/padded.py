@@ -1,0 +1,65 @@
+"""BERT as a graph of fixed steps, for export. It takes padded ids, as `transformers` does.
+
+As in the packed path, only attention sees padding. All sequences share one rectangle, whose layout is worked out
+with tensors, so that one graph serves any batch size and length.
+"""
+
+# B sequences, L longest length, T real tokens, D width, H heads, E head width
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from addnorm.nn.attention import attend_padded
+from addnorm.nn.bert import Bert
+from addnorm.nn.transformer import EncoderLayer
+from addnorm.packed import Packed
+
+Padded = tuple[Tensor, Tensor, Tensor]  # The ids, the mask and the segments, each (B, L). Padding comes last.
+
+
+class PaddedBert(nn.Module):
+    """Stands in for a `Bert`, with the same weights."""
+
+    def __init__(self, bert: Bert) -> None:
+        super().__init__()
+        self.bert = bert
+
+    def _states(self, batch: Padded, first_only: bool) -> Tensor:
+        ids_BL, mask_BL, segments_BL = batch
+        cells_T = mask_BL.flatten().nonzero()[:, 0]
+        rows_BL = (mask_BL.flatten().cumsum(dim=0) - 1).view_as(mask_BL)
+        ids_T, segments_T = (part.flatten().index_select(0, cells_T) for part in (ids_BL, segments_BL))
+        x = self.bert.embeddings(Packed(ids_T, segments_T, cells_T % mask_BL.shape[1], ()))
+        layers, mask_B11L = self.bert.encoder.layers, mask_BL[:, None, None] > 0
+        for layer in layers:
+            assert isinstance(layer, EncoderLayer)
+            qkv_BL3HE = torch.embedding(layer.attention.qkv(x), rows_BL).unflatten(2, (3, self.bert.config.heads, -1))
+            q_BHLE, k_BHLE, v_BHLE = qkv_BL3HE.permute(2, 0, 3, 1, 4).unbind()
+            if first_only and layer is layers[-1]:
+                x = x.index_select(0, rows_BL[:, 0])
+                mixed = attend_padded(q_BHLE[:, :, :1], k_BHLE, v_BHLE, mask_B11L).flatten(1)
+            else:
+                mixed_BLD = attend_padded(q_BHLE, k_BHLE, v_BHLE, mask_B11L).transpose(1, 2).flatten(2)
+                mixed = mixed_BLD.flatten(0, 1).index_select(0, cells_T)
+            x = layer.after_attention(x, layer.attention.out(mixed))
+            x = layer.after_feed_forward(x, layer.feed_forward(x))
+        return x
+
+    def forward(self, batch: Padded) -> Tensor:
+        """Return (T, D)."""
+        return self._states(batch, first_only=False)
+
+    def pooled(self, batch: Padded) -> Tensor:
+        """Return (B, D)."""
+        return self.bert.pooler(self._states(batch, first_only=True)).tanh()
+
+
+def with_padded_bert(network: nn.Module) -> nn.Module:
+    """The network, sharing its weights, with a `Padded` where it took a `Packed`."""
+    if isinstance(network, Bert):
+        return PaddedBert(network)
+    if not isinstance(bert := getattr(network, "bert", None), Bert):
+        return network
+    return copy.deepcopy(network, {id(bert): PaddedBert(bert)})

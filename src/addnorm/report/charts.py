@@ -1,0 +1,66 @@
+"""Charts as inline SVG. They hold numbers only: the page gives the words, in its own language and fonts."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#888888"
+_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "addnorm", "font.size": 9, "font.family": "sans-serif"}
+
+
+@contextmanager
+def _chart(drawn: list[Markup]) -> Iterator[Axes]:
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(4.4, 2.8))
+        axes = figure.add_axes((0.15, 0.1, 0.82, 0.83))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.locator_params(nbins=5)
+        axes.grid(alpha=0.25)
+        yield axes
+        figure.savefig(
+            text := io.StringIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    drawn.append(Markup(text.getvalue()[text.getvalue().index("<svg") :]))
+
+
+def curves(history: Sequence[Mapping[str, Any]], headline: str, best_step: int) -> list[Markup]:
+    """The losses, and the score."""
+    drawn: list[Markup] = []
+    epochs = np.array([entry["epoch"] for entry in history], float)
+    kept = [epoch for epoch, entry in zip(epochs, history, strict=True) if entry["step"] == best_step]
+    losses = {_BLUE: [entry["train_loss"] for entry in history], _ORANGE: [entry["valid_loss"] for entry in history]}
+    for series in (losses, {_ORANGE: [entry["metrics"].get(headline) for entry in history]}):
+        with _chart(drawn) as axes:
+            for colour, values in series.items():
+                axes.plot(epochs, np.array(values, float), color=colour, marker="o" * (len(epochs) < 25), markersize=4)
+            for epoch in kept:
+                axes.axvline(epoch, color=_GREY, linestyle=":")
+            axes.set_xlim(left=0)
+    return drawn
+
+
+def residuals(points: Sequence[Sequence[float]]) -> list[Markup]:
+    drawn: list[Markup] = []
+    truth, predicted = np.array(points, float).T
+    for across, up, slope in ((truth, predicted, 1), (predicted, truth - predicted, 0)):
+        with _chart(drawn) as axes:
+            axes.plot(across, up, ".", color=_BLUE, alpha=0.4, markersize=5)
+            axes.axline((across[0], slope * across[0]), slope=slope, color=_GREY, linewidth=1)
+    return drawn
+
+
+def calibration(bins: Sequence[Sequence[float]]) -> Markup:
+    drawn: list[Markup] = []
+    confidence, right, _ = np.array(bins, float).T
+    with _chart(drawn) as axes:
+        lowest = max(0, min(confidence.min(), right.min()) - 0.05)
+        axes.plot([lowest, 1], [lowest, 1], color=_GREY, linewidth=1)
+        axes.plot(confidence, right, "o-", color=_BLUE, markersize=4)
+    return drawn[0]

@@ -1,0 +1,87 @@
+"""The page: one file, with nothing in it that is fetched or run."""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from addnorm.display import corpus_pages, pages
+from addnorm.display.language import language, say
+from addnorm.display.screen import number
+from addnorm.errors import DataError
+from addnorm.files import write_text
+from addnorm.model import Model
+from addnorm.report import charts
+from addnorm.report.findings import Findings
+
+_KEPT = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("addnorm.report", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.globals |= {"say": say, "number": number, "charts": charts}
+    environment.policies["json.dumps_kwargs"] = {}  # Unsorted, so that the scores keep their order.
+    return environment.get_template("report.html")
+
+
+def _standing(summary: Mapping[str, Any], found: Findings) -> tuple[str, str]:
+    """How it compares with the baselines, and whether that is `good`, `unsure` or `bad`."""
+    if "baselines" not in summary:
+        return "It was trained elsewhere or exported, so it has no baselines.", "unsure"
+    if summary["not_beaten"]:
+        return (corpus_pages if summary["task"] == "pretrain" else pages).shortfall(summary), "bad"
+    if not (lead := found.get("lead")):
+        return "In validation it was ahead of every baseline.", "good"
+    if lead["is_clear"]:
+        return f"It is clearly better than the best baseline: {lead['over']}.", "good"
+    return f"It is ahead of the best baseline ({lead['over']}), but by no more than chance could explain.", "unsure"
+
+
+def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, Mapping[str, float]]]:
+    rows = [("this model", found["metrics"])]
+    if found.get("data") and "metrics" in summary:
+        rows.append(("this model, in validation", summary["metrics"]))
+    if "before" in summary:
+        rows.append(("before training", summary["before"]))
+    return rows + [(f"baseline: {one['description']}", one["metrics"]) for one in summary.get("baselines", {}).values()]
+
+
+def render(model: Model, name: str, found: Findings) -> str:
+    summary, bins = model.summary, np.reshape(found.get("calibration", []), (-1, 3))
+    standing, mood = _standing(summary, found)
+    plan = (corpus_pages if model.task == "pretrain" else pages).plan_rows(summary) if "recipe" in summary else []
+    return _template().render(
+        lang=language(),
+        name=name,
+        summary=summary,
+        history=model.history,
+        found=found,
+        standing=standing,
+        mood="bad" if summary.get("leaks") else mood,
+        scores=_score_rows(summary, found),
+        classes=pages.class_table(found),
+        miscalibration=np.average(np.abs(bins[:, 0] - bins[:, 1]), weights=bins[:, 2]) if len(bins) else None,
+        plan=plan,
+        columns=pages.column_rows(summary) if plan else [],
+    )
+
+
+def write_page(page: str, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_text(path, page)
+    except OSError as error:
+        raise DataError(f"{path} cannot be written ({error.strerror}). Choose another --out.") from None
+
+
+def kept_findings(path: Path) -> Findings | None:
+    """Those of an earlier report, if `path` is one."""
+    match = _KEPT.search(path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else None
+    return json.loads(match[1]) if match else None

@@ -1,0 +1,86 @@
+"""The routes."""
+
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from addnorm.errors import DataError
+from addnorm.serving.batcher import Batcher, QueueFull
+from addnorm.serving.guard import Guard, problem
+from addnorm.serving.schema import Problem, reply_schema, request_schema
+from addnorm.serving.service import Service
+from addnorm.version import __version__
+
+_BATCH_ROWS = 256
+_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
+_SHAPE = 'Send {"rows": [{"column": value}]} as application/json; /openapi.json lists the columns.'
+_PROBLEMS = {
+    400: "The body cannot be read.",
+    401: "The token is missing or wrong.",
+    413: "The body is too large.",
+    422: "The rows do not suit the model, or are too many.",
+    429: "The queue is full.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    body_bytes: int
+    rows: int
+    queue: int
+    batching: bool
+
+
+def _invalid(_: Request, error: Any) -> JSONResponse:
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return problem(422, f"The body is not whole JSON. {_SHAPE}")
+    place = ".".join(map(str, first["loc"][1:4])) or "body"
+    return problem(422, f"{place}: {first['msg']}. {_SHAPE}")
+
+
+def _refused(_: Request, error: Any) -> JSONResponse:
+    return problem(error.status_code, str(error.detail), **(error.headers or {}))
+
+
+def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
+    app = FastAPI(title=f"addnorm: {service.task}", version=__version__, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, token=token, most_bytes=limits.body_bytes)
+    app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_exception_handler(HTTPException, _refused)
+    batcher = Batcher(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue)
+    page = (resources.files("addnorm.serving") / "try.html").read_text(encoding="utf-8")
+    rows_schema: Any = request_schema(service.columns, service.optional_columns, limits.rows)
+
+    @app.post(
+        "/predict",
+        response_model=reply_schema(service.outputs),
+        responses={status: {"model": Problem, "description": text} for status, text in _PROBLEMS.items()},
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # For the schema; the guard checks it.
+    )
+    async def predict(body: rows_schema) -> JSONResponse:
+        """One prediction for each row, in order."""
+        rows = body.model_dump(by_alias=True, exclude_unset=True)["rows"]
+        try:
+            return JSONResponse(await batcher.submit(rows) if rows else {"predictions": [], "warnings": []})
+        except QueueFull:
+            return problem(429, f"{limits.queue:,} requests are already waiting. Try again shortly.", Retry_After="1")
+        except DataError as error:
+            return problem(422, str(error))
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Nothing listens until the model has loaded, so any answer means that it is ready."""
+        return {"status": "ready"}
+
+    @app.get("/", include_in_schema=False)
+    async def try_it() -> HTMLResponse:
+        return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
+
+    return app

@@ -1,0 +1,48 @@
+"""The queue. Whatever arrives while the model is busy goes into its next pass, so nobody waits for a timer."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from addnorm.serving.service import Reply, Request
+
+Answer = Callable[[Sequence[Request]], list[Reply | Exception]]
+
+
+class QueueFull(Exception):
+    pass
+
+
+class Batcher:
+    def __init__(self, answer: Answer, batch_rows: int, most_waiting: int) -> None:
+        """A pass takes requests until it has `batch_rows` rows."""
+        self._answer, self._batch_rows, self._most_waiting = answer, batch_rows, most_waiting
+        self._waiting: deque[tuple[Request, asyncio.Future[Reply | Exception]]] = deque()
+        self._thread = ThreadPoolExecutor(1, "model")
+        self._worker: asyncio.Task[None] | None = None
+
+    async def submit(self, rows: Request) -> Reply:
+        if len(self._waiting) >= self._most_waiting:
+            raise QueueFull
+        self._waiting.append((rows, future := asyncio.get_running_loop().create_future()))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        if isinstance(reply := await future, Exception):
+            raise reply
+        return reply
+
+    async def _work(self) -> None:
+        while self._waiting:
+            taken, count = [], 0
+            while self._waiting and count < self._batch_rows:
+                taken.append(self._waiting.popleft())
+                count += len(taken[-1][0])
+            requests, futures = zip(*taken, strict=True)
+            try:
+                replies = await asyncio.get_running_loop().run_in_executor(self._thread, self._answer, requests)
+            except Exception as error:  # Nobody may be left waiting.
+                replies = [error] * len(futures)
+            for future, reply in zip(futures, replies, strict=True):
+                if not future.cancelled():
+                    future.set_result(reply)

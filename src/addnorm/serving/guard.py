@@ -1,0 +1,50 @@
+"""What a request must pass before it is parsed: the token, and the size of its body."""
+
+import secrets
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_OPEN = ("/", "/health")  # Neither tells anything of the model.
+
+
+def problem(status: int, message: str, **headers: str) -> JSONResponse:
+    text = message.encode(errors="replace").decode()
+    return JSONResponse({"error": text}, status, {name.replace("_", "-"): value for name, value in headers.items()})
+
+
+@dataclass
+class Guard:
+    app: ASGIApp
+    token: str | None
+    most_bytes: int
+
+    def _may_enter(self, scope: Scope) -> bool:
+        if self.token is None or scope["path"] in _OPEN:
+            return True
+        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        if not self._may_enter(scope):
+            refusal = problem(401, "Send the header Authorization: Bearer TOKEN.", WWW_Authenticate="Bearer")
+            return await refusal(scope, receive, send)
+        body, more = bytearray(), True
+        while more:  # A chunked body states no length.
+            if (message := await receive())["type"] != "http.request":
+                return None
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+            if len(body) > self.most_bytes:
+                refusal = problem(413, f"The body is past {self.most_bytes:,} bytes. Send fewer rows at a time.")
+                return await refusal(scope, receive, send)
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+        async def again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self.app(scope, again, send)

@@ -1,0 +1,49 @@
+"""The shapes of a request and a reply, made from a model's own columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+_CELLS: dict[str, tuple[Any, str]] = {
+    "number": (int | float | str | None, "A number, or as it is written in the training file"),
+    "category": (str | int | float | bool | None, "A category"),
+    "date": (str | int | float | None, "A date"),
+    "text": (str | None, "A text"),
+}
+
+
+class Problem(BaseModel):
+    error: str
+
+
+def request_schema(columns: Mapping[str, str], optional: Sequence[str], most_rows: int) -> type[BaseModel]:
+    """A column's name can be anything, so each field has it only as an alias."""
+    fields: dict[str, Any] = {}
+    for place, (name, kind) in enumerate([*columns.items(), *((name, "text") for name in optional)]):
+        cell, description = _CELLS[kind]
+        about: dict[str, Any] = {"alias": name, "title": name, "json_schema_extra": {"x-column-type": kind}}
+        default = None if name in optional else ...
+        fields[f"column_{place}"] = (cell, Field(default, description=f"{description}; null if unknown.", **about))
+    row: Any = create_model("Row", __config__=ConfigDict(strict=True), **fields)
+    return create_model("Rows", rows=(list[row], Field(max_length=most_rows)))
+
+
+def _record(title: str, dtypes: Mapping[str, Any]) -> Any:
+    fields: dict[str, Any] = {
+        f"field_{place}": (_python_type(dtype) | None, Field(alias=name, title=name))
+        for place, (name, dtype) in enumerate(dtypes.items())
+    }
+    return create_model(title, **fields)
+
+
+def _python_type(dtype: Any) -> Any:
+    if isinstance(dtype, pl.List):
+        return list.__class_getitem__(_python_type(dtype.inner))
+    return _record("Span", dtype.to_schema()) if isinstance(dtype, pl.Struct) else dtype.to_python()
+
+
+def reply_schema(outputs: pl.Schema) -> type[BaseModel]:
+    prediction: Any = _record("Prediction", outputs)
+    return create_model("Predictions", predictions=(list[prediction], ...), warnings=(list[str], ...))

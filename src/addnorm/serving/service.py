@@ -1,0 +1,99 @@
+"""Answering several requests in one pass of the model, each as if it had come alone."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import polars as pl
+
+from addnorm.config import Settings
+from addnorm.data.read import read_table
+from addnorm.errors import ModelError
+from addnorm.model import Model
+from addnorm.notices import collect, notify
+
+Request = list[dict[str, Any]]
+Reply = dict[str, Any]
+
+
+def _types(rows: Request) -> frozenset[tuple[str, type]]:
+    """A column of mixed types is read as text, so only requests that agree in these may share a table."""
+    return frozenset((name, type(value)) for row in rows for name, value in row.items())
+
+
+class Service:
+    def __init__(self, model: Model, embeddings: bool = False) -> None:
+        """One made-up row shows what is predicted, and warms the model up."""
+        self.model, self.embeds = model, embeddings or model.task == "embed"
+        try:
+            self.outputs = self._probe()
+        except ModelError:
+            if model.task != "pretrain" or self.embeds:
+                raise
+            notify("This model cannot fill in [MASK], so its embeddings are served.")
+            self.embeds = True
+            self.outputs = self._probe()
+
+    @property
+    def task(self) -> str:
+        return "embed" if self.embeds else self.model.task
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {"text": "text"} if self.embeds else self.model.columns
+
+    @property
+    def optional_columns(self) -> list[str]:
+        return self.model.predictor.optional_columns if self.model.predictor and not self.embeds else []
+
+    def _probe(self) -> pl.Schema:
+        with collect(muted=True):
+            return self._predict(
+                [{name: "[MASK]" if kind == "text" else None for name, kind in self.columns.items()}]
+            ).schema
+
+    def _predict(self, rows: Request) -> pl.DataFrame:
+        if self.embeds:
+            return pl.Series("prediction", self.model.embed([row["text"] for row in rows])).arr.to_list().to_frame()
+        given = len({name for row in rows for name in row})
+        return pl.DataFrame(self.model.predict(rows).get_columns()[given:])
+
+    def _reply(self, rows: Request) -> Reply:
+        with collect(muted=True) as notes:
+            return {"predictions": json.loads(self._predict(rows).write_json()), "warnings": notes}
+
+    def _alone(self, rows: Request) -> Reply | Exception:
+        try:
+            return self._reply(rows)
+        except Exception as error:  # It is raised again in the request that caused it.
+            return error
+
+    def _notes(self, rows: Request) -> list[str]:
+        assert self.model.predictor
+        with collect(muted=True) as notes:
+            self.model.predictor.encode(read_table(rows, Settings()))
+        return notes
+
+    def _together(self, requests: Sequence[Request]) -> list[Reply | Exception]:
+        """An error or a note can quote a row, so it must reach that row's sender and nobody else."""
+        joint = self._alone([row for rows in requests for row in rows])
+        if len(requests) == 1:
+            return [joint]
+        if isinstance(joint, Exception) or (joint["warnings"] and (self.embeds or not self.model.predictor)):
+            return [self._alone(rows) for rows in requests]
+        bounds = pairwise(accumulate(map(len, requests), initial=0))
+        return [
+            {"predictions": joint["predictions"][start:end], "warnings": joint["warnings"] and self._notes(rows)}
+            for rows, (start, end) in zip(requests, bounds, strict=True)
+        ]
+
+    def answer(self, requests: Sequence[Request]) -> list[Reply | Exception]:
+        groups = defaultdict(list)
+        for place, rows in enumerate(requests):
+            groups[_types(rows)].append(place)
+        replies: dict[int, Reply | Exception] = {}
+        for places in groups.values():
+            replies.update(zip(places, self._together([requests[place] for place in places]), strict=True))
+        return [replies[place] for place in range(len(requests))]

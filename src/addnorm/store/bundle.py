@@ -1,0 +1,33 @@
+"""The folder of an ONNX bundle. docs/model-folder.md describes the format."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import requires
+from pathlib import Path
+
+from addnorm.files import write_text
+from addnorm.store import folder
+
+MANIFEST, GRAPH, REQUIREMENTS = "bundle.json", "model.onnx", "requirements.txt"
+OWN_FILES = (MANIFEST, GRAPH, REQUIREMENTS, folder.TOKENIZER)
+
+
+def is_bundle(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def _requirements() -> str:
+    """Those of addnorm, with onnxruntime in place of torch."""
+    wanted = [line for line in requires("addnorm") or [] if "extra" not in line or line.startswith("onnxruntime")]
+    return "".join(sorted({line.partition(";")[0].strip() + "\n" for line in wanted if not line.startswith("torch")}))
+
+
+@contextmanager
+def writing_bundle(out: Path, tokenizer: str | None, overwrite: bool) -> Iterator[Path]:
+    """Yield the folder to write the graph and the manifest in."""
+    folder.check_destination(out, overwrite, is_bundle)
+    with folder.writing_folder(out, OWN_FILES) as draft:
+        write_text(draft / REQUIREMENTS, _requirements())
+        if tokenizer is not None:
+            write_text(draft / folder.TOKENIZER, tokenizer)
+        yield draft

@@ -1,0 +1,111 @@
+"""The docs' examples, on stand-in files. Bases are swapped for a tiny one, and every run is cut to two steps."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+import transformers
+from conftest import (
+    make_complaints,
+    make_homes,
+    make_listings,
+    make_pairs,
+    make_questions,
+    make_reviews,
+    review_documents,
+    save_bert,
+    write_corpus,
+)
+
+from addnorm.files import write_json
+from addnorm.tasks import survey
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
+    for path in [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
+}
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+NOT_RUN = re.compile(
+    r"addnorm (demo|serve|compare|export .* onnx|predict \S+-onnx)|DATA|=A,B"
+)  # Slow, or only a pattern.
+
+
+def commands(page):
+    lines = (line for kind, block in BLOCK.findall(PAGES[page]) if not kind for line in block.splitlines())
+    return [line for line in lines if line.startswith("addnorm ")]
+
+
+def write_files(folder):
+    homes, reviews, pairs, complaints = make_homes(40), make_reviews(40), make_pairs(40), make_complaints(40)
+    marks = {name: pl.col("label").str.contains(name).cast(int) for name in ("物流", "质量")}
+    everything = pl.concat([homes, reviews, pairs], how="horizontal")
+    tables = {
+        "reviews.csv test.csv": reviews,
+        "homes.csv homes.xlsx": homes.with_columns(unit_price=pl.col("price") / pl.col("area")),
+        "new.csv new.xlsx": everything.with_columns(unit_price=1),
+        "pairs.tsv test.tsv": pairs,
+        "orders.xlsx": make_listings(40).with_columns(是否退货=reviews["label"]),
+        "complaints.xlsx": complaints.select("review", 问题类型="label", 价格=pl.int_range(40) % 2, **marks),
+    }
+    for names, table in tables.items():
+        for path in (folder / name for name in names.split()):
+            table.write_excel(path) if path.suffix == ".xlsx" else table.write_csv(
+                path, separator=",\t"[path.suffix == ".tsv"]
+            )
+    for name in ("train.zh", "test.zh", "new.zh", "train.en", "test.en"):
+        (folder / name).write_text("\n".join(pairs[name[-2:]]), encoding="utf-8")
+    for name in ("names.conll", "train.conll", "test.conll"):
+        (folder / name).write_text("".join(f"{t[0]} B-PER\n{t[1]} O\n\n" for t in reviews["review"]), encoding="utf-8")
+    articles = [{"paragraphs": [{"context": row.pop("context"), "qas": [row]} for row in make_questions(20)]}]
+    for name in ("squad.json", "train.json", "test.json"):
+        write_json(folder / name, {"data": articles})
+    (folder / "texts").mkdir()
+    for name in ("texts/a.txt", "novels.txt"):
+        write_corpus(folder / name, review_documents(30))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```" in PAGES[page] and page != "README.zh.md"])
+def test_the_examples_run(run, tmp_path, monkeypatch, tiny_bert, reviews_model, page):
+    write_files(tmp_path)
+    shutil.copytree(tiny_bert, tmp_path / "google-bert" / "bert-base-chinese")
+    tags = {"id2label": dict(enumerate(["O", "B-PER", "I-PER"]))}
+    save_bert(tmp_path / "dslim" / "bert-base-NER", transformers.BertForTokenClassification, **tags)
+    monkeypatch.setattr(survey.text_inputs, "default_base", lambda *_, **__: str(tiny_bert))
+    if not any(line.endswith("--out reviews") for line in commands(page)):
+        shutil.copytree(reviews_model, tmp_path / "reviews")
+    for line in commands(page):
+        words = shlex.split(re.sub(r" --time \w+", "", line), comments=True)[1:]
+        words += ["--steps", "2", "--overwrite"] * (words[0] in ("fit", "pretrain"))
+        result = run(*words, *["--help"] * bool(NOT_RUN.search(line)))  # Which still refuses a flag that is not there.
+        assert result.exit_code == 0, f"{line}\n{result.stderr}"
+    names = {"addnorm": __import__("addnorm")}
+    for kind, block in BLOCK.findall(PAGES[page]):
+        if kind == "python":
+            exec(block.replace('time="15m"', "steps=2").replace("Classifier()", "Classifier(steps=2)"), names)
+
+
+def test_both_readmes_give_the_same_commands_and_links():
+    assert commands("README.zh.md") == commands("README.md")
+    links = [set(re.findall(r"\]\((docs/[\w-]+\.md[^)]*)\)", PAGES[page])) for page in ("README.md", "README.zh.md")]
+    assert links[0] == links[1] >= {page for page in PAGES if page.startswith("docs/")}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", BLOCK.sub("", PAGES[page])):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_lines_quoted_for_each_idea_are_in_the_source():
+    quoted = re.findall(r"\]\(\.\./(\S+)\)\n\n```py\n(.*?)\n```", PAGES["docs/ideas.md"], re.DOTALL)
+    assert len(quoted) == PAGES["docs/ideas.md"].count("```py")
+    for name, lines in quoted:
+        assert set(lines.splitlines()) <= {line.strip() for line in (ROOT / name).read_text("utf-8").splitlines()}
