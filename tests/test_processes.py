@@ -58,7 +58,8 @@ def assert_same_model(first, second):
     torch.testing.assert_close(*weights, atol=2e-4, rtol=1e-3)
     for one, other in zip(*((f / "history.jsonl").read_bytes().splitlines() for f in (first, second)), strict=True):
         one, other = (
-            {name: json.loads(line)[name] for name in ("step", "train_loss", "valid_loss")} for line in (one, other)
+            {name: json.loads(line)[name] or 0 for name in ("step", "train_loss", "valid_loss")}
+            for line in (one, other)
         )
         assert one == pytest.approx(other, rel=1e-3)
 

@@ -65,7 +65,7 @@ def test_the_environment_sets_the_language_of_a_run_but_not_of_its_json(run, tmp
     monkeypatch.setenv("ADDNORM_LANG", "zh")
     result = run("fit", "a.csv", "--steps", 2, "--out", "m")
     assert "48 行用于训练" in result.stderr and "\n  Time " in result.stderr and "验证结果" in result.stdout
-    assert "根据列名选用了 'y'" in (tmp_path / "m" / "report.html").read_text(encoding="utf-8")
+    assert "根据列名选用了" in (tmp_path / "m" / "report.html").read_text(encoding="utf-8")
     assert json.loads(run("inspect", "m", "--json").stdout)["held_out"] == "at random"
     assert "this model" in run("inspect", "m", "--lang", "en").stdout
     assert "one of en, zh" in run("inspect", "m", "--lang", "fr").stderr

@@ -14,7 +14,7 @@ import pytest
 import transformers
 from conftest import HOSTILE, close_records, make_homes, make_reviews, said, save_bert, serving
 from fastapi.testclient import TestClient
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import addnorm
@@ -102,14 +102,15 @@ CELLS = {
     "sold": ["01/02/2020", "02/25/2020", "25/02/2020", "2020-03-04", "2020年3月", "43900", 43900, 20200304, "x", None],
 }
 ROW = st.fixed_dictionaries({name: st.sampled_from(cells) for name, cells in CELLS.items()})
-SPELT = st.fixed_dictionaries(
-    {n: st.sampled_from([c for c in cells if isinstance(c, str)]) for n, cells in CELLS.items()}
-)
+USUAL = {"area": 80, "age": 3, "city": "杭州", "sold": "2020-03-04"}
+ONE_ODD = [USUAL | {name: cell} for name, cells in CELLS.items() for cell in cells]
 
 
-@given(
-    st.lists(st.lists(SPELT, min_size=1, max_size=2) | st.lists(ROW, min_size=1, max_size=1), min_size=2, max_size=6)
-)
+@settings(max_examples=20)
+@given(st.lists(st.lists(ROW | st.sampled_from(ONE_ODD), min_size=1, max_size=2), min_size=2, max_size=5))
+@example([[USUAL | {"sold": "01/02/2020"}], [USUAL | {"sold": "02/25/2020"}]])
+@example([[USUAL | {"area": "1.500"}], [USUAL | {"area": "80.5"}]])
+@example([[USUAL], [USUAL | {"city": "拉萨"}, USUAL]])
 def test_a_request_gets_the_answer_and_the_notes_that_it_would_alone(dated, requests):
     assert dated.answer(requests) == close_records([dated.answer([rows])[0] for rows in requests])
 

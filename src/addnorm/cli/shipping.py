@@ -3,7 +3,7 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -41,7 +41,13 @@ def export(
         from addnorm.model import load
 
         out = out or Path(f"{model.resolve().name}-{format_.lower()}" + "-int8" * int8)
-        choices = {"overwrite": overwrite, "embeddings": embeddings, "int8": int8, "data": data, "force": force}
+        choices: dict[str, Any] = {
+            "overwrite": overwrite,
+            "embeddings": embeddings,
+            "int8": int8,
+            "data": data,
+            "force": force,
+        }
         facts = load(model, device="cpu").export(out, format=format_, **o.settings_from(context.params) | choices)
         if facts["format"] == "hf":
             return finish(facts, f"Wrote {out}. transformers loads it with from_pretrained.")

@@ -28,7 +28,7 @@ def _same_share(task: Task, first: Array, second: Array) -> float:
     if task.target_type == "number":
         return float((np.abs(first - second) <= 0.1 * first.std()).mean())
     if isinstance(ours.dtype, pl.List) and ours.dtype.inner == pl.Struct:
-        ours, theirs = (spans.list.eval(pl.element().struct.drop("confidence")) for spans in (ours, theirs))
+        ours, theirs = (spans.list.eval(pl.element().struct.drop(["confidence"])) for spans in (ours, theirs))
     return float((ours == theirs).to_numpy().mean())
 
 

@@ -30,8 +30,9 @@ class PaddedBert(nn.Module):
         ids_BL, mask_BL, segments_BL = batch
         cells_T = mask_BL.flatten().nonzero()[:, 0]
         rows_BL = (mask_BL.flatten().cumsum(dim=0) - 1).view_as(mask_BL)
-        ids_T, segments_T = (part.flatten().index_select(0, cells_T) for part in (ids_BL, segments_BL))
-        x = self.bert.embeddings(Packed(ids_T, segments_T, cells_T % mask_BL.shape[1], ()))
+        parts = (ids_BL, segments_BL, mask_BL.cumsum(dim=1) - 1)
+        ids_T, segments_T, positions_T = (part.flatten().index_select(0, cells_T) for part in parts)
+        x = self.bert.embeddings(Packed(ids_T, segments_T, positions_T, ()))
         layers, mask_B11L = self.bert.encoder.layers, mask_BL[:, None, None] > 0
         for layer in layers:
             assert isinstance(layer, EncoderLayer)

@@ -1,8 +1,9 @@
 """Answering several requests in one pass of the model, each as if it had come alone."""
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -17,10 +18,18 @@ from addnorm.notices import collect, notify
 Request = list[dict[str, Any]]
 Reply = dict[str, Any]
 
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:]+Z?)?$")
 
-def _types(rows: Request) -> frozenset[tuple[str, type]]:
-    """A column of mixed types is read as text, so only requests that agree in these may share a table."""
-    return frozenset((name, type(value)) for row in rows for name, value in row.items())
+
+def _company(rows: Request, columns: Mapping[str, str]) -> Hashable:
+    """Requests may share a table if this is equal.
+
+    A table is read as a whole: a column of mixed types becomes text, and one cell can settle whether the others'
+    1,500 has a decimal comma, or whether their 01/02/2024 is in January.
+    """
+    cells = [(name, value) for row in rows for name, value in row.items()]
+    spelt = (value for name, value in cells if isinstance(value, str) and columns.get(name) in ("number", "date"))
+    return frozenset((name, type(value)) for name, value in cells) if all(map(_ISO_DATE.match, spelt)) else object()
 
 
 class Service:
@@ -92,7 +101,7 @@ class Service:
     def answer(self, requests: Sequence[Request]) -> list[Reply | Exception]:
         groups = defaultdict(list)
         for place, rows in enumerate(requests):
-            groups[_types(rows)].append(place)
+            groups[_company(rows, self.columns)].append(place)
         replies: dict[int, Reply | Exception] = {}
         for places in groups.values():
             replies.update(zip(places, self._together([requests[place] for place in places]), strict=True))
