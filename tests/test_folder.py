@@ -9,9 +9,9 @@ from conftest import close_records, make_homes, make_reviews
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.model import base as model
+from addnorm.model import trained as model
 
-RELEASED = sorted(path.parent for path in Path(__file__).parent.glob("released/*/*/model.json"))
+RELEASED = sorted(path.parent for path in Path(__file__).parent.glob("released/*/*/*.json") if path.stem in ("model", "bundle"))
 UNFINISHED = sorted(Path(__file__).parent.glob("released/*/unfinished*"))
 
 
@@ -26,7 +26,7 @@ def test_folders_of_every_released_format_still_predict_the_same(run, folder):
         assert (token, probability) == (saved["fill"]["token"], pytest.approx(saved["fill"]["probability"], rel=1e-4))
     predicted = opened.predict(saved["rows"]).to_dicts()
     assert predicted == close_records(saved["predictions"])
-    assert "this model" in run("inspect", folder).stdout
+    assert ("ONNX bundle" if folder.name == "bundle" else "this model") in run("inspect", folder).stdout
 
 
 @pytest.mark.parametrize("folder", UNFINISHED, ids=lambda path: f"{path.parent.name}/{path.name}")
