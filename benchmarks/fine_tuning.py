@@ -96,8 +96,8 @@ def predict_speed(root: Path, out: Path, steps: int) -> dict:
 
 
 def predict_memory(root: Path, out: Path) -> dict:
-    """With two layers, to save time. Deeper ones add their weights, and nothing that grows with the texts."""
-    flags = ["--target", "label", "--layers", 2, "--steps", 1, "--set", "valid_rows=10", "--overwrite"]
+    """With one layer, to save time. Deeper ones add their weights, and nothing that grows with the texts."""
+    flags = ["--target", "label", "--layers", 1, "--steps", 1, "--set", "valid_rows=10", "--overwrite"]
     addnorm("fit", training_file(root, out, "waimai_10k"), *flags, "--out", out / "shallow")
     return {str(count): predict(root, out, out / "shallow", count)["peak_gb"] for count in (10_000, 100_000)}
 

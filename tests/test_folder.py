@@ -11,7 +11,9 @@ import addnorm
 from addnorm import AddnormError
 from addnorm.model import trained as model
 
-RELEASED = sorted(path.parent for path in Path(__file__).parent.glob("released/*/*/*.json") if path.stem in ("model", "bundle"))
+RELEASED = sorted(
+    path.parent for path in Path(__file__).parent.glob("released/*/*/*.json") if path.stem in ("model", "bundle")
+)
 UNFINISHED = sorted(Path(__file__).parent.glob("released/*/unfinished*"))
 
 

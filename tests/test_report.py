@@ -60,6 +60,13 @@ def test_every_run_leaves_a_report_that_can_be_redrawn_in_chinese(request, run, 
     assert [text for text in untranslated if text != "f1" and text not in found["warnings"]] == []
 
 
+def test_the_loss_curve_holds_the_mean_of_each_stretch_of_steps():
+    model = addnorm.fit(make_homes(60), "price", steps=61, validate_every=1, patience=0, hidden=[4], verbose=False)
+    losses = [entry["train_loss"] for entry in model.history]
+    expected = [[min(start + 3, 61), np.mean(losses[start : start + 3])] for start in range(0, 61, 3)]
+    np.testing.assert_allclose(model.summary["loss_curve"], expected, rtol=1e-3)
+
+
 def test_the_environment_sets_the_language_of_a_run_but_not_of_its_json(run, tmp_path, monkeypatch):
     make_homes(60).rename({"age": "Time", "price": "y"}).write_csv(tmp_path / "a.csv")
     monkeypatch.setenv("ADDNORM_LANG", "zh")
@@ -156,7 +163,7 @@ def test_in_a_browser_it_fetches_nothing_keeps_text_as_text_and_draws_chinese(pa
     rows = make_reviews(80).select(pl.col("label") + HOSTILE, (pl.col("review") + HOSTILE).alias(HOSTILE))
     addnorm.fit(rows, out=tmp_path / "m", base=tiny_bert, steps=3, lang="zh", verbose=False)
     page.goto(url := (tmp_path / "m" / "report.html").as_uri())
-    assert page.locator("h2").first.inner_text() == "结论" and page.locator("svg").count() == 3
+    assert page.locator("h2").first.inner_text() == "结论" and page.locator("svg").count() == 2
     assert all(HOSTILE in page.inner_text(f"#{name}") for name in ("confusion", "classes", "mistakes", "words"))
     assert page.asked == [url] and page.locator("img").count() == 0 and page.locator("script").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -29,7 +29,7 @@ from addnorm.train.recipe import Recipe
 from addnorm.train.state import Progress, State
 from addnorm.train.team import current_team
 
-_REPORT_SHARE, _LEAST_REPORT_SECONDS = 0.02, 0.5  # Of the training time, for the columns and again for the words.
+_REPORT_SHARE, _LEAST_REPORT_SECONDS = 0.02, 1.0  # Of the training time, for the columns and again for the words.
 
 
 class Trained(NamedTuple):
@@ -117,6 +117,7 @@ def outcome(progress: Progress) -> dict[str, Any]:
         "metrics": progress.best["metrics"],
         "best_step": progress.best["step"],
         "last_step": progress.step,
+        "loss_curve": [[step, float(f"{loss:.4g}")] for step, loss in progress.curve],
         "training_seconds": round(progress.seconds, 1),
     }
 

@@ -30,18 +30,18 @@ def _chart(drawn: list[Markup]) -> Iterator[Axes]:
     drawn.append(Markup(text.getvalue()[text.getvalue().index("<svg") :]))
 
 
-def curves(history: Sequence[Mapping[str, Any]], headline: str, best_step: int) -> list[Markup]:
-    """The losses, and the score."""
+def curves(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any], headline: str) -> list[Markup]:
+    """The losses, and the score if it was taken more than once."""
     drawn: list[Markup] = []
-    epochs = np.array([entry["epoch"] for entry in history], float)
-    kept = [epoch for epoch, entry in zip(epochs, history, strict=True) if entry["step"] == best_step]
-    losses = {_BLUE: [entry["train_loss"] for entry in history], _ORANGE: [entry["valid_loss"] for entry in history]}
-    for series in (losses, {_ORANGE: [entry["metrics"].get(headline) for entry in history]}):
+    coarse = [[entry["step"], entry["train_loss"]] for entry in history]
+    training = summary["loss_curve"] if len(summary.get("loss_curve", [])) > len(coarse) else coarse
+    losses = {_BLUE: training, _ORANGE: [[entry["step"], entry["valid_loss"]] for entry in history]}
+    scores = {_ORANGE: [[entry["step"], entry["metrics"].get(headline)] for entry in history]}
+    for series in [losses, scores][: len(history)]:
         with _chart(drawn) as axes:
-            for colour, values in series.items():
-                axes.plot(epochs, np.array(values, float), color=colour, marker="o" * (len(epochs) < 25), markersize=4)
-            for epoch in kept:
-                axes.axvline(epoch, color=_GREY, linestyle=":")
+            for colour, points in series.items():
+                axes.plot(*np.array(points, float).T, color=colour, marker="o" * (len(points) < 15), markersize=4)
+            axes.axvline(summary["best_step"], color=_GREY, linestyle=":")
             axes.set_xlim(left=0)
     return drawn
 

@@ -73,7 +73,7 @@ def _influences(
         wrong = [one for one in short if not one.is_right][: 4 - len(right)]
         chosen = {one.row: one for one in [*right[:1], *wrong[:1], *right, *wrong]}
         effects = word_effects(predictor, table, list(chosen), seconds)
-        found["words"] = [{**_quoted(table, [], chosen[row]), "pieces": pieces} for row, pieces in effects.items()]
+        found["words"] = [{**_quoted(table, others, chosen[row]), "pieces": pieces} for row, others, pieces in effects]
     return found
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -28,9 +28,9 @@ def column_rises(predictor: Predictor, task: RowTask, table: Table, seconds: flo
         start = time.monotonic()
         predictor.predictions(table.head(count))
         affordable = int(count * seconds / runs / max(time.monotonic() - start, 1e-6))
-        if count >= len(table) or affordable < 8 * count:
+        if count >= len(table) or affordable < 3 * count:
             break
-        count *= 8
+        count = min(affordable, 8 * count)
     if affordable < min(_FEWEST_ROWS, len(table)):
         return None
     table = table.head(affordable)
@@ -62,10 +62,12 @@ def _strength(predictions: Array) -> Array:
     return predictions if predictions.ndim == 1 else logit(predictions[:, predictions[0].argmax()].clip(1e-9, 1 - 1e-9))
 
 
-def word_effects(predictor: Predictor, table: Table, rows: Sequence[int], seconds: float) -> dict[int, list[Any]]:
-    """For the longest text of each row, its pieces with their effects, from -1 to 1."""
+def word_effects(
+    predictor: Predictor, table: Table, rows: Sequence[int], seconds: float
+) -> Iterator[tuple[int, list[str], list[Any]]]:
+    """Each row, its other text columns, and the pieces of its longest text with their effects, from -1 to 1."""
     names = [table.find(name, "to explain") for name, kind in predictor.inputs.columns.items() if kind == "text"]
-    found, deadline = {}, time.monotonic() + seconds
+    deadline = time.monotonic() + seconds
     for row in rows:
         one = table.take(np.array([row]))
         name = max(names, key=lambda name: len(one.texts(name)[0]))
@@ -77,8 +79,8 @@ def word_effects(predictor: Predictor, table: Table, rows: Sequence[int], second
             )
             whole, *rest = _strength(predictor.predictions(varied))
             effects = whole - np.array(rest)
-            found[row] = list(zip(pieces, (effects / (np.abs(effects).max() or 1)).round(2).tolist(), strict=True))
-    return found
+            scaled = (effects / (np.abs(effects).max() or 1)).round(2).tolist()
+            yield row, [other for other in names if other != name], list(zip(pieces, scaled, strict=True))
 
 
 def short_enough(predictor: Predictor, table: Table) -> Array:

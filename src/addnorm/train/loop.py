@@ -21,6 +21,8 @@ from addnorm.train.state import State
 from addnorm.train.step import Stepper, diverged
 from addnorm.train.team import ALONE, Team
 
+_CURVE_POINTS = 30
+
 
 class Trainer:
     """Trains `network` in place. If `checkpoint` exists, it goes on from there."""
@@ -85,8 +87,7 @@ class Trainer:
         if not math.isfinite(loss):
             raise diverged("loss", self.recipe)
         self.stepper.update(self.recipe.lr_factor(progress.step))
-        progress.step += 1
-        progress.loss_sum += loss
+        progress.stepped(loss, math.ceil(self.recipe.steps / _CURVE_POINTS))
         watcher.stepped(progress.step, loss, team.size * sum(batch.work for batch in batches))
 
     def _validate(self, watcher: Watcher, is_interrupted: Callable[[], bool]) -> None:

@@ -23,6 +23,14 @@ class Progress:
     loss_sum: float = 0.0  # Over the steps since the last validation.
     seconds: float = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)  # One entry per validation.
+    curve: list[list[float]] = field(default_factory=list)  # For each stretch of steps: its last, and its mean loss.
+
+    def stepped(self, loss: float, stretch: int) -> None:
+        earlier = self.step % stretch if self.curve else 0
+        mean = (loss + earlier * self.curve.pop()[1]) / (earlier + 1) if earlier else loss
+        self.step += 1
+        self.loss_sum += loss
+        self.curve.append([self.step, mean])
 
     @property
     def best(self) -> dict[str, Any]:
