@@ -113,13 +113,12 @@ def test_embeddings(run, pretrained, reviews_bundle, tmp_path):
 def test_a_bundle_needs_no_torch_and_holds_no_rows_or_paths(reviews_bundle, tmp_path):
     code = """
 import sys
-class Absent:
-    def find_spec(self, name, *_):
-        if name.split(".")[0] in ("torch", "onnx", "onnxscript"):
-            raise ModuleNotFoundError(name, name=name)
-sys.meta_path.insert(0, Absent())
+from importlib.machinery import PathFinder
+find, absent = PathFinder.find_spec, ("torch", "onnx", "onnxscript")
+PathFinder.find_spec = lambda name, *more: None if name in absent else find(name, *more)
 import addnorm.serving.app
 from addnorm.cli.main import app
+assert app(["predict", "mistyped", "--text", "a"], standalone_mode=False) == 2
 for words in (["evaluate", *sys.argv[1:]], ["report", sys.argv[1], "--data", sys.argv[2]], ["predict", *sys.argv[1:]]):
     assert not app(words, standalone_mode=False)
 """

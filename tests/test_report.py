@@ -135,9 +135,36 @@ def test_the_verdict_follows_the_baselines_and_the_leaks(tmp_path, target, mood,
     assert f'id="verdict" class="{mood}"' in page and words in page
 
 
-def test_a_model_of_noise_is_not_called_better(tmp_path):
-    rows = make_homes(300).with_columns(label=make_reviews(300)["label"])
-    addnorm.fit(rows, out=tmp_path / "m", steps=50, verbose=False)
+def test_a_model_that_fails_on_new_rows_is_called_so(run, homes_model, tmp_path):
+    make_homes(200, seed=1).with_columns(pl.col("price").shuffle(0)).write_csv(tmp_path / "a.csv")
+    run("report", homes_model, "--data", "a.csv", "--out", "r.html")
+    assert 'id="verdict" class="bad"' in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_a_label_that_training_never_saw_is_named_and_stays_in_the_interval(tmp_path):
+    rows, valid = make_homes(200).with_columns(label=pl.col("area") > 90), make_homes(200, seed=1)
+    valid = valid.with_columns(
+        label=pl.when(pl.col("age") < 2).then(pl.lit("new")).otherwise((pl.col("area") > 90).cast(str))
+    )
+    addnorm.fit(rows, valid=valid, out=tmp_path / "m", steps=30, class_weight="balanced", verbose=False)
+    found = kept_findings(tmp_path / "m" / "report.html")
+    assert (
+        found["interval"][0] < found["metrics"]["macro_f1"] < found["interval"][1]
+        and "new" in found["confusion"]["names"]
+    )
+
+
+def test_a_long_unknown_note_and_a_name_with_brackets_do_not_trip_the_chinese():
+    assert language.in_chinese("zz " + "a, b and c; " * 30) is None
+    assert (
+        language.in_chinese("regress 'price (USD)' (set with --task)") == "回归，预测 'price (USD)'（由 --task 指定）"
+    )
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_model_of_noise_is_not_called_better(tmp_path, class_weight):
+    rows = make_homes(300, seed=1).with_columns(label=make_reviews(300)["label"])
+    addnorm.fit(rows, out=tmp_path / "m", steps=50, class_weight=class_weight, verbose=False)
     assert 'id="verdict" class="good"' not in (tmp_path / "m" / "report.html").read_text(encoding="utf-8")
 
 

@@ -24,8 +24,10 @@ from addnorm.fitting.translating import pair_lesson, starting_network
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.survey import survey_pairs
 from addnorm.train.hardware import Hardware
+from addnorm.train.protocol import Moment
 from addnorm.train.step import Stepper
 
+START = Moment(np.random.default_rng(0), 0.0)
 QUICK = {"task": "translate", "width": 16, "layers": 1, "steps": 2, "verbose": False}
 FLAGS = ["--set", "width=16", "--layers", "1", "--steps", "2"]
 PAIRS = make_pairs(60)
@@ -66,12 +68,12 @@ def test_the_decoder_reads_the_target_shifted_right_and_filler_adds_no_loss():
     network = starting_network(plan.shape(found, settings), lesson, 0).eval()
     expected = 0.0
     for row in range(7):
-        (alone,) = lesson.batches(np.array([row]), None)
+        (alone,) = lesson.batches(np.array([row]), START)
         target = found.train.targets[row].tolist()
         assert alone.inputs[1].ids.tolist() == [0, *target[:-1]] and target[-1] == 1
         log_p = network(*alone.inputs).log_softmax(dim=-1).detach().numpy()
         expected -= (0.8 * log_p[range(len(target)), target] + 0.2 * log_p.mean(axis=1)).sum()
-    (batch,) = replace(lesson, hardware=Hardware(torch.device("cpu"), "bf16")).batches(np.arange(7), None)
+    (batch,) = replace(lesson, hardware=Hardware(torch.device("cpu"), "bf16")).batches(np.arange(7), START)
     assert len(batch.inputs[1].ids) > batch.counts["tokens"] == sum(map(len, found.train.targets[:7]))
     assert lesson.loss(network(*batch.inputs), batch)["tokens"].item() == pytest.approx(expected, rel=1e-5)
 
@@ -79,7 +81,7 @@ def test_the_decoder_reads_the_target_shifted_right_and_filler_adds_no_loss():
 def test_batches_follow_the_token_count():
     def sizes(times):
         found, settings = surveyed(make_pairs(300).select(pl.all().repeat_by(times).list.join(" ")), size="tiny")
-        passes = pair_lesson(found, settings).batches(np.arange(250), None)
+        passes = pair_lesson(found, settings).batches(np.arange(250), START)
         assert max(batch.work for batch in passes) < 1.1 * 4096
         return plan.defaults(found, plan.shape(found, settings), settings).batch_size
 

@@ -11,6 +11,7 @@ from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.config import Settings
 from addnorm.display import corpus_pages, pages
+from addnorm.display.language import speaking
 from addnorm.display.screen import harmless
 from addnorm.errors import ConfigError, plural
 from addnorm.files import user_path
@@ -127,7 +128,7 @@ def evaluate(
     as_json: o.Json = False,
 ) -> None:
     """Score a model on labelled rows, or a pre-trained model on a corpus."""
-    with command(as_json) as finish:
+    with command(as_json) as finish, speaking(None):
         facts = _load(model, device).evaluate(data, **_reading(context))
         finish(facts, (corpus_pages if facts["task"] == "pretrain" else pages).evaluation(facts))
 

@@ -91,7 +91,7 @@ def inspection(facts: Facts) -> str:
         return f"{facts['model']}: {facts['network']}. addnorm evaluate scores it on a corpus."
     origin = f"{facts['model']}: written by addnorm {facts['addnorm']} in format {facts['format']}"
     repeat = [say("To repeat the run"), f"  {facts['command']}"] if facts["command"] else []
-    return "\n".join([origin, plan(facts), summary(facts), *repeat])
+    return "\n".join([say(origin), plan(facts), summary(facts), *repeat])
 
 
 def masks(answers: Sequence[Sequence[Facts]]) -> str:

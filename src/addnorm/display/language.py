@@ -11,7 +11,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 
 from addnorm.config import Settings
@@ -35,16 +35,21 @@ def _phrases() -> list[tuple[str, str, str]]:
     return phrases
 
 
+@lru_cache(maxsize=4096)  # Without it, a long list that is not known would be split in every possible way.
 def in_chinese(text: str) -> str | None:
     """None unless all of it is known."""
     if not text:
         return text
     for fixed, pattern, chinese in _phrases():
         if fixed in text and (match := re.fullmatch(pattern, text)):
-            parts = {name: in_chinese(part) if name in "xyz" else part for name, part in match.groupdict().items()}
-            if None not in parts.values():
-                return chinese.format(**parts)
+            parts = match.groupdict()
+            if all(in_chinese(part) is not None for name, part in parts.items() if name in "xyz"):
+                return chinese.format(**{name: _part(name, part) for name, part in parts.items()})
     return None
+
+
+def _part(name: str, part: str) -> str | None:
+    return in_chinese(part) if name in "xyz" else re.sub(r"(?<=['\")]) and ([\d,]+) more$", r" 及另外 \1 个", part)
 
 
 def language() -> str:

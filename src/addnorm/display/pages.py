@@ -151,16 +151,20 @@ def shortfall(facts: Facts) -> str:
     return f"{missed}. {more} or {longer} may help."
 
 
+def scored_rows(facts: Facts) -> str:
+    scored = plural(facts["recipe"]["valid_rows"], "row") + ", decoded greedily" * (facts["task"] == "translate")
+    scored += ", which also chose the thresholds" * (facts["task"] == "multilabel")
+    if scouts := facts.get("scouts"):
+        scored += f", by the {plural(scouts, 'member')} that never trained on them"
+    return scored
+
+
 def summary(facts: Facts) -> str:
     baselines = facts["baselines"]
     rows = {"this model": facts["metrics"]}
     rows |= {f"baseline: {baseline['description']}": baseline["metrics"] for baseline in baselines.values()}
     lines = [say(shortfall(facts))] if facts["not_beaten"] else []
-    scored = plural(facts["recipe"]["valid_rows"], "row") + ", decoded greedily" * (facts["task"] == "translate")
-    scored += ", which also chose the thresholds" * (facts["task"] == "multilabel")
-    if scouts := facts.get("scouts"):
-        scored += f", by the {plural(scouts, 'member')} that never trained on them"
-    lines += [say(f"Validation on {scored} ({training_story(facts)})"), *score_lines(rows)]
+    lines += [say(f"Validation on {scored_rows(facts)} ({training_story(facts)})"), *score_lines(rows)]
     return "\n".join(lines + _classes(facts) + _signatures(facts))
 
 
@@ -212,7 +216,7 @@ def inspection(facts: Facts) -> str:
         return "\n".join([f"{facts['model']}: a Hugging Face BERT, already fine-tuned", *aligned(lines)])
     origin = f"{facts['model']}: written by addnorm {facts['addnorm']} in format {facts['format']}"
     repeat = [say("To repeat the run"), f"  {facts['command']}"] if facts["command"] else []
-    return "\n".join([origin, plan(facts), summary(facts), *repeat])
+    return "\n".join([say(origin), plan(facts), summary(facts), *repeat])
 
 
 def _spans(spans: list[Facts]) -> list[str]:

@@ -12,7 +12,7 @@ from torch import nn
 from addnorm.config import Settings
 from addnorm.data.read import Data
 from addnorm.display.progress import watching
-from addnorm.errors import AddnormError, ConfigError, DataError, ModelError
+from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.fitting.resuming import RunPlan, describe_machine, refuse_unfinished
 from addnorm.fitting.schedule import Schedule
 from addnorm.model import Model
@@ -128,7 +128,7 @@ def _leave_report(trained: Trained, out: Path, warnings: list[str]) -> None:
         with collect(muted=True):
             found = {**trained.examine(seconds), "warnings": warnings}
         write_page(render(trained.model, out.resolve().name, found), out / folder.REPORT)
-    except AddnormError as error:
+    except Exception as error:  # The summary must still be shown.
         notify(f"The model is saved, but its report is not: {error}")
 
 

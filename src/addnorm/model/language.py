@@ -89,8 +89,8 @@ class LanguageModel(TrainedModel):
             if plain := sum(not MASK.search(text) for text in texts):
                 if plain == len(texts):
                     raise DataError(
-                        f"{self._name} has no labels to predict: it fills in [MASK], and the input has none. To "
-                        f"predict a column, train on it with fit --base {self._name}."
+                        "This model has no labels to predict: it fills in [MASK], and the input has none. To "
+                        "predict a column, give the model to fit as --base."
                     )
                 notify(f"No [MASK] in {plural(plain, 'text')}; those come back as they are.")
             tokenizer, special = self._side.tokenizer, torch.tensor(self._side.tokenizer.special_ids)

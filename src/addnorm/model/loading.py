@@ -1,9 +1,10 @@
 """Opening a model: a folder of ours, an ONNX bundle, a Hugging Face folder, or a name on the hub."""
 
 import os
+from importlib.util import find_spec
 
 from addnorm.config import Settings
-from addnorm.errors import ConfigError
+from addnorm.errors import ConfigError, MissingLibrary
 from addnorm.files import PathLike, user_path
 from addnorm.model.base import Model
 from addnorm.model.bundle import open_bundle
@@ -39,6 +40,10 @@ def load(path: PathLike, *, device: str = "auto") -> Model:
     """Open a model folder, an ONNX bundle, or a Hugging Face BERT. Nothing in a folder is executed."""
     name, device = os.fspath(path), Settings.of({"device": device}).device
     if not is_bundle(user_path(name)):
+        if not find_spec("torch"):
+            raise MissingLibrary(
+                f"{name} is no ONNX bundle, and other models need torch. Check the path, or install it."
+            )
         return _open_with_torch(name, device)
     if device not in ("auto", "cpu"):
         raise ConfigError(f"An ONNX bundle runs on the CPU. Leave out --device {device}, or give its model folder.")

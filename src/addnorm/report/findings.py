@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import f1_score
 
 from addnorm.data.table import Table
 from addnorm.display.screen import shortened
@@ -29,25 +31,24 @@ def _quoted(table: Table, columns: Sequence[str], one: Judged) -> dict[str, Any]
 
 def _interval(task: Task, headline: str, predictions: Array, truth: Array, score: float) -> list[float] | None:
     if headline != task.headline:
-        known = np.flatnonzero(truth >= 0)
-        predictions, truth = predictions[known], truth[known]
-        return intervals.by_groups(lambda rows: task.score(predictions[rows], truth[rows])[headline], len(truth), 1)
+        chosen, macro_f1 = predictions.argmax(axis=1), partial(f1_score, average="macro", zero_division=0)
+        return intervals.by_groups(lambda rows: float(macro_f1(truth[rows], chosen[rows])), len(truth), 1)
     if headline == "accuracy":
         return intervals.of_share(score, len(truth))
     return intervals.around(score, task.row_errors(predictions, truth), np.inf if headline == "rmse" else 1)
 
 
-def _lead(task: Task, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> dict[str, Any]:
-    """Against the best baseline, row by row."""
-    theirs = {one.description: one.predictions[: len(truth)] for one in baselines}
-    gaps = {name: task.tuned(rows, truth).row_errors(rows, truth) - errors for name, rows in theirs.items()}
-    closest = min(gaps, key=lambda name: gaps[name].mean())
-    return {"over": closest, "is_clear": all(gap.mean() > intervals.margin(gap) for gap in gaps.values())}
+def _leads_clearly(task: Task, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
+    """Against each baseline, row by row."""
+    theirs = [one.predictions[: len(truth)] for one in baselines]
+    gaps = [task.tuned(rows, truth).row_errors(rows, truth) - errors for rows in theirs]
+    return all(gap.mean() > intervals.margin(gap) for gap in gaps)
 
 
 def _confusion(judged: Sequence[Judged]) -> dict[str, Any]:
     sizes = Counter(name for one in judged for name in (one.given, one.predicted))
-    names, counts = [name for name, _ in sizes.most_common(_CLASSES)], Counter((j.given, j.predicted) for j in judged)
+    names = [name for name, _ in sizes.most_common(_CLASSES)]
+    counts: Counter[tuple[str | None, str | None]] = Counter((one.given, one.predicted) for one in judged)
     return {"names": names, "counts": [[counts[a, b] for b in names] for a in names], "is_cut": len(sizes) > _CLASSES}
 
 
@@ -85,12 +86,13 @@ def examine_rows(
     with collect(muted=True):
         truth = task.encode(table)
         metrics, errors = task.score(predictions, truth), task.row_errors(predictions, truth)
-        judged = task.judged(predictions, truth)
+        cells = table.texts(task.target)
+        judged = [j._replace(given=cells[j.row]) if j.given is None else j for j in task.judged(predictions, truth)]
         ranked = sorted(judged, key=lambda one: (-(one.confidence or 0), -errors[one.row]))
         found = {"rows": len(table), "metrics": metrics, **task.details(predictions, truth)}
         found["interval"] = _interval(task, headline, predictions, truth, metrics[headline])
         if baselines and headline == task.headline:
-            found["lead"] = _lead(task, errors, truth, baselines)
+            found["leads"] = _leads_clearly(task, errors, truth, baselines)
         if task.target_type == "number":
             found["residuals"] = np.random.default_rng(0).permutation(np.c_[truth, predictions])[:_POINTS].tolist()
         elif task.target_type == "category":

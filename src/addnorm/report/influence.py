@@ -3,7 +3,9 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,35 +17,40 @@ from addnorm.model.predictor import Predictor
 from addnorm.tasks.base import Array
 from addnorm.tasks.row_task import RowTask
 
-_FIRST_ROWS, _FEWEST_ROWS, _MOST_ROWS = 16, 40, 2000
+_FIRST_ROWS, _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 16, 40, 2000, 10_000_000
 _MOST_PIECES, _LONGEST_TEXT = 40, 400
+
+
+def _affordable_rows(predictor: Predictor, table: Table, wanted: int, seconds: float) -> int:
+    """Much of a table's time is fixed, so the trials grow until they show the part that is not."""
+    count = _FIRST_ROWS
+    while True:
+        start = time.monotonic()
+        predictor.predictions(table.take(np.arange(count) % len(table)))
+        affordable = int(count * seconds / max(time.monotonic() - start, 1e-6))
+        if affordable >= wanted or affordable < 6 * count:
+            return min(affordable, wanted)
+        count = affordable // 3
 
 
 def column_rises(predictor: Predictor, task: RowTask, table: Table, seconds: float) -> dict[str, Any] | None:
     """The share by which each column's shuffling raises the loss. None if too few rows fit in the time."""
-    rng, runs = np.random.default_rng(0), len(predictor.columns) + 1
-    table, count = table.take(rng.permutation(len(table))[:_MOST_ROWS]), _FIRST_ROWS
-    truth = task.encode(table)
-    while True:  # A table's time is mostly fixed, so the rows grow in steps.
-        start = time.monotonic()
-        predictor.predictions(table.head(count))
-        affordable = int(count * seconds / runs / max(time.monotonic() - start, 1e-6))
-        if count >= len(table) or affordable < 3 * count:
-            break
-        count = min(affordable, 8 * count)
-    if affordable < min(_FEWEST_ROWS, len(table)):
+    rng, names, runs = np.random.default_rng(0), predictor.columns, len(predictor.columns) + 1
+    table = table.take(rng.permutation(len(table))[:_MOST_ROWS])
+    count = _affordable_rows(predictor, table, min(runs * len(table), _MOST_CELLS // runs), seconds) // runs
+    if count < min(_FEWEST_ROWS, len(table)):
         return None
-    table = table.head(affordable)
-
-    def loss(rows: Table) -> float:
-        return task.mean_loss(task.score(predictor.predictions(rows), truth[: len(rows)]))
-
-    usual, order = loss(table), rng.permutation(len(table))
-    shuffled = {
-        name: table.with_column(table.find(name, "to shuffle"), table.raw(name)[order]) for name in predictor.columns
+    rows, order, truth = np.arange(count), rng.permutation(count), task.encode(table)[:count]
+    copies = {  # One for each column, in which it is shuffled, and a last as it is.
+        name: table.raw(name)[np.concatenate([order if run == place else rows for run in range(runs)])]
+        for place, name in enumerate(names)
     }
-    rises = {name: loss(rows) / max(usual, 1e-12) - 1 for name, rows in shuffled.items()}
-    return {"rows": len(table), "rises": sorted(rises.items(), key=lambda item: -item[1])}
+    stacked = replace(table, frame=pl.DataFrame(copies), places=np.tile(table.places[:count], runs))
+    *losses, usual = (
+        task.mean_loss(task.score(part, truth)) for part in np.split(predictor.predictions(stacked), runs)
+    )
+    rises = [[name, loss / max(usual, 1e-12) - 1] for name, loss in zip(names, losses, strict=True)]
+    return {"rows": count, "rises": sorted(rises, key=itemgetter(1), reverse=True)}
 
 
 def _pieces(text: str) -> list[str]:

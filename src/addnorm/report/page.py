@@ -13,7 +13,7 @@ import numpy as np
 from addnorm.display import corpus_pages, pages
 from addnorm.display.language import language, say
 from addnorm.display.screen import number
-from addnorm.errors import DataError
+from addnorm.errors import DataError, plural
 from addnorm.files import write_text
 from addnorm.model import Model
 from addnorm.report import charts
@@ -26,7 +26,8 @@ _KEPT = re.compile(r'<script type="application/json" id="findings">(.*?)</script
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("addnorm.report", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.globals |= {"say": say, "number": number, "charts": charts}
+    environment.globals |= {"say": say, "number": number, "charts": charts, "plural": plural}
+    environment.filters["number"] = number
     environment.policies["json.dumps_kwargs"] = {}  # Unsorted, so that the scores keep their order.
     return environment.get_template("report.html")
 
@@ -37,11 +38,19 @@ def _standing(summary: Mapping[str, Any], found: Findings) -> tuple[str, str]:
         return "It was trained elsewhere or exported, so it has no baselines.", "unsure"
     if summary["not_beaten"]:
         return (corpus_pages if summary["task"] == "pretrain" else pages).shortfall(summary), "bad"
-    if not (lead := found.get("lead")):
-        return "In validation it was ahead of every baseline.", "good"
-    if lead["is_clear"]:
-        return f"It is clearly better than the best baseline: {lead['over']}.", "good"
-    return f"It is ahead of the best baseline ({lead['over']}), but by no more than chance could explain.", "unsure"
+    name, sign = found["headline"], -1 if found["headline"] == "rmse" else 1
+    rivals = [one for one in summary["baselines"].values() if name in one["metrics"]]
+    if not (rivals and ("leads" in found or found.get("interval"))):
+        return "In validation it was ahead of every baseline.", "unsure"
+    theirs, best = max((sign * one["metrics"][name], one["description"]) for one in rivals)
+    low, high = sorted(sign * end for end in found["interval"] or [0, 0])
+    if found.get("data") and sign * found["metrics"][name] <= theirs:
+        return f"On these rows it does no better than a baseline did in validation: {best}.", "bad"
+    if not found.get("leads", low > theirs):
+        return f"It is ahead of the best baseline, but by no more than chance could explain: {best}.", "unsure"
+    if found.get("data") and high < sign * summary["metrics"][name]:
+        return "It is ahead of the baselines, but does worse on these rows than it did in validation.", "unsure"
+    return f"It is clearly better than the best baseline: {best}.", "good"
 
 
 def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, Mapping[str, float]]]:
@@ -69,6 +78,7 @@ def render(model: Model, name: str, found: Findings) -> str:
         classes=pages.class_table(found),
         miscalibration=np.average(np.abs(bins[:, 0] - bins[:, 1]), weights=bins[:, 2]) if len(bins) else None,
         plan=plan,
+        scored=pages.scored_rows(summary) if plan and model.task != "pretrain" else plural(found["rows"], "example"),
         columns=pages.column_rows(summary) if plan else [],
     )
 

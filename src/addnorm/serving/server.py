@@ -11,6 +11,8 @@ from fastapi import FastAPI
 from addnorm.errors import ConfigError
 from addnorm.notices import notify
 
+_GRACE_SECONDS = 60  # A client that stalls must not keep it from stopping.
+
 
 def _listening(host: str, port: int) -> socket.socket:
     try:
@@ -28,7 +30,11 @@ def run_server(app: FastAPI, host: str, port: int, has_token: bool, ready: Calla
         address, port = listener.getsockname()[:2]
         if not (has_token or ipaddress.ip_address(address).is_loopback):
             notify(f"Anyone who can reach {address} can use the model. ADDNORM_TOKEN or --token sets a bearer token.")
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, ws="none"))
+        server = uvicorn.Server(
+            uvicorn.Config(
+                app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=_GRACE_SECONDS
+            )
+        )
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again at the end, which would kill.
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         ready(f"http://{f'[{address}]' if ':' in address else address}:{port}")

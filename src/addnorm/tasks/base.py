@@ -33,7 +33,7 @@ class Judged(NamedTuple):
     """One thing that was predicted, or missed, in words."""
 
     row: int
-    given: str
+    given: str | None  # None if it has a label that the model does not know.
     predicted: str
     confidence: float | None
     is_right: bool

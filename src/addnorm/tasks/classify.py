@@ -158,9 +158,11 @@ class Classify(RowTask):
         return (predictions.argmax(axis=1) != truth).astype(np.float64)
 
     def judged(self, predictions: Floats, truth: NDArray[np.int64]) -> list[Judged]:
-        names, chosen = [*self.classes, "?"], predictions.argmax(axis=1).tolist()
+        names, chosen = self.classes, predictions.argmax(axis=1).tolist()
         rows = enumerate(zip(truth.tolist(), chosen, predictions.max(axis=1).tolist(), strict=True))
-        return [Judged(row, names[true], names[ours], chance, true == ours) for row, (true, ours, chance) in rows]
+        return [
+            Judged(n, names[true] if true >= 0 else None, names[ours], p, true == ours) for n, (true, ours, p) in rows
+        ]
 
     def mean_loss(self, metrics: Metrics) -> float:
         return metrics["log_loss"]

@@ -203,10 +203,12 @@ class Multilabel(RowTask):
 
     def judged(self, predictions: Floats, truth: Array) -> list[Judged]:
         """The confidence is that all of a row's labels are right."""
-        chosen_NL = np.pad(predictions >= self.thresholds, ((0, 0), (0, 1)))
-        chances = np.where(chosen_NL[:, :-1], predictions, 1 - predictions).prod(axis=1).tolist()
-        spelt = [[" | ".join(compress([*self.classes, "?"], row)) for row in rows] for rows in (truth, chosen_NL)]
-        rows = enumerate(zip(*spelt, chances, strict=True))
+        chosen_NL = predictions >= self.thresholds
+        chances = np.where(chosen_NL, predictions, 1 - predictions).prod(axis=1).tolist()
+        given = [None if row[-1] else " | ".join(compress(self.classes, row)) for row in truth]
+        rows = enumerate(
+            zip(given, (" | ".join(compress(self.classes, row)) for row in chosen_NL), chances, strict=True)
+        )
         return [Judged(row, true, ours, chance, true == ours) for row, (true, ours, chance) in rows]
 
     def details(self, predictions: Floats, truth: Array) -> dict[str, Any]:

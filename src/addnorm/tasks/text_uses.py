@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from addnorm.tasks.text_inputs import tokens_per_pass
 from addnorm.train.hardware import Hardware
 
 MASK = re.compile(r"[\[［【]\s?(?:mask|ｍａｓｋ)\s?[\]］】]|<mask>", re.IGNORECASE)
+_MOST_OWN_WINDOWS = 50  # Past this, neighbouring masks of a long text share one, so the time grows only with the text.
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,9 @@ def _windows(side: TextSide, text: str) -> list[tuple[list[int], list[int]]]:
     groups = [(0, masks)] if masks else []
     if masks and len(ids) > room:
         notify(f"A text ran past {side.max_length} tokens. Each [MASK] in it is filled from the tokens around it.")
-        groups = [(min(max(0, place - room // 2), len(ids) - room), [place]) for place in masks]
+        grid = 1 if len(masks) <= _MOST_OWN_WINDOWS else max(1, room // 4)
+        around = groupby(masks, lambda place: min(max(0, place // grid * grid - room // 2), len(ids) - room))
+        groups = [(start, list(places)) for start, places in around]
     return [
         ([tokenizer.cls_id, *ids[start : start + room], tokenizer.sep_id], [1 + place - start for place in places])
         for start, places in groups

@@ -97,10 +97,14 @@ class Stepper:
         on_one_cpu = hardware.device.type == "cpu" and self.team.size == 1  # DDP must see each gradient arrive.
         self._tables = _keep_table_gradients(network) if on_one_cpu else []
         self._half = HalfWeights(network) if on_one_cpu and hardware.precision == "bf16" else None
-        with self.team.talking():
-            self._parallel = (
-                DistributedDataParallel(network, find_unused_parameters=True) if self.team.size > 1 else None
-            )
+        self._parallel: DistributedDataParallel | None = None
+        if self.team.size > 1:
+            network.train()
+            self.backward(lesson.batches(np.arange(1), Moment(np.random.default_rng(0), 0.0)))
+            has_unused = any(parameter.grad is None for parameter in self._trained)  # Such as a pooler.
+            network.zero_grad()
+            with self.team.talking():
+                self._parallel = DistributedDataParallel(network, find_unused_parameters=has_unused)
 
     def passes(self, rows: Rows, step: int = 0) -> list[Batch]:
         """This process's part of the step. With no row of its own, it makes one pass that counts for nothing."""
