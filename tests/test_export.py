@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import polars as pl
 import pytest
@@ -30,7 +31,7 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError, cores
-from addnorm.deploy import graph
+from addnorm.deploy import graph, quantise, session
 from addnorm.model import int8_trial
 from addnorm.nn import Bert, BertConfig, Packed
 from addnorm.nn.padded import PaddedBert
@@ -150,6 +151,34 @@ def test_int8_is_measured_and_a_drop_is_refused_unless_forced(
     assert 0 < (small["confidence"] - full["confidence"]).abs().max() < 0.1 and said(facts["warnings"], "--force")
     assert (tmp_path / "b" / "model.onnx").read_bytes().count(b"MatMulInteger") >= 12
     assert "int8 against float" in run("inspect", "b").stdout
+    bundle = addnorm.load(tmp_path / "b")
+    alone = [bundle.predict([text])["confidence"][0] for text in rows["review"][:40]]
+    assert np.median(np.abs(small["confidence"][:40].to_numpy() - alone)) < 1e-6
+
+
+@pytest.mark.parametrize("outputs_first", [False, True])
+def test_an_int8_product_is_close_for_a_small_token_beside_a_huge_one(tmp_path, outputs_first):
+    rng = np.random.default_rng(0)
+    weight, bias = rng.normal(size=(64, 5)).astype("f"), rng.normal(size=5).astype("f")
+    x = (rng.normal(size=(3, 64)) * [[1], [1e4], [0]]).astype("f")
+    stored = {"a.encoder.layers.w": weight.T if outputs_first else weight, "bias": bias}
+    ends = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [3, None])] for name in "xy"]
+    product = onnx.helper.make_node("Gemm", ["x", *stored], ["y"], transB=int(outputs_first))
+    tensors = [onnx.numpy_helper.from_array(value, name) for name, value in stored.items()]
+    made = onnx.helper.make_graph([product], "one", *ends, tensors)
+    onnx.save(
+        onnx.helper.make_model_gen_version(made, opset_imports=[onnx.helper.make_opsetid("", 20)]), tmp_path / "a"
+    )
+    quantise.write_int8(tmp_path / "a", tmp_path / "b")
+    (y,) = onnxruntime.InferenceSession(tmp_path / "b").run(None, {"x": x})
+    assert (np.abs(y - (x @ weight + bias)).max(axis=1) <= 0.03 * np.abs(x @ weight).max(axis=1)).all()
+
+
+def test_short_rows_are_not_padded_to_a_long_one_and_keep_their_order():
+    lengths = np.array([10, 11, 12, 12, 120, 128])
+    assert [part.tolist() for part in session._with_little_padding(np.arange(6), lengths)] == [[0, 1, 2, 3], [4, 5]]
+    for lengths in np.random.default_rng(0).integers(1, 512, (20, 30)):
+        assert np.concatenate(session._with_little_padding(np.arange(30), lengths)).tolist() == list(range(30))
 
 
 def test_agreement_on_entities_goes_by_span_and_not_by_confidence(tagger):

@@ -3,12 +3,24 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from addnorm.cores import usable_cores
 from addnorm.data.table import Rows
 from addnorm.tasks.base import Array, Feeds, Inputs, Tick
 from addnorm.tasks.passes import in_passes, require_finite
+
+_PASS_COST = 100  # One more run of the graph takes as long as this many tokens of padding.
+
+
+def _with_little_padding(rows: Rows, lengths: Array) -> list[Rows]:
+    """Cut the rows, in order, wherever that spares more than it costs. It matters for a few rows, as a server gets."""
+    longest = np.maximum.accumulate(lengths[rows])
+    spared = np.arange(1, len(rows) + 1) * (longest[-1] - longest)
+    if spared.max() <= _PASS_COST:
+        return [rows]
+    return [part for half in np.split(rows, [spared.argmax() + 1]) for part in _with_little_padding(half, lengths)]
 
 
 class Session:
@@ -28,8 +40,9 @@ class Session:
 
     def run(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
         """A `Run`."""
-        inputs = self._inputs
-        outputs = in_passes(
-            lambda part: self(inputs.feeds(encoded, part)), inputs, encoded, rows, inputs.feed_limit, tick
-        )
-        return require_finite(outputs)
+        inputs, work = self._inputs, self._inputs.work(encoded)
+
+        def one_pass(part: Rows) -> Array:
+            return np.concatenate([self(inputs.feeds(encoded, some)) for some in _with_little_padding(part, work)])
+
+        return require_finite(in_passes(one_pass, inputs, encoded, rows, inputs.feed_limit, tick))
