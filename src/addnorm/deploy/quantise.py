@@ -1,7 +1,7 @@
 """The matrices of BERT's layers in int8.
 
-Each token's activations get a scale of their own. ONNX Runtime's quantiser gives one to a whole pass, and BERT's few huge
-activations then make a row's answer depend on its batch-mates.
+Each token's activations get a scale of their own. ONNX Runtime's quantiser gives one to a whole pass, and BERT's few
+huge activations then make a row's answer depend on its batch-mates.
 """
 
 from pathlib import Path
