@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -15,6 +16,7 @@ from addnorm import AddnormError
 from addnorm.config import Settings
 from addnorm.data.bio import chunks, parse_tag
 from addnorm.data.read import read_table
+from addnorm.data.write import write_table
 from addnorm.tasks.choice import choose_task
 
 SENTENCES = ["张三在北京大学读书", "今天下雨", "李四去了京", "王五到上海"]
@@ -219,3 +221,107 @@ def test_several_targets_must_be_marks():
         addnorm.inspect(rows, "a,c")
     with pytest.raises(AddnormError, match="takes one target"):
         addnorm.inspect(rows, "a,b", task="regress")
+
+
+NEW_YORK = (["We chose New York"], [[(9, 17, "LOC")]])
+
+
+@pytest.mark.parametrize(
+    ("content", "given", "note"),
+    [
+        ("word\tlabel\nWe\tO\nchose\tO\nNew\tB-LOC\nYork\tI-LOC\n", {"target": "label"}, "header"),
+        ("1\tWe\tO\n2\tchose\tO\n3\tNew\tB-LOC\n4\tYork\tI-LOC\n", {}, "numbers the tokens"),
+        ("We B-NP O\nchose B-VP O\nNew B-NP B-LOC\nYork I-NP I-LOC\n", {}, "several columns of tags"),
+        ("# newdoc\n# text = plan B\nWe\tO\nchose\tO\nNew\tB-LOC\nYork\tI-LOC\n", {}, None),
+        ("We O\nchose O\nNew York B-LOC\n", {}, None),
+    ],
+)
+def test_conll_with_headers_numbers_comments_and_spaces(tmp_path, notices, content, given, note):
+    (path := tmp_path / ("a.tsv" if given else "a.conll")).write_text(content + "\nHi\tO\n" * 20 * bool(given))
+    table = read_table(path, Settings(), ["label", "text"]).head(1)
+    assert entities_in(table.frame, **given) == NEW_YORK and (said(notices, note) if note else not notices)
+
+
+def test_a_word_that_spells_a_tag_is_not_taken_for_one(tmp_path):
+    (tmp_path / "a.conll").write_text("Paris\tB-LOC\nI\nleft\tO\n")
+    with pytest.raises(AddnormError, match="line 2"):
+        entities_in(tmp_path / "a.conll")
+
+
+def test_tags_in_a_table_or_in_lists_are_pointed_out(notices):
+    truth_of({"word": list("我在北京"), "label": ["O", "O", "B-LOC", "I-LOC"]})
+    assert said(notices, "save it as .conll")
+    with pytest.raises(AddnormError, match=r"save it as \.conll"):
+        truth_of([{"tokens": ["in", "Paris"], "ner_tags": ["O", "B-LOC"]}], target="ner_tags")
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_offsets_after_an_emoji(notices, width):
+    texts, spans = entities_in([{"text": "😡 We chose New York", "label": [[10 + width, 18 + width, "LOC"]]}] * 2)
+    assert texts[0][slice(*spans[0][0][:2])] == "New York" and bool(said(notices, "JavaScript")) == (width == 2)
+
+
+def test_predictions_in_a_csv_file_read_back_though_it_guards_formulas(tmp_path):
+    found = [[{"text": "北京", "type": "LOC", "start": 3, "end": 5}]]
+    write_table(pl.DataFrame({"text": ["@我在北京"], "prediction": found}), tmp_path / "a.csv")
+    assert entities_in(tmp_path / "a.csv", target="prediction") == (["'@我在北京"], [[(4, 6, "LOC")]])
+
+
+def test_declared_ends_hold_for_later_files():
+    task, *_ = truth_of(rows := [{"text": "中华人民", "label": [[0, 2, "LOC"]]}], span_ends="inclusive")
+    assert task.encode(task.labelled(read_table(rows, Settings()), Settings()))[0][0].text == "中华人"
+
+
+def test_entities_that_come_late_in_a_file():
+    rows = [{"text": "下雨", "label": []}] * 1001 + [{"text": "北京", "label": [[0, 2, "LOC"]]}]
+    assert entities_in(rows)[1][-1] == [(0, 2, "LOC")]
+
+
+def test_a_number_that_a_text_quotes_is_still_a_number():
+    rows = [
+        {"title": f"a fine old car {n}", "about": f"It now costs just {n} yuan", "price": n} for n in range(90, 130)
+    ]
+    assert truth_of(rows, target="price")[0].name == "regress"
+
+
+def test_answers_in_another_case_inside_a_number_or_marked_impossible():
+    context = "In 2015 Tesla was shown in Paris, and much later in Rome."
+    cells = [("tesla", False), ("5", False), ("Rome", True)]
+    rows = [{"question": "Who?", "context": context, "answer": text, "is_impossible": flag} for text, flag in cells]
+    assert [[span.start for span in spans] for spans in truth_of(rows)[2]] == [[8], [-1], []]
+
+
+SETS = [["a"], ["b"], ["c"], ["a", "b"], ["b", "c"], ["a", "c"], ["a", "b", "c"]]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda row: ("；" if len(row) == 3 else "，").join(row),
+        lambda row: ("|" if "a" in row else "、").join(row),
+        " ".join,
+        "┋".join,
+        lambda row: str(np.array(row)),
+        lambda row: str(tuple(row)),
+        lambda row: [int(label in row) for label in "abc"],
+        lambda row: str(np.array([int(label in row) for label in "abc"])),
+    ],
+)
+def test_mixed_separators_and_other_spellings_of_a_list(spell):
+    task, _, truth = truth_of({"x": list(range(14)), "label": [spell(row) for row in SETS * 2]})
+    assert task.name == "multilabel" and truth[:7, :-1].tolist() == [[int(c in row) for c in "abc"] for row in SETS]
+
+
+def test_paths_are_classes_and_numbered_labels_get_a_note(notices):
+    paths = ["食品", "家电", "食品/进口", "家电/进口", "食品/二手", "家电/二手"]
+    assert truth_of({"x": list(range(12)), "label": paths * 2})[0].name == "classify"
+    task, *_ = truth_of({"x": list(range(12)), "label": ["1", "2", "3", "1,2", "1,3", "2,3"] * 2})
+    assert task.name == "regress" and said(notices, "--task multilabel")
+
+
+def test_last_rows_with_no_label_are_no_footer(tmp_path):
+    labels = ["a|b", None, "a", "b"] * 5 + [None] * 3
+    pl.DataFrame({"review": [f"this is the text of review {n}" for n in range(23)], "label": labels}).write_csv(
+        tmp_path / "a.csv"
+    )
+    assert addnorm.inspect(tmp_path / "a.csv")["rows"] == 23

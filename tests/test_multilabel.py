@@ -82,3 +82,7 @@ def test_a_table_with_several_target_columns(run, tmp_path):
     model = addnorm.load(tmp_path / "m")
     assert (model.classes, list(model.columns)) == (["large", "old"], ["area", "age", "city"])
     assert model.evaluate(homes[300:])["metrics"]["exact_match"] > 0.9 and "'large,old'" in facts["command"]
+    cells = ["|".join(name for name in ("large", "old") if row[name]) for row in homes.iter_rows(named=True)]
+    joined = homes.drop("large", "old").with_columns(kinds=pl.Series(cells))
+    scores = [model.evaluate(homes), model.evaluate(homes, target="old,large"), model.evaluate(joined, target="kinds")]
+    assert scores[0]["metrics"] == scores[1]["metrics"] == scores[2]["metrics"]

@@ -208,3 +208,5 @@ def test_the_page_tries_the_model_and_keeps_text_as_text(page, tmp_path):
         assert page.locator("#result td").first.inner_text() == expected["prediction"][0]
         assert f"probability_杭州{HOSTILE}" in page.inner_text("#result") and "'age'" in page.inner_text("#notes")
         assert page.locator("img").count() == 0 and all(asked.startswith(url) for asked in page.asked)
+        page.evaluate("document.querySelector('#token').hidden = true")  # As it stays where no token is needed.
+        assert not page.get_by_label("Token").is_visible()

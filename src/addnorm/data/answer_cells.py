@@ -52,6 +52,7 @@ def _placed(question: str, context: str, answer: str, start: int | None) -> tupl
     if start is not None and start >= 0 and context.startswith(answer, start):
         return trimmed(context, start, start + len(answer)), None
     pattern = r"\s+".join(map(re.escape, answer.split()))
+    pattern = "(?<![0-9])" * pattern[:1].isdigit() + pattern + "(?![0-9])" * pattern[-1:].isdigit()  # No 5 in 2015.
     places = list(re.finditer(pattern, context)) or list(re.finditer(pattern, context, re.IGNORECASE))
     if len(places) == 1:
         return trimmed(context, *places[0].span()), None if start is None else "moved"
@@ -68,10 +69,15 @@ def read_answers(table: Table, question: str, context: str, target: str) -> list
     values, start_column = table.values(target), first_named(table.columns, _START_NAMES)
     starts = table.strings(start_column) if start_column and start_column != target else [None] * len(table)
     are_lists = all(isinstance(value, list | dict) for value in values if value is not None)
+    flag = first_named(table.columns, ["is_impossible"])
+    impossible = table.strings(flag).str.to_lowercase().is_in(["true", "1"]) if flag else [False] * len(table)
     rows: list[list[Span] | None] = []
     findings = defaultdict(list)
     cells = zip(table.texts(question), table.texts(context), values, table.strings(target), starts, strict=True)
     for row, (asked, text, value, plain, start) in enumerate(cells):
+        if impossible[row]:
+            rows.append([])
+            continue
         if (written := written_answers(value, text, plain)) is None:
             raise DataError(
                 f"{table.where(row)}, column {target!r}: {listing([plain])} is not an answer. Write its text, or "

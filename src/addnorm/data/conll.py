@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -23,17 +23,48 @@ _SENTENCE_ENDS = ("。", "！", "？", ".", "!", "?")
 _Line = tuple[int, str, str]  # Its number, its token and its tag. Between sentences, both are empty.
 
 
-def _lines(text: str) -> Iterator[_Line]:
-    """Columns between the first and the last are passed over. A tag alone is that of a space."""
+def _fields(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Each line but the comments. Between sentences there are no fields."""
     for number, match in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text), 1):
         line = match[1].rstrip()
+        fields = line.split("\t") if "\t" in line else re.split(" +", line)
+        fields = fields[1:] if len(fields) > 2 and line[0] == " " and "\t" not in line else fields
+        is_remark = line.startswith("#") and not parse_tag(fields[-1].strip()) and (len(fields) != 2 or line[1] == " ")
         if not line or line.startswith("-DOCSTART-"):
-            yield number, "", ""
-            continue
-        *before, tag = line.split("\t") if "\t" in line else re.split(" +", line.lstrip(" "))
-        token = before[0].strip(" ") if before else ""
-        if not (line.startswith("#") and parse_tag(tag.strip()) is None and len(before) != 1):  # Or it is a comment.
-            yield number, '"' if token == '""""' else token or " ", tag.strip()
+            yield number, []
+        elif not (is_remark or re.match(r"# [\w.]+ = ", line)):
+            yield number, [field.strip(" ") for field in fields]
+
+
+def _head(text: str) -> list[list[str]]:
+    return [fields for _, fields in islice(_fields(text), _LINES_JUDGED) if fields and parse_tag(fields[-1].strip())]
+
+
+def _is_numbered(head: list[list[str]]) -> bool:
+    if len(head) < 2 or not all(len(fields) > 2 and re.fullmatch("[0-9]{1,9}", fields[0]) for fields in head):
+        return False
+    return all(int(after[0]) in (0, 1, int(before[0]) + 1) for before, after in pairwise(head))
+
+
+def _lines(text: str) -> Iterator[_Line]:
+    """Columns between the token and the last are passed over. Where there are none, a token may hold spaces."""
+    first = int(_is_numbered(head := _head(text)))
+    has_two = 2 * sum(len(fields) == 2 for fields in head) >= len(head)
+    for number, fields in _fields(text):
+        *before, tag = fields or [""]
+        token = " ".join(filter(None, before) if has_two else before[first : first + 1])
+        yield number, '"' if token == '""""' else token or " " * bool(before), tag.strip()
+
+
+def has_typed_tags(text: str) -> bool:
+    return any(re.match("[BS][-_].", fields[-1]) for fields in _head(text))
+
+
+def _note_columns(text: str, path: Path) -> None:
+    if _is_numbered(head := _head(text)):
+        notify(f"{path}: the first column numbers the tokens, and was passed over.")
+    if len(head) > 1 and all(len(fields) > 2 and parse_tag(fields[-2]) for fields in head):
+        notify(f"{path} has several columns of tags, and the last is read. To use another, remove those after it.")
 
 
 def is_conll(text: str) -> bool:
@@ -53,8 +84,8 @@ def _sentences(text: str, path: Path) -> list[list[tuple[int, str, Tag]]]:
     for number, token, spelt in _lines(text):
         if not spelt:
             sentences += [[]] if sentences[-1] else []
-        elif tag := parse_tag(spelt):
-            sentences[-1].append((number, token, tag))
+        elif (tag := parse_tag(spelt)) and (token or tag[1] != "ENTITY"):  # A lone I is a word that lacks its tag.
+            sentences[-1].append((number, token or " ", tag))
         elif not sentences[0] and (titles := titles + 1) <= _LONGEST_TITLE:
             notify(f"{path}, line {number}: it has no tag, so it was taken as a title or a header, and skipped.")
         else:
@@ -81,6 +112,7 @@ def _joined(tokens: list[str], is_unspaced: bool) -> tuple[str, list[int]]:
 def conll_table(text: str, path: Path, encoding: str) -> Table:
     """A row for each sentence, with the columns `text` and `label`; the entities are character spans, as JSON."""
     sentences = _sentences(text, path)
+    _note_columns(text, path)
     if len(sentences) == 1 and len(lines := sentences[0]) > _LINES_JUDGED // 10:
         ends = [n + 1 for n, (_, token, tag) in enumerate(lines[:-1]) if token in _SENTENCE_ENDS and tag[0] == "O"]
         sentences = [lines[start:end] for start, end in zip([0, *ends], [*ends, len(lines)], strict=True)]

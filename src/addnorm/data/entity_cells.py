@@ -1,7 +1,7 @@
-"""A column of entities, in the spellings of doccano, spaCy, Label Studio, CLUENER and our own predictions."""
+"""A column of entities, in the spellings of doccano, Label Studio, CLUENER and our own predictions."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +70,38 @@ def _on_word_ends(rows: Sequence[tuple[str, list[_Written]]]) -> tuple[float, fl
     return exclusive, inclusive
 
 
+def _from_utf16(text: str, entity: _Written) -> _Written:
+    units = text.encode("utf-16-le")
+    start, end = (
+        len(units[: 2 * at].decode("utf-16-le", errors="ignore")) + max(0, at - len(units) // 2) for at in entity[:2]
+    )
+    return entity._replace(start=start, end=end)
+
+
+def _counts_utf16(rows: Sequence[tuple[str, list[_Written]]]) -> bool:
+    """JavaScript counts an emoji as two. Entities after one show it: by their own text, or by beginning with a word."""
+    from rjieba import cut
+
+    hits = []
+    for text, entities in islice(
+        ((text, e) for text, e in rows if e and max(text, default="") > "\uffff"), _ROWS_JUDGED
+    ):
+        words = cut(text)
+        starts = {at for word, at in zip(words, accumulate(map(len, words), initial=0), strict=False) if word.isalnum()}
+        for entity in entities:
+            if len(both := dict.fromkeys([entity.start, _from_utf16(text, entity).start])) > 1:
+                hits.append([text.startswith(entity.text, at) if entity.text else at in starts for at in both])
+    as_given, converted = np.mean(hits or [[True, False]], axis=0)
+    return bool(converted > as_given + 0.25)
+
+
+def _past_apostrophe(text: str, entity: _Written) -> _Written:
+    """Our CSV files have one before a text that would run as a formula, and their offsets do not count it."""
+    if entity.text and text[:1] == "'" and text[1:][entity.start : entity.end] == entity.text:
+        return entity._replace(start=entity.start + 1, end=entity.end + 1)
+    return entity
+
+
 def _why_inclusive(rows: Sequence[tuple[str, list[_Written]]], declared: str | None) -> str | None:
     """An entity's own text settles it. Otherwise the user does, or else the look of the offsets."""
     pairs = [(text, entity) for text, entities in rows for entity in entities]
@@ -119,7 +151,10 @@ def read_entities(table: Table, column: str, target: str, ends: str | None) -> l
                 f"{table.where(row)}, column {target!r}: {listing([cell])} is not a list of entities. Write them as "
                 '[[start, end, "TYPE"], ...], and [] for none.'
             )
-        rows.append((text, entities))
+        rows.append((text, [_past_apostrophe(text, entity) for entity in entities]))
+    if _counts_utf16(rows):
+        notify(f"{table.source}: its offsets fit only if an emoji counts as two, as in JavaScript, and were read so.")
+        rows = [(text, [_from_utf16(text, entity) for entity in entities]) for text, entities in rows]
     if why := _why_inclusive(rows, ends):
         notify(f"{table.source}: an entity's end is taken to be its last character, as {why}.")
     kinds = [entity.kind for _, entities in rows for entity in entities]

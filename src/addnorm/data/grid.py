@@ -94,6 +94,13 @@ def _data_rows(records: Iterable[Record], header: list[str], source: str, word: 
         )
 
 
+def _often_has_a_text_alone(table: Table) -> bool:
+    """In its first column, as where an empty cell means no label."""
+    first, *others = (column.str.strip_chars() for column in table.frame.head(min(len(table) - _FOOTER_ROWS, 1000)))
+    alone = first.filter(np.all([(column == "").to_numpy() for column in others], axis=0))
+    return alone.n_unique() > max(2, len(alone) / 2, len(first) / 50)
+
+
 def without_footer(table: Table) -> Table:
     """For training and scoring: leave out the totals and remarks that end many a sheet."""
     if table.typed or len(table) <= 2 * _FOOTER_ROWS or len(table.columns) < 2:
@@ -104,7 +111,7 @@ def without_footer(table: Table) -> Table:
         name, first = cells[0]
         is_total = plain_name(first).rstrip(":") in _TOTAL_WORDS
         is_remark = len(cells) == 1 and name == table.columns[0] and not re.fullmatch(r"[\d\W]+", first)
-        if not (is_total or is_remark) or (table.raw(name) == first).sum() > 1:
+        if not (is_total or (is_remark and not _often_has_a_text_alone(table))) or (table.raw(name) == first).sum() > 1:
             break
         end -= 1
         notify(f"{table.where(end)} ({listing([first])}) was taken as a total or a remark, and skipped.")

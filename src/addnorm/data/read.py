@@ -131,11 +131,10 @@ def _read_json(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
 
 
 def _read_text(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    """A .txt or .tsv file may be CoNLL, unless the user or its header says that it has columns."""
+    """A .txt or .tsv file may be CoNLL, unless the user, or a header above no tag like B-PER, says it has columns."""
     (text, encoding), suffix = read_text(path, settings.encoding), path.suffix.lower()
-    has_header = (
-        settings.separator or settings.header_row or names_found(text[:200].partition("\n")[0].split("\t"), expect)
-    )
+    has_names = suffix != ".csv" and names_found(text[:200].partition("\n")[0].split("\t"), expect)
+    has_header = settings.separator or settings.header_row or (has_names and not conll.has_typed_tags(text))
     if suffix in conll.SUFFIXES or (suffix != ".csv" and conll.is_conll(text) and not has_header):
         return conll.conll_table(text, path, encoding)
     return delimited_table(text, path, encoding, settings, expect)

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -16,6 +17,8 @@ from numpy.typing import NDArray
 from addnorm.errors import DataError, listing, suggestion
 
 Rows = NDArray[np.int64]
+
+_ITEM = r"'[^']*'|[0-9]+"
 
 
 def plain_name(name: str) -> str:
@@ -33,10 +36,12 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
 
 def _structured(cell: str | None) -> Any:
     """A list or an object, if the cell spells one as JSON or as pandas writes it. Otherwise the cell."""
-    if cell and cell[0] in "[{":
+    if cell and (cell[0] in "[{" or cell.startswith(("('", "()"))):
+        is_array = re.fullmatch(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\]", cell)  # numpy writes no commas.
+        spelt = f"[{','.join(re.findall(_ITEM, cell))}]" if is_array else cell
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(cell)
+                return list(value) if isinstance(value := parse(spelt), tuple) else value
     return cell
 
 

@@ -54,10 +54,10 @@ class Predictor:
 
     def labelled(self, data: Data, reading: Mapping[str, Any]) -> Table:
         task, settings = self.task, self._reading(reading, "target")
-        table = read_rows(data, [*task.target_columns, *self.columns], settings)
-        return labelled_rows(
-            renamed(self._named(table, settings), task.target, settings.target), task, self.columns, settings
-        )
+        table = self._named(read_rows(data, [*task.target_columns, *self.columns], settings), settings)
+        if len((task := task.retargeted(table, settings)).target_columns) == 1:
+            table = renamed(table, task.target, settings.target)
+        return labelled_rows(table, task, self.columns, settings)
 
     def encode(self, table: Table) -> Any:
         inputs = self._inputs_for(table)

@@ -15,12 +15,13 @@ from scipy.special import softmax
 from addnorm.data.answer_cells import read_answers, written_answers
 from addnorm.data.schema import mean_words
 from addnorm.data.spans import Span, first_named, longest_first
-from addnorm.errors import DataError, listing
+from addnorm.errors import DataError, listing, plural
 from addnorm.metrics import Floats, Metrics, answer_scores
+from addnorm.notices import collect, notify
 from addnorm.tasks.base import Array, Baseline, Judged
 from addnorm.tasks.span_baselines import closest_clause
 from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
-from addnorm.tasks.target import named_column
+from addnorm.tasks.target import guess_task, named_column
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -76,10 +77,14 @@ class Answer(SpanTask):
         question, context, target = columns
         cells = zip(sample.values(target), sample.texts(context), sample.strings(target), strict=True)
         pairs = [(answer, row[1]) for row in cells for answer, _ in (written_answers(*row) or [])[:1]]
-        are_inside = sum(answer in text and 2 * len(answer) < len(text) for answer, text in pairs) > 0.7 * len(pairs)
+        inside = sum(answer.lower() in text.lower() and 2 * len(answer) < len(text) for answer, text in pairs)
         is_named = first_named([question], _QUESTION_NAMES) and first_named([context], _CONTEXT_NAMES)
+        if inside <= (0.3 if is_named else 0.7) * len(pairs):
+            return None
         is_like = len({answer for answer, _ in pairs}) > 0.5 * len(pairs) and mean_words(sample.strings(question)) >= 3
-        return f"the target is found inside {context!r}" if are_inside and (is_named or is_like) else None
+        with collect(muted=True):
+            is_like = is_like and guess_task(sample, target)[0] != "regress"
+        return f"the target is found inside {context!r}" if is_named or is_like else None
 
     @classmethod
     def find(cls, table: Table, settings: Settings) -> Self:
@@ -209,6 +214,11 @@ class Answer(SpanTask):
     def judged(self, predictions: Array, truth: Array) -> list[Judged]:
         rows = enumerate(zip(truth, predictions, self._scores(predictions, truth)[:, 0], strict=True))
         return [Judged(row, _top(true), _top(ours), ours[0].confidence, bool(same)) for row, (true, ours, same) in rows]
+
+    def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
+        if not self.can_abstain and (count := sum(not spans for spans in truth)):
+            notify(f"This model never declines to answer, so it fails the {plural(count, 'question')} with no answer.")
+        return {}
 
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
         clauses = by_row(map(closest_clause, valid.texts(self.question), valid.texts(self.context)))

@@ -99,6 +99,10 @@ class Task(ABC):
         """A column whose equal cells must stay on one side of the split."""
         return None
 
+    def retargeted(self, table: Table, settings: Settings) -> Self:
+        """For a file that has the target in another form than training's, as `--target` says."""
+        return self
+
     @abstractmethod
     def labelled(self, table: Table, settings: Settings) -> Table:
         """The rows that have a target, with that in the one form that the methods below read."""

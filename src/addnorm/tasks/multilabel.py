@@ -14,7 +14,7 @@ import polars as pl
 from scipy.special import expit, logit
 
 from addnorm.data.categories import natural_order, places_among, usual_spellings
-from addnorm.data.label_cells import find_separators, read_marks, split_labels
+from addnorm.data.label_cells import find_separators, joins_labels, read_marks, split_labels
 from addnorm.data.table import match_name
 from addnorm.errors import DataError, listing, plural
 from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
@@ -43,6 +43,15 @@ def _several_targets(table: Table, settings: Settings) -> list[str]:
     return list(dict.fromkeys(table.find(part, "to use as a target") for part in parts))
 
 
+def _note_numbered_labels(table: Table, target: str) -> None:
+    cells = table.strings(target).drop_nulls()
+    if cells.str.contains(r"^\d{1,3}(,\d{1,3})*$").all() and joins_labels(cells.to_list(), ","):
+        notify(
+            f"{table.source}, column {target!r}: {listing(cells.filter(cells.str.contains(',')).unique().sort(), 3)} "
+            "are read as numbers. If the commas separate labels, add --task multilabel."
+        )
+
+
 def _counts(chosen_NL: Array, true_NL: Array, axis: int) -> Counts:
     return np.stack([part.sum(axis=axis) for part in (chosen_NL & true_NL, chosen_NL, true_NL)], axis=-1)
 
@@ -68,13 +77,18 @@ class Multilabel(RowTask):
         with collect(muted=True):
             target = named_column(table, settings.target) if settings.target else find_target(table, None)
             sample = table.take(np.arange(0, len(table), 1 + len(table) // _ROWS_JUDGED))
-            if target is None or guess_task(sample, target)[0] == "regress":
+            if target is None:
                 return None
+            is_number = guess_task(sample, target)[0] == "regress"
+        if is_number:
+            _note_numbered_labels(sample, target)
+            return None
         cells = [cell for cell in sample.values(target) if cell is not None]
         rows = [tuple(row) for row in split_labels(sample, target, find_separators(sample, target)) if row]
         are_lists = all(isinstance(cell, list) and all(isinstance(x, str | int) for x in cell) for cell in cells)
         are_combined = len({len(row) for row in rows}) > 1 and len({x for row in rows for x in row}) < len(set(rows))
-        if rows and max(map(len, rows)) > 1 and (are_lists or are_combined):
+        are_paths = {row[0] for row in rows}.isdisjoint(label for row in rows for label in row[1:])  # As food/imported.
+        if rows and max(map(len, rows)) > 1 and (are_lists or (are_combined and not are_paths)):
             return "cells hold several labels; --task classify takes each cell as one class"
         return None
 
@@ -89,14 +103,17 @@ class Multilabel(RowTask):
     def target_columns(self) -> list[str]:
         return self.columns or [self.target]
 
+    def retargeted(self, table: Table, settings: Settings) -> Self:
+        return replace(self, columns=_several_targets(table, settings)) if settings.target else self
+
     def labelled(self, table: Table, settings: Settings) -> Table:
         if self.columns:
             marks = read_marks(table, self.columns)
             table = table.with_values(self.target, marks, without=self.columns)
             return keep_labelled(table, np.array([row is not None for row in marks]), self.target)
         name, separators = table.find(self.target, "to use as the target"), self.separators
-        if not any(mark in label for mark in find_separators(table, name) for label in self.classes) and self.classes:
-            separators += find_separators(table, name)  # Another file may use another.
+        if self.classes:  # Another file may use others.
+            separators += "".join(mark for mark in find_separators(table, name) if mark not in "".join(self.classes))
         rows, where = split_labels(table, name, separators), f"{table.source}, column {name!r}"
         if empty := table.strings(name).null_count():
             notify(f"{where}: {plural(empty, 'empty cell')} taken as no label. Remove rows that are just not labelled.")
@@ -120,6 +137,8 @@ class Multilabel(RowTask):
         self.refuse_output_activation(settings)
         counts = Counter(label for row in table.values(self.target) for label in row)
         classes = self.columns or sorted(counts, key=natural_order)
+        if all(len(row) < 2 for row in table.values(self.target)):
+            notify(f"{table.source}: no row has several labels. If a cell holds several, put | between them.")
         if rare := [name for name in classes if counts[name] < 2]:
             notify(f"{table.source}: the label {listing(rare, 5)} has under two rows, too few to learn or to score.")
         return replace(self, classes=classes, thresholds=[0.5] * len(classes))

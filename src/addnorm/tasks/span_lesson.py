@@ -25,15 +25,16 @@ from addnorm.train.protocol import Batch, Validation
 Targets = dict[int, Array]  # By window.
 
 
-def _targets(task: SpanTask, examples: Examples) -> tuple[Targets, int]:
+def _targets(task: SpanTask, examples: Examples) -> tuple[Targets, int, int]:
+    """Also the number of spans that tokens cannot express, and of those that no window holds."""
     windows: Windows = examples.encoded
     targets: Targets = {}
-    inexact = 0
+    inexact = unheld = 0
     for row in examples.rows:
         each, count = task.window_targets(windows.documents[row], examples.truth[row])
         targets.update(enumerate(each, int(windows.firsts[row])))
-        inexact += count
-    return targets, inexact
+        inexact, unheld = (inexact + count, unheld) if each else (inexact, unheld + count)
+    return targets, inexact, unheld
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class SpanLesson(TaskLesson):
 
     @classmethod
     def of(cls, task: SpanTask, inputs: WindowInputs, train: Examples, valid: Examples, hardware: Hardware) -> Self:
-        (seen, inexact), (held, _) = _targets(task, train), _targets(task, valid)
+        (seen, inexact, unheld), (held, *_) = _targets(task, train), _targets(task, valid)
         if not task.loss_count(list(seen.values())):
             raise DataError(
                 f"No training row has a target that fits in {inputs.max_length} tokens. Raise --max-length."
@@ -52,8 +53,13 @@ class SpanLesson(TaskLesson):
         if inexact:
             notify(
                 f"{plural(inexact, 'span')} in the training rows cannot be given exactly, as an edge lies inside a "
-                f"{'word' if task.whole_words else 'word piece'}, or no window holds it. The tokens around an edge "
-                "are learnt instead; the scores keep to the span as given."
+                f"{'word' if task.whole_words else 'word piece'}. The tokens around an edge are learnt instead; the "
+                "scores keep to the span as given."
+            )
+        if unheld:
+            notify(
+                f"No window of {inputs.max_length} tokens holds the whole answer of {plural(unheld, 'training row')}, "
+                "so those are not trained on. A larger --max-length holds longer answers."
             )
         return cls(
             task, inputs.sized_for(train.encoded), train, valid, hardware, train_targets=seen, valid_targets=held

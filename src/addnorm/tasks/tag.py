@@ -42,8 +42,23 @@ _ENTITY = pl.Struct(
 
 
 def _holds_entities(table: Table, name: str) -> bool:
-    cells = [written_entities(cell) for cell in table.head(1000).values(name) if cell is not None]
+    some = table.take(np.flatnonzero(table.strings(name).fill_null("[]") != "[]")[:1000])
+    cells = [written_entities(cell) for cell in some.values(name)]
     return any(cells) and cells.count(None) <= len(cells) / 2
+
+
+def _point_out_bare_tags(table: Table, name: str) -> None:
+    """A tag for each token, in a table or in lists, would otherwise be learnt as classes."""
+    cells = table.head(1000).values(name)
+    tags = [parse_tag(str(tag)) for cell in cells if cell for tag in (cell if isinstance(cell, list) else [cell])]
+    if all(tags) and {tag[0] for tag in tags if tag and tag[1] != "ENTITY"} >= {"O", "B"}:
+        found = (
+            f"{table.source}, column {name!r} holds tags such as B-PER. To find entities, save it as .conll: a token, "
+            "a tab and its tag on each line, and an empty line after each sentence."
+        )
+        if any(isinstance(cell, list) for cell in cells):
+            raise DataError(found)
+        notify(f"{found} As it is, each row is classified on its own.")
 
 
 def _spelt(spans: Sequence[Span]) -> str:
@@ -72,6 +87,7 @@ class Tag(SpanTask):
 
     text: str = "text"
     types: list[str] = field(default_factory=list)
+    ends: str | None = None  # The span_ends that training was given, which then holds for other files.
     their_tags: list[str] | None = None  # Of a model from the hub, whose likeliest tags are taken as they are.
 
     @classmethod
@@ -79,6 +95,8 @@ class Tag(SpanTask):
         if _is_conll(table):
             return "the file is CoNLL"
         target = _target(table, settings)
+        if named := target or first_named(table.columns, _TARGET_NAMES):
+            _point_out_bare_tags(table, named)
         return "the target holds spans" if target and _holds_entities(table, target) else None
 
     @classmethod
@@ -90,7 +108,7 @@ class Tag(SpanTask):
                 f"{table.source} has no text with entities beside it; its columns are {listing(table.columns, 20)}. "
                 'Give a CoNLL file, or rows such as {"text": "我在北京", "label": [[2, 4, "LOC"]]}.'
             )
-        return cls(target=target, text=first_named(texts, _TEXT_NAMES) or texts[0])
+        return cls(target=target, text=first_named(texts, _TEXT_NAMES) or texts[0], ends=settings.span_ends)
 
     @property
     def roles(self) -> dict[str, str]:
@@ -101,7 +119,7 @@ class Tag(SpanTask):
         return {self.text: _TEXT_NAMES, self.target: _TARGET_NAMES}
 
     def labelled(self, table: Table, settings: Settings) -> Table:
-        return self.with_spans(table, read_entities(table, self.text, self.target, settings.span_ends))
+        return self.with_spans(table, read_entities(table, self.text, self.target, settings.span_ends or self.ends))
 
     def strata(self, table: Table) -> Rows:
         """Each row goes by its rarest type."""
