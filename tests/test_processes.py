@@ -53,9 +53,17 @@ def nodes(folders, words):
     ]
 
 
+def weights_that_matter(folder):
+    """Softmax cancels the keys' bias, so its gradient is rounding alone, which Adam scales up to real steps."""
+    weights = load_file(folder / "weights.safetensors")
+    for name, values in weights.items():
+        if name.endswith("qkv.bias"):
+            values.view(3, -1)[1] = 0
+    return weights
+
+
 def assert_same_model(first, second):
-    weights = (load_file(folder / "weights.safetensors") for folder in (first, second))
-    torch.testing.assert_close(*weights, atol=2e-4, rtol=1e-3)
+    torch.testing.assert_close(weights_that_matter(first), weights_that_matter(second), atol=2e-4, rtol=1e-3)
     for one, other in zip(*((f / "history.jsonl").read_bytes().splitlines() for f in (first, second)), strict=True):
         one, other = (
             {name: json.loads(line)[name] or 0 for name in ("step", "train_loss", "valid_loss")}
