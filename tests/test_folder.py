@@ -1,9 +1,12 @@
 """The model folder."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 from conftest import close_records, make_homes, make_reviews
 
@@ -15,6 +18,7 @@ RELEASED = sorted(
     path.parent for path in Path(__file__).parent.glob("released/*/*/*.json") if path.stem in ("model", "bundle")
 )
 UNFINISHED = sorted(Path(__file__).parent.glob("released/*/unfinished*"))
+PICKLES = sorted(Path(__file__).parent.glob("released/*/estimators/*.pickle"))
 
 
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -35,9 +39,20 @@ def test_folders_of_every_released_format_still_predict_the_same(run, folder):
 def test_a_released_unfinished_run_still_resumes(tmp_path, folder):
     """It is refused if the same file no longer gives the same split, vocabulary or shape."""
     kept = shutil.copytree(folder, tmp_path / "kept")
-    resumed = addnorm.fit(next(kept.glob("*.csv")), out=kept / "model", resume=True, verbose=False)
+    (data,) = (path for path in kept.iterdir() if path.suffix in (".csv", ".jsonl", ".txt"))
+    train = addnorm.pretrain if data.suffix == ".txt" else addnorm.fit
+    resumed = train(data, out=kept / "model", resume=True, verbose=False)
     expected = json.loads((kept / "expected.json").read_bytes())
     assert [entry["valid_loss"] for entry in resumed.history] == pytest.approx(expected["valid_loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.parent.name}/{path.stem}")
+def test_an_estimator_that_a_user_pickled_with_a_release_still_predicts(path):
+    saved = json.loads((path.parent / "expected.json").read_bytes())[path.stem]
+    loaded = pickle.loads(path.read_bytes())
+    for estimator in (loaded, pickle.loads(pickle.dumps(loaded))):
+        predict = getattr(estimator, "predict_proba", estimator.predict)
+        np.testing.assert_allclose(predict(pl.DataFrame(saved["rows"])), saved["predictions"], rtol=1e-4)
 
 
 def test_a_folder_needs_no_base_and_may_be_moved(tiny_bert, tmp_path):
