@@ -24,8 +24,8 @@ from matplotlib.figure import Figure
 from quality import addnorm
 
 from addnorm.config import Settings
-from addnorm.data.read import read_table
 from addnorm.files import replacing
+from addnorm.io.read import read_table
 
 CHINESE, ENGLISH = "google-bert/bert-base-chinese", "google-bert/bert-base-uncased"
 BASES = {"waimai_10k": CHINESE, "tnews": CHINESE, "sst2": ENGLISH, "chnsenticorp": CHINESE}

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoTokenizer, BertForSequenceClassification
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-from addnorm.data.table import Rows
+from addnorm.io.table import Rows
 from addnorm.tasks.text_inputs import length_for
 
 BATCH_SIZE, STEPS = 32, 30

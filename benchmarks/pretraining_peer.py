@@ -22,13 +22,13 @@ import transformers
 
 import addnorm
 from addnorm.config import Settings
-from addnorm.data.batching import Order
-from addnorm.data.pairs import Example, draw_examples
+from addnorm.corpus.pairs import Example, draw_examples
 from addnorm.fitting.pretraining import corpus_lesson, starting_network
 from addnorm.fitting.schedule import full_recipe
 from addnorm.store.hf_export import write_hf
 from addnorm.tasks.corpus_survey import survey_corpus
 from addnorm.tasks.pretrain_plan import pretraining_defaults
+from addnorm.train.batching import Order
 from addnorm.train.protocol import Moment
 from addnorm.train.step import Stepper
 

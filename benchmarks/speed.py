@@ -14,13 +14,13 @@ import numpy as np
 import torch
 
 from addnorm.config import Settings
-from addnorm.data.batching import Order
-from addnorm.data.read import read_table
 from addnorm.fitting.preparation import prepare_lesson, prepare_network
 from addnorm.fitting.schedule import full_recipe
+from addnorm.io.read import read_table
 from addnorm.shapes import BertConfig
 from addnorm.tasks.sizing import layer_parameters
 from addnorm.tasks.survey import survey
+from addnorm.train.batching import Order
 from addnorm.train.budget import Clock
 from addnorm.train.hardware import Hardware, borrowed
 from addnorm.train.step import Stepper

@@ -18,9 +18,9 @@ import polars as pl
 from quality import addnorm
 
 from addnorm.config import Settings
-from addnorm.data.numbers import parse_numbers
-from addnorm.data.read import read_table
 from addnorm.files import replacing
+from addnorm.io.read import read_table
+from addnorm.tabular.numbers import parse_numbers
 from addnorm.tasks.columns import type_columns
 
 REVIEW = ["--target", "Recommended IND", "--ignore", "Rating"]

@@ -23,13 +23,13 @@ from quality import addnorm as command
 
 import addnorm
 from addnorm.config import Settings
-from addnorm.data.batching import Order
-from addnorm.data.read import read_table
 from addnorm.fitting.schedule import full_recipe
 from addnorm.fitting.translating import pair_lesson, starting_network
+from addnorm.io.read import read_table
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.scores import score
 from addnorm.tasks.translation.survey import survey_pairs
+from addnorm.train.batching import Order
 from addnorm.train.step import Stepper
 
 BEAM, TURNS, TURN_SECONDS = 4, 4, 5

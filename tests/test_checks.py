@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
-from addnorm.data.read import read_table
-from addnorm.data.split import split_groups, split_latest
+from addnorm.io.read import read_table
+from addnorm.tabular.split import split_groups, split_latest
 from addnorm.tasks.survey import survey
 
 

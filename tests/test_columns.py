@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm.config import Settings
-from addnorm.data.dates import parse_dates
-from addnorm.data.features import Features
-from addnorm.data.numbers import parse_numbers
-from addnorm.data.read import read_table
-from addnorm.data.schema import infer_column
+from addnorm.io.read import read_table
+from addnorm.tabular.dates import parse_dates
+from addnorm.tabular.features import Features
+from addnorm.tabular.numbers import parse_numbers
+from addnorm.tabular.schema import infer_column
 
 nan = float("nan")
 

@@ -11,8 +11,8 @@ from scipy import stats
 
 import addnorm
 from addnorm import AddnormError
+from addnorm.analysis.significance import cross_chosen, gap
 from addnorm.display import curves
-from addnorm.fitting.verdict import cross_chosen, gap
 
 
 def test_with_steady_seeds_the_margin_is_the_paired_t_interval():

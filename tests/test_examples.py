@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from addnorm import AddnormError
 from addnorm.config import Settings
-from addnorm.data.batching import Order
-from addnorm.data.masking import Masker
-from addnorm.data.pairs import NO_LABEL, draw_examples
+from addnorm.corpus.masking import Masker
+from addnorm.corpus.pairs import NO_LABEL, draw_examples
 from addnorm.tasks.corpus_survey import survey_corpus
+from addnorm.train.batching import Order
 
 FIRST = 0x4E00
 

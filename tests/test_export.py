@@ -32,7 +32,7 @@ from hypothesis import strategies as st
 import addnorm
 from addnorm import AddnormError, cores
 from addnorm.deploy import graph, quantise, session
-from addnorm.model import int8_trial
+from addnorm.model import int8_check
 from addnorm.nn import Bert, BertConfig, Packed
 from addnorm.nn.padded import PaddedBert
 
@@ -138,7 +138,7 @@ def test_int8_is_measured_and_a_drop_is_refused_unless_forced(
     rows = make_reviews(300, seed=1)
     rows.write_csv(tmp_path / "a.csv")
     words = ["export", reviews_model, "--format", "onnx", "--int8", "--data", "a.csv", "--out", "b"]
-    monkeypatch.setattr(int8_trial, "TOLERANCE", -1)
+    monkeypatch.setattr(int8_check, "TOLERANCE", -1)
     refused = run(*words)
     assert refused.exit_code == 2 and "--force" in refused.stderr and "rows_per_second" in refused.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
@@ -186,7 +186,7 @@ def test_agreement_on_entities_goes_by_span_and_not_by_confidence(tagger):
     found = predictor.predictions(predictor.labelled([row for row in ROWS["tagger"] if row["label"]][:4], {}))
     other = found.copy()
     other[0], other[1] = [], [span._replace(confidence=0.1) for span in found[1]]
-    assert int8_trial._same_share(predictor.task, found, other) == 0.75
+    assert int8_check._same_share(predictor.task, found, other) == 0.75
 
 
 def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
-from addnorm.data.read import read_table
-from addnorm.data.tokenizer import Tokenizer
 from addnorm.fitting.preparation import prepare_lesson, prepare_network
+from addnorm.io.read import read_table
 from addnorm.tasks.survey import survey
+from addnorm.text.tokenizer import Tokenizer
 from addnorm.train.budget import Clock
 
 

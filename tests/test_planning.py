@@ -10,9 +10,9 @@ from sklearn import metrics
 
 from addnorm import AddnormError
 from addnorm.config import Settings, spell_duration
-from addnorm.data.batching import Order, cut_by_tokens
-from addnorm.data.split import split_rows
 from addnorm.metrics import classification_metrics, regression_metrics
+from addnorm.tabular.split import split_rows
+from addnorm.train.batching import Order, cut_by_tokens
 from addnorm.train.budget import Speed, fit_steps
 from addnorm.train.recipe import Recipe
 

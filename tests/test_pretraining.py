@@ -17,7 +17,7 @@ from addnorm.config import Settings
 from addnorm.fitting.pretraining import corpus_lesson, starting_network
 from addnorm.fitting.schedule import full_recipe
 from addnorm.nn import Bert, BertConfig, BertPretrainer, Layout, Packed
-from addnorm.nn.priming import prime
+from addnorm.nn.pretraining_init import prime
 from addnorm.tasks.corpus_survey import survey_corpus
 from addnorm.tasks.pretrain_plan import pretraining_defaults
 from addnorm.train.muon import Muon, orthogonalised

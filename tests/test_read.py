@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
-from addnorm.data.read import read_table
+from addnorm.io.read import read_table
 
 HEADER = ["城市", "评论", "评分"]
 ROWS = [

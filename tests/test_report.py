@@ -13,8 +13,8 @@ from scipy import stats
 from sklearn import metrics
 
 import addnorm
+from addnorm.analysis import intervals
 from addnorm.display import language
-from addnorm.report import intervals
 from addnorm.report.page import kept_findings
 
 SECTIONS = {

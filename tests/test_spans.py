@@ -15,18 +15,18 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm.config import Settings
-from addnorm.data.bio import best_valid_path, bio_tags, chunks, parse_tag
-from addnorm.data.read import read_table
-from addnorm.data.spans import Span, trimmed
-from addnorm.data.tokenizer import Tokenizer
-from addnorm.data.windows import Windows, cut_windows
 from addnorm.fitting.preparation import prepare_lesson, prepare_network
 from addnorm.fitting.schedule import full_recipe
+from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
+from addnorm.io.read import read_table
 from addnorm.metrics import answer_scores
 from addnorm.tasks import Answer, Tag
 from addnorm.tasks.span_baselines import closest_clause, looked_up
 from addnorm.tasks.span_task import by_row
 from addnorm.tasks.survey import survey
+from addnorm.text.spans import Span, trimmed
+from addnorm.text.tokenizer import Tokenizer
+from addnorm.text.windows import Windows, cut_windows
 from addnorm.train.budget import Clock
 from addnorm.train.step import Stepper
 

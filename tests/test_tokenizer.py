@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
-from addnorm.data.language import detect_language
+from addnorm.text.language import detect_language
 
 texts = st.text(st.sampled_from(FILLER + "abcXY 12，é😡\u200b\n"), min_size=1, max_size=30)
 

@@ -15,10 +15,10 @@ from conftest import make_homes, make_reviews, said
 import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
-from addnorm.data.read import read_table
 from addnorm.fitting import schedule
 from addnorm.fitting.preparation import prepare_lesson, prepare_network
-from addnorm.store.run import Run
+from addnorm.io.read import read_table
+from addnorm.store.checkpoint import Run
 from addnorm.tasks import text_inputs
 from addnorm.tasks.ensemble_lesson import EnsembleLesson
 from addnorm.tasks.survey import survey

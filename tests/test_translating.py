@@ -11,7 +11,7 @@ from conftest import make_pairs, said
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.data.write import line_text
+from addnorm.io.write import line_text
 from addnorm.tasks.translation import decoding
 from addnorm.tasks.translation.scores import choose_bleu_tokenizer, nearest_targets
 

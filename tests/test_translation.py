@@ -17,10 +17,10 @@ from safetensors.torch import load_file
 import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
-from addnorm.data.lines import read_aligned
-from addnorm.data.read import read_table
 from addnorm.fitting.schedule import full_recipe
 from addnorm.fitting.translating import pair_lesson, starting_network
+from addnorm.io.lines import read_aligned
+from addnorm.io.read import read_table
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.survey import survey_pairs
 from addnorm.train.hardware import Hardware

@@ -6,7 +6,7 @@ import pytest
 from conftest import said
 
 from addnorm import AddnormError
-from addnorm.data.write import write_table
+from addnorm.io.write import write_table
 
 TEXTS = ["=1+1", "+cmd|x", "@SUM(A1)", "-2+3", "{=A1}", "https://example.org", "-3.5", '好，"吃",\n吗', "007"]
 

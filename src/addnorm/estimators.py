@@ -13,10 +13,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from addnorm.config import Settings
-from addnorm.data.categories import category_keys
-from addnorm.data.read import is_pandas, read_table
 from addnorm.errors import ConfigError, DataError, listing
 from addnorm.fitting import fit
+from addnorm.io.categories import category_keys
+from addnorm.io.read import is_pandas, read_table
 from addnorm.model.labelled import LabelledModel
 
 _FEWEST_ROWS = 4

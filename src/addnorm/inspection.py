@@ -7,17 +7,18 @@ from typing import Any
 from safetensors import safe_open
 
 from addnorm.config import PRETRAINING, Settings
-from addnorm.data.corpus import paths_in
-from addnorm.data.read import Data, is_annotated
-from addnorm.data.schema import IGNORED
-from addnorm.data.text_files import is_gzip
-from addnorm.data.text_tables import is_table
-from addnorm.display.progress import counting
+from addnorm.corpus.reader import paths_in
 from addnorm.errors import ConfigError
 from addnorm.files import user_path
+from addnorm.io.read import Data, is_annotated
+from addnorm.io.text_files import is_gzip
 from addnorm.notices import collect, notify
+from addnorm.progress import counting
 from addnorm.store import bundle, folder
 from addnorm.store.bases import is_checkpoint, open_base
+from addnorm.tabular.duplicates import count_duplicates, row_hashes
+from addnorm.tabular.schema import IGNORED
+from addnorm.tabular.target import find_target
 from addnorm.tasks import INPUTS
 from addnorm.tasks.choice import recognised
 from addnorm.tasks.columns import type_columns
@@ -26,14 +27,13 @@ from addnorm.tasks.ensemble_inputs import fit_table_inputs
 from addnorm.tasks.imported import describe_imported, imported_task
 from addnorm.tasks.new_bert import describe_shape
 from addnorm.tasks.pretrain_plan import rough_schedule
-from addnorm.tasks.repeats import count_duplicates, row_hashes
 from addnorm.tasks.row_task import RowTask
 from addnorm.tasks.survey import describe_columns, survey
-from addnorm.tasks.target import find_target
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.codec import Codec
 from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.tasks.translation.survey import survey_pairs
+from addnorm.text.text_tables import is_table
 
 
 def _inspect_checkpoint(path: Path) -> dict[str, Any]:

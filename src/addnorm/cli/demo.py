@@ -9,13 +9,13 @@ import polars as pl
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
-from addnorm.data.write import write_table
 from addnorm.display import pages
-from addnorm.display.screen import aligned, log
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError
 from addnorm.fitting import fit
+from addnorm.io.write import write_table
 from addnorm.model import load
+from addnorm.terminal import aligned, log
 
 _REVIEWS = "reviews_zh.csv"
 

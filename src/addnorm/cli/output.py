@@ -8,9 +8,9 @@ from typing import Any
 
 import typer
 
-from addnorm.display.screen import harmless, log
 from addnorm.errors import AddnormError, TeamBroken
 from addnorm.notices import collect
+from addnorm.terminal import harmless, log
 
 Finish = Callable[[Mapping[str, Any], str], None]
 

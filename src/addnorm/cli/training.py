@@ -65,8 +65,8 @@ def _train(job: "Job", on_corpus: bool) -> Result | None:
     from addnorm.fitting.flow import train_on_table
     from addnorm.fitting.pretraining import train_on_corpus
     from addnorm.fitting.running import help_with_job, run_job
+    from addnorm.train.distributed import joined
     from addnorm.train.hardware import choose_device
-    from addnorm.train.team import joined
 
     train, after = (train_on_corpus, _after_pretrain) if on_corpus else (train_on_table, _after_fit)
     with joined(choose_device(Settings.of(job.given).device)) as team:
@@ -132,7 +132,7 @@ def train(
     folder = user_path(out or f"{data[0].stem or 'corpus'}-model")
 
     def how_to_resume() -> str:
-        from addnorm.store.run import Run
+        from addnorm.store.checkpoint import Run
 
         return "Run the same command with --resume to go on." if Run(folder).plan_file.exists() else ""
 

@@ -12,10 +12,10 @@ from addnorm.cli.output import command
 from addnorm.config import Settings
 from addnorm.display import corpus_pages, pages
 from addnorm.display.language import speaking
-from addnorm.display.screen import harmless
 from addnorm.errors import ConfigError, plural
 from addnorm.files import user_path
 from addnorm.notices import notify
+from addnorm.terminal import harmless
 
 if TYPE_CHECKING:
     from addnorm.model import Model
@@ -39,7 +39,7 @@ def _one_input(data: Path | None, text: o.Texts) -> None:
 
 
 def _checked_output(out: Path, data: Path | None, *more_suffixes: str) -> Path:
-    from addnorm.data.write import check_output
+    from addnorm.io.write import check_output
     from addnorm.store.folder import OWN_FILES, is_model
 
     out = user_path(out)
@@ -83,8 +83,8 @@ def predict(
     """Add a prediction to each row. Without --out, the rows are printed as CSV; a file of lines gives lines."""
     with command(as_json) as finish:
         _one_input(data, text)
-        from addnorm.data.lines import is_lines
-        from addnorm.data.write import delimited_text, line_text, write_lines, write_table
+        from addnorm.io.lines import is_lines
+        from addnorm.io.write import delimited_text, line_text, write_lines, write_table
 
         out = out and _checked_output(out, data, ".txt")
         trained, reading = _load(model, device), _reading(context)
@@ -181,9 +181,9 @@ def embed(
     """Give one vector per text. Without --out, the rows are printed as CSV."""
     with command(as_json) as finish:
         _one_input(data, text)
-        from addnorm.data.texts import read_texts
-        from addnorm.data.write import delimited_text, vector_columns, write_array, write_table
+        from addnorm.io.write import delimited_text, vector_columns, write_array, write_table
         from addnorm.model.base import with_added
+        from addnorm.text.texts import read_texts
 
         out = out and _checked_output(out, data, ".npy")
         trained = _load(model, device)

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from addnorm.cores import usable_cores
-from addnorm.data.table import Rows
+from addnorm.io.table import Rows
 from addnorm.tasks.base import Array, Feeds, Inputs, Tick
 from addnorm.tasks.passes import in_passes, require_finite
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from addnorm.config import spell_duration
 from addnorm.display.language import say
 from addnorm.display.pages import Facts, said, schedule_lines, score_lines, training_story
-from addnorm.display.screen import aligned, number
 from addnorm.errors import listing, plural
+from addnorm.terminal import aligned, number
 
 _SHOWN = ("mlm_loss", "mlm_accuracy", "mask_accuracy", "nsp_accuracy")
 _FAILURES = {

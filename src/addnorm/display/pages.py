@@ -5,8 +5,8 @@ from typing import Any
 
 from addnorm.config import spell_duration
 from addnorm.display.language import say
-from addnorm.display.screen import aligned, number, shortened
 from addnorm.errors import plural
+from addnorm.terminal import aligned, number, shortened
 
 Facts = Mapping[str, Any]
 _MOST_LINES = 30

@@ -10,24 +10,24 @@ from typing import Any, Self
 
 import numpy as np
 
+from addnorm.analysis.significance import cross_chosen, gap
 from addnorm.config import PRETRAINING, READING, Settings, spell_duration
-from addnorm.data.read import Data
 from addnorm.display import pages
+from addnorm.display.callback import watching
 from addnorm.display.curves import check_picture, draw_curves
-from addnorm.display.progress import watching
-from addnorm.display.screen import log, number
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.planner import Choice, base_shape
 from addnorm.fitting.preparation import prepare_lesson, prepare_network, run_baselines, usual_quality
 from addnorm.fitting.schedule import Allowance, cpu_budget, full_recipe
-from addnorm.fitting.verdict import cross_chosen, gap
+from addnorm.io.read import Data
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect, notify
 from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.shortcuts import rung_for
 from addnorm.tasks.survey import Survey, idle_settings, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
+from addnorm.terminal import log, number
 from addnorm.train.budget import SAFETY, Clock, Speed
 from addnorm.train.hardware import borrowed, choose_device
 from addnorm.train.loop import Trainer

@@ -6,12 +6,10 @@ from typing import Any
 
 from torch import nn
 
+from addnorm.analysis.findings import Findings, examine_rows
 from addnorm.config import Settings
-from addnorm.data.read import Data
-from addnorm.data.table import Table
 from addnorm.display import pages
 from addnorm.display.language import speaking
-from addnorm.display.screen import log
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
 from addnorm.fitting.growing import grow
@@ -21,9 +19,10 @@ from addnorm.fitting.resuming import fingerprint
 from addnorm.fitting.running import Attempt, Job, Trained, outcome, path_of, run_job
 from addnorm.fitting.schedule import Allowance, Schedule, full_recipe, lasting, plan_schedule
 from addnorm.fitting.translating import train_on_pairs
+from addnorm.io.read import Data
+from addnorm.io.table import Table
 from addnorm.model import Model
 from addnorm.model.labelled import LabelledModel
-from addnorm.report.findings import Findings, examine_rows
 from addnorm.store.folder import FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED
 from addnorm.tasks.base import Array, Baseline, Task
 from addnorm.tasks.ensemble_lesson import EnsembleLesson
@@ -31,9 +30,10 @@ from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.shortcuts import quality_of
 from addnorm.tasks.survey import Survey, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
+from addnorm.terminal import log
 from addnorm.train.budget import Clock
+from addnorm.train.distributed import current_team
 from addnorm.train.state import State
-from addnorm.train.team import current_team
 
 
 def _plan(found: Survey, lesson: TaskLesson, settings: Settings, schedule: Schedule) -> dict[str, Any]:

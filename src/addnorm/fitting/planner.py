@@ -6,13 +6,13 @@ from typing import Self
 from torch import nn
 
 from addnorm.config import Settings
-from addnorm.data.batching import batch_count
 from addnorm.fitting.preparation import prepare_network
 from addnorm.fitting.schedule import Allowance, full_recipe
 from addnorm.shapes import BertConfig
 from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.shortcuts import LADDER, rung_for
 from addnorm.tasks.text_inputs import TextInputs
+from addnorm.train.batching import batch_count
 from addnorm.train.budget import SAFETY, Clock, Speed, fit_validation
 from addnorm.train.recipe import Recipe
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from addnorm.config import Settings
-from addnorm.display.progress import watching
+from addnorm.display.callback import watching
 from addnorm.fitting.schedule import full_recipe
 from addnorm.store.bases import open_base
 from addnorm.tasks.base import Baseline, Inputs

@@ -7,32 +7,32 @@ from typing import Any
 
 import torch
 
+from addnorm.analysis.findings import examine_corpus
 from addnorm.config import Settings, given_or
-from addnorm.data.corpus import paths_in
-from addnorm.data.read import Data
+from addnorm.corpus.reader import paths_in
 from addnorm.display import corpus_pages
 from addnorm.display.language import speaking
-from addnorm.display.progress import counting
-from addnorm.display.screen import log
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.command import repeat_command
 from addnorm.fitting.running import Attempt, Job, Trained, outcome, path_of, run_job
 from addnorm.fitting.schedule import Schedule, full_recipe, plan_even_validations
+from addnorm.io.read import Data
 from addnorm.metrics import Metrics
 from addnorm.model import Model
 from addnorm.model.language import LanguageModel
 from addnorm.nn import Bert, BertPretrainer
-from addnorm.nn.priming import grow_vocabulary, prime
+from addnorm.nn.pretraining_init import grow_vocabulary, prime
 from addnorm.notices import notify
-from addnorm.report.findings import examine_corpus
+from addnorm.progress import counting
 from addnorm.store.bases import open_base
 from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
 from addnorm.store.weights import built_with
 from addnorm.tasks.corpus_survey import CorpusSurvey, silently, survey_corpus
 from addnorm.tasks.pretrain import CorpusLesson, unigram_log_shares, warn_if_guessing
 from addnorm.tasks.pretrain_plan import pretraining_defaults
+from addnorm.terminal import log
+from addnorm.train.distributed import current_team
 from addnorm.train.hardware import Hardware
-from addnorm.train.team import current_team
 
 _SHOWN = ("mlm_loss", "mlm_accuracy", "nsp_accuracy")
 

@@ -12,8 +12,8 @@ from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.fitting.schedule import Schedule
 from addnorm.notices import notify
+from addnorm.store.checkpoint import Run
 from addnorm.store.folder import FORMAT, reading
-from addnorm.store.run import Run
 from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.survey import Survey
 from addnorm.train.hardware import Hardware

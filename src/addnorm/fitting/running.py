@@ -9,25 +9,25 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from addnorm.analysis.findings import Findings
 from addnorm.config import Settings
-from addnorm.data.read import Data
-from addnorm.display.progress import watching
+from addnorm.display.callback import watching
 from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.fitting.resuming import RunPlan, describe_machine, refuse_unfinished
 from addnorm.fitting.schedule import Schedule
+from addnorm.io.read import Data
 from addnorm.model import Model
 from addnorm.notices import collect, notify
-from addnorm.report.findings import Findings
 from addnorm.report.page import render, write_page
 from addnorm.store import folder
-from addnorm.store.run import Run
+from addnorm.store.checkpoint import Run
 from addnorm.train.budget import Clock
+from addnorm.train.distributed import current_team
 from addnorm.train.hardware import Hardware, borrowed, choose_device
 from addnorm.train.loop import Trainer
 from addnorm.train.protocol import Lesson
 from addnorm.train.recipe import Recipe
 from addnorm.train.state import Progress, State
-from addnorm.train.team import current_team
 
 _REPORT_SHARE, _LEAST_REPORT_SECONDS = 0.02, 1.0  # Of the training time, for the columns and again for the words.
 

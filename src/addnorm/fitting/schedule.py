@@ -10,15 +10,15 @@ import numpy as np
 from torch import nn
 
 from addnorm.config import DEFAULT_CPU_SECONDS, Settings, given_or, spell_duration
-from addnorm.data.batching import batch_count
 from addnorm.errors import ConfigError
 from addnorm.notices import notify
 from addnorm.tasks.base import Defaults
+from addnorm.train.batching import batch_count
 from addnorm.train.budget import SAFETY, Clock, Speed, fit_steps, fit_validation
+from addnorm.train.distributed import current_team
 from addnorm.train.protocol import Lesson
 from addnorm.train.recipe import Recipe
 from addnorm.train.speed import measure_speed
-from addnorm.train.team import current_team
 
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 import torch
 
+from addnorm.analysis.findings import Findings, examine_translations
 from addnorm.config import Settings, given_or
-from addnorm.data.table import Table
 from addnorm.display import pages
-from addnorm.display.screen import log
 from addnorm.fitting.command import repeat_command
 from addnorm.fitting.running import Attempt, Trained, outcome, path_of
 from addnorm.fitting.schedule import MOST_SCORED, full_recipe, plan_even_validations
+from addnorm.io.table import Table
 from addnorm.model.translation import TranslationModel
 from addnorm.nn import Seq2Seq, Seq2SeqConfig
 from addnorm.nn.alignment import align
 from addnorm.notices import notify
-from addnorm.report.findings import Findings, examine_translations
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.lesson import PairLesson
 from addnorm.tasks.translation.scores import HEADLINE, nearest_targets, score
 from addnorm.tasks.translation.survey import PairSurvey, survey_pairs
+from addnorm.terminal import log
 from addnorm.train.hardware import Hardware
 
 _FEW_PAIRS = 5000  # With more, and sides that are not alike, training finds a better alignment on its own.

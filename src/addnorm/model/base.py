@@ -11,15 +11,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.config import Settings
-from addnorm.data.read import Data, is_pandas
-from addnorm.data.table import Table, plain_name
-from addnorm.data.texts import read_texts
-from addnorm.display.progress import counting
 from addnorm.errors import ConfigError, ModelError, listing
 from addnorm.files import PathLike
+from addnorm.io.read import Data, is_pandas
+from addnorm.io.table import Table, plain_name
 from addnorm.notices import collect, notify
+from addnorm.progress import counting
 from addnorm.tasks.base import Run
 from addnorm.tasks.embedding import StateInputs, embed_texts
+from addnorm.text.texts import read_texts
 
 if TYPE_CHECKING:
     from addnorm.model.predictor import Predictor

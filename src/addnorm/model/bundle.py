@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from addnorm.data.read import Data
 from addnorm.errors import ModelError, listing
 from addnorm.extras import needing
 from addnorm.files import PathLike, user_path
+from addnorm.io.read import Data
 from addnorm.model.base import Model
 from addnorm.model.predictor import Predictor, predictor_for, stored_inputs, stored_task
 from addnorm.notices import notify

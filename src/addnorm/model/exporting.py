@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from addnorm.data.read import Data
 from addnorm.errors import ConfigError, ModelError
 from addnorm.extras import needing
+from addnorm.io.read import Data
 from addnorm.model.bundle import Bundle, difference
-from addnorm.model.int8_trial import Trial, refuse_a_drop
+from addnorm.model.int8_check import Trial, refuse_a_drop
 from addnorm.notices import collect
 from addnorm.store import bundle, folder
 from addnorm.tasks.base import Inputs

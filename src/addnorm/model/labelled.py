@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.config import Settings
-from addnorm.data.read import Data, read_table
 from addnorm.errors import ModelError, listing
+from addnorm.io.read import Data, read_table
 from addnorm.metrics import Floats
 from addnorm.model.exporting import Exportable
 from addnorm.model.predictor import Predictor, predictor_for, stored_inputs, stored_task

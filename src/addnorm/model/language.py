@@ -9,17 +9,15 @@ import torch
 from torch import Tensor
 
 from addnorm.config import SCORING_A_CORPUS, Settings, given_or
-from addnorm.data.corpus import Corpus
-from addnorm.data.documents import Documents
-from addnorm.data.read import Data
-from addnorm.data.texts import read_texts
-from addnorm.data.tokenizer import Tokenizer
-from addnorm.display.progress import counting
+from addnorm.corpus.documents import Documents
+from addnorm.corpus.reader import Corpus
 from addnorm.errors import ConfigError, DataError, ModelError, listing, plural
+from addnorm.io.read import Data
 from addnorm.model.base import with_added
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import BertPretrainer
 from addnorm.notices import collect, notify
+from addnorm.progress import counting
 from addnorm.store.bases import Base
 from addnorm.store.folder import TOKENIZER
 from addnorm.store.hf_names import TRAINED_LENGTH
@@ -27,6 +25,8 @@ from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrai
 from addnorm.tasks.corpus_survey import DEFAULT_LENGTH, take_census, tokenised, why_no_pairs
 from addnorm.tasks.pretrain import CorpusLesson, warn_if_guessing
 from addnorm.tasks.text_uses import MASK, TextSide, mask_probabilities, next_probability
+from addnorm.text.texts import read_texts
+from addnorm.text.tokenizer import Tokenizer
 from addnorm.train.hardware import Hardware
 
 _MOST_SCORED_ROWS = 5000

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from addnorm.config import Settings
-from addnorm.data.read import Data, as_records
-from addnorm.data.table import Table, match_name
-from addnorm.data.text_tables import text_column
-from addnorm.display.progress import counting
+from addnorm.io.read import Data, as_records
+from addnorm.io.table import Table, match_name
 from addnorm.model.base import with_added
 from addnorm.notices import collect
+from addnorm.progress import counting
 from addnorm.store import folder
 from addnorm.tasks import INPUTS, TASKS
 from addnorm.tasks.base import Array, Inputs, Run, Task
 from addnorm.tasks.new_rows import labelled_rows, read_rows, renamed, under_own_names
 from addnorm.tasks.text_inputs import TextInputs
+from addnorm.text.text_tables import text_column
 
 _PAIR = ["text", "text_pair"]
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from addnorm.data.read import Data
 from addnorm.errors import ConfigError
 from addnorm.files import PathLike, user_path
+from addnorm.io.read import Data
 from addnorm.model.base import Model
 from addnorm.model.exporting import Exportable, export_bundle
 from addnorm.store import folder

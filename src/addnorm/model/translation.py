@@ -9,21 +9,21 @@ import polars as pl
 import torch
 
 from addnorm.config import DECODING, Settings, given_or
-from addnorm.data.read import Data, as_records
-from addnorm.data.subwords import END
-from addnorm.data.table import Table
-from addnorm.display.progress import counting
 from addnorm.errors import ConfigError, ModelError, plural
+from addnorm.io.read import Data, as_records
+from addnorm.io.table import Table
 from addnorm.model.base import with_added
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import Seq2Seq
 from addnorm.notices import collect, notify
+from addnorm.progress import counting
 from addnorm.store import folder
 from addnorm.store.weights import built_with, read_weights
 from addnorm.tasks.translation.codec import Codec
 from addnorm.tasks.translation.decoding import search_all
 from addnorm.tasks.translation.scores import score
 from addnorm.tasks.translation.sides import read_pairs, read_sources
+from addnorm.text.subwords import END
 
 _BEAM = 4
 _COLUMNS = {"prediction": pl.String, "score": pl.Float64, "complete": pl.Boolean}

@@ -13,7 +13,7 @@ from torch import nn
 from addnorm.nn.attention import MultiHeadAttention
 from addnorm.nn.decoder import DecoderLayer
 from addnorm.nn.positions import SinusoidalPositions
-from addnorm.nn.priming import look_at_neighbour
+from addnorm.nn.pretraining_init import look_at_neighbour
 from addnorm.nn.seq2seq import Seq2Seq
 from addnorm.nn.transformer import EncoderLayer
 

@@ -10,14 +10,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from addnorm.analysis.findings import Findings
 from addnorm.display import corpus_pages, pages
 from addnorm.display.language import language, say
-from addnorm.display.screen import number
 from addnorm.errors import DataError, plural
 from addnorm.files import write_text
 from addnorm.model import Model
 from addnorm.report import charts
-from addnorm.report.findings import Findings
+from addnorm.terminal import number
 
 _KEPT = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from addnorm.analysis.findings import Findings, examine_corpus, examine_rows, examine_translations
 from addnorm.config import Settings
-from addnorm.data.read import Data
 from addnorm.errors import ConfigError
+from addnorm.io.read import Data
 from addnorm.model import Model, load
 from addnorm.notices import collect, notify
-from addnorm.report.findings import Findings, examine_corpus, examine_rows, examine_translations
 from addnorm.report.page import kept_findings, render, write_page
 from addnorm.store import folder
 

@@ -10,8 +10,8 @@ from typing import Any
 import polars as pl
 
 from addnorm.config import Settings
-from addnorm.data.read import read_table
 from addnorm.errors import ModelError
+from addnorm.io.read import read_table
 from addnorm.model import Model
 from addnorm.notices import collect, notify
 

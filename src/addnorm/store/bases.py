@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from addnorm.config import Settings, given_or
-from addnorm.data.tokenizer import Tokenizer
 from addnorm.errors import ConfigError, ModelError
 from addnorm.files import read_json, user_path
 from addnorm.shapes import SIZES, BertConfig
@@ -17,6 +16,7 @@ from addnorm.store.bundle import is_bundle
 from addnorm.store.hf_names import TRAINED_LENGTH, config_from_hf
 from addnorm.store.hf_tokenizer import read_hf_tokenizer
 from addnorm.store.hub import Source
+from addnorm.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any
 from safetensors.torch import save_file
 from torch import Tensor
 
-from addnorm.data.tokenizer import Tokenizer
 from addnorm.files import read_json, write_json, write_text
 from addnorm.shapes import BertConfig
 from addnorm.store import folder
 from addnorm.store.hf_names import config_to_hf, their_names
+from addnorm.text.tokenizer import Tokenizer
 from addnorm.version import __version__
 
 _FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "vocab.txt")

@@ -5,10 +5,10 @@ from typing import Any
 
 from tokenizers import AddedToken
 
-from addnorm.data.tokenizer import SPECIAL_TOKENS, Tokenizer
 from addnorm.errors import ModelError
 from addnorm.files import read_json
 from addnorm.store.hub import Source
+from addnorm.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 

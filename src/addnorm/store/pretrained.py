@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-from addnorm.data.tokenizer import Tokenizer
 from addnorm.errors import ModelError, listing
 from addnorm.files import PathLike
 from addnorm.nn.bert import Bert, initialise
@@ -17,6 +16,7 @@ from addnorm.store import folder
 from addnorm.store.bases import Base, open_base
 from addnorm.store.hf_names import current_name, their_names
 from addnorm.store.weights import built_with, read_weights
+from addnorm.text.tokenizer import Tokenizer
 
 HEAD_NAMES = {"mlm": "masked LM", "nsp": "next-sentence"}
 

@@ -12,23 +12,23 @@ import numpy as np
 import polars as pl
 from scipy.special import softmax
 
-from addnorm.data.answer_cells import read_answers, written_answers
-from addnorm.data.schema import mean_words
-from addnorm.data.spans import Span, first_named, longest_first
 from addnorm.errors import DataError, listing, plural
 from addnorm.metrics import Floats, Metrics, answer_scores
 from addnorm.notices import collect, notify
+from addnorm.tabular.schema import mean_words
+from addnorm.tabular.target import guess_task, named_column
 from addnorm.tasks.base import Array, Baseline, Judged
 from addnorm.tasks.span_baselines import closest_clause
 from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
-from addnorm.tasks.target import guess_task, named_column
+from addnorm.text.answer_cells import read_answers, written_answers
+from addnorm.text.spans import Span, first_named, longest_first
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from addnorm.config import Settings
-    from addnorm.data.table import Rows, Table
-    from addnorm.data.windows import Document
+    from addnorm.io.table import Rows, Table
+    from addnorm.text.windows import Document
 
 CAN_ABSTAIN = "addnorm_can_abstain"  # An entry of our own in the config.json of an export.
 _QUESTION_NAMES, _CONTEXT_NAMES = ("question", "问题"), ("context", "passage", "上下文", "段落", "文章")

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.data.table import Rows, Table
 from addnorm.errors import ConfigError
-from addnorm.tasks.target import require_target
+from addnorm.io.table import Rows, Table
+from addnorm.tabular.target import require_target
 
 if TYPE_CHECKING:
     import polars as pl

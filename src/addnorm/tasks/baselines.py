@@ -11,11 +11,11 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from addnorm.data.features import Features
-from addnorm.data.language import detect_language
-from addnorm.data.table import Table
+from addnorm.io.table import Table
 from addnorm.metrics import Floats
 from addnorm.notices import collect
+from addnorm.tabular.features import Features
+from addnorm.text.language import detect_language
 
 if TYPE_CHECKING:
     from addnorm.tasks.row_task import RowTask

@@ -1,11 +1,11 @@
 """Which task a table calls for."""
 
 from addnorm.config import Settings
-from addnorm.data.table import Table
 from addnorm.errors import ConfigError
+from addnorm.io.table import Table
+from addnorm.tabular.target import guess_task, named_column, require_target
 from addnorm.tasks import TASKS
 from addnorm.tasks.base import Task
-from addnorm.tasks.target import guess_task, named_column, require_target
 
 
 def recognised(table: Table, settings: Settings) -> tuple[type[Task], str] | None:

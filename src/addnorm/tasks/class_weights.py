@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.data.categories import category_keys
 from addnorm.errors import ConfigError, suggestion
+from addnorm.io.categories import category_keys
 from addnorm.metrics import Floats
 from addnorm.notices import notify
 from addnorm.tasks.base import Task

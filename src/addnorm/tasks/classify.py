@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import polars as pl
 
-from addnorm.data.categories import category_keys, natural_order, places_among, usual_spellings
-from addnorm.data.numbers import tidy
 from addnorm.errors import DataError, listing, plural
+from addnorm.io.categories import category_keys, natural_order, places_among, usual_spellings
 from addnorm.notices import notify
+from addnorm.tabular.numbers import tidy
+from addnorm.tabular.target import keep_labelled
 from addnorm.tasks.base import Judged, hf_labels
 from addnorm.tasks.row_task import RowTask
-from addnorm.tasks.target import keep_labelled
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import Tensor
 
     from addnorm.config import Settings
-    from addnorm.data.table import Rows, Table
+    from addnorm.io.table import Rows, Table
     from addnorm.metrics import Floats, Metrics
 
 MAX_CLASSES = 2000

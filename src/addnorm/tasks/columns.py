@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import Settings
-from addnorm.data.dates import parse_dates
-from addnorm.data.delimited import MAX_CELL_LENGTH
-from addnorm.data.numbers import parse_numbers
-from addnorm.data.schema import IGNORED, ROW_ID, Column, infer_column, mean_words
-from addnorm.data.table import Table
 from addnorm.errors import ConfigError, DataError, listing
+from addnorm.io.delimited import MAX_CELL_LENGTH
+from addnorm.io.table import Table
 from addnorm.notices import notify
+from addnorm.tabular.dates import parse_dates
+from addnorm.tabular.numbers import parse_numbers
+from addnorm.tabular.schema import IGNORED, ROW_ID, Column, infer_column, mean_words
 from addnorm.tasks.base import Task
 from addnorm.tasks.holdout import given_types, group_column
 from addnorm.tasks.row_task import RowTask

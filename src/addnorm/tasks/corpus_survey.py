@@ -10,22 +10,22 @@ from typing import Any
 import polars as pl
 
 from addnorm.config import LABELLED, TRANSLATING, Settings, given_or
-from addnorm.data.census import Census
-from addnorm.data.corpus import Corpus
-from addnorm.data.documents import FEWEST_TO_SPLIT, Documents, count_repeated, hold_out
-from addnorm.data.language import detect_language
-from addnorm.data.read import Data
-from addnorm.data.table import Rows
-from addnorm.data.token_cache import TokenCache, cached_tokens
-from addnorm.data.token_files import Cutting
-from addnorm.data.tokenizer import Tokenizer
-from addnorm.data.vocabulary import LEAST_ADDED_COUNT, learn_vocabulary, missing_characters, tokens_to_add
+from addnorm.corpus.documents import FEWEST_TO_SPLIT, Documents, count_repeated, hold_out
+from addnorm.corpus.reader import Corpus
+from addnorm.corpus.token_cache import TokenCache, cached_tokens
+from addnorm.corpus.token_files import Cutting
 from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.io.read import Data
+from addnorm.io.table import Rows
 from addnorm.notices import notify
 from addnorm.shapes import BertConfig
 from addnorm.store.bases import Base
 from addnorm.tasks import table_inputs
 from addnorm.tasks.new_bert import describe_shape, new_shape
+from addnorm.text.language import detect_language
+from addnorm.text.stats import Census
+from addnorm.text.tokenizer import Tokenizer
+from addnorm.text.vocabulary import LEAST_ADDED_COUNT, learn_vocabulary, missing_characters, tokens_to_add
 
 DEFAULT_LENGTH = 128
 _FEWEST_DOCUMENTS = 5  # With fewer, a corpus is cut into a hundred sections.

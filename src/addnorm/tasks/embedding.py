@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from addnorm.data.batching import cut_by_tokens
 from addnorm.errors import plural
 from addnorm.notices import notify
 from addnorm.tasks.text_inputs import TextInputs
+from addnorm.train.batching import cut_by_tokens
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from addnorm.config import PLAIN_MLP, given_or
-from addnorm.data.features import Features
-from addnorm.data.knots import ExactValues, Scaled, choose_knots, value_slots
-from addnorm.data.noise import roughness_of
 from addnorm.errors import plural
 from addnorm.notices import collect
+from addnorm.tabular.features import Features
+from addnorm.tabular.knots import ExactValues, Scaled, choose_knots, value_slots
+from addnorm.tabular.noise import roughness_of
 from addnorm.tasks.base import Defaults
 from addnorm.tasks.ensemble_plan import EnsemblePlan, plan_ensemble
 from addnorm.tasks.table_inputs import ArrayInputs, TableInputs
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from addnorm.config import Settings
-    from addnorm.data.table import Table
+    from addnorm.io.table import Table
     from addnorm.nn.ensemble import Ensemble
     from addnorm.tasks.base import Task
     from addnorm.tasks.row_task import RowTask

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
-from addnorm.data.table import Rows
+from addnorm.io.table import Rows
 from addnorm.metrics import Floats
 from addnorm.nn.ensemble import Ensemble
 from addnorm.nn.mixed import FOLDS

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from addnorm.data.batching import batch_count
 from addnorm.tasks.base import Defaults
+from addnorm.train.batching import batch_count
 
 LARGE_TABLE = 8000  # Rows.
 _LONGER_FROM = 40_000  # Rows. From here, the rows trained on grow with the square root of the rows there are.

@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import Settings
-from addnorm.data.categories import category_keys
-from addnorm.data.dates import parse_dates
-from addnorm.data.numbers import note_ambiguity, parse_numbers
-from addnorm.data.read import Data
-from addnorm.data.schema import MOSTLY, is_date
-from addnorm.data.split import split_groups, split_latest, split_rows
-from addnorm.data.table import Rows, Table
 from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.io.categories import category_keys
+from addnorm.io.read import Data
+from addnorm.io.table import Rows, Table
 from addnorm.notices import notify
+from addnorm.tabular.dates import parse_dates
+from addnorm.tabular.numbers import note_ambiguity, parse_numbers
+from addnorm.tabular.schema import MOSTLY, is_date
+from addnorm.tabular.split import split_groups, split_latest, split_rows
 from addnorm.tasks.base import Task
 from addnorm.tasks.new_rows import labelled_table
 

@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.data.batching import cut_by_tokens
-from addnorm.data.table import Rows
+from addnorm.io.table import Rows
 from addnorm.metrics import Floats, Metrics
 from addnorm.tasks.base import Array, Baseline, Defaults, Inputs, Run, Task, Tick
 from addnorm.tasks.passes import in_passes, require_finite
 from addnorm.tasks.row_task import RowTask
+from addnorm.train.batching import cut_by_tokens
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, Moment, Validation
 

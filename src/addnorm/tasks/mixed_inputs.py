@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from addnorm.config import Settings
-    from addnorm.data.table import Rows, Table
-    from addnorm.data.tokenizer import Encoded
+    from addnorm.io.table import Rows, Table
     from addnorm.metrics import Floats
     from addnorm.nn import Bert
     from addnorm.tasks.base import Array, Feeds, Task
+    from addnorm.text.tokenizer import Encoded
     from addnorm.train.hardware import Hardware
 
 

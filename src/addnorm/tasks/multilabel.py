@@ -13,22 +13,22 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
-from addnorm.data.categories import natural_order, places_among, usual_spellings
-from addnorm.data.label_cells import find_separators, joins_labels, read_marks, split_labels
-from addnorm.data.table import match_name
 from addnorm.errors import DataError, listing, plural
+from addnorm.io.categories import natural_order, places_among, usual_spellings
+from addnorm.io.table import match_name
 from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import collect, notify
+from addnorm.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
+from addnorm.tabular.target import find_target, guess_task, keep_labelled, named_column, require_target
 from addnorm.tasks.base import Array, Judged, hf_labels
 from addnorm.tasks.classify import MAX_CLASSES, logistic
 from addnorm.tasks.row_task import RowTask
-from addnorm.tasks.target import find_target, guess_task, keep_labelled, named_column, require_target
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from addnorm.config import Settings
-    from addnorm.data.table import Rows, Table
+    from addnorm.io.table import Rows, Table
 
 THRESHOLDS = "addnorm_thresholds"  # An entry of our own in the config.json of an export.
 _FEWEST_FOR_OWN_THRESHOLD = 10  # Validation rows with the label. Rarer labels share one.

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from addnorm.config import Settings
-from addnorm.data.grid import without_footer
-from addnorm.data.lines import is_lines, read_line_table
-from addnorm.data.read import Data, is_annotated, read_table
-from addnorm.data.spans import first_named
-from addnorm.data.table import Table, match_name
 from addnorm.files import user_path
+from addnorm.io.grid import without_footer
+from addnorm.io.lines import is_lines, read_line_table
+from addnorm.io.read import Data, is_annotated, read_table
+from addnorm.io.table import Table, match_name
 from addnorm.tasks.base import Task
+from addnorm.text.spans import first_named
 
 
 def read_rows(data: Data, needed: Sequence[str], settings: Settings, *, lines: bool = False) -> Table:

@@ -1,10 +1,10 @@
 """Until format 5 a model read two text columns or else the other columns. A run from then resumes with the same."""
 
 from addnorm.config import Settings
-from addnorm.data.schema import IGNORED, Column, mean_words
-from addnorm.data.split import split_rows
-from addnorm.data.table import Table
+from addnorm.io.table import Table
 from addnorm.notices import collect
+from addnorm.tabular.schema import IGNORED, Column, mean_words
+from addnorm.tabular.split import split_rows
 from addnorm.tasks.baselines import linear_predictions
 from addnorm.tasks.columns import BY_HAND
 from addnorm.tasks.row_task import RowTask

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from addnorm.data.batching import cut_by_tokens
-from addnorm.data.table import Rows
 from addnorm.errors import ModelError
+from addnorm.io.table import Rows
 from addnorm.tasks.base import Array, Inputs, Tick
+from addnorm.train.batching import cut_by_tokens
 
 
 def in_passes(

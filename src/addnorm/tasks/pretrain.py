@@ -12,15 +12,15 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.data.batching import Order, cut_by_tokens
-from addnorm.data.documents import Documents
-from addnorm.data.masking import Masked, Masker
-from addnorm.data.pairs import NO_LABEL, draw_examples
-from addnorm.data.table import Rows
+from addnorm.corpus.documents import Documents
+from addnorm.corpus.masking import Masked, Masker
+from addnorm.corpus.pairs import NO_LABEL, draw_examples
+from addnorm.io.table import Rows
 from addnorm.metrics import Metrics
 from addnorm.notices import notify
 from addnorm.packed import Packed
 from addnorm.tasks.text_inputs import tokens_per_pass
+from addnorm.train.batching import Order, cut_by_tokens
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, Moment, Validation
 

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import polars as pl
 
-from addnorm.data.features import Scaler
-from addnorm.data.numbers import note_ambiguity, parse_numbers
 from addnorm.errors import DataError, plural
 from addnorm.notices import notify
+from addnorm.tabular.features import Scaler
+from addnorm.tabular.numbers import note_ambiguity, parse_numbers
+from addnorm.tabular.target import keep_labelled
 from addnorm.tasks.base import Judged, hf_labels
 from addnorm.tasks.row_task import RowTask
-from addnorm.tasks.target import keep_labelled
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import Tensor
 
     from addnorm.config import Settings
-    from addnorm.data.numbers import Numbers
-    from addnorm.data.table import Rows, Table
+    from addnorm.io.table import Rows, Table
     from addnorm.metrics import Floats, Metrics
+    from addnorm.tabular.numbers import Numbers
 
 _LARGEST = 1e150  # Its square is still finite.
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from addnorm.data.split import split_rows
+from addnorm.tabular.split import split_rows
 from addnorm.tasks.base import Array, Baseline, Run, Task, Tick
 from addnorm.tasks.baselines import linear_predictions
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from addnorm.config import Settings
-    from addnorm.data.table import Rows, Table
+    from addnorm.io.table import Rows, Table
     from addnorm.metrics import Floats, Metrics
 
 # What the linear baseline may read, in cells or characters: in all, and per second of a --time budget.

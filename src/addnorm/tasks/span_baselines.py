@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from addnorm.data.spans import Span, trimmed
+from addnorm.text.spans import Span, trimmed
 
 _UNIT = re.compile(r"[0-9A-Za-z\u00c0-\u052f]+|\S")  # A word of a spaced script, or one character.
 _LONGEST_NAME = 60  # Characters.

@@ -9,16 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.data.spans import Span
-from addnorm.data.table import Rows
-from addnorm.data.windows import Windows
 from addnorm.errors import DataError, plural
+from addnorm.io.table import Rows
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import notify
 from addnorm.tasks.base import Array, Tick
 from addnorm.tasks.lesson import Examples, TaskLesson, run_network
 from addnorm.tasks.span_task import SpanTask, by_row
 from addnorm.tasks.window_inputs import WindowInputs
+from addnorm.text.spans import Span
+from addnorm.text.windows import Windows
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, Validation
 

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from addnorm.data.batching import cut_by_tokens
-from addnorm.data.spans import Span
+from addnorm.tabular.target import keep_labelled
 from addnorm.tasks.base import Array, Run, Task, Tick
-from addnorm.tasks.target import keep_labelled
+from addnorm.text.spans import Span
+from addnorm.train.batching import cut_by_tokens
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from addnorm.data.table import Rows, Table
-    from addnorm.data.windows import Document, Windows
+    from addnorm.io.table import Rows, Table
     from addnorm.metrics import Floats
+    from addnorm.text.windows import Document, Windows
 
 _TOKENS_AT_ONCE = 4000  # Outputs are decoded and dropped as they come, so memory does not grow with the file.
 _LETTER = r"[^\W_\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"  # BERT makes each Chinese character a word.

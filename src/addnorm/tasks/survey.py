@@ -7,26 +7,26 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import NEW_BERT, PRETRAINING, TRANSLATING, Settings
-from addnorm.data.categories import category_keys
-from addnorm.data.grid import without_footer
-from addnorm.data.language import detect_language
-from addnorm.data.read import Data
-from addnorm.data.schema import IGNORED, Column
-from addnorm.data.table import Table
 from addnorm.errors import DataError, listing, plural
+from addnorm.io.categories import category_keys
+from addnorm.io.grid import without_footer
+from addnorm.io.read import Data
+from addnorm.io.table import Table
 from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.store.folder import FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED, FORMAT
+from addnorm.tabular.duplicates import count_duplicates, row_hashes, warn_of_repeats
+from addnorm.tabular.leaks import find_leaks
+from addnorm.tabular.schema import IGNORED, Column
 from addnorm.tasks import table_inputs, text_inputs
 from addnorm.tasks.base import Task
 from addnorm.tasks.choice import choose_task
 from addnorm.tasks.class_weights import class_weights
 from addnorm.tasks.columns import UNREAD_TEXT, choose_inputs, columns_in_roles, type_columns
 from addnorm.tasks.holdout import Part, hold_out
-from addnorm.tasks.leaks import find_leaks
 from addnorm.tasks.older_columns import choose_one_side
-from addnorm.tasks.repeats import count_duplicates, row_hashes, warn_of_repeats
 from addnorm.tasks.row_task import RowTask
+from addnorm.text.language import detect_language
 
 _FEWEST_ROWS = 4
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from addnorm.config import PLAIN_MLP, given_or
-from addnorm.data.features import Features
 from addnorm.errors import ConfigError
+from addnorm.tabular.features import Features
 from addnorm.tasks.base import Defaults, Feeds, Inputs
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from addnorm.config import Settings
-    from addnorm.data.table import Rows, Table
+    from addnorm.io.table import Rows, Table
     from addnorm.tasks.base import Task
     from addnorm.train.hardware import Hardware
 

@@ -14,24 +14,24 @@ import numpy as np
 import polars as pl
 from scipy.special import log_softmax
 
-from addnorm.data.bio import best_valid_path, bio_tags, chunks, parse_tag
-from addnorm.data.categories import natural_order, places_among
-from addnorm.data.entity_cells import read_entities, without_overlaps, written_entities
-from addnorm.data.spans import Span, first_named, longest_first
 from addnorm.errors import DataError, listing, plural
+from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
+from addnorm.io.categories import natural_order, places_among
 from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import notify
+from addnorm.tabular.target import named_column
 from addnorm.tasks.base import Array, Baseline, Judged, hf_labels
 from addnorm.tasks.span_baselines import looked_up
 from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
-from addnorm.tasks.target import named_column
+from addnorm.text.entity_cells import read_entities, without_overlaps, written_entities
+from addnorm.text.spans import Span, first_named, longest_first
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from addnorm.config import Settings
-    from addnorm.data.table import Rows, Table
-    from addnorm.data.windows import Document
+    from addnorm.io.table import Rows, Table
+    from addnorm.text.windows import Document
 
 _TEXT_NAMES, _TARGET_NAMES = ("text", "data", "文本"), ("label", "labels", "entities", "spans", "实体", "标签")
 _MOST_TYPES = 500

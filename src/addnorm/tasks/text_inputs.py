@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from addnorm.config import NEW_BERT, given_or
-from addnorm.data.census import Census
-from addnorm.data.tokenizer import Encoded, Tokenizer
-from addnorm.data.vocabulary import learn_vocabulary
 from addnorm.errors import listing, plural
 from addnorm.notices import notify
 from addnorm.tasks.base import TOKEN_FEEDS, Defaults, Feeds, Inputs
 from addnorm.tasks.new_bert import new_shape
+from addnorm.text.stats import Census
+from addnorm.text.tokenizer import Encoded, Tokenizer
+from addnorm.text.vocabulary import learn_vocabulary
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import nn
 
     from addnorm.config import Settings
-    from addnorm.data.table import Rows, Table
+    from addnorm.io.table import Rows, Table
     from addnorm.nn import Bert
     from addnorm.store.bases import Base
     from addnorm.tasks.base import Task

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import PLAIN_MLP, Settings
-from addnorm.data.language import detect_language
-from addnorm.data.schema import mean_words
-from addnorm.data.table import Table
+from addnorm.io.table import Table
 from addnorm.notices import collect
+from addnorm.tabular.schema import mean_words
 from addnorm.tasks.baselines import ngram_features, table_features
 from addnorm.tasks.row_task import RowTask
+from addnorm.text.language import detect_language
 
 _ROWS = 2000
 _PROSE_WORDS, _PHRASE_WORDS = 15, 8  # Prose is longer than any title, and a phrase than any name.

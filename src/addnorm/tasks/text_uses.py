@@ -10,16 +10,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from addnorm.data.batching import cut_by_tokens
-from addnorm.data.pairs import IS_NEXT
-from addnorm.data.table import Rows
-from addnorm.data.tokenizer import Tokenizer, share_room
+from addnorm.corpus.pairs import IS_NEXT
 from addnorm.errors import DataError
+from addnorm.io.table import Rows
 from addnorm.nn import Bert, BertPretrainer, Packed
 from addnorm.notices import notify
 from addnorm.tasks.embedding import StateInputs
 from addnorm.tasks.passes import require_finite
 from addnorm.tasks.text_inputs import tokens_per_pass
+from addnorm.text.tokenizer import Tokenizer, share_room
+from addnorm.train.batching import cut_by_tokens
 from addnorm.train.hardware import Hardware
 
 MASK = re.compile(r"[\[［【]\s?(?:mask|ｍａｓｋ)\s?[\]］】]|<mask>", re.IGNORECASE)

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from addnorm.data.windows import Windows
 from addnorm.errors import plural
 from addnorm.notices import notify
 from addnorm.tasks.text_inputs import TextInputs
+from addnorm.text.windows import Windows
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from addnorm.data.table import Table
-    from addnorm.data.tokenizer import Tokenizer
+    from addnorm.io.table import Table
     from addnorm.nn import Bert
     from addnorm.tasks.base import Task
+    from addnorm.text.tokenizer import Tokenizer
 
 _BATCH_TOKENS, _SMALLEST_BATCH = 3000, 8  # Long windows get small batches, or a run would have too few steps.
 

@@ -10,7 +10,7 @@ import torch
 from addnorm.cores import usable_cores
 from addnorm.errors import ConfigError, TrainingError
 from addnorm.notices import notify
-from addnorm.train.team import current_team
+from addnorm.train.distributed import current_team
 
 
 def _has_fast_bf16(device: torch.device) -> bool:

@@ -10,16 +10,16 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
-from addnorm.data.batching import Order
 from addnorm.errors import TeamBroken
 from addnorm.notices import notify
+from addnorm.train.batching import Order
+from addnorm.train.distributed import ALONE, Team
 from addnorm.train.hardware import Hardware
 from addnorm.train.interrupts import Stopped, deferred_interrupts
 from addnorm.train.protocol import Lesson, Validation, Watcher
 from addnorm.train.recipe import Recipe
 from addnorm.train.state import State
 from addnorm.train.step import Stepper, diverged
-from addnorm.train.team import ALONE, Team
 
 _CURVE_POINTS = 30
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.data.table import Rows
+from addnorm.io.table import Rows
 from addnorm.train.hardware import Hardware
 
 Samples = tuple[tuple[str, str, str], ...]  # A source, the output and the reference. They are shown, and never saved.

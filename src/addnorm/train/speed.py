@@ -8,13 +8,13 @@ from itertools import count
 import numpy as np
 from torch import nn
 
-from addnorm.data.batching import Order
+from addnorm.train.batching import Order
 from addnorm.train.budget import Speed
+from addnorm.train.distributed import ALONE, Team
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Lesson, Moment
 from addnorm.train.recipe import Recipe
 from addnorm.train.step import Stepper, sharing
-from addnorm.train.team import ALONE, Team
 
 _FEWEST_PASSES, _MOST_PASSES = 2, 100
 

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from addnorm.data.batching import cut_batches
-from addnorm.data.table import Rows
 from addnorm.errors import TrainingError
+from addnorm.io.table import Rows
 from addnorm.notices import notify
+from addnorm.train.batching import cut_batches
+from addnorm.train.distributed import ALONE, Team
 from addnorm.train.half_weights import HalfWeights
 from addnorm.train.hardware import Hardware
 from addnorm.train.muon import ROUNDS, Muon, hidden_matrices
 from addnorm.train.protocol import Batch, Lesson, Moment
 from addnorm.train.recipe import Recipe
-from addnorm.train.team import ALONE, Team
 
 _LARGE_TABLE = 1000  # Rows.
 _BESIDE_MUON = 0.2  # Of the learning rate, for positions, norms, biases and the pooler. They cannot bear all of it.

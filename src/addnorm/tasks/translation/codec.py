@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from addnorm.config import Settings, given_or
-from addnorm.data.subwords import SMALLEST_VOCABULARY, Subwords
 from addnorm.errors import ConfigError
 from addnorm.shapes import Seq2SeqConfig
 from addnorm.store import folder
+from addnorm.text.subwords import SMALLEST_VOCABULARY, Subwords
 
 _MOST_TOKENS = 8000
 _SHARED_FROM = 0.5  # The overlap of the two sides' character frequencies.

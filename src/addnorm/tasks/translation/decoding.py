@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from addnorm.data.subwords import END, START, Ids
 from addnorm.nn import Seq2Seq
 from addnorm.nn.search import Hypothesis, beam_search
 from addnorm.packed import Packed
 from addnorm.tasks.translation.codec import Codec
+from addnorm.text.subwords import END, START, Ids
 from addnorm.train.hardware import Hardware
 
 _MOST_BEAMS = 1024  # In one batch: enough for the matmuls' full rate.

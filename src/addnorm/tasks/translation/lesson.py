@@ -12,15 +12,15 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.data.batching import cut_by_tokens
-from addnorm.data.subwords import START
-from addnorm.data.table import Rows
+from addnorm.io.table import Rows
 from addnorm.nn import Seq2Seq
 from addnorm.packed import Packed
 from addnorm.tasks.translation.codec import Codec
 from addnorm.tasks.translation.decoding import search_all
 from addnorm.tasks.translation.scores import HEADLINE, score
 from addnorm.tasks.translation.survey import Pairs
+from addnorm.text.subwords import START
+from addnorm.train.batching import cut_by_tokens
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, Moment, Validation
 

@@ -9,8 +9,8 @@ from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from addnorm.data.language import detect_language
 from addnorm.metrics import Metrics
+from addnorm.text.language import detect_language
 
 HEADLINE = "chrf"  # BLEU is 0 for texts of under four words, however right they are.
 _UNSPACED_FROM = 0.1  # Of the letters.

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from addnorm.config import Settings
-from addnorm.data.lines import SOURCE, TARGET, is_lines, read_aligned, read_line_table
-from addnorm.data.read import Data, read_table
-from addnorm.data.schema import mean_words
-from addnorm.data.table import Table, match_name
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.files import user_path
+from addnorm.io.lines import SOURCE, TARGET, is_lines, read_aligned, read_line_table
+from addnorm.io.read import Data, read_table
+from addnorm.io.table import Table, match_name
 from addnorm.notices import collect, notify
+from addnorm.tabular.schema import mean_words
+from addnorm.tabular.target import guess_task, named_column
 from addnorm.tasks.choice import recognised
-from addnorm.tasks.target import guess_task, named_column
 
 _FEWEST_TO_GUESS = 21  # Distinct targets. Fewer may be classes.
 

@@ -9,18 +9,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.config import DECODING, LABELLED, PRETRAINING, Settings, given_or
-from addnorm.data.read import Data
-from addnorm.data.schema import IGNORED, Column
-from addnorm.data.subwords import Ids, Subwords
-from addnorm.data.table import Rows, Table
 from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.io.read import Data
+from addnorm.io.table import Rows, Table
 from addnorm.notices import notify
+from addnorm.tabular.duplicates import row_hashes, warn_of_repeats
+from addnorm.tabular.schema import IGNORED, Column
 from addnorm.tasks import table_inputs
-from addnorm.tasks.repeats import row_hashes, warn_of_repeats
 from addnorm.tasks.survey import describe_columns
 from addnorm.tasks.translation.codec import LENGTH_SLACK, Codec, learn_vocabularies
 from addnorm.tasks.translation.scores import choose_bleu_tokenizer
 from addnorm.tasks.translation.sides import find_sides, read_pairs, whole_pairs
+from addnorm.text.subwords import Ids, Subwords
 
 _MAX_LENGTH, _MOST_LENGTH = 256, 2048
 _FEWEST_PAIRS, _MOST_HELD_OUT = 4, 1000

@@ -1,0 +1,133 @@
+"""What a model does on some rows, as plain data. The page keeps a copy, so that it can be drawn again."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import f1_score
+
+from addnorm.analysis import intervals
+from addnorm.analysis.importance import column_rises, short_enough, word_effects
+from addnorm.io.table import Table
+from addnorm.model.predictor import Predictor
+from addnorm.notices import collect
+from addnorm.tasks.base import Array, Baseline, Judged, Task
+from addnorm.tasks.row_task import RowTask
+from addnorm.terminal import shortened
+
+Findings = dict[str, Any]
+
+_MISTAKES, _CELLS, _LONGEST_CELL, _CLASSES, _POINTS, _BINS = 12, 8, 300, 12, 1000, 10
+
+
+def _quoted(table: Table, columns: Sequence[str], one: Judged) -> dict[str, Any]:
+    row = table.take(np.array([one.row]))
+    cells = [[name, shortened(row.texts(name)[0], _LONGEST_CELL)] for name in columns[:_CELLS]]
+    said = {name: shortened(getattr(one, name), _LONGEST_CELL) for name in ("given", "predicted")}
+    return {"place": table.place(one.row), "cells": cells, **said, "confidence": one.confidence}
+
+
+def _interval(task: Task, headline: str, predictions: Array, truth: Array, score: float) -> list[float] | None:
+    if headline != task.headline:
+        chosen, macro_f1 = predictions.argmax(axis=1), partial(f1_score, average="macro", zero_division=0)
+        return intervals.by_groups(lambda rows: float(macro_f1(truth[rows], chosen[rows])), len(truth), 1)
+    if headline == "accuracy":
+        return intervals.of_share(score, len(truth))
+    return intervals.around(score, task.row_errors(predictions, truth), np.inf if headline == "rmse" else 1)
+
+
+def _leads_clearly(task: Task, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
+    """Against each baseline, row by row."""
+    theirs = [one.predictions[: len(truth)] for one in baselines]
+    gaps = [task.tuned(rows, truth).row_errors(rows, truth) - errors for rows in theirs]
+    return all(gap.mean() > intervals.margin(gap) for gap in gaps)
+
+
+def _confusion(judged: Sequence[Judged]) -> dict[str, Any]:
+    sizes = Counter(name for one in judged for name in (one.given, one.predicted))
+    names = [name for name, _ in sizes.most_common(_CLASSES)]
+    counts: Counter[tuple[str | None, str | None]] = Counter((one.given, one.predicted) for one in judged)
+    return {"names": names, "counts": [[counts[a, b] for b in names] for a in names], "is_cut": len(sizes) > _CLASSES}
+
+
+def _calibration(judged: Sequence[Judged]) -> list[list[float]]:
+    """Bins of equal size, each with its mean confidence, its share that is right, and its size."""
+    pairs = np.array(
+        sorted(((j.confidence, j.is_right) for j in judged if j.confidence is not None), key=lambda p: p[0])
+    )
+    bins = np.array_split(pairs, int(np.clip(len(pairs) // 20, 1, _BINS)))
+    return [[*part.mean(axis=0).tolist(), len(part)] for part in bins if len(part)]
+
+
+def _influences(
+    predictor: Predictor, task: RowTask, table: Table, ranked: Sequence[Judged], seconds: float
+) -> Findings:
+    found: Findings = {}
+    if len(predictor.columns) > 1:
+        found["columns"] = column_rises(predictor, task, table, seconds)
+    if "text" in predictor.inputs.columns.values():
+        is_short = short_enough(predictor, table)
+        short = [one for one in ranked if is_short[one.row]]
+        right = list({one.predicted: one for one in reversed(short) if one.is_right}.values())[:2]
+        wrong = [one for one in short if not one.is_right][: 4 - len(right)]
+        chosen = {one.row: one for one in [*right[:1], *wrong[:1], *right, *wrong]}
+        effects = word_effects(predictor, table, list(chosen), seconds)
+        found["words"] = [{**_quoted(table, others, chosen[row]), "pieces": pieces} for row, others, pieces in effects]
+    return found
+
+
+def examine_rows(
+    predictor: Predictor, table: Table, predictions: Array, headline: str, baselines: Sequence[Baseline], seconds: float
+) -> Findings:
+    """`seconds` is the time for shuffling columns, and again for leaving out words."""
+    task = predictor.task
+    with collect(muted=True):
+        truth = task.encode(table)
+        metrics, errors = task.score(predictions, truth), task.row_errors(predictions, truth)
+        cells = table.texts(task.target)
+        judged = [j._replace(given=cells[j.row]) if j.given is None else j for j in task.judged(predictions, truth)]
+        ranked = sorted(judged, key=lambda one: (-(one.confidence or 0), -errors[one.row]))
+        found = {"rows": len(table), "metrics": metrics, **task.details(predictions, truth)}
+        found["interval"] = _interval(task, headline, predictions, truth, metrics[headline])
+        if baselines and headline == task.headline:
+            found["leads"] = _leads_clearly(task, errors, truth, baselines)
+        if task.target_type == "number":
+            found["residuals"] = np.random.default_rng(0).permutation(np.c_[truth, predictions])[:_POINTS].tolist()
+        elif task.target_type == "category":
+            found["confusion"] = _confusion(judged)
+        if isinstance(task, RowTask):
+            found |= _influences(predictor, task, table, ranked, seconds)
+    shown = [name for name, _ in (found.get("columns") or {}).get("rises", [])] or predictor.columns
+    mistakes = [_quoted(table, shown, one) for one in [one for one in ranked if not one.is_right][:_MISTAKES]]
+    return {**found, "headline": headline, "calibration": _calibration(judged), "mistakes": mistakes}
+
+
+def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence[str], bleu_tokenizer: str) -> Findings:
+    from sacrebleu.metrics.chrf import CHRF
+
+    from addnorm.tasks.translation.scores import HEADLINE, score
+
+    references, chrf = table.strings(sides[1]).to_list(), CHRF()
+
+    def scored(rows: Sequence[int] | Array) -> float:
+        return chrf.corpus_score([outputs[row] for row in rows], [[references[row] for row in rows]]).score
+
+    wrong = sorted((row for row in range(len(table)) if outputs[row] != references[row]), key=lambda row: scored([row]))
+    judged = (Judged(row, references[row], outputs[row], None, False) for row in wrong[:_MISTAKES])
+    return {
+        "rows": len(table),
+        **score(outputs, references, bleu_tokenizer),
+        "headline": HEADLINE,
+        "interval": intervals.by_groups(scored, len(table), 100),
+        "mistakes": [_quoted(table, sides[:1], one) for one in judged],
+    }
+
+
+def examine_corpus(scores: Mapping[str, Any], rows: int) -> Findings:
+    """From what `evaluate` or `pretrain` found. An example counts as one draw, which widens the interval."""
+    metrics = scores["metrics"]
+    headline = "mlm_accuracy" if "mlm_accuracy" in metrics else "nsp_accuracy"
+    interval = intervals.of_share(metrics[headline], rows if headline == "mlm_accuracy" else scores["pairs"])
+    return {"rows": rows, "metrics": metrics, "headline": headline, "interval": interval}

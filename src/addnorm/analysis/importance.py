@@ -1,0 +1,97 @@
+"""What moved the predictions: columns by shuffling them, and words by leaving them out. Both keep to a time."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import logit
+
+from addnorm.io.table import Table
+from addnorm.model.predictor import Predictor
+from addnorm.tasks.base import Array
+from addnorm.tasks.row_task import RowTask
+
+_FIRST_ROWS, _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 16, 40, 2000, 10_000_000
+_MOST_PIECES, _LONGEST_TEXT = 40, 400
+
+
+def _affordable_rows(predictor: Predictor, table: Table, wanted: int, seconds: float) -> int:
+    """Much of a table's time is fixed, so the trials grow until they show the part that is not."""
+    count = _FIRST_ROWS
+    while True:
+        start = time.monotonic()
+        predictor.predictions(table.take(np.arange(count) % len(table)))
+        affordable = int(count * seconds / max(time.monotonic() - start, 1e-6))
+        if affordable >= wanted or affordable < 6 * count:
+            return min(affordable, wanted)
+        count = affordable // 3
+
+
+def column_rises(predictor: Predictor, task: RowTask, table: Table, seconds: float) -> dict[str, Any] | None:
+    """The share by which each column's shuffling raises the loss. None if too few rows fit in the time."""
+    rng, names, runs = np.random.default_rng(0), predictor.columns, len(predictor.columns) + 1
+    table = table.take(rng.permutation(len(table))[:_MOST_ROWS])
+    count = _affordable_rows(predictor, table, min(runs * len(table), _MOST_CELLS // runs), seconds) // runs
+    if count < min(_FEWEST_ROWS, len(table)):
+        return None
+    rows, order, truth = np.arange(count), rng.permutation(count), task.encode(table)[:count]
+    copies = {  # One for each column, in which it is shuffled, and a last as it is.
+        name: table.raw(name)[np.concatenate([order if run == place else rows for run in range(runs)])]
+        for place, name in enumerate(names)
+    }
+    stacked = replace(table, frame=pl.DataFrame(copies), places=np.tile(table.places[:count], runs))
+    *losses, usual = (
+        task.mean_loss(task.score(part, truth)) for part in np.split(predictor.predictions(stacked), runs)
+    )
+    rises = [[name, loss / max(usual, 1e-12) - 1] for name, loss in zip(names, losses, strict=True)]
+    return {"rows": count, "rises": sorted(rises, key=itemgetter(1), reverse=True)}
+
+
+def _pieces(text: str) -> list[str]:
+    """Words, each with the space after it. In a long text, neighbours are joined."""
+    from rjieba import cut
+
+    words: list[str] = []
+    for word in cut(text):
+        words[-1:] = [words[-1] + word] if words and word.isspace() else [*words[-1:], word]
+    size = math.ceil(len(words) / _MOST_PIECES) or 1
+    return ["".join(words[start:end]) for start, end in pairwise(range(0, len(words) + size, size))]
+
+
+def _strength(predictions: Array) -> Array:
+    """A number itself, or the log odds of the first row's likeliest class."""
+    return predictions if predictions.ndim == 1 else logit(predictions[:, predictions[0].argmax()].clip(1e-9, 1 - 1e-9))
+
+
+def word_effects(
+    predictor: Predictor, table: Table, rows: Sequence[int], seconds: float
+) -> Iterator[tuple[int, list[str], list[Any]]]:
+    """Each row, its other text columns, and the pieces of its longest text with their effects, from -1 to 1."""
+    names = [table.find(name, "to explain") for name, kind in predictor.inputs.columns.items() if kind == "text"]
+    deadline = time.monotonic() + seconds
+    for row in rows:
+        one = table.take(np.array([row]))
+        name = max(names, key=lambda name: len(one.texts(name)[0]))
+        pieces = _pieces(one.texts(name)[0])
+        if len(pieces) > 1 and time.monotonic() < deadline:
+            texts = ["".join(pieces[:place] + pieces[place + 1 :]) for place in range(len(pieces))]
+            varied = one.take(np.zeros(len(texts) + 1, np.int64)).with_column(
+                name, pl.Series(["".join(pieces), *texts])
+            )
+            whole, *rest = _strength(predictor.predictions(varied))
+            effects = whole - np.array(rest)
+            scaled = (effects / (np.abs(effects).max() or 1)).round(2).tolist()
+            yield row, [other for other in names if other != name], list(zip(pieces, scaled, strict=True))
+
+
+def short_enough(predictor: Predictor, table: Table) -> Array:
+    """Which rows have a text that is quick to explain: the shorter half, of those that are not very long."""
+    texts = [name for name, kind in predictor.inputs.columns.items() if kind == "text"]
+    lengths = sum(table.strings(name).str.len_chars().fill_null(0).to_numpy() for name in texts) + np.zeros(len(table))
+    return (lengths > 0) & (lengths <= min(_LONGEST_TEXT, max(60, np.median(lengths))))

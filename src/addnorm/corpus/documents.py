@@ -1,0 +1,110 @@
+"""Some of a corpus's documents: those that are held out, and the rest."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from addnorm.corpus.token_cache import TokenCache
+from addnorm.io.table import Rows
+
+_HELD_SHARE, _MOST_HELD_TOKENS = 0.05, 100_000
+FEWEST_TO_SPLIT = 4  # Each side needs two documents, for a wrong next sentence to come from.
+_SCAN = 2**18
+
+
+class Runs:
+    """The whole numbers in some ascending ranges, each known by its rank among them."""
+
+    def __init__(self, starts: Rows, ends: Rows) -> None:
+        self._starts, self._ranks = starts, np.concatenate([[0], np.cumsum(ends - starts)])
+
+    def __len__(self) -> int:
+        return int(self._ranks[-1])
+
+    def at(self, ranks: Rows) -> Rows:
+        runs = np.searchsorted(self._ranks, ranks, side="right") - 1
+        return self._starts[runs] + ranks - self._ranks[runs]
+
+    def blocks(self) -> Iterator[Rows]:
+        """All of the numbers, in pieces that bound memory."""
+        for start in range(0, len(self), _SCAN):
+            yield self.at(np.arange(start, min(start + _SCAN, len(self))))
+
+    def rank(self, values: Rows) -> Rows:
+        runs = np.searchsorted(self._starts, values, side="right") - 1
+        return self._ranks[runs] + values - self._starts[runs]
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Documents `starts[i]` up to `ends[i]`, for each i. Memory follows the number of such ranges."""
+
+    cache: TokenCache
+    starts: Rows
+    ends: Rows
+
+    @classmethod
+    def all(cls, cache: TokenCache) -> Self:
+        return cls(cache, np.array([0]), np.array([cache.tally.documents]))
+
+    def __len__(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def _runs(self, name: str) -> Runs:
+        firsts = self.cache.mapped(name)
+        return Runs(firsts[self.starts], firsts[self.ends])
+
+    @cached_property
+    def rows(self) -> Runs:
+        return self._runs("first_row")
+
+    @cached_property
+    def joints(self) -> Runs:
+        return self._runs("first_joint")
+
+    @cached_property
+    def tokens(self) -> Runs:
+        return self._runs("first_token")
+
+    @cached_property
+    def allow_pairs(self) -> bool:
+        """Whether at least two of them have a second sentence."""
+        if not len(self.joints):
+            return False
+        outermost = self.joints.at(np.array([0, len(self.joints) - 1]))
+        first, last = np.searchsorted(self.cache.mapped("first_joint"), outermost, side="right")
+        return bool(first != last)
+
+    def token_counts(self) -> Rows:
+        counts = np.zeros(len(self.cache.mapped("counts")), np.int64)
+        for places in self.tokens.blocks():
+            counts += np.bincount(self.cache.mapped("tokens")[places], minlength=len(counts))
+        return counts
+
+
+def hold_out(cache: TokenCache, share: float | None, seed: int) -> tuple[Documents, Documents]:
+    """Return the documents to train on, and whole documents to validate on."""
+    count, tokens = cache.tally.documents, cache.tally.tokens
+    wanted = share * tokens if share else min(_HELD_SHARE * tokens, _MOST_HELD_TOKENS)
+    drawn = np.random.default_rng(seed).choice(count, min(count, 100 + int(4 * count * wanted / tokens)), replace=False)
+    lengths = cache.mapped("first_token")[drawn + 1] - cache.mapped("first_token")[drawn]
+    order = np.argsort(lengths > wanted / 2, kind="stable")  # One long document must not be all that is scored.
+    enough = 1 + int(np.searchsorted(np.cumsum(lengths[order]), wanted))
+    with_joints = np.flatnonzero((cache.mapped("first_joint")[drawn + 1] > cache.mapped("first_joint")[drawn])[order])
+    if len(with_joints) >= FEWEST_TO_SPLIT:
+        enough = max(enough, with_joints[1] + 1)
+    held = np.sort(drawn[order[: np.clip(enough, 2, count - 2)]])
+    return Documents(cache, np.append(0, held + 1), np.append(held, count)), Documents(cache, held, held + 1)
+
+
+def count_repeated(held: Documents, train: Documents) -> int:
+    """How many of the held-out documents are also among those to train on."""
+    documents = Runs(held.starts, held.ends)
+    theirs = held.cache.mapped("checksums")[documents.at(np.arange(len(documents)))]
+    found = np.zeros(len(theirs), np.bool_)
+    for places in Runs(train.starts, train.ends).blocks():
+        found |= np.isin(theirs, train.cache.mapped("checksums")[places])
+    return int(found.sum())

@@ -1,0 +1,92 @@
+"""Rows of a corpus to pre-training examples: `[CLS] A [SEP] B [SEP]`, or `[CLS] text [SEP]`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.corpus.documents import Documents
+from addnorm.corpus.token_files import SPECIALS_IN_A_PAIR
+from addnorm.io.table import Rows
+
+IS_NEXT, NOT_NEXT, NO_LABEL = 0, 1, -100  # The first two as in released BERT weights.
+_SHORTENED_SHARE = 0.1  # Of the pairs. The model must also know short inputs.
+
+
+@dataclass(frozen=True)
+class Example:
+    ids: Rows
+    word_starts: NDArray[np.bool_]
+    first_length: int  # Tokens in segment 0.
+    label: int
+
+    @property
+    def segments(self) -> Rows:
+        return (np.arange(len(self.ids)) >= self.first_length).astype(np.int64)
+
+
+class _Reader:
+    """Holds the maps for the length of one draw."""
+
+    def __init__(self, documents: Documents, rng: np.random.Generator) -> None:
+        cache, self.documents, self.rng = documents.cache, documents, rng
+        self.cls_id, self.sep_id = cache.tokenizer.cls_id, cache.tokenizer.sep_id
+        self.tokens, self.joints, self.word_starts = map(cache.mapped, ("tokens", "joints", "word_starts"))
+        self.first_token, self.first_joint = map(cache.mapped, ("first_token", "first_joint"))
+
+    def _example(self, sides: list[slice], label: int) -> Example:
+        ids = np.concatenate([[self.cls_id], *(part for side in sides for part in (self.tokens[side], [self.sep_id]))])
+        word_starts = np.ones(len(ids), np.bool_)
+        if len(self.word_starts):
+            flags = [part for side in sides for part in ([True], self.word_starts[side][1:], [True])]
+            word_starts[1:] = np.concatenate(flags)
+        return Example(ids, word_starts, sides[0].stop - sides[0].start + 2, label)
+
+    def single(self, document: int, place: float, room: int) -> Example:
+        """The stretch around the point `place` of the way through a document."""
+        first, end = self.first_token[document : document + 2]
+        start = max(first, min(first + int(place * (end - first)) - room // 2, end - room))
+        return self._example([slice(start, min(start + room, end))], NO_LABEL)
+
+    def _joint_elsewhere(self, document: int) -> tuple[int, int]:
+        """A joint of another document, and that document. It is drawn directly, so no layout can stall it."""
+        joints, (first, end) = self.documents.joints, self.first_joint[document : document + 2]
+        rank = self.rng.integers(len(joints) - (end - first))
+        joint = joints.at(rank + (end - first) * (rank >= joints.rank(first)))
+        return int(self.joints[joint]), int(np.searchsorted(self.first_joint, joint, side="right")) - 1
+
+    def pair(self, document: int, place: float, room: int) -> Example:
+        """A ends at a joint. B begins at one, the same or another document's, and is cut by one rule either way."""
+        first, end = self.first_joint[document : document + 2]
+        if first == end:
+            return self.single(document, place, room)
+        if self.rng.random() < _SHORTENED_SHARE:
+            room = int(self.rng.integers(min(8, room), room + 1))
+        joint = int(self.joints[min(first + int(place * (end - first)), end - 1)])
+        start, other = self._joint_elsewhere(document) if self.rng.random() < 0.5 else (joint, document)
+        before, after = joint - self.first_token[document], self.first_token[other + 1] - start
+        length_a = min(before, max(1, round(self.rng.uniform(0.25, 0.75) * room), room - after), room - 1)
+        length_b = min(after, room - length_a)
+        truth = self.tokens[joint : min(joint + length_b, self.first_token[document + 1])]
+        # A corpus with repeated passages can offer the true next sentence from another document.
+        label = IS_NEXT if np.array_equal(self.tokens[start : start + len(truth)], truth) else NOT_NEXT
+        return self._example([slice(joint - length_a, joint), slice(start, start + length_b)], label)
+
+
+def draw_examples(
+    documents: Documents, ranks: Rows, rng: np.random.Generator, *, pairs: bool, length: int | None = None
+) -> list[Example]:
+    """An example for each of these rows, or, under a shorter `length`, as many as hold the row's tokens."""
+    cache, reader = documents.cache, _Reader(documents, rng)
+    length = min(length or cache.cutting.max_length, cache.cutting.max_length)
+    draw = reader.pair if pairs and documents.allow_pairs else reader.single
+    first_row, rows = cache.mapped("first_row"), documents.rows.at(ranks)
+    examples = []
+    for row, document in zip(rows.tolist(), (np.searchsorted(first_row, rows, side="right") - 1).tolist(), strict=True):
+        row_count = first_row[document + 1] - first_row[document]
+        row_length = (reader.first_token[document + 1] - reader.first_token[document]) / row_count
+        count = max(1, round((row_length + SPECIALS_IN_A_PAIR) / length))
+        for part in range(count):
+            place = (row - first_row[document] + (part + rng.random()) / count) / row_count
+            examples.append(draw(document, place, length - SPECIALS_IN_A_PAIR))
+    return examples

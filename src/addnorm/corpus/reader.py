@@ -1,0 +1,101 @@
+"""A corpus as a stream of documents, whether it is kept in text files, folders or a table's column."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from addnorm.config import Settings
+from addnorm.errors import DataError, listing, plural
+from addnorm.files import user_path
+from addnorm.io.read import Data, is_column
+from addnorm.io.text_files import LONGEST_LINE, find_files, read_lines
+from addnorm.notices import notify
+from addnorm.text.stats import END
+from addnorm.text.text_layout import unwrapped
+from addnorm.text.text_tables import NoTextError, is_table, table_pieces, text_column
+
+
+def paths_in(data: Data) -> list[str] | None:
+    """The paths, if `data` is a path or a list of them."""
+    items = data if isinstance(data, list | tuple) else [data]
+    return [os.fspath(item) for item in items] if all(isinstance(item, str | os.PathLike) for item in items) else None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    sources: Sequence[Data]  # Files, or one table in memory.
+    settings: Settings
+
+    @classmethod
+    def open(cls, data: Data, settings: Settings) -> Self:
+        paths = paths_in(data)
+        if paths is None:
+            return cls("the input", [{"text": list(data)} if is_column(data) else data], settings)
+        if not paths or any(re.search("[\n。]|.{250}", path) and not os.path.lexists(path) for path in paths):
+            raise DataError('A corpus is a path, a list of paths, or a table. Give texts as {"text": texts}.')
+        try:
+            files = [file for path in paths for file in find_files(user_path(path))]
+        except OSError as error:
+            raise DataError(f"{listing(paths, 3)} cannot be read ({error.strerror}). Check the path.") from None
+        once = list({file.resolve(): file for file in files}.values())
+        if len(once) < len(files):
+            notify(f"{plural(len(files) - len(once), 'file')} came up more than once; each is read once.")
+        if settings.column is not None and not any(is_table(file, settings) for file in once):
+            notify(f"--column has no effect on {listing(paths, 3)}: plain text is read whole.")
+        return cls(paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more", once, settings)
+
+    def without(self, held_out: Self) -> Self:
+        """A folder may hold the validation file too."""
+        theirs = {source.resolve() for source in held_out.sources if isinstance(source, Path)}
+        kept = [source for source in self.sources if not (isinstance(source, Path) and source.resolve() in theirs)]
+        if 0 < len(kept) < len(self.sources):
+            notify(f"{held_out.name} is for validation, so it is left out of the training text.")
+        return replace(self, sources=kept or self.sources)
+
+    def lines(self) -> Iterator[str]:
+        """Lines without the space around them, and one END after each document. No document is empty."""
+        is_open = False
+        for source in self.sources:
+            is_text = isinstance(source, Path) and not is_table(source, self.settings)
+            for line in self._text_lines(source) if is_text else self._cell_lines(source):
+                if line or is_open:
+                    yield line
+                is_open = bool(line)
+
+    def _text_lines(self, path: Path) -> Iterator[str]:
+        layout, began = self.settings.documents or "blank_line", False
+        parts = read_lines(path, self.settings.encoding)
+        for part in parts if layout == "line" else unwrapped(parts):
+            line = part.strip()
+            if line or (layout == "blank_line" and not began):
+                yield line
+            began = not part.endswith("\n")
+            if layout == "line" and not began:
+                yield END
+        yield END
+
+    def _cell_lines(self, data: Data) -> Iterator[str]:
+        """A row is a document."""
+        name, empty = self.settings.column, 0
+        for table in filter(len, table_pieces(data, self.settings)):
+            try:
+                name = text_column(table, name)
+            except NoTextError:
+                if len(self.sources) == 1:
+                    raise
+                notify(f"Passed over {table.source}, which has no column of text.")
+                break
+            cells = table.strings(name)
+            empty += cells.null_count()
+            for cell in cells.drop_nulls():
+                for line in filter(None, map(str.strip, cell.replace("\r", "\n").split("\n"))):
+                    yield from (line[start : start + LONGEST_LINE] for start in range(0, len(line), LONGEST_LINE))
+                if self.settings.documents != "file":
+                    yield END
+        if empty:
+            notify(f"{table.source}, column {name!r}: left out {plural(empty, 'empty cell')}.")
+        yield END

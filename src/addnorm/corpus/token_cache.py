@@ -1,0 +1,101 @@
+"""Tokenised corpora, kept on disk between runs and read through memory maps."""
+
+import hashlib
+import json
+import mmap
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+
+from addnorm.corpus.reader import Corpus
+from addnorm.corpus.token_files import Cutting, Tally, file_types, write_tokens
+from addnorm.errors import DataError
+from addnorm.files import draft_beside, read_json, user_path, write_json
+from addnorm.text.stats import Census
+from addnorm.text.tokenizer import Tokenizer
+
+_LAYOUT = 1  # Raise it when the files, or the cutting into sentences, change. Unfinished runs are tied to it.
+_KEPT_SECONDS = 14 * 24 * 3600
+_INDEX = "index.json"
+
+
+@dataclass(frozen=True)
+class TokenCache:
+    folder: Path  # Its name is a hash of the text, the vocabulary and the cutting.
+    tokenizer: Tokenizer
+    cutting: Cutting
+    tally: Tally
+    types: dict[str, str]
+
+    def mapped(self, name: str) -> NDArray[Any]:
+        """One of `file_types`, mapped afresh. The pages read through it leave this process when it is dropped."""
+        try:
+            with (self.folder / name).open("rb") as file:
+                is_empty = not os.fstat(file.fileno()).st_size
+                data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            raise DataError(
+                f"The token cache {self.folder} cannot be read ({error.strerror}). Run the command again, with "
+                "--resume if it was training."
+            ) from None
+        return np.frombuffer(data, self.types[name])
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {name: (folder / name).stat().st_size for name in file_types(0)}
+
+
+def _stored_tally(folder: Path) -> Tally | None:
+    """None unless the entry is there and whole."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        index = read_json(folder / _INDEX)
+        if index["sizes"] == _sizes(folder):
+            return Tally(**index["tally"])
+    return None
+
+
+def _remove_unused(root: Path) -> None:
+    for entry in root.iterdir():
+        with suppress(OSError):
+            is_ours = re.fullmatch(r"[0-9a-f]{32}|\.[0-9a-f]{32}\.\w{8}\.draft", entry.name)
+            if is_ours and time.time() - entry.stat().st_mtime > _KEPT_SECONDS:
+                shutil.rmtree(entry)
+
+
+def cached_tokens(
+    corpus: Corpus, census: Census, tokenizer: Tokenizer, cutting: Cutting, tick: Callable[[int], None]
+) -> TokenCache:
+    """Tokenise the corpus, unless this text was tokenised in this way before."""
+    root = user_path(os.environ.get("ADDNORM_CACHE") or platformdirs.user_cache_dir("addnorm")) / "corpora"
+    key = json.dumps([_LAYOUT, census.digest, tokenizer.to_text(), asdict(cutting)])
+    folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
+    draft = draft_beside(folder)
+    try:
+        if (tally := _stored_tally(folder)) is None:
+            root.mkdir(parents=True, exist_ok=True)
+            draft.mkdir(mode=0o700)  # The ids give the text back.
+            tally = write_tokens(corpus.lines(), tokenizer, cutting, draft, tick)
+            write_json(draft / _INDEX, {"tally": asdict(tally), "sizes": _sizes(draft)})
+            if _stored_tally(folder) is None:  # Another process may have been quicker.
+                shutil.rmtree(folder, ignore_errors=True)
+                draft.rename(folder)
+        os.utime(folder)
+        _remove_unused(root)
+    except OSError as error:
+        raise DataError(
+            f"The token cache {root} cannot be written ({error.strerror}). Free some disk space, or name another "
+            "folder in the ADDNORM_CACHE environment variable."
+        ) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return TokenCache(folder, tokenizer, cutting, tally, file_types(tokenizer.size))

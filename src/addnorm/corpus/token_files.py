@@ -1,0 +1,142 @@
+"""Tokenising a corpus into flat files, a chunk at a time.
+
+A joint is a place inside a document where one sentence ends and the next begins. A row is a stretch of a document
+that fits one example; an epoch visits each row once.
+"""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from addnorm.text.sentences import split_sentences
+from addnorm.text.stats import END
+from addnorm.text.tokenizer import Tokenizer
+from addnorm.text.words import word_pieces
+
+SPECIALS_IN_A_PAIR = 3
+_CHUNK_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cutting:
+    """How a corpus is cut up."""
+
+    max_length: int
+    section: int  # A document ends at the first joint after this many tokens.
+    whole_word: bool
+
+    @property
+    def room(self) -> int:
+        return self.max_length - SPECIALS_IN_A_PAIR
+
+    @property
+    def longest_sentence(self) -> int:
+        """The most that one side of a pair is sure to be able to hold, so every token can turn up in one."""
+        return max(1, self.room * 3 // 4)
+
+
+@dataclass
+class Tally:
+    documents: int = 0  # Sections count as documents.
+    sentences: int = 0
+    tokens: int = 0
+    joints: int = 0
+    rows: int = 0
+    rows_with_joints: int = 0
+    unknown: int = 0
+    long_sentences: int = 0
+    section_cuts: int = 0
+    empty_documents: int = 0
+
+
+def file_types(vocab_size: int) -> dict[str, str]:
+    """`first_token`, `first_joint` and `first_row` have an entry per document, and one more for the end."""
+    lists = dict.fromkeys(("joints", "first_token", "first_joint", "first_row", "checksums", "counts"), "<i8")
+    return {"tokens": "<u2" if vocab_size <= 2**16 else "<u4", "word_starts": "?", **lists}
+
+
+class _Writer:
+    def __init__(self, cutting: Cutting) -> None:
+        self.cutting, self.tally = cutting, Tally()
+        self.pending: dict[str, list[int]] = {name: [] for name in file_types(0)}
+        self._checksum = 0
+        self._mark()
+
+    def _mark(self) -> None:
+        self._first_token, self._first_joint = self.tally.tokens, self.tally.joints
+        self.pending["first_token"].append(self.tally.tokens)
+        self.pending["first_joint"].append(self.tally.joints)
+        self.pending["first_row"].append(self.tally.rows)
+
+    def add_sentence(self, text: str, ids: list[int], word_starts: list[bool]) -> None:
+        tally, parts = self.tally, -(-len(ids) // self.cutting.longest_sentence)
+        tally.sentences += parts > 0
+        tally.long_sentences += parts > 1
+        self.pending["tokens"] += ids
+        self.pending["word_starts"] += word_starts
+        for part in range(parts):
+            if tally.tokens - self._first_token >= self.cutting.section:
+                tally.section_cuts += 1
+                self.end_document()
+            if tally.tokens > self._first_token:
+                self.pending["joints"].append(tally.tokens)
+                tally.joints += 1
+            tally.tokens += (len(ids) + part) // parts
+            if not part:
+                self._checksum = zlib.crc32(text.strip().encode(), self._checksum)
+
+    def end_document(self) -> None:
+        tally, length = self.tally, self.tally.tokens - self._first_token
+        if not length:
+            tally.empty_documents += 1
+            return
+        rows = -(-length // self.cutting.room)
+        tally.documents += 1
+        tally.rows += rows
+        tally.rows_with_joints += rows * (tally.joints > self._first_joint)
+        self.pending["checksums"].append((length % 2**31) << 32 | self._checksum)
+        self._checksum = 0
+        self._mark()
+
+
+def _chunks(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Sentences and ENDs, enough at a time to keep the tokenizer's threads busy."""
+    chunk, length = [], 0
+    for line in lines:
+        chunk += split_sentences(line) or [END]
+        if (length := length + len(line)) > _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, length = [], 0
+    yield chunk
+
+
+def write_tokens(
+    lines: Iterable[str], tokenizer: Tokenizer, cutting: Cutting, folder: Path, tick: Callable[[int], None]
+) -> Tally:
+    """`tick` is called with the number of characters done so far."""
+    tokenizer, writer, types = tokenizer.literal(), _Writer(cutting), file_types(tokenizer.size)
+    with_words = word_pieces(tokenizer) if cutting.whole_word else None
+    counts, done = np.zeros(tokenizer.size, types["counts"]), 0
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in types}
+        for chunk in _chunks(lines):
+            pieces = with_words(chunk) if with_words else [(ids, []) for ids in tokenizer.pieces(chunk)]
+            for sentence, (ids, word_starts) in zip(chunk, pieces, strict=True):
+                if sentence == END:
+                    writer.end_document()
+                else:
+                    writer.add_sentence(sentence, ids, word_starts)
+            for name, values in writer.pending.items():
+                array = np.array(values, types[name])
+                files[name].write(array.tobytes())
+                values.clear()
+                if name == "tokens":
+                    counts += np.bincount(array, minlength=len(counts))
+            tick(done := done + sum(map(len, chunk)))
+        files["counts"].write(counts.tobytes())
+    writer.tally.unknown = int(counts[tokenizer.unk_id])
+    return writer.tally

@@ -1,1 +1,0 @@
-"""Files to records to arrays. Nothing here imports torch or the networks."""

@@ -1,0 +1,1 @@
+"""Reading the user's files into a `Table`, and writing results back to files."""

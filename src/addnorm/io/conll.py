@@ -1,0 +1,142 @@
+"""CoNLL files: a token and its tag on each line, and an empty line after each sentence."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from addnorm.errors import DataError, listing, plural
+from addnorm.io.bio import Tag, chunks, parse_tag
+from addnorm.io.categories import category_keys
+from addnorm.io.table import Table
+from addnorm.notices import notify
+
+SUFFIXES = (".conll", ".bio", ".iob", ".iob2", ".bioes", ".bmes", ".ner")
+_LINES_JUDGED, _LONGEST_TITLE = 2000, 3
+_UNSPACED = re.compile(r"[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
+_SENTENCE_ENDS = ("。", "！", "？", ".", "!", "?")
+
+_Line = tuple[int, str, str]  # Its number, its token and its tag. Between sentences, both are empty.
+
+
+def _fields(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Each line but the comments. Between sentences there are no fields."""
+    for number, match in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text), 1):
+        line = match[1].rstrip()
+        fields = line.split("\t") if "\t" in line else re.split(" +", line)
+        fields = fields[1:] if len(fields) > 2 and line[0] == " " and "\t" not in line else fields
+        is_remark = line.startswith("#") and not parse_tag(fields[-1].strip()) and (len(fields) != 2 or line[1] == " ")
+        if not line or line.startswith("-DOCSTART-"):
+            yield number, []
+        elif not (is_remark or re.match(r"# [\w.]+ = ", line)):
+            yield number, [field.strip(" ") for field in fields]
+
+
+def _head(text: str) -> list[list[str]]:
+    return [fields for _, fields in islice(_fields(text), _LINES_JUDGED) if fields and parse_tag(fields[-1].strip())]
+
+
+def _is_numbered(head: list[list[str]]) -> bool:
+    if len(head) < 2 or not all(len(fields) > 2 and re.fullmatch("[0-9]{1,9}", fields[0]) for fields in head):
+        return False
+    return all(int(after[0]) in (0, 1, int(before[0]) + 1) for before, after in pairwise(head))
+
+
+def _lines(text: str) -> Iterator[_Line]:
+    """Columns between the token and the last are passed over. Where there are none, a token may hold spaces."""
+    first = int(_is_numbered(head := _head(text)))
+    has_two = 2 * sum(len(fields) == 2 for fields in head) >= len(head)
+    for number, fields in _fields(text):
+        *before, tag = fields or [""]
+        token = " ".join(filter(None, before) if has_two else before[first : first + 1])
+        yield number, '"' if token == '""""' else token or " " * bool(before), tag.strip()
+
+
+def has_typed_tags(text: str) -> bool:
+    return any(re.match("[BS][-_].", fields[-1]) for fields in _head(text))
+
+
+def _note_columns(text: str, path: Path) -> None:
+    if _is_numbered(head := _head(text)):
+        notify(f"{path}: the first column numbers the tokens, and was passed over.")
+    if len(head) > 1 and all(len(fields) > 2 and parse_tag(fields[-2]) for fields in head):
+        notify(f"{path} has several columns of tags, and the last is read. To use another, remove those after it.")
+
+
+def is_conll(text: str) -> bool:
+    """Judged by the first lines: nearly all hold one short word and a tag, and some of the tags are O."""
+    lines = [(token, parse_tag(tag)) for _, token, tag in islice(_lines(text), _LINES_JUDGED) if tag]
+    tagged = [(token, tag) for token, tag in lines if tag and len(token.split()) <= 1]
+    if not tagged or len(tagged) < min(0.95 * len(lines), len(lines) - 1):
+        return False
+    places = {tag[0] for _, tag in tagged if tag[1] != "ENTITY"}
+    has_sentences = re.search(r"\S[ \t]*(\r\n?|\n)[ \t]*[\r\n]+\s*\S", text) or places >= {"B", "I"}
+    return "O" in places and bool(has_sentences) and 1 <= np.median([len(token.strip()) for token, _ in tagged]) <= 8
+
+
+def _sentences(text: str, path: Path) -> list[list[tuple[int, str, Tag]]]:
+    sentences: list[list[tuple[int, str, Tag]]] = [[]]
+    titles = 0
+    for number, token, spelt in _lines(text):
+        if not spelt:
+            sentences += [[]] if sentences[-1] else []
+        elif (tag := parse_tag(spelt)) and (token or tag[1] != "ENTITY"):  # A lone I is a word that lacks its tag.
+            sentences[-1].append((number, token or " ", tag))
+        elif not sentences[0] and (titles := titles + 1) <= _LONGEST_TITLE:
+            notify(f"{path}, line {number}: it has no tag, so it was taken as a title or a header, and skipped.")
+        else:
+            raise DataError(
+                f"{path}, line {number}: {listing([spelt])} is not a tag. Write a token, a tab or a space, and then "
+                "the letter O or a tag such as B-PER."
+            )
+    return [sentence for sentence in sentences if sentence]
+
+
+def _joined(tokens: list[str], is_unspaced: bool) -> tuple[str, list[int]]:
+    """The sentence, and where each token starts in it. Chinese gets spaces only between two Latin words."""
+    parts, starts, length = [], [], 0
+    for before, token in zip(["", *tokens], tokens, strict=False):
+        edges = before[-1:] + token[0]
+        are_words = edges.isascii() and edges.isalnum() and len(before + token) > 2
+        gap = " " * bool(before and (are_words or not is_unspaced))
+        parts.append(gap + token)
+        starts.append(length + len(gap))
+        length += len(parts[-1])
+    return "".join(parts), starts
+
+
+def conll_table(text: str, path: Path, encoding: str) -> Table:
+    """A row for each sentence, with the columns `text` and `label`; the entities are character spans, as JSON."""
+    sentences = _sentences(text, path)
+    _note_columns(text, path)
+    if len(sentences) == 1 and len(lines := sentences[0]) > _LINES_JUDGED // 10:
+        ends = [n + 1 for n, (_, token, tag) in enumerate(lines[:-1]) if token in _SENTENCE_ENDS and tag[0] == "O"]
+        sentences = [lines[start:end] for start, end in zip([0, *ends], [*ends, len(lines)], strict=True)]
+        notify(f"{path} has no empty lines, so it was cut after each full stop, into {plural(len(sentences), 'row')}.")
+    sample = [token for sentence in sentences[:_LINES_JUDGED] for _, token, _ in sentence] or [""]
+    is_unspaced = np.mean([bool(_UNSPACED.search(t)) for t in sample]) > 0.5 or max(map(len, sample)) == 1
+    spelt = list(dict.fromkeys(kind for sentence in sentences for _, _, (_, kind) in sentence))
+    keys = dict(zip(spelt, category_keys(pl.Series(spelt, dtype=pl.String)), strict=True))
+    first_spelling = {keys[kind]: kind for kind in reversed(spelt)}
+    texts, labels, repaired = [], [], []
+    for sentence in sentences:
+        numbers, tokens, tags = map(list, zip(*sentence, strict=True))
+        joined, starts = _joined(tokens, bool(is_unspaced))
+        found = chunks([(place, first_spelling[keys[kind]]) for place, kind in tags])
+        repaired += [numbers[first] for first, _, _ in found if tags[first][0] in "IE"]
+        spans = [(starts[first], starts[end - 1] + len(tokens[end - 1]), kind) for first, end, kind in found]
+        records = [{"text": joined[a:b], "type": kind, "start": a, "end": b} for a, b, kind in spans]
+        texts.append(joined)
+        labels.append(json.dumps(records, ensure_ascii=False))
+    if repaired:
+        notify(
+            f"{path}: {plural(len(repaired), 'tag')} went on with an entity that had not begun (first at line "
+            f"{repaired[0]}). Each counts as the beginning of one."
+        )
+    frame = pl.DataFrame({"text": texts, "label": labels}, schema={"text": pl.String, "label": pl.String})
+    places = np.array([sentence[0][0] for sentence in sentences], dtype=np.int64)
+    return Table(str(path), frame, places, "line", read_as={"encoding": encoding, "format": "CoNLL"})

@@ -1,0 +1,112 @@
+"""Files with one text per line, where the line's place matters: two aligned files, or texts to translate."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import Settings
+from addnorm.errors import ConfigError, DataError, plural
+from addnorm.files import user_path
+from addnorm.io.delimited import decode
+from addnorm.io.read import TABLE_SUFFIXES, Data
+from addnorm.io.table import Table, match_name
+from addnorm.io.text_files import find_files, inner_suffix, is_json_lines, open_plain, opening
+from addnorm.notices import collect, notify
+
+SOURCE, TARGET = "source", "target"  # What the two sides are called when there is no header.
+_LARGEST_FILE = 500_000_000  # Bytes.
+_HEAD_LINES, _HEADER_LINES = 1000, 10
+
+
+def _lines(path: Path, encoding: str | None) -> list[str]:
+    """As `wc -l` counts them: a stray carriage return or U+2028 inside a line would shift all later pairs."""
+    if path.is_dir():
+        raise DataError(f"{path} is a folder. Give a file with one text per line.")
+    with opening(path), open_plain(find_files(path)[0], "rb") as file:
+        data = file.read(_LARGEST_FILE + 1)
+    if len(data) > _LARGEST_FILE:
+        raise DataError(f"{path} is past the limit of {_LARGEST_FILE / 1e6:.0f} MB. Give a part of it.")
+    text, encoding = decode(data, path, encoding)
+    if "\0" in text:
+        raise DataError(f"{path} has NUL characters when read as {encoding}. If it is text, give its --encoding.")
+    if not text:
+        raise DataError(f"{path} is empty. Give a file with one text per line.")
+    lines = re.split("\r*\n" if "\n" in text else "\r", text)
+    _note_signs_of_a_table(path, lines[:_HEAD_LINES])
+    return lines if lines[-1] else lines[:-1]
+
+
+def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
+    head = [line for line in head if line.strip()]
+    awkward = [line for line in head if "," in line or '"' in line]
+    if 2 * sum("\t" in line for line in head) > len(head):
+        notify(
+            f"{path} has tabs, but each whole line is taken as one text. To predict from one column of a table, give "
+            "it a header and name the column with --source."
+        )
+    elif len(awkward) >= 3 and all(line[0] == line[-1] == '"' for line in awkward):
+        notify(
+            f"{path} has quotes around its lines as Excel adds them; they are kept. An .xlsx or .csv table has none."
+        )
+
+
+def is_lines(data: Data, column: str | None, settings: Settings) -> bool:
+    """Whether this is a file with one text per line. A .txt file is a table only if its header names `column`."""
+    if not isinstance(data, str | os.PathLike) or not os.path.isfile(path := user_path(data)):  # noqa: PTH113 (Path's raises on a very long name)
+        return False
+    if is_json_lines(path) or _has_table_suffix(path) or settings.separator or settings.header_row:
+        return False
+    if column is None or path.suffix.lower() != ".txt":
+        return True
+    with collect(muted=True):
+        rows = [re.split(r"[\t,;|]", line) for line in _lines(path, settings.encoding)[:_HEADER_LINES] if line.strip()]
+    headers = rows[:1] + [cells for cells in rows if len(cells) > 1]
+    return not any(match_name(column, [cell.strip('" ') for cell in cells]) for cells in headers)
+
+
+def _has_table_suffix(path: Path) -> bool:
+    return inner_suffix(path) in TABLE_SUFFIXES and inner_suffix(path) != ".txt"
+
+
+def _table(source: str, columns: dict[str, list[str]]) -> Table:
+    frame = pl.DataFrame(columns)
+    return Table(source, frame, np.arange(1, frame.height + 1), "line")
+
+
+def read_line_table(path: Path, column: str, settings: Settings) -> Table:
+    """A row for every line, the empty ones too."""
+    return _table(str(path), {column: _lines(path, settings.encoding)})
+
+
+def _without_trailing_blanks(lines: list[str]) -> int:
+    return next((count for count in range(len(lines), 0, -1) if lines[count - 1].strip()), 0)
+
+
+def read_aligned(source: Data, target: str, settings: Settings, names: tuple[str, str] = (SOURCE, TARGET)) -> Table:
+    """Line n of one file pairs with line n of the other."""
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError("A target file goes with a source file. For data in memory, give both sides as columns.")
+    paths = [user_path(source), user_path(target)]
+    for path in paths:
+        if _has_table_suffix(path):
+            raise DataError(
+                f"{path} is a table, but a target file and its source hold one text per line, with no header. "
+                "Put both sides in one table and name a column with --target, or give two plain text files."
+            )
+    sides = [_lines(path, settings.encoding) for path in paths]
+    counts = [_without_trailing_blanks(lines) for lines in sides]
+    if counts[0] != counts[1] and len(sides[0]) != len(sides[1]):
+        raise DataError(
+            f"{paths[0]} has {plural(counts[0], 'line')} but {paths[1]} has {counts[1]:,}. Line n of one must be the "
+            "partner of line n of the other: find where they part, and mend that."
+        )
+    if 0 < min(counts) < max(counts):
+        early = paths[counts.index(min(counts))]
+        notify(
+            f"The last text of {early} is on line {min(counts):,} of {max(counts):,}. Check that it lost no line above."
+        )
+    columns = {name: lines[: max(*counts, 1)] for name, lines in zip(names, sides, strict=True)}
+    return _table(f"{paths[0]} with {paths[1]}", columns)

@@ -1,0 +1,107 @@
+"""Raw text files, streamed: finding them in folders, and reading their lines."""
+
+import gzip
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from addnorm.errors import DataError, listing, plural, suggestion
+from addnorm.io.read import TABLE_SUFFIXES
+from addnorm.notices import notify
+
+_TEXT_SUFFIXES = ("", ".txt", ".text", ".md")
+_NOT_TEXT = (".doc", ".docx", ".pdf", ".epub", ".rtf", ".xls", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".rar", ".json")
+LONGEST_LINE = 100_000  # Characters. A longer one is read in parts, which bounds memory.
+
+
+def is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def inner_suffix(path: Path) -> str:
+    """`.txt` for both `a.txt` and `a.TXT.gz`."""
+    return (path.with_suffix("") if is_gzip(path) else path).suffix.lower()
+
+
+def open_plain(path: Path, mode: str, encoding: str | None = None) -> Any:
+    return (gzip.open if is_gzip(path) else open)(path, mode, encoding=encoding)
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from None
+    except OSError as error:
+        raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
+
+
+def is_json_lines(path: Path) -> bool:
+    """Dumps of Wikipedia and the web are often JSON Lines under another extension, or none."""
+    if inner_suffix(path) not in (*_TEXT_SUFFIXES, ".json"):
+        return inner_suffix(path) == ".jsonl"
+    with opening(path), open_plain(path, "rb") as file:
+        return bool(re.match(rb'(\xef\xbb\xbf)?\s*\{ *"[^"\n]*" *:', file.read(1000)))
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise DataError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.")
+
+    for root, folders, names in os.walk(folder, onerror=refuse):
+        # A model that is saved among the texts must not become part of them.
+        is_ours = any(name.endswith(".safetensors") for name in names) or root.endswith(".checkpoint")
+        if linked := [name for name in folders if Path(root, name).is_symlink()]:
+            notify(f"{root}: passed over the linked folders {listing(linked, 5)}. Name them to have them read.")
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        if not is_ours:
+            yield from (Path(root, name) for name in sorted(names) if not name.startswith((".", "~$")))
+
+
+def find_files(path: Path) -> list[Path]:
+    """The file itself, or the text files and tables in a folder and below it, in order of name."""
+    if not path.exists():
+        near = sorted(other.name for other in path.parent.glob("*"))
+        raise DataError(f"There is no file or folder {path}. {suggestion(path.name, near) if near else 'Check it.'}")
+    if not path.is_dir():
+        if not path.is_file():
+            raise DataError(f"{path} is a pipe or a device, and a corpus is read twice. Save it as a file.")
+        if inner_suffix(path) in _NOT_TEXT and not is_json_lines(path):
+            raise DataError(
+                f"{path} is not plain text. Save or unpack it as .txt, or as a table: {', '.join(TABLE_SUFFIXES)}."
+            )
+        return [path]
+    usable = {
+        file: file.is_file() and inner_suffix(file) in _TEXT_SUFFIXES + TABLE_SUFFIXES for file in _files_under(path)
+    }
+    others = [file.relative_to(path) for file in usable if not usable[file]]
+    if not any(usable.values()):
+        holds = f", only {listing(others, 5)}" if others else ""
+        raise DataError(f"{path} holds no .txt, .md, .gz or table files{holds}. Put the texts in it as .txt files.")
+    if others:
+        notify(f"{path}: passed over {plural(len(others), 'file')} of other kinds: {listing(others, 5)}.")
+    return [file for file in usable if usable[file]]
+
+
+def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
+    """Each line with its newline. Only the parts of a very long line, and perhaps the last line, have none."""
+    number, encoding = 1, encoding or "utf-8"
+    cure = (
+        "Give its --encoding (gb18030 for ANSI text from Chinese Windows, utf-16 for its Unicode), or mend that line."
+    )
+    with opening(path), open_plain(path, "rt", encoding) as file:
+        try:
+            while line := file.readline(LONGEST_LINE):
+                if "\0" in line:
+                    raise DataError(f"{path}, line {number}: NUL characters, so this is not {encoding} text. {cure}")
+                yield line.removeprefix("\ufeff")
+                number += line.endswith("\n")
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                number += error.object[: error.start].decode(encoding, errors="ignore").count("\n")
+            raise DataError(f"{path}, line {number}: these bytes are not {encoding}. {cure}") from None

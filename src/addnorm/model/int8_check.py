@@ -1,0 +1,83 @@
+"""int8 against float, on the user's held-out rows."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import Settings
+from addnorm.display.pages import int8_lines
+from addnorm.errors import ModelError, plural
+from addnorm.io.read import Data
+from addnorm.io.table import Table
+from addnorm.model.bundle import Bundle
+from addnorm.notices import notify
+from addnorm.tasks.base import Array, Task
+from addnorm.text.texts import read_texts
+
+TOLERANCE = 0.01
+_MOST_ROWS, _FEW_ROWS = 3000, 200
+
+
+def _same_share(task: Task, first: Array, second: Array) -> float:
+    """Of the rows, those with the same prediction; for numbers, within a tenth of the predictions' spread."""
+    ours, theirs = (task.decode(predictions)[0] for predictions in (first, second))
+    if task.target_type == "number":
+        return float((np.abs(first - second) <= 0.1 * first.std()).mean())
+    if isinstance(ours.dtype, pl.List) and ours.dtype.inner == pl.Struct:
+        ours, theirs = (spans.list.eval(pl.element().struct.drop(["confidence"])) for spans in (ours, theirs))
+    return float((ours == theirs).to_numpy().mean())
+
+
+@dataclass(frozen=True)
+class Trial:
+    table: Table
+
+    @classmethod
+    def on(cls, model: Bundle, data: Data, reading: Mapping[str, Any]) -> Self:
+        if model.predictor:
+            table = model.predictor.labelled(data, reading)
+        else:
+            table, texts = read_texts(data, Settings.for_reading(reading, "column"), ["text"])
+            table = table.with_column("text", pl.Series(texts), without=table.columns)
+        if len(table) > _MOST_ROWS:
+            notify(f"{table.source}: int8 is measured on {_MOST_ROWS:,} of its {len(table):,} rows, drawn at random.")
+        elif len(table) < _FEW_ROWS:
+            notify(f"{table.source}: {plural(len(table), 'row')} cannot show a small drop. {_FEW_ROWS} or more can.")
+        return cls(table.take(np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]))
+
+    def _timed(self, model: Bundle) -> tuple[Array, float]:
+        start = time.perf_counter()
+        results = model.predictor.predictions(self.table) if model.predictor else model.embed(self.table.texts("text"))
+        return results, len(self.table) / (time.perf_counter() - start)
+
+    def compare(self, full: Bundle, small: Bundle, sizes: Sequence[int]) -> dict[str, Any]:
+        """`drop` is in the headline score; for an RMSE it is a share; for embeddings it is 1 less the mean cosine."""
+        results, speeds = zip(*map(self._timed, (full, small)), strict=True)
+        sides = [{"megabytes": size / 1e6, "rows_per_second": speed} for size, speed in zip(sizes, speeds, strict=True)]
+        if full.predictor:
+            task, truth = full.predictor.task, full.predictor.task.encode(self.table)
+            scores = [task.score(predictions, truth) for predictions in results]
+            before, after = map(task.error, scores)
+            drop = (after - before) / ((before or 1) if task.target_type == "number" else 1)
+            agreement = _same_share(task, *results)
+            sides = [{task.headline: score[task.headline], **side} for score, side in zip(scores, sides, strict=True)]
+        else:
+            first, second = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True) for vectors in results)
+            agreement = float((first * second).sum(axis=1).mean())
+            drop = 1 - agreement
+        facts = {"rows": len(self.table), "agreement": agreement, "drop": drop, "tolerance": TOLERANCE}
+        return {**facts, "float": sides[0], "int8": sides[1]}
+
+
+def refuse_a_drop(facts: Mapping[str, Any], force: bool) -> None:
+    if facts["drop"] <= TOLERANCE:
+        return
+    finding = f"int8 loses {facts['drop']:.4f}, past the tolerance of {TOLERANCE}"
+    if not force:
+        cure = "Export without --int8, or add --force."
+        raise ModelError("\n".join([f"{finding}, so nothing was written. {cure}", *int8_lines(facts)]))
+    notify(f"{finding}. It is written, as --force was given.")

@@ -1,0 +1,49 @@
+"""Progress on stderr: a bar on a terminal, and otherwise a plain line now and then."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from addnorm.terminal import log
+
+FIRST_LINE_SECONDS, _LINE_SECONDS = 5.0, 30.0
+
+
+class StatusLine:
+    """Nothing appears before `delay` seconds, so a quick job stays quiet."""
+
+    def __init__(self, total: int | None, delay: float) -> None:
+        self._bar: Progress | None = None
+        if sys.stderr.isatty():
+            columns = (BarColumn(bar_width=None), TextColumn("{task.description}", markup=False))
+            self._bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+            self._task = self._bar.add_task("", total=total)
+        self._due = time.monotonic() + (delay if self._bar else max(delay, FIRST_LINE_SECONDS))
+
+    def show(self, done: int, text: Callable[[], str], *, now: bool = False) -> None:
+        if not now and time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + (0.1 if self._bar else _LINE_SECONDS)
+        if self._bar:
+            self._bar.update(self._task, completed=done, description=text())
+            self._bar.start()
+        else:
+            log(text())
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+
+@contextmanager
+def counting(doing: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with the number done so far."""
+    status, of = StatusLine(total, delay=2.0), f"/{total:,}" if total else ""
+    try:
+        yield lambda done: status.show(done, lambda: f"{doing} {done:,}{of} {unit}")
+    finally:
+        status.close()

@@ -1,0 +1,1 @@
+"""Table columns: their types, their numeric features, validation splits and leak checks."""

@@ -1,0 +1,172 @@
+"""Table columns to arrays. Everything is learnt from the training rows alone, and saved with the model."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from addnorm.errors import listing, plural
+from addnorm.io.categories import category_keys
+from addnorm.io.table import Table
+from addnorm.notices import notify
+from addnorm.tabular.dates import calendar, parse_dates
+from addnorm.tabular.numbers import note_ambiguity, parse_numbers
+
+MAX_CATEGORIES = 10_000  # Per column; the rarer ones share the unknown slot.
+_FARTHEST = 8.0
+
+
+def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
+    if not missing.any():
+        return
+    message = f"{table.source}, column {name!r}: no {kind} in {plural(int(missing.sum()), 'cell')}"
+    if unreadable.any():
+        cells = table.strings(name).filter(unreadable).unique(maintain_order=True)
+        first = f"{table.place_word} {table.places[unreadable].min()}"
+        message += f", of which {unreadable.sum():,} could not be read ({listing(cells, 3)}; first at {first})"
+    notify(f"{message}. The training median stands in.")
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Distance from the median in interquartile ranges, through asinh: an outlier squeezes no other value."""
+
+    centre: float
+    scale: float  # 0 for a feature that never varied in training: the network has not learnt what a change means.
+
+    @classmethod
+    def fit(cls, values: NDArray[np.float64]) -> Self:
+        values = values[~np.isnan(values)]
+        if not len(values):
+            return cls(0.0, 0.0)
+        low, centre, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
+        others = np.abs(values[values != centre] - centre)  # For columns that are mostly one value.
+        return cls(centre, high - low or (float(np.median(others)) if len(others) else 0.0))
+
+    def __call__(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
+        with np.errstate(over="ignore"):
+            scaled = np.arcsinh((values - self.centre) / (self.scale or np.inf))
+        return np.nan_to_num(scaled).clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumericColumn:
+    """A number gives one feature and a date seven. One more marks gaps, if the training rows had any."""
+
+    name: str
+    type: str
+    scalers: list[Scaler]
+    marks_gaps: bool
+    decimal: str = "."
+    unit: str = ""
+    day_first: bool = False
+
+    @classmethod
+    def fit(cls, table: Table, name: str, kind: str, day_first: bool | None) -> Self:
+        spelling: dict[str, Any]
+        if kind == "date":
+            dates = parse_dates(table, name, day_first)
+            if dates.doubt:
+                notify(f"{table.source}, column {name!r}: {dates.doubt}")
+            spelling = {"day_first": dates.day_first}
+            scalers = [Scaler.fit(dates.days)]
+            scalers += [Scaler(0.0, float(Scaler.fit(wave).scale > 0)) for wave in calendar(dates.days).T[1:]]
+            values = dates.days
+        else:
+            numbers = parse_numbers(table, name)
+            note_ambiguity(table, name, numbers)
+            spelling = {"decimal": numbers.decimal, "unit": numbers.unit}
+            scalers = [Scaler.fit(numbers.values)]
+            values = numbers.values
+        return cls(name=name, type=kind, scalers=scalers, marks_gaps=bool(np.isnan(values).any()), **spelling)
+
+    def encode(self, table: Table) -> list[NDArray[np.float32]]:
+        if self.type == "date":
+            dates = parse_dates(table, self.name, self.day_first)
+            values, unreadable = calendar(dates.days), dates.unreadable
+        else:
+            numbers = parse_numbers(table, self.name, self.decimal, self.unit)
+            note_ambiguity(table, self.name, numbers)
+            values, unreadable = numbers.values[:, None], numbers.unreadable
+        missing = np.isnan(values[:, 0])
+        _note_gaps(table, self.name, self.type, missing, unreadable)
+        features = [scaler(feature) for scaler, feature in zip(self.scalers, values.T, strict=True)]
+        return [*features, missing.astype(np.float32)] if self.marks_gaps else features
+
+
+@dataclass(frozen=True, kw_only=True)
+class CategoryColumn:
+    name: str
+    keys: list[str]  # An empty cell is a category of its own, "".
+
+    @classmethod
+    def fit(cls, table: Table, name: str) -> Self:
+        counts = category_keys(table.strings(name)).fill_null("").alias("key").value_counts()
+        if len(counts) > 50:  # Among many categories, one seen once can only be memorised.
+            counts = counts.filter(pl.col("count") > 1)
+        keys = counts.sort(["count", "key"], descending=[True, False])["key"].head(MAX_CATEGORIES)
+        return cls(name=name, keys=keys.to_list())
+
+    def encode(self, table: Table) -> NDArray[np.int64]:
+        """Each cell's place in `keys`, or -1."""
+        strings = table.strings(self.name).fill_null("")
+        codes = category_keys(strings).cast(pl.Enum(self.keys), strict=False).to_physical().cast(pl.Int64)
+        if codes.null_count():
+            cells = strings.filter(codes.is_null()).unique(maintain_order=True)
+            notify(
+                f"{table.source}, column {self.name!r}: the value in {plural(codes.null_count(), 'cell')} was rare or "
+                f"absent in training ({listing(cells, 3)}) and counts as unknown."
+            )
+        return codes.fill_null(-1).to_numpy()
+
+
+@dataclass(frozen=True)
+class Features:
+    numeric: list[NumericColumn]
+    categories: list[CategoryColumn]
+
+    @classmethod
+    def fit(cls, table: Table, types: Mapping[str, str], day_first: bool | None = None) -> Self:
+        return cls(
+            [NumericColumn.fit(table, name, kind, day_first) for name, kind in types.items() if kind != "category"],
+            [CategoryColumn.fit(table, name) for name, kind in types.items() if kind == "category"],
+        )
+
+    @property
+    def width(self) -> int:
+        return sum(len(column.scalers) + column.marks_gaps for column in self.numeric)
+
+    @property
+    def slots(self) -> int:
+        return sum(1 + len(column.keys) for column in self.categories)
+
+    def encode(self, table: Table) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Return the scaled numbers, and one slot per category column. Slot c is column c's unknown slot."""
+        numbers = np.empty((len(table), self.width), dtype=np.float32)
+        for place, feature in enumerate(feature for column in self.numeric for feature in column.encode(table)):
+            numbers[:, place] = feature
+        slots = np.empty((len(table), len(self.categories)), dtype=np.int64)
+        start = len(self.categories)
+        for place, category in enumerate(self.categories):
+            codes = category.encode(table)
+            slots[:, place] = np.where(codes < 0, place, start + codes)
+            start += len(category.keys)
+        return numbers, slots
+
+    def made_up(self, rows: int, rng: np.random.Generator) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """Like what `encode` gives, at random."""
+        slots = rng.integers(self.slots or 1, size=(rows, len(self.categories)))
+        return rng.standard_normal((rows, self.width), np.float32), slots
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        return cls(
+            [NumericColumn(**{**c, "scalers": [Scaler(**s) for s in c["scalers"]]}) for c in saved["numeric"]],
+            [CategoryColumn(**column) for column in saved["categories"]],
+        )

@@ -1,0 +1,88 @@
+"""Several labels per row: in one cell such as `物流|质量`, or as several columns of 0 and 1."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from addnorm.errors import DataError, listing, plural
+from addnorm.io.categories import category_keys
+from addnorm.io.table import Table
+from addnorm.notices import notify
+
+_SEPARATORS = ("|｜┋", ";；", "\n", ",，、", "/", "+", " ")
+_YES = ("1", "true", "yes", "y", "Y", "是", "有", "√", "✓", "✔", "☑", "✅")
+_NO = ("0", "false", "no", "n", "N", "否", "无", "×")
+
+
+def _split(cell: str, separators: str) -> list[str]:
+    cell = re.sub(r"^\[([^][]*)\]$", r"\1", cell)
+    return list(filter(None, map(str.strip, re.split(f"[{re.escape(separators)}]", cell) if separators else [cell])))
+
+
+def joins_labels(labels: Sequence[str], marks: str) -> bool:
+    """Whether these marks mostly stand between labels that also occur on their own."""
+    alone = set(labels)
+    joined = [parts for label in alone if len(parts := _split(label, marks)) > 1]
+    return 2 * sum(alone.issuperset(parts) for parts in joined) > len(joined)
+
+
+def find_separators(table: Table, name: str) -> str:
+    """The commonest first. Empty if no cell holds several labels, or if they come as lists.
+
+    The first kind that a column uses separates its labels. A later kind, or a space, does only if it joins labels.
+    """
+    cells = [value for value in table.values(name) if isinstance(value, str)]
+    counts, found = Counter("".join(cells)), ""
+    for kind in _SEPARATORS:
+        marks = "".join(mark for mark in kind if counts[mark])
+        is_first = not found and kind != " "
+        if marks and (is_first or joins_labels([label for cell in set(cells) for label in _split(cell, found)], marks)):
+            found += marks
+    return "".join(sorted(found, key=lambda mark: (mark == " ", -counts[mark])))
+
+
+def _are_marks(values: Sequence[Any]) -> bool:
+    """Lists of one length, with a 0 or a 1 for each label."""
+    if not all(isinstance(row, list) and all(mark in (0, 1) for mark in row) for row in values):
+        return False
+    return len({len(row) for row in values}) == 1 and len(values[0]) > 1 and len(values) * len(values[0]) > 2
+
+
+def split_labels(table: Table, name: str, separators: str) -> list[list[str]]:
+    values = table.values(name)
+    if _are_marks([value for value in values if value is not None]):
+        notify(f"{table.source}, column {name!r}: its lists mark each label 0 or 1. Labels are named by place, from 0.")
+        return [[str(place) for place, mark in enumerate(row or []) if mark] for row in values]
+
+    def labels(value: object) -> list[str]:
+        if not isinstance(value, list | set):
+            return _split(str(value), separators)
+        return list(filter(None, (str(part).strip() for part in value if part is not None)))
+
+    return [[] if value is None else list(dict.fromkeys(labels(value))) for value in values]
+
+
+def read_marks(table: Table, names: Sequence[str]) -> list[list[str] | None]:
+    """The columns that each row has marked, or None if a mark is missing. A column with no 0 leaves its 0s empty."""
+    marked, unknown = [], np.zeros(len(table), dtype=bool)
+    for name in names:
+        cells = table.strings(name)
+        is_yes, is_no = (category_keys(cells).is_in(words).fill_null(False).to_numpy() for words in (_YES, _NO))
+        is_empty = cells.is_null().to_numpy()
+        if len(bad := np.flatnonzero(~(is_yes | is_no | is_empty))):
+            raise DataError(
+                f"{table.where(bad[0])}, column {name!r}: {listing([cells[int(bad[0])]])} is neither 0 nor 1 "
+                f"({plural(len(bad), 'such cell')}). Several targets must each be 0/1 or yes/no; otherwise train a "
+                "model for each."
+            )
+        if is_no.any():
+            unknown |= is_empty
+        elif is_empty.any():
+            notify(f"{table.source}, column {name!r}: it has no 0, so its empty cells count as 0.")
+        marked.append(is_yes)
+    rows = zip(np.column_stack(marked), unknown, strict=True)
+    return [None if is_unknown else list(compress(names, row)) for row, is_unknown in rows]

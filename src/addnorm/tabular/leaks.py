@@ -1,0 +1,171 @@
+"""Columns that give the target away: a score that leans on them says nothing of rows whose answer is not yet known."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from addnorm.errors import listing
+from addnorm.io.categories import category_keys
+from addnorm.io.table import Table
+from addnorm.notices import notify
+from addnorm.tabular.numbers import parse_numbers, tidy
+
+Floats = NDArray[np.float64]
+
+_FEWEST_ROWS, _SAMPLE_ROWS = 20, 5000
+_MOST_TRIED, _MOST_TERMS, _MOST_CLASSES = 100, 6, 100
+_TRUSTED = 0.9  # The share of rows that a formula must hold for: real files have slips.
+_ROUNDING = 0.01  # What a formula may leave unexplained, as a share of the target's spread.
+_AMOUNT_IN_TEXT = r"\d+(?:\.\d+)? ?(平方米|平米|[\p{Han}]|[a-z]+2?)"
+
+
+@dataclass(frozen=True)
+class _Amount:
+    column: str
+    spelt: str
+    values: Floats
+
+
+def _errors_left(keys: pl.Series, labels: pl.Series) -> int:
+    """The rows that are wrong if each key predicts its commonest label."""
+    counts = pl.DataFrame({"key": keys, "label": labels}).group_by("key", "label").len()
+    return len(labels) - int(counts.group_by("key").agg(pl.max("len"))["len"].sum())
+
+
+def _decides(table: Table, name: str, kind: str, labels: pl.Series) -> str | None:
+    """How one column settles a target of few values, if it does."""
+    keys, classes = category_keys(table.strings(name)), labels.n_unique()
+    allowed = 0.01 * _errors_left(pl.Series(np.zeros(len(labels))), labels)
+    decides = classes > 1 and keys.n_unique() <= len(table) / 5 and _errors_left(keys, labels) <= allowed
+    if decides and keys.n_unique() == classes:
+        return "copies"
+    if allowed < 0.05:  # Under five rows that differ from the rest could be set apart by chance.
+        return None
+    if decides:
+        return "alone decides"
+    if keys.null_count() and _errors_left(keys.is_null(), labels) <= allowed:
+        return "tells, by being empty or not,"
+    if kind == "number" and classes <= len(table) / 5:
+        values = parse_numbers(table, name).values
+        changes = np.diff(labels.rank("dense").to_numpy()[np.argsort(values)]) != 0
+        if changes.sum() < classes and (np.diff(np.sort(values))[changes] > 0).all():
+            return "alone decides"
+    return None
+
+
+def _amounts(table: Table, columns: Mapping[str, str]) -> Iterator[_Amount]:
+    """The number columns, and amounts that most cells of a text have, like the 84.5平米 in `3室2厅 | 84.5平米`."""
+    for name, kind in columns.items():
+        if kind == "number":
+            yield _Amount(name, repr(name), parse_numbers(table, name).values)
+        elif kind == "text":
+            texts = tidy(table.strings(name).str.head(200))
+            units = texts.str.extract_all(_AMOUNT_IN_TEXT).list.eval(pl.element().str.extract(_AMOUNT_IN_TEXT))
+            counts = units.list.unique().explode().drop_nulls().value_counts().sort("cells")
+            for unit in counts.filter(pl.col("count") >= _TRUSTED * len(table))["cells"]:
+                values = texts.str.extract(rf"(\d+(?:\.\d+)?) ?{unit}").cast(pl.Float64, strict=False)
+                yield _Amount(name, f"the {unit} in {name!r}", values.to_numpy())
+
+
+def _exact_fit(x: Floats, y: Floats) -> Floats | None:
+    """Each column's slope, if a plane passes through nearly all the rows."""
+    x = np.column_stack([x - x.mean(axis=0), np.ones(len(y))])
+    scale = np.append(x[:, :-1].std(axis=0), 1.0).clip(1e-300)
+    kept = np.arange(len(y))
+    for _ in range(4):
+        slopes = np.linalg.lstsq(x[kept] / scale, y[kept], rcond=1e-9)[0] / scale
+        misses = np.abs(x @ slopes - y)
+        kept = np.argsort(misses)[: int(_TRUSTED * len(y))]
+    low, high = np.quantile(y[kept], [0.1, 0.9])  # Not the standard deviation, which one far row could make up.
+    return slopes[:-1] if high > low and misses[kept].mean() < _ROUNDING * (high - low) / 2.5 else None
+
+
+def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[tuple[_Amount, float]]:
+    """The few amounts of which the target is a weighted sum, or a product of powers; each with its weight or power."""
+
+    def prepared(values: Floats) -> Floats:
+        usable = np.where(values > 0 if product else abs(values) < 1e100, values, np.nan)
+        return np.log(usable) if product else usable
+
+    y = prepared(target)
+    rows = np.flatnonzero(~np.isnan(y))
+    if len(rows) < _FEWEST_ROWS:
+        return []
+    whole = [(amount, x) for amount in amounts if np.isnan(x := prepared(amount.values)[rows]).mean() < 1 - _TRUSTED]
+    filled = [(amount, np.nan_to_num(x, nan=np.nanmedian(x))) for amount, x in whole if np.nanmax(x) > np.nanmin(x)]
+    if not filled or len(np.unique(y := y[rows])) <= 2:
+        return []
+    filled.sort(key=lambda pair: -abs(np.corrcoef(pair[1], y)[0, 1]))
+    tried = filled[: min(_MOST_TRIED, len(rows) // 5)]
+    x = np.column_stack([values for _, values in tried])
+    if (slopes := _exact_fit(x, y)) is None:
+        return []
+    needed = list(np.argsort(-abs(slopes) * x.std(axis=0))[: 2 * _MOST_TERMS])
+    for place in reversed(needed.copy()):  # Drop what the rest can do without.
+        rest = [other for other in needed if other != place]
+        needed = rest if rest and _exact_fit(x[:, rest], y) is not None else needed
+    if len(needed) > _MOST_TERMS or (slopes := _exact_fit(x[:, needed], y)) is None:
+        return []
+    terms = {tried[place][0].spelt: float(slope) for place, slope in zip(needed, slopes, strict=True)}
+    return sorted(((a, terms[a.spelt]) for a in amounts if a.spelt in terms), key=lambda term: term[1] < 0)
+
+
+def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> tuple[list[str], str] | None:
+    for product, signs in ((False, " + -"), (True, " x /")):
+        if not (terms := _formula(amounts, target, product=product)):
+            continue
+        columns = list(dict.fromkeys(amount.column for amount, _ in terms))
+        if len(terms) == 1:
+            return columns, f"{terms[0][0].spelt} copies the target {name!r}"
+        is_plain = terms[0][1] > 0 and all(abs(abs(slope) / terms[0][1] - 1) < 0.02 for _, slope in terms)
+        if not is_plain:
+            return (
+                columns,
+                f"a formula in {' and '.join(amount.spelt for amount, _ in terms)} gives the target {name!r}",
+            )
+        spelt = "".join(f" {signs.split()[slope < 0]} {amount.spelt}" for amount, slope in terms)[3:]
+        return columns, f"{spelt} gives the target {name!r}"
+    return None
+
+
+def _sample(table: Table, target: str) -> Table:
+    """Rows at random, and some of every class, however rare."""
+    rows, cells = np.random.default_rng(0).permutation(len(table))[:_SAMPLE_ROWS], table.strings(target)
+    if cells.n_unique() <= _MOST_CLASSES:
+        firsts = pl.DataFrame({"cell": cells}).with_row_index().group_by("cell").head(_FEWEST_ROWS)
+        rows = np.append(rows, firsts["index"])
+    return table.take(np.unique(rows))
+
+
+def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str], target: str) -> list[dict[str, Any]]:
+    """Warn of each leak, and return them. `unread` columns are not inputs, but can complete a formula with one."""
+    if len(table) < _FEWEST_ROWS:
+        return []
+    sample = _sample(table, target)
+    labels, leaks = category_keys(sample.strings(target)), []
+    if labels.n_unique() <= len(sample) / 5:
+        for name, kind in inputs.items():
+            if how := _decides(sample, name, kind, labels):
+                leaks.append(([name], f"{name!r} {how} the target {target!r}"))
+    found = {columns[0] for columns, _ in leaks}
+    amounts = [amount for amount in _amounts(sample, {**inputs, **unread}) if amount.column not in found]
+    values = parse_numbers(sample, target).values
+    while len(leaks) < _MOST_TERMS and (leak := _formula_leak(amounts, values, target)):
+        amounts = [amount for amount in amounts if amount.column not in leak[0]]
+        if set(leak[0]) & set(inputs):
+            leaks.append(leak)
+    for amount in amounts:  # A column with many gaps takes no part in a formula, but can be a copy.
+        is_gappy = amount.column in inputs and (gaps := np.isnan(amount.values)).mean() >= 1 - _TRUSTED
+        if is_gappy and (leak := _formula_leak([amount], np.where(gaps, np.nan, values), target)):
+            leaks.append(leak)
+    for columns, finding in leaks:
+        used = [name for name in columns if name in inputs]
+        cure = f"If it will not be known when predicting, add --ignore {used[0]!r}."
+        if len(used) > 1:
+            cure = f"Leave out, with --ignore, whichever of {listing(used)} will not be known when predicting."
+        notify(f"Possible leak: {finding}. {cure}")
+    return [{"columns": columns, "finding": finding} for columns, finding in leaks]

@@ -1,0 +1,128 @@
+"""Numbers as people write them: `1,234`, `1.234,5`, `12%`, `￥30`, `１２`, `6.8万公里`, `单价3元/斤`, `暂无`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from addnorm.io.table import Table
+from addnorm.notices import notify
+
+MISSING_MARKS = (
+    *("-", "--", "---", "—", "——", "–", "/", "\\", ".", "?", "\\n", "na", "n/a", "n.a.", "nan", "nat", "null", "none"),
+    *("nil", "missing", "unknown", "inf", "-inf", "+inf", "infinity", "-infinity"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+    *("无", "暂无", "暂无数据", "未知", "不详", "空", "缺失", "無", "暫無"),
+)
+_SCALES = {"": 1.0, "%": 0.01, "‰": 0.001, "万": 1e4, "萬": 1e4, "亿": 1e8, "億": 1e8}
+GAP = "…"  # Where the digits stand in a unit that has words before them too: 单价…/平米.
+_MONEY = r"(?:us\$|r\$|[$¥€£₹₩]|rmb|cny|usd|eur)"
+_PARTS = (
+    r"^(?:(?P<label>\p{Han}{0,4}(?:[价價]格?|[额額费費金])):? ?)?"  # Other words make a name, or carry a sign: 下跌5%.
+    rf"(?P<open>\()?(?P<sign>[+-])? ?(?P<money>{_MONEY})? ?(?P<inner_sign>[+-])?"
+    r"(?P<digits>\d(?:[\d.,' ]*\d)?\.?|[.,]\d+)(?P<exponent>e[+-]?\d+)? ?"
+    rf"(?P<scale>[%‰万萬亿億])? ?(?P<money_after>{_MONEY}|元)?"
+    r"(?P<unit>[\p{L}°/][\p{L}°/]{0,5}|/?m2|/?m3)?(?P<close>\))?$"
+)
+_SPELLINGS = {
+    ".": r"^(?:(?:\d+|[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[,' ]\d{3})+)(?:\.\d*)?|\.\d+)$",
+    ",": r"^(?:(?:\d+|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?|,\d+)$",
+}
+
+
+@dataclass(frozen=True)
+class Numbers:
+    values: NDArray[np.float64]  # NaN where there is no number.
+    unreadable: NDArray[np.bool_]  # Cells that are neither a number, nor empty, nor a mark for a missing value.
+    decimal: str = "."
+    unit: str = ""
+    doubtful_row: int | None = None  # A cell like 1,234, in a column that does not show what the mark means.
+
+    @property
+    def is_newer_spelling(self) -> bool:
+        """Whether format 3 and those before it took such a column for names."""
+        return GAP in self.unit or self.unit in ("/m2", "/m3")
+
+
+def tidy(strings: pl.Series) -> pl.Series:
+    """Lower case and ordinary width, with the marks for a missing value turned to null."""
+    strings = strings.str.normalize("NFKC").str.to_lowercase().str.strip_chars()
+    return strings.set(strings.is_in(MISSING_MARKS).fill_null(False), None)
+
+
+def _parts(cells: pl.Series) -> pl.DataFrame:
+    cells = cells.str.replace_many(["−", "–", "’"], ["-", "-", "'"]).str.strip_prefix("'")
+    parts, label = cells.str.extract_groups(_PARTS).struct.unnest(), pl.col("label")
+    is_amount = pl.coalesce("money", "scale", "money_after", "unit").is_not_null()  # 奖金3 is a name.
+    return parts.with_columns(
+        digits=pl.when(label.is_null() | is_amount).then("digits"),
+        unit=pl.when(label.is_null()).then("unit").when(is_amount).then(label + GAP + pl.col("unit").fill_null("")),
+    )
+
+
+def _evidence(digits: pl.Series) -> int:
+    """Cells that only a decimal point explains, less those that only a decimal comma does."""
+    return int(digits.str.contains(_SPELLINGS["."]).sum()) - int(digits.str.contains(_SPELLINGS[","]).sum())
+
+
+def _table_evidence(table: Table) -> int:
+    if table.read_as.get("separator") == ",":
+        return 0  # Where a comma is the decimal mark, Excel separates with semicolons.
+    sample = table.take(np.arange(min(len(table), 1000)))
+    written = [name for name in table.columns if sample.raw(name).dtype == pl.String]
+    return sum(_evidence(_parts(tidy(sample.strings(name)))["digits"]) for name in written)
+
+
+def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str | None = None) -> Numbers:
+    """Read a column as numbers.
+
+    The column decides its decimal mark; failing that the rest of the table, then `decimal`, then the point.
+    A cell may carry `unit`, which by default is the column's commonest; a cell with any other is unreadable.
+    """
+    column = table.raw(name)
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        values = column.cast(pl.Float64).to_numpy()
+        return Numbers(np.where(np.isfinite(values), values, np.nan), np.zeros(len(values), dtype=bool))
+
+    strings = table.strings(name)
+    plain = strings.cast(pl.Float64, strict=False)
+    could_be_thousands = strings.drop_nulls().str.contains(r"^[+-]?(\d+|[1-9]\d{0,2}\.\d{3})$").all()
+    if plain.null_count() == strings.null_count() and not (could_be_thousands and strings.str.contains(r"\.").any()):
+        values = plain.to_numpy()
+        return Numbers(np.where(np.isfinite(values), values, np.nan), np.zeros(len(values), dtype=bool))
+
+    cells = tidy(strings)
+    parts = _parts(cells)
+    own = _evidence(parts["digits"])
+    evidence = own or (_table_evidence(table) if parts["digits"].str.contains("[.,]").any() else 0)
+    mark = ("." if evidence > 0 else ",") if evidence else decimal or "."
+    doubtful = parts["digits"].str.contains("," if mark == "." else "[.,]").arg_true()
+    doubtful_row = int(doubtful[0]) if len(doubtful) and not own and mark != decimal else None
+    if unit is None:
+        units = parts["unit"].drop_nulls()
+        unit = str(units.mode().sort()[0]) if 2 * len(units) > parts["digits"].count() else ""
+
+    digits = pl.col("digits").str.replace_all(f"[^0-9{mark}]", "").str.replace(",", ".")
+    size = (digits + pl.col("exponent").fill_null("")).cast(pl.Float64, strict=False)
+    scale = pl.col("scale").fill_null("").replace_strict(_SCALES, return_dtype=pl.Float64)
+    negative = pl.col("open").is_not_null() | pl.coalesce("sign", "inner_sign").eq_missing("-")
+    valid = (
+        pl.col("digits").str.contains(_SPELLINGS[mark])
+        & (pl.col("unit").fill_null(unit) == unit)
+        & (pl.col("open").is_null() == pl.col("close").is_null())
+    )
+    values = parts.select(pl.when(valid).then(size * scale * pl.when(negative).then(-1).otherwise(1))).to_numpy()[:, 0]
+    values = np.where(np.isfinite(values), values, np.nan)
+    return Numbers(values, np.isnan(values) & cells.is_not_null().to_numpy(), mark, unit, doubtful_row)
+
+
+def note_ambiguity(table: Table, name: str, numbers: Numbers) -> None:
+    if (row := numbers.doubtful_row) is not None:
+        notify(
+            f"{table.source}, column {name!r}: {table.strings(name)[row]!r} could hold a decimal or a thousands mark, "
+            f"and was read as {numbers.values[row]:.12g}. If that is wrong, save the column without thousands marks "
+            "and with decimal points."
+        )

@@ -1,0 +1,110 @@
+"""What each column is: a number, a date, a category, text, or of no use. docs/data.md states the rules."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from addnorm.errors import plural
+from addnorm.io.categories import category_keys
+from addnorm.io.table import Table
+from addnorm.tabular.dates import parse_dates
+from addnorm.tabular.numbers import GAP, parse_numbers, tidy
+
+IGNORED = "ignored"
+ROW_ID = "looks like a row id"
+MOSTLY = 0.8  # The share of a column's cells that must read as numbers or dates.
+_SAMPLE_ROWS = 20_000
+_ID_NAME = (
+    r"(?i:(^|[\W_]|[^\x00-\x7f])(id|idx|index|no|uid|uuid|row|key)\.?$|^column_\d+$|^unnamed)"
+    r"|[a-z]I[Dd]$|[编序单工学账编單][号號]"
+)
+_CODE_NAME = r"(?i:(^|[\W_]|[^\x00-\x7f])id$)|[a-z]I[Dd]$|[编編][号號码碼]$"  # Never an amount.
+_FEWEST_AMOUNTS = 10
+# Only its column's name tells 45356.75, Excel's number for a day in 2024, from an amount.
+_DATE_NAME = r"(?i:(^|[\W_])date(time)?$|^date[\W_])|[a-z]Date$|日期$"
+_RUNNING_TOTAL = r"(?i:(?<!valid)[\W_]to[\W_]date$)|[a-z]ToDate$"
+_DAY_NUMBER, _DECIMAL = r"^[2-5]\d{4}(\.\d+)?$", r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$"
+
+
+@dataclass(frozen=True)
+class Column:
+    type: str  # One of config.COLUMN_TYPES, or IGNORED.
+    reason: str
+
+
+def mean_words(strings: pl.Series) -> float:
+    """A character of an unspaced script counts as a word, so Chinese is measured as fairly as English."""
+    unspaced = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+    counts = strings.drop_nulls().str.count_matches(
+        rf"[{unspaced}]|[^\s{unspaced}]*[\p{{L}}--{unspaced}][^\s{unspaced}]*"
+    )
+    return float(counts.to_numpy().mean()) if len(counts) else 0.0
+
+
+def has_leading_zeros(strings: pl.Series) -> bool:
+    """Whether cells like 007 are common enough to be codes, and not slips of the hand."""
+    return bool(strings.str.contains(r"^0\d+$").sum() > 0.05 * strings.count())
+
+
+def _is_row_number(name: str, values: np.ndarray, rows: int) -> bool:
+    if len(values) < max(10, rows) or (values % 1).any():
+        return False
+    distinct = len(np.unique(values))
+    counts_rows = distinct == rows and 0 <= values.min() <= 100 and values.max() <= 100 + 3 * rows and rows >= 100
+    is_long_code = values.min() >= 1e10 and values.max() < 10 * values.min()
+    return counts_rows or (distinct > rows / 2 and (is_long_code or bool(re.search(_ID_NAME, name))))
+
+
+def _number_column(table: Table, name: str, strings: pl.Series, older_rules: bool) -> Column | None:
+    numbers = parse_numbers(table, name)
+    values = numbers.values[~np.isnan(numbers.values)]
+    if not len(values) or len(values) < MOSTLY * (len(values) + numbers.unreadable.sum()) or has_leading_zeros(strings):
+        return None
+    if _is_row_number(name, values, len(table)):
+        return Column(IGNORED, ROW_ID)
+    if (older_rules and numbers.is_newer_spelling) or (GAP in numbers.unit and len(set(values)) < _FEWEST_AMOUNTS):
+        return None  # Such as 黄金2年.
+    if not older_rules and re.search(_CODE_NAME, name) and not (values % 1).any():
+        counts = np.unique(values, return_counts=True)[1]
+        if len(counts) >= 20 and (counts == 1).mean() > MOSTLY:  # Excel rounds long ids, so that some repeat.
+            return Column(IGNORED, ROW_ID)
+        return Column("category", f"named like an id, with {plural(len(counts), 'distinct value')}")
+    return Column("number", f"{values.min():.6g} to {values.max():.6g} {numbers.unit}".strip())
+
+
+def is_date(table: Table, name: str, older_rules: bool = False) -> bool:
+    cells = tidy(table.strings(name).drop_nulls().head(200)).drop_nulls()
+    shaped = cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d")
+    if not older_rules:
+        is_named = bool(re.search(_DATE_NAME, name)) and not re.search(_RUNNING_TOTAL, name)
+        is_day_number = cells.str.contains(_DAY_NUMBER) & is_named
+        shaped = is_day_number | shaped & ~cells.str.contains(_DECIMAL)
+    if shaped.sum() < MOSTLY * max(1, len(cells)):
+        return False  # Spares ordinary columns the full parse.
+    dates = parse_dates(table, name)
+    readable = np.isfinite(dates.days).sum()
+    return bool(readable and readable >= MOSTLY * (readable + dates.unreadable.sum()))
+
+
+def infer_column(table: Table, name: str, older_rules: bool = False) -> Column:
+    """`older_rules` are those of a run that began in format 3 or before, and must resume with the same columns."""
+    strings = table.strings(name)
+    count = strings.count()
+    distinct = category_keys(strings.unique()).drop_nulls().n_unique()
+    if count == 0:
+        return Column(IGNORED, "every cell is empty")
+    if distinct == 1 and count == len(table):
+        return Column(IGNORED, "the same in every row")
+    if table.raw(name).dtype != pl.Duration and is_date(table, name, older_rules):
+        return Column("date", plural(distinct, "distinct value"))
+    if table.raw(name).dtype != pl.Boolean and (column := _number_column(table, name, strings, older_rules)):
+        return column
+    words = mean_words(strings.gather_every(1 + len(strings) // _SAMPLE_ROWS))
+    varied = distinct / count
+    if (words >= 5 and varied > 0.3) or (distinct > 100 and (words >= 12 or (words >= 3 and varied > 0.5))):
+        return Column("text", f"about {words:.0f} words or characters a cell")
+    if count >= 20 and varied > 0.9:
+        return Column(IGNORED, "different in nearly every row, like an id")
+    return Column("category", plural(distinct, "distinct value"))

@@ -1,0 +1,61 @@
+"""Which column is the target, which task it calls for, and which rows have it."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from addnorm.errors import DataError, listing, plural
+from addnorm.io.table import Table, match_name, plain_name
+from addnorm.notices import notify
+from addnorm.tabular.numbers import parse_numbers
+from addnorm.tabular.schema import MOSTLY, has_leading_zeros
+
+_USUAL_NAMES = ("label", "target", "class", "y", "标签", "类别", "目标")
+_MOST_NUMBERED_CLASSES = 20
+
+
+def find_target(table: Table, wanted: str | None) -> str | None:
+    if wanted is not None:
+        return table.find(wanted, "to use as the target")
+    usual = [name for name in table.columns if plain_name(name) in _USUAL_NAMES]
+    if len(usual) != 1:
+        return None
+    notify(f"No --target was given; column {usual[0]!r} was taken for its name.")
+    return usual[0]
+
+
+def require_target(table: Table, wanted: str | None) -> str:
+    if (target := find_target(table, wanted)) is None:
+        raise DataError(f"Say which column to predict with --target. {table.source} has {listing(table.columns, 40)}.")
+    return target
+
+
+def named_column(table: Table, wanted: str | None) -> str | None:
+    return match_name(wanted, table.columns) if wanted else None
+
+
+def guess_task(table: Table, target: str, older_rules: bool = False) -> tuple[str, str]:
+    """Return the task's name and the reason for it."""
+    numbers = parse_numbers(table, target)
+    values = numbers.values[~np.isnan(numbers.values)]
+    distinct = len(np.unique(values))
+    is_numeric = len(values) and len(values) >= MOSTLY * (len(values) + numbers.unreadable.sum())
+    is_numeric = is_numeric and not (older_rules and numbers.is_newer_spelling)
+    if not is_numeric or table.raw(target).dtype == pl.Boolean or has_leading_zeros(table.strings(target)):
+        return "classify", "the values are names or codes"
+    if distinct <= 2:
+        return "classify", plural(distinct, "distinct value")
+    if not (values % 1).any() and distinct <= min(_MOST_NUMBERED_CLASSES, len(values) / 3):
+        return "classify", f"{distinct} distinct whole numbers; --task regress treats them as amounts"
+    return "regress", f"{distinct:,} distinct numbers; --task classify treats them as classes"
+
+
+def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:
+    """Leave out, and count, the rows with no target value. None is ever filled in."""
+    if not keep.any():
+        raise DataError(f"{table.source}, column {target!r}: no row has a value. Fill it in, or check --target.")
+    if keep.all():
+        return table
+    first = table.place(int(keep.argmin()))
+    notify(f"{table.source}: left out {plural(int((~keep).sum()), 'row')} with no {target!r} (first at {first}).")
+    return table.take(np.flatnonzero(keep))

@@ -1,0 +1,1 @@
+"""Text: tokenizers, vocabularies, windows, and spans such as entities and answers."""

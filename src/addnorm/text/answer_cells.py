@@ -1,0 +1,98 @@
+"""A column of answers, each placed in its context: plain texts, or SQuAD's lists with offsets."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from addnorm.errors import DataError, listing, plural
+from addnorm.io.table import Table
+from addnorm.notices import notify
+from addnorm.text.spans import Span, as_offset, first_named, trimmed
+
+_START_NAMES = ("answer_start", "start", "答案位置", "起始位置")
+_AROUND = 40  # Characters.
+_FINDINGS = {
+    "moved": "did not match the offset given, and went to the one place where the context has that text",
+    "chosen": "had no offset and several places in the context; the one among most of the question's words was taken",
+    "lost": "could not be placed in the context. Those are scored, but cannot be trained on",
+}
+
+
+def written_answers(value: Any, context: str, plain: str | None) -> list[tuple[str, int | None]] | None:
+    """Each answer's text and offset, or None if the cell is malformed. `plain` is the cell as it was written."""
+    if not isinstance(value, list | dict) or (value and plain and plain in context):
+        return [(plain, None)] if plain else []
+    if isinstance(value, dict):
+        texts, starts = value.get("text"), value.get("answer_start")
+        if isinstance(texts, list):
+            starts = starts if isinstance(starts, list) and len(starts) == len(texts) else [None] * len(texts)
+            value = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
+    items = [
+        item if isinstance(item, dict) else {"text": item} for item in ([value] if isinstance(value, dict) else value)
+    ]
+    if not all(isinstance(item.get("text"), str | int | float) for item in items):
+        return None
+    return [(str(item["text"]), as_offset(item.get("answer_start"))) for item in items if str(item["text"]).strip()]
+
+
+def _nearest(question: str, context: str, places: list[re.Match[str]]) -> re.Match[str]:
+    asked = question.lower()
+    pairs = {asked[at : at + 2] for at in range(len(asked) - 1)}
+
+    def merit(place: re.Match[str]) -> tuple[bool, int]:
+        around = context[max(0, place.start() - _AROUND) : place.end() + _AROUND].lower()
+        edges = context[max(0, place.start() - 1) : place.start()] + context[place.end() : place.end() + 1]
+        return not re.search("[0-9A-Za-z]", edges), sum(pair in around for pair in pairs)
+
+    return max(places, key=merit)
+
+
+def _placed(question: str, context: str, answer: str, start: int | None) -> tuple[Span, str | None]:
+    """The span, and a key of `_FINDINGS` if there is something to report."""
+    if start is not None and start >= 0 and context.startswith(answer, start):
+        return trimmed(context, start, start + len(answer)), None
+    pattern = r"\s+".join(map(re.escape, answer.split()))
+    pattern = "(?<![0-9])" * pattern[:1].isdigit() + pattern + "(?![0-9])" * pattern[-1:].isdigit()  # No 5 in 2015.
+    places = list(re.finditer(pattern, context)) or list(re.finditer(pattern, context, re.IGNORECASE))
+    if len(places) == 1:
+        return trimmed(context, *places[0].span()), None if start is None else "moved"
+    if places and start is None:
+        return trimmed(context, *_nearest(question, context, places).span()), "chosen"
+    return Span(-1, -1, answer.strip()), "lost"
+
+
+def read_answers(table: Table, question: str, context: str, target: str) -> list[list[Span] | None]:
+    """Each row's accepted answers: none if it has no answer, and None if it is not labelled.
+
+    Among lists, an empty cell is not labelled. Among plain texts, it is the only way to say "no answer".
+    """
+    values, start_column = table.values(target), first_named(table.columns, _START_NAMES)
+    starts = table.strings(start_column) if start_column and start_column != target else [None] * len(table)
+    are_lists = all(isinstance(value, list | dict) for value in values if value is not None)
+    flag = first_named(table.columns, ["is_impossible"])
+    impossible = table.strings(flag).str.to_lowercase().is_in(["true", "1"]) if flag else [False] * len(table)
+    rows: list[list[Span] | None] = []
+    findings = defaultdict(list)
+    cells = zip(table.texts(question), table.texts(context), values, table.strings(target), starts, strict=True)
+    for row, (asked, text, value, plain, start) in enumerate(cells):
+        if impossible[row]:
+            rows.append([])
+            continue
+        if (written := written_answers(value, text, plain)) is None:
+            raise DataError(
+                f"{table.where(row)}, column {target!r}: {listing([plain])} is not an answer. Write its text, or "
+                '[{"text": "...", "answer_start": 0}].'
+            )
+        placed = [_placed(asked, text, answer, as_offset(start) if at is None else at) for answer, at in written]
+        for _, finding in placed:
+            findings[finding].append(row)
+        rows.append(None if value is None and are_lists else [span for span, _ in placed])
+    for name, finding in _FINDINGS.items():
+        if found := findings[name]:
+            notify(f"{table.source}: {plural(len(found), 'answer')} (first at {table.place(found[0])}) {finding}.")
+    if not are_lists and (empty := values.count(None)):
+        notify(
+            f"{table.source}, column {target!r}: {plural(empty, 'empty cell')} taken to mean that the context holds "
+            "no answer. Remove those rows if they are just not labelled."
+        )
+    return rows

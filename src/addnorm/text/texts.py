@@ -1,0 +1,40 @@
+"""One text per input record, from a list, a file of lines or a table."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from addnorm.config import Settings
+from addnorm.errors import DataError, plural
+from addnorm.files import user_path
+from addnorm.io.read import Data, is_column
+from addnorm.io.table import Table, match_name
+from addnorm.io.text_files import find_files, read_lines
+from addnorm.notices import notify
+from addnorm.text.text_tables import is_table, read_text_table, text_column
+
+
+def _lines_of(path: Path, settings: Settings) -> list[str]:
+    lines = "".join(read_lines(find_files(path)[0], settings.encoding)).rstrip()
+    if not lines:
+        raise DataError(f"{path} holds no text. Give a file with one text per line.")
+    return lines.split("\n")
+
+
+def read_texts(data: Data, settings: Settings, usual: Sequence[str] = ()) -> tuple[Table, list[str]]:
+    """Return the records and their texts. A table's column is `--column`, or the one `usual` name, or its only text."""
+    if isinstance(data, str | os.PathLike):
+        data = user_path(data)
+        if os.path.isfile(data) and not is_table(data, settings):  # noqa: PTH113 (Path's raises on a very long name)
+            data = {"text": _lines_of(data, settings)}
+    elif (is_column(data) or isinstance(data, list | tuple)) and not any(isinstance(item, Mapping) for item in data):
+        rows = [item if isinstance(item, list | tuple) else [item] for item in data]
+        if any(len(row) != 1 for row in rows):
+            raise DataError("This takes one text per input, but an input has several values. Give a list of texts.")
+        data = {"text": [row[0] for row in rows]}
+    table = read_text_table(data, settings)
+    known = match_name(usual[0], table.columns) if len(usual) == 1 else None
+    cells = table.strings(text_column(table, settings.column or known))
+    if cells.null_count():
+        notify(f"No text in {plural(cells.null_count(), 'row')}; those rows are kept.")
+    return table, cells.fill_null("").to_list()

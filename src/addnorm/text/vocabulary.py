@@ -1,0 +1,88 @@
+"""A WordPiece vocabulary for a corpus: learnt from nothing, or a base's with the missing characters added."""
+
+import string
+from collections import Counter
+from collections.abc import Mapping
+
+import tokenizers
+
+from addnorm.errors import plural
+from addnorm.notices import notify
+from addnorm.text.stats import Census
+from addnorm.text.tokenizer import SPECIAL_TOKENS, Tokenizer
+
+DEFAULT_SIZE = 30_000
+_LEAST_PIECE_COUNT = 40  # A rarer piece would have too few examples to learn its embedding from.
+LEAST_ADDED_COUNT = 5
+_ALWAYS = string.ascii_letters + string.digits + string.punctuation + "，。！？、；：“”（）"
+
+
+def _normalised(characters: Mapping[str, int], tokenizer: Tokenizer) -> Counter[str]:
+    """The characters as the tokenizer sees them, commonest first."""
+    counts: Counter[str] = Counter()
+    for character, count in characters.items():
+        for seen in "".join(tokenizer.words(character)):
+            counts[seen] += count
+    return Counter(dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))))
+
+
+def _forms(character: str, tokenizer: Tokenizer) -> list[str]:
+    """A letter can also stand inside a word. A Chinese character or a mark is always a token by itself."""
+    return [character, "##" + character] if len(tokenizer.words("a" + character)) == 1 else [character]
+
+
+def _with_pieces(alphabet: list[str], words: Counter[str], size: int, least: int) -> list[str]:
+    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece())
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    # The trainer breaks ties by id, and would number the ## forms in hash order. Naming them first fixes their ids.
+    trainer = tokenizers.trainers.WordPieceTrainer(
+        vocab_size=size, min_frequency=least, special_tokens=alphabet, show_progress=False
+    )
+    backend.train_from_iterator((f"{word} " * count for word, count in words.items()), trainer)
+    vocab = backend.get_vocab(with_added_tokens=False)
+    return sorted(vocab, key=vocab.__getitem__)
+
+
+def learn_vocabulary(census: Census, size: int | None, lowercase: bool) -> Tokenizer:
+    """Every character, then word pieces. Without a `size`, only pieces that occur often enough to be learnt."""
+
+    def tokenizer_of(tokens: list[str]) -> Tokenizer:
+        vocab = {token: place for place, token in enumerate(tokens)}
+        return Tokenizer.of(vocab, lowercase=lowercase, strip_accents=False)
+
+    tokens, room = list(SPECIAL_TOKENS.values()), size or DEFAULT_SIZE
+    bare = tokenizer_of(tokens)
+    counts = _normalised(dict.fromkeys(_ALWAYS, 0) | census.characters, bare)
+    for character in counts:
+        if len(tokens) + len(forms := _forms(character, bare)) <= room:
+            tokens += forms
+    known = set(tokens)
+    if lost := [character for character in +counts if character not in known]:
+        coverage = 1 - sum(counts[character] for character in lost) / counts.total()
+        needed = len(SPECIAL_TOKENS) + sum(len(_forms(character, bare)) for character in +counts)
+        notify(
+            f"A vocabulary of {room:,} tokens leaves out {plural(len(lost), 'character')} and covers {coverage:.2%} "
+            f"of the text. --set vocab_size={needed} holds them all."
+        )
+    letters = {token[2:] for token in tokens if token.startswith("##")}
+    # Characters that are tokens by themselves need no training, and are most of a Chinese corpus.
+    blanked = {ord(c): " " for c in census.characters if not letters.issuperset("".join(bare.words(c)))}
+    stretches = Counter(stretch for line in census.sample for stretch in line.translate(blanked).split())
+    words: Counter[str] = Counter()
+    for stretch, count in stretches.items():
+        for word in bare.words(stretch):
+            if 1 < len(word) <= 100 and letters.issuperset(word):  # WordPiece makes a longer word an [UNK].
+                words[word] += count
+    return tokenizer_of(_with_pieces(tokens, words, room, 2 if size else _LEAST_PIECE_COUNT))
+
+
+def missing_characters(census: Census, tokenizer: Tokenizer) -> Counter[str]:
+    """The corpus's characters that the vocabulary lacks, commonest first."""
+    vocab = tokenizer.vocab
+    return Counter({c: count for c, count in _normalised(census.characters, tokenizer).items() if c not in vocab})
+
+
+def tokens_to_add(census: Census, tokenizer: Tokenizer) -> list[str]:
+    frequent = [c for c, count in missing_characters(census, tokenizer).items() if count >= LEAST_ADDED_COUNT]
+    vocab = tokenizer.vocab
+    return [form for character in frequent for form in _forms(character, tokenizer) if form not in vocab]

@@ -1,0 +1,34 @@
+"""Which tokens begin a word, for whole-word masking."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+from addnorm.errors import ConfigError
+from addnorm.text.tokenizer import Tokenizer
+
+WordPieces = Callable[[Sequence[str]], list[tuple[list[int], list[bool]]]]
+
+
+def word_pieces(tokenizer: Tokenizer) -> WordPieces:
+    """A function from texts to their plain ids, with a flag on each token that begins a word."""
+    try:
+        from rjieba import cut
+    except ImportError as error:
+        raise ConfigError(
+            f"Whole-word masking needs the word segmenter rjieba, which does not load ({error}). "
+            "Run pip install rjieba, or leave out whole_word."
+        ) from None
+    inner = {place for token, place in tokenizer.vocab.items() if token.startswith("##")}
+
+    def begins(text: str, ids: list[int], offsets: list[tuple[int, int]]) -> list[bool]:
+        starts = {0, *accumulate(map(len, cut(text)))}
+        return [
+            not place or (token not in inner and start in starts)
+            for place, (token, (start, _)) in enumerate(zip(ids, offsets, strict=True))
+        ]
+
+    def pieces(texts: Sequence[str]) -> list[tuple[list[int], list[bool]]]:
+        located = zip(texts, tokenizer.located_pieces(texts), strict=True)
+        return [(ids, begins(text, ids, offsets)) for text, (ids, offsets) in located]
+
+    return pieces

@@ -1,0 +1,70 @@
+"""Which rows make up each step. A pure function of (seed, step), so a resumed run needs no replay."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.io.table import Rows
+
+_MOST_SHUFFLED = 2**20
+
+
+@lru_cache(maxsize=1)
+def _shuffled(rows: int, seed: int, epoch: int) -> Rows:
+    return np.random.default_rng([seed, epoch]).permutation(rows)
+
+
+def _scattered(places: Rows, rows: int, seed: int, epoch: int) -> Rows:
+    """A permutation that needs no memory: equal strides of about the golden share of the rows, wrapping round."""
+    start, jitter = np.random.default_rng([seed, epoch]).integers([rows, rows // 1000]).tolist()
+    stride = next(n for n in count(int(0.382 * rows) + jitter) if math.gcd(n, rows) == 1)
+    return np.array([(start + stride * place) % rows for place in places.tolist()])
+
+
+def batch_count(rows: int, batch_size: int) -> int:
+    """A remainder of half a batch or less joins the batch before it: BatchNorm cannot learn from a row or two."""
+    return max(1, (rows + (batch_size - 1) // 2) // batch_size)
+
+
+def cut_batches(rows: Rows, batch_size: int) -> list[Rows]:
+    return np.split(rows, batch_size * np.arange(1, batch_count(len(rows), batch_size)))
+
+
+@dataclass(frozen=True)
+class Order:
+    """Every row once per epoch, shuffled afresh each time."""
+
+    rows: int
+    rows_per_step: int
+    seed: int
+    lean: bool = False
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return batch_count(self.rows, self.rows_per_step)
+
+    def at(self, step: int) -> Rows:
+        epoch, place = divmod(step, self.steps_per_epoch)
+        start = place * self.rows_per_step
+        end = self.rows if place == self.steps_per_epoch - 1 else start + self.rows_per_step
+        if self.lean and self.rows > _MOST_SHUFFLED:
+            return _scattered(np.arange(start, end), self.rows, self.seed, epoch)
+        return _shuffled(self.rows, self.seed, epoch)[start:end]
+
+
+def cut_by_tokens(rows: Rows, lengths: NDArray[np.int64], limit: int) -> list[Rows]:
+    """Cut rows, in order, into even parts of about `limit` tokens at most, which bounds the memory of one pass."""
+    if not len(rows):
+        return []
+    ends = np.cumsum(lengths[rows])
+    parts = -(-int(ends[-1]) // limit)
+    if parts == 1:
+        return [rows]
+    middles = ends - lengths[rows] / 2
+    return [
+        part for part in np.split(rows, np.searchsorted(middles, ends[-1] * np.arange(1, parts) / parts)) if len(part)
+    ]
