@@ -38,7 +38,7 @@ RECIPES = {
 PEERS = ("shuffled", "grouped")
 PUBLISHED = {"chnsenticorp": 0.947}  # BERT-base, in the README of ymcui/Chinese-BERT-wwm.
 SAMPLE_ROWS = 10_000
-Runs = dict[str, dict]
+Ranges = dict[str, dict]
 
 
 def training_file(root: Path, out: Path, name: str) -> Path:
@@ -129,7 +129,7 @@ def jobs(root: Path, out: Path, steps: int) -> Iterator[tuple[str, Callable[[], 
     yield "help", starting
 
 
-def draw(runs: Runs, path: Path) -> None:
+def draw(runs: Ranges, path: Path) -> None:
     figure = Figure(figsize=(11, 3.2), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(BASES), sharex=True), BASES, strict=True):
         points = {recipe: run for recipe in ("fast", "default", "best") if (run := runs.get(f"{name} {recipe}"))}
@@ -150,7 +150,7 @@ def draw(runs: Runs, path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def report(runs: Runs) -> None:
+def report(runs: Ranges) -> None:
     for key, run in runs.items():
         if "accuracy" not in run:
             print(key, json.dumps(run))

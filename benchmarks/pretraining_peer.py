@@ -28,8 +28,8 @@ from addnorm.fitting.schedule import full_recipe
 from addnorm.store.hf_export import write_hf
 from addnorm.tasks.corpus_survey import survey_corpus
 from addnorm.tasks.pretrain_plan import pretraining_defaults
-from addnorm.train.batching import Order
-from addnorm.train.protocol import Moment
+from addnorm.train.batching import BatchSampler
+from addnorm.train.protocol import StepContext
 from addnorm.train.step import Stepper
 
 WARMUP = 0.06
@@ -42,7 +42,7 @@ class Race:
         self.lesson = corpus_lesson(self.found, self.settings)
         self.hardware = self.lesson.hardware
         self.recipe = full_recipe(self.lesson, pretraining_defaults(self.found, self.settings), self.settings)
-        self.order = Order(len(self.lesson.train_work), self.recipe.batch_size, seed=0)
+        self.order = BatchSampler(len(self.lesson.train_work), self.recipe.batch_size, seed=0)
         self.ours = starting_network(self.found, self.settings, self.hardware).train()
         self.folder = scratch / "peer"
         shape = (self.ours.bert.config, self.found.cache.tokenizer)
@@ -83,7 +83,7 @@ class Race:
         totals = []
         for step in range(steps + 1):  # The first is a warm-up.
             pairs, start = self.pairs(step), time.perf_counter()
-            batches = self.lesson.batches(self.order.at(step), Moment(np.random.default_rng(step), done=1.0))
+            batches = self.lesson.batches(self.order.at(step), StepContext(np.random.default_rng(step), done=1.0))
             stepper.backward(batches)
             stepper.update(0.1)
             self.hardware.wait()

@@ -20,9 +20,9 @@ from addnorm.io.read import read_table
 from addnorm.shapes import BertConfig
 from addnorm.tasks.sizing import layer_parameters
 from addnorm.tasks.survey import survey
-from addnorm.train.batching import Order
+from addnorm.train.batching import BatchSampler
 from addnorm.train.budget import Clock
-from addnorm.train.hardware import Hardware, borrowed
+from addnorm.train.hardware import Hardware, training_scope
 from addnorm.train.step import Stepper
 
 WARM_UP = 6
@@ -66,10 +66,10 @@ def main() -> None:
     hardware, recipe = lesson.hardware, full_recipe(lesson, lesson.defaults, settings)
     config, order = (
         BertConfig(**lesson.inputs.to_json()["network"]),
-        Order(len(lesson.train_work), recipe.batch_size, 0),
+        BatchSampler(len(lesson.train_work), recipe.batch_size, 0),
     )
     totals = np.zeros(5)
-    with borrowed(hardware.device):
+    with training_scope(hardware.device):
         stepper = Stepper(prepare_network(lesson, settings).train(), lesson, recipe, hardware)
         for step in range(WARM_UP + steps):
             start, rows = time.perf_counter(), order.at(step)

@@ -29,7 +29,7 @@ from addnorm.io.read import read_table
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.scores import score
 from addnorm.tasks.translation.survey import survey_pairs
-from addnorm.train.batching import Order
+from addnorm.train.batching import BatchSampler
 from addnorm.train.step import Stepper
 
 BEAM, TURNS, TURN_SECONDS = 4, 4, 5
@@ -103,7 +103,7 @@ def speed(args):
         layer.dropout.p = layer.self_attn.dropout = getattr(layer, "multihead_attn", layer.self_attn).dropout = 0.0
     recipe = full_recipe(lesson, plan.defaults(found, config, settings), settings)
     stepper = Stepper(starting_network(config, lesson, 0), lesson, recipe, lesson.hardware)
-    order, step = Order(len(found.train), recipe.batch_size, 0), 0
+    order, step = BatchSampler(len(found.train), recipe.batch_size, 0), 0
     tokens, seconds = Counter(), Counter()
     for turn in range(TURNS + 1):
         began, work = time.perf_counter(), 0

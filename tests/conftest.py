@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 import addnorm
 from addnorm.cli.main import app
 from addnorm.notices import collect
-from addnorm.store.hub import Source
+from addnorm.store.hub import Repository
 from addnorm.tasks.ensemble_lesson import FoldLesson
 from addnorm.train.step import Stepper
 
@@ -110,7 +110,7 @@ def ctrl_c_at(stop):
     passes = Stepper.passes
 
     def interrupted(self, rows, step):
-        if step == stop and not isinstance(self.lesson, FoldLesson):  # Which is part of getting ready.
+        if step == stop and not isinstance(self.module, FoldLesson):  # Which is part of getting ready.
             signal.raise_signal(signal.SIGINT)
         return passes(self, rows, step)
 
@@ -122,7 +122,7 @@ def ctrl_c_at(stop):
 def released(name):
     """Away from CI, a machine that cannot reach the hub skips the test."""
     try:
-        return Source(name).first("vocab.txt")
+        return Repository(name).first("vocab.txt")
     except addnorm.AddnormError as error:
         if os.environ.get("CI"):
             raise

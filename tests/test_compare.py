@@ -11,7 +11,7 @@ from scipy import stats
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.analysis.significance import cross_chosen, gap
+from addnorm.analysis.significance import cross_selected, gap
 from addnorm.display import curves
 
 
@@ -41,8 +41,8 @@ def test_the_best_of_many_guesses_is_not_flattered():
     rng = np.random.default_rng(0)
     guesses = list(rng.random((300, 400)) < 0.5)  # Whether each row is wrong.
     assert min(guess.mean() for guess in guesses) < 0.45
-    assert cross_chosen(guesses, lambda wrong, _: wrong.mean()).mean() == pytest.approx(0.5, abs=0.05)
-    assert not cross_chosen([*guesses, np.zeros(400), *guesses], lambda wrong, _: wrong.mean()).any()
+    assert cross_selected(guesses, lambda wrong, _: wrong.mean()).mean() == pytest.approx(0.5, abs=0.05)
+    assert not cross_selected([*guesses, np.zeros(400), *guesses], lambda wrong, _: wrong.mean()).any()
 
 
 def test_a_better_base_wins_and_the_first_seed_is_fits(run, reviews_model, tiny_bert):

@@ -20,7 +20,7 @@ from addnorm.corpus.reader import END, Corpus
 from addnorm.io import text_files
 from addnorm.tasks.corpus_survey import survey_corpus
 from addnorm.text.sentences import split_sentences
-from addnorm.text.stats import Census
+from addnorm.text.stats import CorpusStats
 from addnorm.text.vocabulary import learn_vocabulary
 
 DOCUMENTS = [["今天下雨。", "我没出门。"], ["他来了。", "我们吃饭。", "很好。"]]
@@ -243,13 +243,13 @@ def test_special_tokens_in_a_corpus_are_only_text():
 
 
 def test_a_new_vocabulary_has_each_character_and_the_common_words():
-    tokenizer = learn_vocabulary(Census.of(["我喜欢琵琶𠮷，Playing café がんばれ"] * 50 + ["zq"]), None, True)
+    tokenizer = learn_vocabulary(CorpusStats.of(["我喜欢琵琶𠮷，Playing café がんばれ"] * 50 + ["zq"]), None, True)
     tokens = [tokenizer.token(place) for place in tokenizer.pieces(["琵琶𠮷 playing Café がんばれ zq"])[0]]
     assert tokens == ["琵", "琶", "𠮷", "playing", "café", "がんばれ", "z", "##q"]
 
 
 def test_a_vocabulary_too_small_for_the_characters_gives_its_coverage(notices):
-    tokenizer = learn_vocabulary(Census.of(["一二三四五" * 3 + "六七八九十"]), 10, True)
+    tokenizer = learn_vocabulary(CorpusStats.of(["一二三四五" * 3 + "六七八九十"]), 10, True)
     assert set("一二三四五") < set(tokenizer.vocab) and tokenizer.size == 10
     assert said(notices, "5 characters", "75.00%", "vocab_size=15")
 
@@ -257,11 +257,11 @@ def test_a_vocabulary_too_small_for_the_characters_gives_its_coverage(notices):
 def test_a_vocabulary_is_the_same_in_every_process():
     code = """
 import random
-from addnorm.text.stats import Census
+from addnorm.text.stats import CorpusStats
 from addnorm.text.vocabulary import learn_vocabulary
 random.seed(0)
 words = ["".join(random.choices("abcdefgh", k=5)) for _ in range(300)] * 3  # Many ties.
-print(ascii(learn_vocabulary(Census.of(words), 500, True).to_text()))
+print(ascii(learn_vocabulary(CorpusStats.of(words), 500, True).to_text()))
 """
     runs = [
         subprocess.run([sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": seed}, capture_output=True)

@@ -12,7 +12,7 @@ from addnorm.config import Settings
 from addnorm.corpus.masking import Masker
 from addnorm.corpus.pairs import NO_LABEL, draw_examples
 from addnorm.tasks.corpus_survey import survey_corpus
-from addnorm.train.batching import Order
+from addnorm.train.batching import BatchSampler
 
 FIRST = 0x4E00
 
@@ -125,7 +125,7 @@ def test_whole_words_without_a_segmenter_is_an_error(monkeypatch):
 
 
 def test_a_huge_order_still_visits_each_row_once_and_differs_by_epoch():
-    order = Order(2**20 + 6, 2**18, seed=0, lean=True)
+    order = BatchSampler(2**20 + 6, 2**18, seed=0, lean=True)
     first = np.concatenate([order.at(step) for step in range(4)])
     assert np.array_equal(np.sort(first), np.arange(order.rows))
     assert np.ptp(first[:8]) > order.rows / 2 and not np.array_equal(order.at(4), order.at(0))

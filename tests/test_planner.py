@@ -15,7 +15,7 @@ from addnorm.config import Settings
 from addnorm.fitting import schedule
 from addnorm.shapes import BertConfig
 from addnorm.tasks import shortcuts
-from addnorm.tasks.shortcuts import LADDER, rung_for
+from addnorm.tasks.shortcuts import PRESETS, preset_index
 from addnorm.train import half_weights
 from addnorm.train.budget import Speed
 
@@ -78,7 +78,7 @@ def test_the_recipe_follows_the_flags_and_the_machine(deep_bert, machine, monkey
     assert (len(layers), sum(not layer.attention.qkv.weight.requires_grad for layer in layers)) == expected[:2]
 
 
-@given(st.integers(1, 24), st.none() | st.integers(1, 24), st.none() | st.integers(0, 24), st.sampled_from(LADDER))
+@given(st.integers(1, 24), st.none() | st.integers(1, 24), st.none() | st.integers(0, 24), st.sampled_from(PRESETS))
 def test_a_shortcut_keeps_what_the_user_gave_and_fits_the_base(depth, layers, freeze, shortcut):
     layers = layers and min(layers, depth)
     freeze = freeze and min(freeze, layers or depth)
@@ -95,7 +95,7 @@ def test_a_shortcut_keeps_what_the_user_gave_and_fits_the_base(depth, layers, fr
 )
 def test_a_smaller_base_takes_fewer_shortcuts(layers, width, expected):
     config = BertConfig(vocab_size=1, layers=layers, width=width, inner_width=4 * width)
-    assert LADDER[rung_for("balanced", config)].depths(layers, Settings()) == expected
+    assert PRESETS[preset_index("balanced", config)].depths(layers, Settings()) == expected
 
 
 @pytest.mark.parametrize("flags", [[], ["--time", "40m"]])
@@ -146,7 +146,7 @@ def test_a_recipe_that_proves_too_slow_gives_way_to_the_next(deep_bert, machine)
 
 @pytest.mark.parametrize(("epochs", "expected"), [(1, (0, 1e-4)), (3, (0.1, 4e-5))])
 def test_only_a_short_run_goes_without_dropout_and_at_a_higher_rate(epochs, expected):
-    spelt = LADDER[1].spelt_out(BertConfig(vocab_size=1), Settings(), 4e-5, epochs)
+    spelt = PRESETS[1].spelt_out(BertConfig(vocab_size=1), Settings(), 4e-5, epochs)
     assert (spelt.dropout, spelt.lr) == expected
 
 

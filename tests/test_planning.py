@@ -12,7 +12,7 @@ from addnorm import AddnormError
 from addnorm.config import Settings, spell_duration
 from addnorm.metrics import classification_metrics, regression_metrics
 from addnorm.tabular.split import split_rows
-from addnorm.train.batching import Order, cut_by_tokens
+from addnorm.train.batching import BatchSampler, split_by_tokens
 from addnorm.train.budget import Speed, fit_steps
 from addnorm.train.recipe import Recipe
 
@@ -34,7 +34,7 @@ def test_a_split_is_a_stratified_partition_that_trains_every_class(sizes, share,
 
 @given(st.integers(2, 200), st.integers(2, 64))
 def test_each_epoch_has_every_row_once_and_no_batch_of_one(rows, size):
-    order = Order(rows, size, seed=0)
+    order = BatchSampler(rows, size, seed=0)
     epochs = [[order.at(epoch * order.steps_per_epoch + s) for s in range(order.steps_per_epoch)] for epoch in (0, 1)]
     for batches in epochs:
         assert sorted(np.concatenate(batches)) == list(range(rows))
@@ -45,7 +45,7 @@ def test_each_epoch_has_every_row_once_and_no_batch_of_one(rows, size):
 @given(st.lists(st.integers(1, 128), min_size=1, max_size=80), st.integers(100, 1000))
 def test_passes_keep_the_order_and_bound_the_tokens(lengths, limit):
     lengths, rows = np.array(lengths), np.arange(len(lengths))[::-1]
-    parts = cut_by_tokens(rows, lengths, limit)
+    parts = split_by_tokens(rows, lengths, limit)
     assert np.concatenate(parts).tolist() == rows.tolist()
     assert all(0 < lengths[part].sum() <= limit + lengths.max() for part in parts)
 

@@ -17,7 +17,7 @@ from addnorm.config import Settings
 from addnorm.fitting.pretraining import corpus_lesson, starting_network
 from addnorm.fitting.schedule import full_recipe
 from addnorm.nn import Bert, BertConfig, BertPretrainer, Layout, Packed
-from addnorm.nn.pretraining_init import prime
+from addnorm.nn.pretraining_init import init_pretraining
 from addnorm.tasks.corpus_survey import survey_corpus
 from addnorm.tasks.pretrain_plan import pretraining_defaults
 from addnorm.train.muon import Muon, orthogonalised
@@ -262,7 +262,7 @@ def primed(**shape):
     torch.manual_seed(0)
     config = BertConfig(**{"vocab_size": 3000, "layers": 2, "width": 128, "heads": 4, "inner_width": 64, **shape})
     network = BertPretrainer(Bert(config)).eval().requires_grad_(False)
-    prime(network)
+    init_pretraining(network)
     return network
 
 

@@ -18,7 +18,7 @@ from addnorm.config import Settings
 from addnorm.fitting import schedule
 from addnorm.fitting.preparation import prepare_lesson, prepare_network
 from addnorm.io.read import read_table
-from addnorm.store.checkpoint import Run
+from addnorm.store.checkpoint import CheckpointDir
 from addnorm.tasks import text_inputs
 from addnorm.tasks.ensemble_lesson import EnsembleLesson
 from addnorm.tasks.survey import survey
@@ -53,7 +53,7 @@ def weights(folder):
 def test_accumulated_gradients_equal_those_of_one_mean_loss(tiny_bert, monkeypatch, given, pass_tokens):
     rows, whole = torch.arange(11).numpy(), stepper(tiny_bert, batch_size=11, device="cpu")
     (batch,) = whole.passes(rows)
-    truth = torch.tensor(whole.lesson.train.truth[batch.targets]).float()
+    truth = torch.tensor(whole.module.train.truth[batch.targets]).float()
     loss = torch.nn.BCEWithLogitsLoss()(whole.network(*batch.inputs)[:, 0], truth)
     loss.backward()
     monkeypatch.setattr(text_inputs, "_CPU_PASS_TOKENS", pass_tokens)
@@ -183,10 +183,10 @@ def interrupted(monkeypatch, data, target, step, **options):
     """Press Ctrl-C during the given step."""
     original = Trainer._step
 
-    def pressing(self, watcher):
+    def pressing(self, callback):
         if self.state.progress.step == step - 1:
             signal.raise_signal(signal.SIGINT)
-        original(self, watcher)
+        original(self, callback)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "_step", pressing)
@@ -241,7 +241,7 @@ def test_a_killed_process_resumes_to_the_same_weights(run, tmp_path):
 def test_a_different_run_is_not_resumed_and_the_checkpoint_survives(tmp_path, monkeypatch):
     data, out = make_homes(100), tmp_path / "m"
     interrupted(monkeypatch, data, "price", 3, out=out, steps=9, seed=3)
-    saved = Run(out).state_file.read_bytes()
+    saved = CheckpointDir(out).state_file.read_bytes()
     attempts = [
         (data, {}, "--resume"),
         (data, {"resume": True, "seed": 0}, "began with seed 3"),
@@ -251,10 +251,10 @@ def test_a_different_run_is_not_resumed_and_the_checkpoint_survives(tmp_path, mo
     for frame, options, message in attempts:
         with pytest.raises(AddnormError, match=message):
             fit(frame, "price", out=out, **options)
-    with Run(out).held():
+    with CheckpointDir(out).held():
         with pytest.raises(AddnormError, match="Another process"):
             fit(data, "price", out=out, resume=True)
-        assert Run(out).state_file.read_bytes() == saved
+        assert CheckpointDir(out).state_file.read_bytes() == saved
 
 
 def test_a_full_disk_keeps_the_last_checkpoint_and_training_goes_on(tmp_path, monkeypatch, notices):
@@ -275,7 +275,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_training_goes_on(tmp_path, mo
 @pytest.mark.parametrize(("fault", "message"), [("nan", "--lr"), ("memory", "--batch-size")])
 def test_a_failure_stops_with_a_remedy_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch, fault, message):
     def failing(self, outputs, batch):
-        if not Run(tmp_path / "m").state_file.exists():
+        if not CheckpointDir(tmp_path / "m").state_file.exists():
             return original(self, outputs, batch)
         return {"rows": outputs.sum() * torch.nan if fault == "nan" else torch.empty(2**60).sum()}
 

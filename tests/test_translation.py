@@ -24,10 +24,10 @@ from addnorm.io.read import read_table
 from addnorm.tasks.translation import plan
 from addnorm.tasks.translation.survey import survey_pairs
 from addnorm.train.hardware import Hardware
-from addnorm.train.protocol import Moment
+from addnorm.train.protocol import StepContext
 from addnorm.train.step import Stepper
 
-START = Moment(np.random.default_rng(0), 0.0)
+START = StepContext(np.random.default_rng(0), 0.0)
 QUICK = {"task": "translate", "width": 16, "layers": 1, "steps": 2, "verbose": False}
 FLAGS = ["--set", "width=16", "--layers", "1", "--steps", "2"]
 PAIRS = make_pairs(60)

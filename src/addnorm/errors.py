@@ -28,7 +28,7 @@ class TrainingError(AddnormError):
     """Training cannot go on: the loss diverged or memory ran out."""
 
 
-class TeamBroken(Exception):
+class ProcessLost(Exception):
     """Another process of a run has ended. It is no mistake of the user's, and leaves this one's state whole."""
 
 

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control characters, which a column name or a label could hold."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match.group())[1:-1], text)
 
 
 def log(text: str) -> None:
-    print(harmless(text), file=sys.stderr, flush=True)
+    print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 def aligned(rows: Iterable[Sequence[str]], *, numbers_from: int | None = None) -> list[str]:
     """Indented lines with even columns; those from `numbers_from` on are set to the right."""
-    rows = [[harmless(" ".join(cell.splitlines())) for cell in row] for row in rows]
+    rows = [[escape_controls(" ".join(cell.splitlines())) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
     def padded(place: int, cell: str) -> str:

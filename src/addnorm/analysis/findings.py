@@ -13,7 +13,7 @@ from addnorm.analysis.importance import column_rises, short_enough, word_effects
 from addnorm.io.table import Table
 from addnorm.model.predictor import Predictor
 from addnorm.notices import collect
-from addnorm.tasks.base import Array, Baseline, Judged, Task
+from addnorm.tasks.base import Array, Baseline, ScoredPrediction, Task
 from addnorm.tasks.row_task import RowTask
 from addnorm.terminal import shortened
 
@@ -22,7 +22,7 @@ Findings = dict[str, Any]
 _MISTAKES, _CELLS, _LONGEST_CELL, _CLASSES, _POINTS, _BINS = 12, 8, 300, 12, 1000, 10
 
 
-def _quoted(table: Table, columns: Sequence[str], one: Judged) -> dict[str, Any]:
+def _quoted(table: Table, columns: Sequence[str], one: ScoredPrediction) -> dict[str, Any]:
     row = table.take(np.array([one.row]))
     cells = [[name, shortened(row.texts(name)[0], _LONGEST_CELL)] for name in columns[:_CELLS]]
     said = {name: shortened(getattr(one, name), _LONGEST_CELL) for name in ("given", "predicted")}
@@ -45,14 +45,14 @@ def _leads_clearly(task: Task, errors: Array, truth: Array, baselines: Sequence[
     return all(gap.mean() > intervals.margin(gap) for gap in gaps)
 
 
-def _confusion(judged: Sequence[Judged]) -> dict[str, Any]:
+def _confusion(judged: Sequence[ScoredPrediction]) -> dict[str, Any]:
     sizes = Counter(name for one in judged for name in (one.given, one.predicted))
     names = [name for name, _ in sizes.most_common(_CLASSES)]
     counts: Counter[tuple[str | None, str | None]] = Counter((one.given, one.predicted) for one in judged)
     return {"names": names, "counts": [[counts[a, b] for b in names] for a in names], "is_cut": len(sizes) > _CLASSES}
 
 
-def _calibration(judged: Sequence[Judged]) -> list[list[float]]:
+def _calibration(judged: Sequence[ScoredPrediction]) -> list[list[float]]:
     """Bins of equal size, each with its mean confidence, its share that is right, and its size."""
     pairs = np.array(
         sorted(((j.confidence, j.is_right) for j in judged if j.confidence is not None), key=lambda p: p[0])
@@ -62,7 +62,7 @@ def _calibration(judged: Sequence[Judged]) -> list[list[float]]:
 
 
 def _influences(
-    predictor: Predictor, task: RowTask, table: Table, ranked: Sequence[Judged], seconds: float
+    predictor: Predictor, task: RowTask, table: Table, ranked: Sequence[ScoredPrediction], seconds: float
 ) -> Findings:
     found: Findings = {}
     if len(predictor.columns) > 1:
@@ -87,7 +87,10 @@ def examine_rows(
         truth = task.encode(table)
         metrics, errors = task.score(predictions, truth), task.row_errors(predictions, truth)
         cells = table.texts(task.target)
-        judged = [j._replace(given=cells[j.row]) if j.given is None else j for j in task.judged(predictions, truth)]
+        judged = [
+            j._replace(given=cells[j.row]) if j.given is None else j
+            for j in task.scored_predictions(predictions, truth)
+        ]
         ranked = sorted(judged, key=lambda one: (-(one.confidence or 0), -errors[one.row]))
         found = {"rows": len(table), "metrics": metrics, **task.details(predictions, truth)}
         found["interval"] = _interval(task, headline, predictions, truth, metrics[headline])
@@ -115,7 +118,7 @@ def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence
         return chrf.corpus_score([outputs[row] for row in rows], [[references[row] for row in rows]]).score
 
     wrong = sorted((row for row in range(len(table)) if outputs[row] != references[row]), key=lambda row: scored([row]))
-    judged = (Judged(row, references[row], outputs[row], None, False) for row in wrong[:_MISTAKES])
+    judged = (ScoredPrediction(row, references[row], outputs[row], None, False) for row in wrong[:_MISTAKES])
     return {
         "rows": len(table),
         **score(outputs, references, bleu_tokenizer),

@@ -11,7 +11,7 @@ from scipy import stats
 from addnorm.metrics import Floats
 
 
-def cross_chosen(validations: Sequence[Floats], error: Callable[[Floats, slice], float]) -> Floats:
+def cross_selected(validations: Sequence[Floats], error: Callable[[Floats, slice], float]) -> Floats:
     """Each half of the rows gets its predictions from the validation that did best on the other half.
 
     The best of many validations flatters a run on the rows that chose it, and more so the more there were.

@@ -8,9 +8,9 @@ from typing import Any
 
 import typer
 
-from addnorm.errors import AddnormError, TeamBroken
+from addnorm.errors import AddnormError, ProcessLost
 from addnorm.notices import collect
-from addnorm.terminal import harmless, log
+from addnorm.terminal import escape_controls, log
 
 Finish = Callable[[Mapping[str, Any], str], None]
 
@@ -36,13 +36,13 @@ def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator
             if as_json:
                 _print_json({**result, "warnings": warnings})
             elif text:
-                print(harmless(text))
+                print(escape_controls(text))
 
         try:
             yield finish
         except AddnormError as error:
             raise fail("Error:", str(error), 2) from None
-        except TeamBroken as error:
+        except ProcessLost as error:
             raise fail("Stopped.", f"{error} {after_interrupt()}".strip(), 1) from None
         except KeyboardInterrupt:
             raise fail("Stopped.", after_interrupt(), 1) from None

@@ -65,12 +65,12 @@ def _train(job: "Job", on_corpus: bool) -> Result | None:
     from addnorm.fitting.flow import train_on_table
     from addnorm.fitting.pretraining import train_on_corpus
     from addnorm.fitting.running import help_with_job, run_job
-    from addnorm.train.distributed import joined
+    from addnorm.train.distributed import process_group
     from addnorm.train.hardware import choose_device
 
     train, after = (train_on_corpus, _after_pretrain) if on_corpus else (train_on_table, _after_fit)
-    with joined(choose_device(Settings.of(job.given).device)) as team:
-        if team.leads:
+    with process_group(choose_device(Settings.of(job.given).device)) as context:
+        if context.is_main:
             return after(job, run_job(job, train))
         help_with_job(job, train)
         return None
@@ -132,9 +132,9 @@ def train(
     folder = user_path(out or f"{data[0].stem or 'corpus'}-model")
 
     def how_to_resume() -> str:
-        from addnorm.store.checkpoint import Run
+        from addnorm.store.checkpoint import CheckpointDir
 
-        return "Run the same command with --resume to go on." if Run(folder).plan_file.exists() else ""
+        return "Run the same command with --resume to go on." if CheckpointDir(folder).plan_file.exists() else ""
 
     with (
         command(as_json, how_to_resume) as finish,

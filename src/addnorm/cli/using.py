@@ -15,7 +15,7 @@ from addnorm.display.language import speaking
 from addnorm.errors import ConfigError, plural
 from addnorm.files import user_path
 from addnorm.notices import notify
-from addnorm.terminal import harmless
+from addnorm.terminal import escape_controls
 
 if TYPE_CHECKING:
     from addnorm.model import Model
@@ -57,7 +57,7 @@ def _noting_replacement(out: Path) -> Path:
 
 def _print(text: str) -> None:
     if sys.stdout.isatty():
-        print(harmless(text.rstrip("\n")))
+        print(escape_controls(text.rstrip("\n")))
     else:
         sys.stdout.buffer.write(text.encode())
 

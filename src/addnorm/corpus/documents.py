@@ -15,7 +15,7 @@ FEWEST_TO_SPLIT = 4  # Each side needs two documents, for a wrong next sentence 
 _SCAN = 2**18
 
 
-class Runs:
+class Ranges:
     """The whole numbers in some ascending ranges, each known by its rank among them."""
 
     def __init__(self, starts: Rows, ends: Rows) -> None:
@@ -53,21 +53,21 @@ class Documents:
     def __len__(self) -> int:
         return int((self.ends - self.starts).sum())
 
-    def _runs(self, name: str) -> Runs:
+    def _ranges(self, name: str) -> Ranges:
         firsts = self.cache.mapped(name)
-        return Runs(firsts[self.starts], firsts[self.ends])
+        return Ranges(firsts[self.starts], firsts[self.ends])
 
     @cached_property
-    def rows(self) -> Runs:
-        return self._runs("first_row")
+    def rows(self) -> Ranges:
+        return self._ranges("first_row")
 
     @cached_property
-    def joints(self) -> Runs:
-        return self._runs("first_joint")
+    def joints(self) -> Ranges:
+        return self._ranges("first_joint")
 
     @cached_property
-    def tokens(self) -> Runs:
-        return self._runs("first_token")
+    def tokens(self) -> Ranges:
+        return self._ranges("first_token")
 
     @cached_property
     def allow_pairs(self) -> bool:
@@ -102,9 +102,9 @@ def hold_out(cache: TokenCache, share: float | None, seed: int) -> tuple[Documen
 
 def count_repeated(held: Documents, train: Documents) -> int:
     """How many of the held-out documents are also among those to train on."""
-    documents = Runs(held.starts, held.ends)
+    documents = Ranges(held.starts, held.ends)
     theirs = held.cache.mapped("checksums")[documents.at(np.arange(len(documents)))]
     found = np.zeros(len(theirs), np.bool_)
-    for places in Runs(train.starts, train.ends).blocks():
+    for places in Ranges(train.starts, train.ends).blocks():
         found |= np.isin(theirs, train.cache.mapped("checksums")[places])
     return int(found.sum())

@@ -18,10 +18,10 @@ import platformdirs
 from numpy.typing import NDArray
 
 from addnorm.corpus.reader import Corpus
-from addnorm.corpus.token_files import Cutting, Tally, file_types, write_tokens
+from addnorm.corpus.token_files import Segmentation, TokenCounts, file_types, write_tokens
 from addnorm.errors import DataError
 from addnorm.files import draft_beside, read_json, user_path, write_json
-from addnorm.text.stats import Census
+from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import Tokenizer
 
 _LAYOUT = 1  # Raise it when the files, or the cutting into sentences, change. Unfinished runs are tied to it.
@@ -33,8 +33,8 @@ _INDEX = "index.json"
 class TokenCache:
     folder: Path  # Its name is a hash of the text, the vocabulary and the cutting.
     tokenizer: Tokenizer
-    cutting: Cutting
-    tally: Tally
+    cutting: Segmentation
+    tally: TokenCounts
     types: dict[str, str]
 
     def mapped(self, name: str) -> NDArray[Any]:
@@ -55,12 +55,12 @@ def _sizes(folder: Path) -> dict[str, int]:
     return {name: (folder / name).stat().st_size for name in file_types(0)}
 
 
-def _stored_tally(folder: Path) -> Tally | None:
+def _stored_tally(folder: Path) -> TokenCounts | None:
     """None unless the entry is there and whole."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         index = read_json(folder / _INDEX)
         if index["sizes"] == _sizes(folder):
-            return Tally(**index["tally"])
+            return TokenCounts(**index["tally"])
     return None
 
 
@@ -73,11 +73,11 @@ def _remove_unused(root: Path) -> None:
 
 
 def cached_tokens(
-    corpus: Corpus, census: Census, tokenizer: Tokenizer, cutting: Cutting, tick: Callable[[int], None]
+    corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, cutting: Segmentation, tick: Callable[[int], None]
 ) -> TokenCache:
     """Tokenise the corpus, unless this text was tokenised in this way before."""
     root = user_path(os.environ.get("ADDNORM_CACHE") or platformdirs.user_cache_dir("addnorm")) / "corpora"
-    key = json.dumps([_LAYOUT, census.digest, tokenizer.to_text(), asdict(cutting)])
+    key = json.dumps([_LAYOUT, stats.digest, tokenizer.to_text(), asdict(cutting)])
     folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
     draft = draft_beside(folder)
     try:

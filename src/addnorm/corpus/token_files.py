@@ -22,7 +22,7 @@ _CHUNK_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cutting:
+class Segmentation:
     """How a corpus is cut up."""
 
     max_length: int
@@ -40,7 +40,7 @@ class Cutting:
 
 
 @dataclass
-class Tally:
+class TokenCounts:
     documents: int = 0  # Sections count as documents.
     sentences: int = 0
     tokens: int = 0
@@ -60,8 +60,8 @@ def file_types(vocab_size: int) -> dict[str, str]:
 
 
 class _Writer:
-    def __init__(self, cutting: Cutting) -> None:
-        self.cutting, self.tally = cutting, Tally()
+    def __init__(self, cutting: Segmentation) -> None:
+        self.cutting, self.tally = cutting, TokenCounts()
         self.pending: dict[str, list[int]] = {name: [] for name in file_types(0)}
         self._checksum = 0
         self._mark()
@@ -115,8 +115,8 @@ def _chunks(lines: Iterable[str]) -> Iterator[list[str]]:
 
 
 def write_tokens(
-    lines: Iterable[str], tokenizer: Tokenizer, cutting: Cutting, folder: Path, tick: Callable[[int], None]
-) -> Tally:
+    lines: Iterable[str], tokenizer: Tokenizer, cutting: Segmentation, folder: Path, tick: Callable[[int], None]
+) -> TokenCounts:
     """`tick` is called with the number of characters done so far."""
     tokenizer, writer, types = tokenizer.literal(), _Writer(cutting), file_types(tokenizer.size)
     with_words = word_pieces(tokenizer) if cutting.whole_word else None

@@ -39,7 +39,7 @@ class Session:
         return self._session.run(None, {name: feeds[name] for name in self._names})[0]
 
     def run(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
-        """A `Run`."""
+        """A `ForwardFn`."""
         inputs, work = self._inputs, self._inputs.work(encoded)
 
         def one_pass(part: Rows) -> Array:

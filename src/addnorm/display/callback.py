@@ -12,7 +12,7 @@ from addnorm.train.protocol import Samples
 from addnorm.train.recipe import Recipe
 
 
-class _TrainingWatcher:
+class ProgressCallback:
     def __init__(self, status: StatusLine | None, recipe: Recipe, start: int, unit: str, shown: Sequence[str]) -> None:
         self._status, self._recipe, self._unit, self._shown = status, recipe, unit, shown
         self._start = self._step = start
@@ -47,9 +47,11 @@ class _TrainingWatcher:
 
 
 @contextmanager
-def watching(recipe: Recipe, start: int, unit: str, shown: Sequence[str], verbose: bool) -> Iterator[_TrainingWatcher]:
+def showing_progress(
+    recipe: Recipe, start: int, unit: str, shown: Sequence[str], verbose: bool
+) -> Iterator[ProgressCallback]:
     status = StatusLine(recipe.steps, delay=0.0)
     try:
-        yield _TrainingWatcher(status if verbose else None, recipe, start, unit, shown)
+        yield ProgressCallback(status if verbose else None, recipe, start, unit, shown)
     finally:
         status.close()

@@ -10,26 +10,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from addnorm.analysis.significance import cross_chosen, gap
+from addnorm.analysis.significance import cross_selected, gap
 from addnorm.config import PRETRAINING, READING, Settings, spell_duration
 from addnorm.display import pages
-from addnorm.display.callback import watching
+from addnorm.display.callback import showing_progress
 from addnorm.display.curves import check_picture, draw_curves
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.files import PathLike, user_path
 from addnorm.fitting.planner import Choice, base_shape
 from addnorm.fitting.preparation import prepare_lesson, prepare_network, run_baselines, usual_quality
-from addnorm.fitting.schedule import Allowance, cpu_budget, full_recipe
+from addnorm.fitting.schedule import TimeBudget, cpu_budget, full_recipe
 from addnorm.io.read import Data
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect, notify
 from addnorm.tasks.lesson import TaskLesson
-from addnorm.tasks.shortcuts import rung_for
+from addnorm.tasks.shortcuts import preset_index
 from addnorm.tasks.survey import Survey, idle_settings, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.terminal import log, number
 from addnorm.train.budget import SAFETY, Clock, Speed
-from addnorm.train.hardware import borrowed, choose_device
+from addnorm.train.hardware import choose_device, training_scope
 from addnorm.train.loop import Trainer
 from addnorm.train.recipe import Recipe
 
@@ -60,7 +60,7 @@ class _Variant:
         lesson = prepare_lesson(found, settings, clock)
         recipe = full_recipe(lesson, lesson.defaults, settings)
         if config := base_shape(lesson):  # By name alone: the clock must not treat the variants differently.
-            choice = Choice.at(rung_for(quality, config), lesson, settings, quality)
+            choice = Choice.at(preset_index(quality, config), lesson, settings, quality)
             lesson, settings, recipe = choice.lesson, choice.settings, choice.full
             if quality != "best":
                 notify(
@@ -68,7 +68,7 @@ class _Variant:
                 )
         timer = Clock()
         network, loading = prepare_network(lesson, settings), timer.seconds
-        speed = Allowance.measure(network, lesson, recipe, replace(settings, time=100.0), clock).speed
+        speed = TimeBudget.measure(network, lesson, recipe, replace(settings, time=100.0), clock).speed
         return cls(_name(changes), changes, settings, found, lesson, recipe, speed, loading)
 
     @property
@@ -84,10 +84,10 @@ class _Variant:
         lesson = replace(self.lesson, seen=seen)
         recipe = replace(self.recipe, seed=seed)
         network = prepare_network(lesson, replace(self.settings, seed=seed))
-        with watching(recipe, 0, lesson.inputs.work_unit, [lesson.task.headline], verbose) as watcher:
-            history = Trainer(network, lesson, recipe, lesson.hardware).run(watcher).progress.history
+        with showing_progress(recipe, 0, lesson.inputs.work_unit, [lesson.task.headline], verbose) as callback:
+            history = Trainer(network, lesson, recipe, lesson.hardware).run(callback).progress.history
         truth = lesson.valid_truth(recipe.valid_rows)
-        predictions = cross_chosen(seen, lambda guess, rows: lesson.error(guess, truth[rows]))
+        predictions = cross_selected(seen, lambda guess, rows: lesson.error(guess, truth[rows]))
         task = lesson.task.tuned(predictions, truth)
         return task.score(predictions, truth), task.row_errors(predictions, truth), history
 
@@ -203,7 +203,7 @@ def run_comparison(
     combinations, settings = _combinations(vary, given, seeds), Settings.of(given)
     if picture:
         check_picture(picture)
-    with collect() as warnings, borrowed(choose_device(settings.device)):
+    with collect() as warnings, training_scope(choose_device(settings.device)):
         variants = _prepare(data, valid, given, combinations, clock)
         if any(variant.settings.class_weight for variant in variants):
             notify("compare ranks by plain accuracy, which class weights give up on purpose. fit shows each class.")

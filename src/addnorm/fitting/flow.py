@@ -17,7 +17,7 @@ from addnorm.fitting.planner import base_shape, plan_fine_tuning
 from addnorm.fitting.preparation import prepare_lesson, prepare_network, run_baselines, usual_quality
 from addnorm.fitting.resuming import fingerprint
 from addnorm.fitting.running import Attempt, Job, Trained, outcome, path_of, run_job
-from addnorm.fitting.schedule import Allowance, Schedule, full_recipe, lasting, plan_schedule
+from addnorm.fitting.schedule import Schedule, TimeBudget, full_recipe, lasting, plan_schedule
 from addnorm.fitting.translating import train_on_pairs
 from addnorm.io.read import Data
 from addnorm.io.table import Table
@@ -32,7 +32,7 @@ from addnorm.tasks.survey import Survey, survey
 from addnorm.tasks.translation.sides import read_training_table, why_translate
 from addnorm.terminal import log
 from addnorm.train.budget import Clock
-from addnorm.train.distributed import current_team
+from addnorm.train.distributed import current_context
 from addnorm.train.state import State
 
 
@@ -71,12 +71,12 @@ def _plan_run(lesson: TaskLesson, settings: Settings, clock: Clock) -> tuple[Set
         return choice.settings, choice.lesson, network, plan_schedule(allowance, choice.full, choice.lesson.defaults)
     network, full = prepare_network(lesson, settings), full_recipe(lesson, lesson.defaults, settings)
     if isinstance(lesson, EnsembleLesson) and settings.time:
-        members, steps = grow(lesson, full, Allowance.measure(network, lesson, full, settings, clock))
+        members, steps = grow(lesson, full, TimeBudget.measure(network, lesson, full, settings, clock))
         if members != lesson.members:
             settings, lesson = replace(settings, members=members), lesson.with_members(members)
             network = prepare_network(lesson, settings)
         full = lasting(full, steps, lesson.defaults, settings)
-    allowance = Allowance.measure(network, lesson, full, settings, clock)
+    allowance = TimeBudget.measure(network, lesson, full, settings, clock)
     return settings, lesson, network, plan_schedule(allowance, full, lesson.defaults)
 
 
@@ -90,7 +90,7 @@ def _train_on_rows(attempt: Attempt, table: Table) -> Trained:
         settings = replace(settings, quality="best")
     lesson = prepare_lesson(found, settings, job.clock)
     # First, so that the budget knows what they took.
-    baselines = run_baselines(found, lesson, settings) if current_team().leads else []
+    baselines = run_baselines(found, lesson, settings) if current_context().is_main else []
     if schedule := attempt.earlier_schedule(lambda: fingerprint(found, lesson), lesson.hardware):
         network = prepare_network(lesson, settings)
     else:

@@ -2,7 +2,7 @@
 
 import math
 
-from addnorm.fitting.schedule import Allowance
+from addnorm.fitting.schedule import TimeBudget
 from addnorm.notices import notify
 from addnorm.tasks.ensemble_lesson import EnsembleLesson
 from addnorm.tasks.ensemble_plan import LARGE_TABLE
@@ -12,7 +12,7 @@ _PLANNED = 0.75  # Of the time left. A larger ensemble is slower than its size s
 _MOST_MEMBERS, _MOST_LONGER = 64, 4
 
 
-def grow(lesson: EnsembleLesson, full: Recipe, allowance: Allowance) -> tuple[int, int]:
+def grow(lesson: EnsembleLesson, full: Recipe, allowance: TimeBudget) -> tuple[int, int]:
     """Return the members and the steps. What the user gave stays as it is."""
     members, settings = lesson.members, allowance.settings
     room = _PLANNED * allowance.left / allowance.speed.seconds(full)

@@ -7,10 +7,10 @@ from torch import nn
 
 from addnorm.config import Settings
 from addnorm.fitting.preparation import prepare_network
-from addnorm.fitting.schedule import Allowance, full_recipe
+from addnorm.fitting.schedule import TimeBudget, full_recipe
 from addnorm.shapes import BertConfig
 from addnorm.tasks.lesson import TaskLesson
-from addnorm.tasks.shortcuts import LADDER, rung_for
+from addnorm.tasks.shortcuts import PRESETS, preset_index
 from addnorm.tasks.text_inputs import TextInputs
 from addnorm.train.batching import batch_count
 from addnorm.train.budget import SAFETY, Clock, Speed, fit_validation
@@ -33,7 +33,7 @@ class Choice:
 
     @classmethod
     def at(cls, rung: int, lesson: TaskLesson, settings: Settings, quality: str) -> Self:
-        shortcut, config = LADDER[rung], base_shape(lesson)
+        shortcut, config = PRESETS[rung], base_shape(lesson)
         assert config and isinstance(lesson.inputs, TextInputs)
         defaults = replace(lesson.inputs, epochs=shortcut.epochs).defaults(len(lesson.examples))
         plain = full_recipe(lesson, defaults, settings)
@@ -58,19 +58,19 @@ def base_shape(lesson: TaskLesson) -> BertConfig | None:
 
 def plan_fine_tuning(
     lesson: TaskLesson, config: BertConfig, settings: Settings, quality: str, clock: Clock
-) -> tuple[Choice, nn.Module, Allowance]:
+) -> tuple[Choice, nn.Module, TimeBudget]:
     """`quality` is the user's, or else the device's default."""
 
-    def measured(choice: Choice) -> tuple[Choice, nn.Module, Allowance]:
+    def measured(choice: Choice) -> tuple[Choice, nn.Module, TimeBudget]:
         network = prepare_network(choice.lesson, choice.settings)
-        return choice, network, Allowance.measure(network, choice.lesson, choice.full, choice.settings, clock)
+        return choice, network, TimeBudget.measure(network, choice.lesson, choice.full, choice.settings, clock)
 
     def seconds(choice: Choice, steps: int) -> float:
         speed = choice.speed_from(timed, allowance.speed)
         return speed.seconds(replace(fit_validation(choice.full, speed, min(allowance.left, 1e9)), steps=steps))
 
-    choices = [Choice.at(rung, lesson, settings, quality) for rung in range(len(LADDER))]
-    start, lowest = rung_for(quality, config), rung_for("fast", config)
+    choices = [Choice.at(rung, lesson, settings, quality) for rung in range(len(PRESETS))]
+    start, lowest = preset_index(quality, config), preset_index("fast", config)
     timed, network, allowance = measured(choices[start])
     if settings.quality is not None:
         return timed, network, replace(allowance, budget=settings.time) if quality == "best" else allowance

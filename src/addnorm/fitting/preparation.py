@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from addnorm.config import Settings
-from addnorm.display.callback import watching
+from addnorm.display.callback import showing_progress
 from addnorm.fitting.schedule import full_recipe
 from addnorm.store.bases import open_base
 from addnorm.tasks.base import Baseline, Inputs
@@ -46,8 +46,8 @@ def _mixed_lesson(found: Survey, task: RowTask, text: TextInputs, settings: Sett
     seen, held = (replace(part, encoded=part.encoded.arrays) for part in (train, valid))
     alone = FoldLesson(task, inputs.table, seen, held, hardware, found.class_weights)
     recipe = full_recipe(alone, alone.defaults, own)
-    with watching(recipe, 0, "rows", [], verbose=False) as watcher:
-        state = Trainer(prepare_network(alone, own), alone, recipe, hardware).run(watcher)
+    with showing_progress(recipe, 0, "rows", [], verbose=False) as callback:
+        state = Trainer(prepare_network(alone, own), alone, recipe, hardware).run(callback)
     train.encoded.folds[:] = alone.folds
     baseline = Baseline("table-only", "the other columns alone", state.best_predictions.numpy())
     inputs = replace(inputs, table_weights=state.network.state_dict())
@@ -79,7 +79,7 @@ def prepare_network(lesson: TaskLesson, settings: Settings) -> nn.Module:
     lesson.hardware.seed(settings.seed)
     network = lesson.inputs.start(lesson.task, settings)
     last = [module for module in network.modules() if isinstance(module, nn.Linear)][-1]
-    bias = lesson.inputs.start_bias(lesson.task, lesson.train.truth[lesson.rows_apart])
+    bias = lesson.inputs.initial_bias(lesson.task, lesson.train.truth[lesson.rows_apart])
     with torch.no_grad():
         last.bias.view(-1, len(bias)).copy_(torch.from_numpy(bias))
     return network.to(lesson.hardware.device)

@@ -21,17 +21,17 @@ from addnorm.metrics import Metrics
 from addnorm.model import Model
 from addnorm.model.language import LanguageModel
 from addnorm.nn import Bert, BertPretrainer
-from addnorm.nn.pretraining_init import grow_vocabulary, prime
+from addnorm.nn.pretraining_init import grow_vocabulary, init_pretraining
 from addnorm.notices import notify
 from addnorm.progress import counting
 from addnorm.store.bases import open_base
 from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
-from addnorm.store.weights import built_with
+from addnorm.store.weights import build_with_weights
 from addnorm.tasks.corpus_survey import CorpusSurvey, silently, survey_corpus
 from addnorm.tasks.pretrain import CorpusLesson, unigram_log_shares, warn_if_guessing
 from addnorm.tasks.pretrain_plan import pretraining_defaults
 from addnorm.terminal import log
-from addnorm.train.distributed import current_team
+from addnorm.train.distributed import current_context
 from addnorm.train.hardware import Hardware
 
 _SHOWN = ("mlm_loss", "mlm_accuracy", "nsp_accuracy")
@@ -56,7 +56,7 @@ def starting_network(found: CorpusSurvey, settings: Settings, hardware: Hardware
         log_shares = torch.from_numpy(unigram_log_shares(found.training_counts, tokenizer.special_ids))
         network.mlm.bias.detach().fill_(log_shares.min())[: tokenizer.size] = log_shares
     if not (base and old):
-        prime(network)
+        init_pretraining(network)
         return network.to(hardware.device)
 
     for head, title in HEAD_NAMES.items():
@@ -111,7 +111,9 @@ def _finished(
     name: str, found: CorpusSurvey, network: BertPretrainer, summary: dict[str, Any], history: list[dict[str, Any]]
 ) -> Model:
     """The same weights, in a network with the dropout that fine-tuning expects."""
-    final = built_with(lambda: BertPretrainer(Bert(found.config), mlm=found.mlm, nsp=found.nsp), network.state_dict())
+    final = build_with_weights(
+        lambda: BertPretrainer(Bert(found.config), mlm=found.mlm, nsp=found.nsp), network.state_dict()
+    )
     trained_length = max(found.cache.cutting.max_length, found.base.trained_length if found.base else 0)
     return LanguageModel(name, final, found.cache.tokenizer, trained_length, summary, history)
 
@@ -121,7 +123,7 @@ def train_on_corpus(attempt: Attempt) -> Trained:
     count = counting if job.verbose else silently
     with job.clock.paused():
         base = open_base(settings.base) if settings.base else None
-    with current_team().leader_first():
+    with current_context().main_first():
         found = survey_corpus(job.data, settings, base, valid, count)
     lesson = corpus_lesson(found, settings)
     if base:
@@ -136,7 +138,7 @@ def train_on_corpus(attempt: Attempt) -> Trained:
     )
 
     recipe = schedule.recipe
-    if not current_team().leads:
+    if not current_context().is_main:
         attempt.train(network, lesson, recipe, "tokens", _SHOWN)  # Which ends its part in the job.
     plan = _plan(found, lesson, settings, schedule)
     if job.verbose:

@@ -12,7 +12,7 @@ from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.fitting.schedule import Schedule
 from addnorm.notices import notify
-from addnorm.store.checkpoint import Run
+from addnorm.store.checkpoint import CheckpointDir
 from addnorm.store.folder import FORMAT, reading
 from addnorm.tasks.lesson import TaskLesson
 from addnorm.tasks.survey import Survey
@@ -43,11 +43,11 @@ class RunPlan:
     machine: str
     format: int = FORMAT
 
-    def write(self, run: Run) -> None:
+    def write(self, run: CheckpointDir) -> None:
         run.begin({**asdict(self), "settings": self.settings.given()})
 
     @classmethod
-    def read(cls, run: Run) -> Self | None:
+    def read(cls, run: CheckpointDir) -> Self | None:
         saved = run.read_plan()
         with reading(run.plan_file):
             return None if saved is None else cls.of(saved)
@@ -73,7 +73,7 @@ class RunPlan:
                 )
         return replace(self.settings, **{name: getattr(now, name) for name in names if name in _FREE_TO_CHANGE})
 
-    def check(self, run: Run, fingerprint: str, hardware: Hardware) -> None:
+    def check(self, run: CheckpointDir, fingerprint: str, hardware: Hardware) -> None:
         if fingerprint != self.fingerprint:
             raise DataError(
                 f"The data or the vocabulary differs from what {run.folder} began with. Restore it, or start again "
@@ -87,7 +87,7 @@ def describe_machine(hardware: Hardware) -> str:
     return f"{hardware.describe()}, torch {torch.__version__}"
 
 
-def refuse_unfinished(run: Run) -> None:
+def refuse_unfinished(run: CheckpointDir) -> None:
     if run.plan_file.exists():
         raise ModelError(
             f"{run.folder} holds an unfinished run for {run.out}. Add --resume to go on with it, or --overwrite to "

@@ -11,7 +11,7 @@ from torch import nn
 
 from addnorm.analysis.findings import Findings
 from addnorm.config import Settings
-from addnorm.display.callback import watching
+from addnorm.display.callback import showing_progress
 from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.fitting.resuming import RunPlan, describe_machine, refuse_unfinished
 from addnorm.fitting.schedule import Schedule
@@ -20,12 +20,12 @@ from addnorm.model import Model
 from addnorm.notices import collect, notify
 from addnorm.report.page import render, write_page
 from addnorm.store import folder
-from addnorm.store.checkpoint import Run
+from addnorm.store.checkpoint import CheckpointDir
 from addnorm.train.budget import Clock
-from addnorm.train.distributed import current_team
-from addnorm.train.hardware import Hardware, borrowed, choose_device
+from addnorm.train.distributed import current_context
+from addnorm.train.hardware import Hardware, choose_device, training_scope
 from addnorm.train.loop import Trainer
-from addnorm.train.protocol import Lesson
+from addnorm.train.protocol import TrainingModule
 from addnorm.train.recipe import Recipe
 from addnorm.train.state import Progress, State
 
@@ -63,7 +63,7 @@ class Attempt:
 
     job: Job
     settings: Settings
-    run: Run | None
+    run: CheckpointDir | None
     earlier: RunPlan | None
 
     @property
@@ -77,9 +77,9 @@ class Attempt:
 
     def earlier_schedule(self, fingerprint: Callable[[], str], hardware: Hardware) -> Schedule | None:
         """That of the run to resume, if there is one. Refuses data that has changed."""
-        if (team := current_team()).size > 1:
+        if (context := current_context()).size > 1:
             ours = [fingerprint(), repr(replace(self.settings, device="auto", lang=None))]
-            if team.total(team.leaders(ours) != ours)[0]:
+            if context.all_sum(context.broadcast(ours) != ours)[0]:
                 raise DataError(
                     "The data, the base or the settings differ between the processes. Give every machine the same "
                     "files, at the same paths, and the same flags."
@@ -98,15 +98,17 @@ class Attempt:
     def schedule(self, fingerprint: Callable[[], str], hardware: Hardware, plan: Callable[[], Schedule]) -> Schedule:
         return self.earlier_schedule(fingerprint, hardware) or self.begin(plan(), fingerprint, hardware)
 
-    def train(self, network: nn.Module, lesson: Lesson, recipe: Recipe, unit: str, shown: Sequence[str]) -> State:
-        team = current_team()
-        trainer = Trainer(network, lesson, recipe, lesson.hardware, self.run.state_file if self.run else None, team)
+    def train(
+        self, network: nn.Module, lesson: TrainingModule, recipe: Recipe, unit: str, shown: Sequence[str]
+    ) -> State:
+        context = current_context()
+        trainer = Trainer(network, lesson, recipe, lesson.hardware, self.run.state_file if self.run else None, context)
         start = trainer.state.progress.step
         if self.earlier:
             notify(f"Resuming from step {start:,} of {recipe.steps:,}.")
-        with watching(recipe, start, unit, shown, self.job.verbose) as watcher:
-            state = trainer.run(watcher, self.settings.checkpoint_every)
-        if not team.leads:
+        with showing_progress(recipe, start, unit, shown, self.job.verbose) as callback:
+            state = trainer.run(callback, self.settings.checkpoint_every)
+        if not context.is_main:
             raise _Helped
         return state
 
@@ -134,17 +136,17 @@ def _leave_report(trained: Trained, out: Path, warnings: list[str]) -> None:
 
 def help_with_job(job: Job, train: Callable[[Attempt], Trained]) -> None:
     """What the other processes do while the leader is in `run_job`. They show nothing and write nothing."""
-    saved = current_team().leaders(None)
+    saved = current_context().broadcast(None)
     earlier = RunPlan.of(saved) if saved else None
     with collect(muted=True), suppress(_Helped):
         settings = earlier.settings_for(job.given) if earlier else Settings.of(job.given)
-        with borrowed(choose_device(settings.device)):
+        with training_scope(choose_device(settings.device)):
             train(Attempt(replace(job, verbose=False), settings, None, earlier))
 
 
 def run_job(job: Job, train: Callable[[Attempt], Trained]) -> Model:
     settings = Settings.of(job.given)
-    run = Run(job.out) if job.out is not None else None
+    run = CheckpointDir(job.out) if job.out is not None else None
     if job.resume and run is None:
         raise ConfigError("resume=True needs out=, the folder that the interrupted run was writing.")
     earlier = RunPlan.read(run) if run and job.resume else None
@@ -163,8 +165,8 @@ def run_job(job: Job, train: Callable[[Attempt], Trained]) -> Model:
                 notify(f"There is no unfinished run for {run.out}, so training starts from the beginning.")
             elif not (job.resume or overwrite):
                 refuse_unfinished(run)
-        with run.held() if run else nullcontext(), borrowed(choose_device(settings.device)):
-            current_team().leaders(run.read_plan() if run and earlier else None)
+        with run.held() if run else nullcontext(), training_scope(choose_device(settings.device)):
+            current_context().broadcast(run.read_plan() if run and earlier else None)
             trained = train(Attempt(job, settings, run, earlier))
             if run:
                 trained.model.save(run.out, overwrite=overwrite)

@@ -15,8 +15,8 @@ from addnorm.notices import notify
 from addnorm.tasks.base import Defaults
 from addnorm.train.batching import batch_count
 from addnorm.train.budget import SAFETY, Clock, Speed, fit_steps, fit_validation
-from addnorm.train.distributed import current_team
-from addnorm.train.protocol import Lesson
+from addnorm.train.distributed import current_context
+from addnorm.train.protocol import TrainingModule
 from addnorm.train.recipe import Recipe
 from addnorm.train.speed import measure_speed
 
@@ -34,7 +34,7 @@ class Schedule:
     recipe: Recipe
     seconds: float  # The training is expected to take this long.
 
-    def to_json(self, lesson: Lesson) -> dict[str, Any]:
+    def to_json(self, lesson: TrainingModule) -> dict[str, Any]:
         return {
             "device": lesson.hardware.describe(),
             "recipe": asdict(self.recipe),
@@ -43,7 +43,7 @@ class Schedule:
         }
 
 
-def full_recipe(lesson: Lesson, defaults: Defaults, settings: Settings) -> Recipe:
+def full_recipe(lesson: TrainingModule, defaults: Defaults, settings: Settings) -> Recipe:
     batch_size, lr = given_or(settings.batch_size, defaults.batch_size), given_or(settings.lr, defaults.lr)
     per_epoch = batch_count(len(lesson.train_work), batch_size * settings.accumulate)
     steps = given_or(settings.steps, math.ceil(given_or(settings.epochs, defaults.epochs) * per_epoch))
@@ -74,12 +74,12 @@ def lasting(recipe: Recipe, steps: int, defaults: Defaults, settings: Settings) 
     return replace(recipe, steps=steps)
 
 
-def cpu_budget(lesson: Lesson, settings: Settings) -> float | None:
+def cpu_budget(lesson: TrainingModule, settings: Settings) -> float | None:
     return settings.budget(on_cpu=lesson.hardware.device.type == "cpu")
 
 
 @dataclass(frozen=True)
-class Allowance:
+class TimeBudget:
     """How fast this machine trains, and the time there is."""
 
     settings: Settings
@@ -88,13 +88,17 @@ class Allowance:
     spent: float  # So far, and on saving at the end.
 
     @classmethod
-    def measure(cls, network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock) -> Self:
+    def measure(
+        cls, network: nn.Module, lesson: TrainingModule, full: Recipe, settings: Settings, clock: Clock
+    ) -> Self:
         budget = cpu_budget(lesson, settings)
         probe_seconds = float(np.clip((budget or DEFAULT_CPU_SECONDS) / 100, 0.3, _LONGEST_PROBE))
-        speed = measure_speed(network, lesson, full, lesson.hardware, probe_seconds, team := current_team())
+        speed = measure_speed(network, lesson, full, lesson.hardware, probe_seconds, context := current_context())
         saving = sum(parameter.nbytes for parameter in network.parameters()) / _SAVED_BYTES_PER_SECOND
         speed = speed.slowed_by(min(1.0, _COPIES_IN_A_CHECKPOINT * saving / settings.checkpoint_every))
-        step, valid_row, spent = team.highest(speed.step, speed.valid_row, clock.seconds + _ENDING_SECONDS + 2 * saving)
+        step, valid_row, spent = context.all_max(
+            speed.step, speed.valid_row, clock.seconds + _ENDING_SECONDS + 2 * saving
+        )
         return cls(settings, Speed(step, valid_row), budget, spent)  # Every process now comes to the same schedule.
 
     @property
@@ -124,7 +128,7 @@ class Allowance:
         return Schedule(recipe, cost(recipe))
 
 
-def plan_schedule(allowance: Allowance, full: Recipe, defaults: Defaults) -> Schedule:
+def plan_schedule(allowance: TimeBudget, full: Recipe, defaults: Defaults) -> Schedule:
     """For labelled rows."""
     recipe, speed, left, settings = full, allowance.speed, allowance.left, allowance.settings
     if settings.valid_rows is None and speed.seconds(full) > left:
@@ -140,7 +144,13 @@ def plan_schedule(allowance: Allowance, full: Recipe, defaults: Defaults) -> Sch
 
 
 def plan_even_validations(
-    network: nn.Module, lesson: Lesson, full: Recipe, settings: Settings, clock: Clock, *, scored_first: bool = False
+    network: nn.Module,
+    lesson: TrainingModule,
+    full: Recipe,
+    settings: Settings,
+    clock: Clock,
+    *,
+    scored_first: bool = False,
 ) -> Schedule:
     """For runs of any number of epochs. They are validated at even steps, and perhaps before the first step too."""
 
@@ -155,7 +165,7 @@ def plan_even_validations(
     def cost(recipe: Recipe) -> float:
         return allowance.speed.seconds(recipe) + scored_first * recipe.valid_rows * allowance.speed.valid_row
 
-    allowance, steps = Allowance.measure(network, lesson, full, settings, clock), full.steps
+    allowance, steps = TimeBudget.measure(network, lesson, full, settings, clock), full.steps
     if not settings.has_length:
         steps = bisect_right(range(1, steps + 1), SAFETY * allowance.left, key=lambda n: cost(of_length(n))) or 1
     return allowance.schedule(of_length(steps), of_length(full.steps), cost)

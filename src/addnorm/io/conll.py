@@ -68,7 +68,7 @@ def _note_columns(text: str, path: Path) -> None:
 
 
 def is_conll(text: str) -> bool:
-    """Judged by the first lines: nearly all hold one short word and a tag, and some of the tags are O."""
+    """ScoredPrediction by the first lines: nearly all hold one short word and a tag, and some of the tags are O."""
     lines = [(token, parse_tag(tag)) for _, token, tag in islice(_lines(text), _LINES_JUDGED) if tag]
     tagged = [(token, tag) for token, tag in lines if tag and len(token.split()) <= 1]
     if not tagged or len(tagged) < min(0.95 * len(lines), len(lines) - 1):

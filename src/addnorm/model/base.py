@@ -17,7 +17,7 @@ from addnorm.io.read import Data, is_pandas
 from addnorm.io.table import Table, plain_name
 from addnorm.notices import collect, notify
 from addnorm.progress import counting
-from addnorm.tasks.base import Run
+from addnorm.tasks.base import ForwardFn
 from addnorm.tasks.embedding import StateInputs, embed_texts
 from addnorm.text.texts import read_texts
 
@@ -103,7 +103,7 @@ class Model(ABC):
         )
 
     @abstractmethod
-    def _states(self) -> tuple[StateInputs, Run]:
+    def _states(self) -> tuple[StateInputs, ForwardFn]:
         """How a text reaches its BERT, and how that is run."""
 
 

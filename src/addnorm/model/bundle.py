@@ -15,7 +15,7 @@ from addnorm.model.base import Model
 from addnorm.model.predictor import Predictor, predictor_for, stored_inputs, stored_task
 from addnorm.notices import notify
 from addnorm.store import bundle, folder
-from addnorm.tasks.base import Array, Run
+from addnorm.tasks.base import Array, ForwardFn
 from addnorm.tasks.embedding import StateInputs
 
 _HOST_TOLERANCE = {"float": 1e-3, "int8": 0.05}  # In int8, a last bit that differs can flip a rounding.
@@ -65,7 +65,7 @@ class Bundle(Model):
             raise ModelError(f"{self._path} gives embeddings, and predicts nothing. Give it to embed.")
         return self.predictor
 
-    def _states(self) -> tuple[StateInputs, Run]:
+    def _states(self) -> tuple[StateInputs, ForwardFn]:
         if not isinstance(self._inputs, StateInputs):
             raise ModelError(f"{self._path} predicts {self.target!r} alone. For vectors, export with --embeddings.")
         return self._inputs, self.session.run

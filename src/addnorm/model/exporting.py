@@ -13,7 +13,7 @@ from addnorm.errors import ConfigError, ModelError
 from addnorm.extras import needing
 from addnorm.io.read import Data
 from addnorm.model.bundle import Bundle, difference
-from addnorm.model.int8_check import Trial, refuse_a_drop
+from addnorm.model.int8_check import Int8Check, refuse_a_drop
 from addnorm.notices import collect
 from addnorm.store import bundle, folder
 from addnorm.tasks.base import Inputs
@@ -37,7 +37,7 @@ def _checked(what: Exportable, written: Bundle) -> float:
     """On made-up rows, in shapes other than the one that was traced."""
     rng, run, gaps = np.random.default_rng(0), runner(what.network, what.inputs), []
     for count, length in _SHAPES:
-        encoded, rows = what.inputs.made_up(count, length, rng), np.arange(count)
+        encoded, rows = what.inputs.random_rows(count, length, rng), np.arange(count)
         expected = run(encoded, rows, lambda _: None)
         gaps.append(difference(expected, written.session(what.inputs.feeds(encoded, rows))))
     if not np.max(gaps) <= _TOLERANCE:
@@ -66,14 +66,14 @@ def export_bundle(
 
     summary = {**what.summary, "task": what.task["name"], "network": inputs.describe(), "precision": "float"}
     manifest = {"task": what.task, "inputs": inputs.to_json(), "summary": summary}
-    feeds = inputs.feeds(inputs.made_up(2, 8, np.random.default_rng(1)), np.arange(2))
+    feeds = inputs.feeds(inputs.random_rows(2, 8, np.random.default_rng(1)), np.arange(2))
     with collect(), bundle.writing_bundle(out, inputs.tokenizer_text(), overwrite) as draft:
         on_cpu = next(what.network.parameters()).device.type == "cpu"
         write_graph(what.network if on_cpu else copy.deepcopy(what.network).cpu(), feeds, draft / bundle.GRAPH)
         written = Bundle(draft, manifest)
         summary["difference"] = _checked(what, written)
         if int8:
-            trial = Trial.on(written, data, reading)
+            trial = Int8Check.on(written, data, reading)
             write_int8(draft / bundle.GRAPH, draft / _INT8_DRAFT)
             smaller = Bundle(draft, manifest, _INT8_DRAFT)
             sizes = [(draft / name).stat().st_size for name in (bundle.GRAPH, _INT8_DRAFT)]

@@ -33,7 +33,7 @@ def _same_share(task: Task, first: Array, second: Array) -> float:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Int8Check:
     table: Table
 
     @classmethod

@@ -22,7 +22,7 @@ from addnorm.notices import collect, notify
 from addnorm.store import folder
 from addnorm.store.bases import Base
 from addnorm.store.pretrained import load_fine_tuned
-from addnorm.store.weights import built_with, read_weights
+from addnorm.store.weights import build_with_weights, read_weights
 from addnorm.tasks.base import Inputs, Task
 from addnorm.tasks.imported import describe_imported, imported_inputs
 from addnorm.tasks.lesson import runner
@@ -97,7 +97,7 @@ class LabelledModel(TrainedModel):
 
 def open_labelled(path: Path, manifest: Mapping[str, Any], device: torch.device) -> LabelledModel:
     task, inputs = stored_task(manifest), stored_inputs(path, manifest)
-    network = built_with(lambda: inputs.build(task), read_weights(path / folder.WEIGHTS))
+    network = build_with_weights(lambda: inputs.build(task), read_weights(path / folder.WEIGHTS))
     return LabelledModel(task, inputs, network.to(device), manifest["summary"], folder.read_history(path))
 
 
@@ -106,5 +106,5 @@ def open_imported(base: Base, task: Task, device: torch.device) -> LabelledModel
     weights, weight, bias = load_fine_tuned(base, task.hf_head_name, pooled=not inputs.per_token)
     if (len(bias), task.outputs) == (2, 1):  # Two classes share one logit.
         weight, bias = weight.diff(dim=0), bias.diff()
-    network = built_with(lambda: inputs.build(task), weights | {"head.weight": weight, "head.bias": bias})
+    network = build_with_weights(lambda: inputs.build(task), weights | {"head.weight": weight, "head.bias": bias})
     return LabelledModel(task, inputs, network.to(device), describe_imported(base, task), [])

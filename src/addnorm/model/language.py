@@ -22,7 +22,7 @@ from addnorm.store.bases import Base
 from addnorm.store.folder import TOKENIZER
 from addnorm.store.hf_names import TRAINED_LENGTH
 from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
-from addnorm.tasks.corpus_survey import DEFAULT_LENGTH, take_census, tokenised, why_no_pairs
+from addnorm.tasks.corpus_survey import DEFAULT_LENGTH, corpus_stats, tokenised, why_no_pairs
 from addnorm.tasks.pretrain import CorpusLesson, warn_if_guessing
 from addnorm.tasks.text_uses import MASK, TextSide, mask_probabilities, next_probability
 from addnorm.text.texts import read_texts
@@ -114,7 +114,7 @@ class LanguageModel(TrainedModel):
             self._require(self._heads[0] if self._heads else "mlm")
             corpus = Corpus.open(data, settings)
             tokenizer = self._side.tokenizer.keeping_letters(self._name)  # As pretrain does, so the scores compare.
-            cache = tokenised(corpus, take_census(corpus, counting), tokenizer, max_length, counting)
+            cache = tokenised(corpus, corpus_stats(corpus, counting), tokenizer, max_length, counting)
             lesson = self._scoring_lesson(corpus.name, Documents.all(cache))
             rows = min(given_or(settings.valid_rows, _MOST_SCORED_ROWS), cache.tally.rows)
             if rows < cache.tally.rows:

@@ -15,7 +15,7 @@ from addnorm.notices import collect
 from addnorm.progress import counting
 from addnorm.store import folder
 from addnorm.tasks import INPUTS, TASKS
-from addnorm.tasks.base import Array, Inputs, Run, Task
+from addnorm.tasks.base import Array, ForwardFn, Inputs, Task
 from addnorm.tasks.new_rows import labelled_rows, read_rows, renamed, under_own_names
 from addnorm.tasks.text_inputs import TextInputs
 from addnorm.text.text_tables import text_column
@@ -27,7 +27,7 @@ _PAIR = ["text", "text_pair"]
 class Predictor:
     task: Task
     inputs: Inputs
-    run: Run
+    run: ForwardFn
 
     @property
     def columns(self) -> list[str]:
@@ -114,7 +114,7 @@ class ImportedPredictor(Predictor):
         return replace(self.inputs, columns=dict.fromkeys(_PAIR, "text")) if is_pair else self.inputs
 
 
-def predictor_for(task: Task, inputs: Inputs, run: Run, summary: Mapping[str, Any]) -> Predictor:
+def predictor_for(task: Task, inputs: Inputs, run: ForwardFn, summary: Mapping[str, Any]) -> Predictor:
     if "imported" in summary and isinstance(inputs, TextInputs):
         return ImportedPredictor(task, inputs, run)
     return Predictor(task, inputs, run)

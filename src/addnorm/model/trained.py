@@ -15,7 +15,7 @@ from addnorm.model.exporting import Exportable, export_bundle
 from addnorm.store import folder
 from addnorm.store.hf_export import write_hf
 from addnorm.store.weights import write_weights
-from addnorm.tasks.base import Run
+from addnorm.tasks.base import ForwardFn
 from addnorm.tasks.embedding import StateInputs
 from addnorm.tasks.lesson import runner
 from addnorm.tasks.text_uses import TextSide
@@ -61,7 +61,7 @@ class TrainedModel(Model):
     def _device(self) -> torch.device:
         return next(self._network.parameters()).device
 
-    def _states(self) -> tuple[StateInputs, Run]:
+    def _states(self) -> tuple[StateInputs, ForwardFn]:
         side = self._text_side()
         return side.inputs, runner(side.bert, side.inputs)
 

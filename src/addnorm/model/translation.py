@@ -18,7 +18,7 @@ from addnorm.nn import Seq2Seq
 from addnorm.notices import collect, notify
 from addnorm.progress import counting
 from addnorm.store import folder
-from addnorm.store.weights import built_with, read_weights
+from addnorm.store.weights import build_with_weights, read_weights
 from addnorm.tasks.translation.codec import Codec
 from addnorm.tasks.translation.decoding import search_all
 from addnorm.tasks.translation.scores import score
@@ -131,5 +131,5 @@ def open_translation(path: Path, manifest: Mapping[str, Any], device: torch.devi
     weights = read_weights(path / folder.WEIGHTS)
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise ValueError("some weights are NaN or infinite")
-    network = built_with(lambda: Seq2Seq(config), weights).to(device)
+    network = build_with_weights(lambda: Seq2Seq(config), weights).to(device)
     return TranslationModel(codec, network, manifest["summary"], folder.read_history(path))

@@ -28,9 +28,9 @@ class Joiner(nn.Module):
         self.mlp.net[-1].apply(initialise)
         self.straight = nn.Linear(width, outputs).apply(initialise)
 
-    def forward(self, text_BD: Tensor, numbers_BN: Tensor, slots_BC: Tensor, opinion_BO: Tensor) -> Tensor:
+    def forward(self, text_BD: Tensor, numbers_BN: Tensor, slots_BC: Tensor, base_logits_BO: Tensor) -> Tensor:
         categories = [self.categories(slots_BC).flatten(0, 1).T] if slots_BC.shape[1] else []
-        return self.mlp(torch.cat([text_BD, numbers_BN, *categories, opinion_BO], dim=1)) + self.straight(text_BD)
+        return self.mlp(torch.cat([text_BD, numbers_BN, *categories, base_logits_BO], dim=1)) + self.straight(text_BD)
 
 
 class TextAndTable(nn.Module):
@@ -46,7 +46,7 @@ class TextAndTable(nn.Module):
         self.table.eval()
         return self
 
-    def opinion(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None) -> Tensor:
+    def base_logits(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None) -> Tensor:
         """Of a training row, only the members that never saw it are asked: the others would leave no error to learn."""
         if folds_B is None:
             return self.table(numbers_BN, slots_BC, values_BV)
@@ -59,6 +59,8 @@ class TextAndTable(nn.Module):
         self, batch: Packed, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None = None
     ) -> Tensor:
         """Return (B, O)."""
-        opinion_BO = self.opinion(numbers_BN, slots_BC, values_BV, folds_B)
-        outputs_BO = opinion_BO + self.head(self.dropout(self.bert.pooled(batch)), numbers_BN, slots_BC, opinion_BO)
+        base_logits_BO = self.base_logits(numbers_BN, slots_BC, values_BV, folds_B)
+        outputs_BO = base_logits_BO + self.head(
+            self.dropout(self.bert.pooled(batch)), numbers_BN, slots_BC, base_logits_BO
+        )
         return outputs_BO.relu() if self.table.never_negative else outputs_BO

@@ -105,7 +105,7 @@ def _count_shared_tokens(network: BertPretrainer, states_PD: Tensor, wordy_D: Te
 
 
 @torch.no_grad()
-def prime(network: BertPretrainer) -> None:
+def init_pretraining(network: BertPretrainer) -> None:
     """Replace the random weights of the embeddings and the first two layers' attention, if the shape has room."""
     bert, config = network.bert, network.bert.config
     head_width, embeddings = config.width // config.heads, bert.embeddings

@@ -15,7 +15,7 @@ from addnorm.store import folder
 from addnorm.store.bundle import is_bundle
 from addnorm.store.hf_names import TRAINED_LENGTH, config_from_hf
 from addnorm.store.hf_tokenizer import read_hf_tokenizer
-from addnorm.store.hub import Source
+from addnorm.store.hub import Repository
 from addnorm.text.tokenizer import Tokenizer
 
 
@@ -23,7 +23,7 @@ from addnorm.text.tokenizer import Tokenizer
 class Base:
     """A checkpoint's shape and tokenizer. Its weights have not been fetched yet."""
 
-    source: Source
+    source: Repository
     config: BertConfig
     tokenizer: Tokenizer
     trained_length: int  # The positions past this have seen no training.
@@ -67,7 +67,7 @@ class Base:
         return replace(config, layers=layers)
 
 
-def _open_ours(source: Source) -> Base:
+def _open_ours(source: Repository) -> Base:
     manifest = folder.read_manifest(source.folder)
     inputs, by_muon = manifest["inputs"], manifest["summary"].get("recipe", {}).get("optimizer") == "muon"
     if kind := {"table": "table", "ensemble": "table", "source": "translation"}.get(inputs["kind"]):
@@ -77,7 +77,7 @@ def _open_ours(source: Source) -> Base:
     return Base(source, config, tokenizer, trained_length, is_ours=True, lr_factor=10 / 3 if by_muon else 1.0)
 
 
-def _weight_files(source: Source) -> list[Path]:
+def _weight_files(source: Repository) -> list[Path]:
     file = source.first("model.safetensors", "model.safetensors.index.json")
     if file is None:
         raise ModelError(
@@ -106,7 +106,7 @@ def open_base(name: str) -> Base:
         folder.read_manifest(path)  # Says that its training has not finished.
     if name in SIZES and not path.is_dir():
         raise ModelError(f"There is no model folder {name}. For a new BERT of that size, give --size {name}.")
-    source = Source(name)
+    source = Repository(name)
     with folder.reading(name):
         if folder.is_model(path) or is_bundle(path):
             return _open_ours(source)

@@ -10,12 +10,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from addnorm.errors import ModelError, TeamBroken
+from addnorm.errors import ModelError, ProcessLost
 from addnorm.store.folder import read_versioned, run_folder, write_versioned
 
 
 @dataclass(frozen=True)
-class Run:
+class CheckpointDir:
     out: Path
 
     @property
@@ -59,7 +59,7 @@ class Run:
                 shutil.rmtree(draft, ignore_errors=True)
             yield
         except BaseException as error:
-            was_stopped = isinstance(error, KeyboardInterrupt | TeamBroken)
+            was_stopped = isinstance(error, KeyboardInterrupt | ProcessLost)
             resumable = self.state_file.exists() or (was_stopped and self.plan_file.exists())
             raise
         finally:

@@ -7,7 +7,7 @@ from tokenizers import AddedToken
 
 from addnorm.errors import ModelError
 from addnorm.files import read_json
-from addnorm.store.hub import Source
+from addnorm.store.hub import Repository
 from addnorm.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
@@ -19,13 +19,13 @@ def read_vocab(path: Path) -> dict[str, int]:
     return {line.removesuffix("\r"): place for place, line in enumerate(lines)}
 
 
-def _refuse(source: Source, kind: str) -> ModelError:
+def _refuse(source: Repository, kind: str) -> ModelError:
     return ModelError(
         f"{source.name} uses a {kind} tokenizer; addnorm implements BERT's WordPiece. Choose another base."
     )
 
 
-def read_hf_tokenizer(source: Source) -> Tokenizer:
+def read_hf_tokenizer(source: Repository) -> Tokenizer:
     config_file = source.first("tokenizer_config.json")
     config: dict[str, Any] = read_json(config_file) if config_file else {}
     if any(kind in (named := config.get("tokenizer_class") or "") for kind in ("Japanese", "RoFormer")):

@@ -30,7 +30,7 @@ def _is_absent(error: Exception) -> bool:
 
 
 @dataclass(frozen=True)
-class Source:
+class Repository:
     """A local folder if `name` is one, otherwise a model on the hub."""
 
     name: str

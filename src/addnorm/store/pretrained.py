@@ -15,7 +15,7 @@ from addnorm.shapes import BertConfig
 from addnorm.store import folder
 from addnorm.store.bases import Base, open_base
 from addnorm.store.hf_names import current_name, their_names
-from addnorm.store.weights import built_with, read_weights
+from addnorm.store.weights import build_with_weights, read_weights
 from addnorm.text.tokenizer import Tokenizer
 
 HEAD_NAMES = {"mlm": "masked LM", "nsp": "next-sentence"}
@@ -63,7 +63,7 @@ def _built(saved: _Saved, config: BertConfig, heads: Mapping[str, bool]) -> Bert
     if not saved.has("bert.pooler.weight"):
         weights |= nn.Linear(config.width, config.width).apply(initialise).state_dict(prefix="bert.pooler.")
     weights |= saved.take(name for name in names if name not in weights)
-    return built_with(lambda: BertPretrainer(Bert(config), **heads), weights)
+    return build_with_weights(lambda: BertPretrainer(Bert(config), **heads), weights)
 
 
 def load_encoder(base: Base, config: BertConfig) -> Bert:

@@ -19,7 +19,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return load_file(path, backend="pread")  # Not mapped, so the file is free to be replaced.
 
 
-def built_with(build: Callable[[], Network], weights: Mapping[str, Tensor]) -> Network:
+def build_with_weights(build: Callable[[], Network], weights: Mapping[str, Tensor]) -> Network:
     """Build a network around existing weights, without drawing random ones first."""
     with torch.device("meta"):
         network = build()

@@ -156,7 +156,7 @@ class Features:
             start += len(category.keys)
         return numbers, slots
 
-    def made_up(self, rows: int, rng: np.random.Generator) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    def random_rows(self, rows: int, rng: np.random.Generator) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Like what `encode` gives, at random."""
         slots = rng.integers(self.slots or 1, size=(rows, len(self.categories)))
         return rng.standard_normal((rows, self.width), np.float32), slots

@@ -17,7 +17,7 @@ from addnorm.metrics import Floats, Metrics, answer_scores
 from addnorm.notices import collect, notify
 from addnorm.tabular.schema import mean_words
 from addnorm.tabular.target import guess_task, named_column
-from addnorm.tasks.base import Array, Baseline, Judged
+from addnorm.tasks.base import Array, Baseline, ScoredPrediction
 from addnorm.tasks.span_baselines import closest_clause
 from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
 from addnorm.text.answer_cells import read_answers, written_answers
@@ -136,7 +136,7 @@ class Answer(SpanTask):
     def describe(self) -> str:
         return f"up to {self.longest} characters of the context" + ", or no answer" * self.can_abstain
 
-    def start_bias(self, truth: Array) -> Floats:
+    def initial_bias(self, truth: Array) -> Floats:
         return np.zeros(2)
 
     def window_targets(self, document: Document, spans: list[Span]) -> tuple[list[Array], int]:
@@ -211,9 +211,12 @@ class Answer(SpanTask):
     def row_errors(self, predictions: Array, truth: Array) -> Floats:
         return 1 - self._scores(predictions, truth)[:, 1]
 
-    def judged(self, predictions: Array, truth: Array) -> list[Judged]:
+    def scored_predictions(self, predictions: Array, truth: Array) -> list[ScoredPrediction]:
         rows = enumerate(zip(truth, predictions, self._scores(predictions, truth)[:, 0], strict=True))
-        return [Judged(row, _top(true), _top(ours), ours[0].confidence, bool(same)) for row, (true, ours, same) in rows]
+        return [
+            ScoredPrediction(row, _top(true), _top(ours), ours[0].confidence, bool(same))
+            for row, (true, ours, same) in rows
+        ]
 
     def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
         if not self.can_abstain and (count := sum(not spans for spans in truth)):

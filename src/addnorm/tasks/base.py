@@ -24,12 +24,14 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 Tick = Callable[[int], None]  # Called with the number of rows done so far.
-Run = Callable[[Any, Rows, Tick], Array]  # A network's outputs for some of the sequences or rows that are encoded.
+ForwardFn = Callable[
+    [Any, Rows, Tick], Array
+]  # A network's outputs for some of the sequences or rows that are encoded.
 Feeds = dict[str, Array]  # The inputs of an exported graph, by name, in the order of the network's arguments.
 TOKEN_FEEDS = ("input_ids", "attention_mask", "token_type_ids")
 
 
-class Judged(NamedTuple):
+class ScoredPrediction(NamedTuple):
     """One thing that was predicted, or missed, in words."""
 
     row: int
@@ -141,11 +143,11 @@ class Task(ABC):
         """The true value of each row."""
 
     @abstractmethod
-    def start_bias(self, truth: Array) -> Floats:
+    def initial_bias(self, truth: Array) -> Floats:
         """The outputs of a network that knows nothing but the training targets."""
 
     @abstractmethod
-    def predict(self, run: Run, encoded: Any, rows: Rows, tick: Tick) -> Array: ...
+    def predict(self, run: ForwardFn, encoded: Any, rows: Rows, tick: Tick) -> Array: ...
 
     @abstractmethod
     def decode(self, predictions: Array) -> list[pl.Series]:
@@ -163,7 +165,7 @@ class Task(ABC):
         """Each row's part in `error`: the mean of these is the error, and their spread gives its uncertainty."""
 
     @abstractmethod
-    def judged(self, predictions: Array, truth: Array) -> list[Judged]: ...
+    def scored_predictions(self, predictions: Array, truth: Array) -> list[ScoredPrediction]: ...
 
     def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
         """What to report beside the metrics."""
@@ -238,7 +240,7 @@ class Inputs(ABC):
         """The same for an exported graph."""
 
     @abstractmethod
-    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
+    def random_rows(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
         """Random rows, as `encode` gives them, to trace and to check a graph with."""
 
     @abstractmethod
@@ -249,9 +251,9 @@ class Inputs(ABC):
         """The network as training finds it."""
         return self.build(task)
 
-    def start_bias(self, task: Task, truth: Array) -> Floats:
+    def initial_bias(self, task: Task, truth: Array) -> Floats:
         """That of the network's last layer."""
-        return task.start_bias(truth)
+        return task.initial_bias(truth)
 
     @abstractmethod
     def defaults(self, rows: int) -> Defaults: ...

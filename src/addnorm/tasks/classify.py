@@ -13,7 +13,7 @@ from addnorm.io.categories import category_keys, natural_order, places_among, us
 from addnorm.notices import notify
 from addnorm.tabular.numbers import tidy
 from addnorm.tabular.target import keep_labelled
-from addnorm.tasks.base import Judged, hf_labels
+from addnorm.tasks.base import ScoredPrediction, hf_labels
 from addnorm.tasks.row_task import RowTask
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class Classify(RowTask):
             notify(f"{found} did not occur in training. That makes {rows} wrong, and left out of the log loss.")
         return truth
 
-    def start_bias(self, truth: NDArray[np.int64]) -> Floats:
+    def initial_bias(self, truth: NDArray[np.int64]) -> Floats:
         logs = np.log(np.bincount(truth, minlength=len(self.classes)).clip(0.5))  # A split by time can miss a class.
         return logs[1:] - logs[0] if self.outputs == 1 else logs - logs.mean()
 
@@ -157,11 +157,12 @@ class Classify(RowTask):
     def row_errors(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
         return (predictions.argmax(axis=1) != truth).astype(np.float64)
 
-    def judged(self, predictions: Floats, truth: NDArray[np.int64]) -> list[Judged]:
+    def scored_predictions(self, predictions: Floats, truth: NDArray[np.int64]) -> list[ScoredPrediction]:
         names, chosen = self.classes, predictions.argmax(axis=1).tolist()
         rows = enumerate(zip(truth.tolist(), chosen, predictions.max(axis=1).tolist(), strict=True))
         return [
-            Judged(n, names[true] if true >= 0 else None, names[ours], p, true == ours) for n, (true, ours, p) in rows
+            ScoredPrediction(n, names[true] if true >= 0 else None, names[ours], p, true == ours)
+            for n, (true, ours, p) in rows
         ]
 
     def mean_loss(self, metrics: Metrics) -> float:

@@ -13,7 +13,7 @@ from addnorm.config import LABELLED, TRANSLATING, Settings, given_or
 from addnorm.corpus.documents import FEWEST_TO_SPLIT, Documents, count_repeated, hold_out
 from addnorm.corpus.reader import Corpus
 from addnorm.corpus.token_cache import TokenCache, cached_tokens
-from addnorm.corpus.token_files import Cutting
+from addnorm.corpus.token_files import Segmentation
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.io.read import Data
 from addnorm.io.table import Rows
@@ -23,7 +23,7 @@ from addnorm.store.bases import Base
 from addnorm.tasks import table_inputs
 from addnorm.tasks.new_bert import describe_shape, new_shape
 from addnorm.text.language import detect_language
-from addnorm.text.stats import Census
+from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.text.vocabulary import LEAST_ADDED_COUNT, learn_vocabulary, missing_characters, tokens_to_add
 
@@ -40,31 +40,33 @@ def silently(doing: str, total: int | None, unit: str) -> AbstractContextManager
     return nullcontext(lambda _: None)
 
 
-def take_census(corpus: Corpus, counting: Counting) -> Census:
+def corpus_stats(corpus: Corpus, counting: Counting) -> CorpusStats:
     with counting("reading", None, "characters") as tick:
-        census = Census.of(corpus.lines(), tick)
-    if not census.lines:
+        stats = CorpusStats.of(corpus.lines(), tick)
+    if not stats.lines:
         raise DataError(f"{corpus.name} holds no text. Give files with some.")
-    return census
+    return stats
 
 
-def tokenised(corpus: Corpus, census: Census, tokenizer: Tokenizer, max_length: int, counting: Counting) -> TokenCache:
+def tokenised(
+    corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, max_length: int, counting: Counting
+) -> TokenCache:
     """The corpus in the cache, with a notice for all that was cut or is unknown."""
-    sample = [line[:1000] for line in census.sample[:: 1 + len(census.sample) // 200]]
+    sample = [line[:1000] for line in stats.sample[:: 1 + len(stats.sample) // 200]]
     per_character = sum(map(len, tokenizer.pieces(sample))) / sum(map(len, sample))
-    expected = int(census.length * per_character)
-    is_few = census.documents < _FEWEST_DOCUMENTS
+    expected = int(stats.length * per_character)
+    is_few = stats.documents < _FEWEST_DOCUMENTS
     section = max(max_length, expected // 100) if is_few else max(10_000, expected // 20)
-    cutting = Cutting(max_length=max_length, section=section, whole_word=bool(corpus.settings.whole_word))
-    with counting("tokenising", census.length, "characters") as tick:
-        cache = cached_tokens(corpus, census, tokenizer, cutting, tick)
+    cutting = Segmentation(max_length=max_length, section=section, whole_word=bool(corpus.settings.whole_word))
+    with counting("tokenising", stats.length, "characters") as tick:
+        cache = cached_tokens(corpus, stats, tokenizer, cutting, tick)
 
     tally = cache.tally
     if not tally.tokens:
         raise DataError(f"{corpus.name} holds only spaces and invisible characters. Give files with some text.")
     if (share := tally.unknown / tally.tokens) >= 0.001:
         found = f"{corpus.name}: {share:.1%} of the tokens are not in the vocabulary"
-        if missing := missing_characters(census, tokenizer):
+        if missing := missing_characters(stats, tokenizer):
             found += f", most often {listing(list(missing)[:8])}"
         cure = "With --base, pretrain --set add_characters=true adds the frequent characters."
         if share > 0.5:
@@ -73,7 +75,7 @@ def tokenised(corpus: Corpus, census: Census, tokenizer: Tokenizer, max_length: 
     if tally.section_cuts:
         layout = " A blank line ends a document; with --set documents=line, each line is one." if is_few else ""
         notify(
-            f"{corpus.name} has {plural(census.documents, 'document')}. Long ones were cut into sections of about "
+            f"{corpus.name} has {plural(stats.documents, 'document')}. Long ones were cut into sections of about "
             f"{section:,} tokens, which count as documents: {tally.documents:,} in all.{layout}"
         )
     if tally.empty_documents:
@@ -145,9 +147,9 @@ class CorpusSurvey:
         }
 
 
-def _vocabulary(census: Census, settings: Settings, base: Base | None) -> Tokenizer:
+def _vocabulary(stats: CorpusStats, settings: Settings, base: Base | None) -> Tokenizer:
     if base is None:
-        return learn_vocabulary(census, settings.vocab_size, given_or(settings.lowercase, True))
+        return learn_vocabulary(stats, settings.vocab_size, given_or(settings.lowercase, True))
     tokenizer = base.tokenizer.keeping_letters(base.name)
     if tokenizer.mask_id is None and settings.mlm is not False:
         raise ConfigError(f"The vocabulary of {base.name} has no [MASK]. Choose another base, or add --set mlm=false.")
@@ -155,7 +157,7 @@ def _vocabulary(census: Census, settings: Settings, base: Base | None) -> Tokeni
         return tokenizer
     if settings.freeze:
         raise ConfigError("--freeze would leave the embeddings of the added characters untrained. Leave one out.")
-    added = tokens_to_add(census, tokenizer)
+    added = tokens_to_add(stats, tokenizer)
     characters = [token for token in added if len(token) == 1]
     notify(
         f"Added {plural(len(characters), 'missing character')} seen at least {LEAST_ADDED_COUNT} times"
@@ -169,8 +171,8 @@ def _split(
 ) -> tuple[Documents, Documents]:
     train = Documents.all(cache)
     if valid is not None:
-        census = take_census(valid, counting)
-        held = Documents.all(tokenised(valid, census, cache.tokenizer, cache.cutting.max_length, counting))
+        stats = corpus_stats(valid, counting)
+        held = Documents.all(tokenised(valid, stats, cache.tokenizer, cache.cutting.max_length, counting))
     elif len(train) < FEWEST_TO_SPLIT:
         notify("There is too little text to hold any out. The scores are for the training text, and prove nothing.")
         return train, train
@@ -220,16 +222,16 @@ def survey_corpus(
     corpus = Corpus.open(data, settings)
     if valid is not None:
         corpus = corpus.without(valid := Corpus.open(valid, settings))
-    census = take_census(corpus, counting)
-    tokenizer = _vocabulary(census, settings, base)
+    stats = corpus_stats(corpus, counting)
+    tokenizer = _vocabulary(stats, settings, base)
     config = replace(config, vocab_size=max(config.vocab_size, tokenizer.size))
     max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, config.max_positions))
-    train, held = _split(tokenised(corpus, census, tokenizer, max_length, counting), valid, settings, counting)
+    train, held = _split(tokenised(corpus, stats, tokenizer, max_length, counting), valid, settings, counting)
     return CorpusSurvey(
         corpus=corpus,
-        language=detect_language(pl.Series(census.sample[:: 1 + len(census.sample) // 5000])),
-        unknown_characters=dict(missing_characters(census, tokenizer)),
-        characters=sum(count for character, count in census.characters.items() if tokenizer.words(character)),
+        language=detect_language(pl.Series(stats.sample[:: 1 + len(stats.sample) // 5000])),
+        unknown_characters=dict(missing_characters(stats, tokenizer)),
+        characters=sum(count for character, count in stats.characters.items() if tokenizer.words(character)),
         train=train,
         valid=held,
         base=base,

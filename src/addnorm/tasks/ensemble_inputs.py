@@ -76,8 +76,8 @@ class EnsembleInputs(ArrayInputs):
         numbers, slots = self.features.encode(table)
         return numbers, slots, value_slots(numbers, self.exact)
 
-    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> tuple[NDArray[Any], ...]:
-        return *self.features.made_up(rows, rng), rng.integers(self._value_slots or 1, size=(rows, len(self.exact)))
+    def random_rows(self, rows: int, longest: int, rng: np.random.Generator) -> tuple[NDArray[Any], ...]:
+        return *self.features.random_rows(rows, rng), rng.integers(self._value_slots or 1, size=(rows, len(self.exact)))
 
     @property
     def _value_slots(self) -> int:

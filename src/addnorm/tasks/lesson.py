@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from addnorm.io.table import Rows
 from addnorm.metrics import Floats, Metrics
-from addnorm.tasks.base import Array, Baseline, Defaults, Inputs, Run, Task, Tick
+from addnorm.tasks.base import Array, Baseline, Defaults, ForwardFn, Inputs, Task, Tick
 from addnorm.tasks.passes import in_passes, require_finite
 from addnorm.tasks.row_task import RowTask
-from addnorm.train.batching import cut_by_tokens
+from addnorm.train.batching import split_by_tokens
 from addnorm.train.hardware import Hardware
-from addnorm.train.protocol import Batch, Moment, Validation
+from addnorm.train.protocol import Batch, StepContext, Validation
 
 
 @torch.inference_mode()
@@ -44,7 +44,7 @@ def _finite_outputs(network: nn.Module, inputs: Inputs, encoded: Any, rows: Rows
     return require_finite(run_network(network, inputs, encoded, rows, next(network.parameters()).device, tick))
 
 
-def runner(network: nn.Module, inputs: Inputs) -> Run:
+def runner(network: nn.Module, inputs: Inputs) -> ForwardFn:
     return partial(_finite_outputs, network, inputs)
 
 
@@ -59,7 +59,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class TaskLesson(ABC):
-    """A `Lesson` made from labelled rows."""
+    """A `TrainingModule` made from labelled rows."""
 
     task: Task
     inputs: Inputs
@@ -101,9 +101,9 @@ class TaskLesson(ABC):
     @abstractmethod
     def valid_work(self) -> NDArray[np.int64]: ...
 
-    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
+    def batches(self, rows: Rows, step_context: StepContext) -> list[Batch]:
         limit = self.inputs.pass_limit(self.hardware, training=True)
-        parts = cut_by_tokens(self.examples[rows[moment.mine]], self._work, limit)
+        parts = split_by_tokens(self.examples[rows[step_context.shard]], self._work, limit)
         return [
             Batch(
                 inputs=self.inputs.collate(self.train.encoded, part, self.hardware),

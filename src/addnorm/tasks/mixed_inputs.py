@@ -56,8 +56,8 @@ class MixedInputs(TextInputs):
     def feeds(self, encoded: Any, rows: Rows) -> Feeds:
         return super().feeds(encoded.texts, rows) | self.table.feeds(encoded.arrays, rows)
 
-    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
-        halves = super().made_up(rows, longest, rng), self.table.made_up(rows, longest, rng)
+    def random_rows(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
+        halves = super().random_rows(rows, longest, rng), self.table.random_rows(rows, longest, rng)
         return TextsAndArrays(*halves, np.full(rows, -1))
 
     def _on(self, bert: Bert, task: Task) -> nn.Module:
@@ -74,7 +74,7 @@ class MixedInputs(TextInputs):
         network.get_submodule("table").load_state_dict(self.table_weights)
         return network
 
-    def start_bias(self, task: Task, truth: Array) -> Floats:
+    def initial_bias(self, task: Task, truth: Array) -> Floats:
         return np.zeros(task.outputs)  # It starts out as the table's model.
 
     def to_json(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_k
 from addnorm.notices import collect, notify
 from addnorm.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
 from addnorm.tabular.target import find_target, guess_task, keep_labelled, named_column, require_target
-from addnorm.tasks.base import Array, Judged, hf_labels
+from addnorm.tasks.base import Array, ScoredPrediction, hf_labels
 from addnorm.tasks.classify import MAX_CLASSES, logistic
 from addnorm.tasks.row_task import RowTask
 
@@ -180,7 +180,7 @@ class Multilabel(RowTask):
         np.add.at(truth, (np.repeat(np.arange(len(rows)), list(map(len, rows))), places), 1)
         return truth
 
-    def start_bias(self, truth: Array) -> Floats:
+    def initial_bias(self, truth: Array) -> Floats:
         return logit((truth[:, :-1].sum(axis=0) + 0.5) / (len(truth) + 1))
 
     def losses(self, outputs: Tensor, truth: Array) -> Tensor:
@@ -220,7 +220,7 @@ class Multilabel(RowTask):
     def row_errors(self, predictions: Floats, truth: Array) -> Floats:
         return f1_row_errors(self._row_counts(predictions, truth))
 
-    def judged(self, predictions: Floats, truth: Array) -> list[Judged]:
+    def scored_predictions(self, predictions: Floats, truth: Array) -> list[ScoredPrediction]:
         """The confidence is that all of a row's labels are right."""
         chosen_NL = predictions >= self.thresholds
         chances = np.where(chosen_NL, predictions, 1 - predictions).prod(axis=1).tolist()
@@ -228,7 +228,7 @@ class Multilabel(RowTask):
         rows = enumerate(
             zip(given, (" | ".join(compress(self.classes, row)) for row in chosen_NL), chances, strict=True)
         )
-        return [Judged(row, true, ours, chance, true == ours) for row, (true, ours, chance) in rows]
+        return [ScoredPrediction(row, true, ours, chance, true == ours) for row, (true, ours, chance) in rows]
 
     def details(self, predictions: Floats, truth: Array) -> dict[str, Any]:
         scores = per_kind_metrics(_counts(predictions >= self.thresholds, truth[:, :-1] > 0, axis=0), "rows")

@@ -8,7 +8,7 @@ import numpy as np
 from addnorm.errors import ModelError
 from addnorm.io.table import Rows
 from addnorm.tasks.base import Array, Inputs, Tick
-from addnorm.train.batching import cut_by_tokens
+from addnorm.train.batching import split_by_tokens
 
 
 def in_passes(
@@ -19,7 +19,7 @@ def in_passes(
     order = np.arange(len(rows)) if inputs.per_token else np.argsort(work[rows], kind="stable")
     places = np.arange(work[rows].sum()) if inputs.per_token else order
     outputs, filled, done = np.empty(0), 0, 0
-    for part in cut_by_tokens(rows[order], work, limit):
+    for part in split_by_tokens(rows[order], work, limit):
         new = one_pass(part)
         if not done:  # One array for all: small ones kept from each pass would pin the freed memory around them.
             outputs = np.empty((len(places), new.shape[1]))

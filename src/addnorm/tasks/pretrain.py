@@ -20,9 +20,9 @@ from addnorm.metrics import Metrics
 from addnorm.notices import notify
 from addnorm.packed import Packed
 from addnorm.tasks.text_inputs import tokens_per_pass
-from addnorm.train.batching import Order, cut_by_tokens
+from addnorm.train.batching import BatchSampler, split_by_tokens
 from addnorm.train.hardware import Hardware
-from addnorm.train.protocol import Batch, Moment, Validation
+from addnorm.train.protocol import Batch, StepContext, Validation
 
 SHORT_LENGTH = 32
 NSP_WEIGHT = 0.3  # A batch has twenty masked tokens for each pair. At full weight, the pairs' noise slows masked LM.
@@ -35,7 +35,7 @@ def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class CorpusLesson:
-    """A `Lesson` whose rows are stretches of documents. Pairs and masks are drawn afresh for every batch."""
+    """A `TrainingModule` whose rows are stretches of documents. Pairs and masks are drawn afresh for every batch."""
 
     train: Documents
     valid: Documents
@@ -57,7 +57,7 @@ class CorpusLesson:
 
     def _work(self, documents: Documents) -> NDArray[np.int64]:
         """The mean length of an example, once for each row, in no memory."""
-        rows = Order(len(documents.rows), 256, seed=0, lean=True).at(0)
+        rows = BatchSampler(len(documents.rows), 256, seed=0, lean=True).at(0)
         examples = draw_examples(documents, rows, np.random.default_rng(0), pairs=self.nsp)
         mean = round(sum(len(example.ids) for example in examples) / len(examples))
         return np.broadcast_to(np.int64(mean), len(documents.rows))
@@ -70,12 +70,14 @@ class CorpusLesson:
     def valid_work(self) -> NDArray[np.int64]:
         return self._work(self.valid)
 
-    def training_examples(self, rows: Rows, moment: Moment) -> list[Masked]:
-        return self._draw(self.train, rows, moment.rng, SHORT_LENGTH if moment.done < self.short_share else None)
+    def training_examples(self, rows: Rows, step_context: StepContext) -> list[Masked]:
+        return self._draw(
+            self.train, rows, step_context.rng, SHORT_LENGTH if step_context.done < self.short_share else None
+        )
 
     def scored_examples(self, rows: int) -> Iterator[list[Masked]]:
         """The first `rows` of the validation rows, in a fixed shuffled order and with fixed masks."""
-        order = Order(len(self.valid.rows), _SCORED_BLOCK, seed=0, lean=True)
+        order = BatchSampler(len(self.valid.rows), _SCORED_BLOCK, seed=0, lean=True)
         for block in range(order.steps_per_epoch):
             if rows <= 0:
                 return
@@ -107,11 +109,11 @@ class CorpusLesson:
     def _passes(self, drawn: list[Masked], hardware: Hardware) -> list[Batch]:
         lengths = np.array([len(item.ids) for item in drawn])
         limit = min(8192, tokens_per_pass(self.width, hardware))  # Also bounds the vocabulary-sized logits.
-        parts = cut_by_tokens(np.arange(len(drawn)), lengths, limit)
+        parts = split_by_tokens(np.arange(len(drawn)), lengths, limit)
         return [self._batch([drawn[place] for place in part], hardware) for part in parts]
 
-    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
-        return self._passes(self.training_examples(rows, moment)[moment.mine], self.hardware)
+    def batches(self, rows: Rows, step_context: StepContext) -> list[Batch]:
+        return self._passes(self.training_examples(rows, step_context)[step_context.shard], self.hardware)
 
     def loss(self, outputs: Mapping[str, Tensor], batch: Batch) -> dict[str, Tensor]:
         return {head: self._weight(head) * _summed_loss(outputs[head], batch.targets[head]) for head in batch.targets}

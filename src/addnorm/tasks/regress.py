@@ -13,7 +13,7 @@ from addnorm.notices import notify
 from addnorm.tabular.features import Scaler
 from addnorm.tabular.numbers import note_ambiguity, parse_numbers
 from addnorm.tabular.target import keep_labelled
-from addnorm.tasks.base import Judged, hf_labels
+from addnorm.tasks.base import ScoredPrediction, hf_labels
 from addnorm.tasks.row_task import RowTask
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class Regress(RowTask):
         note_ambiguity(table, self.target, numbers)
         return numbers.values
 
-    def start_bias(self, truth: Floats) -> Floats:
+    def initial_bias(self, truth: Floats) -> Floats:
         return np.array([(truth.mean() - self.centre) / self.scale])
 
     def losses(self, outputs: Tensor, truth: Floats) -> Tensor:
@@ -137,9 +137,12 @@ class Regress(RowTask):
         rmse = np.sqrt(squares.mean())
         return rmse / 2 + squares / (2 * rmse or 1)  # The tangent of the square root.
 
-    def judged(self, predictions: Floats, truth: Floats) -> list[Judged]:
+    def scored_predictions(self, predictions: Floats, truth: Floats) -> list[ScoredPrediction]:
         rows = enumerate(zip(truth.tolist(), predictions.tolist(), strict=True))
-        return [Judged(row, f"{true:.10g}", f"{float(f'{ours:.5g}'):.10g}", None, False) for row, (true, ours) in rows]
+        return [
+            ScoredPrediction(row, f"{true:.10g}", f"{float(f'{ours:.5g}'):.10g}", None, False)
+            for row, (true, ours) in rows
+        ]
 
     def mean_loss(self, metrics: Metrics) -> float:
         return (metrics["rmse"] / self.scale) ** 2

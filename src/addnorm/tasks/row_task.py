@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from addnorm.tabular.split import split_rows
-from addnorm.tasks.base import Array, Baseline, Run, Task, Tick
+from addnorm.tasks.base import Array, Baseline, ForwardFn, Task, Tick
 from addnorm.tasks.baselines import linear_predictions
 
 if TYPE_CHECKING:
@@ -49,12 +49,12 @@ class RowTask(Task):
     def linear(self, features: Any, truth: Array, new_features: Any, *, ngrams: bool) -> Floats:
         """Fit a linear baseline, and return its predictions for `new_features`."""
 
-    def predict(self, run: Run, encoded: Any, rows: Rows, tick: Tick) -> Floats:
+    def predict(self, run: ForwardFn, encoded: Any, rows: Rows, tick: Tick) -> Floats:
         return self.activate(run(encoded, rows, tick))
 
     def constant(self, train: Table, rows: int) -> Floats:
         """The mean, or the classes' shares."""
-        return self.activate(np.tile(self.start_bias(self.encode(train)), (rows, 1)))
+        return self.activate(np.tile(self.initial_bias(self.encode(train)), (rows, 1)))
 
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
         constant = Baseline(self.constant_name, self.constant_name, self.constant(train, len(valid)))

@@ -12,7 +12,7 @@ _HURRIED_LR = 2.5  # Times the usual rate.
 
 
 @dataclass(frozen=True)
-class Shortcut:
+class FineTuningPreset:
     kept: float  # The share of the base's layers, from the bottom; of a shallower base, as many as of BERT-base.
     frozen: float  # The share of those that is not trained. Any at all freezes the embeddings too.
     epochs: int
@@ -39,19 +39,25 @@ class Shortcut:
         return replace(settings, layers=kept, freeze=frozen, lr=given_or(settings.lr, lr), dropout=dropout)
 
 
-_BALANCED = Shortcut(2 / 3, 1 / 2, 1)
-LADDER = (Shortcut(1 / 3, 1 / 4, 1), _BALANCED, Shortcut(1, 1 / 3, 1), Shortcut(1, 1 / 6, 2), Shortcut(1, 0, 3))
+_BALANCED = FineTuningPreset(2 / 3, 1 / 2, 1)
+PRESETS = (
+    FineTuningPreset(1 / 3, 1 / 4, 1),
+    _BALANCED,
+    FineTuningPreset(1, 1 / 3, 1),
+    FineTuningPreset(1, 1 / 6, 2),
+    FineTuningPreset(1, 0, 3),
+)
 
 
-def rung_for(quality: str, config: BertConfig) -> int:
-    """A place in LADDER. A smaller base than BERT-base starts as high as the same time allows."""
-    costs = [one.epochs * one.cost(config, Settings()) for one in LADDER]
+def preset_index(quality: str, config: BertConfig) -> int:
+    """A place in PRESETS. A smaller base than BERT-base starts as high as the same time allows."""
+    costs = [one.epochs * one.cost(config, Settings()) for one in PRESETS]
     allowed = _BALANCED.cost(_BERT_BASE, Settings())
-    balanced = max(place for place, one in enumerate(LADDER) if one is _BALANCED or costs[place] <= allowed)
-    return {"fast": balanced - 1, "balanced": balanced, "best": len(LADDER) - 1}[quality]
+    balanced = max(place for place, one in enumerate(PRESETS) if one is _BALANCED or costs[place] <= allowed)
+    return {"fast": balanced - 1, "balanced": balanced, "best": len(PRESETS) - 1}[quality]
 
 
 def quality_of(config: BertConfig, layers: int, frozen: int) -> str | None:
     """The quality that keeps and freezes these layers, if one does."""
-    depths = {name: LADDER[rung_for(name, config)].depths(config.layers, Settings()) for name in QUALITIES}
+    depths = {name: PRESETS[preset_index(name, config)].depths(config.layers, Settings()) for name in QUALITIES}
     return next((name for name in reversed(QUALITIES) if depths[name] == (layers, frozen)), None)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from addnorm.tabular.target import keep_labelled
-from addnorm.tasks.base import Array, Run, Task, Tick
+from addnorm.tasks.base import Array, ForwardFn, Task, Tick
 from addnorm.text.spans import Span
-from addnorm.train.batching import cut_by_tokens
+from addnorm.train.batching import split_by_tokens
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -79,10 +79,10 @@ class SpanTask(Task):
     def encode(self, table: Table) -> Array:
         return by_row([Span(*span) for span in spans] for spans in table.values(self.target))
 
-    def predict(self, run: Run, encoded: Windows, rows: Rows, tick: Tick) -> Array:
+    def predict(self, run: ForwardFn, encoded: Windows, rows: Rows, tick: Tick) -> Array:
         found: list[list[Span]] = []
         lengths = encoded.lengths
-        for some in cut_by_tokens(rows, encoded.document_lengths, _TOKENS_AT_ONCE):
+        for some in split_by_tokens(rows, encoded.document_lengths, _TOKENS_AT_ONCE):
             windows = encoded.of_documents(some)
             outputs: Any = run(encoded, windows, lambda _: tick(len(found)))
             each = iter(np.split(outputs, np.cumsum(lengths[windows])[:-1]))

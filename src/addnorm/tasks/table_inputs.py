@@ -87,8 +87,8 @@ class TableInputs(ArrayInputs):
     def encode(self, table: Table) -> Arrays:
         return self.features.encode(table)
 
-    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> Arrays:
-        return self.features.made_up(rows, rng)
+    def random_rows(self, rows: int, longest: int, rng: np.random.Generator) -> Arrays:
+        return self.features.random_rows(rows, rng)
 
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
         return 2**62 if training else 8192  # Cutting a training batch would change BatchNorm's statistics.

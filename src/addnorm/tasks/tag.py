@@ -20,7 +20,7 @@ from addnorm.io.categories import natural_order, places_among
 from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import notify
 from addnorm.tabular.target import named_column
-from addnorm.tasks.base import Array, Baseline, Judged, hf_labels
+from addnorm.tasks.base import Array, Baseline, ScoredPrediction, hf_labels
 from addnorm.tasks.span_baselines import looked_up
 from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
 from addnorm.text.entity_cells import read_entities, without_overlaps, written_entities
@@ -168,7 +168,7 @@ class Tag(SpanTask):
         spelt = {kind: self.types[place] if place >= 0 else kind for kind, place in places.items()}
         return by_row([span._replace(kind=spelt[span.kind]) for span in spans] for spans in truth)
 
-    def start_bias(self, truth: Array) -> Floats:
+    def initial_bias(self, truth: Array) -> Floats:
         return np.log([10 * self.outputs, *[1] * (self.outputs - 1)])  # Most of a text is outside any entity.
 
     def _units(self, document: Document) -> tuple[Rows, Rows, Rows]:
@@ -249,7 +249,7 @@ class Tag(SpanTask):
         rows = (self._counts(predictions[row : row + 1], truth[row : row + 1]) for row in range(len(truth)))
         return f1_row_errors(np.array([sum(counts.values()) for counts in rows]))
 
-    def judged(self, predictions: Array, truth: Array) -> list[Judged]:
+    def scored_predictions(self, predictions: Array, truth: Array) -> list[ScoredPrediction]:
         """Each entity that was found, beside the true ones that it touches; and each true one that none touches."""
         judged = []
         for row, (found, true) in enumerate(zip(predictions, truth, strict=True)):
@@ -257,9 +257,9 @@ class Tag(SpanTask):
             for span in found:
                 near = [other for other in true if other.start < span.end and span.start < other.end]
                 is_right = span[:4] in [other[:4] for other in near]
-                judged.append(Judged(row, _spelt(near), _spelt([span]), span.confidence, is_right))
+                judged.append(ScoredPrediction(row, _spelt(near), _spelt([span]), span.confidence, is_right))
                 missed -= set(near)
-            judged += [Judged(row, _spelt([span]), "", None, False) for span in sorted(missed)]
+            judged += [ScoredPrediction(row, _spelt([span]), "", None, False) for span in sorted(missed)]
         return judged
 
     def details(self, predictions: Array, truth: Array) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from addnorm.errors import listing, plural
 from addnorm.notices import notify
 from addnorm.tasks.base import TOKEN_FEEDS, Defaults, Feeds, Inputs
 from addnorm.tasks.new_bert import new_shape
-from addnorm.text.stats import Census
+from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import Encoded, Tokenizer
 from addnorm.text.vocabulary import learn_vocabulary
 
@@ -69,8 +69,8 @@ def _texts_among(columns: Mapping[str, str]) -> list[str]:
 
 
 def _new_tokenizer(train: Table, columns: list[str], settings: Settings) -> Tokenizer:
-    census = Census.of(text for name in columns for text in texts_of(train, name))
-    return learn_vocabulary(census, settings.vocab_size, given_or(settings.lowercase, True))
+    stats = CorpusStats.of(text for name in columns for text in texts_of(train, name))
+    return learn_vocabulary(stats, settings.vocab_size, given_or(settings.lowercase, True))
 
 
 @dataclass
@@ -176,7 +176,7 @@ class TextInputs(Inputs):
         parts = (ids, mask, places >= encoded.first_lengths[rows, None])
         return {name: (part * mask).astype(np.int64) for name, part in zip(TOKEN_FEEDS, parts, strict=True)}
 
-    def made_up(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
+    def random_rows(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
         longest = min(longest, self.max_length)
         lengths = np.append(longest, rng.integers(2, longest, rows - 1))
         firsts = rng.integers(1, lengths) if self.network["segments"] > 1 else lengths

@@ -19,7 +19,7 @@ from addnorm.tasks.embedding import StateInputs
 from addnorm.tasks.passes import require_finite
 from addnorm.tasks.text_inputs import tokens_per_pass
 from addnorm.text.tokenizer import Tokenizer, share_room
-from addnorm.train.batching import cut_by_tokens
+from addnorm.train.batching import split_by_tokens
 from addnorm.train.hardware import Hardware
 
 MASK = re.compile(r"[\[［【]\s?(?:mask|ｍａｓｋ)\s?[\]］】]|<mask>", re.IGNORECASE)
@@ -45,7 +45,7 @@ class TextSide:
         return Hardware(self.bert.pooler.weight.device)
 
     def passes(self, order: Rows, lengths: NDArray[np.int64]) -> list[Rows]:
-        return cut_by_tokens(order, lengths, tokens_per_pass(self.bert.config.width, self.hardware))
+        return split_by_tokens(order, lengths, tokens_per_pass(self.bert.config.width, self.hardware))
 
 
 def _finite(values: Tensor) -> Tensor:

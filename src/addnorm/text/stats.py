@@ -14,7 +14,7 @@ _CHUNK_CHARACTERS = 200_000
 
 
 @dataclass(frozen=True)
-class Census:
+class CorpusStats:
     digest: str
     documents: int
     lines: int

@@ -8,7 +8,7 @@ import tokenizers
 
 from addnorm.errors import plural
 from addnorm.notices import notify
-from addnorm.text.stats import Census
+from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 DEFAULT_SIZE = 30_000
@@ -43,7 +43,7 @@ def _with_pieces(alphabet: list[str], words: Counter[str], size: int, least: int
     return sorted(vocab, key=vocab.__getitem__)
 
 
-def learn_vocabulary(census: Census, size: int | None, lowercase: bool) -> Tokenizer:
+def learn_vocabulary(stats: CorpusStats, size: int | None, lowercase: bool) -> Tokenizer:
     """Every character, then word pieces. Without a `size`, only pieces that occur often enough to be learnt."""
 
     def tokenizer_of(tokens: list[str]) -> Tokenizer:
@@ -52,7 +52,7 @@ def learn_vocabulary(census: Census, size: int | None, lowercase: bool) -> Token
 
     tokens, room = list(SPECIAL_TOKENS.values()), size or DEFAULT_SIZE
     bare = tokenizer_of(tokens)
-    counts = _normalised(dict.fromkeys(_ALWAYS, 0) | census.characters, bare)
+    counts = _normalised(dict.fromkeys(_ALWAYS, 0) | stats.characters, bare)
     for character in counts:
         if len(tokens) + len(forms := _forms(character, bare)) <= room:
             tokens += forms
@@ -66,8 +66,8 @@ def learn_vocabulary(census: Census, size: int | None, lowercase: bool) -> Token
         )
     letters = {token[2:] for token in tokens if token.startswith("##")}
     # Characters that are tokens by themselves need no training, and are most of a Chinese corpus.
-    blanked = {ord(c): " " for c in census.characters if not letters.issuperset("".join(bare.words(c)))}
-    stretches = Counter(stretch for line in census.sample for stretch in line.translate(blanked).split())
+    blanked = {ord(c): " " for c in stats.characters if not letters.issuperset("".join(bare.words(c)))}
+    stretches = Counter(stretch for line in stats.sample for stretch in line.translate(blanked).split())
     words: Counter[str] = Counter()
     for stretch, count in stretches.items():
         for word in bare.words(stretch):
@@ -76,13 +76,13 @@ def learn_vocabulary(census: Census, size: int | None, lowercase: bool) -> Token
     return tokenizer_of(_with_pieces(tokens, words, room, 2 if size else _LEAST_PIECE_COUNT))
 
 
-def missing_characters(census: Census, tokenizer: Tokenizer) -> Counter[str]:
+def missing_characters(stats: CorpusStats, tokenizer: Tokenizer) -> Counter[str]:
     """The corpus's characters that the vocabulary lacks, commonest first."""
     vocab = tokenizer.vocab
-    return Counter({c: count for c, count in _normalised(census.characters, tokenizer).items() if c not in vocab})
+    return Counter({c: count for c, count in _normalised(stats.characters, tokenizer).items() if c not in vocab})
 
 
-def tokens_to_add(census: Census, tokenizer: Tokenizer) -> list[str]:
-    frequent = [c for c, count in missing_characters(census, tokenizer).items() if count >= LEAST_ADDED_COUNT]
+def tokens_to_add(stats: CorpusStats, tokenizer: Tokenizer) -> list[str]:
+    frequent = [c for c, count in missing_characters(stats, tokenizer).items() if count >= LEAST_ADDED_COUNT]
     vocab = tokenizer.vocab
     return [form for character in frequent for form in _forms(character, tokenizer) if form not in vocab]

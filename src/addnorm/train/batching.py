@@ -30,12 +30,12 @@ def batch_count(rows: int, batch_size: int) -> int:
     return max(1, (rows + (batch_size - 1) // 2) // batch_size)
 
 
-def cut_batches(rows: Rows, batch_size: int) -> list[Rows]:
+def split_batches(rows: Rows, batch_size: int) -> list[Rows]:
     return np.split(rows, batch_size * np.arange(1, batch_count(len(rows), batch_size)))
 
 
 @dataclass(frozen=True)
-class Order:
+class BatchSampler:
     """Every row once per epoch, shuffled afresh each time."""
 
     rows: int
@@ -56,7 +56,7 @@ class Order:
         return _shuffled(self.rows, self.seed, epoch)[start:end]
 
 
-def cut_by_tokens(rows: Rows, lengths: NDArray[np.int64], limit: int) -> list[Rows]:
+def split_by_tokens(rows: Rows, lengths: NDArray[np.int64], limit: int) -> list[Rows]:
     """Cut rows, in order, into even parts of about `limit` tokens at most, which bounds the memory of one pass."""
     if not len(rows):
         return []

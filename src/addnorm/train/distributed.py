@@ -18,88 +18,88 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from addnorm.errors import ConfigError, TeamBroken
+from addnorm.errors import ConfigError, ProcessLost
 
 _PATIENCE = timedelta(hours=6)  # The others wait this long while the leader reads a corpus or validates.
 _CHUNK_BYTES, _PROBE_VALUES = 1 << 26, 1 << 21
 
 
 @dataclass(frozen=True)
-class Team:
+class DistributedContext:
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     @contextmanager
-    def talking(self) -> Iterator[None]:
+    def communicating(self) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:  # gloo has no type of its own.
             if self.size == 1 or not (isinstance(error, dist.DistError) or "gloo" in str(error)):
                 raise
-            raise TeamBroken("Another process of this run has ended, or cannot be reached.") from None
+            raise ProcessLost("Another process of this run has ended, or cannot be reached.") from None
 
     def _reduced(self, values: Sequence[float], operation: Any) -> list[float]:
         if self.size == 1:
             return list(values)
-        with self.talking():
+        with self.communicating():
             dist.all_reduce(tensor := torch.tensor(values, dtype=torch.float64), operation)
         return tensor.tolist()
 
-    def total(self, *values: float) -> list[float]:
+    def all_sum(self, *values: float) -> list[float]:
         return self._reduced(values, dist.ReduceOp.SUM)
 
-    def highest(self, *values: float) -> list[float]:
+    def all_max(self, *values: float) -> list[float]:
         return self._reduced(values, dist.ReduceOp.MAX)
 
-    def _leaders_bytes(self, data: bytes) -> bytes:
-        length = int(self.total(len(data) * self.leads)[0])
-        buffer = bytearray(data if self.leads else length)
+    def _broadcast_bytes(self, data: bytes) -> bytes:
+        length = int(self.all_sum(len(data) * self.is_main)[0])
+        buffer = bytearray(data if self.is_main else length)
         if length:
-            with self.talking():
+            with self.communicating():
                 dist.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), 0)
         return bytes(buffer)
 
-    def leaders(self, value: Any) -> Any:
+    def broadcast(self, value: Any) -> Any:
         """The leader's value, which must suit JSON."""
-        return value if self.size == 1 else json.loads(self._leaders_bytes(json.dumps(value).encode()))
+        return value if self.size == 1 else json.loads(self._broadcast_bytes(json.dumps(value).encode()))
 
     @contextmanager
-    def leaders_file(self, path: Path | None) -> Iterator[Path | None]:
+    def broadcast_file(self, path: Path | None) -> Iterator[Path | None]:
         """The leader's file if it exists, or a copy of it: the machines need not share a disk."""
-        path = path if path and self.leads and path.exists() else None
-        if self.size == 1 or not self.leaders(bool(path)):
+        path = path if path and self.is_main and path.exists() else None
+        if self.size == 1 or not self.broadcast(bool(path)):
             yield path
         elif path:
             with path.open("rb") as source:
-                while self._leaders_bytes(source.read(_CHUNK_BYTES)):
+                while self._broadcast_bytes(source.read(_CHUNK_BYTES)):
                     pass
             yield path
         else:
             with tempfile.TemporaryDirectory() as folder:
                 with (copy := Path(folder) / "copy").open("wb") as file:
-                    while file.write(self._leaders_bytes(b"")):
+                    while file.write(self._broadcast_bytes(b"")):
                         pass
                 yield copy
 
     @contextmanager
-    def leader_first(self) -> Iterator[None]:
+    def main_first(self) -> Iterator[None]:
         """For work that the others can then find in a cache."""
-        if not self.leads:
-            self.total(0)
+        if not self.is_main:
+            self.all_sum(0)
         yield
-        if self.leads:
-            self.total(0)
+        if self.is_main:
+            self.all_sum(0)
 
     def exchange_seconds(self, values: int, device: torch.device) -> float:
         """The time to sum a gradient of this many values over the processes."""
         if self.size == 1:
             return 0.0
         probe, seconds = torch.zeros(min(values, _PROBE_VALUES), device=device), []
-        with self.talking():
+        with self.communicating():
             for _ in range(3):  # The first also waits for the slowest to arrive.
                 start = time.perf_counter()
                 dist.all_reduce(probe)
@@ -108,19 +108,19 @@ class Team:
         return min(seconds) * values / len(probe)
 
 
-ALONE = Team()
-_team = ContextVar("team", default=ALONE)
+SINGLE_PROCESS = DistributedContext()
+_context = ContextVar("context", default=SINGLE_PROCESS)
 
 
-def current_team() -> Team:
-    return _team.get()
+def current_context() -> DistributedContext:
+    return _context.get()
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Team]:
+def process_group(device: torch.device) -> Iterator[DistributedContext]:
     """Join the other processes, if torchrun started this one."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
-        yield ALONE
+        yield SINGLE_PROCESS
         return
     if device.type == "mps" or device.index is not None:
         raise ConfigError(f"Under torchrun, give --device cpu or cuda, not {device}: each process takes its own GPU.")
@@ -129,9 +129,9 @@ def joined(device: torch.device) -> Iterator[Team]:
             raise ConfigError(f"This machine has {count} GPU(s), one for each process. Lower --nproc-per-node.")
         torch.cuda.set_device(place)
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
-    token = _team.set(Team(dist.get_rank(), dist.get_world_size()))
+    token = _context.set(DistributedContext(dist.get_rank(), dist.get_world_size()))
     try:
-        yield _team.get()
+        yield _context.get()
     finally:
-        _team.reset(token)
+        _context.reset(token)
         dist.destroy_process_group()

@@ -10,7 +10,7 @@ import torch
 from addnorm.cores import usable_cores
 from addnorm.errors import ConfigError, TrainingError
 from addnorm.notices import notify
-from addnorm.train.distributed import current_team
+from addnorm.train.distributed import current_context
 
 
 def _has_fast_bf16(device: torch.device) -> bool:
@@ -54,7 +54,7 @@ class Hardware:
 
     def describe(self) -> str:
         threads = f", {torch.get_num_threads()} threads" if self.device.type == "cpu" else ""
-        several = f"{size} processes, each on " if (size := current_team().size) > 1 else ""
+        several = f"{size} processes, each on " if (size := current_context().size) > 1 else ""
         return f"{several}{self.device}{threads}, {self.precision}"
 
     @contextmanager
@@ -94,7 +94,7 @@ class Hardware:
 
 
 @contextmanager
-def borrowed(device: torch.device) -> Iterator[None]:
+def training_scope(device: torch.device) -> Iterator[None]:
     """Give the caller's random state back afterwards, and explain a lack of memory."""
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it hands each step's
     # tensors back to the system, and the page faults of getting them again double the time of a small network.

@@ -10,13 +10,13 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
-from addnorm.errors import TeamBroken
+from addnorm.errors import ProcessLost
 from addnorm.notices import notify
-from addnorm.train.batching import Order
-from addnorm.train.distributed import ALONE, Team
+from addnorm.train.batching import BatchSampler
+from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
 from addnorm.train.hardware import Hardware
 from addnorm.train.interrupts import Stopped, deferred_interrupts
-from addnorm.train.protocol import Lesson, Validation, Watcher
+from addnorm.train.protocol import Callback, TrainingModule, Validation
 from addnorm.train.recipe import Recipe
 from addnorm.train.state import State
 from addnorm.train.step import Stepper, diverged
@@ -30,45 +30,45 @@ class Trainer:
     def __init__(
         self,
         network: nn.Module,
-        lesson: Lesson,
+        module: TrainingModule,
         recipe: Recipe,
         hardware: Hardware,
         checkpoint: Path | None = None,
-        team: Team = ALONE,
+        context: DistributedContext = SINGLE_PROCESS,
     ) -> None:
-        self.team = team
-        self.lesson = lesson
+        self.context = context
+        self.module = module
         self.recipe = recipe
         self.hardware = hardware
         self.checkpoint = checkpoint
-        self.order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
-        self.stepper = Stepper(network, lesson, recipe, hardware, team)
+        self.order = BatchSampler(len(module.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
+        self.stepper = Stepper(network, module, recipe, hardware, context)
         self.state = State(network, self.stepper.optimizers)
-        with team.leaders_file(checkpoint) as saved:
+        with context.broadcast_file(checkpoint) as saved:
             if saved:
                 self.state.load(saved)
 
-    def run(self, watcher: Watcher, save_every: float = math.inf) -> State:
+    def run(self, callback: Callback, save_every: float = math.inf) -> State:
         """Train to the end of the schedule or of patience, and leave the best weights in the network."""
         progress, recipe = self.state.progress, self.recipe
         saved_at = time.monotonic()
         began = saved_at - progress.seconds
         self.state.network.train()
-        with deferred_interrupts(self.checkpoint is not None or self.team.size > 1) as is_interrupted:
+        with deferred_interrupts(self.checkpoint is not None or self.context.size > 1) as is_interrupted:
             try:
                 while progress.validated_step < recipe.steps and not 0 < recipe.patience <= progress.since_best:
-                    if self.team.total(is_interrupted())[0]:
+                    if self.context.all_sum(is_interrupted())[0]:
                         raise Stopped
                     due = min(progress.validated_step + recipe.validate_every, recipe.steps)
                     if progress.step < due:
-                        self._step(watcher)
+                        self._step(callback)
                     else:
-                        self._validate(watcher, is_interrupted)
+                        self._validate(callback, is_interrupted)
                     progress.seconds = time.monotonic() - began
                     if time.monotonic() - saved_at >= save_every and progress.validated_step < recipe.steps:
                         self._save()
                         saved_at = time.monotonic()
-            except (Stopped, TeamBroken):
+            except (Stopped, ProcessLost):
                 self._save()
                 raise
         if progress.since_best:
@@ -76,11 +76,11 @@ class Trainer:
         self.state.network.eval()
         return self.state
 
-    def _step(self, watcher: Watcher) -> None:
+    def _step(self, callback: Callback) -> None:
         progress = self.state.progress
-        team = self.stepper.team  # Each process draws its own dropout.
+        context = self.stepper.context  # Each process draws its own dropout.
         self.hardware.seed(
-            int(np.random.SeedSequence([self.recipe.seed, progress.step]).generate_state(team.size)[team.rank])
+            int(np.random.SeedSequence([self.recipe.seed, progress.step]).generate_state(context.size)[context.rank])
         )
         batches = self.stepper.passes(self.order.at(progress.step), progress.step)
         loss = self.stepper.backward(batches)
@@ -88,23 +88,23 @@ class Trainer:
             raise diverged("loss", self.recipe)
         self.stepper.update(self.recipe.lr_factor(progress.step))
         progress.stepped(loss, math.ceil(self.recipe.steps / _CURVE_POINTS))
-        watcher.stepped(progress.step, loss, team.size * sum(batch.work for batch in batches))
+        callback.stepped(progress.step, loss, context.size * sum(batch.work for batch in batches))
 
-    def _validate(self, watcher: Watcher, is_interrupted: Callable[[], bool]) -> None:
+    def _validate(self, callback: Callback, is_interrupted: Callable[[], bool]) -> None:
         """The leader scores every row, and tells the others, so that all stop together."""
 
         def tick(rows_done: int) -> None:
             if is_interrupted():
                 raise Stopped
-            watcher.validating(rows_done)
+            callback.validating(rows_done)
 
         state, progress = self.state, self.state.progress
-        if self.team.leads:
-            result = self.lesson.validate(state.network.eval(), self.recipe.valid_rows, tick)
+        if self.context.is_main:
+            result = self.module.validate(state.network.eval(), self.recipe.valid_rows, tick)
             state.network.train()
-            self.team.leaders([result.loss, result.error])
+            self.context.broadcast([result.loss, result.error])
         else:
-            loss, error = self.team.leaders(None)
+            loss, error = self.context.broadcast(None)
             result = Validation(loss, error, {}, np.empty(0))
         if not math.isfinite(result.loss):
             raise diverged("validation loss", self.recipe)
@@ -123,7 +123,7 @@ class Trainer:
             state.best_predictions = torch.from_numpy(result.predictions)
             if progress.step < self.recipe.steps:  # The last weights need no copy.
                 state.keep_as_best()
-        watcher.validated(entry, result.samples)
+        callback.validated(entry, result.samples)
 
     def _save(self) -> None:
         if self.checkpoint is not None:

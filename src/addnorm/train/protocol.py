@@ -15,12 +15,12 @@ Samples = tuple[tuple[str, str, str], ...]  # A source, the output and the refer
 
 
 @dataclass(frozen=True)
-class Moment:
+class StepContext:
     """The step that batches are wanted for."""
 
     rng: np.random.Generator  # Derived from the seed and the step alone.
     done: float  # The share of the run that is over.
-    mine: slice = field(default_factory=lambda: slice(None))  # This process's part of a batch's examples.
+    shard: slice = field(default_factory=lambda: slice(None))  # This process's part of a batch's examples.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Validation:
     samples: Samples = ()
 
 
-class Lesson(Protocol):
+class TrainingModule(Protocol):
     """A task together with its data."""
 
     @property
@@ -55,8 +55,8 @@ class Lesson(Protocol):
     @property
     def valid_work(self) -> NDArray[np.int64]: ...
 
-    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
-        """`moment.mine` of these training rows, in as many passes as memory asks for."""
+    def batches(self, rows: Rows, step_context: StepContext) -> list[Batch]:
+        """`step_context.shard` of these training rows, in as many passes as memory asks for."""
 
     def loss(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
         """Sums, in fp32, under the names of `batch.counts`."""
@@ -65,7 +65,7 @@ class Lesson(Protocol):
         """Score the first `rows` validation rows, calling `tick` with the number done after each pass."""
 
 
-class Watcher(Protocol):
+class Callback(Protocol):
     """Told how training goes."""
 
     def stepped(self, step: int, loss: float, work: int) -> None: ...

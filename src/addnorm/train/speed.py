@@ -8,19 +8,24 @@ from itertools import count
 import numpy as np
 from torch import nn
 
-from addnorm.train.batching import Order
+from addnorm.train.batching import BatchSampler
 from addnorm.train.budget import Speed
-from addnorm.train.distributed import ALONE, Team
+from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
 from addnorm.train.hardware import Hardware
-from addnorm.train.protocol import Lesson, Moment
+from addnorm.train.protocol import StepContext, TrainingModule
 from addnorm.train.recipe import Recipe
-from addnorm.train.step import Stepper, sharing
+from addnorm.train.step import Stepper, batch_sharers
 
 _FEWEST_PASSES, _MOST_PASSES = 2, 100
 
 
 def measure_speed(
-    network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware, seconds: float, team: Team = ALONE
+    network: nn.Module,
+    module: TrainingModule,
+    recipe: Recipe,
+    hardware: Hardware,
+    seconds: float,
+    context: DistributedContext = SINGLE_PROCESS,
 ) -> Speed:
     """Train at a learning rate of 0 for about `seconds`. The network is left exactly as it was."""
 
@@ -31,10 +36,12 @@ def measure_speed(
         return time.perf_counter() - start
 
     buffers = [buffer.clone() for buffer in network.buffers()]
-    stepper = Stepper(network.train(), lesson, replace(recipe, weight_decay=0.0), hardware)
-    order = Order(len(lesson.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
-    moment = Moment(np.random.default_rng(0), done=1.0)
-    stepper.backward(lesson.batches(np.arange(min(2, order.rows)), moment))  # The first pass pays for one-off set-up.
+    stepper = Stepper(network.train(), module, replace(recipe, weight_decay=0.0), hardware)
+    order = BatchSampler(len(module.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
+    step_context = StepContext(np.random.default_rng(0), done=1.0)
+    stepper.backward(
+        module.batches(np.arange(min(2, order.rows)), step_context)
+    )  # The first pass pays for one-off set-up.
     stepper.update(0.0)
 
     work_done: list[int] = []
@@ -42,7 +49,7 @@ def measure_speed(
     steps = count()
 
     def one_pass() -> None:
-        batch = lesson.batches(order.at(next(steps))[: recipe.batch_size], moment)[0]
+        batch = module.batches(order.at(next(steps))[: recipe.batch_size], step_context)[0]
         stepper.backward([batch])
         work_done.append(batch.work)
 
@@ -58,11 +65,11 @@ def measure_speed(
 
     # As many validation rows as hold the work of a training pass, or of up to twenty where passes are quick.
     enough = np.mean(work_done) * np.clip(seconds / 10 / np.median(pass_seconds), 1, 20)
-    rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(lesson.valid_work[: recipe.valid_rows]), enough)))
-    valid_seconds = timed(lambda: lesson.validate(network.eval(), rows, lambda _: None))
-    team, trained = sharing(network, team), sum(p.numel() for p in network.parameters() if p.requires_grad)
-    fixed = float(np.median(update_seconds[settled])) + team.exchange_seconds(trained, hardware.device)
+    rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(module.valid_work[: recipe.valid_rows]), enough)))
+    valid_seconds = timed(lambda: module.validate(network.eval(), rows, lambda _: None))
+    context, trained = batch_sharers(network, context), sum(p.numel() for p in network.parameters() if p.requires_grad)
+    fixed = float(np.median(update_seconds[settled])) + context.exchange_seconds(trained, hardware.device)
     return Speed(
-        step=per_work * lesson.train_work.sum() / order.steps_per_epoch / team.size + fixed,
-        valid_row=valid_seconds / lesson.valid_work[:rows].sum() * lesson.valid_work.mean(),
+        step=per_work * module.train_work.sum() / order.steps_per_epoch / context.size + fixed,
+        valid_row=valid_seconds / module.valid_work[:rows].sum() * module.valid_work.mean(),
     )

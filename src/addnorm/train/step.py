@@ -14,12 +14,12 @@ from torch.nn.parallel import DistributedDataParallel
 from addnorm.errors import TrainingError
 from addnorm.io.table import Rows
 from addnorm.notices import notify
-from addnorm.train.batching import cut_batches
-from addnorm.train.distributed import ALONE, Team
+from addnorm.train.batching import split_batches
+from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
 from addnorm.train.half_weights import HalfWeights
 from addnorm.train.hardware import Hardware
 from addnorm.train.muon import ROUNDS, Muon, hidden_matrices
-from addnorm.train.protocol import Batch, Lesson, Moment
+from addnorm.train.protocol import Batch, StepContext, TrainingModule
 from addnorm.train.recipe import Recipe
 
 _LARGE_TABLE = 1000  # Rows.
@@ -74,68 +74,73 @@ def _keep_table_gradients(network: nn.Module) -> list[tuple[Tensor, Tensor]]:
     return tables
 
 
-def sharing(network: nn.Module, team: Team) -> Team:
+def batch_sharers(network: nn.Module, context: DistributedContext) -> DistributedContext:
     """The processes that split each batch between them."""
-    if team.size > 1 and any(isinstance(module, nn.BatchNorm1d) for module in network.modules()):
+    if context.size > 1 and any(isinstance(module, nn.BatchNorm1d) for module in network.modules()):
         notify("BatchNorm needs whole batches, so more processes make this run no quicker.")
-        return ALONE
-    return team
+        return SINGLE_PROCESS
+    return context
 
 
 class Stepper:
     def __init__(
-        self, network: nn.Module, lesson: Lesson, recipe: Recipe, hardware: Hardware, team: Team = ALONE
+        self,
+        network: nn.Module,
+        module: TrainingModule,
+        recipe: Recipe,
+        hardware: Hardware,
+        context: DistributedContext = SINGLE_PROCESS,
     ) -> None:
-        self.team = sharing(network, team)
+        self.context = batch_sharers(network, context)
         self.network = network
-        self.lesson = lesson
+        self.module = module
         self.recipe = recipe
         self.hardware = hardware
         self.optimizers = make_optimizers(network, recipe)
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         self._trained = [parameter for group in groups for parameter in group["params"]]
-        on_one_cpu = hardware.device.type == "cpu" and self.team.size == 1  # DDP must see each gradient arrive.
+        on_one_cpu = hardware.device.type == "cpu" and self.context.size == 1  # DDP must see each gradient arrive.
         self._tables = _keep_table_gradients(network) if on_one_cpu else []
         self._half = HalfWeights(network) if on_one_cpu and hardware.precision == "bf16" else None
         self._parallel: DistributedDataParallel | None = None
-        if self.team.size > 1:
+        if self.context.size > 1:
             network.train()
-            self.backward(lesson.batches(np.arange(1), Moment(np.random.default_rng(0), 0.0)))
+            self.backward(module.batches(np.arange(1), StepContext(np.random.default_rng(0), 0.0)))
             has_unused = any(parameter.grad is None for parameter in self._trained)  # Such as a pooler.
             network.zero_grad()
-            with self.team.talking():
+            with self.context.communicating():
                 self._parallel = DistributedDataParallel(network, find_unused_parameters=has_unused)
 
     def passes(self, rows: Rows, step: int = 0) -> list[Batch]:
         """This process's part of the step. With no row of its own, it makes one pass that counts for nothing."""
         rng, done = np.random.default_rng([self.recipe.seed, step, 1]), step / self.recipe.steps
-        moment, parts = (
-            Moment(rng, done, slice(self.team.rank, None, self.team.size)),
-            cut_batches(rows, self.recipe.batch_size),
+        step_context, parts = (
+            StepContext(rng, done, slice(self.context.rank, None, self.context.size)),
+            split_batches(rows, self.recipe.batch_size),
         )
-        if batches := [batch for part in parts for batch in self.lesson.batches(part, moment)]:
+        if batches := [batch for part in parts for batch in self.module.batches(part, step_context)]:
             return batches
-        idle = self.lesson.batches(rows[:1], Moment(rng, done))[0]
+        idle = self.module.batches(rows[:1], StepContext(rng, done))[0]
         return [replace(idle, counts=dict.fromkeys(idle.counts, 0), work=0)]
 
     def backward(self, batches: Sequence[Batch]) -> float:
         """Add the gradient of the mean loss. Each loss is divided by its count over all passes of all processes."""
-        team, parallel, names = self.team, self._parallel, list(batches[0].counts)
-        counts = team.total(*(sum(batch.counts[name] for batch in batches) for name in names))
+        context, parallel, names = self.context, self._parallel, list(batches[0].counts)
+        counts = context.all_sum(*(sum(batch.counts[name] for batch in batches) for name in names))
         totals = dict(zip(names, counts, strict=True))
         mean = torch.zeros((), device=self.hardware.device)
         for batch in batches:
             held_back = parallel.no_sync() if parallel and batch is not batches[-1] else nullcontext()
-            with self.hardware.kernels(), team.talking(), held_back:
+            with self.hardware.kernels(), context.communicating(), held_back:
                 with self.hardware.autocast():
                     outputs = (parallel or self._half or self.network)(*batch.inputs)
-                sums = self.lesson.loss(outputs, batch)
+                sums = self.module.loss(outputs, batch)
                 loss = torch.stack([value / (totals[name] or 1) for name, value in sums.items()]).sum()
                 if parallel:
-                    loss = loss * (team.size if batch.work else 0)  # DDP takes the mean, and the sum is wanted.
+                    loss = loss * (context.size if batch.work else 0)  # DDP takes the mean, and the sum is wanted.
                 loss.backward()
             mean += loss.detach()
-        return team.total(mean.item())[0] / team.size
+        return context.all_sum(mean.item())[0] / context.size
 
     def update(self, lr_factor: float) -> None:
         gradients = [p.grad.flatten() for p in self._trained if p.grad is not None]

@@ -20,9 +20,9 @@ from addnorm.tasks.translation.decoding import search_all
 from addnorm.tasks.translation.scores import HEADLINE, score
 from addnorm.tasks.translation.survey import Pairs
 from addnorm.text.subwords import START
-from addnorm.train.batching import cut_by_tokens
+from addnorm.train.batching import split_by_tokens
 from addnorm.train.hardware import Hardware
-from addnorm.train.protocol import Batch, Moment, Validation
+from addnorm.train.protocol import Batch, StepContext, Validation
 
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 4096, 32_768  # Of both sides together.
 _SAMPLES = 3
@@ -47,7 +47,7 @@ class PairLesson:
     def _batches(self, pairs: Pairs, work: NDArray[np.int64], rows: Rows) -> list[Batch]:
         device, multiple = self.hardware.device, self.hardware.token_multiple
         batches = []
-        for part in cut_by_tokens(rows, work, _CPU_PASS_TOKENS if device.type == "cpu" else _GPU_PASS_TOKENS):
+        for part in split_by_tokens(rows, work, _CPU_PASS_TOKENS if device.type == "cpu" else _GPU_PASS_TOKENS):
             targets = [pairs.targets[row] for row in part]
             source = Packed.of([pairs.sources[row] for row in part], device=device, multiple=multiple)
             given = Packed.of([np.append(START, ids[:-1]) for ids in targets], device=device, multiple=multiple)
@@ -55,8 +55,8 @@ class PairLesson:
             batches.append(Batch((source, given), wanted_T, {"tokens": len(wanted_T)}, int(work[part].sum())))
         return batches
 
-    def batches(self, rows: Rows, moment: Moment) -> list[Batch]:
-        return self._batches(self.train, self.train_work, rows[moment.mine])
+    def batches(self, rows: Rows, step_context: StepContext) -> list[Batch]:
+        return self._batches(self.train, self.train_work, rows[step_context.shard])
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         logits_TV = outputs[: len(batch.targets)].float()  # Rows past the targets are filler.
