@@ -9,8 +9,8 @@ import torch
 from transformers import AutoTokenizer, BertForSequenceClassification
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
+from addnorm.inputs.text import length_for
 from addnorm.io.table import Rows
-from addnorm.tasks.text_inputs import length_for
 
 BATCH_SIZE, STEPS = 32, 30
 _PASS_TOKENS = 4096  # A larger padded batch runs in parts, at the same width: whole, it can need over 20 GB.

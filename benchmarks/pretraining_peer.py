@@ -23,11 +23,10 @@ import transformers
 import addnorm
 from addnorm.config import Settings
 from addnorm.corpus.pairs import Example, draw_examples
-from addnorm.fitting.pretraining import corpus_lesson, starting_network
-from addnorm.fitting.schedule import full_recipe
+from addnorm.pipeline.profiles import profile_data
+from addnorm.pipeline.source import Source
+from addnorm.pipeline.training import training_module
 from addnorm.store.hf_export import write_hf
-from addnorm.tasks.corpus_survey import survey_corpus
-from addnorm.tasks.pretrain_plan import pretraining_defaults
 from addnorm.train.batching import BatchSampler
 from addnorm.train.protocol import StepContext
 from addnorm.train.step import Stepper
@@ -38,14 +37,14 @@ WARMUP = 0.06
 class Race:
     def __init__(self, corpus: Path, size: str, batch_size: int | None, scratch: Path) -> None:
         self.settings = Settings.of({"size": size, "batch_size": batch_size, "short_share": 0})
-        self.found = survey_corpus(corpus / "train.txt", self.settings, None)
-        self.lesson = corpus_lesson(self.found, self.settings)
-        self.hardware = self.lesson.hardware
-        self.recipe = full_recipe(self.lesson, pretraining_defaults(self.found, self.settings), self.settings)
-        self.order = BatchSampler(len(self.lesson.train_work), self.recipe.batch_size, seed=0)
-        self.ours = starting_network(self.found, self.settings, self.hardware).train()
+        source = Source(data=corpus / "train.txt", table=None, valid=None, settings=self.settings, on_cpu=True)
+        self.module = training_module(*profile_data(source).make_plan())
+        self.hardware, self.documents = self.module.hardware, self.module.dataset.train
+        self.recipe = self.module.spec.candidate(self.module.size, self.settings).recipe
+        self.order = BatchSampler(len(self.module.train_work), self.recipe.batch_size, seed=0)
+        self.ours = self.module.start_network().train()
         self.folder = scratch / "peer"
-        shape = (self.ours.bert.config, self.found.cache.tokenizer)
+        shape = (self.ours.bert.config, self.documents.cache.tokenizer)
         write_hf(self.folder, {}, *shape, max_length=128, extras={}, overwrite=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
         self.collator = transformers.DataCollatorForLanguageModeling(tokenizer)
@@ -57,7 +56,7 @@ class Race:
         self.optimizer = torch.optim.AdamW(self.peer.parameters(), fused=True)
 
     def pairs(self, step: int) -> list[Example]:
-        return draw_examples(self.found.train, self.order.at(step), np.random.default_rng(step), pairs=True)
+        return draw_examples(self.documents, self.order.at(step), np.random.default_rng(step), pairs=True)
 
     def peer_loss(self, pairs: list[Example]) -> tuple[torch.Tensor, int]:
         rows = [
@@ -79,11 +78,11 @@ class Race:
 
     def speed(self, steps: int) -> dict:
         self.new_peer()
-        stepper = Stepper(self.ours, self.lesson, self.recipe, self.hardware)
+        stepper = Stepper(self.ours, self.module, self.recipe)
         totals = []
         for step in range(steps + 1):  # The first is a warm-up.
             pairs, start = self.pairs(step), time.perf_counter()
-            batches = self.lesson.batches(self.order.at(step), StepContext(np.random.default_rng(step), done=1.0))
+            batches = self.module.batches(self.order.at(step), StepContext(np.random.default_rng(step), done=1.0))
             stepper.backward(batches)
             stepper.update(0.1)
             self.hardware.wait()
@@ -113,7 +112,7 @@ class Race:
             self.peer_step(pairs, lr * min(done / WARMUP, (1 - done) / (1 - WARMUP)))
             tokens += sum(len(one.ids) for one in pairs)
         self.peer.save_pretrained(self.folder)
-        held_out = self.lesson.validate(addnorm.load(self.folder)._network, 400, lambda _: None).metrics
+        held_out = self.module.validate(addnorm.load(self.folder)._network, 400, lambda _: None).metrics
         result = {"lr": lr, "seconds": seconds, "steps": step, "tokens": tokens, "validation": held_out}
         print(json.dumps(result), flush=True)
         return result

@@ -14,15 +14,15 @@ import numpy as np
 import torch
 
 from addnorm.config import Settings
-from addnorm.fitting.preparation import prepare_lesson, prepare_network
-from addnorm.fitting.schedule import full_recipe
+from addnorm.inputs.sizing import layer_parameters
 from addnorm.io.read import read_table
+from addnorm.pipeline.profiles import profile_data
+from addnorm.pipeline.source import Source
+from addnorm.pipeline.training import training_module
 from addnorm.shapes import BertConfig
-from addnorm.tasks.sizing import layer_parameters
-from addnorm.tasks.survey import survey
 from addnorm.train.batching import BatchSampler
-from addnorm.train.budget import Clock
 from addnorm.train.hardware import Hardware, training_scope
+from addnorm.train.schedule import full_recipe
 from addnorm.train.step import Stepper
 
 WARM_UP = 6
@@ -62,21 +62,19 @@ def main() -> None:
     given = vars(parser.parse_args())
     data, steps = given.pop("data"), given.pop("steps")
     settings = Settings.of({**given, "quality": "best"})
-    lesson = prepare_lesson(survey(read_table(data, settings), settings, quality="best"), settings, Clock())
-    hardware, recipe = lesson.hardware, full_recipe(lesson, lesson.defaults, settings)
-    config, order = (
-        BertConfig(**lesson.inputs.to_json()["network"]),
-        BatchSampler(len(lesson.train_work), recipe.batch_size, 0),
-    )
+    source = Source(data=data, table=read_table(data, settings), valid=None, settings=settings, on_cpu=True)
+    module = training_module(*profile_data(source).make_plan())
+    hardware, recipe = module.hardware, full_recipe(module.size, module.spec.defaults(module.size, settings), settings)
+    config, order = module.spec.config, BatchSampler(module.size.examples, recipe.batch_size, 0)
     totals = np.zeros(5)
     with training_scope(hardware.device):
-        stepper = Stepper(prepare_network(lesson, settings).train(), lesson, recipe, hardware)
+        stepper = Stepper(module.start_network().train(), module, recipe)
         for step in range(WARM_UP + steps):
             start, rows = time.perf_counter(), order.at(step)
             stepper.backward(stepper.passes(rows))
             stepper.update(0.1)
             hardware.wait()
-            seconds, lengths = time.perf_counter() - start, lesson.train_work[rows]
+            seconds, lengths = time.perf_counter() - start, module.train_work[rows]
             tokens = int(lengths.sum() + -lengths.sum() % hardware.token_multiple)
             if step >= WARM_UP:
                 bare = 6 * tokens * layer_parameters(config), bare_layer_seconds(config, tokens, hardware)

@@ -20,8 +20,8 @@ from quality import addnorm
 from addnorm.config import Settings
 from addnorm.files import replacing
 from addnorm.io.read import read_table
+from addnorm.tabular.columns import type_columns
 from addnorm.tabular.numbers import parse_numbers
-from addnorm.tasks.columns import type_columns
 
 REVIEW = ["--target", "Recommended IND", "--ignore", "Rating"]
 REVIEW_TEXTS = ["Title", "Review Text"]

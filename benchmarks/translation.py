@@ -23,12 +23,11 @@ from quality import addnorm as command
 
 import addnorm
 from addnorm.config import Settings
-from addnorm.fitting.schedule import full_recipe
-from addnorm.fitting.translating import pair_lesson, starting_network
 from addnorm.io.read import read_table
-from addnorm.tasks.translation import plan
-from addnorm.tasks.translation.scores import score
-from addnorm.tasks.translation.survey import survey_pairs
+from addnorm.pipeline.profiles import profile_data
+from addnorm.pipeline.source import Source
+from addnorm.pipeline.training import training_module
+from addnorm.text.bleu import translation_scores
 from addnorm.train.batching import BatchSampler
 from addnorm.train.step import Stepper
 
@@ -42,8 +41,10 @@ def report(**facts):
 
 def prepared(args):
     settings = Settings.of({"target": args.target, "size": args.size or "mini", "device": "cpu", "precision": "fp32"})
-    found = survey_pairs(read_table(args.data / "train.tsv", settings), "", settings, args.data / "dev.tsv")
-    return found, plan.shape(found, settings), settings
+    data, valid = args.data / "train.tsv", args.data / "dev.tsv"
+    source = Source(data=data, table=read_table(data, settings), valid=valid, settings=settings, on_cpu=True)
+    module = training_module(*profile_data(source).make_plan())
+    return module.dataset, module.spec.config, module
 
 
 def plain(config):
@@ -52,15 +53,15 @@ def plain(config):
     return peer.Plain(*vocabularies, config.layers, config.width, config.heads, config.inner_width)
 
 
-def test_sides(args, codec):
+def test_sides(args, sides):
     table = read_table(args.data / "test.tsv", Settings())
-    return table.strings(codec.source).to_list(), table.strings(codec.target).to_list()
+    return table.strings(sides[0]).to_list(), table.strings(sides[1]).to_list()
 
 
-def peer_translations(model, codec, texts):
-    sources = codec.source_words.encode(texts)
-    found = peer.translate(model, sources, [codec.limit(len(ids)) for ids in sources], BEAM)
-    return [codec.target_words.decode(ids) for ids in found]
+def peer_translations(model, preprocessor, texts):
+    sources = preprocessor.source_words.encode(texts)
+    found = peer.translate(model, sources, [preprocessor.limit(len(ids)) for ids in sources], BEAM)
+    return [preprocessor.target_words.decode(ids) for ids in found]
 
 
 def ours(args, flags):
@@ -82,12 +83,14 @@ def tune(args):
 
 
 def train_peer(args):
-    found, config, _ = prepared(args)
+    found, config, module = prepared(args)
     run = peer.train(
         model := plain(config), found.train.sources, found.train.targets, args.peer_lr, seconds=60 * args.minutes
     )
-    texts, references = test_sides(args, found.codec)
-    scores = score(peer_translations(model, found.codec, texts), references, found.codec.bleu_tokenizer)
+    texts, references = test_sides(args, found.sides)
+    scores = translation_scores(
+        peer_translations(model, module.spec.preprocessor, texts), references, module.task.bleu_tokenizer
+    )
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     report(**run, epochs=run["tokens"] / int(found.train.lengths.sum()), peak_gb=memory, **scores)
 
@@ -97,12 +100,12 @@ def speed(args):
 
     The matched peer has our batch size, and like us no dropout inside attention or the feed-forward block.
     """
-    found, config, settings = prepared(args)
-    lesson, peers = pair_lesson(found, settings), {"peer": plain(config), "matched": plain(config)}
+    found, config, module = prepared(args)
+    peers = {"peer": plain(config), "matched": plain(config)}
     for layer in [*peers["matched"].core.encoder.layers, *peers["matched"].core.decoder.layers]:
         layer.dropout.p = layer.self_attn.dropout = getattr(layer, "multihead_attn", layer.self_attn).dropout = 0.0
-    recipe = full_recipe(lesson, plan.defaults(found, config, settings), settings)
-    stepper = Stepper(starting_network(config, lesson, 0), lesson, recipe, lesson.hardware)
+    recipe = module.spec.candidate(module.size, module.settings).recipe
+    stepper = Stepper(module.start_network(), module, recipe)
     order, step = BatchSampler(len(found.train), recipe.batch_size, 0), 0
     tokens, seconds = Counter(), Counter()
     for turn in range(TURNS + 1):
@@ -153,10 +156,10 @@ def with_our_weights(network):
 def decode(args):
     """From texts to texts. The test file runs from short to long, so the peer's batches hold little padding."""
     model = addnorm.load(args.out, device="cpu")
-    twin, (texts, _) = with_our_weights(model._network), test_sides(args, model._codec)
+    twin, (texts, _) = with_our_weights(model._network), test_sides(args, (*model.columns, model.target))
     sides = {
         "ours": lambda texts: model.predict(texts, beam=BEAM)["prediction"].to_list(),
-        "peer": lambda texts: peer_translations(twin, model._codec, texts),
+        "peer": lambda texts: peer_translations(twin, model._preprocessor, texts),
     }
     outputs, rates = {}, {}
     for name, translate in sides.items():

@@ -18,9 +18,13 @@ from typer.testing import CliRunner
 
 import addnorm
 from addnorm.cli.main import app
+from addnorm.config import Settings
 from addnorm.notices import collect
+from addnorm.pipeline.profiles import profile_data
+from addnorm.pipeline.source import Source, read_training_table
+from addnorm.pipeline.training import fit_components, training_module
 from addnorm.store.hub import Repository
-from addnorm.tasks.ensemble_lesson import FoldLesson
+from addnorm.train.schedule import full_recipe
 from addnorm.train.step import Stepper
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -104,13 +108,29 @@ def review_documents(count):
     return np.array(make_reviews(4 * count)["review"].to_list()).reshape(count, 4).tolist()
 
 
+def profiled(data, *, corpus=False, **given):
+    settings = Settings.of(given)
+    table = None if corpus else read_training_table(data, settings)
+    return profile_data(Source(data=data, table=table, valid=None, settings=settings, on_cpu=True))
+
+
+def module_for(data, **given):
+    return training_module(*fit_components(*profiled(data, **given).make_plan()))
+
+
+def stepper_of(module):
+    defaults = module.spec.defaults(module.size, module.settings)
+    return Stepper(module.start_network().train(), module, full_recipe(module.size, defaults, module.settings))
+
+
 @contextmanager
 def ctrl_c_at(stop):
     """Press Ctrl-C as this step begins, and expect the block to be interrupted."""
     passes = Stepper.passes
 
     def interrupted(self, rows, step):
-        if step == stop and not isinstance(self.module, FoldLesson):  # Which is part of getting ready.
+        is_component = getattr(self.module.dataset, "folds", None) is not None
+        if step == stop and not is_component:
             signal.raise_signal(signal.SIGINT)
         return passes(self, rows, step)
 

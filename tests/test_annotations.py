@@ -26,7 +26,8 @@ ENTITIES = [[(0, 2, "PER"), (3, 7, "ORG")], [], [(0, 2, "PER"), (4, 5, "LOC")], 
 def truth_of(data, **given):
     settings = Settings.of(given)
     table = read_table(data, settings)
-    task, _ = choose_task(table, settings, older_rules=False, by_form=True)
+    task, _ = choose_task(table, settings)
+    task = task.find(table, settings)
     table = task.labelled(table, settings)
     task = task.fitted(table, list(range(len(table))), settings)
     return task, table, task.encode(table)

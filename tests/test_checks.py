@@ -3,21 +3,17 @@
 import numpy as np
 import polars as pl
 import pytest
-from conftest import make_homes, said
+from conftest import make_homes, profiled, said
 from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.read import read_table
 from addnorm.tabular.split import split_groups, split_latest
-from addnorm.tasks.survey import survey
 
 
 def parts(data, **given):
-    settings = Settings.of(given)
-    found = survey(read_table(data, settings), settings)
+    found = profiled(data, **given)
     return found.train.table.frame, found.valid.table.frame, found
 
 
@@ -44,7 +40,7 @@ def test_groups_match_whatever_their_letter_case_and_are_no_input():
         make_homes(300).with_columns(shop=pl.Series(shops)), target="price", split_by_group="Shop"
     )
     assert len(valid) == 60 and not set(train["shop"].str.to_lowercase()) & set(valid["shop"].str.to_lowercase())
-    assert "shop" not in found.inputs
+    assert found.columns["shop"].type == "ignored"
 
 
 def test_dates_are_ordered_as_dates_and_not_as_text():

@@ -153,8 +153,10 @@ def test_what_never_varied_in_training_cannot_move_a_prediction():
 
 
 def test_validation_rows_teach_the_preprocessing_nothing():
-    def codec(valid):
+    def fitted(valid):
         model = addnorm.fit(make_homes(50), "price", valid=valid, steps=1, verbose=False)
-        return model.predictor.to_json()
+        return model.predictor.task, model.predictor.preprocessor
 
-    assert codec(make_homes(20, 1)) == codec({"area": [1e6, None], "age": [-5, 9], "city": ["x", "y"], "price": [1, 2]})
+    assert fitted(make_homes(20, 1)) == fitted(
+        {"area": [1e6, None], "age": [-5, 9], "city": ["x", "y"], "price": [1, 2]}
+    )

@@ -9,7 +9,7 @@ import textwrap
 
 import polars as pl
 import pytest
-from conftest import make_documents, said, write_corpus
+from conftest import make_documents, profiled, said, write_corpus
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,7 +18,6 @@ from addnorm import AddnormError
 from addnorm.config import Settings
 from addnorm.corpus.reader import END, Corpus
 from addnorm.io import text_files
-from addnorm.tasks.corpus_survey import survey_corpus
 from addnorm.text.sentences import split_sentences
 from addnorm.text.stats import CorpusStats
 from addnorm.text.vocabulary import learn_vocabulary
@@ -32,8 +31,8 @@ def lines(data, **settings):
     return list(Corpus.open(data, Settings.of(settings)).lines())
 
 
-def surveyed(data, **settings):
-    return survey_corpus(data, Settings.of(settings), None)
+def corpus_profile(data, **settings):
+    return profiled(data, corpus=True, **settings)
 
 
 @pytest.mark.parametrize(
@@ -196,49 +195,60 @@ def test_text_that_the_base_mostly_cannot_read_is_refused(corpus, tiny_bert):
 
 
 def test_one_document_is_cut_into_sections_with_a_notice(tmp_path, notices):
-    found = surveyed(write_corpus(tmp_path / "a.txt", [[line for lines in make_documents(200) for line in lines]]))
-    assert found.nsp and len(found.valid) >= 2 and said(notices, "has 1 document", "sections", "documents=line")
+    found = corpus_profile(
+        write_corpus(tmp_path / "a.txt", [[line for lines in make_documents(200) for line in lines]])
+    )
+    assert (
+        "nsp" in found.task.heads
+        and len(found.dataset.valid) >= 2
+        and said(notices, "has 1 document", "sections", "documents=line")
+    )
 
 
 def test_a_blank_line_after_every_sentence_is_noticed(tmp_path, notices):
     path = write_corpus(tmp_path / "a.txt", [[line] for lines in make_documents(60) for line in lines])
-    assert not surveyed(path).nsp and said(notices, "masked LM alone", "single sentence", "documents=file")
+    assert corpus_profile(path).task.heads == ("mlm",) and said(
+        notices, "masked LM alone", "single sentence", "documents=file"
+    )
     with pytest.raises(AddnormError, match="single sentence"):
-        surveyed(path, nsp=True)
-    assert surveyed(path, documents="file").nsp
+        corpus_profile(path, nsp=True)
+    assert "nsp" in corpus_profile(path, documents="file").task.heads
 
 
 def test_held_out_documents_that_are_also_trained_on_are_counted(tmp_path, notices):
     documents = make_documents(40)
-    surveyed(write_corpus(tmp_path / "a.txt", documents))
+    corpus_profile(write_corpus(tmp_path / "a.txt", documents))
     assert not said(notices, "also trained on")
-    surveyed(write_corpus(tmp_path / "a.txt", documents * 5))
+    corpus_profile(write_corpus(tmp_path / "a.txt", documents * 5))
     assert said(notices, "also trained on")
 
 
 def test_the_cache_is_reused_until_the_text_changes_or_it_is_damaged(tmp_path):
     path = write_corpus(tmp_path / "a.txt", make_documents(10))
-    first = surveyed(path).cache
+    first = corpus_profile(path).dataset.train.cache
     written = (first.folder / "tokens").stat().st_mtime_ns
-    assert (surveyed(path).cache.folder / "tokens").stat().st_mtime_ns == written
+    assert (corpus_profile(path).dataset.train.cache.folder / "tokens").stat().st_mtime_ns == written
     tokens = first.mapped("tokens").tolist()
     (first.folder / "tokens").write_bytes(b"")
-    assert surveyed(path).cache.mapped("tokens").tolist() == tokens
-    assert surveyed(write_corpus(path, make_documents(10)[::-1])).cache.mapped("tokens").tolist() != tokens
+    assert corpus_profile(path).dataset.train.cache.mapped("tokens").tolist() == tokens
+    assert (
+        corpus_profile(write_corpus(path, make_documents(10)[::-1])).dataset.train.cache.mapped("tokens").tolist()
+        != tokens
+    )
 
 
 def test_old_cache_entries_go_and_other_files_stay(tmp_path, monkeypatch):
     monkeypatch.setenv("ADDNORM_CACHE", str(tmp_path))
-    old, other = surveyed({"text": ["一。二。"]}).cache.folder, tmp_path / "corpora" / "mine"
+    old, other = corpus_profile({"text": ["一。二。"]}).dataset.train.cache.folder, tmp_path / "corpora" / "mine"
     other.mkdir()
     for folder in (old, other):
         os.utime(folder, (0, 0))
-    surveyed({"text": ["三。四。"]})
+    corpus_profile({"text": ["三。四。"]})
     assert other.exists() and not old.exists()
 
 
 def test_special_tokens_in_a_corpus_are_only_text():
-    cache = surveyed(pl.DataFrame({"text": ["好[SEP]的[MASK]"]})).cache
+    cache = corpus_profile(pl.DataFrame({"text": ["好[SEP]的[MASK]"]})).dataset.train.cache
     assert not set(cache.mapped("tokens").tolist()) & set(cache.tokenizer.special_ids)
 
 

@@ -21,7 +21,6 @@ from conftest import (
 )
 
 from addnorm.files import write_json
-from addnorm.tasks import survey
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -74,7 +73,7 @@ def test_the_examples_run(run, tmp_path, monkeypatch, tiny_bert, reviews_model, 
     shutil.copytree(tiny_bert, tmp_path / "google-bert" / "bert-base-chinese")
     tags = {"id2label": dict(enumerate(["O", "B-PER", "I-PER"]))}
     save_bert(tmp_path / "dslim" / "bert-base-NER", transformers.BertForTokenClassification, **tags)
-    monkeypatch.setattr(survey.text_inputs, "default_base", lambda *_, **__: str(tiny_bert))
+    monkeypatch.setattr("addnorm.pipeline.profiles.labelled.default_base", lambda *_, **__: str(tiny_bert))
     if not any(line.endswith("--out reviews") for line in commands(page)):
         shutil.copytree(reviews_model, tmp_path / "reviews")
     for line in commands(page):

@@ -4,14 +4,13 @@ import sys
 
 import numpy as np
 import pytest
+from conftest import profiled
 from hypothesis import given
 from hypothesis import strategies as st
 
 from addnorm import AddnormError
-from addnorm.config import Settings
 from addnorm.corpus.masking import Masker
 from addnorm.corpus.pairs import NO_LABEL, draw_examples
-from addnorm.tasks.corpus_survey import survey_corpus
 from addnorm.train.batching import BatchSampler
 
 FIRST = 0x4E00
@@ -23,8 +22,8 @@ def numbered(shape):
     return ["\n".join("".join(next(characters) for _ in range(n)) for n in lengths) for lengths in shape]
 
 
-def surveyed(texts, **settings):
-    return survey_corpus({"text": texts}, Settings.of(settings), None)
+def dataset_of(texts, **settings):
+    return profiled({"text": texts}, corpus=True, **settings).dataset
 
 
 def epoch(documents, seed=0, **options):
@@ -44,13 +43,13 @@ def sides(example, tokenizer):
 )
 def test_every_example_fits_and_its_label_is_true(shape, max_length, length):
     texts = numbered(shape)
-    found = surveyed(texts, max_length=max_length)
+    found = dataset_of(texts, max_length=max_length)
     flat = [text.replace("\n", "") for text in texts]
     seen = {}
     for name, part in (("train", found.train), ("valid", found.valid)):
         seen[name] = set()
         for example in epoch(part, pairs=True, length=length):
-            parts = sides(example, found.cache.tokenizer)
+            parts = sides(example, found.train.cache.tokenizer)
             homes = [next(n for n, text in enumerate(flat) if side in text) for side in parts]
             seen[name] |= set(homes)
             assert all(parts) and len(example.ids) <= min(max_length, length or max_length)
@@ -64,24 +63,26 @@ def test_every_example_fits_and_its_label_is_true(shape, max_length, length):
 
 def test_pairs_meet_at_sentence_ends_and_are_half_true_with_no_cue_in_their_length():
     texts = numbered(np.random.default_rng(0).integers(3, 30, (100, 8)))
-    found = surveyed(texts, max_length=48)
+    found = dataset_of(texts, max_length=48)
     examples = [example for seed in range(20) for example in epoch(found.train, seed, pairs=True)]
     labels, lengths = np.array([(example.label, len(example.ids)) for example in examples]).T
     assert labels.mean() == pytest.approx(0.5, abs=0.02) and abs(np.corrcoef(labels, lengths)[0, 1]) < 0.04
     lines = [line for text in texts for line in text.split("\n")]
     starts, ends = {line[0] for line in lines}, {line[-1] for line in lines}
-    assert all(a[-1] in ends and b[0] in starts for a, b in (sides(one, found.cache.tokenizer) for one in examples))
+    assert all(
+        a[-1] in ends and b[0] in starts for a, b in (sides(one, found.train.cache.tokenizer) for one in examples)
+    )
 
 
 def test_a_true_next_sentence_from_a_repeated_document_is_labelled_true():
-    found = surveyed(["甲乙丙。丁戊己。"] * 30)
+    found = dataset_of(["甲乙丙。丁戊己。"] * 30)
     assert {example.label for example in epoch(found.train, pairs=True)} == {0}
 
 
 def test_a_very_long_line_is_all_used_in_pairs_that_fit():
-    found = surveyed(numbered([[5000]]), max_length=64, valid_share=0.01)
+    found = dataset_of(numbered([[5000]]), max_length=64, valid_share=0.01)
     examples = [example for seed in range(40) for example in epoch(found.train, seed, pairs=True)]
-    assert all(len(one.ids) <= 64 and all(sides(one, found.cache.tokenizer)) for one in examples)
+    assert all(len(one.ids) <= 64 and all(sides(one, found.train.cache.tokenizer)) for one in examples)
     assert {example.label for example in examples} == {0, 1}
     assert len(set(np.concatenate([example.ids for example in examples]))) - 2 >= 0.99 * len(found.train.tokens)
 
@@ -89,8 +90,8 @@ def test_a_very_long_line_is_all_used_in_pairs_that_fit():
 @pytest.mark.parametrize("whole_word", [False, True])
 def test_masking_takes_15_percent_split_80_10_10_and_spares_special_tokens(whole_word):
     texts = ["我们今天去北京大学面试。他喜欢弹琵琶，也喜欢计算机科学。" * 4 + text for text in numbered([[9]] * 100)]
-    found = surveyed(texts, whole_word=whole_word)
-    tokenizer, examples = found.cache.tokenizer, epoch(found.train, pairs=True) * 30
+    found = dataset_of(texts, whole_word=whole_word)
+    tokenizer, examples = found.train.cache.tokenizer, epoch(found.train, pairs=True) * 30
     masked = Masker(tokenizer).mask(examples, np.random.default_rng(0))
     now, was = (
         np.concatenate([ids[one.chosen] for one, ids in zip(masked, rows, strict=True)])
@@ -105,23 +106,23 @@ def test_masking_takes_15_percent_split_80_10_10_and_spares_special_tokens(whole
 
 @pytest.mark.parametrize(("whole_word", "expected"), [(True, {"我", "喜欢", "琵琶"}), (False, set("我喜欢琵琶"))])
 def test_what_is_masked_together(whole_word, expected):
-    found = surveyed(["我喜欢琵琶"], whole_word=whole_word)
-    masked = Masker(found.cache.tokenizer).mask(epoch(found.train, pairs=False) * 100, np.random.default_rng(0))
+    found = dataset_of(["我喜欢琵琶"], whole_word=whole_word)
+    masked = Masker(found.train.cache.tokenizer).mask(epoch(found.train, pairs=False) * 100, np.random.default_rng(0))
     assert {
-        "".join(map(found.cache.tokenizer.token, one.example.ids[one.chosen].tolist())) for one in masked
+        "".join(map(found.train.cache.tokenizer.token, one.example.ids[one.chosen].tolist())) for one in masked
     } == expected
 
 
 def test_the_pieces_of_an_english_word_are_masked_together():
-    found = surveyed(["zq café"], whole_word=True)
-    masked = Masker(found.cache.tokenizer).mask(epoch(found.train, pairs=False) * 50, np.random.default_rng(0))
+    found = dataset_of(["zq café"], whole_word=True)
+    masked = Masker(found.train.cache.tokenizer).mask(epoch(found.train, pairs=False) * 50, np.random.default_rng(0))
     assert {tuple(one.chosen) for one in masked} == {(1, 2), (3, 4, 5, 6)}
 
 
 def test_whole_words_without_a_segmenter_is_an_error(monkeypatch):
     monkeypatch.setitem(sys.modules, "rjieba", None)
     with pytest.raises(AddnormError, match="rjieba"):
-        surveyed(["没有分词器"], whole_word=True)
+        dataset_of(["没有分词器"], whole_word=True)
 
 
 def test_a_huge_order_still_visits_each_row_once_and_differs_by_epoch():

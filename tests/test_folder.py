@@ -1,10 +1,12 @@
 """The model folder."""
 
+import io
 import json
 import pickle
 import shutil
 from pathlib import Path
 
+import joblib
 import numpy as np
 import polars as pl
 import pytest
@@ -50,7 +52,7 @@ def test_a_released_unfinished_run_still_resumes(tmp_path, folder):
 def test_an_estimator_that_a_user_pickled_with_a_release_still_predicts(path):
     saved = json.loads((path.parent / "expected.json").read_bytes())[path.stem]
     loaded = pickle.loads(path.read_bytes())
-    for estimator in (loaded, pickle.loads(pickle.dumps(loaded))):
+    for estimator in (loaded, joblib.load(io.BytesIO(path.read_bytes())), pickle.loads(pickle.dumps(loaded))):
         predict = getattr(estimator, "predict_proba", estimator.predict)
         np.testing.assert_allclose(predict(pl.DataFrame(saved["rows"])), saved["predictions"], rtol=1e-4)
 
@@ -123,6 +125,50 @@ def test_a_damaged_folder_gets_one_message(reviews_model, tmp_path, name, conten
     for opener in (addnorm.load, addnorm.inspect):
         with pytest.raises(AddnormError, match=r"damaged or incomplete|has no model\.json"):
             opener(out)
+
+
+def paths_in(value, path=()):
+    """Every place in a JSON value, down to the first item of each list."""
+    parts = value.items() if isinstance(value, dict) else enumerate(value[:1]) if isinstance(value, list) else []
+    return [deeper for key, part in parts for deeper in [(*path, key), *paths_in(part, (*path, key))]]
+
+
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+@pytest.mark.parametrize("folder", [one for one in RELEASED if one.name != "bundle"], ids=lambda path: path.name)
+def test_a_missing_or_mistyped_entry_never_gives_a_traceback(tmp_path, folder):
+    out, saved = shutil.copytree(folder, tmp_path / "m"), (folder / "model.json").read_bytes()
+    for *parents, key in paths_in({name: json.loads(saved)[name] for name in ("task", "inputs")}):
+        for wrong in ("absent", {"a": None}):
+            holder = manifest = json.loads(saved)
+            for parent in parents:
+                holder = holder[parent]
+            holder.pop(key) if wrong == "absent" else holder.__setitem__(key, wrong)
+            (out / "model.json").write_text(json.dumps(manifest))
+            try:
+                addnorm.load(out)
+            except AddnormError as error:
+                assert "damaged or incomplete" in str(error)
+            else:  # An entry with a default can be left out, and the kind of a mixed model's table is never read.
+                assert wrong == "absent" or [*parents, key] == ["inputs", "table", "kind"]
+
+
+@pytest.mark.parametrize("bug", [KeyError, TypeError, AttributeError, ValueError, RuntimeError, IndexError])
+@pytest.mark.parametrize("place", ["addnorm.nn.heads.BertClassifier.__init__", "addnorm.inputs.text.stored_tokenizer"])
+def test_a_bug_while_opening_a_folder_surfaces_as_itself(reviews_model, monkeypatch, bug, place):
+    def broken(*_, **__):
+        raise bug("a bug")
+
+    monkeypatch.setattr(place, broken)
+    with pytest.raises(bug, match="a bug") as raised:
+        addnorm.load(reviews_model)
+    assert raised.type is bug
+
+
+@pytest.mark.parametrize("fixture", ["homes_model", "tagger", "translator", "pretrained"])
+def test_a_model_survives_the_users_own_pickling(request, fixture):
+    original = addnorm.load(request.getfixturevalue(fixture))
+    row = [{name: "一[MASK]" if kind == "text" else 1 for name, kind in original.columns.items()}]
+    assert pickle.loads(pickle.dumps(original)).predict(row).equals(original.predict(row))
 
 
 def test_a_newer_format_asks_for_an_upgrade(homes_model, tmp_path):

@@ -4,18 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from conftest import FILLER, QUICK, VOCAB, ctrl_c_at, make_homes, make_listings, make_reviews, said
+from conftest import FILLER, QUICK, VOCAB, ctrl_c_at, make_homes, make_listings, make_reviews, module_for, said
 from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.fitting.preparation import prepare_lesson, prepare_network
-from addnorm.io.read import read_table
-from addnorm.tasks.survey import survey
 from addnorm.text.tokenizer import Tokenizer
-from addnorm.train.budget import Clock
 
 
 def test_both_halves_are_learnt_and_shown_beside_each_alone(run, mixed_model):
@@ -46,11 +41,11 @@ def test_the_tables_opinion_of_a_training_row_is_that_of_members_that_never_saw_
     rows = pl.DataFrame(rng.normal(size=(300, 6))).with_columns(
         y=rng.normal(size=300), review=make_reviews(300)["review"]
     )
-    settings = Settings.of({"target": "y", "base": tiny_bert})
-    lesson = prepare_lesson(survey(read_table(rows, settings), settings), settings, Clock())
-    network, truth = prepare_network(lesson, settings).train(), lesson.train.truth[lesson.train.rows]
-    *table, folds = lesson.inputs.collate(lesson.train.encoded, lesson.train.rows, lesson.hardware)[1:]
-    apart, every = (network.opinion(*table, asked)[:, 0] for asked in (folds, torch.full_like(folds, -1)))
+    module = module_for(rows, target="y", base=tiny_bert)
+    network, train = module.start_network().train(), module.dataset.train
+    truth = train.truth[train.rows]
+    *table, folds = module.spec.preprocessor.collate(train.encoded, train.rows, module.hardware)[1:]
+    apart, every = (network.base_logits(*table, asked)[:, 0] for asked in (folds, torch.full_like(folds, -1)))
     assert np.corrcoef(apart, truth)[0, 1] < 0.2 and np.corrcoef(every, truth)[0, 1] > 0.5  # The target is noise.
 
 

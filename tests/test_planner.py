@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
-from addnorm.fitting import schedule
+from addnorm.inputs import fine_tuning
+from addnorm.inputs.fine_tuning import PRESETS, preset_index
+from addnorm.pipeline import training
+from addnorm.pipeline.source import Source
 from addnorm.shapes import BertConfig
-from addnorm.tasks import shortcuts
-from addnorm.tasks.shortcuts import PRESETS, preset_index
 from addnorm.train import half_weights
 from addnorm.train.budget import Speed
 
@@ -30,14 +31,14 @@ def deep_bert(tmp_path_factory):
 @pytest.fixture
 def machine(monkeypatch):
     """Let the small base count as BERT-base, on a machine where a frozen layer takes this long for a step."""
-    monkeypatch.setattr(shortcuts, "_BERT_BASE", BertConfig(vocab_size=1, width=24, heads=4, inner_width=40))
+    monkeypatch.setattr(fine_tuning, "_BERT_BASE", BertConfig(vocab_size=1, width=24, heads=4, inner_width=40))
 
     def taking(seconds, embeddings=0):
         def measure(network, *_):
             trained = [layer.attention.qkv.weight.requires_grad for layer in network.bert.encoder.layers]
             return Speed(step=seconds * (len(trained) + 2 * sum(trained)) + embeddings * trained[0], valid_row=1e-6)
 
-        monkeypatch.setattr(schedule, "measure_speed", measure)
+        monkeypatch.setattr(training, "measure_speed", measure)
 
     return taking
 
@@ -152,7 +153,7 @@ def test_only_a_short_run_goes_without_dropout_and_at_a_higher_rate(epochs, expe
 
 def test_a_gpu_takes_no_shortcut(deep_bert, machine, monkeypatch):
     machine(1)
-    monkeypatch.setattr("addnorm.fitting.preparation.choose_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr("addnorm.pipeline.run.Source", lambda **given: Source(**given | {"on_cpu": False}))
     summary = fit(deep_bert, steps=10).summary
     assert (summary["quality"], summary["recipe"]["layers"], summary["recipe"]["freeze"]) == ("best", 12, 0)
 

@@ -93,6 +93,13 @@ def test_bad_settings_say_what_was_expected(settings, message):
         Settings.of(settings)
 
 
+def test_settings_are_checked_however_they_are_built():
+    assert Settings(time="1m30s", hidden="8,4") == replace(Settings(), time=90, hidden=[8, 4])
+    for build in (Settings, lambda **changes: replace(Settings(), **changes)):
+        with pytest.raises(AddnormError, match="lr=-1 is not valid"):
+            build(lr=-1)
+
+
 @pytest.mark.parametrize("classes", [2, 4])
 def test_class_scores_equal_scikit_learns(classes):
     rng = np.random.default_rng(0)

@@ -126,7 +126,7 @@ def test_a_missing_pooler_is_told(copy, notices):
         (lambda f: edit_config(f, position_embedding_type="relative_key"), "relative_key"),
         (lambda f: edit_config(f, hidden_act="gelu_new"), "gelu_new"),
         (lambda f: edit_config(f, vocab_size=10), f"{len(VOCAB)} tokens but only 10"),
-        (lambda f: edit_config(f, intermediate_size=41), "size mismatch"),
+        (lambda f: edit_config(f, intermediate_size=41), "do not fit the network"),
         (lambda f: edit_weights(f, lambda w: {k: v for k, v in w.items() if "1.output" not in k}), "layer.1.output"),
         (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "pickle"),
         (lambda f: (f / "model.safetensors").write_bytes(b"oops"), "damaged"),

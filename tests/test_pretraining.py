@@ -8,20 +8,25 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import VOCAB, ctrl_c_at, make_documents, make_reviews, review_documents, said, save_bert, write_corpus
+from conftest import (
+    VOCAB,
+    ctrl_c_at,
+    make_documents,
+    make_reviews,
+    module_for,
+    review_documents,
+    said,
+    save_bert,
+    stepper_of,
+    write_corpus,
+)
 from safetensors.torch import load_file
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.fitting.pretraining import corpus_lesson, starting_network
-from addnorm.fitting.schedule import full_recipe
 from addnorm.nn import Bert, BertConfig, BertPretrainer, Layout, Packed
 from addnorm.nn.pretraining_init import init_pretraining
-from addnorm.tasks.corpus_survey import survey_corpus
-from addnorm.tasks.pretrain_plan import pretraining_defaults
 from addnorm.train.muon import Muon, orthogonalised
-from addnorm.train.step import Stepper
 
 SMALL = {"width": 32, "max_length": 24, "batch_size": 8, "verbose": False}
 
@@ -31,11 +36,7 @@ def weights(folder):
 
 
 def stepper_for(data, **given):
-    settings = Settings.of({"width": 32, "max_length": 24, **given})
-    found = survey_corpus(data, settings, None)
-    lesson = corpus_lesson(found, settings)
-    recipe = full_recipe(lesson, pretraining_defaults(found, settings), settings)
-    return Stepper(starting_network(found, settings, lesson.hardware), lesson, recipe, lesson.hardware)
+    return stepper_of(module_for(data, corpus=True, **{"width": 32, "max_length": 24, **given}))
 
 
 @pytest.fixture
@@ -97,7 +98,7 @@ def test_a_batch_with_no_target_gives_no_nan():
     stepper = stepper_for(
         {"text": ["一。二。", "三。四。"] * 10 + ["五"] * 40}, mlm=False, batch_size=1, valid_share=0.01
     )
-    batches = stepper.passes(np.array([len(stepper.lesson.train_work) - 1]))
+    batches = stepper.passes(np.array([len(stepper.module.train_work) - 1]))
     assert batches[0].counts == {"nsp": 0} and stepper.backward(batches) == 0
     stepper.update(1.0)
     assert all(parameter.isfinite().all() for parameter in stepper.network.parameters())

@@ -130,9 +130,9 @@ def test_killing_one_process_ends_the_job_and_resume_carries_on(run, tmp_path, t
     said_first = [one.communicate(timeout=60) for one in first]
     assert all(one.returncode for one in first) and "--resume" in json.loads(said_first[0][0])["error"]
 
-    second = nodes(folders, [*words, "--resume"])
+    second = nodes(folders, [*words, "--resume", "--set", "checkpoint_every=1m"])
     (result, _), (nothing, _) = (one.communicate(timeout=120) for one in second)
     assert [one.returncode for one in second] == [0, 0] and not nothing
     assert said(json.loads(result)["warnings"], "Resuming from step") and len(list(folders[1].iterdir())) == 1
-    run(*words)
+    run(*words, "--set", "checkpoint_every=1m")
     assert_same_model(folders[0] / "m", tmp_path / "m")

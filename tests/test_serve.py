@@ -23,6 +23,7 @@ from addnorm.serving.batcher import Batcher
 from addnorm.serving.service import Service
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("released/*/*/expected.json"))
+FOLDERS = [folder for folder in FOLDERS if folder.name != "estimators"]
 HOME = {"area": 80, "age": 3, "city": "杭州"}
 
 

@@ -9,26 +9,33 @@ import polars as pl
 import pytest
 import seqeval.metrics
 import torch
-from conftest import FILLER, QUICK, VOCAB, ctrl_c_at, make_entities, make_questions, said, write_json_lines
+from conftest import (
+    FILLER,
+    QUICK,
+    VOCAB,
+    ctrl_c_at,
+    make_entities,
+    make_questions,
+    module_for,
+    profiled,
+    said,
+    stepper_of,
+    write_json_lines,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
 from addnorm.config import Settings
-from addnorm.fitting.preparation import prepare_lesson, prepare_network
-from addnorm.fitting.schedule import full_recipe
 from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
 from addnorm.io.read import read_table
 from addnorm.metrics import answer_scores
 from addnorm.tasks import Answer, Tag
-from addnorm.tasks.span_baselines import closest_clause, looked_up
-from addnorm.tasks.span_task import by_row
-from addnorm.tasks.survey import survey
+from addnorm.tasks.base.span import by_row
+from addnorm.tasks.baselines import closest_clause, looked_up
 from addnorm.text.spans import Span, trimmed
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.text.windows import Windows, cut_windows
-from addnorm.train.budget import Clock
-from addnorm.train.step import Stepper
 
 TOKENIZER = Tokenizer.of({token: place for place, token in enumerate(VOCAB)}, lowercase=True).literal()
 TAG, ANSWER = Tag(target="label", types=["LOC", "PER"]), Answer(target="answers", can_abstain=True)
@@ -78,7 +85,7 @@ def round_trip(task, text, spans, question=None, max_length=16):
             30.0 * (np.arange(length)[:, None] == ends) for length, ends in zip(windows.lengths, targets, strict=True)
         ]
     else:
-        outputs = [30.0 * (tags[:, None] == np.arange(task.outputs)) for tags in targets]
+        outputs = [30.0 * (tags[:, None] == np.arange(task.head.outputs)) for tags in targets]
     assert windows.lengths.max() <= max_length
     return [span[:4] for span in task.spans_in(document, outputs)], inexact
 
@@ -171,12 +178,9 @@ def test_the_baselines():
 @pytest.mark.parametrize("rows", [make_entities(20), make_questions(20)], ids=["tag", "answer"])
 def test_accumulated_gradients_equal_one_batch(tiny_bert, rows):
     def gradients(**given):
-        settings = Settings.of({"base": tiny_bert, "dropout": 0, "precision": "fp32", **given})
-        lesson = prepare_lesson(survey(read_table(rows, settings), settings), settings, Clock())
-        network = prepare_network(lesson, settings)
-        stepper = Stepper(network, lesson, full_recipe(lesson, lesson.defaults, settings), lesson.hardware)
+        stepper = stepper_of(module_for(rows, base=tiny_bert, dropout=0, precision="fp32", **given))
         stepper.backward(stepper.passes(np.arange(8)))
-        return [parameter.grad for parameter in network.parameters() if parameter.requires_grad]
+        return [parameter.grad for parameter in stepper.network.parameters() if parameter.requires_grad]
 
     torch.testing.assert_close(gradients(batch_size=8), gradients(batch_size=2, accumulate=4))
 
@@ -235,7 +239,7 @@ def test_answers_on_the_command_line(run, answerer):
 
 def test_questions_on_one_context_stay_on_one_side():
     rows = [row | {"question": question} for row in make_questions(30) for question in ("这家店", "今天", "我们")]
-    found = survey(read_table(rows, Settings()), Settings())
+    found = profiled(rows)
     assert not set(found.train.table.texts("context")) & set(found.valid.table.texts("context"))
 
 

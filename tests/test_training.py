@@ -10,22 +10,17 @@ import time
 
 import pytest
 import torch
-from conftest import make_homes, make_reviews, said
+from conftest import make_homes, make_reviews, module_for, said, stepper_of
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.fitting import schedule
-from addnorm.fitting.preparation import prepare_lesson, prepare_network
-from addnorm.io.read import read_table
+from addnorm.inputs import text
+from addnorm.pipeline import training
 from addnorm.store.checkpoint import CheckpointDir
-from addnorm.tasks import text_inputs
-from addnorm.tasks.ensemble_lesson import EnsembleLesson
-from addnorm.tasks.survey import survey
+from addnorm.tasks.modules.ensemble import EnsembleModule
 from addnorm.train import hardware, state
-from addnorm.train.budget import Clock, Speed
+from addnorm.train.budget import Speed
 from addnorm.train.loop import Trainer
-from addnorm.train.step import Stepper
 
 
 def fit(data, target, **options):
@@ -33,14 +28,7 @@ def fit(data, target, **options):
 
 
 def stepper(base, **given):
-    settings = Settings.of({"target": "label", "base": base, "dropout": 0, "precision": "fp32", **given})
-    lesson = prepare_lesson(survey(read_table(make_reviews(60), settings), settings), settings, Clock())
-    return Stepper(
-        prepare_network(lesson, settings).train(),
-        lesson,
-        schedule.full_recipe(lesson, lesson.defaults, settings),
-        lesson.hardware,
-    )
+    return stepper_of(module_for(make_reviews(60), target="label", base=base, dropout=0, precision="fp32", **given))
 
 
 def weights(folder):
@@ -53,10 +41,10 @@ def weights(folder):
 def test_accumulated_gradients_equal_those_of_one_mean_loss(tiny_bert, monkeypatch, given, pass_tokens):
     rows, whole = torch.arange(11).numpy(), stepper(tiny_bert, batch_size=11, device="cpu")
     (batch,) = whole.passes(rows)
-    truth = torch.tensor(whole.module.train.truth[batch.targets]).float()
+    truth = torch.tensor(whole.module.dataset.train.truth[batch.targets]).float()
     loss = torch.nn.BCEWithLogitsLoss()(whole.network(*batch.inputs)[:, 0], truth)
     loss.backward()
-    monkeypatch.setattr(text_inputs, "_CPU_PASS_TOKENS", pass_tokens)
+    monkeypatch.setattr(text, "_CPU_PASS_TOKENS", pass_tokens)
     parts = stepper(tiny_bert, device="cpu", **given)
     assert len({len(batch.targets) for batch in parts.passes(rows)}) > 1
     assert parts.backward(parts.passes(rows)) == pytest.approx(loss.item())
@@ -144,7 +132,7 @@ def test_the_seed_decides_the_weights_and_the_callers_generator_is_left_alone(tm
 
 @pytest.fixture
 def slow_machine(monkeypatch):
-    monkeypatch.setattr(schedule, "measure_speed", lambda *_: Speed(step=60.0, valid_row=0.01))
+    monkeypatch.setattr(training, "measure_speed", lambda *_: Speed(step=60.0, valid_row=0.01))
 
 
 def test_a_cpu_run_plans_for_half_an_hour_and_says_how_to_ask_for_more(slow_machine, notices):
@@ -168,7 +156,7 @@ def test_a_budget_is_a_whole_schedule_that_the_printed_command_repeats(slow_mach
 
 
 def test_a_long_validation_file_does_not_eat_the_budget(monkeypatch, notices):
-    monkeypatch.setattr(schedule, "measure_speed", lambda *_: Speed(step=10.0, valid_row=0.5))
+    monkeypatch.setattr(training, "measure_speed", lambda *_: Speed(step=10.0, valid_row=0.5))
     recipe = fit(make_homes(3000), "price", valid=make_homes(2000, 1), time="10m").summary["recipe"]
     assert recipe["steps"] > 20 and recipe["valid_rows"] < 200
     assert said(notices, "of the 2,000 rows held out")
@@ -183,10 +171,10 @@ def interrupted(monkeypatch, data, target, step, **options):
     """Press Ctrl-C during the given step."""
     original = Trainer._step
 
-    def pressing(self, callback):
+    def pressing(self):
         if self.state.progress.step == step - 1:
             signal.raise_signal(signal.SIGINT)
-        original(self, callback)
+        original(self)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "_step", pressing)
@@ -224,6 +212,7 @@ def test_patience_and_the_best_weights_carry_over(tmp_path, monkeypatch):
 def test_a_killed_process_resumes_to_the_same_weights(run, tmp_path):
     make_homes(300).write_csv("homes.csv")
     words = ["fit", "homes.csv", "--target", "price", "--steps", "600", "--device", "cpu", "--set", "patience=0"]
+    words += ["--set", "members=2", "--set", "hidden=16"]
     process = subprocess.Popen(
         [sys.executable, "-m", "addnorm", *words, "--out", "a", "--set", "checkpoint_every=0.05"]
     )
@@ -232,7 +221,9 @@ def test_a_killed_process_resumes_to_the_same_weights(run, tmp_path):
     process.kill()
     assert process.wait() == -signal.SIGKILL
     assert "--resume" in run("predict", "a", "homes.csv").stderr
-    warnings = json.loads(run(*words, "--out", "a", "--resume", "--json").stdout)["warnings"]
+    warnings = json.loads(run(*words, "--out", "a", "--resume", "--set", "checkpoint_every=1m", "--json").stdout)[
+        "warnings"
+    ]
     assert said(warnings, "Resuming from step") and not said(warnings, "from step 0")
     run(*words, "--out", "b")
     assert weights(tmp_path / "a") == weights(tmp_path / "b")
@@ -279,9 +270,9 @@ def test_a_failure_stops_with_a_remedy_and_keeps_the_last_good_checkpoint(tmp_pa
             return original(self, outputs, batch)
         return {"rows": outputs.sum() * torch.nan if fault == "nan" else torch.empty(2**60).sum()}
 
-    original = EnsembleLesson.loss
+    original = EnsembleModule.loss
     with monkeypatch.context() as patch, pytest.raises(AddnormError, match=message):
-        patch.setattr(EnsembleLesson, "loss", failing)
+        patch.setattr(EnsembleModule, "loss", failing)
         fit(make_homes(100), "price", out=tmp_path / "m", steps=30, checkpoint_every=1e-3)
     assert not (tmp_path / "m").exists()
     assert fit(make_homes(100), "price", out=tmp_path / "m", resume=True).summary["last_step"] == 30

@@ -11,9 +11,10 @@ from conftest import make_pairs, said
 
 import addnorm
 from addnorm import AddnormError
+from addnorm.inputs import decoding
 from addnorm.io.write import line_text
-from addnorm.tasks.translation import decoding
-from addnorm.tasks.translation.scores import choose_bleu_tokenizer, nearest_targets
+from addnorm.tasks.baselines import nearest_targets
+from addnorm.text.bleu import choose_bleu_tokenizer
 
 NEW = make_pairs(40, seed=2)
 

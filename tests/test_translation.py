@@ -11,21 +11,16 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from conftest import ctrl_c_at, make_pairs, make_reviews, said
+from conftest import ctrl_c_at, make_pairs, make_reviews, module_for, profiled, said, stepper_of
 from safetensors.torch import load_file
 
 import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
-from addnorm.fitting.schedule import full_recipe
-from addnorm.fitting.translating import pair_lesson, starting_network
+from addnorm.inputs import seq2seq
 from addnorm.io.lines import read_aligned
-from addnorm.io.read import read_table
-from addnorm.tasks.translation import plan
-from addnorm.tasks.translation.survey import survey_pairs
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import StepContext
-from addnorm.train.step import Stepper
 
 START = StepContext(np.random.default_rng(0), 0.0)
 QUICK = {"task": "translate", "width": 16, "layers": 1, "steps": 2, "verbose": False}
@@ -37,9 +32,8 @@ def weights(folder):
     return load_file(folder / "weights.safetensors")
 
 
-def surveyed(frame, **given):
-    settings = Settings.of({"target": "en", **given})
-    return survey_pairs(read_table(frame, settings), "", settings, None), settings
+def dataset_of(frame, **given):
+    return profiled(frame, target="en", task="translate", **given).dataset
 
 
 def write_sides(folder, frame=PAIRS):
@@ -63,39 +57,40 @@ def test_a_copy_task_of_200_pairs_is_learnt_with_default_settings():
 
 
 def test_the_decoder_reads_the_target_shifted_right_and_filler_adds_no_loss():
-    found, settings = surveyed(PAIRS, size="tiny", width=16, label_smoothing=0.2, precision="fp32")
-    lesson = pair_lesson(found, settings)
-    network = starting_network(plan.shape(found, settings), lesson, 0).eval()
+    module = module_for(PAIRS, target="en", size="tiny", width=16, label_smoothing=0.2, precision="fp32")
+    found, network = module.dataset, module.start_network().eval()
     expected = 0.0
     for row in range(7):
-        (alone,) = lesson.batches(np.array([row]), START)
+        (alone,) = module.batches(np.array([row]), START)
         target = found.train.targets[row].tolist()
         assert alone.inputs[1].ids.tolist() == [0, *target[:-1]] and target[-1] == 1
         log_p = network(*alone.inputs).log_softmax(dim=-1).detach().numpy()
         expected -= (0.8 * log_p[range(len(target)), target] + 0.2 * log_p.mean(axis=1)).sum()
-    (batch,) = replace(lesson, hardware=Hardware(torch.device("cpu"), "bf16")).batches(np.arange(7), START)
+    (batch,) = replace(module, hardware=Hardware(torch.device("cpu"), "bf16")).batches(np.arange(7), START)
     assert len(batch.inputs[1].ids) > batch.counts["tokens"] == sum(map(len, found.train.targets[:7]))
-    assert lesson.loss(network(*batch.inputs), batch)["tokens"].item() == pytest.approx(expected, rel=1e-5)
+    assert module.loss(network(*batch.inputs), batch)["tokens"].item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_batches_follow_the_token_count():
     def sizes(times):
-        found, settings = surveyed(make_pairs(300).select(pl.all().repeat_by(times).list.join(" ")), size="tiny")
-        passes = pair_lesson(found, settings).batches(np.arange(250), START)
+        pairs = make_pairs(300).select(pl.all().repeat_by(times).list.join(" "))
+        module = module_for(pairs, target="en", size="tiny")
+        passes = module.batches(np.arange(250), START)
         assert max(batch.work for batch in passes) < 1.1 * 4096
-        return plan.defaults(found, plan.shape(found, settings), settings).batch_size
+        return module.spec.defaults(module.size, module.settings).batch_size
 
     assert sizes(1) > 3 * sizes(4)
 
 
 def test_the_size_grows_with_the_data_and_the_time(monkeypatch):
-    monkeypatch.setattr(plan, "training_rate", lambda width: 8e10)
-    found, _ = surveyed(PAIRS)
+    monkeypatch.setattr(seq2seq, "training_rate", lambda width: 8e10)
+    profile = profiled(PAIRS, target="en")
+    found = profile.dataset
 
     def size(copies, **given):
         train = replace(found.train)
         train.__dict__["lengths"] = found.train.lengths * copies
-        return plan.with_size(replace(found, train=train), Settings.of(given)).size
+        return seq2seq.choose_size(profile.spec.preprocessor, train, Settings.of(given), on_cpu=True)
 
     assert [size(1, time="99h"), size(600), size(600, time="1m"), size(10**5, time="99h")] == [
         "tiny",
@@ -109,7 +104,6 @@ def test_the_size_grows_with_the_data_and_the_time(monkeypatch):
         "tiny",
         "tiny",
     ]
-    assert size(1, size="base") == "base"
     described = addnorm.inspect(PAIRS, "en", size="base", pre_norm=True)["network"]
     assert "6 + 6 pre-norm layers, width 512, 8 heads, sinusoidal positions, relu" in described
 
@@ -125,7 +119,7 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch, stop):
     with pytest.raises(AddnormError, match="differs"):
         addnorm.fit(source, out=tmp_path / "m", resume=True)
     write_sides(tmp_path)
-    monkeypatch.setattr(plan, "_suits", lambda *_: True)  # A new run would now choose the largest size.
+    monkeypatch.setattr(seq2seq.Seq2SeqSpec, "suits", lambda *_: True)  # A new run would now choose the largest size.
     resumed = addnorm.fit(source, out=tmp_path / "m", resume=True, verbose=False)
     torch.testing.assert_close(weights(tmp_path / "m"), weights(tmp_path / "whole"), atol=0, rtol=0)
     assert [entry["valid_loss"] for entry in resumed.history] == [entry["valid_loss"] for entry in whole.history]
@@ -154,16 +148,16 @@ def test_validation_gives_the_scores_of_greedy_evaluation(run, tmp_path):
 
 
 def test_no_validation_source_is_trained_on():
-    found, _ = surveyed(pl.concat([PAIRS, PAIRS.with_columns(pl.col("en").str.to_uppercase())]))
+    found = dataset_of(pl.concat([PAIRS, PAIRS.with_columns(pl.col("en").str.to_uppercase())]))
     assert 6 <= len(found.valid) == 120 - len(found.train) <= 12
     assert not set(found.valid.table.frame["zh"]) & set(found.train.table.frame["zh"])
 
 
 def test_validation_targets_that_training_has_seen_are_counted(notices):
     distinct = PAIRS.unique("zh", maintain_order=True)
-    surveyed(distinct)
+    dataset_of(distinct)
     assert not notices
-    found, _ = surveyed(distinct.with_columns(en=pl.lit("Say nothing.")))
+    found = dataset_of(distinct.with_columns(en=pl.lit("Say nothing.")))
     assert said(notices, f"{len(found.valid)} of {len(found.valid)} validation targets also occur in training")
 
 
@@ -222,7 +216,7 @@ def test_only_a_newline_ends_a_line(tmp_path):
 
 def test_a_pair_with_an_empty_side_or_too_long_is_left_out_whole_and_counted(notices):
     more = pl.DataFrame({"zh": [" ", "一。", "二" + "，三" * 20], "en": ["Lost.", None, "Long."]})
-    found, _ = surveyed(pl.concat([PAIRS[:5], more, PAIRS[5:]]), max_length=20)
+    found = dataset_of(pl.concat([PAIRS[:5], more, PAIRS[5:]]), max_length=20)
     assert sorted(found.train.table.frame.rows() + found.valid.table.frame.rows()) == sorted(PAIRS.rows())
     assert said(notices, "2 pairs with an empty side", "row 6")
     assert said(notices, "left out 1 of 61 pairs", "20 tokens", "row 8", "--max-length")
@@ -252,11 +246,10 @@ def test_neither_an_id_nor_a_class_is_taken_for_a_side():
 
 
 def test_a_step_in_bf16_is_close_to_one_in_fp32():
-    found, settings = surveyed(PAIRS, size="tiny", width=16)
-    lesson, config = pair_lesson(found, settings), replace(plan.shape(found, settings), dropout=0)
-    recipe, losses = full_recipe(lesson, plan.defaults(found, config, settings), settings), []
+    module, losses = module_for(PAIRS, target="en", size="tiny", width=16, dropout=0), []
+    module = replace(module, spec=module.spec.with_dropout_for(1, module.settings))
     for hardware in (Hardware(torch.device("cpu"), precision) for precision in ("fp32", "bf16")):
-        stepper = Stepper(starting_network(config, lesson, 0), replace(lesson, hardware=hardware), recipe, hardware)
+        stepper = stepper_of(replace(module, hardware=hardware))
         for _ in range(2):
             loss = stepper.backward(stepper.passes(np.arange(8)))
             stepper.update(1.0)

@@ -26,7 +26,7 @@ def reference(name, kind=transformers.BertForPreTraining):
 def assert_heads_agree(model, name, first, second):
     network, tokenizer = reference(name)
     batch = tokenizer(first, second, return_tensors="pt")
-    theirs, encoded = network(**batch), model._side.tokenizer.encode([first], [second])
+    theirs, encoded = network(**batch), model._bert.tokenizer.encode([first], [second])
     assert encoded.ids(0).tolist() == batch["input_ids"][0].tolist()
     with torch.no_grad():
         ours = model._network(Packed.of([encoded.ids(0)], [encoded.segments(0)]), range(len(encoded.flat)))

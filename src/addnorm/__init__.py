@@ -12,9 +12,10 @@ from addnorm.version import __version__
 if TYPE_CHECKING:
     from addnorm import nn
     from addnorm.estimators import Classifier, Regressor
-    from addnorm.fitting import compare, fit, pretrain
-    from addnorm.inspection import inspect
     from addnorm.model import Model, load
+    from addnorm.pipeline.comparison import compare
+    from addnorm.pipeline.flow import fit, pretrain
+    from addnorm.pipeline.inspection import inspect
     from addnorm.store.pretrained import load_bert
 
 __all__ = [
@@ -36,12 +37,12 @@ _HOMES = {
     "Classifier": "estimators",
     "Model": "model",
     "Regressor": "estimators",
-    "compare": "fitting",
-    "fit": "fitting",
-    "inspect": "inspection",
+    "compare": "pipeline.comparison",
+    "fit": "pipeline.flow",
+    "inspect": "pipeline.inspection",
     "load": "model",
     "load_bert": "store.pretrained",
-    "pretrain": "fitting",
+    "pretrain": "pipeline.flow",
 }
 
 

@@ -16,7 +16,6 @@ from addnorm.shapes import SIZES
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
 NORMS = ("none", "batch", "layer", "group")
 COLUMN_TYPES = ("number", "category", "text", "date")
-TASK_NAMES = ("classify", "regress", "multilabel", "tag", "answer", "translate")
 QUALITIES = ("fast", "balanced", "best")
 READING = ("encoding", "sheet", "header_row", "separator")
 # Settings with a command-line flag of their own. The rest take --set.
@@ -34,8 +33,10 @@ PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_character
 DECODING = ("beam", "n_best", "length_penalty")
 TRANSLATING = ("valid_target_file", "decoder_layers", "pre_norm", "label_smoothing", "shared_vocabulary", *DECODING)
 PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Any of them replaces the ensemble.
+TABLE_NETWORK = (*PLAIN_MLP, "hidden", "members")
+TEXT_NETWORK = ("base", "quality", "max_length", "truncate", "layers", "freeze", "head_lr", "pretrained", *NEW_BERT)
 SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
-PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
+MLP_PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 DEFAULT_CPU_SECONDS = 30 * 60
 
 Parser = Callable[[Any], Any]  # Takes a value or its spelling; a ValueError says what was expected.
@@ -63,13 +64,15 @@ _not_negative = _number("a number, 0 or more", lambda n: n >= 0)
 _share = _number("a fraction from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 
 
-def _choice(*choices: str) -> Parser:
-    def plain(name: object) -> str:
-        return re.sub(r"[\s_-]", "", str(name)).lower()
+def plain_word(name: object) -> str:
+    """Return a name in lower case, without spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", str(name)).lower()
 
+
+def _choice(*choices: str) -> Parser:
     def parse(value: Any) -> str:
         for choice in choices:
-            if plain(choice) == plain(value):
+            if plain_word(choice) == plain_word(value):
                 return choice
         raise ValueError("one of " + ", ".join(choices))
 
@@ -84,7 +87,7 @@ def _flag(value: Any) -> bool:
 def _duration(value: Any) -> float:
     """Seconds, from `90`, `90s`, `10m` or `1h30m`."""
     part = r"(\d+(?:\.\d+)?)\s*(h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
-    text = str(value).strip().lower()
+    text = f"{value:.20f}" if isinstance(value, float) else str(value).strip().lower()
     if re.fullmatch(r"\d+(\.\d+)?", text):
         text += "s"
     seconds = sum(float(number) * {"h": 3600, "m": 60, "s": 1}[unit[0]] for number, unit in re.findall(part, text))
@@ -200,7 +203,7 @@ class Settings:
     span_ends: str | None = _setting(_choice("exclusive", "inclusive"))
     # The job
     target: str | None = _setting(_target)
-    task: str | None = _setting(_choice(*TASK_NAMES))
+    task: str | None = _setting(plain_word)  # Checked against the registered tasks when one is chosen.
     ignore: tuple[str, ...] = _setting(_names, ())
     types: dict[str, str] | None = _setting(_types)  # noqa: RUF009 (returns a field)
     valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
@@ -246,7 +249,7 @@ class Settings:
     length_penalty: float | None = _setting(_number("a number from 0 to 5", lambda n: 0 <= n <= 5))
     # MLP
     members: int | None = _setting(_number("a whole number from 1 to 256", lambda n: 1 <= n <= 256, int))
-    preset: str | None = _setting(_choice(*PRESETS))
+    preset: str | None = _setting(_choice(*MLP_PRESETS))
     hidden: tuple[int, ...] | None = _setting(_widths)
     activation: str | None = _setting(_choice(*ACTIVATIONS))
     slope: float | None = _setting(_not_negative)
@@ -277,6 +280,16 @@ class Settings:
     report: bool = _setting(_flag, True)
 
     def __post_init__(self) -> None:
+        """Convert each value, or its spelling, and refuse one that is out of range. None counts as not given."""
+        for item in fields(self):
+            value = getattr(self, item.name)
+            try:
+                object.__setattr__(self, item.name, item.default if value is None else item.metadata["parse"](value))
+            except (TypeError, ValueError) as error:
+                raise ConfigError(f"{item.name}={value!r} is not valid: expected {error}.") from None
+        self._refuse_conflicts()
+
+    def _refuse_conflicts(self) -> None:
         if self.epochs is not None and self.steps is not None:
             raise ConfigError("--epochs and --steps both set the length of the run. Give one of them.")
         if self.base is not None and (shaped := self.among(NEW_BERT)):
@@ -296,18 +309,12 @@ class Settings:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """Check and convert values, or their spellings. None counts as not given."""
-        parsers = {item.name: item.metadata["parse"] for item in fields(cls)}
-        values = {}
-        for name, value in given.items():
-            if name not in parsers:
-                raise ConfigError(f"There is no setting {name!r}. {suggestion(name, parsers)}")
-            if value is not None:
-                try:
-                    values[name] = parsers[name](value)
-                except (TypeError, ValueError) as error:
-                    raise ConfigError(f"{name}={value!r} is not valid: expected {error}.") from None
-        return cls(**values)
+        """Build settings from the user's names and values, and refuse a name that does not exist."""
+        known = [item.name for item in fields(cls)]
+        for name in given:
+            if name not in known:
+                raise ConfigError(f"There is no setting {name!r}. {suggestion(name, known)}")
+        return cls(**given)
 
     @classmethod
     def for_reading(cls, given: Mapping[str, Any], *others: str) -> Self:

@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, listing
-from addnorm.fitting import fit
 from addnorm.io.categories import category_keys
 from addnorm.io.read import is_pandas, read_table
 from addnorm.model.labelled import LabelledModel
+from addnorm.pipeline.flow import fit
 
 _FEWEST_ROWS = 4
 

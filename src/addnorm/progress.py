@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -11,6 +12,25 @@ from rich.progress import BarColumn, Progress, TextColumn
 from addnorm.terminal import log
 
 FIRST_LINE_SECONDS, _LINE_SECONDS = 5.0, 30.0
+_is_verbose = ContextVar("verbose", default=True)
+
+Tick = Callable[[int], None]  # Called with the number of rows done so far.
+
+
+@contextmanager
+def verbosity(is_verbose: bool) -> Iterator[None]:
+    """Show or hide all progress inside the block. Notices are not progress, and are always given."""
+    token = _is_verbose.set(is_verbose)
+    try:
+        yield
+    finally:
+        _is_verbose.reset(token)
+
+
+def inform(text: str) -> None:
+    """Print a line of progress, unless progress is hidden."""
+    if _is_verbose.get():
+        log(text)
 
 
 class StatusLine:
@@ -25,7 +45,7 @@ class StatusLine:
         self._due = time.monotonic() + (delay if self._bar else max(delay, FIRST_LINE_SECONDS))
 
     def show(self, done: int, text: Callable[[], str], *, now: bool = False) -> None:
-        if not now and time.monotonic() < self._due:
+        if not _is_verbose.get() or (not now and time.monotonic() < self._due):
             return
         self._due = time.monotonic() + (0.1 if self._bar else _LINE_SECONDS)
         if self._bar:
@@ -40,7 +60,7 @@ class StatusLine:
 
 
 @contextmanager
-def counting(doing: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
+def counting(doing: str, total: int | None, unit: str) -> Iterator[Tick]:
     """Yield a function to call with the number done so far."""
     status, of = StatusLine(total, delay=2.0), f"/{total:,}" if total else ""
     try:

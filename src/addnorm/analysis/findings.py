@@ -6,16 +6,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sacrebleu.metrics.chrf import CHRF
 from sklearn.metrics import f1_score
 
 from addnorm.analysis import intervals
 from addnorm.analysis.importance import column_rises, short_enough, word_effects
+from addnorm.inputs.base import Array
 from addnorm.io.table import Table
-from addnorm.model.predictor import Predictor
 from addnorm.notices import collect
-from addnorm.tasks.base import Array, Baseline, ScoredPrediction, Task
-from addnorm.tasks.row_task import RowTask
+from addnorm.predictor import Predictor
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.base.task import Baseline, ScoredPrediction
+from addnorm.tasks.translate import Translate
 from addnorm.terminal import shortened
+from addnorm.text.bleu import translation_scores
 
 Findings = dict[str, Any]
 
@@ -29,16 +34,16 @@ def _quoted(table: Table, columns: Sequence[str], one: ScoredPrediction) -> dict
     return {"place": table.place(one.row), "cells": cells, **said, "confidence": one.confidence}
 
 
-def _interval(task: Task, headline: str, predictions: Array, truth: Array, score: float) -> list[float] | None:
+def _interval(task: LabelledTask, headline: str, predictions: Array, truth: Array, score: float) -> list[float] | None:
     if headline != task.headline:
         chosen, macro_f1 = predictions.argmax(axis=1), partial(f1_score, average="macro", zero_division=0)
         return intervals.by_groups(lambda rows: float(macro_f1(truth[rows], chosen[rows])), len(truth), 1)
     if headline == "accuracy":
         return intervals.of_share(score, len(truth))
-    return intervals.around(score, task.row_errors(predictions, truth), np.inf if headline == "rmse" else 1)
+    return intervals.around(score, task.row_errors(predictions, truth), np.inf if task.is_error else 1)
 
 
-def _leads_clearly(task: Task, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
+def _leads_clearly(task: LabelledTask, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
     """Against each baseline, row by row."""
     theirs = [one.predictions[: len(truth)] for one in baselines]
     gaps = [task.tuned(rows, truth).row_errors(rows, truth) - errors for rows in theirs]
@@ -67,7 +72,7 @@ def _influences(
     found: Findings = {}
     if len(predictor.columns) > 1:
         found["columns"] = column_rises(predictor, task, table, seconds)
-    if "text" in predictor.inputs.columns.values():
+    if "text" in predictor.preprocessor.columns.values():
         is_short = short_enough(predictor, table)
         short = [one for one in ranked if is_short[one.row]]
         right = list({one.predicted: one for one in reversed(short) if one.is_right}.values())[:2]
@@ -107,11 +112,7 @@ def examine_rows(
     return {**found, "headline": headline, "calibration": _calibration(judged), "mistakes": mistakes}
 
 
-def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence[str], bleu_tokenizer: str) -> Findings:
-    from sacrebleu.metrics.chrf import CHRF
-
-    from addnorm.tasks.translation.scores import HEADLINE, score
-
+def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence[str], task: Translate) -> Findings:
     references, chrf = table.strings(sides[1]).to_list(), CHRF()
 
     def scored(rows: Sequence[int] | Array) -> float:
@@ -121,8 +122,8 @@ def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence
     judged = (ScoredPrediction(row, references[row], outputs[row], None, False) for row in wrong[:_MISTAKES])
     return {
         "rows": len(table),
-        **score(outputs, references, bleu_tokenizer),
-        "headline": HEADLINE,
+        **translation_scores(outputs, references, task.bleu_tokenizer),
+        "headline": task.headline,
         "interval": intervals.by_groups(scored, len(table), 100),
         "mistakes": [_quoted(table, sides[:1], one) for one in judged],
     }
@@ -134,3 +135,9 @@ def examine_corpus(scores: Mapping[str, Any], rows: int) -> Findings:
     headline = "mlm_accuracy" if "mlm_accuracy" in metrics else "nsp_accuracy"
     interval = intervals.of_share(metrics[headline], rows if headline == "mlm_accuracy" else scores["pairs"])
     return {"rows": rows, "metrics": metrics, "headline": headline, "interval": interval}
+
+
+def from_summary(summary: Mapping[str, Any]) -> Findings:
+    """Return what a model's summary alone can tell, for a report that has no rows to examine."""
+    scores = {name: summary[name] for name in ("metrics", "headline", "classes", "types") if name in summary}
+    return {"rows": summary["recipe"]["valid_rows"], **scores, "is_bare": True}

@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
+from addnorm.inputs.base import Array
 from addnorm.io.table import Table
-from addnorm.model.predictor import Predictor
-from addnorm.tasks.base import Array
-from addnorm.tasks.row_task import RowTask
+from addnorm.predictor import Predictor
+from addnorm.tasks.base.row import RowTask
 
 _FIRST_ROWS, _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 16, 40, 2000, 10_000_000
 _MOST_PIECES, _LONGEST_TEXT = 40, 400
@@ -73,7 +73,7 @@ def word_effects(
     predictor: Predictor, table: Table, rows: Sequence[int], seconds: float
 ) -> Iterator[tuple[int, list[str], list[Any]]]:
     """Each row, its other text columns, and the pieces of its longest text with their effects, from -1 to 1."""
-    names = [table.find(name, "to explain") for name, kind in predictor.inputs.columns.items() if kind == "text"]
+    names = [table.find(name, "to explain") for name, kind in predictor.preprocessor.columns.items() if kind == "text"]
     deadline = time.monotonic() + seconds
     for row in rows:
         one = table.take(np.array([row]))
@@ -92,6 +92,6 @@ def word_effects(
 
 def short_enough(predictor: Predictor, table: Table) -> Array:
     """Which rows have a text that is quick to explain: the shorter half, of those that are not very long."""
-    texts = [name for name, kind in predictor.inputs.columns.items() if kind == "text"]
+    texts = [name for name, kind in predictor.preprocessor.columns.items() if kind == "text"]
     lengths = sum(table.strings(name).str.len_chars().fill_null(0).to_numpy() for name in texts) + np.zeros(len(table))
     return (lengths > 0) & (lengths <= min(_LONGEST_TEXT, max(60, np.median(lengths))))

@@ -12,9 +12,9 @@ from sklearn.model_selection import train_test_split
 from addnorm.display import pages
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError
-from addnorm.fitting import fit
 from addnorm.io.write import write_table
 from addnorm.model import load
+from addnorm.pipeline.flow import fit
 from addnorm.terminal import aligned, log
 
 _REVIEWS = "reviews_zh.csv"

@@ -10,7 +10,6 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli import shipping, training, using
 from addnorm.cli.output import command
-from addnorm.config import LABELLED
 from addnorm.version import __version__
 
 app = typer.Typer(
@@ -36,26 +35,13 @@ def _program(
     pass
 
 
-_FIT = "Work out the task, show the plan, train, score against baselines, and save the model."
-_INSPECT = "Show what fit or pretrain would see and do, without training; or describe a model folder."
-_COMPARE = "Train each variant over several seeds, and say whether one is really better."
 _RARER = "With --set: mlm=false, nsp=false, whole_word=true, add_characters=true, documents=line, positions=sinusoidal"
-_LABELLED = ("target", "task", "ignore", "type_", "preset", "quality", *LABELLED)
-_COMPARING = ("vary", "seeds", "curves")
-_PAIRED = ("source", "target_file", "valid_target_file")
 
-app.command("fit", help=_FIT, cls=o.without("column", *_COMPARING))(training.train)
-app.command(
-    "pretrain",
-    help="Train a BERT on raw text: masked LM and next sentence.",
-    epilog=_RARER,
-    cls=o.without(*_LABELLED, *_PAIRED, *_COMPARING),
-)(training.train)
-app.command("compare", help=_COMPARE, cls=o.without(*_PAIRED, "column", "out", "resume", "overwrite", "lang"))(
-    training.train
-)
-app.command("inspect", help=_INSPECT, cls=o.without(*_COMPARING))(training.train)
+app.command()(training.fit)
+app.command(epilog=_RARER)(training.pretrain)
 for function in (
+    training.compare,
+    training.inspect,
     using.predict,
     using.evaluate,
     using.fill,

@@ -2,14 +2,15 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
-from addnorm.config import FLAGS, TASK_NAMES
+from addnorm.config import FLAGS
 from addnorm.errors import ConfigError
 from addnorm.files import user_path
 
@@ -23,6 +24,7 @@ Text = str | None
 Texts = list[str] | None
 _JOB, _TRAINING, _NETWORK, _READING = "The job", "Training", "The network", "Reading the file"
 _TRANSLATING = "Translation"
+_TASKS = "classify, regress, multilabel, tag, answer, translate; by default judged from the data."
 
 ModelFolder = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A model folder, an ONNX bundle, or a BERT's hub name.")
@@ -38,7 +40,7 @@ TrueValues = Annotated[Text, typer.Option(metavar="COL", help="The true values, 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 Target = Annotated[Texts, _option("--target", "COL", "The column to predict; several for labels in 0/1 columns.", _JOB)]
-Task = Annotated[Text, _option("--task", "TASK", f"{', '.join(TASK_NAMES)}; by default judged from the data.", _JOB)]
+Task = Annotated[Text, _option("--task", "TASK", _TASKS, _JOB)]
 Valid = Annotated[Text, _option("--valid", "FILE", "Validate on this file; by default a part of the data.", _JOB)]
 Ignore = Annotated[Texts, _option("--ignore", "COL", "Leave a column out. Repeatable.", _JOB)]
 Type = Annotated[Texts, _option("--type", "COL=TYPE", "number, category, text or date. Repeatable.", _JOB)]
@@ -86,14 +88,36 @@ HeaderRow = Annotated[Text, _option("--header-row", "N", "The row with the colum
 Separator = Annotated[Text, _option("--separator", "CHAR", "One character, or tab; by default detected.", _READING)]
 
 
-def without(*names: str) -> type[TyperCommand]:
-    """A command class that leaves out these of its function's flags, so that commands can share one list of them."""
+Flags = dict[str, Any]  # The type of each flag, by the name of its parameter.
+READING: Flags = {"encoding": Encoding, "sheet": Sheet, "header_row": HeaderRow, "separator": Separator}
+TEXT_READING: Flags = {"column": Column, **READING}
+LABELLED: Flags = {
+    **{"target": Target, "task": Task, "ignore": Ignore, "type_": Type, "split_by_group": SplitByGroup},
+    **{"split_by_time": SplitByTime, "class_weight": ClassWeight, "quality": Quality, "preset": Preset},
+}
+TRAINING: Flags = {
+    **{"time": Time, "epochs": Epochs, "steps": Steps, "batch_size": BatchSize, "lr": Lr, "seed": Seed, "set_": Set},
+    **{"config": Config, "base": Base, "size": Size, "layers": Layers, "freeze": Freeze, "max_length": MaxLength},
+    "device": Device,
+}
+PAIRED: Flags = {"source": Source, "target_file": TargetFile, "valid_target_file": ValidTargetFile}
 
-    class Narrowed(TyperCommand):
-        def __init__(self, *args: Any, params: list[Any], **kwargs: Any) -> None:
-            super().__init__(*args, params=[param for param in params if param.name not in names], **kwargs)
 
-    return Narrowed
+def with_flags(**flags: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these flags for settings. The command gets their values as one argument, `flags`."""
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        @wraps(function)
+        def command(**values: Any) -> None:
+            function(flags={name: values.pop(name) for name in flags}, **values)
+
+        own = [one for one in signature(function).parameters.values() if one.name != "flags"]
+        added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in flags.items()]
+        vars(command)["__signature__"] = Signature([*own, *added])
+        command.__annotations__ = {one.name: one.annotation for one in (*own, *added)}
+        return command
+
+    return decorate
 
 
 def _assignments(flag: str, items: Texts, shape: str) -> dict[str, str]:
@@ -115,7 +139,7 @@ def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
     """A flag wins over `--set`, which wins over `--config`."""
     loose = _read_config(flags["config"]) if flags.get("config") else {}
     loose |= _assignments("--set", flags.get("set_"), "NAME=VALUE")
-    named = {name: flags.get(name) for name in FLAGS} | {"time": flags.get("time_")}
+    named = {name: flags.get(name) for name in FLAGS}
     named |= {name: flags.get(name) or None for name in ("ignore", "target")}
     named["types"] = _assignments("--type", flags.get("type_"), "COL=TYPE") or None
     settings = {name.strip().replace("-", "_"): value for name, value in loose.items()}

@@ -9,7 +9,6 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.display import pages
 from addnorm.display.language import say, speaking
 from addnorm.errors import ConfigError
 from addnorm.extras import needing
@@ -19,26 +18,24 @@ _FORMATS = "onnx: a bundle that runs without torch. hf: a folder that transforme
 _Embeddings = Annotated[bool, typer.Option("--embeddings", help="Give a text model's vectors, not its predictions.")]
 
 
+@o.with_flags(**o.TEXT_READING)
 def export(
-    context: typer.Context,
     model: o.ModelFolder,
     format_: Annotated[str, typer.Option("--format", metavar="FORMAT", help=_FORMATS)],
+    flags: o.Flags,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The new folder; by default MODEL-FORMAT.")] = None,
     overwrite: o.Overwrite = False,
     embeddings: _Embeddings = False,
     int8: Annotated[bool, typer.Option("--int8", help="Make BERT smaller and quicker. Needs --data.")] = False,
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="Held-out rows to measure int8 on.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Write int8 even if it scores worse than allowed.")] = False,
-    column: o.Column = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    header_row: o.HeaderRow = None,
-    separator: o.Separator = None,
     as_json: o.Json = False,
 ) -> None:
     """Write a model as an ONNX bundle, or for transformers."""
     with command(as_json) as finish:
+        from addnorm.display import pages
         from addnorm.model import load
+        from addnorm.model.base import EMBED
 
         out = out or Path(f"{model.resolve().name}-{format_.lower()}" + "-int8" * int8)
         choices: dict[str, Any] = {
@@ -48,10 +45,10 @@ def export(
             "data": data,
             "force": force,
         }
-        facts = load(model, device="cpu").export(out, format=format_, **o.settings_from(context.params) | choices)
+        facts = load(model, device="cpu").export(out, format=format_, **o.settings_from(flags) | choices)
         if facts["format"] == "hf":
             return finish(facts, f"Wrote {out}. transformers loads it with from_pretrained.")
-        users = "embed and serve" if facts["task"] == "embed" else "predict, evaluate and serve"
+        users = "embed and serve" if facts["task"] == EMBED else "predict, evaluate and serve"
         return finish(facts, f"{pages.bundle(facts)}\nWrote {out}. {users} take it as MODEL, and need no torch for it.")
 
 
@@ -87,29 +84,20 @@ def serve(
         run_server(make_app(service, limits, token), host, port, token is not None, ready)
 
 
+@o.with_flags(target=o.TrueValues, source=o.Source, target_file=o.TargetFile, device=o.Device, **o.TEXT_READING)
 def report(
-    context: typer.Context,
     model: o.ModelFolder,
+    flags: o.Flags,
     data: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Rows to score; by default the last report's.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default MODEL/report.html.")] = None,
     lang: o.Lang = None,
-    target: o.TrueValues = None,
-    source: o.Source = None,
-    target_file: o.TargetFile = None,
-    device: o.Device = None,
-    column: o.Column = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    header_row: o.HeaderRow = None,
-    separator: o.Separator = None,
     as_json: o.Json = False,
 ) -> None:
     """Write one HTML page on what a model is worth."""
     with command(as_json) as finish, speaking(lang):
         from addnorm.report.rebuilding import rebuild_report
 
-        given = o.settings_from({**context.params, "lang": None})
-        facts = rebuild_report(user_path(model), data, out and user_path(out), given)
+        facts = rebuild_report(user_path(model), data, out and user_path(out), o.settings_from(flags))
         finish(facts, say(f"The report is in {facts['out']}."))

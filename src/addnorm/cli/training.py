@@ -1,7 +1,6 @@
 """The commands that train, and `inspect`, which previews them."""
 
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,153 +9,147 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.config import Settings
-from addnorm.display import corpus_pages, pages
 from addnorm.display.language import say, speaking
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError, listing
 from addnorm.files import unused_name, user_path
+from addnorm.train.budget import Clock
 
 if TYPE_CHECKING:
-    from addnorm.fitting.running import Job
     from addnorm.model import Model
 
-Result = tuple[Mapping[str, Any], str]
-_DATA = (
-    "A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table; a CoNLL file; SQuAD's .json. "
-    "With --target-file, one text per line. "
-    "For pretrain, also text files, .gz files and folders."
-)
+_TABLE = "A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table; a CoNLL file; SQuAD's .json"
+_CORPUS = "Text files, .gz files, folders or tables"
+NextCommands = Callable[["Model", Path], Sequence[tuple[object, ...]]]  # Takes a model and its folder.
 
 
-def _after_fit(job: "Job", model: "Model") -> Result:
-    texts = ["--text", "..."] * len(model.columns) if set(model.columns.values()) == {"text"} else []
-    test = ["SOURCE.txt", "--target-file", "TARGET.txt"] if job.given.get("target_file") else [f"TEST{job.data.suffix}"]
-    following = [
-        ("evaluate", job.out, *test),
-        ("predict", job.out, *(texts or ["NEW.csv", "--out", "predictions.xlsx"])),
-    ]
-    return _saved(job, model.summary, pages.summary(model.summary), following)
+def _one_table(name: str, data: list[Path]) -> Path:
+    if len(data) > 1:
+        raise ConfigError(
+            f"{name} takes one table, but got {listing(data, 4)}. Quote a name that has spaces in it; "
+            "give a file of translations as --target-file."
+        )
+    return data[0]
 
 
-def _after_pretrain(job: "Job", model: "Model") -> Result:
-    facts = model.summary
-    sample = "我[MASK]天去面试" if facts["language"] == "Chinese" else "It is one of [MASK] largest."
-    following = [("fill", job.out, sample)] if facts["objectives"]["mlm"] else []
-    fit = ("fit", "LABELLED.csv", "--target", "COLUMN", "--base", job.out)
-    rival = (
-        ["--vary", f"base={job.out},{facts['base']}"]
-        if facts["base"]
-        else [*fit[4:], "--vary", "pretrained=true,false"]
-    )
-    return _saved(job, facts, corpus_pages.summary(facts), [*following, fit, ("compare", *fit[1:4], *rival)])
-
-
-def _saved(job: "Job", facts: Mapping[str, Any], page: str, following: Sequence[tuple[object, ...]]) -> Result:
-    from addnorm.store.folder import REPORT
-
-    report = str(job.out / REPORT) if job.out and (job.out / REPORT).exists() else None
-    said = [f"Saved {job.out}. To repeat this run: {facts['command']}", *[f"The report is in {report}."] * bool(report)]
-    lines = [page, *map(say, [*said, "Next"]), *("  " + command_line(*words) for words in following)]
-    return {"model": str(job.out), **facts, "report": report}, "\n".join(lines)
-
-
-def _train(job: "Job", on_corpus: bool) -> Result | None:
-    """Under torchrun, only the leading process has a result."""
-    from addnorm.fitting.flow import train_on_table
-    from addnorm.fitting.pretraining import train_on_corpus
-    from addnorm.fitting.running import help_with_job, run_job
-    from addnorm.train.distributed import process_group
-    from addnorm.train.hardware import choose_device
-
-    train, after = (train_on_corpus, _after_pretrain) if on_corpus else (train_on_table, _after_fit)
-    with process_group(choose_device(Settings.of(job.given).device)) as context:
-        if context.is_main:
-            return after(job, run_job(job, train))
-        help_with_job(job, train)
-        return None
-
-
-def _inspect(data: list[Path], valid: str | None, given: Mapping[str, Any]) -> Result:
-    from addnorm.inspection import describe
-
-    facts = describe(data, valid, given)
-    return facts, (corpus_pages if facts["task"] == "pretrain" else pages).inspection(facts)
-
-
-def train(
-    context: typer.Context,
-    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=_DATA)],
-    out: o.Out = None,
-    curves: o.Curves = None,
-    resume: o.Resume = False,
-    overwrite: o.Overwrite = False,
-    vary: Annotated[o.Texts, typer.Option(metavar="NAME=A,B", help="A setting and its values. Repeatable.")] = None,
-    seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each variant.")] = 3,
-    target: o.Target = None,
-    task: o.Task = None,
-    valid: o.Valid = None,
-    ignore: o.Ignore = None,
-    type_: o.Type = None,
-    split_by_group: o.SplitByGroup = None,
-    split_by_time: o.SplitByTime = None,
-    class_weight: o.ClassWeight = None,
-    quality: o.Quality = None,
-    time_: o.Time = None,
-    epochs: o.Epochs = None,
-    steps: o.Steps = None,
-    batch_size: o.BatchSize = None,
-    lr: o.Lr = None,
-    seed: o.Seed = None,
-    set_: o.Set = None,
-    config: o.Config = None,
-    base: o.Base = None,
-    size: o.Size = None,
-    layers: o.Layers = None,
-    freeze: o.Freeze = None,
-    max_length: o.MaxLength = None,
-    preset: o.Preset = None,
-    source: o.Source = None,
-    target_file: o.TargetFile = None,
-    valid_target_file: o.ValidTargetFile = None,
-    device: o.Device = None,
-    lang: o.Lang = None,
-    column: o.Column = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    header_row: o.HeaderRow = None,
-    separator: o.Separator = None,
-    as_json: o.Json = False,
+def _train(
+    data: list[Path], flags: o.Flags, out: Path | None, as_json: bool, next_commands: NextCommands, **arguments: Any
 ) -> None:
-    """All four share their flags, so any of the others can be previewed by changing one word to `inspect`."""
-    began, name = time.monotonic(), context.info_name
-    folder = user_path(out or f"{data[0].stem or 'corpus'}-model")
+    """Run `fit` or `pretrain`. Under torchrun, only the main process prints a result."""
+    clock, folder = Clock(), user_path(out or f"{data[0].stem or 'corpus'}-model")
 
     def how_to_resume() -> str:
         from addnorm.store.checkpoint import CheckpointDir
 
         return "Run the same command with --resume to go on." if CheckpointDir(folder).plan_file.exists() else ""
 
-    with (
-        command(as_json, how_to_resume) as finish,
-        speaking((given := o.settings_from(context.params)).get("lang")),
-    ):
-        if name == "inspect":
-            return finish(*_inspect(data, valid, given))
-        if name != "pretrain" and len(data) > 1:
-            raise ConfigError(
-                f"{name} takes one table, but got {listing(data, 4)}. Quote a name that has spaces in it; "
-                "give a file of translations as --target-file."
-            )
+    with command(as_json, how_to_resume) as finish, speaking((given := o.settings_from(flags)).get("lang")):
+        source = data if arguments.get("is_corpus") else _one_table("fit", data)
+        from addnorm.pipeline.flow import run_training
+        from addnorm.pipeline.run import Request
+        from addnorm.train.distributed import process_group
+        from addnorm.train.hardware import choose_device
 
-        from addnorm.fitting.comparing import run_comparison
-        from addnorm.fitting.running import Job
-        from addnorm.train.budget import Clock
+        with process_group(choose_device(Settings.of(given).device)):
+            if model := run_training(Request(source, given, out=folder, clock=clock, **arguments)):
+                finish(*_describe_saved(model, folder, next_commands(model, folder)))
 
-        if name == "compare":
-            picture = user_path(curves) if curves else unused_name(Path(f"{data[0].stem}-curves.png"))
-            facts = run_comparison(data[0], valid, given, o.variations(vary), seeds, picture, True, Clock(began))
-            return finish(facts, pages.comparison(facts))
-        read, clock = data if name == "pretrain" else data[0], Clock(began)
-        job = Job(data=read, given=given, valid=valid, out=folder, resume=resume, overwrite=overwrite, clock=clock)
-        result = _train(job, on_corpus=name == "pretrain")
-        return finish(*result) if result else None
+
+def _describe_saved(
+    model: "Model", out: Path, following: Sequence[tuple[object, ...]]
+) -> tuple[Mapping[str, Any], str]:
+    from addnorm.display.views import pages_for
+    from addnorm.store.folder import REPORT
+
+    facts, report = model.summary, str(out / REPORT) if (out / REPORT).exists() else None
+    said = [f"Saved {out}. To repeat this run: {facts['command']}", *[f"The report is in {report}."] * bool(report)]
+    lines = [pages_for(model.task).summary(facts), *map(say, [*said, "Next"])]
+    lines += ["  " + command_line(*words) for words in following]
+    return {"model": str(out), **facts, "report": report}, "\n".join(lines)
+
+
+@o.with_flags(**o.LABELLED, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)
+def fit(
+    data: Annotated[
+        list[Path], typer.Argument(metavar="DATA", help=f"{_TABLE}. With --target-file, one text per line.")
+    ],
+    flags: o.Flags,
+    out: o.Out = None,
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    valid: o.Valid = None,
+    as_json: o.Json = False,
+) -> None:
+    """Work out the task, show the plan, train, score against baselines, and save the model."""
+
+    def next_commands(model: "Model", folder: Path) -> list[tuple[object, ...]]:
+        texts = ["--text", "..."] * len(model.columns) if set(model.columns.values()) == {"text"} else []
+        has_two_files = o.settings_from(flags).get("target_file")
+        test = ["SOURCE.txt", "--target-file", "TARGET.txt"] if has_two_files else [f"TEST{data[0].suffix}"]
+        return [("evaluate", folder, *test), ("predict", folder, *(texts or ["NEW.csv", "--out", "predictions.xlsx"]))]
+
+    _train(data, flags, out, as_json, next_commands, valid=valid, resume=resume, overwrite=overwrite)
+
+
+@o.with_flags(**o.TRAINING, lang=o.Lang, **o.TEXT_READING)
+def pretrain(
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=f"{_CORPUS}.")],
+    flags: o.Flags,
+    out: o.Out = None,
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    valid: o.Valid = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train a BERT on raw text: masked LM and next sentence."""
+
+    def next_commands(model: "Model", folder: Path) -> list[tuple[object, ...]]:
+        facts, labelled = model.summary, ("LABELLED.csv", "--target", "COLUMN")
+        sample = "我[MASK]天去面试" if facts["language"] == "Chinese" else "It is one of [MASK] largest."
+        fill = [("fill", folder, sample)] * facts["objectives"]["mlm"]
+        against_base = ["--vary", f"base={folder},{facts['base']}"]
+        rival = against_base if facts["base"] else ["--base", str(folder), "--vary", "pretrained=true,false"]
+        return [*fill, ("fit", *labelled, "--base", folder), ("compare", *labelled, *rival)]
+
+    _train(data, flags, out, as_json, next_commands, valid=valid, resume=resume, overwrite=overwrite, is_corpus=True)
+
+
+@o.with_flags(**o.LABELLED, **o.TRAINING, **o.READING)
+def compare(
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=f"{_TABLE}.")],
+    flags: o.Flags,
+    curves: o.Curves = None,
+    vary: Annotated[o.Texts, typer.Option(metavar="NAME=A,B", help="A setting and its values. Repeatable.")] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each variant.")] = 3,
+    valid: o.Valid = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train each variant over several seeds, and say whether one is really better."""
+    clock = Clock()
+    with command(as_json) as finish, speaking((given := o.settings_from(flags)).get("lang")):
+        table = _one_table("compare", data)
+        from addnorm.display import pages
+        from addnorm.pipeline.comparison import run_comparison
+
+        picture = user_path(curves) if curves else unused_name(Path(f"{table.stem}-curves.png"))
+        facts = run_comparison(table, valid, given, o.variations(vary), seeds, picture, True, clock)
+        finish(facts, pages.comparison(facts))
+
+
+@o.with_flags(**o.LABELLED, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.TEXT_READING)
+def inspect(
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help="What fit or pretrain takes, or a model.")],
+    flags: o.Flags,
+    out: o.Out = None,  # This and the next two have no effect. They let a command be previewed by changing one word.
+    resume: o.Resume = False,
+    overwrite: o.Overwrite = False,
+    valid: o.Valid = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show what fit or pretrain would see and do, without training; or describe a model folder."""
+    with command(as_json) as finish, speaking((given := o.settings_from(flags)).get("lang")):
+        from addnorm.display.views import pages_for
+        from addnorm.pipeline.inspection import describe
+
+        facts = describe(data, valid, given)
+        finish(facts, pages_for(facts["task"]).inspection(facts))

@@ -3,14 +3,13 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.config import Settings
-from addnorm.display import corpus_pages, pages
 from addnorm.display.language import speaking
 from addnorm.errors import ConfigError, plural
 from addnorm.files import user_path
@@ -20,6 +19,7 @@ from addnorm.terminal import escape_controls
 if TYPE_CHECKING:
     from addnorm.model import Model
 
+_Set = Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="For a corpus, or span_ends.")]
 _PREDICTIONS = ".csv, .tsv, .xlsx, .jsonl or .parquet; for translations alone, .txt."
 
 
@@ -27,10 +27,6 @@ def _load(model: Path, device: str | None) -> "Model":
     from addnorm.model import load
 
     return load(model, device=device or "auto")
-
-
-def _reading(context: typer.Context) -> dict[str, Any]:
-    return o.settings_from({**context.params, "device": None})
 
 
 def _one_input(data: Path | None, text: o.Texts) -> None:
@@ -62,33 +58,26 @@ def _print(text: str) -> None:
         sys.stdout.buffer.write(text.encode())
 
 
+@o.with_flags(beam=o.Beam, n_best=o.NBest, length_penalty=o.LengthPenalty, source=o.Source, **o.TEXT_READING)
 def predict(
-    context: typer.Context,
     model: o.ModelFolder,
+    flags: o.Flags,
     data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A table with the model's columns.")] = None,
     text: Annotated[o.Texts, typer.Option(help="One input in place of DATA; give it once per input column.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help=_PREDICTIONS)] = None,
-    beam: o.Beam = None,
-    n_best: o.NBest = None,
-    length_penalty: o.LengthPenalty = None,
-    source: o.Source = None,
     device: o.Device = None,
-    column: o.Column = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    header_row: o.HeaderRow = None,
-    separator: o.Separator = None,
     as_json: o.Json = False,
 ) -> None:
     """Add a prediction to each row. Without --out, the rows are printed as CSV; a file of lines gives lines."""
     with command(as_json) as finish:
         _one_input(data, text)
+        from addnorm.display import pages
         from addnorm.io.lines import is_lines
         from addnorm.io.write import delimited_text, line_text, write_lines, write_table
 
         out = out and _checked_output(out, data, ".txt")
-        trained, reading = _load(model, device), _reading(context)
-        fits_lines = trained.task == "translate" and Settings.of(reading).n_best in (None, 1)
+        trained, reading = _load(model, device), o.settings_from(flags)
+        fits_lines = trained.predicts_lines and Settings.of(reading).n_best in (None, 1)
         if (to_lines := out is not None and out.suffix.lower() == ".txt") and not fits_lines:
             raise ConfigError(
                 "A .txt file takes only a translation model's best output, one per line. Give --out a name ending in "
@@ -103,34 +92,34 @@ def predict(
         elif text:
             added = list(frame.row(0, named=True).items())[len(text) :]
             finish({}, pages.prediction(dict(added)))
-        elif fits_lines and is_lines(data, source or next(iter(trained.columns)), Settings.of(reading)):
+        elif fits_lines and is_lines(data, flags["source"] or next(iter(trained.columns)), Settings.of(reading)):
             _print(line_text(frame))
         else:
             _print(delimited_text(frame))
 
 
+@o.with_flags(
+    source=o.Source,
+    target=o.TrueValues,
+    target_file=o.TargetFile,
+    beam=o.Beam,
+    length_penalty=o.LengthPenalty,
+    set_=_Set,
+    **o.TEXT_READING,
+)
 def evaluate(
-    context: typer.Context,
     model: o.ModelFolder,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table, or a corpus.")],
-    source: o.Source = None,
-    target: o.TrueValues = None,
-    target_file: o.TargetFile = None,
-    beam: o.Beam = None,
-    length_penalty: o.LengthPenalty = None,
+    flags: o.Flags,
     device: o.Device = None,
-    set_: Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="For a corpus, or span_ends.")] = None,
-    column: o.Column = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    header_row: o.HeaderRow = None,
-    separator: o.Separator = None,
     as_json: o.Json = False,
 ) -> None:
     """Score a model on labelled rows, or a pre-trained model on a corpus."""
     with command(as_json) as finish, speaking(None):
-        facts = _load(model, device).evaluate(data, **_reading(context))
-        finish(facts, (corpus_pages if facts["task"] == "pretrain" else pages).evaluation(facts))
+        from addnorm.display.views import pages_for
+
+        facts = _load(model, device).evaluate(data, **o.settings_from(flags))
+        finish(facts, pages_for(facts["task"]).evaluation(facts))
 
 
 def fill(
@@ -142,6 +131,8 @@ def fill(
 ) -> None:
     """Show the likeliest tokens for each mask in a text."""
     with command(as_json) as finish:
+        from addnorm.display import corpus_pages
+
         masks = _load(model, device).fill(text, top=top)
         finish({"masks": masks}, corpus_pages.masks(masks))
 
@@ -159,9 +150,10 @@ def follows(
         finish({"probability": probability}, f"probability that B follows A: {probability:.4f}")
 
 
+@o.with_flags(**o.TEXT_READING)
 def embed(
-    context: typer.Context,
     model: o.ModelFolder,
+    flags: o.Flags,
     data: Annotated[
         Path | None, typer.Argument(metavar="[DATA]", help="A table, or a file with a text per line.")
     ] = None,
@@ -171,23 +163,18 @@ def embed(
     ] = None,
     pooling: Annotated[str, typer.Option(metavar="KIND", help="mean of all tokens, or cls.")] = "mean",
     device: o.Device = None,
-    column: o.Column = None,
-    encoding: o.Encoding = None,
-    sheet: o.Sheet = None,
-    header_row: o.HeaderRow = None,
-    separator: o.Separator = None,
     as_json: o.Json = False,
 ) -> None:
     """Give one vector per text. Without --out, the rows are printed as CSV."""
     with command(as_json) as finish:
         _one_input(data, text)
+        from addnorm.io.results import with_added
         from addnorm.io.write import delimited_text, vector_columns, write_array, write_table
-        from addnorm.model.base import with_added
         from addnorm.text.texts import read_texts
 
         out = out and _checked_output(out, data, ".npy")
         trained = _load(model, device)
-        table, texts = read_texts(data or text, Settings.of(_reading(context)), list(trained.columns))
+        table, texts = read_texts(data or text, Settings.of(o.settings_from(flags)), list(trained.columns))
         vectors = trained.embed(texts, pooling=pooling)
         facts = {"rows": len(vectors), "width": vectors.shape[1]}
         if out is None and as_json:

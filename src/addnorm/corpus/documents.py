@@ -48,7 +48,7 @@ class Documents:
 
     @classmethod
     def all(cls, cache: TokenCache) -> Self:
-        return cls(cache, np.array([0]), np.array([cache.tally.documents]))
+        return cls(cache, np.array([0]), np.array([cache.totals.documents]))
 
     def __len__(self) -> int:
         return int((self.ends - self.starts).sum())
@@ -87,7 +87,7 @@ class Documents:
 
 def hold_out(cache: TokenCache, share: float | None, seed: int) -> tuple[Documents, Documents]:
     """Return the documents to train on, and whole documents to validate on."""
-    count, tokens = cache.tally.documents, cache.tally.tokens
+    count, tokens = cache.totals.documents, cache.totals.tokens
     wanted = share * tokens if share else min(_HELD_SHARE * tokens, _MOST_HELD_TOKENS)
     drawn = np.random.default_rng(seed).choice(count, min(count, 100 + int(4 * count * wanted / tokens)), replace=False)
     lengths = cache.mapped("first_token")[drawn + 1] - cache.mapped("first_token")[drawn]

@@ -78,7 +78,7 @@ def draw_examples(
 ) -> list[Example]:
     """An example for each of these rows, or, under a shorter `length`, as many as hold the row's tokens."""
     cache, reader = documents.cache, _Reader(documents, rng)
-    length = min(length or cache.cutting.max_length, cache.cutting.max_length)
+    length = min(length or cache.segmentation.max_length, cache.segmentation.max_length)
     draw = reader.pair if pairs and documents.allow_pairs else reader.single
     first_row, rows = cache.mapped("first_row"), documents.rows.at(ranks)
     examples = []

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,20 +20,21 @@ from addnorm.corpus.reader import Corpus
 from addnorm.corpus.token_files import Segmentation, TokenCounts, file_types, write_tokens
 from addnorm.errors import DataError
 from addnorm.files import draft_beside, read_json, user_path, write_json
+from addnorm.progress import counting
 from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import Tokenizer
 
-_LAYOUT = 1  # Raise it when the files, or the cutting into sentences, change. Unfinished runs are tied to it.
+_LAYOUT = 1  # Raise it when the files, or the splitting into sentences, change. Unfinished runs are tied to it.
 _KEPT_SECONDS = 14 * 24 * 3600
 _INDEX = "index.json"
 
 
 @dataclass(frozen=True)
 class TokenCache:
-    folder: Path  # Its name is a hash of the text, the vocabulary and the cutting.
+    folder: Path  # Its name is a hash of the text, the vocabulary and the segmentation.
     tokenizer: Tokenizer
-    cutting: Segmentation
-    tally: TokenCounts
+    segmentation: Segmentation
+    totals: TokenCounts
     types: dict[str, str]
 
     def mapped(self, name: str) -> NDArray[Any]:
@@ -55,7 +55,7 @@ def _sizes(folder: Path) -> dict[str, int]:
     return {name: (folder / name).stat().st_size for name in file_types(0)}
 
 
-def _stored_tally(folder: Path) -> TokenCounts | None:
+def _stored_totals(folder: Path) -> TokenCounts | None:
     """None unless the entry is there and whole."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         index = read_json(folder / _INDEX)
@@ -72,21 +72,20 @@ def _remove_unused(root: Path) -> None:
                 shutil.rmtree(entry)
 
 
-def cached_tokens(
-    corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, cutting: Segmentation, tick: Callable[[int], None]
-) -> TokenCache:
+def cached_tokens(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, segmentation: Segmentation) -> TokenCache:
     """Tokenise the corpus, unless this text was tokenised in this way before."""
     root = user_path(os.environ.get("ADDNORM_CACHE") or platformdirs.user_cache_dir("addnorm")) / "corpora"
-    key = json.dumps([_LAYOUT, stats.digest, tokenizer.to_text(), asdict(cutting)])
+    key = json.dumps([_LAYOUT, stats.digest, tokenizer.to_text(), asdict(segmentation)])
     folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
     draft = draft_beside(folder)
     try:
-        if (tally := _stored_tally(folder)) is None:
+        if (totals := _stored_totals(folder)) is None:
             root.mkdir(parents=True, exist_ok=True)
             draft.mkdir(mode=0o700)  # The ids give the text back.
-            tally = write_tokens(corpus.lines(), tokenizer, cutting, draft, tick)
-            write_json(draft / _INDEX, {"tally": asdict(tally), "sizes": _sizes(draft)})
-            if _stored_tally(folder) is None:  # Another process may have been quicker.
+            with counting("tokenising", stats.length, "characters") as tick:
+                totals = write_tokens(corpus.lines(), tokenizer, segmentation, draft, tick)
+            write_json(draft / _INDEX, {"tally": asdict(totals), "sizes": _sizes(draft)})
+            if _stored_totals(folder) is None:  # Another process may have been quicker.
                 shutil.rmtree(folder, ignore_errors=True)
                 draft.rename(folder)
         os.utime(folder)
@@ -98,4 +97,4 @@ def cached_tokens(
         ) from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    return TokenCache(folder, tokenizer, cutting, tally, file_types(tokenizer.size))
+    return TokenCache(folder, tokenizer, segmentation, totals, file_types(tokenizer.size))

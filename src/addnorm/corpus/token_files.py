@@ -60,44 +60,44 @@ def file_types(vocab_size: int) -> dict[str, str]:
 
 
 class _Writer:
-    def __init__(self, cutting: Segmentation) -> None:
-        self.cutting, self.tally = cutting, TokenCounts()
+    def __init__(self, segmentation: Segmentation) -> None:
+        self.segmentation, self.totals = segmentation, TokenCounts()
         self.pending: dict[str, list[int]] = {name: [] for name in file_types(0)}
         self._checksum = 0
         self._mark()
 
     def _mark(self) -> None:
-        self._first_token, self._first_joint = self.tally.tokens, self.tally.joints
-        self.pending["first_token"].append(self.tally.tokens)
-        self.pending["first_joint"].append(self.tally.joints)
-        self.pending["first_row"].append(self.tally.rows)
+        self._first_token, self._first_joint = self.totals.tokens, self.totals.joints
+        self.pending["first_token"].append(self.totals.tokens)
+        self.pending["first_joint"].append(self.totals.joints)
+        self.pending["first_row"].append(self.totals.rows)
 
     def add_sentence(self, text: str, ids: list[int], word_starts: list[bool]) -> None:
-        tally, parts = self.tally, -(-len(ids) // self.cutting.longest_sentence)
-        tally.sentences += parts > 0
-        tally.long_sentences += parts > 1
+        totals, parts = self.totals, -(-len(ids) // self.segmentation.longest_sentence)
+        totals.sentences += parts > 0
+        totals.long_sentences += parts > 1
         self.pending["tokens"] += ids
         self.pending["word_starts"] += word_starts
         for part in range(parts):
-            if tally.tokens - self._first_token >= self.cutting.section:
-                tally.section_cuts += 1
+            if totals.tokens - self._first_token >= self.segmentation.section:
+                totals.section_cuts += 1
                 self.end_document()
-            if tally.tokens > self._first_token:
-                self.pending["joints"].append(tally.tokens)
-                tally.joints += 1
-            tally.tokens += (len(ids) + part) // parts
+            if totals.tokens > self._first_token:
+                self.pending["joints"].append(totals.tokens)
+                totals.joints += 1
+            totals.tokens += (len(ids) + part) // parts
             if not part:
                 self._checksum = zlib.crc32(text.strip().encode(), self._checksum)
 
     def end_document(self) -> None:
-        tally, length = self.tally, self.tally.tokens - self._first_token
+        totals, length = self.totals, self.totals.tokens - self._first_token
         if not length:
-            tally.empty_documents += 1
+            totals.empty_documents += 1
             return
-        rows = -(-length // self.cutting.room)
-        tally.documents += 1
-        tally.rows += rows
-        tally.rows_with_joints += rows * (tally.joints > self._first_joint)
+        rows = -(-length // self.segmentation.room)
+        totals.documents += 1
+        totals.rows += rows
+        totals.rows_with_joints += rows * (totals.joints > self._first_joint)
         self.pending["checksums"].append((length % 2**31) << 32 | self._checksum)
         self._checksum = 0
         self._mark()
@@ -115,11 +115,11 @@ def _chunks(lines: Iterable[str]) -> Iterator[list[str]]:
 
 
 def write_tokens(
-    lines: Iterable[str], tokenizer: Tokenizer, cutting: Segmentation, folder: Path, tick: Callable[[int], None]
+    lines: Iterable[str], tokenizer: Tokenizer, segmentation: Segmentation, folder: Path, tick: Callable[[int], None]
 ) -> TokenCounts:
     """`tick` is called with the number of characters done so far."""
-    tokenizer, writer, types = tokenizer.literal(), _Writer(cutting), file_types(tokenizer.size)
-    with_words = word_pieces(tokenizer) if cutting.whole_word else None
+    tokenizer, writer, types = tokenizer.literal(), _Writer(segmentation), file_types(tokenizer.size)
+    with_words = word_pieces(tokenizer) if segmentation.whole_word else None
     counts, done = np.zeros(tokenizer.size, types["counts"]), 0
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / name).open("wb")) for name in types}
@@ -138,5 +138,5 @@ def write_tokens(
                     counts += np.bincount(array, minlength=len(counts))
             tick(done := done + sum(map(len, chunk)))
         files["counts"].write(counts.tobytes())
-    writer.tally.unknown = int(counts[tokenizer.unk_id])
-    return writer.tally
+    writer.totals.unknown = int(counts[tokenizer.unk_id])
+    return writer.totals

@@ -9,8 +9,8 @@ import onnxscript  # noqa: F401 (torch's exporter needs it, and would say so les
 import torch
 from torch import Tensor, nn
 
+from addnorm.inputs.base import TOKEN_FEEDS, Feeds
 from addnorm.nn.padded import with_padded_bert
-from addnorm.tasks.base import TOKEN_FEEDS, Feeds
 
 OUTPUT = "outputs"
 _OPSET = 20  # The first with GELU.

@@ -7,9 +7,11 @@ import numpy as np
 import onnxruntime
 
 from addnorm.cores import usable_cores
+from addnorm.inputs.base import Array, Feeds, RowPreprocessor
+from addnorm.inputs.passes import in_passes, require_finite
 from addnorm.io.table import Rows
-from addnorm.tasks.base import Array, Feeds, Inputs, Tick
-from addnorm.tasks.passes import in_passes, require_finite
+from addnorm.progress import Tick
+from addnorm.stored import DamagedFile, entry
 
 _PASS_COST = 100  # One more run of the graph takes as long as this many tokens of padding.
 
@@ -24,19 +26,19 @@ def _with_little_padding(rows: Rows, lengths: Array) -> list[Rows]:
 
 
 class Session:
-    def __init__(self, path: Path, inputs: Inputs) -> None:
+    def __init__(self, path: Path, inputs: RowPreprocessor) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = usable_cores(), 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Between passes, others need the cores.
         try:
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # The library's types have no narrower base.
-            raise ValueError(f"{path.name}: {error}") from None
+            raise DamagedFile(f"{path.name}: {error}") from None
         self._names = [one.name for one in self._session.get_inputs()]
         self._inputs = inputs
 
     def __call__(self, feeds: Feeds) -> Array:
-        return self._session.run(None, {name: feeds[name] for name in self._names})[0]
+        return self._session.run(None, {name: entry(feeds, name) for name in self._names})[0]
 
     def run(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
         """A `ForwardFn`."""

@@ -1,23 +1,25 @@
 """The progress of training, on stderr."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from addnorm.config import spell_duration
-from addnorm.progress import FIRST_LINE_SECONDS, StatusLine
-from addnorm.terminal import log, number, shortened
-from addnorm.train.protocol import Samples
+from addnorm.progress import FIRST_LINE_SECONDS, StatusLine, inform
+from addnorm.terminal import number, shortened
+from addnorm.train.protocol import Callback, Validation
 from addnorm.train.recipe import Recipe
 
 
-class ProgressCallback:
-    def __init__(self, status: StatusLine | None, recipe: Recipe, start: int, unit: str, shown: Sequence[str]) -> None:
-        self._status, self._recipe, self._unit, self._shown = status, recipe, unit, shown
-        self._start = self._step = start
-        self._began = self._reported = time.monotonic()
+class ProgressCallback(Callback):
+    """Shows the step, the loss, the speed in `unit`s a second, and the `metrics` of each validation."""
+
+    def __init__(self, recipe: Recipe, unit: str, metrics: Sequence[str]) -> None:
+        self._status, self._recipe, self._unit, self._metrics = StatusLine(recipe.steps, 0.0), recipe, unit, metrics
         self._loss, self._work = 0.0, 0
+
+    def close(self) -> None:
+        self._status.close()
 
     def _line(self) -> str:
         seconds, steps = max(time.monotonic() - self._began, 1e-9), self._recipe.steps
@@ -25,33 +27,24 @@ class ProgressCallback:
         speed = f"{self._work / seconds:,.0f} {self._unit}/s"
         return f"step {self._step:,}/{steps:,}  loss {number(self._loss)}  {speed}  {left} left"
 
+    def started(self, step: int, steps: int) -> None:
+        self._start = self._step = step
+        self._began = self._reported = time.monotonic()
+
     def stepped(self, step: int, loss: float, work: int) -> None:
         self._step = step
-        self._loss += (loss - self._loss) / min(step - self._start, 20)  # About the last 20 steps.
+        self._loss += (loss - self._loss) / min(step - self._start, 20)  # The mean of about the last 20 steps.
         self._work += work
-        if self._status:
-            self._status.show(step, self._line, now=step == self._recipe.steps)
+        self._status.show(step, self._line, now=step == self._recipe.steps)
 
     def validating(self, rows_done: int) -> None:
-        if self._status:
-            self._status.show(self._step, lambda: f"validating {rows_done:,}/{self._recipe.valid_rows:,} rows")
+        self._status.show(self._step, lambda: f"validating {rows_done:,}/{self._recipe.valid_rows:,} rows")
 
-    def validated(self, entry: Mapping[str, Any], samples: Samples) -> None:
-        are_last = samples and entry["step"] == self._recipe.steps
-        if self._status and (are_last or time.monotonic() - self._reported >= FIRST_LINE_SECONDS):
-            self._reported = time.monotonic()
-            scores = [f"{name} {number(entry['metrics'][name])}" for name in self._shown if name in entry["metrics"]]
-            log("  ".join([f"epoch {entry['epoch']:.3g}", f"validation loss {number(entry['valid_loss'])}", *scores]))
-            for source, output, reference in ((shortened(text) for text in sample) for sample in samples):
-                log(f"  {source}  ->  {output}  (reference: {reference})")
-
-
-@contextmanager
-def showing_progress(
-    recipe: Recipe, start: int, unit: str, shown: Sequence[str], verbose: bool
-) -> Iterator[ProgressCallback]:
-    status = StatusLine(recipe.steps, delay=0.0)
-    try:
-        yield ProgressCallback(status if verbose else None, recipe, start, unit, shown)
-    finally:
-        status.close()
+    def validated(self, entry: Mapping[str, Any], validation: Validation) -> None:
+        has_last_samples = validation.samples and entry["step"] == self._recipe.steps
+        if has_last_samples or time.monotonic() - self._reported >= FIRST_LINE_SECONDS:
+            self._reported, metrics = time.monotonic(), validation.metrics
+            scores = [f"{name} {number(metrics[name])}" for name in self._metrics if name in metrics]
+            inform("  ".join([f"epoch {entry['epoch']:.3g}", f"validation loss {number(validation.loss)}", *scores]))
+            for source, output, reference in (map(shortened, sample) for sample in validation.samples):
+                inform(f"  {source}  ->  {output}  (reference: {reference})")

@@ -6,9 +6,9 @@ from addnorm.config import spell_duration
 from addnorm.display.language import say
 from addnorm.display.pages import Facts, said, schedule_lines, score_lines, training_story
 from addnorm.errors import listing, plural
-from addnorm.terminal import aligned, number
+from addnorm.tasks.pretrain import METRICS
+from addnorm.terminal import aligned
 
-_SHOWN = ("mlm_loss", "mlm_accuracy", "mask_accuracy", "nsp_accuracy")
 _FAILURES = {
     "unigram": "fills masks no better than token frequencies alone",
     "coin": "judges next sentences no better than a coin",
@@ -44,7 +44,7 @@ def plan(facts: Facts) -> str:
 
 def _scores(rows: Mapping[str, Facts], baselines: Facts) -> list[str]:
     rows = {**rows, **{f"baseline: {one['description']}": one["metrics"] for one in baselines.values()}}
-    return score_lines({label: {n: row[n] for n in _SHOWN if n in row} for label, row in rows.items()})
+    return score_lines({label: {n: row[n] for n in METRICS if n in row} for label, row in rows.items()})
 
 
 def _examples(rows: int, facts: Facts, noun: str) -> str:
@@ -52,10 +52,8 @@ def _examples(rows: int, facts: Facts, noun: str) -> str:
     return plural(rows, noun) + f", {pairs:,} of them pairs" * (0 < pairs < rows)
 
 
-def before(metrics: Facts, unigram: Facts) -> str:
-    scores = [f"{name} {number(metrics[name])}" for name in _SHOWN if name in metrics]
-    baseline = [f"(token frequencies: mlm_loss {number(unigram['mlm_loss'])})"] if "mlm_loss" in unigram else []
-    return "  ".join(["before step 1", *scores, *baseline])
+def scored_rows(facts: Facts) -> str:
+    return plural(facts["recipe"]["valid_rows"], "example")
 
 
 def shortfall(facts: Facts) -> str:

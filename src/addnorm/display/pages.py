@@ -6,6 +6,7 @@ from typing import Any
 from addnorm.config import spell_duration
 from addnorm.display.language import say
 from addnorm.errors import plural
+from addnorm.tasks import TASKS
 from addnorm.terminal import aligned, number, shortened
 
 Facts = Mapping[str, Any]
@@ -145,15 +146,15 @@ def training_story(facts: Facts) -> str:
 
 def shortfall(facts: Facts) -> str:
     names = [name.replace("linear", "n-gram") if facts.get("language") else name for name in facts["not_beaten"]]
-    more = "More pairs" if facts["task"] == "translate" else "More rows, more telling columns"
+    more = TASKS[facts["task"]].more_data
     longer = "--quality best" if _takes_shortcuts(facts) else "longer training"
     missed = f"This model does not beat the {' and '.join(names)} baseline on {facts['headline']}"
     return f"{missed}. {more} or {longer} may help."
 
 
 def scored_rows(facts: Facts) -> str:
-    scored = plural(facts["recipe"]["valid_rows"], "row") + ", decoded greedily" * (facts["task"] == "translate")
-    scored += ", which also chose the thresholds" * (facts["task"] == "multilabel")
+    note = TASKS[facts["task"]].validation_note
+    scored = plural(facts["recipe"]["valid_rows"], "row") + f", {note}" * bool(note)
     if scouts := facts.get("scouts"):
         scored += f", by the {plural(scouts, 'member')} that never trained on them"
     return scored

@@ -115,7 +115,7 @@ def without_footer(table: Table) -> Table:
             break
         end -= 1
         notify(f"{table.where(end)} ({listing([first])}) was taken as a total or a remark, and skipped.")
-    return table.take(np.arange(end))
+    return table.head(end)
 
 
 def tabulate(

@@ -108,13 +108,17 @@ class Table:
         columns = {column.name: column for column in self.frame if column.name not in gone}
         return replace(self, frame=pl.DataFrame(columns | {name: cells}))
 
+    def aliased(self, name: str, theirs: str | None) -> Self:
+        """Return the table with the column `theirs`, if one is given, also under `name`."""
+        return self if theirs is None else self.with_column(name, self.raw(theirs), without=[name])
+
     def with_values(self, name: str, values: Iterable[Any], without: Iterable[str] = ()) -> Self:
         """The inverse of `values`."""
         cells = [None if value is None else json.dumps(value, ensure_ascii=False) for value in values]
         return self.with_column(name, pl.Series(cells, dtype=pl.String), without)
 
     def head(self, rows: int) -> Self:
-        return self.take(np.arange(min(rows, len(self))))
+        return replace(self, frame=self.frame.head(rows), places=self.places[:rows])
 
     def place(self, index: int) -> str:
         return f"{self.place_word} {self.places[index]}"
@@ -124,3 +128,15 @@ class Table:
 
     def take(self, rows: Rows) -> Self:
         return replace(self, frame=self.frame[rows], places=self.places[rows])
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some rows of a table, by their indices in it."""
+
+    whole: Table
+    rows: Rows
+
+    @property
+    def table(self) -> Table:
+        return self.whole.take(self.rows)

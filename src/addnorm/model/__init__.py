@@ -2,5 +2,8 @@
 
 from addnorm.model.base import Model
 from addnorm.model.loading import load
+from addnorm.model.old_pickles import add_aliases
+
+add_aliases()
 
 __all__ = ["Model", "load"]

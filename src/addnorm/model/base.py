@@ -1,28 +1,27 @@
 """What every model offers. Nothing here imports torch."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
+from addnorm.analysis.findings import Findings, examine_rows, from_summary
 from addnorm.config import Settings
-from addnorm.errors import ConfigError, ModelError, listing
+from addnorm.errors import ConfigError, ModelError
 from addnorm.files import PathLike
-from addnorm.io.read import Data, is_pandas
-from addnorm.io.table import Table, plain_name
-from addnorm.notices import collect, notify
+from addnorm.inputs.base import Array, ForwardFn
+from addnorm.inputs.embedding import EncoderSpec, embed_texts
+from addnorm.io.read import Data
+from addnorm.io.table import Table
+from addnorm.notices import collect
+from addnorm.predictor import Predictor
 from addnorm.progress import counting
-from addnorm.tasks.base import ForwardFn
-from addnorm.tasks.embedding import StateInputs, embed_texts
+from addnorm.tasks.base.task import Baseline
 from addnorm.text.texts import read_texts
 
-if TYPE_CHECKING:
-    from addnorm.model.predictor import Predictor
+EMBED = "embed"  # What a bundle or a server that gives embeddings has in place of a task's name.
 
 
 class Model(ABC):
@@ -32,7 +31,9 @@ class Model(ABC):
     target: str | None
     columns: dict[str, str]
     classes: list[Any] | None
-    predictor: Predictor | None = None  # Of a model of labelled rows. Internal.
+    # docs/reference.md lists what is public. These two, and the `examine_` methods, are internal.
+    predictor: Predictor | None = None  # Only a model of labelled rows has one.
+    predicts_lines = False  # Whether the predictions can be written as a text file with one on each line.
 
     def __init__(self, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> None:
         self.summary = dict(summary)
@@ -69,10 +70,10 @@ class Model(ABC):
         if (kind := str(pooling).lower()) not in ("mean", "cls"):
             raise ConfigError(f"pooling={pooling!r} is not valid: expected mean or cls.")
         with collect():
-            inputs, run = self._states()
+            spec, run = self._encoder()
             _, texts = read_texts(data, Settings.for_reading(reading, "column"), list(self.columns))
             with counting("embedding", len(texts), "texts") as tick:
-                return embed_texts(inputs, run, texts, kind, tick)
+                return embed_texts(spec, run, texts, kind, tick)
 
     @abstractmethod
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -96,6 +97,27 @@ class Model(ABC):
         A bundle predicts, or gives `embeddings`. `int8` is measured on `data`, and a drop needs `force`.
         """
 
+    def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
+        """Score the model on a file for a report. `seconds` limits the time for measuring what moved predictions."""
+        predictor = self._predictor()
+        table, headline = predictor.labelled(data, reading), self.summary.get("headline", predictor.task.headline)
+        predictor.task.encode(table)  # This gives the notices about labels that are new.
+        return examine_rows(predictor, table, predictor.predictions(table), headline, [], seconds)
+
+    def examine_validation(
+        self, rows: Table, predictions: Array | None, baselines: Sequence[Baseline], seconds: float
+    ) -> Findings:
+        """Examine the validation rows of the run that has just ended, for its report."""
+        assert predictions is not None
+        return examine_rows(self._predictor(), rows, predictions, self.summary["headline"], baselines, seconds)
+
+    def examine_summary(self) -> Findings:
+        return from_summary(self.summary)
+
+    def _predictor(self) -> Predictor:
+        assert self.predictor
+        return self.predictor
+
     def _not_pretrained(self) -> ModelError:
         return ModelError(
             "This model has no pre-training heads. Give a folder that pretrain wrote, or a released BERT such as "
@@ -103,27 +125,5 @@ class Model(ABC):
         )
 
     @abstractmethod
-    def _states(self) -> tuple[StateInputs, ForwardFn]:
-        """How a text reaches its BERT, and how that is run."""
-
-
-def with_added(data: Data, table: Table, added: list[pl.Series]) -> Any:
-    """The user's rows with these columns beside them, as a pandas frame if they came as one."""
-    renamed = _out_of_the_way(table.columns, [column.name for column in added])
-    if is_pandas(data):
-        cells = {column.name: column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in added}
-        return data.rename(columns=renamed).assign(**cells)
-    return table.frame.rename(renamed).with_columns(added)
-
-
-def _out_of_the_way(columns: list[str], added: list[str]) -> dict[str, str]:
-    """New names for input columns that share a name with an added one."""
-    taken, renamed = {plain_name(name) for name in columns + added}, {}
-    for name in (name for name in columns if name in added):
-        new = f"{name}_input"
-        while plain_name(new) in taken:
-            new += "_input"
-        renamed[name] = new
-    if renamed:
-        notify(f"The input already has {listing(renamed)}, now named {listing(renamed.values())}.")
-    return renamed
+    def _encoder(self) -> tuple[EncoderSpec, ForwardFn]:
+        """Return the spec of the model's bare BERT, and a function that runs it."""

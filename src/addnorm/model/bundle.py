@@ -10,13 +10,17 @@ import numpy as np
 from addnorm.errors import ModelError, listing
 from addnorm.extras import needing
 from addnorm.files import PathLike, user_path
+from addnorm.inputs import stored_spec
+from addnorm.inputs.base import Array, ForwardFn, RowSpec
+from addnorm.inputs.embedding import EncoderSpec
 from addnorm.io.read import Data
-from addnorm.model.base import Model
-from addnorm.model.predictor import Predictor, predictor_for, stored_inputs, stored_task
+from addnorm.model.base import EMBED, Model
 from addnorm.notices import notify
+from addnorm.predictor import Predictor, predictor_for
 from addnorm.store import bundle, folder
-from addnorm.tasks.base import Array, ForwardFn
-from addnorm.tasks.embedding import StateInputs
+from addnorm.stored import DamagedFile, entry
+from addnorm.tasks import stored_task
+from addnorm.tasks.base.labelled import LabelledTask
 
 _HOST_TOLERANCE = {"float": 1e-3, "int8": 0.05}  # In int8, a last bit that differs can flip a rounding.
 
@@ -33,15 +37,17 @@ class Bundle(Model):
         with needing("onnx", "An ONNX bundle"):
             from addnorm.deploy.session import Session
 
-        super().__init__(manifest["summary"], [])
-        self._path, self._inputs = path, stored_inputs(path, manifest)
-        self.session = Session(path / graph, self._inputs)
-        self.task, self.columns = manifest["task"]["name"], dict(self._inputs.columns)
-        self.target = self.classes = None
-        if not isinstance(self._inputs, StateInputs):
-            task = stored_task(manifest)
-            self.predictor = predictor_for(task, self._inputs, self.session.run, self.summary)
-            self.target, self.classes = task.target, task.label_names
+        super().__init__(entry(manifest, "summary", dict), [])
+        spec = stored_spec(manifest, folder.read_tokenizers(path))
+        task = None if isinstance(spec, EncoderSpec) else stored_task(manifest)
+        if not (isinstance(spec, RowSpec) and isinstance(task, LabelledTask | None)):
+            raise DamagedFile("its task or its network is not one that a bundle can hold")
+        self._path, self._spec, self.session = path, spec, Session(path / graph, spec.preprocessor)
+        self.task, self.target, self.classes = (
+            (task.name, task.target, task.label_names) if task else (EMBED, None, None)
+        )
+        self.columns = dict(spec.preprocessor.columns)
+        self.predictor = predictor_for(task, spec.preprocessor, self.session.run, self.summary) if task else None
 
     def __repr__(self) -> str:
         return f"<addnorm.Model: an ONNX bundle, {self.task} from {listing(self.columns)}>"
@@ -53,7 +59,7 @@ class Bundle(Model):
         return self._predictor().evaluate(data, reading)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        with bundle.writing_bundle(user_path(path), self._inputs.tokenizer_text(), overwrite) as draft:
+        with bundle.writing_bundle(user_path(path), self._spec.preprocessor.tokenizer_files(), overwrite) as draft:
             for name in (bundle.MANIFEST, bundle.GRAPH):
                 shutil.copyfile(self._path / name, draft / name)
 
@@ -65,20 +71,23 @@ class Bundle(Model):
             raise ModelError(f"{self._path} gives embeddings, and predicts nothing. Give it to embed.")
         return self.predictor
 
-    def _states(self) -> tuple[StateInputs, ForwardFn]:
-        if not isinstance(self._inputs, StateInputs):
+    def _encoder(self) -> tuple[EncoderSpec, ForwardFn]:
+        if not isinstance(self._spec, EncoderSpec):
             raise ModelError(f"{self._path} predicts {self.target!r} alone. For vectors, export with --embeddings.")
-        return self._inputs, self.session.run
+        return self._spec, self.session.run
 
 
 def open_bundle(path: Path) -> Bundle:
     """The stored sample shows whether this machine computes what the exporting one did."""
     manifest = folder.read_versioned(path / bundle.MANIFEST)
     with folder.reading(path):
-        opened, sample = Bundle(path, manifest), manifest["sample"]
-        feeds = {name: np.array(one["values"], one["type"]) for name, one in sample["feeds"].items()}
-        gap = difference(np.array(sample["outputs"]), opened.session(feeds))
-        if not gap <= _HOST_TOLERANCE[manifest["summary"]["precision"]]:
+        opened, sample = Bundle(path, manifest), entry(manifest, "sample")
+        feeds = {
+            name: np.array(entry(one, "values"), entry(one, "type"))
+            for name, one in entry(sample, "feeds", dict).items()
+        }
+        gap = difference(np.array(entry(sample, "outputs")), opened.session(feeds))
+        if not gap <= entry(_HOST_TOLERANCE, entry(opened.summary, "precision")):
             notify(
                 f"{path}: on this machine its stored sample comes out {gap:.1%} away from what it gave when exported. "
                 "Check it with evaluate before use, or export it without --int8."

@@ -11,14 +11,14 @@ from torch import nn
 
 from addnorm.errors import ConfigError, ModelError
 from addnorm.extras import needing
+from addnorm.inputs.base import RowSpec
+from addnorm.inputs.forward import forward_fn
+from addnorm.inputs.text import TextSpec
 from addnorm.io.read import Data
 from addnorm.model.bundle import Bundle, difference
 from addnorm.model.int8_check import Int8Check, refuse_a_drop
 from addnorm.notices import collect
 from addnorm.store import bundle, folder
-from addnorm.tasks.base import Inputs
-from addnorm.tasks.lesson import runner
-from addnorm.tasks.text_inputs import TextInputs
 
 _TOLERANCE = 1e-4
 _SHAPES = ((1, 5), (7, 100), (2, 10**9))  # Rows, and their greatest length.
@@ -28,18 +28,18 @@ _INT8_DRAFT = "int8.onnx"
 @dataclass(frozen=True)
 class Exportable:
     network: nn.Module
-    inputs: Inputs
+    spec: RowSpec
     task: dict[str, Any]  # As a manifest has it.
     summary: dict[str, Any]
 
 
 def _checked(what: Exportable, written: Bundle) -> float:
     """On made-up rows, in shapes other than the one that was traced."""
-    rng, run, gaps = np.random.default_rng(0), runner(what.network, what.inputs), []
+    rng, run, gaps = np.random.default_rng(0), forward_fn(what.network, what.spec), []
     for count, length in _SHAPES:
-        encoded, rows = what.inputs.random_rows(count, length, rng), np.arange(count)
+        encoded, rows = what.spec.preprocessor.random_rows(count, length, rng), np.arange(count)
         expected = run(encoded, rows, lambda _: None)
-        gaps.append(difference(expected, written.session(what.inputs.feeds(encoded, rows))))
+        gaps.append(difference(expected, written.session(what.spec.preprocessor.feeds(encoded, rows))))
     if not np.max(gaps) <= _TOLERANCE:
         raise ModelError(
             f"The ONNX graph differs from the model by {np.max(gaps):.1e}, past the {_TOLERANCE:.0e} allowed, so "
@@ -51,8 +51,8 @@ def _checked(what: Exportable, written: Bundle) -> float:
 def export_bundle(
     what: Exportable, out: Path, *, overwrite: bool, int8: bool, data: Data, force: bool, reading: Mapping[str, Any]
 ) -> dict[str, Any]:
-    inputs = what.inputs
-    if int8 and not isinstance(inputs, TextInputs):
+    spec, inputs = what.spec, what.spec.preprocessor
+    if int8 and not isinstance(spec, TextSpec):
         raise ConfigError("--int8 shrinks BERT's layers, and a table model has none. Leave it out.")
     if int8 and data is None:
         raise ConfigError(
@@ -64,10 +64,10 @@ def export_bundle(
         from addnorm.deploy.graph import write_graph
         from addnorm.deploy.quantise import write_int8
 
-    summary = {**what.summary, "task": what.task["name"], "network": inputs.describe(), "precision": "float"}
-    manifest = {"task": what.task, "inputs": inputs.to_json(), "summary": summary}
+    summary = {**what.summary, "task": what.task["name"], "network": spec.describe(), "precision": "float"}
+    manifest = {"task": what.task, "inputs": spec.to_json(), "summary": summary}
     feeds = inputs.feeds(inputs.random_rows(2, 8, np.random.default_rng(1)), np.arange(2))
-    with collect(), bundle.writing_bundle(out, inputs.tokenizer_text(), overwrite) as draft:
+    with collect(), bundle.writing_bundle(out, inputs.tokenizer_files(), overwrite) as draft:
         on_cpu = next(what.network.parameters()).device.type == "cpu"
         write_graph(what.network if on_cpu else copy.deepcopy(what.network).cpu(), feeds, draft / bundle.GRAPH)
         written = Bundle(draft, manifest)

@@ -11,18 +11,19 @@ import polars as pl
 from addnorm.config import Settings
 from addnorm.display.pages import int8_lines
 from addnorm.errors import ModelError, plural
+from addnorm.inputs.base import Array
 from addnorm.io.read import Data
 from addnorm.io.table import Table
 from addnorm.model.bundle import Bundle
 from addnorm.notices import notify
-from addnorm.tasks.base import Array, Task
+from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.text.texts import read_texts
 
 TOLERANCE = 0.01
 _MOST_ROWS, _FEW_ROWS = 3000, 200
 
 
-def _same_share(task: Task, first: Array, second: Array) -> float:
+def _same_share(task: LabelledTask, first: Array, second: Array) -> float:
     """Of the rows, those with the same prediction; for numbers, within a tenth of the predictions' spread."""
     ours, theirs = (task.decode(predictions)[0] for predictions in (first, second))
     if task.target_type == "number":
@@ -62,7 +63,7 @@ class Int8Check:
             task, truth = full.predictor.task, full.predictor.task.encode(self.table)
             scores = [task.score(predictions, truth) for predictions in results]
             before, after = map(task.error, scores)
-            drop = (after - before) / ((before or 1) if task.target_type == "number" else 1)
+            drop = (after - before) / ((before or 1) if task.is_error else 1)
             agreement = _same_share(task, *results)
             sides = [{task.headline: score[task.headline], **side} for score, side in zip(scores, sides, strict=True)]
         else:

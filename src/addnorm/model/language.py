@@ -1,32 +1,33 @@
 """A BERT with its pre-training heads: one that `pretrain` made, or a Hugging Face checkpoint."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 import torch
 from torch import Tensor
 
+from addnorm.analysis.findings import Findings, examine_corpus
 from addnorm.config import SCORING_A_CORPUS, Settings, given_or
 from addnorm.corpus.documents import Documents
 from addnorm.corpus.reader import Corpus
+from addnorm.corpus.tokenising import DEFAULT_LENGTH, corpus_stats, tokenised, why_no_pairs
 from addnorm.errors import ConfigError, DataError, ModelError, listing, plural
+from addnorm.inputs.datasets import CorpusDataset
+from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.io.read import Data
-from addnorm.model.base import with_added
+from addnorm.io.results import with_added
+from addnorm.model.masks import MASK, TextEncoder, mask_probabilities, next_probability
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import BertPretrainer
 from addnorm.notices import collect, notify
 from addnorm.progress import counting
 from addnorm.store.bases import Base
-from addnorm.store.folder import TOKENIZER
 from addnorm.store.hf_names import TRAINED_LENGTH
 from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
-from addnorm.tasks.corpus_survey import DEFAULT_LENGTH, corpus_stats, tokenised, why_no_pairs
-from addnorm.tasks.pretrain import CorpusLesson, warn_if_guessing
-from addnorm.tasks.text_uses import MASK, TextSide, mask_probabilities, next_probability
+from addnorm.tasks.modules.pretrain import PretrainModule, warn_if_guessing
+from addnorm.tasks.pretrain import Pretrain
 from addnorm.text.texts import read_texts
-from addnorm.text.tokenizer import Tokenizer
 from addnorm.train.hardware import Hardware
 
 _MOST_SCORED_ROWS = 5000
@@ -39,24 +40,14 @@ _ARCHITECTURES = {
 
 
 class LanguageModel(TrainedModel):
-    task = "pretrain"
     target = classes = None
+    _spec: PretrainingSpec
+    _network: BertPretrainer
 
-    def __init__(
-        self,
-        name: str,
-        network: BertPretrainer,
-        tokenizer: Tokenizer,
-        trained_length: int,
-        summary: Mapping[str, Any],
-        history: Sequence[Mapping[str, Any]],
-    ) -> None:
-        super().__init__(network, summary, history)
-        self.columns = {"text": "text"}
-        self._name = name
-        self._pretrainer = network
-        self._side = TextSide(network.bert, tokenizer, trained_length)
-        self._heads = tuple(head for head in HEAD_NAMES if getattr(network, head) is not None)
+    def __init__(self, task: Pretrain, spec: PretrainingSpec, network: BertPretrainer, *more: Any) -> None:
+        super().__init__(task, spec, network, *more)
+        self._bert = TextEncoder(network.bert, spec.preprocessor.tokenizer, spec.preprocessor.trained_length)
+        self._heads = task.heads
 
     def __repr__(self) -> str:
         return f"<addnorm.Model: {self._name}, a BERT with the heads {list(self._heads)}>"
@@ -66,11 +57,11 @@ class LanguageModel(TrainedModel):
             raise ConfigError(f"top={top!r} is not valid: expected a whole number, 1 or more.")
         if not MASK.search(_checked(text)):
             raise DataError("The text has no [MASK]. Put one in place of each token to fill in.")
-        tokenizer = self._side.tokenizer
+        tokenizer = self._bert.tokenizer
         with collect():
             self._require("mlm")
             self._note_unknown([MASK.sub(" ", text)])
-            tops = [row.topk(min(top, len(row))) for row in mask_probabilities(self._side, self._pretrainer, [text])]
+            tops = [row.topk(min(top, len(row))) for row in mask_probabilities(self._bert, self._network, [text])]
         return [
             [{"token": tokenizer.token(i), "probability": p} for p, i in zip(ps.tolist(), ids.tolist(), strict=True)]
             for ps, ids in tops
@@ -80,7 +71,7 @@ class LanguageModel(TrainedModel):
         with collect():
             self._require("nsp")
             self._note_unknown([_checked(first), _checked(second)])
-            return next_probability(self._side, self._pretrainer, first, second)
+            return next_probability(self._bert, self._network, first, second)
 
     def predict(self, data: Data, **reading: Any) -> Any:
         with collect():
@@ -93,8 +84,8 @@ class LanguageModel(TrainedModel):
                         "predict a column, give the model to fit as --base."
                     )
                 notify(f"No [MASK] in {plural(plain, 'text')}; those come back as they are.")
-            tokenizer, special = self._side.tokenizer, torch.tensor(self._side.tokenizer.special_ids)
-            rows = mask_probabilities(self._side, self._pretrainer, texts)
+            tokenizer, special = self._bert.tokenizer, torch.tensor(self._bert.tokenizer.special_ids)
+            rows = mask_probabilities(self._bert, self._network, texts)
             best = (tokenizer.token(int(row.index_fill(0, special, -1).argmax())).removeprefix("##") for row in rows)
             filled = []
             with counting("predicting", len(texts), "rows") as tick:
@@ -104,8 +95,8 @@ class LanguageModel(TrainedModel):
             return with_added(data, table, [pl.Series("prediction", filled, pl.String)])
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
-        settings, config = Settings.for_reading(reading, *SCORING_A_CORPUS), self._side.bert.config
-        max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, self._side.max_length))
+        settings, config = Settings.for_reading(reading, *SCORING_A_CORPUS), self._bert.bert.config
+        max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, self._bert.max_length))
         if max_length > config.max_positions:
             raise ConfigError(
                 f"max_length={max_length} is past the model's {config.max_positions} positions. Lower it."
@@ -113,30 +104,30 @@ class LanguageModel(TrainedModel):
         with collect() as warnings:
             self._require(self._heads[0] if self._heads else "mlm")
             corpus = Corpus.open(data, settings)
-            tokenizer = self._side.tokenizer.keeping_letters(self._name)  # As pretrain does, so the scores compare.
-            cache = tokenised(corpus, corpus_stats(corpus, counting), tokenizer, max_length, counting)
-            lesson = self._scoring_lesson(corpus.name, Documents.all(cache))
-            rows = min(given_or(settings.valid_rows, _MOST_SCORED_ROWS), cache.tally.rows)
-            if rows < cache.tally.rows:
+            tokenizer = self._bert.tokenizer.keeping_letters(self._name)  # As pretrain does, so the scores compare.
+            cache = tokenised(corpus, corpus_stats(corpus), tokenizer, max_length)
+            module = self._scoring_module(corpus.name, Documents.all(cache))
+            rows = min(given_or(settings.valid_rows, _MOST_SCORED_ROWS), cache.totals.rows)
+            if rows < cache.totals.rows:
                 notify(
-                    f"Scoring a fixed {rows:,} of the {cache.tally.rows:,} examples; --set valid_rows=N changes that."
+                    f"Scoring a fixed {rows:,} of the {cache.totals.rows:,} examples; --set valid_rows=N changes that."
                 )
             with counting("scoring", rows, "examples") as tick:
-                metrics = lesson.validate(self._network, rows, tick).metrics
+                metrics = module.validate(self._network, rows, tick).metrics
             warn_if_guessing(self._name, metrics, cache.tokenizer.size)
-            unigram = lesson.unigram_scores(cache.mapped("counts"), rows)
+            unigram = module.unigram_scores(rows)
         return {
             "task": self.task,
             "rows": rows,
-            "pairs": lesson.pair_count(rows),
+            "pairs": module.pair_count(rows),
             "metrics": metrics,
             "baselines": {"unigram": {"description": "its token frequencies; a coin", "metrics": unigram}},
             "warnings": list(warnings),
         }
 
-    def _scoring_lesson(self, name: str, documents: Documents) -> CorpusLesson:
+    def _scoring_module(self, name: str, documents: Documents) -> PretrainModule:
         for head, title in HEAD_NAMES.items():
-            warn_if_untrained(self._pretrainer, head, self._name)
+            warn_if_untrained(self._network, head, self._name)
             if head not in self._heads:
                 notify(f"{self._name} has no {title} head, so that is not scored.")
         mlm, nsp = "mlm" in self._heads, "nsp" in self._heads
@@ -145,7 +136,15 @@ class LanguageModel(TrainedModel):
                 raise DataError(f"{name} cannot score next-sentence prediction: {reason}.")
             notify(f"{name} cannot score next-sentence prediction: {reason}.")
             nsp = False
-        return CorpusLesson(documents, documents, mlm, nsp, self._side.bert.config.width, Hardware(self._device))
+        task = Pretrain(heads=("mlm",) * mlm + ("nsp",) * nsp)
+        return PretrainModule(Hardware(self._device), task, self._spec, CorpusDataset(documents, documents), Settings())
+
+    def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
+        scores = self.evaluate(data, **reading)
+        return examine_corpus(scores, scores["rows"])
+
+    def examine_summary(self) -> Findings:
+        return examine_corpus(self.summary, self.summary["recipe"]["valid_rows"])
 
     def _require(self, head: str) -> None:
         if head not in self._heads:
@@ -153,25 +152,19 @@ class LanguageModel(TrainedModel):
                 f"{self._name} has no {HEAD_NAMES[head]} head. Choose a model that was pre-trained with one, or "
                 f"train one with addnorm pretrain CORPUS --base {self._name}."
             )
-        if head == "mlm" and self._side.tokenizer.mask_id is None:
+        if head == "mlm" and self._bert.tokenizer.mask_id is None:
             raise ModelError(f"The vocabulary of {self._name} has no [MASK]. Choose another model.")
-        warn_if_untrained(self._pretrainer, head, self._name)
+        warn_if_untrained(self._network, head, self._name)
 
     def _note_unknown(self, texts: list[str]) -> None:
-        if unknown := self._side.tokenizer.unknown_pieces(texts):
+        if unknown := self._bert.tokenizer.unknown_pieces(texts):
             notify(f"The vocabulary lacks {listing(unknown, 5)}, which the model reads as [UNK].")
 
-    def _stored(self) -> tuple[dict[str, Any], dict[str, str]]:
-        network = asdict(self._side.bert.config)
-        inputs = {"kind": "corpus", "trained_length": self._side.max_length, "network": network}
-        manifest = {"task": {"name": self.task, "heads": self._heads}, "inputs": inputs}
-        return manifest, {TOKENIZER: self._side.tokenizer.to_text()}
-
-    def _text_side(self) -> TextSide:
-        return self._side
+    def _text_encoder(self) -> TextEncoder:
+        return self._bert
 
     def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        extras = {"architectures": [_ARCHITECTURES[self._heads]], TRAINED_LENGTH: self._side.max_length}
+        extras = {"architectures": [_ARCHITECTURES[self._heads]], TRAINED_LENGTH: self._bert.max_length}
         return self._network.state_dict(), extras
 
 
@@ -181,8 +174,9 @@ def _checked(text: object) -> str:
     return text.encode(errors="replace").decode()  # A console in another encoding can pass half a character.
 
 
-def open_language_model(
-    base: Base, device: torch.device, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]]
-) -> LanguageModel:
+def open_checkpoint(base: Base, device: torch.device) -> LanguageModel:
+    """Open a Hugging Face BERT with whichever pre-training heads it has."""
     network = load_pretrainer(base, base.config).to(device)
-    return LanguageModel(base.name, network, base.tokenizer, base.trained_length, summary, history)
+    task = Pretrain(heads=tuple(head for head in HEAD_NAMES if getattr(network, head) is not None))
+    spec = PretrainingSpec.of(base.config, base.tokenizer, base.trained_length)
+    return LanguageModel(task, spec, network, {"task": task.name, "base": base.name}, [], base.name)

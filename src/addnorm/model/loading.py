@@ -11,29 +11,28 @@ from addnorm.model.bundle import open_bundle
 from addnorm.store import folder
 from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.store.bundle import is_bundle
-from addnorm.tasks.imported import imported_task
+from addnorm.tasks import stored_task
+from addnorm.tasks.hf_heads import imported_task
 
 
 def _open_with_torch(name: str, device: str) -> Model:
-    from addnorm.model.labelled import open_imported, open_labelled
-    from addnorm.model.language import open_language_model
-    from addnorm.model.translation import open_translation
+    from addnorm.model.kinds import model_class
+    from addnorm.model.labelled import open_imported
+    from addnorm.model.language import open_checkpoint
+    from addnorm.store.weights import read_weights
     from addnorm.train.hardware import choose_device
 
     path, place = user_path(name), choose_device(device)
     if is_checkpoint(path):
         base = open_base(name if path.exists() else path.as_posix())
         with folder.reading(name):
-            if task := imported_task(base):
-                return open_imported(base, task, place)
-        return open_language_model(base, place, {"task": "pretrain", "base": name}, [])
+            task = imported_task(base)
+            return open_imported(base, task, place) if task else open_checkpoint(base, place)
     manifest = folder.read_manifest(path)
     with folder.reading(path):
-        if manifest["task"]["name"] == "translate":
-            return open_translation(path, manifest, place)
-        if manifest["task"]["name"] != "pretrain":
-            return open_labelled(path, manifest, place)
-        return open_language_model(open_base(name), place, manifest["summary"], folder.read_history(path))
+        kind, tokenizers = model_class(stored_task(manifest)), folder.read_tokenizers(path)
+        weights = {key: value.to(place) for key, value in read_weights(path / folder.WEIGHTS).items()}
+        return kind.from_stored(manifest, tokenizers, weights, folder.read_history(path), name)
 
 
 def load(path: PathLike, *, device: str = "auto") -> Model:

@@ -2,33 +2,72 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from addnorm.errors import ConfigError
 from addnorm.files import PathLike, user_path
+from addnorm.inputs import stored_spec
+from addnorm.inputs.base import ForwardFn, NetworkSpec
+from addnorm.inputs.embedding import EncoderSpec
+from addnorm.inputs.forward import forward_fn
 from addnorm.io.read import Data
-from addnorm.model.base import Model
+from addnorm.model.base import EMBED, Model
 from addnorm.model.exporting import Exportable, export_bundle
+from addnorm.model.masks import TextEncoder
+from addnorm.model.old_pickles import current_state
 from addnorm.store import folder
 from addnorm.store.hf_export import write_hf
-from addnorm.store.weights import write_weights
-from addnorm.tasks.base import ForwardFn
-from addnorm.tasks.embedding import StateInputs
-from addnorm.tasks.lesson import runner
-from addnorm.tasks.text_uses import TextSide
+from addnorm.store.weights import build_with_weights, write_weights
+from addnorm.tasks import stored_task
+from addnorm.tasks.base.task import Task
 
 
 class TrainedModel(Model):
-    def __init__(self, network: nn.Module, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> None:
+    """A task, the spec of a network, and that network with its trained weights."""
+
+    def __init__(
+        self,
+        task: Task,
+        spec: NetworkSpec,
+        network: nn.Module,
+        summary: Mapping[str, Any],
+        history: Sequence[Mapping[str, Any]] = (),
+        name: str = "the model",
+    ) -> None:
         super().__init__(summary, history)
-        self._network = network
+        self._task, self._spec, self._network, self._name = task, spec, network, name
+        self.task, self.columns = task.name, dict(spec.preprocessor.columns)
+
+    @classmethod
+    def from_stored(
+        cls,
+        manifest: Mapping[str, Any],
+        tokenizers: Mapping[str, str],
+        weights: Mapping[str, Tensor],
+        history: Sequence[Mapping[str, Any]],
+        name: str,
+    ) -> Self:
+        """Rebuild a model from the parts of its folder."""
+        task, spec = stored_task(manifest), stored_spec(manifest, tokenizers)
+        network = build_with_weights(lambda: spec.build(task.head), weights)
+        return cls(task, spec, network, folder.read_summary(manifest), history, name)
+
+    def _manifest(self) -> dict[str, Any]:
+        return {"task": self._task.to_json(), "inputs": self._spec.to_json(), "summary": self.summary}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A user's pickle of a model holds the parts of its folder, so that it depends on no other class of ours."""
+        parts = {"manifest": self._manifest(), "tokenizers": self._spec.preprocessor.tokenizer_files()}
+        return {**parts, "weights": self._network.state_dict(), "history": self.history, "name": self._name}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self.from_stored(**current_state(state))))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        manifest, tokenizers = self._stored()
-        manifest["summary"] = self.summary
+        manifest, tokenizers = self._manifest(), self._spec.preprocessor.tokenizer_files()
         with folder.writing_model(user_path(path), manifest, tokenizers, self.history, overwrite) as weights:
             write_weights(self._network, weights)
 
@@ -52,32 +91,30 @@ class TrainedModel(Model):
             raise ConfigError(f"There is no export format {format!r}. Give onnx, or hf for transformers.")
         if embeddings or int8 or force or data is not None or reading:
             raise ConfigError("--embeddings, --int8, --data and --force go with --format onnx. Leave them out.")
-        side, (weights, extras) = self._text_side(), self._for_transformers()
-        config = side.bert.config
-        write_hf(out, weights, config, side.tokenizer, max_length=side.max_length, extras=extras, overwrite=overwrite)
+        encoder, (weights, extras) = self._text_encoder(), self._for_transformers()
+        config = encoder.bert.config
+        write_hf(
+            out, weights, config, encoder.tokenizer, max_length=encoder.max_length, extras=extras, overwrite=overwrite
+        )
         return {"format": kind, "out": str(out)}
 
     @property
     def _device(self) -> torch.device:
         return next(self._network.parameters()).device
 
-    def _states(self) -> tuple[StateInputs, ForwardFn]:
-        side = self._text_side()
-        return side.inputs, runner(side.bert, side.inputs)
+    def _encoder(self) -> tuple[EncoderSpec, ForwardFn]:
+        encoder = self._text_encoder()
+        return encoder.spec, forward_fn(encoder.bert, encoder.spec)
 
     def _states_for_onnx(self) -> Exportable:
-        side = self._text_side()
-        return Exportable(side.bert, side.inputs, {"name": "embed"}, {})
+        encoder = self._text_encoder()
+        return Exportable(encoder.bert, encoder.spec, {"name": EMBED}, {})
 
     def _for_onnx(self) -> Exportable:
         return self._states_for_onnx()
 
     @abstractmethod
-    def _stored(self) -> tuple[dict[str, Any], dict[str, str]]:
-        """The `task` and `inputs` of model.json, and the content of each tokenizer file."""
-
-    @abstractmethod
-    def _text_side(self) -> TextSide: ...
+    def _text_encoder(self) -> TextEncoder: ...
 
     @abstractmethod
     def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -11,12 +11,14 @@ import jinja2
 import numpy as np
 
 from addnorm.analysis.findings import Findings
-from addnorm.display import corpus_pages, pages
+from addnorm.display import pages
 from addnorm.display.language import language, say
+from addnorm.display.views import pages_for
 from addnorm.errors import DataError, plural
 from addnorm.files import write_text
 from addnorm.model import Model
 from addnorm.report import charts
+from addnorm.stored import entry, parse
 from addnorm.terminal import number
 
 _KEPT = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
@@ -37,7 +39,7 @@ def _standing(summary: Mapping[str, Any], found: Findings) -> tuple[str, str]:
     if "baselines" not in summary:
         return "It was trained elsewhere or exported, so it has no baselines.", "unsure"
     if summary["not_beaten"]:
-        return (corpus_pages if summary["task"] == "pretrain" else pages).shortfall(summary), "bad"
+        return pages_for(summary["task"]).shortfall(summary), "bad"
     name, sign = found["headline"], -1 if found["headline"] == "rmse" else 1
     rivals = [one for one in summary["baselines"].values() if name in one["metrics"]]
     if not (rivals and ("leads" in found or found.get("interval"))):
@@ -65,7 +67,7 @@ def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, 
 def render(model: Model, name: str, found: Findings) -> str:
     summary, bins = model.summary, np.reshape(found.get("calibration", []), (-1, 3))
     standing, mood = _standing(summary, found)
-    plan = (corpus_pages if model.task == "pretrain" else pages).plan_rows(summary) if "recipe" in summary else []
+    plan = pages_for(model.task).plan_rows(summary) if "recipe" in summary else []
     return _template().render(
         lang=language(),
         name=name,
@@ -78,7 +80,7 @@ def render(model: Model, name: str, found: Findings) -> str:
         classes=pages.class_table(found),
         miscalibration=np.average(np.abs(bins[:, 0] - bins[:, 1]), weights=bins[:, 2]) if len(bins) else None,
         plan=plan,
-        scored=pages.scored_rows(summary) if plan and model.task != "pretrain" else plural(found["rows"], "example"),
+        scored=pages_for(model.task).scored_rows(summary) if plan else "",
         columns=pages.column_rows(summary) if plan else [],
     )
 
@@ -94,4 +96,9 @@ def write_page(page: str, path: Path) -> None:
 def kept_findings(path: Path) -> Findings | None:
     """Those of an earlier report, if `path` is one."""
     match = _KEPT.search(path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else None
-    return json.loads(match[1]) if match else None
+    if match is None:
+        return None
+    found = parse(json.loads(match[1]), dict)
+    entry(entry(found, "metrics"), entry(found, "headline", str), float)
+    entry(found, "rows", int)
+    return found

@@ -13,6 +13,7 @@ from addnorm.config import Settings
 from addnorm.errors import ModelError
 from addnorm.io.read import read_table
 from addnorm.model import Model
+from addnorm.model.base import EMBED
 from addnorm.notices import collect, notify
 
 Request = list[dict[str, Any]]
@@ -35,11 +36,11 @@ def _company(rows: Request, columns: Mapping[str, str]) -> Hashable:
 class Service:
     def __init__(self, model: Model, embeddings: bool = False) -> None:
         """One made-up row shows what is predicted, and warms the model up."""
-        self.model, self.embeds = model, embeddings or model.task == "embed"
+        self.model, self.embeds = model, embeddings or model.task == EMBED
         try:
             self.outputs = self._probe()
         except ModelError:
-            if model.task != "pretrain" or self.embeds:
+            if model.target is not None or self.embeds:
                 raise
             notify("This model cannot fill in [MASK], so its embeddings are served.")
             self.embeds = True
@@ -47,7 +48,7 @@ class Service:
 
     @property
     def task(self) -> str:
-        return "embed" if self.embeds else self.model.task
+        return EMBED if self.embeds else self.model.task
 
     @property
     def columns(self) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Finding a BERT to start from: a hub name, a Hugging Face folder, or one of ours. Nothing here imports torch."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +15,7 @@ from addnorm.store.bundle import is_bundle
 from addnorm.store.hf_names import TRAINED_LENGTH, config_from_hf
 from addnorm.store.hf_tokenizer import read_hf_tokenizer
 from addnorm.store.hub import Repository
+from addnorm.stored import entry, parse
 from addnorm.text.tokenizer import Tokenizer
 
 
@@ -28,7 +28,7 @@ class Base:
     tokenizer: Tokenizer
     trained_length: int  # The positions past this have seen no training.
     is_ours: bool = False
-    theirs: Mapping[str, Any] = field(default_factory=dict)  # The config.json of a Hugging Face checkpoint.
+    theirs: dict[str, Any] = field(default_factory=dict)  # The config.json of a Hugging Face checkpoint.
     lr_factor: float = 1.0  # For fine-tuning. Muon leaves larger weights, which need larger steps.
 
     def __post_init__(self) -> None:
@@ -69,11 +69,13 @@ class Base:
 
 def _open_ours(source: Repository) -> Base:
     manifest = folder.read_manifest(source.folder)
-    inputs, by_muon = manifest["inputs"], manifest["summary"].get("recipe", {}).get("optimizer") == "muon"
-    if kind := {"table": "table", "ensemble": "table", "source": "translation"}.get(inputs["kind"]):
+    inputs, recipe = entry(manifest, "inputs", dict), entry(entry(manifest, "summary"), "recipe", dict, {})
+    if kind := {"table": "table", "ensemble": "table", "source": "translation"}.get(entry(inputs, "kind", str)):
         raise ModelError(f"{source.name} is a {kind} model and holds no BERT. Give a text model as --base.")
-    config, tokenizer = BertConfig(**inputs["network"]), Tokenizer.saved(folder.read_tokenizer(source.folder))
-    trained_length = inputs.get("trained_length", config.max_positions)
+    config = entry(inputs, "network", BertConfig)
+    tokenizer = Tokenizer(entry(folder.read_tokenizers(source.folder), folder.TOKENIZER))
+    trained_length = entry(inputs, "trained_length", int, config.max_positions)
+    by_muon = recipe.get("optimizer") == "muon"
     return Base(source, config, tokenizer, trained_length, is_ours=True, lr_factor=10 / 3 if by_muon else 1.0)
 
 
@@ -87,7 +89,7 @@ def _weight_files(source: Repository) -> list[Path]:
         )
     if file.suffix != ".json":
         return [file]
-    shards = sorted(set(read_json(file)["weight_map"].values()))
+    shards = sorted(set(entry(read_json(file), "weight_map", dict[str, str]).values()))
     return [source.first(shard) or source.folder / shard for shard in shards]
 
 
@@ -116,6 +118,6 @@ def open_base(name: str) -> Base:
                 f"{name} has no config.json. Check the name: give a Hugging Face BERT, by folder or hub name, or an "
                 "addnorm text model."
             )
-        config = config_from_hf(theirs := read_json(config_file), name)
-        trained_length = theirs.get(TRAINED_LENGTH, config.max_positions)
+        config = config_from_hf(theirs := parse(read_json(config_file), dict), name)
+        trained_length = entry(theirs, TRAINED_LENGTH, int, config.max_positions)
         return Base(source, config, read_hf_tokenizer(source), trained_length, theirs=theirs)

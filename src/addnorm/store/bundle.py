@@ -1,6 +1,6 @@
 """The folder of an ONNX bundle. docs/model-folder.md describes the format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import requires
 from pathlib import Path
@@ -23,11 +23,11 @@ def _requirements() -> str:
 
 
 @contextmanager
-def writing_bundle(out: Path, tokenizer: str | None, overwrite: bool) -> Iterator[Path]:
+def writing_bundle(out: Path, tokenizers: Mapping[str, str], overwrite: bool) -> Iterator[Path]:
     """Yield the folder to write the graph and the manifest in."""
     folder.check_destination(out, overwrite, is_bundle)
     with folder.writing_folder(out, OWN_FILES) as draft:
         write_text(draft / REQUIREMENTS, _requirements())
-        if tokenizer is not None:
-            write_text(draft / folder.TOKENIZER, tokenizer)
+        for name, content in tokenizers.items():
+            write_text(draft / name, content)
         yield draft

@@ -2,16 +2,36 @@
 
 import glob
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+from safetensors.numpy import save
 
+from addnorm.config import Settings
 from addnorm.errors import ModelError, ProcessLost
-from addnorm.store.folder import read_versioned, run_folder, write_versioned
+from addnorm.files import replacing
+from addnorm.store.folder import FORMAT, read_versioned, reading, run_folder, write_versioned
+from addnorm.stored import parse
+from addnorm.train.schedule import Schedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedRun:
+    """The content of `run.json`."""
+
+    format: int = FORMAT
+    settings: dict[str, Any]
+    schedule: dict[str, Any]
+    valid: str | None  # The path of the validation file.
+    overwrite: bool
+    fingerprint: str
+    machine: str
+    plan: dict[str, Any] = field(default_factory=dict)  # Every other decision. Formats before 6 do not have it.
 
 
 @dataclass(frozen=True)
@@ -27,16 +47,29 @@ class CheckpointDir:
         return self.folder / "run.json"
 
     @property
+    def arrays_file(self) -> Path:
+        return self.folder / "plan.safetensors"
+
+    @property
     def state_file(self) -> Path:
         return self.folder / "state.safetensors"
 
-    def read_plan(self) -> dict[str, Any] | None:
-        return read_versioned(self.plan_file) if self.plan_file.is_file() else None
+    def read(self) -> SavedRun | None:
+        if not self.plan_file.is_file():
+            return None
+        with reading(self.plan_file):
+            saved = parse(read_versioned(self.plan_file), SavedRun)
+            Settings.of(saved.settings)
+            parse(saved.schedule, Schedule)
+        return saved
 
-    def begin(self, plan: Mapping[str, Any]) -> None:
-        """Forget any earlier run for the same folder."""
+    def begin(self, run: SavedRun, arrays: dict[str, NDArray[Any]]) -> None:
+        """Replace any earlier run with a new plan. `run.json` is written last, so a plan is whole or absent."""
         self.state_file.unlink(missing_ok=True)
-        write_versioned(self.plan_file, plan)
+        self.plan_file.unlink(missing_ok=True)
+        with replacing(self.arrays_file) as draft:
+            draft.write_bytes(save(arrays))
+        write_versioned(self.plan_file, vars(run))
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -68,7 +101,7 @@ class CheckpointDir:
                 shutil.rmtree(self.folder, ignore_errors=True)
 
     def _is_ours(self) -> bool:
-        ours = ("lock", self.plan_file.name, self.state_file.name)
+        ours = ("lock", self.plan_file.name, self.arrays_file.name, self.state_file.name)
         return self.folder.is_dir() and all(
             item.name in ours or (item.name.startswith(".") and item.is_file()) for item in self.folder.iterdir()
         )

@@ -11,37 +11,42 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from addnorm.errors import MissingLibrary, ModelError
+from addnorm.errors import ConfigError, ModelError
 from addnorm.files import draft_beside, read_json, write_json, write_text
+from addnorm.stored import DamagedFile, entry, parse
 from addnorm.version import __version__
 
-FORMAT = 5
-FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED = 4, 5  # A run that began earlier resumes by the rules of its time.
+FORMAT = 6
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
 SOURCE_TOKENIZER, REPORT = "source-tokenizer.json", "report.html"
+_SUMMARY = {
+    **dict.fromkeys(("columns", "split", "recipe", "metrics", "baselines"), dict),
+    **dict.fromkeys(("rows", "epochs", "estimated_seconds", "best_step", "last_step", "training_seconds"), float),
+    **{"task": str, "network": str, "device": str, "not_beaten": list, "command": str | None},
+}
 OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, HISTORY, REPORT)
 
 
 @contextmanager
 def reading(path: Path | str) -> Iterator[None]:
-    """Whatever a damaged or foreign file sets off becomes one message."""
+    """Report a file that cannot be read or parsed as damaged. Any other exception is a bug, and passes through."""
     try:
         yield
-    except (ModelError, MissingLibrary):
-        raise
-    except (OSError, SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())[:200]
+    except (DamagedFile, ConfigError, OSError, SafetensorError, UnicodeError, json.JSONDecodeError) as error:
+        cause = " ".join(str(error).split())[:200]
         raise ModelError(f"{path} is damaged or incomplete ({cause}). Restore it from a whole copy.") from None
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
+    """Read a JSON file that `write_versioned` wrote, and refuse a format newer than this release."""
     with reading(path):
         saved = read_json(path)
-        if saved["format"] > FORMAT:
+        if entry(saved, "format", int) > FORMAT:
             raise ModelError(
                 f"{path} is in format {saved['format']}, but addnorm {__version__} reads up to format {FORMAT}. "
                 "Upgrade addnorm."
             )
+        entry(saved, "addnorm", str)
         return saved
 
 
@@ -66,15 +71,24 @@ def read_manifest(path: Path) -> dict[str, Any]:
     raise ModelError(f"{problem}. Give the folder that fit or pretrain wrote.")
 
 
+def read_summary(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a model's summary. One that came from training must have what its plan and its scores are drawn from."""
+    summary: dict[str, Any] = entry(manifest, "summary", dict)
+    for key, kind in _SUMMARY.items() if "recipe" in summary else [("task", str)]:
+        entry(summary, key, kind)
+    return summary
+
+
 def read_history(path: Path) -> list[dict[str, Any]]:
     """Predicting does not need the history, so a folder without one still opens."""
-    return (
-        [json.loads(line) for line in (path / HISTORY).read_bytes().splitlines()] if (path / HISTORY).exists() else []
-    )
+    lines = (path / HISTORY).read_bytes().splitlines() if (path / HISTORY).exists() else []
+    return [parse(json.loads(line), dict) for line in lines]
 
 
-def read_tokenizer(path: Path) -> str | None:
-    return (path / TOKENIZER).read_text(encoding="utf-8") if (path / TOKENIZER).exists() else None
+def read_tokenizers(path: Path) -> dict[str, str]:
+    """Return the content of each tokenizer file in a model folder or a bundle, by file name."""
+    files = [path / name for name in (TOKENIZER, SOURCE_TOKENIZER)]
+    return {file.name: file.read_text(encoding="utf-8") for file in files if file.exists()}
 
 
 def run_folder(out: Path) -> Path:
@@ -154,7 +168,7 @@ def writing_model(
     check_destination(out, overwrite)
     with writing_folder(out, OWN_FILES) as draft:
         write_versioned(draft / MANIFEST, manifest)
-        write_text(draft / HISTORY, "".join(json.dumps(entry) + "\n" for entry in history))
+        write_text(draft / HISTORY, "".join(json.dumps(line) + "\n" for line in history))
         for name, content in tokenizers.items():
             write_text(draft / name, content)
         yield draft / WEIGHTS

@@ -5,6 +5,7 @@ from typing import Any
 
 from addnorm.errors import ModelError
 from addnorm.shapes import BertConfig
+from addnorm.stored import entry, parse
 
 SETTINGS = {
     "vocab_size": "vocab_size",
@@ -49,7 +50,7 @@ _SUPPORTED = {"hidden_act": ("gelu", "relu"), "position_embedding_type": ("absol
 
 def config_from_hf(theirs: Mapping[str, Any], source: str) -> BertConfig:
     """Judge a checkpoint by what its config.json says, never by its name."""
-    architectures = theirs.get("architectures") or []
+    architectures = entry(theirs, "architectures", list[str] | None, None) or []
     kind = theirs.get("model_type") or next((name for name in architectures if not name.startswith("Bert")), "bert")
     if kind != "bert" or "hidden_size" not in theirs:
         named = f"is a {kind} model" if kind != "bert" else "does not describe a BERT"
@@ -62,7 +63,7 @@ def config_from_hf(theirs: Mapping[str, Any], source: str) -> BertConfig:
             raise ModelError(
                 f"{source} has {key}={theirs[key]!r}, which addnorm does not implement. Choose another base."
             )
-    return BertConfig(**{ours: theirs[name] for ours, name in SETTINGS.items() if name in theirs})
+    return parse({ours: theirs[name] for ours, name in SETTINGS.items() if name in theirs}, BertConfig)
 
 
 def config_to_hf(config: BertConfig) -> dict[str, Any]:

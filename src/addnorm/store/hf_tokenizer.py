@@ -8,6 +8,7 @@ from tokenizers import AddedToken
 from addnorm.errors import ModelError
 from addnorm.files import read_json
 from addnorm.store.hub import Repository
+from addnorm.stored import entry, parse
 from addnorm.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
@@ -27,7 +28,7 @@ def _refuse(source: Repository, kind: str) -> ModelError:
 
 def read_hf_tokenizer(source: Repository) -> Tokenizer:
     config_file = source.first("tokenizer_config.json")
-    config: dict[str, Any] = read_json(config_file) if config_file else {}
+    config: dict[str, Any] = parse(read_json(config_file), dict) if config_file else {}
     if any(kind in (named := config.get("tokenizer_class") or "") for kind in ("Japanese", "RoFormer")):
         raise _refuse(source, named)  # They split words with a dictionary first.
     file = source.first("tokenizer.json", "vocab.txt")
@@ -37,14 +38,17 @@ def read_hf_tokenizer(source: Repository) -> Tokenizer:
     normalizer: dict[str, Any] = {}
     if file.name == "tokenizer.json":
         saved = read_json(file)
-        if "continuing_subword_prefix" not in saved["model"] or "merges" in saved["model"]:
-            raise _refuse(source, saved["model"].get("type", "SentencePiece"))
-        vocab, added, normalizer = saved["model"]["vocab"], saved["added_tokens"], saved["normalizer"] or {}
+        model = entry(saved, "model", dict)
+        if "continuing_subword_prefix" not in model or "merges" in model:
+            raise _refuse(source, model.get("type", "SentencePiece"))
+        vocab, added = entry(model, "vocab", dict[str, int]), entry(saved, "added_tokens", list[dict[str, Any]])
+        normalizer = entry(saved, "normalizer", dict[str, Any] | None) or {}
     else:
         vocab = read_vocab(file)
-        added = [{**token, "id": int(place)} for place, token in config.get("added_tokens_decoder", {}).items()]
+        numbered = entry(config, "added_tokens_decoder", dict[str, dict[str, Any]], {})
+        added = [{**token, "id": int(place)} for place, token in numbered.items()]
         if not added and (added_file := source.first("added_tokens.json")):
-            added = [{"content": token, "id": place} for token, place in read_json(added_file).items()]
+            added = [{"content": token, "id": place} for token, place in parse(read_json(added_file), dict).items()]
 
     special = {role: config.get(f"{role}_token") or usual for role, usual in SPECIAL_TOKENS.items()}
     return Tokenizer.of(
@@ -52,9 +56,11 @@ def read_hf_tokenizer(source: Repository) -> Tokenizer:
         lowercase=config.get("do_lower_case", normalizer.get("lowercase", True)),
         strip_accents=config.get("strip_accents", normalizer.get("strip_accents")),
         split_chinese=config.get("tokenize_chinese_chars", normalizer.get("handle_chinese_chars", True)),
-        special={role: token["content"] if isinstance(token, dict) else token for role, token in special.items()},
+        special={
+            role: entry(token, "content") if isinstance(token, dict) else token for role, token in special.items()
+        },
         added=[
             AddedToken(**{key: token[key] for key in _TOKEN_FIELDS if key in token})
-            for token in sorted(added, key=lambda token: token["id"])
+            for token in sorted(added, key=lambda token: entry(token, "id", int))
         ],
     )

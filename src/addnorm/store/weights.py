@@ -8,6 +8,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from addnorm.train.state import require_shapes
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -23,5 +25,6 @@ def build_with_weights(build: Callable[[], Network], weights: Mapping[str, Tenso
     """Build a network around existing weights, without drawing random ones first."""
     with torch.device("meta"):
         network = build()
+    require_shapes(network, weights)
     network.load_state_dict(weights, assign=True)
     return network.eval()

@@ -1,7 +1,7 @@
 """Table columns to arrays. Everything is learnt from the training rows alone, and saved with the model."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -160,13 +160,3 @@ class Features:
         """Like what `encode` gives, at random."""
         slots = rng.integers(self.slots or 1, size=(rows, len(self.categories)))
         return rng.standard_normal((rows, self.width), np.float32), slots
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        return cls(
-            [NumericColumn(**{**c, "scalers": [Scaler(**s) for s in c["scalers"]]}) for c in saved["numeric"]],
-            [CategoryColumn(**column) for column in saved["categories"]],
-        )

@@ -39,11 +39,6 @@ class Numbers:
     unit: str = ""
     doubtful_row: int | None = None  # A cell like 1,234, in a column that does not show what the mark means.
 
-    @property
-    def is_newer_spelling(self) -> bool:
-        """Whether format 3 and those before it took such a column for names."""
-        return GAP in self.unit or self.unit in ("/m2", "/m3")
-
 
 def tidy(strings: pl.Series) -> pl.Series:
     """Lower case and ordinary width, with the marks for a missing value turned to null."""

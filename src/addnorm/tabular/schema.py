@@ -25,6 +25,7 @@ _FEWEST_AMOUNTS = 10
 # Only its column's name tells 45356.75, Excel's number for a day in 2024, from an amount.
 _DATE_NAME = r"(?i:(^|[\W_])date(time)?$|^date[\W_])|[a-z]Date$|日期$"
 _RUNNING_TOTAL = r"(?i:(?<!valid)[\W_]to[\W_]date$)|[a-z]ToDate$"
+DATE_SHAPE = r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d"
 _DAY_NUMBER, _DECIMAL = r"^[2-5]\d{4}(\.\d+)?$", r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$"
 
 
@@ -48,7 +49,7 @@ def has_leading_zeros(strings: pl.Series) -> bool:
     return bool(strings.str.contains(r"^0\d+$").sum() > 0.05 * strings.count())
 
 
-def _is_row_number(name: str, values: np.ndarray, rows: int) -> bool:
+def is_row_number(name: str, values: np.ndarray, rows: int) -> bool:
     if len(values) < max(10, rows) or (values % 1).any():
         return False
     distinct = len(np.unique(values))
@@ -57,39 +58,55 @@ def _is_row_number(name: str, values: np.ndarray, rows: int) -> bool:
     return counts_rows or (distinct > rows / 2 and (is_long_code or bool(re.search(_ID_NAME, name))))
 
 
-def _number_column(table: Table, name: str, strings: pl.Series, older_rules: bool) -> Column | None:
+def readable_numbers(table: Table, name: str) -> tuple[np.ndarray, str] | None:
+    """Return a column's numbers and their unit, or None if too few cells read as numbers or they look like codes."""
     numbers = parse_numbers(table, name)
     values = numbers.values[~np.isnan(numbers.values)]
-    if not len(values) or len(values) < MOSTLY * (len(values) + numbers.unreadable.sum()) or has_leading_zeros(strings):
+    if not len(values) or len(values) < MOSTLY * (len(values) + numbers.unreadable.sum()):
         return None
-    if _is_row_number(name, values, len(table)):
+    return None if has_leading_zeros(table.strings(name)) else (values, numbers.unit)
+
+
+def number_column(values: np.ndarray, unit: str) -> Column:
+    return Column("number", f"{values.min():.6g} to {values.max():.6g} {unit}".strip())
+
+
+def date_column(distinct: int) -> Column:
+    return Column("date", plural(distinct, "distinct value"))
+
+
+def _numeric_column(table: Table, name: str) -> Column | None:
+    if not (found := readable_numbers(table, name)):
+        return None
+    values, unit = found
+    if is_row_number(name, values, len(table)):
         return Column(IGNORED, ROW_ID)
-    if (older_rules and numbers.is_newer_spelling) or (GAP in numbers.unit and len(set(values)) < _FEWEST_AMOUNTS):
+    if GAP in unit and len(set(values)) < _FEWEST_AMOUNTS:
         return None  # Such as 黄金2年.
-    if not older_rules and re.search(_CODE_NAME, name) and not (values % 1).any():
+    if re.search(_CODE_NAME, name) and not (values % 1).any():
         counts = np.unique(values, return_counts=True)[1]
         if len(counts) >= 20 and (counts == 1).mean() > MOSTLY:  # Excel rounds long ids, so that some repeat.
             return Column(IGNORED, ROW_ID)
         return Column("category", f"named like an id, with {plural(len(counts), 'distinct value')}")
-    return Column("number", f"{values.min():.6g} to {values.max():.6g} {numbers.unit}".strip())
+    return number_column(values, unit)
 
 
-def is_date(table: Table, name: str, older_rules: bool = False) -> bool:
+def is_date(table: Table, name: str) -> bool:
     cells = tidy(table.strings(name).drop_nulls().head(200)).drop_nulls()
-    shaped = cells.str.contains(r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d")
-    if not older_rules:
-        is_named = bool(re.search(_DATE_NAME, name)) and not re.search(_RUNNING_TOTAL, name)
-        is_day_number = cells.str.contains(_DAY_NUMBER) & is_named
-        shaped = is_day_number | shaped & ~cells.str.contains(_DECIMAL)
-    if shaped.sum() < MOSTLY * max(1, len(cells)):
-        return False  # Spares ordinary columns the full parse.
+    is_named = bool(re.search(_DATE_NAME, name)) and not re.search(_RUNNING_TOTAL, name)
+    is_day_number = cells.str.contains(_DAY_NUMBER) & is_named
+    shaped = is_day_number | cells.str.contains(DATE_SHAPE) & ~cells.str.contains(_DECIMAL)
+    return shaped.sum() >= MOSTLY * max(1, len(cells)) and parses_as_dates(table, name)  # The parse is the slow part.
+
+
+def parses_as_dates(table: Table, name: str) -> bool:
     dates = parse_dates(table, name)
     readable = np.isfinite(dates.days).sum()
     return bool(readable and readable >= MOSTLY * (readable + dates.unreadable.sum()))
 
 
-def infer_column(table: Table, name: str, older_rules: bool = False) -> Column:
-    """`older_rules` are those of a run that began in format 3 or before, and must resume with the same columns."""
+def infer_column(table: Table, name: str) -> Column:
+    """Guess a column's type from its name and its cells."""
     strings = table.strings(name)
     count = strings.count()
     distinct = category_keys(strings.unique()).drop_nulls().n_unique()
@@ -97,10 +114,16 @@ def infer_column(table: Table, name: str, older_rules: bool = False) -> Column:
         return Column(IGNORED, "every cell is empty")
     if distinct == 1 and count == len(table):
         return Column(IGNORED, "the same in every row")
-    if table.raw(name).dtype != pl.Duration and is_date(table, name, older_rules):
-        return Column("date", plural(distinct, "distinct value"))
-    if table.raw(name).dtype != pl.Boolean and (column := _number_column(table, name, strings, older_rules)):
+    if table.raw(name).dtype != pl.Duration and is_date(table, name):
+        return date_column(distinct)
+    if table.raw(name).dtype != pl.Boolean and (column := _numeric_column(table, name)):
         return column
+    return text_or_category(strings, distinct)
+
+
+def text_or_category(strings: pl.Series, distinct: int) -> Column:
+    """Type a column that holds neither numbers nor dates. `distinct` counts its different values."""
+    count = strings.count()
     words = mean_words(strings.gather_every(1 + len(strings) // _SAMPLE_ROWS))
     varied = distinct / count
     if (words >= 5 and varied > 0.3) or (distinct > 100 and (words >= 12 or (words >= 3 and varied > 0.5))):
@@ -108,3 +131,16 @@ def infer_column(table: Table, name: str, older_rules: bool = False) -> Column:
     if count >= 20 and varied > 0.9:
         return Column(IGNORED, "different in nearly every row, like an id")
     return Column("category", plural(distinct, "distinct value"))
+
+
+def describe_columns(table: Table, columns: dict[str, Column]) -> dict[str, dict[str, object]]:
+    """Return the `columns` entry of `inspect --json`."""
+    return {
+        name: {"type": columns[name].type, "reason": columns[name].reason, "empty": table.strings(name).null_count()}
+        for name in table.columns
+    }
+
+
+def used_columns(columns: dict[str, Column]) -> dict[str, str]:
+    """Return the name and the type of each column that is not ignored."""
+    return {name: column.type for name, column in columns.items() if column.type != IGNORED}

@@ -1,4 +1,4 @@
-"""Which column is the target, which task it calls for, and which rows have it."""
+"""Which column is the target, what it holds, and which rows have it."""
 
 import numpy as np
 import polars as pl
@@ -34,20 +34,19 @@ def named_column(table: Table, wanted: str | None) -> str | None:
     return match_name(wanted, table.columns) if wanted else None
 
 
-def guess_task(table: Table, target: str, older_rules: bool = False) -> tuple[str, str]:
-    """Return the task's name and the reason for it."""
+def holds_amounts(table: Table, target: str) -> tuple[bool, str]:
+    """Return whether a target holds amounts, as opposed to classes, and the reason."""
     numbers = parse_numbers(table, target)
     values = numbers.values[~np.isnan(numbers.values)]
     distinct = len(np.unique(values))
     is_numeric = len(values) and len(values) >= MOSTLY * (len(values) + numbers.unreadable.sum())
-    is_numeric = is_numeric and not (older_rules and numbers.is_newer_spelling)
     if not is_numeric or table.raw(target).dtype == pl.Boolean or has_leading_zeros(table.strings(target)):
-        return "classify", "the values are names or codes"
+        return False, "the values are names or codes"
     if distinct <= 2:
-        return "classify", plural(distinct, "distinct value")
+        return False, plural(distinct, "distinct value")
     if not (values % 1).any() and distinct <= min(_MOST_NUMBERED_CLASSES, len(values) / 3):
-        return "classify", f"{distinct} distinct whole numbers; --task regress treats them as amounts"
-    return "regress", f"{distinct:,} distinct numbers; --task classify treats them as classes"
+        return False, f"{distinct} distinct whole numbers; --task regress treats them as amounts"
+    return True, f"{distinct:,} distinct numbers; --task classify treats them as classes"
 
 
 def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:

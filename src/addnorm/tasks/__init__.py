@@ -1,19 +1,38 @@
-"""What is predicted (a `Task`) from what (`Inputs`). Only building, collating and the loss import torch."""
+"""What a model predicts. Each task is one file here, and one entry in `TASKS`.
 
+`base/` has the classes that a task derives from. `modules/` has their losses and validation, and alone imports torch.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from addnorm.errors import ModelError, listing
+from addnorm.stored import entry, parse
 from addnorm.tasks.answer import Answer
-from addnorm.tasks.base import Inputs, Task
+from addnorm.tasks.base.task import Task
 from addnorm.tasks.classify import Classify
-from addnorm.tasks.embedding import StateInputs
-from addnorm.tasks.ensemble_inputs import EnsembleInputs
-from addnorm.tasks.mixed_inputs import MixedInputs
 from addnorm.tasks.multilabel import Multilabel
+from addnorm.tasks.pretrain import Pretrain
 from addnorm.tasks.regress import Regress
-from addnorm.tasks.table_inputs import TableInputs
 from addnorm.tasks.tag import Tag
-from addnorm.tasks.text_inputs import TextInputs
-from addnorm.tasks.window_inputs import WindowInputs
+from addnorm.tasks.translate import Translate
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Regress, Tag, Answer, Multilabel)}
-INPUTS: dict[str, type[Inputs]] = {
-    inputs.kind: inputs for inputs in (EnsembleInputs, TableInputs, TextInputs, MixedInputs, WindowInputs, StateInputs)
+# When several tasks recognise a table, the first one here gets it.
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (Classify, Regress, Tag, Answer, Multilabel, Translate, Pretrain)
 }
+
+TaskClass = TypeVar("TaskClass", bound=type[Task])
+
+
+def register(task: TaskClass) -> TaskClass:
+    """Add a task that is defined outside this package to `TASKS`. Use it as a class decorator."""
+    TASKS[task.name] = task
+    return task
+
+
+def stored_task(saved: Mapping[str, Any]) -> Task:
+    """Rebuild a task from the `task` entry of a manifest or a plan."""
+    if (name := entry(entry(saved, "task"), "name", str)) not in TASKS:
+        raise ModelError(f"This model has the task {name!r}, but addnorm knows {listing(TASKS)}. Upgrade addnorm.")
+    return parse(saved["task"], TASKS[name])

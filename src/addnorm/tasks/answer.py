@@ -12,28 +12,27 @@ import numpy as np
 import polars as pl
 from scipy.special import softmax
 
+from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
+from addnorm.inputs.base import Array, Head
+from addnorm.io.table import Rows, Table
 from addnorm.metrics import Floats, Metrics, answer_scores
 from addnorm.notices import collect, notify
 from addnorm.tabular.schema import mean_words
-from addnorm.tabular.target import guess_task, named_column
-from addnorm.tasks.base import Array, Baseline, ScoredPrediction
-from addnorm.tasks.span_baselines import closest_clause
-from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
+from addnorm.tabular.target import holds_amounts, named_column
+from addnorm.tasks.base.labelled import Schema
+from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
+from addnorm.tasks.base.task import Baseline, ScoredPrediction
+from addnorm.tasks.baselines import closest_clause
 from addnorm.text.answer_cells import read_answers, written_answers
 from addnorm.text.spans import Span, first_named, longest_first
+from addnorm.text.windows import Document
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from addnorm.config import Settings
-    from addnorm.io.table import Rows, Table
-    from addnorm.text.windows import Document
-
-CAN_ABSTAIN = "addnorm_can_abstain"  # An entry of our own in the config.json of an export.
 _QUESTION_NAMES, _CONTEXT_NAMES = ("question", "问题"), ("context", "passage", "上下文", "段落", "文章")
 _TARGET_NAMES = ("answers", "answer", "答案")
-_FEWEST_CONTEXTS = 10  # To hold whole ones out.
 _SPARE_CANDIDATES = 20  # For each window: several can have one text.
 _CANDIDATE = pl.Struct({"text": pl.String, "start": pl.Int64, "end": pl.Int64, "confidence": pl.Float64})
 
@@ -58,7 +57,6 @@ class Answer(SpanTask):
 
     name = "answer"
     target_type = "answers"
-    hf_architecture, hf_head_name = "BertForQuestionAnswering", "qa_head"
     most_held_out = 500  # Each takes as long as ten short texts.
     settings = ("n_best",)
 
@@ -83,7 +81,7 @@ class Answer(SpanTask):
             return None
         is_like = len({answer for answer, _ in pairs}) > 0.5 * len(pairs) and mean_words(sample.strings(question)) >= 3
         with collect(muted=True):
-            is_like = is_like and guess_task(sample, target)[0] != "regress"
+            is_like = is_like and not holds_amounts(sample, target)[0]
         return f"the target is found inside {context!r}" if is_named or is_like else None
 
     @classmethod
@@ -98,21 +96,16 @@ class Answer(SpanTask):
         return cls(question=columns[0], context=columns[1], target=columns[2])
 
     @property
-    def roles(self) -> dict[str, str]:
-        return {self.question: "the question", self.context: "the context"}
-
-    @property
-    def other_names(self) -> dict[str, tuple[str, ...]]:
-        return {self.question: _QUESTION_NAMES, self.context: _CONTEXT_NAMES, self.target: _TARGET_NAMES}
-
-    def group(self, table: Table) -> str | None:
-        return self.context if table.strings(self.context).n_unique() >= _FEWEST_CONTEXTS else None
+    def schema(self) -> Schema:
+        aliases = {self.question: _QUESTION_NAMES, self.context: _CONTEXT_NAMES, self.target: _TARGET_NAMES}
+        return Schema(
+            [self.target], {self.question: "the question", self.context: "the context"}, aliases, self.context
+        )
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         return self.with_spans(table, read_answers(table, self.question, self.context, self.target))
 
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
-        self.refuse_output_activation(settings)
         truth = self.encode(train := table.take(train_rows))
         if not (lengths := [len(span.text) for spans in truth for span in spans if span.start >= 0]):
             raise DataError(
@@ -124,20 +117,17 @@ class Answer(SpanTask):
             can_abstain=not all(truth),
             longest=max(30, int(1.5 * np.quantile(lengths, 0.99))),
             whole_words=keeps_words_whole(train.texts(self.context), truth),
-        ).following(settings)
+        ).adapted(table, settings)
 
-    def following(self, settings: Settings) -> Self:
+    def adapted(self, table: Table, settings: Settings) -> Self:
         return replace(self, n_best=settings.n_best or self.n_best)
 
     @property
-    def outputs(self) -> int:
-        return 2
+    def head(self) -> Head:
+        return Head(2)
 
     def describe(self) -> str:
         return f"up to {self.longest} characters of the context" + ", or no answer" * self.can_abstain
-
-    def initial_bias(self, truth: Array) -> Floats:
-        return np.zeros(2)
 
     def window_targets(self, document: Document, spans: list[Span]) -> tuple[list[Array], int]:
         """The first accepted answer is trained on."""
@@ -227,6 +217,3 @@ class Answer(SpanTask):
         clauses = by_row(map(closest_clause, valid.texts(self.question), valid.texts(self.context)))
         silence = [Baseline("no-answer", "never answer", by_row([] for _ in clauses))] * self.can_abstain
         return [*silence, Baseline("overlap", "the clause most like the question", clauses)]
-
-    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        return weight, bias, {CAN_ABSTAIN: self.can_abstain}

@@ -1,68 +1,61 @@
-"""The linear model that a network has to beat, and its features."""
+"""The baselines for entities, answers and translation. None of them needs a network."""
 
-from __future__ import annotations
-
-import warnings
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
+import polars as pl
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from addnorm.io.table import Table
-from addnorm.metrics import Floats
-from addnorm.notices import collect
-from addnorm.tabular.features import Features
 from addnorm.text.language import detect_language
+from addnorm.text.spans import Span, trimmed
 
-if TYPE_CHECKING:
-    from addnorm.tasks.row_task import RowTask
-
-_LONGEST_TEXT = 2000
-
-
-def ngram_features(train: Table, new: Table, columns: list[str], *, as_pair: bool) -> list[Any]:
-    """TF-IDF of character n-grams. A pair gives what its sides share, what they do not, and their cosine."""
-    sides = [[table.strings(name).fill_null("").str.head(_LONGEST_TEXT) for name in columns] for table in (train, new)]
-    is_chinese = detect_language(sides[0][0]) == "Chinese"
-    vectorizer = TfidfVectorizer(
-        analyzer="char" if is_chinese else "char_wb", ngram_range=(1, 3) if is_chinese else (3, 5), sublinear_tf=True
-    )
-    # The filler word keeps the vocabulary from being empty.
-    known = vectorizer.fit_transform([text for side in sides[0] for text in side] + ["text"])
-    matrices = [
-        [known[start : start + len(train)] for start in range(0, len(columns) * len(train), len(train))],
-        [vectorizer.transform(side.to_list()) for side in sides[1]],
-    ]
-    if not as_pair:
-        return [sparse.hstack(parts, format="csr") for parts in matrices]
-    return [sparse.hstack([a.minimum(b), abs(a - b), a.multiply(b).sum(axis=1)], format="csr") for a, b in matrices]
+_MEMORY_CHARACTERS, _LONGEST_KEY, _CHUNK = 1_000_000, 300, 100
+_UNIT = re.compile(r"[0-9A-Za-z\u00c0-\u052f]+|\S")  # A word of a spaced script, or one character.
+_LONGEST_NAME = 60  # Characters.
+_CLAUSE = re.compile(r"(?:[^，。！？；,.!?;\n]|[,.](?=\d))+")
 
 
-def table_features(train: Table, new: Table, columns: Mapping[str, str]) -> list[Any]:
-    """The MLP's scaled numbers, and one-hot categories."""
-    features = Features.fit(train, columns)
-
-    def matrix(table: Table) -> Any:
-        numbers, slots = features.encode(table)
-        starts = np.arange(len(table) + 1) * slots.shape[1]
-        one_hot = sparse.csr_matrix((np.ones(slots.size), slots.ravel(), starts), shape=(len(table), features.slots))
-        if features.slots <= 200:
-            return np.hstack([numbers, one_hot.toarray()])
-        return sparse.hstack([numbers, one_hot], format="csr")
-
-    return [matrix(train), matrix(new)]
+def _mentions(text: str, names: Iterable[str], beginnings: set[str]) -> Iterator[tuple[int, int]]:
+    """From left to right, the longest name at each place."""
+    units, taken = [match.span() for match in _UNIT.finditer(text)], 0
+    for first, (start, _) in enumerate(units):
+        longest = 0
+        for _, end in units[first : first + _LONGEST_NAME] if start >= taken else []:
+            if text[start:end] not in beginnings:
+                break
+            longest = end if text[start:end] in names else longest
+        if longest:
+            yield start, (taken := longest)
 
 
-def linear_predictions(task: RowTask, columns: Mapping[str, str], train: Table, new: Table) -> Floats:
-    """From the n-grams of the text columns, or if there are none, from the other columns."""
-    texts = [name for name, kind in columns.items() if kind == "text"]
-    with collect(muted=True), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        if texts:
-            seen, unseen = ngram_features(train, new, texts, as_pair=len(texts) == len(columns) == 2)
-        else:
-            seen, unseen = table_features(train, new, columns)
-        return task.linear(seen, task.encode(train), unseen, ngrams=bool(texts))
+def looked_up(texts: Sequence[str], truth: Iterable[list[Span]], new_texts: Sequence[str]) -> Iterator[list[Span]]:
+    """Mark each name that training marks more often than not, with its commonest type."""
+    kinds: dict[str, Counter[str]] = defaultdict(Counter)
+    for span in (span for spans in truth for span in spans if len(span.text) <= _LONGEST_NAME):
+        kinds[span.text][span.kind] += 1
+    beginnings = {name[:end] for name in kinds for end in range(1, len(name) + 1)}
+    seen = Counter(text[start:end] for text in texts for start, end in _mentions(text, kinds, beginnings))
+    names = {name: counts.most_common(1)[0][0] for name, counts in kinds.items() if 2 * counts.total() > seen[name]}
+    for text in new_texts:
+        yield [trimmed(text, start, end, names[text[start:end]]) for start, end in _mentions(text, names, beginnings)]
+
+
+def closest_clause(question: str, context: str) -> list[Span]:
+    """The clause that shares most words or characters with the question."""
+    asked = set(_UNIT.findall(question.lower()))
+    clauses = sorted(_CLAUSE.finditer(context), key=lambda one: -len(asked & set(_UNIT.findall(one[0].lower()))))
+    return [trimmed(context, *clause.span()) for clause in clauses[:1]]
+
+
+def nearest_targets(sources: pl.Series, targets: pl.Series, new: pl.Series) -> tuple[list[str], int]:
+    """A translation memory: the target of the most similar known source. Also returns how many pairs it searched."""
+    keys = sources.str.head(_LONGEST_KEY)
+    stride = 1 + int(keys.str.len_chars().sum()) // _MEMORY_CHARACTERS
+    keys, targets = keys.gather_every(stride), targets.gather_every(stride)
+    ngrams = (1, 2) if detect_language(keys) == "Chinese" else (3, 4)
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=ngrams, sublinear_tf=True, dtype=np.float32)
+    known, asked = vectorizer.fit_transform(keys).T.tocsr(), vectorizer.transform(new.str.head(_LONGEST_KEY))
+    nearest = [(asked[start : start + _CHUNK] @ known).toarray().argmax(axis=1) for start in range(0, len(new), _CHUNK)]
+    return targets.gather(np.concatenate(nearest)).to_list(), len(keys)

@@ -1,28 +1,64 @@
-"""Which task a table calls for."""
+"""Choosing the task for a table, from the settings or from the table's form."""
 
-from addnorm.config import Settings
+from addnorm.config import Settings, plain_word
 from addnorm.errors import ConfigError
+from addnorm.io.grid import without_footer
 from addnorm.io.table import Table
-from addnorm.tabular.target import guess_task, named_column, require_target
+from addnorm.tabular.target import find_target, holds_amounts, named_column, require_target
 from addnorm.tasks import TASKS
-from addnorm.tasks.base import Task
+from addnorm.tasks.base.task import DataFormat, Task
+from addnorm.tasks.classify import Classify
+from addnorm.tasks.multilabel import Multilabel
+from addnorm.tasks.pretrain import Pretrain
+from addnorm.tasks.regress import Regress
+from addnorm.tasks.translate import Translate, translation_flag
+
+Choice = tuple[type[Task], str]  # A task, and the reason for it.
 
 
-def recognised(table: Table, settings: Settings) -> tuple[type[Task], str] | None:
-    """A task that the table's form gives away, and the reason."""
-    return next(((kind, why) for kind in TASKS.values() if (why := kind.recognise(table, settings))), None)
+def named_task(settings: Settings) -> type[Task] | None:
+    """Return the task that `--task` names. Pre-training has a command of its own, and cannot be named."""
+    offered = {plain_word(name): task for name, task in TASKS.items() if task.data_format != DataFormat.CORPUS}
+    if settings.task is not None and settings.task not in offered:
+        names = ", ".join(task.name for task in offered.values())
+        raise ConfigError(f"task={settings.task!r} is not valid: expected one of {names}.")
+    return offered.get(settings.task or "")
 
 
-def choose_task(table: Table, settings: Settings, older_rules: bool, by_form: bool) -> tuple[Task, str]:
-    """The task with its columns, and the reason for it. Without `by_form`, it is classes or a number."""
-    if settings.task:
+def _recognised(table: Table, settings: Settings) -> Choice | None:
+    labelled = (task for task in TASKS.values() if task.data_format == DataFormat.LABELLED)
+    return next(((task, why) for task in labelled if (why := task.recognise(table, settings))), None)
+
+
+def classes_or_amounts(are_amounts: bool, reason: str) -> Choice:
+    return Regress if are_amounts else Classify, reason
+
+
+def choose_task(table: Table | None, settings: Settings) -> Choice:
+    """Return the task that the settings ask for; else one that recognises the table; else classes or amounts.
+
+    Data that is no table is a corpus to pre-train on.
+    """
+    if table is None:
+        return Pretrain, "the data is a corpus"
+    if flag := translation_flag(settings):
+        return Translate, f"set with {flag}"
+    if task := named_task(settings):
         parts = [] if named_column(table, settings.target) else settings.target_parts
-        if settings.task != "multilabel" and parts and all(named_column(table, part) for part in parts):
-            raise ConfigError(f"--task {settings.task} takes one target. Give one, or use --task multilabel.")
-        kind, reason = TASKS[settings.task], "set with --task"
-    elif by_form and (found := recognised(table, settings)):
-        kind, reason = found
-    else:
-        name, reason = guess_task(table, require_target(table, settings.target), older_rules)
-        kind = TASKS[name]
-    return kind.find(table, settings), reason
+        if task is not Multilabel and parts and all(named_column(table, part) for part in parts):
+            raise ConfigError(f"--task {task.name} takes one target. Give one, or use --task multilabel.")
+        return task, "set with --task"
+    if (reason := Translate.recognise(table, settings)) and not _recognised(table, settings):
+        return Translate, reason
+    table = without_footer(table)
+    if choice := _recognised(table, settings):
+        return choice
+    return classes_or_amounts(*holds_amounts(table, require_target(table, settings.target)))
+
+
+def has_target(table: Table, settings: Settings) -> bool:
+    """Return whether the settings or the table say what to predict."""
+    task = named_task(settings)
+    if settings.target or translation_flag(settings) or (task and task.names_its_inputs):
+        return True
+    return any(one.recognise(table, settings) for one in TASKS.values()) or find_target(table, None) is not None

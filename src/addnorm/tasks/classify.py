@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from addnorm.errors import DataError, listing, plural
+from addnorm.config import Settings
+from addnorm.errors import ConfigError, DataError, listing, plural, suggestion
+from addnorm.inputs.base import Head
 from addnorm.io.categories import category_keys, natural_order, places_among, usual_spellings
+from addnorm.io.table import Rows, Table
+from addnorm.metrics import Floats, Metrics, classification_metrics, per_class_metrics
 from addnorm.notices import notify
 from addnorm.tabular.numbers import tidy
-from addnorm.tabular.target import keep_labelled
-from addnorm.tasks.base import ScoredPrediction, hf_labels
-from addnorm.tasks.row_task import RowTask
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.base.task import ScoredPrediction
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from torch import Tensor
-
-    from addnorm.config import Settings
-    from addnorm.io.table import Rows, Table
-    from addnorm.metrics import Floats, Metrics
 
 MAX_CLASSES = 2000
 _MOST_PROBED = 20
@@ -57,9 +57,6 @@ class Classify(RowTask):
     classes: list[str] = field(default_factory=list)
     label_type: str = "string"
 
-    def labelled(self, table: Table, settings: Settings) -> Table:
-        return keep_labelled(table, table.strings(self.target).is_not_null().to_numpy(), self.target)
-
     def strata(self, table: Table) -> NDArray[np.int64]:
         target = self.target
         keys = category_keys(table.strings(target))
@@ -78,7 +75,6 @@ class Classify(RowTask):
         return keys.rank("dense").cast(pl.Int64).to_numpy()
 
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
-        self.refuse_output_activation(settings)
         labels, where = table.strings(self.target), f"{table.source}, column {self.target!r}"
         counts = dict(labels.replace_strict(usual_spellings(labels, where)).value_counts().iter_rows())
         classes = sorted(counts, key=natural_order)
@@ -89,8 +85,8 @@ class Classify(RowTask):
         return replace(self, classes=classes, label_type=_label_type(table, self.target, classes))
 
     @property
-    def outputs(self) -> int:
-        return 1 if len(self.classes) == 2 else len(self.classes)
+    def head(self) -> Head:
+        return Head(1 if len(self.classes) == 2 else len(self.classes))
 
     @property
     def labels(self) -> pl.Series:
@@ -123,19 +119,19 @@ class Classify(RowTask):
 
     def initial_bias(self, truth: NDArray[np.int64]) -> Floats:
         logs = np.log(np.bincount(truth, minlength=len(self.classes)).clip(0.5))  # A split by time can miss a class.
-        return logs[1:] - logs[0] if self.outputs == 1 else logs - logs.mean()
+        return logs[1:] - logs[0] if self.head.outputs == 1 else logs - logs.mean()
 
     def losses(self, outputs: Tensor, truth: NDArray[np.int64]) -> Tensor:
         import torch
         import torch.nn.functional as F
 
         classes = torch.as_tensor(truth, device=outputs.device)
-        if self.outputs == 1:
+        if self.head.outputs == 1:
             return F.binary_cross_entropy_with_logits(outputs[:, 0], classes.to(outputs.dtype), reduction="none")
         return F.cross_entropy(outputs, classes, reduction="none")
 
     def activate(self, outputs: Floats) -> Floats:
-        logits = np.column_stack([np.zeros(len(outputs)), outputs]) if self.outputs == 1 else outputs
+        logits = np.column_stack([np.zeros(len(outputs)), outputs]) if self.head.outputs == 1 else outputs
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
@@ -147,8 +143,6 @@ class Classify(RowTask):
         ]
 
     def score(self, predictions: Floats, truth: NDArray[np.int64]) -> Metrics:
-        from addnorm.metrics import classification_metrics
-
         return classification_metrics(predictions, truth)
 
     def as_numbers(self, truth: NDArray[np.int64]) -> Floats:
@@ -165,9 +159,6 @@ class Classify(RowTask):
             for n, (true, ours, p) in rows
         ]
 
-    def mean_loss(self, metrics: Metrics) -> float:
-        return metrics["log_loss"]
-
     def linear(self, features: Any, truth: NDArray[np.int64], new_features: Any, *, ngrams: bool) -> Floats:
         from sklearn.multiclass import OneVsRestClassifier
 
@@ -176,20 +167,32 @@ class Classify(RowTask):
         predictions[:, model.classes_] = model.predict_proba(new_features)
         return predictions
 
-    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        """The one logit of two classes becomes (0, logit), whose softmax is the same."""
-        import torch
-
-        if self.outputs == 1:
-            weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
-        return weight, bias, {"problem_type": "single_label_classification", **hf_labels(self.classes)}
-
     def details(self, predictions: Floats, truth: NDArray[np.int64]) -> dict[str, Any]:
-        from addnorm.metrics import per_class_metrics
-
         predicted = np.unique(predictions.argmax(axis=1))
         if len(predicted) == 1 and len(np.unique(truth)) > 1:
             notify(
                 f"The model predicts {self.classes[predicted[0]]!r} for every row: it does not tell the classes apart."
             )
         return {"classes": dict(zip(self.classes, per_class_metrics(predictions, truth), strict=True))}
+
+
+def class_weights(task: LabelledTask, truth: NDArray[np.int64], wanted: str | dict[str, float]) -> Floats:
+    """Return each class's weight in the loss, scaled to average 1 over the rows. `balanced` equalises the classes."""
+    if not isinstance(task, Classify):
+        raise ConfigError(
+            f"--class-weight suits classes, not --task {task.name}. Leave it out, or add --task classify."
+        )
+    counts = np.bincount(truth, minlength=len(task.classes))
+    usual = counts.sum() / np.count_nonzero(counts)  # For a class that only the validation rows have.
+    weights = np.where(counts, usual / counts.clip(1), 1.0)
+    if isinstance(wanted, dict):
+        weights, known = np.ones(len(counts)), category_keys(pl.Series(task.classes)).to_list()
+        for (name, weight), key in zip(wanted.items(), category_keys(pl.Series(list(wanted))), strict=True):
+            if key not in known:
+                raise ConfigError(
+                    f"--class-weight names {name!r}, which is no class of {task.target!r}. "
+                    f"{suggestion(name, task.classes)}"
+                )
+            weights[known.index(key)] = weight
+    notify("With class weights, the probabilities lean towards the heavier classes, and are no longer frequencies.")
+    return weights * counts.sum() / (weights * counts).sum()

@@ -13,24 +13,23 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
+from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
+from addnorm.inputs.base import Array, Head
 from addnorm.io.categories import natural_order, places_among, usual_spellings
-from addnorm.io.table import match_name
+from addnorm.io.table import Rows, Table, match_name
 from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import collect, notify
 from addnorm.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
-from addnorm.tabular.target import find_target, guess_task, keep_labelled, named_column, require_target
-from addnorm.tasks.base import Array, ScoredPrediction, hf_labels
+from addnorm.tabular.target import find_target, holds_amounts, keep_labelled, named_column, require_target
+from addnorm.tasks.base.labelled import Schema
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.base.task import ScoredPrediction
 from addnorm.tasks.classify import MAX_CLASSES, logistic
-from addnorm.tasks.row_task import RowTask
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from addnorm.config import Settings
-    from addnorm.io.table import Rows, Table
-
-THRESHOLDS = "addnorm_thresholds"  # An entry of our own in the config.json of an export.
 _FEWEST_FOR_OWN_THRESHOLD = 10  # Validation rows with the label. Rarer labels share one.
 _TRIED = np.array(sorted(np.arange(5, 100, 5) / 100, key=lambda value: abs(value - 0.5)))  # A tie goes to 0.5.
 _ROWS_JUDGED, _MOST_PROBED = 20_000, 20
@@ -64,6 +63,7 @@ class Multilabel(RowTask):
     headline = "f1"
     target_type = "labels"
     constant_name = "commonest"
+    validation_note = "which also chose the thresholds"
 
     columns: list[str] = field(default_factory=list)  # One for each label; or none, if one cell holds them all.
     separators: str = ""
@@ -79,7 +79,7 @@ class Multilabel(RowTask):
             sample = table.take(np.arange(0, len(table), 1 + len(table) // _ROWS_JUDGED))
             if target is None:
                 return None
-            is_number = guess_task(sample, target)[0] == "regress"
+            is_number = holds_amounts(sample, target)[0]
         if is_number:
             _note_numbered_labels(sample, target)
             return None
@@ -100,10 +100,11 @@ class Multilabel(RowTask):
         return cls(target=target, separators=find_separators(table, target))
 
     @property
-    def target_columns(self) -> list[str]:
-        return self.columns or [self.target]
+    def schema(self) -> Schema:
+        return Schema(self.columns or [self.target])
 
-    def retargeted(self, table: Table, settings: Settings) -> Self:
+    def adapted(self, table: Table, settings: Settings) -> Self:
+        """`--target` can name one column of lists, or several columns of marks, whichever training had."""
         return replace(self, columns=_several_targets(table, settings)) if settings.target else self
 
     def labelled(self, table: Table, settings: Settings) -> Table:
@@ -134,7 +135,6 @@ class Multilabel(RowTask):
         return np.array([max((ranks[label] for label in row), default=0) for row in rows])
 
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
-        self.refuse_output_activation(settings)
         counts = Counter(label for row in table.values(self.target) for label in row)
         classes = self.columns or sorted(counts, key=natural_order)
         if all(len(row) < 2 for row in table.values(self.target)):
@@ -153,8 +153,8 @@ class Multilabel(RowTask):
         )
 
     @property
-    def outputs(self) -> int:
-        return len(self.classes)
+    def head(self) -> Head:
+        return Head(len(self.classes))
 
     @property
     def label_names(self) -> list[str]:
@@ -188,9 +188,6 @@ class Multilabel(RowTask):
 
         marks = outputs.new_tensor(truth[:, :-1])
         return F.binary_cross_entropy_with_logits(outputs, marks, reduction="none").mean(dim=1)
-
-    def mean_loss(self, metrics: Metrics) -> float:
-        return metrics["log_loss"]
 
     def activate(self, outputs: Floats) -> Floats:
         return expit(outputs)
@@ -242,8 +239,3 @@ class Multilabel(RowTask):
             return logistic(ngrams).fit(features, marks).predict_proba(new_features)[:, 1]
 
         return np.column_stack([chances(marks) for marks in truth[:, :-1].T])
-
-    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        notify(f"transformers gives each label's probability. The thresholds are in config.json, as {THRESHOLDS}.")
-        extras = {"problem_type": "multi_label_classification", THRESHOLDS: self.thresholds}
-        return weight, bias, extras | hf_labels(self.classes)

@@ -1,181 +1,21 @@
-"""Masked LM and next-sentence prediction: their batches, losses and scores."""
+"""Pre-training on raw text: masked LM and next-sentence prediction. `modules/pretrain.py` has their losses."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
 
-import numpy as np
-import torch
-import torch.nn.functional as F
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from addnorm.inputs.base import Head
+from addnorm.tasks.base.task import DataFormat, Task
 
-from addnorm.corpus.documents import Documents
-from addnorm.corpus.masking import Masked, Masker
-from addnorm.corpus.pairs import NO_LABEL, draw_examples
-from addnorm.io.table import Rows
-from addnorm.metrics import Metrics
-from addnorm.notices import notify
-from addnorm.packed import Packed
-from addnorm.tasks.text_inputs import tokens_per_pass
-from addnorm.train.batching import BatchSampler, split_by_tokens
-from addnorm.train.hardware import Hardware
-from addnorm.train.protocol import Batch, StepContext, Validation
-
-SHORT_LENGTH = 32
-NSP_WEIGHT = 0.3  # A batch has twenty masked tokens for each pair. At full weight, the pairs' noise slows masked LM.
-_SCORED_BLOCK = 64  # Rows that share a seed, so that what is scored depends on neither the device nor the row count.
+METRICS = ("mlm_loss", "mlm_accuracy", "mask_accuracy", "nsp_accuracy")  # In the order that they are shown.
 
 
-def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    return F.cross_entropy(logits.float(), targets, ignore_index=NO_LABEL, reduction="sum")
+@dataclass(frozen=True, kw_only=True)
+class Pretrain(Task):
+    name = "pretrain"
+    data_format = DataFormat.CORPUS
+    headline = "mlm_accuracy"
 
+    heads: tuple[str, ...] = ("mlm", "nsp")
 
-@dataclass(frozen=True)
-class CorpusLesson:
-    """A `TrainingModule` whose rows are stretches of documents. Pairs and masks are drawn afresh for every batch."""
-
-    train: Documents
-    valid: Documents
-    mlm: bool
-    nsp: bool
-    width: int
-    hardware: Hardware
-    short_share: float = 0.0  # The opening share of the run that trains on short examples.
-
-    @cached_property
-    def _masker(self) -> Masker:
-        return Masker(self.train.cache.tokenizer)
-
-    def _draw(self, documents: Documents, rows: Rows, rng: np.random.Generator, length: int | None) -> list[Masked]:
-        examples = draw_examples(documents, rows, rng, pairs=self.nsp, length=length)
-        if self.mlm:
-            return self._masker.mask(examples, rng)
-        return [Masked(example, example.ids, np.empty(0, np.int64)) for example in examples]
-
-    def _work(self, documents: Documents) -> NDArray[np.int64]:
-        """The mean length of an example, once for each row, in no memory."""
-        rows = BatchSampler(len(documents.rows), 256, seed=0, lean=True).at(0)
-        examples = draw_examples(documents, rows, np.random.default_rng(0), pairs=self.nsp)
-        mean = round(sum(len(example.ids) for example in examples) / len(examples))
-        return np.broadcast_to(np.int64(mean), len(documents.rows))
-
-    @cached_property
-    def train_work(self) -> NDArray[np.int64]:
-        return self._work(self.train)
-
-    @cached_property
-    def valid_work(self) -> NDArray[np.int64]:
-        return self._work(self.valid)
-
-    def training_examples(self, rows: Rows, step_context: StepContext) -> list[Masked]:
-        return self._draw(
-            self.train, rows, step_context.rng, SHORT_LENGTH if step_context.done < self.short_share else None
-        )
-
-    def scored_examples(self, rows: int) -> Iterator[list[Masked]]:
-        """The first `rows` of the validation rows, in a fixed shuffled order and with fixed masks."""
-        order = BatchSampler(len(self.valid.rows), _SCORED_BLOCK, seed=0, lean=True)
-        for block in range(order.steps_per_epoch):
-            if rows <= 0:
-                return
-            drawn = self._draw(self.valid, order.at(block), np.random.default_rng([block, 2]), None)
-            yield list(islice(drawn, rows))
-            rows -= len(drawn)
-
-    def _batch(self, part: list[Masked], hardware: Hardware) -> Batch:
-        packed = Packed.of(
-            [item.ids for item in part],
-            [item.example.segments for item in part],
-            device=hardware.device,
-            multiple=hardware.token_multiple,
-        )
-        starts = np.cumsum([0, *packed.lengths[:-1]])
-        chosen = np.concatenate([item.chosen + start for item, start in zip(part, starts, strict=True)])
-        targets = {
-            "mlm": np.concatenate([item.example.ids[item.chosen] for item in part]),
-            "nsp": np.array([item.example.label for item in part]),
-        }
-        targets = {head: values for head, values in targets.items() if getattr(self, head)}
-        return Batch(
-            inputs=(packed, chosen),
-            targets={head: torch.as_tensor(values, device=hardware.device) for head, values in targets.items()},
-            counts={head: int((values != NO_LABEL).sum()) for head, values in targets.items()},
-            work=sum(packed.lengths),
-        )
-
-    def _passes(self, drawn: list[Masked], hardware: Hardware) -> list[Batch]:
-        lengths = np.array([len(item.ids) for item in drawn])
-        limit = min(8192, tokens_per_pass(self.width, hardware))  # Also bounds the vocabulary-sized logits.
-        parts = split_by_tokens(np.arange(len(drawn)), lengths, limit)
-        return [self._batch([drawn[place] for place in part], hardware) for part in parts]
-
-    def batches(self, rows: Rows, step_context: StepContext) -> list[Batch]:
-        return self._passes(self.training_examples(rows, step_context)[step_context.shard], self.hardware)
-
-    def loss(self, outputs: Mapping[str, Tensor], batch: Batch) -> dict[str, Tensor]:
-        return {head: self._weight(head) * _summed_loss(outputs[head], batch.targets[head]) for head in batch.targets}
-
-    def _weight(self, head: str) -> float:
-        return NSP_WEIGHT if head == "nsp" and self.mlm else 1.0
-
-    @torch.inference_mode()
-    def validate(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Validation:
-        """Only sums are kept, so memory does not grow with the rows."""
-        hardware, mask_id, done = Hardware(self.hardware.device), self.valid.cache.tokenizer.mask_id, 0
-        sums: dict[str, float] = defaultdict(float)
-        counts: dict[str, int] = defaultdict(int)
-        for drawn in self.scored_examples(rows):
-            for batch in self._passes(drawn, hardware):
-                packed, chosen = batch.inputs
-                with hardware.kernels():
-                    outputs = network(packed, chosen)
-                for head, targets in batch.targets.items():
-                    right = outputs[head].argmax(dim=1) == targets
-                    parts = {
-                        f"{head}_loss": (_summed_loss(outputs[head], targets), batch.counts[head]),
-                        f"{head}_accuracy": (right.sum(), batch.counts[head]),
-                    }
-                    if head == "mlm":
-                        hidden = packed.ids[chosen] == mask_id
-                        parts["mask_accuracy"] = (right[hidden].sum(), hidden.sum().item())
-                    for name, (total, count) in parts.items():
-                        sums[name] += total.item()
-                        counts[name] += int(count)
-                tick(done := done + len(packed.lengths))
-        metrics = {name: total / counts[name] for name, total in sums.items() if counts[name]}
-        loss = sum(self._weight(head) * metrics.get(f"{head}_loss", 0.0) for head in ("mlm", "nsp"))
-        return Validation(loss, loss, metrics, np.empty(0))
-
-    def pair_count(self, rows: int) -> int:
-        return sum(item.example.label != NO_LABEL for drawn in self.scored_examples(rows) for item in drawn)
-
-    def unigram_scores(self, counts: Rows, rows: int) -> Metrics:
-        """What token frequencies alone score at the same places, and what a coin scores on the pairs."""
-        log_shares = unigram_log_shares(counts, self.valid.cache.tokenizer.special_ids)
-        loss = right = total = 0
-        for drawn in self.scored_examples(rows):
-            targets = np.concatenate([item.example.ids[item.chosen] for item in drawn])
-            loss -= log_shares[targets].sum()
-            right += (targets == log_shares.argmax()).sum()
-            total += len(targets)
-        scores = {"mlm_loss": float(loss / total), "mlm_accuracy": float(right / total)} if total else {}
-        return scores | ({"nsp_accuracy": 0.5} if self.nsp and self.valid.allow_pairs else {})
-
-
-def unigram_log_shares(counts: Rows, special_ids: list[int]) -> NDArray[np.float64]:
-    """The log of each token's share of the text. Half a count each keeps unseen tokens possible."""
-    smoothed = counts + 0.5
-    smoothed[special_ids] = 0.5
-    return np.log(smoothed / smoothed.sum())
-
-
-def warn_if_guessing(name: str, metrics: Metrics, vocab_size: int) -> None:
-    blind = float(np.log(vocab_size))
-    if metrics.get("mlm_loss", 0.0) >= 0.95 * blind:
-        notify(
-            f"The masked loss of {name} is {metrics['mlm_loss']:.2f}, about as bad as a blind guess ({blind:.2f}) or "
-            "worse. Its masked LM head is untrained, or it does not know this language."
-        )
+    @property
+    def head(self) -> Head:
+        return Head(objectives=self.heads)

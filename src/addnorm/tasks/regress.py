@@ -7,23 +7,22 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from addnorm.config import Settings
 from addnorm.errors import DataError, plural
+from addnorm.inputs.base import Head
+from addnorm.io.table import Rows, Table
+from addnorm.metrics import Floats, Metrics, regression_metrics
 from addnorm.notices import notify
 from addnorm.tabular.features import Scaler
-from addnorm.tabular.numbers import note_ambiguity, parse_numbers
+from addnorm.tabular.numbers import Numbers, note_ambiguity, parse_numbers
 from addnorm.tabular.target import keep_labelled
-from addnorm.tasks.base import ScoredPrediction, hf_labels
-from addnorm.tasks.row_task import RowTask
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.base.task import ScoredPrediction
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from torch import Tensor
-
-    from addnorm.config import Settings
-    from addnorm.io.table import Rows, Table
-    from addnorm.metrics import Floats, Metrics
-    from addnorm.tabular.numbers import Numbers
 
 _LARGEST = 1e150  # Its square is still finite.
 
@@ -46,6 +45,8 @@ class Regress(RowTask):
     name = "regress"
     headline = "rmse"
     target_type = "number"
+    loss_name = "squared error over the target's variance"
+    is_error = True
     constant_name = "mean"
 
     centre: float = 0.0
@@ -94,8 +95,8 @@ class Regress(RowTask):
         )
 
     @property
-    def outputs(self) -> int:
-        return 1
+    def head(self) -> Head:
+        return Head(1, self.output_activation)
 
     def describe(self) -> str:
         return (
@@ -125,12 +126,7 @@ class Regress(RowTask):
         return [pl.Series("prediction", predictions)]
 
     def score(self, predictions: Floats, truth: Floats) -> Metrics:
-        from addnorm.metrics import regression_metrics
-
         return regression_metrics(predictions, truth)
-
-    def error(self, metrics: Metrics) -> float:
-        return metrics["rmse"]
 
     def row_errors(self, predictions: Floats, truth: Floats) -> Floats:
         squares = (predictions - truth) ** 2
@@ -151,10 +147,3 @@ class Regress(RowTask):
         from sklearn.linear_model import Ridge
 
         return Ridge().fit(features, truth).predict(new_features)
-
-    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        """The scaling is folded in, so that the output is in the target's units."""
-        if self.output_activation == "relu":
-            notify("transformers has no ReLU after its head. Raise the export's negative outputs to 0 yourself.")
-        names = hf_labels([self.target])
-        return weight * self.scale, bias * self.scale + self.centre, {"problem_type": "regression", **names}

@@ -14,24 +14,25 @@ import numpy as np
 import polars as pl
 from scipy.special import log_softmax
 
+from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
+from addnorm.inputs.base import Array, Head
 from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
 from addnorm.io.categories import natural_order, places_among
+from addnorm.io.table import Rows, Table
 from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import notify
 from addnorm.tabular.target import named_column
-from addnorm.tasks.base import Array, Baseline, ScoredPrediction, hf_labels
-from addnorm.tasks.span_baselines import looked_up
-from addnorm.tasks.span_task import SpanTask, by_row, keeps_words_whole
+from addnorm.tasks.base.labelled import Schema
+from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
+from addnorm.tasks.base.task import Baseline, ScoredPrediction
+from addnorm.tasks.baselines import looked_up
 from addnorm.text.entity_cells import read_entities, without_overlaps, written_entities
 from addnorm.text.spans import Span, first_named, longest_first
+from addnorm.text.windows import Document
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from addnorm.config import Settings
-    from addnorm.io.table import Rows, Table
-    from addnorm.text.windows import Document
 
 _TEXT_NAMES, _TARGET_NAMES = ("text", "data", "文本"), ("label", "labels", "entities", "spans", "实体", "标签")
 _MOST_TYPES = 500
@@ -81,7 +82,6 @@ class Tag(SpanTask):
 
     name = "tag"
     target_type = "entities"
-    hf_architecture = "BertForTokenClassification"
     needs_case = True
     settings = ("span_ends",)
 
@@ -111,12 +111,8 @@ class Tag(SpanTask):
         return cls(target=target, text=first_named(texts, _TEXT_NAMES) or texts[0], ends=settings.span_ends)
 
     @property
-    def roles(self) -> dict[str, str]:
-        return {self.text: "the text"}
-
-    @property
-    def other_names(self) -> dict[str, tuple[str, ...]]:
-        return {self.text: _TEXT_NAMES, self.target: _TARGET_NAMES}
+    def schema(self) -> Schema:
+        return Schema([self.target], {self.text: "the text"}, {self.text: _TEXT_NAMES, self.target: _TARGET_NAMES})
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         return self.with_spans(table, read_entities(table, self.text, self.target, settings.span_ends or self.ends))
@@ -134,7 +130,6 @@ class Tag(SpanTask):
         return np.array([max((ranks[span.kind] for span in spans), default=0) for spans in truth])
 
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
-        self.refuse_output_activation(settings)
         truth = super().encode(table)
         types = sorted({span.kind for spans in truth for span in spans}, key=natural_order)
         return replace(self, types=types, whole_words=keeps_words_whole(table.texts(self.text), truth))
@@ -144,8 +139,8 @@ class Tag(SpanTask):
         return self.their_tags or bio_tags(self.types)
 
     @property
-    def outputs(self) -> int:
-        return len(self.tags)
+    def head(self) -> Head:
+        return Head(len(self.tags))
 
     @property
     def kinds(self) -> list[str]:
@@ -169,7 +164,7 @@ class Tag(SpanTask):
         return by_row([span._replace(kind=spelt[span.kind]) for span in spans] for spans in truth)
 
     def initial_bias(self, truth: Array) -> Floats:
-        return np.log([10 * self.outputs, *[1] * (self.outputs - 1)])  # Most of a text is outside any entity.
+        return np.log([10 * self.head.outputs, *[1] * (self.head.outputs - 1)])  # Most of a text is outside any entity.
 
     def _units(self, document: Document) -> tuple[Rows, Rows, Rows]:
         """The token whose tag counts for each unit, and the unit's first character and the one after its last."""
@@ -271,14 +266,6 @@ class Tag(SpanTask):
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
         found = looked_up(train.texts(self.text), self.encode(train), valid.texts(self.text))
         return [Baseline("dictionary", "look up the training entities", by_row(found))]
-
-    def hf_head(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        if not self.their_tags:
-            notify(
-                "transformers takes each token's likeliest tag, where addnorm takes the likeliest valid sequence."
-                + ' Give its pipeline aggregation_strategy="first".' * self.whole_words
-            )
-        return weight, bias, hf_labels(self.tags)
 
 
 def read_tag(spelt: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from addnorm.notices import notify
+from addnorm.stored import DamagedFile
 
 Ids = NDArray[np.int32]
 
@@ -74,7 +75,7 @@ class Subwords:
         try:
             return cls(Tokenizer.from_str(text))
         except Exception as error:  # The library raises nothing narrower.
-            raise ValueError(f"the tokenizer does not open: {error}") from None
+            raise DamagedFile(f"the tokenizer does not open: {error}") from None
 
     def to_json(self) -> str:
         return str(self._tokenizer.to_str())

@@ -14,6 +14,7 @@ from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
 from addnorm.errors import ConfigError, ModelError
 from addnorm.notices import notify
+from addnorm.stored import DamagedFile
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _CHUNK = 1024
@@ -74,17 +75,14 @@ class Tokenizer:
         try:
             self._backend = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The library raises no narrower type.
-            raise ValueError(f"tokenizer.json: {error}") from None
-        self.cls_id, self.sep_id = self._backend.encode("").ids
-        self.unk_id = self.vocab[self._backend.model.unk_token]
+            raise DamagedFile(f"tokenizer.json: {error}") from None
+        ends = self._backend.encode("").ids
+        unknown = self._backend.token_to_id(getattr(self._backend.model, "unk_token", None) or "")
+        if len(ends) != 2 or unknown is None:
+            raise DamagedFile("tokenizer.json lacks [CLS], [SEP] or [UNK]")
+        self.cls_id, self.sep_id = ends
+        self.unk_id: int = unknown
         self.mask_id: int | None = self._backend.token_to_id(SPECIAL_TOKENS["mask"])
-
-    @classmethod
-    def saved(cls, text: str | None) -> Self:
-        """From a model folder, where the file may be missing."""
-        if text is None:
-            raise KeyError("tokenizer.json")
-        return cls(text)
 
     @classmethod
     def of(

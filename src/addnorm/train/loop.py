@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ from addnorm.errors import ProcessLost
 from addnorm.notices import notify
 from addnorm.train.batching import BatchSampler
 from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
-from addnorm.train.hardware import Hardware
 from addnorm.train.interrupts import Stopped, deferred_interrupts
 from addnorm.train.protocol import Callback, TrainingModule, Validation
 from addnorm.train.recipe import Recipe
@@ -32,28 +31,31 @@ class Trainer:
         network: nn.Module,
         module: TrainingModule,
         recipe: Recipe,
-        hardware: Hardware,
         checkpoint: Path | None = None,
         context: DistributedContext = SINGLE_PROCESS,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
+        self.callbacks = callbacks
         self.context = context
         self.module = module
         self.recipe = recipe
-        self.hardware = hardware
+        self.hardware = module.hardware
         self.checkpoint = checkpoint
         self.order = BatchSampler(len(module.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
-        self.stepper = Stepper(network, module, recipe, hardware, context)
+        self.stepper = Stepper(network, module, recipe, context)
         self.state = State(network, self.stepper.optimizers)
         with context.broadcast_file(checkpoint) as saved:
             if saved:
                 self.state.load(saved)
 
-    def run(self, callback: Callback, save_every: float = math.inf) -> State:
+    def run(self, save_every: float = math.inf) -> State:
         """Train to the end of the schedule or of patience, and leave the best weights in the network."""
         progress, recipe = self.state.progress, self.recipe
         saved_at = time.monotonic()
         began = saved_at - progress.seconds
         self.state.network.train()
+        for callback in self.callbacks:
+            callback.started(progress.step, recipe.steps)
         with deferred_interrupts(self.checkpoint is not None or self.context.size > 1) as is_interrupted:
             try:
                 while progress.validated_step < recipe.steps and not 0 < recipe.patience <= progress.since_best:
@@ -61,9 +63,9 @@ class Trainer:
                         raise Stopped
                     due = min(progress.validated_step + recipe.validate_every, recipe.steps)
                     if progress.step < due:
-                        self._step(callback)
+                        self._step()
                     else:
-                        self._validate(callback, is_interrupted)
+                        self._validate(is_interrupted)
                     progress.seconds = time.monotonic() - began
                     if time.monotonic() - saved_at >= save_every and progress.validated_step < recipe.steps:
                         self._save()
@@ -76,7 +78,7 @@ class Trainer:
         self.state.network.eval()
         return self.state
 
-    def _step(self, callback: Callback) -> None:
+    def _step(self) -> None:
         progress = self.state.progress
         context = self.stepper.context  # Each process draws its own dropout.
         self.hardware.seed(
@@ -88,15 +90,17 @@ class Trainer:
             raise diverged("loss", self.recipe)
         self.stepper.update(self.recipe.lr_factor(progress.step))
         progress.stepped(loss, math.ceil(self.recipe.steps / _CURVE_POINTS))
-        callback.stepped(progress.step, loss, context.size * sum(batch.work for batch in batches))
+        for callback in self.callbacks:
+            callback.stepped(progress.step, loss, context.size * sum(batch.work for batch in batches))
 
-    def _validate(self, callback: Callback, is_interrupted: Callable[[], bool]) -> None:
+    def _validate(self, is_interrupted: Callable[[], bool]) -> None:
         """The leader scores every row, and tells the others, so that all stop together."""
 
         def tick(rows_done: int) -> None:
             if is_interrupted():
                 raise Stopped
-            callback.validating(rows_done)
+            for callback in self.callbacks:
+                callback.validating(rows_done)
 
         state, progress = self.state, self.state.progress
         if self.context.is_main:
@@ -123,7 +127,8 @@ class Trainer:
             state.best_predictions = torch.from_numpy(result.predictions)
             if progress.step < self.recipe.steps:  # The last weights need no copy.
                 state.keep_as_best()
-        callback.validated(entry, result.samples)
+        for callback in self.callbacks:
+            callback.validated(entry, result)
 
     def _save(self) -> None:
         if self.checkpoint is not None:

@@ -1,14 +1,16 @@
 """All that the loop knows of a task."""
 
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from addnorm.io.table import Rows
+from addnorm.progress import Tick
 from addnorm.train.hardware import Hardware
 
 Samples = tuple[tuple[str, str, str], ...]  # A source, the output and the reference. They are shown, and never saved.
@@ -42,34 +44,45 @@ class Validation:
     samples: Samples = ()
 
 
-class TrainingModule(Protocol):
-    """A task together with its data."""
+@dataclass(frozen=True)
+class TrainingModule(ABC):
+    """The batches, the loss and the validation of one task on one dataset."""
+
+    hardware: Hardware
 
     @property
-    def hardware(self) -> Hardware: ...
-
-    @property
+    @abstractmethod
     def train_work(self) -> NDArray[np.int64]:
         """The work in each training row."""
 
     @property
+    @abstractmethod
     def valid_work(self) -> NDArray[np.int64]: ...
 
+    @abstractmethod
     def batches(self, rows: Rows, step_context: StepContext) -> list[Batch]:
         """`step_context.shard` of these training rows, in as many passes as memory asks for."""
 
+    @abstractmethod
     def loss(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
         """Sums, in fp32, under the names of `batch.counts`."""
 
-    def validate(self, network: nn.Module, rows: int, tick: Callable[[int], None]) -> Validation:
+    @abstractmethod
+    def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
         """Score the first `rows` validation rows, calling `tick` with the number done after each pass."""
 
 
-class Callback(Protocol):
-    """Told how training goes."""
+class Callback:
+    """Receives the events of a training run. A subclass overrides those that it needs."""
 
-    def stepped(self, step: int, loss: float, work: int) -> None: ...
+    def started(self, step: int, steps: int) -> None:
+        """Training begins at `step` of `steps`. The step is above 0 if a checkpoint was loaded."""
 
-    def validating(self, rows_done: int) -> None: ...
+    def stepped(self, step: int, loss: float, work: int) -> None:
+        """An optimiser step has ended."""
 
-    def validated(self, entry: Mapping[str, Any], samples: Samples) -> None: ...
+    def validating(self, rows_done: int) -> None:
+        """A validation has scored this many rows so far."""
+
+    def validated(self, entry: Mapping[str, Any], validation: Validation) -> None:
+        """A validation has ended, and `entry` was added to the history."""

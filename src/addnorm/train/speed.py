@@ -11,7 +11,6 @@ from torch import nn
 from addnorm.train.batching import BatchSampler
 from addnorm.train.budget import Speed
 from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
-from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import StepContext, TrainingModule
 from addnorm.train.recipe import Recipe
 from addnorm.train.step import Stepper, batch_sharers
@@ -23,7 +22,6 @@ def measure_speed(
     network: nn.Module,
     module: TrainingModule,
     recipe: Recipe,
-    hardware: Hardware,
     seconds: float,
     context: DistributedContext = SINGLE_PROCESS,
 ) -> Speed:
@@ -32,11 +30,11 @@ def measure_speed(
     def timed(action: Callable[[], object]) -> float:
         start = time.perf_counter()
         action()
-        hardware.wait()
+        module.hardware.wait()
         return time.perf_counter() - start
 
     buffers = [buffer.clone() for buffer in network.buffers()]
-    stepper = Stepper(network.train(), module, replace(recipe, weight_decay=0.0), hardware)
+    stepper = Stepper(network.train(), module, replace(recipe, weight_decay=0.0))
     order = BatchSampler(len(module.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
     step_context = StepContext(np.random.default_rng(0), done=1.0)
     stepper.backward(
@@ -68,7 +66,7 @@ def measure_speed(
     rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(module.valid_work[: recipe.valid_rows]), enough)))
     valid_seconds = timed(lambda: module.validate(network.eval(), rows, lambda _: None))
     context, trained = batch_sharers(network, context), sum(p.numel() for p in network.parameters() if p.requires_grad)
-    fixed = float(np.median(update_seconds[settled])) + context.exchange_seconds(trained, hardware.device)
+    fixed = float(np.median(update_seconds[settled])) + context.exchange_seconds(trained, module.hardware.device)
     return Speed(
         step=per_work * module.train_work.sum() / order.steps_per_epoch / context.size + fixed,
         valid_row=valid_seconds / module.valid_work[:rows].sum() * module.valid_work.mean(),

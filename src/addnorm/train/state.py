@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -14,6 +15,14 @@ from torch import Tensor, nn
 
 from addnorm.errors import ModelError
 from addnorm.files import replacing
+from addnorm.stored import DamagedFile, entry, parse
+
+
+def require_shapes(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Refuse stored weights whose names or shapes are not those of the network."""
+    ours, stored = ({(name, value.shape) for name, value in side.items()} for side in (network.state_dict(), weights))
+    if wrong := sorted({name for name, _ in ours ^ stored}):
+        raise DamagedFile(f"the weights do not fit the network, starting with {wrong[0]}")
 
 
 @dataclass
@@ -34,7 +43,7 @@ class Progress:
 
     @property
     def best(self) -> dict[str, Any]:
-        return min(self.history, key=lambda entry: (entry["valid_error"], entry["valid_loss"]))
+        return min(self.history, key=lambda one: (one["valid_error"], one["valid_loss"]))
 
     @property
     def since_best(self) -> int:
@@ -74,17 +83,18 @@ class State:
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:
             with safe_open(path, framework="pt", backend="pread") as file:
-                self.progress = Progress(**json.loads(file.metadata()["progress"]))
+                self.progress = parse(json.loads(entry(file.metadata(), "progress")), Progress)
                 for key in file.keys():  # noqa: SIM118 (not a dict)
-                    part, name = key.split("/", 1)
+                    part, _, name = key.partition("/")
                     parts[part][name] = file.get_tensor(key)
+            require_shapes(self.network, parts["network"])
             self.network.load_state_dict(parts.pop("network"))
             self.best_weights = parts.pop("best", {})
-            self.best_predictions = parts.pop("validation")["predictions"]
+            self.best_predictions = entry(parts.pop("validation", {}), "predictions")
             for optimizer, first in reversed(self._numbered()):
                 moments = {int(index) - first: parts.pop(index) for index in list(parts) if int(index) >= first}
                 optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
-        except (OSError, SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        except (OSError, SafetensorError, DamagedFile, json.JSONDecodeError) as error:
             raise ModelError(
                 f"The checkpoint {path} is damaged ({str(error).splitlines()[0]}). Start again with --overwrite."
             ) from None

@@ -17,7 +17,6 @@ from addnorm.notices import notify
 from addnorm.train.batching import split_batches
 from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
 from addnorm.train.half_weights import HalfWeights
-from addnorm.train.hardware import Hardware
 from addnorm.train.muon import ROUNDS, Muon, hidden_matrices
 from addnorm.train.protocol import Batch, StepContext, TrainingModule
 from addnorm.train.recipe import Recipe
@@ -88,14 +87,13 @@ class Stepper:
         network: nn.Module,
         module: TrainingModule,
         recipe: Recipe,
-        hardware: Hardware,
         context: DistributedContext = SINGLE_PROCESS,
     ) -> None:
         self.context = batch_sharers(network, context)
         self.network = network
         self.module = module
         self.recipe = recipe
-        self.hardware = hardware
+        self.hardware = hardware = module.hardware
         self.optimizers = make_optimizers(network, recipe)
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         self._trained = [parameter for group in groups for parameter in group["params"]]

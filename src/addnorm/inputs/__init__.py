@@ -1,0 +1,28 @@
+"""The input side of a model: preprocessors, network specs and encoded datasets. Importing it does not import torch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from addnorm.inputs.base import NetworkSpec
+from addnorm.inputs.embedding import EncoderSpec
+from addnorm.inputs.ensemble import EnsembleSpec
+from addnorm.inputs.mixed import MixedSpec
+from addnorm.inputs.mlp import MlpSpec
+from addnorm.inputs.pretraining import PretrainingSpec
+from addnorm.inputs.seq2seq import Seq2SeqSpec
+from addnorm.inputs.text import TextSpec
+from addnorm.inputs.windows import TaggerSpec
+from addnorm.stored import DamagedFile, entry
+
+SPECS: dict[str, type[NetworkSpec]] = {
+    spec.kind: spec
+    for spec in (EnsembleSpec, MlpSpec, TextSpec, MixedSpec, TaggerSpec, EncoderSpec, Seq2SeqSpec, PretrainingSpec)
+}
+
+
+def stored_spec(saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> NetworkSpec:
+    """Rebuild a spec from the `inputs` entry of a manifest or a plan, and from its tokenizer files."""
+    inputs = entry(saved, "inputs", dict)
+    if (kind := entry(inputs, "kind", str)) not in SPECS:
+        raise DamagedFile(f"no network is of the kind {kind!r}")
+    return SPECS[kind].from_json(inputs, tokenizers)

@@ -1,0 +1,164 @@
+"""A `Preprocessor` turns columns into arrays. A `NetworkSpec` builds the network that takes those arrays."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.config import Settings
+from addnorm.io.table import Rows, Table
+from addnorm.progress import Tick
+from addnorm.store.bases import Base
+from addnorm.train.recipe import Recipe
+from addnorm.train.schedule import DataSize, Defaults, Schedule, TimeBudget, full_recipe, schedule_by_epoch
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from addnorm.train.hardware import Hardware
+
+Array = NDArray[Any]
+ForwardFn = Callable[[Any, Rows, Tick], Array]  # Runs a network on some rows of encoded data, and returns its outputs.
+Feeds = dict[str, Array]  # The inputs of an ONNX graph, by name, in the order of the network's arguments.
+TOKEN_FEEDS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """A conversion of columns to arrays that was fitted on the training rows, and is saved with the model."""
+
+    work_unit: ClassVar[str] = "tokens"  # What the time of a forward pass grows with.
+
+    columns: dict[str, str]  # The name and the type of each input column, in the order of the training file.
+
+    def to_json(self) -> dict[str, Any]:
+        return {"columns": self.columns}
+
+    def tokenizer_files(self) -> dict[str, str]:
+        """Return the content of each tokenizer file, by file name."""
+        return {}
+
+
+class RowPreprocessor(Preprocessor, ABC):
+    """A preprocessor that encodes each row of a table on its own, for PyTorch or for an ONNX graph."""
+
+    feed_limit: ClassVar[int]  # The most work to put in one run of an ONNX graph.
+    per_token: ClassVar[bool] = False  # Whether the network has outputs for each token, and not for each row.
+
+    @abstractmethod
+    def encode(self, table: Table) -> Any: ...
+
+    @abstractmethod
+    def work(self, encoded: Any) -> NDArray[np.int64]:
+        """Return the size of each encoded row, in `work_unit`s."""
+
+    @abstractmethod
+    def collate(self, encoded: Any, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
+        """Return the PyTorch network's arguments for these rows."""
+
+    @abstractmethod
+    def feeds(self, encoded: Any, rows: Rows) -> Feeds:
+        """Return the ONNX graph's inputs for these rows."""
+
+    @abstractmethod
+    def random_rows(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
+        """Return random encoded rows, with which an ONNX graph is traced and checked."""
+
+
+class Head(NamedTuple):
+    """What a task needs from the output layer of a network."""
+
+    outputs: int = 0
+    activation: str = "none"
+    objectives: tuple[str, ...] = ()  # The pre-training heads.
+    bias: Array | None = None  # The initial bias of the output layer. Only `NetworkSpec.initialise` reads it.
+
+
+class Candidate(NamedTuple):
+    """One way to train: a network, the settings with every choice spelt out, and the recipe before any time limit."""
+
+    spec: NetworkSpec
+    settings: Settings
+    recipe: Recipe
+
+
+Measure = Callable[[Candidate], TimeBudget]  # Times a few training steps of a candidate on this machine.
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSpec(ABC):
+    """The architecture of a network, with its preprocessor, its training defaults and its time planning."""
+
+    kind: ClassVar[str]  # The name of this class in stored files.
+    precision: ClassVar[str] = "auto"  # The default for the setting of that name.
+    training_fields: ClassVar[tuple[str, ...]] = ()  # The fields that a plan stores and a model folder does not.
+
+    preprocessor: Preprocessor
+    base_name: str | None = None  # The model whose weights training starts from.
+    base: Base | None = None  # That model, opened. Only training needs it.
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def build(self, head: Head) -> nn.Module:
+        """Build the network with random weights."""
+
+    @abstractmethod
+    def initialise(self, head: Head, settings: Settings) -> nn.Module:
+        """Build the network with the weights that training starts from."""
+
+    @abstractmethod
+    def pass_limit(self, hardware: Hardware, training: bool) -> int:
+        """Return the most work to put in one forward pass."""
+
+    @abstractmethod
+    def defaults(self, size: DataSize, settings: Settings) -> Defaults: ...
+
+    def candidate(self, size: DataSize, settings: Settings) -> Candidate:
+        """Return the way to train that the settings ask for, without looking at the clock."""
+        return Candidate(self, settings, full_recipe(size, self.defaults(size, settings), settings))
+
+    def fit_to_budget(self, size: DataSize, settings: Settings, measure: Measure) -> tuple[Candidate, Schedule]:
+        """Choose the way to train, and the length of the run, that fit the time budget."""
+        chosen = self.candidate(size, settings)
+        return chosen, schedule_by_epoch(measure(chosen), chosen.recipe, self.defaults(size, settings))
+
+    def plan_facts(self, settings: Settings) -> dict[str, Any]:
+        """Return what the printed plan says of this network. An entry `recipe` is merged into the plan's recipe."""
+        return {"network": self.describe()}
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the `inputs` entry of model.json. A subclass adds its `network`."""
+        return {"kind": self.kind, **self.preprocessor.to_json()}
+
+    @classmethod
+    @abstractmethod
+    def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Self: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowSpec(NetworkSpec):
+    """The spec of a network that reads the rows of a labelled table."""
+
+    best_by_score: ClassVar[bool]  # Whether the headline metric, or else the loss, picks the weights to keep.
+
+    preprocessor: RowPreprocessor
+
+    def _starting_network(self, head: Head, settings: Settings) -> nn.Module:
+        return self.build(head)
+
+    def initialise(self, head: Head, settings: Settings) -> nn.Module:
+        """The output bias makes the network start at the mean or the class shares, which keeps a final ReLU alive."""
+        import torch
+
+        assert head.bias is not None
+        network = self._starting_network(head, settings)
+        last = [module for module in network.modules() if isinstance(module, torch.nn.Linear)][-1]
+        last.bias.detach().view(-1, len(head.bias)).copy_(torch.from_numpy(head.bias))
+        return network

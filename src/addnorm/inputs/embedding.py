@@ -1,0 +1,57 @@
+"""BERT with no head, whose hidden states give one vector for each text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.errors import plural
+from addnorm.inputs.base import ForwardFn
+from addnorm.inputs.text import TextSpec
+from addnorm.inputs.tokens import TextPreprocessor
+from addnorm.notices import notify
+from addnorm.progress import Tick
+from addnorm.shapes import BertConfig
+from addnorm.text.tokenizer import Tokenizer
+from addnorm.train.batching import split_by_tokens
+
+_TOKENS_AT_ONCE = 4000
+
+
+class _PerTokenPreprocessor(TextPreprocessor):
+    per_token = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSpec(TextSpec):
+    """The encoder of a trained model on its own. Its outputs are the last hidden state of every token."""
+
+    kind = "states"
+    preprocessor_class = _PerTokenPreprocessor
+
+    @classmethod
+    def of(cls, config: BertConfig, tokenizer: Tokenizer, max_length: int, truncate: str = "head") -> Self:
+        preprocessor = _PerTokenPreprocessor({"text": "text"}, tokenizer, max_length, truncate, config.segments)
+        return cls(preprocessor=preprocessor, config=config)
+
+    def describe(self) -> str:
+        return f"BERT: {self._describe_size()}"
+
+
+def embed_texts(
+    spec: EncoderSpec, run: ForwardFn, texts: Sequence[str], pooling: str, tick: Tick
+) -> NDArray[np.float32]:
+    inputs = spec.preprocessor
+    limit = inputs.max_length
+    encoded = inputs.tokenizer.encode(texts, max_length=limit, truncate=inputs.truncate)
+    if cut := int((encoded.full_lengths > limit).sum()):
+        kept = "start and end are" if inputs.truncate == "head_tail" else "start is"
+        notify(f"{plural(cut, 'text')} ({cut / len(texts):.1%}) ran past {limit} tokens; the {kept} kept.")
+    vectors, done = np.empty((len(texts), spec.config.width), np.float32), 0
+    for rows in split_by_tokens(np.argsort(encoded.lengths, kind="stable"), encoded.lengths, _TOKENS_AT_ONCE):
+        states = np.split(run(encoded, rows, lambda _: None), np.cumsum(encoded.lengths[rows])[:-1])
+        vectors[rows] = [state[0] if pooling == "cls" else state.mean(axis=0) for state in states]
+        tick(done := done + len(rows))
+    return vectors

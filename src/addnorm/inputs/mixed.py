@@ -1,0 +1,104 @@
+"""Text beside other columns. A table ensemble is trained first; BERT and an MLP then learn to correct its logits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.config import Settings
+from addnorm.errors import plural
+from addnorm.inputs.base import Array, Feeds, Head
+from addnorm.inputs.ensemble import EnsembleSpec
+from addnorm.inputs.tabular import Arrays, TabularPreprocessor
+from addnorm.inputs.text import TextSpec
+from addnorm.inputs.tokens import TextPreprocessor
+from addnorm.io.table import Rows, Table
+from addnorm.stored import entry
+from addnorm.text.tokenizer import Encoded
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from addnorm.nn import Bert
+    from addnorm.train.hardware import Hardware
+
+
+class TextsAndArrays(NamedTuple):
+    texts: Encoded
+    arrays: Arrays  # The ensemble's inputs.
+    folds: Rows  # The fold that each row was in when the ensemble trained; -1 for a row that it never saw.
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixedPreprocessor(TextPreprocessor):
+    table: TabularPreprocessor
+
+    def encode(self, table: Table) -> Any:
+        return TextsAndArrays(super().encode(table), self.table.encode(table), np.full(len(table), -1))
+
+    def work(self, encoded: Any) -> NDArray[np.int64]:
+        return super().work(encoded.texts)
+
+    def collate(self, encoded: Any, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
+        arrays = self.table.collate((*encoded.arrays, encoded.folds), rows, hardware)
+        return *super().collate(encoded.texts, rows, hardware), *arrays
+
+    def feeds(self, encoded: Any, rows: Rows) -> Feeds:
+        return super().feeds(encoded.texts, rows) | self.table.feeds(encoded.arrays, rows)
+
+    def random_rows(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
+        halves = super().random_rows(rows, longest, rng), self.table.random_rows(rows, longest, rng)
+        return TextsAndArrays(*halves, np.full(rows, -1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixedSpec(TextSpec):
+    kind = "mixed"
+    training_fields = ("folds", "table_weights", "table_predictions")
+
+    table: EnsembleSpec
+    joining: dict[str, int] = field(default_factory=lambda: {"hidden": 128, "category_width": 8})
+    # What training the ensemble gave: each row's fold, the weights, and the predictions for the validation rows.
+    folds: Rows | None = None
+    table_weights: dict[str, Array] = field(default_factory=dict)
+    table_predictions: Array | None = None
+
+    @classmethod
+    def beside(cls, text: TextSpec, table: EnsembleSpec, **more: Any) -> Self:
+        preprocessor = MixedPreprocessor(**vars(text.preprocessor), table=table.preprocessor)
+        fields: dict[str, Any] = {**vars(text), "preprocessor": preprocessor, **more}
+        return cls(**fields, table=table)
+
+    def describe(self) -> str:
+        members = plural(self.table.config.members, "MLP")
+        return f"{super().describe()}; joined in an MLP with the other columns and an ensemble of {members} on them"
+
+    def _add_head(self, bert: Bert, head: Head) -> nn.Module:
+        from addnorm.nn.mixed import Joiner, TextAndTable
+
+        features = self.table.preprocessor.features
+        columns = features.width, len(features.categories)
+        joiner = Joiner(bert.config.width, columns, features.slots, head.outputs, **self.joining)
+        return TextAndTable(bert, self.table.build(head), joiner)
+
+    def initialise(self, head: Head, settings: Settings) -> nn.Module:
+        """The correction starts at zero, so the network starts out as the table's ensemble."""
+        import torch
+
+        network = super().initialise(head._replace(bias=np.zeros(head.outputs)), settings)
+        weights = {name: torch.tensor(values) for name, values in self.table_weights.items()}
+        network.get_submodule("table").load_state_dict(weights)
+        return network
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "table": self.table.to_json(), "joining": self.joining}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Self:
+        halves = TextSpec.from_json(saved, tokenizers), EnsembleSpec.from_json(entry(saved, "table"), {})
+        joining = {name: entry(entry(saved, "joining"), name, int) for name in ("hidden", "category_width")}
+        return cls.beside(*halves, joining=joining)

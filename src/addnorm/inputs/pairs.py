@@ -1,0 +1,82 @@
+"""The preprocessor of a translation model: a subword vocabulary for each side."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from addnorm.config import Settings, given_or
+from addnorm.errors import ConfigError
+from addnorm.inputs.base import Preprocessor
+from addnorm.shapes import Seq2SeqConfig
+from addnorm.store import folder
+from addnorm.stored import DamagedFile, entry
+from addnorm.text.subwords import SMALLEST_VOCABULARY, Subwords
+
+_MOST_TOKENS = 8000
+_LENGTHS = ("max_length", "longest_source", "length_ratio")
+_SHARED_FROM = 0.5  # The overlap of the two sides' character frequencies.
+LENGTH_SLACK = 10  # Tokens that any output may take, on top of its share.
+
+
+def _overlap(sources: Sequence[str], targets: Sequence[str]) -> float:
+    first, second = (Counter("".join(texts[:: 1 + len(texts) // 5000]).lower()) for texts in (sources, targets))
+    totals = first.total(), second.total()
+    return sum(min(count / totals[0], second[character] / totals[1]) for character, count in first.items())
+
+
+def learn_vocabularies(sources: list[str], targets: list[str], settings: Settings) -> tuple[Subwords, Subwords]:
+    """Sides that are written alike share one vocabulary, and so their embeddings, which makes copying easy to learn."""
+    most = given_or(settings.vocab_size, _MOST_TOKENS)
+    if most < SMALLEST_VOCABULARY:
+        raise ConfigError(f"vocab_size={most} leaves no room for the 256 bytes. Give {SMALLEST_VOCABULARY} or more.")
+    if given_or(settings.shared_vocabulary, _overlap(sources, targets) >= _SHARED_FROM):
+        both = Subwords.learn(sources + targets, most, shared=True)
+        return both, both
+    return Subwords.learn(sources, most), Subwords.learn(targets, most)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairPreprocessor(Preprocessor):
+    """The vocabularies of a source and a target, and the lengths that training saw. `columns` holds the source."""
+
+    source_words: Subwords
+    target_words: Subwords  # The same object, if the vocabulary is shared.
+    max_length: int  # The most tokens on either side, the end token included.
+    longest_source: int  # The tokens in the longest source of training.
+    length_ratio: float  # Target tokens per source token, in all but the rarest pairs.
+
+    @property
+    def source(self) -> str:
+        return next(iter(self.columns))
+
+    @property
+    def is_shared(self) -> bool:
+        return self.source_words is self.target_words
+
+    def limit(self, source_length: int) -> int:
+        """Return the most tokens to write for a source of this length."""
+        return min(self.max_length, math.ceil(self.length_ratio * source_length) + LENGTH_SLACK)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), **{name: getattr(self, name) for name in _LENGTHS}}
+
+    def tokenizer_files(self) -> dict[str, str]:
+        source = {} if self.is_shared else {folder.SOURCE_TOKENIZER: self.source_words.to_json()}
+        return {folder.TOKENIZER: self.target_words.to_json(), **source}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str], config: Seq2SeqConfig) -> Self:
+        def words(name: str, size: int) -> Subwords:
+            if len(found := Subwords.from_json(entry(tokenizers, name))) != size:
+                raise DamagedFile(f"{name} has {len(found):,} tokens, not {size:,}")
+            return found
+
+        target_words, source_size = words(folder.TOKENIZER, config.target_vocab_size), config.source_vocab_size
+        return cls(
+            columns=entry(saved, "columns", dict[str, str]),
+            source_words=words(folder.SOURCE_TOKENIZER, source_size) if source_size else target_words,
+            target_words=target_words,
+            **{name: entry(saved, name, float) for name in _LENGTHS},
+        )

@@ -1,0 +1,92 @@
+"""What any new Transformer's size follows: the user's settings, the limits, and this CPU's speed."""
+
+import time
+from dataclasses import replace
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+
+from addnorm.config import Settings, given_or
+from addnorm.errors import ConfigError, plural
+from addnorm.shapes import SIZES, BertConfig, EncoderConfig
+
+Config = TypeVar("Config", bound=EncoderConfig)
+_MOST_PARAMETERS, _MOST_LENGTH = 2e9, 8192
+
+
+def resized(usual: Config, settings: Settings) -> Config:
+    """A named size, with whatever of it the user changed. The heads and the inner width follow the width."""
+    width, heads = given_or(settings.width, usual.width), usual.heads
+    if settings.width is not None:
+        heads = next(count for count in range(max(4, width // 64), 0, -1) if width % count == 0)
+    heads, activation = given_or(settings.heads, heads), settings.activation or usual.activation
+    if width % heads:
+        raise ConfigError(f"width={width} cannot be split evenly into heads={heads}. Set heads to a divisor of it.")
+    if activation not in ("relu", "gelu"):
+        raise ConfigError(f"The feed-forward activation cannot be {activation}. Set activation to relu or gelu.")
+    return replace(
+        usual,
+        layers=given_or(settings.layers, usual.layers),
+        width=width,
+        heads=heads,
+        inner_width=given_or(settings.inner_width, usual.inner_width * width // usual.width),
+        activation=activation,
+    )
+
+
+def layer_parameters(config: EncoderConfig, attentions: int = 1) -> int:
+    return config.width * (4 * attentions * config.width + 2 * config.inner_width)
+
+
+def check_parameters(count: int) -> None:
+    if count > _MOST_PARAMETERS:
+        raise ConfigError(
+            f"This shape has {count:,} parameters; the limit is {_MOST_PARAMETERS:,.0f}. Lower width or --layers."
+        )
+
+
+def efficiency(width: int) -> float:
+    """Roughly the share of a step that goes on matmuls. Narrow matrices leave more of it to everything else."""
+    return width / (width + 200)
+
+
+def training_rate(width: int) -> float:
+    """Roughly the floating-point operations per second that this CPU trains a network of this width at."""
+    return _matmul_rate() * efficiency(width)
+
+
+@cache
+def _matmul_rate() -> float:
+    square, seconds = np.ones((768, 768), np.float32), []
+    for _ in range(8):
+        start = time.perf_counter()
+        square @ square
+        seconds.append(time.perf_counter() - start)
+    return 2 * 768**3 / min(seconds)
+
+
+def new_bert_config(settings: Settings, vocab_size: int) -> BertConfig:
+    """Return the architecture of a BERT that starts from random weights."""
+    layers, width, heads = SIZES[settings.size or "tiny"]
+    if (settings.max_length or 0) > _MOST_LENGTH:
+        raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MOST_LENGTH:,}. Lower it.")
+    if settings.freeze:
+        raise ConfigError("--freeze would keep random weights as they are. Leave it out, or give a --base.")
+    usual = BertConfig(
+        vocab_size=vocab_size,
+        layers=layers,
+        width=width,
+        heads=heads,
+        inner_width=4 * width,
+        positions=settings.positions or "learned",
+        max_positions=max(512, settings.max_length or 0),
+    )
+    config = resized(usual, settings)
+    check_parameters(config.width * vocab_size + config.layers * layer_parameters(config))
+    return config
+
+
+def describe_shape(config: BertConfig) -> str:
+    sizes = f"{plural(config.layers, 'layer')}, width {config.width}, {plural(config.heads, 'head')}"
+    return f"{sizes}, {config.positions} positions, {config.activation}"

@@ -1,0 +1,176 @@
+"""BERT with a head on its [CLS] vector, for one or more text columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from addnorm.config import Settings, given_or
+from addnorm.errors import plural
+from addnorm.inputs.base import Candidate, Head, Measure, RowSpec
+from addnorm.inputs.fine_tuning import PRESETS, FineTuningPreset, Option, choose_option, preset_index, quality_of
+from addnorm.inputs.sizing import new_bert_config
+from addnorm.inputs.tokens import TextPreprocessor, stored_tokenizer, texts_among, texts_of
+from addnorm.io.table import Table
+from addnorm.notices import notify
+from addnorm.shapes import BertConfig
+from addnorm.store.bases import Base
+from addnorm.stored import entry
+from addnorm.text.stats import CorpusStats
+from addnorm.text.vocabulary import learn_vocabulary
+from addnorm.train.schedule import DataSize, Defaults, Schedule, full_recipe, schedule_by_epoch
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from addnorm.nn import Bert
+    from addnorm.train.hardware import Hardware
+
+_BASES = {
+    "Chinese": "google-bert/bert-base-chinese",
+    "English": "google-bert/bert-base-uncased",
+    "other": "google-bert/bert-base-multilingual-cased",
+}
+_SMALL_BASES = {"English": "intfloat/e5-small-v2"}  # A quarter of BERT-base's arithmetic.
+_CPU_PASS_TOKENS = 1100  # At BERT-base's size: enough rows for the matmuls' full rate, in under 1 GB.
+_GPU_PASS_TOKENS = 8192
+
+
+def default_base(language: str, full_size: bool, cased: bool) -> str:
+    if cased and language == "English":
+        return "google-bert/bert-base-cased"
+    return _BASES[language] if full_size else (_BASES | _SMALL_BASES)[language]
+
+
+def tokens_per_pass(width: int, hardware: Hardware) -> int:
+    if hardware.device.type != "cpu":
+        return _GPU_PASS_TOKENS
+    return _CPU_PASS_TOKENS * max(1, 768 // width) * (2 if hardware.precision == "bf16" else 1)
+
+
+def with_dropout(config: BertConfig, dropout: float | None) -> BertConfig:
+    return config if dropout is None else replace(config, dropout=dropout, attention_dropout=dropout)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextSpec(RowSpec):
+    """With `pretrained=false`, `base` gives the architecture alone, and `base_name` is None."""
+
+    kind = "text"
+    best_by_score = True  # BERT grows overconfident, and its loss rises, while its accuracy still improves.
+    preprocessor_class: ClassVar[type[TextPreprocessor]] = TextPreprocessor
+
+    preprocessor: TextPreprocessor
+    config: BertConfig
+    # Only planning needs these two.
+    quality: str = "best"  # The user's, or else the default for the device.
+    epochs: int = 3
+
+    @classmethod
+    def fit(cls, train: Table, columns: dict[str, str], settings: Settings, base: Base | None, quality: str) -> Self:
+        texts = texts_among(columns)
+        if base is None:
+            stats = CorpusStats.of(text for name in texts for text in texts_of(train, name))
+            tokenizer = learn_vocabulary(stats, settings.vocab_size, given_or(settings.lowercase, True))
+            config = new_bert_config(settings, tokenizer.size)
+        else:
+            config, tokenizer = base.shaped(settings, pairs=len(texts) > 1), base.tokenizer.keeping_letters(base.name)
+            if (settings.max_length or 0) > base.trained_length:
+                notify(f"{base.name} was pre-trained on {base.trained_length} tokens; later positions start untrained.")
+        longest = base.trained_length if base else config.max_positions
+        return cls(
+            preprocessor=cls.preprocessor_class.fit(train, columns, tokenizer, longest, config.segments, settings),
+            config=with_dropout(config, settings.dropout),
+            base_name=base.name if base and settings.pretrained is not False else None,
+            base=base,
+            quality=quality,
+        )
+
+    def describe(self) -> str:
+        return f"BERT from {self.base_name or 'random weights'}: {self._describe_size()}"
+
+    def _describe_size(self) -> str:
+        config = self.config
+        return f"{plural(config.layers, 'layer')}, width {config.width}, up to {self.preprocessor.max_length} tokens"
+
+    def _add_head(self, bert: Bert, head: Head) -> nn.Module:
+        from addnorm.nn import BertClassifier
+
+        return BertClassifier(bert, head.outputs, output_activation=head.activation)
+
+    def build(self, head: Head) -> nn.Module:
+        from addnorm.nn import Bert
+
+        return self._add_head(Bert(self.config), head)
+
+    def _starting_network(self, head: Head, settings: Settings) -> nn.Module:
+        from addnorm.nn import Bert
+        from addnorm.store.pretrained import load_encoder
+
+        bert = load_encoder(self.base, self.config) if self.base and self.base_name else Bert(self.config)
+        bert.freeze(settings.freeze or 0)
+        return self._add_head(bert, head)
+
+    def pass_limit(self, hardware: Hardware, training: bool) -> int:
+        return tokens_per_pass(self.config.width, hardware)
+
+    def _batch_size(self, size: DataSize) -> int:
+        return 32 if size.examples >= 2000 else 16
+
+    def defaults(self, size: DataSize, settings: Settings) -> Defaults:
+        batch_size = self._batch_size(size)
+        lr = 4e-5 * 768 / self.config.width  # Narrower networks take larger steps.
+        lr *= self.base.lr_factor if self.base and self.base_name else 1
+        return Defaults(
+            epochs=int(np.clip(100 * batch_size / size.examples, self.epochs, 10)),  # A small file needs more epochs.
+            batch_size=batch_size,
+            lr=float(f"{min(1e-3, lr):.2g}"),
+            head_lr_factor=10.0,
+            weight_decay=0.01,
+            warmup=0.1,
+            patience=3,
+        )
+
+    def _option(self, preset: FineTuningPreset, base: BertConfig, size: DataSize, settings: Settings) -> Option:
+        """Apply one fine-tuning preset to this network and these rows."""
+        spec = replace(self, epochs=preset.epochs)
+        defaults = spec.defaults(size, settings)
+        epochs = size.epochs(full_recipe(size, defaults, settings))
+        spelt = replace(preset.spelt_out(base, settings, defaults.lr, epochs), quality=self.quality)
+        assert spelt.layers
+        spec = replace(spec, config=with_dropout(replace(self.config, layers=spelt.layers), spelt.dropout))
+        return Option(Candidate(spec, spelt, full_recipe(size, defaults, spelt)), preset, preset.cost(base, settings))
+
+    def candidate(self, size: DataSize, settings: Settings) -> Candidate:
+        if self.base is None:
+            return super().candidate(size, settings)
+        base = self.base.config
+        return self._option(PRESETS[preset_index(self.quality, base)], base, size, settings).candidate
+
+    def fit_to_budget(self, size: DataSize, settings: Settings, measure: Measure) -> tuple[Candidate, Schedule]:
+        if self.base is None:
+            return super().fit_to_budget(size, settings, measure)
+        options = [self._option(preset, self.base.config, size, settings) for preset in PRESETS]
+        chosen, budget = choose_option(options, self.base.config, settings, self.quality, measure)
+        return chosen, schedule_by_epoch(budget, chosen.recipe, self.defaults(size, settings))
+
+    def plan_facts(self, settings: Settings) -> dict[str, Any]:
+        layers, frozen = self.config.layers, settings.freeze or 0
+        facts = {**super().plan_facts(settings), "recipe": {"layers": layers, "freeze": frozen}}
+        if self.base:
+            facts |= {"quality": quality_of(self.base.config, layers, frozen), "base_layers": self.base.config.layers}
+        return facts
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "base": self.base_name, "network": asdict(self.config)}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Self:
+        config, columns = entry(saved, "network", BertConfig), entry(saved, "columns", dict[str, str])
+        limit, truncate = entry(saved, "max_length", int), entry(saved, "truncate", str)
+        tokenizer = stored_tokenizer(tokenizers, config)
+        preprocessor = cls.preprocessor_class(columns, tokenizer, limit, truncate, config.segments)
+        return cls(preprocessor=preprocessor, config=config, base_name=entry(saved, "base", str | None))

@@ -1,0 +1,123 @@
+"""One or more text columns as BERT's token ids."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.config import Settings, given_or
+from addnorm.errors import listing, plural
+from addnorm.inputs.base import TOKEN_FEEDS, Feeds, RowPreprocessor
+from addnorm.io.table import Rows, Table
+from addnorm.notices import notify
+from addnorm.shapes import BertConfig
+from addnorm.store.folder import TOKENIZER
+from addnorm.stored import DamagedFile, entry
+from addnorm.text.tokenizer import Encoded, Tokenizer
+
+if TYPE_CHECKING:
+    from addnorm.train.hardware import Hardware
+
+
+def texts_among(columns: Mapping[str, str]) -> list[str]:
+    return [name for name, kind in columns.items() if kind == "text"]
+
+
+def texts_of(table: Table, name: str) -> list[str]:
+    return table.strings(name).fill_null("").to_list()
+
+
+def length_for(lengths: NDArray[np.int64]) -> int:
+    """The shortest usual limit that cuts few of these sequences."""
+    return next((length for length in (128, 256) if np.quantile(lengths, 0.95) <= length), 512)
+
+
+def stored_tokenizer(tokenizers: Mapping[str, str], config: BertConfig) -> Tokenizer:
+    tokenizer = Tokenizer(entry(tokenizers, TOKENIZER))
+    if tokenizer.size > config.vocab_size:
+        raise DamagedFile(f"{TOKENIZER} has more tokens than the network has embeddings")
+    return tokenizer
+
+
+@dataclass(frozen=True)
+class TextPreprocessor(RowPreprocessor):
+    """Encodes the text columns of a row as one sequence, cut to `max_length` tokens."""
+
+    feed_limit = 512
+
+    tokenizer: Tokenizer
+    max_length: int
+    truncate: str
+    segments: int  # The number of segment ids that the network has an embedding for.
+
+    @classmethod
+    def fit(
+        cls,
+        train: Table,
+        columns: dict[str, str],
+        tokenizer: Tokenizer,
+        longest: int,
+        segments: int,
+        settings: Settings,
+    ) -> Self:
+        """Choose the maximum length, up to `longest`, and report the share of unknown tokens."""
+        sample = train.take(np.arange(0, len(train), 1 + len(train) // 5000))
+        sides = [texts_of(sample, name) for name in texts_among(columns)]
+        lengths = tokenizer.encode(*sides).full_lengths
+        unknown = tokenizer.unknown_pieces([text for side in sides for text in side])
+        if (share := unknown.total() / lengths.sum()) >= 0.001:
+            cure = " Another --base may suit this text better." if share > 0.05 else ""
+            commonest = listing([piece for piece, _ in unknown.most_common(5)])
+            notify(f"About {share:.1%} of the tokens are not in the vocabulary, most often {commonest}.{cure}")
+        max_length = given_or(settings.max_length, min(length_for(lengths), longest))
+        return cls(columns, tokenizer, max_length, settings.truncate or "head_tail", segments)
+
+    def _note_empty(self, table: Table) -> None:
+        for name in texts_among(self.columns):
+            if empty := table.strings(name).null_count():
+                notify(f"{table.source}, column {name!r}: no text in {plural(empty, 'cell')}; those rows are kept.")
+
+    def encode(self, table: Table) -> Encoded:
+        self._note_empty(table)
+        sides = [texts_of(table, name) for name in texts_among(self.columns)]
+        encoded = self.tokenizer.encode(*sides, max_length=self.max_length, truncate=self.truncate)
+        if cut := int((encoded.full_lengths > self.max_length).sum()):
+            kept = "start and end are" if self.truncate == "head_tail" else "start is"
+            notify(
+                f"{table.source}: {plural(cut, 'row')} ({cut / len(table):.1%}) ran past {self.max_length} tokens; "
+                f"the {kept} kept. --max-length sets this limit when training."
+            )
+        return encoded
+
+    def work(self, encoded: Encoded) -> NDArray[np.int64]:
+        return encoded.lengths
+
+    def collate(self, encoded: Encoded, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
+        from addnorm.packed import Packed
+
+        ids, segments = [encoded.ids(row) for row in rows], [encoded.segments(row) for row in rows]
+        return (Packed.of(ids, segments, device=hardware.device, multiple=hardware.token_multiple),)
+
+    def feeds(self, encoded: Encoded, rows: Rows) -> Feeds:
+        places = np.arange(encoded.lengths[rows].max())
+        mask = places < encoded.lengths[rows, None]
+        ids = encoded.flat[encoded.starts[rows, None] + places * mask]
+        parts = (ids, mask, places >= encoded.first_lengths[rows, None])
+        return {name: (part * mask).astype(np.int64) for name, part in zip(TOKEN_FEEDS, parts, strict=True)}
+
+    def random_rows(self, rows: int, longest: int, rng: np.random.Generator) -> Any:
+        longest = min(longest, self.max_length)
+        lengths = np.append(longest, rng.integers(2, longest, rows - 1))
+        firsts = rng.integers(1, lengths) if self.segments > 1 else lengths
+        ids = rng.integers(self.tokenizer.size, size=lengths.sum(), dtype=np.int32)
+        return Encoded(ids, np.cumsum([0, *lengths]), firsts, lengths)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "max_length": self.max_length, "truncate": self.truncate}
+
+    def tokenizer_files(self) -> dict[str, str]:
+        return {TOKENIZER: self.tokenizer.to_text()}

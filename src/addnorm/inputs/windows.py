@@ -1,0 +1,63 @@
+"""BERT with a head on every token, for documents of any length, which it reads as overlapping windows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from addnorm.errors import plural
+from addnorm.inputs.base import Head
+from addnorm.inputs.text import TextSpec
+from addnorm.inputs.tokens import TextPreprocessor
+from addnorm.io.table import Table
+from addnorm.notices import notify
+from addnorm.text.tokenizer import Tokenizer
+from addnorm.text.windows import Windows
+from addnorm.train.schedule import DataSize
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from addnorm.nn import Bert
+
+_BATCH_TOKENS, _SMALLEST_BATCH = 3000, 8  # Long windows get small batches, or a run would have too few steps.
+
+
+class WindowPreprocessor(TextPreprocessor):
+    """Encodes a document as windows. `columns` are the document, or the question and then the document."""
+
+    per_token = True
+
+    @cached_property
+    def _literal(self) -> Tokenizer:
+        return self.tokenizer.literal()
+
+    def encode(self, table: Table) -> Windows:
+        self._note_empty(table)
+        *questions, texts = (table.texts(name) for name in self.columns)
+        windows = Windows.of(self._literal, texts, questions[0] if questions else None, self.max_length)
+        if long := int((np.diff(windows.firsts) > 1).sum()):
+            notify(
+                f"{table.source}: {plural(long, 'row')} ({long / len(table):.1%}) ran past {self.max_length} tokens. "
+                "Those are read whole, in overlapping windows."
+            )
+        if windows.cut_questions:
+            notify(f"{table.source}: cut {plural(windows.cut_questions, 'question')} to half of a window's tokens.")
+        return windows
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggerSpec(TextSpec):
+    kind = "windows"
+    preprocessor_class = WindowPreprocessor
+
+    def _add_head(self, bert: Bert, head: Head) -> nn.Module:
+        from addnorm.nn import BertTagger
+
+        return BertTagger(bert, head.outputs)
+
+    def _batch_size(self, size: DataSize) -> int:
+        return int(np.clip(_BATCH_TOKENS / size.mean_work, _SMALLEST_BATCH, super()._batch_size(size)))

@@ -1,0 +1,32 @@
+"""Putting predictions beside the user's own rows."""
+
+from typing import Any
+
+import polars as pl
+
+from addnorm.errors import listing
+from addnorm.io.read import Data, is_pandas
+from addnorm.io.table import Table, plain_name
+from addnorm.notices import notify
+
+
+def with_added(data: Data, table: Table, added: list[pl.Series]) -> Any:
+    """The user's rows with these columns beside them, as a pandas frame if they came as one."""
+    renamed = _out_of_the_way(table.columns, [column.name for column in added])
+    if is_pandas(data):
+        cells = {column.name: column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in added}
+        return data.rename(columns=renamed).assign(**cells)
+    return table.frame.rename(renamed).with_columns(added)
+
+
+def _out_of_the_way(columns: list[str], added: list[str]) -> dict[str, str]:
+    """New names for input columns that share a name with an added one."""
+    taken, renamed = {plain_name(name) for name in columns + added}, {}
+    for name in (name for name in columns if name in added):
+        new = f"{name}_input"
+        while plain_name(new) in taken:
+            new += "_input"
+        renamed[name] = new
+    if renamed:
+        notify(f"The input already has {listing(renamed)}, now named {listing(renamed.values())}.")
+    return renamed

@@ -1,0 +1,29 @@
+"""A Hugging Face BERT that was fine-tuned elsewhere, described without its weights. Nothing here imports torch."""
+
+from typing import Any
+
+from addnorm.files import read_json
+from addnorm.inputs.sizing import describe_shape
+from addnorm.inputs.text import TextSpec
+from addnorm.inputs.windows import TaggerSpec
+from addnorm.store.bases import Base
+from addnorm.stored import entry
+from addnorm.tasks.base.labelled import LabelledTask
+
+
+def imported_spec(base: Base, task: LabelledTask) -> TextSpec:
+    """The tokenizer keeps its own settings, which are those that the model was trained with."""
+    file = base.source.first("tokenizer_config.json")
+    stated = entry(read_json(file) if file else {}, "model_max_length", float | None, None) or base.trained_length
+    kind, columns = (
+        TaggerSpec if task.names_its_inputs else TextSpec,
+        dict.fromkeys(task.schema.inputs or ["text"], "text"),
+    )
+    limit, segments = int(min(stated, base.trained_length)), base.config.segments
+    preprocessor = kind.preprocessor_class(columns, base.tokenizer, limit, "head", segments)
+    return kind(preprocessor=preprocessor, config=base.config, base_name=base.name)
+
+
+def describe_imported(base: Base, task: LabelledTask) -> dict[str, Any]:
+    network = f"BERT with {describe_shape(base.config)}"
+    return {"task": task.name, "imported": base.name, "network": network, "predicts": task.describe()}

@@ -1,0 +1,97 @@
+"""What a BERT can do with no labels: fill masks, and judge whether one sentence follows another."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from addnorm.corpus.pairs import IS_NEXT
+from addnorm.errors import DataError
+from addnorm.inputs.embedding import EncoderSpec
+from addnorm.inputs.passes import require_finite
+from addnorm.inputs.text import tokens_per_pass
+from addnorm.io.table import Rows
+from addnorm.nn import Bert, BertPretrainer, Packed
+from addnorm.notices import notify
+from addnorm.text.tokenizer import Tokenizer, share_room
+from addnorm.train.batching import split_by_tokens
+from addnorm.train.hardware import Hardware
+
+MASK = re.compile(r"[\[［【]\s?(?:mask|ｍａｓｋ)\s?[\]］】]|<mask>", re.IGNORECASE)
+_MOST_OWN_WINDOWS = 50  # Past this, neighbouring masks of a long text share one, so the time grows only with the text.
+
+
+@dataclass(frozen=True)
+class TextEncoder:
+    """A model's encoder, and how text reaches it."""
+
+    bert: Bert
+    tokenizer: Tokenizer
+    max_length: int
+    truncate: str = "head"
+
+    @property
+    def spec(self) -> EncoderSpec:
+        return EncoderSpec.of(self.bert.config, self.tokenizer, self.max_length, self.truncate)
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.bert.pooler.weight.device)
+
+    def passes(self, order: Rows, lengths: NDArray[np.int64]) -> list[Rows]:
+        return split_by_tokens(order, lengths, tokens_per_pass(self.bert.config.width, self.hardware))
+
+
+def _finite(values: Tensor) -> Tensor:
+    require_finite(values.cpu().numpy())
+    return values
+
+
+def _windows(encoder: TextEncoder, text: str) -> list[tuple[list[int], list[int]]]:
+    """Sequences, each with the places of the masks that it answers. A long text gives one around each mask."""
+    tokenizer, room = encoder.tokenizer, encoder.max_length - 2
+    ids = tokenizer.pieces([MASK.sub("[MASK]", text)])[0]
+    masks = [place for place, token in enumerate(ids) if token == tokenizer.mask_id]
+    groups = [(0, masks)] if masks else []
+    if masks and len(ids) > room:
+        notify(f"A text ran past {encoder.max_length} tokens. Each [MASK] in it is filled from the tokens around it.")
+        grid = 1 if len(masks) <= _MOST_OWN_WINDOWS else max(1, room // 4)
+        around = groupby(masks, lambda place: min(max(0, place // grid * grid - room // 2), len(ids) - room))
+        groups = [(start, list(places)) for start, places in around]
+    return [
+        ([tokenizer.cls_id, *ids[start : start + room], tokenizer.sep_id], [1 + place - start for place in places])
+        for start, places in groups
+    ]
+
+
+def mask_probabilities(encoder: TextEncoder, network: BertPretrainer, texts: Sequence[str]) -> Iterator[Tensor]:
+    """For each mask of each text, in order, the probability of every token."""
+    windows = [window for text in texts for window in _windows(encoder, text)]
+    lengths = np.array([len(ids) for ids, _ in windows])
+    for rows in encoder.passes(np.arange(len(windows)), lengths) if windows else []:
+        starts = np.cumsum(lengths[rows]) - lengths[rows]
+        chosen = [start + place for row, start in zip(rows, starts, strict=True) for place in windows[row][1]]
+        with torch.inference_mode(), encoder.hardware.kernels():
+            logits = network(Packed.of([windows[row][0] for row in rows], device=encoder.hardware.device), chosen)[
+                "mlm"
+            ]
+        yield from _finite(logits).softmax(dim=1)[:, : encoder.tokenizer.size].cpu()
+
+
+@torch.inference_mode()
+def next_probability(encoder: TextEncoder, network: BertPretrainer, first: str, second: str) -> float:
+    tokenizer = encoder.tokenizer
+    a, b = tokenizer.pieces([first, second])
+    if not (a and b):
+        raise DataError(f"The {'second' if a else 'first'} sentence is empty. Give two sentences.")
+    kept_a, kept_b = share_room(len(a), len(b), encoder.max_length - 3)
+    if kept_a + kept_b < len(a) + len(b):
+        notify(f"The pair ran past {encoder.max_length} tokens; the end of the first and start of the second are kept.")
+    ids = [tokenizer.cls_id, *a[-kept_a:], tokenizer.sep_id, *b[:kept_b], tokenizer.sep_id]
+    batch = Packed.of([ids], [[0] * (kept_a + 2) + [1] * (kept_b + 1)], device=encoder.hardware.device)
+    return _finite(network(batch)["nsp"]).softmax(dim=1)[0, IS_NEXT].item()

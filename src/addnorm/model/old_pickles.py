@@ -1,0 +1,71 @@
+"""Reading a model, or an estimator that holds one, which a user pickled with format 5 or earlier.
+
+Such a pickle names internal classes that have since moved or gone. Each of those names gets an empty stand-in, and
+the state that the stand-ins receive is turned into the parts of a model folder.
+"""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from addnorm.store.folder import TOKENIZER
+
+_MOVED = {
+    "data.features": "CategoryColumn Features NumericColumn Scaler",
+    "data.knots": "ExactValues",
+    "data.tokenizer": "Tokenizer",
+    "model.predictor": "Predictor ImportedPredictor",
+    "tasks.ensemble_inputs": "EnsembleInputs",
+    "tasks.ensemble_plan": "EnsemblePlan",
+    "tasks.lesson": "_finite_outputs",
+    "tasks.mixed_inputs": "MixedInputs",
+    "tasks.table_inputs": "TableInputs",
+    "tasks.text_inputs": "TextInputs",
+    "tasks.window_inputs": "WindowInputs",
+}
+
+
+class _StandIn:
+    pass
+
+
+def add_aliases() -> None:
+    for path, names in _MOVED.items():
+        module = sys.modules[f"addnorm.{path}"] = ModuleType(f"addnorm.{path}")
+        vars(module).update({name: type(name, (_StandIn,), {}) for name in names.split()})
+    vars(import_module("addnorm.store.hub"))["Source"] = _StandIn
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, _StandIn):
+        return {name: _as_json(part) for name, part in vars(value).items()}
+    return [_as_json(part) for part in value] if isinstance(value, list) else value
+
+
+def _inputs(old: Any) -> dict[str, Any]:
+    """Return the `inputs` entry of model.json for an old object that held a preprocessor and a network's shape."""
+    fields = _as_json(old)
+    match type(old).__name__:
+        case "EnsembleInputs":
+            return {**fields, "kind": "ensemble", "network": old.shape}
+        case "TableInputs":
+            return {**fields, "kind": "table", "network": fields}
+        case "MixedInputs":
+            return {**fields, "kind": "mixed", "base": old.base_name, "table": _inputs(old.table)}
+        case name:
+            return {**fields, "kind": "text" if name == "TextInputs" else "windows", "base": old.base_name}
+
+
+def current_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a pickled model's state as the arguments of `TrainedModel.from_stored`."""
+    if "manifest" in state:
+        return state
+    task, inputs = state["predictor"].task, state["predictor"].inputs
+    return {
+        "manifest": {"task": task.to_json(), "inputs": _inputs(inputs), "summary": state["summary"]},
+        "tokenizers": {TOKENIZER: inputs.tokenizer._backend.to_str()} if hasattr(inputs, "tokenizer") else {},
+        "weights": state["_network"].state_dict(),
+        "history": state["history"],
+        "name": "the model",
+    }

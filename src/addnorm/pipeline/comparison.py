@@ -1,0 +1,280 @@
+"""`compare`: train each variant over several seeds on one split, and say whether they differ."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from addnorm.analysis.significance import cross_selected, gap
+from addnorm.config import PRETRAINING, READING, Settings, spell_duration
+from addnorm.display import pages
+from addnorm.display.curves import check_picture, draw_curves
+from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.files import PathLike, user_path
+from addnorm.inputs.datasets import Dataset
+from addnorm.io.read import Data
+from addnorm.metrics import Floats, Metrics
+from addnorm.notices import collect, notify
+from addnorm.pipeline.plan import Plan
+from addnorm.pipeline.profiles.labelled import LabelledProfile
+from addnorm.pipeline.source import Source, read_training_table
+from addnorm.pipeline.training import fit_components, hardware_for, measure, train, training_module
+from addnorm.progress import inform, verbosity
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.choice import choose_task
+from addnorm.tasks.modules.labelled import LabelledModule
+from addnorm.terminal import log, number
+from addnorm.train.budget import SAFETY, Clock
+from addnorm.train.hardware import choose_device, training_scope
+from addnorm.train.protocol import Callback, Validation
+from addnorm.train.schedule import Schedule, TimeBudget
+
+_MOST_RUNS = 500
+_FEWEST_ROWS = 20  # Below this, a margin means nothing.
+# Where one of these is varied, shortcuts would differ with it, and take the credit or the blame.
+_SHAPING = {"base", "layers", "freeze", "pretrained"}
+# Variants must be scored on the same rows for the same thing.
+_FIXED = (
+    *(*READING, *PRETRAINING, "target", "task", "types", "seed", "time", "device"),
+    *("valid_share", "valid_rows", "split_by_group", "split_by_time"),
+)
+
+
+class _Validations(Callback):
+    """Keeps the predictions of every validation."""
+
+    def __init__(self) -> None:
+        self.predictions: list[Floats] = []
+
+    def validated(self, entry: Mapping[str, Any], validation: Validation) -> None:
+        self.predictions.append(validation.predictions)
+
+
+@dataclass(frozen=True)
+class _Variant:
+    changes: dict[str, Any]
+    plan: Plan
+    dataset: Dataset
+    budget: TimeBudget
+
+    @classmethod
+    def prepare(cls, changes: dict[str, Any], profile: LabelledProfile) -> Self:
+        """The preset follows from the quality alone, so that the clock does not treat the variants differently."""
+        plan, dataset = fit_components(*profile.make_plan())
+        chosen = plan.spec.candidate(training_module(plan, dataset).size, plan.settings)
+        if profile.base and profile.quality != "best":
+            layers, frozen = plural(chosen.settings.layers or 0, "layer"), chosen.settings.freeze
+            notify(f"{_name(changes)} keeps {layers}, {frozen} of them frozen.")
+        briefly = chosen._replace(settings=replace(chosen.settings, time=100.0))  # The probe takes 1% of the time.
+        plan = replace(plan, spec=chosen.spec, settings=chosen.settings, schedule=Schedule(chosen.recipe, 0.0))
+        return cls(changes, plan, dataset, measure(plan, dataset, briefly, profile.source.clock))
+
+    @property
+    def name(self) -> str:
+        return _name(self.changes)
+
+    @property
+    def seconds(self) -> float:
+        return self.budget.building + self.budget.speed.seconds(self.plan.recipe)
+
+    @property
+    def module(self) -> LabelledModule:
+        module = training_module(self.plan, self.dataset)
+        assert isinstance(module, LabelledModule)
+        return module
+
+    def _with_recipe(self, **changes: Any) -> Plan:
+        return replace(self.plan, schedule=Schedule(replace(self.plan.recipe, **changes), 0.0))
+
+    def shortened(self, share: float) -> Self:
+        return replace(self, plan=self._with_recipe(steps=math.ceil(share * self.plan.recipe.steps)))
+
+    def run(self, seed: int) -> tuple[Metrics, Floats, list[dict[str, Any]]]:
+        """Train with one seed. Return the scores, the error on each validation row, and the history."""
+        plan = replace(self._with_recipe(seed=seed), settings=replace(self.plan.settings, seed=seed))
+        history = train(plan, self.dataset, callbacks=[seen := _Validations()]).state.progress.history
+        module, rows = self.module, plan.recipe.valid_rows
+        truth, each = module.valid_truth(rows), [module.restored(stored, rows) for stored in seen.predictions]
+        predictions = cross_selected(each, lambda guess, half: module.error(guess, truth[half]))
+        task = module.task.tuned(predictions, truth)
+        return task.score(predictions, truth), task.row_errors(predictions, truth), history
+
+
+def _name(changes: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in changes.items())
+
+
+def _combinations(vary: Mapping[str, Sequence[Any]], given: Mapping[str, Any], seeds: int) -> list[dict[str, Any]]:
+    if not isinstance(seeds, int) or seeds < 2:
+        raise ConfigError(f"--seeds {seeds} shows no spread. Give a whole number, 2 or more.")
+    if not vary or not isinstance(vary, Mapping):
+        raise ConfigError("Say what to compare, as in --vary base=A,B.")
+    for name, values in vary.items():
+        if name in _FIXED:
+            raise ConfigError(f"{name} cannot be varied: all variants share it. Vary a setting such as base or lr.")
+        if given.get(name) is not None:
+            raise ConfigError(f"{name} is both given and varied. Leave one of the two out.")
+        if not isinstance(values, list | tuple) or len(values) < 2:
+            raise ConfigError(f"--vary {name} needs two or more values, as in --vary {name}=A,B.")
+        parsed = [getattr(Settings.of({name: value}), name) for value in values]
+        if any(parsed.count(value) > 1 for value in parsed):
+            raise ConfigError(f"--vary {name} has the same value twice in {listing(values)}. Give each once.")
+    if (runs := seeds * math.prod(map(len, vary.values()))) > _MOST_RUNS:
+        raise ConfigError(f"That makes {runs:,} runs; the limit is {_MOST_RUNS}. Vary less, or lower --seeds.")
+    plain = [[os.fspath(v) if isinstance(v, os.PathLike) else v for v in values] for values in vary.values()]
+    return [dict(zip(vary, values, strict=True)) for values in product(*plain)]
+
+
+def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_Variant]:
+    """Every variant keeps the same share of its steps, so that a quicker network is not trained for longer."""
+    budget = variants[0].plan.settings.budget(on_cpu=hardware_for(variants[0].plan).device.type == "cpu")
+
+    def cost(share: float) -> float:
+        return seeds * sum(variant.shortened(share).seconds for variant in variants)
+
+    if budget is None or cost(1) <= (left := SAFETY * (budget - clock.seconds)):
+        return variants
+    needed = spell_duration(1.05 * (clock.seconds + cost(1) / SAFETY))
+    share = next((percent / 100 for percent in range(99, 0, -1) if cost(percent / 100) <= left), None)
+    if variants[0].plan.settings.has_length or share is None:
+        raise ConfigError(
+            f"The {seeds * len(variants)} runs need about {needed} here, and do not fit in {spell_duration(budget)}. "
+            "Raise --time, or lower --seeds or --steps."
+        )
+    notify(f"To fit in {spell_duration(budget)}, every run takes {share:.0%} of its steps. --time {needed} runs all.")
+    return [variant.shortened(share) for variant in variants]
+
+
+def _verdict(errors: Mapping[str, Floats], headline: str) -> dict[str, Any]:
+    """The best mean against each of the others."""
+    best, *others = sorted(errors, key=lambda name: errors[name].mean())
+    gaps = {name: gap(errors[best], errors[name], math.comb(len(errors), 2)) for name in others}
+    is_few = errors[best].shape[1] < _FEWEST_ROWS
+    close = [name for name, (difference, margin) in gaps.items() if difference <= margin or is_few]
+    rival = (close or others)[0]
+    lead = f"{number(gaps[rival][0])} in {headline} (95% margin {number(gaps[rival][1])})"
+    if not close:
+        verdict = f"{best} is clearly {'best' if others[1:] else 'better'}: it leads {rival} by {lead}."
+    else:
+        beaten = f" It is clearly better than the other {len(others) - len(close)}." if len(close) < len(others) else ""
+        verdict = (
+            f"There is no clear difference between {' and '.join([best, *close])}: the first leads by {lead}.{beaten}"
+        )
+    verdict += f" Under {_FEWEST_ROWS} validation rows never show a clear one." * is_few
+    differences = {name: {"difference": difference, "margin": margin} for name, (difference, margin) in gaps.items()}
+    return {"winner": None if close else best, "verdict": verdict, "behind_the_best": differences}
+
+
+def _prepare(
+    data: Data, valid: Data, given: Mapping[str, Any], combinations: list[dict[str, Any]], clock: Clock
+) -> list[_Variant]:
+    """Whatever is wrong with any variant comes up here, before one of them trains."""
+    all_settings = [Settings.of({**given, **changes}) for changes in combinations]
+    is_reshaped = bool(combinations[0].keys() & _SHAPING)
+    table = read_training_table(data, all_settings[0])
+    on_cpu, profiles = choose_device(all_settings[0].device).type == "cpu", []
+    for settings in all_settings:
+        task, reason = choose_task(table, settings)
+        if not issubclass(task, LabelledTask):
+            raise ConfigError("compare takes no translation. To compare translation models, fit and evaluate each.")
+        source = Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu, clock=clock)
+        profiles.append(LabelledProfile.of(source, task, reason, "best" if is_reshaped else None))
+    first = profiles[0]
+    if idle := [name for name in combinations[0] if all(name in one.idle_settings for one in profiles)]:
+        raise ConfigError(f"{listing(idle)} has no effect on this model, so the variants would be alike. Vary another.")
+    if any(not np.array_equal(one.valid.rows, first.valid.rows) for one in profiles):
+        raise ConfigError("These variants would be validated on different rows. Fix the rows with --valid FILE.")
+    if min(len(first.valid.rows), all_settings[0].valid_rows or math.inf) < 2:
+        raise DataError("One validation row cannot tell variants apart. Give more rows, or --valid FILE.")
+    return [_Variant.prepare(changes, profile) for changes, profile in zip(combinations, profiles, strict=True)]
+
+
+def _drawn(results: list[dict[str, Any]], loss: str, picture: Path) -> Path | None:
+    try:
+        draw_curves({result["name"]: result["histories"] for result in results}, loss, picture)
+    except OSError as error:  # The scores are still worth having.
+        notify(f"The curves could not be written to {picture} ({error.strerror or error}).")
+        return None
+    return picture
+
+
+def run_comparison(
+    data: Data,
+    valid: Data,
+    given: Mapping[str, Any],
+    vary: Mapping[str, Sequence[Any]],
+    seeds: int,
+    picture: Path | None,
+    verbose: bool,
+    clock: Clock,
+) -> dict[str, Any]:
+    combinations, settings = _combinations(vary, given, seeds), Settings.of(given)
+    if picture:
+        check_picture(picture)
+    with collect() as warnings, verbosity(verbose), training_scope(choose_device(settings.device)):
+        variants = _prepare(data, valid, given, combinations, clock)
+        if any(variant.plan.settings.class_weight for variant in variants):
+            notify("compare ranks by plain accuracy, which class weights give up on purpose. fit shows each class.")
+        module, rows = variants[0].module, variants[0].plan.recipe.valid_rows
+        task, baselines = module.task, module.score_baselines(module.baselines(), rows)
+        variants = _fit_to_budget(variants, seeds, clock)
+        expected = spell_duration(seeds * sum(variant.seconds for variant in variants))
+        inform(f"Training {plural(len(variants), 'variant')} with {seeds} seeds each, in about {expected}")
+        results, errors = [], {}
+        for variant in variants:
+            runs = []
+            for seed in range(settings.seed, settings.seed + seeds):
+                runs.append(variant.run(seed))
+                inform(f"{variant.name}  seed {seed}  {task.headline} {number(runs[-1][0][task.headline])}")
+            scores = [metrics[task.headline] for metrics, _, _ in runs]
+            errors[variant.name] = np.array([row_errors for _, row_errors, _ in runs])
+            results.append(
+                {
+                    "name": variant.name,
+                    "settings": variant.changes,
+                    "steps": variant.plan.recipe.steps,
+                    "mean": float(np.mean(scores)),
+                    "std": float(np.std(scores, ddof=1)),
+                    "scores": scores,
+                    "histories": [history for _, _, history in runs],
+                }
+            )
+        picture = picture and _drawn(results, task.loss_name, picture)
+    return {
+        "task": task.name,
+        "metric": task.headline,
+        "rows": rows,
+        "seeds": seeds,
+        "variants": results,
+        "baselines": baselines,
+        "curves": picture and str(picture),
+        **_verdict(errors, task.headline),
+        "warnings": list(warnings),
+    }
+
+
+def compare(
+    data: Data,
+    target: str | None = None,
+    *,
+    vary: Mapping[str, Sequence[Any]],
+    seeds: int = 3,
+    valid: Data = None,
+    out: PathLike | None = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train every combination in `vary`, such as `{"base": [a, b]}`, and return what `compare --json` prints.
+
+    With `out`, a .png or .svg file, the training and validation curves are drawn there.
+    """
+    picture = None if out is None else user_path(out)
+    result = run_comparison(data, valid, {"target": target, **settings}, vary, seeds, picture, verbose, Clock())
+    if verbose:
+        log(pages.comparison(result))
+    return result

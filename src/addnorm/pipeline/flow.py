@@ -1,0 +1,89 @@
+"""The one training flow, and `fit` and `pretrain`, which start it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from addnorm.display.language import speaking
+from addnorm.display.views import pages_for
+from addnorm.files import PathLike, user_path
+from addnorm.io.read import Data
+from addnorm.model import Model
+from addnorm.pipeline.profiles import profile_data
+from addnorm.pipeline.run import Request, open_run
+from addnorm.pipeline.summary import summarise
+from addnorm.pipeline.training import fit_components, fit_to_budget, train, training_module
+from addnorm.terminal import log
+
+
+def run_training(request: Request) -> Model | None:
+    """Plan, train, score and save. Under torchrun, every process but the main one returns None."""
+    with open_run(request) as run:
+        source = run.read_data()
+        with run.preparing(source):
+            if run.is_resumed:
+                plan, dataset = run.load_plan(source)
+            else:
+                plan, dataset = profile_data(source).make_plan()  # `inspect` stops at the profile.
+        run.check_data(plan, dataset)
+        plan, dataset = fit_components(plan, dataset)
+        # The baselines come before time planning, so that the budget counts the time that they take.
+        baselines = training_module(plan, dataset).baselines() if run.context.is_main else []
+        if not run.is_resumed:
+            plan = fit_to_budget(plan, dataset, request.clock)
+            run.save_plan(plan, dataset)
+        run.show_plan(plan)
+        result = train(plan, dataset, run.state_file, [run], run.context)
+        if not run.context.is_main:
+            return None
+        model, examine = summarise(run, plan, dataset, result, baselines)
+        run.finish(model, examine)
+    return model
+
+
+def _run_from_python(request: Request) -> Model:
+    with speaking(request.given.get("lang")):
+        model = run_training(request)
+        assert model  # Only the command line joins other processes.
+        if request.verbose:
+            log(pages_for(model.task).summary(model.summary))
+    return model
+
+
+def fit(
+    data: Data,
+    target: str | Sequence[str] | None = None,
+    *,
+    out: PathLike | None = None,
+    valid: Data = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Model:
+    """Train a model that predicts the column `target` from the others. Several targets must each be 0 or 1.
+
+    `data` and `valid` are paths, or pandas or Polars frames. With `out`, the model is saved there, and a run that
+    is interrupted can go on with `resume=True`. `settings` are the command line's, with `_` for `-`:
+    `time="10m"`, `base="..."`, `ignore=["id"]`, `types={"zip": "category"}`. docs/reference.md lists them.
+    """
+    folder = None if out is None else user_path(out)
+    return _run_from_python(Request(data, {"target": target, **settings}, valid, folder, resume, overwrite, verbose))
+
+
+def pretrain(
+    corpus: Data,
+    *,
+    out: PathLike | None = None,
+    valid: Data = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    verbose: bool = True,
+    **settings: Any,
+) -> Model:
+    """Pre-train a BERT on raw text: a new one of some `size`, or further from a `base`.
+
+    `corpus` is a path or a list of paths (text files, folders, `.gz` files, tables), or a table in memory such as
+    `{"text": texts}`. The other arguments are those of `fit`; docs/reference.md lists the settings.
+    """
+    folder = None if out is None else user_path(out)
+    return _run_from_python(Request(corpus, settings, valid, folder, resume, overwrite, verbose, is_corpus=True))

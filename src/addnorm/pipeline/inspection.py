@@ -1,0 +1,120 @@
+"""What `fit` or `pretrain` would see and do, or what a model holds. It needs neither weights nor torch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+
+from addnorm.config import PRETRAINING, Settings
+from addnorm.corpus.reader import paths_in
+from addnorm.errors import ConfigError
+from addnorm.files import user_path
+from addnorm.inputs import stored_spec
+from addnorm.inputs.sizing import describe_shape
+from addnorm.io.read import Data, is_annotated
+from addnorm.io.table import Table
+from addnorm.io.text_files import is_gzip
+from addnorm.model.imported import describe_imported
+from addnorm.notices import collect, notify
+from addnorm.pipeline.profiles import profile_data
+from addnorm.pipeline.source import Source, read_training_table
+from addnorm.store import bundle, folder
+from addnorm.store.bases import is_checkpoint, open_base
+from addnorm.stored import entry
+from addnorm.tabular.columns import type_columns
+from addnorm.tabular.duplicates import count_duplicates, row_hashes
+from addnorm.tabular.schema import describe_columns, used_columns
+from addnorm.tasks import stored_task
+from addnorm.tasks.base.task import DataFormat
+from addnorm.tasks.choice import has_target, named_task
+from addnorm.tasks.hf_heads import imported_task
+from addnorm.tasks.pretrain import Pretrain
+from addnorm.text.text_tables import is_table
+
+
+def _inspect_checkpoint(path: Path) -> dict[str, Any]:
+    base = open_base(path.as_posix())
+    with folder.reading(path):
+        if task := imported_task(base):
+            return {"model": str(path), **describe_imported(base, task)}
+    network = f"BERT with {describe_shape(base.config)}"
+    return {"model": str(path), "task": Pretrain.name, "network": network, "vocabulary": base.tokenizer.size}
+
+
+def _inspect_bundle(path: Path) -> dict[str, Any]:
+    manifest = folder.read_versioned(path / bundle.MANIFEST)
+    with folder.reading(path):
+        origin = {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"]}
+        return {**origin, "columns": entry(entry(manifest, "inputs"), "columns"), **entry(manifest, "summary", dict)}
+
+
+def _inspect_model(path: Path) -> dict[str, Any]:
+    manifest = folder.read_manifest(path)
+    with folder.reading(path), safe_open(path / folder.WEIGHTS, framework="np"):
+        stored_spec(manifest, folder.read_tokenizers(path))  # Opening the parts shows whether the folder is whole.
+        summary = folder.read_summary(manifest)
+        if stored_task(manifest).data_format == DataFormat.CORPUS:  # A checkpoint that was saved again has no plan.
+            summary = {**_inspect_checkpoint(path), **summary}
+        return {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"], **summary}
+
+
+def _inspect_columns(table: Table, settings: Settings) -> dict[str, Any]:
+    notify("Add --target COLUMN to see the task, the split and the network.")
+    columns = type_columns(table, None, settings)
+    read = {"rows": len(table), "read_as": dict(table.read_as), "columns": describe_columns(table, columns)}
+    return {
+        "task": None,
+        **read,
+        "duplicates": count_duplicates(row_hashes(table, used_columns(columns) or table.columns)),
+    }
+
+
+def _inspect_data(data: Data, table: Table | None, valid: Data, settings: Settings) -> dict[str, Any]:
+    """Looking for a GPU would import torch, so the device `auto` is taken for the CPU."""
+    if table is not None and not has_target(table, settings):
+        return _inspect_columns(table, settings)
+    on_cpu = settings.device in ("auto", "cpu")
+    return profile_data(Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu)).preview()
+
+
+def _is_corpus(paths: list[Path], settings: Settings) -> bool:
+    task = named_task(settings)
+    if settings.among(["target", "source", "target_file"]) or (task and task.names_its_inputs):
+        return False
+    if len(paths) > 1 or settings.among(PRETRAINING):
+        return True
+    if paths and is_annotated(paths[0]):
+        return False
+    return any(path.is_dir() or is_gzip(path) or (path.is_file() and not is_table(path, settings)) for path in paths)
+
+
+def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+    settings, paths = Settings.of(given), [user_path(path) for path in paths_in(data) or []]
+    one = paths[0] if len(paths) == 1 else None
+    with collect() as warnings:
+        if one and bundle.is_bundle(one):
+            result = _inspect_bundle(one)
+        elif one and (
+            any((one / name).is_file() for name in (folder.MANIFEST, folder.WEIGHTS))
+            or (one.name and folder.run_folder(one).is_dir())
+        ):
+            result = _inspect_model(one)
+        elif (
+            one and (one.is_dir() or not one.suffix[1:].isalpha()) and is_checkpoint(one)
+        ):  # data/a.csv is no hub name.
+            result = _inspect_checkpoint(one)
+        elif _is_corpus(paths, settings):
+            result = _inspect_data(data, None, valid, settings)
+        elif len(paths) > 1:
+            raise ConfigError("--target goes with one table. Join the files first, or leave it out for a corpus.")
+        else:
+            result = _inspect_data(data, read_training_table(one or data, settings), valid, settings)
+    return {**result, "warnings": list(warnings)}
+
+
+def inspect(
+    data: Data, target: str | Sequence[str] | None = None, *, valid: Data = None, **settings: Any
+) -> dict[str, Any]:
+    """Describe a table as `fit` would see it, a corpus as `pretrain` would, or a model folder."""
+    return describe(data, valid, {"target": target, **settings})

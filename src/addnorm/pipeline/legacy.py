@@ -1,0 +1,175 @@
+"""Resuming a run that began in format 5 or earlier, and so saved its settings and its schedule but no plan.
+
+The plan is made again, by the rules of the run's own format, and must give the fingerprint that the run saved. Every
+rule that is kept for this purpose alone is in this file. A change to how a task, a column type, a split, a vocabulary
+or a default network is chosen must keep the earlier rule here, or such a run will be refused.
+"""
+
+import hashlib
+import json
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import Settings
+from addnorm.inputs.datasets import CorpusDataset, Dataset, LabelledDataset, PairDataset
+from addnorm.inputs.seq2seq import Seq2SeqSpec
+from addnorm.io.categories import category_keys
+from addnorm.io.grid import without_footer
+from addnorm.io.table import Table
+from addnorm.notices import collect
+from addnorm.pipeline.plan import DataChanged, Plan
+from addnorm.pipeline.profiles import PROFILES, profile_data
+from addnorm.pipeline.profiles.base import DataProfile
+from addnorm.pipeline.profiles.labelled import LabelledProfile
+from addnorm.pipeline.source import Source
+from addnorm.pipeline.training import training_module, with_schedule
+from addnorm.store.checkpoint import SavedRun
+from addnorm.store.folder import TOKENIZER
+from addnorm.stored import parse
+from addnorm.tabular import schema
+from addnorm.tabular.columns import BY_HAND, type_columns
+from addnorm.tabular.numbers import GAP, parse_numbers, tidy
+from addnorm.tabular.schema import IGNORED, Column, mean_words
+from addnorm.tabular.split import split_rows
+from addnorm.tabular.target import holds_amounts, require_target
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.row import RowTask, constant_predictions, linear_predictions
+from addnorm.tasks.choice import Choice, choose_task, classes_or_amounts
+from addnorm.tasks.translate import Translate, translation_flag
+from addnorm.train.schedule import Schedule
+
+FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED, FIRST_WITH_PLAN = 4, 5, 6
+_PROBE_ROWS, _TEXT_MUST_REACH, _PROSE_WORDS = 3000, 0.9, 8
+# The fields that tasks and network configs had in format 5. A field that is added later stays out of a fingerprint.
+_FIELDS = {
+    *("target", "output_activation", "classes", "label_type", "centre", "scale", "decimal", "unit", "columns"),
+    *("separators", "thresholds", "whole_words", "text", "types", "ends", "their_tags", "question", "context"),
+    *("can_abstain", "longest", "n_best", "bleu_tokenizer", "width", "layers", "heads", "inner_width", "activation"),
+    *("dropout", "attention_dropout", "eps", "vocab_size", "max_positions", "segments", "positions", "decoder_layers"),
+    *("source_vocab_size", "target_vocab_size", "pre_norm", "mlp", "category_width", "preset", "members", "ramps"),
+    *("embedding", "hidden"),
+}
+
+
+def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:
+    plan, dataset = _profile(source, saved.format).make_plan()
+    if _fingerprint(plan, dataset) != saved.fingerprint:
+        raise DataChanged
+    schedule = parse(saved.schedule, Schedule)
+    if isinstance(plan.spec, Seq2SeqSpec):
+        epochs = training_module(plan, dataset).size.epochs(schedule.recipe)
+        plan = replace(plan, spec=plan.spec.with_dropout_for(epochs, plan.settings))
+    return with_schedule(plan, dataset, schedule), dataset
+
+
+def _fingerprint(plan: Plan, dataset: Dataset) -> str:
+    def known(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if name in _FIELDS}
+
+    task, inputs, tokenizers = known(asdict(plan.task)), plan.spec.to_json(), plan.spec.preprocessor.tokenizer_files()
+    inputs["network"] = known(inputs["network"])
+    if isinstance(dataset, CorpusDataset):
+        caches = [part.cache.folder.name for part in (dataset.train, dataset.valid)]
+        parts = [*caches, inputs["network"], *(name in plan.task.head.objectives for name in ("mlm", "nsp"))]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    if isinstance(dataset, PairDataset):
+        stored = {"task": {"name": plan.task.name, **task}, "inputs": inputs}
+        digest = hashlib.sha256(json.dumps([stored, tokenizers], sort_keys=True).encode())
+        for pairs in (dataset.train, dataset.valid):
+            digest.update(np.concatenate([*pairs.sources, *pairs.targets]).astype("<i4").tobytes())
+        return digest.hexdigest()
+    assert isinstance(dataset, LabelledDataset)
+    digest = hashlib.sha256(json.dumps([task, inputs, tokenizers.get(TOKENIZER)], sort_keys=True).encode())
+    for table in (dataset.train.table, dataset.valid.table):
+        for name in dataset.columns:
+            digest.update(table.strings(name).to_frame().write_csv().encode())
+    return digest.hexdigest()
+
+
+def _profile(source: Source, format: int) -> DataProfile:
+    if source.table is None or format >= FIRST_WITH_MIXED:
+        return profile_data(source)
+    task, reason = _task_before_5(source.table, source.settings, format)
+    if not issubclass(task, LabelledTask):
+        return PROFILES[task.data_format].of(source, task, reason)
+    infer = _column_before_4 if format < FIRST_WITH_ENSEMBLES else schema.infer_column
+
+    def choose_columns(table: Table, task: RowTask, settings: Settings) -> dict[str, Column]:
+        return _text_or_table(table, task, type_columns(table, task.target, settings, infer), settings)
+
+    if format >= FIRST_WITH_ENSEMBLES:
+        return LabelledProfile.of(source, task, reason, None, choose_columns)
+    profile, settings = LabelledProfile.of(source, task, reason, "best", choose_columns), source.settings
+    if profile.language is None:
+        settings = replace(settings, norm=settings.norm or "none")  # This asks for the plain MLP that it began with.
+    elif profile.base:
+        settings = replace(settings, quality="best")
+    return replace(profile, source=replace(source, settings=settings))
+
+
+def _task_before_5(table: Table, settings: Settings, format: int) -> Choice:
+    """Before format 5, no task but translation was recognised by the form of a table."""
+    if settings.task or translation_flag(settings):
+        return choose_task(table, settings)
+    if reason := Translate.recognise(table, settings):
+        return Translate, reason
+    target = require_target(table := without_footer(table), settings.target)
+    if format < FIRST_WITH_ENSEMBLES and _is_newer_unit(parse_numbers(table, target).unit):
+        return classes_or_amounts(False, "the values are names or codes")
+    return classes_or_amounts(*holds_amounts(table, target))
+
+
+def _is_newer_unit(unit: str) -> bool:
+    """Before format 4, numbers with these units were taken for names."""
+    return GAP in unit or unit in ("/m2", "/m3")
+
+
+def _column_before_4(table: Table, name: str) -> Column:
+    """Before format 4, a column's name never made it a date or a category, and a decimal could be a date."""
+    strings, dtype = table.strings(name), table.raw(name).dtype
+    distinct = category_keys(strings.unique()).drop_nulls().n_unique()
+    if not strings.count() or (distinct == 1 and strings.count() == len(table)):
+        return schema.infer_column(table, name)
+    cells = tidy(strings.drop_nulls().head(200)).drop_nulls()
+    is_shaped = cells.str.contains(schema.DATE_SHAPE).sum() >= schema.MOSTLY * max(1, len(cells))
+    if dtype != pl.Duration and is_shaped and schema.parses_as_dates(table, name):
+        return schema.date_column(distinct)
+    if dtype != pl.Boolean and (found := schema.readable_numbers(table, name)):
+        values, unit = found
+        if schema.is_row_number(name, values, len(table)):
+            return Column(IGNORED, schema.ROW_ID)
+        if not _is_newer_unit(unit):
+            return schema.number_column(values, unit)
+    return schema.text_or_category(strings, distinct)
+
+
+def _text_wins(table: Table, task: RowTask, texts: dict[str, str], others: dict[str, str], settings: Settings) -> bool:
+    if given := settings.among(["base", "size", "preset"]):
+        return given[0] != "preset"
+    strata = task.strata(table)
+    rest, held = split_rows(strata, min(_PROBE_ROWS, len(table)) // 3 or 1, settings.seed)
+    if len(rest) > _PROBE_ROWS:
+        rest = rest[split_rows(strata[rest], len(rest) - _PROBE_ROWS, settings.seed)[0]]
+    train, valid = table.take(rest), table.take(held)
+    with collect(muted=True):
+        truth = task.encode(valid)
+        guesses = [linear_predictions(task, side, train, valid) for side in (texts, others)]
+        guesses.append(constant_predictions(task, train, len(valid)))
+    text, other, constant = (task.mean_loss(task.score(guess, truth)) for guess in guesses)
+    is_prose = max(mean_words(train.strings(name)) for name in texts) >= _PROSE_WORDS
+    return text < _TEXT_MUST_REACH * other or (is_prose and other > _TEXT_MUST_REACH * constant)
+
+
+def _text_or_table(table: Table, task: RowTask, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:
+    """Before format 5, a model read at most two text columns, or else the other columns, and never both."""
+    texts = [name for name, column in columns.items() if column.type == "text"]
+    others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
+    by_hand = [name for name in texts if columns[name].reason == BY_HAND]
+    ranked = sorted(texts, key=lambda name: (name not in by_hand, -mean_words(table.strings(name).head(_PROBE_ROWS))))
+    pair = {name: "text" for name in texts if name in ranked[:2]}
+    reads_text = texts and (by_hand or not others or _text_wins(table, task, pair, others, settings))
+    unused = [name for name in [*texts, *others] if name not in (pair if reads_text else others)]
+    return columns | dict.fromkeys(unused, Column(IGNORED, "not read when the run began"))

@@ -1,0 +1,101 @@
+"""Every decision about a run. A plan is saved before training, and a resumed run reads it and decides nothing."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from addnorm.config import Settings
+from addnorm.errors import DataError
+from addnorm.inputs import stored_spec
+from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.datasets import Dataset
+from addnorm.store.bases import open_base
+from addnorm.store.checkpoint import SavedRun
+from addnorm.stored import entry, parse
+from addnorm.tasks import stored_task
+from addnorm.tasks.base.task import Task
+from addnorm.train.recipe import Recipe
+from addnorm.train.schedule import Schedule
+
+
+class DataChanged(DataError):
+    """A resumed run was given other data than it began with."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The data or the vocabulary differs from what the unfinished run began with. Restore it, or start again "
+            "with --overwrite in place of --resume."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    task: Task
+    spec: NetworkSpec
+    settings: Settings  # The user's, with the choices of time planning spelt out.
+    split: dict[str, Any]  # As `Dataset.split` returns it.
+    facts: dict[str, Any]  # The description that is printed, and that the model's summary begins with.
+    notices: tuple[str, ...] = ()  # The notices that profiling the data gave. A resumed run gives them again.
+    schedule: Schedule | None = None  # None until the plan has been fitted to the time budget.
+
+    @property
+    def recipe(self) -> Recipe:
+        assert self.schedule
+        return self.schedule.recipe
+
+    def fingerprint(self, dataset: Dataset) -> str:
+        """Return a hash of what the plan depends on and does not hold: the data, and the base's vocabulary."""
+        base = self.spec.base if self.spec.base_name else None
+        parts = [dataset.fingerprint(), base and base.tokenizer.vocab]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Return `SavedRun.plan`, and the arrays that it refers to by name."""
+        arrays: dict[str, Array] = {}
+        spec = self.spec
+        return {
+            "task": self.task.to_json(),
+            "inputs": spec.to_json(),
+            "tokenizers": spec.preprocessor.tokenizer_files(),
+            "training": _without_arrays({name: getattr(spec, name) for name in spec.training_fields}, arrays),
+            "split": _without_arrays(self.split, arrays),
+            "facts": self.facts,
+            "notices": self.notices,
+        }, arrays
+
+    @classmethod
+    def from_stored(cls, run: SavedRun, arrays: Mapping[str, Array], settings: Settings) -> Self:
+        saved = run.plan
+        spec, training = stored_spec(saved, entry(saved, "tokenizers", dict[str, str])), entry(saved, "training")
+        spec = replace(spec, **{name: _with_arrays(entry(training, name), arrays) for name in spec.training_fields})
+        return cls(
+            task=stored_task(saved),
+            spec=replace(spec, base=open_base(spec.base_name)) if spec.base_name else spec,
+            settings=settings,
+            split=_with_arrays(entry(saved, "split", dict), arrays),
+            facts=entry(saved, "facts", dict),
+            notices=entry(saved, "notices", tuple[str, ...]),
+            schedule=parse(run.schedule, Schedule),
+        )
+
+
+def _without_arrays(value: Any, arrays: dict[str, Array]) -> Any:
+    """Move each array in `value` to `arrays`, and leave `{"array": name}` in its place."""
+    if isinstance(value, np.ndarray):
+        arrays[name := str(len(arrays))] = np.require(value, requirements="C")
+        return {"array": name}
+    if isinstance(value, dict):
+        return {key: _without_arrays(part, arrays) for key, part in value.items()}
+    return [_without_arrays(part, arrays) for part in value] if isinstance(value, list) else value
+
+
+def _with_arrays(value: Any, arrays: Mapping[str, Array]) -> Any:
+    if isinstance(value, dict):
+        if "array" in value:
+            return entry(arrays, value["array"])
+        return {key: _with_arrays(part, arrays) for key, part in value.items()}
+    return [_with_arrays(part, arrays) for part in value] if isinstance(value, list) else value

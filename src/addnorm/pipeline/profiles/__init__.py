@@ -1,0 +1,29 @@
+"""One `DataProfile` for each format of data: labelled rows, sentence pairs, and a corpus."""
+
+from addnorm.inputs.datasets import Dataset
+from addnorm.pipeline.plan import DataChanged, Plan
+from addnorm.pipeline.profiles.base import DataProfile
+from addnorm.pipeline.profiles.corpus import CorpusProfile
+from addnorm.pipeline.profiles.labelled import LabelledProfile
+from addnorm.pipeline.profiles.pairs import PairProfile
+from addnorm.pipeline.source import Source
+from addnorm.tasks.base.task import DataFormat
+from addnorm.tasks.choice import choose_task
+
+PROFILES: dict[DataFormat, type[DataProfile]] = {
+    DataFormat.LABELLED: LabelledProfile,
+    DataFormat.PAIRS: PairProfile,
+    DataFormat.CORPUS: CorpusProfile,
+}
+
+
+def profile_data(source: Source) -> DataProfile:
+    """Choose the task, and profile the data for it."""
+    task, reason = choose_task(source.table, source.settings)
+    return PROFILES[task.data_format].of(source, task, reason)
+
+
+def restore_dataset(plan: Plan, source: Source) -> Dataset:
+    if (source.table is None) != (plan.task.data_format == DataFormat.CORPUS):  # `fit` for `pretrain`, or the reverse.
+        raise DataChanged
+    return PROFILES[plan.task.data_format].restore(plan, source)

@@ -1,0 +1,58 @@
+"""What can be decided from the data and the settings, with no torch. `inspect` shows it, and `fit` acts on it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+from addnorm.config import Settings
+from addnorm.inputs.base import NetworkSpec
+from addnorm.inputs.datasets import Dataset
+from addnorm.io.table import Rows, Subset, Table
+from addnorm.pipeline.plan import DataChanged, Plan
+from addnorm.pipeline.source import Source
+from addnorm.tasks.base.task import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataProfile(ABC):
+    source: Source
+    task: Task  # Fitted to the data.
+
+    @classmethod
+    @abstractmethod
+    def of(cls, source: Source, task: Any, reason: str) -> Self:
+        """Profile the data for the class `task`, which was chosen for this `reason`."""
+
+    @abstractmethod
+    def facts(self) -> dict[str, Any]:
+        """Return the description of the data that the plan and the summary begin with."""
+
+    def preview(self) -> dict[str, Any]:
+        """Return what `inspect` shows."""
+        return self.facts()
+
+    @abstractmethod
+    def prepare(self) -> tuple[NetworkSpec, Dataset]:
+        """Fit the preprocessor, choose the network and encode the data. This downloads the base, if there is one."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, plan: Plan, source: Source) -> Dataset:
+        """Encode the data again, as a saved plan says."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.source.settings
+
+    def make_plan(self) -> tuple[Plan, Dataset]:
+        """Return a plan that has no schedule yet, and its dataset."""
+        spec, dataset = self.prepare()
+        return Plan(
+            task=self.task, spec=spec, settings=self.settings, split=dataset.split(), facts=self.facts()
+        ), dataset
+
+
+def saved_subset(table: Table, rows: Rows) -> Subset:
+    if rows.max() >= len(table):
+        raise DataChanged
+    return Subset(table, rows)

@@ -1,0 +1,106 @@
+"""Which columns a model reads. Text beside other columns is read only if a quick probe finds it worth BERT's time."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import PLAIN_MLP, Settings
+from addnorm.errors import DataError, listing
+from addnorm.inputs.linear_features import ngram_features, table_features
+from addnorm.io.table import Table
+from addnorm.notices import collect, notify
+from addnorm.tabular.columns import BY_HAND, refuse_long_cells, type_columns
+from addnorm.tabular.schema import IGNORED, Column, mean_words
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.row import RowTask
+from addnorm.text.language import detect_language
+
+UNREAD_TEXT = "text column; the model reads the table"
+_ROWS = 2000
+_PROSE_WORDS, _PHRASE_WORDS = 15, 8  # Prose is longer than any title, and a phrase than any name.
+_WORTHWHILE = 0.05  # Of the error that the other columns leave.
+_LITTLE = 0.1  # Of the target's variance.
+
+
+def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Mapping[str, str]) -> tuple[float, float]:
+    """What a forest on the other columns explains, and the share of the rest that n-grams do, beyond chance.
+
+    Each row is predicted without itself: by the trees that did not draw it, and by leaving one out.
+    """
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.linear_model import RidgeCV
+
+    with collect(muted=True), warnings.catch_warnings(action="ignore"):
+        target = task.as_numbers(task.encode(sample))
+        forest = RandomForestRegressor(60, min_samples_leaf=3, max_features=0.4, oob_score=True, random_state=0)
+        forest.fit(table_features(sample, sample.head(1), others)[0], target)
+        left = target - forest.oob_prediction_.reshape(target.shape)
+        ngrams = ngram_features(sample, sample.head(1), texts, as_pair=False)[0]
+        after = RidgeCV([1.0, 3.0, 10.0], store_cv_results=True).fit(ngrams, left).cv_results_
+    before = (left**2).sum(axis=1)
+    gains = before[:, None] - after.reshape(len(sample), -1, 3).sum(axis=1)
+    certain = gains.mean(axis=0) - gains.std(axis=0) / len(sample) ** 0.5
+    return 1 - before.mean() / (target.var(axis=0).sum() or 1), max(0.0, certain.max() / (before.mean() or 1))
+
+
+def _text_pays(
+    table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings
+) -> tuple[bool, str]:
+    """The decision, and its reason."""
+    if given := settings.among(["base", "size", *PLAIN_MLP]):
+        return given[0] in ("base", "size"), f"{given[0]} was given"
+    sample = table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_ROWS])
+    words = max(mean_words(sample.strings(name)) for name in texts)
+    is_chinese = detect_language(pl.concat([sample.strings(name) for name in texts])) == "Chinese"
+    if words >= _PROSE_WORDS * (2 if is_chinese else 1):
+        return True, f"it is prose, of about {words:.0f} {'characters' if is_chinese else 'words'}"
+    explained, gain = _shares_explained(sample, task, texts, others)
+    finding = f"in a quick probe it removes {gain:.0%} of the error that the other columns leave"
+    if gain < _WORTHWHILE and explained < _LITTLE and words >= _PHRASE_WORDS:
+        return True, "in a quick probe the other columns tell little"
+    if gain < _WORTHWHILE:
+        return False, f"{finding}, under the {_WORTHWHILE:.0%} that is worth BERT's time"
+    return True, finding
+
+
+def _without_idle_text(
+    table: Table, task: RowTask, columns: dict[str, Column], settings: Settings
+) -> dict[str, Column]:
+    """Beside other columns, text is read if it pays. Otherwise it is marked as ignored."""
+    texts = [name for name, column in columns.items() if column.type == "text"]
+    others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
+    if not texts and not others:
+        found = "; ".join(f"{name!r}: {column.reason}" for name, column in list(columns.items())[:8])
+        raise DataError(
+            f"{table.source} has no column to learn {task.target!r} from ({found or 'it is the only one'}). "
+            "Add one, or put one to use with --type COLUMN=text, category or number."
+        )
+    if not (texts and others):
+        return columns
+    by_hand = any(columns[name].reason == BY_HAND for name in texts)
+    pays, why = (True, "--type names it") if by_hand else _text_pays(table, task, texts, others, settings)
+    if pays:
+        cure = " ".join(f"--ignore {name!r}" for name in texts)
+        notify(f"The text of {listing(texts)} is read beside the other columns: {why}. {cure} is far quicker.")
+        return columns
+    notify(f"The text of {listing(texts)} will not be used: {why}. --type {texts[0] + '=text'!r} has it read.")
+    return columns | dict.fromkeys(texts, Column(IGNORED, UNREAD_TEXT))
+
+
+def _named_inputs(table: Table, task: LabelledTask) -> dict[str, Column]:
+    """For a task that names its own inputs."""
+    for name in task.schema.inputs:
+        refuse_long_cells(table, name)
+    rest = {name: Column(IGNORED, f"no part of --task {task.name}") for name in table.columns if name != task.target}
+    return {name: Column("text", role) for name, role in task.schema.inputs.items()} | {
+        name: column for name, column in rest.items() if name not in task.schema.inputs
+    }
+
+
+def choose_columns(table: Table, task: LabelledTask, settings: Settings) -> dict[str, Column]:
+    """Return the type of every column but the target. A column that the model does not read is `IGNORED`."""
+    if not isinstance(task, RowTask):
+        return _named_inputs(table, task)
+    return _without_idle_text(table, task, type_columns(table, task.target, settings), settings)

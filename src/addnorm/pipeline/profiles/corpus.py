@@ -1,0 +1,192 @@
+"""The profile of a corpus: its vocabulary, its split, and the pre-training objectives that its layout allows."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from addnorm.config import LABELLED, TABLE_NETWORK, TRANSLATING, Settings, given_or
+from addnorm.corpus.documents import FEWEST_TO_SPLIT, Documents, count_repeated, hold_out
+from addnorm.corpus.reader import Corpus
+from addnorm.corpus.token_cache import TokenCache, cached_tokens
+from addnorm.corpus.token_files import Segmentation
+from addnorm.corpus.tokenising import DEFAULT_LENGTH, LEAST_PAIR_SHARE, corpus_stats, tokenised, why_no_pairs
+from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.inputs.datasets import CorpusDataset
+from addnorm.inputs.pretraining import PretrainingSpec
+from addnorm.inputs.sizing import new_bert_config
+from addnorm.notices import notify
+from addnorm.pipeline.plan import Plan
+from addnorm.pipeline.profiles.base import DataProfile
+from addnorm.pipeline.source import Source
+from addnorm.store.bases import Base, open_base
+from addnorm.stored import entry
+from addnorm.tasks.pretrain import Pretrain
+from addnorm.text.language import detect_language
+from addnorm.text.stats import CorpusStats
+from addnorm.text.tokenizer import Tokenizer
+from addnorm.text.vocabulary import LEAST_ADDED_COUNT, learn_vocabulary, missing_characters, tokens_to_add
+
+_IDLE = (
+    *("target", "task", "ignore", "types", "truncate", "head_lr", "pretrained", "output_activation", "day_first"),
+    *(*LABELLED, *TRANSLATING, "quality", "source", "target_file", *TABLE_NETWORK),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusProfile(DataProfile):
+    task: Pretrain
+    spec: PretrainingSpec
+    dataset: CorpusDataset
+    files: int
+    language: str
+    characters: int
+    unknown_characters: dict[str, int]
+
+    @classmethod
+    def of(cls, source: Source, task: type[Pretrain], reason: str) -> Self:
+        settings = source.settings
+        with source.clock.paused():
+            base = open_base(settings.base) if settings.base else None
+        idle = settings.among(_IDLE if base else (*_IDLE, "add_characters"))
+        if given := [name for name in idle if base or name != "activation"]:
+            notify(f"{listing(given)} has no effect on this pre-training run.")
+        # The architecture and the paths are checked before the slow passes over the text.
+        config = base.shaped(settings, pairs=settings.nsp is not False) if base else new_bert_config(settings, 1)
+        corpus, valid = _open_corpora(source)
+        stats = corpus_stats(corpus)
+        tokenizer = _vocabulary(stats, settings, base)
+        max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, config.max_positions))
+        train, held = _split(tokenised(corpus, stats, tokenizer, max_length), valid, settings)
+        objectives = {"mlm": settings.mlm is not False, "nsp": _use_pairs(corpus.name, train, held, settings)}
+        spec = PretrainingSpec.of(
+            replace(config, vocab_size=max(config.vocab_size, tokenizer.size)),
+            tokenizer,
+            max(max_length, base.trained_length if base else 0),
+            base=base,
+            base_name=base and base.name,
+            short_share=given_or(settings.short_share, 0.0 if base else 0.5),
+        )
+        return cls(
+            source=source,
+            task=task(heads=tuple(name for name, is_on in objectives.items() if is_on)),
+            spec=spec,
+            dataset=CorpusDataset(train, held),
+            files=sum(isinstance(one, Path) for one in corpus.sources),
+            language=detect_language(pl.Series(stats.sample[:: 1 + len(stats.sample) // 5000])),
+            characters=sum(count for character, count in stats.characters.items() if tokenizer.words(character)),
+            unknown_characters=dict(missing_characters(stats, tokenizer)),
+        )
+
+    def facts(self) -> dict[str, Any]:
+        train, valid, heads = self.dataset.train, self.dataset.valid, self.task.heads
+        totals, segmentation = train.cache.totals, train.cache.segmentation
+        return {
+            "task": self.task.name,
+            "rows": totals.documents,
+            "columns": {},
+            "files": self.files,
+            "documents": totals.documents,
+            "sentences": totals.sentences,
+            "tokens": totals.tokens,
+            "language": self.language,
+            "vocabulary": train.cache.tokenizer.size,
+            "unknown_rate": sum(self.unknown_characters.values()) / self.characters,
+            "unknown_characters": dict(list(self.unknown_characters.items())[:20]),
+            "allows_pairs": "nsp" in heads or why_no_pairs(train) is None,
+            "split": {"train": len(train), "valid": 0 if valid is train else len(valid)},
+            "objectives": {name: name in heads for name in ("mlm", "nsp")},
+            "whole_word": segmentation.whole_word,
+            "max_length": segmentation.max_length,
+            "base": self.spec.base_name,
+            "network": self.spec.describe(),
+        }
+
+    def preview(self) -> dict[str, Any]:
+        facts, mlm = self.facts(), "mlm" in self.task.heads
+        return facts | self.spec.rough_schedule(self.dataset.size, facts["max_length"], mlm, self.settings)
+
+    def prepare(self) -> tuple[PretrainingSpec, CorpusDataset]:
+        if self.spec.base:
+            with self.source.clock.paused():
+                self.spec.base.fetch_weights()
+        return self.spec, self.dataset
+
+    @classmethod
+    def restore(cls, plan: Plan, source: Source) -> CorpusDataset:
+        assert isinstance(plan.spec, PretrainingSpec)
+        tokenizer, (corpus, other) = plan.spec.preprocessor.tokenizer, _open_corpora(source)
+
+        def cache_of(text: Corpus, part: str) -> TokenCache:
+            segmentation = entry(plan.split.get(part, plan.split["train"]), "segmentation", Segmentation)
+            return cached_tokens(text, corpus_stats(text), tokenizer, segmentation)
+
+        cache = cache_of(corpus, "train")
+        caches = {"train": cache, "valid": cache_of(other, "valid") if other else cache}
+        parts = {name: Documents(caches[name], part["starts"], part["ends"]) for name, part in plan.split.items()}
+        return CorpusDataset(
+            parts["train"], parts.get("valid", Documents.all(caches["valid"]) if other else parts["train"])
+        )
+
+
+def _open_corpora(source: Source) -> tuple[Corpus, Corpus | None]:
+    """Return the text to train on, and the text that was given for validation."""
+    corpus = Corpus.open(source.data, source.settings)
+    valid = None if source.valid is None else Corpus.open(source.valid, source.settings)
+    return corpus.without(valid) if valid else corpus, valid
+
+
+def _vocabulary(stats: CorpusStats, settings: Settings, base: Base | None) -> Tokenizer:
+    if base is None:
+        return learn_vocabulary(stats, settings.vocab_size, given_or(settings.lowercase, True))
+    tokenizer = base.tokenizer.keeping_letters(base.name)
+    if tokenizer.mask_id is None and settings.mlm is not False:
+        raise ConfigError(f"The vocabulary of {base.name} has no [MASK]. Choose another base, or add --set mlm=false.")
+    if not settings.add_characters:
+        return tokenizer
+    if settings.freeze:
+        raise ConfigError("--freeze would leave the embeddings of the added characters untrained. Leave one out.")
+    added = tokens_to_add(stats, tokenizer)
+    characters = [token for token in added if len(token) == 1]
+    notify(
+        f"Added {plural(len(characters), 'missing character')} seen at least {LEAST_ADDED_COUNT} times"
+        + (f": {listing(characters)}." if added else ".")
+    )
+    return tokenizer.extended(added, base.config.vocab_size) if added else tokenizer
+
+
+def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple[Documents, Documents]:
+    train = Documents.all(cache)
+    if valid is not None:
+        stats = corpus_stats(valid)
+        held = Documents.all(tokenised(valid, stats, cache.tokenizer, cache.segmentation.max_length))
+    elif len(train) < FEWEST_TO_SPLIT:
+        notify("There is too little text to hold any out. The scores are for the training text, and prove nothing.")
+        return train, train
+    else:
+        train, held = hold_out(cache, settings.valid_share, settings.seed)
+    if repeated := count_repeated(held, train):
+        notify(f"{repeated:,} of the {len(held):,} held-out documents are also trained on, so the scores run high.")
+    return train, held
+
+
+def _use_pairs(name: str, train: Documents, valid: Documents, settings: Settings) -> bool:
+    if settings.nsp is False:
+        return False
+    insists = settings.nsp or settings.mlm is False
+    if reason := why_no_pairs(train, 0.0 if settings.nsp and settings.mlm is not False else LEAST_PAIR_SHARE):
+        if insists:
+            raise DataError(f"{name} cannot train next-sentence prediction: {reason}. Or train masked LM alone.")
+        notify(f"{name} trains masked LM alone, without next-sentence prediction: {reason}.")
+        return False
+    tally = train.cache.totals
+    if (share := 1 - tally.rows_with_joints / tally.rows) >= 0.05:
+        fate = "nothing" if settings.mlm is False else "masked LM alone"
+        notify(f"{name}: {share:.0%} of the examples are documents of one sentence, which train {fate}.")
+    if not valid.allow_pairs:
+        problem = "The held-out text has fewer than two documents with a second sentence"
+        if settings.mlm is False:
+            raise DataError(f"{problem}, so nothing can be scored. Give other text with --valid.")
+        notify(f"{problem}, so next-sentence prediction is not scored.")
+    return True

@@ -1,0 +1,243 @@
+"""The profile of a labelled table: its task, its columns, its split and its checks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import NEW_BERT, PLAIN_MLP, PRETRAINING, TABLE_NETWORK, TEXT_NETWORK, TRANSLATING, Settings
+from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.inputs.base import RowSpec
+from addnorm.inputs.datasets import Examples, LabelledDataset
+from addnorm.inputs.ensemble import EnsembleSpec
+from addnorm.inputs.mixed import MixedSpec
+from addnorm.inputs.mlp import MlpSpec
+from addnorm.inputs.text import TextSpec, default_base
+from addnorm.inputs.tokens import texts_among
+from addnorm.inputs.windows import TaggerSpec
+from addnorm.io.categories import category_keys
+from addnorm.io.grid import without_footer
+from addnorm.io.read import read_table
+from addnorm.io.table import Rows, Subset, Table
+from addnorm.metrics import Floats
+from addnorm.notices import collect, notify
+from addnorm.pipeline.plan import Plan
+from addnorm.pipeline.profiles.base import DataProfile, saved_subset
+from addnorm.pipeline.profiles.columns import UNREAD_TEXT, choose_columns
+from addnorm.pipeline.source import Source
+from addnorm.store.bases import open_base
+from addnorm.tabular.duplicates import count_duplicates, row_hashes, warn_of_repeats
+from addnorm.tabular.holdout import hold_out
+from addnorm.tabular.leaks import find_leaks
+from addnorm.tabular.schema import Column, describe_columns, used_columns
+from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.base.span import SpanTask, with_window_targets
+from addnorm.tasks.classify import class_weights
+from addnorm.text.language import detect_language
+
+_FEWEST_ROWS = 4
+_FEWEST_GROUPS = 10  # For a task's own groups, such as contexts, to be held out whole.
+_MOST_HELD_OUT = 10_000  # The most rows to validate on, of a table with no text.
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledProfile(DataProfile):
+    task: LabelledTask
+    task_reason: str
+    columns: dict[str, Column]
+    train: Subset
+    valid: Subset
+    held_out: str  # How the validation rows were chosen.
+    class_weights: Floats | None
+    checks: dict[str, Any]
+    quality: str
+    language: str | None  # None if no column is text.
+    base: str | None  # None if no column is text, and for a new BERT.
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        task: type[LabelledTask],
+        reason: str,
+        quality: str | None = None,
+        choose_columns: Callable[[Table, Any, Settings], dict[str, Column]] = choose_columns,
+    ) -> Self:
+        """`quality` stands in for the default of the device."""
+        assert source.table is not None
+        table, settings = without_footer(source.table), source.settings
+        found = task.find(table, settings)
+        table = found.labelled(table, settings)
+        _refuse_unfit(table, found, settings)
+        strata = found.strata(table)
+        with collect(muted=True):  # Choosing the columns needs a fitted task, and the final one needs the split.
+            draft = found.fitted(table, np.arange(len(table)), settings)
+        columns = choose_columns(table, draft, settings)
+        train, valid, held_out = _split(table, strata, draft, used_columns(columns), source)
+        fitted = found.fitted(table, train.rows, settings)
+        checks, weights = _checks(train, valid, columns, fitted), None
+        if settings.class_weight:
+            weights = class_weights(fitted, fitted.encode(table)[train.rows], settings.class_weight)
+
+        quality, language, base = settings.quality or quality or settings.quality_on(source.on_cpu), None, None
+        if texts := texts_among(used_columns(columns)):
+            language = detect_language(pl.concat([table.strings(name) for name in texts]))
+            usual = default_base(language, full_size=quality == "best", cased=task.needs_case)
+            base = None if settings.size or settings.width else settings.base or usual
+        profile = cls(
+            source=source,
+            task=fitted,
+            task_reason=reason,
+            columns=columns,
+            train=train,
+            valid=valid,
+            held_out=held_out,
+            class_weights=weights,
+            checks=checks,
+            quality=quality,
+            language=language,
+            base=base,
+        )
+        if given := settings.among(profile.idle_settings):
+            notify(f"This is a {'text' if language else 'table'} model, on which {listing(given)} has no effect.")
+        return profile
+
+    @property
+    def idle_settings(self) -> list[str]:
+        """The settings that have no effect on this model."""
+        others = [name for name in (*PRETRAINING, *TRANSLATING, "span_ends") if name not in self.task.settings]
+        others += ["truncate"] * self.task.names_its_inputs
+        if self.language is None:
+            return [*others, *TEXT_NETWORK]
+        if self.base:
+            return [*others, *TABLE_NETWORK, *NEW_BERT]
+        return [*others, "pretrained", "quality", *(name for name in TABLE_NETWORK if name != "activation")]
+
+    @property
+    def _table_columns(self) -> dict[str, str]:
+        return {name: kind for name, kind in used_columns(self.columns).items() if kind != "text"}
+
+    def facts(self) -> dict[str, Any]:
+        table, task = self.train.whole, self.task
+        target = Column(task.target_type, f"the target, {task.describe()}")
+        return {
+            "task": task.name,
+            "task_reason": self.task_reason,
+            "target": task.target,
+            "rows": len(table),
+            "read_as": dict(table.read_as),
+            "columns": describe_columns(table, {**self.columns, task.target: target}),
+            "split": {"train": len(self.train.rows), "valid": len(self.valid.rows)},
+            "held_out": self.held_out,
+            **self.checks,
+            "network": "MLP" if self.language is None else "BERT and MLP" if self._table_columns else "BERT",
+            "language": self.language,
+            "base": self.base,
+        }
+
+    def preview(self) -> dict[str, Any]:
+        if self._table_columns:  # Encoding gives the notices about gaps, unreadable cells and rare categories.
+            self._table_spec(self.settings).preprocessor.encode(self.train.whole)
+        return self.facts()
+
+    def _table_spec(self, settings: Settings) -> MlpSpec | EnsembleSpec:
+        task, train = self.task, self.train.table
+        assert isinstance(task, RowTask)
+        if settings.among(PLAIN_MLP):
+            return MlpSpec.fit(train, self._table_columns, settings)
+        classes = len(task.label_names or [])
+
+        def target_of(table: Table) -> Floats:
+            truth = task.encode(table)
+            return task.as_numbers(truth)[:, 0] if classes or truth.ndim > 1 else truth.astype(np.float64)
+
+        return EnsembleSpec.fit(train, self._table_columns, target_of, classes, settings)
+
+    def _text_spec(self) -> TextSpec:
+        settings = self.settings
+        with self.source.clock.paused():
+            base = open_base(self.base) if self.base else None
+            if base and settings.pretrained is not False:
+                base.fetch_weights()
+        kind = TaggerSpec if isinstance(self.task, SpanTask) else TextSpec
+        spec = kind.fit(self.train.table, used_columns(self.columns), settings, base, self.quality)
+        if not self._table_columns:
+            return spec
+        ensemble = self._table_spec(Settings(day_first=settings.day_first))  # The user's settings are meant for BERT.
+        assert isinstance(ensemble, EnsembleSpec)
+        return MixedSpec.beside(spec, ensemble)
+
+    def prepare(self) -> tuple[RowSpec, LabelledDataset]:
+        spec = self._text_spec() if self.language else self._table_spec(self.settings)
+        return spec, _encode(self.task, spec, self.train, self.valid, self.class_weights)
+
+    @classmethod
+    def restore(cls, plan: Plan, source: Source) -> LabelledDataset:
+        task, spec = plan.task, plan.spec
+        assert isinstance(task, LabelledTask) and isinstance(spec, RowSpec) and source.table is not None
+        table = task.labelled(without_footer(source.table), source.settings)
+        other = table if source.valid is None else _read_valid(source, task, list(spec.preprocessor.columns))
+        train, valid = saved_subset(table, plan.split["train"]), saved_subset(other, plan.split["valid"])
+        return _encode(task, spec, train, valid, plan.split["class_weights"])
+
+
+def _refuse_unfit(table: Table, task: LabelledTask, settings: Settings) -> None:
+    if len(table) < _FEWEST_ROWS:
+        raise DataError(
+            f"{table.source} has {plural(len(table), 'labelled row')}. Training and validation need at least "
+            f"{_FEWEST_ROWS}, and a useful model needs dozens or more."
+        )
+    if settings.output_activation != "none" and task.target_type != "number":
+        raise ConfigError(
+            f"output_activation suits a number, not --task {task.name}. Remove it, or add --task regress."
+        )
+
+
+def _read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
+    table = read_table(source.valid, source.settings, [*task.schema.targets, *inputs])
+    return labelled_rows(table, task, inputs, source.settings)
+
+
+def _split(
+    table: Table, strata: Rows, task: LabelledTask, inputs: dict[str, str], source: Source
+) -> tuple[Subset, Subset, str]:
+    """Return the training rows, the validation rows, and how those were chosen."""
+    settings, group = source.settings, task.schema.group
+    if source.valid is None:
+        group = group if group and table.strings(group).n_unique() >= _FEWEST_GROUPS else None
+        most = task.most_held_out if texts_among(inputs) else _MOST_HELD_OUT
+        train, valid, how = hold_out(table, strata, most, group, settings)
+        return Subset(table, train), Subset(table, valid), how
+    if given := settings.among(["split_by_group", "split_by_time"]):
+        raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
+    other = _read_valid(source, task, list(inputs))
+    task.encode(other)  # This names any label that training lacks, before training begins.
+    order = np.random.default_rng(settings.seed).permutation(len(other))
+    return Subset(table, np.arange(len(table))), Subset(other, order), "from --valid"
+
+
+def _checks(train: Subset, valid: Subset, columns: dict[str, Column], task: LabelledTask) -> dict[str, Any]:
+    """Look for what could make the scores mislead: leaks, duplicate rows and unbalanced classes."""
+    table, inputs = train.whole, used_columns(columns)
+    unread = {name: "text" for name, column in columns.items() if column.reason == UNREAD_TEXT}
+    leaks = find_leaks(table, inputs, unread, task.target)
+    hashes = row_hashes(table, inputs)
+    held = hashes if valid.whole is table else row_hashes(valid.whole, inputs)
+    warn_of_repeats(hashes[train.rows], held[valid.rows], inputs)
+    duplicates = count_duplicates(hashes, category_keys(table.strings(task.target)))
+    balance = task.balance(table) if isinstance(task, RowTask) else None
+    return {"balance": balance, "duplicates": duplicates, "leaks": leaks}
+
+
+def _encode(task: LabelledTask, spec: RowSpec, train: Subset, valid: Subset, weights: Floats | None) -> LabelledDataset:
+    preprocessor = spec.preprocessor
+    seen = preprocessor.encode(train.whole), task.encode(train.whole)
+    held = seen if valid.whole is train.whole else (preprocessor.encode(valid.whole), task.encode(valid.whole))
+    parts = Examples(train.whole, train.rows, *seen), Examples(valid.whole, valid.rows, *held)
+    dataset = LabelledDataset(*parts, [task.target, *preprocessor.columns], weights)
+    if isinstance(task, SpanTask) and isinstance(spec, TaggerSpec):
+        return with_window_targets(task, dataset, spec.preprocessor.max_length)
+    return dataset

@@ -1,0 +1,191 @@
+"""The profile of sentence pairs: their two columns, their vocabularies and their split."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import DECODING, LABELLED, PRETRAINING, TABLE_NETWORK, Settings, given_or
+from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.inputs.datasets import PairDataset, Pairs
+from addnorm.inputs.pairs import LENGTH_SLACK, PairPreprocessor, learn_vocabularies
+from addnorm.inputs.seq2seq import Seq2SeqSpec, choose_size
+from addnorm.io.read import Data
+from addnorm.io.table import Rows, Subset, Table
+from addnorm.notices import notify
+from addnorm.pipeline.plan import Plan
+from addnorm.pipeline.profiles.base import DataProfile, saved_subset
+from addnorm.pipeline.source import Source
+from addnorm.tabular.duplicates import row_hashes, warn_of_repeats
+from addnorm.tabular.schema import IGNORED, Column, describe_columns
+from addnorm.tasks.translate import Translate, find_sides
+from addnorm.text.bleu import choose_bleu_tokenizer
+from addnorm.text.parallel import read_pairs, whole_pairs
+from addnorm.text.subwords import Subwords
+
+_MAX_LENGTH, _MOST_LENGTH = 256, 2048
+_FEWEST_PAIRS, _MOST_HELD_OUT = 4, 1000
+_WORTH_A_WARNING = 0.05  # Of the validation pairs.
+_IDLE = (
+    *(name for name in (*PRETRAINING, *TABLE_NETWORK) if name not in ("optimizer", "activation")),
+    *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", "quality"),
+    *DECODING,
+    *LABELLED,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairProfile(DataProfile):
+    task_reason: str
+    spec: Seq2SeqSpec
+    dataset: PairDataset
+
+    @classmethod
+    def of(cls, source: Source, task: type[Translate], reason: str) -> Self:
+        table, settings = source.table, source.settings
+        assert table is not None
+        _check_settings(settings, source.valid)
+        sides, limit = find_sides(table, settings), given_or(settings.max_length, _MAX_LENGTH)
+        whole, other = _read_tables(source, sides)
+        words = learn_vocabularies(whole.strings(sides[0]).to_list(), whole.strings(sides[1]).to_list(), settings)
+        dataset = _split(_short_pairs(whole, sides, words, limit), other, sides, words, limit, settings)
+        lengths = dataset.train.lengths
+        ratios = (lengths[1] - LENGTH_SLACK / 2) / lengths[0]
+        preprocessor = PairPreprocessor(
+            columns={sides[0]: "text"},
+            source_words=words[0],
+            target_words=words[1],
+            max_length=limit,
+            longest_source=int(lengths[0].max()),
+            length_ratio=round(max(2.0, 1.2 * float(np.quantile(ratios, 0.999))), 2),
+        )
+        size = settings.size or choose_size(preprocessor, dataset.train, settings, source.on_cpu)
+        source = replace(source, settings=replace(settings, size=size))
+        return cls(
+            source=source,
+            task=task(target=sides[1], bleu_tokenizer=choose_bleu_tokenizer(dataset.train.table.strings(sides[1]))),
+            task_reason=reason,
+            spec=Seq2SeqSpec.of_size(preprocessor, dataset.train, source.settings),
+            dataset=dataset,
+        )
+
+    def facts(self) -> dict[str, Any]:
+        table, preprocessor, train, sides = (
+            self.source.table,
+            self.spec.preprocessor,
+            self.dataset.train,
+            self.dataset.sides,
+        )
+        assert table is not None
+        columns = dict.fromkeys(table.columns, Column(IGNORED, "neither the source nor the target"))
+        vocabularies = preprocessor.source_words, preprocessor.target_words
+        for role, name, words, lengths in zip(("source", "target"), sides, vocabularies, train.lengths, strict=True):
+            vocabulary = f"{'a shared' if preprocessor.is_shared else 'a'} vocabulary of {len(words):,}"
+            columns[name] = Column("text", f"the {role}; {lengths.mean():.1f} tokens a text, from {vocabulary}")
+        return {
+            "task": self.task.name,
+            "task_reason": self.task_reason,
+            "source": sides[0],
+            "target": sides[1],
+            "rows": len(table),
+            "read_as": dict(table.read_as),
+            "columns": describe_columns(table, columns),
+            "split": {"train": len(train), "valid": len(self.dataset.valid)},
+            "tokens": int(train.lengths.sum()),
+            "base": None,
+            "network": self.spec.describe(),
+        }
+
+    def prepare(self) -> tuple[Seq2SeqSpec, PairDataset]:
+        return self.spec, self.dataset
+
+    @classmethod
+    def restore(cls, plan: Plan, source: Source) -> PairDataset:
+        preprocessor = plan.spec.preprocessor
+        assert isinstance(preprocessor, PairPreprocessor) and isinstance(plan.task, Translate)
+        sides, words = (preprocessor.source, plan.task.target), (preprocessor.source_words, preprocessor.target_words)
+        whole, other = _read_tables(source, sides)
+        train, valid = saved_subset(whole, plan.split["train"]), saved_subset(other or whole, plan.split["valid"])
+        return PairDataset(Pairs.encode(train, sides, words), Pairs.encode(valid, sides, words), sides)
+
+
+def _check_settings(settings: Settings, valid: Data) -> None:
+    if settings.base is not None or settings.freeze:
+        flag = "--base" if settings.base is not None else "--freeze"
+        raise ConfigError(f"A translation model starts from random weights, so {flag} does not apply. Leave it out.")
+    if (settings.max_length or 0) > _MOST_LENGTH:
+        raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MOST_LENGTH:,}. Lower it.")
+    if settings.valid_target_file is not None and valid is None:
+        raise ConfigError("--valid-target-file needs its source lines as --valid.")
+    if idle := settings.among(_IDLE):
+        notify(f"This trains a translation model, on which {listing(idle)} has no effect.")
+
+
+def _read_tables(source: Source, sides: tuple[str, str]) -> tuple[Table, Table | None]:
+    """Return the pairs of the training file, and those of the validation file if there is one."""
+    assert source.table is not None
+    whole, settings = whole_pairs(source.table, sides), source.settings
+    if source.valid is None:
+        return whole, None
+    return whole, read_pairs(source.valid, settings.valid_target_file, sides, settings, "--valid-target-file")
+
+
+def _short_pairs(table: Table, sides: tuple[str, str], words: tuple[Subwords, Subwords], limit: int) -> Pairs:
+    """Leave out, and count, the pairs that are too long. Cutting one side would part it from the other."""
+    pairs = Pairs.encode(Subset(table, np.arange(len(table))), sides, words)
+    longer = pairs.lengths.max(axis=0)
+    if (fits := longer <= limit).all():
+        return pairs
+    cure = f"Raise --max-length (the longest has {longer.max():,}), or split the texts into sentences."
+    if not fits.any():
+        raise DataError(f"{table.source}: all {plural(len(table), 'pair')} are longer than {limit} tokens. {cure}")
+    first = table.place(int(fits.argmin()))
+    notify(
+        f"{table.source}: left out {(~fits).sum():,} of {len(table):,} pairs, which are longer than {limit} tokens "
+        f"(first at {first}). {cure}"
+    )
+    return pairs.take(np.flatnonzero(fits))
+
+
+def _hold_out(sources: pl.Series, settings: Settings) -> tuple[Rows, Rows]:
+    """Hold out whole sources, so that no validation source has been trained on. The held rows come shuffled."""
+    rng, groups = np.random.default_rng(settings.seed), sources.rank("dense").to_numpy() - 1
+    share, rows = settings.valid_share, len(sources)
+    wanted = round(share * rows) if share else min(max(rows // 25, min(rows // 10, 200)), _MOST_HELD_OUT)
+    order = rng.permutation(groups.max() + 1)
+    count = np.searchsorted(np.cumsum(np.bincount(groups)[order]), wanted, side="right")
+    is_held = np.isin(groups, order[: np.clip(count, 1, len(order) - 1)])
+    return np.flatnonzero(~is_held), rng.permutation(np.flatnonzero(is_held))
+
+
+def _warn_of_known_targets(trained: pl.Series, held: pl.Series) -> None:
+    if (known := int(held.is_in(trained.implode()).sum())) >= _WORTH_A_WARNING * len(held):
+        notify(
+            f"{known:,} of {len(held):,} validation targets also occur in training, which flatters the score if new "
+            "texts will not repeat old ones."
+        )
+
+
+def _split(
+    pairs: Pairs,
+    other: Table | None,
+    sides: tuple[str, str],
+    words: tuple[Subwords, Subwords],
+    limit: int,
+    settings: Settings,
+) -> PairDataset:
+    source, target = sides
+    if (distinct := pairs.table.strings(source).n_unique()) < _FEWEST_PAIRS:
+        raise DataError(
+            f"{pairs.whole.source} leaves {plural(distinct, 'different source text')}. Training and validation need at "
+            f"least {_FEWEST_PAIRS}, and a useful model needs hundreds or more."
+        )
+    if other is None:
+        train, held = map(pairs.take, _hold_out(pairs.table.strings(source), settings))
+    else:
+        train, held = pairs, _short_pairs(other, sides, words, limit)
+        held = held.take(np.random.default_rng(settings.seed).permutation(len(held)))
+        warn_of_repeats(row_hashes(train.table, [source]), row_hashes(held.table, [source]), {source: "text"})
+    _warn_of_known_targets(train.table.strings(target), held.table.strings(target))
+    return PairDataset(train, held, sides)

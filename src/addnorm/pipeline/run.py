@@ -1,0 +1,250 @@
+"""What surrounds training: the user's request, the checkpoint folder, resuming, and writing the result."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.numpy import load_file
+
+from addnorm.analysis.findings import Findings
+from addnorm.config import Settings
+from addnorm.corpus.reader import paths_in
+from addnorm.display.views import pages_for
+from addnorm.errors import ConfigError, DataError, ModelError
+from addnorm.inputs.base import Array
+from addnorm.inputs.datasets import Dataset
+from addnorm.io.read import Data
+from addnorm.model import Model
+from addnorm.notices import collect, notify
+from addnorm.pipeline import legacy
+from addnorm.pipeline.plan import DataChanged, Plan
+from addnorm.pipeline.profiles import restore_dataset
+from addnorm.pipeline.source import Source, read_training_table
+from addnorm.pipeline.training import hardware_for
+from addnorm.progress import inform, verbosity
+from addnorm.report.page import render, write_page
+from addnorm.store import folder
+from addnorm.store.checkpoint import CheckpointDir, SavedRun
+from addnorm.train.budget import Clock
+from addnorm.train.distributed import DistributedContext, current_context
+from addnorm.train.hardware import choose_device, training_scope
+from addnorm.train.protocol import Callback
+
+_FREE_TO_CHANGE = ("device", "checkpoint_every", "lang", "report")
+_REPORT_SHARE, _LEAST_REPORT_SECONDS = 0.02, 1.0  # Of the training time, for the columns and again for the words.
+
+
+def path_of(data: Data) -> str | None:
+    return os.fspath(data) if isinstance(data, str | os.PathLike) else None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of one call of `fit` or `pretrain`."""
+
+    data: Data
+    given: Mapping[str, Any]  # The settings, as the user gave them.
+    valid: Data = None
+    out: Path | None = None
+    resume: bool = False
+    overwrite: bool = False
+    verbose: bool = True
+    is_corpus: bool = False
+    clock: Clock = field(default_factory=Clock)
+
+    @property
+    def command_words(self) -> list[str] | None:
+        """The start of a command line for this request, or None if the data is in memory."""
+        paths = paths_in(self.data)
+        return paths and ["pretrain" if self.is_corpus else "fit", *paths]
+
+
+@dataclass
+class Run(Callback):
+    """One attempt at a request: the first, or one that resumes a saved run. Only the main process has a folder."""
+
+    request: Request
+    settings: Settings
+    context: DistributedContext
+    checkpoints: CheckpointDir | None
+    saved: SavedRun | None
+    arrays: dict[str, Array]  # The arrays of the saved plan.
+    warnings: list[str]  # Every notice so far.
+    lock: ExitStack = field(default_factory=ExitStack)
+    _data_notices: tuple[str, ...] = ()
+
+    @property
+    def is_resumed(self) -> bool:
+        return self.saved is not None
+
+    @property
+    def valid(self) -> Data:
+        return self.saved.valid if self.saved and self.request.valid is None else self.request.valid
+
+    @property
+    def overwrite(self) -> bool:
+        return self.request.overwrite or bool(self.saved and self.saved.overwrite)
+
+    @property
+    def state_file(self) -> Path | None:
+        return self.checkpoints.state_file if self.checkpoints else None
+
+    def read_data(self) -> Source:
+        data, settings = self.request.data, self.settings
+        table = None if self.request.is_corpus else read_training_table(data, settings)
+        on_cpu = choose_device(settings.device).type == "cpu"
+        return Source(
+            data=data, table=table, valid=self.valid, settings=settings, on_cpu=on_cpu, clock=self.request.clock
+        )
+
+    @contextmanager
+    def preparing(self, source: Source) -> Iterator[None]:
+        """Keep the block's notices for the plan. The main process tokenises a corpus first, into a shared cache."""
+        earlier = len(self.warnings)
+        with self.context.main_first() if source.table is None else nullcontext():
+            yield
+        self._data_notices = tuple(self.warnings[earlier:])
+
+    def load_plan(self, source: Source) -> tuple[Plan, Dataset]:
+        """Read the saved plan and encode the data by it. Refuse data that has changed."""
+        assert self.saved
+        if self.saved.format < legacy.FIRST_WITH_PLAN:
+            return legacy.rebuild_plan(self.saved, source)
+        with folder.reading(f"The checkpoint of {self.request.out}"):
+            plan = Plan.from_stored(self.saved, self.arrays, self.settings)
+        for notice in plan.notices:
+            notify(notice)
+        dataset = restore_dataset(plan, source)
+        if plan.fingerprint(dataset) != self.saved.fingerprint:
+            raise DataChanged
+        return plan, dataset
+
+    def check_data(self, plan: Plan, dataset: Dataset) -> None:
+        """Refuse to go on if the processes of a distributed run have different data or settings."""
+        if self.context.size > 1:
+            inputs = hashlib.sha256(
+                json.dumps([plan.spec.to_json(), plan.spec.preprocessor.tokenizer_files()]).encode()
+            )
+            ours = [
+                plan.fingerprint(dataset),
+                inputs.hexdigest(),
+                repr(replace(plan.settings, device="auto", lang=None)),
+            ]
+            if self.context.all_sum(self.context.broadcast(ours) != ours)[0]:
+                raise DataError(
+                    "The data, the base or the settings differ between the processes. Give every machine the same "
+                    "files, at the same paths, and the same flags."
+                )
+
+    def save_plan(self, plan: Plan, dataset: Dataset) -> None:
+        if self.checkpoints and plan.schedule:
+            stored, arrays = replace(plan, notices=self._data_notices).to_stored()
+            saved = SavedRun(
+                settings=plan.settings.given(),
+                schedule=asdict(plan.schedule),
+                valid=path_of(self.valid),
+                overwrite=self.request.overwrite,
+                fingerprint=plan.fingerprint(dataset),
+                machine=_describe_machine(plan),
+                plan=stored,
+            )
+            self.checkpoints.begin(saved, arrays)
+
+    def show_plan(self, plan: Plan) -> None:
+        if self.saved and (machine := _describe_machine(plan)) != self.saved.machine:
+            notify(
+                f"The run began on {self.saved.machine} and goes on with {machine}; the weights may differ slightly."
+            )
+        inform(pages_for(plan.task.name).plan({**plan.facts, "device": hardware_for(plan).describe()}))
+
+    def started(self, step: int, steps: int) -> None:
+        if self.saved:
+            notify(f"Resuming from step {step:,} of {steps:,}.")
+
+    def finish(self, model: Model, examine: Callable[[float], Findings]) -> None:
+        """Save the model, remove the checkpoints, and then write the report."""
+        if not self.checkpoints:
+            return
+        model.save(out := self.checkpoints.out, overwrite=self.overwrite)
+        self.lock.close()
+        if self.settings.report:
+            seconds = max(_LEAST_REPORT_SECONDS, _REPORT_SHARE * model.summary["training_seconds"])
+            try:
+                with collect(muted=True):
+                    found = {**examine(seconds), "warnings": self.warnings}
+                write_page(render(model, out.resolve().name, found), out / folder.REPORT)
+            except Exception as error:  # The summary must still be shown.
+                notify(f"The model is saved, but its report is not: {error}")
+
+
+def _describe_machine(plan: Plan) -> str:
+    return f"{hardware_for(plan).describe()}, torch {torch.__version__}"
+
+
+def _resumed_settings(saved: Settings, given: Mapping[str, Any]) -> Settings:
+    """Return the saved settings. A setting that is given again must agree with them."""
+    now, names = Settings.of(given), [name for name, value in given.items() if value is not None]
+    for name in names:
+        was, asked = getattr(saved, name), getattr(now, name)
+        if name == "time" and asked != was:
+            notify("A resumed run keeps the steps that it began with, so the new --time has no effect.")
+        elif name not in _FREE_TO_CHANGE and asked != was:
+            raise ConfigError(
+                f"The run began with {name} {'unset' if was is None else repr(was)}, not {asked!r}. Leave that "
+                "setting out to resume, or start again with --overwrite in place of --resume."
+            )
+    return replace(saved, **{name: getattr(now, name) for name in names if name in _FREE_TO_CHANGE})
+
+
+def _check_destination(run: Run, checkpoints: CheckpointDir) -> None:
+    out, finds_nothing = checkpoints.out, run.request.resume and not run.saved
+    if finds_nothing and not run.overwrite and folder.is_model(out):
+        raise ModelError(
+            f"{out} holds a finished model, and there is no unfinished run to resume. Use it as it is, or train again "
+            "with --overwrite."
+        )
+    folder.check_destination(out, run.overwrite)
+    if finds_nothing:
+        notify(f"There is no unfinished run for {out}, so training starts from the beginning.")
+    elif not (run.request.resume or run.overwrite) and checkpoints.plan_file.exists():
+        raise ModelError(
+            f"{checkpoints.folder} holds an unfinished run for {out}. Add --resume to go on with it, or --overwrite to "
+            "start again."
+        )
+
+
+def _read_saved(
+    checkpoints: CheckpointDir | None, context: DistributedContext
+) -> tuple[SavedRun | None, dict[str, Array]]:
+    """Read the unfinished run, if there is one, and share it: the processes need not have a disk in common."""
+    saved = checkpoints.read() if checkpoints else None
+    if not (shared := context.broadcast(saved and vars(saved))):
+        return None, {}
+    with context.broadcast_file(checkpoints.arrays_file if checkpoints else None) as file, folder.reading(str(file)):
+        return SavedRun(**shared), load_file(file) if file else {}
+
+
+@contextmanager
+def open_run(request: Request) -> Iterator[Run]:
+    """Check the output folder and lock it. Processes other than the main one show nothing and write nothing."""
+    settings, context = Settings.of(request.given), current_context()
+    if request.resume and request.out is None:
+        raise ConfigError("resume=True needs out=, the folder that the interrupted run was writing.")
+    checkpoints = CheckpointDir(request.out) if request.out is not None and context.is_main else None
+    saved, arrays = _read_saved(checkpoints if request.resume else None, context)
+    with collect(muted=not context.is_main) as warnings, verbosity(request.verbose and context.is_main):
+        if saved:
+            settings = _resumed_settings(Settings.of(saved.settings), request.given)
+        run = Run(request, settings, context, checkpoints, saved, arrays, warnings)
+        with run.lock:
+            if checkpoints:
+                _check_destination(run, checkpoints)
+                run.lock.enter_context(checkpoints.held())
+            with training_scope(choose_device(settings.device)):
+                yield run

@@ -1,0 +1,35 @@
+"""The user's data for one run, as it was read."""
+
+from dataclasses import dataclass, field
+
+from addnorm.config import Settings
+from addnorm.errors import DataError
+from addnorm.io.lines import is_lines, read_aligned
+from addnorm.io.read import Data, read_table
+from addnorm.io.table import Table
+from addnorm.tasks.translate import translation_flag
+from addnorm.train.budget import Clock
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    data: Data
+    table: Table | None  # None for a corpus, which is streamed from `data`.
+    valid: Data  # It is read once the task has named its columns.
+    settings: Settings
+    on_cpu: bool
+    clock: Clock = field(default_factory=Clock)
+
+
+def read_training_table(data: Data, settings: Settings) -> Table:
+    """Read the table for any task of `fit`. Two aligned text files become one table."""
+    is_translation = translation_flag(settings)
+    if settings.target_file is not None:
+        return read_aligned(data, settings.target_file, settings)
+    if is_translation and not (settings.target or settings.source) and is_lines(data, None, settings):
+        raise DataError(
+            f"{data} is not a table with a header. Give the other side's lines as --target-file, or add a row of "
+            "column names and name one with --target."
+        )
+    named = [name for name in (settings.target, settings.source) if name]
+    return read_table(data, settings, named + settings.target_parts)

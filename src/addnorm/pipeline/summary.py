@@ -1,0 +1,63 @@
+"""Turning a finished run into a model with its summary, and the command that repeats the run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from addnorm.analysis.findings import Findings
+from addnorm.config import FLAGS
+from addnorm.display.shell import command_line
+from addnorm.inputs.datasets import Dataset
+from addnorm.model import Model
+from addnorm.model.kinds import model_class
+from addnorm.pipeline.plan import Plan
+from addnorm.pipeline.run import Run, path_of
+from addnorm.pipeline.training import training_module
+from addnorm.tasks.base.task import Baseline
+from addnorm.tasks.modules.base import TrainingResult
+
+
+def summarise(
+    run: Run, plan: Plan, dataset: Dataset, result: TrainingResult, baselines: Sequence[Baseline]
+) -> tuple[Model, Callable[[float], Findings]]:
+    """Return the model, and a function that examines its validation rows for the report, in the seconds given."""
+    module, progress, words = training_module(plan, dataset), result.state.progress, run.request.command_words
+    outcome, history = module.summarise(result, plan.recipe, baselines), progress.history
+    summary = {
+        **plan.facts,
+        "device": module.hardware.describe(),
+        "metrics": progress.best["metrics"],
+        "best_step": progress.best["step"],
+        "last_step": progress.step,
+        "loss_curve": [[step, float(f"{loss:.4g}")] for step, loss in progress.curve],
+        "training_seconds": round(progress.seconds, 1),
+        **outcome.scores,
+        "command": words and _repeat_command(words, path_of(run.valid), module.repeat_settings(plan.recipe)),
+    }
+    if initial := result.initial:
+        scores = {"valid_loss": initial.loss, "valid_error": initial.error, "metrics": initial.metrics}
+        history = [{"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None, **scores}, *history]
+    name = str(run.request.out or "the model")
+    model = model_class(plan.task)(outcome.task, plan.spec, outcome.network, summary, history, name)
+    if outcome.rows is None:
+        return model, lambda _: model.examine_summary()
+    return model, partial(model.examine_validation, outcome.rows, outcome.predictions, baselines)
+
+
+def _repeat_command(start: list[str], valid: str | None, given: Mapping[str, Any]) -> str:
+    """Return the command line that repeats a run, with its steps spelt out in place of a time budget."""
+    words = [*start, *(["--valid", valid] if valid else [])]
+    for name, value in given.items():
+        if name in ("time", "epochs"):
+            continue
+        if name == "ignore":
+            words += [word for column in value for word in ("--ignore", column)]
+        elif name == "types":
+            words += [word for column, kind in value.items() for word in ("--type", f"{column}={kind}")]
+        elif name == "class_weight" and isinstance(value, Mapping):
+            words += ["--class-weight", ",".join(f"{label}={weight!r}" for label, weight in value.items())]
+        elif name in FLAGS:
+            words += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else str(value)]
+        else:
+            words += ["--set", f"{name}={','.join(map(str, value)) if name == 'hidden' else value}"]
+    return command_line(*words)

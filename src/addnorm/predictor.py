@@ -1,0 +1,123 @@
+"""Raw rows to predictions and scores, through any network. Nothing here imports torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from addnorm.config import Settings
+from addnorm.files import user_path
+from addnorm.inputs.base import Array, ForwardFn, RowPreprocessor
+from addnorm.io.lines import is_lines, read_line_table
+from addnorm.io.read import Data, as_records, is_annotated, read_table
+from addnorm.io.results import with_added
+from addnorm.io.table import Table, match_name
+from addnorm.notices import collect
+from addnorm.progress import counting
+from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
+from addnorm.text.text_tables import text_column
+
+_PAIR = ["text", "text_pair"]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    task: LabelledTask
+    preprocessor: RowPreprocessor
+    run: ForwardFn
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.preprocessor.columns)
+
+    @property
+    def optional_columns(self) -> list[str]:
+        return []
+
+    def predict(self, data: Data, reading: Mapping[str, Any]) -> Any:
+        settings = self._reading(reading)
+        with collect():
+            table = self._read(as_records(data, self._record_columns(data)), settings)
+            predictor = replace(self, task=self.task.adapted(table, settings))
+            return with_added(data, table, predictor.task.decode(predictor.predictions(self._named(table, settings))))
+
+    def evaluate(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
+        task = self.task
+        with collect() as warnings:
+            table = self.labelled(data, reading)
+            truth, predictions = task.encode(table), self.predictions(table)
+            metrics, details = task.score(predictions, truth), task.details(predictions, truth)
+        return {"task": task.name, "rows": len(table), "metrics": metrics, **details, "warnings": list(warnings)}
+
+    def labelled(self, data: Data, reading: Mapping[str, Any]) -> Table:
+        task, settings = self.task, self._reading(reading, "target")
+        expected = [*task.schema.targets, *self.columns, *filter(None, [settings.column])]
+        table = self._named(read_table(data, settings, expected), settings)
+        if len((task := task.adapted(table, settings)).schema.targets) == 1:
+            table = table.aliased(task.target, settings.target)
+        return labelled_rows(table, task, self.columns, settings)
+
+    def encode(self, table: Table) -> Any:
+        preprocessor = self._preprocessor_for(table)
+        return preprocessor.encode(self.task.schema.select(table, list(preprocessor.columns)))
+
+    def predictions(self, table: Table) -> Array:
+        encoded = self.encode(table)
+        with counting("predicting", len(table), "rows") as tick:
+            return self.task.predict(self.run, encoded, np.arange(len(table)), tick)
+
+    def _reading(self, given: Mapping[str, Any], *more: str) -> Settings:
+        return Settings.for_reading(given, *self.task.settings, *more, *["column"] * (len(self.columns) == 1))
+
+    def _record_columns(self, data: Data) -> list[str]:
+        return self.columns
+
+    def _read(self, data: Data, settings: Settings) -> Table:
+        wanted = settings.column or self.columns[0]
+        if self._reads_lines and is_lines(data, wanted, settings) and not is_annotated(user_path(data)):
+            return read_line_table(user_path(data), wanted, settings)
+        return read_table(data, settings, [*self.columns, wanted])
+
+    @property
+    def _reads_lines(self) -> bool:
+        """Whether a text file with no header gives one input on each line."""
+        return len(self.task.schema.inputs) == 1
+
+    def _named(self, table: Table, settings: Settings) -> Table:
+        return table.aliased(self.columns[0], settings.column)
+
+    def _preprocessor_for(self, table: Table) -> RowPreprocessor:
+        return self.preprocessor
+
+
+@dataclass(frozen=True)
+class ImportedPredictor(Predictor):
+    """A model from the hub knows no columns. It takes a table's only text; and for classes or scores, a pair too."""
+
+    @property
+    def optional_columns(self) -> list[str]:
+        return [] if self.task.names_its_inputs else _PAIR[1:]
+
+    def _record_columns(self, data: Data) -> list[str]:
+        first = data[0] if isinstance(data, list | tuple) and data else None
+        return _PAIR if isinstance(first, list | tuple) and len(first) == 2 and self.optional_columns else self.columns
+
+    @property
+    def _reads_lines(self) -> bool:
+        return len(self.columns) == 1
+
+    def _named(self, table: Table, settings: Settings) -> Table:
+        if len(self.columns) > 1:
+            return table
+        return table.aliased("text", text_column(table, settings.column or match_name("text", table.columns)))
+
+    def _preprocessor_for(self, table: Table) -> RowPreprocessor:
+        is_pair = self.optional_columns and match_name(_PAIR[1], table.columns)
+        return replace(self.preprocessor, columns=dict.fromkeys(_PAIR, "text")) if is_pair else self.preprocessor
+
+
+def predictor_for(
+    task: LabelledTask, preprocessor: RowPreprocessor, run: ForwardFn, summary: Mapping[str, Any]
+) -> Predictor:
+    return (ImportedPredictor if "imported" in summary else Predictor)(task, preprocessor, run)

@@ -1,0 +1,85 @@
+"""The type of every input column, from the user's settings and from its cells."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import Settings
+from addnorm.errors import ConfigError, DataError, listing
+from addnorm.io.delimited import MAX_CELL_LENGTH
+from addnorm.io.table import Table
+from addnorm.notices import notify
+from addnorm.tabular.dates import parse_dates
+from addnorm.tabular.holdout import given_types, group_column
+from addnorm.tabular.numbers import parse_numbers
+from addnorm.tabular.schema import IGNORED, ROW_ID, Column, infer_column, mean_words
+
+_PROBE_ROWS = 3000
+BY_HAND = "set with --type"
+
+
+def refuse_long_cells(table: Table, name: str) -> None:
+    cells = table.raw(name)
+    if cells.dtype == pl.String and len(rows := (cells.str.len_chars() > MAX_CELL_LENGTH).arg_true()):
+        raise DataError(
+            f"{table.where(rows[0])}, column {name!r}: a cell runs past the limit of {MAX_CELL_LENGTH:,} characters. "
+            "Shorten it, or leave the column out with --ignore."
+        )
+
+
+def _typed_by_hand(table: Table, name: str, kind: str) -> Column:
+    if kind in ("number", "date"):
+        values = parse_numbers(table, name).values if kind == "number" else parse_dates(table, name).days
+        if np.isnan(values).all():
+            cells = listing(table.strings(name).drop_nulls().head(3)) or "all are empty"
+            raise DataError(f"{table.source}, column {name!r}: no cell reads as a {kind} ({cells}). Change its --type.")
+    return Column(kind, BY_HAND)
+
+
+def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], base_given: bool) -> list[str]:
+    """Short or often repeated texts look like categories or ids. They are text if they are all there is."""
+    if any(column.type == "text" for column in columns.values()):
+        return []
+    words = {
+        name: mean_words(table.strings(name).head(_PROBE_ROWS))
+        for name in guessed
+        if columns[name].type in ("category", IGNORED) and table.strings(name).n_unique() > 1
+    }
+    if base_given and words:  # The user expects a text: take the phrases, or else the wordiest column.
+        return [name for name in words if words[name] >= max(1, min(3, max(words.values())))]
+    wordy = [name for name in words if words[name] >= 4]
+    are_all = all(name in wordy or column.type == IGNORED for name, column in columns.items())
+    return wordy if are_all and len(wordy) <= 2 else []
+
+
+def type_columns(
+    table: Table, target: str | None, settings: Settings, infer: Callable[[Table, str], Column] = infer_column
+) -> dict[str, Column]:
+    """Every column but the target, as the user typed it or as its cells suggest."""
+    ignored = {table.find(name, "to ignore") for name in settings.ignore}
+    typed = given_types(table, settings)
+    if target in ignored or target in typed:
+        raise ConfigError(f"{target!r} is the target, so --ignore and --type do not apply to it. --task sets its kind.")
+
+    group = group_column(table, settings)
+
+    def column(name: str) -> Column:
+        if name == group and name not in typed:
+            return Column(IGNORED, "the groups of the split; a new group is one that training never saw")
+        if name in ignored:
+            return Column(IGNORED, "set with --ignore")
+        refuse_long_cells(table, name)
+        return _typed_by_hand(table, name, typed[name]) if name in typed else infer(table, name)
+
+    columns = {name: column(name) for name in table.columns if name != target}
+    guessed = [name for name in columns if name not in {*ignored, *typed, group}]
+    columns |= dict.fromkeys(
+        _short_texts(table, columns, guessed, bool(settings.base or settings.size)), Column("text", "short texts")
+    )
+    if all(column.type == IGNORED for column in columns.values()):
+        columns |= {name: Column("number", "the only input") for name in guessed if columns[name].reason == ROW_ID}
+    if unused := [f"{name!r} ({columns[name].reason})" for name in guessed if columns[name].type == IGNORED]:
+        more = f" and {len(unused) - 8:,} more" if unused[8:] else ""
+        notify(f"Not used: {', '.join(unused[:8])}{more}. --type COLUMN=number, category or text puts one to use.")
+    return columns

@@ -1,0 +1,151 @@
+"""The base class of tasks that learn a target column of a table."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import Settings
+from addnorm.inputs.base import Array, ForwardFn, Head
+from addnorm.io.grid import without_footer
+from addnorm.io.table import Rows, Table, match_name
+from addnorm.metrics import Floats, Metrics
+from addnorm.progress import Tick
+from addnorm.tabular.target import keep_labelled, require_target
+from addnorm.tasks.base.task import Baseline, DataFormat, ScoredPrediction, Task
+from addnorm.text.spans import first_named
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a task reads by name."""
+
+    targets: list[str]
+    inputs: dict[str, str] = field(default_factory=dict)  # Each with its role. Empty if any column may be an input.
+    aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)  # What another file may call a column.
+    group: str | None = None  # A column whose equal cells should stay on one side of the split.
+
+    def select(self, table: Table, needed: Sequence[str]) -> Table:
+        """Return the table with the `needed` columns under the names that the task has for them."""
+        for name, others in self.aliases.items():
+            if name in needed and match_name(name, table.columns) is None:
+                table = table.aliased(name, first_named(table.columns, others))
+        table.require(needed)
+        return table
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledTask(Task, ABC):
+    """A task gets its fields in three steps: `find` names its columns, `fitted` learns from the rows, and `tuned`
+    learns from the validation predictions.
+
+    *Outputs* are what the network returns. *Predictions* are what is scored, one for each row: probabilities, a
+    number in the target's units, or a list of spans. *Truth* is what `encode` returns.
+    """
+
+    data_format = DataFormat.LABELLED
+    target_type: ClassVar[str]  # The type that the plan shows for the target column.
+    loss_name: ClassVar[str] = "log loss"
+    is_error: ClassVar[bool] = False  # Whether the headline metric is an error, for which lower is better.
+    needs_case: ClassVar[bool] = False  # Whether capitals tell so much that the base must keep them.
+    most_held_out: ClassVar[int] = 1000  # The most rows of text to validate on.
+    settings: ClassVar[tuple[str, ...]] = ()  # The settings that only this task takes.
+
+    target: str
+    output_activation: str = "none"
+
+    # Targets
+
+    @classmethod
+    def find(cls, table: Table, settings: Settings) -> Self:
+        """Return the task with the names of its columns in this table."""
+        return cls(target=require_target(table, settings.target))
+
+    @property
+    def schema(self) -> Schema:
+        return Schema([self.target])
+
+    def labelled(self, table: Table, settings: Settings) -> Table:
+        """Return the rows that have a target, with the target in the one form that `encode` reads."""
+        return keep_labelled(table, table.strings(self.target).is_not_null().to_numpy(), self.target)
+
+    def strata(self, table: Table) -> Rows:
+        """Return each row's stratum for a stratified split. Refuse a target that cannot be learnt."""
+        return np.zeros(len(table), dtype=np.int64)
+
+    def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
+        """Return the task with what it learns from the targets, such as the list of classes."""
+        return self
+
+    @abstractmethod
+    def encode(self, table: Table) -> Array:
+        """Return the truth of each row."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Return a few words on what is predicted, for the plan."""
+
+    @property
+    def label_names(self) -> list[Any] | None:
+        return None
+
+    # The output layer
+
+    @property
+    @abstractmethod
+    def head(self) -> Head: ...
+
+    def initial_bias(self, truth: Array) -> Floats:
+        """Return the outputs of a network that knows nothing but the training targets."""
+        return np.zeros(self.head.outputs)
+
+    # Predictions
+
+    @abstractmethod
+    def predict(self, run: ForwardFn, encoded: Any, rows: Rows, tick: Tick) -> Array:
+        """Return a prediction for each of these rows, running the network through `run`."""
+
+    @abstractmethod
+    def decode(self, predictions: Array) -> list[pl.Series]:
+        """Return the columns that `addnorm predict` adds."""
+
+    def tuned(self, predictions: Array, truth: Array) -> Self:
+        """Return the task with what it learns from validation predictions, such as thresholds."""
+        return self
+
+    def adapted(self, table: Table, settings: Settings) -> Self:
+        """Return the task as the settings of one `predict` or `evaluate` call change it."""
+        return self
+
+    # Scores
+
+    @abstractmethod
+    def score(self, predictions: Array, truth: Array) -> Metrics: ...
+
+    def error(self, metrics: Metrics) -> float:
+        """Return the headline metric, turned so that lower is better."""
+        return metrics[self.headline] if self.is_error else 1 - metrics[self.headline]
+
+    @abstractmethod
+    def row_errors(self, predictions: Array, truth: Array) -> Floats:
+        """Return each row's part in `error`. The mean is the error, and the spread gives its uncertainty."""
+
+    @abstractmethod
+    def scored_predictions(self, predictions: Array, truth: Array) -> list[ScoredPrediction]: ...
+
+    def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
+        """Return what to report beside the metrics, such as the scores of each class."""
+        return {}
+
+    @abstractmethod
+    def baselines(
+        self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings
+    ) -> list[Baseline]: ...
+
+
+def labelled_rows(table: Table, task: LabelledTask, inputs: Sequence[str], settings: Settings) -> Table:
+    """Return the labelled rows of another file than training's, which may name its columns otherwise."""
+    return task.labelled(task.schema.select(without_footer(table), [*task.schema.targets, *inputs]), settings)

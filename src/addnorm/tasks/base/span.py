@@ -1,0 +1,128 @@
+"""Tasks that find stretches of a text. Their network has outputs for each token of each window of a document."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from addnorm.errors import DataError, plural
+from addnorm.inputs.base import Array, ForwardFn
+from addnorm.inputs.datasets import Examples, LabelledDataset
+from addnorm.io.table import Rows, Table
+from addnorm.metrics import Floats
+from addnorm.notices import notify
+from addnorm.progress import Tick
+from addnorm.tabular.target import keep_labelled
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.text.spans import Span
+from addnorm.text.windows import Document, Windows
+from addnorm.train.batching import split_by_tokens
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_TOKENS_AT_ONCE = 4000  # Outputs are decoded and dropped as they come, so memory does not grow with the file.
+_LETTER = r"[^\W_\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"  # BERT makes each Chinese character a word.
+_SLIPS = 0.005  # The share of spans that may cut a word by mistake.
+
+
+def by_row(rows: Iterable[list[Span]]) -> Array:
+    rows = list(rows)
+    return np.fromiter(rows, dtype=object, count=len(rows))
+
+
+def keeps_words_whole(texts: Sequence[str], truth: Array) -> bool:
+    cuts = [
+        any(re.fullmatch(_LETTER * 2, text[max(0, edge - 1) : edge + 1]) for edge in (span.start, span.end))
+        for text, spans in zip(texts, truth, strict=True)
+        for span in spans
+        if span.start >= 0
+    ]
+    return sum(cuts) <= _SLIPS * len(cuts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpanTask(LabelledTask):
+    """A row's truth and its prediction are each a list of `Span`."""
+
+    headline = "f1"
+    names_its_inputs = True
+
+    whole_words: bool = True  # If not, a span may begin or end at any word piece.
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those that a predicted span may have."""
+        return [""]
+
+    @abstractmethod
+    def window_targets(self, document: Document, spans: list[Span]) -> tuple[list[Array], int]:
+        """What each window is trained on, or nothing; and the number of spans that tokens cannot express."""
+
+    @abstractmethod
+    def loss_count(self, targets: Sequence[Array]) -> int: ...
+
+    @abstractmethod
+    def loss(self, outputs: Sequence[Tensor], targets: Sequence[Array]) -> Tensor:
+        """The sum of `loss_count` terms, over some windows."""
+
+    @abstractmethod
+    def spans_in(self, document: Document, outputs: Sequence[Floats]) -> list[Span]:
+        """From the outputs of each of its windows."""
+
+    def with_spans(self, table: Table, rows: Sequence[list[Span] | None]) -> Table:
+        """The labelled rows, as `encode` reads them."""
+        cells = (None if spans is None else [span[:4] for span in spans] for spans in rows)
+        name = table.find(self.target, "to use as the target")
+        return keep_labelled(table.with_values(name, cells), np.array([row is not None for row in rows]), name)
+
+    def encode(self, table: Table) -> Array:
+        return by_row([Span(*span) for span in spans] for spans in table.values(self.target))
+
+    def predict(self, run: ForwardFn, encoded: Windows, rows: Rows, tick: Tick) -> Array:
+        found: list[list[Span]] = []
+        lengths = encoded.lengths
+        for some in split_by_tokens(rows, encoded.document_lengths, _TOKENS_AT_ONCE):
+            windows = encoded.of_documents(some)
+            outputs: Any = run(encoded, windows, lambda _: tick(len(found)))
+            each = iter(np.split(outputs, np.cumsum(lengths[windows])[:-1]))
+            for document in (encoded.documents[row] for row in some):
+                found.append(self.spans_in(document, [next(each) for _ in document.windows]))
+            tick(len(found))
+        return by_row(found)
+
+
+def _with_targets(task: SpanTask, examples: Examples) -> tuple[Examples, int, int]:
+    """Also return the number of spans that tokens cannot express, and the number that no window holds."""
+    windows: Windows = examples.encoded
+    targets: dict[int, Array] = {}
+    inexact = unheld = 0
+    for row in examples.rows:
+        each, count = task.window_targets(windows.documents[row], examples.truth[row])
+        targets.update(enumerate(each, int(windows.firsts[row])))
+        inexact, unheld = (inexact + count, unheld) if each else (inexact, unheld + count)
+    return replace(examples, window_targets=targets), inexact, unheld
+
+
+def with_window_targets(task: SpanTask, dataset: LabelledDataset, max_length: int) -> LabelledDataset:
+    """Return the dataset with a target for each window, and report the spans that cannot be learnt as given."""
+    (train, inexact, unheld), (valid, *_) = _with_targets(task, dataset.train), _with_targets(task, dataset.valid)
+    if not task.loss_count(list(train.window_targets.values())):
+        raise DataError(f"No training row has a target that fits in {max_length} tokens. Raise --max-length.")
+    if inexact:
+        notify(
+            f"{plural(inexact, 'span')} in the training rows cannot be given exactly, as an edge lies inside a "
+            f"{'word' if task.whole_words else 'word piece'}. The tokens around an edge are learnt instead; the "
+            "scores keep to the span as given."
+        )
+    if unheld:
+        notify(
+            f"No window of {max_length} tokens holds the whole answer of {plural(unheld, 'training row')}, "
+            "so those are not trained on. A larger --max-length holds longer answers."
+        )
+    return replace(dataset, train=train, valid=valid)

@@ -1,0 +1,88 @@
+"""Each task's head as `transformers` has it, in both directions: importing a fine-tuned BERT, and exporting one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from addnorm.errors import ModelError
+from addnorm.notices import notify
+from addnorm.store.bases import Base
+from addnorm.stored import entry
+from addnorm.tasks.answer import Answer
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.classify import Classify
+from addnorm.tasks.multilabel import Multilabel
+from addnorm.tasks.regress import Regress
+from addnorm.tasks.tag import Tag, read_tag
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_SEQUENCES, _TOKENS, _ANSWERS = (
+    "BertForSequenceClassification",
+    "BertForTokenClassification",
+    "BertForQuestionAnswering",
+)
+_THRESHOLDS, _CAN_ABSTAIN = "addnorm_thresholds", "addnorm_can_abstain"  # Our own entries in an export's config.json.
+
+
+def head_name(task: LabelledTask) -> str:
+    """Return the name under which `store.hf_names` maps the weights of this task's head."""
+    return "qa_head" if isinstance(task, Answer) else "head"
+
+
+def imported_task(base: Base) -> LabelledTask | None:
+    """Return the task of a Hugging Face checkpoint, or None if it has no head that addnorm runs."""
+    theirs, architectures = base.theirs, base.theirs.get("architectures") or []
+    names = theirs.get("id2label") or {str(n): f"LABEL_{n}" for n in range(entry(theirs, "num_labels", int, 2))}
+    labels = [str(entry(names, str(place))) for place in range(len(names))]
+    if _TOKENS in architectures:
+        types = list(dict.fromkeys(kind for _, kind in map(read_tag, labels) if kind))
+        return Tag(target="label", types=types, their_tags=labels)
+    if _ANSWERS in architectures:
+        return Answer(target="answers", can_abstain=bool(theirs.get(_CAN_ABSTAIN)))
+    if _SEQUENCES not in architectures:
+        return None
+    if len(set(labels)) < len(labels):
+        labels = [f"{label}_{place}" for place, label in enumerate(labels)]
+    if theirs.get("problem_type") == "multi_label_classification":
+        return Multilabel(target="label", classes=labels, thresholds=theirs.get(_THRESHOLDS, [0.5] * len(labels)))
+    if len(labels) == 1:
+        return Regress(target="label")
+    return None if theirs.get("problem_type") == "regression" else Classify(target="label", classes=labels)
+
+
+def _config(architecture: str, labels: Sequence[str], **more: Any) -> dict[str, Any]:
+    names = {"id2label": dict(enumerate(labels)), "label2id": {name: place for place, name in enumerate(labels)}}
+    return {**more, **(names if labels else {}), "architectures": [architecture]}
+
+
+def exported_head(task: LabelledTask, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """Return the output layer as `transformers` expects it, and the entries of config.json that describe it."""
+    import torch
+
+    match task:
+        case Classify():
+            if len(bias) == 1:  # The one logit of two classes becomes (0, logit), whose softmax is the same.
+                weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
+            return weight, bias, _config(_SEQUENCES, task.classes, problem_type="single_label_classification")
+        case Regress():
+            if task.output_activation == "relu":
+                notify("transformers has no ReLU after its head. Raise the export's negative outputs to 0 yourself.")
+            config = _config(_SEQUENCES, [task.target], problem_type="regression")
+            return weight * task.scale, bias * task.scale + task.centre, config  # The output is in the target's units.
+        case Multilabel():
+            notify(f"transformers gives each label's probability. The thresholds are in config.json, as {_THRESHOLDS}.")
+            extras = {"problem_type": "multi_label_classification", _THRESHOLDS: task.thresholds}
+            return weight, bias, _config(_SEQUENCES, task.classes, **extras)
+        case Tag():
+            if not task.their_tags:
+                notify(
+                    "transformers takes each token's likeliest tag, where addnorm takes the likeliest valid sequence."
+                    + ' Give its pipeline aggregation_strategy="first".' * task.whole_words
+                )
+            return weight, bias, _config(_TOKENS, task.tags)
+        case Answer():
+            return weight, bias, _config(_ANSWERS, [], **{_CAN_ABSTAIN: task.can_abstain})
+    raise ModelError(f"transformers has no head for the task {task.name}. Export it with --format onnx.")

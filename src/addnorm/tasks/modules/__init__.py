@@ -1,0 +1,28 @@
+"""The training module of each kind of task: its batches, its loss, its validation and its summary."""
+
+from addnorm.inputs.base import NetworkSpec
+from addnorm.inputs.ensemble import EnsembleSpec
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.base.span import SpanTask
+from addnorm.tasks.base.task import Task
+from addnorm.tasks.modules.base import TaskModule
+from addnorm.tasks.modules.ensemble import EnsembleModule
+from addnorm.tasks.modules.labelled import RowModule
+from addnorm.tasks.modules.pretrain import PretrainModule
+from addnorm.tasks.modules.spans import SpanModule
+from addnorm.tasks.modules.translate import TranslateModule
+from addnorm.tasks.pretrain import Pretrain
+from addnorm.tasks.translate import Translate
+
+_MODULES: list[tuple[type, type, type[TaskModule]]] = [  # The class of a task, that of its spec, and the module.
+    (RowTask, EnsembleSpec, EnsembleModule),
+    (RowTask, NetworkSpec, RowModule),
+    (SpanTask, NetworkSpec, SpanModule),
+    (Translate, NetworkSpec, TranslateModule),
+    (Pretrain, NetworkSpec, PretrainModule),
+]
+
+
+def module_class(task: Task, spec: NetworkSpec) -> type[TaskModule]:
+    """Return the class that trains this task on this network."""
+    return next(module for tasks, specs, module in _MODULES if isinstance(task, tasks) and isinstance(spec, specs))

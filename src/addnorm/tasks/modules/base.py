@@ -1,0 +1,79 @@
+"""What the training flow needs from a task, once that task has a network and a dataset."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from addnorm.config import Settings
+from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.datasets import Dataset
+from addnorm.io.table import Table
+from addnorm.tasks.base.task import Baseline, Task
+from addnorm.train.protocol import TrainingModule, Validation
+from addnorm.train.recipe import Recipe
+from addnorm.train.schedule import DataSize
+from addnorm.train.state import State
+
+
+class TrainingResult(NamedTuple):
+    state: State
+    initial: Validation | None  # The validation before the first step, for a task that makes one.
+
+
+class Outcome(NamedTuple):
+    """A finished run, as its model and its report need it."""
+
+    task: Task  # As the validation tuned it.
+    network: nn.Module
+    scores: dict[str, Any]  # The entries that the task adds to the summary.
+    rows: Table | None = None  # The validation rows that were scored.
+    predictions: Array | None = None  # The predictions for those rows.
+
+
+@dataclass(frozen=True)
+class TaskModule(TrainingModule, ABC):
+    """A `TrainingModule` that also starts the network, computes the baselines and summarises the result."""
+
+    task: Task
+    spec: NetworkSpec
+    dataset: Dataset
+    settings: Settings
+
+    @property
+    def size(self) -> DataSize:
+        return DataSize(len(self.train_work), float(self.train_work.mean()), len(self.valid_work))
+
+    @property
+    @abstractmethod
+    def shown_metrics(self) -> Sequence[str]:
+        """The metrics to print after each validation."""
+
+    @abstractmethod
+    def initial_bias(self) -> Array:
+        """Return the output layer's initial bias."""
+
+    def start_network(self) -> nn.Module:
+        """Return the network that training starts from. The seed alone decides its random weights."""
+        head = self.task.head._replace(bias=self.initial_bias())
+        self.hardware.seed(self.settings.seed)
+        return self.spec.initialise(head, self.settings).to(self.hardware.device)
+
+    def baselines(self) -> list[Baseline]:
+        return []
+
+    def validate_initial(self, network: nn.Module, rows: int) -> Validation | None:
+        """Score the network before its first step, if the task's summary shows that."""
+        return None
+
+    @abstractmethod
+    def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome: ...
+
+    def plan_facts(self) -> dict[str, Any]:
+        return self.spec.plan_facts(self.settings)
+
+    def repeat_settings(self, recipe: Recipe) -> dict[str, Any]:
+        """Return the settings that repeat this run on any machine, with no time budget."""
+        return {**self.settings.given(), "steps": recipe.steps}

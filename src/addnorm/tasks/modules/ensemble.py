@@ -1,0 +1,96 @@
+"""Training an ensemble on every row, while still scoring it on rows that were held out.
+
+Half of the members, the held-out members, never train on the validation rows. They alone give the validation scores,
+pick the step to keep and calibrate the probabilities. The other members train on all the rows. If the dataset has
+folds, the ensemble is cross-fitted instead: no member sees the validation rows, and each leaves out one fold.
+"""
+
+# K members, B rows, O outputs
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from addnorm.inputs.ensemble import EnsembleSpec
+from addnorm.io.table import Rows
+from addnorm.metrics import Floats
+from addnorm.nn.ensemble import Ensemble
+from addnorm.nn.mixed import FOLDS
+from addnorm.progress import Tick
+from addnorm.tasks.classify import Classify
+from addnorm.tasks.modules.labelled import RowModule
+from addnorm.train.protocol import Batch
+from addnorm.train.recipe import Recipe
+
+_USUAL_CORRECTION = 0.3  # A prior on the log of the confidence factor, so that a few rows cannot move it far.
+
+
+@dataclass(frozen=True)
+class EnsembleModule(RowModule):
+    spec: EnsembleSpec
+
+    @property
+    def members(self) -> int:
+        return self.spec.config.members
+
+    @property
+    def held_out_members(self) -> int:
+        """The number of members that never train on the validation rows. No member trains on a --valid file."""
+        may_share = self.dataset.is_one_table and self.dataset.folds is None
+        return max(1, self.members // 2) if may_share else self.members
+
+    @cached_property
+    def examples(self) -> Rows:
+        train, valid = self.dataset.train.rows, self.dataset.valid.rows
+        return np.union1d(train, valid) if self.held_out_members < self.members else train
+
+    @cached_property
+    def _is_held_out(self) -> NDArray[np.bool_]:
+        return np.isin(np.arange(len(self.dataset.train.truth)), self.dataset.valid.rows) & self.dataset.is_one_table
+
+    def _trains_on(self, rows: Rows) -> NDArray[np.bool_]:
+        """Return whether each member trains on each row, as (K, B)."""
+        if self.dataset.folds is not None:
+            return np.arange(self.members)[:, None] % FOLDS != self.dataset.folds[rows]
+        return ~np.outer(np.arange(self.members) < self.held_out_members, self._is_held_out[rows])
+
+    def counts(self, examples: Rows) -> dict[str, float]:
+        """A row counts only for the members that train on it."""
+        return {"rows": self._trains_on(examples).sum() / self.members}
+
+    def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
+        members, truth = len(outputs), self.dataset.train.truth[batch.targets]
+        weights_KB = self._trains_on(batch.targets) * (self.row_weights(truth) / members)
+        losses = self.task.losses(outputs.flatten(0, 1).float(), np.concatenate([truth] * members))
+        return {"rows": losses @ losses.new_tensor(weights_KB.ravel())}
+
+    def valid_outputs(self, network: Ensemble, rows: int, tick: Tick) -> Floats:
+        outputs = super().valid_outputs(lambda *x: network.each(*x)[: self.held_out_members].mean(dim=0), rows, tick)
+        if isinstance(self.task, Classify) and np.isfinite(outputs).all():
+            network.confidence.fill_(self._best_confidence(outputs, self.valid_truth(rows)))
+        return outputs * network.confidence.item()
+
+    def _best_confidence(self, logits: Floats, truth: NDArray[Any]) -> float:
+        """The factor on the logits that gives the lowest log loss: temperature scaling (Guo et al. 2017)."""
+        known, weights = torch.from_numpy(logits[truth >= 0]), self.row_weights(truth[truth >= 0])
+
+        def cost(log_factor: float) -> float:
+            losses = self.task.losses(known * np.exp(log_factor), truth[truth >= 0]).numpy()
+            return float((losses * weights).sum() + (log_factor / _USUAL_CORRECTION) ** 2 / 2)
+
+        return float(np.exp(minimize_scalar(cost, bounds=(-3, 1), method="bounded", options={"xatol": 0.005}).x))
+
+    def plan_facts(self) -> dict[str, Any]:
+        return super().plan_facts() | (
+            {"scouts": self.held_out_members} if self.held_out_members < self.members else {}
+        )
+
+    def repeat_settings(self, recipe: Recipe) -> dict[str, Any]:
+        """`--epochs` can lower the batch size, which the steps alone would not repeat."""
+        return super().repeat_settings(recipe) | ({"batch_size": recipe.batch_size} if self.settings.epochs else {})

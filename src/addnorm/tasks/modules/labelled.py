@@ -1,0 +1,168 @@
+"""Training on the labelled rows of a table."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from addnorm.inputs.base import Array, RowSpec
+from addnorm.inputs.datasets import LabelledDataset
+from addnorm.inputs.forward import run_network
+from addnorm.inputs.mixed import MixedSpec
+from addnorm.io.table import Rows
+from addnorm.metrics import Floats, Metrics
+from addnorm.progress import Tick
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.base.task import Baseline
+from addnorm.tasks.modules.base import Outcome, TaskModule, TrainingResult
+from addnorm.train.batching import split_by_tokens
+from addnorm.train.protocol import Batch, StepContext, Validation
+from addnorm.train.recipe import Recipe
+from addnorm.train.schedule import DataSize
+
+
+@dataclass(frozen=True)
+class LabelledModule(TaskModule):
+    """What training on rows and training on spans have in common."""
+
+    task: LabelledTask
+    spec: RowSpec
+    dataset: LabelledDataset
+
+    @property
+    def headline(self) -> str:
+        """The metric to quote. Class weights give up accuracy on purpose, so they are judged by macro F1."""
+        return self.task.headline if self.dataset.class_weights is None else "macro_f1"
+
+    @property
+    def shown_metrics(self) -> Sequence[str]:
+        return [self.headline]
+
+    @property
+    def examples(self) -> Rows:
+        """The indices, in the encoded training table, that batches are drawn from."""
+        return self.dataset.train.rows
+
+    @cached_property
+    def _work(self) -> NDArray[np.int64]:
+        return self.spec.preprocessor.work(self.dataset.train.encoded)
+
+    @cached_property
+    def train_work(self) -> NDArray[np.int64]:
+        return self._work[self.examples]
+
+    @property
+    def size(self) -> DataSize:
+        return DataSize(len(self.examples), float(self._work.mean()), len(self.dataset.valid.rows))
+
+    def initial_bias(self) -> Array:
+        return self.task.initial_bias(self.dataset.train.truth[self.dataset.train.rows])
+
+    def batches(self, rows: Rows, step: StepContext) -> list[Batch]:
+        limit = self.spec.pass_limit(self.hardware, training=True)
+        return [
+            Batch(
+                inputs=self.spec.preprocessor.collate(self.dataset.train.encoded, part, self.hardware),
+                targets=part,
+                counts=self.counts(part),
+                work=int(self._work[part].sum()),
+            )
+            for part in split_by_tokens(self.examples[rows[step.shard]], self._work, limit)
+        ]
+
+    @abstractmethod
+    def counts(self, examples: Rows) -> dict[str, float]:
+        """Return the number of terms that each loss sums over these examples."""
+
+    def valid_truth(self, rows: int) -> Array:
+        return self.dataset.valid.truth[self.dataset.valid.rows[:rows]]
+
+    def restored(self, stored: Floats, rows: int) -> Array:
+        """Return the predictions for `rows` rows, from the array that `Validation.predictions` keeps of them."""
+        return stored
+
+    def error(self, predictions: Array, truth: Array, metrics: Metrics | None = None) -> float:
+        """Return the number that picks the weights to keep. `metrics` spares scoring the predictions again."""
+        return self.task.error(metrics or self.task.score(predictions, truth))
+
+    def baselines(self) -> list[Baseline]:
+        spec, train, valid = self.spec, self.dataset.train.table, self.dataset.valid.table
+        baselines = self.task.baselines(train, valid, spec.preprocessor.columns, self.settings)
+        if isinstance(spec, MixedSpec) and spec.table_predictions is not None:
+            baselines.append(Baseline("table-only", "the other columns alone", spec.table_predictions))
+        return baselines
+
+    def score_baselines(self, baselines: Sequence[Baseline], rows: int) -> dict[str, Any]:
+        """Return the `baselines` entry of a summary, for the first `rows` validation rows."""
+        truth, scores = self.valid_truth(rows), {}
+        for name, description, predictions in baselines:
+            metrics = self.task.tuned(predictions[:rows], truth).score(predictions[:rows], truth)
+            scores[name] = {"description": description, "metrics": metrics}
+        return scores
+
+    def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
+        state, rows, valid = result.state, recipe.valid_rows, self.dataset.valid
+        predictions, truth = self.restored(state.best_predictions.numpy(), rows), self.valid_truth(rows)
+        task, theirs = self.task.tuned(predictions, truth), self.score_baselines(baselines, rows)
+        error = task.error if self.headline == task.headline else lambda metrics: -metrics[self.headline]
+        ours = error(state.progress.best["metrics"])
+        scores = {
+            **task.details(predictions, truth),
+            "baselines": theirs,
+            "headline": self.headline,
+            "not_beaten": [name for name, one in theirs.items() if error(one["metrics"]) <= ours],
+        }
+        return Outcome(task, state.network, scores, valid.whole.take(valid.rows[:rows]), predictions)
+
+    def repeat_settings(self, recipe: Recipe) -> dict[str, Any]:
+        fewer = {"valid_rows": recipe.valid_rows} if recipe.valid_rows < len(self.dataset.valid.rows) else {}
+        return {"target": self.task.target, **super().repeat_settings(recipe), **fewer}
+
+
+@dataclass(frozen=True)
+class RowModule(LabelledModule):
+    """Trains a task that has one target per row."""
+
+    task: RowTask
+
+    @cached_property
+    def valid_work(self) -> NDArray[np.int64]:
+        return self.spec.preprocessor.work(self.dataset.valid.encoded)[self.dataset.valid.rows]
+
+    def counts(self, examples: Rows) -> dict[str, float]:
+        return {"rows": len(examples)}
+
+    def row_weights(self, truth: Array) -> Floats:
+        return np.ones(len(truth)) if self.dataset.class_weights is None else self.dataset.class_weights[truth]
+
+    def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
+        truth = self.dataset.train.truth[batch.targets]
+        losses = self.task.losses(outputs.float(), truth)
+        return {"rows": (losses * losses.new_tensor(self.row_weights(truth))).sum()}
+
+    def valid_outputs(self, network: Any, rows: int, tick: Tick) -> Floats:
+        valid = self.dataset.valid
+        return run_network(network, self.spec, valid.encoded, valid.rows[:rows], self.hardware.device, tick)
+
+    def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
+        outputs, truth = self.valid_outputs(network, rows, tick), self.valid_truth(rows)
+        if not np.isfinite(outputs).all():
+            return Validation(np.nan, np.nan, {}, outputs)
+        predictions = self.task.activate(outputs)
+        metrics = self.task.tuned(predictions, truth).score(predictions, truth)
+        return Validation(self.task.mean_loss(metrics), self.error(predictions, truth, metrics), metrics, predictions)
+
+    def error(self, predictions: Floats, truth: NDArray[Any], metrics: Metrics | None = None) -> float:
+        by_score = self.spec.best_by_score
+        if self.dataset.class_weights is None:
+            metrics = metrics or self.task.score(predictions, truth)
+            return self.task.error(metrics) if by_score else self.task.mean_loss(metrics)
+        chances = predictions[np.arange(len(truth)), truth]
+        errors = self.task.row_errors(predictions, truth) if by_score else -np.log(chances.clip(1e-15))
+        return float((errors * self.row_weights(truth) * (truth >= 0)).mean())

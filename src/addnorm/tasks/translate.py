@@ -1,0 +1,98 @@
+"""Text to text, learnt from pairs. `modules/translate.py` has the loss."""
+
+from dataclasses import dataclass
+
+from addnorm.config import Settings
+from addnorm.errors import ConfigError, DataError, listing
+from addnorm.io.lines import SOURCE, TARGET
+from addnorm.io.table import Table, match_name
+from addnorm.notices import collect, notify
+from addnorm.tabular.schema import mean_words
+from addnorm.tabular.target import holds_amounts, named_column
+from addnorm.tasks.base.task import DataFormat, Task
+
+_FEWEST_TO_GUESS = 21  # Distinct targets. Fewer may be classes.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Translate(Task):
+    name = "translate"
+    data_format = DataFormat.PAIRS
+    headline = "chrf"  # BLEU is 0 for texts of under four words, however right they are.
+    names_its_inputs = True
+    validation_note = "decoded greedily"
+    more_data = "More pairs"
+
+    target: str
+    bleu_tokenizer: str
+
+    @classmethod
+    def recognise(cls, table: Table, settings: Settings) -> str | None:
+        is_list = settings.target_parts and not named_column(table, settings.target)
+        target = None if is_list else _named_target(table, settings)
+        if target is None or not _holds_texts(table, target, 3) or table.strings(target).n_unique() < _FEWEST_TO_GUESS:
+            return None
+        has_source = any(_holds_texts(table, name, 3) for name in _others(table, target, settings))
+        with collect(muted=True):
+            are_amounts = holds_amounts(table, target)[0]  # With a long unit, they look like words.
+        return "the target is text, and seldom repeats" if has_source and not are_amounts else None
+
+
+def translation_flag(settings: Settings) -> str | None:
+    """Return the flag that asks for translation, if one does."""
+    flags = [f"--{name.replace('_', '-')}" for name in settings.among(["target_file", "source"])]
+    if flags and settings.task not in (None, Translate.name):
+        raise ConfigError(f"{flags[0]} is for translating, not for --task {settings.task}. Leave one of them out.")
+    return "--task" if settings.task == Translate.name else next(iter(flags), None)
+
+
+def _named_target(table: Table, settings: Settings) -> str | None:
+    return table.find(settings.target, "to use as the target") if settings.target else match_name(TARGET, table.columns)
+
+
+def _others(table: Table, taken: str, settings: Settings) -> list[str]:
+    ignored = {table.find(name, "to ignore") for name in settings.ignore}
+    return [name for name in table.columns if name != taken and name not in ignored]
+
+
+def _holds_texts(table: Table, name: str, least_words: float, least_distinct: float = 0.5) -> bool:
+    """Words that seldom repeat, and not codes like S001."""
+    cells = table.strings(name).drop_nulls()
+    sample = cells.gather_every(1 + len(cells) // 1000)
+    are_codes = sample.str.contains(r"^[!-~]*\d[!-~]*$").all()
+    return mean_words(sample) >= least_words and cells.n_unique() > least_distinct * len(cells) and not are_codes
+
+
+def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:
+    others = _others(table, taken, settings)
+    if not others:
+        raise DataError(
+            f"{table.source} has no column beside {taken!r}. Add one, or give two files with --target-file."
+        )
+    if len(others) == 1:
+        return others[0]
+    found = [name for name in others if _holds_texts(table, name, 0.5, least_distinct=0.05)]
+    if len(found) != 1:
+        raise DataError(
+            f"{table.source}: the partner of {taken!r} could be {listing(found or others)}. Name it with {flag}."
+        )
+    unused = listing(name for name in others if name != found[0])
+    notify(f"Column {found[0]!r} is paired with {taken!r}, and {unused} will not be used. {flag} names another.")
+    return found[0]
+
+
+def find_sides(table: Table, settings: Settings) -> tuple[str, str]:
+    """The source and target columns."""
+    if settings.target_file is not None:
+        return SOURCE, TARGET
+    source = settings.source and table.find(settings.source, "to use as the source")
+    target = _named_target(table, settings)
+    if target is None and not source:
+        raise DataError(
+            f"Say which column to write with --target. The header of {table.source} has {listing(table.columns, 20)}; "
+            "if those are texts, add a row of column names above them."
+        )
+    target = target or _other_side(table, str(source), "--target", settings)
+    if source == target:
+        raise ConfigError(f"{target!r} is both the source and the target. Give --source another column.")
+    return source or _other_side(table, target, "--source", settings), target

@@ -1,1 +1,0 @@
-"""Text to text, from paired examples. Only `lesson` and `decoding` import torch."""

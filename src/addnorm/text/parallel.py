@@ -1,0 +1,53 @@
+"""Parallel text: reading source texts and their translations from a table or from two aligned files."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from addnorm.config import Settings
+from addnorm.errors import DataError, listing, plural
+from addnorm.files import user_path
+from addnorm.io.lines import is_lines, read_aligned, read_line_table
+from addnorm.io.read import Data, read_table
+from addnorm.io.table import Table, match_name
+from addnorm.notices import notify
+
+
+def _require(table: Table, columns: Sequence[str]) -> None:
+    for name, flag in zip(columns, ("--source", "--target"), strict=False):
+        if match_name(name, table.columns) is None:
+            raise DataError(
+                f"{table.source} has no column {name!r}; its header has {listing(table.columns, 20)}. Rename the "
+                f"column to {name!r}. predict and evaluate can instead be given its name with {flag}."
+            )
+
+
+def read_pairs(data: Data, target_file: str | None, sides: tuple[str, str], settings: Settings, flag: str) -> Table:
+    """More pairs for a known source and target. `flag` is how the user gives `target_file`."""
+    if target_file is not None:
+        return whole_pairs(read_aligned(data, target_file, settings, sides), sides)
+    if is_lines(data, sides[0], settings):
+        raise DataError(f"{data} has no columns {listing(sides)}. If it holds one side's lines, add {flag}.")
+    table = read_table(data, settings, sides)
+    _require(table, sides)
+    return whole_pairs(table, sides)
+
+
+def read_sources(data: Data, source: str, settings: Settings) -> Table:
+    """The rows to translate."""
+    if is_lines(data, source, settings):
+        return read_line_table(user_path(data), source, settings)
+    table = read_table(data, settings, [source])
+    _require(table, [source])
+    return table
+
+
+def whole_pairs(table: Table, sides: tuple[str, str]) -> Table:
+    """Leave out, and count, the pairs with an empty side."""
+    keep = (table.strings(sides[0]).is_not_null() & table.strings(sides[1]).is_not_null()).to_numpy()
+    if not keep.any():
+        raise DataError(f"{table.source}: no {table.place_word} has text in both {listing(sides)}. Fill both sides in.")
+    if not keep.all():
+        first = table.place(int(keep.argmin()))
+        notify(f"{table.source}: left out {plural(int((~keep).sum()), 'pair')} with an empty side (first at {first}).")
+    return table.take(np.flatnonzero(keep))

@@ -1,0 +1,158 @@
+"""Building a recipe from the user's settings and a network's defaults, and fitting its length to the time budget."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from addnorm.config import Settings, given_or, spell_duration
+from addnorm.errors import ConfigError
+from addnorm.notices import notify
+from addnorm.train.batching import batch_count
+from addnorm.train.budget import SAFETY, Speed, fit_steps, fit_validation
+from addnorm.train.recipe import Recipe
+
+_FEWEST_BETWEEN = 10  # Steps between two validations.
+_LEAST_TRAINING = 0.15  # The share of the budget that training gets when preparation has used up the rest.
+_FEWEST_SCORED, MOST_SCORED, _MOST_VALIDATIONS = 64, 2000, 10
+
+
+@dataclass(frozen=True)
+class DataSize:
+    """How much data a run has."""
+
+    examples: int  # The training examples in one epoch.
+    mean_work: float  # The tokens in an average example; 1 for the rows of a table.
+    valid_rows: int
+
+    def epochs(self, recipe: Recipe) -> float:
+        return recipe.steps / batch_count(self.examples, recipe.rows_per_step)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Defaults:
+    """The hyperparameters that a network trains with unless the user gives others."""
+
+    epochs: float
+    batch_size: int
+    lr: float
+    head_lr_factor: float = 1.0
+    weight_decay: float
+    warmup: float
+    patience: int = 0
+    optimizer: str = "adamw"
+    validations: int | None = None  # The number in the whole run. None gives one per epoch.
+    lean_order: bool = False
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A recipe, and the seconds that training with it is expected to take."""
+
+    recipe: Recipe
+    seconds: float
+
+
+def full_recipe(size: DataSize, defaults: Defaults, settings: Settings) -> Recipe:
+    """Return the recipe that would run if there were no time limit."""
+    batch_size, lr = given_or(settings.batch_size, defaults.batch_size), given_or(settings.lr, defaults.lr)
+    per_epoch = batch_count(size.examples, batch_size * settings.accumulate)
+    steps = given_or(settings.steps, math.ceil(given_or(settings.epochs, defaults.epochs) * per_epoch))
+    recipe = Recipe(
+        steps=steps,
+        batch_size=batch_size,
+        accumulate=settings.accumulate,
+        lr=lr,
+        head_lr=given_or(settings.head_lr, lr * defaults.head_lr_factor),
+        weight_decay=given_or(settings.weight_decay, defaults.weight_decay),
+        warmup=given_or(settings.warmup, defaults.warmup),
+        clip=settings.clip,
+        patience=given_or(settings.patience, defaults.patience),
+        validate_every=given_or(settings.validate_every, per_epoch),
+        valid_rows=min(given_or(settings.valid_rows, math.inf), size.valid_rows),
+        seed=settings.seed,
+        optimizer=defaults.optimizer,
+        lean_order=defaults.lean_order,
+    )
+    return with_steps(recipe, steps, defaults, settings)
+
+
+def with_steps(recipe: Recipe, steps: int, defaults: Defaults, settings: Settings) -> Recipe:
+    """Return the recipe at another length, with its validations spaced to match."""
+    if defaults.validations and settings.validate_every is None:
+        recipe = replace(recipe, validate_every=max(_FEWEST_BETWEEN, math.ceil(steps / defaults.validations)))
+    return replace(recipe, steps=steps)
+
+
+@dataclass(frozen=True)
+class TimeBudget:
+    """The measured speed of training on this machine, and the time that is left for it."""
+
+    settings: Settings
+    speed: Speed
+    limit: float | None  # The seconds that the whole command may take.
+    spent: float  # The seconds used so far, plus those set aside for building and saving the network.
+    building: float  # The seconds that building the network takes.
+
+    @property
+    def left(self) -> float:
+        return math.inf if self.limit is None else max(self.limit - self.spent, _LEAST_TRAINING * self.limit)
+
+    def schedule(self, recipe: Recipe, full: Recipe, cost: Callable[[Recipe], float]) -> Schedule:
+        """Say what the budget cut, or refuse a length that the user gave and that cannot fit."""
+        if self.limit is None:
+            return Schedule(recipe, cost(recipe))
+        needed, budget = spell_duration(1.05 * (self.spent + cost(full) / SAFETY)), spell_duration(self.limit)
+        if self.settings.has_length and cost(recipe) > self.left:
+            raise ConfigError(
+                f"{full.steps:,} steps need about {needed} here, but --time is {budget}. "
+                "Raise --time, or leave out --epochs and --steps so that the schedule is fitted to it."
+            )
+        if recipe.steps < full.steps:
+            limit = f"--time {budget}" if self.settings.time else "a CPU run's default of 30 minutes"
+            notify(
+                f"The schedule was fitted to {limit}: {recipe.steps:,} of {full.steps:,} steps. "
+                f"--time {needed} runs all."
+            )
+        if (total := self.spent + cost(recipe)) > self.limit:
+            notify(
+                f"The time allowed is too short: even this brief run will take about {spell_duration(total)} in all."
+            )
+        return Schedule(recipe, cost(recipe))
+
+
+def schedule_by_epoch(budget: TimeBudget, full: Recipe, defaults: Defaults) -> Schedule:
+    """Shorten a recipe for labelled rows until it fits the budget: first its validations, then its steps."""
+    recipe, speed, left, settings = full, budget.speed, budget.left, budget.settings
+    if settings.valid_rows is None and speed.seconds(full) > left:
+        recipe = fit_validation(full, speed, left)
+    if budget.limit is not None and not settings.has_length:
+        base, lengths = recipe, range(1, fit_steps(recipe, speed, left).steps + 1)
+        shorter = (with_steps(base, steps, defaults, settings) for steps in reversed(lengths))
+        recipe = next(one for one in shorter if one.steps == 1 or speed.seconds(one) <= SAFETY * left)
+    schedule = budget.schedule(recipe, full, speed.seconds)
+    if recipe.valid_rows < full.valid_rows:
+        notify(f"To save time, validation scores {recipe.valid_rows:,} of the {full.valid_rows:,} rows held out.")
+    return schedule
+
+
+def schedule_evenly(budget: TimeBudget, full: Recipe, *, scored_first: bool = False) -> Schedule:
+    """Fit a run of many epochs to the budget, with evenly spaced validations. `scored_first` adds one at step 0."""
+    settings, steps = budget.settings, full.steps
+
+    def of_length(steps: int) -> Recipe:
+        trained = steps * full.rows_per_step
+        rows = given_or(settings.valid_rows, int(np.clip(trained // 40, _FEWEST_SCORED, MOST_SCORED)))
+        rows = min(rows, full.valid_rows)
+        count = int(np.clip(0.15 * trained // rows, 1, _MOST_VALIDATIONS))  # A row is scored in a third of the time.
+        every = given_or(settings.validate_every, math.ceil(steps / count))
+        return replace(full, steps=steps, valid_rows=rows, validate_every=every)
+
+    def cost(recipe: Recipe) -> float:
+        return budget.speed.seconds(recipe) + scored_first * recipe.valid_rows * budget.speed.valid_row
+
+    if not settings.has_length:
+        steps = bisect_right(range(1, steps + 1), SAFETY * budget.left, key=lambda n: cost(of_length(n))) or 1
+    return budget.schedule(of_length(steps), of_length(full.steps), cost)
