@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INSTALL_TORCH := $(INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch
 
-.PHONY: demo test check-install
+.PHONY: demo test messages check-install
 
 demo: .venv/.installed
 	$(BIN)/addnorm demo
@@ -16,6 +16,10 @@ test: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2
+
+# Compiles the catalogues. The .mo files are committed, so that running addnorm needs only Python's own gettext.
+messages: .venv/.installed-dev
+	$(BIN)/pybabel --quiet compile --domain addnorm --directory src/addnorm/messages/locales
 
 # Installs the committed tree as a user would, with the newest libraries that pyproject.toml allows. Then, outside
 # the checkout and with the hub switched off, runs the demo, a text model, pre-training and translation.

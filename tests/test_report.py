@@ -13,8 +13,9 @@ from scipy import stats
 from sklearn import metrics
 
 import addnorm
+from addnorm import messages
 from addnorm.analysis import intervals
-from addnorm.display import language
+from addnorm.messages import legacy as language
 from addnorm.report.page import kept_findings
 
 SECTIONS = {
@@ -43,6 +44,7 @@ def untranslated(monkeypatch):
         return chinese
 
     monkeypatch.setattr(language, "in_chinese", watched)
+    monkeypatch.setattr(messages, "in_chinese", watched)
     return missed
 
 

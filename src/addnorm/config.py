@@ -7,10 +7,12 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from addnorm.errors import ConfigError, listing, suggestion
+from addnorm.messages import using_language
 from addnorm.shapes import SIZES
 
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
@@ -354,3 +356,8 @@ class Settings:
 def given_or(value: Any, default: Any) -> Any:
     """The user's value, even 0, or else the default."""
     return default if value is None else value
+
+
+def chosen_language(wanted: object) -> AbstractContextManager[None]:
+    """Use the language of the setting `lang` inside a block, or else that of the variable ADDNORM_LANG."""
+    return using_language(Settings.of({"lang": wanted or os.environ.get("ADDNORM_LANG") or None}).lang)

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from addnorm.messages import say, translate
+
 logger = logging.getLogger("addnorm")
 _collected: ContextVar[tuple[list[str], bool] | None] = ContextVar("notices", default=None)
 
 
-def notify(message: str) -> None:
+def notify(text: str) -> None:
     """Tell the user, once per `collect` block."""
     seen, show = _collected.get() or ([], True)
-    if message not in seen:
-        seen.append(message)
+    if text not in seen:
+        seen.append(text)
         if show:
-            logger.warning("Note: %s", message)
+            logger.warning("%s", translate("notice", text=say(text)))
 
 
 @contextmanager

@@ -9,10 +9,11 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.display.language import say, speaking
+from addnorm.config import chosen_language
 from addnorm.errors import ConfigError
 from addnorm.extras import needing
 from addnorm.files import user_path
+from addnorm.messages import say
 
 _FORMATS = "onnx: a bundle that runs without torch. hf: a folder that transformers loads."
 _Embeddings = Annotated[bool, typer.Option("--embeddings", help="Give a text model's vectors, not its predictions.")]
@@ -96,7 +97,7 @@ def report(
     as_json: o.Json = False,
 ) -> None:
     """Write one HTML page on what a model is worth."""
-    with command(as_json) as finish, speaking(lang):
+    with command(as_json) as finish, chosen_language(lang):
         from addnorm.report.rebuilding import rebuild_report
 
         facts = rebuild_report(user_path(model), data, out and user_path(out), o.settings_from(flags))

@@ -8,11 +8,11 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.config import Settings
-from addnorm.display.language import say, speaking
+from addnorm.config import Settings, chosen_language
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError, listing
 from addnorm.files import unused_name, user_path
+from addnorm.messages import say
 from addnorm.train.budget import Clock
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def _train(
 
         return "Run the same command with --resume to go on." if CheckpointDir(folder).plan_file.exists() else ""
 
-    with command(as_json, how_to_resume) as finish, speaking((given := o.settings_from(flags)).get("lang")):
+    with command(as_json, how_to_resume) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
         source = data if arguments.get("is_corpus") else _one_table("fit", data)
         from addnorm.pipeline.flow import run_training
         from addnorm.pipeline.run import Request
@@ -61,7 +61,7 @@ def _describe_saved(
     from addnorm.display.views import pages_for
     from addnorm.store.folder import REPORT
 
-    facts, report = model.summary, str(out / REPORT) if (out / REPORT).exists() else None
+    facts, report = model.facts, str(out / REPORT) if (out / REPORT).exists() else None
     said = [f"Saved {out}. To repeat this run: {facts['command']}", *[f"The report is in {report}."] * bool(report)]
     lines = [pages_for(model.task).summary(facts), *map(say, [*said, "Next"])]
     lines += ["  " + command_line(*words) for words in following]
@@ -126,7 +126,7 @@ def compare(
 ) -> None:
     """Train each variant over several seeds, and say whether one is really better."""
     clock = Clock()
-    with command(as_json) as finish, speaking((given := o.settings_from(flags)).get("lang")):
+    with command(as_json) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
         table = _one_table("compare", data)
         from addnorm.display import pages
         from addnorm.pipeline.comparison import run_comparison
@@ -147,7 +147,7 @@ def inspect(
     as_json: o.Json = False,
 ) -> None:
     """Show what fit or pretrain would see and do, without training; or describe a model folder."""
-    with command(as_json) as finish, speaking((given := o.settings_from(flags)).get("lang")):
+    with command(as_json) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
         from addnorm.display.views import pages_for
         from addnorm.pipeline.inspection import describe
 

@@ -9,8 +9,7 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.config import Settings
-from addnorm.display.language import speaking
+from addnorm.config import Settings, chosen_language
 from addnorm.errors import ConfigError, plural
 from addnorm.files import user_path
 from addnorm.notices import notify
@@ -115,7 +114,7 @@ def evaluate(
     as_json: o.Json = False,
 ) -> None:
     """Score a model on labelled rows, or a pre-trained model on a corpus."""
-    with command(as_json) as finish, speaking(None):
+    with command(as_json) as finish, chosen_language(None):
         from addnorm.display.views import pages_for
 
         facts = _load(model, device).evaluate(data, **o.settings_from(flags))

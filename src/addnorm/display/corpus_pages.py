@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from addnorm.config import spell_duration
-from addnorm.display.language import say
 from addnorm.display.pages import Facts, said, schedule_lines, score_lines, training_story
 from addnorm.errors import listing, plural
+from addnorm.messages import say
 from addnorm.tasks.pretrain import METRICS
 from addnorm.terminal import aligned
 

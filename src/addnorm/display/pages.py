@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from addnorm.config import spell_duration
-from addnorm.display.language import say
 from addnorm.errors import plural
+from addnorm.messages import say
 from addnorm.tasks import TASKS
 from addnorm.terminal import aligned, number, shortened
 

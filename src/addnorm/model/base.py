@@ -15,6 +15,7 @@ from addnorm.inputs.base import Array, ForwardFn
 from addnorm.inputs.embedding import EncoderSpec, embed_texts
 from addnorm.io.read import Data
 from addnorm.io.table import Table
+from addnorm.messages.storage import message_ids, plain, with_messages
 from addnorm.notices import collect
 from addnorm.predictor import Predictor
 from addnorm.progress import counting
@@ -31,13 +32,19 @@ class Model(ABC):
     target: str | None
     columns: dict[str, str]
     classes: list[Any] | None
-    # docs/reference.md lists what is public. These two, and the `examine_` methods, are internal.
+    # docs/reference.md lists what is public. These two, `facts` and the `examine_` methods are internal.
     predictor: Predictor | None = None  # Only a model of labelled rows has one.
     predicts_lines = False  # Whether the predictions can be written as a text file with one on each line.
 
     def __init__(self, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> None:
-        self.summary = dict(summary)
+        self.summary: dict[str, Any] = plain(summary)
         self.history = list(history)
+        self._message_ids = message_ids(summary)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The summary with its messages, which `say` can translate."""
+        return with_messages(self.summary, self._message_ids)
 
     @abstractmethod
     def predict(self, data: Data, **reading: Any) -> Any:

@@ -56,7 +56,8 @@ class TrainedModel(Model):
         return cls(task, spec, network, folder.read_summary(manifest), history, name)
 
     def _manifest(self) -> dict[str, Any]:
-        return {"task": self._task.to_json(), "inputs": self._spec.to_json(), "summary": self.summary}
+        described = {"summary": self.summary, "messages": self._message_ids}
+        return {"task": self._task.to_json(), "inputs": self._spec.to_json(), **described}
 
     def __getstate__(self) -> dict[str, Any]:
         """A user's pickle of a model holds the parts of its folder, so that it depends on no other class of ours."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from addnorm.display.language import speaking
+from addnorm.config import chosen_language
 from addnorm.display.views import pages_for
 from addnorm.files import PathLike, user_path
 from addnorm.io.read import Data
@@ -41,11 +41,11 @@ def run_training(request: Request) -> Model | None:
 
 
 def _run_from_python(request: Request) -> Model:
-    with speaking(request.given.get("lang")):
+    with chosen_language(request.given.get("lang")):
         model = run_training(request)
         assert model  # Only the command line joins other processes.
         if request.verbose:
-            log(pages_for(model.task).summary(model.summary))
+            log(pages_for(model.task).summary(model.facts))
     return model
 
 

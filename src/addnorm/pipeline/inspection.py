@@ -15,6 +15,7 @@ from addnorm.inputs.sizing import describe_shape
 from addnorm.io.read import Data, is_annotated
 from addnorm.io.table import Table
 from addnorm.io.text_files import is_gzip
+from addnorm.messages.storage import plain
 from addnorm.model.imported import describe_imported
 from addnorm.notices import collect, notify
 from addnorm.pipeline.profiles import profile_data
@@ -117,4 +118,4 @@ def inspect(
     data: Data, target: str | Sequence[str] | None = None, *, valid: Data = None, **settings: Any
 ) -> dict[str, Any]:
     """Describe a table as `fit` would see it, a corpus as `pretrain` would, or a model folder."""
-    return describe(data, valid, {"target": target, **settings})
+    return plain(describe(data, valid, {"target": target, **settings}))

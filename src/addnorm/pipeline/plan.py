@@ -13,6 +13,7 @@ from addnorm.errors import DataError
 from addnorm.inputs import stored_spec
 from addnorm.inputs.base import Array, NetworkSpec
 from addnorm.inputs.datasets import Dataset
+from addnorm.messages.storage import message_ids, with_messages
 from addnorm.store.bases import open_base
 from addnorm.store.checkpoint import SavedRun
 from addnorm.stored import entry, parse
@@ -56,20 +57,20 @@ class Plan:
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Return `SavedRun.plan`, and the arrays that it refers to by name."""
         arrays: dict[str, Array] = {}
-        spec = self.spec
+        spec, described = self.spec, {"facts": self.facts, "notices": self.notices}
         return {
             "task": self.task.to_json(),
             "inputs": spec.to_json(),
             "tokenizers": spec.preprocessor.tokenizer_files(),
             "training": _without_arrays({name: getattr(spec, name) for name in spec.training_fields}, arrays),
             "split": _without_arrays(self.split, arrays),
-            "facts": self.facts,
-            "notices": self.notices,
+            **described,
+            "messages": message_ids(described),
         }, arrays
 
     @classmethod
     def from_stored(cls, run: SavedRun, arrays: Mapping[str, Array], settings: Settings) -> Self:
-        saved = run.plan
+        saved = with_messages(run.plan, run.plan.get("messages"))
         spec, training = stored_spec(saved, entry(saved, "tokenizers", dict[str, str])), entry(saved, "training")
         spec = replace(spec, **{name: _with_arrays(entry(training, name), arrays) for name in spec.training_fields})
         return cls(

@@ -12,10 +12,11 @@ import numpy as np
 
 from addnorm.analysis.findings import Findings
 from addnorm.display import pages
-from addnorm.display.language import language, say
 from addnorm.display.views import pages_for
 from addnorm.errors import DataError, plural
 from addnorm.files import write_text
+from addnorm.messages import language, say
+from addnorm.messages.storage import message_ids, with_messages
 from addnorm.model import Model
 from addnorm.report import charts
 from addnorm.stored import entry, parse
@@ -65,7 +66,7 @@ def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, 
 
 
 def render(model: Model, name: str, found: Findings) -> str:
-    summary, bins = model.summary, np.reshape(found.get("calibration", []), (-1, 3))
+    summary, bins = model.facts, np.reshape(found.get("calibration", []), (-1, 3))
     standing, mood = _standing(summary, found)
     plan = pages_for(model.task).plan_rows(summary) if "recipe" in summary else []
     return _template().render(
@@ -74,6 +75,7 @@ def render(model: Model, name: str, found: Findings) -> str:
         summary=summary,
         history=model.history,
         found=found,
+        kept={**found, "messages": message_ids(found)},
         standing=standing,
         mood="bad" if summary.get("leaks") else mood,
         scores=_score_rows(summary, found),
@@ -101,4 +103,4 @@ def kept_findings(path: Path) -> Findings | None:
     found = parse(json.loads(match[1]), dict)
     entry(entry(found, "metrics"), entry(found, "headline", str), float)
     entry(found, "rows", int)
-    return found
+    return with_messages(found, found.pop("messages", None))

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 
 from addnorm.errors import ConfigError, ModelError
 from addnorm.files import draft_beside, read_json, write_json, write_text
+from addnorm.messages.storage import with_messages
 from addnorm.stored import DamagedFile, entry, parse
 from addnorm.version import __version__
 
@@ -76,7 +77,7 @@ def read_summary(manifest: Mapping[str, Any]) -> dict[str, Any]:
     summary: dict[str, Any] = entry(manifest, "summary", dict)
     for key, kind in _SUMMARY.items() if "recipe" in summary else [("task", str)]:
         entry(summary, key, kind)
-    return summary
+    return with_messages(summary, manifest.get("messages"))
 
 
 def read_history(path: Path) -> list[dict[str, Any]]:

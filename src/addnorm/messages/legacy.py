@@ -1,23 +1,14 @@
-"""English phrases in Chinese. Facts are stored in English, so that any model can be described in either.
+"""Chinese for the summaries and reports of format 5 and earlier, which stored finished English and no message ids.
 
-zh.toml pairs the patterns. In them {n}, {m} and {k} stand for numbers, {a} to {d} for words that stay as they are,
-{x}, {y} and {z} for phrases that are translated in turn, and (s) for a plural's ending.
+legacy_zh.toml pairs the patterns, and is never extended. In a pattern, {n}, {m} and {k} stand for numbers, {a} to {d}
+for words that stay as they are, {x}, {y} and {z} for phrases that are translated in turn, and (s) for a plural ending.
 """
 
-import logging
-import os
 import re
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache, lru_cache
 from importlib import resources
 
-from addnorm.config import Settings
-from addnorm.notices import logger
-
-_language = ContextVar("language", default="en")
 _GAPS = dict.fromkeys("nmk", r"-?[\d.,]+(?:e[+-]\d+)?%?") | dict.fromkeys("abcd", ".+?") | dict.fromkeys("xyz", ".*?")
 _GAP = re.compile(r"\{(\w)\}|\(s\)")
 
@@ -25,7 +16,7 @@ _GAP = re.compile(r"\{(\w)\}|\(s\)")
 @cache
 def _phrases() -> list[tuple[str, str, str]]:
     """Each one's longest fixed part, its regular expression and its Chinese. The more particular come first."""
-    book = tomllib.loads((resources.files("addnorm.display") / "zh.toml").read_text(encoding="utf-8"))
+    book = tomllib.loads((resources.files("addnorm.messages") / "legacy_zh.toml").read_text(encoding="utf-8"))
     phrases = []
     for english in sorted(book, key=lambda english: -len(_GAP.sub("", english))):
         parts = _GAP.split(english)
@@ -50,28 +41,3 @@ def in_chinese(text: str) -> str | None:
 
 def _part(name: str, part: str) -> str | None:
     return in_chinese(part) if name in "xyz" else re.sub(r"(?<=['\")]) and ([\d,]+) more$", r" 及另外 \1 个", part)
-
-
-def language() -> str:
-    return _language.get()
-
-
-def say(text: str) -> str:
-    """In the language of the enclosing `speaking`. Never give it a user's own words alone."""
-    return text if language() == "en" else in_chinese(text) or text
-
-
-def _say_note(record: logging.LogRecord) -> bool:
-    record.msg, record.args = say(record.getMessage()), ()
-    return True
-
-
-@contextmanager
-def speaking(wanted: object) -> Iterator[None]:
-    """`wanted` is the setting `lang`. Without it, ADDNORM_LANG decides, and otherwise the language stays."""
-    token = _language.set(Settings.of({"lang": wanted or os.environ.get("ADDNORM_LANG") or None}).lang or language())
-    logger.addFilter(_say_note)
-    try:
-        yield
-    finally:
-        _language.reset(token)
