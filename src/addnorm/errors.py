@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from addnorm.messages import message
+
 
 class AddnormError(ValueError):
     """Bad input of any kind. The command line prints it without a traceback and exits with status 2."""
@@ -36,7 +38,7 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     """Quote the first few values for a message, each cut to a readable length."""
     texts = [str(value) for value in values]
     shown = ", ".join(repr(text if len(text) <= 40 else text[:37] + "...") for text in texts[:most])
-    return shown if len(texts) <= most else f"{shown} and {len(texts) - most:,} more"
+    return shown if len(texts) <= most else message("and-more", shown=shown, count=len(texts) - most)
 
 
 def suggestion(wanted: str, choices: Iterable[str]) -> str:

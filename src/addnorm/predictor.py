@@ -13,6 +13,7 @@ from addnorm.io.lines import is_lines, read_line_table
 from addnorm.io.read import Data, as_records, is_annotated, read_table
 from addnorm.io.results import with_added
 from addnorm.io.table import Table, match_name
+from addnorm.messages.storage import plain
 from addnorm.notices import collect
 from addnorm.progress import counting
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
@@ -48,7 +49,7 @@ class Predictor:
             table = self.labelled(data, reading)
             truth, predictions = task.encode(table), self.predictions(table)
             metrics, details = task.score(predictions, truth), task.details(predictions, truth)
-        return {"task": task.name, "rows": len(table), "metrics": metrics, **details, "warnings": list(warnings)}
+        return {"task": task.name, "rows": len(table), "metrics": metrics, **details, "warnings": plain(warnings)}
 
     def labelled(self, data: Data, reading: Mapping[str, Any]) -> Table:
         task, settings = self.task, self._reading(reading, "target")

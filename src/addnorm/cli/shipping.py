@@ -13,7 +13,7 @@ from addnorm.config import chosen_language
 from addnorm.errors import ConfigError
 from addnorm.extras import needing
 from addnorm.files import user_path
-from addnorm.messages import say
+from addnorm.messages import translate
 
 _FORMATS = "onnx: a bundle that runs without torch. hf: a folder that transformers loads."
 _Embeddings = Annotated[bool, typer.Option("--embeddings", help="Give a text model's vectors, not its predictions.")]
@@ -101,4 +101,4 @@ def report(
         from addnorm.report.rebuilding import rebuild_report
 
         facts = rebuild_report(user_path(model), data, out and user_path(out), o.settings_from(flags))
-        finish(facts, say(f"The report is in {facts['out']}."))
+        finish(facts, translate("report-saved", path=facts["out"]))

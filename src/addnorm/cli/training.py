@@ -12,7 +12,7 @@ from addnorm.config import Settings, chosen_language
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError, listing
 from addnorm.files import unused_name, user_path
-from addnorm.messages import say
+from addnorm.messages import translate
 from addnorm.train.budget import Clock
 
 if TYPE_CHECKING:
@@ -62,9 +62,9 @@ def _describe_saved(
     from addnorm.store.folder import REPORT
 
     facts, report = model.facts, str(out / REPORT) if (out / REPORT).exists() else None
-    said = [f"Saved {out}. To repeat this run: {facts['command']}", *[f"The report is in {report}."] * bool(report)]
-    lines = [pages_for(model.task).summary(facts), *map(say, [*said, "Next"])]
-    lines += ["  " + command_line(*words) for words in following]
+    lines = [pages_for(model.task).summary(facts), translate("model-saved", path=out, command=facts["command"])]
+    lines += [translate("report-saved", path=report)] if report else []
+    lines += [translate("next-commands"), *("  " + command_line(*words) for words in following)]
     return {"model": str(out), **facts, "report": report}, "\n".join(lines)
 
 

@@ -12,6 +12,7 @@ from addnorm.cli.output import command
 from addnorm.config import Settings, chosen_language
 from addnorm.errors import ConfigError, plural
 from addnorm.files import user_path
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.terminal import escape_controls
 
@@ -46,7 +47,7 @@ def _checked_output(out: Path, data: Path | None, *more_suffixes: str) -> Path:
 
 def _noting_replacement(out: Path) -> Path:
     if out.exists():
-        notify(f"Replacing {out}.")
+        notify(message("replacing-file", path=out))
     return out
 
 

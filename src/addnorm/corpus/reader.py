@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Self
 
 from addnorm.config import Settings
-from addnorm.errors import DataError, listing, plural
+from addnorm.errors import DataError, listing
 from addnorm.files import user_path
 from addnorm.io.read import Data, is_column
 from addnorm.io.text_files import LONGEST_LINE, find_files, read_lines
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.stats import END
 from addnorm.text.text_layout import unwrapped
@@ -34,7 +35,7 @@ class Corpus:
     def open(cls, data: Data, settings: Settings) -> Self:
         paths = paths_in(data)
         if paths is None:
-            return cls("the input", [{"text": list(data)} if is_column(data) else data], settings)
+            return cls(message("source-input"), [{"text": list(data)} if is_column(data) else data], settings)
         if not paths or any(re.search("[\n。]|.{250}", path) and not os.path.lexists(path) for path in paths):
             raise DataError('A corpus is a path, a list of paths, or a table. Give texts as {"text": texts}.')
         try:
@@ -43,17 +44,18 @@ class Corpus:
             raise DataError(f"{listing(paths, 3)} cannot be read ({error.strerror}). Check the path.") from None
         once = list({file.resolve(): file for file in files}.values())
         if len(once) < len(files):
-            notify(f"{plural(len(files) - len(once), 'file')} came up more than once; each is read once.")
+            notify(message("files-repeated", count=len(files) - len(once)))
         if settings.column is not None and not any(is_table(file, settings) for file in once):
-            notify(f"--column has no effect on {listing(paths, 3)}: plain text is read whole.")
-        return cls(paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more", once, settings)
+            notify(message("corpus-has-no-columns", paths=listing(paths, 3)))
+        name = message("source-several-paths", first=paths[0], others=len(paths) - 1) if paths[1:] else paths[0]
+        return cls(name, once, settings)
 
     def without(self, held_out: Self) -> Self:
         """A folder may hold the validation file too."""
         theirs = {source.resolve() for source in held_out.sources if isinstance(source, Path)}
         kept = [source for source in self.sources if not (isinstance(source, Path) and source.resolve() in theirs)]
         if 0 < len(kept) < len(self.sources):
-            notify(f"{held_out.name} is for validation, so it is left out of the training text.")
+            notify(message("corpus-holds-valid", name=held_out.name))
         return replace(self, sources=kept or self.sources)
 
     def lines(self) -> Iterator[str]:
@@ -87,7 +89,7 @@ class Corpus:
             except NoTextError:
                 if len(self.sources) == 1:
                     raise
-                notify(f"Passed over {table.source}, which has no column of text.")
+                notify(message("corpus-table-without-text", source=table.source))
                 break
             cells = table.strings(name)
             empty += cells.null_count()
@@ -97,5 +99,5 @@ class Corpus:
                 if self.settings.documents != "file":
                     yield END
         if empty:
-            notify(f"{table.source}, column {name!r}: left out {plural(empty, 'empty cell')}.")
+            notify(message("corpus-empty-cells", where=table.in_column(str(name)), count=empty))
         yield END

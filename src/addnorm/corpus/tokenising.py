@@ -4,7 +4,8 @@ from addnorm.corpus.documents import FEWEST_TO_SPLIT, Documents
 from addnorm.corpus.reader import Corpus
 from addnorm.corpus.token_cache import TokenCache, cached_tokens
 from addnorm.corpus.token_files import Segmentation
-from addnorm.errors import DataError, listing, plural
+from addnorm.errors import DataError, listing
+from addnorm.messages import Message, joined, message
 from addnorm.notices import notify
 from addnorm.progress import counting
 from addnorm.text.stats import CorpusStats
@@ -38,36 +39,29 @@ def tokenised(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, max_leng
     if not totals.tokens:
         raise DataError(f"{corpus.name} holds only spaces and invisible characters. Give files with some text.")
     if (share := totals.unknown / totals.tokens) >= 0.001:
-        found = f"{corpus.name}: {share:.1%} of the tokens are not in the vocabulary"
+        found = message("corpus-unknown-share", name=corpus.name, share=share)
         if missing := missing_characters(stats, tokenizer):
-            found += f", most often {listing(list(missing)[:8])}"
-        cure = "With --base, pretrain --set add_characters=true adds the frequent characters."
+            found = message("most-often", finding=found, characters=listing(list(missing)[:8]))
+        cure = message("try-adding-characters")
         if share > 0.5:
             raise DataError(f"{found}. Check --encoding, or choose a model for this language. {cure}")
-        notify(f"{found}. They are read as [UNK] and never predicted. {cure}")
+        notify(message("corpus-unknown-tokens", finding=found, cure=cure))
     if totals.section_cuts:
-        layout = " A blank line ends a document; with --set documents=line, each line is one." if is_few else ""
-        notify(
-            f"{corpus.name} has {plural(stats.documents, 'document')}. Long ones were cut into sections of about "
-            f"{section:,} tokens, which count as documents: {totals.documents:,} in all.{layout}"
-        )
+        before, after = stats.documents, totals.documents
+        cut = message("corpus-sections", name=corpus.name, count=before, length=section, total=after)
+        notify(joined("join-sentences", [cut, message("try-document-per-line")]) if is_few else cut)
     if totals.empty_documents:
-        notify(f"{corpus.name}: left out {plural(totals.empty_documents, 'document')} with no visible text.")
+        notify(message("corpus-empty-documents", name=corpus.name, count=totals.empty_documents))
     if totals.long_sentences:
-        notify(
-            f"{corpus.name}: {plural(totals.long_sentences, 'sentence')} ran past "
-            f"{segmentation.longest_sentence} tokens. All of the text is used, in parts."
-        )
+        limit = segmentation.longest_sentence
+        notify(message("corpus-long-sentences", name=corpus.name, count=totals.long_sentences, limit=limit))
     return cache
 
 
-def why_no_pairs(documents: Documents, least_share: float = LEAST_PAIR_SHARE) -> str | None:
+def why_no_pairs(documents: Documents, least_share: float = LEAST_PAIR_SHARE) -> Message | None:
     totals = documents.cache.totals
     if documents.allow_pairs and totals.rows_with_joints >= least_share * totals.rows:
         return None
     if totals.documents < FEWEST_TO_SPLIT and (totals.joints or totals.documents == 1):
-        return "wrong next sentences need a second document. Add text, with a blank line between documents"
-    return (
-        f"{'nearly ' if totals.joints else ''}every document is a single sentence. If the lines belong together, as "
-        "in a file with a blank line after each, add --set documents=file"
-    )
+        return message("nsp-one-document")
+    return message("nsp-mostly-single-sentences" if totals.joints else "nsp-single-sentences")

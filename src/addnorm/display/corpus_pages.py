@@ -1,85 +1,81 @@
 """What `pretrain`, and the commands for a pre-trained model, show as text."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 from addnorm.config import spell_duration
-from addnorm.display.pages import Facts, said, schedule_lines, score_lines, training_story
-from addnorm.errors import listing, plural
-from addnorm.messages import say
+from addnorm.display import pages
+from addnorm.display.pages import Facts, said
+from addnorm.errors import listing
+from addnorm.messages import Message, joined, lookup, message, say, translate
 from addnorm.tasks.pretrain import METRICS
 from addnorm.terminal import aligned
 
-_FAILURES = {
-    "unigram": "fills masks no better than token frequencies alone",
-    "coin": "judges next sentences no better than a coin",
-}
-
 
 def plan_rows(facts: Facts) -> list[list[str]]:
-    counts = ", ".join(plural(facts[f"{noun}s"], noun) for noun in ("document", "sentence", "token"))
-    unknown = f"{facts['unknown_rate']:.2%} of the characters are unknown"
-    if facts["unknown_characters"]:
-        unknown += f", most often {listing(list(facts['unknown_characters'])[:5])}"
-    mlm = "masked LM on whole words" if facts["whole_word"] else "masked LM"
-    objectives = [name for name, on in zip((mlm, "next sentence"), facts["objectives"].values(), strict=True) if on]
-    lines = [
-        ["Corpus", counts + f", from {facts['files']:,} files" * (facts["files"] > 1)],
-        ["Vocabulary", f"{plural(facts['vocabulary'], 'token')}; {unknown}"],
-        ["Pairs", f"the layout {'allows' if facts['allows_pairs'] else 'does not allow'} next-sentence pairs"],
-        ["Task", f"{' and '.join(objectives)}, up to {facts['max_length']} tokens"],
-        ["Split", f"{plural(facts['split']['train'], 'document')} to train, {facts['split']['valid']:,} to validate"],
-        ["Network", facts["network"]],
+    counts = [
+        message("count-documents", count=facts["documents"]),
+        message("count-sentences", count=facts["sentences"]),
+        message("count-tokens", count=facts["tokens"]),
+        *[message("plan-files", count=facts["files"])] * (facts["files"] > 1),
+    ]
+    vocabulary = message("plan-vocabulary", count=facts["vocabulary"], share=facts["unknown_rate"])
+    if unknown := list(facts["unknown_characters"])[:5]:
+        vocabulary = message("most-often", finding=vocabulary, characters=listing(unknown))
+    both = message("objective-whole-word" if facts["whole_word"] else "objective-mlm"), message("objective-nsp")
+    objectives, split = joined("join-and", compress(both, facts["objectives"].values())), facts["split"]
+    lines: list[list[str]] = [
+        [message("label-corpus"), joined("join-comma", counts)],
+        [message("label-vocabulary"), vocabulary],
+        [message("label-pairs"), message("plan-pairs" if facts["allows_pairs"] else "plan-no-pairs")],
+        [message("label-task"), message("plan-objectives", objectives=objectives, limit=facts["max_length"])],
+        [message("label-split"), message("plan-document-split", count=split["train"], valid=split["valid"])],
+        [message("label-network"), facts["network"]],
     ]
     if "recipe" in facts:
-        lines += schedule_lines(facts)
-    else:
-        total, epoch = (spell_duration(facts[key]) for key in ("estimated_seconds", "epoch_seconds"))
-        lines.append(["Time", f"roughly {total} for {facts['epochs']:g} epochs, at {epoch} each on this CPU"])
-    return said(lines)
+        return said(lines + pages.schedule_lines(facts))
+    total, each = (spell_duration(facts[key]) for key in ("estimated_seconds", "epoch_seconds"))
+    time = message("plan-rough-time", time=total, epochs=facts["epochs"], each=each)
+    return said([*lines, [message("label-time"), time]])
 
 
 def plan(facts: Facts) -> str:
-    return "\n".join([say("Plan"), *aligned(plan_rows(facts))])
+    return "\n".join([translate("label-plan"), *aligned(plan_rows(facts))])
 
 
-def _scores(rows: Mapping[str, Facts], baselines: Facts) -> list[str]:
-    rows = {**rows, **{f"baseline: {one['description']}": one["metrics"] for one in baselines.values()}}
-    return score_lines({label: {n: row[n] for n in METRICS if n in row} for label, row in rows.items()})
+def _scores(rows: Mapping[str, Facts]) -> list[str]:
+    return pages.score_lines({label: {n: row[n] for n in METRICS if n in row} for label, row in rows.items()})
 
 
-def _examples(rows: int, facts: Facts, noun: str) -> str:
-    pairs = facts.get("pairs", 0)
-    return plural(rows, noun) + f", {pairs:,} of them pairs" * (0 < pairs < rows)
+def _with_pairs(examples: Message, rows: int, pairs: int) -> Message:
+    return message("scores-pairs", examples=examples, count=pairs) if 0 < pairs < rows else examples
 
 
-def scored_rows(facts: Facts) -> str:
-    return plural(facts["recipe"]["valid_rows"], "example")
+def scored_rows(facts: Facts) -> Message:
+    return message("count-examples", count=facts["recipe"]["valid_rows"])
 
 
-def shortfall(facts: Facts) -> str:
+def shortfall(facts: Facts) -> Message:
     if "start" in facts["not_beaten"]:
-        return "Training did not improve on the base, so use the base. A lower --lr or more text may help."
-    failures = [_FAILURES[name] for name in facts["not_beaten"]]
-    return f"This model {', and '.join(failures)}. Longer training or more text may help."
+        return message("shortfall-base")
+    failures = joined("join-clauses", (lookup("failure", name) for name in facts["not_beaten"]))
+    return message("shortfall-pretraining", failures=failures)
 
 
 def summary(facts: Facts) -> str:
-    lines = [say(shortfall(facts))] if facts["not_beaten"] else []
-    kind = "held-out" if facts["split"]["valid"] else "training"
-    scored = _examples(facts["recipe"]["valid_rows"], facts, f"{kind} example")
-    lines.append(say(f"Scores on {scored} ({training_story(facts)})"))
-    return "\n".join(
-        lines + _scores({"this model": facts["metrics"], "before training": facts["before"]}, facts["baselines"])
-    )
+    lines, rows = [say(shortfall(facts))] if facts["not_beaten"] else [], facts["recipe"]["valid_rows"]
+    examples = message("count-held-out-examples" if facts["split"]["valid"] else "count-training-examples", count=rows)
+    scored = _with_pairs(examples, rows, facts.get("pairs", 0))
+    lines.append(translate("scores-after-training", rows=scored, story=pages.training_story(facts)))
+    own = {translate("scores-model"): facts["metrics"], translate("scores-before"): facts["before"]}
+    return "\n".join(lines + _scores(own | pages.baseline_scores(facts)))
 
 
 def evaluation(facts: Facts) -> str:
-    return "\n".join(
-        [
-            say(f"Scores on {_examples(facts['rows'], facts, 'example')}"),
-            *_scores({"this model": facts["metrics"]}, facts["baselines"]),
-        ]
-    )
+    scored = _with_pairs(message("count-examples", count=facts["rows"]), facts["rows"], facts["pairs"])
+    baseline = translate("scores-baseline", description=message("baseline-own-unigram"))
+    rows = {translate("scores-model"): facts["metrics"], baseline: facts["baselines"]["unigram"]["metrics"]}
+    return "\n".join([translate("scores-on", rows=scored), *_scores(rows)])
 
 
 def inspection(facts: Facts) -> str:
@@ -87,9 +83,7 @@ def inspection(facts: Facts) -> str:
         return plan(facts)
     if "metrics" not in facts:
         return f"{facts['model']}: {facts['network']}. addnorm evaluate scores it on a corpus."
-    origin = f"{facts['model']}: written by addnorm {facts['addnorm']} in format {facts['format']}"
-    repeat = [say("To repeat the run"), f"  {facts['command']}"] if facts["command"] else []
-    return "\n".join([say(origin), plan(facts), summary(facts), *repeat])
+    return pages.trained_model(facts, plan(facts), summary(facts))
 
 
 def masks(answers: Sequence[Sequence[Facts]]) -> str:

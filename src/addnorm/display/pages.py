@@ -1,11 +1,11 @@
 """The plan, the summary and the scores as text. Each is drawn from the same object that `--json` prints."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from addnorm.config import spell_duration
 from addnorm.errors import plural
-from addnorm.messages import say
+from addnorm.messages import Message, joined, lookup, message, say, translate
 from addnorm.tasks import TASKS
 from addnorm.terminal import aligned, number, shortened
 
@@ -13,14 +13,16 @@ Facts = Mapping[str, Any]
 _MOST_LINES = 30
 
 
-def said(rows: list[list[str]]) -> list[list[str]]:
+def said(rows: Iterable[Sequence[str]]) -> list[list[str]]:
+    """Put each cell in the user's language. A cell is a message or a stored fact, and never the user's own words."""
     return [[say(cell) for cell in row] for row in rows]
 
 
 def column_rows(facts: Facts) -> list[list[str]]:
     def line(name: str, column: Facts) -> list[str]:
-        empty = f"; {column['empty']:,} empty" if column["empty"] else ""
-        return [name, say(column["type"]), say(column["reason"] + empty)]
+        reason, empty = say(column["reason"]), column["empty"]
+        reason = translate("column-with-gaps", reason=reason, count=empty) if empty else reason
+        return [name, say(lookup("column-type", column["type"])), reason]
 
     return [line(name, column) for name, column in facts["columns"].items()]
 
@@ -33,34 +35,32 @@ def _checks(facts: Facts) -> list[str]:
     if balance := facts.get("balance"):
         ranked = sorted(balance.items(), key=lambda item: -item[1])
         shares = [f"{shortened(name, 20)} {count:,} ({count / rows:.1%})" for name, count in ranked]
-        lines.append(["Classes", ", ".join(shares if len(shares) <= 6 else [*shares[:4], "...", shares[-1]])])
-    repeats = f"{duplicates['rows']:,} of {rows:,} rows have the inputs of an earlier row"
-    conflicts = f", {duplicates['conflicting']:,} of them with another target" * bool(duplicates["conflicting"])
-    lines.append(["Duplicates", repeats + conflicts if duplicates["rows"] else "none"])
+        shown = shares if len(shares) <= 6 else [*shares[:4], "...", shares[-1]]
+        lines.append([translate("label-classes"), ", ".join(shown)])
+    id = "checks-duplicates" if duplicates["rows"] else "checks-no-duplicates"
+    repeats = [message(id, count=duplicates["rows"], total=rows)]
+    repeats += [message("checks-conflicts", count=duplicates["conflicting"])] * bool(duplicates["conflicting"])
+    lines += said([[message("label-duplicates"), joined("join-comma", repeats)]])
     if "leaks" in facts:
-        lines += [["Leak", leak["finding"]] for leak in facts["leaks"]] or [["Leaks", "none found"]]
-    return [say("Checks"), *aligned(said(lines))]
-
-
-def _reading(facts: Facts) -> str:
-    def part(name: str, value: object) -> str:
-        return f"{name.replace('_', ' ')} {repr(value) if name in ('separator', 'sheet') else value}"
-
-    return say(", ").join(map(say, [plural(facts["rows"], "row"), *(part(*item) for item in facts["read_as"].items())]))
+        leaks = [[message("label-leak"), leak["finding"]] for leak in facts["leaks"]]
+        lines += said(leaks or [[message("label-leaks"), message("checks-no-leaks")]])
+    return [translate("label-checks"), *aligned(lines)]
 
 
 def schedule_lines(facts: Facts) -> list[list[str]]:
     recipe = facts["recipe"]
     batch = f"{recipe['batch_size']}" + f" x {recipe['accumulate']}" * (recipe["accumulate"] > 1)
-    muon = " with Muon" * (recipe.get("optimizer") == "muon")
-    frozen = f", embeddings and {plural(recipe['freeze'], 'layer')} frozen" if recipe.get("freeze") else ""
-    dropout = f", dropout {recipe['dropout']:g}" if "dropout" in recipe else ""
-    length = f"{plural(recipe['steps'], 'step')} ({facts['epochs']:g} epoch{'s' * (facts['epochs'] != 1)})"
-    early = ", or less if it stops early" * (0 < recipe["patience"] < recipe["steps"] / recipe["validate_every"] - 1)
+    steps, epochs = message("count-steps", count=recipe["steps"]), message("count-epochs", count=facts["epochs"])
+    schedule = message("plan-schedule", steps=steps, epochs=epochs, batch=batch, lr=recipe["lr"])
+    parts = [message("plan-muon", schedule=schedule) if recipe.get("optimizer") == "muon" else schedule]
+    parts += [message("plan-frozen", count=recipe["freeze"])] if recipe.get("freeze") else []
+    parts += [message("plan-dropout", dropout=recipe["dropout"])] if "dropout" in recipe else []
+    may_stop = 0 < recipe["patience"] < recipe["steps"] / recipe["validate_every"] - 1
+    time = message("plan-time-or-less" if may_stop else "plan-time", time=spell_duration(facts["estimated_seconds"]))
     return [
-        ["Device", facts["device"]],
-        ["Schedule", f"{length}, batch {batch}, learning rate {recipe['lr']:g}{muon}{frozen}{dropout}"],
-        ["Time", f"about {spell_duration(facts['estimated_seconds'])}{early}"],
+        [message("label-device"), facts["device"]],
+        [message("label-schedule"), joined("join-comma", parts)],
+        [message("label-time"), time],
     ]
 
 
@@ -69,44 +69,51 @@ def _takes_shortcuts(facts: Facts) -> bool:
     return "quality" in facts and (recipe["layers"] < facts["base_layers"] or recipe["freeze"] > 0)
 
 
-def _recipe(facts: Facts) -> str:
+def _recipe(facts: Facts) -> Message:
     if not _takes_shortcuts(facts):
-        return "full fine-tuning: every layer is kept and trained"
+        return message("plan-full-recipe")
     kept, frozen = facts["recipe"]["layers"], facts["recipe"]["freeze"]
-    shape = f"keep {kept} of the base's {plural(facts['base_layers'], 'layer')}, and train the top {kept - frozen}"
-    name = f"{facts['quality']}: " if facts["quality"] else ""
-    return f"{name}{shape} (--quality or --time trades time for accuracy)"
+    recipe = message("plan-short-recipe", kept=kept, count=facts["base_layers"], trained=kept - frozen)
+    return message("plan-named-recipe", quality=facts["quality"], recipe=recipe) if facts["quality"] else recipe
 
 
 def plan_rows(facts: Facts) -> list[list[str]]:
     """As much of the plan as is known: `inspect` has no device or schedule, and without a target no task."""
-    lines = [["Data", _reading(facts)]]
+    reading = [lookup("read-as", name, value=value) for name, value in facts["read_as"].items()]
+    data = joined("join-comma", [message("count-rows", count=facts["rows"]), *reading])
+    lines: list[list[str]] = [[message("label-data"), data]]
     if facts["task"]:
-        source = f"{facts['source']!r} to " if "source" in facts else ""
-        how = f" ({facts['held_out']})" if "held_out" in facts else ""
-        lines += [
-            ["Task", f"{facts['task']} {source}{facts['target']!r} ({facts['task_reason']})"],
-            ["Split", f"{facts['split']['train']:,} rows to train, {facts['split']['valid']:,} to validate{how}"],
-        ]
+        id = "plan-task-from-source" if "source" in facts else "plan-task"
+        name, reason = lookup("task-name", facts["task"]), say(facts["task_reason"])
+        task = message(id, task=name, source=facts.get("source"), target=facts["target"], reason=reason)
+        split = message("plan-split", train=facts["split"]["train"], valid=facts["split"]["valid"])
+        split = message("with-remark", text=split, remark=say(facts["held_out"])) if "held_out" in facts else split
+        lines += [[message("label-task"), task], [message("label-split"), split]]
         if facts["base"]:
-            language = "neither Chinese nor English" if facts["language"] == "other" else facts["language"]
-            lines.append(["Base", f"{facts['base']} (the text is {language})"])
-        lines.append(["Network", facts["network"]])
+            remark = lookup("language", facts["language"].lower())
+            lines.append([message("label-base"), message("with-remark", text=facts["base"], remark=remark)])
+        lines.append([message("label-network"), facts["network"]])
     if "quality" in facts:
-        lines.append(["Recipe", _recipe(facts)])
+        lines.append([message("label-recipe"), _recipe(facts)])
     if "recipe" in facts:
         lines += schedule_lines(facts)
     return said(lines)
 
 
 def plan(facts: Facts) -> str:
-    columns = [say("Columns"), *aligned(column_rows(facts))]
-    return "\n".join([*columns, *_checks(facts), say("Plan"), *aligned(plan_rows(facts))])
+    columns = [translate("label-columns"), *aligned(column_rows(facts))]
+    return "\n".join([*columns, *_checks(facts), translate("label-plan"), *aligned(plan_rows(facts))])
+
+
+def baseline_scores(facts: Facts) -> dict[str, Facts]:
+    """Return the metrics of each baseline, by its label in a table of scores."""
+    baselines = facts.get("baselines", {}).values()
+    return {translate("scores-baseline", description=say(one["description"])): one["metrics"] for one in baselines}
 
 
 def score_lines(rows: Mapping[str, Facts]) -> list[str]:
     names = list(next(iter(rows.values())))
-    body = [[say(label), *(number(row[name]) if name in row else "-" for name in names)] for label, row in rows.items()]
+    body = [[label, *(number(row[name]) if name in row else "-" for name in names)] for label, row in rows.items()]
     return aligned([["", *names], *body], numbers_from=1)
 
 
@@ -114,16 +121,14 @@ def class_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
     """The scores of each class, label or type of entity, under a title."""
     if not (classes := facts.get("classes") or facts.get("types")):
         return None
-    title, unit = (
-        ("By type (start, end and type must all match)", "entities") if "types" in facts else ("By class", "rows")
-    )
-    shown = list(classes)
+    title = translate("by-type" if "types" in facts else "by-class")
+    shown, unit = list(classes), "entities" if "types" in facts else "rows"
     if len(shown) > _MOST_LINES:
-        title = f"The {_MOST_LINES} largest of {len(shown):,} classes (--json has all)"
+        title = translate("by-largest-classes", count=_MOST_LINES, total=len(shown))
         shown = sorted(shown, key=lambda name: -classes[name][unit])[:_MOST_LINES]
     scores = [name for name in classes[shown[0]] if name != unit]
     body = [[name, *(f"{classes[name][s]:.4f}" for s in scores), f"{classes[name][unit]:,}"] for name in shown]
-    return say(title), [["", *map(say, scores), say(unit)], *body]
+    return title, [["", *(say(lookup("class-score", name)) for name in [*scores, unit])], *body]
 
 
 def _classes(facts: Facts) -> list[str]:
@@ -134,47 +139,44 @@ def _classes(facts: Facts) -> list[str]:
 def _signatures(facts: Facts) -> list[str]:
     if "signatures" not in facts:
         return []
-    words = {"zh": " (BLEU uses Chinese tokenisation)", "char": " (BLEU counts characters)"}
-    note = next((text for name, text in words.items() if f"|tok:{name}|" in facts["signatures"]["bleu"]), "")
-    return [say(f"sacreBLEU signatures{note}"), *aligned(facts["signatures"].items())]
+    kind = next((name for name in ("zh", "char") if f"|tok:{name}|" in facts["signatures"]["bleu"]), None)
+    title = lookup("signatures", kind) if kind else message("bleu-signatures")
+    return [say(title), *aligned(facts["signatures"].items())]
 
 
-def training_story(facts: Facts) -> str:
-    stopped = f", stopped early at {facts['last_step']:,}" if facts["last_step"] < facts["recipe"]["steps"] else ""
-    return f"best at step {facts['best_step']:,}{stopped}; trained for {spell_duration(facts['training_seconds'])}"
+def training_story(facts: Facts) -> Message:
+    id = "training-story-stopped" if facts["last_step"] < facts["recipe"]["steps"] else "training-story"
+    return message(id, best=facts["best_step"], last=facts["last_step"], time=spell_duration(facts["training_seconds"]))
 
 
-def shortfall(facts: Facts) -> str:
+def shortfall(facts: Facts) -> Message:
     names = [name.replace("linear", "n-gram") if facts.get("language") else name for name in facts["not_beaten"]]
-    more = TASKS[facts["task"]].more_data
-    longer = "--quality best" if _takes_shortcuts(facts) else "longer training"
-    missed = f"This model does not beat the {' and '.join(names)} baseline on {facts['headline']}"
-    return f"{missed}. {more} or {longer} may help."
+    baselines = joined("join-and", (lookup("baseline-name", name) for name in names))
+    more = lookup("more-data", TASKS[facts["task"]].more_data)
+    longer = message("try-best-quality" if _takes_shortcuts(facts) else "try-longer-training")
+    return message("shortfall-baselines", baselines=baselines, metric=facts["headline"], more=more, longer=longer)
 
 
-def scored_rows(facts: Facts) -> str:
-    note = TASKS[facts["task"]].validation_note
-    scored = plural(facts["recipe"]["valid_rows"], "row") + f", {note}" * bool(note)
-    if scouts := facts.get("scouts"):
-        scored += f", by the {plural(scouts, 'member')} that never trained on them"
-    return scored
+def scored_rows(facts: Facts) -> Message:
+    parts = [message("count-rows", count=facts["recipe"]["valid_rows"])]
+    parts += [lookup("validation-note", note)] if (note := TASKS[facts["task"]].validation_note) else []
+    parts += [message("scores-members", count=scouts)] if (scouts := facts.get("scouts")) else []
+    return joined("join-comma", parts)
 
 
 def summary(facts: Facts) -> str:
-    baselines = facts["baselines"]
-    rows = {"this model": facts["metrics"]}
-    rows |= {f"baseline: {baseline['description']}": baseline["metrics"] for baseline in baselines.values()}
     lines = [say(shortfall(facts))] if facts["not_beaten"] else []
-    lines += [say(f"Validation on {scored_rows(facts)} ({training_story(facts)})"), *score_lines(rows)]
+    lines.append(translate("scores-validation", rows=scored_rows(facts), story=training_story(facts)))
+    lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
     return "\n".join(lines + _classes(facts) + _signatures(facts))
 
 
 def evaluation(facts: Facts) -> str:
     scores = aligned([[name, number(value)] for name, value in facts["metrics"].items()], numbers_from=1)
-    beam = f", with beam {facts['beam']}" if "beam" in facts else ""
-    return "\n".join(
-        [say(f"Scores on {plural(facts['rows'], 'row')}{beam}"), *scores, *_classes(facts), *_signatures(facts)]
-    )
+    parts = [message("count-rows", count=facts["rows"])]
+    parts += [message("scores-beam", beam=facts["beam"])] if "beam" in facts else []
+    title = translate("scores-on", rows=joined("join-comma", parts))
+    return "\n".join([title, *scores, *_classes(facts), *_signatures(facts)])
 
 
 def comparison(facts: Facts) -> str:
@@ -215,9 +217,14 @@ def inspection(facts: Facts) -> str:
     if "imported" in facts:
         lines = [["Task", facts["task"]], ["Predicts", facts["predicts"]], ["Network", facts["network"]]]
         return "\n".join([f"{facts['model']}: a Hugging Face BERT, already fine-tuned", *aligned(lines)])
-    origin = f"{facts['model']}: written by addnorm {facts['addnorm']} in format {facts['format']}"
-    repeat = [say("To repeat the run"), f"  {facts['command']}"] if facts["command"] else []
-    return "\n".join([say(origin), plan(facts), summary(facts), *repeat])
+    return trained_model(facts, plan(facts), summary(facts))
+
+
+def trained_model(facts: Facts, *sections: str) -> str:
+    """Put the sections between a model folder's origin and the command that repeats its run."""
+    origin = translate("model-origin", path=facts["model"], version=facts["addnorm"], format=facts["format"])
+    repeat = [translate("to-repeat"), f"  {facts['command']}"] if facts["command"] else []
+    return "\n".join([origin, *sections, *repeat])
 
 
 def _spans(spans: list[Facts]) -> list[str]:

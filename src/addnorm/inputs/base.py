@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from addnorm.config import Settings
 from addnorm.io.table import Rows, Table
+from addnorm.messages import Message
 from addnorm.progress import Tick
 from addnorm.store.bases import Base
 from addnorm.train.recipe import Recipe
@@ -103,7 +104,7 @@ class NetworkSpec(ABC):
     base: Base | None = None  # That model, opened. Only training needs it.
 
     @abstractmethod
-    def describe(self) -> str: ...
+    def describe(self) -> Message: ...
 
     @abstractmethod
     def build(self, head: Head) -> nn.Module:

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.errors import plural
 from addnorm.inputs.base import ForwardFn
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
+from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.progress import Tick
 from addnorm.shapes import BertConfig
@@ -36,8 +36,8 @@ class EncoderSpec(TextSpec):
         preprocessor = _PerTokenPreprocessor({"text": "text"}, tokenizer, max_length, truncate, config.segments)
         return cls(preprocessor=preprocessor, config=config)
 
-    def describe(self) -> str:
-        return f"BERT: {self._describe_size()}"
+    def describe(self) -> Message:
+        return message("network-bert", size=self._describe_size())
 
 
 def embed_texts(
@@ -47,8 +47,7 @@ def embed_texts(
     limit = inputs.max_length
     encoded = inputs.tokenizer.encode(texts, max_length=limit, truncate=inputs.truncate)
     if cut := int((encoded.full_lengths > limit).sum()):
-        kept = "start and end are" if inputs.truncate == "head_tail" else "start is"
-        notify(f"{plural(cut, 'text')} ({cut / len(texts):.1%}) ran past {limit} tokens; the {kept} kept.")
+        notify(message("texts-cut", count=cut, share=cut / len(texts), limit=limit, kept=inputs.kept_part))
     vectors, done = np.empty((len(texts), spec.config.width), np.float32), 0
     for rows in split_by_tokens(np.argsort(encoded.lengths, kind="stable"), encoded.lengths, _TOKENS_AT_ONCE):
         states = np.split(run(encoded, rows, lambda _: None), np.cumsum(encoded.lengths[rows])[:-1])

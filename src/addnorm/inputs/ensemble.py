@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from addnorm.config import Settings, given_or
-from addnorm.errors import plural
 from addnorm.inputs.base import Candidate, Head, Measure, RowSpec
 from addnorm.inputs.ensemble_presets import LARGE_TABLE, EnsemblePreset, choose_preset
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.table import Table
+from addnorm.messages import Message, message
 from addnorm.notices import collect, notify
 from addnorm.stored import entry, parse
 from addnorm.tabular.features import Features
@@ -98,10 +98,11 @@ class EnsembleSpec(RowSpec):
         features = self.preprocessor.features
         return features.width, len(features.categories), len(self.preprocessor.exact or [])
 
-    def describe(self) -> str:
+    def describe(self) -> Message:
         config, widths = self.config, ",".join(map(str, self.config.hidden)) or "none"
-        layers = f"hidden {widths}, dropout {config.dropout:g}, each column embedded in {config.embedding}"
-        return f"ensemble of {plural(config.members, 'MLP')}: {layers}"
+        return message(
+            "network-ensemble", count=config.members, hidden=widths, dropout=config.dropout, embedding=config.embedding
+        )
 
     def build(self, head: Head) -> Ensemble:
         from addnorm.nn.ensemble import Ensemble
@@ -146,9 +147,7 @@ class EnsembleSpec(RowSpec):
             longer = min(_MOST_LONGER, room if settings.members or room < 2 else math.sqrt(room))
         more = settings.members or max(members, min(_MOST_MEMBERS, 2 * int(members * room / longer / 2)))
         if (grown := (more, int(steps * longer))) != (members, steps):
-            notify(
-                f"--time leaves room for {more} members and {grown[1]:,} steps, in place of {members} and {steps:,}."
-            )
+            notify(message("time-to-spare", members=more, steps=grown[1], usual_members=members, usual_steps=steps))
         return grown
 
     def to_json(self) -> dict[str, Any]:

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.config import Settings
-from addnorm.errors import plural
 from addnorm.inputs.base import Array, Feeds, Head
 from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.inputs.tabular import Arrays, TabularPreprocessor
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.table import Rows, Table
+from addnorm.messages import Message, message
 from addnorm.stored import entry
 from addnorm.text.tokenizer import Encoded
 
@@ -73,9 +73,8 @@ class MixedSpec(TextSpec):
         fields: dict[str, Any] = {**vars(text), "preprocessor": preprocessor, **more}
         return cls(**fields, table=table)
 
-    def describe(self) -> str:
-        members = plural(self.table.config.members, "MLP")
-        return f"{super().describe()}; joined in an MLP with the other columns and an ensemble of {members} on them"
+    def describe(self) -> Message:
+        return message("network-mixed", bert=super().describe(), count=self.table.config.members)
 
     def _add_head(self, bert: Bert, head: Head) -> nn.Module:
         from addnorm.nn.mixed import Joiner, TextAndTable

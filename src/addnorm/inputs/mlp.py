@@ -13,6 +13,7 @@ from addnorm.errors import ConfigError
 from addnorm.inputs.base import Head, RowSpec
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.table import Table
+from addnorm.messages import Message, message
 from addnorm.stored import entry, parse
 from addnorm.tabular.features import Features
 from addnorm.train.schedule import DataSize, Defaults
@@ -65,10 +66,11 @@ class MlpSpec(RowSpec):
             )
         return cls(preprocessor=TabularPreprocessor(columns, features), mlp=mlp, preset=settings.preset)
 
-    def describe(self) -> str:
-        mlp, widths = self.mlp, ",".join(map(str, self.mlp.hidden)) or "none"
-        layers = f"hidden {widths}, activation {mlp.activation}, norm {mlp.norm}, dropout {mlp.dropout:g}"
-        return f"{self.preset or 'MLP'}: {layers}"
+    def describe(self) -> Message:
+        mlp, name, widths = self.mlp, self.preset or "MLP", ",".join(map(str, self.mlp.hidden)) or "none"
+        return message(
+            "network-mlp", name=name, hidden=widths, activation=mlp.activation, norm=mlp.norm, dropout=mlp.dropout
+        )
 
     def build(self, head: Head) -> nn.Module:
         from addnorm.nn.mlp import MLP

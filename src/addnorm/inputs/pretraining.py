@@ -13,6 +13,7 @@ from addnorm.inputs.base import Candidate, Head, Measure, NetworkSpec, Preproces
 from addnorm.inputs.sizing import describe_shape, training_rate
 from addnorm.inputs.text import tokens_per_pass, with_dropout
 from addnorm.inputs.tokens import stored_tokenizer
+from addnorm.messages import Message, lookup, message
 from addnorm.notices import notify
 from addnorm.shapes import BertConfig
 from addnorm.store.folder import TOKENIZER
@@ -52,8 +53,9 @@ class PretrainingSpec(NetworkSpec):
     def of(cls, config: BertConfig, tokenizer: Tokenizer, trained_length: int, **more: Any) -> Self:
         return cls(preprocessor=CorpusPreprocessor({"text": "text"}, tokenizer, trained_length), config=config, **more)
 
-    def describe(self) -> str:
-        return f"BERT from {self.base_name or 'scratch'}: {describe_shape(self.config)}"
+    def describe(self) -> Message:
+        id = "network-bert-from-base" if self.base_name else "network-bert-from-scratch"
+        return message(id, base=self.base_name, size=describe_shape(self.config))
 
     def _add_heads(self, bert: Bert, head: Head) -> BertPretrainer:
         import torch
@@ -74,7 +76,7 @@ class PretrainingSpec(NetworkSpec):
         """Dropout is off by default, since fresh masks already keep a model from learning its text by heart."""
         from addnorm.nn import Bert
         from addnorm.nn.pretraining_init import grow_vocabulary, init_pretraining
-        from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
+        from addnorm.store.pretrained import HEADS, load_pretrainer, warn_if_untrained
 
         config, base = with_dropout(self.config, settings.dropout or 0.0), self.base
         if base is None:
@@ -84,15 +86,15 @@ class PretrainingSpec(NetworkSpec):
         if config.vocab_size > base.config.vocab_size:
             grow_vocabulary(old, config.vocab_size, like=self.preprocessor.tokenizer.unk_id)
         network = self._add_heads(old.bert, head)
-        for name, title in HEAD_NAMES.items():
+        for name in HEADS:
             is_wanted, theirs = name in head.objectives, getattr(old, name)
             if is_wanted and theirs is not None:
                 warn_if_untrained(old, name, base.name)
                 setattr(network, name, theirs)
             elif is_wanted:
-                notify(f"{base.name} has no {title} head, so a new one is trained from random weights.")
+                notify(message("head-new", name=base.name, head=lookup("head-name", name)))
             elif theirs is not None:
-                notify(f"The {title} head of {base.name} is not trained here, so the new model is saved without it.")
+                notify(message("head-dropped", name=base.name, head=lookup("head-name", name)))
         network.bert.freeze(settings.freeze or 0)
         return network
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from addnorm.config import Settings, given_or
-from addnorm.errors import plural
 from addnorm.inputs.base import Candidate, Head, Measure, NetworkSpec
 from addnorm.inputs.datasets import Pairs
 from addnorm.inputs.pairs import PairPreprocessor
-from addnorm.inputs.sizing import check_parameters, layer_parameters, resized, training_rate
+from addnorm.inputs.sizing import check_parameters, describe_shape, layer_parameters, resized, training_rate
+from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.shapes import TRANSLATION_SIZES, Seq2SeqConfig
 from addnorm.stored import entry
@@ -94,11 +94,11 @@ class Seq2SeqSpec(NetworkSpec):
         tokens, weights = sources + targets, encoder + decoder
         return tokens >= _DATA_PER_WEIGHT * weights and epochs * tokens >= _TRAINED_PER_WEIGHT * weights
 
-    def describe(self) -> str:
+    def describe(self) -> Message:
         config = self.config
-        layers = f"{config.layers} + {config.decoder_layers} {'pre-norm ' * config.pre_norm}layers"
-        sizes = f"{layers}, width {config.width}, {plural(config.heads, 'head')}, {config.positions} positions"
-        return f"encoder-decoder Transformer with {sizes}, {config.activation}; {self._weights / 1e6:.2g}M weights"
+        id = "network-pre-norm-layers" if config.pre_norm else "network-layers"
+        shape = describe_shape(config, message(id, encoder=config.layers, decoder=config.decoder_layers))
+        return message("network-seq2seq", shape=shape, millions=self._weights / 1e6)
 
     def build(self, head: Head) -> Seq2Seq:
         from addnorm.nn import Seq2Seq
@@ -144,7 +144,7 @@ class Seq2SeqSpec(NetworkSpec):
         chosen = self.candidate(size, settings)
         schedule = schedule_evenly(measure(chosen), chosen.recipe)
         if (scored := schedule.recipe.valid_rows) < (held_out := chosen.recipe.valid_rows):
-            notify(f"To save time, validation scores {scored:,} of the {held_out:,} pairs held out.")
+            notify(message("fewer-pairs-scored", count=scored, total=held_out))
         return chosen._replace(spec=self.with_dropout_for(size.epochs(schedule.recipe), settings)), schedule
 
     def plan_facts(self, settings: Settings) -> dict[str, Any]:

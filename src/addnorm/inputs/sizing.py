@@ -8,8 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from addnorm.config import Settings, given_or
-from addnorm.errors import ConfigError, plural
-from addnorm.shapes import SIZES, BertConfig, EncoderConfig
+from addnorm.errors import ConfigError
+from addnorm.messages import Message, lookup, message
+from addnorm.shapes import SIZES, BertConfig, EncoderConfig, Seq2SeqConfig
 
 Config = TypeVar("Config", bound=EncoderConfig)
 _MOST_PARAMETERS, _MOST_LENGTH = 2e9, 8192
@@ -87,6 +88,7 @@ def new_bert_config(settings: Settings, vocab_size: int) -> BertConfig:
     return config
 
 
-def describe_shape(config: BertConfig) -> str:
-    sizes = f"{plural(config.layers, 'layer')}, width {config.width}, {plural(config.heads, 'head')}"
-    return f"{sizes}, {config.positions} positions, {config.activation}"
+def describe_shape(config: BertConfig | Seq2SeqConfig, layers: Message | None = None) -> Message:
+    layers, positions = layers or message("count-layers", count=config.layers), lookup("positions", config.positions)
+    width, heads, activation = config.width, config.heads, config.activation
+    return message("network-shape", layers=layers, width=width, count=heads, positions=positions, activation=activation)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from addnorm.config import Settings, given_or
-from addnorm.errors import plural
 from addnorm.inputs.base import Candidate, Head, Measure, RowSpec
 from addnorm.inputs.fine_tuning import PRESETS, FineTuningPreset, Option, choose_option, preset_index, quality_of
 from addnorm.inputs.sizing import new_bert_config
 from addnorm.inputs.tokens import TextPreprocessor, stored_tokenizer, texts_among, texts_of
 from addnorm.io.table import Table
+from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.shapes import BertConfig
 from addnorm.store.bases import Base
@@ -79,7 +79,7 @@ class TextSpec(RowSpec):
         else:
             config, tokenizer = base.shaped(settings, pairs=len(texts) > 1), base.tokenizer.keeping_letters(base.name)
             if (settings.max_length or 0) > base.trained_length:
-                notify(f"{base.name} was pre-trained on {base.trained_length} tokens; later positions start untrained.")
+                notify(message("base-shorter", name=base.name, limit=base.trained_length))
         longest = base.trained_length if base else config.max_positions
         return cls(
             preprocessor=cls.preprocessor_class.fit(train, columns, tokenizer, longest, config.segments, settings),
@@ -89,12 +89,13 @@ class TextSpec(RowSpec):
             quality=quality,
         )
 
-    def describe(self) -> str:
-        return f"BERT from {self.base_name or 'random weights'}: {self._describe_size()}"
+    def describe(self) -> Message:
+        id = "network-bert-from-base" if self.base_name else "network-bert-random"
+        return message(id, base=self.base_name, size=self._describe_size())
 
-    def _describe_size(self) -> str:
+    def _describe_size(self) -> Message:
         config = self.config
-        return f"{plural(config.layers, 'layer')}, width {config.width}, up to {self.preprocessor.max_length} tokens"
+        return message("network-size", count=config.layers, width=config.width, limit=self.preprocessor.max_length)
 
     def _add_head(self, bert: Bert, head: Head) -> nn.Module:
         from addnorm.nn import BertClassifier

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.config import Settings, given_or
-from addnorm.errors import listing, plural
+from addnorm.errors import listing
 from addnorm.inputs.base import TOKEN_FEEDS, Feeds, RowPreprocessor
 from addnorm.io.table import Rows, Table
+from addnorm.messages import Message, joined, message
 from addnorm.notices import notify
 from addnorm.shapes import BertConfig
 from addnorm.store.folder import TOKENIZER
@@ -70,27 +71,28 @@ class TextPreprocessor(RowPreprocessor):
         lengths = tokenizer.encode(*sides).full_lengths
         unknown = tokenizer.unknown_pieces([text for side in sides for text in side])
         if (share := unknown.total() / lengths.sum()) >= 0.001:
-            cure = " Another --base may suit this text better." if share > 0.05 else ""
-            commonest = listing([piece for piece, _ in unknown.most_common(5)])
-            notify(f"About {share:.1%} of the tokens are not in the vocabulary, most often {commonest}.{cure}")
+            found = message("tokens-unknown", share=share, tokens=listing(piece for piece, _ in unknown.most_common(5)))
+            notify(joined("join-sentences", [found, message("try-another-base")]) if share > 0.05 else found)
         max_length = given_or(settings.max_length, min(length_for(lengths), longest))
         return cls(columns, tokenizer, max_length, settings.truncate or "head_tail", segments)
+
+    @property
+    def kept_part(self) -> Message:
+        """Which part of a long text is kept, as a notice says it."""
+        return message("kept-both-ends" if self.truncate == "head_tail" else "kept-start")
 
     def _note_empty(self, table: Table) -> None:
         for name in texts_among(self.columns):
             if empty := table.strings(name).null_count():
-                notify(f"{table.source}, column {name!r}: no text in {plural(empty, 'cell')}; those rows are kept.")
+                notify(message("cells-without-text", where=table.in_column(name), count=empty))
 
     def encode(self, table: Table) -> Encoded:
         self._note_empty(table)
         sides = [texts_of(table, name) for name in texts_among(self.columns)]
         encoded = self.tokenizer.encode(*sides, max_length=self.max_length, truncate=self.truncate)
         if cut := int((encoded.full_lengths > self.max_length).sum()):
-            kept = "start and end are" if self.truncate == "head_tail" else "start is"
-            notify(
-                f"{table.source}: {plural(cut, 'row')} ({cut / len(table):.1%}) ran past {self.max_length} tokens; "
-                f"the {kept} kept. --max-length sets this limit when training."
-            )
+            share, limit = cut / len(table), self.max_length
+            notify(message("rows-cut", source=table.source, count=cut, share=share, limit=limit, kept=self.kept_part))
         return encoded
 
     def work(self, encoded: Encoded) -> NDArray[np.int64]:

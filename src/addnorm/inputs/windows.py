@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from addnorm.errors import plural
 from addnorm.inputs.base import Head
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.table import Table
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.text.windows import Windows
@@ -40,12 +40,10 @@ class WindowPreprocessor(TextPreprocessor):
         *questions, texts = (table.texts(name) for name in self.columns)
         windows = Windows.of(self._literal, texts, questions[0] if questions else None, self.max_length)
         if long := int((np.diff(windows.firsts) > 1).sum()):
-            notify(
-                f"{table.source}: {plural(long, 'row')} ({long / len(table):.1%}) ran past {self.max_length} tokens. "
-                "Those are read whole, in overlapping windows."
-            )
+            share = long / len(table)
+            notify(message("rows-in-windows", source=table.source, count=long, share=share, limit=self.max_length))
         if windows.cut_questions:
-            notify(f"{table.source}: cut {plural(windows.cut_questions, 'question')} to half of a window's tokens.")
+            notify(message("questions-cut", source=table.source, count=windows.cut_questions))
         return windows
 
 

@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from addnorm.errors import listing
+from addnorm.messages import Message, message
 from addnorm.notices import notify
 
 
@@ -14,12 +15,12 @@ def category_keys(strings: pl.Series) -> pl.Series:
     return keys.zip_with((keys.str.len_chars() == 1).fill_null(True), keys.str.to_lowercase())
 
 
-def usual_spellings(labels: pl.Series, where: str) -> dict[str, str]:
+def usual_spellings(labels: pl.Series, where: Message) -> dict[str, str]:
     """Each label's commonest spelling among those that share its key."""
     counts = pl.DataFrame({"key": category_keys(labels), "label": labels}).group_by("key", "label").len()
     groups = counts.sort(["len", "label"], descending=[True, False]).group_by("key").agg("label")["label"].to_list()
     if merged := sorted(" = ".join(names) for names in groups if len(names) > 1):
-        notify(f"{where}: labels that differ only in spelling count as one class: {listing(merged, 4)}.")
+        notify(message("spellings-merged", where=where, labels=listing(merged, 4)))
     return {name: names[0] for names in groups for name in names}
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from addnorm.errors import DataError, listing, plural
+from addnorm.errors import DataError, listing
 from addnorm.io.bio import Tag, chunks, parse_tag
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
+from addnorm.messages import message
 from addnorm.notices import notify
 
 SUFFIXES = (".conll", ".bio", ".iob", ".iob2", ".bioes", ".bmes", ".ner")
@@ -62,9 +63,9 @@ def has_typed_tags(text: str) -> bool:
 
 def _note_columns(text: str, path: Path) -> None:
     if _is_numbered(head := _head(text)):
-        notify(f"{path}: the first column numbers the tokens, and was passed over.")
+        notify(message("conll-numbered", path=path))
     if len(head) > 1 and all(len(fields) > 2 and parse_tag(fields[-2]) for fields in head):
-        notify(f"{path} has several columns of tags, and the last is read. To use another, remove those after it.")
+        notify(message("conll-several-tags", path=path))
 
 
 def is_conll(text: str) -> bool:
@@ -87,7 +88,7 @@ def _sentences(text: str, path: Path) -> list[list[tuple[int, str, Tag]]]:
         elif (tag := parse_tag(spelt)) and (token or tag[1] != "ENTITY"):  # A lone I is a word that lacks its tag.
             sentences[-1].append((number, token or " ", tag))
         elif not sentences[0] and (titles := titles + 1) <= _LONGEST_TITLE:
-            notify(f"{path}, line {number}: it has no tag, so it was taken as a title or a header, and skipped.")
+            notify(message("conll-title", path=path, line=number))
         else:
             raise DataError(
                 f"{path}, line {number}: {listing([spelt])} is not a tag. Write a token, a tab or a space, and then "
@@ -116,7 +117,7 @@ def conll_table(text: str, path: Path, encoding: str) -> Table:
     if len(sentences) == 1 and len(lines := sentences[0]) > _LINES_JUDGED // 10:
         ends = [n + 1 for n, (_, token, tag) in enumerate(lines[:-1]) if token in _SENTENCE_ENDS and tag[0] == "O"]
         sentences = [lines[start:end] for start, end in zip([0, *ends], [*ends, len(lines)], strict=True)]
-        notify(f"{path} has no empty lines, so it was cut after each full stop, into {plural(len(sentences), 'row')}.")
+        notify(message("conll-cut", path=path, count=len(sentences)))
     sample = [token for sentence in sentences[:_LINES_JUDGED] for _, token, _ in sentence] or [""]
     is_unspaced = np.mean([bool(_UNSPACED.search(t)) for t in sample]) > 0.5 or max(map(len, sample)) == 1
     spelt = list(dict.fromkeys(kind for sentence in sentences for _, _, (_, kind) in sentence))
@@ -133,10 +134,7 @@ def conll_table(text: str, path: Path, encoding: str) -> Table:
         texts.append(joined)
         labels.append(json.dumps(records, ensure_ascii=False))
     if repaired:
-        notify(
-            f"{path}: {plural(len(repaired), 'tag')} went on with an entity that had not begun (first at line "
-            f"{repaired[0]}). Each counts as the beginning of one."
-        )
+        notify(message("conll-repaired", path=path, count=len(repaired), line=repaired[0]))
     frame = pl.DataFrame({"text": texts, "label": labels}, schema={"text": pl.String, "label": pl.String})
     places = np.array([sentence[0][0] for sentence in sentences], dtype=np.int64)
     return Table(str(path), frame, places, "line", read_as={"encoding": encoding, "format": "CoNLL"})

@@ -15,6 +15,7 @@ from addnorm.config import Settings
 from addnorm.errors import DataError
 from addnorm.io.grid import HEAD_RECORDS, Record, filled, names_found, tabulate
 from addnorm.io.table import Table
+from addnorm.messages import message
 from addnorm.notices import notify
 
 MAX_CELL_LENGTH = 1_000_000
@@ -45,7 +46,7 @@ def decode(data: bytes, path: Path, encoding: str | None) -> tuple[str, str]:
         )
     encoding = "utf-8" if match.encoding == "ascii" else match.encoding.replace("_", "-")
     if encoding != "utf-8":
-        notify(f"{path} was read as {encoding}. --encoding overrides this.")
+        notify(message("encoding-guessed", path=path, encoding=encoding))
     return str(match).removeprefix("\ufeff"), encoding
 
 

@@ -8,8 +8,9 @@ from itertools import chain, islice
 import numpy as np
 import polars as pl
 
-from addnorm.errors import DataError, listing, plural
+from addnorm.errors import DataError, listing
 from addnorm.io.table import Table, plain_name
+from addnorm.messages import lookup, message
 from addnorm.notices import notify
 
 Record = tuple[int, list[str]]  # The line or row number, and the cells.
@@ -60,8 +61,7 @@ def column_names(cells: Sequence[str], where: str) -> list[str]:
 
 def _data_rows(records: Iterable[Record], header: list[str], source: str, word: str) -> Iterator[Record]:
     width = len(header)
-    skipped: dict[str, list[int]] = {"empty row": [], "repeated header": []}
-    short: list[int] = []
+    odd: dict[str, list[int]] = {"empty": [], "header": [], "short": []}
     gap: list[int] = []
     for place, cells in records:
         if not any(map(str.strip, cells)):
@@ -71,10 +71,10 @@ def _data_rows(records: Iterable[Record], header: list[str], source: str, word: 
         if width == 1:  # With one column, an empty row between others is an empty text.
             yield from ((blank, [""]) for blank in gap if blank != place)
         else:
-            skipped["empty row"] += gap
+            odd["empty"] += gap
         gap = []
         if width > 1 and cells == header:
-            skipped["repeated header"].append(place)
+            odd["header"].append(place)
             continue
         if len(cells) > width and filled(cells[width:]):
             raise DataError(
@@ -82,16 +82,12 @@ def _data_rows(records: Iterable[Record], header: list[str], source: str, word: 
                 "around cells that hold the separator, or give --separator or --header-row if those were misjudged."
             )
         if len(cells) < width:
-            short.append(place)
+            odd["short"].append(place)
         yield place, cells if len(cells) == width else (cells + [""] * width)[:width]
-    for kind, places in skipped.items():
+    for kind, places in odd.items():
         if places:
-            notify(f"{source}: skipped {plural(len(places), kind)} (first at {word} {places[0]}).")
-    if short:
-        notify(
-            f"{source}: {plural(len(short), 'row')} had fewer fields than the header (first at {word} {short[0]}); "
-            "the rest count as empty."
-        )
+            first = lookup("place", word, number=places[0])
+            notify(lookup("odd-rows", kind, source=source, count=len(places), place=first))
 
 
 def _often_has_a_text_alone(table: Table) -> bool:
@@ -114,7 +110,7 @@ def without_footer(table: Table) -> Table:
         if not (is_total or (is_remark and not _often_has_a_text_alone(table))) or (table.raw(name) == first).sum() > 1:
             break
         end -= 1
-        notify(f"{table.where(end)} ({listing([first])}) was taken as a total or a remark, and skipped.")
+        notify(message("footer-skipped", where=table.where(end), cell=listing([first])))
     return table.head(end)
 
 
@@ -138,7 +134,7 @@ def tabulate(
     head = [first, *islice(rest, HEAD_RECORDS)]
     place, header = first if header_row else _find_header(head, expect)
     if place != first[0]:
-        notify(f"{source}: the header is {word} {place}; what is above it was skipped. --header-row overrides this.")
+        notify(message("header-found", source=source, place=lookup("place", word, number=place)))
     names = column_names(header, f"{source}, {word} {place}")
 
     rows = _data_rows(chain((record for record in head if record[0] > place), rest), header, source, word)

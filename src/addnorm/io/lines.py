@@ -14,6 +14,7 @@ from addnorm.io.delimited import decode
 from addnorm.io.read import TABLE_SUFFIXES, Data
 from addnorm.io.table import Table, match_name
 from addnorm.io.text_files import find_files, inner_suffix, is_json_lines, open_plain, opening
+from addnorm.messages import message
 from addnorm.notices import collect, notify
 
 SOURCE, TARGET = "source", "target"  # What the two sides are called when there is no header.
@@ -43,14 +44,9 @@ def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
     head = [line for line in head if line.strip()]
     awkward = [line for line in head if "," in line or '"' in line]
     if 2 * sum("\t" in line for line in head) > len(head):
-        notify(
-            f"{path} has tabs, but each whole line is taken as one text. To predict from one column of a table, give "
-            "it a header and name the column with --source."
-        )
+        notify(message("lines-have-tabs", path=path))
     elif len(awkward) >= 3 and all(line[0] == line[-1] == '"' for line in awkward):
-        notify(
-            f"{path} has quotes around its lines as Excel adds them; they are kept. An .xlsx or .csv table has none."
-        )
+        notify(message("lines-have-quotes", path=path))
 
 
 def is_lines(data: Data, column: str | None, settings: Settings) -> bool:
@@ -105,8 +101,6 @@ def read_aligned(source: Data, target: str, settings: Settings, names: tuple[str
         )
     if 0 < min(counts) < max(counts):
         early = paths[counts.index(min(counts))]
-        notify(
-            f"The last text of {early} is on line {min(counts):,} of {max(counts):,}. Check that it lost no line above."
-        )
+        notify(message("lines-end-early", path=early, last=min(counts), total=max(counts)))
     columns = {name: lines[: max(*counts, 1)] for name, lines in zip(names, sides, strict=True)}
-    return _table(f"{paths[0]} with {paths[1]}", columns)
+    return _table(message("source-two-files", first=paths[0], second=paths[1]), columns)

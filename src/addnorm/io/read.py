@@ -20,6 +20,7 @@ from addnorm.io.delimited import delimited_table, read_text
 from addnorm.io.grid import column_names, names_found
 from addnorm.io.table import Table
 from addnorm.io.workbook import read_workbook
+from addnorm.messages import message
 
 Data = Any  # A path, a pandas or Polars frame, a list of dicts, or a dict of lists.
 
@@ -92,7 +93,7 @@ def _from_pandas(frame: Any) -> Table:
             return pl.Series((column.dt.total_seconds() if column.dtype.kind == "m" else column).to_numpy())
         return _series(column.astype(object).where(column.notna(), None).tolist())
 
-    return _table("the data frame", frame.columns, [convert(column) for _, column in frame.items()])
+    return _table(message("source-frame"), frame.columns, [convert(column) for _, column in frame.items()])
 
 
 def json_lines_table(path: Path, numbered_lines: Iterable[tuple[int, str]]) -> Table:
@@ -193,13 +194,13 @@ def read_table(data: Data, settings: Settings, expect: Sequence[str] = ()) -> Ta
     if isinstance(data, str | os.PathLike):
         table = _read_file(user_path(data), settings, expect)
     elif isinstance(data, pl.DataFrame):
-        table = _table("the data frame", data.columns, data.get_columns())
+        table = _table(message("source-frame"), data.columns, data.get_columns())
     elif is_pandas(data):
         table = _from_pandas(data)
     elif isinstance(data, list | tuple) and all(isinstance(record, Mapping) for record in data):
-        table = _from_records("the input", data)
+        table = _from_records(message("source-input"), data)
     elif isinstance(data, Mapping) and all(isinstance(cells, list | tuple | np.ndarray) for cells in data.values()):
-        table = _table("the input", list(data), [_series(cells) for cells in data.values()])
+        table = _table(message("source-input"), list(data), [_series(cells) for cells in data.values()])
     else:
         raise DataError(
             f"This {type(data).__name__} is not a table. Give a path, a pandas or Polars DataFrame, a list of dicts "

@@ -7,6 +7,7 @@ import polars as pl
 from addnorm.errors import listing
 from addnorm.io.read import Data, is_pandas
 from addnorm.io.table import Table, plain_name
+from addnorm.messages import message
 from addnorm.notices import notify
 
 
@@ -28,5 +29,5 @@ def _out_of_the_way(columns: list[str], added: list[str]) -> dict[str, str]:
             new += "_input"
         renamed[name] = new
     if renamed:
-        notify(f"The input already has {listing(renamed)}, now named {listing(renamed.values())}.")
+        notify(message("input-renamed", old=listing(renamed), new=listing(renamed.values())))
     return renamed

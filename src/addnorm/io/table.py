@@ -15,6 +15,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.errors import DataError, listing, suggestion
+from addnorm.messages import Message, lookup, message
 
 Rows = NDArray[np.int64]
 
@@ -120,11 +121,14 @@ class Table:
     def head(self, rows: int) -> Self:
         return replace(self, frame=self.frame.head(rows), places=self.places[:rows])
 
-    def place(self, index: int) -> str:
-        return f"{self.place_word} {self.places[index]}"
+    def place(self, index: int) -> Message:
+        return lookup("place", self.place_word, number=self.places[index])
 
-    def where(self, index: int) -> str:
-        return f"{self.source}, {self.place(index)}"
+    def where(self, index: int) -> Message:
+        return message("at-place", source=self.source, place=self.place(index))
+
+    def in_column(self, name: str) -> Message:
+        return message("in-column", source=self.source, column=name)
 
     def take(self, rows: Rows) -> Self:
         return replace(self, frame=self.frame[rows], places=self.places[rows])

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from addnorm.errors import DataError, listing, plural, suggestion
+from addnorm.errors import DataError, listing, suggestion
 from addnorm.io.read import TABLE_SUFFIXES
+from addnorm.messages import message
 from addnorm.notices import notify
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md")
@@ -57,7 +58,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
         # A model that is saved among the texts must not become part of them.
         is_ours = any(name.endswith(".safetensors") for name in names) or root.endswith(".checkpoint")
         if linked := [name for name in folders if Path(root, name).is_symlink()]:
-            notify(f"{root}: passed over the linked folders {listing(linked, 5)}. Name them to have them read.")
+            notify(message("folders-linked", path=root, folders=listing(linked, 5)))
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         if not is_ours:
             yield from (Path(root, name) for name in sorted(names) if not name.startswith((".", "~$")))
@@ -84,7 +85,7 @@ def find_files(path: Path) -> list[Path]:
         holds = f", only {listing(others, 5)}" if others else ""
         raise DataError(f"{path} holds no .txt, .md, .gz or table files{holds}. Put the texts in it as .txt files.")
     if others:
-        notify(f"{path}: passed over {plural(len(others), 'file')} of other kinds: {listing(others, 5)}.")
+        notify(message("files-of-other-kinds", path=path, count=len(others), files=listing(others, 5)))
     return [file for file in usable if usable[file]]
 
 

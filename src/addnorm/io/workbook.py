@@ -10,6 +10,7 @@ from addnorm.config import Settings
 from addnorm.errors import DataError, listing, suggestion
 from addnorm.io.grid import HEAD_RECORDS, Record, names_found, tabulate
 from addnorm.io.table import Table, match_name
+from addnorm.messages import message
 from addnorm.notices import notify
 
 
@@ -56,10 +57,10 @@ def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> Tabl
         ) from None
 
     if others := [name for name, frame in frames.items() if name != chosen and frame.height]:
-        notify(f"{path}: read sheet {chosen!r} and not {listing(others)}. --sheet overrides this.")
+        notify(message("sheet-chosen", path=path, sheet=chosen, others=listing(others)))
     return tabulate(
         _records(_with_all_digits(frames[chosen], numbers)),
-        source=f"{path} (sheet {chosen!r})",
+        source=message("source-sheet", path=path, sheet=chosen),
         word="row",
         header_row=settings.header_row,
         expect=expect,

@@ -11,8 +11,9 @@ import polars as pl
 import xlsxwriter
 from numpy.typing import NDArray
 
-from addnorm.errors import DataError, plural
+from addnorm.errors import DataError
 from addnorm.files import replacing
+from addnorm.messages import message
 from addnorm.notices import notify
 
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
@@ -49,10 +50,7 @@ def delimited_text(frame: pl.DataFrame, separator: str = ",") -> str:
             changed += count
         columns.append(column.alias(name))
     if changed:
-        notify(
-            f"Put an apostrophe before {plural(changed, 'cell')} that a spreadsheet would run as a formula. "
-            "An .xlsx, .jsonl or .parquet file keeps them as they are."
-        )
+        notify(message("formulas-defused", count=changed))
     return pl.DataFrame(columns).write_csv(separator=separator)
 
 
@@ -131,9 +129,7 @@ def line_text(frame: pl.DataFrame) -> str:
     """The predictions alone, one per line."""
     cells = frame["prediction"]
     if broken := int(cells.str.contains(_LINE_BREAKS).sum()):
-        notify(
-            f"Line breaks in {plural(broken, 'prediction')} became spaces, to keep one per line. A table keeps them."
-        )
+        notify(message("line-breaks-replaced", count=broken))
     return "".join(cell + "\n" for cell in cells.str.replace_all(_LINE_BREAKS, " "))
 
 

@@ -19,7 +19,7 @@ _language = ContextVar("language", default="en")
 
 
 class Message(str):
-    """An English text, with the id and the arguments that it was made from."""
+    """An English text, with the id and the arguments that it was made from. Without an id, it is never translated."""
 
     id: str
     arguments: Mapping[str, Any]
@@ -36,9 +36,9 @@ def _catalogue(language: str) -> gettext.NullTranslations:
 
 
 def _format(language: str, id: str, arguments: Mapping[str, Any]) -> str:
-    catalogue = _catalogue(language)
-    template = catalogue.ngettext(id, id, arguments["count"]) if "count" in arguments else id
-    if (template := catalogue.gettext(id) if template == id else template) == id:
+    catalogue, count = _catalogue(language), arguments.get("count", 1)
+    template = catalogue.ngettext(id, id, round(count) if count == round(count) else 2)  # A fraction is plural.
+    if not id or (template := catalogue.gettext(id) if template == id else template) == id:
         raise KeyError(f"The catalogue {language!r} has no message {id!r}")
     return template.format_map(arguments)
 
@@ -55,7 +55,14 @@ def message(id: str, /, **arguments: Any) -> Message:
     return Message(_format("en", id, arguments), id, arguments)
 
 
-def joined(id: str, parts: Iterable[str]) -> str:
+def lookup(prefix: str, key: str, /, **arguments: Any) -> Message:
+    """Return the message `prefix-key`. If there is none, as for the name of a user's own task, return the key."""
+    with suppress(KeyError):
+        return message(f"{prefix}-{key}".replace("_", "-"), **arguments)
+    return Message(key)
+
+
+def joined(id: str, parts: Iterable[Message]) -> Message:
     """Join one or more parts with the message `id`, whose arguments are `first` and `second`."""
     return reduce(lambda first, second: message(id, first=first, second=second), parts)
 
@@ -81,7 +88,8 @@ def say(text: str) -> str:
     if not isinstance(text, Message):
         return in_chinese(text) or text
     arguments = {name: say(one) if isinstance(one, Message) else one for name, one in text.arguments.items()}
-    with suppress(KeyError, ValueError):  # A stored message can have an id, or arguments, that a later release dropped.
+    # A stored message can be garbled, or have an id or arguments that a later release dropped.
+    with suppress(KeyError, ValueError, TypeError, OverflowError):
         return _format(language(), text.id, arguments)
     return str(text)
 

@@ -15,7 +15,7 @@ _GAP = re.compile(r"\{(\w)\}|\(s\)")
 
 @cache
 def _phrases() -> list[tuple[str, str, str]]:
-    """Each one's longest fixed part, its regular expression and its Chinese. The more particular come first."""
+    """Return each pattern's longest fixed part, regular expression and Chinese, the most specific pattern first."""
     book = tomllib.loads((resources.files("addnorm.messages") / "legacy_zh.toml").read_text(encoding="utf-8"))
     phrases = []
     for english in sorted(book, key=lambda english: -len(_GAP.sub("", english))):
@@ -28,7 +28,7 @@ def _phrases() -> list[tuple[str, str, str]]:
 
 @lru_cache(maxsize=4096)  # Without it, a long list that is not known would be split in every possible way.
 def in_chinese(text: str) -> str | None:
-    """None unless all of it is known."""
+    """Return the Chinese for a stored English text, or None unless the patterns cover all of it."""
     if not text:
         return text
     for fixed, pattern, chinese in _phrases():

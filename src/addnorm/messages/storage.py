@@ -24,11 +24,17 @@ def message_ids(value: Any) -> dict[str, Any]:
 
 
 def with_messages(value: Any, ids: Any) -> Any:
-    """Return a copy of `plain(original)` with its messages back in place, given `message_ids(original)`."""
+    """Return a copy of `plain(original)` with its messages back in place, given `message_ids(original)`.
+
+    `ids` comes from a user's file, so it may hold anything. It never changes the value or its English.
+    """
     if not (ids and isinstance(ids, Mapping)):
         return value
     if isinstance(value, Mapping):
         return {key: with_messages(part, ids.get(key)) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [with_messages(part, ids.get(str(place))) for place, part in enumerate(value)]
-    return Message(value, ids.get("id", ""), with_messages(ids.get("arguments"), ids.get("messages")))
+    id, arguments = ids.get("id"), ids.get("arguments")
+    if isinstance(value, str) and isinstance(id, str) and isinstance(arguments, Mapping):
+        return Message(value, id, with_messages(arguments, ids.get("messages")))
+    return value

@@ -14,6 +14,7 @@ from addnorm.inputs import stored_spec
 from addnorm.inputs.base import Array, ForwardFn, RowSpec
 from addnorm.inputs.embedding import EncoderSpec
 from addnorm.io.read import Data
+from addnorm.messages import message
 from addnorm.model.base import EMBED, Model
 from addnorm.notices import notify
 from addnorm.predictor import Predictor, predictor_for
@@ -88,8 +89,5 @@ def open_bundle(path: Path) -> Bundle:
         }
         gap = difference(np.array(entry(sample, "outputs")), opened.session(feeds))
         if not gap <= entry(_HOST_TOLERANCE, entry(opened.summary, "precision")):
-            notify(
-                f"{path}: on this machine its stored sample comes out {gap:.1%} away from what it gave when exported. "
-                "Check it with evaluate before use, or export it without --int8."
-            )
+            notify(message("bundle-differs", path=path, gap=gap))
     return opened

@@ -15,6 +15,7 @@ from addnorm.inputs.base import RowSpec
 from addnorm.inputs.forward import forward_fn
 from addnorm.inputs.text import TextSpec
 from addnorm.io.read import Data
+from addnorm.messages.storage import plain
 from addnorm.model.bundle import Bundle, difference
 from addnorm.model.int8_check import Int8Check, refuse_a_drop
 from addnorm.notices import collect
@@ -84,4 +85,4 @@ def export_bundle(
         stored = {name: {"type": values.dtype.name, "values": values.tolist()} for name, values in feeds.items()}
         sample = {"feeds": stored, "outputs": written.session(feeds).tolist()}
         folder.write_versioned(draft / bundle.MANIFEST, {**manifest, "sample": sample})
-    return {"format": "onnx", "out": str(out), **summary}
+    return {"format": "onnx", "out": str(out), **plain(summary)}

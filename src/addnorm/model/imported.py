@@ -6,6 +6,7 @@ from addnorm.files import read_json
 from addnorm.inputs.sizing import describe_shape
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.windows import TaggerSpec
+from addnorm.messages import message
 from addnorm.store.bases import Base
 from addnorm.stored import entry
 from addnorm.tasks.base.labelled import LabelledTask
@@ -25,5 +26,5 @@ def imported_spec(base: Base, task: LabelledTask) -> TextSpec:
 
 
 def describe_imported(base: Base, task: LabelledTask) -> dict[str, Any]:
-    network = f"BERT with {describe_shape(base.config)}"
+    network = message("network-bert-with", size=describe_shape(base.config))
     return {"task": task.name, "imported": base.name, "network": network, "predicts": task.describe()}

@@ -10,10 +10,11 @@ import polars as pl
 
 from addnorm.config import Settings
 from addnorm.display.pages import int8_lines
-from addnorm.errors import ModelError, plural
+from addnorm.errors import ModelError
 from addnorm.inputs.base import Array
 from addnorm.io.read import Data
 from addnorm.io.table import Table
+from addnorm.messages import message
 from addnorm.model.bundle import Bundle
 from addnorm.notices import notify
 from addnorm.tasks.base.labelled import LabelledTask
@@ -45,9 +46,9 @@ class Int8Check:
             table, texts = read_texts(data, Settings.for_reading(reading, "column"), ["text"])
             table = table.with_column("text", pl.Series(texts), without=table.columns)
         if len(table) > _MOST_ROWS:
-            notify(f"{table.source}: int8 is measured on {_MOST_ROWS:,} of its {len(table):,} rows, drawn at random.")
+            notify(message("int8-sampled", source=table.source, count=_MOST_ROWS, total=len(table)))
         elif len(table) < _FEW_ROWS:
-            notify(f"{table.source}: {plural(len(table), 'row')} cannot show a small drop. {_FEW_ROWS} or more can.")
+            notify(message("int8-few-rows", source=table.source, count=len(table), enough=_FEW_ROWS))
         return cls(table.take(np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]))
 
     def _timed(self, model: Bundle) -> tuple[Array, float]:
@@ -77,8 +78,8 @@ class Int8Check:
 def refuse_a_drop(facts: Mapping[str, Any], force: bool) -> None:
     if facts["drop"] <= TOLERANCE:
         return
-    finding = f"int8 loses {facts['drop']:.4f}, past the tolerance of {TOLERANCE}"
+    finding = message("int8-drop", drop=facts["drop"], tolerance=TOLERANCE)
     if not force:
         cure = "Export without --int8, or add --force."
         raise ModelError("\n".join([f"{finding}, so nothing was written. {cure}", *int8_lines(facts)]))
-    notify(f"{finding}. It is written, as --force was given.")
+    notify(message("int8-forced", finding=finding))

@@ -14,6 +14,7 @@ from addnorm.inputs.base import RowSpec
 from addnorm.inputs.forward import forward_fn
 from addnorm.inputs.text import TextSpec
 from addnorm.io.read import Data, read_table
+from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.model.exporting import Exportable
 from addnorm.model.imported import describe_imported, imported_spec
@@ -72,9 +73,7 @@ class LabelledModel(TrainedModel):
         if self._spec.preprocessor.per_token:
             weights = {name: value for name, value in weights.items() if not name.startswith("bert.pooler.")}
         elif encoder.truncate == "head_tail":
-            notify(
-                f"Of a text past {encoder.max_length} tokens, transformers keeps the start; addnorm keeps both ends."
-            )
+            notify(message("hf-keeps-start", limit=encoder.max_length))
         weight, bias, extras = exported_head(task, weights.pop("head.weight"), weights.pop("head.bias"))
         head = {f"{head_name(task)}.weight": weight, f"{head_name(task)}.bias": bias}
         return weights | head, extras

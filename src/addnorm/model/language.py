@@ -12,11 +12,13 @@ from addnorm.config import SCORING_A_CORPUS, Settings, given_or
 from addnorm.corpus.documents import Documents
 from addnorm.corpus.reader import Corpus
 from addnorm.corpus.tokenising import DEFAULT_LENGTH, corpus_stats, tokenised, why_no_pairs
-from addnorm.errors import ConfigError, DataError, ModelError, listing, plural
+from addnorm.errors import ConfigError, DataError, ModelError, listing
 from addnorm.inputs.datasets import CorpusDataset
 from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.io.read import Data
 from addnorm.io.results import with_added
+from addnorm.messages import lookup, message
+from addnorm.messages.storage import plain
 from addnorm.model.masks import MASK, TextEncoder, mask_probabilities, next_probability
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import BertPretrainer
@@ -24,7 +26,7 @@ from addnorm.notices import collect, notify
 from addnorm.progress import counting
 from addnorm.store.bases import Base
 from addnorm.store.hf_names import TRAINED_LENGTH
-from addnorm.store.pretrained import HEAD_NAMES, load_pretrainer, warn_if_untrained
+from addnorm.store.pretrained import HEADS, load_pretrainer, warn_if_untrained
 from addnorm.tasks.modules.pretrain import PretrainModule, warn_if_guessing
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.text.texts import read_texts
@@ -77,13 +79,13 @@ class LanguageModel(TrainedModel):
         with collect():
             self._require("mlm")
             table, texts = read_texts(data, Settings.for_reading(reading, "column"), ["text"])
-            if plain := sum(not MASK.search(text) for text in texts):
-                if plain == len(texts):
+            if unmasked := sum(not MASK.search(text) for text in texts):
+                if unmasked == len(texts):
                     raise DataError(
                         "This model has no labels to predict: it fills in [MASK], and the input has none. To "
                         "predict a column, give the model to fit as --base."
                     )
-                notify(f"No [MASK] in {plural(plain, 'text')}; those come back as they are.")
+                notify(message("masks-absent", count=unmasked))
             tokenizer, special = self._bert.tokenizer, torch.tensor(self._bert.tokenizer.special_ids)
             rows = mask_probabilities(self._bert, self._network, texts)
             best = (tokenizer.token(int(row.index_fill(0, special, -1).argmax())).removeprefix("##") for row in rows)
@@ -109,9 +111,7 @@ class LanguageModel(TrainedModel):
             module = self._scoring_module(corpus.name, Documents.all(cache))
             rows = min(given_or(settings.valid_rows, _MOST_SCORED_ROWS), cache.totals.rows)
             if rows < cache.totals.rows:
-                notify(
-                    f"Scoring a fixed {rows:,} of the {cache.totals.rows:,} examples; --set valid_rows=N changes that."
-                )
+                notify(message("corpus-partly-scored", count=rows, total=cache.totals.rows))
             with counting("scoring", rows, "examples") as tick:
                 metrics = module.validate(self._network, rows, tick).metrics
             warn_if_guessing(self._name, metrics, cache.tokenizer.size)
@@ -121,20 +121,21 @@ class LanguageModel(TrainedModel):
             "rows": rows,
             "pairs": module.pair_count(rows),
             "metrics": metrics,
-            "baselines": {"unigram": {"description": "its token frequencies; a coin", "metrics": unigram}},
-            "warnings": list(warnings),
+            "baselines": {"unigram": {"description": str(message("baseline-own-unigram")), "metrics": unigram}},
+            "warnings": plain(warnings),
         }
 
     def _scoring_module(self, name: str, documents: Documents) -> PretrainModule:
-        for head, title in HEAD_NAMES.items():
+        for head in HEADS:
             warn_if_untrained(self._network, head, self._name)
             if head not in self._heads:
-                notify(f"{self._name} has no {title} head, so that is not scored.")
+                notify(message("head-not-scored", name=self._name, head=lookup("head-name", head)))
         mlm, nsp = "mlm" in self._heads, "nsp" in self._heads
         if nsp and (reason := why_no_pairs(documents)):
+            problem = message("nsp-cannot-score", name=name, reason=reason)
             if not mlm:
-                raise DataError(f"{name} cannot score next-sentence prediction: {reason}.")
-            notify(f"{name} cannot score next-sentence prediction: {reason}.")
+                raise DataError(problem)
+            notify(problem)
             nsp = False
         task = Pretrain(heads=("mlm",) * mlm + ("nsp",) * nsp)
         return PretrainModule(Hardware(self._device), task, self._spec, CorpusDataset(documents, documents), Settings())
@@ -149,8 +150,8 @@ class LanguageModel(TrainedModel):
     def _require(self, head: str) -> None:
         if head not in self._heads:
             raise ModelError(
-                f"{self._name} has no {HEAD_NAMES[head]} head. Choose a model that was pre-trained with one, or "
-                f"train one with addnorm pretrain CORPUS --base {self._name}."
+                f"{self._name} has no {lookup('head-name', head)} head. Choose a model that was pre-trained with one, "
+                f"or train one with addnorm pretrain CORPUS --base {self._name}."
             )
         if head == "mlm" and self._bert.tokenizer.mask_id is None:
             raise ModelError(f"The vocabulary of {self._name} has no [MASK]. Choose another model.")
@@ -158,7 +159,7 @@ class LanguageModel(TrainedModel):
 
     def _note_unknown(self, texts: list[str]) -> None:
         if unknown := self._bert.tokenizer.unknown_pieces(texts):
-            notify(f"The vocabulary lacks {listing(unknown, 5)}, which the model reads as [UNK].")
+            notify(message("vocabulary-lacks", tokens=listing(unknown, 5)))
 
     def _text_encoder(self) -> TextEncoder:
         return self._bert
@@ -177,6 +178,6 @@ def _checked(text: object) -> str:
 def open_checkpoint(base: Base, device: torch.device) -> LanguageModel:
     """Open a Hugging Face BERT with whichever pre-training heads it has."""
     network = load_pretrainer(base, base.config).to(device)
-    task = Pretrain(heads=tuple(head for head in HEAD_NAMES if getattr(network, head) is not None))
+    task = Pretrain(heads=tuple(head for head in HEADS if getattr(network, head) is not None))
     spec = PretrainingSpec.of(base.config, base.tokenizer, base.trained_length)
     return LanguageModel(task, spec, network, {"task": task.name, "base": base.name}, [], base.name)

@@ -16,6 +16,7 @@ from addnorm.inputs.embedding import EncoderSpec
 from addnorm.inputs.passes import require_finite
 from addnorm.inputs.text import tokens_per_pass
 from addnorm.io.table import Rows
+from addnorm.messages import message
 from addnorm.nn import Bert, BertPretrainer, Packed
 from addnorm.notices import notify
 from addnorm.text.tokenizer import Tokenizer, share_room
@@ -59,7 +60,7 @@ def _windows(encoder: TextEncoder, text: str) -> list[tuple[list[int], list[int]
     masks = [place for place, token in enumerate(ids) if token == tokenizer.mask_id]
     groups = [(0, masks)] if masks else []
     if masks and len(ids) > room:
-        notify(f"A text ran past {encoder.max_length} tokens. Each [MASK] in it is filled from the tokens around it.")
+        notify(message("masks-in-long-text", limit=encoder.max_length))
         grid = 1 if len(masks) <= _MOST_OWN_WINDOWS else max(1, room // 4)
         around = groupby(masks, lambda place: min(max(0, place // grid * grid - room // 2), len(ids) - room))
         groups = [(start, list(places)) for start, places in around]
@@ -91,7 +92,7 @@ def next_probability(encoder: TextEncoder, network: BertPretrainer, first: str, 
         raise DataError(f"The {'second' if a else 'first'} sentence is empty. Give two sentences.")
     kept_a, kept_b = share_room(len(a), len(b), encoder.max_length - 3)
     if kept_a + kept_b < len(a) + len(b):
-        notify(f"The pair ran past {encoder.max_length} tokens; the end of the first and start of the second are kept.")
+        notify(message("sentence-pair-cut", limit=encoder.max_length))
     ids = [tokenizer.cls_id, *a[-kept_a:], tokenizer.sep_id, *b[:kept_b], tokenizer.sep_id]
     batch = Packed.of([ids], [[0] * (kept_a + 2) + [1] * (kept_b + 1)], device=encoder.hardware.device)
     return _finite(network(batch)["nsp"]).softmax(dim=1)[0, IS_NEXT].item()

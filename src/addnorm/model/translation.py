@@ -8,13 +8,15 @@ import polars as pl
 
 from addnorm.analysis.findings import Findings, examine_translations
 from addnorm.config import DECODING, Settings, given_or
-from addnorm.errors import ConfigError, ModelError, plural
+from addnorm.errors import ConfigError, ModelError
 from addnorm.inputs.base import Array
 from addnorm.inputs.decoding import search_all
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.io.read import Data, as_records
 from addnorm.io.results import with_added
 from addnorm.io.table import Table
+from addnorm.messages import lookup
+from addnorm.messages.storage import plain
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import Seq2Seq
 from addnorm.notices import collect, notify
@@ -37,11 +39,6 @@ def _beams(settings: Settings) -> int:
     if wanted > (beams := settings.beam or max(_BEAM, wanted)):
         raise ConfigError(f"--n-best {wanted} needs at least as many beams, but --beam is {beams}. Raise --beam.")
     return beams
-
-
-def _notify_of(table: Table, rows: Sequence[int], noun: str, what: str) -> None:
-    if rows:
-        notify(f"{table.source}: {plural(len(rows), noun)} {what} (first at {table.place(rows[0])}).")
 
 
 class TranslationModel(TrainedModel):
@@ -77,7 +74,7 @@ class TranslationModel(TrainedModel):
             table, sides, outputs = self._translate_pairs(data, reading)
             scores = translation_scores(outputs, table.strings(sides[1]).to_list(), self._task.bleu_tokenizer)
         beams = _beams(Settings.of(reading))
-        return {"task": self.task, "rows": len(table), **scores, "beam": beams, "warnings": list(warnings)}
+        return {"task": self.task, "rows": len(table), **scores, "beam": beams, "warnings": plain(warnings)}
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
         return examine_translations(*self._translate_pairs(data, reading), self._task)
@@ -122,12 +119,10 @@ class TranslationModel(TrainedModel):
         unended = [row for row, best in zip(rows, found, strict=True) if best[0].ids[-1] != END]
         long = [row for row in rows if len(whole[row]) > preprocessor.longest_source and row not in cut]
         broken = [row for row in rows if "\ufffd" in outputs[row][0][0]]
-        _notify_of(table, broken, "output", "had bytes that spell no character, shown as \ufffd")
-        _notify_of(
-            table, sorted(cut), "text", f"lost all after {preprocessor.max_length} tokens, so 'complete' is false"
-        )
-        _notify_of(table, long, "text", "went past the longest one in training; shorter sentences translate better")
-        _notify_of(table, unended, "output", "stopped at the length limit with no end, so 'complete' is false")
+        for fault, faulty in {"broken": broken, "cut": sorted(cut), "long": long, "unended": unended}.items():
+            if faulty:
+                first, limit = table.place(faulty[0]), preprocessor.max_length
+                notify(lookup("translated", fault, source=table.source, count=len(faulty), place=first, limit=limit))
         return outputs
 
     def _text_encoder(self) -> NoReturn:

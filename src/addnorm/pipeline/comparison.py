@@ -18,6 +18,8 @@ from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.files import PathLike, user_path
 from addnorm.inputs.datasets import Dataset
 from addnorm.io.read import Data
+from addnorm.messages import message
+from addnorm.messages.storage import plain
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect, notify
 from addnorm.pipeline.plan import Plan
@@ -68,8 +70,8 @@ class _Variant:
         plan, dataset = fit_components(*profile.make_plan())
         chosen = plan.spec.candidate(training_module(plan, dataset).size, plan.settings)
         if profile.base and profile.quality != "best":
-            layers, frozen = plural(chosen.settings.layers or 0, "layer"), chosen.settings.freeze
-            notify(f"{_name(changes)} keeps {layers}, {frozen} of them frozen.")
+            layers, frozen = chosen.settings.layers or 0, chosen.settings.freeze
+            notify(message("compare-layers", variant=_name(changes), count=layers, frozen=frozen))
         briefly = chosen._replace(settings=replace(chosen.settings, time=100.0))  # The probe takes 1% of the time.
         plan = replace(plan, spec=chosen.spec, settings=chosen.settings, schedule=Schedule(chosen.recipe, 0.0))
         return cls(changes, plan, dataset, measure(plan, dataset, briefly, profile.source.clock))
@@ -126,8 +128,8 @@ def _combinations(vary: Mapping[str, Sequence[Any]], given: Mapping[str, Any], s
             raise ConfigError(f"--vary {name} has the same value twice in {listing(values)}. Give each once.")
     if (runs := seeds * math.prod(map(len, vary.values()))) > _MOST_RUNS:
         raise ConfigError(f"That makes {runs:,} runs; the limit is {_MOST_RUNS}. Vary less, or lower --seeds.")
-    plain = [[os.fspath(v) if isinstance(v, os.PathLike) else v for v in values] for values in vary.values()]
-    return [dict(zip(vary, values, strict=True)) for values in product(*plain)]
+    choices = [[os.fspath(v) if isinstance(v, os.PathLike) else v for v in values] for values in vary.values()]
+    return [dict(zip(vary, values, strict=True)) for values in product(*choices)]
 
 
 def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_Variant]:
@@ -146,7 +148,7 @@ def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_
             f"The {seeds * len(variants)} runs need about {needed} here, and do not fit in {spell_duration(budget)}. "
             "Raise --time, or lower --seeds or --steps."
         )
-    notify(f"To fit in {spell_duration(budget)}, every run takes {share:.0%} of its steps. --time {needed} runs all.")
+    notify(message("compare-shortened", budget=spell_duration(budget), share=share, needed=needed))
     return [variant.shortened(share) for variant in variants]
 
 
@@ -198,7 +200,7 @@ def _drawn(results: list[dict[str, Any]], loss: str, picture: Path) -> Path | No
     try:
         draw_curves({result["name"]: result["histories"] for result in results}, loss, picture)
     except OSError as error:  # The scores are still worth having.
-        notify(f"The curves could not be written to {picture} ({error.strerror or error}).")
+        notify(message("compare-curves-unwritten", path=picture, error=error.strerror or error))
         return None
     return picture
 
@@ -219,7 +221,7 @@ def run_comparison(
     with collect() as warnings, verbosity(verbose), training_scope(choose_device(settings.device)):
         variants = _prepare(data, valid, given, combinations, clock)
         if any(variant.plan.settings.class_weight for variant in variants):
-            notify("compare ranks by plain accuracy, which class weights give up on purpose. fit shows each class.")
+            notify(message("compare-class-weights"))
         module, rows = variants[0].module, variants[0].plan.recipe.valid_rows
         task, baselines = module.task, module.score_baselines(module.baselines(), rows)
         variants = _fit_to_budget(variants, seeds, clock)
@@ -251,10 +253,10 @@ def run_comparison(
         "rows": rows,
         "seeds": seeds,
         "variants": results,
-        "baselines": baselines,
+        "baselines": plain(baselines),
         "curves": picture and str(picture),
         **_verdict(errors, task.headline),
-        "warnings": list(warnings),
+        "warnings": plain(warnings),
     }
 
 

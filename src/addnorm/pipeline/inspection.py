@@ -15,6 +15,7 @@ from addnorm.inputs.sizing import describe_shape
 from addnorm.io.read import Data, is_annotated
 from addnorm.io.table import Table
 from addnorm.io.text_files import is_gzip
+from addnorm.messages import message
 from addnorm.messages.storage import plain
 from addnorm.model.imported import describe_imported
 from addnorm.notices import collect, notify
@@ -39,7 +40,7 @@ def _inspect_checkpoint(path: Path) -> dict[str, Any]:
     with folder.reading(path):
         if task := imported_task(base):
             return {"model": str(path), **describe_imported(base, task)}
-    network = f"BERT with {describe_shape(base.config)}"
+    network = message("network-bert-with", size=describe_shape(base.config))
     return {"model": str(path), "task": Pretrain.name, "network": network, "vocabulary": base.tokenizer.size}
 
 
@@ -61,7 +62,7 @@ def _inspect_model(path: Path) -> dict[str, Any]:
 
 
 def _inspect_columns(table: Table, settings: Settings) -> dict[str, Any]:
-    notify("Add --target COLUMN to see the task, the split and the network.")
+    notify(message("target-needed"))
     columns = type_columns(table, None, settings)
     read = {"rows": len(table), "read_as": dict(table.read_as), "columns": describe_columns(table, columns)}
     return {

@@ -19,6 +19,7 @@ from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.io.categories import category_keys
 from addnorm.io.grid import without_footer
 from addnorm.io.table import Table
+from addnorm.messages import message
 from addnorm.notices import collect
 from addnorm.pipeline.plan import DataChanged, Plan
 from addnorm.pipeline.profiles import PROFILES, profile_data
@@ -30,7 +31,7 @@ from addnorm.store.checkpoint import SavedRun
 from addnorm.store.folder import TOKENIZER
 from addnorm.stored import parse
 from addnorm.tabular import schema
-from addnorm.tabular.columns import BY_HAND, type_columns
+from addnorm.tabular.columns import type_columns
 from addnorm.tabular.numbers import GAP, parse_numbers, tidy
 from addnorm.tabular.schema import IGNORED, Column, mean_words
 from addnorm.tabular.split import split_rows
@@ -118,7 +119,7 @@ def _task_before_5(table: Table, settings: Settings, format: int) -> Choice:
         return Translate, reason
     target = require_target(table := without_footer(table), settings.target)
     if format < FIRST_WITH_ENSEMBLES and _is_newer_unit(parse_numbers(table, target).unit):
-        return classes_or_amounts(False, "the values are names or codes")
+        return classes_or_amounts(False, message("reason-names"))
     return classes_or_amounts(*holds_amounts(table, target))
 
 
@@ -140,7 +141,7 @@ def _column_before_4(table: Table, name: str) -> Column:
     if dtype != pl.Boolean and (found := schema.readable_numbers(table, name)):
         values, unit = found
         if schema.is_row_number(name, values, len(table)):
-            return Column(IGNORED, schema.ROW_ID)
+            return Column(IGNORED, message("column-row-id"))
         if not _is_newer_unit(unit):
             return schema.number_column(values, unit)
     return schema.text_or_category(strings, distinct)
@@ -167,9 +168,9 @@ def _text_or_table(table: Table, task: RowTask, columns: dict[str, Column], sett
     """Before format 5, a model read at most two text columns, or else the other columns, and never both."""
     texts = [name for name, column in columns.items() if column.type == "text"]
     others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
-    by_hand = [name for name in texts if columns[name].reason == BY_HAND]
+    by_hand = [name for name in texts if columns[name].reason.id == "column-by-hand"]
     ranked = sorted(texts, key=lambda name: (name not in by_hand, -mean_words(table.strings(name).head(_PROBE_ROWS))))
     pair = {name: "text" for name in texts if name in ranked[:2]}
     reads_text = texts and (by_hand or not others or _text_wins(table, task, pair, others, settings))
     unused = [name for name in [*texts, *others] if name not in (pair if reads_text else others)]
-    return columns | dict.fromkeys(unused, Column(IGNORED, "not read when the run began"))
+    return columns | dict.fromkeys(unused, Column(IGNORED, message("column-unread-at-start")))

@@ -13,6 +13,7 @@ from addnorm.errors import DataError
 from addnorm.inputs import stored_spec
 from addnorm.inputs.base import Array, NetworkSpec
 from addnorm.inputs.datasets import Dataset
+from addnorm.messages import Message
 from addnorm.messages.storage import message_ids, with_messages
 from addnorm.store.bases import open_base
 from addnorm.store.checkpoint import SavedRun
@@ -40,7 +41,7 @@ class Plan:
     settings: Settings  # The user's, with the choices of time planning spelt out.
     split: dict[str, Any]  # As `Dataset.split` returns it.
     facts: dict[str, Any]  # The description that is printed, and that the model's summary begins with.
-    notices: tuple[str, ...] = ()  # The notices that profiling the data gave. A resumed run gives them again.
+    notices: tuple[Message, ...] = ()  # The notices that profiling the data gave. A resumed run gives them again.
     schedule: Schedule | None = None  # None until the plan has been fitted to the time budget.
 
     @property

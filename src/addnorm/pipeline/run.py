@@ -20,6 +20,8 @@ from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.inputs.base import Array
 from addnorm.inputs.datasets import Dataset
 from addnorm.io.read import Data
+from addnorm.messages import Message, message
+from addnorm.messages.storage import message_ids, with_messages
 from addnorm.model import Model
 from addnorm.notices import collect, notify
 from addnorm.pipeline import legacy
@@ -75,9 +77,9 @@ class Run(Callback):
     checkpoints: CheckpointDir | None
     saved: SavedRun | None
     arrays: dict[str, Array]  # The arrays of the saved plan.
-    warnings: list[str]  # Every notice so far.
+    warnings: list[Message]  # Every notice so far.
     lock: ExitStack = field(default_factory=ExitStack)
-    _data_notices: tuple[str, ...] = ()
+    _data_notices: tuple[Message, ...] = ()
 
     @property
     def is_resumed(self) -> bool:
@@ -151,21 +153,20 @@ class Run(Callback):
                 valid=path_of(self.valid),
                 overwrite=self.request.overwrite,
                 fingerprint=plan.fingerprint(dataset),
-                machine=_describe_machine(plan),
+                machine=(machine := _describe_machine(plan)),
+                messages=message_ids({"machine": machine}),
                 plan=stored,
             )
             self.checkpoints.begin(saved, arrays)
 
     def show_plan(self, plan: Plan) -> None:
         if self.saved and (machine := _describe_machine(plan)) != self.saved.machine:
-            notify(
-                f"The run began on {self.saved.machine} and goes on with {machine}; the weights may differ slightly."
-            )
+            notify(message("resume-other-machine", before=self.saved.machine, now=machine))
         inform(pages_for(plan.task.name).plan({**plan.facts, "device": hardware_for(plan).describe()}))
 
     def started(self, step: int, steps: int) -> None:
         if self.saved:
-            notify(f"Resuming from step {step:,} of {steps:,}.")
+            notify(message("resume-step", step=step, total=steps))
 
     def finish(self, model: Model, examine: Callable[[float], Findings]) -> None:
         """Save the model, remove the checkpoints, and then write the report."""
@@ -180,11 +181,11 @@ class Run(Callback):
                     found = {**examine(seconds), "warnings": self.warnings}
                 write_page(render(model, out.resolve().name, found), out / folder.REPORT)
             except Exception as error:  # The summary must still be shown.
-                notify(f"The model is saved, but its report is not: {error}")
+                notify(message("report-unwritten", error=error))
 
 
-def _describe_machine(plan: Plan) -> str:
-    return f"{hardware_for(plan).describe()}, torch {torch.__version__}"
+def _describe_machine(plan: Plan) -> Message:
+    return message("join-comma", first=hardware_for(plan).describe(), second=f"torch {torch.__version__}")
 
 
 def _resumed_settings(saved: Settings, given: Mapping[str, Any]) -> Settings:
@@ -193,7 +194,7 @@ def _resumed_settings(saved: Settings, given: Mapping[str, Any]) -> Settings:
     for name in names:
         was, asked = getattr(saved, name), getattr(now, name)
         if name == "time" and asked != was:
-            notify("A resumed run keeps the steps that it began with, so the new --time has no effect.")
+            notify(message("resume-keeps-steps"))
         elif name not in _FREE_TO_CHANGE and asked != was:
             raise ConfigError(
                 f"The run began with {name} {'unset' if was is None else repr(was)}, not {asked!r}. Leave that "
@@ -211,7 +212,7 @@ def _check_destination(run: Run, checkpoints: CheckpointDir) -> None:
         )
     folder.check_destination(out, run.overwrite)
     if finds_nothing:
-        notify(f"There is no unfinished run for {out}, so training starts from the beginning.")
+        notify(message("resume-nothing", path=out))
     elif not (run.request.resume or run.overwrite) and checkpoints.plan_file.exists():
         raise ModelError(
             f"{checkpoints.folder} holds an unfinished run for {out}. Add --resume to go on with it, or --overwrite to "
@@ -227,7 +228,7 @@ def _read_saved(
     if not (shared := context.broadcast(saved and vars(saved))):
         return None, {}
     with context.broadcast_file(checkpoints.arrays_file if checkpoints else None) as file, folder.reading(str(file)):
-        return SavedRun(**shared), load_file(file) if file else {}
+        return SavedRun(**with_messages(shared, shared["messages"])), load_file(file) if file else {}
 
 
 @contextmanager

@@ -13,9 +13,9 @@ import numpy as np
 from addnorm.analysis.findings import Findings
 from addnorm.display import pages
 from addnorm.display.views import pages_for
-from addnorm.errors import DataError, plural
+from addnorm.errors import DataError
 from addnorm.files import write_text
-from addnorm.messages import language, say
+from addnorm.messages import Message, language, message, say, translate
 from addnorm.messages.storage import message_ids, with_messages
 from addnorm.model import Model
 from addnorm.report import charts
@@ -29,40 +29,39 @@ _KEPT = re.compile(r'<script type="application/json" id="findings">(.*?)</script
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("addnorm.report", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.globals |= {"say": say, "number": number, "charts": charts, "plural": plural}
-    environment.filters["number"] = number
+    environment.globals |= {"say": say, "translate": translate, "number": number, "charts": charts}
     environment.policies["json.dumps_kwargs"] = {}  # Unsorted, so that the scores keep their order.
     return environment.get_template("report.html")
 
 
-def _standing(summary: Mapping[str, Any], found: Findings) -> tuple[str, str]:
+def _standing(summary: Mapping[str, Any], found: Findings) -> tuple[Message, str]:
     """How it compares with the baselines, and whether that is `good`, `unsure` or `bad`."""
     if "baselines" not in summary:
-        return "It was trained elsewhere or exported, so it has no baselines.", "unsure"
+        return message("verdict-no-baselines"), "unsure"
     if summary["not_beaten"]:
         return pages_for(summary["task"]).shortfall(summary), "bad"
     name, sign = found["headline"], -1 if found["headline"] == "rmse" else 1
     rivals = [one for one in summary["baselines"].values() if name in one["metrics"]]
     if not (rivals and ("leads" in found or found.get("interval"))):
-        return "In validation it was ahead of every baseline.", "unsure"
+        return message("verdict-ahead"), "unsure"
     theirs, best = max((sign * one["metrics"][name], one["description"]) for one in rivals)
     low, high = sorted(sign * end for end in found["interval"] or [0, 0])
     if found.get("data") and sign * found["metrics"][name] <= theirs:
-        return f"On these rows it does no better than a baseline did in validation: {best}.", "bad"
+        return message("verdict-behind", baseline=say(best)), "bad"
     if not found.get("leads", low > theirs):
-        return f"It is ahead of the best baseline, but by no more than chance could explain: {best}.", "unsure"
+        return message("verdict-within-chance", baseline=say(best)), "unsure"
     if found.get("data") and high < sign * summary["metrics"][name]:
-        return "It is ahead of the baselines, but does worse on these rows than it did in validation.", "unsure"
-    return f"It is clearly better than the best baseline: {best}.", "good"
+        return message("verdict-worse-than-validation"), "unsure"
+    return message("verdict-clearly-better", baseline=say(best)), "good"
 
 
 def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, Mapping[str, float]]]:
-    rows = [("this model", found["metrics"])]
+    rows = [(translate("scores-model"), found["metrics"])]
     if found.get("data") and "metrics" in summary:
-        rows.append(("this model, in validation", summary["metrics"]))
+        rows.append((translate("scores-in-validation"), summary["metrics"]))
     if "before" in summary:
-        rows.append(("before training", summary["before"]))
-    return rows + [(f"baseline: {one['description']}", one["metrics"]) for one in summary.get("baselines", {}).values()]
+        rows.append((translate("scores-before"), summary["before"]))
+    return [*rows, *pages.baseline_scores(summary).items()]
 
 
 def render(model: Model, name: str, found: Findings) -> str:

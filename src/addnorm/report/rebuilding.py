@@ -7,6 +7,7 @@ from typing import Any
 
 from addnorm.config import Settings
 from addnorm.errors import ConfigError
+from addnorm.messages import message
 from addnorm.model import load
 from addnorm.notices import collect, notify
 from addnorm.report.page import kept_findings, render, write_page
@@ -36,6 +37,6 @@ def rebuild_report(path: Path, data: Path | None, out: Path | None, given: Mappi
     else:
         raise ConfigError(f"{path} holds no scores of its own. Give it labelled rows with --data FILE.")
     if out.exists():
-        notify(f"Replacing {out}.")
+        notify(message("replacing-file", path=out))
     write_page(render(model, name, found), out)
     return {"out": str(out), **{key: found.get(key) for key in ("rows", "metrics", "headline", "interval")}}

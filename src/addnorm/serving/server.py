@@ -9,6 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from addnorm.errors import ConfigError
+from addnorm.messages import message
 from addnorm.notices import notify
 
 _GRACE_SECONDS = 60  # A client that stalls must not keep it from stopping.
@@ -29,7 +30,7 @@ def run_server(app: FastAPI, host: str, port: int, has_token: bool, ready: Calla
     with _listening(host, port) as listener:
         address, port = listener.getsockname()[:2]
         if not (has_token or ipaddress.ip_address(address).is_loopback):
-            notify(f"Anyone who can reach {address} can use the model. ADDNORM_TOKEN or --token sets a bearer token.")
+            notify(message("serving-without-token", address=address))
         server = uvicorn.Server(
             uvicorn.Config(
                 app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=_GRACE_SECONDS

@@ -12,6 +12,7 @@ import polars as pl
 from addnorm.config import Settings
 from addnorm.errors import ModelError
 from addnorm.io.read import read_table
+from addnorm.messages import Message, message
 from addnorm.model import Model
 from addnorm.model.base import EMBED
 from addnorm.notices import collect, notify
@@ -42,7 +43,7 @@ class Service:
         except ModelError:
             if model.target is not None or self.embeds:
                 raise
-            notify("This model cannot fill in [MASK], so its embeddings are served.")
+            notify(message("serving-embeddings"))
             self.embeds = True
             self.outputs = self._probe()
 
@@ -80,7 +81,7 @@ class Service:
         except Exception as error:  # It is raised again in the request that caused it.
             return error
 
-    def _notes(self, rows: Request) -> list[str]:
+    def _notes(self, rows: Request) -> list[Message]:
         assert self.model.predictor
         with collect(muted=True) as notes:
             self.model.predictor.encode(read_table(rows, Settings()))

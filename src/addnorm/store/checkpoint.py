@@ -31,6 +31,7 @@ class SavedRun:
     overwrite: bool
     fingerprint: str
     machine: str
+    messages: Any = None  # The message id of `machine`. The plan holds the ids of its own messages.
     plan: dict[str, Any] = field(default_factory=dict)  # Every other decision. Formats before 6 do not have it.
 
 

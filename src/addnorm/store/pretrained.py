@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from addnorm.errors import ModelError, listing
 from addnorm.files import PathLike
+from addnorm.messages import lookup, message
 from addnorm.nn.bert import Bert, initialise
 from addnorm.nn.heads import BertPretrainer
 from addnorm.notices import notify
@@ -18,7 +19,7 @@ from addnorm.store.hf_names import current_name, their_names
 from addnorm.store.weights import build_with_weights, read_weights
 from addnorm.text.tokenizer import Tokenizer
 
-HEAD_NAMES = {"mlm": "masked LM", "nsp": "next-sentence"}
+HEADS = ("mlm", "nsp")
 
 
 class _Saved:
@@ -71,9 +72,9 @@ def load_encoder(base: Base, config: BertConfig) -> Bert:
     with folder.reading(base.name):
         saved = _Saved(base)
         if saved.is_fine_tuned:
-            notify(f"{base.name} was fine-tuned before. Its encoder is kept; its head is left out.")
+            notify(message("base-fine-tuned", name=base.name))
         if not saved.has("bert.pooler.weight"):
-            notify(f"{base.name} has no pooler weights, so that layer starts from random ones.")
+            notify(message("base-without-pooler", name=base.name))
         return _built(saved, config, {"mlm": False, "nsp": False}).bert
 
 
@@ -91,10 +92,10 @@ def load_pretrainer(base: Base, config: BertConfig) -> BertPretrainer:
     with folder.reading(base.name):
         saved = _Saved(base)
         if saved.is_fine_tuned:
-            notify(f"{base.name} has a fine-tuned head, which is left out here. Only its encoder is loaded.")
+            notify(message("base-encoder-only", name=base.name))
         heads = {"mlm": saved.has("mlm.dense.weight"), "nsp": saved.has("nsp.weight") and saved.has("bert.pooler.bias")}
         if heads["mlm"] and saved.is_untied:
-            notify(f"The masked LM head of {base.name} is not tied to its embeddings, as ours is. It is left out.")
+            notify(message("head-untied", name=base.name))
             heads["mlm"] = False
         return _built(saved, config, heads)
 
@@ -103,7 +104,7 @@ def warn_if_untrained(network: BertPretrainer, head: str, name: str) -> None:
     """A head that was saved straight after it was made still has every bias at exactly 0."""
     module = getattr(network, head)
     if module is not None and not module.bias.any():
-        notify(f"The {HEAD_NAMES[head]} head of {name} was never trained: its weights are random, as are its answers.")
+        notify(message("head-untrained", name=name, head=lookup("head-name", head)))
 
 
 def load_bert(name: PathLike) -> tuple[Bert, Tokenizer]:

@@ -9,14 +9,14 @@ from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, listing
 from addnorm.io.delimited import MAX_CELL_LENGTH
 from addnorm.io.table import Table
+from addnorm.messages import joined, message
 from addnorm.notices import notify
 from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.holdout import given_types, group_column
 from addnorm.tabular.numbers import parse_numbers
-from addnorm.tabular.schema import IGNORED, ROW_ID, Column, infer_column, mean_words
+from addnorm.tabular.schema import IGNORED, Column, infer_column, mean_words
 
 _PROBE_ROWS = 3000
-BY_HAND = "set with --type"
 
 
 def refuse_long_cells(table: Table, name: str) -> None:
@@ -34,7 +34,7 @@ def _typed_by_hand(table: Table, name: str, kind: str) -> Column:
         if np.isnan(values).all():
             cells = listing(table.strings(name).drop_nulls().head(3)) or "all are empty"
             raise DataError(f"{table.source}, column {name!r}: no cell reads as a {kind} ({cells}). Change its --type.")
-    return Column(kind, BY_HAND)
+    return Column(kind, message("column-by-hand"))
 
 
 def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], base_given: bool) -> list[str]:
@@ -66,20 +66,22 @@ def type_columns(
 
     def column(name: str) -> Column:
         if name == group and name not in typed:
-            return Column(IGNORED, "the groups of the split; a new group is one that training never saw")
+            return Column(IGNORED, message("column-groups"))
         if name in ignored:
-            return Column(IGNORED, "set with --ignore")
+            return Column(IGNORED, message("set-with", flag="--ignore"))
         refuse_long_cells(table, name)
         return _typed_by_hand(table, name, typed[name]) if name in typed else infer(table, name)
 
     columns = {name: column(name) for name in table.columns if name != target}
     guessed = [name for name in columns if name not in {*ignored, *typed, group}]
-    columns |= dict.fromkeys(
-        _short_texts(table, columns, guessed, bool(settings.base or settings.size)), Column("text", "short texts")
-    )
+    short = _short_texts(table, columns, guessed, bool(settings.base or settings.size))
+    columns |= dict.fromkeys(short, Column("text", message("column-short-texts")))
     if all(column.type == IGNORED for column in columns.values()):
-        columns |= {name: Column("number", "the only input") for name in guessed if columns[name].reason == ROW_ID}
-    if unused := [f"{name!r} ({columns[name].reason})" for name in guessed if columns[name].type == IGNORED]:
-        more = f" and {len(unused) - 8:,} more" if unused[8:] else ""
-        notify(f"Not used: {', '.join(unused[:8])}{more}. --type COLUMN=number, category or text puts one to use.")
+        row_ids = [name for name in guessed if columns[name].reason.id == "column-row-id"]
+        columns |= dict.fromkeys(row_ids, Column("number", message("column-only-input")))
+    if unused := [name for name in guessed if columns[name].type == IGNORED]:
+        parts = (message("with-remark", text=repr(name), remark=columns[name].reason) for name in unused[:8])
+        shown = joined("join-comma", parts)
+        shown = message("and-more", shown=shown, count=len(unused) - 8) if unused[8:] else shown
+        notify(message("columns-unused", columns=shown))
     return columns

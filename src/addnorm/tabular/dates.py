@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.io.table import Table
+from addnorm.messages import Message, message
 from addnorm.tabular.numbers import tidy
 
 _CLOCK = (
@@ -29,7 +30,7 @@ class Dates:
     days: NDArray[np.float64]  # Since 1970, in the local time as written; NaN where there is no date.
     unreadable: NDArray[np.bool_]
     day_first: bool
-    doubt: str | None  # What was assumed, if the whole column also reads another way.
+    doubt: Message | None  # What was assumed, if the whole column also reads another way.
 
 
 def _try(day: pl.Series, formats: dict[str, str]) -> pl.Series:
@@ -54,9 +55,9 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     decided = orders[0].count() != orders[1].count()
     doubt = None
     if 0 < _try(day, {r"^\d\d-\d\d?-\d\d?$": "%y-%m-%d"}).count() >= max(order.count() for order in orders):
-        doubt = "in dates like 24/3/5 the year was taken as last. If it comes first, write it with four digits."
+        doubt = message("dates-year-last")
     elif not decided and day_first is None and not orders[0].equals(orders[1]):
-        doubt = "in dates like 01/02/2024 the month was taken as first. --set day_first=true says otherwise."
+        doubt = message("dates-month-first")
     day_first = orders[1].count() > orders[0].count() if decided else bool(day_first)
 
     hour, minute, second = (pl.col(part).cast(pl.Float64, strict=False) for part in ("hour", "minute", "second"))

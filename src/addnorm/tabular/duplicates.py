@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.io.table import Table
+from addnorm.messages import message
 from addnorm.notices import notify
 
 Hashes = NDArray[np.uint64]
@@ -33,7 +34,4 @@ def warn_of_repeats(seen: Hashes, new: Hashes, columns: Mapping[str, str]) -> No
     repeats = int(np.isin(new, seen).sum())
     few_combinations = len(np.unique(seen)) < len(seen) / 5 and "text" not in columns.values()  # They must repeat.
     if repeats >= _WORTH_A_WARNING * len(new) and not few_combinations:
-        notify(
-            f"Possible leak: {repeats:,} of {len(new):,} validation rows have the same inputs as a training row, "
-            "which flatters the score if new rows will not repeat old ones."
-        )
+        notify(message("repeated-inputs", count=repeats, total=len(new)))

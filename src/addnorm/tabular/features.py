@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.errors import listing, plural
+from addnorm.errors import listing
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
+from addnorm.messages import lookup, message
 from addnorm.notices import notify
 from addnorm.tabular.dates import calendar, parse_dates
 from addnorm.tabular.numbers import note_ambiguity, parse_numbers
@@ -20,14 +21,15 @@ _FARTHEST = 8.0
 
 
 def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
-    if not missing.any():
+    if not (count := missing.sum()):
         return
-    message = f"{table.source}, column {name!r}: no {kind} in {plural(int(missing.sum()), 'cell')}"
-    if unreadable.any():
-        cells = table.strings(name).filter(unreadable).unique(maintain_order=True)
-        first = f"{table.place_word} {table.places[unreadable].min()}"
-        message += f", of which {unreadable.sum():,} could not be read ({listing(cells, 3)}; first at {first})"
-    notify(f"{message}. The training median stands in.")
+    where, what = table.in_column(name), lookup("column-type", kind)
+    if bad := unreadable.sum():
+        cells = listing(table.strings(name).filter(unreadable).unique(maintain_order=True), 3)
+        first = lookup("place", table.place_word, number=table.places[unreadable].min())
+        notify(message("cells-unreadable", where=where, kind=what, count=count, unread=bad, cells=cells, place=first))
+    else:
+        notify(message("cells-missing", where=where, kind=what, count=count))
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class NumericColumn:
         if kind == "date":
             dates = parse_dates(table, name, day_first)
             if dates.doubt:
-                notify(f"{table.source}, column {name!r}: {dates.doubt}")
+                notify(message("about-place", where=table.in_column(name), text=dates.doubt))
             spelling = {"day_first": dates.day_first}
             scalers = [Scaler.fit(dates.days)]
             scalers += [Scaler(0.0, float(Scaler.fit(wave).scale > 0)) for wave in calendar(dates.days).T[1:]]
@@ -115,11 +117,8 @@ class CategoryColumn:
         strings = table.strings(self.name).fill_null("")
         codes = category_keys(strings).cast(pl.Enum(self.keys), strict=False).to_physical().cast(pl.Int64)
         if codes.null_count():
-            cells = strings.filter(codes.is_null()).unique(maintain_order=True)
-            notify(
-                f"{table.source}, column {self.name!r}: the value in {plural(codes.null_count(), 'cell')} was rare or "
-                f"absent in training ({listing(cells, 3)}) and counts as unknown."
-            )
+            cells = listing(strings.filter(codes.is_null()).unique(maintain_order=True), 3)
+            notify(message("cells-unknown", where=table.in_column(self.name), count=codes.null_count(), cells=cells))
         return codes.fill_null(-1).to_numpy()
 
 

@@ -7,6 +7,7 @@ from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Rows, Table
+from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.numbers import note_ambiguity, parse_numbers
@@ -32,7 +33,7 @@ def group_column(table: Table, settings: Settings) -> str | None:
 def _by_group(table: Table, name: str, strata: Rows, held_out: int, seed: int) -> tuple[Rows, Rows]:
     groups = category_keys(table.strings(name)).rank("dense").fill_null(0).to_numpy().astype(np.int64)
     if empty := int((groups == 0).sum()):
-        notify(f"{table.source}, column {name!r}: no group in {plural(empty, 'row')}; they count as one group.")
+        notify(message("split-without-group", where=table.in_column(name), count=empty))
     train, valid = split_groups(groups, strata, held_out, seed)
     if not len(valid):
         raise DataError(
@@ -51,13 +52,12 @@ def _is_date_out_of_order(cells: pl.Series) -> bool:
 
 
 def _by_time(table: Table, name: str, strata: Rows, held_out: int, settings: Settings) -> tuple[Rows, Rows]:
-    where = f"{table.source}, column {name!r}"
-    types = given_types(table, settings)
+    where, types = table.in_column(name), given_types(table, settings)
     if types.get(name) == "date" or is_date(table, name):
         dates = parse_dates(table, name, settings.day_first)
         times, unreadable = dates.days, dates.unreadable
         if dates.doubt:
-            notify(f"{where}: {dates.doubt}")
+            notify(message("about-place", where=where, text=dates.doubt))
     else:
         if types.get(name) != "number" and _is_date_out_of_order(cells := table.strings(name).drop_nulls()):
             raise DataError(
@@ -77,27 +77,29 @@ def _by_time(table: Table, name: str, strata: Rows, held_out: int, settings: Set
     if not len(valid):
         raise DataError(f"{where}: no row is later than another. Give --split-by-time a column that varies.")
     if empty := int(np.isnan(times).sum()):
-        notify(f"{where}: no time in {plural(empty, 'row')}; they go to training.")
+        notify(message("split-without-time", where=where, count=empty))
     if len(np.unique(strata[train])) == 1 < len(np.unique(strata)):
         raise DataError(f"{where}: the earlier rows are all of one class. Add earlier rows, or split another way.")
     if new := int((~np.isin(strata[valid], strata[train])).sum()):
-        notify(f"{where}: the class of {plural(new, 'validation row')} does not occur in the earlier rows.")
+        notify(message("split-new-class", where=where, count=new))
     return train, valid
 
 
-def hold_out(table: Table, strata: Rows, most: int, group: str | None, settings: Settings) -> tuple[Rows, Rows, str]:
+def hold_out(
+    table: Table, strata: Rows, most: int, group: str | None, settings: Settings
+) -> tuple[Rows, Rows, Message]:
     """Return the training rows, the validation rows (about `most` at most), and how those were chosen.
 
     `group` is a column whose equal cells stay on one side, unless the settings ask for another split.
     """
     held_out = _held_out(len(table), most, settings.valid_share)
     if name := group_column(table, settings) or (settings.split_by_time is None and group):
-        rows, how = _by_group(table, name, strata, held_out, settings.seed), f"whole groups of {name!r}"
+        rows, how = _by_group(table, name, strata, held_out, settings.seed), message("split-by-group", column=name)
     elif settings.split_by_time is not None:
         name = table.find(settings.split_by_time, "to split by")
-        rows, how = _by_time(table, name, strata, held_out, settings), f"the latest by {name!r}"
+        rows, how = _by_time(table, name, strata, held_out, settings), message("split-by-time", column=name)
     else:
-        rows, how = split_rows(strata, held_out, settings.seed), "at random"
+        rows, how = split_rows(strata, held_out, settings.seed), message("split-random")
     if len(rows[1]) > max(2 * held_out, len(table) / 2):
-        notify(f"Holding out {how} takes {len(rows[1]):,} of the {len(table):,} rows, as it has so few values.")
+        notify(message("split-too-large", how=how, count=len(rows[1]), total=len(table)))
     return *rows, how

@@ -11,6 +11,7 @@ import numpy as np
 from addnorm.errors import DataError, listing, plural
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
+from addnorm.messages import message
 from addnorm.notices import notify
 
 _SEPARATORS = ("|｜┋", ";；", "\n", ",，、", "/", "+", " ")
@@ -55,7 +56,7 @@ def _are_marks(values: Sequence[Any]) -> bool:
 def split_labels(table: Table, name: str, separators: str) -> list[list[str]]:
     values = table.values(name)
     if _are_marks([value for value in values if value is not None]):
-        notify(f"{table.source}, column {name!r}: its lists mark each label 0 or 1. Labels are named by place, from 0.")
+        notify(message("labels-by-place", where=table.in_column(name)))
         return [[str(place) for place, mark in enumerate(row or []) if mark] for row in values]
 
     def labels(value: object) -> list[str]:
@@ -82,7 +83,7 @@ def read_marks(table: Table, names: Sequence[str]) -> list[list[str] | None]:
         if is_no.any():
             unknown |= is_empty
         elif is_empty.any():
-            notify(f"{table.source}, column {name!r}: it has no 0, so its empty cells count as 0.")
+            notify(message("labels-without-zero", where=table.in_column(name)))
         marked.append(is_yes)
     rows = zip(np.column_stack(marked), unknown, strict=True)
     return [None if is_unknown else list(compress(names, row)) for row, is_unknown in rows]

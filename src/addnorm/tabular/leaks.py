@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from addnorm.errors import listing
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
+from addnorm.messages import Message, joined, lookup, message
 from addnorm.notices import notify
 from addnorm.tabular.numbers import parse_numbers, tidy
 
@@ -26,7 +27,7 @@ _AMOUNT_IN_TEXT = r"\d+(?:\.\d+)? ?(平方米|平米|[\p{Han}]|[a-z]+2?)"
 @dataclass(frozen=True)
 class _Amount:
     column: str
-    spelt: str
+    spelt: Message
     values: Floats
 
 
@@ -37,7 +38,7 @@ def _errors_left(keys: pl.Series, labels: pl.Series) -> int:
 
 
 def _decides(table: Table, name: str, kind: str, labels: pl.Series) -> str | None:
-    """How one column settles a target of few values, if it does."""
+    """Return how one column gives away a target of few values, as the key of a `leak-` message, or None."""
     keys, classes = category_keys(table.strings(name)), labels.n_unique()
     allowed = 0.01 * _errors_left(pl.Series(np.zeros(len(labels))), labels)
     decides = classes > 1 and keys.n_unique() <= len(table) / 5 and _errors_left(keys, labels) <= allowed
@@ -46,14 +47,14 @@ def _decides(table: Table, name: str, kind: str, labels: pl.Series) -> str | Non
     if allowed < 0.05:  # Under five rows that differ from the rest could be set apart by chance.
         return None
     if decides:
-        return "alone decides"
+        return "decides"
     if keys.null_count() and _errors_left(keys.is_null(), labels) <= allowed:
-        return "tells, by being empty or not,"
+        return "gaps"
     if kind == "number" and classes <= len(table) / 5:
         values = parse_numbers(table, name).values
         changes = np.diff(labels.rank("dense").to_numpy()[np.argsort(values)]) != 0
         if changes.sum() < classes and (np.diff(np.sort(values))[changes] > 0).all():
-            return "alone decides"
+            return "decides"
     return None
 
 
@@ -61,14 +62,14 @@ def _amounts(table: Table, columns: Mapping[str, str]) -> Iterator[_Amount]:
     """The number columns, and amounts that most cells of a text have, like the 84.5平米 in `3室2厅 | 84.5平米`."""
     for name, kind in columns.items():
         if kind == "number":
-            yield _Amount(name, repr(name), parse_numbers(table, name).values)
+            yield _Amount(name, Message(repr(name)), parse_numbers(table, name).values)
         elif kind == "text":
             texts = tidy(table.strings(name).str.head(200))
             units = texts.str.extract_all(_AMOUNT_IN_TEXT).list.eval(pl.element().str.extract(_AMOUNT_IN_TEXT))
             counts = units.list.unique().explode().drop_nulls().value_counts().sort("cells")
             for unit in counts.filter(pl.col("count") >= _TRUSTED * len(table))["cells"]:
                 values = texts.str.extract(rf"(\d+(?:\.\d+)?) ?{unit}").cast(pl.Float64, strict=False)
-                yield _Amount(name, f"the {unit} in {name!r}", values.to_numpy())
+                yield _Amount(name, message("formula-amount", unit=unit, column=name), values.to_numpy())
 
 
 def _exact_fit(x: Floats, y: Floats) -> Floats | None:
@@ -114,21 +115,21 @@ def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[t
     return sorted(((a, terms[a.spelt]) for a in amounts if a.spelt in terms), key=lambda term: term[1] < 0)
 
 
-def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> tuple[list[str], str] | None:
-    for product, signs in ((False, " + -"), (True, " x /")):
+def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> tuple[list[str], Message] | None:
+    for product, signs in ((False, "+-"), (True, "x/")):
         if not (terms := _formula(amounts, target, product=product)):
             continue
         columns = list(dict.fromkeys(amount.column for amount, _ in terms))
         if len(terms) == 1:
-            return columns, f"{terms[0][0].spelt} copies the target {name!r}"
+            return columns, message("leak-copies", input=terms[0][0].spelt, target=name)
         is_plain = terms[0][1] > 0 and all(abs(abs(slope) / terms[0][1] - 1) < 0.02 for _, slope in terms)
         if not is_plain:
-            return (
-                columns,
-                f"a formula in {' and '.join(amount.spelt for amount, _ in terms)} gives the target {name!r}",
-            )
-        spelt = "".join(f" {signs.split()[slope < 0]} {amount.spelt}" for amount, slope in terms)[3:]
-        return columns, f"{spelt} gives the target {name!r}"
+            named = joined("join-names", (amount.spelt for amount, _ in terms))
+            return columns, message("formula-unknown", amounts=named, target=name)
+        formula = terms[0][0].spelt
+        for amount, slope in terms[1:]:
+            formula = message("formula-step", first=formula, sign=signs[slope < 0], second=amount.spelt)
+        return columns, message("formula-exact", formula=formula, target=name)
     return None
 
 
@@ -150,7 +151,7 @@ def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str
     if labels.n_unique() <= len(sample) / 5:
         for name, kind in inputs.items():
             if how := _decides(sample, name, kind, labels):
-                leaks.append(([name], f"{name!r} {how} the target {target!r}"))
+                leaks.append(([name], lookup("leak", how, input=repr(name), target=target)))
     found = {columns[0] for columns, _ in leaks}
     amounts = [amount for amount in _amounts(sample, {**inputs, **unread}) if amount.column not in found]
     values = parse_numbers(sample, target).values
@@ -164,8 +165,8 @@ def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str
             leaks.append(leak)
     for columns, finding in leaks:
         used = [name for name in columns if name in inputs]
-        cure = f"If it will not be known when predicting, add --ignore {used[0]!r}."
         if len(used) > 1:
-            cure = f"Leave out, with --ignore, whichever of {listing(used)} will not be known when predicting."
-        notify(f"Possible leak: {finding}. {cure}")
+            notify(message("leaky-columns", finding=finding, columns=listing(used)))
+        else:
+            notify(message("leaky-column", finding=finding, column=used[0]))
     return [{"columns": columns, "finding": finding} for columns, finding in leaks]

@@ -7,6 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.io.table import Table
+from addnorm.messages import message
 from addnorm.notices import notify
 
 MISSING_MARKS = (
@@ -116,8 +117,5 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
 
 def note_ambiguity(table: Table, name: str, numbers: Numbers) -> None:
     if (row := numbers.doubtful_row) is not None:
-        notify(
-            f"{table.source}, column {name!r}: {table.strings(name)[row]!r} could hold a decimal or a thousands mark, "
-            f"and was read as {numbers.values[row]:.12g}. If that is wrong, save the column without thousands marks "
-            "and with decimal points."
-        )
+        cell = table.strings(name)[row]
+        notify(message("number-ambiguous", where=table.in_column(name), cell=cell, value=numbers.values[row]))

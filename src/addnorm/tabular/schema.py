@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from addnorm.errors import plural
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
+from addnorm.messages import Message, message
 from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.numbers import GAP, parse_numbers, tidy
 
 IGNORED = "ignored"
-ROW_ID = "looks like a row id"
 MOSTLY = 0.8  # The share of a column's cells that must read as numbers or dates.
 _SAMPLE_ROWS = 20_000
 _ID_NAME = (
@@ -32,7 +31,7 @@ _DAY_NUMBER, _DECIMAL = r"^[2-5]\d{4}(\.\d+)?$", r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$
 @dataclass(frozen=True)
 class Column:
     type: str  # One of config.COLUMN_TYPES, or IGNORED.
-    reason: str
+    reason: Message
 
 
 def mean_words(strings: pl.Series) -> float:
@@ -68,11 +67,12 @@ def readable_numbers(table: Table, name: str) -> tuple[np.ndarray, str] | None:
 
 
 def number_column(values: np.ndarray, unit: str) -> Column:
-    return Column("number", f"{values.min():.6g} to {values.max():.6g} {unit}".strip())
+    id = "column-range-in-unit" if unit else "column-range"
+    return Column("number", message(id, low=values.min(), high=values.max(), unit=unit))
 
 
 def date_column(distinct: int) -> Column:
-    return Column("date", plural(distinct, "distinct value"))
+    return Column("date", message("count-values", count=distinct))
 
 
 def _numeric_column(table: Table, name: str) -> Column | None:
@@ -80,14 +80,14 @@ def _numeric_column(table: Table, name: str) -> Column | None:
         return None
     values, unit = found
     if is_row_number(name, values, len(table)):
-        return Column(IGNORED, ROW_ID)
+        return Column(IGNORED, message("column-row-id"))
     if GAP in unit and len(set(values)) < _FEWEST_AMOUNTS:
         return None  # Such as 黄金2年.
     if re.search(_CODE_NAME, name) and not (values % 1).any():
         counts = np.unique(values, return_counts=True)[1]
         if len(counts) >= 20 and (counts == 1).mean() > MOSTLY:  # Excel rounds long ids, so that some repeat.
-            return Column(IGNORED, ROW_ID)
-        return Column("category", f"named like an id, with {plural(len(counts), 'distinct value')}")
+            return Column(IGNORED, message("column-row-id"))
+        return Column("category", message("column-named-like-id", count=len(counts)))
     return number_column(values, unit)
 
 
@@ -111,9 +111,9 @@ def infer_column(table: Table, name: str) -> Column:
     count = strings.count()
     distinct = category_keys(strings.unique()).drop_nulls().n_unique()
     if count == 0:
-        return Column(IGNORED, "every cell is empty")
+        return Column(IGNORED, message("column-empty"))
     if distinct == 1 and count == len(table):
-        return Column(IGNORED, "the same in every row")
+        return Column(IGNORED, message("column-constant"))
     if table.raw(name).dtype != pl.Duration and is_date(table, name):
         return date_column(distinct)
     if table.raw(name).dtype != pl.Boolean and (column := _numeric_column(table, name)):
@@ -127,10 +127,10 @@ def text_or_category(strings: pl.Series, distinct: int) -> Column:
     words = mean_words(strings.gather_every(1 + len(strings) // _SAMPLE_ROWS))
     varied = distinct / count
     if (words >= 5 and varied > 0.3) or (distinct > 100 and (words >= 12 or (words >= 3 and varied > 0.5))):
-        return Column("text", f"about {words:.0f} words or characters a cell")
+        return Column("text", message("column-words", words=words))
     if count >= 20 and varied > 0.9:
-        return Column(IGNORED, "different in nearly every row, like an id")
-    return Column("category", plural(distinct, "distinct value"))
+        return Column(IGNORED, message("column-like-id"))
+    return Column("category", message("count-values", count=distinct))
 
 
 def describe_columns(table: Table, columns: dict[str, Column]) -> dict[str, dict[str, object]]:

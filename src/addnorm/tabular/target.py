@@ -4,8 +4,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.errors import DataError, listing, plural
+from addnorm.errors import DataError, listing
 from addnorm.io.table import Table, match_name, plain_name
+from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.tabular.numbers import parse_numbers
 from addnorm.tabular.schema import MOSTLY, has_leading_zeros
@@ -20,7 +21,7 @@ def find_target(table: Table, wanted: str | None) -> str | None:
     usual = [name for name in table.columns if plain_name(name) in _USUAL_NAMES]
     if len(usual) != 1:
         return None
-    notify(f"No --target was given; column {usual[0]!r} was taken for its name.")
+    notify(message("target-guessed", column=usual[0]))
     return usual[0]
 
 
@@ -34,19 +35,19 @@ def named_column(table: Table, wanted: str | None) -> str | None:
     return match_name(wanted, table.columns) if wanted else None
 
 
-def holds_amounts(table: Table, target: str) -> tuple[bool, str]:
+def holds_amounts(table: Table, target: str) -> tuple[bool, Message]:
     """Return whether a target holds amounts, as opposed to classes, and the reason."""
     numbers = parse_numbers(table, target)
     values = numbers.values[~np.isnan(numbers.values)]
     distinct = len(np.unique(values))
     is_numeric = len(values) and len(values) >= MOSTLY * (len(values) + numbers.unreadable.sum())
     if not is_numeric or table.raw(target).dtype == pl.Boolean or has_leading_zeros(table.strings(target)):
-        return False, "the values are names or codes"
+        return False, message("reason-names")
     if distinct <= 2:
-        return False, plural(distinct, "distinct value")
+        return False, message("count-values", count=distinct)
     if not (values % 1).any() and distinct <= min(_MOST_NUMBERED_CLASSES, len(values) / 3):
-        return False, f"{distinct} distinct whole numbers; --task regress treats them as amounts"
-    return True, f"{distinct:,} distinct numbers; --task classify treats them as classes"
+        return False, message("reason-whole-numbers", count=distinct)
+    return True, message("reason-numbers", count=distinct)
 
 
 def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:
@@ -56,5 +57,5 @@ def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:
     if keep.all():
         return table
     first = table.place(int(keep.argmin()))
-    notify(f"{table.source}: left out {plural(int((~keep).sum()), 'row')} with no {target!r} (first at {first}).")
+    notify(message("rows-unlabelled", source=table.source, count=(~keep).sum(), target=target, place=first))
     return table.take(np.flatnonzero(keep))

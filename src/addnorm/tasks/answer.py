@@ -13,9 +13,10 @@ import polars as pl
 from scipy.special import softmax
 
 from addnorm.config import Settings
-from addnorm.errors import DataError, listing, plural
+from addnorm.errors import DataError, listing
 from addnorm.inputs.base import Array, Head
 from addnorm.io.table import Rows, Table
+from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, answer_scores
 from addnorm.notices import collect, notify
 from addnorm.tabular.schema import mean_words
@@ -67,9 +68,9 @@ class Answer(SpanTask):
     n_best: int = 3
 
     @classmethod
-    def recognise(cls, table: Table, settings: Settings) -> str | None:
+    def recognise(cls, table: Table, settings: Settings) -> Message | None:
         if table.read_as.get("format") == "SQuAD":
-            return "the file is in SQuAD's format"
+            return message("reason-squad")
         if not (columns := _columns(sample := table.head(1000), settings)):
             return None
         question, context, target = columns
@@ -82,7 +83,7 @@ class Answer(SpanTask):
         is_like = len({answer for answer, _ in pairs}) > 0.5 * len(pairs) and mean_words(sample.strings(question)) >= 3
         with collect(muted=True):
             is_like = is_like and not holds_amounts(sample, target)[0]
-        return f"the target is found inside {context!r}" if is_named or is_like else None
+        return message("reason-inside-context", column=context) if is_named or is_like else None
 
     @classmethod
     def find(cls, table: Table, settings: Settings) -> Self:
@@ -98,9 +99,7 @@ class Answer(SpanTask):
     @property
     def schema(self) -> Schema:
         aliases = {self.question: _QUESTION_NAMES, self.context: _CONTEXT_NAMES, self.target: _TARGET_NAMES}
-        return Schema(
-            [self.target], {self.question: "the question", self.context: "the context"}, aliases, self.context
-        )
+        return Schema([self.target], {self.question: "question", self.context: "context"}, aliases, self.context)
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         return self.with_spans(table, read_answers(table, self.question, self.context, self.target))
@@ -126,8 +125,8 @@ class Answer(SpanTask):
     def head(self) -> Head:
         return Head(2)
 
-    def describe(self) -> str:
-        return f"up to {self.longest} characters of the context" + ", or no answer" * self.can_abstain
+    def describe(self) -> Message:
+        return message("predicts-answer-or-none" if self.can_abstain else "predicts-answer", length=self.longest)
 
     def window_targets(self, document: Document, spans: list[Span]) -> tuple[list[Array], int]:
         """The first accepted answer is trained on."""
@@ -210,10 +209,10 @@ class Answer(SpanTask):
 
     def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
         if not self.can_abstain and (count := sum(not spans for spans in truth)):
-            notify(f"This model never declines to answer, so it fails the {plural(count, 'question')} with no answer.")
+            notify(message("answers-never-declined", count=count))
         return {}
 
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
         clauses = by_row(map(closest_clause, valid.texts(self.question), valid.texts(self.context)))
-        silence = [Baseline("no-answer", "never answer", by_row([] for _ in clauses))] * self.can_abstain
-        return [*silence, Baseline("overlap", "the clause most like the question", clauses)]
+        silence = [Baseline("no-answer", message("baseline-no-answer"), by_row([] for _ in clauses))] * self.can_abstain
+        return [*silence, Baseline("overlap", message("baseline-overlap"), clauses)]

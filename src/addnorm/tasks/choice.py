@@ -4,6 +4,7 @@ from addnorm.config import Settings, plain_word
 from addnorm.errors import ConfigError
 from addnorm.io.grid import without_footer
 from addnorm.io.table import Table
+from addnorm.messages import Message, message
 from addnorm.tabular.target import find_target, holds_amounts, named_column, require_target
 from addnorm.tasks import TASKS
 from addnorm.tasks.base.task import DataFormat, Task
@@ -30,7 +31,7 @@ def _recognised(table: Table, settings: Settings) -> Choice | None:
     return next(((task, why) for task in labelled if (why := task.recognise(table, settings))), None)
 
 
-def classes_or_amounts(are_amounts: bool, reason: str) -> Choice:
+def classes_or_amounts(are_amounts: bool, reason: Message) -> Choice:
     return Regress if are_amounts else Classify, reason
 
 
@@ -40,14 +41,14 @@ def choose_task(table: Table | None, settings: Settings) -> Choice:
     Data that is no table is a corpus to pre-train on.
     """
     if table is None:
-        return Pretrain, "the data is a corpus"
+        return Pretrain, message("reason-corpus")
     if flag := translation_flag(settings):
-        return Translate, f"set with {flag}"
+        return Translate, message("set-with", flag=flag)
     if task := named_task(settings):
         parts = [] if named_column(table, settings.target) else settings.target_parts
         if task is not Multilabel and parts and all(named_column(table, part) for part in parts):
             raise ConfigError(f"--task {task.name} takes one target. Give one, or use --task multilabel.")
-        return task, "set with --task"
+        return task, message("set-with", flag="--task")
     if (reason := Translate.recognise(table, settings)) and not _recognised(table, settings):
         return Translate, reason
     table = without_footer(table)

@@ -10,10 +10,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.config import Settings
-from addnorm.errors import ConfigError, DataError, listing, plural, suggestion
+from addnorm.errors import ConfigError, DataError, listing, suggestion
 from addnorm.inputs.base import Head
 from addnorm.io.categories import category_keys, natural_order, places_among, usual_spellings
 from addnorm.io.table import Rows, Table
+from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, classification_metrics, per_class_metrics
 from addnorm.notices import notify
 from addnorm.tabular.numbers import tidy
@@ -75,13 +76,13 @@ class Classify(RowTask):
         return keys.rank("dense").cast(pl.Int64).to_numpy()
 
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
-        labels, where = table.strings(self.target), f"{table.source}, column {self.target!r}"
+        labels, where = table.strings(self.target), table.in_column(self.target)
         counts = dict(labels.replace_strict(usual_spellings(labels, where)).value_counts().iter_rows())
         classes = sorted(counts, key=natural_order)
         if lone := [name for name in classes if counts[name] == 1]:
-            notify(f"{where}: {listing(lone, 5)} occurs in one row only, too few to learn or to score.")
+            notify(message("class-in-one-row", where=where, classes=listing(lone, 5)))
         if marks := pl.Series(classes).filter(tidy(pl.Series(classes)).is_null()).to_list():
-            notify(f"{where}: {listing(marks)} counts as a class. Empty those cells if they mean 'not labelled'.")
+            notify(message("class-like-missing", where=where, classes=listing(marks)))
         return replace(self, classes=classes, label_type=_label_type(table, self.target, classes))
 
     @property
@@ -102,19 +103,19 @@ class Classify(RowTask):
     def balance(self, table: Table) -> dict[str, int]:
         return dict(zip(self.classes, np.bincount(self.encode(table)).tolist(), strict=True))
 
-    def describe(self) -> str:
-        return f"{len(self.classes)} classes: {listing(self.classes)}"
+    def describe(self) -> Message:
+        return message("predicts-classes", count=len(self.classes), classes=listing(self.classes))
 
     def encode(self, table: Table) -> NDArray[np.int64]:
         """Each row's place in `classes`, or -1."""
         labels = table.strings(self.target)
         truth = places_among(labels, self.classes).to_numpy()
         if (truth < 0).any():
-            found = f"{table.source}, column {self.target!r}: {listing(labels.filter(truth < 0).unique().sort(), 5)}"
+            where, new = table.in_column(self.target), listing(labels.filter(truth < 0).unique().sort(), 5)
             if (truth < 0).all():
-                raise DataError(f"{found}: none is a class of the model. Use the same labels: {listing(self.classes)}.")
-            rows = plural(int((truth < 0).sum()), "row")
-            notify(f"{found} did not occur in training. That makes {rows} wrong, and left out of the log loss.")
+                known = listing(self.classes)
+                raise DataError(f"{where}: {new}: none is a class of the model. Use the same labels: {known}.")
+            notify(message("class-unseen", where=where, classes=new, count=(truth < 0).sum()))
         return truth
 
     def initial_bias(self, truth: NDArray[np.int64]) -> Floats:
@@ -170,9 +171,7 @@ class Classify(RowTask):
     def details(self, predictions: Floats, truth: NDArray[np.int64]) -> dict[str, Any]:
         predicted = np.unique(predictions.argmax(axis=1))
         if len(predicted) == 1 and len(np.unique(truth)) > 1:
-            notify(
-                f"The model predicts {self.classes[predicted[0]]!r} for every row: it does not tell the classes apart."
-            )
+            notify(message("class-always-predicted", name=self.classes[predicted[0]]))
         return {"classes": dict(zip(self.classes, per_class_metrics(predictions, truth), strict=True))}
 
 
@@ -194,5 +193,5 @@ def class_weights(task: LabelledTask, truth: NDArray[np.int64], wanted: str | di
                     f"{suggestion(name, task.classes)}"
                 )
             weights[known.index(key)] = weight
-    notify("With class weights, the probabilities lean towards the heavier classes, and are no longer frequencies.")
+    notify(message("class-weights"))
     return weights * counts.sum() / (weights * counts).sum()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from addnorm.errors import ModelError
+from addnorm.messages import joined, message
 from addnorm.notices import notify
 from addnorm.store.bases import Base
 from addnorm.stored import entry
@@ -69,19 +70,16 @@ def exported_head(task: LabelledTask, weight: Tensor, bias: Tensor) -> tuple[Ten
             return weight, bias, _config(_SEQUENCES, task.classes, problem_type="single_label_classification")
         case Regress():
             if task.output_activation == "relu":
-                notify("transformers has no ReLU after its head. Raise the export's negative outputs to 0 yourself.")
+                notify(message("hf-no-relu"))
             config = _config(_SEQUENCES, [task.target], problem_type="regression")
             return weight * task.scale, bias * task.scale + task.centre, config  # The output is in the target's units.
         case Multilabel():
-            notify(f"transformers gives each label's probability. The thresholds are in config.json, as {_THRESHOLDS}.")
+            notify(message("hf-thresholds", key=_THRESHOLDS))
             extras = {"problem_type": "multi_label_classification", _THRESHOLDS: task.thresholds}
             return weight, bias, _config(_SEQUENCES, task.classes, **extras)
         case Tag():
             if not task.their_tags:
-                notify(
-                    "transformers takes each token's likeliest tag, where addnorm takes the likeliest valid sequence."
-                    + ' Give its pipeline aggregation_strategy="first".' * task.whole_words
-                )
+                notify(joined("join-sentences", [message("hf-tags"), *[message("hf-whole-words")] * task.whole_words]))
             return weight, bias, _config(_TOKENS, task.tags)
         case Answer():
             return weight, bias, _config(_ANSWERS, [], **{_CAN_ABSTAIN: task.can_abstain})

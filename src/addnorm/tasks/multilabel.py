@@ -18,6 +18,7 @@ from addnorm.errors import DataError, listing, plural
 from addnorm.inputs.base import Array, Head
 from addnorm.io.categories import natural_order, places_among, usual_spellings
 from addnorm.io.table import Rows, Table, match_name
+from addnorm.messages import Message, message
 from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import collect, notify
 from addnorm.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
@@ -45,10 +46,8 @@ def _several_targets(table: Table, settings: Settings) -> list[str]:
 def _note_numbered_labels(table: Table, target: str) -> None:
     cells = table.strings(target).drop_nulls()
     if cells.str.contains(r"^\d{1,3}(,\d{1,3})*$").all() and joins_labels(cells.to_list(), ","):
-        notify(
-            f"{table.source}, column {target!r}: {listing(cells.filter(cells.str.contains(',')).unique().sort(), 3)} "
-            "are read as numbers. If the commas separate labels, add --task multilabel."
-        )
+        examples = listing(cells.filter(cells.str.contains(",")).unique().sort(), 3)
+        notify(message("labels-like-numbers", where=table.in_column(target), cells=examples))
 
 
 def _counts(chosen_NL: Array, true_NL: Array, axis: int) -> Counts:
@@ -63,7 +62,7 @@ class Multilabel(RowTask):
     headline = "f1"
     target_type = "labels"
     constant_name = "commonest"
-    validation_note = "which also chose the thresholds"
+    validation_note = "thresholds"
 
     columns: list[str] = field(default_factory=list)  # One for each label; or none, if one cell holds them all.
     separators: str = ""
@@ -71,9 +70,9 @@ class Multilabel(RowTask):
     thresholds: list[float] = field(default_factory=list)
 
     @classmethod
-    def recognise(cls, table: Table, settings: Settings) -> str | None:
+    def recognise(cls, table: Table, settings: Settings) -> Message | None:
         if columns := _several_targets(table, settings):
-            return f"{len(columns)} target columns"
+            return message("reason-target-columns", count=len(columns))
         with collect(muted=True):
             target = named_column(table, settings.target) if settings.target else find_target(table, None)
             sample = table.take(np.arange(0, len(table), 1 + len(table) // _ROWS_JUDGED))
@@ -89,7 +88,7 @@ class Multilabel(RowTask):
         are_combined = len({len(row) for row in rows}) > 1 and len({x for row in rows for x in row}) < len(set(rows))
         are_paths = {row[0] for row in rows}.isdisjoint(label for row in rows for label in row[1:])  # As food/imported.
         if rows and max(map(len, rows)) > 1 and (are_lists or (are_combined and not are_paths)):
-            return "cells hold several labels; --task classify takes each cell as one class"
+            return message("reason-several-labels")
         return None
 
     @classmethod
@@ -115,9 +114,9 @@ class Multilabel(RowTask):
         name, separators = table.find(self.target, "to use as the target"), self.separators
         if self.classes:  # Another file may use others.
             separators += "".join(mark for mark in find_separators(table, name) if mark not in "".join(self.classes))
-        rows, where = split_labels(table, name, separators), f"{table.source}, column {name!r}"
+        rows, where = split_labels(table, name, separators), table.in_column(name)
         if empty := table.strings(name).null_count():
-            notify(f"{where}: {plural(empty, 'empty cell')} taken as no label. Remove rows that are just not labelled.")
+            notify(message("labels-empty", where=where, count=empty))
         spelling = usual_spellings(pl.Series([label for row in rows for label in row], dtype=pl.String), where)
         return table.with_values(name, (sorted({spelling[label] for label in row}) for row in rows))
 
@@ -138,9 +137,9 @@ class Multilabel(RowTask):
         counts = Counter(label for row in table.values(self.target) for label in row)
         classes = self.columns or sorted(counts, key=natural_order)
         if all(len(row) < 2 for row in table.values(self.target)):
-            notify(f"{table.source}: no row has several labels. If a cell holds several, put | between them.")
+            notify(message("labels-all-single", source=table.source))
         if rare := [name for name in classes if counts[name] < 2]:
-            notify(f"{table.source}: the label {listing(rare, 5)} has under two rows, too few to learn or to score.")
+            notify(message("labels-rare", source=table.source, labels=listing(rare, 5)))
         return replace(self, classes=classes, thresholds=[0.5] * len(classes))
 
     def tuned(self, predictions: Floats, truth: Array) -> Self:
@@ -160,9 +159,9 @@ class Multilabel(RowTask):
     def label_names(self) -> list[str]:
         return self.classes
 
-    def describe(self) -> str:
-        between = f", separated by {self.separators[0]!r}" if self.separators else ""
-        return f"any of {plural(len(self.classes), 'label')}{between}: {listing(self.classes)}"
+    def describe(self) -> Message:
+        id = "predicts-separated-labels" if self.separators else "predicts-labels"
+        return message(id, count=len(self.classes), mark=self.separators[:1], labels=listing(self.classes))
 
     def balance(self, table: Table) -> dict[str, int]:
         return dict(zip(self.classes, self.encode(table)[:, :-1].sum(axis=0).tolist(), strict=True))
@@ -172,10 +171,11 @@ class Multilabel(RowTask):
         labels = pl.Series([label for row in rows for label in row], dtype=pl.String)
         places = places_among(labels, self.classes).to_numpy()
         if (places < 0).any():
-            found = f"{table.source}, column {self.target!r}: {listing(labels.filter(places < 0).unique().sort(), 5)}"
+            where, new = table.in_column(self.target), listing(labels.filter(places < 0).unique().sort(), 5)
             if (places < 0).all():
-                raise DataError(f"{found}: none is a label of the model. Use the same labels: {listing(self.classes)}.")
-            notify(f"{found} did not occur in training, so it counts as missed.")
+                known = listing(self.classes)
+                raise DataError(f"{where}: {new}: none is a label of the model. Use the same labels: {known}.")
+            notify(message("labels-unseen", where=where, labels=new))
         truth = np.zeros((len(rows), len(self.classes) + 1), np.int16)
         np.add.at(truth, (np.repeat(np.arange(len(rows)), list(map(len, rows))), places), 1)
         return truth

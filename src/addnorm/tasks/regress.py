@@ -13,6 +13,7 @@ from addnorm.config import Settings
 from addnorm.errors import DataError, plural
 from addnorm.inputs.base import Head
 from addnorm.io.table import Rows, Table
+from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, regression_metrics
 from addnorm.notices import notify
 from addnorm.tabular.features import Scaler
@@ -78,12 +79,10 @@ class Regress(RowTask):
         squares = (values - values.mean()) ** 2
         if len(values) >= 100 and squares.max() > 0.5 * squares.sum():
             far = int(squares.argmax())
-            notify(f"{table.where(far)}, column {target!r}: {values[far]:g} outweighs all other rows. Is it a slip?")
+            notify(message("target-outlier", where=table.where(far), column=target, value=values[far]))
         if (scaled := table.strings(target).str.contains("[%％‰万萬亿億]")).any():
             row = int(scaled.arg_true()[0])
-            notify(
-                f"{table.strings(target)[row]!r} in column {target!r} is read, and predicted, as {values[row]:.12g}."
-            )
+            notify(message("target-scaled", cell=table.strings(target)[row], column=target, value=values[row]))
         seen = values[train_rows]
         return replace(
             self,
@@ -98,12 +97,9 @@ class Regress(RowTask):
     def head(self) -> Head:
         return Head(1, self.output_activation)
 
-    def describe(self) -> str:
-        return (
-            "a number"
-            + (f" in {self.unit}" if self.unit else "")
-            + ", never negative" * (self.output_activation == "relu")
-        )
+    def describe(self) -> Message:
+        number = message("predicts-number-in-unit" if self.unit else "predicts-number", unit=self.unit)
+        return message("predicts-never-negative", number=number) if self.output_activation == "relu" else number
 
     def encode(self, table: Table) -> Floats:
         numbers = _read(table, self.target, self.decimal, self.unit or None)

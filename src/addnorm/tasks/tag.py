@@ -20,6 +20,7 @@ from addnorm.inputs.base import Array, Head
 from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
 from addnorm.io.categories import natural_order, places_among
 from addnorm.io.table import Rows, Table
+from addnorm.messages import Message, message
 from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import notify
 from addnorm.tabular.target import named_column
@@ -53,13 +54,10 @@ def _point_out_bare_tags(table: Table, name: str) -> None:
     cells = table.head(1000).values(name)
     tags = [parse_tag(str(tag)) for cell in cells if cell for tag in (cell if isinstance(cell, list) else [cell])]
     if all(tags) and {tag[0] for tag in tags if tag and tag[1] != "ENTITY"} >= {"O", "B"}:
-        found = (
-            f"{table.source}, column {name!r} holds tags such as B-PER. To find entities, save it as .conll: a token, "
-            "a tab and its tag on each line, and an empty line after each sentence."
-        )
+        found = message("tags-in-table", where=table.in_column(name))
         if any(isinstance(cell, list) for cell in cells):
             raise DataError(found)
-        notify(f"{found} As it is, each row is classified on its own.")
+        notify(message("tags-as-classes", finding=found))
 
 
 def _spelt(spans: Sequence[Span]) -> str:
@@ -91,13 +89,13 @@ class Tag(SpanTask):
     their_tags: list[str] | None = None  # Of a model from the hub, whose likeliest tags are taken as they are.
 
     @classmethod
-    def recognise(cls, table: Table, settings: Settings) -> str | None:
+    def recognise(cls, table: Table, settings: Settings) -> Message | None:
         if _is_conll(table):
-            return "the file is CoNLL"
+            return message("reason-conll")
         target = _target(table, settings)
         if named := target or first_named(table.columns, _TARGET_NAMES):
             _point_out_bare_tags(table, named)
-        return "the target holds spans" if target and _holds_entities(table, target) else None
+        return message("reason-spans") if target and _holds_entities(table, target) else None
 
     @classmethod
     def find(cls, table: Table, settings: Settings) -> Self:
@@ -112,7 +110,7 @@ class Tag(SpanTask):
 
     @property
     def schema(self) -> Schema:
-        return Schema([self.target], {self.text: "the text"}, {self.text: _TEXT_NAMES, self.target: _TARGET_NAMES})
+        return Schema([self.target], {self.text: "text"}, {self.text: _TEXT_NAMES, self.target: _TARGET_NAMES})
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         return self.with_spans(table, read_entities(table, self.text, self.target, settings.span_ends or self.ends))
@@ -150,8 +148,8 @@ class Tag(SpanTask):
     def label_names(self) -> list[str]:
         return self.types
 
-    def describe(self) -> str:
-        return f"{plural(len(self.types), 'type')}: {listing(self.types)}"
+    def describe(self) -> Message:
+        return message("predicts-entities", count=len(self.types), types=listing(self.types))
 
     def encode(self, table: Table) -> Array:
         """With each type spelt as the model has it."""
@@ -159,7 +157,7 @@ class Tag(SpanTask):
         found = sorted({span.kind for spans in truth for span in spans})
         places = dict(zip(found, places_among(pl.Series(found, dtype=pl.String), self.types), strict=True))
         if unknown := [kind for kind in found if places[kind] < 0]:
-            notify(f"{table.source}: the type {listing(unknown, 5)} did not occur in training, so it counts as missed.")
+            notify(message("entities-unseen", source=table.source, types=listing(unknown, 5)))
         spelt = {kind: self.types[place] if place >= 0 else kind for kind, place in places.items()}
         return by_row([span._replace(kind=spelt[span.kind]) for span in spans] for spans in truth)
 
@@ -260,12 +258,12 @@ class Tag(SpanTask):
     def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
         counts = self._counts(predictions, truth)
         if any(truth) and not any(predictions):
-            notify("The model finds no entity in any row. It needs more rows or more steps.")
+            notify(message("entities-none-found"))
         return {"types": dict(zip(counts, per_kind_metrics(np.array(list(counts.values())), "entities"), strict=True))}
 
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
         found = looked_up(train.texts(self.text), self.encode(train), valid.texts(self.text))
-        return [Baseline("dictionary", "look up the training entities", by_row(found))]
+        return [Baseline("dictionary", message("baseline-dictionary"), by_row(found))]
 
 
 def read_tag(spelt: str) -> tuple[str, str]:

@@ -6,6 +6,7 @@ from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, listing
 from addnorm.io.lines import SOURCE, TARGET
 from addnorm.io.table import Table, match_name
+from addnorm.messages import Message, message
 from addnorm.notices import collect, notify
 from addnorm.tabular.schema import mean_words
 from addnorm.tabular.target import holds_amounts, named_column
@@ -20,14 +21,14 @@ class Translate(Task):
     data_format = DataFormat.PAIRS
     headline = "chrf"  # BLEU is 0 for texts of under four words, however right they are.
     names_its_inputs = True
-    validation_note = "decoded greedily"
-    more_data = "More pairs"
+    validation_note = "greedy"
+    more_data = "pairs"
 
     target: str
     bleu_tokenizer: str
 
     @classmethod
-    def recognise(cls, table: Table, settings: Settings) -> str | None:
+    def recognise(cls, table: Table, settings: Settings) -> Message | None:
         is_list = settings.target_parts and not named_column(table, settings.target)
         target = None if is_list else _named_target(table, settings)
         if target is None or not _holds_texts(table, target, 3) or table.strings(target).n_unique() < _FEWEST_TO_GUESS:
@@ -35,7 +36,7 @@ class Translate(Task):
         has_source = any(_holds_texts(table, name, 3) for name in _others(table, target, settings))
         with collect(muted=True):
             are_amounts = holds_amounts(table, target)[0]  # With a long unit, they look like words.
-        return "the target is text, and seldom repeats" if has_source and not are_amounts else None
+        return message("reason-texts") if has_source and not are_amounts else None
 
 
 def translation_flag(settings: Settings) -> str | None:
@@ -77,7 +78,7 @@ def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:
             f"{table.source}: the partner of {taken!r} could be {listing(found or others)}. Name it with {flag}."
         )
     unused = listing(name for name in others if name != found[0])
-    notify(f"Column {found[0]!r} is paired with {taken!r}, and {unused} will not be used. {flag} names another.")
+    notify(message("pairs-columns", column=found[0], partner=taken, unused=unused, flag=flag))
     return found[0]
 
 

@@ -4,18 +4,14 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from addnorm.errors import DataError, listing, plural
+from addnorm.errors import DataError, listing
 from addnorm.io.table import Table
+from addnorm.messages import lookup, message
 from addnorm.notices import notify
 from addnorm.text.spans import Span, as_offset, first_named, trimmed
 
 _START_NAMES = ("answer_start", "start", "答案位置", "起始位置")
 _AROUND = 40  # Characters.
-_FINDINGS = {
-    "moved": "did not match the offset given, and went to the one place where the context has that text",
-    "chosen": "had no offset and several places in the context; the one among most of the question's words was taken",
-    "lost": "could not be placed in the context. Those are scored, but cannot be trained on",
-}
 
 
 def written_answers(value: Any, context: str, plain: str | None) -> list[tuple[str, int | None]] | None:
@@ -48,7 +44,7 @@ def _nearest(question: str, context: str, places: list[re.Match[str]]) -> re.Mat
 
 
 def _placed(question: str, context: str, answer: str, start: int | None) -> tuple[Span, str | None]:
-    """The span, and a key of `_FINDINGS` if there is something to report."""
+    """Return the answer's span, and the key of an `answer-offset-` message if there is something to report."""
     if start is not None and start >= 0 and context.startswith(answer, start):
         return trimmed(context, start, start + len(answer)), None
     pattern = r"\s+".join(map(re.escape, answer.split()))
@@ -87,12 +83,9 @@ def read_answers(table: Table, question: str, context: str, target: str) -> list
         for _, finding in placed:
             findings[finding].append(row)
         rows.append(None if value is None and are_lists else [span for span, _ in placed])
-    for name, finding in _FINDINGS.items():
-        if found := findings[name]:
-            notify(f"{table.source}: {plural(len(found), 'answer')} (first at {table.place(found[0])}) {finding}.")
+    for finding in ("moved", "chosen", "lost"):
+        if found := findings[finding]:
+            notify(lookup("answer-offset", finding, source=table.source, count=len(found), place=table.place(found[0])))
     if not are_lists and (empty := values.count(None)):
-        notify(
-            f"{table.source}, column {target!r}: {plural(empty, 'empty cell')} taken to mean that the context holds "
-            "no answer. Remove those rows if they are just not labelled."
-        )
+        notify(message("answers-empty", where=table.in_column(target), count=empty))
     return rows

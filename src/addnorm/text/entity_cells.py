@@ -10,6 +10,7 @@ import polars as pl
 from addnorm.errors import DataError, listing, plural
 from addnorm.io.categories import usual_spellings
 from addnorm.io.table import Table
+from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.text.spans import Span, as_offset, trimmed
 
@@ -102,19 +103,19 @@ def _past_apostrophe(text: str, entity: _Written) -> _Written:
     return entity
 
 
-def _why_inclusive(rows: Sequence[tuple[str, list[_Written]]], declared: str | None) -> str | None:
+def _why_inclusive(rows: Sequence[tuple[str, list[_Written]]], declared: str | None) -> Message | None:
     """An entity's own text settles it. Otherwise the user does, or else the look of the offsets."""
     pairs = [(text, entity) for text, entities in rows for entity in entities]
     fits = [sum(text[e.start : e.end + more] == e.text for text, e in pairs) for more in (0, 1)]
     if any(fits):
-        return "the entities' texts show" if fits[1] > fits[0] else None
+        return message("inclusive-by-texts") if fits[1] > fits[0] else None
     if declared:
-        return "span_ends says" if declared == "inclusive" else None
+        return message("inclusive-by-setting") if declared == "inclusive" else None
     if any(entity.end == len(text) for text, entity in pairs):
         return None
     exclusive, inclusive = _on_word_ends(rows)
     is_clear = inclusive > exclusive + (0 if any(entity.start == entity.end for _, entity in pairs) else 0.25)
-    return "the ends of the words suggest (--set span_ends=exclusive overrides this)" if is_clear else None
+    return message("inclusive-by-words") if is_clear else None
 
 
 def _checked(text: str, entity: _Written, more: int, table: Table, row: int) -> Span:
@@ -153,21 +154,18 @@ def read_entities(table: Table, column: str, target: str, ends: str | None) -> l
             )
         rows.append((text, [_past_apostrophe(text, entity) for entity in entities]))
     if _counts_utf16(rows):
-        notify(f"{table.source}: its offsets fit only if an emoji counts as two, as in JavaScript, and were read so.")
+        notify(message("entities-utf16", source=table.source))
         rows = [(text, [_from_utf16(text, entity) for entity in entities]) for text, entities in rows]
     if why := _why_inclusive(rows, ends):
-        notify(f"{table.source}: an entity's end is taken to be its last character, as {why}.")
+        notify(message("entities-inclusive", source=table.source, reason=why))
     kinds = [entity.kind for _, entities in rows for entity in entities]
-    spelling = usual_spellings(pl.Series(kinds, dtype=pl.String), f"{table.source}, column {target!r}")
+    spelling = usual_spellings(pl.Series(kinds, dtype=pl.String), table.in_column(target))
     found = [
         sorted({_checked(text, e._replace(kind=spelling[e.kind]), bool(why), table, row) for e in written})
         for row, (text, written) in enumerate(rows)
     ]
     lost = np.array([len(spans) - len(without_overlaps(spans)) for spans in found])
     if lost.any():
-        notify(
-            f"{table.source}: {plural(int(lost.sum()), 'span')} overlapped another (first at "
-            f"{table.place(int((lost > 0).argmax()))}). A token has one tag, so only the earlier or longer one can be "
-            "learnt; all count in the scores."
-        )
+        first = table.place(int((lost > 0).argmax()))
+        notify(message("entities-overlap", source=table.source, count=lost.sum(), place=first))
     return [None if cell is None else spans for cell, spans in zip(cells, found, strict=True)]

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from addnorm.config import Settings
-from addnorm.errors import DataError, listing, plural
+from addnorm.errors import DataError, listing
 from addnorm.files import user_path
 from addnorm.io.lines import is_lines, read_aligned, read_line_table
 from addnorm.io.read import Data, read_table
 from addnorm.io.table import Table, match_name
+from addnorm.messages import message
 from addnorm.notices import notify
 
 
@@ -49,5 +50,5 @@ def whole_pairs(table: Table, sides: tuple[str, str]) -> Table:
         raise DataError(f"{table.source}: no {table.place_word} has text in both {listing(sides)}. Fill both sides in.")
     if not keep.all():
         first = table.place(int(keep.argmin()))
-        notify(f"{table.source}: left out {plural(int((~keep).sum()), 'pair')} with an empty side (first at {first}).")
+        notify(message("pairs-empty", source=table.source, count=(~keep).sum(), place=first))
     return table.take(np.flatnonzero(keep))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.stored import DamagedFile
 
@@ -54,10 +55,7 @@ class Subwords:
         alphabet = common[: most - len(_RESERVED)]  # Chosen here, since the library breaks ties at random.
         if len(alphabet) < len(common):
             coverage = sum(counts[character] for character in alphabet) / counts.total()
-            notify(
-                f"A vocabulary of {most:,} covers {coverage:.1%} of the characters; the rest are spelt in bytes, which "
-                f"is slower to learn. --set vocab_size={len(common) + len(_RESERVED)} or more holds all common ones."
-            )
+            notify(message("vocabulary-uses-bytes", size=most, share=coverage, needed=len(common) + len(_RESERVED)))
         tokenizer = _bpe(models.BPE(byte_fallback=True))
         trainer = trainers.BpeTrainer(
             vocab_size=most,

@@ -10,6 +10,7 @@ from pathlib import Path
 from rich.cells import cell_len
 
 from addnorm.io.text_files import LONGEST_LINE, open_plain, opening
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.sentences import split_sentences
 
@@ -59,7 +60,7 @@ def unwrapped(lines: Iterable[str]) -> Iterator[str]:
     if width is None:
         yield from chain(head, lines)
         return
-    notify("Lines that were wrapped at a fixed width are joined again.")
+    notify(message("lines-unwrapped"))
     for line in chain(head, lines):
         if held and line.strip():
             is_unspaced = cell_len(held[-1]) == 2 or cell_len(line.lstrip()[0]) == 2

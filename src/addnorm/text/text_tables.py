@@ -13,6 +13,7 @@ from addnorm.errors import DataError, listing
 from addnorm.io.read import TABLE_SUFFIXES, Data, json_lines_table, read_table
 from addnorm.io.table import Table, plain_name
 from addnorm.io.text_files import inner_suffix, is_gzip, is_json_lines, opening, read_lines
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.tabular.schema import infer_column
 from addnorm.text.text_layout import has_columns
@@ -45,7 +46,7 @@ def text_column(table: Table, wanted: str | None) -> str:
     if len(chosen := texts if len(texts) == 1 else usual) != 1:
         found = f"several text columns: {listing(texts)}" if texts else f"no text in {listing(table.columns, 20)}"
         raise (DataError if texts else NoTextError)(f"{table.source} has {found}. Name the one to read with --column.")
-    notify(f"{table.source}: the text is taken from column {chosen[0]!r}. --column names another.")
+    notify(message("text-column-chosen", source=table.source, column=chosen[0]))
     return chosen[0]
 
 
@@ -79,7 +80,7 @@ def read_text_table(data: Data, settings: Settings) -> Table:
     if inner_suffix(data) != ".jsonl" and is_json_lines(data):
         return json_lines_table(data, enumerate("".join(read_lines(data, settings.encoding)).split("\n"), 1))
     if inner_suffix(data) == ".txt":
-        notify(f"{data} has columns, so it is read as a table. A file ending in .text never is.")
+        notify(message("text-file-is-table", path=data))
     _check_size(data, data.stat().st_size)
     if not is_gzip(data):
         return read_table(data, settings, expect)

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from addnorm.config import Settings
-from addnorm.errors import DataError, plural
+from addnorm.errors import DataError
 from addnorm.files import user_path
 from addnorm.io.read import Data, is_column
 from addnorm.io.table import Table, match_name
 from addnorm.io.text_files import find_files, read_lines
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.text_tables import is_table, read_text_table, text_column
 
@@ -36,5 +37,5 @@ def read_texts(data: Data, settings: Settings, usual: Sequence[str] = ()) -> tup
     known = match_name(usual[0], table.columns) if len(usual) == 1 else None
     cells = table.strings(text_column(table, settings.column or known))
     if cells.null_count():
-        notify(f"No text in {plural(cells.null_count(), 'row')}; those rows are kept.")
+        notify(message("rows-without-text", count=cells.null_count()))
     return table, cells.fill_null("").to_list()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
 
 from addnorm.errors import ConfigError, ModelError
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.stored import DamagedFile
 
@@ -157,7 +158,7 @@ class Tokenizer:
         """For new training and scoring: lower-cased, with a notice, if capitals would otherwise be lost."""
         if not self.loses_capitals:
             return self
-        notify(f"The vocabulary of {name} has no capital letters, so the model lower-cases its text.")
+        notify(message("vocabulary-lower-case", name=name))
         return self.lowercased()
 
     def extended(self, tokens: Sequence[str], first_id: int) -> Self:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import tokenizers
 
-from addnorm.errors import plural
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import SPECIAL_TOKENS, Tokenizer
@@ -60,10 +60,7 @@ def learn_vocabulary(stats: CorpusStats, size: int | None, lowercase: bool) -> T
     if lost := [character for character in +counts if character not in known]:
         coverage = 1 - sum(counts[character] for character in lost) / counts.total()
         needed = len(SPECIAL_TOKENS) + sum(len(_forms(character, bare)) for character in +counts)
-        notify(
-            f"A vocabulary of {room:,} tokens leaves out {plural(len(lost), 'character')} and covers {coverage:.2%} "
-            f"of the text. --set vocab_size={needed} holds them all."
-        )
+        notify(message("vocabulary-too-small", size=room, count=len(lost), share=coverage, needed=needed))
     letters = {token[2:] for token in tokens if token.startswith("##")}
     # Characters that are tokens by themselves need no training, and are most of a Chinese corpus.
     blanked = {ord(c): " " for c in stats.characters if not letters.issuperset("".join(bare.words(c)))}

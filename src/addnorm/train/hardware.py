@@ -9,6 +9,7 @@ import torch
 
 from addnorm.cores import usable_cores
 from addnorm.errors import ConfigError, TrainingError
+from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.train.distributed import current_context
 
@@ -44,7 +45,7 @@ class Hardware:
         device = choose_device(device_name)
         fast = _has_fast_bf16(device)
         if precision == "bf16" and not fast:
-            notify(f"This {device.type} device has no bf16 hardware, so training uses fp32.")
+            notify(message("no-bf16", device=device.type))
         return cls(device, "bf16" if fast and precision != "fp32" else "fp32")
 
     @property
@@ -52,10 +53,10 @@ class Hardware:
         """What a packed batch's length is rounded up to: bf16 kernels are compiled once per shape."""
         return 64 if self.precision == "bf16" else 1
 
-    def describe(self) -> str:
-        threads = f", {torch.get_num_threads()} threads" if self.device.type == "cpu" else ""
-        several = f"{size} processes, each on " if (size := current_context().size) > 1 else ""
-        return f"{several}{self.device}{threads}, {self.precision}"
+    def describe(self) -> Message:
+        id = "device-cpu" if self.device.type == "cpu" else "device-accelerator"
+        one = message(id, device=self.device, threads=torch.get_num_threads(), precision=self.precision)
+        return message("device-processes", count=size, device=one) if (size := current_context().size) > 1 else one
 
     @contextmanager
     def autocast(self) -> Iterator[None]:

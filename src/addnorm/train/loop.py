@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from torch import nn
 
 from addnorm.errors import ProcessLost
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.train.batching import BatchSampler
 from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
@@ -135,6 +136,4 @@ class Trainer:
             try:
                 self.state.save(self.checkpoint)
             except (OSError, SafetensorError) as error:
-                notify(
-                    f"A checkpoint could not be written to {self.checkpoint.parent} ({error}). Free some disk space."
-                )
+                notify(message("checkpoint-unwritten", path=self.checkpoint.parent, error=error))

@@ -9,6 +9,7 @@ import numpy as np
 
 from addnorm.config import Settings, given_or, spell_duration
 from addnorm.errors import ConfigError
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.train.batching import batch_count
 from addnorm.train.budget import SAFETY, Speed, fit_steps, fit_validation
@@ -111,15 +112,10 @@ class TimeBudget:
                 "Raise --time, or leave out --epochs and --steps so that the schedule is fitted to it."
             )
         if recipe.steps < full.steps:
-            limit = f"--time {budget}" if self.settings.time else "a CPU run's default of 30 minutes"
-            notify(
-                f"The schedule was fitted to {limit}: {recipe.steps:,} of {full.steps:,} steps. "
-                f"--time {needed} runs all."
-            )
+            id = "fitted-to-time" if self.settings.time else "fitted-to-default"
+            notify(message(id, budget=budget, steps=recipe.steps, total=full.steps, needed=needed))
         if (total := self.spent + cost(recipe)) > self.limit:
-            notify(
-                f"The time allowed is too short: even this brief run will take about {spell_duration(total)} in all."
-            )
+            notify(message("time-too-short", time=spell_duration(total)))
         return Schedule(recipe, cost(recipe))
 
 
@@ -134,7 +130,7 @@ def schedule_by_epoch(budget: TimeBudget, full: Recipe, defaults: Defaults) -> S
         recipe = next(one for one in shorter if one.steps == 1 or speed.seconds(one) <= SAFETY * left)
     schedule = budget.schedule(recipe, full, speed.seconds)
     if recipe.valid_rows < full.valid_rows:
-        notify(f"To save time, validation scores {recipe.valid_rows:,} of the {full.valid_rows:,} rows held out.")
+        notify(message("fewer-rows-scored", count=recipe.valid_rows, total=full.valid_rows))
     return schedule
 
 

@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from addnorm.errors import TrainingError
 from addnorm.io.table import Rows
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.train.batching import split_batches
 from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
@@ -76,7 +77,7 @@ def _keep_table_gradients(network: nn.Module) -> list[tuple[Tensor, Tensor]]:
 def batch_sharers(network: nn.Module, context: DistributedContext) -> DistributedContext:
     """The processes that split each batch between them."""
     if context.size > 1 and any(isinstance(module, nn.BatchNorm1d) for module in network.modules()):
-        notify("BatchNorm needs whole batches, so more processes make this run no quicker.")
+        notify(message("batch-norm-unshared"))
         return SINGLE_PROCESS
     return context
 

@@ -10,14 +10,14 @@ from addnorm.config import PLAIN_MLP, Settings
 from addnorm.errors import DataError, listing
 from addnorm.inputs.linear_features import ngram_features, table_features
 from addnorm.io.table import Table
+from addnorm.messages import Message, lookup, message
 from addnorm.notices import collect, notify
-from addnorm.tabular.columns import BY_HAND, refuse_long_cells, type_columns
+from addnorm.tabular.columns import refuse_long_cells, type_columns
 from addnorm.tabular.schema import IGNORED, Column, mean_words
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
 from addnorm.text.language import detect_language
 
-UNREAD_TEXT = "text column; the model reads the table"
 _ROWS = 2000
 _PROSE_WORDS, _PHRASE_WORDS = 15, 8  # Prose is longer than any title, and a phrase than any name.
 _WORTHWHILE = 0.05  # Of the error that the other columns leave.
@@ -47,21 +47,21 @@ def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Ma
 
 def _text_pays(
     table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings
-) -> tuple[bool, str]:
+) -> tuple[bool, Message]:
     """The decision, and its reason."""
     if given := settings.among(["base", "size", *PLAIN_MLP]):
-        return given[0] in ("base", "size"), f"{given[0]} was given"
+        return given[0] in ("base", "size"), message("text-by-setting", setting=given[0])
     sample = table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_ROWS])
     words = max(mean_words(sample.strings(name)) for name in texts)
     is_chinese = detect_language(pl.concat([sample.strings(name) for name in texts])) == "Chinese"
     if words >= _PROSE_WORDS * (2 if is_chinese else 1):
-        return True, f"it is prose, of about {words:.0f} {'characters' if is_chinese else 'words'}"
+        return True, message("text-prose-characters" if is_chinese else "text-prose-words", length=words)
     explained, gain = _shares_explained(sample, task, texts, others)
-    finding = f"in a quick probe it removes {gain:.0%} of the error that the other columns leave"
+    finding = message("text-gain", gain=gain)
     if gain < _WORTHWHILE and explained < _LITTLE and words >= _PHRASE_WORDS:
-        return True, "in a quick probe the other columns tell little"
+        return True, message("text-others-weak")
     if gain < _WORTHWHILE:
-        return False, f"{finding}, under the {_WORTHWHILE:.0%} that is worth BERT's time"
+        return False, message("text-gain-small", finding=finding, least=_WORTHWHILE)
     return True, finding
 
 
@@ -79,24 +79,23 @@ def _without_idle_text(
         )
     if not (texts and others):
         return columns
-    by_hand = any(columns[name].reason == BY_HAND for name in texts)
-    pays, why = (True, "--type names it") if by_hand else _text_pays(table, task, texts, others, settings)
+    by_hand = any(columns[name].reason.id == "column-by-hand" for name in texts)
+    pays, why = (True, message("text-by-hand")) if by_hand else _text_pays(table, task, texts, others, settings)
     if pays:
-        cure = " ".join(f"--ignore {name!r}" for name in texts)
-        notify(f"The text of {listing(texts)} is read beside the other columns: {why}. {cure} is far quicker.")
+        flags = " ".join(f"--ignore {name!r}" for name in texts)
+        notify(message("text-is-read", columns=listing(texts), reason=why, flags=flags))
         return columns
-    notify(f"The text of {listing(texts)} will not be used: {why}. --type {texts[0] + '=text'!r} has it read.")
-    return columns | dict.fromkeys(texts, Column(IGNORED, UNREAD_TEXT))
+    notify(message("text-is-unread", columns=listing(texts), reason=why, setting=f"{texts[0]}=text"))
+    return columns | dict.fromkeys(texts, Column(IGNORED, message("column-unread-text")))
 
 
 def _named_inputs(table: Table, task: LabelledTask) -> dict[str, Column]:
     """For a task that names its own inputs."""
     for name in task.schema.inputs:
         refuse_long_cells(table, name)
-    rest = {name: Column(IGNORED, f"no part of --task {task.name}") for name in table.columns if name != task.target}
-    return {name: Column("text", role) for name, role in task.schema.inputs.items()} | {
-        name: column for name, column in rest.items() if name not in task.schema.inputs
-    }
+    inputs = {name: Column("text", lookup("role", role)) for name, role in task.schema.inputs.items()}
+    rest = [name for name in table.columns if name != task.target and name not in inputs]
+    return inputs | dict.fromkeys(rest, Column(IGNORED, message("column-not-of-task", task=task.name)))
 
 
 def choose_columns(table: Table, task: LabelledTask, settings: Settings) -> dict[str, Column]:

@@ -12,10 +12,11 @@ from addnorm.corpus.reader import Corpus
 from addnorm.corpus.token_cache import TokenCache, cached_tokens
 from addnorm.corpus.token_files import Segmentation
 from addnorm.corpus.tokenising import DEFAULT_LENGTH, LEAST_PAIR_SHARE, corpus_stats, tokenised, why_no_pairs
-from addnorm.errors import ConfigError, DataError, listing, plural
+from addnorm.errors import ConfigError, DataError, listing
 from addnorm.inputs.datasets import CorpusDataset
 from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.inputs.sizing import new_bert_config
+from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile
@@ -51,7 +52,7 @@ class CorpusProfile(DataProfile):
             base = open_base(settings.base) if settings.base else None
         idle = settings.among(_IDLE if base else (*_IDLE, "add_characters"))
         if given := [name for name in idle if base or name != "activation"]:
-            notify(f"{listing(given)} has no effect on this pre-training run.")
+            notify(message("idle-for-pretraining", settings=listing(given)))
         # The architecture and the paths are checked before the slow passes over the text.
         config = base.shaped(settings, pairs=settings.nsp is not False) if base else new_bert_config(settings, 1)
         corpus, valid = _open_corpora(source)
@@ -149,10 +150,8 @@ def _vocabulary(stats: CorpusStats, settings: Settings, base: Base | None) -> To
         raise ConfigError("--freeze would leave the embeddings of the added characters untrained. Leave one out.")
     added = tokens_to_add(stats, tokenizer)
     characters = [token for token in added if len(token) == 1]
-    notify(
-        f"Added {plural(len(characters), 'missing character')} seen at least {LEAST_ADDED_COUNT} times"
-        + (f": {listing(characters)}." if added else ".")
-    )
+    id = "vocabulary-extended" if added else "vocabulary-not-extended"
+    notify(message(id, count=len(characters), least=LEAST_ADDED_COUNT, characters=listing(characters)))
     return tokenizer.extended(added, base.config.vocab_size) if added else tokenizer
 
 
@@ -162,12 +161,12 @@ def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple
         stats = corpus_stats(valid)
         held = Documents.all(tokenised(valid, stats, cache.tokenizer, cache.segmentation.max_length))
     elif len(train) < FEWEST_TO_SPLIT:
-        notify("There is too little text to hold any out. The scores are for the training text, and prove nothing.")
+        notify(message("corpus-too-small"))
         return train, train
     else:
         train, held = hold_out(cache, settings.valid_share, settings.seed)
     if repeated := count_repeated(held, train):
-        notify(f"{repeated:,} of the {len(held):,} held-out documents are also trained on, so the scores run high.")
+        notify(message("repeated-documents", count=repeated, total=len(held)))
     return train, held
 
 
@@ -178,15 +177,15 @@ def _use_pairs(name: str, train: Documents, valid: Documents, settings: Settings
     if reason := why_no_pairs(train, 0.0 if settings.nsp and settings.mlm is not False else LEAST_PAIR_SHARE):
         if insists:
             raise DataError(f"{name} cannot train next-sentence prediction: {reason}. Or train masked LM alone.")
-        notify(f"{name} trains masked LM alone, without next-sentence prediction: {reason}.")
+        notify(message("nsp-not-trained", name=name, reason=reason))
         return False
     tally = train.cache.totals
     if (share := 1 - tally.rows_with_joints / tally.rows) >= 0.05:
-        fate = "nothing" if settings.mlm is False else "masked LM alone"
-        notify(f"{name}: {share:.0%} of the examples are documents of one sentence, which train {fate}.")
+        id = "nsp-singles-train-nothing" if settings.mlm is False else "nsp-singles-train-mlm"
+        notify(message(id, name=name, share=share))
     if not valid.allow_pairs:
-        problem = "The held-out text has fewer than two documents with a second sentence"
+        problem = message("nsp-few-held-out")
         if settings.mlm is False:
             raise DataError(f"{problem}, so nothing can be scored. Give other text with --valid.")
-        notify(f"{problem}, so next-sentence prediction is not scored.")
+        notify(message("nsp-not-scored", problem=problem))
     return True

@@ -21,11 +21,12 @@ from addnorm.io.categories import category_keys
 from addnorm.io.grid import without_footer
 from addnorm.io.read import read_table
 from addnorm.io.table import Rows, Subset, Table
+from addnorm.messages import Message, joined, message
 from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile, saved_subset
-from addnorm.pipeline.profiles.columns import UNREAD_TEXT, choose_columns
+from addnorm.pipeline.profiles.columns import choose_columns
 from addnorm.pipeline.source import Source
 from addnorm.store.bases import open_base
 from addnorm.tabular.duplicates import count_duplicates, row_hashes, warn_of_repeats
@@ -50,7 +51,7 @@ class LabelledProfile(DataProfile):
     columns: dict[str, Column]
     train: Subset
     valid: Subset
-    held_out: str  # How the validation rows were chosen.
+    held_out: Message  # How the validation rows were chosen.
     class_weights: Floats | None
     checks: dict[str, Any]
     quality: str
@@ -102,7 +103,7 @@ class LabelledProfile(DataProfile):
             base=base,
         )
         if given := settings.among(profile.idle_settings):
-            notify(f"This is a {'text' if language else 'table'} model, on which {listing(given)} has no effect.")
+            notify(message("idle-for-text" if language else "idle-for-table", settings=listing(given)))
         return profile
 
     @property
@@ -122,7 +123,8 @@ class LabelledProfile(DataProfile):
 
     def facts(self) -> dict[str, Any]:
         table, task = self.train.whole, self.task
-        target = Column(task.target_type, f"the target, {task.describe()}")
+        target = Column(task.target_type, message("column-target", description=task.describe()))
+        networks = ["BERT"] * bool(self.language) + ["MLP"] * bool(self._table_columns)
         return {
             "task": task.name,
             "task_reason": self.task_reason,
@@ -133,7 +135,7 @@ class LabelledProfile(DataProfile):
             "split": {"train": len(self.train.rows), "valid": len(self.valid.rows)},
             "held_out": self.held_out,
             **self.checks,
-            "network": "MLP" if self.language is None else "BERT and MLP" if self._table_columns else "BERT",
+            "network": joined("join-names", map(Message, networks)),
             "language": self.language,
             "base": self.base,
         }
@@ -203,7 +205,7 @@ def _read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
 
 def _split(
     table: Table, strata: Rows, task: LabelledTask, inputs: dict[str, str], source: Source
-) -> tuple[Subset, Subset, str]:
+) -> tuple[Subset, Subset, Message]:
     """Return the training rows, the validation rows, and how those were chosen."""
     settings, group = source.settings, task.schema.group
     if source.valid is None:
@@ -216,13 +218,13 @@ def _split(
     other = _read_valid(source, task, list(inputs))
     task.encode(other)  # This names any label that training lacks, before training begins.
     order = np.random.default_rng(settings.seed).permutation(len(other))
-    return Subset(table, np.arange(len(table))), Subset(other, order), "from --valid"
+    return Subset(table, np.arange(len(table))), Subset(other, order), message("split-given")
 
 
 def _checks(train: Subset, valid: Subset, columns: dict[str, Column], task: LabelledTask) -> dict[str, Any]:
     """Look for what could make the scores mislead: leaks, duplicate rows and unbalanced classes."""
     table, inputs = train.whole, used_columns(columns)
-    unread = {name: "text" for name, column in columns.items() if column.reason == UNREAD_TEXT}
+    unread = {name: "text" for name, column in columns.items() if column.reason.id == "column-unread-text"}
     leaks = find_leaks(table, inputs, unread, task.target)
     hashes = row_hashes(table, inputs)
     held = hashes if valid.whole is table else row_hashes(valid.whole, inputs)

@@ -13,6 +13,7 @@ from addnorm.inputs.pairs import LENGTH_SLACK, PairPreprocessor, learn_vocabular
 from addnorm.inputs.seq2seq import Seq2SeqSpec, choose_size
 from addnorm.io.read import Data
 from addnorm.io.table import Rows, Subset, Table
+from addnorm.messages import lookup, message
 from addnorm.notices import notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile, saved_subset
@@ -71,18 +72,15 @@ class PairProfile(DataProfile):
         )
 
     def facts(self) -> dict[str, Any]:
-        table, preprocessor, train, sides = (
-            self.source.table,
-            self.spec.preprocessor,
-            self.dataset.train,
-            self.dataset.sides,
-        )
+        table, preprocessor = self.source.table, self.spec.preprocessor
+        train, sides = self.dataset.train, self.dataset.sides
         assert table is not None
-        columns = dict.fromkeys(table.columns, Column(IGNORED, "neither the source nor the target"))
+        columns = dict.fromkeys(table.columns, Column(IGNORED, message("column-unpaired")))
         vocabularies = preprocessor.source_words, preprocessor.target_words
+        id = "column-side-shared" if preprocessor.is_shared else "column-side"
         for role, name, words, lengths in zip(("source", "target"), sides, vocabularies, train.lengths, strict=True):
-            vocabulary = f"{'a shared' if preprocessor.is_shared else 'a'} vocabulary of {len(words):,}"
-            columns[name] = Column("text", f"the {role}; {lengths.mean():.1f} tokens a text, from {vocabulary}")
+            reason = message(id, role=lookup("role", role), tokens=lengths.mean(), size=len(words))
+            columns[name] = Column("text", reason)
         return {
             "task": self.task.name,
             "task_reason": self.task_reason,
@@ -119,7 +117,7 @@ def _check_settings(settings: Settings, valid: Data) -> None:
     if settings.valid_target_file is not None and valid is None:
         raise ConfigError("--valid-target-file needs its source lines as --valid.")
     if idle := settings.among(_IDLE):
-        notify(f"This trains a translation model, on which {listing(idle)} has no effect.")
+        notify(message("idle-for-translation", settings=listing(idle)))
 
 
 def _read_tables(source: Source, sides: tuple[str, str]) -> tuple[Table, Table | None]:
@@ -137,14 +135,11 @@ def _short_pairs(table: Table, sides: tuple[str, str], words: tuple[Subwords, Su
     longer = pairs.lengths.max(axis=0)
     if (fits := longer <= limit).all():
         return pairs
-    cure = f"Raise --max-length (the longest has {longer.max():,}), or split the texts into sentences."
+    cure = message("try-longer-pairs", longest=longer.max())
     if not fits.any():
         raise DataError(f"{table.source}: all {plural(len(table), 'pair')} are longer than {limit} tokens. {cure}")
-    first = table.place(int(fits.argmin()))
-    notify(
-        f"{table.source}: left out {(~fits).sum():,} of {len(table):,} pairs, which are longer than {limit} tokens "
-        f"(first at {first}). {cure}"
-    )
+    name, count, total, first = table.source, (~fits).sum(), len(table), table.place(int(fits.argmin()))
+    notify(message("pairs-too-long", source=name, count=count, total=total, limit=limit, place=first, cure=cure))
     return pairs.take(np.flatnonzero(fits))
 
 
@@ -161,10 +156,7 @@ def _hold_out(sources: pl.Series, settings: Settings) -> tuple[Rows, Rows]:
 
 def _warn_of_known_targets(trained: pl.Series, held: pl.Series) -> None:
     if (known := int(held.is_in(trained.implode()).sum())) >= _WORTH_A_WARNING * len(held):
-        notify(
-            f"{known:,} of {len(held):,} validation targets also occur in training, which flatters the score if new "
-            "texts will not repeat old ones."
-        )
+        notify(message("repeated-targets", count=known, total=len(held)))
 
 
 def _split(

@@ -24,7 +24,7 @@ class Schema:
     """The columns that a task reads by name."""
 
     targets: list[str]
-    inputs: dict[str, str] = field(default_factory=dict)  # Each with its role. Empty if any column may be an input.
+    inputs: dict[str, str] = field(default_factory=dict)  # Each with its `role-` key. Empty if any column will do.
     aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)  # What another file may call a column.
     group: str | None = None  # A column whose equal cells should stay on one side of the split.
 
@@ -86,7 +86,7 @@ class LabelledTask(Task, ABC):
 
     @abstractmethod
     def describe(self) -> str:
-        """Return a few words on what is predicted, for the plan."""
+        """Return a few words on what is predicted, for the plan. A `Message` is translated; a plain string is not."""
 
     @property
     def label_names(self) -> list[Any] | None:

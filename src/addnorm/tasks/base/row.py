@@ -16,6 +16,7 @@ from addnorm.inputs.base import Array, ForwardFn
 from addnorm.inputs.linear_features import ngram_features, table_features
 from addnorm.inputs.tokens import texts_among
 from addnorm.io.table import Rows, Table
+from addnorm.messages import lookup, message
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect
 from addnorm.progress import Tick
@@ -62,14 +63,15 @@ class RowTask(LabelledTask):
         return self.activate(run(encoded, rows, tick))
 
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
-        constant = Baseline(self.constant_name, self.constant_name, constant_predictions(self, train, len(valid)))
+        name = self.constant_name
+        constant = Baseline(name, lookup("baseline-name", name), constant_predictions(self, train, len(valid)))
         texts = texts_among(inputs)
         size = sum(int(train.strings(name).str.len_chars().sum()) for name in texts) or len(train) * len(inputs)
         allowed = min(_BASELINE_SIZE, _BASELINE_RATE * (settings.time or np.inf))
-        description = "linear on character n-grams" if texts else "linear"
+        description = message("baseline-n-grams" if texts else "baseline-name-linear")
         if size > allowed and (rows := max(1000, int(len(train) * allowed / size))) < len(train):
             train = train.take(split_rows(self.strata(train), len(train) - rows, settings.seed)[0])
-            description += f" ({len(train):,} rows)"
+            description = message("with-remark", text=description, remark=message("count-rows", count=len(train)))
         return [constant, Baseline("linear", description, linear_predictions(self, inputs, train, valid))]
 
 

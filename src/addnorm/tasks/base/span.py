@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from addnorm.errors import DataError, plural
+from addnorm.errors import DataError
 from addnorm.inputs.base import Array, ForwardFn
 from addnorm.inputs.datasets import Examples, LabelledDataset
 from addnorm.io.table import Rows, Table
+from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.notices import notify
 from addnorm.progress import Tick
@@ -115,14 +116,7 @@ def with_window_targets(task: SpanTask, dataset: LabelledDataset, max_length: in
     if not task.loss_count(list(train.window_targets.values())):
         raise DataError(f"No training row has a target that fits in {max_length} tokens. Raise --max-length.")
     if inexact:
-        notify(
-            f"{plural(inexact, 'span')} in the training rows cannot be given exactly, as an edge lies inside a "
-            f"{'word' if task.whole_words else 'word piece'}. The tokens around an edge are learnt instead; the "
-            "scores keep to the span as given."
-        )
+        notify(message("spans-inside-word" if task.whole_words else "spans-inside-piece", count=inexact))
     if unheld:
-        notify(
-            f"No window of {max_length} tokens holds the whole answer of {plural(unheld, 'training row')}, "
-            "so those are not trained on. A larger --max-length holds longer answers."
-        )
+        notify(message("answers-too-long", limit=max_length, count=unheld))
     return replace(dataset, train=train, valid=valid)

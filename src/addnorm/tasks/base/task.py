@@ -43,8 +43,9 @@ class Task:
     data_format: ClassVar[DataFormat]
     headline: ClassVar[str]  # The metric to quote.
     names_its_inputs: ClassVar[bool] = False  # Whether the task reads particular columns, and no others.
+    # Each of these two is the key of a message (`validation-note-greedy`, `more-data-rows`), or else the text itself.
     validation_note: ClassVar[str] = ""  # What a reader of the validation scores should also know.
-    more_data: ClassVar[str] = "More rows, more telling columns"  # The advice for a model that loses to a baseline.
+    more_data: ClassVar[str] = "rows"  # The advice for a model that loses to a baseline.
 
     @classmethod
     def recognise(cls, table: Table, settings: Settings) -> str | None:

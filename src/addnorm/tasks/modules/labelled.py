@@ -15,6 +15,7 @@ from addnorm.inputs.datasets import LabelledDataset
 from addnorm.inputs.forward import run_network
 from addnorm.inputs.mixed import MixedSpec
 from addnorm.io.table import Rows
+from addnorm.messages import message
 from addnorm.metrics import Floats, Metrics
 from addnorm.progress import Tick
 from addnorm.tasks.base.labelled import LabelledTask
@@ -95,7 +96,7 @@ class LabelledModule(TaskModule):
         spec, train, valid = self.spec, self.dataset.train.table, self.dataset.valid.table
         baselines = self.task.baselines(train, valid, spec.preprocessor.columns, self.settings)
         if isinstance(spec, MixedSpec) and spec.table_predictions is not None:
-            baselines.append(Baseline("table-only", "the other columns alone", spec.table_predictions))
+            baselines.append(Baseline("table-only", message("baseline-table-only"), spec.table_predictions))
         return baselines
 
     def score_baselines(self, baselines: Sequence[Baseline], rows: int) -> dict[str, Any]:

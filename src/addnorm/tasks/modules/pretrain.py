@@ -19,6 +19,7 @@ from addnorm.inputs.base import Array
 from addnorm.inputs.datasets import CorpusDataset
 from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.io.table import Rows
+from addnorm.messages import message
 from addnorm.metrics import Metrics
 from addnorm.notices import notify
 from addnorm.packed import Packed
@@ -193,7 +194,7 @@ class PretrainModule(TaskModule):
             self.unigram_scores(rows),
         )
         if base and layers < base.config.layers:
-            notify(f"With only {layers} of its layers, {base.name} starts below its own scores.")
+            notify(message("base-fewer-layers", name=base.name, layers=layers))
         elif base:
             warn_if_guessing(base.name, metrics, self.spec.preprocessor.tokenizer.size)
         scores = [f"{name} {number(metrics[name])}" for name in METRICS if name in metrics]
@@ -212,7 +213,7 @@ class PretrainModule(TaskModule):
         scores = {
             "pairs": pairs,
             "before": result.initial.metrics,
-            "baselines": {"unigram": {"description": "token frequencies; a coin", "metrics": unigram}},
+            "baselines": {"unigram": {"description": message("baseline-unigram"), "metrics": unigram}},
             "not_beaten": _not_beaten(best["metrics"], unigram, pairs) + worse,
         }
         weights = result.state.network.state_dict()  # The saved network has the dropout that fine-tuning expects.
@@ -234,7 +235,4 @@ def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: int) -> list[str]:
 def warn_if_guessing(name: str, metrics: Metrics, vocab_size: int) -> None:
     blind = float(np.log(vocab_size))
     if metrics.get("mlm_loss", 0.0) >= 0.95 * blind:
-        notify(
-            f"The masked loss of {name} is {metrics['mlm_loss']:.2f}, about as bad as a blind guess ({blind:.2f}) or "
-            "worse. Its masked LM head is untrained, or it does not know this language."
-        )
+        notify(message("head-guesses", name=name, loss=metrics["mlm_loss"], blind=blind))

@@ -18,6 +18,7 @@ from addnorm.inputs.datasets import PairDataset, Pairs
 from addnorm.inputs.decoding import search_all
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.io.table import Rows
+from addnorm.messages import message
 from addnorm.nn import Seq2Seq
 from addnorm.packed import Packed
 from addnorm.progress import Tick
@@ -111,10 +112,10 @@ class TranslateModule(TaskModule):
         known, (source, target) = self.dataset.train.table, self.dataset.sides
         new = self.dataset.valid.table.strings(source)[: self.settings.valid_rows or MOST_SCORED]
         nearest, searched = nearest_targets(known.strings(source), known.strings(target), new)
-        sample = f" (of {searched:,})" * (searched < len(known))
+        id = "baseline-nearest-in-sample" if searched < len(known) else "baseline-nearest"
         return [
-            Baseline("copy", "copy the source", new.to_numpy()),
-            Baseline("nearest", f"nearest training pair{sample}", np.array(nearest, dtype=object)),
+            Baseline("copy", message("baseline-copy"), new.to_numpy()),
+            Baseline("nearest", message(id, count=searched), np.array(nearest, dtype=object)),
         ]
 
     def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
