@@ -1,4 +1,4 @@
-"""Some of a corpus's documents: those that are held out, and the rest."""
+"""Subsets of a tokenised corpus's documents, and the split into training and validation sets."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from addnorm.corpus.token_cache import TokenCache
 from addnorm.io.table import Rows
 
 _HELD_SHARE, _MOST_HELD_TOKENS = 0.05, 100_000
-FEWEST_TO_SPLIT = 4  # Each side needs two documents, for a wrong next sentence to come from.
+FEWEST_TO_SPLIT = 4  # Both sets need two documents, so that a negative next sentence can come from another one.
 _SCAN = 2**18
 
 
 class Ranges:
-    """The whole numbers in some ascending ranges, each known by its rank among them."""
+    """The integers in ascending half-open ranges. `at` maps a rank among them to its integer; `rank` is the inverse."""
 
     def __init__(self, starts: Rows, ends: Rows) -> None:
         self._starts, self._ranks = starts, np.concatenate([[0], np.cumsum(ends - starts)])
@@ -29,7 +29,7 @@ class Ranges:
         return self._starts[runs] + ranks - self._ranks[runs]
 
     def blocks(self) -> Iterator[Rows]:
-        """All of the numbers, in pieces that bound memory."""
+        """Yield all the integers, in blocks of bounded size."""
         for start in range(0, len(self), _SCAN):
             yield self.at(np.arange(start, min(start + _SCAN, len(self))))
 
@@ -40,7 +40,7 @@ class Ranges:
 
 @dataclass(frozen=True)
 class Documents:
-    """Documents `starts[i]` up to `ends[i]`, for each i. Memory follows the number of such ranges."""
+    """A subset of a corpus: documents `starts[i]` up to `ends[i]`, for each i. Memory grows only with the ranges."""
 
     cache: TokenCache
     starts: Rows
@@ -63,6 +63,7 @@ class Documents:
 
     @cached_property
     def joints(self) -> Ranges:
+        """The indices of these documents' sentence boundaries in the cache's `joints` file."""
         return self._ranges("first_joint")
 
     @cached_property
@@ -71,7 +72,7 @@ class Documents:
 
     @cached_property
     def allow_pairs(self) -> bool:
-        """Whether at least two of them have a second sentence."""
+        """Whether sentence pairs can be drawn, which needs two documents with more than one sentence."""
         if not len(self.joints):
             return False
         outermost = self.joints.at(np.array([0, len(self.joints) - 1]))
@@ -86,12 +87,12 @@ class Documents:
 
 
 def hold_out(cache: TokenCache, share: float | None, seed: int) -> tuple[Documents, Documents]:
-    """Return the documents to train on, and whole documents to validate on."""
+    """Split a corpus into training and validation sets of whole documents. `share` is a fraction of the tokens."""
     count, tokens = cache.totals.documents, cache.totals.tokens
     wanted = share * tokens if share else min(_HELD_SHARE * tokens, _MOST_HELD_TOKENS)
     drawn = np.random.default_rng(seed).choice(count, min(count, 100 + int(4 * count * wanted / tokens)), replace=False)
     lengths = cache.mapped("first_token")[drawn + 1] - cache.mapped("first_token")[drawn]
-    order = np.argsort(lengths > wanted / 2, kind="stable")  # One long document must not be all that is scored.
+    order = np.argsort(lengths > wanted / 2, kind="stable")  # The validation set must not be one long document.
     enough = 1 + int(np.searchsorted(np.cumsum(lengths[order]), wanted))
     with_joints = np.flatnonzero((cache.mapped("first_joint")[drawn + 1] > cache.mapped("first_joint")[drawn])[order])
     if len(with_joints) >= FEWEST_TO_SPLIT:
@@ -101,7 +102,7 @@ def hold_out(cache: TokenCache, share: float | None, seed: int) -> tuple[Documen
 
 
 def count_repeated(held: Documents, train: Documents) -> int:
-    """How many of the held-out documents are also among those to train on."""
+    """Count the validation documents that have a duplicate in the training set, by checksum."""
     documents = Ranges(held.starts, held.ends)
     theirs = held.cache.mapped("checksums")[documents.at(np.arange(len(documents)))]
     found = np.zeros(len(theirs), np.bool_)

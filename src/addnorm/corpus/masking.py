@@ -1,4 +1,4 @@
-"""Choosing the tokens to predict, and hiding them."""
+"""Masking for the masked language model: choosing the tokens to predict, and corrupting them."""
 
 # T tokens, W words, B examples, M chosen tokens
 
@@ -16,15 +16,15 @@ CHOSEN_SHARE, MASKED_SHARE, SWAPPED_SHARE = 0.15, 0.8, 0.1
 
 @dataclass(frozen=True)
 class Masked:
-    """An example as the network sees it."""
+    """An example after masking. `ids` is the network's input."""
 
     example: Example
     ids: Rows
-    chosen: Rows  # Places in `ids`. The targets are `example.ids[chosen]`.
+    chosen: Rows  # Positions in `ids` to predict. The targets are `example.ids[chosen]`.
 
 
 class Masker:
-    """Special tokens are never chosen or swapped in. That includes [UNK], which would be an easy, empty answer."""
+    """BERT's masking. Special tokens are never targets or replacements, including [UNK], a trivially easy target."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         assert tokenizer.mask_id is not None
@@ -34,7 +34,7 @@ class Masker:
         self._plain_ids = np.flatnonzero(self._is_plain)
 
     def mask(self, examples: Sequence[Example], rng: np.random.Generator) -> list[Masked]:
-        """Choose whole words until 15% of each example's tokens, and at least one, are chosen."""
+        """Mask the examples, choosing whole words until 15% of each example's tokens, and at least one, are chosen."""
         lengths_B = [len(example.ids) for example in examples]
         ids_T = np.concatenate([example.ids for example in examples])
         owner_T, plain_T = np.repeat(np.arange(len(examples)), lengths_B), self._is_plain[ids_T]

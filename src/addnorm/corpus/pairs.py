@@ -1,4 +1,4 @@
-"""Rows of a corpus to pre-training examples: `[CLS] A [SEP] B [SEP]`, or `[CLS] text [SEP]`."""
+"""Drawing pre-training examples from a tokenised corpus: `[CLS] A [SEP] B [SEP]`, or `[CLS] text [SEP]`."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,8 @@ from addnorm.corpus.documents import Documents
 from addnorm.corpus.token_files import SPECIALS_IN_A_PAIR
 from addnorm.io.table import Rows
 
-IS_NEXT, NOT_NEXT, NO_LABEL = 0, 1, -100  # The first two as in released BERT weights.
-_SHORTENED_SHARE = 0.1  # Of the pairs. The model must also know short inputs.
+IS_NEXT, NOT_NEXT, NO_LABEL = 0, 1, -100  # 0 and 1 mean the same as in released BERT weights.
+_SHORTENED_SHARE = 0.1  # The share of pairs that are shortened, so that the model also sees short inputs.
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Example:
 
 
 class _Reader:
-    """Holds the maps for the length of one draw."""
+    """Draws examples, holding the memory maps for one `draw_examples` call. A "joint" is a sentence boundary."""
 
     def __init__(self, documents: Documents, rng: np.random.Generator) -> None:
         cache, self.documents, self.rng = documents.cache, documents, rng
@@ -43,20 +43,23 @@ class _Reader:
         return Example(ids, word_starts, sides[0].stop - sides[0].start + 2, label)
 
     def single(self, document: int, place: float, room: int) -> Example:
-        """The stretch around the point `place` of the way through a document."""
+        """Return an example of at most `room` tokens, centred on the fraction `place` of the way through a document."""
         first, end = self.first_token[document : document + 2]
         start = max(first, min(first + int(place * (end - first)) - room // 2, end - room))
         return self._example([slice(start, min(start + room, end))], NO_LABEL)
 
     def _joint_elsewhere(self, document: int) -> tuple[int, int]:
-        """A joint of another document, and that document. It is drawn directly, so no layout can stall it."""
+        """Draw another document's sentence boundary, and return its token position and that document."""
         joints, (first, end) = self.documents.joints, self.first_joint[document : document + 2]
-        rank = self.rng.integers(len(joints) - (end - first))
+        rank = self.rng.integers(len(joints) - (end - first))  # A direct draw: rejection sampling could stall.
         joint = joints.at(rank + (end - first) * (rank >= joints.rank(first)))
         return int(self.joints[joint]), int(np.searchsorted(self.first_joint, joint, side="right")) - 1
 
     def pair(self, document: int, place: float, room: int) -> Example:
-        """A ends at a joint. B begins at one, the same or another document's, and is cut by one rule either way."""
+        """Return a pair split at the sentence boundary near `place`, or a single text if the document has none.
+
+        B starts at that boundary or at one in another document. The same rule sets B's length in both cases.
+        """
         first, end = self.first_joint[document : document + 2]
         if first == end:
             return self.single(document, place, room)
@@ -76,7 +79,7 @@ class _Reader:
 def draw_examples(
     documents: Documents, ranks: Rows, rng: np.random.Generator, *, pairs: bool, length: int | None = None
 ) -> list[Example]:
-    """An example for each of these rows, or, under a shorter `length`, as many as hold the row's tokens."""
+    """Draw an example for each row in `ranks`, or enough to cover the row if `length` is shorter than the cache's."""
     cache, reader = documents.cache, _Reader(documents, rng)
     length = min(length or cache.segmentation.max_length, cache.segmentation.max_length)
     draw = reader.pair if pairs and documents.allow_pairs else reader.single

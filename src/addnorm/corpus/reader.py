@@ -20,7 +20,7 @@ from addnorm.text.text_tables import NoTextError, is_table, table_pieces, text_c
 
 
 def paths_in(data: Data) -> list[str] | None:
-    """The paths, if `data` is a path or a list of them."""
+    """Return the paths if `data` is a path or a list of paths, and None otherwise."""
     items = data if isinstance(data, list | tuple) else [data]
     return [os.fspath(item) for item in items] if all(isinstance(item, str | os.PathLike) for item in items) else None
 
@@ -51,7 +51,7 @@ class Corpus:
         return cls(name, once, settings)
 
     def without(self, held_out: Self) -> Self:
-        """A folder may hold the validation file too."""
+        """Return this corpus without the files of `held_out`, since a training folder may hold the validation file."""
         theirs = {source.resolve() for source in held_out.sources if isinstance(source, Path)}
         kept = [source for source in self.sources if not (isinstance(source, Path) and source.resolve() in theirs)]
         if 0 < len(kept) < len(self.sources):
@@ -59,7 +59,7 @@ class Corpus:
         return replace(self, sources=kept or self.sources)
 
     def lines(self) -> Iterator[str]:
-        """Lines without the space around them, and one END after each document. No document is empty."""
+        """Yield stripped lines, and one END after each document. No document is empty."""
         is_open = False
         for source in self.sources:
             is_text = isinstance(source, Path) and not is_table(source, self.settings)
@@ -81,7 +81,7 @@ class Corpus:
         yield END
 
     def _cell_lines(self, data: Data) -> Iterator[str]:
-        """A row is a document."""
+        """Yield the lines of a table's text column. Each row is a document, unless `documents` is "file"."""
         name, empty = self.settings.column, 0
         for table in filter(len, table_pieces(data, self.settings)):
             try:

@@ -24,21 +24,21 @@ from addnorm.progress import counting
 from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import Tokenizer
 
-_LAYOUT = 1  # Raise it when the files, or the splitting into sentences, change. Unfinished runs are tied to it.
+_LAYOUT = 1  # Increase when the file layout or sentence splitting changes. Resuming a run depends on this version.
 _KEPT_SECONDS = 14 * 24 * 3600
 _INDEX = "index.json"
 
 
 @dataclass(frozen=True)
 class TokenCache:
-    folder: Path  # Its name is a hash of the text, the vocabulary and the segmentation.
+    folder: Path  # Named by a hash of the text, the vocabulary and the segmentation.
     tokenizer: Tokenizer
     segmentation: Segmentation
     totals: TokenCounts
     types: dict[str, str]
 
     def mapped(self, name: str) -> NDArray[Any]:
-        """One of `file_types`, mapped afresh. The pages read through it leave this process when it is dropped."""
+        """Memory-map one of the `file_types` files. Each call makes a new map, so dropping it releases its pages."""
         try:
             with (self.folder / name).open("rb") as file:
                 is_empty = not os.fstat(file.fileno()).st_size
@@ -56,7 +56,7 @@ def _sizes(folder: Path) -> dict[str, int]:
 
 
 def _stored_totals(folder: Path) -> TokenCounts | None:
-    """None unless the entry is there and whole."""
+    """Return a cache entry's counts, or None if the entry is missing or incomplete."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         index = read_json(folder / _INDEX)
         if index["sizes"] == _sizes(folder):
@@ -73,7 +73,7 @@ def _remove_unused(root: Path) -> None:
 
 
 def cached_tokens(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, segmentation: Segmentation) -> TokenCache:
-    """Tokenise the corpus, unless this text was tokenised in this way before."""
+    """Return the corpus's cache entry, tokenising it unless the same text, vocabulary and segmentation are cached."""
     root = user_path(os.environ.get("ADDNORM_CACHE") or platformdirs.user_cache_dir("addnorm")) / "corpora"
     key = json.dumps([_LAYOUT, stats.digest, tokenizer.to_text(), asdict(segmentation)])
     folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
@@ -81,7 +81,7 @@ def cached_tokens(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, segm
     try:
         if (totals := _stored_totals(folder)) is None:
             root.mkdir(parents=True, exist_ok=True)
-            draft.mkdir(mode=0o700)  # The ids give the text back.
+            draft.mkdir(mode=0o700)  # Private, since the text can be recovered from the ids.
             with counting("tokenising", stats.length, "characters") as tick:
                 totals = write_tokens(corpus.lines(), tokenizer, segmentation, draft, tick)
             write_json(draft / _INDEX, {"tally": asdict(totals), "sizes": _sizes(draft)})

@@ -1,6 +1,6 @@
 """Tokenising a corpus into flat files, a chunk at a time.
 
-A joint is a place inside a document where one sentence ends and the next begins. A row is a stretch of a document
+In the stored names, a "joint" is a boundary between two sentences of a document. A "row" is a slice of a document
 that fits one example; an epoch visits each row once.
 """
 
@@ -23,10 +23,10 @@ _CHUNK_CHARACTERS = 100_000
 
 @dataclass(frozen=True, kw_only=True)
 class Segmentation:
-    """How a corpus is cut up."""
+    """The settings that split a corpus into documents, sentences and rows."""
 
     max_length: int
-    section: int  # A document ends at the first joint after this many tokens.
+    section: int  # A long document is split at the first sentence boundary after this many tokens.
     whole_word: bool
 
     @property
@@ -35,26 +35,26 @@ class Segmentation:
 
     @property
     def longest_sentence(self) -> int:
-        """The most that one side of a pair is sure to be able to hold, so every token can turn up in one."""
+        """The length above which a sentence is split: what one side of a pair can hold, so any token can be drawn."""
         return max(1, self.room * 3 // 4)
 
 
 @dataclass
 class TokenCounts:
-    documents: int = 0  # Sections count as documents.
+    documents: int = 0  # Each section of a split document counts as one.
     sentences: int = 0
     tokens: int = 0
-    joints: int = 0
+    joints: int = 0  # Sentence boundaries inside documents.
     rows: int = 0
-    rows_with_joints: int = 0
-    unknown: int = 0
+    rows_with_joints: int = 0  # Rows of documents with more than one sentence.
+    unknown: int = 0  # [UNK] tokens.
     long_sentences: int = 0
     section_cuts: int = 0
     empty_documents: int = 0
 
 
 def file_types(vocab_size: int) -> dict[str, str]:
-    """`first_token`, `first_joint` and `first_row` have an entry per document, and one more for the end."""
+    """Return each cache file's dtype. The `first_*` files have an offset per document, and one more for the end."""
     lists = dict.fromkeys(("joints", "first_token", "first_joint", "first_row", "checksums", "counts"), "<i8")
     return {"tokens": "<u2" if vocab_size <= 2**16 else "<u4", "word_starts": "?", **lists}
 
@@ -104,7 +104,7 @@ class _Writer:
 
 
 def _chunks(lines: Iterable[str]) -> Iterator[list[str]]:
-    """Sentences and ENDs, enough at a time to keep the tokenizer's threads busy."""
+    """Yield sentences and END markers, in chunks large enough to keep the tokenizer's threads busy."""
     chunk, length = [], 0
     for line in lines:
         chunk += split_sentences(line) or [END]
@@ -117,7 +117,7 @@ def _chunks(lines: Iterable[str]) -> Iterator[list[str]]:
 def write_tokens(
     lines: Iterable[str], tokenizer: Tokenizer, segmentation: Segmentation, folder: Path, tick: Callable[[int], None]
 ) -> TokenCounts:
-    """`tick` is called with the number of characters done so far."""
+    """Tokenise `lines` into the cache files in `folder`. `tick` receives the number of characters done so far."""
     tokenizer, writer, types = tokenizer.literal(), _Writer(segmentation), file_types(tokenizer.size)
     with_words = word_pieces(tokenizer) if segmentation.whole_word else None
     counts, done = np.zeros(tokenizer.size, types["counts"]), 0

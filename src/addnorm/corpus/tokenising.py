@@ -14,7 +14,7 @@ from addnorm.text.vocabulary import missing_characters
 
 DEFAULT_LENGTH = 128
 LEAST_PAIR_SHARE = 0.1
-_FEWEST_DOCUMENTS = 5  # With fewer, a corpus is cut into a hundred sections.
+_FEWEST_DOCUMENTS = 5  # A corpus with fewer documents is split into about a hundred sections.
 
 
 def corpus_stats(corpus: Corpus) -> CorpusStats:
@@ -26,7 +26,7 @@ def corpus_stats(corpus: Corpus) -> CorpusStats:
 
 
 def tokenised(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, max_length: int) -> TokenCache:
-    """The corpus in the cache, with a notice for all that was cut or is unknown."""
+    """Tokenise the corpus into the cache, and report unknown tokens and any text that was split or dropped."""
     sample = [line[:1000] for line in stats.sample[:: 1 + len(stats.sample) // 200]]
     per_character = sum(map(len, tokenizer.pieces(sample))) / sum(map(len, sample))
     expected = int(stats.length * per_character)
@@ -59,6 +59,7 @@ def tokenised(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, max_leng
 
 
 def why_no_pairs(documents: Documents, least_share: float = LEAST_PAIR_SHARE) -> Message | None:
+    """Return why these documents do not suit next-sentence prediction, or None if they do."""
     totals = documents.cache.totals
     if documents.allow_pairs and totals.rows_with_joints >= least_share * totals.rows:
         return None

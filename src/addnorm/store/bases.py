@@ -1,4 +1,4 @@
-"""Finding a BERT to start from: a hub name, a Hugging Face folder, or one of ours. Nothing here imports torch."""
+"""Opening a pretrained BERT (a "base") from the hub, a Hugging Face folder or a model folder, without torch."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -21,15 +21,15 @@ from addnorm.text.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class Base:
-    """A checkpoint's shape and tokenizer. Its weights have not been fetched yet."""
+    """A pretrained checkpoint's config and tokenizer. The weights are fetched only by `fetch_weights`."""
 
     source: Repository
     config: BertConfig
     tokenizer: Tokenizer
-    trained_length: int  # The positions past this have seen no training.
-    is_ours: bool = False
+    trained_length: int  # Position embeddings beyond this length are untrained.
+    is_ours: bool = False  # True for an addnorm model folder, False for a Hugging Face checkpoint.
     theirs: dict[str, Any] = field(default_factory=dict)  # The config.json of a Hugging Face checkpoint.
-    lr_factor: float = 1.0  # For fine-tuning. Muon leaves larger weights, which need larger steps.
+    lr_factor: float = 1.0  # Scales the fine-tuning learning rate. Muon leaves larger weights, needing larger steps.
 
     def __post_init__(self) -> None:
         if self.tokenizer.size > self.config.vocab_size:
@@ -51,7 +51,7 @@ class Base:
             return self._weight_files
 
     def shaped(self, settings: Settings, *, pairs: bool) -> BertConfig:
-        """Its shape, with the layers that are kept. Refuses what it cannot give."""
+        """Return the config with the layers that `settings` keeps. Refuse settings that exceed the checkpoint."""
         config = self.config
         layers = given_or(settings.layers, config.layers)
         limits = {
@@ -94,18 +94,19 @@ def _weight_files(source: Repository) -> list[Path]:
 
 
 def is_checkpoint(path: Path) -> bool:
-    """A mistyped folder must not be looked up on the hub: only `owner/name`, and Google's `bert-...`, are."""
+    """Return whether `path` is a Hugging Face checkpoint's folder or looks like a hub name."""
     if path.exists():
         return (path / "config.json").is_file() and not folder.is_model(path)
+    # Only `owner/name` and Google's `bert-...` count, so that a mistyped folder is not looked up on the hub.
     is_name = re.fullmatch(r"bert-[\w.-]+|\w[\w.-]*/[\w.-]+", path.as_posix(), re.ASCII)
     return bool(is_name) and not folder.run_folder(path).exists() and not Path(path.parts[0]).exists()
 
 
 def open_base(name: str) -> Base:
-    """Download the small files, if they are missing, and check the architecture."""
+    """Open a pretrained model and check its architecture, downloading its config and tokenizer if necessary."""
     path = user_path(name)
     if path.name and not path.exists() and folder.run_folder(path).is_dir():
-        folder.read_manifest(path)  # Says that its training has not finished.
+        folder.read_manifest(path)  # Raises the error for unfinished training.
     if name in SIZES and not path.is_dir():
         raise ModelError(f"There is no model folder {name}. For a new BERT of that size, give --size {name}.")
     source = Repository(name)

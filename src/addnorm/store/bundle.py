@@ -17,7 +17,7 @@ def is_bundle(path: Path) -> bool:
 
 
 def _requirements() -> str:
-    """Those of addnorm, with onnxruntime in place of torch."""
+    """Return a bundle's requirements.txt: addnorm's dependencies, with onnxruntime in place of torch."""
     wanted = [line for line in requires("addnorm") or [] if "extra" not in line or line.startswith("onnxruntime")]
     return "".join(sorted({line.partition(";")[0].strip() + "\n" for line in wanted if not line.startswith("torch")}))
 

@@ -37,6 +37,8 @@ class SavedRun:
 
 @dataclass(frozen=True)
 class CheckpointDir:
+    """The checkpoint folder of the run that writes the model folder `out`."""
+
     out: Path
 
     @property
@@ -65,7 +67,7 @@ class CheckpointDir:
         return saved
 
     def begin(self, run: SavedRun, arrays: dict[str, NDArray[Any]]) -> None:
-        """Replace any earlier run with a new plan. `run.json` is written last, so a plan is whole or absent."""
+        """Replace any earlier run with a new plan. `run.json` is written last, so a partial plan is never read."""
         self.state_file.unlink(missing_ok=True)
         self.plan_file.unlink(missing_ok=True)
         with replacing(self.arrays_file) as draft:
@@ -74,7 +76,7 @@ class CheckpointDir:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep other processes out. The folder stays behind only if there is something to resume."""
+        """Lock the folder against other processes. On exit, delete the folder unless the run can be resumed."""
         lock = FileLock(self.folder / "lock", timeout=0)
         if self.folder.exists() and not self._is_ours():
             raise ModelError(
@@ -87,7 +89,7 @@ class CheckpointDir:
             raise ModelError(f"Another process is training into {self.out}. Wait, or choose another --out.") from None
         resumable = False
         try:
-            for leftover in self.folder.glob(".*"):  # These, and the drafts, are of writes that a crash cut short.
+            for leftover in self.folder.glob(".*"):  # Hidden files and drafts are left by interrupted writes.
                 leftover.unlink()
             for draft in self.out.resolve().parent.glob(f".{glob.escape(self.out.resolve().name)}.????????.draft"):
                 shutil.rmtree(draft, ignore_errors=True)

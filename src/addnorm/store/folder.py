@@ -73,7 +73,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
 
 
 def read_summary(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a model's summary. One that came from training must have what its plan and its scores are drawn from."""
+    """Return a model's summary. A trained model's must have the keys that its plan and scores are shown from."""
     summary: dict[str, Any] = entry(manifest, "summary", dict)
     for key, kind in _SUMMARY.items() if "recipe" in summary else [("task", str)]:
         entry(summary, key, kind)
@@ -81,7 +81,7 @@ def read_summary(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_history(path: Path) -> list[dict[str, Any]]:
-    """Predicting does not need the history, so a folder without one still opens."""
+    """Return the training history, or [] if the file is missing, since prediction does not need it."""
     lines = (path / HISTORY).read_bytes().splitlines() if (path / HISTORY).exists() else []
     return [parse(json.loads(line), dict) for line in lines]
 
@@ -93,12 +93,12 @@ def read_tokenizers(path: Path) -> dict[str, str]:
 
 
 def run_folder(out: Path) -> Path:
-    """Where an unfinished run for the model folder `out` is kept."""
+    """Return the checkpoint folder of an unfinished run that writes the model folder `out`."""
     return out.with_name(out.name + ".checkpoint")
 
 
 def check_destination(out: Path, overwrite: bool, replaceable: Callable[[Path], bool] = is_model) -> None:
-    """Refuse now, before any training, a folder that could not or should not be written."""
+    """Raise if `out` cannot or should not be written. Callers check before training, so that no work is lost."""
     try:
         if Path.cwd().is_relative_to(out.resolve()) or os.path.ismount(out):
             raise ModelError(
@@ -118,7 +118,7 @@ def check_destination(out: Path, overwrite: bool, replaceable: Callable[[Path], 
 
 
 def _swap_in(draft: Path, out: Path, own_files: Sequence[str]) -> None:
-    """Put `draft` at `out`. Files that the user kept in the old folder move to the new one."""
+    """Move `draft` to `out`. Files that the user added to the old folder move to the new one."""
     if not out.exists():
         draft.rename(out)
         return
@@ -136,19 +136,19 @@ def _swap_in(draft: Path, out: Path, own_files: Sequence[str]) -> None:
 
 @contextmanager
 def writing_folder(out: Path, own_files: Sequence[str]) -> Iterator[Path]:
-    """Yield a folder to write these files in. It appears at `out` only once it is whole."""
+    """Yield a temporary folder to write `own_files` in, and move it to `out` once it is complete."""
     place = out.resolve()
     draft = draft_beside(place)
     try:
         draft.mkdir(parents=True)
         yield draft
         for weights in draft.glob("*.safetensors"):
-            shutil.copymode(next(draft.glob("*.json")), weights)  # safetensors writes for the owner's eyes only.
+            shutil.copymode(next(draft.glob("*.json")), weights)  # safetensors makes files owner-only.
             with weights.open("r+b") as file:
                 os.fsync(file.fileno())
         try:
             _swap_in(draft, place, own_files)
-        except OSError as error:  # On Windows, a file that is open pins its folder.
+        except OSError as error:  # On Windows, a folder with an open file cannot be renamed.
             kept = draft.rename(draft.with_name(draft.stem.lstrip(".")))
             raise ModelError(f"{out} could not be replaced ({error}). The new model is in {kept}; rename it.") from None
     except (OSError, SafetensorError) as error:
@@ -165,7 +165,7 @@ def writing_model(
     history: Sequence[Mapping[str, Any]],
     overwrite: bool,
 ) -> Iterator[Path]:
-    """Yield the path to write the weights to."""
+    """Write a model folder, yielding the path at which the caller must write the weights."""
     check_destination(out, overwrite)
     with writing_folder(out, OWN_FILES) as draft:
         write_versioned(draft / MANIFEST, manifest)

@@ -54,7 +54,7 @@ def write_hf(
     extras: Mapping[str, Any],
     overwrite: bool,
 ) -> None:
-    """`weights` go by our names. `extras` are further entries of config.json, `architectures` among them."""
+    """Write a Hugging Face folder. `weights` have addnorm's names; `extras` are added to config.json."""
     folder.check_destination(out, overwrite, _is_export)
     theirs = {
         part_name: part.detach().cpu().contiguous()

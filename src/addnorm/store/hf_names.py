@@ -1,4 +1,4 @@
-"""Our names for BERT's settings and weights beside Hugging Face's. The tables read both ways."""
+"""Two-way tables between addnorm's and Hugging Face's names for BERT's settings and weights."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,7 @@ SETTINGS = {
     "max_positions": "max_position_embeddings",
     "segments": "type_vocab_size",
 }
-# Where they have several modules for one of ours, ours is theirs stacked in this order.
+# Where several Hugging Face modules map to one addnorm module, their weights are concatenated in the listed order.
 MODULES = {
     "embeddings.tokens": ["embeddings.word_embeddings"],
     "embeddings.segments": ["embeddings.token_type_embeddings"],
@@ -44,12 +44,12 @@ HEAD_MODULES = {
     "head": "classifier",
     "qa_head": "qa_outputs",
 }
-TRAINED_LENGTH = "addnorm_trained_length"  # An entry of our own in the config.json of an export.
+TRAINED_LENGTH = "addnorm_trained_length"  # A key that addnorm adds to an exported config.json.
 _SUPPORTED = {"hidden_act": ("gelu", "relu"), "position_embedding_type": ("absolute",), "is_decoder": (False,)}
 
 
 def config_from_hf(theirs: Mapping[str, Any], source: str) -> BertConfig:
-    """Judge a checkpoint by what its config.json says, never by its name."""
+    """Convert a Hugging Face config.json, refusing unsupported models by its content and never by their name."""
     architectures = entry(theirs, "architectures", list[str] | None, None) or []
     kind = theirs.get("model_type") or next((name for name in architectures if not name.startswith("Bert")), "bert")
     if kind != "bert" or "hidden_size" not in theirs:
@@ -67,12 +67,12 @@ def config_from_hf(theirs: Mapping[str, Any], source: str) -> BertConfig:
 
 
 def config_to_hf(config: BertConfig) -> dict[str, Any]:
-    """Sinusoids need no setting there: they travel as the weights of the position table."""
+    """Convert a config to Hugging Face's. Sinusoidal positions need no setting: they are exported as weights."""
     return {"model_type": "bert", **{name: getattr(config, ours) for ours, name in SETTINGS.items()}}
 
 
 def their_names(name: str) -> list[str]:
-    """The Hugging Face weights that make up one of ours, such as `bert.pooler.bias` or `nsp.weight`."""
+    """Return the Hugging Face weight names that make up an addnorm weight, such as `bert.pooler.bias`."""
     module, leaf = name.removeprefix("bert.").rsplit(".", 1)
     if module in HEAD_MODULES:
         return [f"{HEAD_MODULES[module]}.{leaf}"]
@@ -83,6 +83,6 @@ def their_names(name: str) -> list[str]:
 
 
 def current_name(name: str) -> str:
-    """A bare encoder's weights lack `bert.`, and older checkpoints call a LayerNorm's gamma and beta."""
+    """Normalise a Hugging Face weight name: add `bert.` for a bare encoder, and rename LayerNorm's gamma and beta."""
     name = f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")

@@ -15,7 +15,7 @@ _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "sp
 
 
 def read_vocab(path: Path) -> dict[str, int]:
-    """A token per line. Only a newline ends one: bert-base-chinese has tokens that `splitlines` would cut."""
+    """Read a vocab.txt, splitting only at newlines: bert-base-chinese has tokens that `splitlines` would break."""
     lines = path.read_bytes().decode("utf-8-sig").removesuffix("\n").split("\n")
     return {line.removesuffix("\r"): place for place, line in enumerate(lines)}
 
@@ -30,7 +30,7 @@ def read_hf_tokenizer(source: Repository) -> Tokenizer:
     config_file = source.first("tokenizer_config.json")
     config: dict[str, Any] = parse(read_json(config_file), dict) if config_file else {}
     if any(kind in (named := config.get("tokenizer_class") or "") for kind in ("Japanese", "RoFormer")):
-        raise _refuse(source, named)  # They split words with a dictionary first.
+        raise _refuse(source, named)  # These tokenizers first split words with a dictionary.
     file = source.first("tokenizer.json", "vocab.txt")
     if file is None:
         raise ModelError(f"{source.name} has neither tokenizer.json nor vocab.txt. Add its tokenizer files.")

@@ -23,7 +23,7 @@ def _download_failed(name: str, error: Exception) -> ModelError:
 
 
 def _is_absent(error: Exception) -> bool:
-    """The hub says when just the file is missing. A mirror may answer with a bare 404."""
+    """Return whether a download failed only because the file is missing. A mirror may say so with a bare 404."""
     if type(cause := error.__cause__) is errors.HfHubHTTPError:
         return cause.response.status_code == HTTPStatus.NOT_FOUND
     return isinstance(error, errors.RemoteEntryNotFoundError)
@@ -31,7 +31,7 @@ def _is_absent(error: Exception) -> bool:
 
 @dataclass(frozen=True)
 class Repository:
-    """A local folder if `name` is one, otherwise a model on the hub."""
+    """A checkpoint's location: a local folder if `name` is one, otherwise a model on the hub."""
 
     name: str
 
@@ -49,7 +49,7 @@ class Repository:
         return user_path(self.name)
 
     def first(self, *files: str) -> Path | None:
-        """The first of these files that the checkpoint has. One downloaded before is used without the network."""
+        """Return the first of `files` that the checkpoint has. A cached file is preferred, and needs no network."""
         if self.folder.is_dir():
             return next((self.folder / file for file in files if (self.folder / file).is_file()), None)
         cached = {file: huggingface_hub.try_to_load_from_cache(self.name, file) for file in files}

@@ -1,4 +1,4 @@
-"""The weights of a base, in our networks."""
+"""Loading a pretrained checkpoint's weights into addnorm's networks."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,7 @@ HEADS = ("mlm", "nsp")
 
 
 class _Saved:
-    """A base's weights, taken out by our names."""
+    """A pretrained checkpoint's weights, looked up by addnorm's names. `take` removes the weights that it returns."""
 
     def __init__(self, base: Base) -> None:
         self._base = base
@@ -57,7 +57,7 @@ class _Saved:
 
 
 def _built(saved: _Saved, config: BertConfig, heads: Mapping[str, bool]) -> BertPretrainer:
-    """Only the pooler may be absent. Other heads and stray buffers are passed over."""
+    """Build a network from saved weights. Only the pooler may be missing; other heads and buffers are ignored."""
     with torch.device("meta"):
         names = list(BertPretrainer(Bert(config), **heads).state_dict())
     weights: dict[str, Tensor] = {}
@@ -68,7 +68,7 @@ def _built(saved: _Saved, config: BertConfig, heads: Mapping[str, bool]) -> Bert
 
 
 def load_encoder(base: Base, config: BertConfig) -> Bert:
-    """The weights in a network of `config`, which may have fewer layers or other dropout."""
+    """Load the pretrained encoder with `config`, which may have fewer layers or another dropout rate."""
     with folder.reading(base.name):
         saved = _Saved(base)
         if saved.is_fine_tuned:
@@ -79,16 +79,16 @@ def load_encoder(base: Base, config: BertConfig) -> Bert:
 
 
 def load_fine_tuned(base: Base, head: str, *, pooled: bool) -> tuple[dict[str, Tensor], Tensor, Tensor]:
-    """The encoder's weights, and the weight and bias of its head. A head on the pooler needs that too."""
+    """Return the encoder's weights and the head's weight and bias. If `pooled`, the checkpoint must have a pooler."""
     saved = _Saved(base)
     weight, bias = saved.take([f"{head}.weight", f"{head}.bias"]).values()
     if pooled and not saved.has("bert.pooler.weight"):
-        saved.take(["bert.pooler.weight"])  # Says that it is missing.
+        saved.take(["bert.pooler.weight"])  # Raises the error for missing weights.
     return _built(saved, base.config, {"mlm": False, "nsp": False}).state_dict(), weight, bias
 
 
 def load_pretrainer(base: Base, config: BertConfig) -> BertPretrainer:
-    """The encoder, with whichever pre-training heads the base has."""
+    """Load the encoder with whichever pre-training heads the checkpoint has."""
     with folder.reading(base.name):
         saved = _Saved(base)
         if saved.is_fine_tuned:
@@ -101,7 +101,7 @@ def load_pretrainer(base: Base, config: BertConfig) -> BertPretrainer:
 
 
 def warn_if_untrained(network: BertPretrainer, head: str, name: str) -> None:
-    """A head that was saved straight after it was made still has every bias at exactly 0."""
+    """Warn if a pre-training head looks untrained: its output bias is still exactly 0, as at initialisation."""
     module = getattr(network, head)
     if module is not None and not module.bias.any():
         notify(message("head-untrained", name=name, head=lookup("head-name", head)))

@@ -1,4 +1,4 @@
-"""Networks to and from safetensors files."""
+"""Saving and loading network weights as safetensors files."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,7 +18,7 @@ def write_weights(network: nn.Module, path: Path) -> None:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    return load_file(path, backend="pread")  # Not mapped, so the file is free to be replaced.
+    return load_file(path, backend="pread")  # Not memory-mapped, so the file can be replaced.
 
 
 def build_with_weights(build: Callable[[], Network], weights: Mapping[str, Tensor]) -> Network:

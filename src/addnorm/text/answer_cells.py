@@ -1,4 +1,4 @@
-"""A column of answers, each placed in its context: plain texts, or SQuAD's lists with offsets."""
+"""Reading a column of answers (plain texts, or SQuAD lists with offsets) and locating each in its context."""
 
 import re
 from collections import defaultdict
@@ -11,11 +11,11 @@ from addnorm.notices import notify
 from addnorm.text.spans import Span, as_offset, first_named, trimmed
 
 _START_NAMES = ("answer_start", "start", "答案位置", "起始位置")
-_AROUND = 40  # Characters.
+_AROUND = 40  # Characters on each side of a match that are compared with the question.
 
 
 def written_answers(value: Any, context: str, plain: str | None) -> list[tuple[str, int | None]] | None:
-    """Each answer's text and offset, or None if the cell is malformed. `plain` is the cell as it was written."""
+    """Return each answer's text and offset, or None if the cell is malformed. `plain` is the unparsed cell."""
     if not isinstance(value, list | dict) or (value and plain and plain in context):
         return [(plain, None)] if plain else []
     if isinstance(value, dict):
@@ -32,6 +32,7 @@ def written_answers(value: Any, context: str, plain: str | None) -> list[tuple[s
 
 
 def _nearest(question: str, context: str, places: list[re.Match[str]]) -> re.Match[str]:
+    """Choose among an answer's matches: prefer whole words, then the most question bigrams in the nearby context."""
     asked = question.lower()
     pairs = {asked[at : at + 2] for at in range(len(asked) - 1)}
 
@@ -58,9 +59,9 @@ def _placed(question: str, context: str, answer: str, start: int | None) -> tupl
 
 
 def read_answers(table: Table, question: str, context: str, target: str) -> list[list[Span] | None]:
-    """Each row's accepted answers: none if it has no answer, and None if it is not labelled.
+    """Return each row's accepted answers: [] if the question has no answer, and None if the row is unlabelled.
 
-    Among lists, an empty cell is not labelled. Among plain texts, it is the only way to say "no answer".
+    An empty cell is unlabelled in a column of lists. In a column of plain texts, an empty cell means "no answer".
     """
     values, start_column = table.values(target), first_named(table.columns, _START_NAMES)
     starts = table.strings(start_column) if start_column and start_column != target else [None] * len(table)

@@ -10,11 +10,11 @@ from sacrebleu.metrics.chrf import CHRF
 
 from addnorm.metrics import Metrics
 
-_UNSPACED_FROM = 0.1  # Of the letters.
+_UNSPACED_FROM = 0.1  # The share of letters from scripts without spaces above which BLEU needs another tokenizer.
 
 
 def choose_bleu_tokenizer(targets: pl.Series) -> str:
-    """sacreBLEU's usual one splits at spaces, so it would take a whole Chinese clause for one word."""
+    """Choose sacreBLEU's tokenizer. The default, 13a, would treat a whole Chinese clause as one word."""
     targets = targets.gather_every(1 + len(targets) // 5000)
     letters, han, others = (
         targets.str.count_matches(pattern).sum()
@@ -26,7 +26,7 @@ def choose_bleu_tokenizer(targets: pl.Series) -> str:
 
 
 def translation_scores(outputs: Sequence[str], references: Sequence[str], bleu_tokenizer: str) -> dict[str, Any]:
-    """The `metrics`, and the `signatures` that say how sacreBLEU computed them."""
+    """Return `metrics` (BLEU, chrF, exact match) and the `signatures` that record sacreBLEU's settings."""
     scorers = {"bleu": BLEU(tokenize=bleu_tokenizer, force=True), "chrf": CHRF()}
     metrics: Metrics = {name: scorer.corpus_score(outputs, [references]).score for name, scorer in scorers.items()}
     metrics["exact_match"] = float(np.mean([ours == theirs for ours, theirs in zip(outputs, references, strict=True)]))

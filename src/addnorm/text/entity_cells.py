@@ -1,4 +1,4 @@
-"""A column of entities, in the spellings of doccano, Label Studio, CLUENER and our own predictions."""
+"""Reading a column of entities in the formats of doccano, Label Studio, CLUENER and addnorm's own predictions."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
@@ -31,6 +31,7 @@ class _Written(NamedTuple):
 
 
 def _items(value: Any) -> Iterator[Sequence[Any]]:
+    """Yield (start, end, type, text) for each entity in a cell, in any of the supported formats."""
     if isinstance(value, dict) and all(isinstance(names, dict) for names in value.values()):
         for kind, names in value.items():
             yield from ((*place, kind, text) for text, places in names.items() for place in places)
@@ -43,7 +44,7 @@ def _items(value: Any) -> Iterator[Sequence[Any]]:
 
 
 def written_entities(value: Any) -> list[_Written] | None:
-    """None if the cell is no list of entities."""
+    """Parse a cell's entities without checking their offsets. Return None if the cell is not a list of entities."""
     if not isinstance(value, list | tuple | dict):
         return None
     found = []
@@ -59,7 +60,7 @@ def written_entities(value: Any) -> list[_Written] | None:
 
 
 def _on_word_ends(rows: Sequence[tuple[str, list[_Written]]]) -> tuple[float, float]:
-    """The share of entities that end with a word, if their ends are exclusive and if they are inclusive."""
+    """Return the share of entities that end where a word ends, assuming exclusive and assuming inclusive offsets."""
     from rjieba import cut
 
     hits = []
@@ -80,7 +81,10 @@ def _from_utf16(text: str, entity: _Written) -> _Written:
 
 
 def _counts_utf16(rows: Sequence[tuple[str, list[_Written]]]) -> bool:
-    """JavaScript counts an emoji as two. Entities after one show it: by their own text, or by beginning with a word."""
+    """Return whether the offsets count UTF-16 units, as JavaScript does, so that an emoji counts as two.
+
+    The evidence is the entities after an emoji: which offset matches their text or, without one, the start of a word.
+    """
     from rjieba import cut
 
     hits = []
@@ -97,14 +101,17 @@ def _counts_utf16(rows: Sequence[tuple[str, list[_Written]]]) -> bool:
 
 
 def _past_apostrophe(text: str, entity: _Written) -> _Written:
-    """Our CSV files have one before a text that would run as a formula, and their offsets do not count it."""
+    """Shift an entity past the apostrophe that addnorm's CSV files put before text that would run as a formula."""
     if entity.text and text[:1] == "'" and text[1:][entity.start : entity.end] == entity.text:
         return entity._replace(start=entity.start + 1, end=entity.end + 1)
     return entity
 
 
 def _why_inclusive(rows: Sequence[tuple[str, list[_Written]]], declared: str | None) -> Message | None:
-    """An entity's own text settles it. Otherwise the user does, or else the look of the offsets."""
+    """Return the reason to treat end offsets as inclusive, or None if they are exclusive.
+
+    The entities' own texts decide first, then the user's `declared` setting, then the offsets' fit to word boundaries.
+    """
     pairs = [(text, entity) for text, entities in rows for entity in entities]
     fits = [sum(text[e.start : e.end + more] == e.text for text, e in pairs) for more in (0, 1)]
     if any(fits):
@@ -135,7 +142,7 @@ def _checked(text: str, entity: _Written, more: int, table: Table, row: int) -> 
 
 
 def without_overlaps(spans: Sequence[Span]) -> list[Span]:
-    """Of two that overlap, the one that starts first stays, or else the longer."""
+    """Drop overlapping spans, keeping the one that starts first or, on a tie, the longer."""
     kept: list[Span] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end, span.kind)):
         if not kept or span.start >= kept[-1].end:
@@ -144,7 +151,7 @@ def without_overlaps(spans: Sequence[Span]) -> list[Span]:
 
 
 def read_entities(table: Table, column: str, target: str, ends: str | None) -> list[list[Span] | None]:
-    """Each row's entities, with exclusive ends; None where the cell is empty. `ends` is the user's word on them."""
+    """Return each row's entities with exclusive ends, or None for an empty cell. `ends` is the span_ends setting."""
     cells, rows = table.values(target), []
     for row, (text, cell) in enumerate(zip(table.texts(column), cells, strict=True)):
         if (entities := [] if cell is None else written_entities(cell)) is None:

@@ -1,4 +1,4 @@
-"""Which language a text column is in, as far as choosing a BERT needs to know."""
+"""Rough language detection for a text column, enough to choose a pretrained BERT."""
 
 import polars as pl
 

@@ -24,7 +24,7 @@ def _require(table: Table, columns: Sequence[str]) -> None:
 
 
 def read_pairs(data: Data, target_file: str | None, sides: tuple[str, str], settings: Settings, flag: str) -> Table:
-    """More pairs for a known source and target. `flag` is how the user gives `target_file`."""
+    """Read pairs whose column names, `sides`, are known. `flag` is the option for `target_file`, shown in errors."""
     if target_file is not None:
         return whole_pairs(read_aligned(data, target_file, settings, sides), sides)
     if is_lines(data, sides[0], settings):
@@ -35,7 +35,7 @@ def read_pairs(data: Data, target_file: str | None, sides: tuple[str, str], sett
 
 
 def read_sources(data: Data, source: str, settings: Settings) -> Table:
-    """The rows to translate."""
+    """Read the texts to translate, from a file of lines or from a table that has the column `source`."""
     if is_lines(data, source, settings):
         return read_line_table(user_path(data), source, settings)
     table = read_table(data, settings, [source])
@@ -44,7 +44,7 @@ def read_sources(data: Data, source: str, settings: Settings) -> Table:
 
 
 def whole_pairs(table: Table, sides: tuple[str, str]) -> Table:
-    """Leave out, and count, the pairs with an empty side."""
+    """Drop the pairs with an empty source or target, and report how many there were."""
     keep = (table.strings(sides[0]).is_not_null() & table.strings(sides[1]).is_not_null()).to_numpy()
     if not keep.any():
         raise DataError(f"{table.source}: no {table.place_word} has text in both {listing(sides)}. Fill both sides in.")

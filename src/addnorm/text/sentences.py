@@ -1,4 +1,4 @@
-"""Cutting a line of Chinese or English into sentences."""
+"""Splitting a line of Chinese or English into sentences."""
 
 import re
 
@@ -18,7 +18,7 @@ _ABBREVIATION = re.compile(
 
 
 def split_sentences(line: str) -> list[str]:
-    """The pieces, joined again, are the line."""
+    """Split a line into sentences. Concatenating them restores the line exactly."""
     ends = [
         match.end()
         for match in _ENDS.finditer(line)

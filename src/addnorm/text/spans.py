@@ -1,4 +1,4 @@
-"""Stretches of a text, and the columns that hold such texts."""
+"""Character spans in a text, and finding the table columns that span tasks read."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from addnorm.io.table import Table, match_name
 
 
 class Span(NamedTuple):
-    """`text` is the original's `[start:end]`. An answer that could not be placed has a start of -1."""
+    """A span whose `text` is the source text's `[start:end]`. An answer not found in its context has a start of -1."""
 
     start: int
     end: int
@@ -18,14 +18,14 @@ class Span(NamedTuple):
 
 
 def trimmed(text: str, start: int, end: int, kind: str = "") -> Span:
-    """Without the spaces at its edges, which a mouse selects easily."""
+    """Return the span `[start:end]` without surrounding whitespace, which annotators often select by accident."""
     inside = text[start:end]
     start += len(inside) - len(inside.lstrip())
     return Span(start, start + len(inside.strip()), inside.strip(), kind)
 
 
 def as_offset(value: object) -> int | None:
-    """A whole number, however a file spelt it."""
+    """Parse an integer written as 3, 3.0 or "3". Return None for any other value."""
     try:
         number = float(str(value))
     except ValueError:
@@ -38,7 +38,7 @@ def first_named(columns: Sequence[str], usual: Sequence[str]) -> str | None:
 
 
 def longest_first(table: Table, target: str, settings: Settings) -> list[str]:
-    """The columns that could hold the text: those that --type calls text if any, and none that is ignored."""
+    """Return the candidate text columns, longest first: those that --type marks as text, or else all not ignored."""
     ignored = {target, *(table.find(name, "to ignore") for name in settings.ignore)}
     typed = [table.find(name, "to give a type") for name, kind in (settings.types or {}).items() if kind == "text"]
     names = [name for name in typed or table.columns if name not in ignored]

@@ -1,4 +1,4 @@
-"""One quick pass over a corpus, for all that must be known before it can be tokenised."""
+"""Corpus statistics, collected in one pass before tokenising."""
 
 import hashlib
 import sys
@@ -18,7 +18,7 @@ class CorpusStats:
     digest: str
     documents: int
     lines: int
-    characters: dict[str, int]  # How often each occurs.
+    characters: dict[str, int]  # How often each character occurs.
     sample: list[str]  # Evenly spaced lines; all of them, in a small corpus.
 
     @property
@@ -27,7 +27,7 @@ class CorpusStats:
 
     @classmethod
     def of(cls, stream: Iterable[str], tick: Callable[[int], None] = lambda _: None) -> Self:
-        """`tick` is called with the number of characters read so far."""
+        """Collect the statistics of a stream of lines. `tick` receives the number of characters read so far."""
         digest, counts = hashlib.sha256(), np.zeros(sys.maxunicode + 1, np.int64)
         chunk: list[str] = []
         sample: list[str] = []
@@ -48,7 +48,7 @@ class CorpusStats:
                 continue
             if lines % spacing == 0:
                 sample.append(line)
-                sampled += len(line) + 20  # A short line costs more than its characters.
+                sampled += len(line) + 20  # The 20 allows for each line's overhead.
                 if sampled > _SAMPLE_CHARACTERS:
                     sample, spacing = sample[::2], 2 * spacing
                     sampled = sum(len(kept) + 20 for kept in sample)

@@ -1,6 +1,6 @@
-"""A subword vocabulary that gives every text back exactly: case, spaces and punctuation included.
+"""A lossless subword tokenizer: decoding restores a text exactly, including case, spaces and punctuation.
 
-It is byte-pair encoding over characters, with nothing changed. A character that it lacks is spelt in UTF-8 bytes.
+The tokenizer is character-level byte-pair encoding (BPE). Characters outside the vocabulary fall back to UTF-8 bytes.
 """
 
 from collections import Counter
@@ -18,17 +18,17 @@ from addnorm.stored import DamagedFile
 Ids = NDArray[np.int32]
 
 START, END = 0, 1
-# Pieces never join punctuation to letters, so no text can spell one of these.
+# Subwords never join punctuation to letters, so no text can produce one of these tokens.
 _RESERVED = ["<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
 SMALLEST_VOCABULARY = len(_RESERVED) + 2
-# A piece stays inside one of: a run of Chinese, a word, a digit, any other character. Each takes the space before it.
+# Subwords stay inside a run of Chinese, a word, a digit or another character. Each includes the space before it.
 _WORD = r" ?\p{Han}+| ?['’]?[\p{L}\p{M}&&[^\p{Han}]]+| ?\S|\s"
-# A first word is given a space too, so that it has the same pieces as elsewhere. Decoding takes that space off.
+# A text's first word gets a leading space, so that it is split as it is elsewhere. Decoding removes that space.
 _BEFORE_FIRST_WORD = r"\A(?= |[\p{L}&&\P{Han}])"
-# How often a character, and a longer piece, must occur. Rarer characters are left to the bytes, which train that way.
-# A shared vocabulary counts most uses twice, and copying is learnt sooner from fewer, commoner pieces.
+# Minimum counts for a character and for a longer subword. Rarer characters use the byte tokens, which trains those.
+# A shared source/target vocabulary counts most uses twice, and copying is learnt sooner from fewer, commoner subwords.
 _LEAST_COUNTS, _LEAST_SHARED_COUNTS = (2, 12), (4, 100)
-_LEARN_FROM, _LONGEST_TEXT = 5_000_000, 2000  # Characters.
+_LEARN_FROM, _LONGEST_TEXT = 5_000_000, 2000  # Characters used to learn a vocabulary: in total, and per text.
 _CHUNK = 4096  # Texts encoded at once. The library's result is far larger than the ids.
 
 
@@ -46,7 +46,7 @@ class Subwords:
 
     @classmethod
     def learn(cls, texts: Sequence[str], most: int, *, shared: bool = False) -> Self:
-        """At most `most` tokens; fewer if the texts have too few pieces that are common enough to learn."""
+        """Learn a vocabulary of `most` tokens, or fewer if the texts have too few frequent subwords."""
         least_character, least_piece = _LEAST_SHARED_COUNTS if shared else _LEAST_COUNTS
         texts = [text[:_LONGEST_TEXT] for text in texts]
         texts = texts[:: 1 + sum(map(len, texts)) // _LEARN_FROM]
@@ -66,13 +66,13 @@ class Subwords:
             show_progress=False,
         )
         tokenizer.train_from_iterator(texts, trainer)
-        return cls(_bpe(tokenizer.model))  # A new one, which does not look for the reserved names in texts.
+        return cls(_bpe(tokenizer.model))  # A fresh tokenizer does not match reserved tokens in the input.
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         try:
             return cls(Tokenizer.from_str(text))
-        except Exception as error:  # The library raises nothing narrower.
+        except Exception as error:  # The library raises no narrower type.
             raise DamagedFile(f"the tokenizer does not open: {error}") from None
 
     def to_json(self) -> str:
@@ -82,7 +82,7 @@ class Subwords:
         return int(self._tokenizer.get_vocab_size())
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
-        """Each text's tokens, then the end token."""
+        """Return each text's token ids, followed by the end token."""
         return [
             np.array([*encoding.ids, END], dtype=np.int32)
             for start in range(0, len(texts), _CHUNK)

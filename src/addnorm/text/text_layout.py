@@ -1,4 +1,4 @@
-"""What the first lines of a text file show: whether it is really a table, and whether its lines are wrapped."""
+"""Detecting from a text file's first lines whether the file is a table, and whether its lines are hard-wrapped."""
 
 import codecs
 import re
@@ -18,7 +18,7 @@ _HEAD_LINES = 200
 
 
 def has_columns(path: Path, encoding: str | None) -> bool:
-    """Whether one separator cuts most lines alike, under a header. A comma before a space is taken for prose."""
+    """Return whether one separator splits most lines evenly under a header. A comma and a space suggests prose."""
     with opening(path), open_plain(path, "rb") as file:
         data = file.read(200_000)
     # The separators are ASCII, so of the encodings that tables come in, only UTF-16 would hide them.
@@ -39,7 +39,7 @@ def has_columns(path: Path, encoding: str | None) -> bool:
 
 
 def _wrap_width(lines: list[str]) -> int | None:
-    """The width at which lines are cut, if most reach it in mid-sentence while sentences end inside them."""
+    """Return the width at which the lines are hard-wrapped, or None if they are not."""
     lines = [line.rstrip() for line in lines if line.strip()]
     if len(lines) < 10:
         return None
@@ -49,11 +49,12 @@ def _wrap_width(lines: list[str]) -> int | None:
         return None
     ended = sum(bool(re.search(r"[。！？.!?][”’」』\"')）]*$", line)) for line in full)
     inside = sum(len(split_sentences(line)) > 1 for line in full)
+    # In wrapped text, sentences end inside the full lines more often than at their ends.
     return width if ended < 0.3 * len(full) and inside > max(ended, 0.15 * len(full)) else None
 
 
 def unwrapped(lines: Iterable[str]) -> Iterator[str]:
-    """The same lines, with those that were cut at a fixed width joined again."""
+    """Yield the lines, rejoining those that were hard-wrapped at a fixed width."""
     lines = iter(lines)
     head = list(islice(lines, _HEAD_LINES))
     width, held = _wrap_width(head), ""

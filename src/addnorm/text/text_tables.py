@@ -19,7 +19,7 @@ from addnorm.tabular.schema import infer_column
 from addnorm.text.text_layout import has_columns
 
 _PIECE_CHARACTERS = 5_000_000
-_LARGEST_TABLE = 500e6  # Bytes. JSON Lines is read in pieces, and has no limit.
+_LARGEST_TABLE = 500e6  # Bytes. JSON Lines files are read in chunks, and have no limit.
 _USUAL_NAMES = ("text", "content", "文本", "正文", "内容")
 
 
@@ -36,7 +36,7 @@ def is_table(path: Path, settings: Settings) -> bool:
 
 
 def text_column(table: Table, wanted: str | None) -> str:
-    """The column asked for, or else the only one that holds text."""
+    """Return the column `wanted`, or else the only text column, or else the one with a usual name such as "text"."""
     if wanted is not None:
         return table.find(wanted, "to take the text from")
     usual = [name for name in table.columns if plain_name(name) in _USUAL_NAMES]
@@ -73,7 +73,7 @@ def _json_pieces(path: Path, encoding: str | None) -> Iterator[Table]:
 
 
 def read_text_table(data: Data, settings: Settings) -> Table:
-    """`read_table`, which here also takes a gzipped file."""
+    """Read a table as `read_table` does, but also accept gzipped files and JSON Lines under another suffix."""
     expect = [settings.column] if settings.column else []
     if not (isinstance(data, Path) and os.path.isfile(data)):  # noqa: PTH113 (Path's raises on a very long name)
         return read_table(data, settings, expect)
@@ -97,7 +97,7 @@ def read_text_table(data: Data, settings: Settings) -> Table:
 
 
 def table_pieces(data: Data, settings: Settings) -> Iterable[Table]:
-    """A large JSON Lines file a piece at a time, and any other table whole."""
+    """Return the table in chunks: several for a large JSON Lines file, and one for any other table."""
     if isinstance(data, Path) and is_json_lines(data) and data.stat().st_size > _PIECE_CHARACTERS:
         return _json_pieces(data, settings.encoding)
     return [read_text_table(data, settings)]

@@ -1,4 +1,4 @@
-"""One text per input record, from a list, a file of lines or a table."""
+"""Reading one text per record from a list, a file of lines or a table."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ def _lines_of(path: Path, settings: Settings) -> list[str]:
 
 
 def read_texts(data: Data, settings: Settings, usual: Sequence[str] = ()) -> tuple[Table, list[str]]:
-    """Return the records and their texts. A table's column is `--column`, or the one `usual` name, or its only text."""
+    """Return the table and its texts, from `--column`, else the sole name in `usual`, else the only text column."""
     if isinstance(data, str | os.PathLike):
         data = user_path(data)
         if os.path.isfile(data) and not is_table(data, settings):  # noqa: PTH113 (Path's raises on a very long name)

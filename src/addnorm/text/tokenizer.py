@@ -1,4 +1,4 @@
-"""Text to BERT's input: WordPiece ids between [CLS] and [SEP], cut to a maximum length."""
+"""BERT's tokenizer: texts to WordPiece ids between [CLS] and [SEP], truncated to a maximum length."""
 
 import json
 from collections import Counter
@@ -25,12 +25,12 @@ Ids = NDArray[np.int32]
 
 @dataclass(frozen=True)
 class Encoded:
-    """Sequences end to end. Sequence i is `flat[starts[i] : starts[i + 1]]`."""
+    """Token id sequences, concatenated without padding. Sequence i is `flat[starts[i] : starts[i + 1]]`."""
 
     flat: Ids
     starts: NDArray[np.int64]
     first_lengths: NDArray[np.int64]  # Tokens in segment 0.
-    full_lengths: NDArray[np.int64]  # Before any cut.
+    full_lengths: NDArray[np.int64]  # Lengths before truncation.
 
     @cached_property
     def lengths(self) -> NDArray[np.int64]:
@@ -44,14 +44,14 @@ class Encoded:
 
 
 def share_room(first: int, second: int, room: int) -> tuple[int, int]:
-    """How many tokens each side of a pair keeps: the longer side gives way first."""
+    """Return how many tokens each text of a pair keeps out of `room`. The longer text is truncated first."""
     shorter = min(first, second, room // 2)
     longer = min(max(first, second), room - shorter)
     return (longer, shorter) if first > second else (shorter, longer)
 
 
 def _share_among(lengths: Sequence[int], room: int) -> Sequence[int]:
-    """The same for any number of texts: each keeps an equal share, and what a short one leaves goes to the rest."""
+    """Divide `room` tokens equally among any number of texts. What a short text does not use goes to the others."""
     if len(lengths) == 2:
         return share_room(lengths[0], lengths[1], room)
     kept = list(lengths)
@@ -69,10 +69,10 @@ def _cut(ids: list[int], room: int, truncate: str) -> list[int]:
 
 
 class Tokenizer:
-    """BERT's WordPiece tokenizer. No call changes its state."""
+    """BERT's WordPiece tokenizer. Instances are immutable."""
 
     def __init__(self, text: str) -> None:
-        """`text` is the content of a `tokenizer.json`, as `to_text` gives it."""
+        """Load the tokenizer from the content of a `tokenizer.json`, as `to_text` returns it."""
         try:
             self._backend = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The library raises no narrower type.
@@ -127,25 +127,25 @@ class Tokenizer:
         return self._backend.id_to_token(place) or f"[spare{place}]"
 
     def words(self, text: str) -> list[str]:
-        """The normalised stretches that WordPiece goes on to cut: words, Chinese characters and marks."""
+        """Normalise and pre-tokenise a text into WordPiece's input: words, Chinese characters and punctuation."""
         split = self._backend.pre_tokenizer.pre_tokenize_str(self._backend.normalizer.normalize_str(text))
         return [word for word, _ in split]
 
     @property
     def size(self) -> int:
-        """The embedding rows that the ids need."""
+        """The number of embedding rows that the vocabulary needs: the largest id plus one."""
         return max(self.vocab.values()) + 1
 
     @cached_property
     def inner_tokens(self) -> NDArray[np.bool_]:
-        """For each id, whether it goes on with a word, as ##ing does."""
+        """A mask over the vocabulary: true for the tokens that continue a word, such as ##ing."""
         inner = np.zeros(self.size, dtype=bool)
         inner[[place for token, place in self.vocab.items() if token.startswith("##")]] = True
         return inner
 
     @property
     def loses_capitals(self) -> bool:
-        """Whether it keeps letter case though its vocabulary has no capitals, which makes `iPhone` an [UNK]."""
+        """Whether the tokenizer keeps case although its vocabulary has no capitals, which makes `iPhone` an [UNK]."""
         known = self._backend.token_to_id
         return not self._backend.normalizer.lowercase and known("a") is not None and known("A") is None
 
@@ -155,21 +155,21 @@ class Tokenizer:
         return type(self)(json.dumps(saved))
 
     def keeping_letters(self, name: str) -> Self:
-        """For new training and scoring: lower-cased, with a notice, if capitals would otherwise be lost."""
+        """Return the tokenizer for new training or scoring: lower-cased, with a notice, if `loses_capitals`."""
         if not self.loses_capitals:
             return self
         notify(message("vocabulary-lower-case", name=name))
         return self.lowercased()
 
     def extended(self, tokens: Sequence[str], first_id: int) -> Self:
-        """A copy with these tokens from `first_id` on. Spare embedding rows below it get placeholders."""
+        """Return a copy with `tokens` added from `first_id` on. Unused ids below `first_id` get placeholder tokens."""
         saved = json.loads(self.to_text())
         spare = {f"[spare{place}]": place for place in range(self.size, first_id)}
         saved["model"]["vocab"] = self.vocab | spare | {token: first_id + n for n, token in enumerate(tokens)}
         return type(self)(json.dumps(saved))
 
     def literal(self) -> Self:
-        """A copy for which a `[SEP]` or `[MASK]` in a text is only text."""
+        """Return a copy that treats a `[SEP]` or `[MASK]` in the input as ordinary text."""
         copy = type(self)(self.to_text())
         copy._backend.encode_special_tokens = True
         return copy
@@ -182,7 +182,7 @@ class Tokenizer:
         max_length: int = 512,
         truncate: str = "head",
     ) -> Encoded:
-        """Give `[CLS] text [SEP]`, then `pair [SEP]` and so on. `truncate="head_tail"` keeps both ends of each."""
+        """Encode rows as `[CLS] text [SEP] pair [SEP] ...`. `truncate="head_tail"` keeps both ends of a long text."""
         sides = [texts] if pairs is None else [texts, pairs, *more]
         room = max_length - 1 - len(sides)
         if room < 1:
@@ -202,16 +202,16 @@ class Tokenizer:
         return Encoded(np.concatenate(chunks), np.cumsum(lengths), np.array(first_lengths), np.array(full_lengths))
 
     def pieces(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text's ids, uncut and without [CLS] and [SEP]."""
+        """Return each text's token ids, without truncation, [CLS] or [SEP]."""
         return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
     def located_pieces(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
-        """`pieces`, each with its start and end in the original text."""
+        """Return each text's token ids as `pieces` does, and the tokens' character offsets in the original text."""
         encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
         return [(encoding.ids, encoding.offsets) for encoding in encodings]
 
     def unknown_pieces(self, texts: Sequence[str]) -> Counter[str]:
-        """The stretches of the original texts that became [UNK]."""
+        """Count the substrings of `texts` that are tokenised as [UNK]."""
         return Counter(
             text[start:end]
             for text, (ids, offsets) in zip(texts, self.located_pieces(texts), strict=True)

@@ -1,4 +1,4 @@
-"""A WordPiece vocabulary for a corpus: learnt from nothing, or a base's with the missing characters added."""
+"""Learning a WordPiece vocabulary from a corpus, or adding the corpus's missing characters to a pretrained one."""
 
 import string
 from collections import Counter
@@ -18,7 +18,7 @@ _ALWAYS = string.ascii_letters + string.digits + string.punctuation + "，。！
 
 
 def _normalised(characters: Mapping[str, int], tokenizer: Tokenizer) -> Counter[str]:
-    """The characters as the tokenizer sees them, commonest first."""
+    """Return the character counts after the tokenizer's normalisation, commonest first."""
     counts: Counter[str] = Counter()
     for character, count in characters.items():
         for seen in "".join(tokenizer.words(character)):
@@ -27,7 +27,7 @@ def _normalised(characters: Mapping[str, int], tokenizer: Tokenizer) -> Counter[
 
 
 def _forms(character: str, tokenizer: Tokenizer) -> list[str]:
-    """A letter can also stand inside a word. A Chinese character or a mark is always a token by itself."""
+    """Return a character's tokens: a letter also has a ## form, while Chinese characters and punctuation do not."""
     return [character, "##" + character] if len(tokenizer.words("a" + character)) == 1 else [character]
 
 
@@ -44,7 +44,7 @@ def _with_pieces(alphabet: list[str], words: Counter[str], size: int, least: int
 
 
 def learn_vocabulary(stats: CorpusStats, size: int | None, lowercase: bool) -> Tokenizer:
-    """Every character, then word pieces. Without a `size`, only pieces that occur often enough to be learnt."""
+    """Learn a vocabulary: all characters first, then word pieces. Without a `size`, rare pieces are left out."""
 
     def tokenizer_of(tokens: list[str]) -> Tokenizer:
         vocab = {token: place for place, token in enumerate(tokens)}
@@ -74,7 +74,7 @@ def learn_vocabulary(stats: CorpusStats, size: int | None, lowercase: bool) -> T
 
 
 def missing_characters(stats: CorpusStats, tokenizer: Tokenizer) -> Counter[str]:
-    """The corpus's characters that the vocabulary lacks, commonest first."""
+    """Count the corpus's characters that the vocabulary lacks, commonest first."""
     vocab = tokenizer.vocab
     return Counter({c: count for c, count in _normalised(stats.characters, tokenizer).items() if c not in vocab})
 

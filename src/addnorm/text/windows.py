@@ -1,4 +1,4 @@
-"""Whole documents as overlapping windows of tokens, each token with its place in the original text."""
+"""Splitting long documents into overlapping token windows, keeping each token's character offsets."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _OVERLAP_SHARE = 0.25
 
 
 def cut_windows(tokens: int, room: int) -> list[tuple[int, int]]:
-    """The fewest stretches of at most `room` tokens that overlap by a quarter of it. They are of about one size."""
+    """Return the fewest token ranges, of similar size and at most `room` long, that overlap by a quarter of `room`."""
     overlap = int(_OVERLAP_SHARE * room)
     count = max(1, math.ceil((tokens - overlap) / (room - overlap)))
     if count == 1:
@@ -28,13 +28,13 @@ def cut_windows(tokens: int, room: int) -> list[tuple[int, int]]:
 @dataclass(frozen=True)
 class Document:
     text: str
-    offsets: NDArray[np.int32]  # Each token's start and end.
+    offsets: NDArray[np.int32]  # Each token's start and end character in `text`.
     begins_word: NDArray[np.bool_]  # False on a token such as ##ing.
-    windows: list[tuple[int, int]]  # Each one's first token, and the one after its last.
-    lead: int  # The tokens before the document's own in a window: [CLS], and any question with its [SEP].
+    windows: list[tuple[int, int]]  # Each window's token range, with an exclusive end.
+    lead: int  # The length of each window's prefix: [CLS], and any question with its [SEP].
 
     def covering(self, start: int, end: int) -> tuple[int, int]:
-        """The first token that these characters touch, and the one after the last."""
+        """Return the range of tokens that overlap the characters `[start:end]`. The range's end is exclusive."""
         first = np.searchsorted(self.offsets[:, 1], start, side="right")
         return int(first), int(np.searchsorted(self.offsets[:, 0], end))
 
@@ -44,15 +44,15 @@ class Document:
 
 @dataclass(frozen=True)
 class Windows(Encoded):
-    """The sequences are windows. Those of document d are numbered from `firsts[d]` up to `firsts[d + 1]`."""
+    """Encoded windows, one per sequence. Document d has windows `firsts[d]` up to `firsts[d + 1]`, exclusive."""
 
     documents: list[Document]
     firsts: Rows
-    cut_questions: int
+    cut_questions: int  # How many questions were truncated.
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, texts: Sequence[str], questions: Sequence[str] | None, max_length: int) -> Self:
-        """Each is `[CLS] text [SEP]`, or `[CLS] question [SEP] text [SEP]`. A question gets half of it at most."""
+        """Encode windows as `[CLS] text [SEP]` or `[CLS] question [SEP] text [SEP]`. Questions get at most half."""
         inner, longest_question = tokenizer.inner_tokens, (max_length - 3) // 2
         documents, chunks, lengths, first_lengths, cut = [], [np.empty(0, np.int32)], [0], [], 0
         for start in range(0, len(texts), _CHUNK):
@@ -81,5 +81,5 @@ class Windows(Encoded):
 
     @property
     def document_lengths(self) -> NDArray[np.int64]:
-        """The tokens in all the windows of each."""
+        """The total length of each document's windows, in tokens."""
         return np.diff(self.starts[self.firsts])

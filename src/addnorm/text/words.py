@@ -1,4 +1,4 @@
-"""Which tokens begin a word, for whole-word masking."""
+"""Finding the tokens that begin a word, for whole-word masking."""
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
@@ -10,7 +10,7 @@ WordPieces = Callable[[Sequence[str]], list[tuple[list[int], list[bool]]]]
 
 
 def word_pieces(tokenizer: Tokenizer) -> WordPieces:
-    """A function from texts to their plain ids, with a flag on each token that begins a word."""
+    """Return a function that gives each text's ids (no [CLS] or [SEP]) and whether each token begins a word."""
     try:
         from rjieba import cut
     except ImportError as error:
