@@ -1,1 +1,1 @@
-"""What people read: plans, progress and scores."""
+"""Output for people to read: plans, training progress, scores and loss curves."""

@@ -1,4 +1,4 @@
-"""The progress of training, on stderr."""
+"""The callback that shows training progress on stderr."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from addnorm.train.recipe import Recipe
 
 
 class ProgressCallback(Callback):
-    """Shows the step, the loss, the speed in `unit`s a second, and the `metrics` of each validation."""
+    """A callback that shows the step, the loss, the speed in `unit`s a second, and each validation's `metrics`."""
 
     def __init__(self, recipe: Recipe, unit: str, metrics: Sequence[str]) -> None:
         self._status, self._recipe, self._unit, self._metrics = StatusLine(recipe.steps, 0.0), recipe, unit, metrics

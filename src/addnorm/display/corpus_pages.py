@@ -1,4 +1,4 @@
-"""What `pretrain`, and the commands for a pre-trained model, show as text."""
+"""Text output for `pretrain` and for pre-trained models: the counterpart of `pages` for a corpus."""
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
@@ -56,6 +56,7 @@ def scored_rows(facts: Facts) -> Message:
 
 
 def shortfall(facts: Facts) -> Message:
+    """Return the warning that the model did not beat a baseline or its own initial weights."""
     if "start" in facts["not_beaten"]:
         return message("shortfall-base")
     failures = joined("join-clauses", (lookup("failure", name) for name in facts["not_beaten"]))

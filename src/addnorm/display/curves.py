@@ -1,4 +1,4 @@
-"""Training and validation curves as a picture: one panel per variant, all on the same scales."""
+"""The plot of training and validation losses for `compare`: one panel per variant, with a shared loss axis."""
 
 import math
 import textwrap
@@ -27,7 +27,7 @@ def check_picture(path: Path) -> None:
 
 
 def _panel(axes: "Axes", histories: Sequence[History]) -> None:
-    """The mean over the seeds, in a band from the lowest to the highest, for as long as every seed trained."""
+    """Plot the mean loss over the seeds, with a min-max band, up to the length of the shortest history."""
     length = min(map(len, histories))
     epochs = [entry["epoch"] for entry in histories[0][:length]]
     for key, (label, colour, style) in _SERIES.items():
@@ -39,7 +39,7 @@ def _panel(axes: "Axes", histories: Sequence[History]) -> None:
 
 
 def draw_curves(panels: Mapping[str, Sequence[History]], loss: str, path: Path, columns: int | None = None) -> None:
-    """`panels` maps each title to its seeds' histories."""
+    """Write the plot to `path`. `panels` maps each title to one history per seed, and `loss` labels the y axis."""
     import matplotlib
     from matplotlib import font_manager
     from matplotlib.figure import Figure
@@ -57,7 +57,7 @@ def draw_curves(panels: Mapping[str, Sequence[History]], loss: str, path: Path, 
         for axes in grid[len(panels) :]:
             axes.remove()
         losses = [entry[key] for runs in panels.values() for run in runs for entry in run for key in _SERIES]
-        lowest, usual = np.quantile(losses, [0, 0.9])  # A few wild losses must not flatten all the rest.
+        lowest, usual = np.quantile(losses, [0, 0.9])  # Limit the axis, so that outliers do not flatten the curves.
         grid[0].set_ylim(top=min(grid[0].get_ylim()[1], lowest + 3 * (usual - lowest)) if usual > lowest else None)
         grid[0].set_ylim(bottom=max(0, lowest - 0.05 * (grid[0].get_ylim()[1] - lowest)))
         figure.supxlabel("epoch (line: mean of the seeds; band: lowest to highest)", fontsize=9)

@@ -1,4 +1,4 @@
-"""The plan, the summary and the scores as text. Each is drawn from the same object that `--json` prints."""
+"""Plans, summaries, scores and predictions as text, each formatted from the dictionary that `--json` prints."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ _MOST_LINES = 30
 
 
 def said(rows: Iterable[Sequence[str]]) -> list[list[str]]:
-    """Put each cell in the user's language. A cell is a message or a stored fact, and never the user's own words."""
+    """Translate each cell into the user's language. Cells must be messages or stored facts, never the user's data."""
     return [[say(cell) for cell in row] for row in rows]
 
 
@@ -28,7 +28,7 @@ def column_rows(facts: Facts) -> list[list[str]]:
 
 
 def _checks(facts: Facts) -> list[str]:
-    """Class balance, duplicates and leaks. Translation, and a summary from before format 4, have none."""
+    """Return the lines on class balance, duplicates and leaks: none for translation or a summary before format 4."""
     if "duplicates" not in facts:
         return []
     lines, rows, duplicates = [], facts["rows"], facts["duplicates"]
@@ -65,6 +65,7 @@ def schedule_lines(facts: Facts) -> list[list[str]]:
 
 
 def _takes_shortcuts(facts: Facts) -> bool:
+    """Return whether fine-tuning drops or freezes any of the base model's layers."""
     recipe = facts["recipe"]
     return "quality" in facts and (recipe["layers"] < facts["base_layers"] or recipe["freeze"] > 0)
 
@@ -78,7 +79,7 @@ def _recipe(facts: Facts) -> Message:
 
 
 def plan_rows(facts: Facts) -> list[list[str]]:
-    """As much of the plan as is known: `inspect` has no device or schedule, and without a target no task."""
+    """Return the plan as [label, value] rows. `inspect` knows no device or schedule, and without a target no task."""
     reading = [lookup("read-as", name, value=value) for name, value in facts["read_as"].items()]
     data = joined("join-comma", [message("count-rows", count=facts["rows"]), *reading])
     lines: list[list[str]] = [[message("label-data"), data]]
@@ -118,7 +119,7 @@ def score_lines(rows: Mapping[str, Facts]) -> list[str]:
 
 
 def class_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
-    """The scores of each class, label or type of entity, under a title."""
+    """Return the title and the rows of the table of scores by class, label or entity type, or None if there is none."""
     if not (classes := facts.get("classes") or facts.get("types")):
         return None
     title = translate("by-type" if "types" in facts else "by-class")
@@ -150,6 +151,7 @@ def training_story(facts: Facts) -> Message:
 
 
 def shortfall(facts: Facts) -> Message:
+    """Return the warning that the model did not beat some baselines, with advice on what to try."""
     names = [name.replace("linear", "n-gram") if facts.get("language") else name for name in facts["not_beaten"]]
     baselines = joined("join-and", (lookup("baseline-name", name) for name in names))
     more = lookup("more-data", TASKS[facts["task"]].more_data)
@@ -160,6 +162,7 @@ def shortfall(facts: Facts) -> Message:
 def scored_rows(facts: Facts) -> Message:
     parts = [message("count-rows", count=facts["recipe"]["valid_rows"])]
     parts += [lookup("validation-note", note)] if (note := TASKS[facts["task"]].validation_note) else []
+    # The stored key `scouts` counts the ensemble members that did not train on the validation rows.
     parts += [message("scores-members", count=scouts)] if (scouts := facts.get("scouts")) else []
     return joined("join-comma", parts)
 
@@ -242,7 +245,7 @@ def _likeliest(record: Facts, most: int) -> list[str]:
 
 
 def prediction(record: Facts) -> str:
-    """One prediction, with its likeliest classes, its spans or its next best outputs."""
+    """Format one prediction, with its most probable classes, its spans or its n-best outputs."""
     value = record["prediction"]
     if "top_answers" in record:
         return "\n".join([f"prediction: {value or '(no answer)'}", *_spans(record["top_answers"])])

@@ -1,4 +1,4 @@
-"""Commands for the user to copy. Their words stay words, whatever a file or column is called."""
+"""Command lines for the user to copy, quoted so that any file or column name stays one shell argument."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import re
 def _quoted(word: str) -> str:
     if re.fullmatch(r"[\w./:=+-]+", word):
         return word
-    # Single quotes are literal in POSIX shells and in PowerShell; they differ in how one is written inside.
+    # Single quotes are literal in POSIX shells and in PowerShell; the two escape an embedded quote differently.
     return "'" + word.replace("'", "''" if os.name == "nt" else "'\"'\"'") + "'"
 
 

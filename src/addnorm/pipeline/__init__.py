@@ -1,1 +1,1 @@
-"""Everything that plans or trains. `flow.py` has the one training flow; start reading there."""
+"""Planning and training: `fit`, `pretrain`, `compare` and `inspect`. Start with the training flow in `flow.py`."""

@@ -1,4 +1,4 @@
-"""`compare`: train each variant over several seeds on one split, and say whether they differ."""
+"""`compare`: train each variant with several seeds on one split, and test whether the variants differ."""
 
 import math
 import os
@@ -37,10 +37,10 @@ from addnorm.train.protocol import Callback, Validation
 from addnorm.train.schedule import Schedule, TimeBudget
 
 _MOST_RUNS = 500
-_FEWEST_ROWS = 20  # Below this, a margin means nothing.
-# Where one of these is varied, shortcuts would differ with it, and take the credit or the blame.
+_FEWEST_ROWS = 20  # With fewer validation rows, no difference is reported as significant.
+# Varying one of these makes `quality` default to "best": a faster preset would differ by variant and confound them.
 _SHAPING = {"base", "layers", "freeze", "pretrained"}
-# Variants must be scored on the same rows for the same thing.
+# Settings that cannot be varied, because all variants must be scored on the same rows and the same target.
 _FIXED = (
     *(*READING, *PRETRAINING, "target", "task", "types", "seed", "time", "device"),
     *("valid_share", "valid_rows", "split_by_group", "split_by_time"),
@@ -48,7 +48,7 @@ _FIXED = (
 
 
 class _Validations(Callback):
-    """Keeps the predictions of every validation."""
+    """A callback that records the predictions of every validation."""
 
     def __init__(self) -> None:
         self.predictions: list[Floats] = []
@@ -59,6 +59,8 @@ class _Validations(Callback):
 
 @dataclass(frozen=True)
 class _Variant:
+    """One combination of the varied settings (`changes`), with its plan, its data and its measured speed."""
+
     changes: dict[str, Any]
     plan: Plan
     dataset: Dataset
@@ -66,13 +68,13 @@ class _Variant:
 
     @classmethod
     def prepare(cls, changes: dict[str, Any], profile: LabelledProfile) -> Self:
-        """The preset follows from the quality alone, so that the clock does not treat the variants differently."""
+        """Plan and time one variant. Its preset depends on `quality`, never on its speed, to keep comparison fair."""
         plan, dataset = fit_components(*profile.make_plan())
         chosen = plan.spec.candidate(training_module(plan, dataset).size, plan.settings)
         if profile.base and profile.quality != "best":
             layers, frozen = chosen.settings.layers or 0, chosen.settings.freeze
             notify(message("compare-layers", variant=_name(changes), count=layers, frozen=frozen))
-        briefly = chosen._replace(settings=replace(chosen.settings, time=100.0))  # The probe takes 1% of the time.
+        briefly = chosen._replace(settings=replace(chosen.settings, time=100.0))  # Timing takes 1% of this: 1 s.
         plan = replace(plan, spec=chosen.spec, settings=chosen.settings, schedule=Schedule(chosen.recipe, 0.0))
         return cls(changes, plan, dataset, measure(plan, dataset, briefly, profile.source.clock))
 
@@ -133,7 +135,7 @@ def _combinations(vary: Mapping[str, Sequence[Any]], given: Mapping[str, Any], s
 
 
 def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_Variant]:
-    """Every variant keeps the same share of its steps, so that a quicker network is not trained for longer."""
+    """Shorten all variants by the same share to fit the time budget, so that a faster network gets no extra steps."""
     budget = variants[0].plan.settings.budget(on_cpu=hardware_for(variants[0].plan).device.type == "cpu")
 
     def cost(share: float) -> float:
@@ -153,7 +155,7 @@ def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_
 
 
 def _verdict(errors: Mapping[str, Floats], headline: str) -> dict[str, Any]:
-    """The best mean against each of the others."""
+    """Test the variant of lowest mean error against each other one. `errors` holds a (seeds, rows) array for each."""
     best, *others = sorted(errors, key=lambda name: errors[name].mean())
     gaps = {name: gap(errors[best], errors[name], math.comb(len(errors), 2)) for name in others}
     is_few = errors[best].shape[1] < _FEWEST_ROWS
@@ -175,7 +177,7 @@ def _verdict(errors: Mapping[str, Floats], headline: str) -> dict[str, Any]:
 def _prepare(
     data: Data, valid: Data, given: Mapping[str, Any], combinations: list[dict[str, Any]], clock: Clock
 ) -> list[_Variant]:
-    """Whatever is wrong with any variant comes up here, before one of them trains."""
+    """Check and plan every variant, so that any error in the settings or the data is raised before the runs start."""
     all_settings = [Settings.of({**given, **changes}) for changes in combinations]
     is_reshaped = bool(combinations[0].keys() & _SHAPING)
     table = read_training_table(data, all_settings[0])
@@ -199,7 +201,7 @@ def _prepare(
 def _drawn(results: list[dict[str, Any]], loss: str, picture: Path) -> Path | None:
     try:
         draw_curves({result["name"]: result["histories"] for result in results}, loss, picture)
-    except OSError as error:  # The scores are still worth having.
+    except OSError as error:  # A failed plot must not lose the scores.
         notify(message("compare-curves-unwritten", path=picture, error=error.strerror or error))
         return None
     return picture

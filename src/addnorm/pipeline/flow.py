@@ -1,4 +1,4 @@
-"""The one training flow, and `fit` and `pretrain`, which start it."""
+"""The training flow that all tasks share, and its Python entry points `fit` and `pretrain`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from addnorm.terminal import log
 
 
 def run_training(request: Request) -> Model | None:
-    """Plan, train, score and save. Under torchrun, every process but the main one returns None."""
+    """Plan, train, score and save a model. Under torchrun, every process but rank 0 returns None."""
     with open_run(request) as run:
         source = run.read_data()
         with run.preparing(source):
@@ -26,7 +26,7 @@ def run_training(request: Request) -> Model | None:
                 plan, dataset = profile_data(source).make_plan()  # `inspect` stops at the profile.
         run.check_data(plan, dataset)
         plan, dataset = fit_components(plan, dataset)
-        # The baselines come before time planning, so that the budget counts the time that they take.
+        # Baselines are computed before the schedule is fixed, so that the time budget includes them.
         baselines = training_module(plan, dataset).baselines() if run.context.is_main else []
         if not run.is_resumed:
             plan = fit_to_budget(plan, dataset, request.clock)
@@ -43,7 +43,7 @@ def run_training(request: Request) -> Model | None:
 def _run_from_python(request: Request) -> Model:
     with chosen_language(request.given.get("lang")):
         model = run_training(request)
-        assert model  # Only the command line joins other processes.
+        assert model  # Only the command line runs distributed, so this process has rank 0.
         if request.verbose:
             log(pages_for(model.task).summary(model.facts))
     return model
@@ -63,7 +63,7 @@ def fit(
     """Train a model that predicts the column `target` from the others. Several targets must each be 0 or 1.
 
     `data` and `valid` are paths, or pandas or Polars frames. With `out`, the model is saved there, and a run that
-    is interrupted can go on with `resume=True`. `settings` are the command line's, with `_` for `-`:
+    is interrupted can continue with `resume=True`. `settings` are the command-line options, with `_` for `-`:
     `time="10m"`, `base="..."`, `ignore=["id"]`, `types={"zip": "category"}`. docs/reference.md lists them.
     """
     folder = None if out is None else user_path(out)
@@ -80,7 +80,7 @@ def pretrain(
     verbose: bool = True,
     **settings: Any,
 ) -> Model:
-    """Pre-train a BERT on raw text: a new one of some `size`, or further from a `base`.
+    """Pre-train a BERT on raw text, either from scratch at a given `size` or starting from a `base` model.
 
     `corpus` is a path or a list of paths (text files, folders, `.gz` files, tables), or a table in memory such as
     `{"text": texts}`. The other arguments are those of `fit`; docs/reference.md lists the settings.

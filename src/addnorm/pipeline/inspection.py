@@ -1,4 +1,4 @@
-"""What `fit` or `pretrain` would see and do, or what a model holds. It needs neither weights nor torch."""
+"""`inspect`: describe data as `fit` or `pretrain` would see it, or a saved model, without loading weights or torch."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -54,9 +54,9 @@ def _inspect_bundle(path: Path) -> dict[str, Any]:
 def _inspect_model(path: Path) -> dict[str, Any]:
     manifest = folder.read_manifest(path)
     with folder.reading(path), safe_open(path / folder.WEIGHTS, framework="np"):
-        stored_spec(manifest, folder.read_tokenizers(path))  # Opening the parts shows whether the folder is whole.
+        stored_spec(manifest, folder.read_tokenizers(path))  # Called only to detect a damaged folder.
         summary = folder.read_summary(manifest)
-        if stored_task(manifest).data_format == DataFormat.CORPUS:  # A checkpoint that was saved again has no plan.
+        if stored_task(manifest).data_format == DataFormat.CORPUS:  # A re-saved checkpoint has no training summary.
             summary = {**_inspect_checkpoint(path), **summary}
         return {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"], **summary}
 
@@ -73,10 +73,10 @@ def _inspect_columns(table: Table, settings: Settings) -> dict[str, Any]:
 
 
 def _inspect_data(data: Data, table: Table | None, valid: Data, settings: Settings) -> dict[str, Any]:
-    """Looking for a GPU would import torch, so the device `auto` is taken for the CPU."""
+    """Describe a table, or a corpus if `table` is None. A table with no target gets only its columns described."""
     if table is not None and not has_target(table, settings):
         return _inspect_columns(table, settings)
-    on_cpu = settings.device in ("auto", "cpu")
+    on_cpu = settings.device in ("auto", "cpu")  # Detecting a GPU would import torch, so `auto` counts as the CPU.
     return profile_data(Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu)).preview()
 
 
@@ -92,6 +92,7 @@ def _is_corpus(paths: list[Path], settings: Settings) -> bool:
 
 
 def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the result of `inspect`, with its `Message` objects kept so that they can be translated."""
     settings, paths = Settings.of(given), [user_path(path) for path in paths_in(data) or []]
     one = paths[0] if len(paths) == 1 else None
     with collect() as warnings:
@@ -104,7 +105,7 @@ def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any
             result = _inspect_model(one)
         elif (
             one and (one.is_dir() or not one.suffix[1:].isalpha()) and is_checkpoint(one)
-        ):  # data/a.csv is no hub name.
+        ):  # The suffix test keeps a path such as data/a.csv from being taken for a Hugging Face Hub name.
             result = _inspect_checkpoint(one)
         elif _is_corpus(paths, settings):
             result = _inspect_data(data, None, valid, settings)

@@ -1,6 +1,6 @@
-"""Resuming a run that began in format 5 or earlier, and so saved its settings and its schedule but no plan.
+"""Resuming a run that began in format 5 or earlier, which saved its settings and its schedule but no plan.
 
-The plan is made again, by the rules of the run's own format, and must give the fingerprint that the run saved. Every
+The plan is rebuilt by the rules of the run's own format, and must match the fingerprint that the run saved. Every
 rule that is kept for this purpose alone is in this file. A change to how a task, a column type, a split, a vocabulary
 or a default network is chosen must keep the earlier rule here, or such a run will be refused.
 """
@@ -44,7 +44,7 @@ from addnorm.train.schedule import Schedule
 
 FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED, FIRST_WITH_PLAN = 4, 5, 6
 _PROBE_ROWS, _TEXT_MUST_REACH, _PROSE_WORDS = 3000, 0.9, 8
-# The fields that tasks and network configs had in format 5. A field that is added later stays out of a fingerprint.
+# The fields that tasks and network configs had in format 5. Later fields are left out of the fingerprint.
 _FIELDS = {
     *("target", "output_activation", "classes", "label_type", "centre", "scale", "decimal", "unit", "columns"),
     *("separators", "thresholds", "whole_words", "text", "types", "ends", "their_tags", "question", "context"),
@@ -105,14 +105,14 @@ def _profile(source: Source, format: int) -> DataProfile:
         return LabelledProfile.of(source, task, reason, None, choose_columns)
     profile, settings = LabelledProfile.of(source, task, reason, "best", choose_columns), source.settings
     if profile.language is None:
-        settings = replace(settings, norm=settings.norm or "none")  # This asks for the plain MLP that it began with.
+        settings = replace(settings, norm=settings.norm or "none")  # Setting `norm` selects the plain MLP.
     elif profile.base:
         settings = replace(settings, quality="best")
     return replace(profile, source=replace(source, settings=settings))
 
 
 def _task_before_5(table: Table, settings: Settings, format: int) -> Choice:
-    """Before format 5, no task but translation was recognised by the form of a table."""
+    """Choose the task as before format 5, when translation was the only task recognised from a table's layout."""
     if settings.task or translation_flag(settings):
         return choose_task(table, settings)
     if reason := Translate.recognise(table, settings):
@@ -124,12 +124,12 @@ def _task_before_5(table: Table, settings: Settings, format: int) -> Choice:
 
 
 def _is_newer_unit(unit: str) -> bool:
-    """Before format 4, numbers with these units were taken for names."""
+    """Return whether format 4 introduced this unit. Earlier formats did not read cells with such a unit as numbers."""
     return GAP in unit or unit in ("/m2", "/m3")
 
 
 def _column_before_4(table: Table, name: str) -> Column:
-    """Before format 4, a column's name never made it a date or a category, and a decimal could be a date."""
+    """Infer a column's type as before format 4: its name never implied a date or category; decimals could be dates."""
     strings, dtype = table.strings(name), table.raw(name).dtype
     distinct = category_keys(strings.unique()).drop_nulls().n_unique()
     if not strings.count() or (distinct == 1 and strings.count() == len(table)):
@@ -148,6 +148,7 @@ def _column_before_4(table: Table, name: str) -> Column:
 
 
 def _text_wins(table: Table, task: RowTask, texts: dict[str, str], others: dict[str, str], settings: Settings) -> bool:
+    """Return whether to read the text instead of the other columns, by comparing a linear model on each."""
     if given := settings.among(["base", "size", "preset"]):
         return given[0] != "preset"
     strata = task.strata(table)
@@ -165,7 +166,7 @@ def _text_wins(table: Table, task: RowTask, texts: dict[str, str], others: dict[
 
 
 def _text_or_table(table: Table, task: RowTask, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:
-    """Before format 5, a model read at most two text columns, or else the other columns, and never both."""
+    """Choose columns as before format 5: at most two text columns, or else the other columns, but never both."""
     texts = [name for name, column in columns.items() if column.type == "text"]
     others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
     by_hand = [name for name in texts if columns[name].reason.id == "column-by-hand"]

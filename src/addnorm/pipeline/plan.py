@@ -1,4 +1,4 @@
-"""Every decision about a run. A plan is saved before training, and a resumed run reads it and decides nothing."""
+"""`Plan`: every decision about a run. The plan is saved before training, and a resumed run only reads it."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ from addnorm.train.schedule import Schedule
 
 
 class DataChanged(DataError):
-    """A resumed run was given other data than it began with."""
+    """The data given to a resumed run differs from the data that the run started with."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -38,10 +38,10 @@ class DataChanged(DataError):
 class Plan:
     task: Task
     spec: NetworkSpec
-    settings: Settings  # The user's, with the choices of time planning spelt out.
-    split: dict[str, Any]  # As `Dataset.split` returns it.
-    facts: dict[str, Any]  # The description that is printed, and that the model's summary begins with.
-    notices: tuple[Message, ...] = ()  # The notices that profiling the data gave. A resumed run gives them again.
+    settings: Settings  # The user's settings, plus the values chosen to fit the time budget.
+    split: dict[str, Any]  # The result of `Dataset.split`.
+    facts: dict[str, Any]  # The description of the run, which is printed and copied into the model's summary.
+    notices: tuple[Message, ...] = ()  # Notices from profiling the data, which a resumed run shows again.
     schedule: Schedule | None = None  # None until the plan has been fitted to the time budget.
 
     @property
@@ -50,13 +50,13 @@ class Plan:
         return self.schedule.recipe
 
     def fingerprint(self, dataset: Dataset) -> str:
-        """Return a hash of what the plan depends on and does not hold: the data, and the base's vocabulary."""
+        """Return a hash of the inputs that the plan does not store: the data and the base model's vocabulary."""
         base = self.spec.base if self.spec.base_name else None
         parts = [dataset.fingerprint(), base and base.tokenizer.vocab]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Return `SavedRun.plan`, and the arrays that it refers to by name."""
+        """Return the JSON for `SavedRun.plan`, and the arrays that the JSON refers to by name."""
         arrays: dict[str, Array] = {}
         spec, described = self.spec, {"facts": self.facts, "notices": self.notices}
         return {

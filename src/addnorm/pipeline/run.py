@@ -1,4 +1,4 @@
-"""What surrounds training: the user's request, the checkpoint folder, resuming, and writing the result."""
+"""The state and I/O around training: the user's request, the checkpoint folder, resuming, and saving the result."""
 
 import hashlib
 import json
@@ -39,7 +39,8 @@ from addnorm.train.hardware import choose_device, training_scope
 from addnorm.train.protocol import Callback
 
 _FREE_TO_CHANGE = ("device", "checkpoint_every", "lang", "report")
-_REPORT_SHARE, _LEAST_REPORT_SECONDS = 0.02, 1.0  # Of the training time, for the columns and again for the words.
+# The report's time limit for column importance, and again for word importance: a share of training time, and a minimum.
+_REPORT_SHARE, _LEAST_REPORT_SECONDS = 0.02, 1.0
 
 
 def path_of(data: Data) -> str | None:
@@ -69,7 +70,7 @@ class Request:
 
 @dataclass
 class Run(Callback):
-    """One attempt at a request: the first, or one that resumes a saved run. Only the main process has a folder."""
+    """One attempt at a `Request`, new or resumed. Only the process of rank 0 has a checkpoint folder."""
 
     request: Request
     settings: Settings
@@ -107,14 +108,14 @@ class Run(Callback):
 
     @contextmanager
     def preparing(self, source: Source) -> Iterator[None]:
-        """Keep the block's notices for the plan. The main process tokenises a corpus first, into a shared cache."""
+        """Record the block's notices for the plan. For a corpus, rank 0 runs first, to fill the token cache."""
         earlier = len(self.warnings)
         with self.context.main_first() if source.table is None else nullcontext():
             yield
         self._data_notices = tuple(self.warnings[earlier:])
 
     def load_plan(self, source: Source) -> tuple[Plan, Dataset]:
-        """Read the saved plan and encode the data by it. Refuse data that has changed."""
+        """Read the saved plan and encode the data as it specifies. Raise `DataChanged` if the data has changed."""
         assert self.saved
         if self.saved.format < legacy.FIRST_WITH_PLAN:
             return legacy.rebuild_plan(self.saved, source)
@@ -128,7 +129,7 @@ class Run(Callback):
         return plan, dataset
 
     def check_data(self, plan: Plan, dataset: Dataset) -> None:
-        """Refuse to go on if the processes of a distributed run have different data or settings."""
+        """Raise `DataError` if the processes of a distributed run have different data or settings."""
         if self.context.size > 1:
             inputs = hashlib.sha256(
                 json.dumps([plan.spec.to_json(), plan.spec.preprocessor.tokenizer_files()]).encode()
@@ -180,7 +181,7 @@ class Run(Callback):
                 with collect(muted=True):
                     found = {**examine(seconds), "warnings": self.warnings}
                 write_page(render(model, out.resolve().name, found), out / folder.REPORT)
-            except Exception as error:  # The summary must still be shown.
+            except Exception as error:  # A failed report must not stop the summary from being shown.
                 notify(message("report-unwritten", error=error))
 
 
@@ -189,7 +190,7 @@ def _describe_machine(plan: Plan) -> Message:
 
 
 def _resumed_settings(saved: Settings, given: Mapping[str, Any]) -> Settings:
-    """Return the saved settings. A setting that is given again must agree with them."""
+    """Return the settings for a resumed run. Reject changes to saved settings, except the few that may change."""
     now, names = Settings.of(given), [name for name, value in given.items() if value is not None]
     for name in names:
         was, asked = getattr(saved, name), getattr(now, name)
@@ -223,7 +224,7 @@ def _check_destination(run: Run, checkpoints: CheckpointDir) -> None:
 def _read_saved(
     checkpoints: CheckpointDir | None, context: DistributedContext
 ) -> tuple[SavedRun | None, dict[str, Array]]:
-    """Read the unfinished run, if there is one, and share it: the processes need not have a disk in common."""
+    """Read the unfinished run, if any, and broadcast it, because the processes may not share a file system."""
     saved = checkpoints.read() if checkpoints else None
     if not (shared := context.broadcast(saved and vars(saved))):
         return None, {}
@@ -233,7 +234,7 @@ def _read_saved(
 
 @contextmanager
 def open_run(request: Request) -> Iterator[Run]:
-    """Check the output folder and lock it. Processes other than the main one show nothing and write nothing."""
+    """Yield the `Run` for a request, with its output folder checked and locked. Only rank 0 prints or writes."""
     settings, context = Settings.of(request.given), current_context()
     if request.resume and request.out is None:
         raise ConfigError("resume=True needs out=, the folder that the interrupted run was writing.")

@@ -1,4 +1,4 @@
-"""The user's data for one run, as it was read."""
+"""Reading the user's data for one run."""
 
 from dataclasses import dataclass, field
 
@@ -13,9 +13,11 @@ from addnorm.train.budget import Clock
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
+    """The user's data as it was read, with the settings and the clock of the run."""
+
     data: Data
     table: Table | None  # None for a corpus, which is streamed from `data`.
-    valid: Data  # It is read once the task has named its columns.
+    valid: Data  # The validation data, unread until the task's columns are known.
     settings: Settings
     on_cpu: bool
     clock: Clock = field(default_factory=Clock)

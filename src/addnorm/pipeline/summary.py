@@ -20,7 +20,7 @@ from addnorm.tasks.modules.base import TrainingResult
 def summarise(
     run: Run, plan: Plan, dataset: Dataset, result: TrainingResult, baselines: Sequence[Baseline]
 ) -> tuple[Model, Callable[[float], Findings]]:
-    """Return the model, and a function that examines its validation rows for the report, in the seconds given."""
+    """Return the trained model, and a function that analyses its validation set for the report within a time limit."""
     module, progress, words = training_module(plan, dataset), result.state.progress, run.request.command_words
     outcome, history = module.summarise(result, plan.recipe, baselines), progress.history
     summary = {
@@ -45,7 +45,7 @@ def summarise(
 
 
 def _repeat_command(start: list[str], valid: str | None, given: Mapping[str, Any]) -> str:
-    """Return the command line that repeats a run, with its steps spelt out in place of a time budget."""
+    """Return the command line that repeats a run, with a fixed number of steps in place of `time` and `epochs`."""
     words = [*start, *(["--valid", valid] if valid else [])]
     for name, value in given.items():
         if name in ("time", "epochs"):

@@ -1,4 +1,4 @@
-"""Training a plan, and the two steps that complete a plan by training: components, and timing against the budget."""
+"""Training from a `Plan`, and the two steps before it: training components, and fitting the plan to the time budget."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -27,8 +27,8 @@ from addnorm.train.speed import measure_speed
 
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
-_LONGEST_PROBE = 10.0  # Seconds.
-_ENDING_SECONDS = 2.0  # The fixed part of saving and of the report.
+_LONGEST_PROBE = 10.0  # The maximum seconds spent on timing training steps.
+_ENDING_SECONDS = 2.0  # The fixed cost of saving the model and writing the report.
 
 
 def hardware_for(plan: Plan) -> Hardware:
@@ -47,7 +47,7 @@ def train(
     callbacks: Sequence[Callback] = (),
     context: DistributedContext = SINGLE_PROCESS,
 ) -> TrainingResult:
-    """Train the plan's network on the dataset. If the file `checkpoint` exists, training goes on from it."""
+    """Train the plan's network on the dataset, resuming from the file `checkpoint` if it exists."""
     module, recipe = training_module(plan, dataset), plan.recipe
     network = module.start_network()
     initial = module.validate_initial(network, recipe.valid_rows) if context.is_main else None
@@ -59,8 +59,8 @@ def train(
 def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
     """Train the model whose logits the main network corrects, unless the plan has none or already holds its weights.
 
-    The one such component is the table's ensemble in a model of text beside other columns. It is cross-fitted, so
-    that the main network sees out-of-fold logits for its training rows.
+    The only such component is the tabular ensemble of a mixed model (text beside other columns). The ensemble is
+    cross-fitted, so that the main network sees out-of-fold logits for its training rows.
     """
     spec, settings = plan.spec, plan.settings
     if not (isinstance(spec, MixedSpec) and isinstance(dataset, LabelledDataset)):
@@ -82,7 +82,7 @@ def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
 
 
 def measure(plan: Plan, dataset: Dataset, candidate: Candidate, clock: Clock) -> TimeBudget:
-    """Time a few steps of a candidate. All processes get the slowest one's figures, and so the same schedule."""
+    """Time a few training steps of a candidate. All processes get the slowest timings, and so the same schedule."""
     settings, context, timer = candidate.settings, current_context(), Clock()
     module = training_module(replace(plan, spec=candidate.spec, settings=settings), dataset)
     network, building = module.start_network(), timer.seconds

@@ -1,1 +1,1 @@
-"""The HTML report: what is found out about a model on some rows, and the page that shows it."""
+"""The HTML report on a model, which presents the findings of `addnorm.analysis`."""

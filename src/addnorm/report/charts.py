@@ -1,4 +1,4 @@
-"""Charts as inline SVG. They hold numbers only: the page gives the words, in its own language and fonts."""
+"""Charts as inline SVG. They contain only numbers, so that the page can label them in its own language and fonts."""
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,7 @@ _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "addnorm", "font.size": 9
 
 @contextmanager
 def _chart(drawn: list[Markup]) -> Iterator[Axes]:
+    """Yield the axes of a new chart, and on exit append the chart's SVG to `drawn`."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(4.4, 2.8))
         axes = figure.add_axes((0.15, 0.1, 0.82, 0.83))
@@ -31,7 +32,7 @@ def _chart(drawn: list[Markup]) -> Iterator[Axes]:
 
 
 def curves(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any], headline: str) -> list[Markup]:
-    """The losses, and the score if it was taken more than once."""
+    """Return a chart of the losses and, if there was more than one validation, a chart of the metric `headline`."""
     drawn: list[Markup] = []
     coarse = [[entry["step"], entry["train_loss"]] for entry in history]
     training = summary["loss_curve"] if len(summary.get("loss_curve", [])) > len(coarse) else coarse

@@ -1,4 +1,4 @@
-"""The page: one file, with nothing in it that is fetched or run."""
+"""Rendering the report as one self-contained HTML file, which fetches nothing and runs no script."""
 
 import json
 import re
@@ -35,7 +35,7 @@ def _template() -> jinja2.Template:
 
 
 def _standing(summary: Mapping[str, Any], found: Findings) -> tuple[Message, str]:
-    """How it compares with the baselines, and whether that is `good`, `unsure` or `bad`."""
+    """Return a verdict on the model against its baselines, and the verdict's CSS class: `good`, `unsure` or `bad`."""
     if "baselines" not in summary:
         return message("verdict-no-baselines"), "unsure"
     if summary["not_beaten"]:
@@ -95,7 +95,7 @@ def write_page(page: str, path: Path) -> None:
 
 
 def kept_findings(path: Path) -> Findings | None:
-    """Those of an earlier report, if `path` is one."""
+    """Return the findings embedded in the report at `path`, or None if there is no report there."""
     match = _KEPT.search(path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else None
     if match is None:
         return None

@@ -1,4 +1,4 @@
-"""A report on a saved model: on new rows, or from what its last report found."""
+"""Writing a report for a saved model, from new data or from the findings embedded in its last report."""
 
 import os
 from collections.abc import Mapping
@@ -13,11 +13,11 @@ from addnorm.notices import collect, notify
 from addnorm.report.page import kept_findings, render, write_page
 from addnorm.store import folder
 
-_SECONDS = 30.0  # For the columns, and again for the words.
+_SECONDS = 30.0  # The time limit for column importance, and again for word importance.
 
 
 def rebuild_report(path: Path, data: Path | None, out: Path | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` are the device and the settings for reading `data`."""
+    """Write a report on the model at `path`, and return its scores. `given` sets the device and how `data` is read."""
     reading = {name: value for name, value in given.items() if name != "device"}
     name = path.resolve().name
     out = out or (path / folder.REPORT if folder.is_model(path) else Path(f"{name}-{folder.REPORT}"))

@@ -1,4 +1,4 @@
-"""What can be decided from the data and the settings, with no torch. `inspect` shows it, and `fit` acts on it."""
+"""`DataProfile`: what can be decided from the data and the settings without torch, such as the task and the split."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -21,11 +21,11 @@ class DataProfile(ABC):
     @classmethod
     @abstractmethod
     def of(cls, source: Source, task: Any, reason: str) -> Self:
-        """Profile the data for the class `task`, which was chosen for this `reason`."""
+        """Profile the data for the `Task` subclass `task`. `reason` tells the user why that task was chosen."""
 
     @abstractmethod
     def facts(self) -> dict[str, Any]:
-        """Return the description of the data that the plan and the summary begin with."""
+        """Return the description of the data, which goes into `Plan.facts` and the model's summary."""
 
     def preview(self) -> dict[str, Any]:
         """Return what `inspect` shows."""
@@ -33,12 +33,12 @@ class DataProfile(ABC):
 
     @abstractmethod
     def prepare(self) -> tuple[NetworkSpec, Dataset]:
-        """Fit the preprocessor, choose the network and encode the data. This downloads the base, if there is one."""
+        """Fit the preprocessor, choose the network, encode the data, and download the base model's weights, if any."""
 
     @classmethod
     @abstractmethod
     def restore(cls, plan: Plan, source: Source) -> Dataset:
-        """Encode the data again, as a saved plan says."""
+        """Encode the data for a resumed run, with the saved plan's preprocessor and split."""
 
     @property
     def settings(self) -> Settings:

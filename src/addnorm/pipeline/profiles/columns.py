@@ -1,4 +1,4 @@
-"""Which columns a model reads. Text beside other columns is read only if a quick probe finds it worth BERT's time."""
+"""Choosing a model's input columns. Text beside other columns is used only if a quick probe finds it worth a BERT."""
 
 import warnings
 from collections.abc import Mapping
@@ -19,15 +19,15 @@ from addnorm.tasks.base.row import RowTask
 from addnorm.text.language import detect_language
 
 _ROWS = 2000
-_PROSE_WORDS, _PHRASE_WORDS = 15, 8  # Prose is longer than any title, and a phrase than any name.
-_WORTHWHILE = 0.05  # Of the error that the other columns leave.
-_LITTLE = 0.1  # Of the target's variance.
+_PROSE_WORDS, _PHRASE_WORDS = 15, 8  # Mean words per cell: prose is longer than a title, a phrase than a name.
+_WORTHWHILE = 0.05  # Text is useful if it explains this share of the error that the other columns leave.
+_LITTLE = 0.1  # The other columns are weak if they explain less than this share of the target's variance.
 
 
 def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Mapping[str, str]) -> tuple[float, float]:
-    """What a forest on the other columns explains, and the share of the rest that n-grams do, beyond chance.
+    """Return a random forest's R² on the non-text columns, and the share of its error that n-grams of the text explain.
 
-    Each row is predicted without itself: by the trees that did not draw it, and by leaving one out.
+    The forest is scored out of bag, and the n-gram ridge by leave-one-out, less one standard error to allow for chance.
     """
     from sklearn.ensemble import RandomForestRegressor
     from sklearn.linear_model import RidgeCV
@@ -48,7 +48,7 @@ def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Ma
 def _text_pays(
     table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings
 ) -> tuple[bool, Message]:
-    """The decision, and its reason."""
+    """Return whether the text columns are worth using beside the other columns, and the reason."""
     if given := settings.among(["base", "size", *PLAIN_MLP]):
         return given[0] in ("base", "size"), message("text-by-setting", setting=given[0])
     sample = table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_ROWS])
@@ -68,7 +68,7 @@ def _text_pays(
 def _without_idle_text(
     table: Table, task: RowTask, columns: dict[str, Column], settings: Settings
 ) -> dict[str, Column]:
-    """Beside other columns, text is read if it pays. Otherwise it is marked as ignored."""
+    """Return the columns, with text marked as ignored if it adds too little to the other columns."""
     texts = [name for name, column in columns.items() if column.type == "text"]
     others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
     if not texts and not others:
@@ -90,7 +90,7 @@ def _without_idle_text(
 
 
 def _named_inputs(table: Table, task: LabelledTask) -> dict[str, Column]:
-    """For a task that names its own inputs."""
+    """Return the column types for a task whose schema names its inputs. All other columns are ignored."""
     for name in task.schema.inputs:
         refuse_long_cells(table, name)
     inputs = {name: Column("text", lookup("role", role)) for name, role in task.schema.inputs.items()}

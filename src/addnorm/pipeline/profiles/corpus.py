@@ -132,7 +132,7 @@ class CorpusProfile(DataProfile):
 
 
 def _open_corpora(source: Source) -> tuple[Corpus, Corpus | None]:
-    """Return the text to train on, and the text that was given for validation."""
+    """Return the training corpus, and the validation corpus if the user gave one."""
     corpus = Corpus.open(source.data, source.settings)
     valid = None if source.valid is None else Corpus.open(source.valid, source.settings)
     return corpus.without(valid) if valid else corpus, valid
@@ -171,6 +171,7 @@ def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple
 
 
 def _use_pairs(name: str, train: Documents, valid: Documents, settings: Settings) -> bool:
+    """Return whether to train next-sentence prediction. Raise if the settings require it but the corpus cannot."""
     if settings.nsp is False:
         return False
     insists = settings.nsp or settings.mlm is False

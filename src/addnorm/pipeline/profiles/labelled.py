@@ -40,8 +40,8 @@ from addnorm.tasks.classify import class_weights
 from addnorm.text.language import detect_language
 
 _FEWEST_ROWS = 4
-_FEWEST_GROUPS = 10  # For a task's own groups, such as contexts, to be held out whole.
-_MOST_HELD_OUT = 10_000  # The most rows to validate on, of a table with no text.
+_FEWEST_GROUPS = 10  # A task's own groups, such as contexts, are held out whole only if there are this many.
+_MOST_HELD_OUT = 10_000  # The maximum size of the validation set for a table with no text.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ class LabelledProfile(DataProfile):
     checks: dict[str, Any]
     quality: str
     language: str | None  # None if no column is text.
-    base: str | None  # None if no column is text, and for a new BERT.
+    base: str | None  # The base model's name. None if no column is text, or if BERT is trained from scratch.
 
     @classmethod
     def of(
@@ -67,14 +67,14 @@ class LabelledProfile(DataProfile):
         quality: str | None = None,
         choose_columns: Callable[[Table, Any, Settings], dict[str, Column]] = choose_columns,
     ) -> Self:
-        """`quality` stands in for the default of the device."""
+        """Profile a labelled table. `quality`, if given, replaces the device's default but not the user's setting."""
         assert source.table is not None
         table, settings = without_footer(source.table), source.settings
         found = task.find(table, settings)
         table = found.labelled(table, settings)
         _refuse_unfit(table, found, settings)
         strata = found.strata(table)
-        with collect(muted=True):  # Choosing the columns needs a fitted task, and the final one needs the split.
+        with collect(muted=True):  # Choosing columns needs a fitted task; it is refitted after the split.
             draft = found.fitted(table, np.arange(len(table)), settings)
         columns = choose_columns(table, draft, settings)
         train, valid, held_out = _split(table, strata, draft, used_columns(columns), source)
@@ -141,7 +141,7 @@ class LabelledProfile(DataProfile):
         }
 
     def preview(self) -> dict[str, Any]:
-        if self._table_columns:  # Encoding gives the notices about gaps, unreadable cells and rare categories.
+        if self._table_columns:  # Encoded only for the notices on missing or unreadable cells and rare categories.
             self._table_spec(self.settings).preprocessor.encode(self.train.whole)
         return self.facts()
 
@@ -206,7 +206,7 @@ def _read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
 def _split(
     table: Table, strata: Rows, task: LabelledTask, inputs: dict[str, str], source: Source
 ) -> tuple[Subset, Subset, Message]:
-    """Return the training rows, the validation rows, and how those were chosen."""
+    """Return the training rows, the validation rows, and a description of how the split was made."""
     settings, group = source.settings, task.schema.group
     if source.valid is None:
         group = group if group and table.strings(group).n_unique() >= _FEWEST_GROUPS else None
@@ -216,13 +216,13 @@ def _split(
     if given := settings.among(["split_by_group", "split_by_time"]):
         raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
     other = _read_valid(source, task, list(inputs))
-    task.encode(other)  # This names any label that training lacks, before training begins.
+    task.encode(other)  # Encoded only to report, before training, any label that the training set lacks.
     order = np.random.default_rng(settings.seed).permutation(len(other))
     return Subset(table, np.arange(len(table))), Subset(other, order), message("split-given")
 
 
 def _checks(train: Subset, valid: Subset, columns: dict[str, Column], task: LabelledTask) -> dict[str, Any]:
-    """Look for what could make the scores mislead: leaks, duplicate rows and unbalanced classes."""
+    """Check for problems that make scores misleading: leaks, duplicate rows and unbalanced classes."""
     table, inputs = train.whole, used_columns(columns)
     unread = {name: "text" for name, column in columns.items() if column.reason.id == "column-unread-text"}
     leaks = find_leaks(table, inputs, unread, task.target)

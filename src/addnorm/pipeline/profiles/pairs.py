@@ -27,7 +27,7 @@ from addnorm.text.subwords import Subwords
 
 _MAX_LENGTH, _MOST_LENGTH = 256, 2048
 _FEWEST_PAIRS, _MOST_HELD_OUT = 4, 1000
-_WORTH_A_WARNING = 0.05  # Of the validation pairs.
+_WORTH_A_WARNING = 0.05  # Warn if this share of the validation targets also occurs in the training set.
 _IDLE = (
     *(name for name in (*PRETRAINING, *TABLE_NETWORK) if name not in ("optimizer", "activation")),
     *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", "quality"),
@@ -130,7 +130,7 @@ def _read_tables(source: Source, sides: tuple[str, str]) -> tuple[Table, Table |
 
 
 def _short_pairs(table: Table, sides: tuple[str, str], words: tuple[Subwords, Subwords], limit: int) -> Pairs:
-    """Leave out, and count, the pairs that are too long. Cutting one side would part it from the other."""
+    """Encode the pairs, and drop those over `limit` tokens with a notice. Truncation would misalign the two sides."""
     pairs = Pairs.encode(Subset(table, np.arange(len(table))), sides, words)
     longer = pairs.lengths.max(axis=0)
     if (fits := longer <= limit).all():
@@ -144,7 +144,7 @@ def _short_pairs(table: Table, sides: tuple[str, str], words: tuple[Subwords, Su
 
 
 def _hold_out(sources: pl.Series, settings: Settings) -> tuple[Rows, Rows]:
-    """Hold out whole sources, so that no validation source has been trained on. The held rows come shuffled."""
+    """Return the training rows and the shuffled validation rows, split so that no source text is in both."""
     rng, groups = np.random.default_rng(settings.seed), sources.rank("dense").to_numpy() - 1
     share, rows = settings.valid_share, len(sources)
     wanted = round(share * rows) if share else min(max(rows // 25, min(rows // 10, 200)), _MOST_HELD_OUT)
