@@ -1,6 +1,6 @@
-"""From the file you have to a trained, checked model: an MLP for tables, BERT for text, a Transformer for pairs.
+"""Train and evaluate a model from a data file: an MLP for tables, BERT for text, a Transformer for translation.
 
-Names load on first use, so that `import addnorm` and `addnorm --help` do not wait for torch.
+Public names are imported lazily, so that `import addnorm` and `addnorm --help` do not wait for torch.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""`python -m addnorm`."""
+"""The entry point of `python -m addnorm`."""
 
 from addnorm.cli.main import main
 

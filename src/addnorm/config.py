@@ -20,7 +20,7 @@ NORMS = ("none", "batch", "layer", "group")
 COLUMN_TYPES = ("number", "category", "text", "date")
 QUALITIES = ("fast", "balanced", "best")
 READING = ("encoding", "sheet", "header_row", "separator")
-# Settings with a command-line flag of their own. The rest take --set.
+# Settings that have their own command-line flag. The rest are given with --set.
 FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
@@ -28,20 +28,20 @@ FLAGS = (
     *("class_weight", "split_by_group", "split_by_time"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
-# Settings that only some jobs use. Giving one to another job earns a notice.
+# Groups of settings that apply only to some tasks or networks. Where one does not apply, the user gets a notice.
 LABELLED = ("class_weight", "split_by_group", "split_by_time")
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
 DECODING = ("beam", "n_best", "length_penalty")
 TRANSLATING = ("valid_target_file", "decoder_layers", "pre_norm", "label_smoothing", "shared_vocabulary", *DECODING)
-PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Any of them replaces the ensemble.
+PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Each selects one MLP, not the ensemble.
 TABLE_NETWORK = (*PLAIN_MLP, "hidden", "members")
 TEXT_NETWORK = ("base", "quality", "max_length", "truncate", "layers", "freeze", "head_lr", "pretrained", *NEW_BERT)
 SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
 MLP_PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 DEFAULT_CPU_SECONDS = 30 * 60
 
-Parser = Callable[[Any], Any]  # Takes a value or its spelling; a ValueError says what was expected.
+Parser = Callable[[Any], Any]  # Takes a value or its string form; raises a ValueError that says what it expected.
 
 
 def _number(wanted: str, allowed: Callable[[float], bool], kind: type = float) -> Parser:
@@ -87,7 +87,7 @@ def _flag(value: Any) -> bool:
 
 
 def _duration(value: Any) -> float:
-    """Seconds, from `90`, `90s`, `10m` or `1h30m`."""
+    """Parse a duration into seconds: `90`, `90s`, `10m` or `1h30m`."""
     part = r"(\d+(?:\.\d+)?)\s*(h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
     text = f"{value:.20f}" if isinstance(value, float) else str(value).strip().lower()
     if re.fullmatch(r"\d+(\.\d+)?", text):
@@ -99,7 +99,7 @@ def _duration(value: Any) -> float:
 
 
 def spell_duration(seconds: float) -> str:
-    """The inverse of the `time` setting, rounded up: `45s`, `2m30s`, `17m`, `1h05m`."""
+    """Format seconds as a value for the `time` setting, rounded up: `45s`, `2m30s`, `17m`, `1h05m`."""
     whole = math.ceil(seconds)
     if whole < 60:
         return f"{whole}s"
@@ -122,7 +122,7 @@ def _names(value: Any) -> tuple[str, ...]:
 
 
 def _target(value: Any) -> str:
-    """Several columns become one line of CSV, which is also how `--target a,b` spells them."""
+    """Return the target column's name. Several names are joined into one line of CSV, as in `--target a,b`."""
     if not isinstance(value, list | tuple) or len(value) == 1:
         return _names(value)[0] if isinstance(value, list | tuple) else str(value)
     csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
@@ -136,7 +136,7 @@ def _types(value: Any) -> dict[str, str]:
 
 
 def _class_weight(value: Any) -> str | dict[str, float] | None:
-    """`balanced`, `none`, a mapping, or its spelling `yes=5,no=1`."""
+    """Parse class weights: `balanced`, `none`, a mapping, or a string such as `yes=5,no=1`."""
     if (word := str(value).strip().lower()) in ("balanced", "none"):
         return None if word == "none" else word
     try:
@@ -183,7 +183,7 @@ def _device(value: Any) -> str:
 
 
 def _language(value: Any) -> str:
-    """Also as a locale, such as zh-CN."""
+    """Return `en` or `zh` for a language's code, its name, or a locale such as zh-CN."""
     names = {"chinese": "zh", "中文": "zh", "cn": "zh", "english": "en"}
     return _choice("en", "zh")(names.get(str(value).lower(), re.split("[-_]", str(value))[0]))
 
@@ -194,7 +194,7 @@ def _setting(parse: Parser, default: Any = None) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What the user asked for. None leaves the choice to addnorm. docs/reference.md describes each one."""
+    """The user's settings, validated. None leaves the choice to addnorm. docs/reference.md describes each setting."""
 
     # Reading
     encoding: str | None = _setting(_encoding)
@@ -203,7 +203,7 @@ class Settings:
     separator: str | None = _setting(_separator)
     day_first: bool | None = _setting(_flag)
     span_ends: str | None = _setting(_choice("exclusive", "inclusive"))
-    # The job
+    # The task and the validation split
     target: str | None = _setting(_target)
     task: str | None = _setting(plain_word)  # Checked against the registered tasks when one is chosen.
     ignore: tuple[str, ...] = _setting(_names, ())
@@ -277,12 +277,12 @@ class Settings:
     seed: int = _setting(_number("a whole number from 0 to 4294967295", lambda n: 0 <= n < 2**32, int), 0)
     device: str = _setting(_device, "auto")
     precision: str = _setting(_choice("auto", "fp32", "bf16"), "auto")
-    # What is shown
+    # Output
     lang: str | None = _setting(_language)
     report: bool = _setting(_flag, True)
 
     def __post_init__(self) -> None:
-        """Convert each value, or its spelling, and refuse one that is out of range. None counts as not given."""
+        """Parse every value, and refuse invalid or conflicting ones. None is replaced by the field's default."""
         for item in fields(self):
             value = getattr(self, item.name)
             try:
@@ -320,6 +320,7 @@ class Settings:
 
     @classmethod
     def for_reading(cls, given: Mapping[str, Any], *others: str) -> Self:
+        """Build settings for using a trained model: only the `READING` settings and `others` are allowed."""
         allowed = (*READING, *others)
         for name, value in given.items():
             if name not in allowed and value is not None:
@@ -328,7 +329,7 @@ class Settings:
 
     @property
     def target_parts(self) -> list[str]:
-        """The names in `target`, if it lists several."""
+        """The column names in `target` if it lists several, and otherwise an empty list."""
         parts = next(csv.reader([" ".join((self.target or "").replace("，", ",").splitlines())]), [])
         return [part.strip() for part in parts] if len(parts) > 1 else []
 
@@ -337,27 +338,26 @@ class Settings:
         return self.epochs is not None or self.steps is not None
 
     def budget(self, on_cpu: bool) -> float | None:
-        """The seconds that the whole command may take, if there is a limit."""
+        """Return the time limit of the whole command in seconds, or None if there is no limit."""
         return self.time or (DEFAULT_CPU_SECONDS if on_cpu and not self.has_length else None)
 
     def quality_on(self, on_cpu: bool) -> str:
         return self.quality or ("balanced" if on_cpu else "best")
 
     def among(self, names: Iterable[str]) -> list[str]:
-        """Those of these settings that were given."""
+        """Return each of `names` whose setting differs from its default."""
         given = self.given()
         return [name for name in names if name in given]
 
     def given(self) -> dict[str, Any]:
-        """The settings that differ from their defaults; `of` takes them back."""
+        """Return the settings that differ from their defaults, in the form that `Settings.of` accepts."""
         return {item.name: value for item in fields(self) if (value := getattr(self, item.name)) != item.default}
 
 
 def given_or(value: Any, default: Any) -> Any:
-    """The user's value, even 0, or else the default."""
     return default if value is None else value
 
 
 def chosen_language(wanted: object) -> AbstractContextManager[None]:
-    """Use the language of the setting `lang` inside a block, or else that of the variable ADDNORM_LANG."""
+    """Set the language of messages inside a `with` block: `wanted`, or else the environment's ADDNORM_LANG."""
     return using_language(Settings.of({"lang": wanted or os.environ.get("ADDNORM_LANG") or None}).lang)

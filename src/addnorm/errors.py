@@ -1,4 +1,4 @@
-"""Mistakes a user can mend. Each message says where, what was found and what to do."""
+"""Exceptions, and helpers for their messages. A message about bad input says where, what was found and what to do."""
 
 import difflib
 from collections.abc import Iterable
@@ -11,15 +11,15 @@ class AddnormError(ValueError):
 
 
 class ConfigError(AddnormError):
-    """A setting is unknown, out of range or at odds with another."""
+    """A setting is unknown, out of range or in conflict with another."""
 
 
 class MissingLibrary(AddnormError):
-    """A command needs an extra that is not installed."""
+    """A command needs an optional dependency that is not installed."""
 
 
 class DataError(AddnormError):
-    """A data file cannot be read, or cannot serve the job."""
+    """A data file cannot be read, or does not suit the task."""
 
 
 class ModelError(AddnormError):
@@ -31,7 +31,7 @@ class TrainingError(AddnormError):
 
 
 class ProcessLost(Exception):
-    """Another process of a run has ended. It is no mistake of the user's, and leaves this one's state whole."""
+    """Another process of a distributed run has ended. This is not bad input, and the local training state is intact."""
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:
@@ -42,7 +42,7 @@ def listing(values: Iterable[object], most: int = 8) -> str:
 
 
 def suggestion(wanted: str, choices: Iterable[str]) -> str:
-    """Offer the nearest choice, or else list them."""
+    """Return a sentence that suggests the choice closest to `wanted`, or lists the choices if none is close."""
     choices = list(choices)
     close = difflib.get_close_matches(wanted, choices, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(choices, most=40)}."

@@ -23,7 +23,7 @@ _FEWEST_ROWS = 4
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """The parameters are settings of `addnorm.fit`; None leaves the choice to it. `settings` takes all the others."""
+    """The estimators' base. Parameters go to `addnorm.fit` (None: its default); `settings` holds any other setting."""
 
     def __init__(
         self,
@@ -61,10 +61,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "model_")
 
     def _frame(self, X: Any, *, reset: bool) -> pl.DataFrame:
-        """A frame keeps each column's type. The columns of an array are named x0, x1 and so on."""
+        """Validate `X` and return it as a polars frame. Columns keep their types; unnamed ones become x0, x1, ..."""
         if not (is_pandas(X) or isinstance(X, pl.DataFrame)):
             fewest = _FEWEST_ROWS if reset else 1
-            cells = np.array(X, dtype=object) if isinstance(X, list | tuple) else X  # Or numbers become strings.
+            cells = np.array(X, dtype=object) if isinstance(X, list | tuple) else X  # Keeps numbers as numbers.
             X = check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=fewest, estimator=self)
         validate_data(self, X, reset=reset, skip_check_array=True)
         if isinstance(X, np.ndarray):
@@ -106,7 +106,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """Predicts a class from an array, or from a frame that may hold strings, dates and gaps."""
+    """A scikit-learn classifier for an array, or for a data frame that may hold strings, dates and missing values."""
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         check_classification_targets(y := self._target(frame, y))
         classes, codes = np.unique(y, return_inverse=True)
         labels = read_table({"y": y}, Settings()).strings("y")
-        # `fit` merges labels such as "yes" and "Yes", and skips empty ones. Here each is a class, so all get numbers.
+        # `addnorm.fit` would merge labels such as "yes" and "Yes", and skip empty ones. Class indices keep them apart.
         if labels.null_count() or category_keys(labels).n_unique() < len(classes):
             labels = pl.Series(codes).cast(pl.String)
         names = labels.gather(np.unique(codes, return_index=True)[1]).to_list()
@@ -159,7 +159,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """One column per class, in the order of `classes_`."""
+        """Return the probabilities, with one column per class in the order of `classes_`."""
         return self._predictions(X)[:, self._order]
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -168,7 +168,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """Predicts a number from an array, or from a frame that may hold strings, dates and gaps."""
+    """A scikit-learn regressor for an array, or for a data frame that may hold strings, dates and missing values."""
 
     def fit(self, X: Any, y: Any) -> Self:
         frame = self._frame(X, reset=True)

@@ -1,4 +1,4 @@
-"""Libraries that only some commands need."""
+"""Optional dependencies, which only some commands need."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from addnorm.errors import MissingLibrary
 
 @contextmanager
 def needing(extra: str, purpose: str) -> Iterator[None]:
-    """Around the imports of an extra."""
+    """Turn a failed import inside the block into an error that tells the user to install the pip extra `extra`."""
     try:
         yield
     except ModuleNotFoundError as error:

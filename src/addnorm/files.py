@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old one or the new one, never a part."""
+"""Path helpers and atomic writes: a crash leaves the old file or the new one, never a partial file."""
 
 import json
 import os
@@ -18,19 +18,19 @@ def user_path(path: PathLike) -> Path:
 
 
 def unused_name(path: Path) -> Path:
-    """`path`, or else the first of `name-2`, `name-3` and so on that is free."""
+    """Return `path` if it does not exist, or else the first free path among `name-2`, `name-3` and so on."""
     names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
     return next(name for name in names if not name.exists())
 
 
 def draft_beside(path: Path) -> Path:
-    """An unused name on the same disk as `path`, so that a rename can put it in place."""
+    """Return a temporary path in the folder of `path`, so that renaming it to `path` is atomic."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a name to write to; it becomes `path` once the block has ended and the bytes are on disk."""
+    """Yield a temporary path to write to. If the block succeeds, sync that file to disk and rename it to `path`."""
     draft = draft_beside(path)
     try:
         yield draft

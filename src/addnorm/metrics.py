@@ -1,4 +1,4 @@
-"""Scores from predictions and true values. A score that the rows cannot define is left out."""
+"""Metrics from predictions and true values. A metric that is undefined for the given rows is left out."""
 
 import re
 import string
@@ -12,13 +12,13 @@ from sklearn import metrics
 
 Floats = NDArray[np.float64]
 Metrics = dict[str, float]
-Counts = NDArray[np.int64]  # Hits, predictions and true items, along the last axis.
+Counts = NDArray[np.int64]  # The last axis counts true positives, predicted items and true items.
 
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
 
 def classification_metrics(probabilities: Floats, truth: NDArray[np.int64]) -> Metrics:
-    """A true class of -1 is one the model does not know: it counts as wrong, and has no log loss."""
+    """Score class probabilities. A true class of -1 (unknown) counts as wrong; log loss and ROC AUC skip its rows."""
     predicted = probabilities.argmax(axis=1)
     known = truth >= 0
     scores = {
@@ -57,7 +57,7 @@ def f1_of(counts: Counts) -> Floats:
 
 
 def set_metrics(counts: Counts) -> Metrics:
-    """For entities or labels, from their counts by kind. `macro_f1` is over the kinds that were true or predicted."""
+    """Return micro-averaged metrics from counts per label or entity type, and macro F1 over those with any count."""
     (hits, predicted, true), present = counts.sum(axis=0).tolist(), counts[counts.any(axis=1)]
     return {
         "precision": hits / max(1, predicted),
@@ -75,20 +75,20 @@ def per_kind_metrics(counts: Counts, unit: str) -> list[Metrics]:
 
 
 def f1_row_errors(counts: Counts) -> Floats:
-    """From each row's counts, its part in 1 - F1: the tangent of that ratio."""
+    """Return one error per row, whose mean is 1 - F1, by linearising F1 in the rows' counts (the delta method)."""
     f1, sizes = f1_of(counts.sum(axis=0)), counts[:, 1] + counts[:, 2]
     return 1 - f1 - (2 * counts[:, 0] - f1 * sizes) / (sizes.mean() or 1)
 
 
 def answer_tokens(text: str) -> list[str]:
-    """SQuAD's words, without case, punctuation and articles; but Chinese and Japanese go by character."""
+    """Tokenize as SQuAD does, without case, punctuation and articles, but split Chinese and Japanese by character."""
     plain = unicodedata.normalize("NFKC", text).lower()
     plain = "".join(c for c in plain if c not in string.punctuation and not unicodedata.category(c).startswith("P"))
     return re.findall(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+", re.sub(r"\b(a|an|the)\b", " ", plain))
 
 
 def answer_scores(predicted: str, accepted: list[str]) -> tuple[float, float]:
-    """Exact match and F1 against the closest accepted answer. With none accepted, only an empty answer is right."""
+    """Return the best exact match and F1 over the accepted answers. If there are none, only an empty one is right."""
     ours, theirs = answer_tokens(predicted), [tokens for text in accepted if (tokens := answer_tokens(text))]
     if not theirs:
         return float(not ours), float(not ours)

@@ -1,4 +1,4 @@
-"""What was dropped, cut or guessed. Notices go to the `addnorm` logger and into the command's result."""
+"""Notices: warnings about what was dropped, cut or guessed. They go to the `addnorm` logger and a command's result."""
 
 import logging
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _collected: ContextVar[tuple[list[Message], bool] | None] = ContextVar("notices"
 
 
 def notify(text: Message) -> None:
-    """Tell the user, once per `collect` block."""
+    """Record and log a notice, unless the enclosing `collect` block already has it."""
     seen, show = _collected.get() or ([], True)
     if text not in seen:
         seen.append(text)
@@ -22,7 +22,7 @@ def notify(text: Message) -> None:
 
 @contextmanager
 def collect(*, muted: bool = False) -> Iterator[list[Message]]:
-    """Gather the notices given inside the block, along with an enclosing block's. Muted ones reach nobody else."""
+    """Yield the list that gathers notices. Nested blocks share one list; a `muted` one has its own and logs nothing."""
     state = ([], False) if muted else _collected.get() or ([], True)
     token = _collected.set(state)
     try:

@@ -1,4 +1,4 @@
-"""A batch of sequences laid end to end, so that no work is spent on padding."""
+"""Packed batches: sequences concatenated into one flat tensor, so that no work is spent on padding."""
 
 # B sequences, L longest length, T tokens in all, D width
 
@@ -34,7 +34,7 @@ class Packed:
     ) -> Self:
         """Pack sequences of ids.
 
-        `multiple` rounds T up with filler that belongs to no sequence: bf16 kernels are compiled once per shape.
+        T is padded up to a multiple of `multiple`, outside every sequence, as bf16 kernels are compiled once per shape.
         """
         ids = list(ids)
         lengths = tuple(len(row) for row in ids)
@@ -60,5 +60,5 @@ class Packed:
         return cls.of(real(ids_BL), None if segments_BL is None else real(segments_BL), device=ids_BL.device)
 
     def split(self, x_TD: Tensor) -> list[Tensor]:
-        """Cut one row per token back into one (length, D) tensor per sequence."""
+        """Split a (T, D) tensor into one (length, D) tensor per sequence."""
         return list(x_TD[: sum(self.lengths)].split(list(self.lengths)))

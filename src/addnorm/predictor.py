@@ -1,4 +1,4 @@
-"""Raw rows to predictions and scores, through any network. Nothing here imports torch."""
+"""Prediction and evaluation on raw rows, for PyTorch models and ONNX bundles alike. Nothing here imports torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +24,8 @@ _PAIR = ["text", "text_pair"]
 
 @dataclass(frozen=True)
 class Predictor:
+    """The steps from raw rows to predictions: `preprocessor` encodes, `run` is the forward pass, `task` decodes."""
+
     task: LabelledTask
     preprocessor: RowPreprocessor
     run: ForwardFn
@@ -82,7 +84,7 @@ class Predictor:
 
     @property
     def _reads_lines(self) -> bool:
-        """Whether a text file with no header gives one input on each line."""
+        """Whether the model accepts a text file with no header and one input per line."""
         return len(self.task.schema.inputs) == 1
 
     def _named(self, table: Table, settings: Settings) -> Table:
@@ -94,7 +96,10 @@ class Predictor:
 
 @dataclass(frozen=True)
 class ImportedPredictor(Predictor):
-    """A model from the hub knows no columns. It takes a table's only text; and for classes or scores, a pair too."""
+    """The predictor of a Hugging Face checkpoint, which stores no column names.
+
+    A model with one input reads the table's text column. A classifier or regressor also takes a `text_pair` column.
+    """
 
     @property
     def optional_columns(self) -> list[str]:

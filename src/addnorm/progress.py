@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, and otherwise a plain line now and then."""
+"""Progress on stderr: a bar on a terminal, and otherwise a plain line at intervals."""
 
 import sys
 import time
@@ -19,7 +19,7 @@ Tick = Callable[[int], None]  # Called with the number of rows done so far.
 
 @contextmanager
 def verbosity(is_verbose: bool) -> Iterator[None]:
-    """Show or hide all progress inside the block. Notices are not progress, and are always given."""
+    """Show or hide all progress inside the block. Notices are shown either way."""
     token = _is_verbose.set(is_verbose)
     try:
         yield
@@ -34,7 +34,7 @@ def inform(text: str) -> None:
 
 
 class StatusLine:
-    """Nothing appears before `delay` seconds, so a quick job stays quiet."""
+    """A progress bar, or periodic lines if stderr is no terminal. A job shorter than `delay` seconds shows nothing."""
 
     def __init__(self, total: int | None, delay: float) -> None:
         self._bar: Progress | None = None
@@ -61,7 +61,7 @@ class StatusLine:
 
 @contextmanager
 def counting(doing: str, total: int | None, unit: str) -> Iterator[Tick]:
-    """Yield a function to call with the number done so far."""
+    """Show progress such as "predicting 5/20 rows". Yield a function to call with the number done so far."""
     status, of = StatusLine(total, delay=2.0), f"/{total:,}" if total else ""
     try:
         yield lambda done: status.show(done, lambda: f"{doing} {done:,}{of} {unit}")

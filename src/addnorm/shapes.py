@@ -1,12 +1,12 @@
-"""The shapes of the Transformer networks. They stand apart from `nn` so that planning needs no torch."""
+"""The configs of the Transformer networks. They are outside `nn` so that planning does not import torch."""
 
 from dataclasses import dataclass
 
 from addnorm.errors import ConfigError
 
-# Layers, width and heads. Four heads leave room in `tiny` for the patterns that pre-training starts with.
+# BERT's layers, width and heads. `tiny` has four heads, to fit the attention patterns that initialise pre-training.
 SIZES = {"tiny": (2, 128, 4), "mini": (4, 256, 4), "small": (4, 512, 8), "base": (12, 768, 12)}
-# Layers on each side, width, heads and inner width. `base` is the original Transformer's.
+# Layers (encoder and decoder each), width, heads and feed-forward width. `base` is the original Transformer's.
 TRANSLATION_SIZES = {
     "tiny": (2, 128, 4, 256),
     "mini": (3, 192, 4, 512),
@@ -22,7 +22,7 @@ def _check_positions(kind: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderConfig:
-    """The defaults are BERT-base's."""
+    """The hyperparameters of a Transformer encoder. The defaults are BERT-base's."""
 
     width: int = 768
     layers: int = 12
@@ -53,9 +53,9 @@ class BertConfig(EncoderConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class Seq2SeqConfig(EncoderConfig):
-    """The defaults are the original Transformer's base model. `layers` counts the encoder's."""
+    """An encoder-decoder's config, by default the original Transformer's base. `layers` is the encoder's depth."""
 
-    source_vocab_size: int | None  # None: the source is read with the target's vocabulary and embeddings.
+    source_vocab_size: int | None  # None: the source shares the target's vocabulary and embeddings.
     target_vocab_size: int
     width: int = 512
     layers: int = 6

@@ -1,4 +1,4 @@
-"""Plain text for a terminal: aligned, and with nothing in it that a terminal would act on."""
+"""Formatting text for a terminal: aligned columns, short numbers and escaped control characters."""
 
 import re
 import sys
@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 
 def escape_controls(text: str) -> str:
-    """Spell out control characters, which a column name or a label could hold."""
+    """Escape every control character but the newline. A column name or a label could hold them."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match.group())[1:-1], text)
 
 
@@ -17,7 +17,7 @@ def log(text: str) -> None:
 
 
 def aligned(rows: Iterable[Sequence[str]], *, numbers_from: int | None = None) -> list[str]:
-    """Indented lines with even columns; those from `numbers_from` on are set to the right."""
+    """Format rows as indented lines with aligned columns. Columns from index `numbers_from` on are right-aligned."""
     rows = [[escape_controls(" ".join(cell.splitlines())) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 

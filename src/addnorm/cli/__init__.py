@@ -1,1 +1,1 @@
-"""The command line. Heavy imports wait inside the commands, so `--help` is quick."""
+"""The command line. Heavy libraries are imported inside the commands, so that `--help` is quick."""

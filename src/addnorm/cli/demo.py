@@ -1,4 +1,4 @@
-"""The main job from end to end, on the breast cancer table that ships with scikit-learn."""
+"""`addnorm demo`: fit, evaluate and predict on the breast cancer table that ships with scikit-learn."""
 
 import tempfile
 from importlib import resources
@@ -27,7 +27,7 @@ def _table() -> pl.DataFrame:
 
 
 def run_demo(out: Path | None) -> tuple[dict[str, Any], str]:
-    """Return the result as an object and as text."""
+    """Run the demo in `out` or a temporary folder. Return its result both as a dict for `--json` and as text."""
     folder = out or Path(tempfile.mkdtemp(prefix="addnorm-demo-"))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ConfigError(f"{folder} is not empty. Give the demo a new folder with --out.")

@@ -16,7 +16,7 @@ from addnorm.files import user_path
 
 
 def _option(name: str, value: str, text: str, panel: str) -> Any:
-    """Values arrive as strings; `Settings` checks them, as it does for Python and for a TOML file."""
+    """Declare a flag whose value stays a string. `Settings` validates it, as it does values from Python or TOML."""
     return typer.Option(name, metavar=value, help=text, rich_help_panel=panel, show_default=False)
 
 
@@ -104,7 +104,7 @@ PAIRED: Flags = {"source": Source, "target_file": TargetFile, "valid_target_file
 
 
 def with_flags(**flags: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command these flags for settings. The command gets their values as one argument, `flags`."""
+    """Add flags to the signature that Typer reads. The decorated command gets their values as one dict, `flags`."""
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         @wraps(function)
@@ -136,7 +136,7 @@ def _read_config(path: str) -> dict[str, Any]:
 
 
 def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """A flag wins over `--set`, which wins over `--config`."""
+    """Merge a command's flags into one dict of settings. A flag overrides `--set`, which overrides `--config`."""
     loose = _read_config(flags["config"]) if flags.get("config") else {}
     loose |= _assignments("--set", flags.get("set_"), "NAME=VALUE")
     named = {name: flags.get(name) for name in FLAGS}
@@ -147,7 +147,7 @@ def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def variations(items: Texts) -> dict[str, list[str]]:
-    """`--vary NAME=A,B`. A comma inside brackets belongs to its value, as in `hidden=[64,64],[128]`."""
+    """Parse each `--vary NAME=A,B`. A comma inside brackets belongs to its value, as in `hidden=[64,64],[128]`."""
     found: dict[str, list[str]] = {}
     for item in items or []:
         ((name, values),) = _assignments("--vary", [item], "NAME=A,B").items()

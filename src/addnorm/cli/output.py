@@ -1,4 +1,4 @@
-"""How a command ends: its result on stdout, or one message and an exit status."""
+"""A command's output: its result on stdout, or an error message and an exit status."""
 
 import json
 import sys
@@ -22,7 +22,7 @@ def _print_json(value: Mapping[str, Any]) -> None:
 
 @contextmanager
 def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator[Finish]:
-    """Yield a function that takes the result twice, as an object and as text, and prints the one asked for."""
+    """Yield `finish(result, text)`, which prints the JSON or the text. Turn bad input or a stop into an exit status."""
 
     def fail(label: str, message: str, status: int) -> typer.Exit:
         log(f"{label} {message}".strip())

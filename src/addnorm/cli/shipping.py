@@ -1,4 +1,4 @@
-"""The commands that take a model off the laptop: export, serve and report."""
+"""The commands that deploy or share a model: export, serve and report."""
 
 import re
 import sys
@@ -96,7 +96,7 @@ def report(
     lang: o.Lang = None,
     as_json: o.Json = False,
 ) -> None:
-    """Write one HTML page on what a model is worth."""
+    """Write a one-page HTML report on how well a model performs."""
     with command(as_json) as finish, chosen_language(lang):
         from addnorm.report.rebuilding import rebuild_report
 

@@ -35,7 +35,7 @@ def _one_table(name: str, data: list[Path]) -> Path:
 def _train(
     data: list[Path], flags: o.Flags, out: Path | None, as_json: bool, next_commands: NextCommands, **arguments: Any
 ) -> None:
-    """Run `fit` or `pretrain`. Under torchrun, only the main process prints a result."""
+    """Run `fit` or `pretrain`. Under torchrun, only the process of rank 0 prints a result."""
     clock, folder = Clock(), user_path(out or f"{data[0].stem or 'corpus'}-model")
 
     def how_to_resume() -> str:
@@ -140,7 +140,7 @@ def compare(
 def inspect(
     data: Annotated[list[Path], typer.Argument(metavar="DATA", help="What fit or pretrain takes, or a model.")],
     flags: o.Flags,
-    out: o.Out = None,  # This and the next two have no effect. They let a command be previewed by changing one word.
+    out: o.Out = None,  # Unused, like `resume` and `overwrite`: `inspect` accepts any `fit` or `pretrain` command.
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     valid: o.Valid = None,

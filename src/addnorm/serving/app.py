@@ -1,4 +1,4 @@
-"""The routes."""
+"""The FastAPI app: its routes and error handlers."""
 
 from dataclasses import dataclass
 from importlib import resources
@@ -62,7 +62,7 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
         "/predict",
         response_model=reply_schema(service.outputs),
         responses={status: {"model": Problem, "description": text} for status, text in _PROBLEMS.items()},
-        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # For the schema; the guard checks it.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # For OpenAPI only; `Guard` checks it.
     )
     async def predict(body: rows_schema) -> JSONResponse:
         """One prediction for each row, in order."""
@@ -76,7 +76,7 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
 
     @app.get("/health")
     async def health() -> dict[str, str]:
-        """Nothing listens until the model has loaded, so any answer means that it is ready."""
+        """Report that the server is ready. The port opens only after the model has loaded."""
         return {"status": "ready"}
 
     @app.get("/", include_in_schema=False)

@@ -1,4 +1,4 @@
-"""The queue. Whatever arrives while the model is busy goes into its next pass, so nobody waits for a timer."""
+"""Dynamic batching: requests that arrive while the model is busy form the next batch, so none waits for a timer."""
 
 import asyncio
 from collections import deque
@@ -15,8 +15,9 @@ class QueueFull(Exception):
 
 
 class Batcher:
+    """A request queue that one thread serves. A batch takes whole requests until it has at least `batch_rows` rows."""
+
     def __init__(self, answer: Answer, batch_rows: int, most_waiting: int) -> None:
-        """A pass takes requests until it has `batch_rows` rows."""
         self._answer, self._batch_rows, self._most_waiting = answer, batch_rows, most_waiting
         self._waiting: deque[tuple[Request, asyncio.Future[Reply | Exception]]] = deque()
         self._thread = ThreadPoolExecutor(1, "model")
@@ -41,7 +42,7 @@ class Batcher:
             requests, futures = zip(*taken, strict=True)
             try:
                 replies = await asyncio.get_running_loop().run_in_executor(self._thread, self._answer, requests)
-            except Exception as error:  # Nobody may be left waiting.
+            except Exception as error:  # Fail every request in the batch, so that none waits forever.
                 replies = [error] * len(futures)
             for future, reply in zip(futures, replies, strict=True):
                 if not future.cancelled():

@@ -1,4 +1,4 @@
-"""What a request must pass before it is parsed: the token, and the size of its body."""
+"""ASGI middleware that checks a request's bearer token and body size before the body is parsed."""
 
 import secrets
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_OPEN = ("/", "/health")  # Neither tells anything of the model.
+_OPEN = ("/", "/health")  # These paths need no token, as they reveal nothing about the model.
 
 
 def problem(status: int, message: str, **headers: str) -> JSONResponse:
@@ -34,7 +34,7 @@ class Guard:
             refusal = problem(401, "Send the header Authorization: Bearer TOKEN.", WWW_Authenticate="Bearer")
             return await refusal(scope, receive, send)
         body, more = bytearray(), True
-        while more:  # A chunked body states no length.
+        while more:  # Count the bytes as they arrive, since a chunked body has no Content-Length.
             if (message := await receive())["type"] != "http.request":
                 return None
             body += message.get("body", b"")

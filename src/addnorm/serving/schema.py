@@ -1,4 +1,4 @@
-"""The shapes of a request and a reply, made from a model's own columns."""
+"""The pydantic schemas of a request and a reply, built from a model's input and output columns."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,7 +19,7 @@ class Problem(BaseModel):
 
 
 def request_schema(columns: Mapping[str, str], optional: Sequence[str], most_rows: int) -> type[BaseModel]:
-    """A column's name can be anything, so each field has it only as an alias."""
+    """Build the schema of a request's body. Column names are field aliases, as they may not be valid identifiers."""
     fields: dict[str, Any] = {}
     for place, (name, kind) in enumerate([*columns.items(), *((name, "text") for name in optional)]):
         cell, description = _CELLS[kind]

@@ -1,4 +1,4 @@
-"""Listening, and stopping."""
+"""Running uvicorn: opening the socket, and shutting down gracefully."""
 
 import ipaddress
 import signal
@@ -12,7 +12,7 @@ from addnorm.errors import ConfigError
 from addnorm.messages import message
 from addnorm.notices import notify
 
-_GRACE_SECONDS = 60  # A client that stalls must not keep it from stopping.
+_GRACE_SECONDS = 60  # The longest wait for open requests at shutdown, so that a stalled client cannot block it.
 
 
 def _listening(host: str, port: int) -> socket.socket:
@@ -21,12 +21,12 @@ def _listening(host: str, port: int) -> socket.socket:
         listener = socket.create_server((str(address[0]), port), family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"Cannot listen on {host}, port {port} ({error}). Choose another --host or --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets this only on sockets it creates.
     return listener
 
 
 def run_server(app: FastAPI, host: str, port: int, has_token: bool, ready: Callable[[str], None]) -> None:
-    """Until SIGTERM or Ctrl-C. Then it takes no new connection, and returns once those it has are answered."""
+    """Call `ready` with the URL, and serve until SIGTERM or Ctrl-C. Finish the open requests before returning."""
     with _listening(host, port) as listener:
         address, port = listener.getsockname()[:2]
         if not (has_token or ipaddress.ip_address(address).is_loopback):
@@ -36,7 +36,8 @@ def run_server(app: FastAPI, host: str, port: int, has_token: bool, ready: Calla
                 app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=_GRACE_SECONDS
             )
         )
-        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises the signal again at the end, which would kill.
+        # uvicorn raises the signal again after its shutdown, and the default handlers would then kill the process.
+        for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
         ready(f"http://{f'[{address}]' if ':' in address else address}:{port}")
         server.run([listener])

@@ -1,4 +1,4 @@
-"""Answering several requests in one pass of the model, each as if it had come alone."""
+"""Predicting for several requests in one batch, so that each gets the reply that it would get alone."""
 
 import json
 import re
@@ -24,10 +24,10 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:]+Z?)?$")
 
 
 def _company(rows: Request, columns: Mapping[str, str]) -> Hashable:
-    """Requests may share a table if this is equal.
+    """Return a key that is equal for requests whose rows can safely be read as one table.
 
-    A table is read as a whole: a column of mixed types becomes text, and one cell can settle whether the others'
-    1,500 has a decimal comma, or whether their 01/02/2024 is in January.
+    Columns are parsed as a whole: a column of mixed types becomes text, and one cell can decide whether another
+    row's 1,500 has a decimal comma, or whether its 01/02/2024 is in January.
     """
     cells = [(name, value) for row in rows for name, value in row.items()]
     spelt = (value for name, value in cells if isinstance(value, str) and columns.get(name) in ("number", "date"))
@@ -36,7 +36,7 @@ def _company(rows: Request, columns: Mapping[str, str]) -> Hashable:
 
 class Service:
     def __init__(self, model: Model, embeddings: bool = False) -> None:
-        """One made-up row shows what is predicted, and warms the model up."""
+        """Predict one dummy row to find the output columns and warm up. A model with no head serves embeddings."""
         self.model, self.embeds = model, embeddings or model.task == EMBED
         try:
             self.outputs = self._probe()
@@ -78,7 +78,7 @@ class Service:
     def _alone(self, rows: Request) -> Reply | Exception:
         try:
             return self._reply(rows)
-        except Exception as error:  # It is raised again in the request that caused it.
+        except Exception as error:  # `Batcher.submit` raises the error in the request that caused it.
             return error
 
     def _notes(self, rows: Request) -> list[Message]:
@@ -88,7 +88,7 @@ class Service:
         return notes
 
     def _together(self, requests: Sequence[Request]) -> list[Reply | Exception]:
-        """An error or a note can quote a row, so it must reach that row's sender and nobody else."""
+        """Answer requests in one batch. Errors and notices can quote a row, so they are recomputed per request."""
         joint = self._alone([row for rows in requests for row in rows])
         if len(requests) == 1:
             return [joint]
