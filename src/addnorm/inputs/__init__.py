@@ -1,4 +1,4 @@
-"""The input side of a model: preprocessors, network specs and encoded datasets. Importing it does not import torch."""
+"""The input side of a model: preprocessors, network specs and encoded datasets. Importable without torch."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -31,9 +31,9 @@ TOKEN_FEEDS = ("input_ids", "attention_mask", "token_type_ids")
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """A conversion of columns to arrays that was fitted on the training rows, and is saved with the model."""
+    """Converts columns to arrays. A preprocessor is fitted on the training rows, and saved with the model."""
 
-    work_unit: ClassVar[str] = "tokens"  # What the time of a forward pass grows with.
+    work_unit: ClassVar[str] = "tokens"  # The unit of "work", the size that a forward pass's time grows with.
 
     columns: dict[str, str]  # The name and the type of each input column, in the order of the training file.
 
@@ -48,7 +48,7 @@ class Preprocessor:
 class RowPreprocessor(Preprocessor, ABC):
     """A preprocessor that encodes each row of a table on its own, for PyTorch or for an ONNX graph."""
 
-    feed_limit: ClassVar[int]  # The most work to put in one run of an ONNX graph.
+    feed_limit: ClassVar[int]  # The most work, in `work_unit`s, for one run of an ONNX graph.
     per_token: ClassVar[bool] = False  # Whether the network has outputs for each token, and not for each row.
 
     @abstractmethod
@@ -81,7 +81,7 @@ class Head(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """One way to train: a network, the settings with every choice spelt out, and the recipe before any time limit."""
+    """One training configuration: a network spec, the resolved settings, and the recipe before any time limit."""
 
     spec: NetworkSpec
     settings: Settings
@@ -96,12 +96,12 @@ class NetworkSpec(ABC):
     """The architecture of a network, with its preprocessor, its training defaults and its time planning."""
 
     kind: ClassVar[str]  # The name of this class in stored files.
-    precision: ClassVar[str] = "auto"  # The default for the setting of that name.
+    precision: ClassVar[str] = "auto"  # The default for `Settings.precision`.
     training_fields: ClassVar[tuple[str, ...]] = ()  # The fields that a plan stores and a model folder does not.
 
     preprocessor: Preprocessor
-    base_name: str | None = None  # The model whose weights training starts from.
-    base: Base | None = None  # That model, opened. Only training needs it.
+    base_name: str | None = None  # The name of the pre-trained model whose weights training starts from.
+    base: Base | None = None  # The opened base model. Only training needs it.
 
     @abstractmethod
     def describe(self) -> Message: ...
@@ -116,22 +116,22 @@ class NetworkSpec(ABC):
 
     @abstractmethod
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
-        """Return the most work to put in one forward pass."""
+        """Return the most work, in the preprocessor's `work_unit`s, to put in one forward pass."""
 
     @abstractmethod
     def defaults(self, size: DataSize, settings: Settings) -> Defaults: ...
 
     def candidate(self, size: DataSize, settings: Settings) -> Candidate:
-        """Return the way to train that the settings ask for, without looking at the clock."""
+        """Return the training configuration that the settings ask for, ignoring the time budget."""
         return Candidate(self, settings, full_recipe(size, self.defaults(size, settings), settings))
 
     def fit_to_budget(self, size: DataSize, settings: Settings, measure: Measure) -> tuple[Candidate, Schedule]:
-        """Choose the way to train, and the length of the run, that fit the time budget."""
+        """Choose a training configuration and a schedule that fit the time budget."""
         chosen = self.candidate(size, settings)
         return chosen, schedule_by_epoch(measure(chosen), chosen.recipe, self.defaults(size, settings))
 
     def plan_facts(self, settings: Settings) -> dict[str, Any]:
-        """Return what the printed plan says of this network. An entry `recipe` is merged into the plan's recipe."""
+        """Return this network's entries in the printed plan. An entry `recipe` is merged into the plan's recipe."""
         return {"network": self.describe()}
 
     def to_json(self) -> dict[str, Any]:
@@ -147,7 +147,7 @@ class NetworkSpec(ABC):
 class RowSpec(NetworkSpec):
     """The spec of a network that reads the rows of a labelled table."""
 
-    best_by_score: ClassVar[bool]  # Whether the headline metric, or else the loss, picks the weights to keep.
+    best_by_score: ClassVar[bool]  # Whether the task's main metric, rather than the loss, picks the best weights.
 
     preprocessor: RowPreprocessor
 
@@ -155,7 +155,7 @@ class RowSpec(NetworkSpec):
         return self.build(head)
 
     def initialise(self, head: Head, settings: Settings) -> nn.Module:
-        """The output bias makes the network start at the mean or the class shares, which keeps a final ReLU alive."""
+        """Build the network with its output bias at the target's mean or class priors, so a final ReLU stays alive."""
         import torch
 
         assert head.bias is not None

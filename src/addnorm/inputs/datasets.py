@@ -20,7 +20,7 @@ from addnorm.train.schedule import DataSize
 class Dataset(ABC):
     @abstractmethod
     def split(self) -> dict[str, Any]:
-        """Return which data trains and which validates, in the form that a plan stores."""
+        """Return the training and validation split, in the form that a plan stores."""
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -37,18 +37,18 @@ def _hash_cells(tables: Iterable[Table], columns: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Examples(Subset):
-    """Some rows of a table. `encoded` and `truth` cover the whole table."""
+    """A subset of a labelled table's rows. `encoded` (the inputs) and `truth` (the targets) cover the whole table."""
 
     encoded: Any
     truth: Array
-    window_targets: dict[int, Array] = field(default_factory=dict)  # For spans: the target of each window that has one.
+    window_targets: dict[int, Array] = field(default_factory=dict)  # For span tasks: the targets, by window index.
 
 
 @dataclass(frozen=True)
 class LabelledDataset(Dataset):
     train: Examples
     valid: Examples
-    columns: Sequence[str]  # The target and the inputs.
+    columns: Sequence[str]  # The names of the target and input columns.
     class_weights: NDArray[np.float64] | None = None
     folds: Rows | None = None  # For cross-fitting: the fold of each row of the training table, or -1.
 
@@ -66,7 +66,7 @@ class LabelledDataset(Dataset):
 
 @dataclass(frozen=True)
 class Pairs(Subset):
-    """Some rows of a table, with the tokens of each one's source and target."""
+    """A subset of a table's rows, with the token ids of each row's source and target."""
 
     sources: list[Ids]
     targets: list[Ids]
@@ -106,7 +106,7 @@ class PairDataset(Dataset):
 @dataclass(frozen=True)
 class CorpusDataset(Dataset):
     train: Documents
-    valid: Documents  # The training documents again, if there are too few to hold any out.
+    valid: Documents  # The same object as `train` if there are too few documents to hold any out.
 
     @property
     def size(self) -> DataSize:
@@ -126,4 +126,4 @@ class CorpusDataset(Dataset):
         }
 
     def fingerprint(self) -> str:
-        return self.train.cache.folder.name + self.valid.cache.folder.name  # Each is a hash of its text.
+        return self.train.cache.folder.name + self.valid.cache.folder.name  # A cache is named by its text's hash.

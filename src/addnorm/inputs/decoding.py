@@ -1,4 +1,4 @@
-"""Many sources through the beam search: in batches of similar length, and back in the order given."""
+"""Beam search over many sources, in batches of similar length."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,12 +11,12 @@ from addnorm.packed import Packed
 from addnorm.text.subwords import END, START, Ids
 from addnorm.train.hardware import Hardware
 
-_MOST_BEAMS = 1024  # In one batch: enough for the matmuls' full rate.
-_MOST_CACHED = 50_000_000  # Keys and values, counted in numbers.
+_MOST_BEAMS = 1024  # Beams per batch: enough for the matmuls to reach full throughput.
+_MOST_CACHED = 50_000_000  # The most floats in one batch's KV cache.
 
 
 def _batches(limits: list[int], beams: int, slots: int) -> Iterator[list[int]]:
-    """Longest first, so the first of each batch sets the size of its cache."""
+    """Yield batches of source indices, longest first, each sized so that its KV cache fits `slots` positions."""
     order, start = np.argsort(np.negative(limits), kind="stable").tolist(), 0
     while start < len(order):
         count = max(1, min(_MOST_BEAMS, slots // limits[order[start]]) // beams)
@@ -33,6 +33,7 @@ def search_all(
     beams: int = 1,
     length_penalty: float = 1.0,
 ) -> list[list[Hypothesis]]:
+    """Return each source's hypotheses, best first, with the sources in their original order."""
     config, hardware = network.config, Hardware(network.output_bias.device)
     limits = [preprocessor.limit(len(ids)) for ids in sources]
     found: dict[int, list[Hypothesis]] = {}

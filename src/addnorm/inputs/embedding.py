@@ -26,7 +26,7 @@ class _PerTokenPreprocessor(TextPreprocessor):
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderSpec(TextSpec):
-    """The encoder of a trained model on its own. Its outputs are the last hidden state of every token."""
+    """A trained model's BERT encoder with no head. The outputs are the last hidden state of every token."""
 
     kind = "states"
     preprocessor_class = _PerTokenPreprocessor

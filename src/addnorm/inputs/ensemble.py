@@ -1,4 +1,4 @@
-"""The default network for a table: an ensemble of MLPs whose size and schedule follow the table."""
+"""The default network for a table: an ensemble of MLPs whose size and schedule depend on the table."""
 
 from __future__ import annotations
 
@@ -27,17 +27,17 @@ if TYPE_CHECKING:
     from addnorm.nn.ensemble import Ensemble
     from addnorm.train.hardware import Hardware
 
-_SAMPLE_ROWS = 100_000  # Enough to place the knots.
-_PASS_FLOATS = 4_000_000  # The size of the largest tensor in a forward pass.
-_PLANNED = 0.75  # The share of the time left that growth may use: a larger ensemble is slower than its size suggests.
+_SAMPLE_ROWS = 100_000  # The rows sampled to place the knots of the piecewise-linear embeddings.
+_PASS_FLOATS = 4_000_000  # The most floats in the largest tensor of a forward pass on a CPU.
+_PLANNED = 0.75  # The share of the time left to plan for when scaling up: time grows faster than the member count.
 _MOST_MEMBERS, _MOST_LONGER = 64, 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class EnsembleConfig:
     members: int
-    ramps: int
-    embedding: int
+    ramps: int  # The linear segments in each numeric feature's piecewise-linear embedding.
+    embedding: int  # The width of each column's embedding, per member.
     hidden: list[int]
     dropout: float
 
@@ -45,15 +45,15 @@ class EnsembleConfig:
 @dataclass(frozen=True, kw_only=True)
 class EnsembleSpec(RowSpec):
     kind = "ensemble"
-    best_by_score = False  # Among many validations, the best accuracy is mostly luck.
+    best_by_score = False  # The best accuracy over many validations is mostly noise.
     training_fields = ("knots", "roughness", "numbers_lr")
 
     preprocessor: TabularPreprocessor
     config: EnsembleConfig
-    knots: list[Scaled] = field(default_factory=list)  # A saved model has them among its weights.
-    roughness: float = 0.0
+    knots: list[Scaled] = field(default_factory=list)  # Per numeric feature. A saved model has them in its weights.
+    roughness: float = 0.0  # `EnsemblePreset` explains `roughness` and `numbers_lr`.
     numbers_lr: float = 1.0
-    # Only planning needs these two.
+    # Only planning uses `preset` and `train_rows`.
     preset: EnsemblePreset | None = None
     train_rows: int = 0
 
@@ -66,7 +66,7 @@ class EnsembleSpec(RowSpec):
         classes: int,
         settings: Settings,
     ) -> Self:
-        """`target_of` gives the target of each row as one number. `classes` is 0 if the target is an amount."""
+        """Fit the preprocessor and size the ensemble. `target_of` gives a number per row; regression has 0 classes."""
         features = Features.fit(train, columns, settings.day_first)
         sample = train.take(np.random.default_rng(0).permutation(len(train))[:_SAMPLE_ROWS])
         with collect(muted=True):
@@ -140,7 +140,7 @@ class EnsembleSpec(RowSpec):
         return chosen, schedule_by_epoch(measure(chosen), chosen.recipe, defaults)
 
     def _grown(self, usual: Candidate, budget: TimeBudget) -> tuple[int, int]:
-        """Return the members and the steps that spare time buys. A value that the user gave stays as it is."""
+        """Return the member count and the steps, scaled up to use spare time. Values that the user set are kept."""
         members, settings, steps = self.config.members, usual.settings, usual.recipe.steps
         room, longer = _PLANNED * budget.left / budget.speed.seconds(usual.recipe), 1.0
         if self.train_rows >= LARGE_TABLE and not settings.has_length and room > 1:

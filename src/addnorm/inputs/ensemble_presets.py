@@ -1,4 +1,4 @@
-"""The size and schedule of an ensemble, from the size of its table."""
+"""Presets for an ensemble's size and schedule, chosen by the size of the table."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,11 +10,11 @@ from addnorm.train.batching import batch_count
 from addnorm.train.schedule import Defaults
 
 LARGE_TABLE = 8000  # Rows.
-_LONGER_FROM = 40_000  # Rows. From here, the rows trained on grow with the square root of the rows there are.
-_STEPS_BY_CLASSES = 120  # Times the square root of the boundaries to learn, at the least.
+_LONGER_FROM = 40_000  # Above this many rows, the steps grow with the square root of the row count.
+_STEPS_BY_CLASSES = 120  # A run has at least this many steps times sqrt(classes - 1).
 _SMALLEST_BATCH = 32
-_RAMPS, _FEWEST_RAMPS, _RAMPS_IN_ALL = 64, 8, 2048
-_EMBEDDING, _EMBEDDED_IN_ALL = 4, 256
+_RAMPS, _FEWEST_RAMPS, _RAMPS_IN_ALL = 64, 8, 2048  # Embedding segments: the most and fewest per column; the total.
+_EMBEDDING, _EMBEDDED_IN_ALL = 4, 256  # Embedding width: the most per column, and the total over all columns.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +24,8 @@ class EnsemblePreset:
     dropout: float
     ramps: int = _RAMPS
     embedding: int = _EMBEDDING
-    roughness: float  # Of the embeddings at the start. Rough members differ, and can follow fine detail.
-    numbers_lr: float = 0.3  # The share of the learning rate that the embeddings of numbers get.
+    roughness: float  # The amplitude of the numeric embeddings' initial waves, which add diversity and fine detail.
+    numbers_lr: float = 0.3  # The learning rate multiplier for the numeric embeddings.
     steps: int
     batch_size: int
     lr: float
@@ -33,12 +33,12 @@ class EnsemblePreset:
     validations: int
 
     def for_rows_seen(self, rows: float) -> Self:
-        """A few epochs of a small table would be too few steps, so they get smaller batches."""
+        """Return the preset for a run that sees `rows` rows in all, with smaller batches if it has too few steps."""
         return replace(self, batch_size=int(np.clip(rows / self.steps, _SMALLEST_BATCH, self.batch_size)))
 
     def defaults(self, rows: int) -> Defaults:
         return Defaults(
-            epochs=(self.steps - 0.5) / batch_count(rows, self.batch_size),  # Rounded up, it is `steps`.
+            epochs=(self.steps - 0.5) / batch_count(rows, self.batch_size),  # Rounds up to exactly `steps` steps.
             batch_size=self.batch_size,
             lr=self.lr,
             weight_decay=self.weight_decay,
@@ -48,8 +48,8 @@ class EnsemblePreset:
         )
 
 
-# A few thousand class labels are soon overfitted, so they get a short and gentle run. A few thousand numbers are not,
-# and their few validation rows would pick an early step by chance if they were asked often.
+# Classification on a few thousand rows overfits quickly, so its run is short and more regularised. Regression does not,
+# and it validates rarely, because a small validation set that is scored often would pick an early step by chance.
 _FEW_LABELS = EnsemblePreset(
     members=12,
     dropout=0.1,
@@ -70,7 +70,7 @@ _MANY_ROWS = EnsemblePreset(
 
 
 def choose_preset(rows: int, columns: int, classes: int, roughness: float) -> EnsemblePreset:
-    """`classes` is 0 where the target is a number."""
+    """Return the preset for a table of this shape. `classes` is 0 for regression; `roughness` is `roughness_of`'s."""
     preset = _MANY_ROWS if rows >= LARGE_TABLE else _FEW_LABELS if classes else _FEW_NUMBERS
     longer = math.sqrt(max(1, rows / _LONGER_FROM))
     return replace(

@@ -1,4 +1,4 @@
-"""Fine-tuning presets, which say how many of a base's layers to keep and to freeze, and the choice among them."""
+"""Fine-tuning presets, which set how many of a base model's layers to keep and to freeze, and how one is chosen."""
 
 import math
 from collections.abc import Sequence
@@ -12,20 +12,20 @@ from addnorm.train.budget import SAFETY, Speed, fit_validation
 from addnorm.train.schedule import TimeBudget
 
 _BERT_BASE = BertConfig(vocab_size=1)
-_HURRIED_LR = 2.5  # Times the usual rate.
-_NO_HURRY = 90.0  # Seconds. A run this short gets a deeper preset than its quality asks for.
-# Fewer steps of a deeper network do as well as more of a shallow one, down to this share, or this many for each epoch.
+_HURRIED_LR = 2.5  # The learning rate multiplier for a run of under 2 epochs with frozen layers.
+_NO_HURRY = 90.0  # A deeper preset than the default is chosen if its whole run takes at most this many seconds.
+# A deeper network cut short does as well as a shallower one, down to this share of its steps, or this many per epoch.
 _ENOUGH_SHARE, _ENOUGH_STEPS = 0.6, 300
 
 
 @dataclass(frozen=True)
 class FineTuningPreset:
-    kept: float  # The share of the base's layers, from the bottom; of a shallower base, as many as of BERT-base.
-    frozen: float  # The share of those that is not trained. Any at all freezes the embeddings too.
+    kept: float  # The share of the layers to keep, from the bottom. A base with under 12 layers is counted as 12.
+    frozen: float  # The share of the kept layers to freeze. Freezing any layer also freezes the embeddings.
     epochs: int
 
     def depths(self, layers: int, settings: Settings) -> tuple[int, int]:
-        """The layers kept and frozen. What the user gave stays, and the other follows it."""
+        """Return the numbers of layers to keep and to freeze. If the user set one, the other adapts to it."""
         kept = given_or(settings.layers, min(layers, math.ceil(self.kept * max(layers, _BERT_BASE.layers))))
         frozen = 0 if settings.pretrained is False else int(self.frozen * kept)
         if settings.freeze is None:
@@ -33,14 +33,14 @@ class FineTuningPreset:
         return given_or(settings.layers, min(layers, max(kept, settings.freeze + kept - frozen))), settings.freeze
 
     def cost(self, config: BertConfig, settings: Settings) -> float:
-        """What a step's time is in proportion to. A trained layer takes three times as long as a frozen one."""
+        """Return the relative time of one step. A trained layer takes three times as long as a frozen one."""
         kept, frozen = self.depths(config.layers, settings)
         return (3 * kept - 2 * frozen) * layer_parameters(config) / efficiency(config.width)
 
     def spelt_out(self, config: BertConfig, settings: Settings, usual_lr: float, epochs: float) -> Settings:
-        """With all of it as settings, so that a run can be resumed and repeated without the clock."""
+        """Return the settings with this preset's choices filled in, so a run can resume or repeat without timing."""
         kept, frozen = self.depths(config.layers, settings)
-        is_hurried = frozen > 0 and epochs < 2  # Too short a run to overfit, and with no lower layers to upset.
+        is_hurried = frozen > 0 and epochs < 2  # Too short to overfit, and the frozen lower layers cannot be damaged.
         lr = float(f"{min(1e-3, _HURRIED_LR * usual_lr):.2g}") if is_hurried else usual_lr
         dropout = given_or(settings.dropout, 0.0 if is_hurried else config.dropout or _BERT_BASE.dropout)
         return replace(settings, layers=kept, freeze=frozen, lr=given_or(settings.lr, lr), dropout=dropout)
@@ -57,7 +57,7 @@ PRESETS = (
 
 
 def preset_index(quality: str, config: BertConfig) -> int:
-    """A place in PRESETS. A smaller base than BERT-base starts as high as the same time allows."""
+    """Return a quality's index in `PRESETS`. A base smaller than BERT-base gets deeper presets for the same time."""
     costs = [one.epochs * one.cost(config, Settings()) for one in PRESETS]
     allowed = _BALANCED.cost(_BERT_BASE, Settings())
     balanced = max(place for place, one in enumerate(PRESETS) if one is _BALANCED or costs[place] <= allowed)
@@ -65,14 +65,14 @@ def preset_index(quality: str, config: BertConfig) -> int:
 
 
 def quality_of(config: BertConfig, layers: int, frozen: int) -> str | None:
-    """The quality that keeps and freezes these layers, if one does."""
+    """Return the quality whose preset keeps and freezes these numbers of layers, or None."""
     depths = {name: PRESETS[preset_index(name, config)].depths(config.layers, Settings()) for name in QUALITIES}
     return next((name for name in reversed(QUALITIES) if depths[name] == (layers, frozen)), None)
 
 
 @dataclass(frozen=True)
 class Option:
-    """One fine-tuning preset as it applies to a run, with the relative cost of its step."""
+    """One fine-tuning preset applied to a run, with the relative cost of one step."""
 
     candidate: Candidate
     preset: FineTuningPreset
@@ -96,7 +96,7 @@ class Option:
 def choose_option(
     options: Sequence[Option], base: BertConfig, settings: Settings, quality: str, measure: Measure
 ) -> tuple[Candidate, TimeBudget]:
-    """Choose among the options for `PRESETS`: by `--quality` if it was given, and otherwise by the time there is."""
+    """Choose among `options`, one per preset: by `--quality` if it was given, and otherwise by the time budget."""
     start, lowest = preset_index(quality, base), preset_index("fast", base)
     timed = options[start]
     budget = measure(timed.candidate)

@@ -15,7 +15,7 @@ _LONGEST_TEXT = 2000
 
 
 def ngram_features(train: Table, new: Table, columns: list[str], *, as_pair: bool) -> list[Any]:
-    """TF-IDF of character n-grams. A pair gives what its sides share, what they do not, and their cosine."""
+    """Return character n-gram TF-IDF for `train` and `new`. A pair (a, b) becomes min(a, b), |a - b| and the cosine."""
     sides = [[table.strings(name).fill_null("").str.head(_LONGEST_TEXT) for name in columns] for table in (train, new)]
     is_chinese = detect_language(sides[0][0]) == "Chinese"
     vectorizer = TfidfVectorizer(
@@ -33,7 +33,7 @@ def ngram_features(train: Table, new: Table, columns: list[str], *, as_pair: boo
 
 
 def table_features(train: Table, new: Table, columns: Mapping[str, str]) -> list[Any]:
-    """The MLP's scaled numbers, and one-hot categories."""
+    """Return matrices for `train` and `new`, of numbers scaled as for the MLP and one-hot categories."""
     features = Features.fit(train, columns)
 
     def matrix(table: Table) -> Any:

@@ -1,4 +1,4 @@
-"""Text beside other columns. A table ensemble is trained first; BERT and an MLP then learn to correct its logits."""
+"""Text with other columns. A tabular ensemble is trained first; BERT and an MLP then learn to correct its logits."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class TextsAndArrays(NamedTuple):
     texts: Encoded
     arrays: Arrays  # The ensemble's inputs.
-    folds: Rows  # The fold that each row was in when the ensemble trained; -1 for a row that it never saw.
+    folds: Rows  # Each row's cross-fitting fold, or -1 for a row that the ensemble never trained on.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,14 +61,15 @@ class MixedSpec(TextSpec):
     training_fields = ("folds", "table_weights", "table_predictions")
 
     table: EnsembleSpec
-    joining: dict[str, int] = field(default_factory=lambda: {"hidden": 128, "category_width": 8})
-    # What training the ensemble gave: each row's fold, the weights, and the predictions for the validation rows.
+    joining: dict[str, int] = field(default_factory=lambda: {"hidden": 128, "category_width": 8})  # `Joiner` sizes.
+    # The results of training the ensemble: each row's fold, the weights, and the predictions for the validation set.
     folds: Rows | None = None
     table_weights: dict[str, Array] = field(default_factory=dict)
     table_predictions: Array | None = None
 
     @classmethod
     def beside(cls, text: TextSpec, table: EnsembleSpec, **more: Any) -> Self:
+        """Combine a text spec and an ensemble spec. `more` sets other fields."""
         preprocessor = MixedPreprocessor(**vars(text.preprocessor), table=table.preprocessor)
         fields: dict[str, Any] = {**vars(text), "preprocessor": preprocessor, **more}
         return cls(**fields, table=table)
@@ -85,7 +86,7 @@ class MixedSpec(TextSpec):
         return TextAndTable(bert, self.table.build(head), joiner)
 
     def initialise(self, head: Head, settings: Settings) -> nn.Module:
-        """The correction starts at zero, so the network starts out as the table's ensemble."""
+        """Build the network around the trained ensemble, with a correction to its logits that starts near zero."""
         import torch
 
         network = super().initialise(head._replace(bias=np.zeros(head.outputs)), settings)

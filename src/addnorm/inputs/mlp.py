@@ -36,7 +36,7 @@ class MlpConfig:
     dropout: float = 0.0
 
 
-_PRESETS = {  # The layers of the classes of these names in addnorm.nn.
+_PRESETS = {  # Each named preset matches the class of that name in `addnorm.nn`.
     None: MlpConfig(hidden=[256, 256, 256], dropout=0.1),
     "ClassicMLP": MlpConfig(hidden=[32, 32]),
     "MLPWithBatchNorm": MlpConfig(hidden=[32, 32], norm="batch"),
@@ -48,7 +48,7 @@ _PRESETS = {  # The layers of the classes of these names in addnorm.nn.
 class MlpSpec(RowSpec):
     kind = "table"
     precision = "fp32"  # These matmuls are too small to gain from bf16.
-    best_by_score = False  # Among many validations, the best accuracy is mostly luck.
+    best_by_score = False  # The best accuracy over many validations is mostly noise.
 
     preprocessor: TabularPreprocessor
     mlp: MlpConfig
@@ -82,7 +82,7 @@ class MlpSpec(RowSpec):
         return TableNet(features.slots, self.category_width, mlp)
 
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
-        return 2**62 if training else 8192  # Cutting a training batch would change BatchNorm's statistics.
+        return 2**62 if training else 8192  # Splitting a training batch would change BatchNorm's statistics.
 
     def defaults(self, size: DataSize, settings: Settings) -> Defaults:
         batch_size = int(np.clip(2 ** round(np.log2(size.examples / 32)), 32, 256))

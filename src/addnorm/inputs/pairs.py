@@ -16,8 +16,8 @@ from addnorm.text.subwords import SMALLEST_VOCABULARY, Subwords
 
 _MOST_TOKENS = 8000
 _LENGTHS = ("max_length", "longest_source", "length_ratio")
-_SHARED_FROM = 0.5  # The overlap of the two sides' character frequencies.
-LENGTH_SLACK = 10  # Tokens that any output may take, on top of its share.
+_SHARED_FROM = 0.5  # Source and target share a vocabulary if their character frequencies overlap this much.
+LENGTH_SLACK = 10  # The tokens that an output may have beyond `length_ratio` times its source's length.
 
 
 def _overlap(sources: Sequence[str], targets: Sequence[str]) -> float:
@@ -27,7 +27,7 @@ def _overlap(sources: Sequence[str], targets: Sequence[str]) -> float:
 
 
 def learn_vocabularies(sources: list[str], targets: list[str], settings: Settings) -> tuple[Subwords, Subwords]:
-    """Sides that are written alike share one vocabulary, and so their embeddings, which makes copying easy to learn."""
+    """Learn both vocabularies. Sides with similar characters share one, and its embeddings, so copying is easy."""
     most = given_or(settings.vocab_size, _MOST_TOKENS)
     if most < SMALLEST_VOCABULARY:
         raise ConfigError(f"vocab_size={most} leaves no room for the 256 bytes. Give {SMALLEST_VOCABULARY} or more.")
@@ -39,13 +39,13 @@ def learn_vocabularies(sources: list[str], targets: list[str], settings: Setting
 
 @dataclass(frozen=True, kw_only=True)
 class PairPreprocessor(Preprocessor):
-    """The vocabularies of a source and a target, and the lengths that training saw. `columns` holds the source."""
+    """The source and target vocabularies, and the training data's lengths. `columns` holds only the source column."""
 
     source_words: Subwords
-    target_words: Subwords  # The same object, if the vocabulary is shared.
+    target_words: Subwords  # The same object as `source_words` if the vocabulary is shared.
     max_length: int  # The most tokens on either side, the end token included.
-    longest_source: int  # The tokens in the longest source of training.
-    length_ratio: float  # Target tokens per source token, in all but the rarest pairs.
+    longest_source: int  # The length in tokens of the longest training source.
+    length_ratio: float  # A bound on target tokens per source token, which all but the rarest training pairs meet.
 
     @property
     def source(self) -> str:
@@ -56,7 +56,7 @@ class PairPreprocessor(Preprocessor):
         return self.source_words is self.target_words
 
     def limit(self, source_length: int) -> int:
-        """Return the most tokens to write for a source of this length."""
+        """Return the most tokens to generate for a source of this length."""
         return min(self.max_length, math.ceil(self.length_ratio * source_length) + LENGTH_SLACK)
 
     def to_json(self) -> dict[str, Any]:

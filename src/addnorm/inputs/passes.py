@@ -15,14 +15,14 @@ from addnorm.train.batching import split_by_tokens
 def in_passes(
     one_pass: Callable[[Rows], Array], inputs: RowPreprocessor, encoded: Any, rows: Rows, limit: int, tick: Tick
 ) -> Array:
-    """A line of outputs for each of `rows`, or for each of their tokens. Rows of similar length share a pass."""
+    """Return one output row for each of `rows`, in order, or for each of their tokens, in passes of `limit` work."""
     work = inputs.work(encoded)
-    order = np.arange(len(rows)) if inputs.per_token else np.argsort(work[rows], kind="stable")
+    order = np.arange(len(rows)) if inputs.per_token else np.argsort(work[rows], kind="stable")  # Less padding.
     places = np.arange(work[rows].sum()) if inputs.per_token else order
     outputs, filled, done = np.empty(0), 0, 0
     for part in split_by_tokens(rows[order], work, limit):
         new = one_pass(part)
-        if not done:  # One array for all: small ones kept from each pass would pin the freed memory around them.
+        if not done:  # Allocate once: keeping a small array from each pass would fragment the heap.
             outputs = np.empty((len(places), new.shape[1]))
         outputs[places[filled : (filled := filled + len(new))]] = new
         tick(done := done + len(part))

@@ -1,4 +1,4 @@
-"""BERT with its masked LM and next-sentence heads, for a corpus."""
+"""BERT with its masked LM and next-sentence heads, for pre-training on a corpus."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _WIDEST_FOR_MUON = 512  # Muon's cost per step grows with the cube of the width.
 @dataclass(frozen=True)
 class CorpusPreprocessor(Preprocessor):
     tokenizer: Tokenizer
-    trained_length: int  # The positions past this have seen no training.
+    trained_length: int  # The longest sequence trained on. Later positions are untrained.
 
     def to_json(self) -> dict[str, Any]:
         return {"trained_length": self.trained_length}
@@ -46,8 +46,8 @@ class PretrainingSpec(NetworkSpec):
     training_fields = ("base_name", "short_share")
 
     preprocessor: CorpusPreprocessor
-    config: BertConfig  # Its dropout is the one that fine-tuning will use.
-    short_share: float = 0.0  # The opening share of the run that trains on short examples.
+    config: BertConfig  # `config.dropout` is for later fine-tuning; `initialise` sets pre-training's own.
+    short_share: float = 0.0  # The share of the run, from its start, that trains on short sequences.
 
     @classmethod
     def of(cls, config: BertConfig, tokenizer: Tokenizer, trained_length: int, **more: Any) -> Self:
@@ -73,11 +73,12 @@ class PretrainingSpec(NetworkSpec):
         return self._add_heads(Bert(self.config), head)
 
     def initialise(self, head: Head, settings: Settings) -> BertPretrainer:
-        """Dropout is off by default, since fresh masks already keep a model from learning its text by heart."""
+        """Build the network from the base model, or from scratch if there is none."""
         from addnorm.nn import Bert
         from addnorm.nn.pretraining_init import grow_vocabulary, init_pretraining
         from addnorm.store.pretrained import HEADS, load_pretrainer, warn_if_untrained
 
+        # Dropout is off by default, since fresh masks already keep a model from memorising its text.
         config, base = with_dropout(self.config, settings.dropout or 0.0), self.base
         if base is None:
             init_pretraining(network := self._add_heads(Bert(config), head))
@@ -99,7 +100,7 @@ class PretrainingSpec(NetworkSpec):
         return network
 
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
-        return min(8192, tokens_per_pass(self.config.width, hardware))  # This also bounds the vocabulary-sized logits.
+        return min(8192, tokens_per_pass(self.config.width, hardware))  # 8192 bounds the vocabulary-sized logits.
 
     def defaults(self, size: DataSize, settings: Settings) -> Defaults:
         width, is_new = self.config.width, self.base_name is None
@@ -135,7 +136,7 @@ class PretrainingSpec(NetworkSpec):
             rows = given_or(settings.batch_size, defaults.batch_size) * settings.accumulate
             epochs = settings.steps * min(1, rows / size.examples)
         elif settings.epochs is None:
-            epochs = min(epochs, 0.85 * (settings.time or DEFAULT_CPU_SECONDS) / epoch)  # Scoring takes the rest.
+            epochs = min(epochs, 0.85 * (settings.time or DEFAULT_CPU_SECONDS) / epoch)  # 15% is for validation.
         return {"epoch_seconds": epoch, "epochs": float(f"{epochs:.2g}"), "estimated_seconds": epochs * epoch / 0.85}
 
     def plan_facts(self, settings: Settings) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The encoder-decoder Transformer for translation, whose size follows the data and the time there is."""
+"""The encoder-decoder Transformer for translation, sized to the data and the time budget."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from addnorm.nn import Seq2Seq
     from addnorm.train.hardware import Hardware
 
-# A size is chosen only if, for each weight in its layers, the data has this many tokens and the time trains this many.
+# A size is chosen only if, per parameter in its layers, the data has this many tokens and the run trains on this many.
 _DATA_PER_WEIGHT, _TRAINED_PER_WEIGHT = 0.1, 1.0
-_SPENT_TRAINING = 0.7  # The share of the budget that the optimiser, validation and the safety margin leave.
+_SPENT_TRAINING = 0.7  # The share of the time budget left after the optimiser, validation and the safety margin.
 _EPOCHS, _FEWEST_STEPS = 40, 300
-_FEW_PAIRS = 5000  # With more, and sides that are not alike, training finds a better alignment on its own.
-_CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 4096, 32_768  # The tokens of both sides together.
+_FEW_PAIRS = 5000  # With more pairs and separate vocabularies, training finds a better alignment than `align` gives.
+_CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 4096, 32_768  # Source and target tokens together.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +38,12 @@ class Seq2SeqSpec(NetworkSpec):
 
     preprocessor: PairPreprocessor
     config: Seq2SeqConfig
-    starts_aligned: bool = False  # Whether cross-attention starts out looking at the same position of the source.
+    starts_aligned: bool = False  # Whether cross-attention is initialised to attend to the same source position.
     label_smoothing: float = 0.0
 
     @classmethod
     def of_size(cls, preprocessor: PairPreprocessor, train: Pairs, settings: Settings) -> Self:
-        """Return the spec for `settings.size`, with whatever of that size the user changed."""
+        """Return the spec for the named size `settings.size`, with the user's overrides applied."""
         layers, width, heads, inner_width = TRANSLATION_SIZES[str(settings.size)]
         usual = Seq2SeqConfig(
             source_vocab_size=None if preprocessor.is_shared else len(preprocessor.source_words),
@@ -120,7 +120,7 @@ class Seq2SeqSpec(NetworkSpec):
         return _CPU_PASS_TOKENS if hardware.device.type == "cpu" else _GPU_PASS_TOKENS
 
     def defaults(self, size: DataSize, settings: Settings) -> Defaults:
-        """A batch holds about a fixed number of tokens, so it has fewer pairs where they are long."""
+        """Return the default hyperparameters. The batch size is set in tokens, so long pairs get smaller batches."""
         pairs, tokens, width = size.examples, round(size.examples * size.mean_work), self.config.width
         step_tokens = np.clip(tokens / 100, 512, 16 * max(128, width))
         batch_size = int(np.clip(step_tokens * pairs / tokens, 4, pairs))
@@ -136,7 +136,7 @@ class Seq2SeqSpec(NetworkSpec):
         )
 
     def with_dropout_for(self, epochs: float, settings: Settings) -> Self:
-        """Set the dropout from the length of the run: the more often a pair is seen, the more it can be overfitted."""
+        """Return the spec with its dropout set for a run of `epochs`: more epochs overfit more, so get more dropout."""
         usual = 0.0 if round(epochs, 2) < 4 else 0.1 if round(epochs, 2) < 15 else 0.2
         return replace(self, config=replace(self.config, dropout=given_or(settings.dropout, usual)))
 
@@ -161,7 +161,7 @@ class Seq2SeqSpec(NetworkSpec):
 
 
 def choose_size(preprocessor: PairPreprocessor, train: Pairs, settings: Settings, on_cpu: bool) -> str:
-    """Return the largest size that the pairs and the time can train well."""
+    """Return the name of the largest size that the data and the time budget can train well."""
     smallest, *larger = TRANSLATION_SIZES
     specs = ((size, Seq2SeqSpec.of_size(preprocessor, train, Settings(size=size))) for size in reversed(larger))
     return next((size for size, spec in specs if spec.suits(train, settings, on_cpu)), smallest)

@@ -1,4 +1,4 @@
-"""What any new Transformer's size follows: the user's settings, the limits, and this CPU's speed."""
+"""Sizing a new Transformer from the user's settings, the size limits and this CPU's speed."""
 
 import time
 from dataclasses import replace
@@ -17,7 +17,7 @@ _MOST_PARAMETERS, _MOST_LENGTH = 2e9, 8192
 
 
 def resized(usual: Config, settings: Settings) -> Config:
-    """A named size, with whatever of it the user changed. The heads and the inner width follow the width."""
+    """Return `usual` with the user's overrides applied. The heads and the inner width scale with the width."""
     width, heads = given_or(settings.width, usual.width), usual.heads
     if settings.width is not None:
         heads = next(count for count in range(max(4, width // 64), 0, -1) if width % count == 0)
@@ -48,12 +48,12 @@ def check_parameters(count: int) -> None:
 
 
 def efficiency(width: int) -> float:
-    """Roughly the share of a step that goes on matmuls. Narrow matrices leave more of it to everything else."""
+    """Estimate the share of a step's time that is spent in matmuls, which is lower for narrow networks."""
     return width / (width + 200)
 
 
 def training_rate(width: int) -> float:
-    """Roughly the floating-point operations per second that this CPU trains a network of this width at."""
+    """Estimate this CPU's floating-point operations per second when it trains a network of this width."""
     return _matmul_rate() * efficiency(width)
 
 

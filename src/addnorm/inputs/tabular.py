@@ -1,4 +1,4 @@
-"""Numbers, dates and categories as arrays with one line per row."""
+"""The preprocessor that encodes a table's numbers, dates and categories as arrays."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ Arrays = tuple[Array, ...]
 
 @dataclass(frozen=True)
 class TabularPreprocessor(RowPreprocessor):
-    """Encodes a table as scaled numbers, category slots and, if `exact` is a list, the slots of exact values."""
+    """Encodes a table as scaled numbers and the embedding indices ("slots") of categories and of `exact` values."""
 
     work_unit = "rows"
     feed_limit = 256
 
     features: Features
-    exact: list[ExactValues] | None = None
+    exact: list[ExactValues] | None = None  # Numeric features that are also embedded by value. None for a plain MLP.
 
     @property
     def exact_slots(self) -> int:

@@ -34,8 +34,8 @@ _BASES = {
     "English": "google-bert/bert-base-uncased",
     "other": "google-bert/bert-base-multilingual-cased",
 }
-_SMALL_BASES = {"English": "intfloat/e5-small-v2"}  # A quarter of BERT-base's arithmetic.
-_CPU_PASS_TOKENS = 1100  # At BERT-base's size: enough rows for the matmuls' full rate, in under 1 GB.
+_SMALL_BASES = {"English": "intfloat/e5-small-v2"}  # A quarter of BERT-base's FLOPs.
+_CPU_PASS_TOKENS = 1100  # For BERT-base: enough tokens for the matmuls to reach full throughput, in under 1 GB.
 _GPU_PASS_TOKENS = 8192
 
 
@@ -57,7 +57,7 @@ def with_dropout(config: BertConfig, dropout: float | None) -> BertConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TextSpec(RowSpec):
-    """With `pretrained=false`, `base` gives the architecture alone, and `base_name` is None."""
+    """The spec of a BERT for text. If `pretrained=false`, `base` supplies no weights and `base_name` is None."""
 
     kind = "text"
     best_by_score = True  # BERT grows overconfident, and its loss rises, while its accuracy still improves.
@@ -65,8 +65,8 @@ class TextSpec(RowSpec):
 
     preprocessor: TextPreprocessor
     config: BertConfig
-    # Only planning needs these two.
-    quality: str = "best"  # The user's, or else the default for the device.
+    # Only planning uses `quality` and `epochs`.
+    quality: str = "best"  # The user's `--quality`, or else the default for the device.
     epochs: int = 3
 
     @classmethod
@@ -123,7 +123,7 @@ class TextSpec(RowSpec):
 
     def defaults(self, size: DataSize, settings: Settings) -> Defaults:
         batch_size = self._batch_size(size)
-        lr = 4e-5 * 768 / self.config.width  # Narrower networks take larger steps.
+        lr = 4e-5 * 768 / self.config.width  # Narrower networks get a higher learning rate.
         lr *= self.base.lr_factor if self.base and self.base_name else 1
         return Defaults(
             epochs=int(np.clip(100 * batch_size / size.examples, self.epochs, 10)),  # A small file needs more epochs.

@@ -1,4 +1,4 @@
-"""One or more text columns as BERT's token ids."""
+"""The preprocessor that encodes one or more text columns as BERT's token ids."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def texts_of(table: Table, name: str) -> list[str]:
 
 
 def length_for(lengths: NDArray[np.int64]) -> int:
-    """The shortest usual limit that cuts few of these sequences."""
+    """Return 128 or 256, whichever first covers 95% of these sequence lengths, or else 512."""
     return next((length for length in (128, 256) if np.quantile(lengths, 0.95) <= length), 512)
 
 
@@ -46,7 +46,7 @@ def stored_tokenizer(tokenizers: Mapping[str, str], config: BertConfig) -> Token
 
 @dataclass(frozen=True)
 class TextPreprocessor(RowPreprocessor):
-    """Encodes the text columns of a row as one sequence, cut to `max_length` tokens."""
+    """Encodes the text columns of a row as one sequence, truncated to `max_length` tokens."""
 
     feed_limit = 512
 
@@ -78,7 +78,7 @@ class TextPreprocessor(RowPreprocessor):
 
     @property
     def kept_part(self) -> Message:
-        """Which part of a long text is kept, as a notice says it."""
+        """The wording, for a notice, of which part of a long text survives truncation."""
         return message("kept-both-ends" if self.truncate == "head_tail" else "kept-start")
 
     def _note_empty(self, table: Table) -> None:

@@ -27,7 +27,7 @@ _BATCH_TOKENS, _SMALLEST_BATCH = 3000, 8  # Long windows get small batches, or a
 
 
 class WindowPreprocessor(TextPreprocessor):
-    """Encodes a document as windows. `columns` are the document, or the question and then the document."""
+    """Encodes a document as overlapping windows. `columns` holds the question column, if any, then the document's."""
 
     per_token = True
 

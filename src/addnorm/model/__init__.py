@@ -1,4 +1,4 @@
-"""Trained models: what they can do, and how they are opened."""
+"""The `Model` classes, and `load`, which opens a saved model."""
 
 from addnorm.model.base import Model
 from addnorm.model.loading import load

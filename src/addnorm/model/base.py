@@ -1,4 +1,4 @@
-"""What every model offers. Nothing here imports torch."""
+"""`Model`, the interface that every model implements. Nothing here imports torch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -22,19 +22,19 @@ from addnorm.progress import counting
 from addnorm.tasks.base.task import Baseline
 from addnorm.text.texts import read_texts
 
-EMBED = "embed"  # What a bundle or a server that gives embeddings has in place of a task's name.
+EMBED = "embed"  # Stands in for the task name in a bundle or a server that returns embeddings.
 
 
 class Model(ABC):
-    """What `fit`, `pretrain` and `load` return."""
+    """A trained model, as returned by `fit`, `pretrain` and `load`."""
 
     task: str
     target: str | None
     columns: dict[str, str]
     classes: list[Any] | None
-    # docs/reference.md lists what is public. These two, `facts` and the `examine_` methods are internal.
+    # `predictor`, `predicts_lines`, `facts` and `examine_*` are internal. docs/reference.md lists what is public.
     predictor: Predictor | None = None  # Only a model of labelled rows has one.
-    predicts_lines = False  # Whether the predictions can be written as a text file with one on each line.
+    predicts_lines = False  # Whether the predictions can be written to a text file, one per line.
 
     def __init__(self, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> None:
         self.summary: dict[str, Any] = plain(summary)
@@ -43,7 +43,7 @@ class Model(ABC):
 
     @property
     def facts(self) -> dict[str, Any]:
-        """The summary with its messages, which `say` can translate."""
+        """The summary with its texts restored to `Message` objects, which `say` can translate."""
         return with_messages(self.summary, self._message_ids)
 
     @abstractmethod
@@ -51,28 +51,28 @@ class Model(ABC):
         """Return the input's rows, in order, with `prediction` added, and for classes their probabilities.
 
         `data` is a path, a frame, a list of dicts, or a list of inputs: texts, or tuples with a value per input
-        column. A pandas frame gives a pandas frame with the same index; all else gives a Polars frame.
+        column. A pandas frame gives a pandas frame with the same index; anything else gives a Polars frame.
         `reading` takes the settings for reading a file, such as `encoding` and `sheet`.
-        A translation model also takes `beam`, `n_best`, `length_penalty` and `source`, and a model of answers `n_best`.
+        Translation also takes `beam`, `n_best`, `length_penalty` and `source`; question answering takes `n_best`.
         A pre-trained model's prediction is the text with each [MASK] filled in.
         """
 
     @abstractmethod
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
-        """Score on labelled rows, or a pre-trained model on a corpus. Returns what `evaluate --json` prints."""
+        """Score the model on labelled rows, or on a corpus if pre-trained. Return what `evaluate --json` prints."""
 
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
-        """For each [MASK] in the text, the `top` likeliest tokens as `{"token": ..., "probability": ...}`."""
+        """Return the `top` likeliest tokens for each [MASK] in the text, as `{"token": ..., "probability": ...}`."""
         raise self._not_pretrained()
 
     def follows(self, first: str, second: str) -> float:
-        """The probability that `second` comes straight after `first`, against coming from another document."""
+        """Return the probability that `second` directly follows `first`, rather than coming from another document."""
         raise self._not_pretrained()
 
     def embed(self, data: Data, *, pooling: str = "mean", **reading: Any) -> NDArray[np.float32]:
-        """One row per text: the `mean` of its last hidden states, or the one at [CLS] for `cls`.
+        """Return one vector per text: the mean of its last hidden states, or the [CLS] state if `pooling="cls"`.
 
-        `data` is a list of texts, a text file with one per line, or a table; `column` names the table's text.
+        `data` is a list of texts, a text file with one per line, or a table; `column` names the table's text column.
         """
         if (kind := str(pooling).lower()) not in ("mean", "cls"):
             raise ConfigError(f"pooling={pooling!r} is not valid: expected mean or cls.")
@@ -84,7 +84,7 @@ class Model(ABC):
 
     @abstractmethod
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write a folder that needs neither the network nor the base model to load."""
+        """Write the model to a folder that loads without internet access or the base model."""
 
     @abstractmethod
     def export(
@@ -99,22 +99,23 @@ class Model(ABC):
         force: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
-        """Write an `onnx` bundle, or with `hf` a folder for `transformers`. Returns what `export --json` prints.
+        """Write an ONNX bundle (`onnx`) or a folder for `transformers` (`hf`). Return what `export --json` prints.
 
-        A bundle predicts, or gives `embeddings`. `int8` is measured on `data`, and a drop needs `force`.
+        A bundle predicts, or returns vectors if `embeddings` is set. `int8` quantises it and compares it with float on
+        `data`; a drop in score past the tolerance is refused unless `force` is set.
         """
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
-        """Score the model on a file for a report. `seconds` limits the time for measuring what moved predictions."""
+        """Return a report's findings for labelled data. `seconds` limits the time spent measuring input importance."""
         predictor = self._predictor()
         table, headline = predictor.labelled(data, reading), self.summary.get("headline", predictor.task.headline)
-        predictor.task.encode(table)  # This gives the notices about labels that are new.
+        predictor.task.encode(table)  # Called only for its notices about unseen labels.
         return examine_rows(predictor, table, predictor.predictions(table), headline, [], seconds)
 
     def examine_validation(
         self, rows: Table, predictions: Array | None, baselines: Sequence[Baseline], seconds: float
     ) -> Findings:
-        """Examine the validation rows of the run that has just ended, for its report."""
+        """Return a report's findings for the validation set of the run that has just ended."""
         assert predictions is not None
         return examine_rows(self._predictor(), rows, predictions, self.summary["headline"], baselines, seconds)
 

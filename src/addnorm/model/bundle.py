@@ -23,16 +23,16 @@ from addnorm.stored import DamagedFile, entry
 from addnorm.tasks import stored_task
 from addnorm.tasks.base.labelled import LabelledTask
 
-_HOST_TOLERANCE = {"float": 1e-3, "int8": 0.05}  # In int8, a last bit that differs can flip a rounding.
+_HOST_TOLERANCE = {"float": 1e-3, "int8": 0.05}  # In int8, a tiny float difference can flip a rounding.
 
 
 def difference(expected: Array, found: Array) -> float:
-    """The largest, relative to the largest output or to 1."""
+    """Return the largest absolute difference, divided by the largest magnitude in `expected` if that is over 1."""
     return float(np.abs(expected - found).max() / max(1.0, np.abs(expected).max()))
 
 
 class Bundle(Model):
-    """It predicts what its model did, or gives embeddings."""
+    """An exported model, run by ONNX Runtime, that returns either predictions or embeddings."""
 
     def __init__(self, path: Path, manifest: Mapping[str, Any], graph: str = bundle.GRAPH) -> None:
         with needing("onnx", "An ONNX bundle"):
@@ -79,7 +79,7 @@ class Bundle(Model):
 
 
 def open_bundle(path: Path) -> Bundle:
-    """The stored sample shows whether this machine computes what the exporting one did."""
+    """Open a bundle, and warn if this machine's outputs for the stored sample differ from the exporting machine's."""
     manifest = folder.read_versioned(path / bundle.MANIFEST)
     with folder.reading(path):
         opened, sample = Bundle(path, manifest), entry(manifest, "sample")

@@ -22,20 +22,22 @@ from addnorm.notices import collect
 from addnorm.store import bundle, folder
 
 _TOLERANCE = 1e-4
-_SHAPES = ((1, 5), (7, 100), (2, 10**9))  # Rows, and their greatest length.
+_SHAPES = ((1, 5), (7, 100), (2, 10**9))  # The (rows, maximum length) of each batch that checks a graph.
 _INT8_DRAFT = "int8.onnx"
 
 
 @dataclass(frozen=True)
 class Exportable:
+    """A network to export, with what its bundle's manifest records."""
+
     network: nn.Module
     spec: RowSpec
-    task: dict[str, Any]  # As a manifest has it.
+    task: dict[str, Any]  # The manifest's `task` entry.
     summary: dict[str, Any]
 
 
 def _checked(what: Exportable, written: Bundle) -> float:
-    """On made-up rows, in shapes other than the one that was traced."""
+    """Check the graph against PyTorch on random rows, in shapes that were not traced. Return the largest difference."""
     rng, run, gaps = np.random.default_rng(0), forward_fn(what.network, what.spec), []
     for count, length in _SHAPES:
         encoded, rows = what.spec.preprocessor.random_rows(count, length, rng), np.arange(count)

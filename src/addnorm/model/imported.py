@@ -1,4 +1,4 @@
-"""A Hugging Face BERT that was fine-tuned elsewhere, described without its weights. Nothing here imports torch."""
+"""The spec and summary of a Hugging Face BERT that was fine-tuned elsewhere. Nothing here imports torch."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from addnorm.tasks.base.labelled import LabelledTask
 
 
 def imported_spec(base: Base, task: LabelledTask) -> TextSpec:
-    """The tokenizer keeps its own settings, which are those that the model was trained with."""
+    """Return an imported model's spec. The tokenizer keeps the settings that the model was trained with."""
     file = base.source.first("tokenizer_config.json")
     stated = entry(read_json(file) if file else {}, "model_max_length", float | None, None) or base.trained_length
     kind, columns = (

@@ -1,4 +1,4 @@
-"""int8 against float, on the user's held-out rows."""
+"""Comparing an int8 bundle with its float original, on the user's held-out rows."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ _MOST_ROWS, _FEW_ROWS = 3000, 200
 
 
 def _same_share(task: LabelledTask, first: Array, second: Array) -> float:
-    """Of the rows, those with the same prediction; for numbers, within a tenth of the predictions' spread."""
+    """Return the share of rows whose predictions agree. Numbers agree within 0.1 standard deviations of `first`."""
     ours, theirs = (task.decode(predictions)[0] for predictions in (first, second))
     if task.target_type == "number":
         return float((np.abs(first - second) <= 0.1 * first.std()).mean())
@@ -57,7 +57,10 @@ class Int8Check:
         return results, len(self.table) / (time.perf_counter() - start)
 
     def compare(self, full: Bundle, small: Bundle, sizes: Sequence[int]) -> dict[str, Any]:
-        """`drop` is in the headline score; for an RMSE it is a share; for embeddings it is 1 less the mean cosine."""
+        """Return both bundles' scores, sizes and speeds, their agreement, and the `drop` from float to int8.
+
+        `drop` is the loss in the main metric: relative for an RMSE, and 1 minus the mean cosine for embeddings.
+        """
         results, speeds = zip(*map(self._timed, (full, small)), strict=True)
         sides = [{"megabytes": size / 1e6, "rows_per_second": speed} for size, speed in zip(sizes, speeds, strict=True)]
         if full.predictor:

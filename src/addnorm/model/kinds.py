@@ -1,4 +1,4 @@
-"""The class of model for each format of data."""
+"""The `TrainedModel` subclass for each data format."""
 
 from addnorm.model.labelled import LabelledModel
 from addnorm.model.language import LanguageModel

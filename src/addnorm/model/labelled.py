@@ -31,7 +31,7 @@ from addnorm.tasks.hf_heads import exported_head, head_name
 
 
 class LabelledModel(TrainedModel):
-    """It takes raw rows, and answers in the target's own labels or units."""
+    """A model that takes raw rows, and predicts in the target's own labels or units."""
 
     predictor: Predictor
     _task: LabelledTask
@@ -52,7 +52,7 @@ class LabelledModel(TrainedModel):
         return self.predictor.evaluate(data, reading)
 
     def precise_predictions(self, data: Data) -> Floats:
-        """Probabilities or numbers. A table's are computed in float64, so that a row's do not vary with its batch."""
+        """Return probabilities or numbers. A table model runs in float64, so that batching does not affect them."""
         predictor = self.predictor
         if not isinstance(self._spec, TextSpec):
             run = forward_fn(copy.deepcopy(self._network).cpu().double(), self._spec)

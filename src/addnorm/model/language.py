@@ -106,7 +106,7 @@ class LanguageModel(TrainedModel):
         with collect() as warnings:
             self._require(self._heads[0] if self._heads else "mlm")
             corpus = Corpus.open(data, settings)
-            tokenizer = self._bert.tokenizer.keeping_letters(self._name)  # As pretrain does, so the scores compare.
+            tokenizer = self._bert.tokenizer.keeping_letters(self._name)  # As in `pretrain`, for comparable scores.
             cache = tokenised(corpus, corpus_stats(corpus), tokenizer, max_length)
             module = self._scoring_module(corpus.name, Documents.all(cache))
             rows = min(given_or(settings.valid_rows, _MOST_SCORED_ROWS), cache.totals.rows)
@@ -172,7 +172,7 @@ class LanguageModel(TrainedModel):
 def _checked(text: object) -> str:
     if not isinstance(text, str):
         raise DataError(f"Expected one text, but got a {type(text).__name__}. Give a string.")
-    return text.encode(errors="replace").decode()  # A console in another encoding can pass half a character.
+    return text.encode(errors="replace").decode()  # A console in another encoding can pass lone surrogates.
 
 
 def open_checkpoint(base: Base, device: torch.device) -> LanguageModel:

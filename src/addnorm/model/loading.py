@@ -1,4 +1,4 @@
-"""Opening a model: a folder of ours, an ONNX bundle, a Hugging Face folder, or a name on the hub."""
+"""Opening a model: an addnorm model folder, an ONNX bundle, a Hugging Face folder, or a name on the hub."""
 
 import os
 from importlib.util import find_spec

@@ -1,4 +1,4 @@
-"""What a BERT can do with no labels: fill masks, and judge whether one sentence follows another."""
+"""Inference with BERT's pre-training heads: filling masks, and next-sentence prediction."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,12 +24,12 @@ from addnorm.train.batching import split_by_tokens
 from addnorm.train.hardware import Hardware
 
 MASK = re.compile(r"[\[［【]\s?(?:mask|ｍａｓｋ)\s?[\]］】]|<mask>", re.IGNORECASE)
-_MOST_OWN_WINDOWS = 50  # Past this, neighbouring masks of a long text share one, so the time grows only with the text.
+_MOST_OWN_WINDOWS = 50  # With more masks, neighbours share a window, so the time is linear in the text's length.
 
 
 @dataclass(frozen=True)
 class TextEncoder:
-    """A model's encoder, and how text reaches it."""
+    """A model's BERT encoder, with its tokenizer and truncation settings."""
 
     bert: Bert
     tokenizer: Tokenizer
@@ -54,7 +54,7 @@ def _finite(values: Tensor) -> Tensor:
 
 
 def _windows(encoder: TextEncoder, text: str) -> list[tuple[list[int], list[int]]]:
-    """Sequences, each with the places of the masks that it answers. A long text gives one around each mask."""
+    """Return a text's windows as (token ids, positions of the masks to fill). A long text gets one around each mask."""
     tokenizer, room = encoder.tokenizer, encoder.max_length - 2
     ids = tokenizer.pieces([MASK.sub("[MASK]", text)])[0]
     masks = [place for place, token in enumerate(ids) if token == tokenizer.mask_id]
@@ -71,7 +71,7 @@ def _windows(encoder: TextEncoder, text: str) -> list[tuple[list[int], list[int]
 
 
 def mask_probabilities(encoder: TextEncoder, network: BertPretrainer, texts: Sequence[str]) -> Iterator[Tensor]:
-    """For each mask of each text, in order, the probability of every token."""
+    """Yield the probabilities over the vocabulary for each mask of each text, in order."""
     windows = [window for text in texts for window in _windows(encoder, text)]
     lengths = np.array([len(ids) for ids, _ in windows])
     for rows in encoder.passes(np.arange(len(windows)), lengths) if windows else []:

@@ -1,6 +1,6 @@
 """Reading a model, or an estimator that holds one, which a user pickled with format 5 or earlier.
 
-Such a pickle names internal classes that have since moved or gone. Each of those names gets an empty stand-in, and
+Such a pickle names internal classes that have since been moved or removed. Each name gets an empty stand-in class, and
 the state that the stand-ins receive is turned into the parts of a model folder.
 """
 
@@ -31,6 +31,7 @@ class _StandIn:
 
 
 def add_aliases() -> None:
+    """Register a stand-in under each old class path, so that `pickle` can resolve it."""
     for path, names in _MOVED.items():
         module = sys.modules[f"addnorm.{path}"] = ModuleType(f"addnorm.{path}")
         vars(module).update({name: type(name, (_StandIn,), {}) for name in names.split()})

@@ -1,4 +1,4 @@
-"""What every model with a PyTorch network can do besides: be saved, and be exported."""
+"""The base class of models that hold a PyTorch network, with saving, pickling and exporting."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -60,7 +60,7 @@ class TrainedModel(Model):
         return {"task": self._task.to_json(), "inputs": self._spec.to_json(), **described}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A user's pickle of a model holds the parts of its folder, so that it depends on no other class of ours."""
+        """Return the contents of the model's folder as the state, so that a pickle names no other addnorm class."""
         parts = {"manifest": self._manifest(), "tokenizers": self._spec.preprocessor.tokenizer_files()}
         return {**parts, "weights": self._network.state_dict(), "history": self.history, "name": self._name}
 
@@ -119,4 +119,4 @@ class TrainedModel(Model):
 
     @abstractmethod
     def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The weights to export, and the entries of config.json that go with their heads."""
+        """Return the weights to export, and the entries of config.json that describe their heads."""

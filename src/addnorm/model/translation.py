@@ -1,4 +1,4 @@
-"""A model that turns one text into another."""
+"""The translation model: predicting and scoring with beam search."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -31,7 +31,7 @@ from addnorm.text.subwords import END
 _BEAM = 4
 _COLUMNS = {"prediction": pl.String, "score": pl.Float64, "complete": pl.Boolean}
 
-Output = tuple[str, float | None, bool]  # As in `_COLUMNS`.
+Output = tuple[str, float | None, bool]  # One value for each of `_COLUMNS`.
 
 
 def _beams(settings: Settings) -> int:
@@ -98,7 +98,7 @@ class TranslationModel(TrainedModel):
         return table, sides, outputs
 
     def _translate(self, table: Table, source: str, beams: int, settings: Settings) -> list[list[Output]]:
-        """The n best outputs for each row. An empty text gets empty ones."""
+        """Return the `n_best` outputs for each row, and warn of unreliable ones. An empty text gets empty outputs."""
         preprocessor, texts, wanted = self._preprocessor, table.strings(source), settings.n_best or 1
         rows = np.flatnonzero(texts.is_not_null().to_numpy()).tolist()
         whole = dict(zip(rows, preprocessor.source_words.encode(texts.drop_nulls().to_list()), strict=True))
