@@ -10,9 +10,9 @@ import numpy as np
 from addnorm.corpus.token_cache import TokenCache
 from addnorm.io.table import Rows
 
-_HELD_SHARE, _MOST_HELD_TOKENS = 0.05, 100_000
+_VALID_SHARE, _MAX_VALID_TOKENS = 0.05, 100_000
 FEWEST_TO_SPLIT = 4  # Both sets need two documents, so that a negative next sentence can come from another one.
-_SCAN = 2**18
+_BLOCK_SIZE = 2**18
 
 
 class Ranges:
@@ -30,8 +30,8 @@ class Ranges:
 
     def blocks(self) -> Iterator[Rows]:
         """Yield all the integers, in blocks of bounded size."""
-        for start in range(0, len(self), _SCAN):
-            yield self.at(np.arange(start, min(start + _SCAN, len(self))))
+        for start in range(0, len(self), _BLOCK_SIZE):
+            yield self.at(np.arange(start, min(start + _BLOCK_SIZE, len(self))))
 
     def rank(self, values: Rows) -> Rows:
         runs = np.searchsorted(self._starts, values, side="right") - 1
@@ -89,7 +89,7 @@ class Documents:
 def hold_out(cache: TokenCache, share: float | None, seed: int) -> tuple[Documents, Documents]:
     """Split a corpus into training and validation sets of whole documents. `share` is a fraction of the tokens."""
     count, tokens = cache.totals.documents, cache.totals.tokens
-    wanted = share * tokens if share else min(_HELD_SHARE * tokens, _MOST_HELD_TOKENS)
+    wanted = share * tokens if share else min(_VALID_SHARE * tokens, _MAX_VALID_TOKENS)
     drawn = np.random.default_rng(seed).choice(count, min(count, 100 + int(4 * count * wanted / tokens)), replace=False)
     lengths = cache.mapped("first_token")[drawn + 1] - cache.mapped("first_token")[drawn]
     order = np.argsort(lengths > wanted / 2, kind="stable")  # The validation set must not be one long document.

@@ -25,7 +25,7 @@ class Example:
         return (np.arange(len(self.ids)) >= self.first_length).astype(np.int64)
 
 
-class _Reader:
+class _Sampler:
     """Draws examples, holding the memory maps for one `draw_examples` call. A "joint" is a sentence boundary."""
 
     def __init__(self, documents: Documents, rng: np.random.Generator) -> None:
@@ -80,14 +80,14 @@ def draw_examples(
     documents: Documents, ranks: Rows, rng: np.random.Generator, *, pairs: bool, length: int | None = None
 ) -> list[Example]:
     """Draw an example for each row in `ranks`, or enough to cover the row if `length` is shorter than the cache's."""
-    cache, reader = documents.cache, _Reader(documents, rng)
+    cache, sampler = documents.cache, _Sampler(documents, rng)
     length = min(length or cache.segmentation.max_length, cache.segmentation.max_length)
-    draw = reader.pair if pairs and documents.allow_pairs else reader.single
+    draw = sampler.pair if pairs and documents.allow_pairs else sampler.single
     first_row, rows = cache.mapped("first_row"), documents.rows.at(ranks)
     examples = []
     for row, document in zip(rows.tolist(), (np.searchsorted(first_row, rows, side="right") - 1).tolist(), strict=True):
         row_count = first_row[document + 1] - first_row[document]
-        row_length = (reader.first_token[document + 1] - reader.first_token[document]) / row_count
+        row_length = (sampler.first_token[document + 1] - sampler.first_token[document]) / row_count
         count = max(1, round((row_length + SPECIALS_IN_A_PAIR) / length))
         for part in range(count):
             place = (row - first_row[document] + (part + rng.random()) / count) / row_count

@@ -64,9 +64,9 @@ class _Writer:
         self.segmentation, self.totals = segmentation, TokenCounts()
         self.pending: dict[str, list[int]] = {name: [] for name in file_types(0)}
         self._checksum = 0
-        self._mark()
+        self._start_document()
 
-    def _mark(self) -> None:
+    def _start_document(self) -> None:
         self._first_token, self._first_joint = self.totals.tokens, self.totals.joints
         self.pending["first_token"].append(self.totals.tokens)
         self.pending["first_joint"].append(self.totals.joints)
@@ -100,7 +100,7 @@ class _Writer:
         totals.rows_with_joints += rows * (totals.joints > self._first_joint)
         self.pending["checksums"].append((length % 2**31) << 32 | self._checksum)
         self._checksum = 0
-        self._mark()
+        self._start_document()
 
 
 def _chunks(lines: Iterable[str]) -> Iterator[list[str]]:

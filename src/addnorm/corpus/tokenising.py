@@ -42,10 +42,10 @@ def tokenised(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, max_leng
         found = message("corpus-unknown-share", name=corpus.name, share=share)
         if missing := missing_characters(stats, tokenizer):
             found = message("most-often", finding=found, characters=listing(list(missing)[:8]))
-        cure = message("try-adding-characters")
+        advice = message("try-adding-characters")
         if share > 0.5:
-            raise DataError(f"{found}. Check --encoding, or choose a model for this language. {cure}")
-        notify(message("corpus-unknown-tokens", finding=found, cure=cure))
+            raise DataError(f"{found}. Check --encoding, or choose a model for this language. {advice}")
+        notify(message("corpus-unknown-tokens", finding=found, cure=advice))
     if totals.section_cuts:
         before, after = stats.documents, totals.documents
         cut = message("corpus-sections", name=corpus.name, count=before, length=section, total=after)

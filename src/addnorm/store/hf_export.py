@@ -12,7 +12,7 @@ from torch import Tensor
 from addnorm.files import read_json, write_json, write_text
 from addnorm.shapes import BertConfig
 from addnorm.store import folder
-from addnorm.store.hf_names import config_to_hf, their_names
+from addnorm.store.hf_names import config_to_hf, hf_weight_names
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.version import __version__
 
@@ -59,7 +59,7 @@ def write_hf(
     theirs = {
         part_name: part.detach().cpu().contiguous()
         for name, value in weights.items()
-        for part_name, part in zip(their_names(name), value.chunk(len(their_names(name))), strict=True)
+        for part_name, part in zip(hf_weight_names(name), value.chunk(len(hf_weight_names(name))), strict=True)
     }
     padding = {"pad_token_id": tokenizer.vocab.get("[PAD]", 0)}
     with folder.writing_folder(out, _FILES) as draft:

@@ -71,7 +71,7 @@ def config_to_hf(config: BertConfig) -> dict[str, Any]:
     return {"model_type": "bert", **{name: getattr(config, ours) for ours, name in SETTINGS.items()}}
 
 
-def their_names(name: str) -> list[str]:
+def hf_weight_names(name: str) -> list[str]:
     """Return the Hugging Face weight names that make up an addnorm weight, such as `bert.pooler.bias`."""
     module, leaf = name.removeprefix("bert.").rsplit(".", 1)
     if module in HEAD_MODULES:
@@ -82,7 +82,7 @@ def their_names(name: str) -> list[str]:
     return [f"bert.encoder.layer.{layer}.{theirs}.{leaf}" for theirs in LAYER_MODULES[module]]
 
 
-def current_name(name: str) -> str:
+def normalise_hf_name(name: str) -> str:
     """Normalise a Hugging Face weight name: add `bert.` for a bare encoder, and rename LayerNorm's gamma and beta."""
     name = f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")

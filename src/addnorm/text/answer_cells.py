@@ -11,7 +11,7 @@ from addnorm.notices import notify
 from addnorm.text.spans import Span, as_offset, first_named, trimmed
 
 _START_NAMES = ("answer_start", "start", "答案位置", "起始位置")
-_AROUND = 40  # Characters on each side of a match that are compared with the question.
+_NEARBY_CHARACTERS = 40  # Characters on each side of a match that are compared with the question.
 
 
 def written_answers(value: Any, context: str, plain: str | None) -> list[tuple[str, int | None]] | None:
@@ -36,15 +36,15 @@ def _nearest(question: str, context: str, places: list[re.Match[str]]) -> re.Mat
     asked = question.lower()
     pairs = {asked[at : at + 2] for at in range(len(asked) - 1)}
 
-    def merit(place: re.Match[str]) -> tuple[bool, int]:
-        around = context[max(0, place.start() - _AROUND) : place.end() + _AROUND].lower()
+    def score(place: re.Match[str]) -> tuple[bool, int]:
+        around = context[max(0, place.start() - _NEARBY_CHARACTERS) : place.end() + _NEARBY_CHARACTERS].lower()
         edges = context[max(0, place.start() - 1) : place.start()] + context[place.end() : place.end() + 1]
         return not re.search("[0-9A-Za-z]", edges), sum(pair in around for pair in pairs)
 
-    return max(places, key=merit)
+    return max(places, key=score)
 
 
-def _placed(question: str, context: str, answer: str, start: int | None) -> tuple[Span, str | None]:
+def _locate(question: str, context: str, answer: str, start: int | None) -> tuple[Span, str | None]:
     """Return the answer's span, and the key of an `answer-offset-` message if there is something to report."""
     if start is not None and start >= 0 and context.startswith(answer, start):
         return trimmed(context, start, start + len(answer)), None
@@ -80,7 +80,7 @@ def read_answers(table: Table, question: str, context: str, target: str) -> list
                 f"{table.where(row)}, column {target!r}: {listing([plain])} is not an answer. Write its text, or "
                 '[{"text": "...", "answer_start": 0}].'
             )
-        placed = [_placed(asked, text, answer, as_offset(start) if at is None else at) for answer, at in written]
+        placed = [_locate(asked, text, answer, as_offset(start) if at is None else at) for answer, at in written]
         for _, finding in placed:
             findings[finding].append(row)
         rows.append(None if value is None and are_lists else [span for span, _ in placed])

@@ -20,10 +20,10 @@ _KEYS = (
     ("type", "label", "labels", "entity_group"),
     ("text", "entity"),
 )
-_ROWS_JUDGED = 500
+_SAMPLE_ROWS = 500
 
 
-class _Written(NamedTuple):
+class _RawEntity(NamedTuple):
     start: int
     end: int
     kind: str
@@ -43,7 +43,7 @@ def _items(value: Any) -> Iterator[Sequence[Any]]:
             yield [*item, None] if isinstance(item, list | tuple) else ()
 
 
-def written_entities(value: Any) -> list[_Written] | None:
+def written_entities(value: Any) -> list[_RawEntity] | None:
     """Parse a cell's entities without checking their offsets. Return None if the cell is not a list of entities."""
     if not isinstance(value, list | tuple | dict):
         return None
@@ -53,18 +53,18 @@ def written_entities(value: Any) -> list[_Written] | None:
             start, end, (kind,) = as_offset(start), as_offset(end), kind if isinstance(kind, list) else [kind]
             if start is None or end is None or not isinstance(kind, str | int) or not str(kind).strip():
                 return None
-            found.append(_Written(start, end, str(kind).strip(), text if isinstance(text, str) else None))
+            found.append(_RawEntity(start, end, str(kind).strip(), text if isinstance(text, str) else None))
     except (ValueError, TypeError, KeyError):
         return None
     return found
 
 
-def _on_word_ends(rows: Sequence[tuple[str, list[_Written]]]) -> tuple[float, float]:
+def _on_word_ends(rows: Sequence[tuple[str, list[_RawEntity]]]) -> tuple[float, float]:
     """Return the share of entities that end where a word ends, assuming exclusive and assuming inclusive offsets."""
     from rjieba import cut
 
     hits = []
-    for text, entities in [(text, entities) for text, entities in rows if entities][:_ROWS_JUDGED]:
+    for text, entities in [(text, entities) for text, entities in rows if entities][:_SAMPLE_ROWS]:
         words = cut(text)
         ends = {end for word, end in zip(words, accumulate(map(len, words)), strict=True) if word[-1].isalnum()}
         hits += [(entity.end in ends, entity.end + 1 in ends) for entity in entities]
@@ -72,7 +72,7 @@ def _on_word_ends(rows: Sequence[tuple[str, list[_Written]]]) -> tuple[float, fl
     return exclusive, inclusive
 
 
-def _from_utf16(text: str, entity: _Written) -> _Written:
+def _from_utf16(text: str, entity: _RawEntity) -> _RawEntity:
     units = text.encode("utf-16-le")
     start, end = (
         len(units[: 2 * at].decode("utf-16-le", errors="ignore")) + max(0, at - len(units) // 2) for at in entity[:2]
@@ -80,7 +80,7 @@ def _from_utf16(text: str, entity: _Written) -> _Written:
     return entity._replace(start=start, end=end)
 
 
-def _counts_utf16(rows: Sequence[tuple[str, list[_Written]]]) -> bool:
+def _counts_utf16(rows: Sequence[tuple[str, list[_RawEntity]]]) -> bool:
     """Return whether the offsets count UTF-16 units, as JavaScript does, so that an emoji counts as two.
 
     The evidence is the entities after an emoji: which offset matches their text or, without one, the start of a word.
@@ -89,7 +89,7 @@ def _counts_utf16(rows: Sequence[tuple[str, list[_Written]]]) -> bool:
 
     hits = []
     for text, entities in islice(
-        ((text, e) for text, e in rows if e and max(text, default="") > "\uffff"), _ROWS_JUDGED
+        ((text, e) for text, e in rows if e and max(text, default="") > "\uffff"), _SAMPLE_ROWS
     ):
         words = cut(text)
         starts = {at for word, at in zip(words, accumulate(map(len, words), initial=0), strict=False) if word.isalnum()}
@@ -100,14 +100,14 @@ def _counts_utf16(rows: Sequence[tuple[str, list[_Written]]]) -> bool:
     return bool(converted > as_given + 0.25)
 
 
-def _past_apostrophe(text: str, entity: _Written) -> _Written:
+def _past_apostrophe(text: str, entity: _RawEntity) -> _RawEntity:
     """Shift an entity past the apostrophe that addnorm's CSV files put before text that would run as a formula."""
     if entity.text and text[:1] == "'" and text[1:][entity.start : entity.end] == entity.text:
         return entity._replace(start=entity.start + 1, end=entity.end + 1)
     return entity
 
 
-def _why_inclusive(rows: Sequence[tuple[str, list[_Written]]], declared: str | None) -> Message | None:
+def _why_inclusive(rows: Sequence[tuple[str, list[_RawEntity]]], declared: str | None) -> Message | None:
     """Return the reason to treat end offsets as inclusive, or None if they are exclusive.
 
     The entities' own texts decide first, then the user's `declared` setting, then the offsets' fit to word boundaries.
@@ -125,7 +125,7 @@ def _why_inclusive(rows: Sequence[tuple[str, list[_Written]]], declared: str | N
     return message("inclusive-by-words") if is_clear else None
 
 
-def _checked(text: str, entity: _Written, more: int, table: Table, row: int) -> Span:
+def _checked_span(text: str, entity: _RawEntity, more: int, table: Table, row: int) -> Span:
     start, end = entity.start, entity.end + more
     span = trimmed(text, start, end, entity.kind)
     if not 0 <= start < end <= len(text) or not span.text:
@@ -168,7 +168,7 @@ def read_entities(table: Table, column: str, target: str, ends: str | None) -> l
     kinds = [entity.kind for _, entities in rows for entity in entities]
     spelling = usual_spellings(pl.Series(kinds, dtype=pl.String), table.in_column(target))
     found = [
-        sorted({_checked(text, e._replace(kind=spelling[e.kind]), bool(why), table, row) for e in written})
+        sorted({_checked_span(text, e._replace(kind=spelling[e.kind]), bool(why), table, row) for e in written})
         for row, (text, written) in enumerate(rows)
     ]
     lost = np.array([len(spans) - len(without_overlaps(spans)) for spans in found])

@@ -27,8 +27,8 @@ _WORD = r" ?\p{Han}+| ?['’]?[\p{L}\p{M}&&[^\p{Han}]]+| ?\S|\s"
 _BEFORE_FIRST_WORD = r"\A(?= |[\p{L}&&\P{Han}])"
 # Minimum counts for a character and for a longer subword. Rarer characters use the byte tokens, which trains those.
 # A shared source/target vocabulary counts most uses twice, and copying is learnt sooner from fewer, commoner subwords.
-_LEAST_COUNTS, _LEAST_SHARED_COUNTS = (2, 12), (4, 100)
-_LEARN_FROM, _LONGEST_TEXT = 5_000_000, 2000  # Characters used to learn a vocabulary: in total, and per text.
+_MIN_COUNTS, _MIN_SHARED_COUNTS = (2, 12), (4, 100)
+_SAMPLE_CHARACTERS, _LONGEST_TEXT = 5_000_000, 2000  # Characters used to learn a vocabulary: in total, and per text.
 _CHUNK = 4096  # Texts encoded at once. The library's result is far larger than the ids.
 
 
@@ -47,11 +47,11 @@ class Subwords:
     @classmethod
     def learn(cls, texts: Sequence[str], most: int, *, shared: bool = False) -> Self:
         """Learn a vocabulary of `most` tokens, or fewer if the texts have too few frequent subwords."""
-        least_character, least_piece = _LEAST_SHARED_COUNTS if shared else _LEAST_COUNTS
+        min_character_count, min_piece_count = _MIN_SHARED_COUNTS if shared else _MIN_COUNTS
         texts = [text[:_LONGEST_TEXT] for text in texts]
-        texts = texts[:: 1 + sum(map(len, texts)) // _LEARN_FROM]
+        texts = texts[:: 1 + sum(map(len, texts)) // _SAMPLE_CHARACTERS]
         counts = Counter("".join(texts))
-        common = [character for character, count in counts.most_common() if count >= least_character]
+        common = [character for character, count in counts.most_common() if count >= min_character_count]
         alphabet = common[: most - len(_RESERVED)]  # Chosen here, since the library breaks ties at random.
         if len(alphabet) < len(common):
             coverage = sum(counts[character] for character in alphabet) / counts.total()
@@ -59,7 +59,7 @@ class Subwords:
         tokenizer = _bpe(models.BPE(byte_fallback=True))
         trainer = trainers.BpeTrainer(
             vocab_size=most,
-            min_frequency=least_piece,
+            min_frequency=min_piece_count,
             special_tokens=_RESERVED,
             initial_alphabet=alphabet,
             limit_alphabet=len(alphabet),

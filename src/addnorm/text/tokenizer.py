@@ -137,7 +137,7 @@ class Tokenizer:
         return max(self.vocab.values()) + 1
 
     @cached_property
-    def inner_tokens(self) -> NDArray[np.bool_]:
+    def continues_word(self) -> NDArray[np.bool_]:
         """A mask over the vocabulary: true for the tokens that continue a word, such as ##ing."""
         inner = np.zeros(self.size, dtype=bool)
         inner[[place for token, place in self.vocab.items() if token.startswith("##")]] = True
@@ -205,7 +205,7 @@ class Tokenizer:
         """Return each text's token ids, without truncation, [CLS] or [SEP]."""
         return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
-    def located_pieces(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+    def pieces_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
         """Return each text's token ids as `pieces` does, and the tokens' character offsets in the original text."""
         encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
         return [(encoding.ids, encoding.offsets) for encoding in encodings]
@@ -214,7 +214,7 @@ class Tokenizer:
         """Count the substrings of `texts` that are tokenised as [UNK]."""
         return Counter(
             text[start:end]
-            for text, (ids, offsets) in zip(texts, self.located_pieces(texts), strict=True)
+            for text, (ids, offsets) in zip(texts, self.pieces_with_offsets(texts), strict=True)
             for token, (start, end) in zip(ids, offsets, strict=True)
             if token == self.unk_id
         )

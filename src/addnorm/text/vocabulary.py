@@ -12,9 +12,9 @@ from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 DEFAULT_SIZE = 30_000
-_LEAST_PIECE_COUNT = 40  # A rarer piece would have too few examples to learn its embedding from.
+_MIN_PIECE_COUNT = 40  # A rarer piece would have too few examples to learn its embedding from.
 LEAST_ADDED_COUNT = 5
-_ALWAYS = string.ascii_letters + string.digits + string.punctuation + "，。！？、；：“”（）"
+_ALWAYS_INCLUDED = string.ascii_letters + string.digits + string.punctuation + "，。！？、；：“”（）"
 
 
 def _normalised(characters: Mapping[str, int], tokenizer: Tokenizer) -> Counter[str]:
@@ -31,12 +31,12 @@ def _forms(character: str, tokenizer: Tokenizer) -> list[str]:
     return [character, "##" + character] if len(tokenizer.words("a" + character)) == 1 else [character]
 
 
-def _with_pieces(alphabet: list[str], words: Counter[str], size: int, least: int) -> list[str]:
+def _with_pieces(alphabet: list[str], words: Counter[str], size: int, min_count: int) -> list[str]:
     backend = tokenizers.Tokenizer(tokenizers.models.WordPiece())
     backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     # The trainer breaks ties by id, and would number the ## forms in hash order. Naming them first fixes their ids.
     trainer = tokenizers.trainers.WordPieceTrainer(
-        vocab_size=size, min_frequency=least, special_tokens=alphabet, show_progress=False
+        vocab_size=size, min_frequency=min_count, special_tokens=alphabet, show_progress=False
     )
     backend.train_from_iterator((f"{word} " * count for word, count in words.items()), trainer)
     vocab = backend.get_vocab(with_added_tokens=False)
@@ -52,7 +52,7 @@ def learn_vocabulary(stats: CorpusStats, size: int | None, lowercase: bool) -> T
 
     tokens, room = list(SPECIAL_TOKENS.values()), size or DEFAULT_SIZE
     bare = tokenizer_of(tokens)
-    counts = _normalised(dict.fromkeys(_ALWAYS, 0) | stats.characters, bare)
+    counts = _normalised(dict.fromkeys(_ALWAYS_INCLUDED, 0) | stats.characters, bare)
     for character in counts:
         if len(tokens) + len(forms := _forms(character, bare)) <= room:
             tokens += forms
@@ -64,13 +64,13 @@ def learn_vocabulary(stats: CorpusStats, size: int | None, lowercase: bool) -> T
     letters = {token[2:] for token in tokens if token.startswith("##")}
     # Characters that are tokens by themselves need no training, and are most of a Chinese corpus.
     blanked = {ord(c): " " for c in stats.characters if not letters.issuperset("".join(bare.words(c)))}
-    stretches = Counter(stretch for line in stats.sample for stretch in line.translate(blanked).split())
+    fragments = Counter(fragment for line in stats.sample for fragment in line.translate(blanked).split())
     words: Counter[str] = Counter()
-    for stretch, count in stretches.items():
-        for word in bare.words(stretch):
+    for fragment, count in fragments.items():
+        for word in bare.words(fragment):
             if 1 < len(word) <= 100 and letters.issuperset(word):  # WordPiece makes a longer word an [UNK].
                 words[word] += count
-    return tokenizer_of(_with_pieces(tokens, words, room, 2 if size else _LEAST_PIECE_COUNT))
+    return tokenizer_of(_with_pieces(tokens, words, room, 2 if size else _MIN_PIECE_COUNT))
 
 
 def missing_characters(stats: CorpusStats, tokenizer: Tokenizer) -> Counter[str]:

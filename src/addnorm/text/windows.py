@@ -53,13 +53,13 @@ class Windows(Encoded):
     @classmethod
     def of(cls, tokenizer: Tokenizer, texts: Sequence[str], questions: Sequence[str] | None, max_length: int) -> Self:
         """Encode windows as `[CLS] text [SEP]` or `[CLS] question [SEP] text [SEP]`. Questions get at most half."""
-        inner, longest_question = tokenizer.inner_tokens, (max_length - 3) // 2
+        inner, longest_question = tokenizer.continues_word, (max_length - 3) // 2
         documents, chunks, lengths, first_lengths, cut = [], [np.empty(0, np.int32)], [0], [], 0
         for start in range(0, len(texts), _CHUNK):
             some = texts[start : start + _CHUNK]
             asked = [None] * len(some) if questions is None else tokenizer.pieces(questions[start : start + _CHUNK])
             flat: list[int] = []
-            for text, question, (ids, offsets) in zip(some, asked, tokenizer.located_pieces(some), strict=True):
+            for text, question, (ids, offsets) in zip(some, asked, tokenizer.pieces_with_offsets(some), strict=True):
                 lead = [tokenizer.cls_id]
                 if question is not None:
                     lead += [*question[:longest_question], tokenizer.sep_id]

@@ -18,17 +18,17 @@ def word_pieces(tokenizer: Tokenizer) -> WordPieces:
             f"Whole-word masking needs the word segmenter rjieba, which does not load ({error}). "
             "Run pip install rjieba, or leave out whole_word."
         ) from None
-    inner = {place for token, place in tokenizer.vocab.items() if token.startswith("##")}
+    continues_word = tokenizer.continues_word.tolist()
 
     def begins(text: str, ids: list[int], offsets: list[tuple[int, int]]) -> list[bool]:
         starts = {0, *accumulate(map(len, cut(text)))}
         return [
-            not place or (token not in inner and start in starts)
+            not place or (not continues_word[token] and start in starts)
             for place, (token, (start, _)) in enumerate(zip(ids, offsets, strict=True))
         ]
 
     def pieces(texts: Sequence[str]) -> list[tuple[list[int], list[bool]]]:
-        located = zip(texts, tokenizer.located_pieces(texts), strict=True)
+        located = zip(texts, tokenizer.pieces_with_offsets(texts), strict=True)
         return [(ids, begins(text, ids, offsets)) for text, (ids, offsets) in located]
 
     return pieces
