@@ -5,7 +5,7 @@ from itertools import compress
 
 from addnorm.config import spell_duration
 from addnorm.display import pages
-from addnorm.display.pages import Facts, said
+from addnorm.display.pages import Facts, translate_cells
 from addnorm.errors import listing
 from addnorm.messages import Message, joined, lookup, message, say, translate
 from addnorm.tasks.pretrain import METRICS
@@ -33,10 +33,10 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         [message("label-network"), facts["network"]],
     ]
     if "recipe" in facts:
-        return said(lines + pages.schedule_lines(facts))
+        return translate_cells(lines + pages.schedule_lines(facts))
     total, each = (spell_duration(facts[key]) for key in ("estimated_seconds", "epoch_seconds"))
     time = message("plan-rough-time", time=total, epochs=facts["epochs"], each=each)
-    return said([*lines, [message("label-time"), time]])
+    return translate_cells([*lines, [message("label-time"), time]])
 
 
 def plan(facts: Facts) -> str:
@@ -67,7 +67,7 @@ def summary(facts: Facts) -> str:
     lines, rows = [say(shortfall(facts))] if facts["not_beaten"] else [], facts["recipe"]["valid_rows"]
     examples = message("count-held-out-examples" if facts["split"]["valid"] else "count-training-examples", count=rows)
     scored = _with_pairs(examples, rows, facts.get("pairs", 0))
-    lines.append(translate("scores-after-training", rows=scored, story=pages.training_story(facts)))
+    lines.append(translate("scores-after-training", rows=scored, story=pages.training_outcome(facts)))
     own = {translate("scores-model"): facts["metrics"], translate("scores-before"): facts["before"]}
     return "\n".join(lines + _scores(own | pages.baseline_scores(facts)))
 

@@ -10,10 +10,10 @@ from addnorm.tasks import TASKS
 from addnorm.terminal import aligned, number, shortened
 
 Facts = Mapping[str, Any]
-_MOST_LINES = 30
+_MAX_CLASS_ROWS = 30
 
 
-def said(rows: Iterable[Sequence[str]]) -> list[list[str]]:
+def translate_cells(rows: Iterable[Sequence[str]]) -> list[list[str]]:
     """Translate each cell into the user's language. Cells must be messages or stored facts, never the user's data."""
     return [[say(cell) for cell in row] for row in rows]
 
@@ -40,10 +40,10 @@ def _checks(facts: Facts) -> list[str]:
     id = "checks-duplicates" if duplicates["rows"] else "checks-no-duplicates"
     repeats = [message(id, count=duplicates["rows"], total=rows)]
     repeats += [message("checks-conflicts", count=duplicates["conflicting"])] * bool(duplicates["conflicting"])
-    lines += said([[message("label-duplicates"), joined("join-comma", repeats)]])
+    lines += translate_cells([[message("label-duplicates"), joined("join-comma", repeats)]])
     if "leaks" in facts:
         leaks = [[message("label-leak"), leak["finding"]] for leak in facts["leaks"]]
-        lines += said(leaks or [[message("label-leaks"), message("checks-no-leaks")]])
+        lines += translate_cells(leaks or [[message("label-leaks"), message("checks-no-leaks")]])
     return [translate("label-checks"), *aligned(lines)]
 
 
@@ -64,14 +64,13 @@ def schedule_lines(facts: Facts) -> list[list[str]]:
     ]
 
 
-def _takes_shortcuts(facts: Facts) -> bool:
-    """Return whether fine-tuning drops or freezes any of the base model's layers."""
+def _drops_or_freezes_layers(facts: Facts) -> bool:
     recipe = facts["recipe"]
     return "quality" in facts and (recipe["layers"] < facts["base_layers"] or recipe["freeze"] > 0)
 
 
 def _recipe(facts: Facts) -> Message:
-    if not _takes_shortcuts(facts):
+    if not _drops_or_freezes_layers(facts):
         return message("plan-full-recipe")
     kept, frozen = facts["recipe"]["layers"], facts["recipe"]["freeze"]
     recipe = message("plan-short-recipe", kept=kept, count=facts["base_layers"], trained=kept - frozen)
@@ -98,7 +97,7 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         lines.append([message("label-recipe"), _recipe(facts)])
     if "recipe" in facts:
         lines += schedule_lines(facts)
-    return said(lines)
+    return translate_cells(lines)
 
 
 def plan(facts: Facts) -> str:
@@ -124,9 +123,9 @@ def class_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
         return None
     title = translate("by-type" if "types" in facts else "by-class")
     shown, unit = list(classes), "entities" if "types" in facts else "rows"
-    if len(shown) > _MOST_LINES:
-        title = translate("by-largest-classes", count=_MOST_LINES, total=len(shown))
-        shown = sorted(shown, key=lambda name: -classes[name][unit])[:_MOST_LINES]
+    if len(shown) > _MAX_CLASS_ROWS:
+        title = translate("by-largest-classes", count=_MAX_CLASS_ROWS, total=len(shown))
+        shown = sorted(shown, key=lambda name: -classes[name][unit])[:_MAX_CLASS_ROWS]
     scores = [name for name in classes[shown[0]] if name != unit]
     body = [[name, *(f"{classes[name][s]:.4f}" for s in scores), f"{classes[name][unit]:,}"] for name in shown]
     return title, [["", *(say(lookup("class-score", name)) for name in [*scores, unit])], *body]
@@ -145,7 +144,7 @@ def _signatures(facts: Facts) -> list[str]:
     return [say(title), *aligned(facts["signatures"].items())]
 
 
-def training_story(facts: Facts) -> Message:
+def training_outcome(facts: Facts) -> Message:
     id = "training-story-stopped" if facts["last_step"] < facts["recipe"]["steps"] else "training-story"
     return message(id, best=facts["best_step"], last=facts["last_step"], time=spell_duration(facts["training_seconds"]))
 
@@ -155,7 +154,7 @@ def shortfall(facts: Facts) -> Message:
     names = [name.replace("linear", "n-gram") if facts.get("language") else name for name in facts["not_beaten"]]
     baselines = joined("join-and", (lookup("baseline-name", name) for name in names))
     more = lookup("more-data", TASKS[facts["task"]].more_data)
-    longer = message("try-best-quality" if _takes_shortcuts(facts) else "try-longer-training")
+    longer = message("try-best-quality" if _drops_or_freezes_layers(facts) else "try-longer-training")
     return message("shortfall-baselines", baselines=baselines, metric=facts["headline"], more=more, longer=longer)
 
 
@@ -163,13 +162,13 @@ def scored_rows(facts: Facts) -> Message:
     parts = [message("count-rows", count=facts["recipe"]["valid_rows"])]
     parts += [lookup("validation-note", note)] if (note := TASKS[facts["task"]].validation_note) else []
     # The stored key `scouts` counts the ensemble members that did not train on the validation rows.
-    parts += [message("scores-members", count=scouts)] if (scouts := facts.get("scouts")) else []
+    parts += [message("scores-members", count=members)] if (members := facts.get("scouts")) else []
     return joined("join-comma", parts)
 
 
 def summary(facts: Facts) -> str:
     lines = [say(shortfall(facts))] if facts["not_beaten"] else []
-    lines.append(translate("scores-validation", rows=scored_rows(facts), story=training_story(facts)))
+    lines.append(translate("scores-validation", rows=scored_rows(facts), story=training_outcome(facts)))
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
     return "\n".join(lines + _classes(facts) + _signatures(facts))
 
@@ -238,10 +237,10 @@ def _spans(spans: list[Facts]) -> list[str]:
     return aligned(map(cells, spans), numbers_from=2)
 
 
-def _likeliest(record: Facts, most: int) -> list[str]:
-    chances = {key.removeprefix("probability_"): p for key, p in record.items() if key.startswith("probability_")}
-    top = sorted(chances.items(), key=lambda item: -item[1])[:most]
-    return aligned([[name, f"{chance:.4f}"] for name, chance in top], numbers_from=1)
+def _top_classes(record: Facts, most: int) -> list[str]:
+    probabilities = {key.removeprefix("probability_"): p for key, p in record.items() if key.startswith("probability_")}
+    top = sorted(probabilities.items(), key=lambda item: -item[1])[:most]
+    return aligned([[name, f"{probability:.4f}"] for name, probability in top], numbers_from=1)
 
 
 def prediction(record: Facts) -> str:
@@ -252,11 +251,11 @@ def prediction(record: Facts) -> str:
     if isinstance(value, list) and len(record) == 1:
         return "\n".join([f"prediction: {len(value)} {'entity' if len(value) == 1 else 'entities'}", *_spans(value)])
     if isinstance(value, list):
-        return "\n".join([f"prediction: {', '.join(value) or '(no label)'}", *_likeliest(record, len(value) + 5)])
+        return "\n".join([f"prediction: {', '.join(value) or '(no label)'}", *_top_classes(record, len(value) + 5)])
     if "prediction_2" in record and "confidence" not in record:
         outputs = [name for name in record if name.startswith("prediction")]
         rows = [[f"{record[name.replace('prediction', 'score')] or 0:.4f}", record[name]] for name in outputs]
         return "\n".join([f"prediction: {record['prediction']}", *aligned(rows)])
     if "confidence" not in record:
         return f"prediction: {value if isinstance(value, str) else number(value)}"
-    return "\n".join([f"prediction: {value} (confidence {record['confidence']:.4f})", *_likeliest(record, 5)])
+    return "\n".join([f"prediction: {value} (confidence {record['confidence']:.4f})", *_top_classes(record, 5)])

@@ -36,10 +36,10 @@ from addnorm.train.hardware import choose_device, training_scope
 from addnorm.train.protocol import Callback, Validation
 from addnorm.train.schedule import Schedule, TimeBudget
 
-_MOST_RUNS = 500
-_FEWEST_ROWS = 20  # With fewer validation rows, no difference is reported as significant.
+_MAX_RUNS = 500
+_MIN_VALID_ROWS = 20  # With fewer validation rows, no difference is reported as significant.
 # Varying one of these makes `quality` default to "best": a faster preset would differ by variant and confound them.
-_SHAPING = {"base", "layers", "freeze", "pretrained"}
+_NETWORK_SETTINGS = {"base", "layers", "freeze", "pretrained"}
 # Settings that cannot be varied, because all variants must be scored on the same rows and the same target.
 _FIXED = (
     *(*READING, *PRETRAINING, "target", "task", "types", "seed", "time", "device"),
@@ -47,7 +47,7 @@ _FIXED = (
 )
 
 
-class _Validations(Callback):
+class _PredictionRecorder(Callback):
     """A callback that records the predictions of every validation."""
 
     def __init__(self) -> None:
@@ -74,9 +74,9 @@ class _Variant:
         if profile.base and profile.quality != "best":
             layers, frozen = chosen.settings.layers or 0, chosen.settings.freeze
             notify(message("compare-layers", variant=_name(changes), count=layers, frozen=frozen))
-        briefly = chosen._replace(settings=replace(chosen.settings, time=100.0))  # Timing takes 1% of this: 1 s.
+        probe = chosen._replace(settings=replace(chosen.settings, time=100.0))  # Timing takes 1% of this: 1 s.
         plan = replace(plan, spec=chosen.spec, settings=chosen.settings, schedule=Schedule(chosen.recipe, 0.0))
-        return cls(changes, plan, dataset, measure(plan, dataset, briefly, profile.source.clock))
+        return cls(changes, plan, dataset, measure(plan, dataset, probe, profile.source.clock))
 
     @property
     def name(self) -> str:
@@ -101,9 +101,9 @@ class _Variant:
     def run(self, seed: int) -> tuple[Metrics, Floats, list[dict[str, Any]]]:
         """Train with one seed. Return the scores, the error on each validation row, and the history."""
         plan = replace(self._with_recipe(seed=seed), settings=replace(self.plan.settings, seed=seed))
-        history = train(plan, self.dataset, callbacks=[seen := _Validations()]).state.progress.history
+        history = train(plan, self.dataset, callbacks=[recorder := _PredictionRecorder()]).state.progress.history
         module, rows = self.module, plan.recipe.valid_rows
-        truth, each = module.valid_truth(rows), [module.restored(stored, rows) for stored in seen.predictions]
+        truth, each = module.valid_truth(rows), [module.restored(stored, rows) for stored in recorder.predictions]
         predictions = cross_selected(each, lambda guess, half: module.error(guess, truth[half]))
         task = module.task.tuned(predictions, truth)
         return task.score(predictions, truth), task.row_errors(predictions, truth), history
@@ -128,8 +128,8 @@ def _combinations(vary: Mapping[str, Sequence[Any]], given: Mapping[str, Any], s
         parsed = [getattr(Settings.of({name: value}), name) for value in values]
         if any(parsed.count(value) > 1 for value in parsed):
             raise ConfigError(f"--vary {name} has the same value twice in {listing(values)}. Give each once.")
-    if (runs := seeds * math.prod(map(len, vary.values()))) > _MOST_RUNS:
-        raise ConfigError(f"That makes {runs:,} runs; the limit is {_MOST_RUNS}. Vary less, or lower --seeds.")
+    if (runs := seeds * math.prod(map(len, vary.values()))) > _MAX_RUNS:
+        raise ConfigError(f"That makes {runs:,} runs; the limit is {_MAX_RUNS}. Vary less, or lower --seeds.")
     choices = [[os.fspath(v) if isinstance(v, os.PathLike) else v for v in values] for values in vary.values()]
     return [dict(zip(vary, values, strict=True)) for values in product(*choices)]
 
@@ -158,8 +158,8 @@ def _verdict(errors: Mapping[str, Floats], headline: str) -> dict[str, Any]:
     """Test the variant of lowest mean error against each other one. `errors` holds a (seeds, rows) array for each."""
     best, *others = sorted(errors, key=lambda name: errors[name].mean())
     gaps = {name: gap(errors[best], errors[name], math.comb(len(errors), 2)) for name in others}
-    is_few = errors[best].shape[1] < _FEWEST_ROWS
-    close = [name for name, (difference, margin) in gaps.items() if difference <= margin or is_few]
+    too_few_rows = errors[best].shape[1] < _MIN_VALID_ROWS
+    close = [name for name, (difference, margin) in gaps.items() if difference <= margin or too_few_rows]
     rival = (close or others)[0]
     lead = f"{number(gaps[rival][0])} in {headline} (95% margin {number(gaps[rival][1])})"
     if not close:
@@ -169,7 +169,7 @@ def _verdict(errors: Mapping[str, Floats], headline: str) -> dict[str, Any]:
         verdict = (
             f"There is no clear difference between {' and '.join([best, *close])}: the first leads by {lead}.{beaten}"
         )
-    verdict += f" Under {_FEWEST_ROWS} validation rows never show a clear one." * is_few
+    verdict += f" Under {_MIN_VALID_ROWS} validation rows never show a clear one." * too_few_rows
     differences = {name: {"difference": difference, "margin": margin} for name, (difference, margin) in gaps.items()}
     return {"winner": None if close else best, "verdict": verdict, "behind_the_best": differences}
 
@@ -179,7 +179,7 @@ def _prepare(
 ) -> list[_Variant]:
     """Check and plan every variant, so that any error in the settings or the data is raised before the runs start."""
     all_settings = [Settings.of({**given, **changes}) for changes in combinations]
-    is_reshaped = bool(combinations[0].keys() & _SHAPING)
+    varies_network = bool(combinations[0].keys() & _NETWORK_SETTINGS)
     table = read_training_table(data, all_settings[0])
     on_cpu, profiles = choose_device(all_settings[0].device).type == "cpu", []
     for settings in all_settings:
@@ -187,10 +187,12 @@ def _prepare(
         if not issubclass(task, LabelledTask):
             raise ConfigError("compare takes no translation. To compare translation models, fit and evaluate each.")
         source = Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu, clock=clock)
-        profiles.append(LabelledProfile.of(source, task, reason, "best" if is_reshaped else None))
+        profiles.append(LabelledProfile.of(source, task, reason, "best" if varies_network else None))
     first = profiles[0]
-    if idle := [name for name in combinations[0] if all(name in one.idle_settings for one in profiles)]:
-        raise ConfigError(f"{listing(idle)} has no effect on this model, so the variants would be alike. Vary another.")
+    if unused := [name for name in combinations[0] if all(name in one.unused_settings for one in profiles)]:
+        raise ConfigError(
+            f"{listing(unused)} has no effect on this model, so the variants would be alike. Vary another."
+        )
     if any(not np.array_equal(one.valid.rows, first.valid.rows) for one in profiles):
         raise ConfigError("These variants would be validated on different rows. Fix the rows with --valid FILE.")
     if min(len(first.valid.rows), all_settings[0].valid_rows or math.inf) < 2:
@@ -198,7 +200,7 @@ def _prepare(
     return [_Variant.prepare(changes, profile) for changes, profile in zip(combinations, profiles, strict=True)]
 
 
-def _drawn(results: list[dict[str, Any]], loss: str, picture: Path) -> Path | None:
+def _try_draw_curves(results: list[dict[str, Any]], loss: str, picture: Path) -> Path | None:
     try:
         draw_curves({result["name"]: result["histories"] for result in results}, loss, picture)
     except OSError as error:  # A failed plot must not lose the scores.
@@ -248,7 +250,7 @@ def run_comparison(
                     "histories": [history for _, _, history in runs],
                 }
             )
-        picture = picture and _drawn(results, task.loss_name, picture)
+        picture = picture and _try_draw_curves(results, task.loss_name, picture)
     return {
         "task": task.name,
         "metric": task.headline,

@@ -43,7 +43,7 @@ from addnorm.tasks.translate import Translate, translation_flag
 from addnorm.train.schedule import Schedule
 
 FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED, FIRST_WITH_PLAN = 4, 5, 6
-_PROBE_ROWS, _TEXT_MUST_REACH, _PROSE_WORDS = 3000, 0.9, 8
+_PROBE_ROWS, _MAX_LOSS_RATIO, _PROSE_WORDS = 3000, 0.9, 8
 # The fields that tasks and network configs had in format 5. Later fields are left out of the fingerprint.
 _FIELDS = {
     *("target", "output_activation", "classes", "label_type", "centre", "scale", "decimal", "unit", "columns"),
@@ -147,7 +147,7 @@ def _column_before_4(table: Table, name: str) -> Column:
     return schema.text_or_category(strings, distinct)
 
 
-def _text_wins(table: Table, task: RowTask, texts: dict[str, str], others: dict[str, str], settings: Settings) -> bool:
+def _use_text(table: Table, task: RowTask, texts: dict[str, str], others: dict[str, str], settings: Settings) -> bool:
     """Return whether to read the text instead of the other columns, by comparing a linear model on each."""
     if given := settings.among(["base", "size", "preset"]):
         return given[0] != "preset"
@@ -158,11 +158,11 @@ def _text_wins(table: Table, task: RowTask, texts: dict[str, str], others: dict[
     train, valid = table.take(rest), table.take(held)
     with collect(muted=True):
         truth = task.encode(valid)
-        guesses = [linear_predictions(task, side, train, valid) for side in (texts, others)]
-        guesses.append(constant_predictions(task, train, len(valid)))
-    text, other, constant = (task.mean_loss(task.score(guess, truth)) for guess in guesses)
+        predictions = [linear_predictions(task, side, train, valid) for side in (texts, others)]
+        predictions.append(constant_predictions(task, train, len(valid)))
+    text, other, constant = (task.mean_loss(task.score(predicted, truth)) for predicted in predictions)
     is_prose = max(mean_words(train.strings(name)) for name in texts) >= _PROSE_WORDS
-    return text < _TEXT_MUST_REACH * other or (is_prose and other > _TEXT_MUST_REACH * constant)
+    return text < _MAX_LOSS_RATIO * other or (is_prose and other > _MAX_LOSS_RATIO * constant)
 
 
 def _text_or_table(table: Table, task: RowTask, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:
@@ -172,6 +172,6 @@ def _text_or_table(table: Table, task: RowTask, columns: dict[str, Column], sett
     by_hand = [name for name in texts if columns[name].reason.id == "column-by-hand"]
     ranked = sorted(texts, key=lambda name: (name not in by_hand, -mean_words(table.strings(name).head(_PROBE_ROWS))))
     pair = {name: "text" for name in texts if name in ranked[:2]}
-    reads_text = texts and (by_hand or not others or _text_wins(table, task, pair, others, settings))
+    reads_text = texts and (by_hand or not others or _use_text(table, task, pair, others, settings))
     unused = [name for name in [*texts, *others] if name not in (pair if reads_text else others)]
     return columns | dict.fromkeys(unused, Column(IGNORED, message("column-unread-at-start")))

@@ -38,9 +38,9 @@ from addnorm.train.distributed import DistributedContext, current_context
 from addnorm.train.hardware import choose_device, training_scope
 from addnorm.train.protocol import Callback
 
-_FREE_TO_CHANGE = ("device", "checkpoint_every", "lang", "report")
+_CHANGEABLE_ON_RESUME = ("device", "checkpoint_every", "lang", "report")
 # The report's time limit for column importance, and again for word importance: a share of training time, and a minimum.
-_REPORT_SHARE, _LEAST_REPORT_SECONDS = 0.02, 1.0
+_REPORT_SHARE, _MIN_REPORT_SECONDS = 0.02, 1.0
 
 
 def path_of(data: Data) -> str | None:
@@ -176,7 +176,7 @@ class Run(Callback):
         model.save(out := self.checkpoints.out, overwrite=self.overwrite)
         self.lock.close()
         if self.settings.report:
-            seconds = max(_LEAST_REPORT_SECONDS, _REPORT_SHARE * model.summary["training_seconds"])
+            seconds = max(_MIN_REPORT_SECONDS, _REPORT_SHARE * model.summary["training_seconds"])
             try:
                 with collect(muted=True):
                     found = {**examine(seconds), "warnings": self.warnings}
@@ -196,23 +196,23 @@ def _resumed_settings(saved: Settings, given: Mapping[str, Any]) -> Settings:
         was, asked = getattr(saved, name), getattr(now, name)
         if name == "time" and asked != was:
             notify(message("resume-keeps-steps"))
-        elif name not in _FREE_TO_CHANGE and asked != was:
+        elif name not in _CHANGEABLE_ON_RESUME and asked != was:
             raise ConfigError(
                 f"The run began with {name} {'unset' if was is None else repr(was)}, not {asked!r}. Leave that "
                 "setting out to resume, or start again with --overwrite in place of --resume."
             )
-    return replace(saved, **{name: getattr(now, name) for name in names if name in _FREE_TO_CHANGE})
+    return replace(saved, **{name: getattr(now, name) for name in names if name in _CHANGEABLE_ON_RESUME})
 
 
 def _check_destination(run: Run, checkpoints: CheckpointDir) -> None:
-    out, finds_nothing = checkpoints.out, run.request.resume and not run.saved
-    if finds_nothing and not run.overwrite and folder.is_model(out):
+    out, nothing_to_resume = checkpoints.out, run.request.resume and not run.saved
+    if nothing_to_resume and not run.overwrite and folder.is_model(out):
         raise ModelError(
             f"{out} holds a finished model, and there is no unfinished run to resume. Use it as it is, or train again "
             "with --overwrite."
         )
     folder.check_destination(out, run.overwrite)
-    if finds_nothing:
+    if nothing_to_resume:
         notify(message("resume-nothing", path=out))
     elif not (run.request.resume or run.overwrite) and checkpoints.plan_file.exists():
         raise ModelError(

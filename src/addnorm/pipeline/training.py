@@ -27,8 +27,8 @@ from addnorm.train.speed import measure_speed
 
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
-_LONGEST_PROBE = 10.0  # The maximum seconds spent on timing training steps.
-_ENDING_SECONDS = 2.0  # The fixed cost of saving the model and writing the report.
+_MAX_PROBE_SECONDS = 10.0  # The maximum seconds spent on timing training steps.
+_FINISH_SECONDS = 2.0  # The fixed cost of saving the model and writing the report.
 
 
 def hardware_for(plan: Plan) -> Hardware:
@@ -68,13 +68,13 @@ def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
     if spec.folds is None:
         folds = np.full(len(dataset.train.whole), -1)
         folds[dataset.train.rows] = np.random.default_rng(0).permutation(len(dataset.train.rows)) % FOLDS
-        seen, held = (replace(part, encoded=part.encoded.arrays) for part in (dataset.train, dataset.valid))
-        arrays = replace(dataset, train=seen, valid=held, folds=folds)
-        own = Settings(seed=settings.seed, device=settings.device, precision=settings.precision)
-        alone = replace(plan, spec=spec.table, settings=own)
-        recipe = spec.table.candidate(training_module(alone, arrays).size, own).recipe
+        train_part, valid_part = (replace(part, encoded=part.encoded.arrays) for part in (dataset.train, dataset.valid))
+        arrays = replace(dataset, train=train_part, valid=valid_part, folds=folds)
+        table_settings = Settings(seed=settings.seed, device=settings.device, precision=settings.precision)
+        table_plan = replace(plan, spec=spec.table, settings=table_settings)
+        recipe = spec.table.candidate(training_module(table_plan, arrays).size, table_settings).recipe
         with verbosity(False):
-            state = train(replace(alone, schedule=Schedule(recipe, 0.0)), arrays).state
+            state = train(replace(table_plan, schedule=Schedule(recipe, 0.0)), arrays).state
         weights = {name: value.cpu().numpy() for name, value in state.network.state_dict().items()}
         spec = replace(spec, folds=folds, table_weights=weights, table_predictions=state.best_predictions.numpy())
     with_folds = replace(dataset.train, encoded=dataset.train.encoded._replace(folds=spec.folds))
@@ -87,11 +87,11 @@ def measure(plan: Plan, dataset: Dataset, candidate: Candidate, clock: Clock) ->
     module = training_module(replace(plan, spec=candidate.spec, settings=settings), dataset)
     network, building = module.start_network(), timer.seconds
     limit = settings.budget(on_cpu=module.hardware.device.type == "cpu")
-    probe_seconds = float(np.clip((limit or DEFAULT_CPU_SECONDS) / 100, 0.3, _LONGEST_PROBE))
+    probe_seconds = float(np.clip((limit or DEFAULT_CPU_SECONDS) / 100, 0.3, _MAX_PROBE_SECONDS))
     speed = measure_speed(network, module, candidate.recipe, probe_seconds, context)
     saving = sum(parameter.nbytes for parameter in network.parameters()) / _SAVED_BYTES_PER_SECOND
     speed = speed.slowed_by(min(1.0, _COPIES_IN_A_CHECKPOINT * saving / settings.checkpoint_every))
-    spent = clock.seconds + building + _ENDING_SECONDS + 2 * saving
+    spent = clock.seconds + building + _FINISH_SECONDS + 2 * saving
     step, valid_row, spent = context.all_max(speed.step, speed.valid_row, spent)
     return TimeBudget(settings, Speed(step, valid_row), limit, spent, building)
 

@@ -50,18 +50,18 @@ def curves(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any], hea
 def residuals(points: Sequence[Sequence[float]]) -> list[Markup]:
     drawn: list[Markup] = []
     truth, predicted = np.array(points, float).T
-    for across, up, slope in ((truth, predicted, 1), (predicted, truth - predicted, 0)):
+    for x, y, slope in ((truth, predicted, 1), (predicted, truth - predicted, 0)):
         with _chart(drawn) as axes:
-            axes.plot(across, up, ".", color=_BLUE, alpha=0.4, markersize=5)
-            axes.axline((across[0], slope * across[0]), slope=slope, color=_GREY, linewidth=1)
+            axes.plot(x, y, ".", color=_BLUE, alpha=0.4, markersize=5)
+            axes.axline((x[0], slope * x[0]), slope=slope, color=_GREY, linewidth=1)
     return drawn
 
 
 def calibration(bins: Sequence[Sequence[float]]) -> Markup:
     drawn: list[Markup] = []
-    confidence, right, _ = np.array(bins, float).T
+    confidence, accuracy, _ = np.array(bins, float).T
     with _chart(drawn) as axes:
-        lowest = max(0, min(confidence.min(), right.min()) - 0.05)
+        lowest = max(0, min(confidence.min(), accuracy.min()) - 0.05)
         axes.plot([lowest, 1], [lowest, 1], color=_GREY, linewidth=1)
-        axes.plot(confidence, right, "o-", color=_BLUE, markersize=4)
+        axes.plot(confidence, accuracy, "o-", color=_BLUE, markersize=4)
     return drawn[0]

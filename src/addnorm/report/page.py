@@ -22,7 +22,7 @@ from addnorm.report import charts
 from addnorm.stored import entry, parse
 from addnorm.terminal import number
 
-_KEPT = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
+_EMBEDDED_FINDINGS = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
 
 
 @cache
@@ -34,7 +34,7 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def _standing(summary: Mapping[str, Any], found: Findings) -> tuple[Message, str]:
+def _verdict(summary: Mapping[str, Any], found: Findings) -> tuple[Message, str]:
     """Return a verdict on the model against its baselines, and the verdict's CSS class: `good`, `unsure` or `bad`."""
     if "baselines" not in summary:
         return message("verdict-no-baselines"), "unsure"
@@ -66,7 +66,7 @@ def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, 
 
 def render(model: Model, name: str, found: Findings) -> str:
     summary, bins = model.facts, np.reshape(found.get("calibration", []), (-1, 3))
-    standing, mood = _standing(summary, found)
+    verdict, verdict_class = _verdict(summary, found)
     plan = pages_for(model.task).plan_rows(summary) if "recipe" in summary else []
     return _template().render(
         lang=language(),
@@ -75,8 +75,8 @@ def render(model: Model, name: str, found: Findings) -> str:
         history=model.history,
         found=found,
         kept={**found, "messages": message_ids(found)},
-        standing=standing,
-        mood="bad" if summary.get("leaks") else mood,
+        verdict=verdict,
+        verdict_class="bad" if summary.get("leaks") else verdict_class,
         scores=_score_rows(summary, found),
         classes=pages.class_table(found),
         miscalibration=np.average(np.abs(bins[:, 0] - bins[:, 1]), weights=bins[:, 2]) if len(bins) else None,
@@ -96,7 +96,7 @@ def write_page(page: str, path: Path) -> None:
 
 def kept_findings(path: Path) -> Findings | None:
     """Return the findings embedded in the report at `path`, or None if there is no report there."""
-    match = _KEPT.search(path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else None
+    match = _EMBEDDED_FINDINGS.search(path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else None
     if match is None:
         return None
     found = parse(json.loads(match[1]), dict)

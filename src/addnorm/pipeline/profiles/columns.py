@@ -18,10 +18,10 @@ from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
 from addnorm.text.language import detect_language
 
-_ROWS = 2000
+_PROBE_ROWS = 2000
 _PROSE_WORDS, _PHRASE_WORDS = 15, 8  # Mean words per cell: prose is longer than a title, a phrase than a name.
-_WORTHWHILE = 0.05  # Text is useful if it explains this share of the error that the other columns leave.
-_LITTLE = 0.1  # The other columns are weak if they explain less than this share of the target's variance.
+_MIN_TEXT_GAIN = 0.05  # Text is useful if it explains this share of the error that the other columns leave.
+_WEAK_R2 = 0.1  # The other columns are weak if they explain less than this share of the target's variance.
 
 
 def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Mapping[str, str]) -> tuple[float, float]:
@@ -36,36 +36,36 @@ def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Ma
         target = task.as_numbers(task.encode(sample))
         forest = RandomForestRegressor(60, min_samples_leaf=3, max_features=0.4, oob_score=True, random_state=0)
         forest.fit(table_features(sample, sample.head(1), others)[0], target)
-        left = target - forest.oob_prediction_.reshape(target.shape)
+        residuals = target - forest.oob_prediction_.reshape(target.shape)
         ngrams = ngram_features(sample, sample.head(1), texts, as_pair=False)[0]
-        after = RidgeCV([1.0, 3.0, 10.0], store_cv_results=True).fit(ngrams, left).cv_results_
-    before = (left**2).sum(axis=1)
+        after = RidgeCV([1.0, 3.0, 10.0], store_cv_results=True).fit(ngrams, residuals).cv_results_
+    before = (residuals**2).sum(axis=1)
     gains = before[:, None] - after.reshape(len(sample), -1, 3).sum(axis=1)
-    certain = gains.mean(axis=0) - gains.std(axis=0) / len(sample) ** 0.5
-    return 1 - before.mean() / (target.var(axis=0).sum() or 1), max(0.0, certain.max() / (before.mean() or 1))
+    lower_bounds = gains.mean(axis=0) - gains.std(axis=0) / len(sample) ** 0.5
+    return 1 - before.mean() / (target.var(axis=0).sum() or 1), max(0.0, lower_bounds.max() / (before.mean() or 1))
 
 
-def _text_pays(
+def _text_is_useful(
     table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings
 ) -> tuple[bool, Message]:
     """Return whether the text columns are worth using beside the other columns, and the reason."""
     if given := settings.among(["base", "size", *PLAIN_MLP]):
         return given[0] in ("base", "size"), message("text-by-setting", setting=given[0])
-    sample = table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_ROWS])
+    sample = table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_PROBE_ROWS])
     words = max(mean_words(sample.strings(name)) for name in texts)
     is_chinese = detect_language(pl.concat([sample.strings(name) for name in texts])) == "Chinese"
     if words >= _PROSE_WORDS * (2 if is_chinese else 1):
         return True, message("text-prose-characters" if is_chinese else "text-prose-words", length=words)
     explained, gain = _shares_explained(sample, task, texts, others)
     finding = message("text-gain", gain=gain)
-    if gain < _WORTHWHILE and explained < _LITTLE and words >= _PHRASE_WORDS:
+    if gain < _MIN_TEXT_GAIN and explained < _WEAK_R2 and words >= _PHRASE_WORDS:
         return True, message("text-others-weak")
-    if gain < _WORTHWHILE:
-        return False, message("text-gain-small", finding=finding, least=_WORTHWHILE)
+    if gain < _MIN_TEXT_GAIN:
+        return False, message("text-gain-small", finding=finding, least=_MIN_TEXT_GAIN)
     return True, finding
 
 
-def _without_idle_text(
+def _ignore_unhelpful_text(
     table: Table, task: RowTask, columns: dict[str, Column], settings: Settings
 ) -> dict[str, Column]:
     """Return the columns, with text marked as ignored if it adds too little to the other columns."""
@@ -80,8 +80,8 @@ def _without_idle_text(
     if not (texts and others):
         return columns
     by_hand = any(columns[name].reason.id == "column-by-hand" for name in texts)
-    pays, why = (True, message("text-by-hand")) if by_hand else _text_pays(table, task, texts, others, settings)
-    if pays:
+    useful, why = (True, message("text-by-hand")) if by_hand else _text_is_useful(table, task, texts, others, settings)
+    if useful:
         flags = " ".join(f"--ignore {name!r}" for name in texts)
         notify(message("text-is-read", columns=listing(texts), reason=why, flags=flags))
         return columns
@@ -102,4 +102,4 @@ def choose_columns(table: Table, task: LabelledTask, settings: Settings) -> dict
     """Return the type of every column but the target. A column that the model does not read is `IGNORED`."""
     if not isinstance(task, RowTask):
         return _named_inputs(table, task)
-    return _without_idle_text(table, task, type_columns(table, task.target, settings), settings)
+    return _ignore_unhelpful_text(table, task, type_columns(table, task.target, settings), settings)

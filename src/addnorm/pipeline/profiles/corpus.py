@@ -29,7 +29,7 @@ from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.text.vocabulary import LEAST_ADDED_COUNT, learn_vocabulary, missing_characters, tokens_to_add
 
-_IDLE = (
+_UNUSED_SETTINGS = (
     *("target", "task", "ignore", "types", "truncate", "head_lr", "pretrained", "output_activation", "day_first"),
     *(*LABELLED, *TRANSLATING, "quality", "source", "target_file", *TABLE_NETWORK),
 )
@@ -50,8 +50,8 @@ class CorpusProfile(DataProfile):
         settings = source.settings
         with source.clock.paused():
             base = open_base(settings.base) if settings.base else None
-        idle = settings.among(_IDLE if base else (*_IDLE, "add_characters"))
-        if given := [name for name in idle if base or name != "activation"]:
+        unused = settings.among(_UNUSED_SETTINGS if base else (*_UNUSED_SETTINGS, "add_characters"))
+        if given := [name for name in unused if base or name != "activation"]:
             notify(message("idle-for-pretraining", settings=listing(given)))
         # The architecture and the paths are checked before the slow passes over the text.
         config = base.shaped(settings, pairs=settings.nsp is not False) if base else new_bert_config(settings, 1)
@@ -174,14 +174,14 @@ def _use_pairs(name: str, train: Documents, valid: Documents, settings: Settings
     """Return whether to train next-sentence prediction. Raise if the settings require it but the corpus cannot."""
     if settings.nsp is False:
         return False
-    insists = settings.nsp or settings.mlm is False
+    is_required = settings.nsp or settings.mlm is False
     if reason := why_no_pairs(train, 0.0 if settings.nsp and settings.mlm is not False else LEAST_PAIR_SHARE):
-        if insists:
+        if is_required:
             raise DataError(f"{name} cannot train next-sentence prediction: {reason}. Or train masked LM alone.")
         notify(message("nsp-not-trained", name=name, reason=reason))
         return False
-    tally = train.cache.totals
-    if (share := 1 - tally.rows_with_joints / tally.rows) >= 0.05:
+    totals = train.cache.totals
+    if (share := 1 - totals.rows_with_joints / totals.rows) >= 0.05:
         id = "nsp-singles-train-nothing" if settings.mlm is False else "nsp-singles-train-mlm"
         notify(message(id, name=name, share=share))
     if not valid.allow_pairs:

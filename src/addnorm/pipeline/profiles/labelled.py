@@ -39,9 +39,9 @@ from addnorm.tasks.base.span import SpanTask, with_window_targets
 from addnorm.tasks.classify import class_weights
 from addnorm.text.language import detect_language
 
-_FEWEST_ROWS = 4
-_FEWEST_GROUPS = 10  # A task's own groups, such as contexts, are held out whole only if there are this many.
-_MOST_HELD_OUT = 10_000  # The maximum size of the validation set for a table with no text.
+_MIN_ROWS = 4
+_MIN_GROUPS = 10  # A task's own groups, such as contexts, are held out whole only if there are this many.
+_MAX_VALID_ROWS = 10_000  # The maximum size of the validation set for a table with no text.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,7 @@ class LabelledProfile(DataProfile):
         table, settings = without_footer(source.table), source.settings
         found = task.find(table, settings)
         table = found.labelled(table, settings)
-        _refuse_unfit(table, found, settings)
+        _check_trainable(table, found, settings)
         strata = found.strata(table)
         with collect(muted=True):  # Choosing columns needs a fitted task; it is refitted after the split.
             draft = found.fitted(table, np.arange(len(table)), settings)
@@ -102,12 +102,12 @@ class LabelledProfile(DataProfile):
             language=language,
             base=base,
         )
-        if given := settings.among(profile.idle_settings):
+        if given := settings.among(profile.unused_settings):
             notify(message("idle-for-text" if language else "idle-for-table", settings=listing(given)))
         return profile
 
     @property
-    def idle_settings(self) -> list[str]:
+    def unused_settings(self) -> list[str]:
         """The settings that have no effect on this model."""
         others = [name for name in (*PRETRAINING, *TRANSLATING, "span_ends") if name not in self.task.settings]
         others += ["truncate"] * self.task.names_its_inputs
@@ -186,11 +186,11 @@ class LabelledProfile(DataProfile):
         return _encode(task, spec, train, valid, plan.split["class_weights"])
 
 
-def _refuse_unfit(table: Table, task: LabelledTask, settings: Settings) -> None:
-    if len(table) < _FEWEST_ROWS:
+def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> None:
+    if len(table) < _MIN_ROWS:
         raise DataError(
             f"{table.source} has {plural(len(table), 'labelled row')}. Training and validation need at least "
-            f"{_FEWEST_ROWS}, and a useful model needs dozens or more."
+            f"{_MIN_ROWS}, and a useful model needs dozens or more."
         )
     if settings.output_activation != "none" and task.target_type != "number":
         raise ConfigError(
@@ -209,8 +209,8 @@ def _split(
     """Return the training rows, the validation rows, and a description of how the split was made."""
     settings, group = source.settings, task.schema.group
     if source.valid is None:
-        group = group if group and table.strings(group).n_unique() >= _FEWEST_GROUPS else None
-        most = task.most_held_out if texts_among(inputs) else _MOST_HELD_OUT
+        group = group if group and table.strings(group).n_unique() >= _MIN_GROUPS else None
+        most = task.most_held_out if texts_among(inputs) else _MAX_VALID_ROWS
         train, valid, how = hold_out(table, strata, most, group, settings)
         return Subset(table, train), Subset(table, valid), how
     if given := settings.among(["split_by_group", "split_by_time"]):
@@ -236,9 +236,10 @@ def _checks(train: Subset, valid: Subset, columns: dict[str, Column], task: Labe
 
 def _encode(task: LabelledTask, spec: RowSpec, train: Subset, valid: Subset, weights: Floats | None) -> LabelledDataset:
     preprocessor = spec.preprocessor
-    seen = preprocessor.encode(train.whole), task.encode(train.whole)
-    held = seen if valid.whole is train.whole else (preprocessor.encode(valid.whole), task.encode(valid.whole))
-    parts = Examples(train.whole, train.rows, *seen), Examples(valid.whole, valid.rows, *held)
+    train_arrays = preprocessor.encode(train.whole), task.encode(train.whole)
+    is_one_table = valid.whole is train.whole
+    valid_arrays = train_arrays if is_one_table else (preprocessor.encode(valid.whole), task.encode(valid.whole))
+    parts = Examples(train.whole, train.rows, *train_arrays), Examples(valid.whole, valid.rows, *valid_arrays)
     dataset = LabelledDataset(*parts, [task.target, *preprocessor.columns], weights)
     if isinstance(task, SpanTask) and isinstance(spec, TaggerSpec):
         return with_window_targets(task, dataset, spec.preprocessor.max_length)

@@ -25,10 +25,10 @@ from addnorm.text.bleu import choose_bleu_tokenizer
 from addnorm.text.parallel import read_pairs, whole_pairs
 from addnorm.text.subwords import Subwords
 
-_MAX_LENGTH, _MOST_LENGTH = 256, 2048
-_FEWEST_PAIRS, _MOST_HELD_OUT = 4, 1000
-_WORTH_A_WARNING = 0.05  # Warn if this share of the validation targets also occurs in the training set.
-_IDLE = (
+_DEFAULT_MAX_LENGTH, _MAX_LENGTH_LIMIT = 256, 2048
+_MIN_PAIRS, _MAX_VALID_PAIRS = 4, 1000
+_REPEATED_TARGET_SHARE = 0.05  # Warn if this share of the validation targets also occurs in the training set.
+_UNUSED_SETTINGS = (
     *(name for name in (*PRETRAINING, *TABLE_NETWORK) if name not in ("optimizer", "activation")),
     *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", "quality"),
     *DECODING,
@@ -47,10 +47,10 @@ class PairProfile(DataProfile):
         table, settings = source.table, source.settings
         assert table is not None
         _check_settings(settings, source.valid)
-        sides, limit = find_sides(table, settings), given_or(settings.max_length, _MAX_LENGTH)
+        sides, limit = find_sides(table, settings), given_or(settings.max_length, _DEFAULT_MAX_LENGTH)
         whole, other = _read_tables(source, sides)
         words = learn_vocabularies(whole.strings(sides[0]).to_list(), whole.strings(sides[1]).to_list(), settings)
-        dataset = _split(_short_pairs(whole, sides, words, limit), other, sides, words, limit, settings)
+        dataset = _split(_pairs_within_limit(whole, sides, words, limit), other, sides, words, limit, settings)
         lengths = dataset.train.lengths
         ratios = (lengths[1] - LENGTH_SLACK / 2) / lengths[0]
         preprocessor = PairPreprocessor(
@@ -112,12 +112,12 @@ def _check_settings(settings: Settings, valid: Data) -> None:
     if settings.base is not None or settings.freeze:
         flag = "--base" if settings.base is not None else "--freeze"
         raise ConfigError(f"A translation model starts from random weights, so {flag} does not apply. Leave it out.")
-    if (settings.max_length or 0) > _MOST_LENGTH:
-        raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MOST_LENGTH:,}. Lower it.")
+    if (settings.max_length or 0) > _MAX_LENGTH_LIMIT:
+        raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MAX_LENGTH_LIMIT:,}. Lower it.")
     if settings.valid_target_file is not None and valid is None:
         raise ConfigError("--valid-target-file needs its source lines as --valid.")
-    if idle := settings.among(_IDLE):
-        notify(message("idle-for-translation", settings=listing(idle)))
+    if unused := settings.among(_UNUSED_SETTINGS):
+        notify(message("idle-for-translation", settings=listing(unused)))
 
 
 def _read_tables(source: Source, sides: tuple[str, str]) -> tuple[Table, Table | None]:
@@ -129,17 +129,17 @@ def _read_tables(source: Source, sides: tuple[str, str]) -> tuple[Table, Table |
     return whole, read_pairs(source.valid, settings.valid_target_file, sides, settings, "--valid-target-file")
 
 
-def _short_pairs(table: Table, sides: tuple[str, str], words: tuple[Subwords, Subwords], limit: int) -> Pairs:
+def _pairs_within_limit(table: Table, sides: tuple[str, str], words: tuple[Subwords, Subwords], limit: int) -> Pairs:
     """Encode the pairs, and drop those over `limit` tokens with a notice. Truncation would misalign the two sides."""
     pairs = Pairs.encode(Subset(table, np.arange(len(table))), sides, words)
     longer = pairs.lengths.max(axis=0)
     if (fits := longer <= limit).all():
         return pairs
-    cure = message("try-longer-pairs", longest=longer.max())
+    advice = message("try-longer-pairs", longest=longer.max())
     if not fits.any():
-        raise DataError(f"{table.source}: all {plural(len(table), 'pair')} are longer than {limit} tokens. {cure}")
+        raise DataError(f"{table.source}: all {plural(len(table), 'pair')} are longer than {limit} tokens. {advice}")
     name, count, total, first = table.source, (~fits).sum(), len(table), table.place(int(fits.argmin()))
-    notify(message("pairs-too-long", source=name, count=count, total=total, limit=limit, place=first, cure=cure))
+    notify(message("pairs-too-long", source=name, count=count, total=total, limit=limit, place=first, cure=advice))
     return pairs.take(np.flatnonzero(fits))
 
 
@@ -147,7 +147,7 @@ def _hold_out(sources: pl.Series, settings: Settings) -> tuple[Rows, Rows]:
     """Return the training rows and the shuffled validation rows, split so that no source text is in both."""
     rng, groups = np.random.default_rng(settings.seed), sources.rank("dense").to_numpy() - 1
     share, rows = settings.valid_share, len(sources)
-    wanted = round(share * rows) if share else min(max(rows // 25, min(rows // 10, 200)), _MOST_HELD_OUT)
+    wanted = round(share * rows) if share else min(max(rows // 25, min(rows // 10, 200)), _MAX_VALID_PAIRS)
     order = rng.permutation(groups.max() + 1)
     count = np.searchsorted(np.cumsum(np.bincount(groups)[order]), wanted, side="right")
     is_held = np.isin(groups, order[: np.clip(count, 1, len(order) - 1)])
@@ -155,7 +155,7 @@ def _hold_out(sources: pl.Series, settings: Settings) -> tuple[Rows, Rows]:
 
 
 def _warn_of_known_targets(trained: pl.Series, held: pl.Series) -> None:
-    if (known := int(held.is_in(trained.implode()).sum())) >= _WORTH_A_WARNING * len(held):
+    if (known := int(held.is_in(trained.implode()).sum())) >= _REPEATED_TARGET_SHARE * len(held):
         notify(message("repeated-targets", count=known, total=len(held)))
 
 
@@ -168,15 +168,15 @@ def _split(
     settings: Settings,
 ) -> PairDataset:
     source, target = sides
-    if (distinct := pairs.table.strings(source).n_unique()) < _FEWEST_PAIRS:
+    if (distinct := pairs.table.strings(source).n_unique()) < _MIN_PAIRS:
         raise DataError(
             f"{pairs.whole.source} leaves {plural(distinct, 'different source text')}. Training and validation need at "
-            f"least {_FEWEST_PAIRS}, and a useful model needs hundreds or more."
+            f"least {_MIN_PAIRS}, and a useful model needs hundreds or more."
         )
     if other is None:
         train, held = map(pairs.take, _hold_out(pairs.table.strings(source), settings))
     else:
-        train, held = pairs, _short_pairs(other, sides, words, limit)
+        train, held = pairs, _pairs_within_limit(other, sides, words, limit)
         held = held.take(np.random.default_rng(settings.seed).permutation(len(held)))
         warn_of_repeats(row_hashes(train.table, [source]), row_hashes(held.table, [source]), {source: "text"})
     _warn_of_known_targets(train.table.strings(target), held.table.strings(target))
