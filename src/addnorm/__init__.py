@@ -33,7 +33,7 @@ __all__ = [
     "pretrain",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "Classifier": "estimators",
     "Model": "model",
     "Regressor": "estimators",
@@ -49,8 +49,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "nn":
         return import_module("addnorm.nn")
-    if name in _HOMES:
-        return getattr(import_module(f"addnorm.{_HOMES[name]}"), name)
+    if name in _MODULE_OF:
+        return getattr(import_module(f"addnorm.{_MODULE_OF[name]}"), name)
     raise AttributeError(f"module 'addnorm' has no attribute {name!r}")
 
 

@@ -58,12 +58,12 @@ def _number(wanted: str, allowed: Callable[[float], bool], kind: type = float) -
 
 
 _count = _number("a whole number, 1 or more", lambda n: n >= 1, int)
-_whole = _number("a whole number, 0 or more", lambda n: n >= 0, int)
+_whole_number = _number("a whole number, 0 or more", lambda n: n >= 0, int)
 _beams = _number("a whole number from 1 to 64", lambda n: 1 <= n <= 64, int)
 _positive = _number("a number above 0", lambda n: n > 0)
 _weight = _number("a weight", lambda n: 1e-6 <= n <= 1e6)
 _not_negative = _number("a number, 0 or more", lambda n: n >= 0)
-_share = _number("a fraction from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
+_fraction = _number("a fraction from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 
 
 def plain_word(name: object) -> str:
@@ -81,9 +81,9 @@ def _choice(*choices: str) -> Parser:
     return parse
 
 
-def _flag(value: Any) -> bool:
-    spelt = {"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false", "0": "false"}
-    return _choice("true", "false")(spelt.get(str(value).lower(), value)) == "true"
+def _boolean(value: Any) -> bool:
+    aliases = {"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false", "0": "false"}
+    return _choice("true", "false")(aliases.get(str(value).lower(), value)) == "true"
 
 
 def _duration(value: Any) -> float:
@@ -141,8 +141,8 @@ def _class_weight(value: Any) -> str | dict[str, float] | None:
         return None if word == "none" else word
     try:
         if not isinstance(value, Mapping):
-            spelt = re.fullmatch(r"(?:[^=]+=[^=,，]+(?:[,，]|$))+", str(value))
-            value = dict(re.findall(r"([^=]+)=([^=,，]+)[,，]?", spelt.group() if spelt else ""))
+            match = re.fullmatch(r"(?:[^=]+=[^=,，]+(?:[,，]|$))+", str(value))
+            value = dict(re.findall(r"([^=]+)=([^=,，]+)[,，]?", match.group() if match else ""))
         weights = {str(name).strip(): _weight(weight) for name, weight in value.items()}
     except ValueError:
         weights = {}
@@ -159,7 +159,7 @@ def _encoding(value: Any) -> str:
     return codecs.lookup(value).name
 
 
-def _place(wanted: str) -> Parser:
+def _path(wanted: str) -> Parser:
     def parse(value: Any) -> str:
         if not isinstance(value, str | os.PathLike):
             raise ValueError(wanted)
@@ -201,7 +201,7 @@ class Settings:
     sheet: str | None = _setting(str)
     header_row: int | None = _setting(_count)
     separator: str | None = _setting(_separator)
-    day_first: bool | None = _setting(_flag)
+    day_first: bool | None = _setting(_boolean)
     span_ends: str | None = _setting(_choice("exclusive", "inclusive"))
     # The task and the validation split
     target: str | None = _setting(_target)
@@ -213,14 +213,14 @@ class Settings:
     split_by_time: str | None = _setting(str)
     class_weight: str | dict[str, float] | None = _setting(_class_weight)  # noqa: RUF009
     # BERT
-    base: str | None = _setting(_place("a hub name, or the path of a saved model"))
+    base: str | None = _setting(_path("a hub name, or the path of a saved model"))
     quality: str | None = _setting(_choice(*QUALITIES))
     max_length: int | None = _setting(_number("a whole number, 5 or more", lambda n: n >= 5, int))
     truncate: str | None = _setting(_choice("head_tail", "head"))
     layers: int | None = _setting(_count)
-    freeze: int | None = _setting(_whole)
+    freeze: int | None = _setting(_whole_number)
     head_lr: float | None = _setting(_positive)
-    pretrained: bool | None = _setting(_flag)
+    pretrained: bool | None = _setting(_boolean)
     # A new BERT, or a translation model
     size: str | None = _setting(_choice(*SIZES))
     width: int | None = _setting(_count)
@@ -228,24 +228,24 @@ class Settings:
     inner_width: int | None = _setting(_count)
     positions: str | None = _setting(_choice("learned", "sinusoidal"))
     vocab_size: int | None = _setting(_number("a whole number from 10 to 1000000", lambda n: 10 <= n <= 1e6, int))
-    lowercase: bool | None = _setting(_flag)
+    lowercase: bool | None = _setting(_boolean)
     # Pre-training
     column: str | None = _setting(str)
     documents: str | None = _setting(_choice("blank_line", "line", "file"))
-    mlm: bool | None = _setting(_flag)
-    nsp: bool | None = _setting(_flag)
-    whole_word: bool | None = _setting(_flag)
-    add_characters: bool | None = _setting(_flag)
+    mlm: bool | None = _setting(_boolean)
+    nsp: bool | None = _setting(_boolean)
+    whole_word: bool | None = _setting(_boolean)
+    add_characters: bool | None = _setting(_boolean)
     optimizer: str | None = _setting(_choice("muon", "adamw"))
-    short_share: float | None = _setting(_share)
+    short_share: float | None = _setting(_fraction)
     # Translation
     source: str | None = _setting(str)
-    target_file: str | None = _setting(_place("the path of a text file"))
-    valid_target_file: str | None = _setting(_place("the path of a text file"))
+    target_file: str | None = _setting(_path("the path of a text file"))
+    valid_target_file: str | None = _setting(_path("the path of a text file"))
     decoder_layers: int | None = _setting(_count)
-    pre_norm: bool | None = _setting(_flag)
-    label_smoothing: float | None = _setting(_share)
-    shared_vocabulary: bool | None = _setting(_flag)
+    pre_norm: bool | None = _setting(_boolean)
+    label_smoothing: float | None = _setting(_fraction)
+    shared_vocabulary: bool | None = _setting(_boolean)
     beam: int | None = _setting(_beams)
     n_best: int | None = _setting(_beams)
     length_penalty: float | None = _setting(_number("a number from 0 to 5", lambda n: 0 <= n <= 5))
@@ -258,7 +258,7 @@ class Settings:
     norm: str | None = _setting(_choice(*NORMS))
     groups: int | None = _setting(_count)
     # Any network
-    dropout: float | None = _setting(_share)
+    dropout: float | None = _setting(_fraction)
     output_activation: str = _setting(_choice("none", "relu"), "none")
     # Training
     epochs: float | None = _setting(_positive)
@@ -268,9 +268,9 @@ class Settings:
     accumulate: int = _setting(_count, 1)
     lr: float | None = _setting(_positive)
     weight_decay: float | None = _setting(_not_negative)
-    warmup: float | None = _setting(_share)
+    warmup: float | None = _setting(_fraction)
     clip: float = _setting(_not_negative, 1.0)
-    patience: int | None = _setting(_whole)
+    patience: int | None = _setting(_whole_number)
     validate_every: int | None = _setting(_count)
     valid_rows: int | None = _setting(_count)
     checkpoint_every: float = _setting(_duration, 120.0)
@@ -279,7 +279,7 @@ class Settings:
     precision: str = _setting(_choice("auto", "fp32", "bf16"), "auto")
     # Output
     lang: str | None = _setting(_language)
-    report: bool = _setting(_flag, True)
+    report: bool = _setting(_boolean, True)
 
     def __post_init__(self) -> None:
         """Parse every value, and refuse invalid or conflicting ones. None is replaced by the field's default."""

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -19,38 +20,21 @@ from addnorm.io.read import is_pandas, read_table
 from addnorm.model.labelled import LabelledModel
 from addnorm.pipeline.flow import fit
 
-_FEWEST_ROWS = 4
+_MIN_ROWS = 4
 
 
+@dataclass(kw_only=True, eq=False, repr=False)  # Only `__init__`: repr, equality and hashing stay scikit-learn's.
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """The estimators' base. Parameters go to `addnorm.fit` (None: its default); `settings` holds any other setting."""
 
-    def __init__(
-        self,
-        *,
-        members: int | None = None,
-        hidden: Sequence[int] | None = None,
-        dropout: float | None = None,
-        epochs: float | None = None,
-        steps: int | None = None,
-        time: float | str | None = None,
-        batch_size: int | None = None,
-        lr: float | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: bool = False,
-        settings: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.members = members
-        self.hidden = hidden
-        self.dropout = dropout
-        self.epochs = epochs
-        self.steps = steps
-        self.time = time
-        self.batch_size = batch_size
-        self.lr = lr
-        self.random_state = random_state
-        self.verbose = verbose
-        self.settings = settings
+    members: int | None = None
+    hidden: Sequence[int] | None = None
+    dropout: float | None = None
+    epochs: float | None = None
+    steps: int | None = None
+    time: float | str | None = None
+    batch_size: int | None = None
+    lr: float | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -63,9 +47,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _frame(self, X: Any, *, reset: bool) -> pl.DataFrame:
         """Validate `X` and return it as a polars frame. Columns keep their types; unnamed ones become x0, x1, ..."""
         if not (is_pandas(X) or isinstance(X, pl.DataFrame)):
-            fewest = _FEWEST_ROWS if reset else 1
+            min_rows = _MIN_ROWS if reset else 1
             cells = np.array(X, dtype=object) if isinstance(X, list | tuple) else X  # Keeps numbers as numbers.
-            X = check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=fewest, estimator=self)
+            X = check_array(cells, dtype=None, ensure_all_finite=False, ensure_min_samples=min_rows, estimator=self)
         validate_data(self, X, reset=reset, skip_check_array=True)
         if isinstance(X, np.ndarray):
             is_numeric = X.dtype.kind in "biuf"
@@ -105,39 +89,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self.model_.precise_predictions(self._frame(X, reset=False))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A scikit-learn classifier for an array, or for a data frame that may hold strings, dates and missing values."""
 
-    def __init__(
-        self,
-        *,
-        members: int | None = None,
-        hidden: Sequence[int] | None = None,
-        dropout: float | None = None,
-        epochs: float | None = None,
-        steps: int | None = None,
-        time: float | str | None = None,
-        batch_size: int | None = None,
-        lr: float | None = None,
-        class_weight: str | Mapping[Any, float] | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        verbose: bool = False,
-        settings: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(
-            members=members,
-            hidden=hidden,
-            dropout=dropout,
-            epochs=epochs,
-            steps=steps,
-            time=time,
-            batch_size=batch_size,
-            lr=lr,
-            random_state=random_state,
-            verbose=verbose,
-            settings=settings,
-        )
-        self.class_weight = class_weight
+    class_weight: str | Mapping[Any, float] | None = None
+    random_state: int | np.random.RandomState | None = 0
+    verbose: bool = False
+    settings: Mapping[str, Any] | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         frame = self._frame(X, reset=True)
@@ -167,8 +126,13 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self.classes_[best]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """A scikit-learn regressor for an array, or for a data frame that may hold strings, dates and missing values."""
+
+    random_state: int | np.random.RandomState | None = 0
+    verbose: bool = False
+    settings: Mapping[str, Any] | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         frame = self._frame(X, reset=True)

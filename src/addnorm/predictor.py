@@ -39,11 +39,12 @@ class Predictor:
         return []
 
     def predict(self, data: Data, reading: Mapping[str, Any]) -> Any:
-        settings = self._reading(reading)
+        settings = self._settings(reading)
         with collect():
             table = self._read(as_records(data, self._record_columns(data)), settings)
             predictor = replace(self, task=self.task.adapted(table, settings))
-            return with_added(data, table, predictor.task.decode(predictor.predictions(self._named(table, settings))))
+            predictions = predictor.predictions(self._with_input_alias(table, settings))
+            return with_added(data, table, predictor.task.decode(predictions))
 
     def evaluate(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         task = self.task
@@ -54,9 +55,9 @@ class Predictor:
         return {"task": task.name, "rows": len(table), "metrics": metrics, **details, "warnings": plain(warnings)}
 
     def labelled(self, data: Data, reading: Mapping[str, Any]) -> Table:
-        task, settings = self.task, self._reading(reading, "target")
+        task, settings = self.task, self._settings(reading, "target")
         expected = [*task.schema.targets, *self.columns, *filter(None, [settings.column])]
-        table = self._named(read_table(data, settings, expected), settings)
+        table = self._with_input_alias(read_table(data, settings, expected), settings)
         if len((task := task.adapted(table, settings)).schema.targets) == 1:
             table = table.aliased(task.target, settings.target)
         return labelled_rows(table, task, self.columns, settings)
@@ -70,7 +71,7 @@ class Predictor:
         with counting("predicting", len(table), "rows") as tick:
             return self.task.predict(self.run, encoded, np.arange(len(table)), tick)
 
-    def _reading(self, given: Mapping[str, Any], *more: str) -> Settings:
+    def _settings(self, given: Mapping[str, Any], *more: str) -> Settings:
         return Settings.for_reading(given, *self.task.settings, *more, *["column"] * (len(self.columns) == 1))
 
     def _record_columns(self, data: Data) -> list[str]:
@@ -87,7 +88,7 @@ class Predictor:
         """Whether the model accepts a text file with no header and one input per line."""
         return len(self.task.schema.inputs) == 1
 
-    def _named(self, table: Table, settings: Settings) -> Table:
+    def _with_input_alias(self, table: Table, settings: Settings) -> Table:
         return table.aliased(self.columns[0], settings.column)
 
     def _preprocessor_for(self, table: Table) -> RowPreprocessor:
@@ -113,7 +114,7 @@ class ImportedPredictor(Predictor):
     def _reads_lines(self) -> bool:
         return len(self.columns) == 1
 
-    def _named(self, table: Table, settings: Settings) -> Table:
+    def _with_input_alias(self, table: Table, settings: Settings) -> Table:
         if len(self.columns) > 1:
             return table
         return table.aliased("text", text_column(table, settings.column or match_name("text", table.columns)))

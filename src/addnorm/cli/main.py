@@ -35,10 +35,10 @@ def _program(
     pass
 
 
-_RARER = "With --set: mlm=false, nsp=false, whole_word=true, add_characters=true, documents=line, positions=sinusoidal"
+_EPILOG = "With --set: mlm=false, nsp=false, whole_word=true, add_characters=true, documents=line, positions=sinusoidal"
 
 app.command()(training.fit)
-app.command(epilog=_RARER)(training.pretrain)
+app.command(epilog=_EPILOG)(training.pretrain)
 for function in (
     training.compare,
     training.inspect,

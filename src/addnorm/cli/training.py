@@ -108,8 +108,8 @@ def pretrain(
         sample = "我[MASK]天去面试" if facts["language"] == "Chinese" else "It is one of [MASK] largest."
         fill = [("fill", folder, sample)] * facts["objectives"]["mlm"]
         against_base = ["--vary", f"base={folder},{facts['base']}"]
-        rival = against_base if facts["base"] else ["--base", str(folder), "--vary", "pretrained=true,false"]
-        return [*fill, ("fit", *labelled, "--base", folder), ("compare", *labelled, *rival)]
+        variants = against_base if facts["base"] else ["--base", str(folder), "--vary", "pretrained=true,false"]
+        return [*fill, ("fit", *labelled, "--base", folder), ("compare", *labelled, *variants)]
 
     _train(data, flags, out, as_json, next_commands, valid=valid, resume=resume, overwrite=overwrite, is_corpus=True)
 

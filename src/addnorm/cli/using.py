@@ -29,7 +29,7 @@ def _load(model: Path, device: str | None) -> "Model":
     return load(model, device=device or "auto")
 
 
-def _one_input(data: Path | None, text: o.Texts) -> None:
+def _require_one_input(data: Path | None, text: o.Texts) -> None:
     if (data is None) == (not text):
         raise ConfigError(f"Give either a DATA file or --text; {'both were' if text else 'neither was'} given.")
 
@@ -70,7 +70,7 @@ def predict(
 ) -> None:
     """Add a prediction to each row. Without --out, the rows are printed as CSV; a file of lines gives lines."""
     with command(as_json) as finish:
-        _one_input(data, text)
+        _require_one_input(data, text)
         from addnorm.display import pages
         from addnorm.io.lines import is_lines
         from addnorm.io.write import delimited_text, line_text, write_lines, write_table
@@ -167,7 +167,7 @@ def embed(
 ) -> None:
     """Give one vector per text. Without --out, the rows are printed as CSV."""
     with command(as_json) as finish:
-        _one_input(data, text)
+        _require_one_input(data, text)
         from addnorm.io.results import with_added
         from addnorm.io.write import delimited_text, vector_columns, write_array, write_table
         from addnorm.text.texts import read_texts

@@ -18,8 +18,8 @@ from addnorm.serving.service import Service
 from addnorm.version import __version__
 
 _BATCH_ROWS = 256
-_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
-_SHAPE = 'Send {"rows": [{"column": value}]} as application/json; /openapi.json lists the columns.'
+_CSP = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
+_BODY_HINT = 'Send {"rows": [{"column": value}]} as application/json; /openapi.json lists the columns.'
 _PROBLEMS = {
     400: "The body cannot be read.",
     401: "The token is missing or wrong.",
@@ -37,23 +37,23 @@ class Limits:
     batching: bool
 
 
-def _invalid(_: Request, error: Any) -> JSONResponse:
+def _on_validation_error(_: Request, error: Any) -> JSONResponse:
     first = error.errors()[0]
     if first["type"] == "json_invalid":
-        return problem(422, f"The body is not whole JSON. {_SHAPE}")
+        return problem(422, f"The body is not whole JSON. {_BODY_HINT}")
     place = ".".join(map(str, first["loc"][1:4])) or "body"
-    return problem(422, f"{place}: {first['msg']}. {_SHAPE}")
+    return problem(422, f"{place}: {first['msg']}. {_BODY_HINT}")
 
 
-def _refused(_: Request, error: Any) -> JSONResponse:
+def _on_http_error(_: Request, error: Any) -> JSONResponse:
     return problem(error.status_code, str(error.detail), **(error.headers or {}))
 
 
 def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
     app = FastAPI(title=f"addnorm: {service.task}", version=__version__, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, token=token, most_bytes=limits.body_bytes)
-    app.add_exception_handler(RequestValidationError, _invalid)
-    app.add_exception_handler(HTTPException, _refused)
+    app.add_middleware(Guard, token=token, max_bytes=limits.body_bytes)
+    app.add_exception_handler(RequestValidationError, _on_validation_error)
+    app.add_exception_handler(HTTPException, _on_http_error)
     batcher = Batcher(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue)
     page = (resources.files("addnorm.serving") / "try.html").read_text(encoding="utf-8")
     rows_schema: Any = request_schema(service.columns, service.optional_columns, limits.rows)
@@ -81,6 +81,6 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     async def try_it() -> HTMLResponse:
-        return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
+        return HTMLResponse(page, headers={"Content-Security-Policy": _CSP})
 
     return app

@@ -17,14 +17,14 @@ class QueueFull(Exception):
 class Batcher:
     """A request queue that one thread serves. A batch takes whole requests until it has at least `batch_rows` rows."""
 
-    def __init__(self, answer: Answer, batch_rows: int, most_waiting: int) -> None:
-        self._answer, self._batch_rows, self._most_waiting = answer, batch_rows, most_waiting
+    def __init__(self, answer: Answer, batch_rows: int, max_queue: int) -> None:
+        self._answer, self._batch_rows, self._max_queue = answer, batch_rows, max_queue
         self._waiting: deque[tuple[Request, asyncio.Future[Reply | Exception]]] = deque()
         self._thread = ThreadPoolExecutor(1, "model")
         self._worker: asyncio.Task[None] | None = None
 
     async def submit(self, rows: Request) -> Reply:
-        if len(self._waiting) >= self._most_waiting:
+        if len(self._waiting) >= self._max_queue:
             raise QueueFull
         self._waiting.append((rows, future := asyncio.get_running_loop().create_future()))
         if self._worker is None or self._worker.done():

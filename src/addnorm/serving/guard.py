@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_OPEN = ("/", "/health")  # These paths need no token, as they reveal nothing about the model.
+_PUBLIC_PATHS = ("/", "/health")  # These paths need no token, as they reveal nothing about the model.
 
 
 def problem(status: int, message: str, **headers: str) -> JSONResponse:
@@ -19,10 +19,10 @@ def problem(status: int, message: str, **headers: str) -> JSONResponse:
 class Guard:
     app: ASGIApp
     token: str | None
-    most_bytes: int
+    max_bytes: int
 
-    def _may_enter(self, scope: Scope) -> bool:
-        if self.token is None or scope["path"] in _OPEN:
+    def _is_authorised(self, scope: Scope) -> bool:
+        if self.token is None or scope["path"] in _PUBLIC_PATHS:
             return True
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
@@ -30,7 +30,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        if not self._may_enter(scope):
+        if not self._is_authorised(scope):
             refusal = problem(401, "Send the header Authorization: Bearer TOKEN.", WWW_Authenticate="Bearer")
             return await refusal(scope, receive, send)
         body, more = bytearray(), True
@@ -39,12 +39,12 @@ class Guard:
                 return None
             body += message.get("body", b"")
             more = message.get("more_body", False)
-            if len(body) > self.most_bytes:
-                refusal = problem(413, f"The body is past {self.most_bytes:,} bytes. Send fewer rows at a time.")
+            if len(body) > self.max_bytes:
+                refusal = problem(413, f"The body is past {self.max_bytes:,} bytes. Send fewer rows at a time.")
                 return await refusal(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
-        async def again() -> Message:
+        async def replay_body() -> Message:
             return unread.pop() if unread else await receive()
 
-        return await self.app(scope, again, send)
+        return await self.app(scope, replay_body, send)

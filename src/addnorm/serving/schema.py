@@ -18,7 +18,7 @@ class Problem(BaseModel):
     error: str
 
 
-def request_schema(columns: Mapping[str, str], optional: Sequence[str], most_rows: int) -> type[BaseModel]:
+def request_schema(columns: Mapping[str, str], optional: Sequence[str], max_rows: int) -> type[BaseModel]:
     """Build the schema of a request's body. Column names are field aliases, as they may not be valid identifiers."""
     fields: dict[str, Any] = {}
     for place, (name, kind) in enumerate([*columns.items(), *((name, "text") for name in optional)]):
@@ -27,7 +27,7 @@ def request_schema(columns: Mapping[str, str], optional: Sequence[str], most_row
         default = None if name in optional else ...
         fields[f"column_{place}"] = (cell, Field(default, description=f"{description}; null if unknown.", **about))
     row: Any = create_model("Row", __config__=ConfigDict(strict=True), **fields)
-    return create_model("Rows", rows=(list[row], Field(max_length=most_rows)))
+    return create_model("Rows", rows=(list[row], Field(max_length=max_rows)))
 
 
 def _record(title: str, dtypes: Mapping[str, Any]) -> Any:

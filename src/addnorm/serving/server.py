@@ -15,7 +15,7 @@ from addnorm.notices import notify
 _GRACE_SECONDS = 60  # The longest wait for open requests at shutdown, so that a stalled client cannot block it.
 
 
-def _listening(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server((str(address[0]), port), family=family, backlog=2048)
@@ -27,7 +27,7 @@ def _listening(host: str, port: int) -> socket.socket:
 
 def run_server(app: FastAPI, host: str, port: int, has_token: bool, ready: Callable[[str], None]) -> None:
     """Call `ready` with the URL, and serve until SIGTERM or Ctrl-C. Finish the open requests before returning."""
-    with _listening(host, port) as listener:
+    with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         if not (has_token or ipaddress.ip_address(address).is_loopback):
             notify(message("serving-without-token", address=address))

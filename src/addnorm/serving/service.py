@@ -23,15 +23,15 @@ Reply = dict[str, Any]
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:]+Z?)?$")
 
 
-def _company(rows: Request, columns: Mapping[str, str]) -> Hashable:
+def _batch_key(rows: Request, columns: Mapping[str, str]) -> Hashable:
     """Return a key that is equal for requests whose rows can safely be read as one table.
 
     Columns are parsed as a whole: a column of mixed types becomes text, and one cell can decide whether another
     row's 1,500 has a decimal comma, or whether its 01/02/2024 is in January.
     """
     cells = [(name, value) for row in rows for name, value in row.items()]
-    spelt = (value for name, value in cells if isinstance(value, str) and columns.get(name) in ("number", "date"))
-    return frozenset((name, type(value)) for name, value in cells) if all(map(_ISO_DATE.match, spelt)) else object()
+    strings = (value for name, value in cells if isinstance(value, str) and columns.get(name) in ("number", "date"))
+    return frozenset((name, type(value)) for name, value in cells) if all(map(_ISO_DATE.match, strings)) else object()
 
 
 class Service:
@@ -72,39 +72,39 @@ class Service:
         return pl.DataFrame(self.model.predict(rows).get_columns()[given:])
 
     def _reply(self, rows: Request) -> Reply:
-        with collect(muted=True) as notes:
-            return {"predictions": json.loads(self._predict(rows).write_json()), "warnings": notes}
+        with collect(muted=True) as notices:
+            return {"predictions": json.loads(self._predict(rows).write_json()), "warnings": notices}
 
-    def _alone(self, rows: Request) -> Reply | Exception:
+    def _reply_or_error(self, rows: Request) -> Reply | Exception:
         try:
             return self._reply(rows)
         except Exception as error:  # `Batcher.submit` raises the error in the request that caused it.
             return error
 
-    def _notes(self, rows: Request) -> list[Message]:
+    def _notices(self, rows: Request) -> list[Message]:
         assert self.model.predictor
-        with collect(muted=True) as notes:
+        with collect(muted=True) as notices:
             self.model.predictor.encode(read_table(rows, Settings()))
-        return notes
+        return notices
 
-    def _together(self, requests: Sequence[Request]) -> list[Reply | Exception]:
+    def _answer_batch(self, requests: Sequence[Request]) -> list[Reply | Exception]:
         """Answer requests in one batch. Errors and notices can quote a row, so they are recomputed per request."""
-        joint = self._alone([row for rows in requests for row in rows])
+        merged = self._reply_or_error([row for rows in requests for row in rows])
         if len(requests) == 1:
-            return [joint]
-        if isinstance(joint, Exception) or (joint["warnings"] and (self.embeds or not self.model.predictor)):
-            return [self._alone(rows) for rows in requests]
+            return [merged]
+        if isinstance(merged, Exception) or (merged["warnings"] and (self.embeds or not self.model.predictor)):
+            return [self._reply_or_error(rows) for rows in requests]
         bounds = pairwise(accumulate(map(len, requests), initial=0))
         return [
-            {"predictions": joint["predictions"][start:end], "warnings": joint["warnings"] and self._notes(rows)}
+            {"predictions": merged["predictions"][start:end], "warnings": merged["warnings"] and self._notices(rows)}
             for rows, (start, end) in zip(requests, bounds, strict=True)
         ]
 
     def answer(self, requests: Sequence[Request]) -> list[Reply | Exception]:
         groups = defaultdict(list)
         for place, rows in enumerate(requests):
-            groups[_company(rows, self.columns)].append(place)
+            groups[_batch_key(rows, self.columns)].append(place)
         replies: dict[int, Reply | Exception] = {}
         for places in groups.values():
-            replies.update(zip(places, self._together([requests[place] for place in places]), strict=True))
+            replies.update(zip(places, self._answer_batch([requests[place] for place in places]), strict=True))
         return [replies[place] for place in range(len(requests))]
