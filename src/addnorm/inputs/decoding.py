@@ -12,7 +12,7 @@ from addnorm.text.subwords import END, START, Ids
 from addnorm.train.hardware import Hardware
 
 _MOST_BEAMS = 1024  # Beams per batch: enough for the matmuls to reach full throughput.
-_MOST_CACHED = 50_000_000  # The most floats in one batch's KV cache.
+_MAX_CACHE_FLOATS = 50_000_000  # The most floats in one batch's KV cache.
 
 
 def _batches(limits: list[int], beams: int, slots: int) -> Iterator[list[int]]:
@@ -37,7 +37,7 @@ def search_all(
     config, hardware = network.config, Hardware(network.output_bias.device)
     limits = [preprocessor.limit(len(ids)) for ids in sources]
     found: dict[int, list[Hypothesis]] = {}
-    for rows in _batches(limits, beams, _MOST_CACHED // (2 * config.decoder_layers * config.width)):
+    for rows in _batches(limits, beams, _MAX_CACHE_FLOATS // (2 * config.decoder_layers * config.width)):
         source, most = Packed.of([sources[row] for row in rows], device=hardware.device), [limits[row] for row in rows]
         with hardware.kernels():
             best = beam_search(network, source, most, start=START, end=END, beams=beams, length_penalty=length_penalty)

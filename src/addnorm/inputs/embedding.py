@@ -17,7 +17,7 @@ from addnorm.shapes import BertConfig
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.train.batching import split_by_tokens
 
-_TOKENS_AT_ONCE = 4000
+_PASS_TOKENS = 4000
 
 
 class _PerTokenPreprocessor(TextPreprocessor):
@@ -49,7 +49,7 @@ def embed_texts(
     if cut := int((encoded.full_lengths > limit).sum()):
         notify(message("texts-cut", count=cut, share=cut / len(texts), limit=limit, kept=inputs.kept_part))
     vectors, done = np.empty((len(texts), spec.config.width), np.float32), 0
-    for rows in split_by_tokens(np.argsort(encoded.lengths, kind="stable"), encoded.lengths, _TOKENS_AT_ONCE):
+    for rows in split_by_tokens(np.argsort(encoded.lengths, kind="stable"), encoded.lengths, _PASS_TOKENS):
         states = np.split(run(encoded, rows, lambda _: None), np.cumsum(encoded.lengths[rows])[:-1])
         vectors[rows] = [state[0] if pooling == "cls" else state.mean(axis=0) for state in states]
         tick(done := done + len(rows))

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 _SAMPLE_ROWS = 100_000  # The rows sampled to place the knots of the piecewise-linear embeddings.
 _PASS_FLOATS = 4_000_000  # The most floats in the largest tensor of a forward pass on a CPU.
-_PLANNED = 0.75  # The share of the time left to plan for when scaling up: time grows faster than the member count.
-_MOST_MEMBERS, _MOST_LONGER = 64, 4
+_SCALE_UP_SHARE = 0.75  # The share of the time left to plan for, since time grows faster than the member count.
+_MAX_MEMBERS, _MAX_STEP_FACTOR = 64, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,23 +132,23 @@ class EnsembleSpec(RowSpec):
     def fit_to_budget(self, size: DataSize, settings: Settings, measure: Measure) -> tuple[Candidate, Schedule]:
         chosen, defaults = self.candidate(size, settings), self.defaults(size, settings)
         if settings.time:
-            members, steps = self._grown(chosen, measure(chosen))
+            members, steps = self._scaled_up(chosen, measure(chosen))
             if members != self.config.members:
                 larger = replace(self, config=replace(self.config, members=members))
                 chosen = chosen._replace(spec=larger, settings=replace(settings, members=members))
             chosen = chosen._replace(recipe=with_steps(chosen.recipe, steps, defaults, settings))
         return chosen, schedule_by_epoch(measure(chosen), chosen.recipe, defaults)
 
-    def _grown(self, usual: Candidate, budget: TimeBudget) -> tuple[int, int]:
+    def _scaled_up(self, usual: Candidate, budget: TimeBudget) -> tuple[int, int]:
         """Return the member count and the steps, scaled up to use spare time. Values that the user set are kept."""
         members, settings, steps = self.config.members, usual.settings, usual.recipe.steps
-        room, longer = _PLANNED * budget.left / budget.speed.seconds(usual.recipe), 1.0
+        room, step_factor = _SCALE_UP_SHARE * budget.left / budget.speed.seconds(usual.recipe), 1.0
         if self.train_rows >= LARGE_TABLE and not settings.has_length and room > 1:
-            longer = min(_MOST_LONGER, room if settings.members or room < 2 else math.sqrt(room))
-        more = settings.members or max(members, min(_MOST_MEMBERS, 2 * int(members * room / longer / 2)))
-        if (grown := (more, int(steps * longer))) != (members, steps):
-            notify(message("time-to-spare", members=more, steps=grown[1], usual_members=members, usual_steps=steps))
-        return grown
+            step_factor = min(_MAX_STEP_FACTOR, room if settings.members or room < 2 else math.sqrt(room))
+        more = settings.members or max(members, min(_MAX_MEMBERS, 2 * int(members * room / step_factor / 2)))
+        if (scaled_up := (more, int(steps * step_factor))) != (members, steps):
+            notify(message("time-to-spare", members=more, steps=scaled_up[1], usual_members=members, usual_steps=steps))
+        return scaled_up
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "network": asdict(self.config)}

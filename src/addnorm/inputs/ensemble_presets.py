@@ -10,11 +10,11 @@ from addnorm.train.batching import batch_count
 from addnorm.train.schedule import Defaults
 
 LARGE_TABLE = 8000  # Rows.
-_LONGER_FROM = 40_000  # Above this many rows, the steps grow with the square root of the row count.
+_MORE_STEPS_FROM = 40_000  # Above this many rows, the steps grow with the square root of the row count.
 _STEPS_BY_CLASSES = 120  # A run has at least this many steps times sqrt(classes - 1).
 _SMALLEST_BATCH = 32
-_RAMPS, _FEWEST_RAMPS, _RAMPS_IN_ALL = 64, 8, 2048  # Embedding segments: the most and fewest per column; the total.
-_EMBEDDING, _EMBEDDED_IN_ALL = 4, 256  # Embedding width: the most per column, and the total over all columns.
+_RAMPS, _MIN_RAMPS, _TOTAL_RAMPS = 64, 8, 2048  # Embedding segments: the most and fewest per column; the total.
+_EMBEDDING, _TOTAL_EMBEDDING = 4, 256  # Embedding width: the most per column, and the total over all columns.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class EnsemblePreset:
 
 # Classification on a few thousand rows overfits quickly, so its run is short and more regularised. Regression does not,
 # and it validates rarely, because a small validation set that is scored often would pick an early step by chance.
-_FEW_LABELS = EnsemblePreset(
+_SMALL_CLASSIFICATION = EnsemblePreset(
     members=12,
     dropout=0.1,
     roughness=0.3,
@@ -61,7 +61,7 @@ _FEW_LABELS = EnsemblePreset(
     weight_decay=0.3,
     validations=10,
 )
-_FEW_NUMBERS = EnsemblePreset(
+_SMALL_REGRESSION = EnsemblePreset(
     members=12, dropout=0.05, roughness=0.5, steps=200, batch_size=512, lr=0.015, weight_decay=0.3, validations=2
 )
 _MANY_ROWS = EnsemblePreset(
@@ -71,12 +71,12 @@ _MANY_ROWS = EnsemblePreset(
 
 def choose_preset(rows: int, columns: int, classes: int, roughness: float) -> EnsemblePreset:
     """Return the preset for a table of this shape. `classes` is 0 for regression; `roughness` is `roughness_of`'s."""
-    preset = _MANY_ROWS if rows >= LARGE_TABLE else _FEW_LABELS if classes else _FEW_NUMBERS
-    longer = math.sqrt(max(1, rows / _LONGER_FROM))
+    preset = _MANY_ROWS if rows >= LARGE_TABLE else _SMALL_CLASSIFICATION if classes else _SMALL_REGRESSION
+    step_factor = math.sqrt(max(1, rows / _MORE_STEPS_FROM))
     return replace(
         preset,
         roughness=preset.roughness * roughness,
-        steps=round(max(preset.steps * longer, _STEPS_BY_CLASSES * math.sqrt(max(0, classes - 1)))),
-        ramps=int(np.clip(_RAMPS_IN_ALL // columns, _FEWEST_RAMPS, preset.ramps)),
-        embedding=int(np.clip(_EMBEDDED_IN_ALL // columns, 1, preset.embedding)),
+        steps=round(max(preset.steps * step_factor, _STEPS_BY_CLASSES * math.sqrt(max(0, classes - 1)))),
+        ramps=int(np.clip(_TOTAL_RAMPS // columns, _MIN_RAMPS, preset.ramps)),
+        embedding=int(np.clip(_TOTAL_EMBEDDING // columns, 1, preset.embedding)),
     )

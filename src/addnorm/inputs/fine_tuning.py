@@ -12,8 +12,8 @@ from addnorm.train.budget import SAFETY, Speed, fit_validation
 from addnorm.train.schedule import TimeBudget
 
 _BERT_BASE = BertConfig(vocab_size=1)
-_HURRIED_LR = 2.5  # The learning rate multiplier for a run of under 2 epochs with frozen layers.
-_NO_HURRY = 90.0  # A deeper preset than the default is chosen if its whole run takes at most this many seconds.
+_SHORT_RUN_LR_FACTOR = 2.5  # The learning rate multiplier for a run of under 2 epochs with frozen layers.
+_QUICK_SECONDS = 90.0  # A deeper preset than the default is chosen if its whole run takes no longer than this.
 # A deeper network cut short does as well as a shallower one, down to this share of its steps, or this many per epoch.
 _ENOUGH_SHARE, _ENOUGH_STEPS = 0.6, 300
 
@@ -40,9 +40,9 @@ class FineTuningPreset:
     def spelt_out(self, config: BertConfig, settings: Settings, usual_lr: float, epochs: float) -> Settings:
         """Return the settings with this preset's choices filled in, so a run can resume or repeat without timing."""
         kept, frozen = self.depths(config.layers, settings)
-        is_hurried = frozen > 0 and epochs < 2  # Too short to overfit, and the frozen lower layers cannot be damaged.
-        lr = float(f"{min(1e-3, _HURRIED_LR * usual_lr):.2g}") if is_hurried else usual_lr
-        dropout = given_or(settings.dropout, 0.0 if is_hurried else config.dropout or _BERT_BASE.dropout)
+        is_short_run = frozen > 0 and epochs < 2  # Too short to overfit, and the frozen lower layers cannot be damaged.
+        lr = float(f"{min(1e-3, _SHORT_RUN_LR_FACTOR * usual_lr):.2g}") if is_short_run else usual_lr
+        dropout = given_or(settings.dropout, 0.0 if is_short_run else config.dropout or _BERT_BASE.dropout)
         return replace(settings, layers=kept, freeze=frozen, lr=given_or(settings.lr, lr), dropout=dropout)
 
 
@@ -107,9 +107,8 @@ def choose_option(
         deeper = [one for one in options[lowest + 1 :] if one.seconds(one.enough_steps, timed, budget) <= left]
         fitting = [options[lowest], *deeper]
     else:
-        deeper = [
-            one for one in options[start + 1 :] if one.seconds(one.candidate.recipe.steps, timed, budget) <= _NO_HURRY
-        ]
+        above = options[start + 1 :]
+        deeper = [one for one in above if one.seconds(one.candidate.recipe.steps, timed, budget) <= _QUICK_SECONDS]
         fitting = [timed, *deeper]
     for option in reversed(fitting):  # An option's own timing can show that it does not fit after all.
         if option.candidate.settings != timed.candidate.settings:

@@ -14,7 +14,7 @@ from addnorm.store import folder
 from addnorm.stored import DamagedFile, entry
 from addnorm.text.subwords import SMALLEST_VOCABULARY, Subwords
 
-_MOST_TOKENS = 8000
+_DEFAULT_VOCAB_SIZE = 8000
 _LENGTHS = ("max_length", "longest_source", "length_ratio")
 _SHARED_FROM = 0.5  # Source and target share a vocabulary if their character frequencies overlap this much.
 LENGTH_SLACK = 10  # The tokens that an output may have beyond `length_ratio` times its source's length.
@@ -28,7 +28,7 @@ def _overlap(sources: Sequence[str], targets: Sequence[str]) -> float:
 
 def learn_vocabularies(sources: list[str], targets: list[str], settings: Settings) -> tuple[Subwords, Subwords]:
     """Learn both vocabularies. Sides with similar characters share one, and its embeddings, so copying is easy."""
-    most = given_or(settings.vocab_size, _MOST_TOKENS)
+    most = given_or(settings.vocab_size, _DEFAULT_VOCAB_SIZE)
     if most < SMALLEST_VOCABULARY:
         raise ConfigError(f"vocab_size={most} leaves no room for the 256 bytes. Give {SMALLEST_VOCABULARY} or more.")
     if given_or(settings.shared_vocabulary, _overlap(sources, targets) >= _SHARED_FROM):

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 # A size is chosen only if, per parameter in its layers, the data has this many tokens and the run trains on this many.
 _DATA_PER_WEIGHT, _TRAINED_PER_WEIGHT = 0.1, 1.0
-_SPENT_TRAINING = 0.7  # The share of the time budget left after the optimiser, validation and the safety margin.
-_EPOCHS, _FEWEST_STEPS = 40, 300
+_TRAINING_SHARE = 0.7  # The share of the time budget left after the optimiser, validation and the safety margin.
+_EPOCHS, _MIN_STEPS = 40, 300
 _FEW_PAIRS = 5000  # With more pairs and separate vocabularies, training finds a better alignment than `align` gives.
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 4096, 32_768  # Source and target tokens together.
 
@@ -63,23 +63,24 @@ class Seq2SeqSpec(NetworkSpec):
             starts_aligned=preprocessor.is_shared or len(train) < _FEW_PAIRS,
             label_smoothing=given_or(settings.label_smoothing, 0.1),
         )
-        check_parameters(spec._weights)
+        check_parameters(spec._parameter_count)
         return spec
 
     @property
-    def _layer_weights(self) -> tuple[int, int]:
+    def _layer_parameter_counts(self) -> tuple[int, int]:
         config = self.config
         return config.layers * layer_parameters(config), config.decoder_layers * layer_parameters(config, attentions=2)
 
     @property
-    def _weights(self) -> int:
+    def _parameter_count(self) -> int:
         config = self.config
-        return sum(self._layer_weights) + config.width * ((config.source_vocab_size or 0) + config.target_vocab_size)
+        embeddings = config.width * ((config.source_vocab_size or 0) + config.target_vocab_size)
+        return sum(self._layer_parameter_counts) + embeddings
 
     def suits(self, train: Pairs, settings: Settings, on_cpu: bool) -> bool:
         """Return whether these pairs, and the time that the settings allow, can train this network well."""
         config, (sources, targets) = self.config, train.lengths.sum(axis=1).tolist()
-        (encoder, decoder), epochs = self._layer_weights, given_or(settings.epochs, _EPOCHS)
+        (encoder, decoder), epochs = self._layer_parameter_counts, given_or(settings.epochs, _EPOCHS)
         if settings.steps is not None:
             usual = self.defaults(DataSize(len(train), (sources + targets) / len(train), 0), settings)
             epochs = (
@@ -87,7 +88,7 @@ class Seq2SeqSpec(NetworkSpec):
             )
         if on_cpu and (budget := settings.budget(on_cpu)):
             products = sources * encoder + targets * (decoder + config.width * config.target_vocab_size)
-            affordable = _SPENT_TRAINING * budget / (6 * products / training_rate(config.width))
+            affordable = _TRAINING_SHARE * budget / (6 * products / training_rate(config.width))
             if settings.has_length and affordable < epochs:
                 return False
             epochs = min(epochs, affordable)
@@ -98,7 +99,7 @@ class Seq2SeqSpec(NetworkSpec):
         config = self.config
         id = "network-pre-norm-layers" if config.pre_norm else "network-layers"
         shape = describe_shape(config, message(id, encoder=config.layers, decoder=config.decoder_layers))
-        return message("network-seq2seq", shape=shape, millions=self._weights / 1e6)
+        return message("network-seq2seq", shape=shape, millions=self._parameter_count / 1e6)
 
     def build(self, head: Head) -> Seq2Seq:
         from addnorm.nn import Seq2Seq
@@ -127,7 +128,7 @@ class Seq2SeqSpec(NetworkSpec):
         optimizer = settings.optimizer or "muon"
         lr = (8e-3 if optimizer == "muon" else 3e-3) * (step_tokens / 2048) ** 0.5 * min(1, 128 / width)
         return Defaults(
-            epochs=max(_EPOCHS, _FEWEST_STEPS * batch_size / pairs),
+            epochs=max(_EPOCHS, _MIN_STEPS * batch_size / pairs),
             batch_size=batch_size,
             optimizer=optimizer,
             lr=float(f"{lr:.2g}"),

@@ -13,7 +13,7 @@ from addnorm.messages import Message, lookup, message
 from addnorm.shapes import SIZES, BertConfig, EncoderConfig, Seq2SeqConfig
 
 Config = TypeVar("Config", bound=EncoderConfig)
-_MOST_PARAMETERS, _MOST_LENGTH = 2e9, 8192
+_MAX_PARAMETERS, _MAX_LENGTH = 2e9, 8192
 
 
 def resized(usual: Config, settings: Settings) -> Config:
@@ -41,9 +41,9 @@ def layer_parameters(config: EncoderConfig, attentions: int = 1) -> int:
 
 
 def check_parameters(count: int) -> None:
-    if count > _MOST_PARAMETERS:
+    if count > _MAX_PARAMETERS:
         raise ConfigError(
-            f"This shape has {count:,} parameters; the limit is {_MOST_PARAMETERS:,.0f}. Lower width or --layers."
+            f"This shape has {count:,} parameters; the limit is {_MAX_PARAMETERS:,.0f}. Lower width or --layers."
         )
 
 
@@ -70,8 +70,8 @@ def _matmul_rate() -> float:
 def new_bert_config(settings: Settings, vocab_size: int) -> BertConfig:
     """Return the architecture of a BERT that starts from random weights."""
     layers, width, heads = SIZES[settings.size or "tiny"]
-    if (settings.max_length or 0) > _MOST_LENGTH:
-        raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MOST_LENGTH:,}. Lower it.")
+    if (settings.max_length or 0) > _MAX_LENGTH:
+        raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MAX_LENGTH:,}. Lower it.")
     if settings.freeze:
         raise ConfigError("--freeze would keep random weights as they are. Leave it out, or give a --base.")
     usual = BertConfig(

@@ -140,10 +140,11 @@ class TextSpec(RowSpec):
         spec = replace(self, epochs=preset.epochs)
         defaults = spec.defaults(size, settings)
         epochs = size.epochs(full_recipe(size, defaults, settings))
-        spelt = replace(preset.spelt_out(base, settings, defaults.lr, epochs), quality=self.quality)
-        assert spelt.layers
-        spec = replace(spec, config=with_dropout(replace(self.config, layers=spelt.layers), spelt.dropout))
-        return Option(Candidate(spec, spelt, full_recipe(size, defaults, spelt)), preset, preset.cost(base, settings))
+        resolved = replace(preset.spelt_out(base, settings, defaults.lr, epochs), quality=self.quality)
+        assert resolved.layers
+        spec = replace(spec, config=with_dropout(replace(self.config, layers=resolved.layers), resolved.dropout))
+        candidate = Candidate(spec, resolved, full_recipe(size, defaults, resolved))
+        return Option(candidate, preset, preset.cost(base, settings))
 
     def candidate(self, size: DataSize, settings: Settings) -> Candidate:
         if self.base is None:

@@ -17,7 +17,7 @@ from addnorm.inputs.text import TextSpec
 from addnorm.io.read import Data
 from addnorm.messages.storage import plain
 from addnorm.model.bundle import Bundle, difference
-from addnorm.model.int8_check import Int8Check, refuse_a_drop
+from addnorm.model.int8_check import Int8Check, check_drop
 from addnorm.notices import collect
 from addnorm.store import bundle, folder
 
@@ -36,7 +36,7 @@ class Exportable:
     summary: dict[str, Any]
 
 
-def _checked(what: Exportable, written: Bundle) -> float:
+def _check_graph(what: Exportable, written: Bundle) -> float:
     """Check the graph against PyTorch on random rows, in shapes that were not traced. Return the largest difference."""
     rng, run, gaps = np.random.default_rng(0), forward_fn(what.network, what.spec), []
     for count, length in _SHAPES:
@@ -74,14 +74,14 @@ def export_bundle(
         on_cpu = next(what.network.parameters()).device.type == "cpu"
         write_graph(what.network if on_cpu else copy.deepcopy(what.network).cpu(), feeds, draft / bundle.GRAPH)
         written = Bundle(draft, manifest)
-        summary["difference"] = _checked(what, written)
+        summary["difference"] = _check_graph(what, written)
         if int8:
-            trial = Int8Check.on(written, data, reading)
+            comparison = Int8Check.on(written, data, reading)
             write_int8(draft / bundle.GRAPH, draft / _INT8_DRAFT)
             smaller = Bundle(draft, manifest, _INT8_DRAFT)
             sizes = [(draft / name).stat().st_size for name in (bundle.GRAPH, _INT8_DRAFT)]
-            summary |= {"precision": "int8", "int8": trial.compare(written, smaller, sizes)}
-            refuse_a_drop(summary["int8"], force)
+            summary |= {"precision": "int8", "int8": comparison.compare(written, smaller, sizes)}
+            check_drop(summary["int8"], force)
             (draft / _INT8_DRAFT).replace(draft / bundle.GRAPH)
             written = smaller
         stored = {name: {"type": values.dtype.name, "values": values.tolist()} for name, values in feeds.items()}

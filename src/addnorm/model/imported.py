@@ -16,10 +16,8 @@ def imported_spec(base: Base, task: LabelledTask) -> TextSpec:
     """Return an imported model's spec. The tokenizer keeps the settings that the model was trained with."""
     file = base.source.first("tokenizer_config.json")
     stated = entry(read_json(file) if file else {}, "model_max_length", float | None, None) or base.trained_length
-    kind, columns = (
-        TaggerSpec if task.names_its_inputs else TextSpec,
-        dict.fromkeys(task.schema.inputs or ["text"], "text"),
-    )
+    kind = TaggerSpec if task.names_its_inputs else TextSpec
+    columns = dict.fromkeys(task.schema.inputs or ["text"], "text")
     limit, segments = int(min(stated, base.trained_length)), base.config.segments
     preprocessor = kind.preprocessor_class(columns, base.tokenizer, limit, "head", segments)
     return kind(preprocessor=preprocessor, config=base.config, base_name=base.name)

@@ -21,7 +21,7 @@ from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.text.texts import read_texts
 
 TOLERANCE = 0.01
-_MOST_ROWS, _FEW_ROWS = 3000, 200
+_MAX_ROWS, _FEW_ROWS = 3000, 200
 
 
 def _same_share(task: LabelledTask, first: Array, second: Array) -> float:
@@ -45,11 +45,11 @@ class Int8Check:
         else:
             table, texts = read_texts(data, Settings.for_reading(reading, "column"), ["text"])
             table = table.with_column("text", pl.Series(texts), without=table.columns)
-        if len(table) > _MOST_ROWS:
-            notify(message("int8-sampled", source=table.source, count=_MOST_ROWS, total=len(table)))
+        if len(table) > _MAX_ROWS:
+            notify(message("int8-sampled", source=table.source, count=_MAX_ROWS, total=len(table)))
         elif len(table) < _FEW_ROWS:
             notify(message("int8-few-rows", source=table.source, count=len(table), enough=_FEW_ROWS))
-        return cls(table.take(np.random.default_rng(0).permutation(len(table))[:_MOST_ROWS]))
+        return cls(table.take(np.random.default_rng(0).permutation(len(table))[:_MAX_ROWS]))
 
     def _timed(self, model: Bundle) -> tuple[Array, float]:
         start = time.perf_counter()
@@ -78,11 +78,11 @@ class Int8Check:
         return {**facts, "float": sides[0], "int8": sides[1]}
 
 
-def refuse_a_drop(facts: Mapping[str, Any], force: bool) -> None:
+def check_drop(facts: Mapping[str, Any], force: bool) -> None:
     if facts["drop"] <= TOLERANCE:
         return
     finding = message("int8-drop", drop=facts["drop"], tolerance=TOLERANCE)
     if not force:
-        cure = "Export without --int8, or add --force."
-        raise ModelError("\n".join([f"{finding}, so nothing was written. {cure}", *int8_lines(facts)]))
+        advice = "Export without --int8, or add --force."
+        raise ModelError("\n".join([f"{finding}, so nothing was written. {advice}", *int8_lines(facts)]))
     notify(message("int8-forced", finding=finding))

@@ -32,7 +32,7 @@ from addnorm.tasks.pretrain import Pretrain
 from addnorm.text.texts import read_texts
 from addnorm.train.hardware import Hardware
 
-_MOST_SCORED_ROWS = 5000
+_MAX_SCORED_ROWS = 5000
 _ARCHITECTURES = {
     ("mlm", "nsp"): "BertForPreTraining",
     ("mlm",): "BertForMaskedLM",
@@ -57,7 +57,7 @@ class LanguageModel(TrainedModel):
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
         if not isinstance(top, int) or top < 1:
             raise ConfigError(f"top={top!r} is not valid: expected a whole number, 1 or more.")
-        if not MASK.search(_checked(text)):
+        if not MASK.search(_valid_text(text)):
             raise DataError("The text has no [MASK]. Put one in place of each token to fill in.")
         tokenizer = self._bert.tokenizer
         with collect():
@@ -72,7 +72,7 @@ class LanguageModel(TrainedModel):
     def follows(self, first: str, second: str) -> float:
         with collect():
             self._require("nsp")
-            self._note_unknown([_checked(first), _checked(second)])
+            self._note_unknown([_valid_text(first), _valid_text(second)])
             return next_probability(self._bert, self._network, first, second)
 
     def predict(self, data: Data, **reading: Any) -> Any:
@@ -109,7 +109,7 @@ class LanguageModel(TrainedModel):
             tokenizer = self._bert.tokenizer.keeping_letters(self._name)  # As in `pretrain`, for comparable scores.
             cache = tokenised(corpus, corpus_stats(corpus), tokenizer, max_length)
             module = self._scoring_module(corpus.name, Documents.all(cache))
-            rows = min(given_or(settings.valid_rows, _MOST_SCORED_ROWS), cache.totals.rows)
+            rows = min(given_or(settings.valid_rows, _MAX_SCORED_ROWS), cache.totals.rows)
             if rows < cache.totals.rows:
                 notify(message("corpus-partly-scored", count=rows, total=cache.totals.rows))
             with counting("scoring", rows, "examples") as tick:
@@ -169,7 +169,7 @@ class LanguageModel(TrainedModel):
         return self._network.state_dict(), extras
 
 
-def _checked(text: object) -> str:
+def _valid_text(text: object) -> str:
     if not isinstance(text, str):
         raise DataError(f"Expected one text, but got a {type(text).__name__}. Give a string.")
     return text.encode(errors="replace").decode()  # A console in another encoding can pass lone surrogates.

@@ -24,7 +24,7 @@ from addnorm.train.batching import split_by_tokens
 from addnorm.train.hardware import Hardware
 
 MASK = re.compile(r"[\[［【]\s?(?:mask|ｍａｓｋ)\s?[\]］】]|<mask>", re.IGNORECASE)
-_MOST_OWN_WINDOWS = 50  # With more masks, neighbours share a window, so the time is linear in the text's length.
+_MAX_UNSHARED_WINDOWS = 50  # With more masks, neighbours share a window, so the time is linear in the text's length.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _windows(encoder: TextEncoder, text: str) -> list[tuple[list[int], list[int]
     groups = [(0, masks)] if masks else []
     if masks and len(ids) > room:
         notify(message("masks-in-long-text", limit=encoder.max_length))
-        grid = 1 if len(masks) <= _MOST_OWN_WINDOWS else max(1, room // 4)
+        grid = 1 if len(masks) <= _MAX_UNSHARED_WINDOWS else max(1, room // 4)
         around = groupby(masks, lambda place: min(max(0, place // grid * grid - room // 2), len(ids) - room))
         groups = [(start, list(places)) for start, places in around]
     return [
@@ -78,9 +78,8 @@ def mask_probabilities(encoder: TextEncoder, network: BertPretrainer, texts: Seq
         starts = np.cumsum(lengths[rows]) - lengths[rows]
         chosen = [start + place for row, start in zip(rows, starts, strict=True) for place in windows[row][1]]
         with torch.inference_mode(), encoder.hardware.kernels():
-            logits = network(Packed.of([windows[row][0] for row in rows], device=encoder.hardware.device), chosen)[
-                "mlm"
-            ]
+            batch = Packed.of([windows[row][0] for row in rows], device=encoder.hardware.device)
+            logits = network(batch, chosen)["mlm"]
         yield from _finite(logits).softmax(dim=1)[:, : encoder.tokenizer.size].cpu()
 
 
