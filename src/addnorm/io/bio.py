@@ -1,4 +1,4 @@
-"""Tags such as B-PER, the entities that a sequence of them marks, and the likeliest valid sequence."""
+"""BIO tags such as B-PER: parse them, group them into entities, and decode the best valid sequence."""
 
 # T tokens, L tags
 
@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 OUTSIDE = "O"
-Tag = tuple[str, str]  # Its place in an entity (B, I, E, S or O), and the entity's type.
-Chunk = tuple[int, int, str]  # The first token, the one after the last, and the type.
+Tag = tuple[str, str]  # The prefix (B, I, E, S or O) and the entity type.
+Chunk = tuple[int, int, str]  # An entity's start token, end token (exclusive) and type.
 
 _TAG = re.compile(r"([BIESMLU])(?:[-_](\S.*))?", re.IGNORECASE)
-_SAME_PLACE = {"M": "I", "L": "E", "U": "S"}  # BMES and BILOU.
+_SAME_PLACE = {"M": "I", "L": "E", "U": "S"}  # BMES and BILOU prefixes, mapped to BIOES.
 
 
 def parse_tag(spelt: str) -> Tag | None:
@@ -26,7 +26,7 @@ def parse_tag(spelt: str) -> Tag | None:
 
 
 def chunks(tags: Sequence[Tag]) -> list[Chunk]:
-    """An I or E that continues no entity of its own type begins one, as in conlleval."""
+    """Group tags into entities. An I or E that continues no entity of its own type begins one, as in conlleval."""
     found: list[Chunk] = []
     is_open = False
     for token, (place, kind) in enumerate(tags):
@@ -39,12 +39,12 @@ def chunks(tags: Sequence[Tag]) -> list[Chunk]:
 
 
 def bio_tags(kinds: Sequence[str]) -> list[str]:
-    """O, then B and I of each type: type k begins with tag 2k + 1 and goes on with 2k + 2."""
+    """Return O, then B and I of each type: type k has B at index 2k + 1 and I at 2k + 2."""
     return [OUTSIDE, *(f"{place}-{kind}" for kind in kinds for place in "BI")]
 
 
 def best_valid_path(scores_TL: NDArray[np.float64]) -> NDArray[np.int64]:
-    """Of the sequences of `bio_tags` in which each I follows its own B or I, the one whose scores add up highest."""
+    """Return the highest-scoring `bio_tags` indices in which each I follows a B or I of its type (Viterbi)."""
     path_T = scores_TL.argmax(axis=1)
     before_T = np.append(0, path_T[:-1])
     if ((path_T % 2 == 1) | (path_T == 0) | (before_T == path_T) | (before_T == path_T - 1)).all():

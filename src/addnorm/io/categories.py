@@ -1,4 +1,4 @@
-"""When two cells name the same category or class."""
+"""Match different spellings of the same category or class."""
 
 import re
 
@@ -10,13 +10,13 @@ from addnorm.notices import notify
 
 
 def category_keys(strings: pl.Series) -> pl.Series:
-    """`Yes`, `yes` and `ＹＥＳ` share a key, as do `1` and `1.0`. `007` and `7` do not, nor the letters `A` and `a`."""
+    """Normalise spellings: `Yes`, `yes` and `ＹＥＳ` match, as do `1` and `1.0`; not `007` and `7`, nor `A` and `a`."""
     keys = strings.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.replace(r"^(-?\d+)(\.0+|,00?)$", "$1")
     return keys.zip_with((keys.str.len_chars() == 1).fill_null(True), keys.str.to_lowercase())
 
 
 def usual_spellings(labels: pl.Series, where: Message) -> dict[str, str]:
-    """Each label's commonest spelling among those that share its key."""
+    """Map each label to the commonest spelling among the labels that share its category key."""
     counts = pl.DataFrame({"key": category_keys(labels), "label": labels}).group_by("key", "label").len()
     groups = counts.sort(["len", "label"], descending=[True, False]).group_by("key").agg("label")["label"].to_list()
     if merged := sorted(" = ".join(names) for names in groups if len(names) > 1):
@@ -25,12 +25,12 @@ def usual_spellings(labels: pl.Series, where: Message) -> dict[str, str]:
 
 
 def places_among(labels: pl.Series, known: list[str]) -> pl.Series:
-    """Each label's place in `known`, however it is spelt, or -1."""
+    """Return each label's index in `known`, matched by category key, or -1 if it is absent."""
     places = {key: place for place, key in enumerate(category_keys(pl.Series(known, dtype=pl.String)))}
     return category_keys(labels).replace_strict(places, default=-1, return_dtype=pl.Int64)
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts 2 before 10."""
+    """Return a sort key that puts 2 before 10."""
     parts = re.split(r"(\d{1,18})", name.lower())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name

@@ -1,4 +1,4 @@
-"""CoNLL files: a token and its tag on each line, and an empty line after each sentence."""
+"""Read CoNLL files: a token and its tag on each line, and an empty line after each sentence."""
 
 import json
 import re
@@ -21,11 +21,11 @@ _LINES_JUDGED, _LONGEST_TITLE = 2000, 3
 _UNSPACED = re.compile(r"[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 _SENTENCE_ENDS = ("。", "！", "？", ".", "!", "?")
 
-_Line = tuple[int, str, str]  # Its number, its token and its tag. Between sentences, both are empty.
+_Line = tuple[int, str, str]  # Line number, token and tag. The token and the tag are empty between sentences.
 
 
 def _fields(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Each line but the comments. Between sentences there are no fields."""
+    """Yield each line's number and fields, skipping comments. A sentence boundary has no fields."""
     for number, match in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text), 1):
         line = match[1].rstrip()
         fields = line.split("\t") if "\t" in line else re.split(" +", line)
@@ -48,7 +48,7 @@ def _is_numbered(head: list[list[str]]) -> bool:
 
 
 def _lines(text: str) -> Iterator[_Line]:
-    """Columns between the token and the last are passed over. Where there are none, a token may hold spaces."""
+    """Yield each line's number, token and tag, ignoring other columns. In a two-column file a token may hold spaces."""
     first = int(_is_numbered(head := _head(text)))
     has_two = 2 * sum(len(fields) == 2 for fields in head) >= len(head)
     for number, fields in _fields(text):
@@ -69,7 +69,7 @@ def _note_columns(text: str, path: Path) -> None:
 
 
 def is_conll(text: str) -> bool:
-    """ScoredPrediction by the first lines: nearly all hold one short word and a tag, and some of the tags are O."""
+    """Return whether the first lines look like CoNLL: nearly all hold a short word and a tag, and some tags are O."""
     lines = [(token, parse_tag(tag)) for _, token, tag in islice(_lines(text), _LINES_JUDGED) if tag]
     tagged = [(token, tag) for token, tag in lines if tag and len(token.split()) <= 1]
     if not tagged or len(tagged) < min(0.95 * len(lines), len(lines) - 1):
@@ -98,7 +98,7 @@ def _sentences(text: str, path: Path) -> list[list[tuple[int, str, Tag]]]:
 
 
 def _joined(tokens: list[str], is_unspaced: bool) -> tuple[str, list[int]]:
-    """The sentence, and where each token starts in it. Chinese gets spaces only between two Latin words."""
+    """Return the joined sentence and each token's offset. Unspaced scripts get spaces only between Latin words."""
     parts, starts, length = [], [], 0
     for before, token in zip(["", *tokens], tokens, strict=False):
         edges = before[-1:] + token[0]
@@ -111,7 +111,7 @@ def _joined(tokens: list[str], is_unspaced: bool) -> tuple[str, list[int]]:
 
 
 def conll_table(text: str, path: Path, encoding: str) -> Table:
-    """A row for each sentence, with the columns `text` and `label`; the entities are character spans, as JSON."""
+    """Return a table with a row per sentence: `text`, and `label` with the entities as character spans in JSON."""
     sentences = _sentences(text, path)
     _note_columns(text, path)
     if len(sentences) == 1 and len(lines := sentences[0]) > _LINES_JUDGED // 10:

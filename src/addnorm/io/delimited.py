@@ -1,4 +1,4 @@
-"""CSV and TSV files: the encoding, the separator and the quoting."""
+"""Read CSV and TSV files, detecting the encoding, the separator and the quoting."""
 
 import csv
 import io
@@ -19,9 +19,9 @@ from addnorm.messages import message
 from addnorm.notices import notify
 
 MAX_CELL_LENGTH = 1_000_000
-# With ascii in the list, the library settles on valid UTF-8 before the other encodings can compete.
+# Listing ascii makes charset_normalizer accept valid UTF-8 before it tries the other encodings.
 _ENCODINGS = ["ascii", "utf_8", "gb18030", "big5", "utf_16", "cp1252"]
-_SEPARATORS = "\t;|,"  # In a tie the rarest in ordinary text wins.
+_SEPARATORS = "\t;|,"  # Ordered so that a tie goes to the separator that is rarest in ordinary text.
 
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
@@ -76,7 +76,7 @@ def _quoted(text: str, separator: str, source: str) -> Iterator[Record]:
 
 
 def _choose_separator(text: str, default: str, expect: Sequence[str]) -> str:
-    """The one that shows the expected column names, or else splits most rows into the same number of fields."""
+    """Return the separator that reveals most `expect` names, or else splits most rows into equally many fields."""
     sample = "".join(islice(_lines(text), 2 * HEAD_RECORDS))[:MAX_CELL_LENGTH]
 
     def merit(separator: str) -> tuple[int, float]:
@@ -96,7 +96,10 @@ def _choose_separator(text: str, default: str, expect: Sequence[str]) -> str:
 
 
 def _quotes_are_plain(text: str, source: str) -> bool:
-    """Excel quotes the awkward cells of a TSV file. Most other writers never quote, and a text may start with one."""
+    """Return whether the quotes in a TSV file are ordinary characters, as opposed to CSV quoting.
+
+    Excel quotes TSV cells that hold special characters. Most other writers never quote, and a text may start with `"`.
+    """
     try:
         records = sum(1 for _ in _quoted(text, "\t", source))
     except DataError:
@@ -107,7 +110,7 @@ def _quotes_are_plain(text: str, source: str) -> bool:
 
 
 def _has_stray_lines(text: str) -> bool:
-    """Whether a line below the first full one has no tab, as the rest of a quoted cell would."""
+    """Return whether a line below the first widest line has no tab, as in a quoted cell that spans lines."""
     widths = [len(cells) for _, cells in _unquoted(text, "\t") if filled(cells)]
     return 1 in widths[widths.index(max(widths)) :]
 

@@ -1,4 +1,4 @@
-"""From rows of cells, as a CSV file or a sheet holds them, to a table: find the header, skip what is not data."""
+"""Turn the rows of a CSV file or a sheet into a `Table`: find the header, and skip rows that are not data."""
 
 import re
 from collections import Counter
@@ -31,7 +31,7 @@ def names_found(cells: Sequence[str], expect: Sequence[str]) -> int:
 
 
 def _find_header(head: list[Record], expect: Sequence[str]) -> Record:
-    """The first row that names the expected columns, or else the first that is as full as the rows below it."""
+    """Return the first row with the most `expect` names, or else the first that does not look like a title."""
     rows = [record for record in head if filled(record[1])]
     counts = Counter(filled(cells) for _, cells in rows)
     usual = max(counts, key=lambda count: (counts[count], count))
@@ -49,7 +49,7 @@ def _find_header(head: list[Record], expect: Sequence[str]) -> Record:
 
 
 def column_names(cells: Sequence[str], where: str) -> list[str]:
-    """Trim the names and number the nameless; a repeated name is an error."""
+    """Return the trimmed column names, with `column_N` for an empty one. A repeated name is an error."""
     if len(cells) > MAX_COLUMNS:
         raise DataError(f"{where}: {len(cells):,} columns is past the limit of {MAX_COLUMNS:,}. Remove some.")
     names = [cell.replace("\ufeff", "").strip() or f"column_{place}" for place, cell in enumerate(cells, 1)]
@@ -60,6 +60,7 @@ def column_names(cells: Sequence[str], where: str) -> list[str]:
 
 
 def _data_rows(records: Iterable[Record], header: list[str], source: str, word: str) -> Iterator[Record]:
+    """Yield the rows at the header's width, skipping and reporting empty rows and repeats of the header."""
     width = len(header)
     odd: dict[str, list[int]] = {"empty": [], "header": [], "short": []}
     gap: list[int] = []
@@ -91,14 +92,14 @@ def _data_rows(records: Iterable[Record], header: list[str], source: str, word: 
 
 
 def _often_has_a_text_alone(table: Table) -> bool:
-    """In its first column, as where an empty cell means no label."""
+    """Return whether many rows fill only the first column, as when an empty cell means no label."""
     first, *others = (column.str.strip_chars() for column in table.frame.head(min(len(table) - _FOOTER_ROWS, 1000)))
     alone = first.filter(np.all([(column == "").to_numpy() for column in others], axis=0))
     return alone.n_unique() > max(2, len(alone) / 2, len(first) / 50)
 
 
 def without_footer(table: Table) -> Table:
-    """For training and scoring: leave out the totals and remarks that end many a sheet."""
+    """Drop the totals and remarks at the end of a sheet or a CSV file, before training or scoring."""
     if table.typed or len(table) <= 2 * _FOOTER_ROWS or len(table.columns) < 2:
         return table
     end = len(table)
@@ -123,7 +124,10 @@ def tabulate(
     expect: Sequence[str],
     read_as: dict[str, str | int],
 ) -> Table:
-    """`expect` holds column names that the caller will ask for; they help to tell the header from a title."""
+    """Build a table from numbered rows. `word` is what messages call a row: "line" or "row".
+
+    `expect` holds column names that the caller will ask for; they help to tell the header from a title.
+    """
     rest = iter(records)
     if header_row is not None:
         rest = (record for record in rest if record[0] >= header_row)

@@ -1,4 +1,4 @@
-"""Files with one text per line, where the line's place matters: two aligned files, or texts to translate."""
+"""Read files with one text per line, where line numbers matter: two aligned files, or texts to translate."""
 
 import os
 import re
@@ -17,13 +17,13 @@ from addnorm.io.text_files import find_files, inner_suffix, is_json_lines, open_
 from addnorm.messages import message
 from addnorm.notices import collect, notify
 
-SOURCE, TARGET = "source", "target"  # What the two sides are called when there is no header.
+SOURCE, TARGET = "source", "target"  # Column names for files that have no header.
 _LARGEST_FILE = 500_000_000  # Bytes.
 _HEAD_LINES, _HEADER_LINES = 1000, 10
 
 
 def _lines(path: Path, encoding: str | None) -> list[str]:
-    """As `wc -l` counts them: a stray carriage return or U+2028 inside a line would shift all later pairs."""
+    """Return a file's lines, split as `wc -l` does: a split at a stray CR or U+2028 would misalign all later pairs."""
     if path.is_dir():
         raise DataError(f"{path} is a folder. Give a file with one text per line.")
     with opening(path), open_plain(find_files(path)[0], "rb") as file:
@@ -50,7 +50,7 @@ def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
 
 
 def is_lines(data: Data, column: str | None, settings: Settings) -> bool:
-    """Whether this is a file with one text per line. A .txt file is a table only if its header names `column`."""
+    """Return whether `data` is a file of one text per line. A .txt file is a table if its header names `column`."""
     if not isinstance(data, str | os.PathLike) or not os.path.isfile(path := user_path(data)):  # noqa: PTH113 (Path's raises on a very long name)
         return False
     if is_json_lines(path) or _has_table_suffix(path) or settings.separator or settings.header_row:
@@ -73,7 +73,7 @@ def _table(source: str, columns: dict[str, list[str]]) -> Table:
 
 
 def read_line_table(path: Path, column: str, settings: Settings) -> Table:
-    """A row for every line, the empty ones too."""
+    """Read a file as a one-column table with a row for every line, including empty lines."""
     return _table(str(path), {column: _lines(path, settings.encoding)})
 
 
@@ -82,7 +82,7 @@ def _without_trailing_blanks(lines: list[str]) -> int:
 
 
 def read_aligned(source: Data, target: str, settings: Settings, names: tuple[str, str] = (SOURCE, TARGET)) -> Table:
-    """Line n of one file pairs with line n of the other."""
+    """Read two files as a two-column table, pairing line n of `source` with line n of `target`."""
     if not isinstance(source, str | os.PathLike):
         raise ConfigError("A target file goes with a source file. For data in memory, give both sides as columns.")
     paths = [user_path(source), user_path(target)]

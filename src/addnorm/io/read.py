@@ -1,4 +1,4 @@
-"""The one way in: a path, a pandas or Polars frame, or a list of records becomes a `Table`."""
+"""`read_table`: turn a path, a pandas or Polars frame, or a list of records into a `Table`."""
 
 import json
 import os
@@ -30,12 +30,12 @@ def is_pandas(data: Data) -> bool:
 
 
 def is_column(data: Data) -> bool:
-    """A pandas or Polars series, or a flat array."""
+    """Return whether `data` is a pandas or Polars series, or a one-dimensional array."""
     return getattr(data, "ndim", None) == 1 or isinstance(data, pl.Series)
 
 
 def as_records(data: Data, columns: Sequence[str]) -> Data:
-    """Name the values in a list of inputs: texts, or tuples with a value per column. Other data stays as it is."""
+    """Turn a list of texts, or of tuples with a value per column, into dicts. Return other data unchanged."""
     if not (is_column(data) or isinstance(data, list | tuple)) or any(isinstance(item, Mapping) for item in data):
         return data
     rows = [item if isinstance(item, list | tuple) else [item] for item in data]
@@ -53,7 +53,7 @@ def _plain(value: Any) -> Any:
 
 
 def _series(values: Sequence[Any]) -> pl.Series:
-    """Keep the values' type if they share one that Polars has; otherwise spell them out."""
+    """Build a series of booleans or numbers if all the values fit one such type, and otherwise of strings."""
     values = [_plain(value) for value in values]
     values = [None if isinstance(value, float) and value != value else value for value in values]
     kinds = {type(value) for value in values if value is not None}
@@ -67,7 +67,7 @@ def _series(values: Sequence[Any]) -> pl.Series:
     def spell(value: Any) -> str:
         is_nested = isinstance(value, list | tuple | dict)
         text = json.dumps(value, ensure_ascii=False, default=nested) if is_nested else str(value)
-        return text.encode(errors="replace").decode()  # Half of an emoji, left by cutting UTF-16 text, is no text.
+        return text.encode(errors="replace").decode()  # Replace lone surrogates, left by cutting UTF-16 text.
 
     return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)
 
@@ -81,12 +81,12 @@ def _table(source: str, names: Sequence[Any], columns: Sequence[pl.Series]) -> T
 
 def _from_records(source: str, records: Sequence[Mapping[str, Any]]) -> Table:
     names = list(dict.fromkeys(name for record in records for name in record))
-    column_names([str(name) for name in names], source)  # Too many are refused before their cells are gathered.
+    column_names([str(name) for name in names], source)  # Refuse too many columns before gathering their cells.
     return _table(source, names, [_series([record.get(name) for record in records]) for name in names])
 
 
 def _from_pandas(frame: Any) -> Table:
-    """Column by column, because `polars.from_pandas` needs pyarrow and rejects columns of mixed types."""
+    """Convert column by column, because `polars.from_pandas` needs pyarrow and rejects columns of mixed types."""
 
     def convert(column: Any) -> pl.Series:
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufm":
@@ -112,7 +112,7 @@ def json_lines_table(path: Path, numbered_lines: Iterable[tuple[int, str]]) -> T
 
 
 def _read_json(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    """JSON Lines; or in a .json file also SQuAD's format, or one list of objects."""
+    """Read JSON Lines. A .json file may instead hold SQuAD's format, or one list of objects."""
     text, encoding = read_text(path, settings.encoding)
     if path.suffix.lower() == ".json" and not re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text):
         try:
@@ -132,7 +132,11 @@ def _read_json(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
 
 
 def _read_text(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    """A .txt or .tsv file may be CoNLL, unless the user, or a header above no tag like B-PER, says it has columns."""
+    """Read a delimited or CoNLL file.
+
+    A .txt or .tsv file that looks like CoNLL is read as CoNLL, unless the user gave a separator or a header row, or
+    its first line names an expected column and no tag has a type, as B-PER does.
+    """
     (text, encoding), suffix = read_text(path, settings.encoding), path.suffix.lower()
     has_names = suffix != ".csv" and names_found(text[:200].partition("\n")[0].split("\t"), expect)
     has_header = settings.separator or settings.header_row or (has_names and not conll.has_typed_tags(text))
@@ -162,7 +166,7 @@ _READERS |= {".json": _read_json} | dict.fromkeys(conll.SUFFIXES, _read_text)
 
 
 def is_annotated(path: Path) -> bool:
-    """Whether this file is JSON or CoNLL, which read as tables without looking like them."""
+    """Return whether a file is JSON or CoNLL: formats that load as tables but are not in `TABLE_SUFFIXES`."""
     if path.suffix.lower() != ".txt" or not path.is_file():
         return path.suffix.lower() in (".json", *conll.SUFFIXES)
     with suppress(OSError), path.open("rb") as file:
@@ -190,7 +194,7 @@ def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
 
 
 def read_table(data: Data, settings: Settings, expect: Sequence[str] = ()) -> Table:
-    """Read at least one row. `expect` names columns the caller needs, which guides the choice of header and sheet."""
+    """Read `data` as a non-empty table. `expect` names columns the caller needs, to help find the header and sheet."""
     if isinstance(data, str | os.PathLike):
         table = _read_file(user_path(data), settings, expect)
     elif isinstance(data, pl.DataFrame):

@@ -1,4 +1,4 @@
-"""Putting predictions beside the user's own rows."""
+"""Add prediction columns to the user's rows."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from addnorm.notices import notify
 
 
 def with_added(data: Data, table: Table, added: list[pl.Series]) -> Any:
-    """The user's rows with these columns beside them, as a pandas frame if they came as one."""
+    """Return the user's rows with the `added` columns: a pandas frame if `data` is one, and otherwise Polars."""
     renamed = _out_of_the_way(table.columns, [column.name for column in added])
     if is_pandas(data):
         cells = {column.name: column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in added}
@@ -21,7 +21,7 @@ def with_added(data: Data, table: Table, added: list[pl.Series]) -> Any:
 
 
 def _out_of_the_way(columns: list[str], added: list[str]) -> dict[str, str]:
-    """New names for input columns that share a name with an added one."""
+    """Return new names for the input columns that share a name with an added column."""
     taken, renamed = {plain_name(name) for name in columns + added}, {}
     for name in (name for name in columns if name in added):
         new = f"{name}_input"

@@ -1,4 +1,4 @@
-"""SQuAD's JSON, versions 1.1 and 2.0: articles hold paragraphs, and paragraphs hold questions."""
+"""Read SQuAD's JSON, versions 1.1 and 2.0: articles hold paragraphs, and paragraphs hold questions."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +16,7 @@ def squad_articles(content: Any) -> list[Any] | None:
 
 
 def squad_records(articles: list[Any], path: Path) -> Iterator[dict[str, Any]]:
-    """One for each question. `answers` is empty if it has no answer, and None if the file does not say."""
+    """Yield one record per question. `answers` is empty if there is no answer, and None if the file does not say."""
 
     def field(holder: Any, name: str, kind: type, where: str) -> Any:
         if not (isinstance(holder, dict) and isinstance(holder.get(name), kind)):

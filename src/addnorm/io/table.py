@@ -1,4 +1,4 @@
-"""A table as it was read, whatever the file format."""
+"""`Table`: the user's data as it was read, whatever the file format."""
 
 import ast
 import json
@@ -23,7 +23,7 @@ _ITEM = r"'[^']*'|[0-9]+"
 
 
 def plain_name(name: str) -> str:
-    """A name without what typing varies: letter case, character width and spacing."""
+    """Normalise a name for matching: ignore letter case, character width and whitespace."""
     return "".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
@@ -36,7 +36,7 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
 
 
 def _structured(cell: str | None) -> Any:
-    """A list or an object, if the cell spells one as JSON or as pandas writes it. Otherwise the cell."""
+    """Parse a cell that holds a list or an object, as JSON or as pandas writes it. Return other cells unchanged."""
     if cell and (cell[0] in "[{" or cell.startswith(("('", "()"))):
         is_array = re.fullmatch(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\]", cell)  # numpy writes no commas.
         spelt = f"[{','.join(re.findall(_ITEM, cell))}]" if is_array else cell
@@ -48,12 +48,12 @@ def _structured(cell: str | None) -> Any:
 
 @dataclass(frozen=True)
 class Table:
-    source: str  # What to call it in a message.
+    source: str  # The table's name in messages.
     frame: pl.DataFrame  # Cells of a CSV file or a sheet are strings, as written. Other sources keep their types.
     places: Rows  # The line or row of the source that each record came from, counted from 1.
-    place_word: str = "row"
-    typed: bool = True  # Whether a string was meant as one; in a CSV file, 7 and "7" look the same.
-    read_as: Mapping[str, str | int] = field(default_factory=dict)
+    place_word: str = "row"  # What messages call a record: "row", "line", "record" or "question".
+    typed: bool = True  # Whether the source keeps cell types; in a CSV file, 7 and "7" look the same.
+    read_as: Mapping[str, str | int] = field(default_factory=dict)  # How it was read: encoding, separator, sheet etc.
 
     def __len__(self) -> int:
         return self.frame.height
@@ -67,7 +67,7 @@ class Table:
         return set(self.columns)
 
     def find(self, wanted: str, purpose: str) -> str:
-        """This table's spelling of a column name."""
+        """Return this table's spelling of a column name. `purpose` completes the error if there is no such column."""
         name = wanted if wanted in self._names else match_name(wanted, self.columns)
         if name is None:
             raise DataError(f"{self.source} has no column {wanted!r} {purpose}. {suggestion(wanted, self.columns)}")
@@ -82,11 +82,11 @@ class Table:
             )
 
     def raw(self, wanted: str) -> pl.Series:
-        """A column, without its name: Polars would take one like `^a$` or `*` for a pattern."""
+        """Return a column as read, renamed to "cells": Polars would take a name like `^a$` or `*` for a pattern."""
         return self.frame.get_column(self.find(wanted, "that the model needs")).alias("cells")
 
     def strings(self, wanted: str) -> pl.Series:
-        """A column as trimmed strings, null where a cell is empty."""
+        """Return a column as trimmed strings, null where a cell is empty."""
         column = self.raw(wanted)
         if column.dtype.is_float():
             column = column.fill_nan(None)
@@ -95,12 +95,12 @@ class Table:
         return column.cast(pl.String).str.strip_chars("\0").str.strip_chars().replace("", None)
 
     def texts(self, wanted: str) -> list[str]:
-        """A column's texts with nothing trimmed, so that offsets into them hold."""
+        """Return a column's texts untrimmed, so that character offsets into them stay valid."""
         column = self.raw(wanted)
         return (column if column.dtype == pl.String else self.strings(wanted)).fill_null("").to_list()
 
     def values(self, wanted: str) -> list[Any]:
-        """A column whose cells may be lists or objects. An empty cell is None."""
+        """Return a column's cells, with lists and objects parsed. An empty cell is None."""
         column = self.raw(wanted)
         return column.to_list() if column.dtype.is_nested() else list(map(_structured, self.strings(wanted)))
 
@@ -114,7 +114,7 @@ class Table:
         return self if theirs is None else self.with_column(name, self.raw(theirs), without=[name])
 
     def with_values(self, name: str, values: Iterable[Any], without: Iterable[str] = ()) -> Self:
-        """The inverse of `values`."""
+        """Return the table with `values` stored as JSON in the column `name`; the inverse of `Table.values`."""
         cells = [None if value is None else json.dumps(value, ensure_ascii=False) for value in values]
         return self.with_column(name, pl.Series(cells, dtype=pl.String), without)
 

@@ -1,4 +1,4 @@
-"""Raw text files, streamed: finding them in folders, and reading their lines."""
+"""Find raw text files in folders, and stream their lines."""
 
 import gzip
 import os
@@ -16,7 +16,7 @@ from addnorm.notices import notify
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md")
 _NOT_TEXT = (".doc", ".docx", ".pdf", ".epub", ".rtf", ".xls", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".rar", ".json")
-LONGEST_LINE = 100_000  # Characters. A longer one is read in parts, which bounds memory.
+LONGEST_LINE = 100_000  # Characters. A longer line is read in parts, which bounds memory.
 
 
 def is_gzip(path: Path) -> bool:
@@ -24,7 +24,7 @@ def is_gzip(path: Path) -> bool:
 
 
 def inner_suffix(path: Path) -> str:
-    """`.txt` for both `a.txt` and `a.TXT.gz`."""
+    """Return the lower-case suffix, ignoring .gz: `.txt` for both `a.txt` and `a.TXT.gz`."""
     return (path.with_suffix("") if is_gzip(path) else path).suffix.lower()
 
 
@@ -43,7 +43,7 @@ def opening(path: Path) -> Iterator[None]:
 
 
 def is_json_lines(path: Path) -> bool:
-    """Dumps of Wikipedia and the web are often JSON Lines under another extension, or none."""
+    """Return whether a file is JSON Lines. Wikipedia and web dumps often are, under another extension or none."""
     if inner_suffix(path) not in (*_TEXT_SUFFIXES, ".json"):
         return inner_suffix(path) == ".jsonl"
     with opening(path), open_plain(path, "rb") as file:
@@ -65,7 +65,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
 
 def find_files(path: Path) -> list[Path]:
-    """The file itself, or the text files and tables in a folder and below it, in order of name."""
+    """Return `path` if it is a file, or else the text files and tables in and below that folder, sorted by name."""
     if not path.exists():
         near = sorted(other.name for other in path.parent.glob("*"))
         raise DataError(f"There is no file or folder {path}. {suggestion(path.name, near) if near else 'Check it.'}")
@@ -90,7 +90,7 @@ def find_files(path: Path) -> list[Path]:
 
 
 def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
-    """Each line with its newline. Only the parts of a very long line, and perhaps the last line, have none."""
+    """Yield each line with its newline. Only the parts of a very long line, and perhaps the last line, have none."""
     number, encoding = 1, encoding or "utf-8"
     cure = (
         "Give its --encoding (gb18030 for ANSI text from Chinese Windows, utf-16 for its Unicode), or mend that line."

@@ -1,4 +1,4 @@
-"""Excel workbooks: which sheet holds the data."""
+"""Read Excel workbooks, choosing the sheet that holds the data."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from addnorm.notices import notify
 
 
 def _records(sheet: pl.DataFrame) -> Iterator[Record]:
-    """The reader spells a date cell with a time of midnight, which the user never typed."""
+    """Return a sheet's numbered rows, without the 00:00:00 that fastexcel appends to dates."""
     cells = sheet.select(pl.all().cast(pl.String).str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").fill_null(""))
     return ((number, list(row)) for number, row in enumerate(cells.iter_rows(), 1))
 
@@ -25,7 +25,7 @@ def _merit(sheet: pl.DataFrame, expect: Sequence[str]) -> tuple[int, int]:
 
 
 def _with_all_digits(texts: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
-    """The reader's strings stop at nine decimals, which would turn 2.5e-10 into 0."""
+    """Restore the digits that fastexcel's strings lose: they stop at nine decimals, which turns 2.5e-10 into 0."""
 
     def mended(text: pl.Series, number: pl.Series) -> pl.Series:
         rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
@@ -35,7 +35,7 @@ def _with_all_digits(texts: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame
 
 
 def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    """Take the sheet asked for, or else the largest visible one among those that best match the expected columns."""
+    """Read `settings.sheet`, or else the longest visible sheet among those that best match the expected columns."""
     try:
         book = fastexcel.read_excel(path)
         names = book.sheet_names

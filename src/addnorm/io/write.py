@@ -1,4 +1,4 @@
-"""Writing predictions so that a spreadsheet opens them intact and runs none of the user's text."""
+"""Write predictions so that a spreadsheet opens them intact and evaluates no cell as a formula."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -19,16 +19,16 @@ from addnorm.notices import notify
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
 _LINE_BREAKS = r"[\r\n]+"
 _FORMULA = r"^[=+\-@\t\r]"
-_HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and lone marks.
+_HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and cells of operators alone.
 
 
 def _flat(frame: pl.DataFrame) -> list[pl.Series]:
-    """Every cell as a number, a truth value or a string. The names go, as Polars takes some for patterns."""
+    """Return the columns as numbers, booleans or strings, all named "cells": Polars takes some names for patterns."""
 
     def flatten(column: pl.Series) -> pl.Series:
         if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String):
             return column
-        if column.name == "prediction" and column.dtype == pl.List(pl.String):  # Labels, as a cell holds them.
+        if column.name == "prediction" and column.dtype == pl.List(pl.String):  # Multi-label output: a|b.
             return column.list.join("|")
         spell = partial(json.dumps, ensure_ascii=False, default=str) if column.dtype.is_nested() else str
         return pl.Series([None if cell is None else spell(cell) for cell in column.to_list()], dtype=pl.String)
@@ -37,6 +37,7 @@ def _flat(frame: pl.DataFrame) -> list[pl.Series]:
 
 
 def _defuse(cells: pl.Series) -> tuple[pl.Series, int]:
+    """Prefix `'` to the cells that a spreadsheet would run as formulas. Return the cells and how many changed."""
     risky = (cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)).fill_null(False)
     return ("'" + cells).zip_with(risky, cells).alias(cells.name), int(risky.sum())
 
@@ -59,7 +60,7 @@ def _write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
 
 
 def _as_numbers(column: pl.Series) -> pl.Series:
-    """A column read from CSV goes back as numbers if Excel would show every digit of it: not 007, nor a long id."""
+    """Convert a string column to numbers if Excel would keep every digit. 007 and long ids are written as text."""
     if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any():
         return column.cast(pl.String)
     if column.dtype != pl.String:
@@ -126,7 +127,7 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
 
 
 def line_text(frame: pl.DataFrame) -> str:
-    """The predictions alone, one per line."""
+    """Return only the predictions, one per line."""
     cells = frame["prediction"]
     if broken := int(cells.str.contains(_LINE_BREAKS).sum()):
         notify(message("line-breaks-replaced", count=broken))
@@ -144,7 +145,7 @@ def write_array(values: NDArray[np.float32], path: Path) -> None:
 
 
 def vector_columns(vectors: NDArray[np.float32], suffix: str) -> list[pl.Series]:
-    """One column of lists where the format has them, and otherwise a column per dimension."""
+    """Return embeddings as one column of lists if the file format has lists, or else as a column per dimension."""
     if suffix.lower() in (".jsonl", ".parquet"):
         return [pl.Series("embedding", vectors).arr.to_list()]
     return [pl.Series(f"embedding_{place}", values) for place, values in enumerate(vectors.T)]

@@ -1,4 +1,4 @@
-"""The type of every input column, from the user's settings and from its cells."""
+"""Assign a type to every input column, from the user's settings and from its cells."""
 
 from collections.abc import Callable
 
@@ -38,7 +38,7 @@ def _typed_by_hand(table: Table, name: str, kind: str) -> Column:
 
 
 def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], base_given: bool) -> list[str]:
-    """Short or often repeated texts look like categories or ids. They are text if they are all there is."""
+    """Return the columns to treat as text when no other is: short or repeated texts look like categories or ids."""
     if any(column.type == "text" for column in columns.values()):
         return []
     words = {
@@ -56,7 +56,7 @@ def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], b
 def type_columns(
     table: Table, target: str | None, settings: Settings, infer: Callable[[Table, str], Column] = infer_column
 ) -> dict[str, Column]:
-    """Every column but the target, as the user typed it or as its cells suggest."""
+    """Return the type of every column but the target, as set by the user or as inferred from its cells."""
     ignored = {table.find(name, "to ignore") for name in settings.ignore}
     typed = given_types(table, settings)
     if target in ignored or target in typed:

@@ -1,4 +1,4 @@
-"""Dates as people write them: `2024-03-05`, `2024/3/5 14:30`, `2024年3月5日`, `05.03.2024`, `5 Mar 2024`."""
+"""Parse dates as people write them: `2024-03-05`, `2024/3/5 14:30`, `2024年3月5日`, `05.03.2024`, `5 Mar 2024`."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ _CLOCK = (
     r"(?P<ampm>[ap]m)? ?(?:z|utc|[+-]\d\d:?\d\d)?$"
 )
 _EXCEL_1970 = 25_569
-_FORMATS = {  # The shape is checked first, because %Y alone would take 5 for a year.
+_FORMATS = {  # Each regex is checked before its format, because %Y alone would take 5 for a year.
     r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
     r"^\d{4}-\d\d?$": "%Y-%m",
     r"^(19|20)\d{6}$": "%Y%m%d",
@@ -30,7 +30,7 @@ class Dates:
     days: NDArray[np.float64]  # Since 1970, in the local time as written; NaN where there is no date.
     unreadable: NDArray[np.bool_]
     day_first: bool
-    doubt: Message | None  # What was assumed, if the whole column also reads another way.
+    doubt: Message | None  # The assumed order of day, month and year, if the column is ambiguous.
 
 
 def _try(day: pl.Series, formats: dict[str, str]) -> pl.Series:
@@ -40,7 +40,7 @@ def _try(day: pl.Series, formats: dict[str, str]) -> pl.Series:
 
 
 def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates:
-    """The column decides whether day or month comes first; `day_first` settles it when the column cannot."""
+    """Read a column as dates. The cells decide the order of day and month; if they are ambiguous, `day_first` does."""
     cells = tidy(table.strings(name))
     clock = cells.str.extract_groups(_CLOCK).struct.unnest()
     day = cells.str.replace(_CLOCK, "").str.replace(r"^([0-6]\d)年", "20${1}年").str.replace(r"^(\d\d)年", "19${1}年")
@@ -66,12 +66,12 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     seconds = clock.select((3600 * hour + 60 * minute + second.fill_null(0)).fill_null(0)).to_numpy()[:, 0]
     whole = _try(day, _FORMATS).fill_null(orders[day_first]).to_physical().cast(pl.Float64).to_numpy()
     whole = np.where((day == "").fill_null(False) & clock["hour"].is_not_null(), 0.0, whole)  # A time with no date.
-    serials = cells.cast(pl.Float64, strict=False).to_numpy()  # What Excel shows once a date loses its format.
+    serials = cells.cast(pl.Float64, strict=False).to_numpy()  # Excel serial dates: cells that lost their format.
     days = np.where((serials >= 10_000) & (serials < 100_000), serials - _EXCEL_1970, whole + seconds / 86_400)
     return Dates(days, np.isnan(days) & cells.is_not_null().to_numpy(), day_first, doubt)
 
 
 def calendar(days: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Seven numbers per date: the date itself, and its place in the year, the week and the day as points on circles."""
+    """Return seven features per date: the day number, then sines and cosines of the time of year, week and day."""
     angles = 2 * np.pi * days[:, None] / np.array([365.2425, 7.0, 1.0])
     return np.column_stack([days, np.sin(angles).round(6), np.cos(angles).round(6)])

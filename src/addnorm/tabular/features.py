@@ -1,4 +1,4 @@
-"""Table columns to arrays. Everything is learnt from the training rows alone, and saved with the model."""
+"""Encode table columns as arrays. The encoders are fitted on the training rows alone, and saved with the model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from addnorm.notices import notify
 from addnorm.tabular.dates import calendar, parse_dates
 from addnorm.tabular.numbers import note_ambiguity, parse_numbers
 
-MAX_CATEGORIES = 10_000  # Per column; the rarer ones share the unknown slot.
-_FARTHEST = 8.0
+MAX_CATEGORIES = 10_000  # Per column; rarer categories share the index for unknown values.
+_FARTHEST = 8.0  # Scaled features are clipped to this magnitude.
 
 
 def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
@@ -34,10 +34,10 @@ def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], u
 
 @dataclass(frozen=True)
 class Scaler:
-    """Distance from the median in interquartile ranges, through asinh: an outlier squeezes no other value."""
+    """A robust scaler: asinh of the distance from the median in interquartile ranges, so outliers squeeze no value."""
 
     centre: float
-    scale: float  # 0 for a feature that never varied in training: the network has not learnt what a change means.
+    scale: float  # 0 if constant in training: the output is then 0, as the network has never seen a change.
 
     @classmethod
     def fit(cls, values: NDArray[np.float64]) -> Self:
@@ -56,7 +56,7 @@ class Scaler:
 
 @dataclass(frozen=True, kw_only=True)
 class NumericColumn:
-    """A number gives one feature and a date seven. One more marks gaps, if the training rows had any."""
+    """The encoder of a number (one feature) or a date (seven), plus a missing-value indicator if training had gaps."""
 
     name: str
     type: str
@@ -107,13 +107,13 @@ class CategoryColumn:
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
         counts = category_keys(table.strings(name)).fill_null("").alias("key").value_counts()
-        if len(counts) > 50:  # Among many categories, one seen once can only be memorised.
+        if len(counts) > 50:  # Among many categories, one that occurs once can only be memorised.
             counts = counts.filter(pl.col("count") > 1)
         keys = counts.sort(["count", "key"], descending=[True, False])["key"].head(MAX_CATEGORIES)
         return cls(name=name, keys=keys.to_list())
 
     def encode(self, table: Table) -> NDArray[np.int64]:
-        """Each cell's place in `keys`, or -1."""
+        """Return each cell's index in `keys`, or -1 if it is unknown."""
         strings = table.strings(self.name).fill_null("")
         codes = category_keys(strings).cast(pl.Enum(self.keys), strict=False).to_physical().cast(pl.Int64)
         if codes.null_count():
@@ -124,6 +124,8 @@ class CategoryColumn:
 
 @dataclass(frozen=True)
 class Features:
+    """The encoders of all non-text columns. A slot is an index into the embedding table of all categories."""
+
     numeric: list[NumericColumn]
     categories: list[CategoryColumn]
 
@@ -143,7 +145,7 @@ class Features:
         return sum(1 + len(column.keys) for column in self.categories)
 
     def encode(self, table: Table) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Return the scaled numbers, and one slot per category column. Slot c is column c's unknown slot."""
+        """Return the scaled numbers, and one slot per category column. Slot c is for column c's unknown values."""
         numbers = np.empty((len(table), self.width), dtype=np.float32)
         for place, feature in enumerate(feature for column in self.numeric for feature in column.encode(table)):
             numbers[:, place] = feature
@@ -156,6 +158,6 @@ class Features:
         return numbers, slots
 
     def random_rows(self, rows: int, rng: np.random.Generator) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """Like what `encode` gives, at random."""
+        """Return random arrays in the format of `encode`'s result."""
         slots = rng.integers(self.slots or 1, size=(rows, len(self.categories)))
         return rng.standard_normal((rows, self.width), np.float32), slots

@@ -1,4 +1,4 @@
-"""The validation rows of a labelled table: at random, by group or by time."""
+"""Choose the validation set of a labelled table from the settings: at random, by group or by time."""
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,10 @@ from addnorm.tabular.split import split_groups, split_latest, split_rows
 
 
 def _held_out(rows: int, most: int, share: float | None) -> int:
-    """A tenth; a fifth of a small file, whose score would be all noise; and no more than a steady score needs."""
+    """Return the validation set's size: `share` of the rows, or by default a tenth, capped at `most`.
+
+    A small table gives up to a fifth, because a score on fewer rows would be mostly noise.
+    """
     if share is not None:
         return min(max(1, round(share * rows)), rows - 2)
     return max(1, min(max(rows // 10, min(rows // 5, 200)), most))
@@ -44,7 +47,7 @@ def _by_group(table: Table, name: str, strata: Rows, held_out: int, seed: int) -
 
 
 def _is_date_out_of_order(cells: pl.Series) -> bool:
-    """2024.9 beside 2024.10; or the year last, as in 11.2021 and 25012024."""
+    """Return whether the cells are dates that sort wrongly as numbers: 2024.9 and 2024.10, 11.2021, or 25012024."""
     year, month = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])"
     if cells.str.contains(rf"^{year}\.?{month}$").all():
         return cells.str.len_chars().n_unique() > 1
@@ -90,7 +93,7 @@ def hold_out(
 ) -> tuple[Rows, Rows, Message]:
     """Return the training rows, the validation rows (about `most` at most), and how those were chosen.
 
-    `group` is a column whose equal cells stay on one side, unless the settings ask for another split.
+    Rows with the same value in the column `group` stay in one set, unless the settings ask for another split.
     """
     held_out = _held_out(len(table), most, settings.valid_share)
     if name := group_column(table, settings) or (settings.split_by_time is None and group):

@@ -1,4 +1,4 @@
-"""Where a numeric feature's embedding may bend, and which features are better looked up by their exact value."""
+"""Choose the knots of piecewise-linear feature embeddings, and the features to embed by exact value as well."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 Scaled = NDArray[np.float32]
 
-_CLOSEST = 1e-6  # Between two knots, so that the slope between them is finite.
+_CLOSEST = 1e-6  # The minimum distance between two knots, which keeps the slope between them finite.
 _JUMPY = 5.0  # How many times more than chance the target differs between neighbouring values.
 _FEWEST_PAIRS, _FEWEST_REPEATS, _MOST_VALUES = 20, 2, 2000
 
 
 def choose_knots(feature: Scaled, ramps: int) -> Scaled:
-    """Every distinct value, if there are few; or else quantiles."""
+    """Return at most `ramps + 1` knots: every distinct value if there are few enough, or else quantiles."""
     knots = np.unique(feature)
     if len(knots) > ramps + 1:
         knots = np.unique(np.quantile(feature, np.linspace(0, 1, ramps + 1), method="nearest"))
@@ -22,7 +22,7 @@ def choose_knots(feature: Scaled, ramps: int) -> Scaled:
 
 
 def _jumps(places: NDArray[np.int64], counts: NDArray[np.int64], target: NDArray[np.float64]) -> float:
-    """The mean squared z-score of the gap between the mean targets of neighbouring values. Chance gives 1."""
+    """Return the mean squared z-score of the difference in mean target between neighbouring values. Chance gives 1."""
     means = np.bincount(places, target) / counts
     variance = ((target - means[places]) ** 2).sum() / max(1, len(target) - len(counts))
     means, counts = means[counts >= _FEWEST_REPEATS], counts[counts >= _FEWEST_REPEATS]
@@ -33,13 +33,14 @@ def _jumps(places: NDArray[np.int64], counts: NDArray[np.int64], target: NDArray
 
 @dataclass(frozen=True)
 class ExactValues:
-    """A feature whose values are like codes: a price of 499 says something that 498 and 500 do not."""
+    """A numeric feature whose values act like categories: a price of 499 says something that 498 and 500 do not."""
 
-    feature: int
-    values: list[float]  # Scaled, and rising.
+    feature: int  # Index among the numeric features.
+    values: list[float]  # Scaled, in ascending order.
 
     @classmethod
     def find(cls, place: int, feature: Scaled, knots: Scaled, target: NDArray[np.float64]) -> Self | None:
+        """Return the feature's commonest values if the target jumps between neighbouring values, or else None."""
         values, places, counts = np.unique(feature, return_inverse=True, return_counts=True)
         if len(values) <= len(knots) or _jumps(places, counts, target) < _JUMPY:
             return None
@@ -48,7 +49,7 @@ class ExactValues:
 
 
 def value_slots(numbers: Scaled, features: list[ExactValues]) -> NDArray[np.int64]:
-    """One slot per feature, laid out like those of categories: slot v is feature v's unknown slot."""
+    """Return an embedding index per row and feature, as for categories: index v is feature v's unknown value."""
     slots, start = np.empty((len(numbers), len(features)), dtype=np.int64), len(features)
     for column, exact in enumerate(features):
         known, feature = np.array(exact.values, dtype=np.float32), numbers[:, exact.feature]

@@ -1,4 +1,4 @@
-"""Several labels per row: in one cell such as `物流|质量`, or as several columns of 0 and 1."""
+"""Read multi-label targets: one cell such as `物流|质量`, or several columns of 0 and 1."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.notices import notify
 
-_SEPARATORS = ("|｜┋", ";；", "\n", ",，、", "/", "+", " ")
+_SEPARATORS = ("|｜┋", ";；", "\n", ",，、", "/", "+", " ")  # Groups of equivalent characters, by priority.
 _YES = ("1", "true", "yes", "y", "Y", "是", "有", "√", "✓", "✔", "☑", "✅")
 _NO = ("0", "false", "no", "n", "N", "否", "无", "×")
 
@@ -25,16 +25,16 @@ def _split(cell: str, separators: str) -> list[str]:
 
 
 def joins_labels(labels: Sequence[str], marks: str) -> bool:
-    """Whether these marks mostly stand between labels that also occur on their own."""
+    """Return whether the characters in `marks` mostly stand between labels that also occur on their own."""
     alone = set(labels)
     joined = [parts for label in alone if len(parts := _split(label, marks)) > 1]
     return 2 * sum(alone.issuperset(parts) for parts in joined) > len(joined)
 
 
 def find_separators(table: Table, name: str) -> str:
-    """The commonest first. Empty if no cell holds several labels, or if they come as lists.
+    """Return a column's label separators, commonest first; "" if no cell has several labels, or if cells are lists.
 
-    The first kind that a column uses separates its labels. A later kind, or a space, does only if it joins labels.
+    The first `_SEPARATORS` group that occurs is always used. A later group, or a space, must pass `joins_labels`.
     """
     cells = [value for value in table.values(name) if isinstance(value, str)]
     counts, found = Counter("".join(cells)), ""
@@ -47,7 +47,7 @@ def find_separators(table: Table, name: str) -> str:
 
 
 def _are_marks(values: Sequence[Any]) -> bool:
-    """Lists of one length, with a 0 or a 1 for each label."""
+    """Return whether the values are multi-hot vectors: lists of one length, with a 0 or a 1 for each label."""
     if not all(isinstance(row, list) and all(mark in (0, 1) for mark in row) for row in values):
         return False
     return len({len(row) for row in values}) == 1 and len(values[0]) > 1 and len(values) * len(values[0]) > 2
@@ -68,7 +68,10 @@ def split_labels(table: Table, name: str, separators: str) -> list[list[str]]:
 
 
 def read_marks(table: Table, names: Sequence[str]) -> list[list[str] | None]:
-    """The columns that each row has marked, or None if a mark is missing. A column with no 0 leaves its 0s empty."""
+    """Return, per row, the names of the 0/1 columns that hold 1, or None if one of its cells is empty.
+
+    In a column that never holds 0, an empty cell counts as 0.
+    """
     marked, unknown = [], np.zeros(len(table), dtype=bool)
     for name in names:
         cells = table.strings(name)

@@ -1,4 +1,4 @@
-"""Columns that give the target away: a score that leans on them says nothing of rows whose answer is not yet known."""
+"""Detect target leakage: input columns that reveal the target, and so make the validation score misleading."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,32 +19,34 @@ Floats = NDArray[np.float64]
 
 _FEWEST_ROWS, _SAMPLE_ROWS = 20, 5000
 _MOST_TRIED, _MOST_TERMS, _MOST_CLASSES = 100, 6, 100
-_TRUSTED = 0.9  # The share of rows that a formula must hold for: real files have slips.
+_TRUSTED = 0.9  # The share of rows that a formula must hold for: real files have typos.
 _ROUNDING = 0.01  # What a formula may leave unexplained, as a share of the target's spread.
 _AMOUNT_IN_TEXT = r"\d+(?:\.\d+)? ?(平方米|平米|[\p{Han}]|[a-z]+2?)"
 
 
 @dataclass(frozen=True)
 class _Amount:
+    """A candidate term of a formula: a number column, or numbers extracted from a text column."""
+
     column: str
     spelt: Message
     values: Floats
 
 
 def _errors_left(keys: pl.Series, labels: pl.Series) -> int:
-    """The rows that are wrong if each key predicts its commonest label."""
+    """Count the rows that are misclassified if each key predicts its commonest label."""
     counts = pl.DataFrame({"key": keys, "label": labels}).group_by("key", "label").len()
     return len(labels) - int(counts.group_by("key").agg(pl.max("len"))["len"].sum())
 
 
 def _decides(table: Table, name: str, kind: str, labels: pl.Series) -> str | None:
-    """Return how one column gives away a target of few values, as the key of a `leak-` message, or None."""
+    """Return how one column reveals a target of few values, as the suffix of a `leak-` message id, or None."""
     keys, classes = category_keys(table.strings(name)), labels.n_unique()
     allowed = 0.01 * _errors_left(pl.Series(np.zeros(len(labels))), labels)
     decides = classes > 1 and keys.n_unique() <= len(table) / 5 and _errors_left(keys, labels) <= allowed
     if decides and keys.n_unique() == classes:
         return "copies"
-    if allowed < 0.05:  # Under five rows that differ from the rest could be set apart by chance.
+    if allowed < 0.05:  # Fewer than five rows outside the majority class could be separated by chance.
         return None
     if decides:
         return "decides"
@@ -59,7 +61,7 @@ def _decides(table: Table, name: str, kind: str, labels: pl.Series) -> str | Non
 
 
 def _amounts(table: Table, columns: Mapping[str, str]) -> Iterator[_Amount]:
-    """The number columns, and amounts that most cells of a text have, like the 84.5平米 in `3室2厅 | 84.5平米`."""
+    """Yield the number columns, and amounts found in most cells of a text, like 84.5平米 in `3室2厅 | 84.5平米`."""
     for name, kind in columns.items():
         if kind == "number":
             yield _Amount(name, Message(repr(name)), parse_numbers(table, name).values)
@@ -73,7 +75,7 @@ def _amounts(table: Table, columns: Mapping[str, str]) -> Iterator[_Amount]:
 
 
 def _exact_fit(x: Floats, y: Floats) -> Floats | None:
-    """Each column's slope, if a plane passes through nearly all the rows."""
+    """Return each column's slope if a trimmed least-squares fit matches nearly all rows, or else None."""
     x = np.column_stack([x - x.mean(axis=0), np.ones(len(y))])
     scale = np.append(x[:, :-1].std(axis=0), 1.0).clip(1e-300)
     kept = np.arange(len(y))
@@ -81,12 +83,12 @@ def _exact_fit(x: Floats, y: Floats) -> Floats | None:
         slopes = np.linalg.lstsq(x[kept] / scale, y[kept], rcond=1e-9)[0] / scale
         misses = np.abs(x @ slopes - y)
         kept = np.argsort(misses)[: int(_TRUSTED * len(y))]
-    low, high = np.quantile(y[kept], [0.1, 0.9])  # Not the standard deviation, which one far row could make up.
+    low, high = np.quantile(y[kept], [0.1, 0.9])  # Not the standard deviation, which one outlier can inflate.
     return slopes[:-1] if high > low and misses[kept].mean() < _ROUNDING * (high - low) / 2.5 else None
 
 
 def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[tuple[_Amount, float]]:
-    """The few amounts of which the target is a weighted sum, or a product of powers; each with its weight or power."""
+    """Return the few amounts whose weighted sum (or product of powers) is the target, with their coefficients."""
 
     def prepared(values: Floats) -> Floats:
         usable = np.where(values > 0 if product else abs(values) < 1e100, values, np.nan)
@@ -106,7 +108,7 @@ def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[t
     if (slopes := _exact_fit(x, y)) is None:
         return []
     needed = list(np.argsort(-abs(slopes) * x.std(axis=0))[: 2 * _MOST_TERMS])
-    for place in reversed(needed.copy()):  # Drop what the rest can do without.
+    for place in reversed(needed.copy()):  # Drop each term that the fit does not need.
         rest = [other for other in needed if other != place]
         needed = rest if rest and _exact_fit(x[:, rest], y) is not None else needed
     if len(needed) > _MOST_TERMS or (slopes := _exact_fit(x[:, needed], y)) is None:
@@ -134,7 +136,7 @@ def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> tuple[li
 
 
 def _sample(table: Table, target: str) -> Table:
-    """Rows at random, and some of every class, however rare."""
+    """Return a random sample of rows. If the target has few classes, add some rows of each, however rare."""
     rows, cells = np.random.default_rng(0).permutation(len(table))[:_SAMPLE_ROWS], table.strings(target)
     if cells.n_unique() <= _MOST_CLASSES:
         firsts = pl.DataFrame({"cell": cells}).with_row_index().group_by("cell").head(_FEWEST_ROWS)
@@ -143,7 +145,7 @@ def _sample(table: Table, target: str) -> Table:
 
 
 def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str], target: str) -> list[dict[str, Any]]:
-    """Warn of each leak, and return them. `unread` columns are not inputs, but can complete a formula with one."""
+    """Warn of each leak, and return them all. `unread` columns are not inputs, but may share a formula with one."""
     if len(table) < _FEWEST_ROWS:
         return []
     sample = _sample(table, target)
@@ -159,7 +161,7 @@ def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str
         amounts = [amount for amount in amounts if amount.column not in leak[0]]
         if set(leak[0]) & set(inputs):
             leaks.append(leak)
-    for amount in amounts:  # A column with many gaps takes no part in a formula, but can be a copy.
+    for amount in amounts:  # Formulas skip a column with many missing values, but it can still copy the target.
         is_gappy = amount.column in inputs and (gaps := np.isnan(amount.values)).mean() >= 1 - _TRUSTED
         if is_gappy and (leak := _formula_leak([amount], np.where(gaps, np.nan, values), target)):
             leaks.append(leak)

@@ -1,4 +1,4 @@
-"""How much of a target no smooth function of the features explains."""
+"""Estimate how much of a target no smooth function of the features explains."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ _PENALTIES = np.logspace(-4, 3, 8)
 
 
 def roughness_of(numbers: NDArray[np.float32], slots: NDArray[np.int64], target: NDArray[np.float64]) -> float:
-    """From 0 to 1: the leave-one-out error of a ridge regression with slow waves, over the target's own spread."""
+    """Return a ridge regression's leave-one-out RMSE over the target's std, at most 1. Uses random Fourier features."""
     from sklearn.linear_model import RidgeCV
 
     rng, numbers, slots, target = np.random.default_rng(0), numbers[:_ROWS], slots[:_ROWS], target[:_ROWS]

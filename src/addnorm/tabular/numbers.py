@@ -1,4 +1,4 @@
-"""Numbers as people write them: `1,234`, `1.234,5`, `12%`, `￥30`, `１２`, `6.8万公里`, `单价3元/斤`, `暂无`."""
+"""Parse numbers as people write them: `1,234`, `1.234,5`, `12%`, `￥30`, `１２`, `6.8万公里`, `单价3元/斤`, `暂无`."""
 
 from dataclasses import dataclass
 
@@ -17,10 +17,10 @@ MISSING_MARKS = (
     *("无", "暂无", "暂无数据", "未知", "不详", "空", "缺失", "無", "暫無"),
 )
 _SCALES = {"": 1.0, "%": 0.01, "‰": 0.001, "万": 1e4, "萬": 1e4, "亿": 1e8, "億": 1e8}
-GAP = "…"  # Where the digits stand in a unit that has words before them too: 单价…/平米.
+GAP = "…"  # Stands for the digits in a unit that also has a prefix: 单价…/平米.
 _MONEY = r"(?:us\$|r\$|[$¥€£₹₩]|rmb|cny|usd|eur)"
 _PARTS = (
-    r"^(?:(?P<label>\p{Han}{0,4}(?:[价價]格?|[额額费費金])):? ?)?"  # Other words make a name, or carry a sign: 下跌5%.
+    r"^(?:(?P<label>\p{Han}{0,4}(?:[价價]格?|[额額费費金])):? ?)?"  # Other words can be names, or signs: 下跌5%.
     rf"(?P<open>\()?(?P<sign>[+-])? ?(?P<money>{_MONEY})? ?(?P<inner_sign>[+-])?"
     r"(?P<digits>\d(?:[\d.,' ]*\d)?\.?|[.,]\d+)(?P<exponent>e[+-]?\d+)? ?"
     rf"(?P<scale>[%‰万萬亿億])? ?(?P<money_after>{_MONEY}|元)?"
@@ -35,14 +35,14 @@ _SPELLINGS = {
 @dataclass(frozen=True)
 class Numbers:
     values: NDArray[np.float64]  # NaN where there is no number.
-    unreadable: NDArray[np.bool_]  # Cells that are neither a number, nor empty, nor a mark for a missing value.
+    unreadable: NDArray[np.bool_]  # Cells that are neither a number, nor empty, nor a missing-value marker.
     decimal: str = "."
     unit: str = ""
-    doubtful_row: int | None = None  # A cell like 1,234, in a column that does not show what the mark means.
+    doubtful_row: int | None = None  # The first cell like 1,234, if the column does not settle its decimal mark.
 
 
 def tidy(strings: pl.Series) -> pl.Series:
-    """Lower case and ordinary width, with the marks for a missing value turned to null."""
+    """Lower-case, trim and NFKC-normalise strings, and turn missing-value markers into null."""
     strings = strings.str.normalize("NFKC").str.to_lowercase().str.strip_chars()
     return strings.set(strings.is_in(MISSING_MARKS).fill_null(False), None)
 
@@ -50,7 +50,7 @@ def tidy(strings: pl.Series) -> pl.Series:
 def _parts(cells: pl.Series) -> pl.DataFrame:
     cells = cells.str.replace_many(["−", "–", "’"], ["-", "-", "'"]).str.strip_prefix("'")
     parts, label = cells.str.extract_groups(_PARTS).struct.unnest(), pl.col("label")
-    is_amount = pl.coalesce("money", "scale", "money_after", "unit").is_not_null()  # 奖金3 is a name.
+    is_amount = pl.coalesce("money", "scale", "money_after", "unit").is_not_null()  # 奖金3, with no unit, is a name.
     return parts.with_columns(
         digits=pl.when(label.is_null() | is_amount).then("digits"),
         unit=pl.when(label.is_null()).then("unit").when(is_amount).then(label + GAP + pl.col("unit").fill_null("")),
@@ -58,7 +58,7 @@ def _parts(cells: pl.Series) -> pl.DataFrame:
 
 
 def _evidence(digits: pl.Series) -> int:
-    """Cells that only a decimal point explains, less those that only a decimal comma does."""
+    """Count the cells that are valid only with a decimal point, minus those valid only with a decimal comma."""
     return int(digits.str.contains(_SPELLINGS["."]).sum()) - int(digits.str.contains(_SPELLINGS[","]).sum())
 
 
@@ -73,8 +73,8 @@ def _table_evidence(table: Table) -> int:
 def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str | None = None) -> Numbers:
     """Read a column as numbers.
 
-    The column decides its decimal mark; failing that the rest of the table, then `decimal`, then the point.
-    A cell may carry `unit`, which by default is the column's commonest; a cell with any other is unreadable.
+    The decimal mark is inferred from the column, or else from the whole table, or else is `decimal` or a point.
+    A cell may carry `unit`, which by default is the column's commonest; a cell with any other unit is unreadable.
     """
     column = table.raw(name)
     if column.dtype == pl.Duration:

@@ -1,4 +1,4 @@
-"""What each column is: a number, a date, a category, text, or of no use. docs/data.md states the rules."""
+"""Infer a column's type: number, date, category, text or ignored. docs/data.md states the rules."""
 
 import re
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ _ID_NAME = (
     r"(?i:(^|[\W_]|[^\x00-\x7f])(id|idx|index|no|uid|uuid|row|key)\.?$|^column_\d+$|^unnamed)"
     r"|[a-z]I[Dd]$|[编序单工学账编單][号號]"
 )
-_CODE_NAME = r"(?i:(^|[\W_]|[^\x00-\x7f])id$)|[a-z]I[Dd]$|[编編][号號码碼]$"  # Never an amount.
+_CODE_NAME = r"(?i:(^|[\W_]|[^\x00-\x7f])id$)|[a-z]I[Dd]$|[编編][号號码碼]$"  # Columns of codes, never amounts.
 _FEWEST_AMOUNTS = 10
-# Only its column's name tells 45356.75, Excel's number for a day in 2024, from an amount.
+# Only the column's name distinguishes an Excel serial date, such as 45356.75 in 2024, from an amount.
 _DATE_NAME = r"(?i:(^|[\W_])date(time)?$|^date[\W_])|[a-z]Date$|日期$"
 _RUNNING_TOTAL = r"(?i:(?<!valid)[\W_]to[\W_]date$)|[a-z]ToDate$"
 DATE_SHAPE = r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d"
@@ -35,7 +35,7 @@ class Column:
 
 
 def mean_words(strings: pl.Series) -> float:
-    """A character of an unspaced script counts as a word, so Chinese is measured as fairly as English."""
+    """Return the mean words per cell. Each character of an unspaced script such as Chinese counts as a word."""
     unspaced = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
     counts = strings.drop_nulls().str.count_matches(
         rf"[{unspaced}]|[^\s{unspaced}]*[\p{{L}}--{unspaced}][^\s{unspaced}]*"
@@ -44,7 +44,7 @@ def mean_words(strings: pl.Series) -> float:
 
 
 def has_leading_zeros(strings: pl.Series) -> bool:
-    """Whether cells like 007 are common enough to be codes, and not slips of the hand."""
+    """Return whether cells like 007 are common enough to be codes rather than typos."""
     return bool(strings.str.contains(r"^0\d+$").sum() > 0.05 * strings.count())
 
 
@@ -82,7 +82,7 @@ def _numeric_column(table: Table, name: str) -> Column | None:
     if is_row_number(name, values, len(table)):
         return Column(IGNORED, message("column-row-id"))
     if GAP in unit and len(set(values)) < _FEWEST_AMOUNTS:
-        return None  # Such as 黄金2年.
+        return None  # A few values such as 黄金2年 are categories, not amounts.
     if re.search(_CODE_NAME, name) and not (values % 1).any():
         counts = np.unique(values, return_counts=True)[1]
         if len(counts) >= 20 and (counts == 1).mean() > MOSTLY:  # Excel rounds long ids, so that some repeat.
@@ -96,7 +96,7 @@ def is_date(table: Table, name: str) -> bool:
     is_named = bool(re.search(_DATE_NAME, name)) and not re.search(_RUNNING_TOTAL, name)
     is_day_number = cells.str.contains(_DAY_NUMBER) & is_named
     shaped = is_day_number | cells.str.contains(DATE_SHAPE) & ~cells.str.contains(_DECIMAL)
-    return shaped.sum() >= MOSTLY * max(1, len(cells)) and parses_as_dates(table, name)  # The parse is the slow part.
+    return shaped.sum() >= MOSTLY * max(1, len(cells)) and parses_as_dates(table, name)  # Parse last: it is slow.
 
 
 def parses_as_dates(table: Table, name: str) -> bool:
@@ -122,7 +122,7 @@ def infer_column(table: Table, name: str) -> Column:
 
 
 def text_or_category(strings: pl.Series, distinct: int) -> Column:
-    """Type a column that holds neither numbers nor dates. `distinct` counts its different values."""
+    """Infer the type of a column that holds neither numbers nor dates. `distinct` counts its different values."""
     count = strings.count()
     words = mean_words(strings.gather_every(1 + len(strings) // _SAMPLE_ROWS))
     varied = distinct / count

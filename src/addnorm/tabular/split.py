@@ -1,4 +1,4 @@
-"""Which rows are held out for validation."""
+"""Split row indices into training and validation sets: stratified, by group or by time."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,10 +7,10 @@ from addnorm.io.table import Rows
 
 
 def split_rows(strata: NDArray[np.int64], held_out: int, seed: int) -> tuple[Rows, Rows]:
-    """Return training and validation rows, with each stratum shared out in proportion.
+    """Return the training and validation rows of a stratified random split.
 
-    One row of each stratum always trains, so a class with one example is never lost. Any leading part of the
-    validation rows is itself in proportion.
+    One row of each stratum always stays in training, so a class with one example is never lost. Any prefix of the
+    validation rows is also stratified.
     """
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(strata))
@@ -25,12 +25,12 @@ def split_rows(strata: NDArray[np.int64], held_out: int, seed: int) -> tuple[Row
 
 
 def _apart(is_held: NDArray[np.bool_], seed: int) -> tuple[Rows, Rows]:
-    """The validation rows are shuffled, so that any leading part of them is a fair sample."""
+    """Return the training and validation rows of a mask. The latter are shuffled, so any prefix is a fair sample."""
     return np.flatnonzero(~is_held), np.random.default_rng(seed).permutation(np.flatnonzero(is_held))
 
 
 def split_groups(groups: NDArray[np.int64], strata: NDArray[np.int64], held_out: int, seed: int) -> tuple[Rows, Rows]:
-    """Hold out whole groups, drawn at random, until there are about `held_out` rows. Every stratum still trains."""
+    """Hold out whole groups at random, up to about `held_out` rows. Every stratum keeps a row in training."""
     order = np.argsort(groups, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     members = [members[place] for place in np.random.default_rng(seed).permutation(len(members))]
@@ -47,7 +47,7 @@ def split_groups(groups: NDArray[np.int64], strata: NDArray[np.int64], held_out:
 
 
 def split_latest(times: NDArray[np.float64], held_out: int, seed: int) -> tuple[Rows, Rows]:
-    """Hold out about the last `held_out` rows. Rows of one time stay together, and those with none (NaN) train."""
+    """Hold out about the latest `held_out` rows. Equal times stay together, and NaN times stay in training."""
     moments, counts = np.unique(times[~np.isnan(times)], return_counts=True)
     from_each = np.cumsum(counts[::-1])[::-1][1:]
     return _apart(times >= (moments[1 + np.abs(from_each - held_out).argmin()] if len(from_each) else np.inf), seed)

@@ -1,4 +1,4 @@
-"""Which column is the target, what it holds, and which rows have it."""
+"""Find the target column, tell amounts from classes, and drop unlabelled rows."""
 
 import numpy as np
 import polars as pl
@@ -51,7 +51,7 @@ def holds_amounts(table: Table, target: str) -> tuple[bool, Message]:
 
 
 def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:
-    """Leave out, and count, the rows with no target value. None is ever filled in."""
+    """Drop and report the rows with no target value, where `keep` is False. A target is never imputed."""
     if not keep.any():
         raise DataError(f"{table.source}, column {target!r}: no row has a value. Fill it in, or check --target.")
     if keep.all():
