@@ -1,4 +1,4 @@
-"""What a model does on some rows, as plain data. The page keeps a copy, so that it can be drawn again."""
+"""Error analysis for the HTML report, as plain data. The report embeds a copy, so that it can be redrawn."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -44,7 +44,7 @@ def _interval(task: LabelledTask, headline: str, predictions: Array, truth: Arra
 
 
 def _leads_clearly(task: LabelledTask, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
-    """Against each baseline, row by row."""
+    """Return whether the model beats every baseline by more than the 95% margin of the paired row differences."""
     theirs = [one.predictions[: len(truth)] for one in baselines]
     gaps = [task.tuned(rows, truth).row_errors(rows, truth) - errors for rows in theirs]
     return all(gap.mean() > intervals.margin(gap) for gap in gaps)
@@ -58,7 +58,7 @@ def _confusion(judged: Sequence[ScoredPrediction]) -> dict[str, Any]:
 
 
 def _calibration(judged: Sequence[ScoredPrediction]) -> list[list[float]]:
-    """Bins of equal size, each with its mean confidence, its share that is right, and its size."""
+    """Return the mean confidence, accuracy and size of each bin of a calibration curve with equal-sized bins."""
     pairs = np.array(
         sorted(((j.confidence, j.is_right) for j in judged if j.confidence is not None), key=lambda p: p[0])
     )
@@ -86,7 +86,7 @@ def _influences(
 def examine_rows(
     predictor: Predictor, table: Table, predictions: Array, headline: str, baselines: Sequence[Baseline], seconds: float
 ) -> Findings:
-    """`seconds` is the time for shuffling columns, and again for leaving out words."""
+    """Return the findings for labelled rows. Column importance and word importance each get `seconds` of time."""
     task = predictor.task
     with collect(muted=True):
         truth = task.encode(table)
@@ -130,7 +130,7 @@ def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence
 
 
 def examine_corpus(scores: Mapping[str, Any], rows: int) -> Findings:
-    """From what `evaluate` or `pretrain` found. An example counts as one draw, which widens the interval."""
+    """Return the findings for pre-training scores. The interval counts examples, not tokens, so it errs wide."""
     metrics = scores["metrics"]
     headline = "mlm_accuracy" if "mlm_accuracy" in metrics else "nsp_accuracy"
     interval = intervals.of_share(metrics[headline], rows if headline == "mlm_accuracy" else scores["pairs"])
@@ -138,6 +138,6 @@ def examine_corpus(scores: Mapping[str, Any], rows: int) -> Findings:
 
 
 def from_summary(summary: Mapping[str, Any]) -> Findings:
-    """Return what a model's summary alone can tell, for a report that has no rows to examine."""
+    """Return the findings that a model's summary alone provides, for a report that has no rows to examine."""
     scores = {name: summary[name] for name in ("metrics", "headline", "classes", "types") if name in summary}
     return {"rows": summary["recipe"]["valid_rows"], **scores, "is_bare": True}

@@ -1,4 +1,4 @@
-"""What moved the predictions: columns by shuffling them, and words by leaving them out. Both keep to a time."""
+"""Permutation importance of columns and leave-one-out importance of words, each within a time budget."""
 
 import math
 import time
@@ -22,7 +22,7 @@ _MOST_PIECES, _LONGEST_TEXT = 40, 400
 
 
 def _affordable_rows(predictor: Predictor, table: Table, wanted: int, seconds: float) -> int:
-    """Much of a table's time is fixed, so the trials grow until they show the part that is not."""
+    """Estimate how many rows, up to `wanted`, can be predicted in `seconds`. Trials grow to outweigh fixed costs."""
     count = _FIRST_ROWS
     while True:
         start = time.monotonic()
@@ -34,14 +34,14 @@ def _affordable_rows(predictor: Predictor, table: Table, wanted: int, seconds: f
 
 
 def column_rises(predictor: Predictor, task: RowTask, table: Table, seconds: float) -> dict[str, Any] | None:
-    """The share by which each column's shuffling raises the loss. None if too few rows fit in the time."""
+    """Return the relative rise in loss when each column is shuffled, or None if too few rows fit in `seconds`."""
     rng, names, runs = np.random.default_rng(0), predictor.columns, len(predictor.columns) + 1
     table = table.take(rng.permutation(len(table))[:_MOST_ROWS])
     count = _affordable_rows(predictor, table, min(runs * len(table), _MOST_CELLS // runs), seconds) // runs
     if count < min(_FEWEST_ROWS, len(table)):
         return None
     rows, order, truth = np.arange(count), rng.permutation(count), task.encode(table)[:count]
-    copies = {  # One for each column, in which it is shuffled, and a last as it is.
+    copies = {  # One copy of the rows per column, with that column shuffled, and then an unshuffled copy.
         name: table.raw(name)[np.concatenate([order if run == place else rows for run in range(runs)])]
         for place, name in enumerate(names)
     }
@@ -54,7 +54,7 @@ def column_rises(predictor: Predictor, task: RowTask, table: Table, seconds: flo
 
 
 def _pieces(text: str) -> list[str]:
-    """Words, each with the space after it. In a long text, neighbours are joined."""
+    """Split a text into words with their trailing spaces, joining neighbours to keep to `_MOST_PIECES`."""
     from rjieba import cut
 
     words: list[str] = []
@@ -65,14 +65,14 @@ def _pieces(text: str) -> list[str]:
 
 
 def _strength(predictions: Array) -> Array:
-    """A number itself, or the log odds of the first row's likeliest class."""
+    """Return regression predictions unchanged, or else each row's log odds of the first row's likeliest class."""
     return predictions if predictions.ndim == 1 else logit(predictions[:, predictions[0].argmax()].clip(1e-9, 1 - 1e-9))
 
 
 def word_effects(
     predictor: Predictor, table: Table, rows: Sequence[int], seconds: float
 ) -> Iterator[tuple[int, list[str], list[Any]]]:
-    """Each row, its other text columns, and the pieces of its longest text with their effects, from -1 to 1."""
+    """Yield (row, its other text columns, the pieces of its longest text with their effects from -1 to 1)."""
     names = [table.find(name, "to explain") for name, kind in predictor.preprocessor.columns.items() if kind == "text"]
     deadline = time.monotonic() + seconds
     for row in rows:
@@ -91,7 +91,7 @@ def word_effects(
 
 
 def short_enough(predictor: Predictor, table: Table) -> Array:
-    """Which rows have a text that is quick to explain: the shorter half, of those that are not very long."""
+    """Return a mask of rows that are quick to explain: not empty, and within the median length (clipped to 60-400)."""
     texts = [name for name, kind in predictor.preprocessor.columns.items() if kind == "text"]
     lengths = sum(table.strings(name).str.len_chars().fill_null(0).to_numpy() for name in texts) + np.zeros(len(table))
     return (lengths > 0) & (lengths <= min(_LONGEST_TEXT, max(60, np.median(lengths))))

@@ -12,22 +12,22 @@ _GROUPS = 10
 
 
 def margin(values: Floats) -> float:
-    """Of their mean, by Student's t."""
+    """Return the half-width of the 95% Student's t interval for the mean of `values`."""
     return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)) if len(values) > 1 else np.inf
 
 
 def of_share(share: float, count: int) -> list[float]:
-    """Wilson's, which keeps a width at 0 and at 1."""
+    """Return the Wilson interval of a proportion, which has a nonzero width even at 0 and at 1."""
     return [float(end) for end in stats.binomtest(round(share * count), count).proportion_ci(method="wilson")]
 
 
 def around(score: float, values: Floats, most: float) -> list[float] | None:
-    """For a score from 0 to `most` that moves as the mean of `values` does. None if they show no spread."""
+    """Return `score` plus or minus the margin of `values`, clipped to [0, most]. None if the values do not vary."""
     width = margin(values)
     return [max(0.0, score - width), min(most, score + width)] if 0 < width < np.inf else None
 
 
 def by_groups(score: Callable[[Rows], float], rows: int, most: float) -> list[float] | None:
-    """For a score that is no mean over rows: from its spread over ten random parts of them."""
+    """Return the interval of a score that is not a mean over rows, from its spread over ten random groups of rows."""
     parts = np.array_split(np.random.default_rng(0).permutation(rows), min(_GROUPS, rows))
     return around(score(np.arange(rows)), np.array([score(part) for part in parts]), most)

@@ -1,4 +1,4 @@
-"""Whether one variant is really better than another, given both the luck of the seeds and that of the rows."""
+"""Testing whether one variant beats another, allowing for the variance from both seeds and validation rows."""
 
 # S seeds, N validation rows
 
@@ -12,19 +12,20 @@ from addnorm.metrics import Floats
 
 
 def cross_selected(validations: Sequence[Floats], error: Callable[[Floats, slice], float]) -> Floats:
-    """Each half of the rows gets its predictions from the validation that did best on the other half.
+    """Return predictions in which each half of the rows comes from the validation that did best on the other half.
 
-    The best of many validations flatters a run on the rows that chose it, and more so the more there were.
+    This avoids selection bias: the best of many validations scores too well on the rows that selected it, and the
+    bias grows with the number of validations.
     """
     chosen = validations[-1].copy()
     for scored, choosing in permutations((slice(0, None, 2), slice(1, None, 2))):
         errors = [error(predictions[choosing], choosing) for predictions in validations]
-        chosen[scored] = validations[len(errors) - 1 - int(np.argmin(errors[::-1]))][scored]  # The later of a tie.
+        chosen[scored] = validations[len(errors) - 1 - int(np.argmin(errors[::-1]))][scored]  # Ties go to the later.
     return chosen
 
 
 def gap(better_SN: Floats, worse_SN: Floats, comparisons: int = 1) -> tuple[float, float]:
-    """From each row's error under each seed: how much lower the first's mean is, and the 95% margin of that.
+    """Return how much lower the mean error of `better_SN` is than that of `worse_SN`, and that gap's 95% margin.
 
     The variance has three parts: each variant's seeds, and the rows, which both variants share. Welch and
     Satterthwaite give the degrees of freedom; Bonferroni widens the margin when several pairs could be compared.

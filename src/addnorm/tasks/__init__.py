@@ -1,6 +1,6 @@
-"""What a model predicts. Each task is one file here, and one entry in `TASKS`.
+"""The tasks, which define what a model predicts. Each has one file here and one entry in `TASKS`.
 
-`base/` has the classes that a task derives from. `modules/` has their losses and validation, and alone imports torch.
+`base/` has the base classes. `modules/` has the training modules, and is the only part that imports torch at load.
 """
 
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from addnorm.tasks.regress import Regress
 from addnorm.tasks.tag import Tag
 from addnorm.tasks.translate import Translate
 
-# When several tasks recognise a table, the first one here gets it.
+# When several tasks recognise a table, the first in this order is chosen.
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Classify, Regress, Tag, Answer, Multilabel, Translate, Pretrain)
 }

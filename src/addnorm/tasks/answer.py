@@ -1,6 +1,6 @@
-"""Extractive answers: the stretch of a context that answers a question, or none."""
+"""Extractive question answering: find the span of a context that answers a question, if any does."""
 
-# T tokens of a window, C those of its context, S starts, E ends
+# T tokens of a window, C context tokens of a window, S starts, E ends
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ if TYPE_CHECKING:
 
 _QUESTION_NAMES, _CONTEXT_NAMES = ("question", "问题"), ("context", "passage", "上下文", "段落", "文章")
 _TARGET_NAMES = ("answers", "answer", "答案")
-_SPARE_CANDIDATES = 20  # For each window: several can have one text.
+_SPARE_CANDIDATES = 20  # Kept per window beyond `n_best`, since candidates with equal text are merged.
 _CANDIDATE = pl.Struct({"text": pl.String, "start": pl.Int64, "end": pl.Int64, "confidence": pl.Float64})
 
 
 def _columns(table: Table, settings: Settings) -> tuple[str, str, str] | None:
-    """The question, the context and the answers: by name, or else the context is the longest text."""
+    """Return the question, context and answer columns, or None. Failing its name, the context is the longest text."""
     target = named_column(table, settings.target) if settings.target else first_named(table.columns, _TARGET_NAMES)
     names = longest_first(table, target, settings) if target else []
     question = first_named(names, _QUESTION_NAMES)
@@ -54,17 +54,17 @@ def _top(spans: list[Span]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Answer(SpanTask):
-    """Each window has a softmax for the start and one for the end. Both point at [CLS] if it lacks the answer."""
+    """Extractive QA. Each window has a start and an end softmax; both point at [CLS] if the window lacks the answer."""
 
     name = "answer"
     target_type = "answers"
-    most_held_out = 500  # Each takes as long as ten short texts.
+    most_held_out = 500  # A row takes as long to score as ten short texts.
     settings = ("n_best",)
 
     question: str = "question"
     context: str = "context"
-    can_abstain: bool = False  # Only if training had questions with no answer.
-    longest: int = 200  # Characters.
+    can_abstain: bool = False  # Whether "no answer" can be predicted: only if some training questions had none.
+    longest: int = 200  # The longest answer to predict, in characters.
     n_best: int = 3
 
     @classmethod
@@ -129,7 +129,7 @@ class Answer(SpanTask):
         return message("predicts-answer-or-none" if self.can_abstain else "predicts-answer", length=self.longest)
 
     def window_targets(self, document: Document, spans: list[Span]) -> tuple[list[Array], int]:
-        """The first accepted answer is trained on."""
+        """Return each window's start and end positions for the first accepted answer, and 1 if it is inexact or cut."""
         placed = [span for span in spans if span.start >= 0]
         if not placed:
             return [] if spans else [np.zeros(2, np.int64)] * len(document.windows), 0
@@ -152,6 +152,7 @@ class Answer(SpanTask):
         return -torch.stack([logits_T2.log_softmax(dim=0)[ends, [0, 1]].mean() for logits_T2, ends in pairs]).sum()
 
     def _candidates(self, document: Document, first: int, end: int, chances_C2: Floats) -> Iterator[Span]:
+        """Yield the likeliest spans of the window that covers the document's tokens `first:end`."""
         starts_S, ends_E = document.offsets[first:end].T
         may_begin = np.append(document.begins_word | (not self.whole_words), True)[first : end + 1]
         chances_SE = np.outer(chances_C2[:, 0] * may_begin[:-1], chances_C2[:, 1] * may_begin[1:])
@@ -163,7 +164,7 @@ class Answer(SpanTask):
                 yield Span(start, stop, document.text[start:stop], "", float(chances[place]))
 
     def spans_in(self, document: Document, outputs: Sequence[Floats]) -> list[Span]:
-        """The likeliest answers, each text once. "No answer" is only as likely as its most doubtful window says."""
+        """Return the `n_best` likeliest distinct answers. "No answer" takes its lowest probability in any window."""
         found: list[Span] = []
         abstaining = 1.0
         for logits_T2, (first, end) in zip(outputs, document.windows, strict=True):

@@ -18,7 +18,7 @@ _CLAUSE = re.compile(r"(?:[^，。！？；,.!?;\n]|[,.](?=\d))+")
 
 
 def _mentions(text: str, names: Iterable[str], beginnings: set[str]) -> Iterator[tuple[int, int]]:
-    """From left to right, the longest name at each place."""
+    """Yield the offsets of `names` in the text, by greedy longest match. `beginnings` holds every name's prefixes."""
     units, taken = [match.span() for match in _UNIT.finditer(text)], 0
     for first, (start, _) in enumerate(units):
         longest = 0
@@ -31,7 +31,7 @@ def _mentions(text: str, names: Iterable[str], beginnings: set[str]) -> Iterator
 
 
 def looked_up(texts: Sequence[str], truth: Iterable[list[Span]], new_texts: Sequence[str]) -> Iterator[list[Span]]:
-    """Mark each name that training marks more often than not, with its commonest type."""
+    """Tag `new_texts` by dictionary: each name that training labels more often than not gets its commonest type."""
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
     for span in (span for spans in truth for span in spans if len(span.text) <= _LONGEST_NAME):
         kinds[span.text][span.kind] += 1
@@ -43,14 +43,14 @@ def looked_up(texts: Sequence[str], truth: Iterable[list[Span]], new_texts: Sequ
 
 
 def closest_clause(question: str, context: str) -> list[Span]:
-    """The clause that shares most words or characters with the question."""
+    """Return the clause of the context that shares the most words or characters with the question."""
     asked = set(_UNIT.findall(question.lower()))
     clauses = sorted(_CLAUSE.finditer(context), key=lambda one: -len(asked & set(_UNIT.findall(one[0].lower()))))
     return [trimmed(context, *clause.span()) for clause in clauses[:1]]
 
 
 def nearest_targets(sources: pl.Series, targets: pl.Series, new: pl.Series) -> tuple[list[str], int]:
-    """A translation memory: the target of the most similar known source. Also returns how many pairs it searched."""
+    """Return the target of each new text's most similar source (a translation memory), and the memory's size."""
     keys = sources.str.head(_LONGEST_KEY)
     stride = 1 + int(keys.str.len_chars().sum()) // _MEMORY_CHARACTERS
     keys, targets = keys.gather_every(stride), targets.gather_every(stride)

@@ -1,4 +1,4 @@
-"""Choosing the task for a table, from the settings or from the table's form."""
+"""Choosing the task for a table, from the settings or from the table's contents."""
 
 from addnorm.config import Settings, plain_word
 from addnorm.errors import ConfigError
@@ -36,9 +36,9 @@ def classes_or_amounts(are_amounts: bool, reason: Message) -> Choice:
 
 
 def choose_task(table: Table | None, settings: Settings) -> Choice:
-    """Return the task that the settings ask for; else one that recognises the table; else classes or amounts.
+    """Return the task that the settings ask for; else one that recognises the table; else classify or regress.
 
-    Data that is no table is a corpus to pre-train on.
+    The reason for the choice is returned too. A `table` of None means a corpus to pre-train on.
     """
     if table is None:
         return Pretrain, message("reason-corpus")

@@ -1,4 +1,4 @@
-"""One class per row."""
+"""Classification: one class per row."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _MOST_PROBED = 20
 
 
 def logistic(ngrams: bool) -> Any:
-    """With far more n-grams than rows, the dual problem is much the quicker one."""
+    """Return an unfitted logistic regression. N-grams far outnumber rows, so they use the faster dual formulation."""
     from sklearn.linear_model import LogisticRegression
 
     dual = LogisticRegression(C=5, solver="liblinear", dual=True, tol=1e-2, random_state=0)
@@ -38,7 +38,7 @@ def logistic(ngrams: bool) -> Any:
 
 
 def _label_type(table: Table, target: str, classes: list[str]) -> str:
-    """Predictions come back in the type that the labels came in."""
+    """Return the name of the labels' data type, so that predictions can be given in the same type."""
     dtype, names = table.raw(target).dtype, pl.Series(classes)
     is_whole = names.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(names).all()
     if is_whole and (dtype.is_integer() or not table.typed):
@@ -48,7 +48,7 @@ def _label_type(table: Table, target: str, classes: list[str]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Classify(RowTask):
-    """Two classes share one logit; more get a softmax."""
+    """Classification, with a single logit for two classes and a softmax for more."""
 
     name = "classify"
     headline = "accuracy"
@@ -107,7 +107,7 @@ class Classify(RowTask):
         return message("predicts-classes", count=len(self.classes), classes=listing(self.classes))
 
     def encode(self, table: Table) -> NDArray[np.int64]:
-        """Each row's place in `classes`, or -1."""
+        """Return each row's index in `classes`, or -1 for an unknown class."""
         labels = table.strings(self.target)
         truth = places_among(labels, self.classes).to_numpy()
         if (truth < 0).any():

@@ -1,4 +1,4 @@
-"""Each task's head as `transformers` has it, in both directions: importing a fine-tuned BERT, and exporting one."""
+"""Converting each task's head to and from the `transformers` format, to export or import a fine-tuned BERT."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Any number of labels per row: a sigmoid for each, and a threshold chosen on the validation rows."""
+"""Multi-label classification: a sigmoid for each label, with thresholds tuned on the validation set."""
 
 # N rows, L labels
 
@@ -31,8 +31,8 @@ from addnorm.tasks.classify import MAX_CLASSES, logistic
 if TYPE_CHECKING:
     from torch import Tensor
 
-_FEWEST_FOR_OWN_THRESHOLD = 10  # Validation rows with the label. Rarer labels share one.
-_TRIED = np.array(sorted(np.arange(5, 100, 5) / 100, key=lambda value: abs(value - 0.5)))  # A tie goes to 0.5.
+_FEWEST_FOR_OWN_THRESHOLD = 10  # Validation rows that a label needs. Rarer labels share one threshold.
+_TRIED = np.array(sorted(np.arange(5, 100, 5) / 100, key=lambda value: abs(value - 0.5)))  # Ties favour 0.5.
 _ROWS_JUDGED, _MOST_PROBED = 20_000, 20
 
 
@@ -51,12 +51,13 @@ def _note_numbered_labels(table: Table, target: str) -> None:
 
 
 def _counts(chosen_NL: Array, true_NL: Array, axis: int) -> Counts:
+    """Count true positives, predicted labels and true labels: per label (axis 0) or per row (axis 1)."""
     return np.stack([part.sum(axis=axis) for part in (chosen_NL & true_NL, chosen_NL, true_NL)], axis=-1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Multilabel(RowTask):
-    """A row's truth is a 0 or 1 for each label, and then the number of its labels that the model does not know."""
+    """Multi-label classification. The truth is (N, L + 1): a 0 or 1 per label, then the count of unknown labels."""
 
     name = "multilabel"
     headline = "f1"
@@ -64,7 +65,7 @@ class Multilabel(RowTask):
     constant_name = "commonest"
     validation_note = "thresholds"
 
-    columns: list[str] = field(default_factory=list)  # One for each label; or none, if one cell holds them all.
+    columns: list[str] = field(default_factory=list)  # One column per label; empty if a single column lists them.
     separators: str = ""
     classes: list[str] = field(default_factory=list)
     thresholds: list[float] = field(default_factory=list)
@@ -86,7 +87,7 @@ class Multilabel(RowTask):
         rows = [tuple(row) for row in split_labels(sample, target, find_separators(sample, target)) if row]
         are_lists = all(isinstance(cell, list) and all(isinstance(x, str | int) for x in cell) for cell in cells)
         are_combined = len({len(row) for row in rows}) > 1 and len({x for row in rows for x in row}) < len(set(rows))
-        are_paths = {row[0] for row in rows}.isdisjoint(label for row in rows for label in row[1:])  # As food/imported.
+        are_paths = {row[0] for row in rows}.isdisjoint(label for row in rows for label in row[1:])  # Like food/fruit.
         if rows and max(map(len, rows)) > 1 and (are_lists or (are_combined and not are_paths)):
             return message("reason-several-labels")
         return None
@@ -103,7 +104,7 @@ class Multilabel(RowTask):
         return Schema(self.columns or [self.target])
 
     def adapted(self, table: Table, settings: Settings) -> Self:
-        """`--target` can name one column of lists, or several columns of marks, whichever training had."""
+        """Apply `--target`, which may name one column of lists or a 0/1 column per label, whatever training used."""
         return replace(self, columns=_several_targets(table, settings)) if settings.target else self
 
     def labelled(self, table: Table, settings: Settings) -> Table:
@@ -112,7 +113,7 @@ class Multilabel(RowTask):
             table = table.with_values(self.target, marks, without=self.columns)
             return keep_labelled(table, np.array([row is not None for row in marks]), self.target)
         name, separators = table.find(self.target, "to use as the target"), self.separators
-        if self.classes:  # Another file may use others.
+        if self.classes:  # A file read after fitting may use other separators.
             separators += "".join(mark for mark in find_separators(table, name) if mark not in "".join(self.classes))
         rows, where = split_labels(table, name, separators), table.in_column(name)
         if empty := table.strings(name).null_count():
@@ -121,7 +122,7 @@ class Multilabel(RowTask):
         return table.with_values(name, (sorted({spelling[label] for label in row}) for row in rows))
 
     def strata(self, table: Table) -> Rows:
-        """Each row goes by its rarest label."""
+        """Return each row's rarest label, as its stratum."""
         rows = table.values(self.target)
         counts = Counter(label for row in rows for label in row)
         if len({tuple(row) for row in rows}) == 1 or len(counts) > min(MAX_CLASSES, max(20, counts.total() / 2)):
@@ -143,7 +144,7 @@ class Multilabel(RowTask):
         return replace(self, classes=classes, thresholds=[0.5] * len(classes))
 
     def tuned(self, predictions: Floats, truth: Array) -> Self:
-        """The thresholds with the best F1."""
+        """Return a copy with the thresholds that maximise F1."""
         true_NL = truth[:, :-1] > 0
         counts = np.stack([_counts(predictions >= threshold, true_NL, axis=0) for threshold in _TRIED])
         shared, own = (_TRIED[f1_of(part).argmax(axis=0)] for part in (counts.sum(axis=1), counts))
@@ -218,7 +219,7 @@ class Multilabel(RowTask):
         return f1_row_errors(self._row_counts(predictions, truth))
 
     def scored_predictions(self, predictions: Floats, truth: Array) -> list[ScoredPrediction]:
-        """The confidence is that all of a row's labels are right."""
+        """Return one entry per row, whose confidence is the probability that all of the row's labels are right."""
         chosen_NL = predictions >= self.thresholds
         chances = np.where(chosen_NL, predictions, 1 - predictions).prod(axis=1).tolist()
         given = [None if row[-1] else " | ".join(compress(self.classes, row)) for row in truth]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from addnorm.inputs.base import Head
 from addnorm.tasks.base.task import DataFormat, Task
 
-METRICS = ("mlm_loss", "mlm_accuracy", "mask_accuracy", "nsp_accuracy")  # In the order that they are shown.
+METRICS = ("mlm_loss", "mlm_accuracy", "mask_accuracy", "nsp_accuracy")  # In display order.
 
 
 @dataclass(frozen=True, kw_only=True)

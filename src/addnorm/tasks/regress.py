@@ -1,4 +1,4 @@
-"""One number per row."""
+"""Regression: one number per row."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from addnorm.tasks.base.task import ScoredPrediction
 if TYPE_CHECKING:
     from torch import Tensor
 
-_LARGEST = 1e150  # Its square is still finite.
+_LARGEST = 1e150  # The largest target allowed, so that squared errors stay finite.
 
 
 def _read(table: Table, target: str, decimal: str | None = None, unit: str | None = None) -> Numbers:
@@ -41,7 +41,7 @@ def _read(table: Table, target: str, decimal: str | None = None, unit: str | Non
 
 @dataclass(frozen=True, kw_only=True)
 class Regress(RowTask):
-    """The network predicts (value - centre) / scale, under squared error."""
+    """Regression, in which the network predicts (value - centre) / scale and trains on squared error."""
 
     name = "regress"
     headline = "rmse"
@@ -127,7 +127,7 @@ class Regress(RowTask):
     def row_errors(self, predictions: Floats, truth: Floats) -> Floats:
         squares = (predictions - truth) ** 2
         rmse = np.sqrt(squares.mean())
-        return rmse / 2 + squares / (2 * rmse or 1)  # The tangent of the square root.
+        return rmse / 2 + squares / (2 * rmse or 1)  # RMSE, linearised around the mean squared error.
 
     def scored_predictions(self, predictions: Floats, truth: Floats) -> list[ScoredPrediction]:
         rows = enumerate(zip(truth.tolist(), predictions.tolist(), strict=True))

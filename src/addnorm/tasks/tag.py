@@ -1,4 +1,4 @@
-"""Entities: each word or word piece gets a tag, and runs of tags become spans of the original text."""
+"""Named-entity recognition: each word or word piece gets a tag, and runs of tags become spans of the original text."""
 
 # T tokens, U units (words, or word pieces), L tags
 
@@ -50,7 +50,7 @@ def _holds_entities(table: Table, name: str) -> bool:
 
 
 def _point_out_bare_tags(table: Table, name: str) -> None:
-    """A tag for each token, in a table or in lists, would otherwise be learnt as classes."""
+    """Flag per-token BIO tags, which would be learnt as classes: warn of one per row, and raise on lists of them."""
     cells = table.head(1000).values(name)
     tags = [parse_tag(str(tag)) for cell in cells if cell for tag in (cell if isinstance(cell, list) else [cell])]
     if all(tags) and {tag[0] for tag in tags if tag and tag[1] != "ENTITY"} >= {"O", "B"}:
@@ -76,7 +76,7 @@ def _target(table: Table, settings: Settings) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Tag(SpanTask):
-    """An entity is right if its start, its end and its type all are."""
+    """Named-entity recognition. A predicted entity is correct only if its start, end and type all match."""
 
     name = "tag"
     target_type = "entities"
@@ -85,8 +85,8 @@ class Tag(SpanTask):
 
     text: str = "text"
     types: list[str] = field(default_factory=list)
-    ends: str | None = None  # The span_ends that training was given, which then holds for other files.
-    their_tags: list[str] | None = None  # Of a model from the hub, whose likeliest tags are taken as they are.
+    ends: str | None = None  # The `span_ends` setting of training, which is the default for later files.
+    their_tags: list[str] | None = None  # An imported Hugging Face model's tags, decoded by plain argmax.
 
     @classmethod
     def recognise(cls, table: Table, settings: Settings) -> Message | None:
@@ -116,7 +116,7 @@ class Tag(SpanTask):
         return self.with_spans(table, read_entities(table, self.text, self.target, settings.span_ends or self.ends))
 
     def strata(self, table: Table) -> Rows:
-        """Each row goes by its rarest type."""
+        """Return each row's rarest entity type, as its stratum."""
         truth = super().encode(table)
         counts = Counter(span.kind for spans in truth for span in spans)
         if not 0 < len(counts) <= _MOST_TYPES:
@@ -152,7 +152,7 @@ class Tag(SpanTask):
         return message("predicts-entities", count=len(self.types), types=listing(self.types))
 
     def encode(self, table: Table) -> Array:
-        """With each type spelt as the model has it."""
+        """Return each row's entities, with their types normalised to the model's spelling."""
         truth = super().encode(table)
         found = sorted({span.kind for spans in truth for span in spans})
         places = dict(zip(found, places_among(pl.Series(found, dtype=pl.String), self.types), strict=True))
@@ -165,7 +165,7 @@ class Tag(SpanTask):
         return np.log([10 * self.head.outputs, *[1] * (self.head.outputs - 1)])  # Most of a text is outside any entity.
 
     def _units(self, document: Document) -> tuple[Rows, Rows, Rows]:
-        """The token whose tag counts for each unit, and the unit's first character and the one after its last."""
+        """Return each unit's first token, which carries its tag, and its start and exclusive end in characters."""
         tokens = len(document.offsets)
         firsts_U = np.flatnonzero(document.begins_word) if self.whole_words else np.arange(tokens)
         lasts_U = np.append(firsts_U, tokens)[1:] - 1
@@ -198,7 +198,7 @@ class Tag(SpanTask):
         return F.cross_entropy(torch.cat(list(outputs)), tags_T, ignore_index=_UNSCORED, reduction="sum")
 
     def spans_in(self, document: Document, outputs: Sequence[Floats]) -> list[Span]:
-        """Where windows overlap, a token takes its scores from the one that shows more around it."""
+        """Decode the entities. Where windows overlap, a token is scored by the window that gives it more context."""
         firsts_U, starts_U, ends_U = self._units(document)
         if not len(firsts_U):
             return []
@@ -243,7 +243,7 @@ class Tag(SpanTask):
         return f1_row_errors(np.array([sum(counts.values()) for counts in rows]))
 
     def scored_predictions(self, predictions: Array, truth: Array) -> list[ScoredPrediction]:
-        """Each entity that was found, beside the true ones that it touches; and each true one that none touches."""
+        """Pair each predicted entity with the true ones that it overlaps, and add the true ones that none overlaps."""
         judged = []
         for row, (found, true) in enumerate(zip(predictions, truth, strict=True)):
             missed = set(true)
@@ -267,5 +267,5 @@ class Tag(SpanTask):
 
 
 def read_tag(spelt: str) -> tuple[str, str]:
-    """A bare type, as some models on the hub have, goes on with an entity of that type."""
+    """Split a tag into its prefix and type. A bare type, as some Hugging Face models use, is read as an I- tag."""
     return parse_tag(spelt) or ("I", spelt)

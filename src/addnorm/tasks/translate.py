@@ -1,4 +1,4 @@
-"""Text to text, learnt from pairs. `modules/translate.py` has the loss."""
+"""Translation: any text-to-text task that is learnt from pairs. `modules/translate.py` has the loss."""
 
 from dataclasses import dataclass
 
@@ -57,7 +57,7 @@ def _others(table: Table, taken: str, settings: Settings) -> list[str]:
 
 
 def _holds_texts(table: Table, name: str, least_words: float, least_distinct: float = 0.5) -> bool:
-    """Words that seldom repeat, and not codes like S001."""
+    """Return whether a column holds free text: enough words per cell, enough distinct cells, and no codes like S001."""
     cells = table.strings(name).drop_nulls()
     sample = cells.gather_every(1 + len(cells) // 1000)
     are_codes = sample.str.contains(r"^[!-~]*\d[!-~]*$").all()
@@ -65,6 +65,7 @@ def _holds_texts(table: Table, name: str, least_words: float, least_distinct: fl
 
 
 def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:
+    """Return the column that pairs with `taken`: the only other column, or the only other one that holds text."""
     others = _others(table, taken, settings)
     if not others:
         raise DataError(
@@ -83,7 +84,7 @@ def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:
 
 
 def find_sides(table: Table, settings: Settings) -> tuple[str, str]:
-    """The source and target columns."""
+    """Return the names of the source and target columns."""
     if settings.target_file is not None:
         return SOURCE, TARGET
     source = settings.source and table.find(settings.source, "to use as the source")

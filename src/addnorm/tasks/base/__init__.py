@@ -1,1 +1,1 @@
-"""The base classes of tasks: `Task`, then `LabelledTask`, and under that `RowTask` and `SpanTask`."""
+"""The base classes of tasks: `Task`, its subclass `LabelledTask`, and its subclasses `RowTask` and `SpanTask`."""

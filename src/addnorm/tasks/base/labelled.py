@@ -24,12 +24,12 @@ class Schema:
     """The columns that a task reads by name."""
 
     targets: list[str]
-    inputs: dict[str, str] = field(default_factory=dict)  # Each with its `role-` key. Empty if any column will do.
-    aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)  # What another file may call a column.
-    group: str | None = None  # A column whose equal cells should stay on one side of the split.
+    inputs: dict[str, str] = field(default_factory=dict)  # Column -> key of its `role-` message. Empty: any column.
+    aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Other accepted names for each column.
+    group: str | None = None  # Rows that share this column's value stay on one side of the validation split.
 
     def select(self, table: Table, needed: Sequence[str]) -> Table:
-        """Return the table with the `needed` columns under the names that the task has for them."""
+        """Return the table with aliases resolved to the task's column names. Raise if a `needed` column is missing."""
         for name, others in self.aliases.items():
             if name in needed and match_name(name, table.columns) is None:
                 table = table.aliased(name, first_named(table.columns, others))
@@ -39,8 +39,8 @@ class Schema:
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledTask(Task, ABC):
-    """A task gets its fields in three steps: `find` names its columns, `fitted` learns from the rows, and `tuned`
-    learns from the validation predictions.
+    """A supervised task on a table. Its fields are set in three steps: `find` names its columns, `fitted` learns from
+    the rows, and `tuned` learns from the validation predictions.
 
     *Outputs* are what the network returns. *Predictions* are what is scored, one for each row: probabilities, a
     number in the target's units, or a list of spans. *Truth* is what `encode` returns.
@@ -50,8 +50,8 @@ class LabelledTask(Task, ABC):
     target_type: ClassVar[str]  # The type that the plan shows for the target column.
     loss_name: ClassVar[str] = "log loss"
     is_error: ClassVar[bool] = False  # Whether the headline metric is an error, for which lower is better.
-    needs_case: ClassVar[bool] = False  # Whether capitals tell so much that the base must keep them.
-    most_held_out: ClassVar[int] = 1000  # The most rows of text to validate on.
+    needs_case: ClassVar[bool] = False  # Whether the default base model should be a cased one.
+    most_held_out: ClassVar[int] = 1000  # The default limit on validation rows, for text inputs.
     settings: ClassVar[tuple[str, ...]] = ()  # The settings that only this task takes.
 
     target: str
@@ -73,16 +73,16 @@ class LabelledTask(Task, ABC):
         return keep_labelled(table, table.strings(self.target).is_not_null().to_numpy(), self.target)
 
     def strata(self, table: Table) -> Rows:
-        """Return each row's stratum for a stratified split. Refuse a target that cannot be learnt."""
+        """Return each row's stratum for a stratified split. Raise if the target cannot be learnt."""
         return np.zeros(len(table), dtype=np.int64)
 
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
-        """Return the task with what it learns from the targets, such as the list of classes."""
+        """Return a copy with the fields that are learnt from the targets, such as the list of classes."""
         return self
 
     @abstractmethod
     def encode(self, table: Table) -> Array:
-        """Return the truth of each row."""
+        """Return each row's target in the form that the loss and the metrics take."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -99,7 +99,7 @@ class LabelledTask(Task, ABC):
     def head(self) -> Head: ...
 
     def initial_bias(self, truth: Array) -> Floats:
-        """Return the outputs of a network that knows nothing but the training targets."""
+        """Return the output layer's initial bias: a constant prediction that suits the training targets."""
         return np.zeros(self.head.outputs)
 
     # Predictions
@@ -113,11 +113,11 @@ class LabelledTask(Task, ABC):
         """Return the columns that `addnorm predict` adds."""
 
     def tuned(self, predictions: Array, truth: Array) -> Self:
-        """Return the task with what it learns from validation predictions, such as thresholds."""
+        """Return a copy with the fields that are tuned on validation predictions, such as thresholds."""
         return self
 
     def adapted(self, table: Table, settings: Settings) -> Self:
-        """Return the task as the settings of one `predict` or `evaluate` call change it."""
+        """Return a copy adjusted to the settings of one `predict` or `evaluate` call."""
         return self
 
     # Scores
@@ -126,12 +126,12 @@ class LabelledTask(Task, ABC):
     def score(self, predictions: Array, truth: Array) -> Metrics: ...
 
     def error(self, metrics: Metrics) -> float:
-        """Return the headline metric, turned so that lower is better."""
+        """Return the headline metric as an error, for which lower is better."""
         return metrics[self.headline] if self.is_error else 1 - metrics[self.headline]
 
     @abstractmethod
     def row_errors(self, predictions: Array, truth: Array) -> Floats:
-        """Return each row's part in `error`. The mean is the error, and the spread gives its uncertainty."""
+        """Return a value per row, whose mean is `error` and whose spread gives the uncertainty of `error`."""
 
     @abstractmethod
     def scored_predictions(self, predictions: Array, truth: Array) -> list[ScoredPrediction]: ...
@@ -147,5 +147,5 @@ class LabelledTask(Task, ABC):
 
 
 def labelled_rows(table: Table, task: LabelledTask, inputs: Sequence[str], settings: Settings) -> Table:
-    """Return the labelled rows of another file than training's, which may name its columns otherwise."""
+    """Return the labelled rows of a validation or test file, whose column names may differ from the training file's."""
     return task.labelled(task.schema.select(without_footer(table), [*task.schema.targets, *inputs]), settings)

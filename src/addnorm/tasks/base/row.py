@@ -1,4 +1,4 @@
-"""The base class of tasks whose network has one line of outputs for each row. Any columns can be their inputs."""
+"""The base class of tasks whose network gives one output vector per row. Any columns can be their inputs."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from addnorm.tasks.base.task import Baseline
 if TYPE_CHECKING:
     from torch import Tensor
 
-# What the linear baseline may read, in cells or characters: in all, and per second of a --time budget.
+# Limits on the linear baseline's training data, in cells or characters: in total, and per second of a --time budget.
 _BASELINE_SIZE, _BASELINE_RATE = 3_000_000, 10_000
 
 
@@ -48,7 +48,7 @@ class RowTask(LabelledTask):
         """Turn the network's outputs into predictions."""
 
     def as_numbers(self, truth: Array) -> Floats:
-        """Return the truth as a few columns of modest numbers, the most telling first, for quick probes."""
+        """Return the truth as a few small-valued columns, the most informative first, for checks on the data."""
         return truth.astype(np.float64).reshape(len(truth), -1)
 
     def balance(self, table: Table) -> dict[str, int] | None:
@@ -76,12 +76,12 @@ class RowTask(LabelledTask):
 
 
 def constant_predictions(task: RowTask, train: Table, rows: int) -> Floats:
-    """Predict the training mean, or the shares of the classes, for `rows` rows."""
+    """Return the training mean, or the class frequencies, as the prediction for each of `rows` rows."""
     return task.activate(np.tile(task.initial_bias(task.encode(train)), (rows, 1)))
 
 
 def linear_predictions(task: RowTask, columns: Mapping[str, str], train: Table, new: Table) -> Floats:
-    """Fit a linear model on the n-grams of the text columns, or on the other columns if there is no text."""
+    """Predict `new` with a linear model fitted on `train`: on n-grams if there is text, else on the other columns."""
     texts = texts_among(columns)
     with collect(muted=True), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

@@ -1,4 +1,4 @@
-"""Tasks that find stretches of a text. Their network has outputs for each token of each window of a document."""
+"""The base class of tasks that find spans in a text, from outputs for each token of each sliding window."""
 
 from __future__ import annotations
 
@@ -27,12 +27,13 @@ from addnorm.train.batching import split_by_tokens
 if TYPE_CHECKING:
     from torch import Tensor
 
-_TOKENS_AT_ONCE = 4000  # Outputs are decoded and dropped as they come, so memory does not grow with the file.
+_TOKENS_AT_ONCE = 4000  # Outputs are decoded in chunks of this size, so memory does not grow with the file.
 _LETTER = r"[^\W_\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"  # BERT makes each Chinese character a word.
-_SLIPS = 0.005  # The share of spans that may cut a word by mistake.
+_SLIPS = 0.005  # The share of spans that may split a word and still count as annotation errors.
 
 
 def by_row(rows: Iterable[list[Span]]) -> Array:
+    """Return a 1-D object array that holds each row's list of spans."""
     rows = list(rows)
     return np.fromiter(rows, dtype=object, count=len(rows))
 
@@ -49,35 +50,35 @@ def keeps_words_whole(texts: Sequence[str], truth: Array) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class SpanTask(LabelledTask):
-    """A row's truth and its prediction are each a list of `Span`."""
+    """A task whose truth and prediction for a row are each a list of `Span`."""
 
     headline = "f1"
     names_its_inputs = True
 
-    whole_words: bool = True  # If not, a span may begin or end at any word piece.
+    whole_words: bool = True  # If False, a span may begin or end at any word piece.
 
     @property
     def kinds(self) -> list[str]:
-        """Those that a predicted span may have."""
+        """The values that a predicted span's `kind` can take."""
         return [""]
 
     @abstractmethod
     def window_targets(self, document: Document, spans: list[Span]) -> tuple[list[Array], int]:
-        """What each window is trained on, or nothing; and the number of spans that tokens cannot express."""
+        """Return a target per window ([] to skip the document), and the number of spans that tokens cannot match."""
 
     @abstractmethod
     def loss_count(self, targets: Sequence[Array]) -> int: ...
 
     @abstractmethod
     def loss(self, outputs: Sequence[Tensor], targets: Sequence[Array]) -> Tensor:
-        """The sum of `loss_count` terms, over some windows."""
+        """Return the loss summed over these windows. `loss_count` gives the number of terms in the sum."""
 
     @abstractmethod
     def spans_in(self, document: Document, outputs: Sequence[Floats]) -> list[Span]:
-        """From the outputs of each of its windows."""
+        """Decode a document's spans from the network's outputs for each of its windows."""
 
     def with_spans(self, table: Table, rows: Sequence[list[Span] | None]) -> Table:
-        """The labelled rows, as `encode` reads them."""
+        """Return the table with `rows` as its target column, less the unlabelled rows (those that are None)."""
         cells = (None if spans is None else [span[:4] for span in spans] for spans in rows)
         name = table.find(self.target, "to use as the target")
         return keep_labelled(table.with_values(name, cells), np.array([row is not None for row in rows]), name)
@@ -99,7 +100,7 @@ class SpanTask(LabelledTask):
 
 
 def _with_targets(task: SpanTask, examples: Examples) -> tuple[Examples, int, int]:
-    """Also return the number of spans that tokens cannot express, and the number that no window holds."""
+    """Return the examples with window targets, and the counts of spans that split a token or word, or fit no window."""
     windows: Windows = examples.encoded
     targets: dict[int, Array] = {}
     inexact = unheld = 0

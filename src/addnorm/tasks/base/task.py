@@ -1,4 +1,4 @@
-"""What the training flow needs to know of any task."""
+"""`Task`, the base class of all tasks, and the small types that tasks share."""
 
 from dataclasses import asdict, dataclass
 from enum import Enum, auto
@@ -26,10 +26,10 @@ class Baseline(NamedTuple):
 
 
 class ScoredPrediction(NamedTuple):
-    """One prediction, or one item that was missed, beside the truth, as a report shows it."""
+    """One prediction, or one missed item, paired with the truth for display in a report."""
 
     row: int
-    given: str | None  # None if the row has a label that the model does not know.
+    given: str | None  # The true label. None if the row has a label that the model does not know.
     predicted: str
     confidence: float | None
     is_right: bool
@@ -37,19 +37,19 @@ class ScoredPrediction(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """The output side of a model. The fields of a task are what the model folder stores of it."""
+    """The output side of a model. A task's dataclass fields are stored in the model folder."""
 
     name: ClassVar[str]
     data_format: ClassVar[DataFormat]
-    headline: ClassVar[str]  # The metric to quote.
+    headline: ClassVar[str]  # The name of the main metric.
     names_its_inputs: ClassVar[bool] = False  # Whether the task reads particular columns, and no others.
-    # Each of these two is the key of a message (`validation-note-greedy`, `more-data-rows`), or else the text itself.
-    validation_note: ClassVar[str] = ""  # What a reader of the validation scores should also know.
+    # The next two each hold the end of a message id (`validation-note-greedy`, `more-data-rows`), or literal text.
+    validation_note: ClassVar[str] = ""  # A caveat that is shown with the validation scores.
     more_data: ClassVar[str] = "rows"  # The advice for a model that loses to a baseline.
 
     @classmethod
     def recognise(cls, table: Table, settings: Settings) -> str | None:
-        """Return the reason why this table calls for this task, or None if its form gives none."""
+        """Return the reason to choose this task for the table, or None if nothing in the table suggests it."""
         return None
 
     @property

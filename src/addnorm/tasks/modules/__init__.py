@@ -14,7 +14,7 @@ from addnorm.tasks.modules.translate import TranslateModule
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.tasks.translate import Translate
 
-_MODULES: list[tuple[type, type, type[TaskModule]]] = [  # The class of a task, that of its spec, and the module.
+_MODULES: list[tuple[type, type, type[TaskModule]]] = [  # (task, spec, module). The first match wins.
     (RowTask, EnsembleSpec, EnsembleModule),
     (RowTask, NetworkSpec, RowModule),
     (SpanTask, NetworkSpec, SpanModule),

@@ -1,4 +1,4 @@
-"""What the training flow needs from a task, once that task has a network and a dataset."""
+"""`TaskModule`, the base class that binds a task to a network and a dataset for training."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -24,9 +24,9 @@ class TrainingResult(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """A finished run, as its model and its report need it."""
+    """The parts of a finished run that its model and its report are built from."""
 
-    task: Task  # As the validation tuned it.
+    task: Task  # Tuned on the validation predictions.
     network: nn.Module
     scores: dict[str, Any]  # The entries that the task adds to the summary.
     rows: Table | None = None  # The validation rows that were scored.
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class TaskModule(TrainingModule, ABC):
-    """A `TrainingModule` that also starts the network, computes the baselines and summarises the result."""
+    """A `TrainingModule` that also initialises the network, computes the baselines and summarises the result."""
 
     task: Task
     spec: NetworkSpec

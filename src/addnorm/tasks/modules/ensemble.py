@@ -1,7 +1,7 @@
 """Training an ensemble on every row, while still scoring it on rows that were held out.
 
 Half of the members, the held-out members, never train on the validation rows. They alone give the validation scores,
-pick the step to keep and calibrate the probabilities. The other members train on all the rows. If the dataset has
+select the best step and calibrate the probabilities. The other members train on all the rows. If the dataset has
 folds, the ensemble is cross-fitted instead: no member sees the validation rows, and each leaves out one fold.
 """
 
@@ -28,7 +28,7 @@ from addnorm.tasks.modules.labelled import RowModule
 from addnorm.train.protocol import Batch
 from addnorm.train.recipe import Recipe
 
-_USUAL_CORRECTION = 0.3  # A prior on the log of the confidence factor, so that a few rows cannot move it far.
+_USUAL_CORRECTION = 0.3  # The s.d. of a normal prior on log(confidence), so a few rows cannot move it far.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class EnsembleModule(RowModule):
         return ~np.outer(np.arange(self.members) < self.held_out_members, self._is_held_out[rows])
 
     def counts(self, examples: Rows) -> dict[str, float]:
-        """A row counts only for the members that train on it."""
+        """Count the rows, each weighted by the share of members that train on it."""
         return {"rows": self._trains_on(examples).sum() / self.members}
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
@@ -77,7 +77,7 @@ class EnsembleModule(RowModule):
         return outputs * network.confidence.item()
 
     def _best_confidence(self, logits: Floats, truth: NDArray[Any]) -> float:
-        """The factor on the logits that gives the lowest log loss: temperature scaling (Guo et al. 2017)."""
+        """Return the logit scale that minimises log loss, under a prior: temperature scaling (Guo et al. 2017)."""
         known, weights = torch.from_numpy(logits[truth >= 0]), self.row_weights(truth[truth >= 0])
 
         def cost(log_factor: float) -> float:
@@ -87,10 +87,11 @@ class EnsembleModule(RowModule):
         return float(np.exp(minimize_scalar(cost, bounds=(-3, 1), method="bounded", options={"xatol": 0.005}).x))
 
     def plan_facts(self) -> dict[str, Any]:
+        # The stored key "scouts" is the number of held-out members.
         return super().plan_facts() | (
             {"scouts": self.held_out_members} if self.held_out_members < self.members else {}
         )
 
     def repeat_settings(self, recipe: Recipe) -> dict[str, Any]:
-        """`--epochs` can lower the batch size, which the steps alone would not repeat."""
+        """Add the batch size if `--epochs` was given, since that can lower it and the steps alone would not."""
         return super().repeat_settings(recipe) | ({"batch_size": recipe.batch_size} if self.settings.epochs else {})

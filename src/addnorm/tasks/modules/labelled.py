@@ -30,7 +30,7 @@ from addnorm.train.schedule import DataSize
 
 @dataclass(frozen=True)
 class LabelledModule(TaskModule):
-    """What training on rows and training on spans have in common."""
+    """The base class of `RowModule` and `SpanModule`."""
 
     task: LabelledTask
     spec: RowSpec
@@ -38,7 +38,7 @@ class LabelledModule(TaskModule):
 
     @property
     def headline(self) -> str:
-        """The metric to quote. Class weights give up accuracy on purpose, so they are judged by macro F1."""
+        """The main metric. Class weights sacrifice accuracy on purpose, so a weighted run reports macro F1."""
         return self.task.headline if self.dataset.class_weights is None else "macro_f1"
 
     @property
@@ -85,11 +85,11 @@ class LabelledModule(TaskModule):
         return self.dataset.valid.truth[self.dataset.valid.rows[:rows]]
 
     def restored(self, stored: Floats, rows: int) -> Array:
-        """Return the predictions for `rows` rows, from the array that `Validation.predictions` keeps of them."""
+        """Rebuild the predictions for `rows` rows from their stored form, `Validation.predictions`."""
         return stored
 
     def error(self, predictions: Array, truth: Array, metrics: Metrics | None = None) -> float:
-        """Return the number that picks the weights to keep. `metrics` spares scoring the predictions again."""
+        """Return the validation error that selects the best weights. Pass `metrics` to avoid scoring again."""
         return self.task.error(metrics or self.task.score(predictions, truth))
 
     def baselines(self) -> list[Baseline]:
@@ -128,7 +128,7 @@ class LabelledModule(TaskModule):
 
 @dataclass(frozen=True)
 class RowModule(LabelledModule):
-    """Trains a task that has one target per row."""
+    """The training module of a task that has one target per row."""
 
     task: RowTask
 

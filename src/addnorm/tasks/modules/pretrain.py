@@ -35,9 +35,9 @@ from addnorm.train.protocol import Batch, StepContext, Validation
 from addnorm.train.recipe import Recipe
 from addnorm.train.schedule import DataSize
 
-SHORT_LENGTH = 32
+SHORT_LENGTH = 32  # Tokens per example during the first `short_share` of training.
 NSP_WEIGHT = 0.3  # A batch has twenty masked tokens for each pair. At full weight, the pairs' noise slows masked LM.
-_SCORED_BLOCK = 64  # Rows that share a seed, so that what is scored depends on neither the device nor the row count.
+_SCORED_BLOCK = 64  # Validation rows per seed, so that the examples depend on neither the device nor the row count.
 
 
 def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class PretrainModule(TaskModule):
-    """Trains on stretches of documents. Sentence pairs and masks are drawn afresh for every batch."""
+    """The training module for pre-training. Sentence pairs and masks are drawn afresh for every batch."""
 
     task: Pretrain
     spec: PretrainingSpec
@@ -61,7 +61,7 @@ class PretrainModule(TaskModule):
         return "mlm_loss", "mlm_accuracy", "nsp_accuracy"
 
     def initial_bias(self) -> Array:
-        """Return the log of each token's share of the text. Half a count each keeps unseen tokens possible."""
+        """Return the log frequency of each token. Adding 0.5 to every count keeps unseen tokens possible."""
         smoothed = self.dataset.token_counts + 0.5
         smoothed[self.dataset.train.cache.tokenizer.special_ids] = 0.5
         return np.log(smoothed / smoothed.sum())
@@ -77,7 +77,7 @@ class PretrainModule(TaskModule):
         return [Masked(example, example.ids, np.empty(0, np.int64)) for example in examples]
 
     def _work(self, documents: Documents) -> NDArray[np.int64]:
-        """The mean length of an example, once for each row, in no memory."""
+        """Return the mean length of a sample of examples, broadcast to one entry per row so that it takes no memory."""
         rows = BatchSampler(len(documents.rows), 256, seed=0, lean=True).at(0)
         examples = draw_examples(documents, rows, np.random.default_rng(0), pairs="nsp" in self.task.heads)
         mean = round(sum(len(example.ids) for example in examples) / len(examples))
@@ -97,7 +97,7 @@ class PretrainModule(TaskModule):
         )
 
     def scored_examples(self, rows: int) -> Iterator[list[Masked]]:
-        """The first `rows` of the validation rows, in a fixed shuffled order and with fixed masks."""
+        """Yield the first `rows` validation examples in blocks, in a fixed shuffled order and with fixed masks."""
         order = BatchSampler(len(self.dataset.valid.rows), _SCORED_BLOCK, seed=0, lean=True)
         for block in range(order.steps_per_epoch):
             if rows <= 0:
@@ -143,7 +143,7 @@ class PretrainModule(TaskModule):
 
     @torch.inference_mode()
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
-        """Only sums are kept, so memory does not grow with the rows."""
+        """Return each head's loss and accuracy. Only running sums are kept, so memory does not grow with `rows`."""
         hardware, mask_id, done = Hardware(self.hardware.device), self.dataset.valid.cache.tokenizer.mask_id, 0
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, int] = defaultdict(int)
@@ -173,7 +173,7 @@ class PretrainModule(TaskModule):
         return sum(item.example.label != NO_LABEL for drawn in self.scored_examples(rows) for item in drawn)
 
     def unigram_scores(self, rows: int) -> Metrics:
-        """What token frequencies alone score at the same places, and what a coin scores on the pairs."""
+        """Return the baseline scores: a unigram model's on the validation masks, and chance on the sentence pairs."""
         log_shares = self.initial_bias()
         loss = right = total = 0
         for drawn in self.scored_examples(rows):
@@ -221,8 +221,9 @@ class PretrainModule(TaskModule):
 
 
 def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: int) -> list[str]:
-    """Copying the unchanged tenth beats the unigram loss with no sense of context, so the hidden tokens must too."""
+    """Return the names of the baselines that the model fails to beat."""
     failed = []
+    # Copying the 10% of chosen tokens that stay unchanged can beat the unigram loss, so check accuracy at [MASK] too.
     if "mlm_loss" in unigram and (
         metrics["mlm_loss"] >= unigram["mlm_loss"] or metrics.get("mask_accuracy", 0) <= unigram["mlm_accuracy"] + 0.01
     ):
@@ -233,6 +234,7 @@ def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: int) -> list[str]:
 
 
 def warn_if_guessing(name: str, metrics: Metrics, vocab_size: int) -> None:
+    """Warn if a base model's masked LM loss is about that of a uniform guess."""
     blind = float(np.log(vocab_size))
     if metrics.get("mlm_loss", 0.0) >= 0.95 * blind:
         notify(message("head-guesses", name=name, loss=metrics["mlm_loss"], blind=blind))

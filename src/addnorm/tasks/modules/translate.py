@@ -55,7 +55,7 @@ class TranslateModule(TaskModule):
         return self.dataset.valid.lengths.sum(axis=0)
 
     def initial_bias(self) -> Array:
-        """The network starts out predicting each token's frequency."""
+        """Return the log frequency of each target token, with add-one smoothing."""
         counts = (
             np.bincount(np.concatenate(self.dataset.train.targets), minlength=self.spec.config.target_vocab_size) + 1
         )
@@ -76,13 +76,13 @@ class TranslateModule(TaskModule):
         return self._batches(self.dataset.train, self.train_work, rows[step.shard])
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        logits_TV = outputs[: len(batch.targets)].float()  # Rows past the targets are filler.
+        logits_TV = outputs[: len(batch.targets)].float()  # Rows past the targets are padding.
         loss = F.cross_entropy(logits_TV, batch.targets, reduction="sum", label_smoothing=self.spec.label_smoothing)
         return {"tokens": loss}
 
     @torch.inference_mode()
     def _valid_loss(self, network: nn.Module, rows: int) -> float:
-        """Per target token, with no smoothing."""
+        """Return the validation cross-entropy per target token, without label smoothing."""
         total = 0.0
         for batch in self._batches(self.dataset.valid, self.valid_work, np.arange(rows)):
             with self.hardware.kernels():
@@ -96,7 +96,7 @@ class TranslateModule(TaskModule):
         return [table.strings(name).to_list() for name in self.dataset.sides]
 
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
-        """chrF picks the weights to keep, since the loss can rise while the translations still improve."""
+        """Score greedy translations. chrF selects the best weights, since the loss can rise while chrF improves."""
         assert isinstance(network, Seq2Seq)
         preprocessor, loss = self.spec.preprocessor, self._valid_loss(network, rows)
         if not np.isfinite(loss):
