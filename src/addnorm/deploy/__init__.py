@@ -1,1 +1,1 @@
-"""Networks as ONNX graphs. Only `graph` imports torch."""
+"""Writing, quantising and running ONNX graphs. Only `graph` imports torch."""

@@ -13,11 +13,11 @@ from addnorm.inputs.base import TOKEN_FEEDS, Feeds
 from addnorm.nn.padded import with_padded_bert
 
 OUTPUT = "outputs"
-_OPSET = 20  # The first with GELU.
+_OPSET = 20  # The first opset with a GELU operator.
 
 
 class _OnFeeds(nn.Module):
-    """An array with no columns is no input of the graph."""
+    """A wrapper that takes the graph's inputs as flat tensors. Arrays with no columns are not inputs of the graph."""
 
     def __init__(self, network: nn.Module, feeds: Feeds) -> None:
         super().__init__()
@@ -37,10 +37,10 @@ class _OnFeeds(nn.Module):
 
 
 def write_graph(network: nn.Module, feeds: Feeds, path: Path) -> None:
-    """`feeds` are an example of two rows or more. The graph takes any number, and sequences of any length."""
+    """Export the network with dynamic batch size and sequence length. `feeds` is an example of two rows or more."""
     module, free = _OnFeeds(network, feeds).eval(), torch.export.Dim.DYNAMIC
     shapes = tuple({0: free, 1: free} if name in TOKEN_FEEDS else {0: free} for name in module.names)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It names each library of operators that is absent.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # Silence warnings about absent operator libraries.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             module,
@@ -54,5 +54,5 @@ def write_graph(network: nn.Module, feeds: Feeds, path: Path) -> None:
     assert program
     model = program.model_proto
     for part in (model.graph, *model.graph.node):
-        del part.metadata_props[:]  # Stack traces, with this machine's paths.
+        del part.metadata_props[:]  # The metadata holds stack traces, with this machine's paths.
     onnx.save(model, path)

@@ -1,7 +1,7 @@
-"""The matrices of BERT's layers in int8.
+"""Dynamic int8 quantisation of the matrices in BERT's encoder layers.
 
-Each token's activations get a scale of their own. ONNX Runtime's quantiser gives one to a whole pass, and BERT's few
-huge activations then make a row's answer depend on its batch-mates.
+Each token's activations get their own scale. ONNX Runtime's quantiser uses one scale for a whole batch, and BERT's few
+huge activations then make a row's prediction depend on the other rows in the batch.
 """
 
 from pathlib import Path
@@ -22,7 +22,7 @@ _SHARED = {
 
 
 def _in_int8(node: NodeProto, weight_IO: Array) -> tuple[list[NodeProto], dict[str, Array]]:
-    """The nodes and the constants that stand for one product, with or without a bias."""
+    """Return the nodes and constants that replace one MatMul or Gemm node, with or without a bias."""
     (x, _, *bias), (y,) = node.input, node.output
     scale_O = np.abs(weight_IO).max(axis=0).clip(min=1e-20) / _WEIGHT_PEAK
     constants = {f"{y}.weight": np.rint(weight_IO / scale_O).astype(np.int8), f"{y}.scale": scale_O / np.float32(127)}

@@ -17,7 +17,7 @@ _PASS_COST = 100  # One more run of the graph takes as long as this many tokens 
 
 
 def _with_little_padding(rows: Rows, lengths: Array) -> list[Rows]:
-    """Cut the rows, in order, wherever that spares more than it costs. It matters for a few rows, as a server gets."""
+    """Split rows, in order, wherever the padding saved outweighs an extra run. A server's small batches gain most."""
     longest = np.maximum.accumulate(lengths[rows])
     spared = np.arange(1, len(rows) + 1) * (longest[-1] - longest)
     if spared.max() <= _PASS_COST:
@@ -26,13 +26,15 @@ def _with_little_padding(rows: Rows, lengths: Array) -> list[Rows]:
 
 
 class Session:
+    """An ONNX Runtime session on the CPU, with the preprocessor that builds its inputs."""
+
     def __init__(self, path: Path, inputs: RowPreprocessor) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = usable_cores(), 3
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # Between passes, others need the cores.
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Free the cores between runs.
         try:
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        except Exception as error:  # The library's types have no narrower base.
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
             raise DamagedFile(f"{path.name}: {error}") from None
         self._names = [one.name for one in self._session.get_inputs()]
         self._inputs = inputs
@@ -41,7 +43,7 @@ class Session:
         return self._session.run(None, {name: entry(feeds, name) for name in self._names})[0]
 
     def run(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
-        """A `ForwardFn`."""
+        """Return the graph's outputs for `rows` of the encoded data. This method is a `ForwardFn`."""
         inputs, work = self._inputs, self._inputs.work(encoded)
 
         def one_pass(part: Rows) -> Array:

@@ -1,4 +1,4 @@
-"""The networks, as plain `torch.nn.Module`s. Nothing here reads files or trains."""
+"""The networks, as plain `torch.nn.Module`s. This package neither reads files nor trains."""
 
 from addnorm.nn.attention import Layout, MultiHeadAttention
 from addnorm.nn.bert import Bert

@@ -1,7 +1,7 @@
-"""Starting weights for a translation model, in the manner of `priming`.
+"""Initial weights for a translation model, built like those in `pretraining_init`.
 
-From random weights, a small file is learnt by heart long before attention finds which source token comes next. These
-weights start with heads that look at neighbours, and from each target position at the same source position.
+From random weights, a model memorises a small dataset long before attention finds which source token comes next. Here
+some heads start out attending to neighbouring tokens, or from each target position to the same source position.
 """
 
 # D width, F frequencies
@@ -22,16 +22,16 @@ _SHARPEST, _BLURRIEST = 0.6, 2.0
 
 @torch.no_grad()
 def align(network: Seq2Seq) -> None:
-    """Where the two sides share their embeddings, the last layer also starts out copying what it looks at."""
+    """Initialise positions and attention in place. If the embeddings are shared, the last layer copies the source."""
     config = network.config
     width, count = config.width, min(config.width // 8, config.width // config.heads // 2)
     if not count:
         return
     encoder = next(layer for layer in network.modules() if isinstance(layer, EncoderLayer))
     decoders = [layer for layer in network.modules() if isinstance(layer, DecoderLayer)]
-    network.positions.weight.copy_(SinusoidalPositions(config.max_positions, width).weight)  # Learned ones too.
+    network.positions.weight.copy_(SinusoidalPositions(config.max_positions, width).weight)  # Even if learned.
     for table in filter(None, (network.source_tokens, network.target_tokens)):
-        table.weight[:, : 2 * count] = 0  # The quickest waves get these columns to themselves.
+        table.weight[:, : 2 * count] = 0  # Reserve these columns for the highest-frequency sinusoids.
 
     frequencies_F = 10000 ** (-2 * torch.arange(count) / width)
 

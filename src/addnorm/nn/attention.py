@@ -1,7 +1,7 @@
 """Multi-head attention over packed sequences.
 
-Attention is the one step that needs rectangles. Sequences of similar length are gathered into a few padded
-groups, attended to, and put back; everything else in the network sees real tokens only.
+Attention is the only operation that needs padding. Sequences of similar length are gathered into a few padded groups,
+attended to, and scattered back; the rest of the network sees real tokens only.
 """
 
 # T packed tokens, D width, H heads, E head width, B sequences in a group, Q and K its padded query and key lengths
@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from addnorm.errors import ConfigError
 from addnorm.nn.dropout import dropout
 
-_SHORTEST_SHARE = 0.7  # Of a group's longest sequence: lower wastes work on padding, higher makes more groups.
+_SHORTEST_SHARE = 0.7  # The least ratio of lengths in a group: lower wastes work on padding, higher makes more groups.
 
 
 def _group_by_length(lengths: NDArray[np.int64]) -> list[list[int]]:
@@ -32,7 +32,7 @@ def _group_by_length(lengths: NDArray[np.int64]) -> list[list[int]]:
 
 
 def _rectangle(lengths: NDArray[np.int64], members: list[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """The packed row behind each cell of a padded group, and which cells are real."""
+    """Return the packed row at each position of a padded group, and a mask of the positions that are not padding."""
     starts = (np.cumsum(lengths) - lengths)[members, None]
     steps = np.arange(lengths[members].max())
     real = steps < lengths[members, None]
@@ -41,11 +41,11 @@ def _rectangle(lengths: NDArray[np.int64], members: list[int]) -> tuple[NDArray[
 
 @dataclass(frozen=True)
 class Layout:
-    """Which packed rows attend to which. Worked out once per batch and shared by all layers."""
+    """The indices and masks that say which packed rows attend to which. Built once per batch, for all layers."""
 
-    query_rows: Tensor  # The packed row of every cell of every group, in order.
+    query_rows: Tensor  # The packed row at each padded position, group after group.
     key_rows: Tensor
-    query_cells: Tensor  # The cell of every packed query row.
+    query_cells: Tensor  # The padded position of each packed query row.
     query_counts: list[int]  # B * Q for each group.
     masks: list[Tensor]  # (B, 1, 1, K) for each group, true on real keys.
     causal: bool = False  # Whether a token sees only itself and the tokens before it.
@@ -59,7 +59,7 @@ class Layout:
         causal: bool = False,
         device: torch.device | str = "cpu",
     ) -> Self:
-        """Let each sequence attend to itself, or let `query_lengths[b]` queries attend to sequence b."""
+        """Build a layout in which sequence b attends to itself, or `query_lengths[b]` queries attend to it."""
         keys = np.asarray(lengths, dtype=np.int64)
         queries = keys if query_lengths is None else np.asarray(query_lengths, dtype=np.int64)
         groups = _group_by_length(keys)
@@ -78,7 +78,7 @@ class Layout:
 
 
 def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, p: float = 0.0) -> Tensor:
-    """softmax(Q K^T / sqrt(E)) V, over the keys where `mask`, which broadcasts to (B, H, Q, K), is true."""
+    """Return softmax(Q K^T / sqrt(E)) V over the keys where `mask`, which broadcasts to (B, H, Q, K), is true."""
     if p == 0 or q_BHQE.device.type != "cpu":
         return F.scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=mask, dropout_p=p)
     # The fused CPU kernel has no dropout, and torch's fallback draws its random numbers slowly.
@@ -88,7 +88,7 @@ def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, 
 
 
 def attend(q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, layout: Layout, heads: int, p: float = 0.0) -> Tensor:
-    """Return one row per query. Filler rows after the last sequence get zeros."""
+    """Return the attention output for each packed query. Filler rows after the last sequence get zeros."""
     if q_TD.device.type == "cpu" and torch.is_autocast_enabled("cpu"):
         with torch.autocast("cpu", enabled=False):  # bf16 would compile a kernel for each group's shape.
             return attend(q_TD.float(), k_TD.float(), v_TD.float(), layout, heads, p)
@@ -109,7 +109,7 @@ def attend(q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, layout: Layout, heads: int,
 
 
 class MultiHeadAttention(nn.Module):
-    """Project to queries, keys and values with one fused matrix, attend per head, and mix the heads."""
+    """Multi-head attention over packed sequences, with one fused projection for queries, keys and values."""
 
     def __init__(self, width: int, heads: int, dropout: float = 0.0) -> None:
         super().__init__()
@@ -125,7 +125,7 @@ class MultiHeadAttention(nn.Module):
         return F.linear(x, self.qkv.weight[:width], self.qkv.bias[:width])
 
     def keys_and_values(self, x: Tensor) -> Tensor:
-        """Side by side, in the last dimension."""
+        """Return the keys and the values, concatenated along the last dimension."""
         width = self.qkv.in_features
         return F.linear(x, self.qkv.weight[width:], self.qkv.bias[width:])
 

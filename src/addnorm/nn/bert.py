@@ -17,7 +17,7 @@ INIT_STD = 0.02
 
 
 def initialise(module: nn.Module) -> None:
-    """BERT's starting weights, for `Module.apply`."""
+    """Give a module BERT's initial weights. Pass this function to `Module.apply`."""
     if isinstance(module, nn.Linear | nn.Embedding):
         nn.init.normal_(module.weight, std=INIT_STD)
     if isinstance(module, nn.Linear):
@@ -32,7 +32,7 @@ class Embeddings(nn.Module):
         self.positions = (
             LearnedPositions(config.max_positions, config.width)
             if config.positions == "learned"
-            # Full-size waves would drown the token vectors; this scale gives both the same variance.
+            # Unit sinusoids would drown the token embeddings; this scale gives both the same variance.
             else SinusoidalPositions(config.max_positions, config.width, scale=INIT_STD * 2**0.5)
         )
         self.norm = nn.LayerNorm(config.width, eps=config.eps)
@@ -61,7 +61,7 @@ class Bert(nn.Module):
         return self.pooler(self.encoder.first(self._embed(batch), batch.lengths)).tanh()
 
     def pooled_and_chosen(self, batch: Packed, chosen_M: Ids) -> tuple[Tensor, Tensor]:
-        """Return `pooled`, and (M, D): the last hidden states at these places of `batch.ids`."""
+        """Return the result of `pooled`, and (M, D): the last hidden states at the indices `chosen_M` of the batch."""
         bounds = np.cumsum([0, *batch.lengths])
         rows, places = np.unique(np.concatenate([bounds[:-1], np.asarray(chosen_M, np.int64)]), return_inverse=True)
         counts = np.diff(np.searchsorted(rows, bounds)).tolist()
@@ -71,7 +71,7 @@ class Bert(nn.Module):
         return self.pooler(states[: len(counts)]).tanh(), states[len(counts) :]
 
     def freeze(self, layers: int) -> None:
-        """Stop training the first `layers` layers and, if that is any, the embeddings."""
+        """Freeze the embeddings and the first `layers` layers. Freeze nothing if `layers` is 0."""
         if layers:
             self.embeddings.requires_grad_(False)
             self.encoder.layers[:layers].requires_grad_(False)

@@ -1,4 +1,4 @@
-"""Decoding one token at a time, with the keys and values of earlier tokens kept."""
+"""The key-value cache for decoding one token at a time."""
 
 # N layers, B sentences, K beams, H heads, E head width, D width, S longest source, L most steps, V target vocabulary
 
@@ -14,7 +14,7 @@ from addnorm.packed import Packed
 
 
 def _by_head(x: Tensor, parts: int, heads: int) -> Tensor:
-    """From (B, tokens, parts * D) to (parts, B, H, tokens, E)."""
+    """Reshape (B, tokens, parts * D) to (parts, B, H, tokens, E)."""
     return x.unflatten(2, (parts, heads, -1)).permute(2, 0, 3, 1, 4)
 
 
@@ -24,7 +24,7 @@ def _mixed(attention: MultiHeadAttention, q_BHKE: Tensor, keys_and_values: Tenso
 
 
 class Cache:
-    """The state of `beams` outputs for each source. Its tensors are allocated once and written in place.
+    """The keys and values of `beams` hypotheses per source, in tensors that are allocated once and written in place.
 
     Each step adds K slots to a sentence, one per beam. When beams fork or die, no key or value moves: all of a
     sentence's beams attend to all of its slots, under a mask that lets each see only its own ancestors.
@@ -56,7 +56,7 @@ class Cache:
         )
 
     def read(self, tokens_BK: Tensor) -> Tensor:
-        """Add one token to each beam, and return (B, K, V): the logits of the next."""
+        """Append one token to each beam, and return (B, K, V): the next-token logits."""
         network, start = self.network, self.step * self.beams
         self.ancestors[..., start : start + self.beams] = torch.eye(self.beams, device=tokens_BK.device)
         x_BKD = network.embed(network.target_tokens, tokens_BK, tokens_BK.new_tensor(self.step))
@@ -70,12 +70,12 @@ class Cache:
         return network.logits(x_BKD)
 
     def fork(self, parents_BK: Tensor) -> None:
-        """Let beam k go on from beam `parents_BK[b, k]`."""
+        """Make beam k of sentence b continue from beam `parents_BK[b, k]`."""
         used = self.ancestors[..., : self.step * self.beams]
         used.copy_(used.take_along_dim(parents_BK[:, None, :, None], dim=2))
 
     def keep(self, rows: Tensor) -> None:
-        """Go on with these sentences alone. Those that change place are copied; the tensors shrink as views."""
+        """Keep only the sentences at `rows`. Only the rows that move are copied; the tensors shrink as views."""
         count, end = len(rows), self.step * self.beams
         places = (rows != torch.arange(count, device=rows.device)).nonzero()[:, 0]
         self.earlier[:, :, places, :, :end] = self.earlier[:, :, rows[places], :, :end]

@@ -24,7 +24,7 @@ class DecoderLayer(nn.Module):
         self.after_feed_forward = AddNorm(config.width, config.dropout, config.eps, pre_norm)
 
     def around(self, x: Tensor, attend_to_earlier: Sublayer, attend_to_source: Sublayer) -> Tensor:
-        """The layer, given its two attentions. Decoding passes in ones that read a cache."""
+        """Run the layer with the two attention functions given. Incremental decoding passes ones that read a cache."""
         x = self.after_attention(x, attend_to_earlier(self.after_attention.before(x)))
         x = self.after_cross_attention(x, attend_to_source(self.after_cross_attention.before(x)))
         return self.after_feed_forward(x, self.feed_forward(self.after_feed_forward.before(x)))

@@ -10,7 +10,7 @@ _LEVELS = 2**16
 def dropout(x: Tensor, p: float) -> Tensor:
     """Zero each value with probability p and scale the rest by 1 / (1 - p), which keeps the mean.
 
-    On a CPU most of dropout's time goes on random numbers, so each 64-bit draw here decides four values.
+    On a CPU, dropout spends most of its time drawing random numbers, so each 64-bit draw here decides four values.
     """
     dropped = round(p * _LEVELS)
     if x.device.type != "cpu" or not 0 < dropped < _LEVELS:
@@ -21,7 +21,7 @@ def dropout(x: Tensor, p: float) -> Tensor:
 
 
 class Dropout(nn.Dropout):
-    """`dropout` while training, and nothing in evaluation mode."""
+    """A module that applies `dropout` in training mode only."""
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p)

@@ -1,10 +1,10 @@
-"""The default network for a table: several MLPs, each with its own embedding of every column, run as one.
+"""The default network for a table: an ensemble of MLPs, each with its own column embeddings, run as one batch.
 
-Rows are the last axis throughout, so that every copy moves long runs of memory.
+Rows are the last axis throughout, so that every copy moves long contiguous blocks of memory.
 """
 
 # K members, B rows, I input width, O output width, D embedding width
-# N numeric features, T ramps of each, C category columns, V columns of exact values, F = D times the columns
+# N numeric features, T ramps per feature, C category columns, V exact-value columns, F = D times the columns
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -15,27 +15,27 @@ from torch import Tensor, nn
 from addnorm.nn.table import hide_some
 
 _FAR_DOWN = -1e30
-_SPREAD = 0.3  # Of an embedding at the start.
-_WAVES = 10  # The spread of the number of waves in a line at the start.
+_SPREAD = 0.3  # The initial standard deviation of an embedding.
+_WAVES = 10  # The standard deviation of a numeric embedding's initial frequency, in cycles over its knots.
 
 
 class MemberLinear(nn.Linear):
-    """K unrelated linear layers, stacked in one weight and computed by one batched matmul."""
+    """K independent linear layers, stacked in one weight and computed by one batched matmul."""
 
     def __init__(self, members: int, width_in: int, width_out: int) -> None:
         super().__init__(width_in, members * width_out)
-        self.stacked = members
+        self.stacked = members  # Muon reads this, to orthogonalise each member's matrix separately.
 
     def forward(self, x_KIB: Tensor, gain: float = 1.0) -> Tensor:
-        """Return (K, O, B). Member k sees only x_KIB[k]."""
+        """Return (K, O, B), with the weights scaled by `gain`. Member k sees only x_KIB[k]."""
         weight_KOI = self.weight.view(self.stacked, -1, self.in_features)
         return torch.baddbmm(self.bias.view(self.stacked, -1, 1), weight_KOI * gain, x_KIB)
 
 
 class PiecewiseLinear(nn.Module):
-    """Each number becomes a point on a learnt broken line, which bends at the knots (Gorishniy et al. 2022).
+    """Embeds each number by a learnt piecewise-linear function that bends at the knots (Gorishniy et al. 2022).
 
-    The line is a weighted sum of ramps, one between each pair of knots, and of the number itself.
+    The function is a weighted sum of the number itself and of ramps, one between each two adjacent knots.
     """
 
     middle: Tensor
@@ -49,7 +49,7 @@ class PiecewiseLinear(nn.Module):
 
     @torch.no_grad()
     def bend_at(self, knots: Sequence[Tensor], roughness: float) -> None:
-        """Place each feature's rising knots, and draw its lines: each is a slope, a random walk and a wave."""
+        """Set each feature's ascending knots, and initialise its functions as a slope + a random walk + a cosine."""
         for weight_DT, middle_T1, slope_T1, at in zip(self.weight, self.middle, self.slope, knots, strict=True):
             if ramps := len(at) - 1:
                 middle_T1[:ramps, 0], slope_T1[:ramps, 0] = (at[1:] + at[:-1]) / 2, 1 / at.diff()
@@ -68,7 +68,7 @@ class PiecewiseLinear(nn.Module):
 
 
 class Slots(nn.Embedding):
-    """One table for several columns of categories. Its first C rows are their unknown slots."""
+    """One embedding table for several category columns. Row c, for c < C, embeds column c's unknown categories."""
 
     def __init__(self, slots: int, width: int, spread: float) -> None:
         super().__init__(slots, width)
@@ -80,16 +80,16 @@ class Slots(nn.Embedding):
 
 
 class Ensemble(nn.Module):
-    """Each member trains on its own loss. A prediction is the mean of their outputs, times `confidence`."""
+    """K MLPs that each train on their own loss, and predict their mean output times `confidence`."""
 
-    confidence: Tensor
-    muon_rounds = 3  # As good as 5 here, where they would be a third of a step.
+    confidence: Tensor  # An inverse temperature, which validation fits.
+    muon_rounds = 3  # Newton-Schulz iterations. Here 3 are as good as 5, which would take a third of a step.
 
     def __init__(
         self,
         *,
         columns: tuple[int, int, int],  # N, C and V.
-        slots: tuple[int, int],  # Of the categories, and of the exact values.
+        slots: tuple[int, int],  # The embedding table sizes for the categories and for the exact values.
         outputs: int,
         output_activation: str,
         members: int,
@@ -110,7 +110,7 @@ class Ensemble(nn.Module):
         self.register_buffer("confidence", torch.ones(()))
 
     def each(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
-        """Every member's outputs, as (K, B, O)."""
+        """Return (K, B, O): every member's outputs."""
         parts = zip((self.numbers, self.categories, self.values), (numbers_BN, slots_BC, values_BV), strict=True)
         embedded = [embed(columns) for embed, columns in parts if columns.shape[1]]
         joined = torch.cat(embedded) if embedded[1:] else embedded[0]
@@ -119,7 +119,7 @@ class Ensemble(nn.Module):
         for layer in self.layers:
             x_KFB, gain = layer(x_KFB, gain), 1.0
             if self.training and self.dropout and layer is self.layers[0]:
-                # Dropout in one pass: the ReLU zeroes what is pushed far down, and the next layer scales the rest up.
+                # Fused dropout: the ReLU zeroes the units made very negative here, and the next layer rescales.
                 x_KFB += (torch.rand(x_KFB.shape[1:], device=x_KFB.device) < self.dropout) * _FAR_DOWN
                 gain = 1 / (1 - self.dropout)
             x_KFB = x_KFB.relu_()

@@ -1,4 +1,4 @@
-"""What sits on top of BERT."""
+"""BERT with an output head: for classification or regression, for tagging, or for pre-training."""
 
 # B sequences, T packed tokens, O outputs, M chosen tokens, D width, V vocabulary
 
@@ -14,7 +14,7 @@ from addnorm.shapes import BertConfig
 
 
 class BertClassifier(nn.Module):
-    """The [CLS] head: one logit, class logits or a number for each text or pair."""
+    """BERT with a head on [CLS], which outputs one logit, class logits or a number for each text or pair."""
 
     def __init__(self, bert: Bert, output_dim: int, *, output_activation: str | None = None) -> None:
         super().__init__()
@@ -31,14 +31,14 @@ class BertClassifier(nn.Module):
 
 
 class BertTagger(nn.Module):
-    """The token head: the logits of each token's tags, or of its being an answer's start and end."""
+    """BERT with a head on every token, which outputs tag logits, or the logits of an answer's start and end."""
 
     def __init__(self, bert: Bert, output_dim: int) -> None:
         super().__init__()
         self.bert = bert
         self.dropout = Dropout(bert.config.dropout)
         self.head = nn.Linear(bert.config.width, output_dim).apply(initialise)
-        bert.pooler.requires_grad_(False)  # It takes no part.
+        bert.pooler.requires_grad_(False)  # Tagging does not use the pooler.
 
     def forward(self, batch: Packed) -> Tensor:
         """Return (T, O)."""
@@ -46,7 +46,7 @@ class BertTagger(nn.Module):
 
 
 class MaskedTokenHead(nn.Module):
-    """Scores each state against the token embeddings. They are passed in, so the tie cannot come undone."""
+    """The masked LM head. The token embeddings are an argument of `forward`, so the weights always stay tied."""
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ class BertPretrainer(nn.Module):
         self.nsp = nn.Linear(bert.config.width, 2).apply(initialise) if nsp else None
 
     def forward(self, batch: Packed, chosen_M: Ids = ()) -> dict[str, Tensor]:
-        """Return logits. `mlm` is (M, V), at these places of `batch.ids`; `nsp` is (B, 2), with "is next" first."""
+        """Return the logits: `mlm` is (M, V), at the token indices `chosen_M`; `nsp` is (B, 2), "is next" first."""
         pooled_BD, states_MD = self.bert.pooled_and_chosen(batch, chosen_M)
         logits = {}
         if self.mlm is not None:

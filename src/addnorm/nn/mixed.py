@@ -1,6 +1,6 @@
-"""Text beside a table. An ensemble, trained first, gives the table's opinion; BERT and an MLP learn what to add."""
+"""The network for text with table columns. BERT and an MLP learn a correction to a frozen table ensemble's logits."""
 
-# B rows, D BERT's width, N numeric features, C category columns, V columns of exact values, K members, O outputs
+# B rows, D BERT's width, N numeric features, C category columns, V exact-value columns, K members, O outputs
 
 from typing import Self
 
@@ -17,7 +17,7 @@ FOLDS = 4  # Member k of the ensemble never trains on the rows of fold k % FOLDS
 
 
 class Joiner(nn.Module):
-    """An MLP over the [CLS] vector, the table's features and its opinion, with a straight path for the [CLS] vector."""
+    """An MLP over the [CLS] vector, the table's features and the ensemble's logits, plus a linear skip from [CLS]."""
 
     def __init__(
         self, width: int, columns: tuple[int, int], slots: int, outputs: int, *, hidden: int, category_width: int
@@ -47,7 +47,7 @@ class TextAndTable(nn.Module):
         return self
 
     def base_logits(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None) -> Tensor:
-        """Of a training row, only the members that never saw it are asked: the others would leave no error to learn."""
+        """Return (B, O): the ensemble's logits, out of fold where `folds_B` >= 0 so that there are errors to learn."""
         if folds_B is None:
             return self.table(numbers_BN, slots_BC, values_BV)
         outputs_KBO = self.table.each(numbers_BN, slots_BC, values_BV)

@@ -1,7 +1,7 @@
-"""BERT as a graph of fixed steps, for export. It takes padded ids, as `transformers` does.
+"""A BERT that can be traced for ONNX export. It takes padded ids, as `transformers` does.
 
-As in the packed path, only attention sees padding. All sequences share one rectangle, whose layout is worked out
-with tensors, so that one graph serves any batch size and length.
+As in `Bert`, only attention sees padding. Here all sequences form one padded batch, whose indices are computed with
+tensor operations, so that one graph serves any batch size and length.
 """
 
 # B sequences, L longest length, T real tokens, D width, H heads, E head width
@@ -20,7 +20,7 @@ Padded = tuple[Tensor, Tensor, Tensor]  # The ids, the mask and the segments, ea
 
 
 class PaddedBert(nn.Module):
-    """Stands in for a `Bert`, with the same weights."""
+    """A wrapper that runs a `Bert`'s weights on `Padded` inputs."""
 
     def __init__(self, bert: Bert) -> None:
         super().__init__()
@@ -28,8 +28,8 @@ class PaddedBert(nn.Module):
 
     def _states(self, batch: Padded, first_only: bool) -> Tensor:
         ids_BL, mask_BL, segments_BL = batch
-        cells_T = mask_BL.flatten().nonzero()[:, 0]
-        rows_BL = (mask_BL.flatten().cumsum(dim=0) - 1).view_as(mask_BL)
+        cells_T = mask_BL.flatten().nonzero()[:, 0]  # The flat (B, L) index of each real token.
+        rows_BL = (mask_BL.flatten().cumsum(dim=0) - 1).view_as(mask_BL)  # The packed row at each padded position.
         parts = (ids_BL, segments_BL, mask_BL.cumsum(dim=1) - 1)
         ids_T, segments_T, positions_T = (part.flatten().index_select(0, cells_T) for part in parts)
         x = self.bert.embeddings(Packed(ids_T, segments_T, positions_T, ()))
@@ -49,16 +49,16 @@ class PaddedBert(nn.Module):
         return x
 
     def forward(self, batch: Padded) -> Tensor:
-        """Return (T, D)."""
+        """Return (T, D): every real token's last hidden state."""
         return self._states(batch, first_only=False)
 
     def pooled(self, batch: Padded) -> Tensor:
-        """Return (B, D)."""
+        """Return (B, D): each sequence's [CLS] state, through the pooler and tanh."""
         return self.bert.pooler(self._states(batch, first_only=True)).tanh()
 
 
 def with_padded_bert(network: nn.Module) -> nn.Module:
-    """The network, sharing its weights, with a `Padded` where it took a `Packed`."""
+    """Return a version of the network that takes a `Padded` instead of a `Packed`. BERT's weights are not copied."""
     if isinstance(network, Bert):
         return PaddedBert(network)
     if not isinstance(bert := getattr(network, "bert", None), Bert):

@@ -1,4 +1,4 @@
-"""Position vectors. Attention alone cannot tell the order of tokens."""
+"""Position embeddings. Attention alone cannot tell the order of tokens."""
 
 # T tokens, P positions, D width
 
@@ -14,7 +14,7 @@ class LearnedPositions(nn.Embedding):
 
 
 class SinusoidalPositions(nn.Module):
-    """Fixed waves: column 2i is sin(position / 10000^(2i / D)), and column 2i + 1 is the cosine of the same angle."""
+    """Fixed embeddings: column 2i is sin(position / 10000^(2i / D)), and column 2i + 1 is that angle's cosine."""
 
     weight: Tensor
 

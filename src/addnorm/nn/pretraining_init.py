@@ -1,8 +1,8 @@
-"""Starting weights for pre-training.
+"""Initial weights for pre-training BERT.
 
-From BERT's usual random weights, attention is flat: a token cannot find its neighbours, the loss sits at what token
-frequencies alone give, and next-sentence accuracy stays at a half. These weights start with the few attention patterns
-that training would take longest to find. They are ordinary weights, and training is free to change them all.
+With BERT's usual random weights, attention is uniform: a token cannot find its neighbours, the loss stalls at that of a
+unigram model, and next-sentence accuracy stays at 50%. This initialisation builds in the few attention patterns that
+training would take longest to find. They are ordinary weights, and training is free to change them all.
 """
 
 # D width, E head width, F frequencies, P positions, V vocabulary
@@ -21,7 +21,8 @@ _TOKEN_STD = 0.06
 _NEIGHBOURS = (-1, 1, -2, 2)
 # Attention logits: for the wanted neighbour, for the same token, and for or against the other segment.
 _NEIGHBOUR_LOGIT, _MATCH_LOGIT, _SEGMENT_LOGIT = 17.0, 21.0, 2.1
-# Columns kept free for the next-sentence signal. In sinusoids too, these stay near 0.
+# Hidden-state columns reserved for next-sentence prediction: a token's segment, the segment of the token that it
+# matched, and the overlap between the two segments. Sinusoidal position embeddings stay near 0 in these columns.
 _SEGMENT, _FOUND_IN, _OVERLAP = -2, -4, -6
 _LEAST_HEAD_WIDTH = 8
 
@@ -31,12 +32,12 @@ def _first_attentions(bert: Bert) -> list[MultiHeadAttention]:
 
 
 def _head(attention: MultiHeadAttention, head: int) -> tuple[Tensor, ...]:
-    """One head's (E, D) query, key and value weights."""
+    """Return views of one head's (E, D) query, key and value weights."""
     return attention.qkv.weight.unflatten(0, (3, attention.heads, -1))[:, head].unbind()
 
 
 def _lay_out_embeddings(embeddings: Embeddings, count: int, learned: bool) -> Tensor:
-    """Give the first `count` pairs of columns to waves alone, and return their frequencies."""
+    """Initialise the embeddings, keep the first `count` column pairs for sinusoids, and return their frequencies."""
     tokens_VD, segments, positions_PD = (
         part.weight for part in (embeddings.tokens, embeddings.segments, embeddings.positions)
     )
@@ -47,7 +48,7 @@ def _lay_out_embeddings(embeddings: Embeddings, count: int, learned: bool) -> Te
     if not learned:
         positions_PD.mul_(_TOKEN_STD / INIT_STD)
         return 10000 ** (-2 * torch.arange(count) / width)
-    # Quick waves, at uneven steps: together they tell a position sharply from the next, and from all others.
+    # High, unevenly spaced frequencies: together they separate a position sharply from the next, and from all others.
     frequencies_F = 3 * ((torch.arange(count) + 0.6) / count) ** 1.5
     angles_PF = torch.arange(len(positions_PD))[:, None] * frequencies_F
     waves = torch.stack([angles_PF.sin(), angles_PF.cos()], dim=2).flatten(1)
@@ -58,7 +59,10 @@ def _lay_out_embeddings(embeddings: Embeddings, count: int, learned: bool) -> Te
 def look_at_neighbour(
     attention: MultiHeadAttention, head: int, offset: int, frequencies_F: Tensor, size: float
 ) -> None:
-    """The key is a position's waves, and the query is those waves turned on by `offset`."""
+    """Make `head` attend to the token `offset` positions away. `size` is the typical norm of a token's sinusoids.
+
+    The key is a position's sinusoids, and the query is those sinusoids rotated by `offset` positions.
+    """
     query, key, _ = _head(attention, head)
     angles = (offset * frequencies_F).tolist()
     turn = torch.block_diag(*(torch.tensor([[math.cos(a), math.sin(a)], [-math.sin(a), math.cos(a)]]) for a in angles))
@@ -68,7 +72,7 @@ def look_at_neighbour(
 
 
 def _carry(attention: MultiHeadAttention, source: int, target: int, gain: float) -> None:
-    """Let the last head copy column `source`, of the tokens that it attends to, into column `target`."""
+    """Make the last head copy column `source` of the tokens that it attends to into column `target`."""
     _head(attention, -1)[2][-1].zero_()[source] = 1
     attention.out.weight[[_SEGMENT, _FOUND_IN, _OVERLAP]] = 0
     attention.out.weight[:, -1] = 0
@@ -76,10 +80,10 @@ def _carry(attention: MultiHeadAttention, source: int, target: int, gain: float)
 
 
 def _count_shared_tokens(network: BertPretrainer, states_PD: Tensor, wordy_D: Tensor) -> None:
-    """Sentences that follow each other share tokens. Two layers can measure that:
+    """Make the next-sentence head count the tokens that both segments share, as consecutive sentences tend to.
 
-    1. Each token attends to its twin in the other segment, or else to itself, and notes the segment that it found.
-    2. [CLS] averages those notes over the second segment. The more twins, the lower the average.
+    1. In layer 1, each token attends to an equal token in the other segment, or else to itself, and notes that segment.
+    2. In layer 2, [CLS] averages those notes over the second segment. More shared tokens give a lower average.
     """
     first, second = _first_attentions(network.bert)
     segment = states_PD[:, _SEGMENT].abs().mean().item()
@@ -97,7 +101,7 @@ def _count_shared_tokens(network: BertPretrainer, states_PD: Tensor, wordy_D: Te
     _carry(second, _FOUND_IN, _OVERLAP, 2.0)
 
     assert network.nsp is not None
-    pooler, units = network.bert.pooler, 8  # Each unit tests the average against another threshold.
+    pooler, units = network.bert.pooler, 8  # Each unit compares the average with a different threshold.
     pooler.weight.normal_(std=len(pooler.weight) ** -0.5)[:units] = 0
     pooler.weight[:units, _OVERLAP] = 0.5
     pooler.bias[:units] = -torch.linspace(0, 1.5, units)
@@ -106,7 +110,7 @@ def _count_shared_tokens(network: BertPretrainer, states_PD: Tensor, wordy_D: Te
 
 @torch.no_grad()
 def init_pretraining(network: BertPretrainer) -> None:
-    """Replace the random weights of the embeddings and the first two layers' attention, if the shape has room."""
+    """Initialise the embeddings and the first two layers' attention in place, unless the network is too narrow."""
     bert, config = network.bert, network.bert.config
     head_width, embeddings = config.width // config.heads, bert.embeddings
     if head_width < _LEAST_HEAD_WIDTH or config.width < 32 or config.width % 2:
@@ -120,7 +124,7 @@ def init_pretraining(network: BertPretrainer) -> None:
     has_pairs = network.nsp is not None and config.layers >= 2 and config.heads >= 3
 
     for attention in _first_attentions(bert):
-        nn.init.orthogonal_(attention.qkv.weight[2 * config.width :])  # What a head finds arrives at full strength.
+        nn.init.orthogonal_(attention.qkv.weight[2 * config.width :])  # The value weights, at full scale.
         nn.init.orthogonal_(attention.out.weight)
         for head, offset in zip(range(config.heads - has_pairs), _NEIGHBOURS, strict=False):
             look_at_neighbour(attention, head, offset, frequencies_F, size)
@@ -131,7 +135,7 @@ def init_pretraining(network: BertPretrainer) -> None:
 
 @torch.no_grad()
 def grow_vocabulary(network: BertPretrainer, vocab_size: int, like: int) -> None:
-    """Grow the embeddings, and with them the tied output and its bias. New tokens start close to token `like`."""
+    """Grow the token embeddings, the tied output layer and its bias. New tokens start close to token `like`."""
     bert: Bert = network.bert
     old_VD = bert.embeddings.tokens.weight
     added = vocab_size - len(old_VD)

@@ -17,11 +17,11 @@ from addnorm.packed import Packed
 @dataclass(frozen=True, order=True)
 class Hypothesis:
     score: float  # The log probability, divided by length ** length_penalty.
-    ids: list[int]  # The last is the end token, unless the limit came first.
+    ids: list[int]  # Ends with the end token, unless the length limit came first.
 
 
 def _candidates(logits_BKV: Tensor, scores_BK: Tensor, barred: list[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The (B, C) best continuations: scores, parents, tokens. Of 2K, at most K end here, which leaves K to go on."""
+    """Return the (B, C) scores, parent beams and tokens of the best continuations. At most K of the 2K can end."""
     log_p_BKV = logits_BKV.log_softmax(dim=-1)
     log_p_BKV[..., barred] = -torch.inf
     beams, vocabulary = log_p_BKV.shape[1:]
@@ -30,7 +30,7 @@ def _candidates(logits_BKV: Tensor, scores_BK: Tensor, barred: list[int]) -> tup
 
 
 def _filling_gaps(is_open_B: np.ndarray) -> np.ndarray:
-    """The open rows, in an order that moves the fewest: the last ones take the places of the finished."""
+    """Return the unfinished rows in the order that moves the fewest: the last rows replace the finished ones."""
     rows = np.arange(is_open_B.sum())
     rows[~is_open_B[rows]] = len(rows) + np.flatnonzero(is_open_B[len(rows) :])
     return rows
@@ -47,10 +47,10 @@ def beam_search(
     beams: int = 1,
     length_penalty: float = 1.0,
 ) -> list[list[Hypothesis]]:
-    """The `beams` best outputs for each source, best first, each at most `limits[b]` tokens long.
+    """Return the `beams` best hypotheses for each source b, best first, each at most `limits[b]` tokens long.
 
-    A sentence leaves the batch once it has `beams` finished outputs that no live beam outscores. Nothing in its search
-    depends on the other sentences.
+    A sentence leaves the batch once it has `beams` finished hypotheses that no live beam outscores. A sentence's result
+    does not depend on the other sentences in the batch.
     """
     device, count = source.ids.device, len(limits)
     cache = Cache(network, source, beams, max(limits))
@@ -59,10 +59,10 @@ def beam_search(
     written_BKL = np.zeros((count, beams, 0), dtype=np.int64)
     tokens_BK = torch.full((count, beams), start, device=device)
     scores_BK = torch.full((count, beams), -torch.inf, dtype=cache.earlier.dtype, device=device)
-    scores_BK[:, 0] = 0  # The beams are all alike so far, so only one counts.
+    scores_BK[:, 0] = 0  # All beams start out identical, so only the first is expanded.
 
     for length in range(1, max(limits) + 1):
-        barred = [start] if length > 1 else [start, end]  # No output is empty.
+        barred = [start] if length > 1 else [start, end]  # Barring `end` at first prevents empty outputs.
         scores_BC, parents_BC, tokens_BC = _candidates(cache.read(tokens_BK), scores_BK, barred)
         scores_BK, live_BK = scores_BC.masked_fill(tokens_BC == end, -torch.inf).topk(beams)
         tokens_BK, parents_BK = tokens_BC.gather(1, live_BK), parents_BC.gather(1, live_BK)

@@ -17,7 +17,7 @@ from addnorm.shapes import Seq2SeqConfig
 
 
 class Seq2Seq(nn.Module):
-    """The target embeddings are also the output layer. Each stack ends in a norm, as in `torch.nn.Transformer`."""
+    """An encoder-decoder with a tied output layer. Each stack ends in a norm, as in `torch.nn.Transformer`."""
 
     def __init__(self, config: Seq2SeqConfig) -> None:
         super().__init__()
@@ -42,18 +42,15 @@ class Seq2Seq(nn.Module):
         return self.dropout(table(ids) * self.config.width**0.5 + self.positions(positions))
 
     def encode(self, source: Packed) -> Tensor:
-        """Return (S, D)."""
+        """Return (S, D): the encoder's output."""
         x_SD = self.embed(self.source_tokens or self.target_tokens, source.ids, source.positions)
         return self.encoder_norm(self.encoder(x_SD, source.lengths))
 
     def logits(self, x: Tensor) -> Tensor:
-        """Score the vocabulary from the decoder's output."""
+        """Return the logits over the target vocabulary, given the decoder's output."""
         return F.linear(self.decoder_norm(x), self.target_tokens.weight, self.output_bias)
 
     def forward(self, source: Packed, given: Packed) -> Tensor:
-        """Return (T, V): the logits of the token that follows each `given` one.
-
-        `given` is each target shifted right, behind a start token.
-        """
+        """Return (T, V): the next-token logits. `given` holds the targets shifted right, behind a start token."""
         x_TD = self.embed(self.target_tokens, given.ids, given.positions)
         return self.logits(self.decoder(x_TD, given.lengths, self.encode(source), source.lengths))

@@ -1,4 +1,4 @@
-"""The plain network for a table: scaled numbers and category embeddings, side by side, into an MLP."""
+"""The plain network for a table: an MLP over the scaled numbers and the category embeddings."""
 
 # B rows, N numeric features, C category columns
 
@@ -11,13 +11,13 @@ _HIDDEN_SHARE = 0.02
 
 
 def hide_some(slots_BC: Tensor) -> Tensor:
-    """Send a few cells to their column's unknown slot, which so learns what to do with a new category."""
+    """Replace a random few categories with their column's unknown slot, to train it for unseen categories."""
     hide_BC = torch.rand(slots_BC.shape, device=slots_BC.device) < _HIDDEN_SHARE
     return torch.where(hide_BC, torch.arange(slots_BC.shape[1], device=slots_BC.device), slots_BC)
 
 
 class TableNet(nn.Module):
-    """All category columns share one embedding table. Its first C rows are their unknown slots."""
+    """An MLP with one embedding table for all category columns. Row c, for c < C, is column c's unknown slot."""
 
     def __init__(self, slots: int, category_width: int, mlp: MLP) -> None:
         super().__init__()

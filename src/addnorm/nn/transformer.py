@@ -15,7 +15,7 @@ from addnorm.shapes import EncoderConfig
 
 
 class AddNorm(nn.Module):
-    """LayerNorm(x + dropout(sublayer's output)). With `pre_norm`, the norm moves to the sublayer's input."""
+    """LayerNorm(x + dropout(sublayer's output)). `pre_norm` moves the norm to the sublayer's input."""
 
     def __init__(self, width: int, dropout: float = 0.0, eps: float = 1e-5, pre_norm: bool = False) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class AddNorm(nn.Module):
         self.pre_norm = pre_norm
 
     def before(self, x_TD: Tensor) -> Tensor:
-        """What the sublayer reads."""
+        """Return the sublayer's input, which is normalised only under `pre_norm`."""
         return self.norm(x_TD) if self.pre_norm else x_TD
 
     def forward(self, x_TD: Tensor, update_TD: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ class AddNorm(nn.Module):
 
 
 class FeedForward(nn.Module):
-    """Widen, bend and narrow each token on its own."""
+    """The position-wise feed-forward network: Linear, activation, Linear."""
 
     def __init__(self, width: int, inner_width: int, activation: str = "relu") -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class EncoderLayer(nn.Module):
         self.after_feed_forward = AddNorm(config.width, config.dropout, config.eps, pre_norm)
 
     def forward(self, x_TD: Tensor, layout: Layout, queries: Tensor | None = None) -> Tensor:
-        """Return a new row for each row of `x_TD`, or only for the rows of it given as `queries`."""
+        """Return the output for each row of `x_TD`, or only for `queries`, a subset of those rows."""
         before = self.after_attention.before
         update = self.attention(before(x_TD), layout, None if queries is None else before(queries))
         x = self.after_attention(x_TD if queries is None else queries, update)
@@ -78,7 +78,7 @@ class Encoder(nn.Module):
         return x_TD
 
     def at(self, x_TD: Tensor, lengths: Sequence[int], rows_R: Tensor, counts: Sequence[int]) -> Tensor:
-        """Return (R, D): `forward` at these rows, `counts[b]` from sequence b. The last layer computes no others."""
+        """Return (R, D): the output at `rows_R`, `counts[b]` of them in sequence b. The last layer skips the rest."""
         *lower, last = self.layers
         layout = Layout.of(lengths, device=x_TD.device)
         for layer in lower:
@@ -86,6 +86,6 @@ class Encoder(nn.Module):
         return last(x_TD, Layout.of(lengths, counts, device=x_TD.device), x_TD.index_select(0, rows_R))
 
     def first(self, x_TD: Tensor, lengths: Sequence[int]) -> Tensor:
-        """Return (B, D): `forward` at each sequence's first token."""
+        """Return (B, D): the output at each sequence's first token."""
         starts_B = torch.tensor([0, *accumulate(lengths[:-1])], device=x_TD.device)
         return self.at(x_TD, lengths, starts_B, [1] * len(lengths))

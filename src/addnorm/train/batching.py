@@ -1,4 +1,4 @@
-"""Which rows make up each step. A pure function of (seed, step), so a resumed run needs no replay."""
+"""Choosing each step's rows. The choice depends only on the seed and the step, so a resumed run needs no replay."""
 
 import math
 from dataclasses import dataclass
@@ -19,14 +19,14 @@ def _shuffled(rows: int, seed: int, epoch: int) -> Rows:
 
 
 def _scattered(places: Rows, rows: int, seed: int, epoch: int) -> Rows:
-    """A permutation that needs no memory: equal strides of about the golden share of the rows, wrapping round."""
+    """Return `places` of a permutation that needs no memory: a fixed stride near the golden section, modulo `rows`."""
     start, jitter = np.random.default_rng([seed, epoch]).integers([rows, rows // 1000]).tolist()
     stride = next(n for n in count(int(0.382 * rows) + jitter) if math.gcd(n, rows) == 1)
     return np.array([(start + stride * place) % rows for place in places.tolist()])
 
 
 def batch_count(rows: int, batch_size: int) -> int:
-    """A remainder of half a batch or less joins the batch before it: BatchNorm cannot learn from a row or two."""
+    """Count the batches. A remainder of up to half a batch joins the last one, as BatchNorm needs several rows."""
     return max(1, (rows + (batch_size - 1) // 2) // batch_size)
 
 
@@ -36,12 +36,12 @@ def split_batches(rows: Rows, batch_size: int) -> list[Rows]:
 
 @dataclass(frozen=True)
 class BatchSampler:
-    """Every row once per epoch, shuffled afresh each time."""
+    """A sampler that visits every row once per epoch, in a new order each epoch."""
 
     rows: int
     rows_per_step: int
     seed: int
-    lean: bool = False
+    lean: bool = False  # See `Recipe.lean_order`.
 
     @property
     def steps_per_epoch(self) -> int:
@@ -57,7 +57,7 @@ class BatchSampler:
 
 
 def split_by_tokens(rows: Rows, lengths: NDArray[np.int64], limit: int) -> list[Rows]:
-    """Cut rows, in order, into even parts of about `limit` tokens at most, which bounds the memory of one pass."""
+    """Split rows, in order, into even parts of at most about `limit` tokens, which bounds the memory of one pass."""
     if not len(rows):
         return []
     ends = np.cumsum(lengths[rows])

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from addnorm.train.recipe import Recipe
 
-SAFETY = 0.9  # The share of the time left that is planned; the rest allows for the machine slowing down.
+SAFETY = 0.9  # The share of the remaining time that is planned; the rest allows for the machine slowing down.
 _VALIDATION_SHARE = 0.15
 _FEWEST_VALID_ROWS = 100
 
 
 class Clock:
-    """Seconds since the command began, downloads aside."""
+    """A timer of the seconds since the command began. It is paused during downloads."""
 
     def __init__(self, start: float | None = None) -> None:
         self._start = time.monotonic() if start is None else start
@@ -46,13 +46,13 @@ class Speed:
 
 
 def fit_validation(recipe: Recipe, speed: Speed, seconds: float) -> Recipe:
-    """Score fewer rows if one validation would eat much of the time."""
+    """Return the recipe with fewer validation rows, if one validation would take too much of `seconds`."""
     affordable = max(_FEWEST_VALID_ROWS, int(_VALIDATION_SHARE * seconds / speed.valid_row))
     return replace(recipe, valid_rows=min(recipe.valid_rows, affordable))
 
 
 def fit_steps(recipe: Recipe, speed: Speed, seconds: float) -> Recipe:
-    """The longest schedule, up to the recipe's, that fits with its validations. Warm-up and decay shrink with it."""
+    """Cut the recipe to the most steps that fit in `seconds` with their validations. Warm-up and decay shrink too."""
     validation = recipe.valid_rows * speed.valid_row
     rounds, rest = divmod(SAFETY * seconds, recipe.validate_every * speed.step + validation)
     steps = int(rounds) * recipe.validate_every + max(0, int((rest - validation) / speed.step))

@@ -1,6 +1,6 @@
-"""The processes that torchrun starts for one run. Process 0 leads: it validates, and writes every file.
+"""Communication between the processes that torchrun starts. The process of rank 0 validates, and writes every file.
 
-They exchange tensors and JSON. torch's own `*_object` calls would unpickle what another machine sent.
+The processes exchange only tensors and JSON, because torch's `*_object` calls would unpickle what another machine sent.
 """
 
 import json
@@ -20,12 +20,14 @@ import torch.distributed as dist
 
 from addnorm.errors import ConfigError, ProcessLost
 
-_PATIENCE = timedelta(hours=6)  # The others wait this long while the leader reads a corpus or validates.
+_PATIENCE = timedelta(hours=6)  # How long other processes wait while rank 0 reads a corpus or validates.
 _CHUNK_BYTES, _PROBE_VALUES = 1 << 26, 1 << 21
 
 
 @dataclass(frozen=True)
 class DistributedContext:
+    """This process's rank among `size` processes, and collective operations that also work when `size` is 1."""
+
     rank: int = 0
     size: int = 1
 
@@ -35,9 +37,10 @@ class DistributedContext:
 
     @contextmanager
     def communicating(self) -> Iterator[None]:
+        """Turn a communication failure inside the block into `ProcessLost`."""
         try:
             yield
-        except RuntimeError as error:  # gloo has no type of its own.
+        except RuntimeError as error:  # gloo has no exception type of its own.
             if self.size == 1 or not (isinstance(error, dist.DistError) or "gloo" in str(error)):
                 raise
             raise ProcessLost("Another process of this run has ended, or cannot be reached.") from None
@@ -64,12 +67,12 @@ class DistributedContext:
         return bytes(buffer)
 
     def broadcast(self, value: Any) -> Any:
-        """The leader's value, which must suit JSON."""
+        """Return rank 0's `value`, which must be JSON-serialisable, in every process."""
         return value if self.size == 1 else json.loads(self._broadcast_bytes(json.dumps(value).encode()))
 
     @contextmanager
     def broadcast_file(self, path: Path | None) -> Iterator[Path | None]:
-        """The leader's file if it exists, or a copy of it: the machines need not share a disk."""
+        """Yield rank 0's file, or None if it is absent. Other ranks get a copy, as machines need not share a disk."""
         path = path if path and self.is_main and path.exists() else None
         if self.size == 1 or not self.broadcast(bool(path)):
             yield path
@@ -87,7 +90,7 @@ class DistributedContext:
 
     @contextmanager
     def main_first(self) -> Iterator[None]:
-        """For work that the others can then find in a cache."""
+        """Run the block in rank 0 first, so that the other processes find its results in a cache."""
         if not self.is_main:
             self.all_sum(0)
         yield
@@ -95,12 +98,12 @@ class DistributedContext:
             self.all_sum(0)
 
     def exchange_seconds(self, values: int, device: torch.device) -> float:
-        """The time to sum a gradient of this many values over the processes."""
+        """Estimate the seconds that an all-reduce of a gradient with `values` elements takes."""
         if self.size == 1:
             return 0.0
         probe, seconds = torch.zeros(min(values, _PROBE_VALUES), device=device), []
         with self.communicating():
-            for _ in range(3):  # The first also waits for the slowest to arrive.
+            for _ in range(3):  # The first round also waits for the slowest process.
                 start = time.perf_counter()
                 dist.all_reduce(probe)
                 probe[0].item()

@@ -1,4 +1,4 @@
-"""Lasting bf16 copies of a network's large matrices.
+"""Persistent bf16 copies of a network's large matrices.
 
 Autocast gives the same numbers, but casts every matrix and its gradient into fresh memory on every pass. On a CPU that
 takes a quarter of BERT's step.
@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_LARGE = 100_000  # Values.
+_LARGE = 100_000  # The fewest elements for which a matrix gets a copy.
 
 
 class HalfWeights:
-    """Calls the network on the copies, and sends their gradients to its own fp32 weights."""
+    """A wrapper that runs the network on the bf16 copies, and accumulates their gradients in the fp32 weights."""
 
     def __init__(self, network: nn.Module) -> None:
         self._network = network
@@ -40,7 +40,7 @@ class HalfWeights:
         return torch.func.functional_call(self._network, self._copies, inputs, tie_weights=False)
 
     def updated(self) -> None:
-        """The optimiser has changed the weights that are trained."""
+        """Mark the copies of the trainable weights as stale. Call this after each optimiser step."""
         self._stale = list({*self._stale, *(name for name, weight in self._weights.items() if weight.requires_grad)})
 
 

@@ -1,4 +1,4 @@
-"""Where to compute, and in what precision."""
+"""Choosing the device and the precision."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from addnorm.train.distributed import current_context
 
 
 def _has_fast_bf16(device: torch.device) -> bool:
-    """Without hardware support, bf16 is slower than fp32."""
+    """Return whether the device supports bf16 in hardware. Emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     features = torch.cpu.get_capabilities()
@@ -23,7 +23,7 @@ def _has_fast_bf16(device: torch.device) -> bool:
 
 
 def choose_device(name: str) -> torch.device:
-    """Also keeps the threads within the cores that this process may use, which torch does not know of."""
+    """Return the named device, or the best one for "auto". Also limit torch's threads to the usable cores."""
     if torch.get_num_threads() > usable_cores():
         torch.set_num_threads(usable_cores())
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
@@ -38,7 +38,7 @@ def choose_device(name: str) -> torch.device:
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
-    precision: str = "fp32"  # Of the matmuls in training. Weights, and all predictions, are fp32.
+    precision: str = "fp32"  # The precision of matmuls in training. Weights and predictions are always fp32.
 
     @classmethod
     def choose(cls, device_name: str, precision: str) -> Self:
@@ -50,7 +50,7 @@ class Hardware:
 
     @property
     def token_multiple(self) -> int:
-        """What a packed batch's length is rounded up to: bf16 kernels are compiled once per shape."""
+        """The multiple that a packed batch's length is rounded up to, as bf16 kernels are compiled once per shape."""
         return 64 if self.precision == "bf16" else 1
 
     def describe(self) -> Message:
@@ -68,10 +68,10 @@ class Hardware:
 
     @contextmanager
     def kernels(self) -> Iterator[None]:
-        """Keep oneDNN out of fp32 work where MKL does the matmuls.
+        """Disable oneDNN for fp32 work if MKL does the matmuls.
 
-        All it would run is GELU, and it compiles and keeps a kernel for each new token count. Scattered through the
-        heap, those kernels stop freed memory from being reused: over an epoch of BERT-base they cost most of 1 GB.
+        oneDNN would run only GELU, and it compiles and keeps a kernel for each new token count. Those kernels fragment
+        the heap, so freed memory is not reused: over an epoch of BERT-base they cost most of 1 GB.
         """
         onednn: Any = torch.backends.mkldnn
         before = onednn.enabled
@@ -89,14 +89,14 @@ class Hardware:
                 torch.get_device_module(self.device).manual_seed(seed)
 
     def wait(self) -> None:
-        """Let queued work finish, so that it can be timed."""
+        """Wait for the device's queued work to finish, so that it can be timed."""
         if self.device.type != "cpu":
             torch.accelerator.synchronize(self.device)
 
 
 @contextmanager
 def training_scope(device: torch.device) -> Iterator[None]:
-    """Give the caller's random state back afterwards, and explain a lack of memory."""
+    """Enable gradients, restore the caller's random state on exit, and explain out-of-memory errors."""
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it hands each step's
     # tensors back to the system, and the page faults of getting them again double the time of a small network.
     torch.empty(31 << 20, dtype=torch.uint8)

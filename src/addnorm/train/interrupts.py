@@ -1,4 +1,4 @@
-"""Ctrl-C between steps, where the state is whole."""
+"""Deferring Ctrl-C to the gap between steps, where the training state is consistent."""
 
 import signal
 import threading
@@ -12,7 +12,7 @@ class Stopped(KeyboardInterrupt):
 
 @contextmanager
 def deferred_interrupts(enabled: bool) -> Iterator[Callable[[], bool]]:
-    """Hold back Ctrl-C and SIGTERM. The yielded function says whether one came; a second one acts at once."""
+    """Defer Ctrl-C and SIGTERM, and yield a function that says whether one came. A second signal interrupts at once."""
     asked = False
 
     def ask(*_: object) -> None:

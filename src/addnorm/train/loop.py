@@ -1,4 +1,4 @@
-"""The training loop. Every network and task goes through it."""
+"""The training loop, which every network and task shares."""
 
 import math
 import time
@@ -25,7 +25,7 @@ _CURVE_POINTS = 30
 
 
 class Trainer:
-    """Trains `network` in place. If `checkpoint` exists, it goes on from there."""
+    """Trains `network` in place, resuming from `checkpoint` if that file exists."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Trainer:
                 self.state.load(saved)
 
     def run(self, save_every: float = math.inf) -> State:
-        """Train to the end of the schedule or of patience, and leave the best weights in the network."""
+        """Train until the last step or early stopping, and leave the best weights in the network."""
         progress, recipe = self.state.progress, self.recipe
         saved_at = time.monotonic()
         began = saved_at - progress.seconds
@@ -81,7 +81,7 @@ class Trainer:
 
     def _step(self) -> None:
         progress = self.state.progress
-        context = self.stepper.context  # Each process draws its own dropout.
+        context = self.stepper.context  # Each process gets its own dropout seed.
         self.hardware.seed(
             int(np.random.SeedSequence([self.recipe.seed, progress.step]).generate_state(context.size)[context.rank])
         )
@@ -95,7 +95,7 @@ class Trainer:
             callback.stepped(progress.step, loss, context.size * sum(batch.work for batch in batches))
 
     def _validate(self, is_interrupted: Callable[[], bool]) -> None:
-        """The leader scores every row, and tells the others, so that all stop together."""
+        """Validate in the process of rank 0 and broadcast the result, so that all processes stop early together."""
 
         def tick(rows_done: int) -> None:
             if is_interrupted():

@@ -1,7 +1,7 @@
 """Muon (Jordan et al. 2024): momentum, with each weight matrix's update made nearly orthogonal.
 
-`torch.optim.Muon` always works in bf16, which is slow on a CPU without bf16 hardware. This one follows
-the run's precision, and treats all matrices of one shape in one batch.
+`torch.optim.Muon` always works in bf16, which is slow on a CPU without bf16 hardware. This implementation follows
+the run's precision, and orthogonalises all matrices of one shape in one batch.
 """
 
 # N matrices, R rows, C columns
@@ -14,13 +14,13 @@ import torch
 from torch import Tensor, nn
 
 _MOMENTUM = 0.9
-ROUNDS, _LINEAR, _CUBIC, _QUINTIC = 5, 3.4445, -4.775, 2.0315
+ROUNDS, _LINEAR, _CUBIC, _QUINTIC = 5, 3.4445, -4.775, 2.0315  # Newton-Schulz iterations and coefficients.
 _ADAMW_SIZE = 0.2  # The usual root mean square of AdamW's update. Matching it lets both share a learning rate.
-_OUTPUTS = ("head", "nsp", "pooler")  # They see one row per sequence: too few for a full-rank update.
+_OUTPUTS = ("head", "nsp", "pooler")  # These layers see one row per sequence: too few for a full-rank update.
 
 
 def hidden_matrices(network: nn.Module) -> dict[Tensor, int]:
-    """The trained weights of the linear layers, each with the number of matrices stacked in it."""
+    """Return the trainable weights of the hidden linear layers, each with the number of matrices stacked in it."""
     return {
         module.weight: 3 if name.endswith("qkv") else getattr(module, "stacked", 1)
         for name, module in network.named_modules()
@@ -59,7 +59,7 @@ class Muon(torch.optim.Optimizer):
                 if not self.state[weight]:
                     self.state[weight]["momentum"] = torch.zeros_like(weight)
                 momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
-                directions.append(weight.grad.lerp(momentum, _MOMENTUM))  # Nesterov's look ahead.
+                directions.append(weight.grad.lerp(momentum, _MOMENTUM))  # Nesterov momentum.
             updates = orthogonalised(torch.cat(directions).view(-1, *group["shape"]), self.rounds).flatten(0, 1)
             size = group["lr"] * _ADAMW_SIZE * max(group["shape"]) ** 0.5
             for weight, update in zip(weights, updates.split([len(weight) for weight in weights]), strict=True):

@@ -1,4 +1,4 @@
-"""All that the loop knows of a task."""
+"""The interfaces between the training loop and a task: `TrainingModule` and `Callback`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -13,32 +13,32 @@ from addnorm.io.table import Rows
 from addnorm.progress import Tick
 from addnorm.train.hardware import Hardware
 
-Samples = tuple[tuple[str, str, str], ...]  # A source, the output and the reference. They are shown, and never saved.
+Samples = tuple[tuple[str, str, str], ...]  # (source, output, reference) texts, which are shown but never saved.
 
 
 @dataclass(frozen=True)
 class StepContext:
-    """The step that batches are wanted for."""
+    """What a training module needs to know about a step in order to build its batches."""
 
     rng: np.random.Generator  # Derived from the seed and the step alone.
-    done: float  # The share of the run that is over.
+    done: float  # The fraction of the run's steps that are complete.
     shard: slice = field(default_factory=lambda: slice(None))  # This process's part of a batch's examples.
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One forward and backward pass."""
+    """The data for one forward and backward pass."""
 
     inputs: tuple[Any, ...]  # The network's arguments.
     targets: Any
-    counts: Mapping[str, float]  # What each loss is summed over. Known up front, so passes can share one divisor.
-    work: int  # Tokens, or rows of a table: what the time of a pass grows with.
+    counts: Mapping[str, float]  # The number of terms in each loss. Known up front, so passes can share one divisor.
+    work: int  # The number of tokens or table rows, with which the time of a pass grows.
 
 
 @dataclass(frozen=True)
 class Validation:
     loss: float
-    error: float  # The weights with the lowest are kept; the loss settles a tie.
+    error: float  # The weights with the lowest error are kept; the loss breaks ties.
     metrics: dict[str, float]
     predictions: NDArray[np.float64]
     samples: Samples = ()
@@ -53,7 +53,7 @@ class TrainingModule(ABC):
     @property
     @abstractmethod
     def train_work(self) -> NDArray[np.int64]:
-        """The work in each training row."""
+        """The size of each training row, in the units of `Batch.work`."""
 
     @property
     @abstractmethod
@@ -61,11 +61,11 @@ class TrainingModule(ABC):
 
     @abstractmethod
     def batches(self, rows: Rows, step_context: StepContext) -> list[Batch]:
-        """`step_context.shard` of these training rows, in as many passes as memory asks for."""
+        """Return the `step_context.shard` part of these training rows, in as many batches as memory requires."""
 
     @abstractmethod
     def loss(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
-        """Sums, in fp32, under the names of `batch.counts`."""
+        """Return each loss as an fp32 sum, under the same keys as `batch.counts`."""
 
     @abstractmethod
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
@@ -73,16 +73,16 @@ class TrainingModule(ABC):
 
 
 class Callback:
-    """Receives the events of a training run. A subclass overrides those that it needs."""
+    """A receiver of training events. Subclasses override the methods that they need."""
 
     def started(self, step: int, steps: int) -> None:
-        """Training begins at `step` of `steps`. The step is above 0 if a checkpoint was loaded."""
+        """Handle the start of training, at `step` of `steps`. The step is above 0 if a checkpoint was loaded."""
 
     def stepped(self, step: int, loss: float, work: int) -> None:
-        """An optimiser step has ended."""
+        """Handle the end of an optimiser step."""
 
     def validating(self, rows_done: int) -> None:
-        """A validation has scored this many rows so far."""
+        """Handle the progress of a validation, which has scored `rows_done` rows so far."""
 
     def validated(self, entry: Mapping[str, Any], validation: Validation) -> None:
-        """A validation has ended, and `entry` was added to the history."""
+        """Handle the end of a validation, which added `entry` to the history."""

@@ -15,8 +15,8 @@ from addnorm.train.batching import batch_count
 from addnorm.train.budget import SAFETY, Speed, fit_steps, fit_validation
 from addnorm.train.recipe import Recipe
 
-_FEWEST_BETWEEN = 10  # Steps between two validations.
-_LEAST_TRAINING = 0.15  # The share of the budget that training gets when preparation has used up the rest.
+_FEWEST_BETWEEN = 10  # The fewest steps between two validations.
+_LEAST_TRAINING = 0.15  # The share of the budget that training gets even if preparation has overrun.
 _FEWEST_SCORED, MOST_SCORED, _MOST_VALIDATIONS = 64, 2000, 10
 
 
@@ -44,7 +44,7 @@ class Defaults:
     warmup: float
     patience: int = 0
     optimizer: str = "adamw"
-    validations: int | None = None  # The number in the whole run. None gives one per epoch.
+    validations: int | None = None  # The number of validations in the whole run. None gives one per epoch.
     lean_order: bool = False
 
 
@@ -102,7 +102,7 @@ class TimeBudget:
         return math.inf if self.limit is None else max(self.limit - self.spent, _LEAST_TRAINING * self.limit)
 
     def schedule(self, recipe: Recipe, full: Recipe, cost: Callable[[Recipe], float]) -> Schedule:
-        """Say what the budget cut, or refuse a length that the user gave and that cannot fit."""
+        """Return the schedule, with a note if the budget shortened `full`. Refuse a user's length that cannot fit."""
         if self.limit is None:
             return Schedule(recipe, cost(recipe))
         needed, budget = spell_duration(1.05 * (self.spent + cost(full) / SAFETY)), spell_duration(self.limit)
@@ -120,7 +120,7 @@ class TimeBudget:
 
 
 def schedule_by_epoch(budget: TimeBudget, full: Recipe, defaults: Defaults) -> Schedule:
-    """Shorten a recipe for labelled rows until it fits the budget: first its validations, then its steps."""
+    """Shorten a recipe for labelled rows until it fits the budget: first its validation rows, then its steps."""
     recipe, speed, left, settings = full, budget.speed, budget.left, budget.settings
     if settings.valid_rows is None and speed.seconds(full) > left:
         recipe = fit_validation(full, speed, left)
@@ -135,14 +135,15 @@ def schedule_by_epoch(budget: TimeBudget, full: Recipe, defaults: Defaults) -> S
 
 
 def schedule_evenly(budget: TimeBudget, full: Recipe, *, scored_first: bool = False) -> Schedule:
-    """Fit a run of many epochs to the budget, with evenly spaced validations. `scored_first` adds one at step 0."""
+    """Fit a run to the budget, with evenly spaced validations. `scored_first` budgets for one more, at step 0."""
     settings, steps = budget.settings, full.steps
 
     def of_length(steps: int) -> Recipe:
         trained = steps * full.rows_per_step
         rows = given_or(settings.valid_rows, int(np.clip(trained // 40, _FEWEST_SCORED, MOST_SCORED)))
         rows = min(rows, full.valid_rows)
-        count = int(np.clip(0.15 * trained // rows, 1, _MOST_VALIDATIONS))  # A row is scored in a third of the time.
+        # Validating a row takes a third of the time of training on it, so validation adds about 5%.
+        count = int(np.clip(0.15 * trained // rows, 1, _MOST_VALIDATIONS))
         every = given_or(settings.validate_every, math.ceil(steps / count))
         return replace(full, steps=steps, valid_rows=rows, validate_every=every)
 

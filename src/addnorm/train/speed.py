@@ -1,4 +1,4 @@
-"""Timing a few passes on this machine, before the schedule is chosen."""
+"""Measuring the speed of training on this machine, before the schedule is chosen."""
 
 import time
 from collections.abc import Callable
@@ -25,7 +25,7 @@ def measure_speed(
     seconds: float,
     context: DistributedContext = SINGLE_PROCESS,
 ) -> Speed:
-    """Train at a learning rate of 0 for about `seconds`. The network is left exactly as it was."""
+    """Time a training step and a validation row, by training at a learning rate of 0 for about `seconds`."""
 
     def timed(action: Callable[[], object]) -> float:
         start = time.perf_counter()
@@ -33,13 +33,12 @@ def measure_speed(
         module.hardware.wait()
         return time.perf_counter() - start
 
-    buffers = [buffer.clone() for buffer in network.buffers()]
+    buffers = [buffer.clone() for buffer in network.buffers()]  # Restored below, so that the network is unchanged.
     stepper = Stepper(network.train(), module, replace(recipe, weight_decay=0.0))
     order = BatchSampler(len(module.train_work), recipe.rows_per_step, recipe.seed, recipe.lean_order)
     step_context = StepContext(np.random.default_rng(0), done=1.0)
-    stepper.backward(
-        module.batches(np.arange(min(2, order.rows)), step_context)
-    )  # The first pass pays for one-off set-up.
+    # The first pass pays for one-off set-up, so it is not timed.
+    stepper.backward(module.batches(np.arange(min(2, order.rows)), step_context))
     stepper.update(0.0)
 
     work_done: list[int] = []
@@ -61,7 +60,7 @@ def measure_speed(
     for buffer, before in zip(network.buffers(), buffers, strict=True):
         buffer.copy_(before)
 
-    # As many validation rows as hold the work of a training pass, or of up to twenty where passes are quick.
+    # Time as many validation rows as make up the work of one training pass, or of up to 20 if passes are quick.
     enough = np.mean(work_done) * np.clip(seconds / 10 / np.median(pass_seconds), 1, 20)
     rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(module.valid_work[: recipe.valid_rows]), enough)))
     valid_seconds = timed(lambda: module.validate(network.eval(), rows, lambda _: None))

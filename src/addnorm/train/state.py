@@ -1,4 +1,4 @@
-"""How far a run has come, and the file that lets it go on from there."""
+"""The state of a training run, and the checkpoint file that stores it."""
 
 import json
 from collections import defaultdict
@@ -29,12 +29,13 @@ def require_shapes(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
 class Progress:
     step: int = 0
     validated_step: int = 0
-    loss_sum: float = 0.0  # Over the steps since the last validation.
+    loss_sum: float = 0.0  # The sum of the training losses since the last validation.
     seconds: float = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)  # One entry per validation.
-    curve: list[list[float]] = field(default_factory=list)  # For each stretch of steps: its last, and its mean loss.
+    curve: list[list[float]] = field(default_factory=list)  # [last step, mean loss] for each window of steps.
 
     def stepped(self, loss: float, stretch: int) -> None:
+        """Record one step's loss, and average it into the curve's current window of `stretch` steps."""
         earlier = self.step % stretch if self.curve else 0
         mean = (loss + earlier * self.curve.pop()[1]) / (earlier + 1) if earlier else loss
         self.step += 1
@@ -63,12 +64,12 @@ class State:
         self.best_weights = {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
 
     def _numbered(self) -> list[tuple[torch.optim.Optimizer, int]]:
-        """Each optimiser with the number, in the file, of its first parameter."""
+        """Return each optimiser with the index that its first parameter has in the checkpoint."""
         counts = [sum(len(group["params"]) for group in optimizer.param_groups) for optimizer in self.optimizers]
         return list(zip(self.optimizers, accumulate(counts[:-1], initial=0), strict=True))
 
     def save(self, path: Path) -> None:
-        """One file, replaced in one move, so the last complete state survives any crash."""
+        """Write the state to one file atomically, so that the last complete checkpoint survives any crash."""
         parts = {"network": self.network.state_dict(), "best": self.best_weights}
         for optimizer, first in self._numbered():
             parts |= {str(first + index): moments for index, moments in optimizer.state_dict()["state"].items()}

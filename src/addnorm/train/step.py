@@ -1,4 +1,4 @@
-"""One optimiser step: accumulate, clip, update."""
+"""One optimiser step: gradient accumulation, clipping and the update."""
 
 import math
 from collections import defaultdict
@@ -22,8 +22,8 @@ from addnorm.train.muon import ROUNDS, Muon, hidden_matrices
 from addnorm.train.protocol import Batch, StepContext, TrainingModule
 from addnorm.train.recipe import Recipe
 
-_LARGE_TABLE = 1000  # Rows.
-_BESIDE_MUON = 0.2  # Of the learning rate, for positions, norms, biases and the pooler. They cannot bear all of it.
+_LARGE_TABLE = 1000  # An embedding table with more rows than this gets sparse gradients.
+_BESIDE_MUON = 0.2  # AdamW's share of Muon's learning rate; positions, norms, biases and the pooler need a lower one.
 
 
 def diverged(what: str, recipe: Recipe) -> TrainingError:
@@ -34,7 +34,7 @@ def diverged(what: str, recipe: Recipe) -> TrainingError:
 
 
 def _rates(name: str, parameter: Tensor, recipe: Recipe, factors: Mapping[str, float]) -> tuple[float, float]:
-    """AdamW's peak learning rate and weight decay for one parameter."""
+    """Return AdamW's peak learning rate and weight decay for one parameter."""
     if factors:
         return factors[name.partition(".")[0]] * recipe.lr, recipe.weight_decay * (parameter.ndim > 1)
     if recipe.optimizer == "muon" and not name.endswith("tokens.weight"):
@@ -43,9 +43,9 @@ def _rates(name: str, parameter: Tensor, recipe: Recipe, factors: Mapping[str, f
 
 
 def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    """AdamW, with no decay on biases and norms, and `head_lr` for the module named `head`; and Muon, if asked for.
+    """Return AdamW and, if the recipe asks for it, Muon. Biases and norms get no weight decay.
 
-    A network's `lr_factors`, if it has them, give each of its parts a share of the learning rate.
+    A network's optional `lr_factors` scale the learning rate by submodule. Without them or Muon, `head` uses `head_lr`.
     """
     matrices = hidden_matrices(network) if recipe.optimizer == "muon" else {}
     groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
@@ -61,9 +61,9 @@ def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Opti
 
 
 def _keep_table_gradients(network: nn.Module) -> list[tuple[Tensor, Tensor]]:
-    """Give each large embedding table one lasting gradient, into which a pass adds just the rows that it used.
+    """Give each large embedding table a persistent dense gradient, to which each pass adds a sparse one.
 
-    The sums are the same. Otherwise every pass asks the system for a fresh table of zeros, page by page.
+    The sums are unchanged, but no pass has to allocate a table of zeros and pay for its page faults.
     """
     tables = []
     for module in network.modules():
@@ -75,7 +75,7 @@ def _keep_table_gradients(network: nn.Module) -> list[tuple[Tensor, Tensor]]:
 
 
 def batch_sharers(network: nn.Module, context: DistributedContext) -> DistributedContext:
-    """The processes that split each batch between them."""
+    """Return the processes that split each batch. A network with BatchNorm gets whole batches in every process."""
     if context.size > 1 and any(isinstance(module, nn.BatchNorm1d) for module in network.modules()):
         notify(message("batch-norm-unshared"))
         return SINGLE_PROCESS
@@ -83,6 +83,8 @@ def batch_sharers(network: nn.Module, context: DistributedContext) -> Distribute
 
 
 class Stepper:
+    """One optimiser step, in three calls: `passes` builds the batches, `backward` runs them, and `update` steps."""
+
     def __init__(
         self,
         network: nn.Module,
@@ -111,7 +113,7 @@ class Stepper:
                 self._parallel = DistributedDataParallel(network, find_unused_parameters=has_unused)
 
     def passes(self, rows: Rows, step: int = 0) -> list[Batch]:
-        """This process's part of the step. With no row of its own, it makes one pass that counts for nothing."""
+        """Return this process's batches for a step. A process with no rows gets a dummy batch of zero weight."""
         rng, done = np.random.default_rng([self.recipe.seed, step, 1]), step / self.recipe.steps
         step_context, parts = (
             StepContext(rng, done, slice(self.context.rank, None, self.context.size)),
@@ -123,7 +125,7 @@ class Stepper:
         return [replace(idle, counts=dict.fromkeys(idle.counts, 0), work=0)]
 
     def backward(self, batches: Sequence[Batch]) -> float:
-        """Add the gradient of the mean loss. Each loss is divided by its count over all passes of all processes."""
+        """Accumulate the gradient of the mean loss over the batches of all processes, and return that loss."""
         context, parallel, names = self.context, self._parallel, list(batches[0].counts)
         counts = context.all_sum(*(sum(batch.counts[name] for batch in batches) for name in names))
         totals = dict(zip(names, counts, strict=True))
@@ -136,12 +138,13 @@ class Stepper:
                 sums = self.module.loss(outputs, batch)
                 loss = torch.stack([value / (totals[name] or 1) for name, value in sums.items()]).sum()
                 if parallel:
-                    loss = loss * (context.size if batch.work else 0)  # DDP takes the mean, and the sum is wanted.
+                    loss = loss * (context.size if batch.work else 0)  # DDP averages gradients; undo that.
                 loss.backward()
             mean += loss.detach()
         return context.all_sum(mean.item())[0] / context.size
 
     def update(self, lr_factor: float) -> None:
+        """Clip and apply the gradients, at `lr_factor` times the peak learning rates, and then clear them."""
         gradients = [p.grad.flatten() for p in self._trained if p.grad is not None]
         norm = torch.stack([gradient.dot(gradient) for gradient in gradients]).sum().sqrt()  # Quicker than `norm`.
         if not math.isfinite(norm):
