@@ -10,7 +10,7 @@ from sacrebleu.metrics.chrf import CHRF
 from sklearn.metrics import f1_score
 
 from addnorm.analysis import intervals
-from addnorm.analysis.importance import column_rises, short_enough, word_effects
+from addnorm.analysis.importance import column_importance, short_enough, word_importance
 from addnorm.inputs.base import Array
 from addnorm.io.table import Table
 from addnorm.notices import collect
@@ -27,11 +27,11 @@ Findings = dict[str, Any]
 _MISTAKES, _CELLS, _LONGEST_CELL, _CLASSES, _POINTS, _BINS = 12, 8, 300, 12, 1000, 10
 
 
-def _quoted(table: Table, columns: Sequence[str], one: ScoredPrediction) -> dict[str, Any]:
+def _example(table: Table, columns: Sequence[str], one: ScoredPrediction) -> dict[str, Any]:
     row = table.take(np.array([one.row]))
     cells = [[name, shortened(row.texts(name)[0], _LONGEST_CELL)] for name in columns[:_CELLS]]
-    said = {name: shortened(getattr(one, name), _LONGEST_CELL) for name in ("given", "predicted")}
-    return {"place": table.place(one.row), "cells": cells, **said, "confidence": one.confidence}
+    labels = {name: shortened(getattr(one, name), _LONGEST_CELL) for name in ("given", "predicted")}
+    return {"place": table.place(one.row), "cells": cells, **labels, "confidence": one.confidence}
 
 
 def _interval(task: LabelledTask, headline: str, predictions: Array, truth: Array, score: float) -> list[float] | None:
@@ -43,43 +43,43 @@ def _interval(task: LabelledTask, headline: str, predictions: Array, truth: Arra
     return intervals.around(score, task.row_errors(predictions, truth), np.inf if task.is_error else 1)
 
 
-def _leads_clearly(task: LabelledTask, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
+def _beats_baselines(task: LabelledTask, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
     """Return whether the model beats every baseline by more than the 95% margin of the paired row differences."""
     theirs = [one.predictions[: len(truth)] for one in baselines]
     gaps = [task.tuned(rows, truth).row_errors(rows, truth) - errors for rows in theirs]
     return all(gap.mean() > intervals.margin(gap) for gap in gaps)
 
 
-def _confusion(judged: Sequence[ScoredPrediction]) -> dict[str, Any]:
-    sizes = Counter(name for one in judged for name in (one.given, one.predicted))
+def _confusion(scored: Sequence[ScoredPrediction]) -> dict[str, Any]:
+    sizes = Counter(name for one in scored for name in (one.given, one.predicted))
     names = [name for name, _ in sizes.most_common(_CLASSES)]
-    counts: Counter[tuple[str | None, str | None]] = Counter((one.given, one.predicted) for one in judged)
+    counts: Counter[tuple[str | None, str | None]] = Counter((one.given, one.predicted) for one in scored)
     return {"names": names, "counts": [[counts[a, b] for b in names] for a in names], "is_cut": len(sizes) > _CLASSES}
 
 
-def _calibration(judged: Sequence[ScoredPrediction]) -> list[list[float]]:
+def _calibration(scored: Sequence[ScoredPrediction]) -> list[list[float]]:
     """Return the mean confidence, accuracy and size of each bin of a calibration curve with equal-sized bins."""
     pairs = np.array(
-        sorted(((j.confidence, j.is_right) for j in judged if j.confidence is not None), key=lambda p: p[0])
+        sorted(((j.confidence, j.is_right) for j in scored if j.confidence is not None), key=lambda p: p[0])
     )
     bins = np.array_split(pairs, int(np.clip(len(pairs) // 20, 1, _BINS)))
     return [[*part.mean(axis=0).tolist(), len(part)] for part in bins if len(part)]
 
 
-def _influences(
+def _importances(
     predictor: Predictor, task: RowTask, table: Table, ranked: Sequence[ScoredPrediction], seconds: float
 ) -> Findings:
     found: Findings = {}
     if len(predictor.columns) > 1:
-        found["columns"] = column_rises(predictor, task, table, seconds)
+        found["columns"] = column_importance(predictor, task, table, seconds)
     if "text" in predictor.preprocessor.columns.values():
         is_short = short_enough(predictor, table)
         short = [one for one in ranked if is_short[one.row]]
         right = list({one.predicted: one for one in reversed(short) if one.is_right}.values())[:2]
         wrong = [one for one in short if not one.is_right][: 4 - len(right)]
         chosen = {one.row: one for one in [*right[:1], *wrong[:1], *right, *wrong]}
-        effects = word_effects(predictor, table, list(chosen), seconds)
-        found["words"] = [{**_quoted(table, others, chosen[row]), "pieces": pieces} for row, others, pieces in effects]
+        effects = word_importance(predictor, table, list(chosen), seconds)
+        found["words"] = [{**_example(table, others, chosen[row]), "pieces": pieces} for row, others, pieces in effects]
     return found
 
 
@@ -92,40 +92,41 @@ def examine_rows(
         truth = task.encode(table)
         metrics, errors = task.score(predictions, truth), task.row_errors(predictions, truth)
         cells = table.texts(task.target)
-        judged = [
+        scored = [
             j._replace(given=cells[j.row]) if j.given is None else j
             for j in task.scored_predictions(predictions, truth)
         ]
-        ranked = sorted(judged, key=lambda one: (-(one.confidence or 0), -errors[one.row]))
+        ranked = sorted(scored, key=lambda one: (-(one.confidence or 0), -errors[one.row]))
         found = {"rows": len(table), "metrics": metrics, **task.details(predictions, truth)}
         found["interval"] = _interval(task, headline, predictions, truth, metrics[headline])
         if baselines and headline == task.headline:
-            found["leads"] = _leads_clearly(task, errors, truth, baselines)
+            found["leads"] = _beats_baselines(task, errors, truth, baselines)
         if task.target_type == "number":
             found["residuals"] = np.random.default_rng(0).permutation(np.c_[truth, predictions])[:_POINTS].tolist()
         elif task.target_type == "category":
-            found["confusion"] = _confusion(judged)
+            found["confusion"] = _confusion(scored)
         if isinstance(task, RowTask):
-            found |= _influences(predictor, task, table, ranked, seconds)
+            found |= _importances(predictor, task, table, ranked, seconds)
     shown = [name for name, _ in (found.get("columns") or {}).get("rises", [])] or predictor.columns
-    mistakes = [_quoted(table, shown, one) for one in [one for one in ranked if not one.is_right][:_MISTAKES]]
-    return {**found, "headline": headline, "calibration": _calibration(judged), "mistakes": mistakes}
+    mistakes = [_example(table, shown, one) for one in [one for one in ranked if not one.is_right][:_MISTAKES]]
+    return {**found, "headline": headline, "calibration": _calibration(scored), "mistakes": mistakes}
 
 
 def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence[str], task: Translate) -> Findings:
     references, chrf = table.strings(sides[1]).to_list(), CHRF()
 
-    def scored(rows: Sequence[int] | Array) -> float:
+    def chrf_of(rows: Sequence[int] | Array) -> float:
         return chrf.corpus_score([outputs[row] for row in rows], [[references[row] for row in rows]]).score
 
-    wrong = sorted((row for row in range(len(table)) if outputs[row] != references[row]), key=lambda row: scored([row]))
-    judged = (ScoredPrediction(row, references[row], outputs[row], None, False) for row in wrong[:_MISTAKES])
+    wrong = [row for row in range(len(table)) if outputs[row] != references[row]]
+    wrong.sort(key=lambda row: chrf_of([row]))
+    scored = (ScoredPrediction(row, references[row], outputs[row], None, False) for row in wrong[:_MISTAKES])
     return {
         "rows": len(table),
         **translation_scores(outputs, references, task.bleu_tokenizer),
         "headline": task.headline,
-        "interval": intervals.by_groups(scored, len(table), 100),
-        "mistakes": [_quoted(table, sides[:1], one) for one in judged],
+        "interval": intervals.by_groups(chrf_of, len(table), 100),
+        "mistakes": [_example(table, sides[:1], one) for one in scored],
     }
 
 

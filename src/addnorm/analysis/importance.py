@@ -33,7 +33,7 @@ def _affordable_rows(predictor: Predictor, table: Table, wanted: int, seconds: f
         count = affordable // 3
 
 
-def column_rises(predictor: Predictor, task: RowTask, table: Table, seconds: float) -> dict[str, Any] | None:
+def column_importance(predictor: Predictor, task: RowTask, table: Table, seconds: float) -> dict[str, Any] | None:
     """Return the relative rise in loss when each column is shuffled, or None if too few rows fit in `seconds`."""
     rng, names, runs = np.random.default_rng(0), predictor.columns, len(predictor.columns) + 1
     table = table.take(rng.permutation(len(table))[:_MOST_ROWS])
@@ -46,10 +46,10 @@ def column_rises(predictor: Predictor, task: RowTask, table: Table, seconds: flo
         for place, name in enumerate(names)
     }
     stacked = replace(table, frame=pl.DataFrame(copies), places=np.tile(table.places[:count], runs))
-    *losses, usual = (
+    *losses, unshuffled = (
         task.mean_loss(task.score(part, truth)) for part in np.split(predictor.predictions(stacked), runs)
     )
-    rises = [[name, loss / max(usual, 1e-12) - 1] for name, loss in zip(names, losses, strict=True)]
+    rises = [[name, loss / max(unshuffled, 1e-12) - 1] for name, loss in zip(names, losses, strict=True)]
     return {"rows": count, "rises": sorted(rises, key=itemgetter(1), reverse=True)}
 
 
@@ -64,12 +64,12 @@ def _pieces(text: str) -> list[str]:
     return ["".join(words[start:end]) for start, end in pairwise(range(0, len(words) + size, size))]
 
 
-def _strength(predictions: Array) -> Array:
+def _explained_score(predictions: Array) -> Array:
     """Return regression predictions unchanged, or else each row's log odds of the first row's likeliest class."""
     return predictions if predictions.ndim == 1 else logit(predictions[:, predictions[0].argmax()].clip(1e-9, 1 - 1e-9))
 
 
-def word_effects(
+def word_importance(
     predictor: Predictor, table: Table, rows: Sequence[int], seconds: float
 ) -> Iterator[tuple[int, list[str], list[Any]]]:
     """Yield (row, its other text columns, the pieces of its longest text with their effects from -1 to 1)."""
@@ -84,7 +84,7 @@ def word_effects(
             varied = one.take(np.zeros(len(texts) + 1, np.int64)).with_column(
                 name, pl.Series(["".join(pieces), *texts])
             )
-            whole, *rest = _strength(predictor.predictions(varied))
+            whole, *rest = _explained_score(predictor.predictions(varied))
             effects = whole - np.array(rest)
             scaled = (effects / (np.abs(effects).max() or 1)).round(2).tolist()
             yield row, [other for other in names if other != name], list(zip(pieces, scaled, strict=True))

@@ -48,7 +48,7 @@ def _columns(table: Table, settings: Settings) -> tuple[str, str, str] | None:
     return (question, context, target) if question and context and target else None
 
 
-def _top(spans: list[Span]) -> str:
+def _top_text(spans: list[Span]) -> str:
     return spans[0].text if spans else ""
 
 
@@ -80,10 +80,10 @@ class Answer(SpanTask):
         is_named = first_named([question], _QUESTION_NAMES) and first_named([context], _CONTEXT_NAMES)
         if inside <= (0.3 if is_named else 0.7) * len(pairs):
             return None
-        is_like = len({answer for answer, _ in pairs}) > 0.5 * len(pairs) and mean_words(sample.strings(question)) >= 3
+        is_qa = len({answer for answer, _ in pairs}) > 0.5 * len(pairs) and mean_words(sample.strings(question)) >= 3
         with collect(muted=True):
-            is_like = is_like and not holds_amounts(sample, target)[0]
-        return message("reason-inside-context", column=context) if is_named or is_like else None
+            is_qa = is_qa and not holds_amounts(sample, target)[0]
+        return message("reason-inside-context", column=context) if is_named or is_qa else None
 
     @classmethod
     def find(cls, table: Table, settings: Settings) -> Self:
@@ -151,28 +151,28 @@ class Answer(SpanTask):
         pairs = zip(outputs, targets, strict=True)
         return -torch.stack([logits_T2.log_softmax(dim=0)[ends, [0, 1]].mean() for logits_T2, ends in pairs]).sum()
 
-    def _candidates(self, document: Document, first: int, end: int, chances_C2: Floats) -> Iterator[Span]:
+    def _candidates(self, document: Document, first: int, end: int, probs_C2: Floats) -> Iterator[Span]:
         """Yield the likeliest spans of the window that covers the document's tokens `first:end`."""
         starts_S, ends_E = document.offsets[first:end].T
         may_begin = np.append(document.begins_word | (not self.whole_words), True)[first : end + 1]
-        chances_SE = np.outer(chances_C2[:, 0] * may_begin[:-1], chances_C2[:, 1] * may_begin[1:])
-        chances = (np.triu(chances_SE) * (ends_E - starts_S[:, None] <= self.longest)).ravel()
-        count = min(len(chances), self.n_best + _SPARE_CANDIDATES)
-        for place in np.argpartition(-chances, count - 1)[:count] if count else []:
+        probs_SE = np.outer(probs_C2[:, 0] * may_begin[:-1], probs_C2[:, 1] * may_begin[1:])
+        probs = (np.triu(probs_SE) * (ends_E - starts_S[:, None] <= self.longest)).ravel()
+        count = min(len(probs), self.n_best + _SPARE_CANDIDATES)
+        for place in np.argpartition(-probs, count - 1)[:count] if count else []:
             start, stop = int(starts_S[place // len(ends_E)]), int(ends_E[place % len(ends_E)])
-            if chances[place] > 0:
-                yield Span(start, stop, document.text[start:stop], "", float(chances[place]))
+            if probs[place] > 0:
+                yield Span(start, stop, document.text[start:stop], "", float(probs[place]))
 
     def spans_in(self, document: Document, outputs: Sequence[Floats]) -> list[Span]:
         """Return the `n_best` likeliest distinct answers. "No answer" takes its lowest probability in any window."""
         found: list[Span] = []
-        abstaining = 1.0
+        no_answer_prob = 1.0
         for logits_T2, (first, end) in zip(outputs, document.windows, strict=True):
-            chances = softmax(np.delete(logits_T2[:-1], np.s_[1 : document.lead], axis=0), axis=0)
-            abstaining = min(abstaining, float(chances[0].prod()))
-            found += self._candidates(document, first, end, chances[1:])
+            probs = softmax(np.delete(logits_T2[:-1], np.s_[1 : document.lead], axis=0), axis=0)
+            no_answer_prob = min(no_answer_prob, float(probs[0].prod()))
+            found += self._candidates(document, first, end, probs[1:])
         if self.can_abstain or not found:
-            found.append(Span(-1, -1, "", "", abstaining))
+            found.append(Span(-1, -1, "", "", no_answer_prob))
         best: dict[str, Span] = {}
         for span in sorted(found, key=lambda span: (-span.confidence, span)):
             best.setdefault(span.text, span)
@@ -189,7 +189,7 @@ class Answer(SpanTask):
 
     def _scores(self, predictions: Array, truth: Array) -> Floats:
         pairs = zip(predictions, truth, strict=True)
-        return np.array([answer_scores(_top(found), [span.text for span in true]) for found, true in pairs])
+        return np.array([answer_scores(_top_text(found), [span.text for span in true]) for found, true in pairs])
 
     def score(self, predictions: Array, truth: Array) -> Metrics:
         (exact, f1), has_answer = self._scores(predictions, truth).T, truth.astype(bool)
@@ -204,7 +204,7 @@ class Answer(SpanTask):
     def scored_predictions(self, predictions: Array, truth: Array) -> list[ScoredPrediction]:
         rows = enumerate(zip(truth, predictions, self._scores(predictions, truth)[:, 0], strict=True))
         return [
-            ScoredPrediction(row, _top(true), _top(ours), ours[0].confidence, bool(same))
+            ScoredPrediction(row, _top_text(true), _top_text(ours), ours[0].confidence, bool(same))
             for row, (true, ours, same) in rows
         ]
 
@@ -215,5 +215,6 @@ class Answer(SpanTask):
 
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
         clauses = by_row(map(closest_clause, valid.texts(self.question), valid.texts(self.context)))
-        silence = [Baseline("no-answer", message("baseline-no-answer"), by_row([] for _ in clauses))] * self.can_abstain
-        return [*silence, Baseline("overlap", message("baseline-overlap"), clauses)]
+        no_answer = Baseline("no-answer", message("baseline-no-answer"), by_row([] for _ in clauses))
+        overlap = Baseline("overlap", message("baseline-overlap"), clauses)
+        return [no_answer, overlap] if self.can_abstain else [overlap]

@@ -17,13 +17,13 @@ _LONGEST_NAME = 60  # Characters.
 _CLAUSE = re.compile(r"(?:[^，。！？；,.!?;\n]|[,.](?=\d))+")
 
 
-def _mentions(text: str, names: Iterable[str], beginnings: set[str]) -> Iterator[tuple[int, int]]:
+def _mentions(text: str, names: Iterable[str], prefixes: set[str]) -> Iterator[tuple[int, int]]:
     """Yield the offsets of `names` in the text, by greedy longest match. `beginnings` holds every name's prefixes."""
     units, taken = [match.span() for match in _UNIT.finditer(text)], 0
     for first, (start, _) in enumerate(units):
         longest = 0
         for _, end in units[first : first + _LONGEST_NAME] if start >= taken else []:
-            if text[start:end] not in beginnings:
+            if text[start:end] not in prefixes:
                 break
             longest = end if text[start:end] in names else longest
         if longest:
@@ -35,11 +35,11 @@ def looked_up(texts: Sequence[str], truth: Iterable[list[Span]], new_texts: Sequ
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
     for span in (span for spans in truth for span in spans if len(span.text) <= _LONGEST_NAME):
         kinds[span.text][span.kind] += 1
-    beginnings = {name[:end] for name in kinds for end in range(1, len(name) + 1)}
-    seen = Counter(text[start:end] for text in texts for start, end in _mentions(text, kinds, beginnings))
+    prefixes = {name[:end] for name in kinds for end in range(1, len(name) + 1)}
+    seen = Counter(text[start:end] for text in texts for start, end in _mentions(text, kinds, prefixes))
     names = {name: counts.most_common(1)[0][0] for name, counts in kinds.items() if 2 * counts.total() > seen[name]}
     for text in new_texts:
-        yield [trimmed(text, start, end, names[text[start:end]]) for start, end in _mentions(text, names, beginnings)]
+        yield [trimmed(text, start, end, names[text[start:end]]) for start, end in _mentions(text, names, prefixes)]
 
 
 def closest_clause(question: str, context: str) -> list[Span]:

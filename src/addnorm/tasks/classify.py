@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 MAX_CLASSES = 2000
-_MOST_PROBED = 20
+_MAX_PROBE_COLUMNS = 20
 
 
 def logistic(ngrams: bool) -> Any:
@@ -79,8 +79,8 @@ class Classify(RowTask):
         labels, where = table.strings(self.target), table.in_column(self.target)
         counts = dict(labels.replace_strict(usual_spellings(labels, where)).value_counts().iter_rows())
         classes = sorted(counts, key=natural_order)
-        if lone := [name for name in classes if counts[name] == 1]:
-            notify(message("class-in-one-row", where=where, classes=listing(lone, 5)))
+        if singletons := [name for name in classes if counts[name] == 1]:
+            notify(message("class-in-one-row", where=where, classes=listing(singletons, 5)))
         if marks := pl.Series(classes).filter(tidy(pl.Series(classes)).is_null()).to_list():
             notify(message("class-like-missing", where=where, classes=listing(marks)))
         return replace(self, classes=classes, label_type=_label_type(table, self.target, classes))
@@ -147,7 +147,7 @@ class Classify(RowTask):
         return classification_metrics(predictions, truth)
 
     def as_numbers(self, truth: NDArray[np.int64]) -> Floats:
-        return 1.0 * (truth[:, None] == np.argsort(-np.bincount(truth), kind="stable")[:_MOST_PROBED])
+        return 1.0 * (truth[:, None] == np.argsort(-np.bincount(truth), kind="stable")[:_MAX_PROBE_COLUMNS])
 
     def row_errors(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
         return (predictions.argmax(axis=1) != truth).astype(np.float64)

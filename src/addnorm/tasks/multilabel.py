@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _FEWEST_FOR_OWN_THRESHOLD = 10  # Validation rows that a label needs. Rarer labels share one threshold.
-_TRIED = np.array(sorted(np.arange(5, 100, 5) / 100, key=lambda value: abs(value - 0.5)))  # Ties favour 0.5.
-_ROWS_JUDGED, _MOST_PROBED = 20_000, 20
+_THRESHOLD_GRID = np.array(sorted(np.arange(5, 100, 5) / 100, key=lambda value: abs(value - 0.5)))  # Ties favour 0.5.
+_SAMPLE_ROWS, _MAX_PROBE_COLUMNS = 20_000, 20
 
 
 def _several_targets(table: Table, settings: Settings) -> list[str]:
@@ -76,7 +76,7 @@ class Multilabel(RowTask):
             return message("reason-target-columns", count=len(columns))
         with collect(muted=True):
             target = named_column(table, settings.target) if settings.target else find_target(table, None)
-            sample = table.take(np.arange(0, len(table), 1 + len(table) // _ROWS_JUDGED))
+            sample = table.take(np.arange(0, len(table), 1 + len(table) // _SAMPLE_ROWS))
             if target is None:
                 return None
             is_number = holds_amounts(sample, target)[0]
@@ -146,8 +146,8 @@ class Multilabel(RowTask):
     def tuned(self, predictions: Floats, truth: Array) -> Self:
         """Return a copy with the thresholds that maximise F1."""
         true_NL = truth[:, :-1] > 0
-        counts = np.stack([_counts(predictions >= threshold, true_NL, axis=0) for threshold in _TRIED])
-        shared, own = (_TRIED[f1_of(part).argmax(axis=0)] for part in (counts.sum(axis=1), counts))
+        counts = np.stack([_counts(predictions >= threshold, true_NL, axis=0) for threshold in _THRESHOLD_GRID])
+        shared, own = (_THRESHOLD_GRID[f1_of(part).argmax(axis=0)] for part in (counts.sum(axis=1), counts))
         return replace(
             self, thresholds=np.where(true_NL.sum(axis=0) >= _FEWEST_FOR_OWN_THRESHOLD, own, shared).tolist()
         )
@@ -194,7 +194,7 @@ class Multilabel(RowTask):
         return expit(outputs)
 
     def as_numbers(self, truth: Array) -> Floats:
-        return truth[:, np.argsort(-truth[:, :-1].std(axis=0), kind="stable")[:_MOST_PROBED]].astype(np.float64)
+        return truth[:, np.argsort(-truth[:, :-1].std(axis=0), kind="stable")[:_MAX_PROBE_COLUMNS]].astype(np.float64)
 
     def decode(self, predictions: Floats) -> list[pl.Series]:
         chosen = [[self.classes[place] for place in np.flatnonzero(row)] for row in predictions >= self.thresholds]
@@ -221,12 +221,10 @@ class Multilabel(RowTask):
     def scored_predictions(self, predictions: Floats, truth: Array) -> list[ScoredPrediction]:
         """Return one entry per row, whose confidence is the probability that all of the row's labels are right."""
         chosen_NL = predictions >= self.thresholds
-        chances = np.where(chosen_NL, predictions, 1 - predictions).prod(axis=1).tolist()
+        probs = np.where(chosen_NL, predictions, 1 - predictions).prod(axis=1).tolist()
         given = [None if row[-1] else " | ".join(compress(self.classes, row)) for row in truth]
-        rows = enumerate(
-            zip(given, (" | ".join(compress(self.classes, row)) for row in chosen_NL), chances, strict=True)
-        )
-        return [ScoredPrediction(row, true, ours, chance, true == ours) for row, (true, ours, chance) in rows]
+        rows = enumerate(zip(given, (" | ".join(compress(self.classes, row)) for row in chosen_NL), probs, strict=True))
+        return [ScoredPrediction(row, true, ours, prob, true == ours) for row, (true, ours, prob) in rows]
 
     def details(self, predictions: Floats, truth: Array) -> dict[str, Any]:
         scores = per_kind_metrics(_counts(predictions >= self.thresholds, truth[:, :-1] > 0, axis=0), "rows")
@@ -234,9 +232,9 @@ class Multilabel(RowTask):
         return {"classes": {name: {**score, "threshold": threshold} for name, score, threshold in rows}}
 
     def linear(self, features: Any, truth: Array, new_features: Any, *, ngrams: bool) -> Floats:
-        def chances(marks: Array) -> Floats:
+        def probs(marks: Array) -> Floats:
             if not np.ptp(marks):
                 return np.full(new_features.shape[0], float(marks[0]))
             return logistic(ngrams).fit(features, marks).predict_proba(new_features)[:, 1]
 
-        return np.column_stack([chances(marks) for marks in truth[:, :-1].T])
+        return np.column_stack([probs(marks) for marks in truth[:, :-1].T])

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 _TEXT_NAMES, _TARGET_NAMES = ("text", "data", "文本"), ("label", "labels", "entities", "spans", "实体", "标签")
 _MOST_TYPES = 500
-_UNSCORED = -1
+_IGNORE_INDEX = -1
 _ENTITY = pl.Struct(
     {"text": pl.String, "type": pl.String, "start": pl.Int64, "end": pl.Int64, "confidence": pl.Float64}
 )
@@ -49,7 +49,7 @@ def _holds_entities(table: Table, name: str) -> bool:
     return any(cells) and cells.count(None) <= len(cells) / 2
 
 
-def _point_out_bare_tags(table: Table, name: str) -> None:
+def _flag_token_tags(table: Table, name: str) -> None:
     """Flag per-token BIO tags, which would be learnt as classes: warn of one per row, and raise on lists of them."""
     cells = table.head(1000).values(name)
     tags = [parse_tag(str(tag)) for cell in cells if cell for tag in (cell if isinstance(cell, list) else [cell])]
@@ -60,7 +60,7 @@ def _point_out_bare_tags(table: Table, name: str) -> None:
         notify(message("tags-as-classes", finding=found))
 
 
-def _spelt(spans: Sequence[Span]) -> str:
+def _format_spans(spans: Sequence[Span]) -> str:
     return ", ".join(f"{span.text} ({span.kind})" for span in spans)
 
 
@@ -94,7 +94,7 @@ class Tag(SpanTask):
             return message("reason-conll")
         target = _target(table, settings)
         if named := target or first_named(table.columns, _TARGET_NAMES):
-            _point_out_bare_tags(table, named)
+            _flag_token_tags(table, named)
         return message("reason-spans") if target and _holds_entities(table, target) else None
 
     @classmethod
@@ -158,8 +158,8 @@ class Tag(SpanTask):
         places = dict(zip(found, places_among(pl.Series(found, dtype=pl.String), self.types), strict=True))
         if unknown := [kind for kind in found if places[kind] < 0]:
             notify(message("entities-unseen", source=table.source, types=listing(unknown, 5)))
-        spelt = {kind: self.types[place] if place >= 0 else kind for kind, place in places.items()}
-        return by_row([span._replace(kind=spelt[span.kind]) for span in spans] for spans in truth)
+        spelling = {kind: self.types[place] if place >= 0 else kind for kind, place in places.items()}
+        return by_row([span._replace(kind=spelling[span.kind]) for span in spans] for spans in truth)
 
     def initial_bias(self, truth: Array) -> Floats:
         return np.log([10 * self.head.outputs, *[1] * (self.head.outputs - 1)])  # Most of a text is outside any entity.
@@ -173,7 +173,7 @@ class Tag(SpanTask):
 
     def window_targets(self, document: Document, spans: list[Span]) -> tuple[list[Array], int]:
         (firsts_U, starts_U, ends_U), inexact = self._units(document), 0
-        tags_T, taken = np.full(len(document.offsets), _UNSCORED, np.int16), 0
+        tags_T, taken = np.full(len(document.offsets), _IGNORE_INDEX, np.int16), 0
         tags_T[firsts_U] = 0
         for span in without_overlaps([span for span in spans if span.kind in self.types]):
             first = max(taken, int(np.searchsorted(ends_U, span.start, side="right")))
@@ -182,20 +182,20 @@ class Tag(SpanTask):
             if first < end:
                 tags_T[firsts_U[first:end]], taken = 2 * self.types.index(span.kind) + 2, end
                 tags_T[firsts_U[first]] -= 1
-        around = (document.lead, 1)
+        padding = (document.lead, 1)
         return [
-            np.pad(tags_T[first:end], around, constant_values=_UNSCORED) for first, end in document.windows
+            np.pad(tags_T[first:end], padding, constant_values=_IGNORE_INDEX) for first, end in document.windows
         ], inexact
 
     def loss_count(self, targets: Sequence[Array]) -> int:
-        return sum(int((tags != _UNSCORED).sum()) for tags in targets)
+        return sum(int((tags != _IGNORE_INDEX).sum()) for tags in targets)
 
     def loss(self, outputs: Sequence[Tensor], targets: Sequence[Array]) -> Tensor:
         import torch
         import torch.nn.functional as F
 
         tags_T = torch.as_tensor(np.concatenate(targets), dtype=torch.int64, device=outputs[0].device)
-        return F.cross_entropy(torch.cat(list(outputs)), tags_T, ignore_index=_UNSCORED, reduction="sum")
+        return F.cross_entropy(torch.cat(list(outputs)), tags_T, ignore_index=_IGNORE_INDEX, reduction="sum")
 
     def spans_in(self, document: Document, outputs: Sequence[Floats]) -> list[Span]:
         """Decode the entities. Where windows overlap, a token is scored by the window that gives it more context."""
@@ -203,15 +203,15 @@ class Tag(SpanTask):
         if not len(firsts_U):
             return []
         middles = [(end + first) // 2 for (_, end), (first, _) in pairwise(document.windows)]
-        stretches = zip(outputs, document.windows, pairwise([0, *middles, len(document.offsets)]), strict=True)
+        parts = zip(outputs, document.windows, pairwise([0, *middles, len(document.offsets)]), strict=True)
         logits_TL = np.concatenate(
-            [window[document.lead :][start - first : end - first] for window, (first, _), (start, end) in stretches]
+            [window[document.lead :][start - first : end - first] for window, (first, _), (start, end) in parts]
         )
         scores_UL = log_softmax(logits_TL[firsts_U], axis=1)
         path_U = scores_UL.argmax(axis=1) if self.their_tags else best_valid_path(scores_UL)
-        chances_U, tags = np.exp(scores_UL[np.arange(len(path_U)), path_U]), [read_tag(tag) for tag in self.tags]
+        probs_U, tags = np.exp(scores_UL[np.arange(len(path_U)), path_U]), [read_tag(tag) for tag in self.tags]
         return [
-            Span(start, end, document.text[start:end], kind, float(chances_U[first:after].mean()))
+            Span(start, end, document.text[start:end], kind, float(probs_U[first:after].mean()))
             for first, after, kind in chunks([tags[place] for place in path_U])
             for start, end in [(int(starts_U[first]), int(ends_U[after - 1]))]
         ]
@@ -244,16 +244,17 @@ class Tag(SpanTask):
 
     def scored_predictions(self, predictions: Array, truth: Array) -> list[ScoredPrediction]:
         """Pair each predicted entity with the true ones that it overlaps, and add the true ones that none overlaps."""
-        judged = []
+        scored = []
         for row, (found, true) in enumerate(zip(predictions, truth, strict=True)):
             missed = set(true)
             for span in found:
                 near = [other for other in true if other.start < span.end and span.start < other.end]
                 is_right = span[:4] in [other[:4] for other in near]
-                judged.append(ScoredPrediction(row, _spelt(near), _spelt([span]), span.confidence, is_right))
+                given, predicted = _format_spans(near), _format_spans([span])
+                scored.append(ScoredPrediction(row, given, predicted, span.confidence, is_right))
                 missed -= set(near)
-            judged += [ScoredPrediction(row, _spelt([span]), "", None, False) for span in sorted(missed)]
-        return judged
+            scored += [ScoredPrediction(row, _format_spans([span]), "", None, False) for span in sorted(missed)]
+        return scored
 
     def details(self, predictions: Array, truth: Array) -> dict[str, Any]:
         counts = self._counts(predictions, truth)
@@ -266,6 +267,6 @@ class Tag(SpanTask):
         return [Baseline("dictionary", message("baseline-dictionary"), by_row(found))]
 
 
-def read_tag(spelt: str) -> tuple[str, str]:
+def read_tag(tag: str) -> tuple[str, str]:
     """Split a tag into its prefix and type. A bare type, as some Hugging Face models use, is read as an I- tag."""
-    return parse_tag(spelt) or ("I", spelt)
+    return parse_tag(tag) or ("I", tag)

@@ -12,7 +12,7 @@ from addnorm.tabular.schema import mean_words
 from addnorm.tabular.target import holds_amounts, named_column
 from addnorm.tasks.base.task import DataFormat, Task
 
-_FEWEST_TO_GUESS = 21  # Distinct targets. Fewer may be classes.
+_MIN_DISTINCT = 21  # A target column with fewer distinct texts may hold classes.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +31,9 @@ class Translate(Task):
     def recognise(cls, table: Table, settings: Settings) -> Message | None:
         is_list = settings.target_parts and not named_column(table, settings.target)
         target = None if is_list else _named_target(table, settings)
-        if target is None or not _holds_texts(table, target, 3) or table.strings(target).n_unique() < _FEWEST_TO_GUESS:
+        if target is None or not _holds_texts(table, target, 3) or table.strings(target).n_unique() < _MIN_DISTINCT:
             return None
-        has_source = any(_holds_texts(table, name, 3) for name in _others(table, target, settings))
+        has_source = any(_holds_texts(table, name, 3) for name in _other_columns(table, target, settings))
         with collect(muted=True):
             are_amounts = holds_amounts(table, target)[0]  # With a long unit, they look like words.
         return message("reason-texts") if has_source and not are_amounts else None
@@ -51,7 +51,7 @@ def _named_target(table: Table, settings: Settings) -> str | None:
     return table.find(settings.target, "to use as the target") if settings.target else match_name(TARGET, table.columns)
 
 
-def _others(table: Table, taken: str, settings: Settings) -> list[str]:
+def _other_columns(table: Table, taken: str, settings: Settings) -> list[str]:
     ignored = {table.find(name, "to ignore") for name in settings.ignore}
     return [name for name in table.columns if name != taken and name not in ignored]
 
@@ -66,7 +66,7 @@ def _holds_texts(table: Table, name: str, least_words: float, least_distinct: fl
 
 def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:
     """Return the column that pairs with `taken`: the only other column, or the only other one that holds text."""
-    others = _others(table, taken, settings)
+    others = _other_columns(table, taken, settings)
     if not others:
         raise DataError(
             f"{table.source} has no column beside {taken!r}. Add one, or give two files with --target-file."

@@ -86,7 +86,7 @@ def linear_predictions(task: RowTask, columns: Mapping[str, str], train: Table, 
     with collect(muted=True), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         if texts:
-            seen, unseen = ngram_features(train, new, texts, as_pair=len(texts) == len(columns) == 2)
+            train_features, new_features = ngram_features(train, new, texts, as_pair=len(texts) == len(columns) == 2)
         else:
-            seen, unseen = table_features(train, new, columns)
-        return task.linear(seen, task.encode(train), unseen, ngrams=bool(texts))
+            train_features, new_features = table_features(train, new, columns)
+        return task.linear(train_features, task.encode(train), new_features, ngrams=bool(texts))

@@ -27,9 +27,9 @@ from addnorm.train.batching import split_by_tokens
 if TYPE_CHECKING:
     from torch import Tensor
 
-_TOKENS_AT_ONCE = 4000  # Outputs are decoded in chunks of this size, so memory does not grow with the file.
+_CHUNK_TOKENS = 4000  # Outputs are decoded in chunks of this size, so memory does not grow with the file.
 _LETTER = r"[^\W_\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"  # BERT makes each Chinese character a word.
-_SLIPS = 0.005  # The share of spans that may split a word and still count as annotation errors.
+_SPLIT_WORD_SHARE = 0.005  # The share of spans that may split a word and still count as annotation errors.
 
 
 def by_row(rows: Iterable[list[Span]]) -> Array:
@@ -45,7 +45,7 @@ def keeps_words_whole(texts: Sequence[str], truth: Array) -> bool:
         for span in spans
         if span.start >= 0
     ]
-    return sum(cuts) <= _SLIPS * len(cuts)
+    return sum(cuts) <= _SPLIT_WORD_SHARE * len(cuts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ class SpanTask(LabelledTask):
     def predict(self, run: ForwardFn, encoded: Windows, rows: Rows, tick: Tick) -> Array:
         found: list[list[Span]] = []
         lengths = encoded.lengths
-        for some in split_by_tokens(rows, encoded.document_lengths, _TOKENS_AT_ONCE):
+        for some in split_by_tokens(rows, encoded.document_lengths, _CHUNK_TOKENS):
             windows = encoded.of_documents(some)
             outputs: Any = run(encoded, windows, lambda _: tick(len(found)))
             each = iter(np.split(outputs, np.cumsum(lengths[windows])[:-1]))
@@ -103,21 +103,21 @@ def _with_targets(task: SpanTask, examples: Examples) -> tuple[Examples, int, in
     """Return the examples with window targets, and the counts of spans that split a token or word, or fit no window."""
     windows: Windows = examples.encoded
     targets: dict[int, Array] = {}
-    inexact = unheld = 0
+    inexact = too_long = 0
     for row in examples.rows:
         each, count = task.window_targets(windows.documents[row], examples.truth[row])
         targets.update(enumerate(each, int(windows.firsts[row])))
-        inexact, unheld = (inexact + count, unheld) if each else (inexact, unheld + count)
-    return replace(examples, window_targets=targets), inexact, unheld
+        inexact, too_long = (inexact + count, too_long) if each else (inexact, too_long + count)
+    return replace(examples, window_targets=targets), inexact, too_long
 
 
 def with_window_targets(task: SpanTask, dataset: LabelledDataset, max_length: int) -> LabelledDataset:
     """Return the dataset with a target for each window, and report the spans that cannot be learnt as given."""
-    (train, inexact, unheld), (valid, *_) = _with_targets(task, dataset.train), _with_targets(task, dataset.valid)
+    (train, inexact, too_long), (valid, *_) = _with_targets(task, dataset.train), _with_targets(task, dataset.valid)
     if not task.loss_count(list(train.window_targets.values())):
         raise DataError(f"No training row has a target that fits in {max_length} tokens. Raise --max-length.")
     if inexact:
         notify(message("spans-inside-word" if task.whole_words else "spans-inside-piece", count=inexact))
-    if unheld:
-        notify(message("answers-too-long", limit=max_length, count=unheld))
+    if too_long:
+        notify(message("answers-too-long", limit=max_length, count=too_long))
     return replace(dataset, train=train, valid=valid)

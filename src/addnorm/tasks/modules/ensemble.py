@@ -28,7 +28,7 @@ from addnorm.tasks.modules.labelled import RowModule
 from addnorm.train.protocol import Batch
 from addnorm.train.recipe import Recipe
 
-_USUAL_CORRECTION = 0.3  # The s.d. of a normal prior on log(confidence), so a few rows cannot move it far.
+_PRIOR_STD = 0.3  # The s.d. of a normal prior on log(confidence), so a few rows cannot move it far.
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class EnsembleModule(RowModule):
 
         def cost(log_factor: float) -> float:
             losses = self.task.losses(known * np.exp(log_factor), truth[truth >= 0]).numpy()
-            return float((losses * weights).sum() + (log_factor / _USUAL_CORRECTION) ** 2 / 2)
+            return float((losses * weights).sum() + (log_factor / _PRIOR_STD) ** 2 / 2)
 
         return float(np.exp(minimize_scalar(cost, bounds=(-3, 1), method="bounded", options={"xatol": 0.005}).x))
 

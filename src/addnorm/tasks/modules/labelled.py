@@ -164,6 +164,6 @@ class RowModule(LabelledModule):
         if self.dataset.class_weights is None:
             metrics = metrics or self.task.score(predictions, truth)
             return self.task.error(metrics) if by_score else self.task.mean_loss(metrics)
-        chances = predictions[np.arange(len(truth)), truth]
-        errors = self.task.row_errors(predictions, truth) if by_score else -np.log(chances.clip(1e-15))
+        probs = predictions[np.arange(len(truth)), truth]
+        errors = self.task.row_errors(predictions, truth) if by_score else -np.log(probs.clip(1e-15))
         return float((errors * self.row_weights(truth) * (truth >= 0)).mean())

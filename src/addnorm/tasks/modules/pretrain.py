@@ -37,7 +37,7 @@ from addnorm.train.schedule import DataSize
 
 SHORT_LENGTH = 32  # Tokens per example during the first `short_share` of training.
 NSP_WEIGHT = 0.3  # A batch has twenty masked tokens for each pair. At full weight, the pairs' noise slows masked LM.
-_SCORED_BLOCK = 64  # Validation rows per seed, so that the examples depend on neither the device nor the row count.
+_VALID_BLOCK = 64  # Validation rows per seed, so that the examples depend on neither the device nor the row count.
 
 
 def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
@@ -96,9 +96,9 @@ class PretrainModule(TaskModule):
             self.dataset.train, rows, step.rng, SHORT_LENGTH if step.done < self.spec.short_share else None
         )
 
-    def scored_examples(self, rows: int) -> Iterator[list[Masked]]:
+    def valid_examples(self, rows: int) -> Iterator[list[Masked]]:
         """Yield the first `rows` validation examples in blocks, in a fixed shuffled order and with fixed masks."""
-        order = BatchSampler(len(self.dataset.valid.rows), _SCORED_BLOCK, seed=0, lean=True)
+        order = BatchSampler(len(self.dataset.valid.rows), _VALID_BLOCK, seed=0, lean=True)
         for block in range(order.steps_per_epoch):
             if rows <= 0:
                 return
@@ -127,13 +127,13 @@ class PretrainModule(TaskModule):
             work=sum(packed.lengths),
         )
 
-    def _passes(self, drawn: list[Masked], hardware: Hardware) -> list[Batch]:
+    def _micro_batches(self, drawn: list[Masked], hardware: Hardware) -> list[Batch]:
         lengths = np.array([len(item.ids) for item in drawn])
         parts = split_by_tokens(np.arange(len(drawn)), lengths, self.spec.pass_limit(hardware, training=True))
         return [self._batch([drawn[place] for place in part], hardware) for part in parts]
 
     def batches(self, rows: Rows, step: StepContext) -> list[Batch]:
-        return self._passes(self.training_examples(rows, step)[step.shard], self.hardware)
+        return self._micro_batches(self.training_examples(rows, step)[step.shard], self.hardware)
 
     def loss(self, outputs: Mapping[str, Tensor], batch: Batch) -> dict[str, Tensor]:
         return {head: self._weight(head) * _summed_loss(outputs[head], batch.targets[head]) for head in batch.targets}
@@ -147,8 +147,8 @@ class PretrainModule(TaskModule):
         hardware, mask_id, done = Hardware(self.hardware.device), self.dataset.valid.cache.tokenizer.mask_id, 0
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, int] = defaultdict(int)
-        for drawn in self.scored_examples(rows):
-            for batch in self._passes(drawn, hardware):
+        for drawn in self.valid_examples(rows):
+            for batch in self._micro_batches(drawn, hardware):
                 packed, chosen = batch.inputs
                 with hardware.kernels():
                     outputs = network(packed, chosen)
@@ -159,8 +159,8 @@ class PretrainModule(TaskModule):
                         f"{head}_accuracy": (right.sum(), batch.counts[head]),
                     }
                     if head == "mlm":
-                        hidden = packed.ids[chosen] == mask_id
-                        parts["mask_accuracy"] = (right[hidden].sum(), hidden.sum().item())
+                        is_mask = packed.ids[chosen] == mask_id
+                        parts["mask_accuracy"] = (right[is_mask].sum(), is_mask.sum().item())
                     for name, (total, count) in parts.items():
                         sums[name] += total.item()
                         counts[name] += int(count)
@@ -170,13 +170,13 @@ class PretrainModule(TaskModule):
         return Validation(loss, loss, metrics, np.empty(0))
 
     def pair_count(self, rows: int) -> int:
-        return sum(item.example.label != NO_LABEL for drawn in self.scored_examples(rows) for item in drawn)
+        return sum(item.example.label != NO_LABEL for drawn in self.valid_examples(rows) for item in drawn)
 
     def unigram_scores(self, rows: int) -> Metrics:
         """Return the baseline scores: a unigram model's on the validation masks, and chance on the sentence pairs."""
         log_shares = self.initial_bias()
         loss = right = total = 0
-        for drawn in self.scored_examples(rows):
+        for drawn in self.valid_examples(rows):
             targets = np.concatenate([item.example.ids[item.chosen] for item in drawn])
             loss -= log_shares[targets].sum()
             right += (targets == log_shares.argmax()).sum()
@@ -187,12 +187,8 @@ class PretrainModule(TaskModule):
     def validate_initial(self, network: nn.Module, rows: int) -> Validation:
         with counting("scoring", rows, "examples") as tick:
             initial = self.validate(network.eval(), rows, tick)
-        base, layers, metrics, unigram = (
-            self.spec.base,
-            self.spec.config.layers,
-            initial.metrics,
-            self.unigram_scores(rows),
-        )
+        base, layers = self.spec.base, self.spec.config.layers
+        metrics, unigram = initial.metrics, self.unigram_scores(rows)
         if base and layers < base.config.layers:
             notify(message("base-fewer-layers", name=base.name, layers=layers))
         elif base:
@@ -204,11 +200,8 @@ class PretrainModule(TaskModule):
 
     def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
         assert result.initial
-        best, pairs, unigram = (
-            result.state.progress.best,
-            self.pair_count(recipe.valid_rows),
-            self.unigram_scores(recipe.valid_rows),
-        )
+        best = result.state.progress.best
+        pairs, unigram = self.pair_count(recipe.valid_rows), self.unigram_scores(recipe.valid_rows)
         worse = ["start"] if self.spec.base and best["valid_loss"] >= result.initial.loss else []
         scores = {
             "pairs": pairs,
