@@ -13,15 +13,15 @@ Tag = tuple[str, str]  # The prefix (B, I, E, S or O) and the entity type.
 Chunk = tuple[int, int, str]  # An entity's start token, end token (exclusive) and type.
 
 _TAG = re.compile(r"([BIESMLU])(?:[-_](\S.*))?", re.IGNORECASE)
-_SAME_PLACE = {"M": "I", "L": "E", "U": "S"}  # BMES and BILOU prefixes, mapped to BIOES.
+_PREFIX_ALIASES = {"M": "I", "L": "E", "U": "S"}  # BMES and BILOU prefixes, mapped to BIOES.
 
 
-def parse_tag(spelt: str) -> Tag | None:
-    if spelt.upper() == OUTSIDE:
+def parse_tag(text: str) -> Tag | None:
+    if text.upper() == OUTSIDE:
         return OUTSIDE, ""
-    if match := _TAG.fullmatch(spelt):
-        place = match[1].upper()
-        return _SAME_PLACE.get(place, place), match[2] or "ENTITY"
+    if match := _TAG.fullmatch(text):
+        prefix = match[1].upper()
+        return _PREFIX_ALIASES.get(prefix, prefix), match[2] or "ENTITY"
     return None
 
 
@@ -29,18 +29,18 @@ def chunks(tags: Sequence[Tag]) -> list[Chunk]:
     """Group tags into entities. An I or E that continues no entity of its own type begins one, as in conlleval."""
     found: list[Chunk] = []
     is_open = False
-    for token, (place, kind) in enumerate(tags):
-        if place in "IE" and is_open and found[-1][2] == kind:
+    for token, (prefix, kind) in enumerate(tags):
+        if prefix in "IE" and is_open and found[-1][2] == kind:
             found[-1] = (found[-1][0], token + 1, kind)
-        elif place != OUTSIDE:
+        elif prefix != OUTSIDE:
             found.append((token, token + 1, kind))
-        is_open = place in "BI"
+        is_open = prefix in "BI"
     return found
 
 
 def bio_tags(kinds: Sequence[str]) -> list[str]:
     """Return O, then B and I of each type: type k has B at index 2k + 1 and I at 2k + 2."""
-    return [OUTSIDE, *(f"{place}-{kind}" for kind in kinds for place in "BI")]
+    return [OUTSIDE, *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI")]
 
 
 def best_valid_path(scores_TL: NDArray[np.float64]) -> NDArray[np.int64]:

@@ -17,7 +17,7 @@ from addnorm.messages import message
 from addnorm.notices import notify
 
 SUFFIXES = (".conll", ".bio", ".iob", ".iob2", ".bioes", ".bmes", ".ner")
-_LINES_JUDGED, _LONGEST_TITLE = 2000, 3
+_SAMPLE_LINES, _LONGEST_TITLE = 2000, 3
 _UNSPACED = re.compile(r"[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 _SENTENCE_ENDS = ("。", "！", "？", ".", "!", "?")
 
@@ -30,15 +30,15 @@ def _fields(text: str) -> Iterator[tuple[int, list[str]]]:
         line = match[1].rstrip()
         fields = line.split("\t") if "\t" in line else re.split(" +", line)
         fields = fields[1:] if len(fields) > 2 and line[0] == " " and "\t" not in line else fields
-        is_remark = line.startswith("#") and not parse_tag(fields[-1].strip()) and (len(fields) != 2 or line[1] == " ")
+        is_comment = line.startswith("#") and not parse_tag(fields[-1].strip()) and (len(fields) != 2 or line[1] == " ")
         if not line or line.startswith("-DOCSTART-"):
             yield number, []
-        elif not (is_remark or re.match(r"# [\w.]+ = ", line)):
+        elif not (is_comment or re.match(r"# [\w.]+ = ", line)):
             yield number, [field.strip(" ") for field in fields]
 
 
 def _head(text: str) -> list[list[str]]:
-    return [fields for _, fields in islice(_fields(text), _LINES_JUDGED) if fields and parse_tag(fields[-1].strip())]
+    return [fields for _, fields in islice(_fields(text), _SAMPLE_LINES) if fields and parse_tag(fields[-1].strip())]
 
 
 def _is_numbered(head: list[list[str]]) -> bool:
@@ -70,28 +70,28 @@ def _note_columns(text: str, path: Path) -> None:
 
 def is_conll(text: str) -> bool:
     """Return whether the first lines look like CoNLL: nearly all hold a short word and a tag, and some tags are O."""
-    lines = [(token, parse_tag(tag)) for _, token, tag in islice(_lines(text), _LINES_JUDGED) if tag]
+    lines = [(token, parse_tag(tag)) for _, token, tag in islice(_lines(text), _SAMPLE_LINES) if tag]
     tagged = [(token, tag) for token, tag in lines if tag and len(token.split()) <= 1]
     if not tagged or len(tagged) < min(0.95 * len(lines), len(lines) - 1):
         return False
-    places = {tag[0] for _, tag in tagged if tag[1] != "ENTITY"}
-    has_sentences = re.search(r"\S[ \t]*(\r\n?|\n)[ \t]*[\r\n]+\s*\S", text) or places >= {"B", "I"}
-    return "O" in places and bool(has_sentences) and 1 <= np.median([len(token.strip()) for token, _ in tagged]) <= 8
+    prefixes = {tag[0] for _, tag in tagged if tag[1] != "ENTITY"}
+    has_sentences = re.search(r"\S[ \t]*(\r\n?|\n)[ \t]*[\r\n]+\s*\S", text) or prefixes >= {"B", "I"}
+    return "O" in prefixes and bool(has_sentences) and 1 <= np.median([len(token.strip()) for token, _ in tagged]) <= 8
 
 
 def _sentences(text: str, path: Path) -> list[list[tuple[int, str, Tag]]]:
     sentences: list[list[tuple[int, str, Tag]]] = [[]]
     titles = 0
-    for number, token, spelt in _lines(text):
-        if not spelt:
+    for number, token, tag_text in _lines(text):
+        if not tag_text:
             sentences += [[]] if sentences[-1] else []
-        elif (tag := parse_tag(spelt)) and (token or tag[1] != "ENTITY"):  # A lone I is a word that lacks its tag.
+        elif (tag := parse_tag(tag_text)) and (token or tag[1] != "ENTITY"):  # A lone I is a word that lacks its tag.
             sentences[-1].append((number, token or " ", tag))
         elif not sentences[0] and (titles := titles + 1) <= _LONGEST_TITLE:
             notify(message("conll-title", path=path, line=number))
         else:
             raise DataError(
-                f"{path}, line {number}: {listing([spelt])} is not a tag. Write a token, a tab or a space, and then "
+                f"{path}, line {number}: {listing([tag_text])} is not a tag. Write a token, a tab or a space, and then "
                 "the letter O or a tag such as B-PER."
             )
     return [sentence for sentence in sentences if sentence]
@@ -114,20 +114,20 @@ def conll_table(text: str, path: Path, encoding: str) -> Table:
     """Return a table with a row per sentence: `text`, and `label` with the entities as character spans in JSON."""
     sentences = _sentences(text, path)
     _note_columns(text, path)
-    if len(sentences) == 1 and len(lines := sentences[0]) > _LINES_JUDGED // 10:
+    if len(sentences) == 1 and len(lines := sentences[0]) > _SAMPLE_LINES // 10:
         ends = [n + 1 for n, (_, token, tag) in enumerate(lines[:-1]) if token in _SENTENCE_ENDS and tag[0] == "O"]
         sentences = [lines[start:end] for start, end in zip([0, *ends], [*ends, len(lines)], strict=True)]
         notify(message("conll-cut", path=path, count=len(sentences)))
-    sample = [token for sentence in sentences[:_LINES_JUDGED] for _, token, _ in sentence] or [""]
+    sample = [token for sentence in sentences[:_SAMPLE_LINES] for _, token, _ in sentence] or [""]
     is_unspaced = np.mean([bool(_UNSPACED.search(t)) for t in sample]) > 0.5 or max(map(len, sample)) == 1
-    spelt = list(dict.fromkeys(kind for sentence in sentences for _, _, (_, kind) in sentence))
-    keys = dict(zip(spelt, category_keys(pl.Series(spelt, dtype=pl.String)), strict=True))
-    first_spelling = {keys[kind]: kind for kind in reversed(spelt)}
+    kinds = list(dict.fromkeys(kind for sentence in sentences for _, _, (_, kind) in sentence))
+    keys = dict(zip(kinds, category_keys(pl.Series(kinds, dtype=pl.String)), strict=True))
+    first_spelling = {keys[kind]: kind for kind in reversed(kinds)}
     texts, labels, repaired = [], [], []
     for sentence in sentences:
         numbers, tokens, tags = map(list, zip(*sentence, strict=True))
         joined, starts = _joined(tokens, bool(is_unspaced))
-        found = chunks([(place, first_spelling[keys[kind]]) for place, kind in tags])
+        found = chunks([(prefix, first_spelling[keys[kind]]) for prefix, kind in tags])
         repaired += [numbers[first] for first, _, _ in found if tags[first][0] in "IE"]
         spans = [(starts[first], starts[end - 1] + len(tokens[end - 1]), kind) for first, end, kind in found]
         records = [{"text": joined[a:b], "type": kind, "start": a, "end": b} for a, b, kind in spans]

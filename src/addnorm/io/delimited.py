@@ -79,7 +79,7 @@ def _choose_separator(text: str, default: str, expect: Sequence[str]) -> str:
     """Return the separator that reveals most `expect` names, or else splits most rows into equally many fields."""
     sample = "".join(islice(_lines(text), 2 * HEAD_RECORDS))[:MAX_CELL_LENGTH]
 
-    def merit(separator: str) -> tuple[int, float]:
+    def score(separator: str) -> tuple[int, float]:
         quoting: Literal[0, 3] = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
         rows = [row for row in csv.reader(io.StringIO(sample, ""), delimiter=separator, quoting=quoting) if filled(row)]
         widths = Counter(len(row) for row in rows if len(row) > 1)
@@ -89,13 +89,13 @@ def _choose_separator(text: str, default: str, expect: Sequence[str]) -> str:
         width, count = widths.most_common(1)[0]
         return found, count / len(rows) + (len(rows[0]) == width) / 2
 
-    merits = {separator: merit(separator) for separator in _SEPARATORS}
-    best = max(merits, key=lambda separator: merits[separator])
-    is_one_column = not merits[best][0] and names_found(sample.replace('"', "").strip().splitlines()[:1], expect)
-    return best if merits[best] > (0, 0.5) and not is_one_column else default
+    scores = {separator: score(separator) for separator in _SEPARATORS}
+    best = max(scores, key=lambda separator: scores[separator])
+    is_one_column = not scores[best][0] and names_found(sample.replace('"', "").strip().splitlines()[:1], expect)
+    return best if scores[best] > (0, 0.5) and not is_one_column else default
 
 
-def _quotes_are_plain(text: str, source: str) -> bool:
+def _quotes_are_literal(text: str, source: str) -> bool:
     """Return whether the quotes in a TSV file are ordinary characters, as opposed to CSV quoting.
 
     Excel quotes TSV cells that hold special characters. Most other writers never quote, and a text may start with `"`.
@@ -125,7 +125,7 @@ def delimited_table(text: str, path: Path, encoding: str, settings: Settings, ex
     if hint := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's own way to name the separator.
         separator, text = separator or hint.group(1), text[hint.end() :]
     separator = separator or _choose_separator(text, "," if path.suffix.lower() == ".csv" else "\t", expect)
-    plain = separator == "\t" and ('"' not in text or _quotes_are_plain(text, str(path)))
+    plain = separator == "\t" and ('"' not in text or _quotes_are_literal(text, str(path)))
     return tabulate(
         _unquoted(text, separator) if plain else _quoted(text, separator, str(path)),
         source=str(path),

@@ -91,7 +91,7 @@ def _data_rows(records: Iterable[Record], header: list[str], source: str, word: 
             notify(lookup("odd-rows", kind, source=source, count=len(places), place=first))
 
 
-def _often_has_a_text_alone(table: Table) -> bool:
+def _has_first_only_rows(table: Table) -> bool:
     """Return whether many rows fill only the first column, as when an empty cell means no label."""
     first, *others = (column.str.strip_chars() for column in table.frame.head(min(len(table) - _FOOTER_ROWS, 1000)))
     alone = first.filter(np.all([(column == "").to_numpy() for column in others], axis=0))
@@ -108,7 +108,7 @@ def without_footer(table: Table) -> Table:
         name, first = cells[0]
         is_total = plain_name(first).rstrip(":") in _TOTAL_WORDS
         is_remark = len(cells) == 1 and name == table.columns[0] and not re.fullmatch(r"[\d\W]+", first)
-        if not (is_total or (is_remark and not _often_has_a_text_alone(table))) or (table.raw(name) == first).sum() > 1:
+        if not (is_total or (is_remark and not _has_first_only_rows(table))) or (table.raw(name) == first).sum() > 1:
             break
         end -= 1
         notify(message("footer-skipped", where=table.where(end), cell=listing([first])))

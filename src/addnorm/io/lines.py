@@ -42,10 +42,10 @@ def _lines(path: Path, encoding: str | None) -> list[str]:
 
 def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
     head = [line for line in head if line.strip()]
-    awkward = [line for line in head if "," in line or '"' in line]
+    quotable = [line for line in head if "," in line or '"' in line]
     if 2 * sum("\t" in line for line in head) > len(head):
         notify(message("lines-have-tabs", path=path))
-    elif len(awkward) >= 3 and all(line[0] == line[-1] == '"' for line in awkward):
+    elif len(quotable) >= 3 and all(line[0] == line[-1] == '"' for line in quotable):
         notify(message("lines-have-quotes", path=path))
 
 
@@ -77,7 +77,7 @@ def read_line_table(path: Path, column: str, settings: Settings) -> Table:
     return _table(str(path), {column: _lines(path, settings.encoding)})
 
 
-def _without_trailing_blanks(lines: list[str]) -> int:
+def _count_without_trailing_blanks(lines: list[str]) -> int:
     return next((count for count in range(len(lines), 0, -1) if lines[count - 1].strip()), 0)
 
 
@@ -93,7 +93,7 @@ def read_aligned(source: Data, target: str, settings: Settings, names: tuple[str
                 "Put both sides in one table and name a column with --target, or give two plain text files."
             )
     sides = [_lines(path, settings.encoding) for path in paths]
-    counts = [_without_trailing_blanks(lines) for lines in sides]
+    counts = [_count_without_trailing_blanks(lines) for lines in sides]
     if counts[0] != counts[1] and len(sides[0]) != len(sides[1]):
         raise DataError(
             f"{paths[0]} has {plural(counts[0], 'line')} but {paths[1]} has {counts[1]:,}. Line n of one must be the "

@@ -64,12 +64,12 @@ def _series(values: Sequence[Any]) -> pl.Series:
     def nested(value: Any) -> Any:
         return _plain(value) if isinstance(value, np.generic | np.ndarray) else str(value)
 
-    def spell(value: Any) -> str:
+    def to_string(value: Any) -> str:
         is_nested = isinstance(value, list | tuple | dict)
         text = json.dumps(value, ensure_ascii=False, default=nested) if is_nested else str(value)
         return text.encode(errors="replace").decode()  # Replace lone surrogates, left by cutting UTF-16 text.
 
-    return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)
+    return pl.Series([None if value is None else to_string(value) for value in values], dtype=pl.String)
 
 
 def _table(source: str, names: Sequence[Any], columns: Sequence[pl.Series]) -> Table:
@@ -182,10 +182,10 @@ def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
             raise DataError(f"{path} is a folder. Give a table: {formats}.")
         if not path.exists():
             near = [other.name for other in path.parent.glob("*") if other.suffix.lower() in _READERS]
-            cure = suggestion(path.name, sorted(near)) if near else "Check the path."
+            advice = suggestion(path.name, sorted(near)) if near else "Check the path."
             if not path.suffix:
-                cure = "Give a table's path. To give a text itself, use --text, or a list of texts in Python."
-            raise DataError(f"There is no file {path}. {cure}")
+                advice = "Give a table's path. To give a text itself, use --text, or a list of texts in Python."
+            raise DataError(f"There is no file {path}. {advice}")
         if path.suffix.lower() not in _READERS:
             raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {formats}.")
         return _READERS[path.suffix.lower()](path, settings, expect)

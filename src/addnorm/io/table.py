@@ -39,10 +39,10 @@ def _structured(cell: str | None) -> Any:
     """Parse a cell that holds a list or an object, as JSON or as pandas writes it. Return other cells unchanged."""
     if cell and (cell[0] in "[{" or cell.startswith(("('", "()"))):
         is_array = re.fullmatch(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\]", cell)  # numpy writes no commas.
-        spelt = f"[{','.join(re.findall(_ITEM, cell))}]" if is_array else cell
+        literal = f"[{','.join(re.findall(_ITEM, cell))}]" if is_array else cell
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return list(value) if isinstance(value := parse(spelt), tuple) else value
+                return list(value) if isinstance(value := parse(literal), tuple) else value
     return cell
 
 

@@ -56,11 +56,11 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
     for root, folders, names in os.walk(folder, onerror=refuse):
         # A model that is saved among the texts must not become part of them.
-        is_ours = any(name.endswith(".safetensors") for name in names) or root.endswith(".checkpoint")
+        is_model = any(name.endswith(".safetensors") for name in names) or root.endswith(".checkpoint")
         if linked := [name for name in folders if Path(root, name).is_symlink()]:
             notify(message("folders-linked", path=root, folders=listing(linked, 5)))
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        if not is_ours:
+        if not is_model:
             yield from (Path(root, name) for name in sorted(names) if not name.startswith((".", "~$")))
 
 
@@ -92,17 +92,17 @@ def find_files(path: Path) -> list[Path]:
 def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
     """Yield each line with its newline. Only the parts of a very long line, and perhaps the last line, have none."""
     number, encoding = 1, encoding or "utf-8"
-    cure = (
+    advice = (
         "Give its --encoding (gb18030 for ANSI text from Chinese Windows, utf-16 for its Unicode), or mend that line."
     )
     with opening(path), open_plain(path, "rt", encoding) as file:
         try:
             while line := file.readline(LONGEST_LINE):
                 if "\0" in line:
-                    raise DataError(f"{path}, line {number}: NUL characters, so this is not {encoding} text. {cure}")
+                    raise DataError(f"{path}, line {number}: NUL characters, so this is not {encoding} text. {advice}")
                 yield line.removeprefix("\ufeff")
                 number += line.endswith("\n")
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 number += error.object[: error.start].decode(encoding, errors="ignore").count("\n")
-            raise DataError(f"{path}, line {number}: these bytes are not {encoding}. {cure}") from None
+            raise DataError(f"{path}, line {number}: these bytes are not {encoding}. {advice}") from None

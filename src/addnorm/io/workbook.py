@@ -20,18 +20,18 @@ def _records(sheet: pl.DataFrame) -> Iterator[Record]:
     return ((number, list(row)) for number, row in enumerate(cells.iter_rows(), 1))
 
 
-def _merit(sheet: pl.DataFrame, expect: Sequence[str]) -> tuple[int, int]:
+def _sheet_score(sheet: pl.DataFrame, expect: Sequence[str]) -> tuple[int, int]:
     return max((names_found(cells, expect) for _, cells in _records(sheet.head(HEAD_RECORDS))), default=0), sheet.height
 
 
 def _with_all_digits(texts: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
     """Restore the digits that fastexcel's strings lose: they stop at nine decimals, which turns 2.5e-10 into 0."""
 
-    def mended(text: pl.Series, number: pl.Series) -> pl.Series:
+    def restored(text: pl.Series, number: pl.Series) -> pl.Series:
         rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
         return number.cast(pl.String).zip_with(rounded, text)
 
-    return pl.DataFrame([mended(text, number) for text, number in zip(texts, numbers, strict=True)])
+    return pl.DataFrame([restored(text, number) for text, number in zip(texts, numbers, strict=True)])
 
 
 def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
@@ -48,7 +48,7 @@ def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> Tabl
             names = [name]
         sheets = [book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string") for name in names]
         frames = {sheet.name: sheet.to_polars() for sheet in sheets if sheet.visible == "visible" or len(names) == 1}
-        chosen = max(frames, key=lambda name: _merit(frames[name], expect))
+        chosen = max(frames, key=lambda name: _sheet_score(frames[name], expect))
         numbers = book.load_sheet(chosen, header_row=None, skip_rows=0, dtypes="float").to_polars()
     except fastexcel.FastExcelError as error:
         raise DataError(

@@ -30,24 +30,24 @@ def _flat(frame: pl.DataFrame) -> list[pl.Series]:
             return column
         if column.name == "prediction" and column.dtype == pl.List(pl.String):  # Multi-label output: a|b.
             return column.list.join("|")
-        spell = partial(json.dumps, ensure_ascii=False, default=str) if column.dtype.is_nested() else str
-        return pl.Series([None if cell is None else spell(cell) for cell in column.to_list()], dtype=pl.String)
+        to_string = partial(json.dumps, ensure_ascii=False, default=str) if column.dtype.is_nested() else str
+        return pl.Series([None if cell is None else to_string(cell) for cell in column.to_list()], dtype=pl.String)
 
     return [flatten(column).alias("cells") for column in frame]
 
 
-def _defuse(cells: pl.Series) -> tuple[pl.Series, int]:
+def _escape_formulas(cells: pl.Series) -> tuple[pl.Series, int]:
     """Prefix `'` to the cells that a spreadsheet would run as formulas. Return the cells and how many changed."""
     risky = (cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)).fill_null(False)
     return ("'" + cells).zip_with(risky, cells).alias(cells.name), int(risky.sum())
 
 
 def delimited_text(frame: pl.DataFrame, separator: str = ",") -> str:
-    names, changed = _defuse(pl.Series(frame.columns))
+    names, changed = _escape_formulas(pl.Series(frame.columns))
     columns = []
     for name, column in zip(names, _flat(frame), strict=True):
         if column.dtype == pl.String:
-            column, count = _defuse(column.replace("", None))
+            column, count = _escape_formulas(column.replace("", None))
             changed += count
         columns.append(column.alias(name))
     if changed:

@@ -28,7 +28,7 @@ def refuse_long_cells(table: Table, name: str) -> None:
         )
 
 
-def _typed_by_hand(table: Table, name: str, kind: str) -> Column:
+def _user_typed(table: Table, name: str, kind: str) -> Column:
     if kind in ("number", "date"):
         values = parse_numbers(table, name).values if kind == "number" else parse_dates(table, name).days
         if np.isnan(values).all():
@@ -70,7 +70,7 @@ def type_columns(
         if name in ignored:
             return Column(IGNORED, message("set-with", flag="--ignore"))
         refuse_long_cells(table, name)
-        return _typed_by_hand(table, name, typed[name]) if name in typed else infer(table, name)
+        return _user_typed(table, name, typed[name]) if name in typed else infer(table, name)
 
     columns = {name: column(name) for name in table.columns if name != target}
     guessed = [name for name in columns if name not in {*ignored, *typed, group}]

@@ -33,7 +33,7 @@ class Dates:
     doubt: Message | None  # The assumed order of day, month and year, if the column is ambiguous.
 
 
-def _try(day: pl.Series, formats: dict[str, str]) -> pl.Series:
+def _to_dates(day: pl.Series, formats: dict[str, str]) -> pl.Series:
     text = pl.lit(day)
     tries = [pl.when(text.str.contains(shape)).then(text).str.to_date(f, strict=False) for shape, f in formats.items()]
     return pl.select(pl.coalesce(tries)).to_series()
@@ -49,12 +49,12 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     day = day.set(cells.str.contains(r"^\d+\.\d+$").fill_null(False), None)
 
     orders = [
-        _try(day, {r"^\d\d?-\d\d?-\d{4}$": f"{order}-%Y", r"^\d\d?-\d\d?-\d\d$": f"{order}-%y"})
+        _to_dates(day, {r"^\d\d?-\d\d?-\d{4}$": f"{order}-%Y", r"^\d\d?-\d\d?-\d\d$": f"{order}-%y"})
         for order in ("%m-%d", "%d-%m")
     ]
     decided = orders[0].count() != orders[1].count()
     doubt = None
-    if 0 < _try(day, {r"^\d\d-\d\d?-\d\d?$": "%y-%m-%d"}).count() >= max(order.count() for order in orders):
+    if 0 < _to_dates(day, {r"^\d\d-\d\d?-\d\d?$": "%y-%m-%d"}).count() >= max(order.count() for order in orders):
         doubt = message("dates-year-last")
     elif not decided and day_first is None and not orders[0].equals(orders[1]):
         doubt = message("dates-month-first")
@@ -64,7 +64,7 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     half = pl.coalesce("ampm", "half")
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * half.is_in(["pm", "下午"]))
     seconds = clock.select((3600 * hour + 60 * minute + second.fill_null(0)).fill_null(0)).to_numpy()[:, 0]
-    whole = _try(day, _FORMATS).fill_null(orders[day_first]).to_physical().cast(pl.Float64).to_numpy()
+    whole = _to_dates(day, _FORMATS).fill_null(orders[day_first]).to_physical().cast(pl.Float64).to_numpy()
     whole = np.where((day == "").fill_null(False) & clock["hour"].is_not_null(), 0.0, whole)  # A time with no date.
     serials = cells.cast(pl.Float64, strict=False).to_numpy()  # Excel serial dates: cells that lost their format.
     days = np.where((serials >= 10_000) & (serials < 100_000), serials - _EXCEL_1970, whole + seconds / 86_400)

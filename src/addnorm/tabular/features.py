@@ -17,7 +17,7 @@ from addnorm.tabular.dates import calendar, parse_dates
 from addnorm.tabular.numbers import note_ambiguity, parse_numbers
 
 MAX_CATEGORIES = 10_000  # Per column; rarer categories share the index for unknown values.
-_FARTHEST = 8.0  # Scaled features are clipped to this magnitude.
+_CLIP = 8.0  # Scaled features are clipped to this magnitude.
 
 
 def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
@@ -51,7 +51,7 @@ class Scaler:
     def __call__(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
         with np.errstate(over="ignore"):
             scaled = np.arcsinh((values - self.centre) / (self.scale or np.inf))
-        return np.nan_to_num(scaled).clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+        return np.nan_to_num(scaled).clip(-_CLIP, _CLIP).astype(np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,22 +68,22 @@ class NumericColumn:
 
     @classmethod
     def fit(cls, table: Table, name: str, kind: str, day_first: bool | None) -> Self:
-        spelling: dict[str, Any]
+        notation: dict[str, Any]
         if kind == "date":
             dates = parse_dates(table, name, day_first)
             if dates.doubt:
                 notify(message("about-place", where=table.in_column(name), text=dates.doubt))
-            spelling = {"day_first": dates.day_first}
+            notation = {"day_first": dates.day_first}
             scalers = [Scaler.fit(dates.days)]
             scalers += [Scaler(0.0, float(Scaler.fit(wave).scale > 0)) for wave in calendar(dates.days).T[1:]]
             values = dates.days
         else:
             numbers = parse_numbers(table, name)
             note_ambiguity(table, name, numbers)
-            spelling = {"decimal": numbers.decimal, "unit": numbers.unit}
+            notation = {"decimal": numbers.decimal, "unit": numbers.unit}
             scalers = [Scaler.fit(numbers.values)]
             values = numbers.values
-        return cls(name=name, type=kind, scalers=scalers, marks_gaps=bool(np.isnan(values).any()), **spelling)
+        return cls(name=name, type=kind, scalers=scalers, marks_gaps=bool(np.isnan(values).any()), **notation)
 
     def encode(self, table: Table) -> list[NDArray[np.float32]]:
         if self.type == "date":

@@ -15,7 +15,7 @@ from addnorm.tabular.schema import MOSTLY, is_date
 from addnorm.tabular.split import split_groups, split_latest, split_rows
 
 
-def _held_out(rows: int, most: int, share: float | None) -> int:
+def _validation_size(rows: int, most: int, share: float | None) -> int:
     """Return the validation set's size: `share` of the rows, or by default a tenth, capped at `most`.
 
     A small table gives up to a fifth, because a score on fewer rows would be mostly noise.
@@ -95,7 +95,7 @@ def hold_out(
 
     Rows with the same value in the column `group` stay in one set, unless the settings ask for another split.
     """
-    held_out = _held_out(len(table), most, settings.valid_share)
+    held_out = _validation_size(len(table), most, settings.valid_share)
     if name := group_column(table, settings) or (settings.split_by_time is None and group):
         rows, how = _by_group(table, name, strata, held_out, settings.seed), message("split-by-group", column=name)
     elif settings.split_by_time is not None:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 Scaled = NDArray[np.float32]
 
-_CLOSEST = 1e-6  # The minimum distance between two knots, which keeps the slope between them finite.
-_JUMPY = 5.0  # How many times more than chance the target differs between neighbouring values.
+_MIN_KNOT_GAP = 1e-6  # The minimum distance between two knots, which keeps the slope between them finite.
+_MIN_JUMP_SCORE = 5.0  # How many times more than chance the target differs between neighbouring values.
 _FEWEST_PAIRS, _FEWEST_REPEATS, _MOST_VALUES = 20, 2, 2000
 
 
@@ -18,10 +18,10 @@ def choose_knots(feature: Scaled, ramps: int) -> Scaled:
     knots = np.unique(feature)
     if len(knots) > ramps + 1:
         knots = np.unique(np.quantile(feature, np.linspace(0, 1, ramps + 1), method="nearest"))
-    return knots[np.diff(knots, prepend=-np.inf) > _CLOSEST]
+    return knots[np.diff(knots, prepend=-np.inf) > _MIN_KNOT_GAP]
 
 
-def _jumps(places: NDArray[np.int64], counts: NDArray[np.int64], target: NDArray[np.float64]) -> float:
+def _jump_score(places: NDArray[np.int64], counts: NDArray[np.int64], target: NDArray[np.float64]) -> float:
     """Return the mean squared z-score of the difference in mean target between neighbouring values. Chance gives 1."""
     means = np.bincount(places, target) / counts
     variance = ((target - means[places]) ** 2).sum() / max(1, len(target) - len(counts))
@@ -42,7 +42,7 @@ class ExactValues:
     def find(cls, place: int, feature: Scaled, knots: Scaled, target: NDArray[np.float64]) -> Self | None:
         """Return the feature's commonest values if the target jumps between neighbouring values, or else None."""
         values, places, counts = np.unique(feature, return_inverse=True, return_counts=True)
-        if len(values) <= len(knots) or _jumps(places, counts, target) < _JUMPY:
+        if len(values) <= len(knots) or _jump_score(places, counts, target) < _MIN_JUMP_SCORE:
             return None
         commonest = np.argsort(-counts, kind="stable")[: min(_MOST_VALUES, (counts >= _FEWEST_REPEATS).sum())]
         return cls(place, values[np.sort(commonest)].tolist())

@@ -46,7 +46,7 @@ def find_separators(table: Table, name: str) -> str:
     return "".join(sorted(found, key=lambda mark: (mark == " ", -counts[mark])))
 
 
-def _are_marks(values: Sequence[Any]) -> bool:
+def _is_multi_hot(values: Sequence[Any]) -> bool:
     """Return whether the values are multi-hot vectors: lists of one length, with a 0 or a 1 for each label."""
     if not all(isinstance(row, list) and all(mark in (0, 1) for mark in row) for row in values):
         return False
@@ -55,7 +55,7 @@ def _are_marks(values: Sequence[Any]) -> bool:
 
 def split_labels(table: Table, name: str, separators: str) -> list[list[str]]:
     values = table.values(name)
-    if _are_marks([value for value in values if value is not None]):
+    if _is_multi_hot([value for value in values if value is not None]):
         notify(message("labels-by-place", where=table.in_column(name)))
         return [[str(place) for place, mark in enumerate(row or []) if mark] for row in values]
 

@@ -19,7 +19,7 @@ Floats = NDArray[np.float64]
 
 _FEWEST_ROWS, _SAMPLE_ROWS = 20, 5000
 _MOST_TRIED, _MOST_TERMS, _MOST_CLASSES = 100, 6, 100
-_TRUSTED = 0.9  # The share of rows that a formula must hold for: real files have typos.
+_COVERAGE = 0.9  # The share of rows that a formula must hold for: real files have typos.
 _ROUNDING = 0.01  # What a formula may leave unexplained, as a share of the target's spread.
 _AMOUNT_IN_TEXT = r"\d+(?:\.\d+)? ?(平方米|平米|[\p{Han}]|[a-z]+2?)"
 
@@ -29,28 +29,28 @@ class _Amount:
     """A candidate term of a formula: a number column, or numbers extracted from a text column."""
 
     column: str
-    spelt: Message
+    description: Message
     values: Floats
 
 
-def _errors_left(keys: pl.Series, labels: pl.Series) -> int:
+def _majority_errors(keys: pl.Series, labels: pl.Series) -> int:
     """Count the rows that are misclassified if each key predicts its commonest label."""
     counts = pl.DataFrame({"key": keys, "label": labels}).group_by("key", "label").len()
     return len(labels) - int(counts.group_by("key").agg(pl.max("len"))["len"].sum())
 
 
-def _decides(table: Table, name: str, kind: str, labels: pl.Series) -> str | None:
+def _leak_kind(table: Table, name: str, kind: str, labels: pl.Series) -> str | None:
     """Return how one column reveals a target of few values, as the suffix of a `leak-` message id, or None."""
     keys, classes = category_keys(table.strings(name)), labels.n_unique()
-    allowed = 0.01 * _errors_left(pl.Series(np.zeros(len(labels))), labels)
-    decides = classes > 1 and keys.n_unique() <= len(table) / 5 and _errors_left(keys, labels) <= allowed
+    allowed = 0.01 * _majority_errors(pl.Series(np.zeros(len(labels))), labels)
+    decides = classes > 1 and keys.n_unique() <= len(table) / 5 and _majority_errors(keys, labels) <= allowed
     if decides and keys.n_unique() == classes:
         return "copies"
     if allowed < 0.05:  # Fewer than five rows outside the majority class could be separated by chance.
         return None
     if decides:
         return "decides"
-    if keys.null_count() and _errors_left(keys.is_null(), labels) <= allowed:
+    if keys.null_count() and _majority_errors(keys.is_null(), labels) <= allowed:
         return "gaps"
     if kind == "number" and classes <= len(table) / 5:
         values = parse_numbers(table, name).values
@@ -69,7 +69,7 @@ def _amounts(table: Table, columns: Mapping[str, str]) -> Iterator[_Amount]:
             texts = tidy(table.strings(name).str.head(200))
             units = texts.str.extract_all(_AMOUNT_IN_TEXT).list.eval(pl.element().str.extract(_AMOUNT_IN_TEXT))
             counts = units.list.unique().explode().drop_nulls().value_counts().sort("cells")
-            for unit in counts.filter(pl.col("count") >= _TRUSTED * len(table))["cells"]:
+            for unit in counts.filter(pl.col("count") >= _COVERAGE * len(table))["cells"]:
                 values = texts.str.extract(rf"(\d+(?:\.\d+)?) ?{unit}").cast(pl.Float64, strict=False)
                 yield _Amount(name, message("formula-amount", unit=unit, column=name), values.to_numpy())
 
@@ -81,10 +81,10 @@ def _exact_fit(x: Floats, y: Floats) -> Floats | None:
     kept = np.arange(len(y))
     for _ in range(4):
         slopes = np.linalg.lstsq(x[kept] / scale, y[kept], rcond=1e-9)[0] / scale
-        misses = np.abs(x @ slopes - y)
-        kept = np.argsort(misses)[: int(_TRUSTED * len(y))]
+        residuals = np.abs(x @ slopes - y)
+        kept = np.argsort(residuals)[: int(_COVERAGE * len(y))]
     low, high = np.quantile(y[kept], [0.1, 0.9])  # Not the standard deviation, which one outlier can inflate.
-    return slopes[:-1] if high > low and misses[kept].mean() < _ROUNDING * (high - low) / 2.5 else None
+    return slopes[:-1] if high > low and residuals[kept].mean() < _ROUNDING * (high - low) / 2.5 else None
 
 
 def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[tuple[_Amount, float]]:
@@ -98,7 +98,7 @@ def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[t
     rows = np.flatnonzero(~np.isnan(y))
     if len(rows) < _FEWEST_ROWS:
         return []
-    whole = [(amount, x) for amount in amounts if np.isnan(x := prepared(amount.values)[rows]).mean() < 1 - _TRUSTED]
+    whole = [(amount, x) for amount in amounts if np.isnan(x := prepared(amount.values)[rows]).mean() < 1 - _COVERAGE]
     filled = [(amount, np.nan_to_num(x, nan=np.nanmedian(x))) for amount, x in whole if np.nanmax(x) > np.nanmin(x)]
     if not filled or len(np.unique(y := y[rows])) <= 2:
         return []
@@ -113,8 +113,8 @@ def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[t
         needed = rest if rest and _exact_fit(x[:, rest], y) is not None else needed
     if len(needed) > _MOST_TERMS or (slopes := _exact_fit(x[:, needed], y)) is None:
         return []
-    terms = {tried[place][0].spelt: float(slope) for place, slope in zip(needed, slopes, strict=True)}
-    return sorted(((a, terms[a.spelt]) for a in amounts if a.spelt in terms), key=lambda term: term[1] < 0)
+    terms = {tried[place][0].description: float(slope) for place, slope in zip(needed, slopes, strict=True)}
+    return sorted(((a, terms[a.description]) for a in amounts if a.description in terms), key=lambda term: term[1] < 0)
 
 
 def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> tuple[list[str], Message] | None:
@@ -123,14 +123,14 @@ def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> tuple[li
             continue
         columns = list(dict.fromkeys(amount.column for amount, _ in terms))
         if len(terms) == 1:
-            return columns, message("leak-copies", input=terms[0][0].spelt, target=name)
+            return columns, message("leak-copies", input=terms[0][0].description, target=name)
         is_plain = terms[0][1] > 0 and all(abs(abs(slope) / terms[0][1] - 1) < 0.02 for _, slope in terms)
         if not is_plain:
-            named = joined("join-names", (amount.spelt for amount, _ in terms))
+            named = joined("join-names", (amount.description for amount, _ in terms))
             return columns, message("formula-unknown", amounts=named, target=name)
-        formula = terms[0][0].spelt
+        formula = terms[0][0].description
         for amount, slope in terms[1:]:
-            formula = message("formula-step", first=formula, sign=signs[slope < 0], second=amount.spelt)
+            formula = message("formula-step", first=formula, sign=signs[slope < 0], second=amount.description)
         return columns, message("formula-exact", formula=formula, target=name)
     return None
 
@@ -152,7 +152,7 @@ def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str
     labels, leaks = category_keys(sample.strings(target)), []
     if labels.n_unique() <= len(sample) / 5:
         for name, kind in inputs.items():
-            if how := _decides(sample, name, kind, labels):
+            if how := _leak_kind(sample, name, kind, labels):
                 leaks.append(([name], lookup("leak", how, input=repr(name), target=target)))
     found = {columns[0] for columns, _ in leaks}
     amounts = [amount for amount in _amounts(sample, {**inputs, **unread}) if amount.column not in found]
@@ -162,7 +162,7 @@ def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str
         if set(leak[0]) & set(inputs):
             leaks.append(leak)
     for amount in amounts:  # Formulas skip a column with many missing values, but it can still copy the target.
-        is_gappy = amount.column in inputs and (gaps := np.isnan(amount.values)).mean() >= 1 - _TRUSTED
+        is_gappy = amount.column in inputs and (gaps := np.isnan(amount.values)).mean() >= 1 - _COVERAGE
         if is_gappy and (leak := _formula_leak([amount], np.where(gaps, np.nan, values), target)):
             leaks.append(leak)
     for columns, finding in leaks:

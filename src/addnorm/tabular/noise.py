@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_ROWS, _WAVES, _CODE_WIDTH, _MOST_FEATURES = 2000, 200, 4, 200
+_ROWS, _WAVES, _EMBEDDING_WIDTH, _MOST_FEATURES = 2000, 200, 4, 200
 _PENALTIES = np.logspace(-4, 3, 8)
 
 
@@ -14,8 +14,8 @@ def roughness_of(numbers: NDArray[np.float32], slots: NDArray[np.int64], target:
     rng, numbers, slots, target = np.random.default_rng(0), numbers[:_ROWS], slots[:_ROWS], target[:_ROWS]
     if len(target) < 3 or not target.std():
         return 1.0
-    codes = rng.normal(0, _CODE_WIDTH**-0.5, (slots.max(initial=0) + 1, _CODE_WIDTH))
-    x = np.hstack([numbers, codes[slots].reshape(len(target), -1)])
+    embeddings = rng.normal(0, _EMBEDDING_WIDTH**-0.5, (slots.max(initial=0) + 1, _EMBEDDING_WIDTH))
+    x = np.hstack([numbers, embeddings[slots].reshape(len(target), -1)])
     if x.shape[1] > _MOST_FEATURES:
         x = x @ rng.normal(0, _MOST_FEATURES**-0.5, (x.shape[1], _MOST_FEATURES))
     angles = x @ rng.normal(0, 1.5 / np.sqrt(x.shape[1]), (x.shape[1], _WAVES)) + rng.uniform(0, 2 * np.pi, _WAVES)

@@ -26,7 +26,7 @@ _PARTS = (
     rf"(?P<scale>[%‰万萬亿億])? ?(?P<money_after>{_MONEY}|元)?"
     r"(?P<unit>[\p{L}°/][\p{L}°/]{0,5}|/?m2|/?m3)?(?P<close>\))?$"
 )
-_SPELLINGS = {
+_DIGIT_PATTERNS = {
     ".": r"^(?:(?:\d+|[1-9]\d{0,2}(?:(?:,\d\d)*,\d{3}|[,' ]\d{3})+)(?:\.\d*)?|\.\d+)$",
     ",": r"^(?:(?:\d+|[1-9]\d{0,2}(?:[.' ]\d{3})+)(?:,\d+)?|,\d+)$",
 }
@@ -38,7 +38,7 @@ class Numbers:
     unreadable: NDArray[np.bool_]  # Cells that are neither a number, nor empty, nor a missing-value marker.
     decimal: str = "."
     unit: str = ""
-    doubtful_row: int | None = None  # The first cell like 1,234, if the column does not settle its decimal mark.
+    ambiguous_row: int | None = None  # The first cell like 1,234, if the column does not settle its decimal mark.
 
 
 def tidy(strings: pl.Series) -> pl.Series:
@@ -57,9 +57,9 @@ def _parts(cells: pl.Series) -> pl.DataFrame:
     )
 
 
-def _evidence(digits: pl.Series) -> int:
+def _point_evidence(digits: pl.Series) -> int:
     """Count the cells that are valid only with a decimal point, minus those valid only with a decimal comma."""
-    return int(digits.str.contains(_SPELLINGS["."]).sum()) - int(digits.str.contains(_SPELLINGS[","]).sum())
+    return int(digits.str.contains(_DIGIT_PATTERNS["."]).sum()) - int(digits.str.contains(_DIGIT_PATTERNS[","]).sum())
 
 
 def _table_evidence(table: Table) -> int:
@@ -67,7 +67,7 @@ def _table_evidence(table: Table) -> int:
         return 0  # Where a comma is the decimal mark, Excel separates with semicolons.
     sample = table.take(np.arange(min(len(table), 1000)))
     written = [name for name in table.columns if sample.raw(name).dtype == pl.String]
-    return sum(_evidence(_parts(tidy(sample.strings(name)))["digits"]) for name in written)
+    return sum(_point_evidence(_parts(tidy(sample.strings(name)))["digits"]) for name in written)
 
 
 def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str | None = None) -> Numbers:
@@ -92,11 +92,11 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
 
     cells = tidy(strings)
     parts = _parts(cells)
-    own = _evidence(parts["digits"])
+    own = _point_evidence(parts["digits"])
     evidence = own or (_table_evidence(table) if parts["digits"].str.contains("[.,]").any() else 0)
     mark = ("." if evidence > 0 else ",") if evidence else decimal or "."
-    doubtful = parts["digits"].str.contains("," if mark == "." else "[.,]").arg_true()
-    doubtful_row = int(doubtful[0]) if len(doubtful) and not own and mark != decimal else None
+    ambiguous = parts["digits"].str.contains("," if mark == "." else "[.,]").arg_true()
+    ambiguous_row = int(ambiguous[0]) if len(ambiguous) and not own and mark != decimal else None
     if unit is None:
         units = parts["unit"].drop_nulls()
         unit = str(units.mode().sort()[0]) if 2 * len(units) > parts["digits"].count() else ""
@@ -106,16 +106,16 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
     scale = pl.col("scale").fill_null("").replace_strict(_SCALES, return_dtype=pl.Float64)
     negative = pl.col("open").is_not_null() | pl.coalesce("sign", "inner_sign").eq_missing("-")
     valid = (
-        pl.col("digits").str.contains(_SPELLINGS[mark])
+        pl.col("digits").str.contains(_DIGIT_PATTERNS[mark])
         & (pl.col("unit").fill_null(unit) == unit)
         & (pl.col("open").is_null() == pl.col("close").is_null())
     )
     values = parts.select(pl.when(valid).then(size * scale * pl.when(negative).then(-1).otherwise(1))).to_numpy()[:, 0]
     values = np.where(np.isfinite(values), values, np.nan)
-    return Numbers(values, np.isnan(values) & cells.is_not_null().to_numpy(), mark, unit, doubtful_row)
+    return Numbers(values, np.isnan(values) & cells.is_not_null().to_numpy(), mark, unit, ambiguous_row)
 
 
 def note_ambiguity(table: Table, name: str, numbers: Numbers) -> None:
-    if (row := numbers.doubtful_row) is not None:
+    if (row := numbers.ambiguous_row) is not None:
         cell = table.strings(name)[row]
         notify(message("number-ambiguous", where=table.in_column(name), cell=cell, value=numbers.values[row]))

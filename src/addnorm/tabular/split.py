@@ -17,14 +17,14 @@ def split_rows(strata: NDArray[np.int64], held_out: int, seed: int) -> tuple[Row
     order = order[np.argsort(strata[order], kind="stable")]
     _, starts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
     ranks = np.arange(len(order)) - np.repeat(starts, sizes)
-    turn = (ranks + 0.5) / np.repeat(sizes, sizes)  # Evenly spaced within each stratum.
-    turn[starts + sizes - 1] = np.inf
-    queue = order[np.argsort(turn, kind="stable")]
+    quantiles = (ranks + 0.5) / np.repeat(sizes, sizes)  # Evenly spaced within each stratum.
+    quantiles[starts + sizes - 1] = np.inf
+    queue = order[np.argsort(quantiles, kind="stable")]
     held_out = min(held_out, len(order) - len(sizes))
     return np.sort(queue[held_out:]), queue[:held_out]
 
 
-def _apart(is_held: NDArray[np.bool_], seed: int) -> tuple[Rows, Rows]:
+def _split_by_mask(is_held: NDArray[np.bool_], seed: int) -> tuple[Rows, Rows]:
     """Return the training and validation rows of a mask. The latter are shuffled, so any prefix is a fair sample."""
     return np.flatnonzero(~is_held), np.random.default_rng(seed).permutation(np.flatnonzero(is_held))
 
@@ -43,11 +43,12 @@ def split_groups(groups: NDArray[np.int64], strata: NDArray[np.int64], held_out:
         if (left[kinds] > sizes).all():
             left[kinds] -= sizes
             is_held[rows], count = True, count + len(rows)
-    return _apart(is_held, seed)
+    return _split_by_mask(is_held, seed)
 
 
 def split_latest(times: NDArray[np.float64], held_out: int, seed: int) -> tuple[Rows, Rows]:
     """Hold out about the latest `held_out` rows. Equal times stay together, and NaN times stay in training."""
-    moments, counts = np.unique(times[~np.isnan(times)], return_counts=True)
+    distinct, counts = np.unique(times[~np.isnan(times)], return_counts=True)
     from_each = np.cumsum(counts[::-1])[::-1][1:]
-    return _apart(times >= (moments[1 + np.abs(from_each - held_out).argmin()] if len(from_each) else np.inf), seed)
+    cutoff = distinct[1 + np.abs(from_each - held_out).argmin()] if len(from_each) else np.inf
+    return _split_by_mask(times >= cutoff, seed)
