@@ -17,8 +17,10 @@ from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 import addnorm
+from addnorm import messages
 from addnorm.cli.main import app
 from addnorm.config import Settings
+from addnorm.messages import legacy
 from addnorm.notices import collect
 from addnorm.pipeline.profiles import profile_data
 from addnorm.pipeline.source import Source, read_training_table
@@ -324,3 +326,11 @@ def mixed_model(tmp_path_factory, tiny_bert):
     out = tmp_path_factory.mktemp("models") / "mixed"
     addnorm.fit(make_listings(500), "price", out=out, base=tiny_bert, steps=200, **QUICK)
     return out
+
+
+@pytest.fixture
+def old_english(monkeypatch):
+    """The English texts that were shown in Chinese without a message id, as if an older release had stored them."""
+    texts = []
+    monkeypatch.setattr(messages, "in_chinese", lambda text: texts.append(text) or legacy.in_chinese(text))
+    return texts

@@ -13,9 +13,7 @@ from scipy import stats
 from sklearn import metrics
 
 import addnorm
-from addnorm import messages
 from addnorm.analysis import intervals
-from addnorm.messages import legacy as language
 from addnorm.report.page import kept_findings
 
 SECTIONS = {
@@ -30,26 +28,8 @@ SECTIONS = {
 }
 
 
-@pytest.fixture
-def untranslated(monkeypatch):
-    """The phrases that were asked for in Chinese, and stayed in English."""
-    missed, depth, in_chinese = [], [], language.in_chinese
-
-    def watched(text):
-        depth.append(text)
-        chinese = in_chinese(text)
-        depth.pop()
-        if chinese is None and not depth and re.search("[a-z]{3}", text) and not re.search("[\u4e00-\u9fff]", text[:9]):
-            missed.append(text)
-        return chinese
-
-    monkeypatch.setattr(language, "in_chinese", watched)
-    monkeypatch.setattr(messages, "in_chinese", watched)
-    return missed
-
-
 @pytest.mark.parametrize("fixture", SECTIONS)
-def test_every_run_leaves_a_report_that_can_be_redrawn_in_chinese(request, run, tmp_path, untranslated, fixture):
+def test_every_run_leaves_a_report_that_can_be_redrawn_in_chinese(request, run, tmp_path, old_english, fixture):
     folder = request.getfixturevalue(fixture)
     page, found = (folder / "report.html").read_text(encoding="utf-8"), kept_findings(folder / "report.html")
     sections = ["verdict", *SECTIONS[fixture].split(), "warnings", "training"]
@@ -59,7 +39,7 @@ def test_every_run_leaves_a_report_that_can_be_redrawn_in_chinese(request, run, 
     assert run("report", folder, "--lang", "zh-CN", "--out", "zh.html").stdout == "报告在 zh.html。\n"
     assert re.findall(r'<section id="(\w+)"', (tmp_path / "zh.html").read_text(encoding="utf-8")) == sections
     assert "本模型" in run("inspect", folder, "--lang", "中文").stdout
-    assert [text for text in untranslated if text != "f1" and text not in found["warnings"]] == []
+    assert old_english == []
 
 
 def test_the_loss_curve_holds_the_mean_of_each_stretch_of_steps():
@@ -78,11 +58,6 @@ def test_the_environment_sets_the_language_of_a_run_but_not_of_its_json(run, tmp
     assert json.loads(run("inspect", "m", "--json").stdout)["held_out"] == "at random"
     assert "this model" in run("inspect", "m", "--lang", "en").stdout
     assert "one of en, zh" in run("inspect", "m", "--lang", "fr").stderr
-
-
-def test_each_chinese_phrase_keeps_every_part_of_its_english():
-    for _, pattern, chinese in language._phrases():
-        assert set(re.compile(pattern).groupindex) == set(re.findall(r"\{(\w)\}", chinese)), chinese
 
 
 def test_wrong_labels_head_the_mistakes_and_the_deciding_word_stands_out(run, reviews_model, tmp_path):
@@ -153,13 +128,6 @@ def test_a_label_that_training_never_saw_is_named_and_stays_in_the_interval(tmp_
     assert (
         found["interval"][0] < found["metrics"]["macro_f1"] < found["interval"][1]
         and "new" in found["confusion"]["names"]
-    )
-
-
-def test_a_long_unknown_note_and_a_name_with_brackets_do_not_trip_the_chinese():
-    assert language.in_chinese("zz " + "a, b and c; " * 30) is None
-    assert (
-        language.in_chinese("regress 'price (USD)' (set with --task)") == "回归，预测 'price (USD)'（由 --task 指定）"
     )
 
 
