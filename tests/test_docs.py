@@ -46,6 +46,9 @@ def write_files(folder):
         "reviews.csv test.csv": reviews,
         "homes.csv homes.xlsx": homes.with_columns(unit_price=pl.col("price") / pl.col("area")),
         "new.csv new.xlsx": everything.with_columns(unit_price=1),
+        "customers.xlsx test-customers.xlsx new-customers.xlsx": homes.with_columns(
+            gender=pl.int_range(40) % 3, SeniorCitizen=pl.int_range(40) % 2, Churn=reviews["label"]
+        ),
         "pairs.tsv test.tsv": pairs,
         "orders.xlsx": make_listings(40).with_columns(是否退货=reviews["label"]),
         "complaints.xlsx": complaints.select("review", 问题类型="label", 价格=pl.int_range(40) % 2, **marks),
