@@ -24,7 +24,7 @@ from matplotlib.figure import Figure
 from quality import addnorm
 
 from addnorm.config import Settings
-from addnorm.files import replacing
+from addnorm.files import atomic_write
 from addnorm.io.read import read_table
 
 CHINESE, ENGLISH = "google-bert/bert-base-chinese", "google-bert/bert-base-uncased"
@@ -45,7 +45,7 @@ def training_file(root: Path, out: Path, name: str) -> Path:
     path = out / f"{name}.parquet"
     if not path.exists():
         rows = read_table(next((root / name).glob("train.*")), Settings()).frame
-        with replacing(path) as draft:
+        with atomic_write(path) as draft:
             rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:SAMPLE_ROWS])].write_parquet(draft)
     return path
 
@@ -189,7 +189,7 @@ def main() -> None:
         if key not in runs and key.endswith(tuple(args.only)):
             runs[key] = job()
             print(key, json.dumps(runs[key]), flush=True)
-            with replacing(kept) as draft:
+            with atomic_write(kept) as draft:
                 draft.write_text(json.dumps(runs, indent=1))
     draw(runs, args.out / "fine-tuning.png")
     report(runs)

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoTokenizer, BertForSequenceClassification
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-from addnorm.inputs.text import length_for
+from addnorm.inputs.tokens import default_max_length
 from addnorm.io.table import Rows
 
 BATCH_SIZE, STEPS = 32, 30
@@ -30,7 +30,7 @@ class Peer:
 
     def __post_init__(self) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(self.base, do_lower_case=True)
-        max_length = length_for(np.array([len(row) for row in self.tokenizer(self.texts)["input_ids"]]))
+        max_length = default_max_length(np.array([len(row) for row in self.tokenizer(self.texts)["input_ids"]]))
         self.ids = self.tokenizer(self.texts, truncation=True, max_length=max_length)["input_ids"]
         self.lengths = np.array([len(row) for row in self.ids])
         self.network = BertForSequenceClassification.from_pretrained(self.base, num_labels=int(self.labels.max()) + 1)

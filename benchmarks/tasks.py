@@ -18,7 +18,7 @@ import polars as pl
 from quality import addnorm
 
 from addnorm.config import Settings
-from addnorm.files import replacing
+from addnorm.files import atomic_write
 from addnorm.io.read import read_table
 from addnorm.tabular.columns import type_columns
 from addnorm.tabular.numbers import parse_numbers
@@ -143,7 +143,7 @@ def main() -> None:
     for key in args.only or jobs:
         if key not in runs:
             runs[key] = jobs[key]()
-            with replacing(kept) as draft:
+            with atomic_write(kept) as draft:
                 draft.write_text(json.dumps(runs, indent=1))
         print(key, json.dumps(runs[key]), flush=True)
 

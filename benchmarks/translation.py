@@ -59,9 +59,9 @@ def test_sides(args, sides):
 
 
 def peer_translations(model, preprocessor, texts):
-    sources = preprocessor.source_words.encode(texts)
+    sources = preprocessor.source_tokenizer.encode(texts)
     found = peer.translate(model, sources, [preprocessor.limit(len(ids)) for ids in sources], BEAM)
-    return [preprocessor.target_words.decode(ids) for ids in found]
+    return [preprocessor.target_tokenizer.decode(ids) for ids in found]
 
 
 def ours(args, flags):

@@ -1,8 +1,10 @@
 """The docs' examples, on stand-in files. Bases are swapped for a tiny one, and every run is cut to two steps."""
 
+import ast
 import re
 import shlex
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import polars as pl
@@ -104,6 +106,13 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("benchmarks/*.py")), ids=lambda path: path.name)
+def test_the_benchmarks_import_only_what_the_package_has(script):
+    imports = [node for node in ast.walk(ast.parse(script.read_bytes())) if isinstance(node, ast.ImportFrom)]
+    names = [(node.module, one.name) for node in imports if node.module.startswith("addnorm") for one in node.names]
+    assert [(module, name) for module, name in names if not hasattr(import_module(module), name)] == []
 
 
 def test_the_lines_quoted_for_each_idea_are_in_the_source():

@@ -26,7 +26,7 @@ def network(**changes):
     torch.manual_seed(0)
     shape = {"members": 3, "ramps": 2, "embedding": 2, "hidden": [7, 5], "dropout": 0.0, **changes}
     made = Ensemble(columns=(2, 1, 1), slots=(4, 3), outputs=4, output_activation="none", **shape)
-    made.numbers.bend_at([torch.tensor([-1.0, 0, 2]), torch.tensor([0.0, 1])], 0.4)
+    made.numbers.set_knots([torch.tensor([-1.0, 0, 2]), torch.tensor([0.0, 1])], 0.4)
     torch.nn.init.normal_(made.values.weight)
     return made.double().requires_grad_(False)
 
@@ -38,8 +38,8 @@ def test_each_member_is_its_own_numpy_mlp():
     expected = []
     for member in range(3):
         lines = made.numbers(numbers).numpy()[:, member::3].reshape(-1, 6).T
-        looked_up = [weights["categories.weight"][slots[:, 0]], weights["values.weight"][values[:, 0]]]
-        x = np.hstack([lines, *(part[:, member::3] for part in looked_up)])
+        dictionary_entities = [weights["categories.weight"][slots[:, 0]], weights["values.weight"][values[:, 0]]]
+        x = np.hstack([lines, *(part[:, member::3] for part in dictionary_entities)])
         for name in ("layers.0", "layers.1", "head"):
             weight, bias = (np.split(weights[f"{name}.{part}"], 3)[member] for part in ("weight", "bias"))
             x = x @ weight.T + bias if name == "head" else np.maximum(x @ weight.T + bias, 0)
@@ -61,7 +61,7 @@ def test_an_embedding_is_straight_between_its_knots(feature, ramps):
     knots = choose_knots(feature, ramps)
     assert set(knots) <= set(feature) and 1 <= len(knots) <= ramps + 1 and knots[0] == feature.min()
     line = PiecewiseLinear(1, ramps, 1).double()
-    line.bend_at([torch.from_numpy(knots).double()], 0.4)
+    line.set_knots([torch.from_numpy(knots).double()], 0.4)
     x = np.linspace(knots[0], knots[-1], 50, dtype=np.float64)
     at_knots, between = (line(torch.tensor(at).double()[:, None]).detach().flatten() for at in (knots, x))
     np.testing.assert_allclose(between, np.interp(x, knots, at_knots), atol=1e-6)

@@ -176,9 +176,9 @@ def test_an_int8_product_is_close_for_a_small_token_beside_a_huge_one(tmp_path, 
 
 def test_short_rows_are_not_padded_to_a_long_one_and_keep_their_order():
     lengths = np.array([10, 11, 12, 12, 120, 128])
-    assert [part.tolist() for part in session._with_little_padding(np.arange(6), lengths)] == [[0, 1, 2, 3], [4, 5]]
+    assert [part.tolist() for part in session._split_by_length(np.arange(6), lengths)] == [[0, 1, 2, 3], [4, 5]]
     for lengths in np.random.default_rng(0).integers(1, 512, (20, 30)):
-        assert np.concatenate(session._with_little_padding(np.arange(30), lengths)).tolist() == list(range(30))
+        assert np.concatenate(session._split_by_length(np.arange(30), lengths)).tolist() == list(range(30))
 
 
 def test_agreement_on_entities_goes_by_span_and_not_by_confidence(tagger):
@@ -186,7 +186,7 @@ def test_agreement_on_entities_goes_by_span_and_not_by_confidence(tagger):
     found = predictor.predictions(predictor.labelled([row for row in ROWS["tagger"] if row["label"]][:4], {}))
     other = found.copy()
     other[0], other[1] = [], [span._replace(confidence=0.1) for span in found[1]]
-    assert int8_check._same_share(predictor.task, found, other) == 0.75
+    assert int8_check._agreement(predictor.task, found, other) == 0.75
 
 
 def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):

@@ -75,7 +75,10 @@ def test_a_task_from_one_file_trains_saves_resumes_and_predicts(toy_task, run, t
     assert (model.task, model.summary["not_beaten"]) == ("count", [])
     assert model.predict([-0.9, 0.0, 0.9])["prediction"].to_list() == pytest.approx([19.2, 3, 19.2], rel=0.25)
     assert "mae" in run("evaluate", "resumed", "visits.csv").stdout
-    assert 'id="residuals"' in (tmp_path / "resumed" / "report.html").read_text(encoding="utf-8")
+    report = (tmp_path / "resumed" / "report.html").read_text(encoding="utf-8")
+    assert 'id="residuals"' in report and "clearly better" in report
+    assert run("report", "resumed", "--data", "visits.csv", "--out", "again.html").exit_code == 0
+    assert "clearly better" in (tmp_path / "again.html").read_text(encoding="utf-8")  # A lower error is the better one.
 
 
 def test_a_task_that_is_not_registered_is_refused_by_name(homes_model, tmp_path):

@@ -84,7 +84,7 @@ def test_a_shortcut_keeps_what_the_user_gave_and_fits_the_base(depth, layers, fr
     layers = layers and min(layers, depth)
     freeze = freeze and min(freeze, layers or depth)
     config = BertConfig(vocab_size=1, layers=depth)
-    spelt = shortcut.spelt_out(config, Settings(layers=layers, freeze=freeze, lr=0.5, dropout=0.3), 1e-4, 1)
+    spelt = shortcut.resolve_settings(config, Settings(layers=layers, freeze=freeze, lr=0.5, dropout=0.3), 1e-4, 1)
     assert spelt.freeze <= spelt.layers <= depth and (spelt.lr, spelt.dropout) == (0.5, 0.3)
     assert layers in (None, spelt.layers)
     assert spelt.freeze < spelt.layers if freeze is None else spelt.freeze == freeze
@@ -147,7 +147,7 @@ def test_a_recipe_that_proves_too_slow_gives_way_to_the_next(deep_bert, machine)
 
 @pytest.mark.parametrize(("epochs", "expected"), [(1, (0, 1e-4)), (3, (0.1, 4e-5))])
 def test_only_a_short_run_goes_without_dropout_and_at_a_higher_rate(epochs, expected):
-    spelt = PRESETS[1].spelt_out(BertConfig(vocab_size=1), Settings(), 4e-5, epochs)
+    spelt = PRESETS[1].resolve_settings(BertConfig(vocab_size=1), Settings(), 4e-5, epochs)
     assert (spelt.dropout, spelt.lr) == expected
 
 
@@ -175,7 +175,7 @@ def test_lasting_bf16_weights_train_as_autocast_does(tiny_bert, monkeypatch, opt
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
     plain = fit(tiny_bert, steps=4, lr=0.01, **options)._network.state_dict()
     monkeypatch.setattr(half_weights, "_LARGE", 900)
-    calls, original = [], half_weights._hand_over
-    monkeypatch.setattr(half_weights, "_hand_over", lambda *args: calls.append(original(*args)))
+    calls, original = [], half_weights._accumulate_gradient
+    monkeypatch.setattr(half_weights, "_accumulate_gradient", lambda *args: calls.append(original(*args)))
     torch.testing.assert_close(fit(tiny_bert, steps=4, lr=0.01, **options)._network.state_dict(), plain)
     assert calls

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from addnorm import AddnormError
-from addnorm.config import Settings, spell_duration
+from addnorm.config import Settings, format_duration
 from addnorm.metrics import classification_metrics, regression_metrics
 from addnorm.tabular.split import split_rows
 from addnorm.train.batching import BatchSampler, split_by_tokens
@@ -72,7 +72,7 @@ def test_a_budget_gets_the_longest_schedule_that_fits(step, valid_row, seconds):
 
 @given(st.integers(1, 100_000))
 def test_a_printed_duration_reads_back_as_no_less(seconds):
-    assert seconds <= Settings.of({"time": spell_duration(seconds)}).time < seconds + 60
+    assert seconds <= Settings.of({"time": format_duration(seconds)}).time < seconds + 60
 
 
 @pytest.mark.parametrize(

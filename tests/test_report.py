@@ -14,7 +14,7 @@ from sklearn import metrics
 
 import addnorm
 from addnorm.analysis import intervals
-from addnorm.report.page import kept_findings
+from addnorm.report.page import embedded_findings
 
 SECTIONS = {
     "homes_model": "curves residuals columns mistakes",
@@ -31,7 +31,7 @@ SECTIONS = {
 @pytest.mark.parametrize("fixture", SECTIONS)
 def test_every_run_leaves_a_report_that_can_be_redrawn_in_chinese(request, run, tmp_path, old_english, fixture):
     folder = request.getfixturevalue(fixture)
-    page, found = (folder / "report.html").read_text(encoding="utf-8"), kept_findings(folder / "report.html")
+    page, found = (folder / "report.html").read_text(encoding="utf-8"), embedded_findings(folder / "report.html")
     sections = ["verdict", *SECTIONS[fixture].split(), "warnings", "training"]
     assert re.findall(r'<section id="(\w+)"', page) == sections
     assert found["metrics"] == pytest.approx(addnorm.load(folder).summary["metrics"])
@@ -67,7 +67,7 @@ def test_wrong_labels_head_the_mistakes_and_the_deciding_word_stands_out(run, re
     rows.write_csv(tmp_path / "a.csv")
     shutil.copytree(reviews_model, tmp_path / "m")
     facts = json.loads(run("report", "m", "--data", "a.csv", "--json").stdout)
-    found, predicted = kept_findings(tmp_path / "m" / "report.html"), addnorm.load(reviews_model).predict(rows)
+    found, predicted = embedded_findings(tmp_path / "m" / "report.html"), addnorm.load(reviews_model).predict(rows)
 
     assert {one["place"] for one in found["mistakes"][:4]} == {"line 9", "line 59", "line 109", "line 159"}
     names = found["confusion"]["names"]
@@ -85,13 +85,15 @@ def test_wrong_labels_head_the_mistakes_and_the_deciding_word_stands_out(run, re
 def test_columns_are_ranked_by_what_they_do_to_the_price(run, homes_model, tmp_path):
     make_homes(400, seed=1).write_csv(tmp_path / "a.csv")
     run("report", homes_model, "--data", "a.csv", "--out", "r.html")
-    (name, rise), *_ = kept_findings(tmp_path / "r.html")["columns"]["rises"]
+    (name, rise), *_ = embedded_findings(tmp_path / "r.html")["columns"]["rises"]
     error = addnorm.load(homes_model).evaluate(tmp_path / "a.csv")["metrics"]["rmse"]
     assert name == "area" and rise * error**2 == pytest.approx(2 * 4000**2 * 120**2 / 12, rel=0.2)
 
 
 def test_the_intervals_match_the_textbook_and_the_bootstrap(run, homes_model, tmp_path):
-    assert intervals.of_share(81 / 263, 263) == pytest.approx([0.2553, 0.3662], abs=1e-4)  # Newcombe 1998, table 2.
+    assert intervals.wilson_interval(81 / 263, 263) == pytest.approx(
+        [0.2553, 0.3662], abs=1e-4
+    )  # Newcombe 1998, table 2.
     (rows := make_homes(1000, seed=1)).write_csv(tmp_path / "a.csv")
     low, high = json.loads(run("report", homes_model, "--data", "a.csv", "--out", "r.html", "--json").stdout)[
         "interval"
@@ -124,7 +126,7 @@ def test_a_label_that_training_never_saw_is_named_and_stays_in_the_interval(tmp_
         label=pl.when(pl.col("age") < 2).then(pl.lit("new")).otherwise((pl.col("area") > 90).cast(str))
     )
     addnorm.fit(rows, valid=valid, out=tmp_path / "m", steps=30, class_weight="balanced", verbose=False)
-    found = kept_findings(tmp_path / "m" / "report.html")
+    found = embedded_findings(tmp_path / "m" / "report.html")
     assert (
         found["interval"][0] < found["metrics"]["macro_f1"] < found["interval"][1]
         and "new" in found["confusion"]["names"]

@@ -32,7 +32,7 @@ from addnorm.io.read import read_table
 from addnorm.metrics import answer_scores
 from addnorm.tasks import Answer, Tag
 from addnorm.tasks.base.span import by_row
-from addnorm.tasks.baselines import closest_clause, looked_up
+from addnorm.tasks.baselines import closest_clause, dictionary_entities
 from addnorm.text.spans import Span, trimmed
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.text.windows import Windows, cut_windows
@@ -170,7 +170,7 @@ def test_the_baselines():
         [],
         [trimmed(texts[4], 0, 3, "PER")],
     ]
-    found = list(looked_up(texts, truth, ["在北京大学中", "Anna and Ann"]))
+    found = list(dictionary_entities(texts, truth, ["在北京大学中", "Anna and Ann"]))
     assert [[span[:4] for span in spans] for spans in found] == [[(1, 5, "北京大学", "ORG")], [(9, 12, "Ann", "PER")]]
     assert closest_clause("票价多少", "今天下雨，票价3.5元。再见")[0].text == "票价3.5元"
 

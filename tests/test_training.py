@@ -242,7 +242,7 @@ def test_a_different_run_is_not_resumed_and_the_checkpoint_survives(tmp_path, mo
     for frame, options, message in attempts:
         with pytest.raises(AddnormError, match=message):
             fit(frame, "price", out=out, **options)
-    with CheckpointDir(out).held():
+    with CheckpointDir(out).locked():
         with pytest.raises(AddnormError, match="Another process"):
             fit(data, "price", out=out, resume=True)
         assert CheckpointDir(out).state_file.read_bytes() == saved

@@ -115,6 +115,12 @@ def test_long_texts_are_cut_around_what_matters_with_a_notice(tiny_bert, notices
     assert said(notices, "around it") and said(notices, "The pair ran past 64") and said(notices, "1 text", "past 64")
 
 
+def test_a_byte_that_the_console_could_not_decode_is_read_as_a_question_mark(tiny_bert):
+    model = addnorm.load(tiny_bert)
+    assert model.fill("今\udcb5[MASK]") == model.fill("今?[MASK]")
+    assert model.follows("今\udcb5", "\udcb5好") == model.follows("今?", "?好")
+
+
 def test_a_mask_may_be_typed_in_other_ways_and_predict_fills_it(pretrained):
     model, text = addnorm.load(pretrained), "一丁丂七丄一丁{}七丄。"
     typed = [text.format(mask) for mask in ("[MASK]", "[mask]", "【MASK】", "［ＭＡＳＫ］")]

@@ -66,7 +66,7 @@ _not_negative = _number("a number, 0 or more", lambda n: n >= 0)
 _fraction = _number("a fraction from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
 
 
-def plain_word(name: object) -> str:
+def normalise_name(name: object) -> str:
     """Return a name in lower case, without spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]", "", str(name)).lower()
 
@@ -74,7 +74,7 @@ def plain_word(name: object) -> str:
 def _choice(*choices: str) -> Parser:
     def parse(value: Any) -> str:
         for choice in choices:
-            if plain_word(choice) == plain_word(value):
+            if normalise_name(choice) == normalise_name(value):
                 return choice
         raise ValueError("one of " + ", ".join(choices))
 
@@ -98,7 +98,7 @@ def _duration(value: Any) -> float:
     return seconds
 
 
-def spell_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format seconds as a value for the `time` setting, rounded up: `45s`, `2m30s`, `17m`, `1h05m`."""
     whole = math.ceil(seconds)
     if whole < 60:
@@ -205,7 +205,7 @@ class Settings:
     span_ends: str | None = _setting(_choice("exclusive", "inclusive"))
     # The task and the validation split
     target: str | None = _setting(_target)
-    task: str | None = _setting(plain_word)  # Checked against the registered tasks when one is chosen.
+    task: str | None = _setting(normalise_name)  # Checked against the registered tasks when one is chosen.
     ignore: tuple[str, ...] = _setting(_names, ())
     types: dict[str, str] | None = _setting(_types)  # noqa: RUF009 (returns a field)
     valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
@@ -294,17 +294,17 @@ class Settings:
     def _refuse_conflicts(self) -> None:
         if self.epochs is not None and self.steps is not None:
             raise ConfigError("--epochs and --steps both set the length of the run. Give one of them.")
-        if self.base is not None and (shaped := self.among(NEW_BERT)):
+        if self.base is not None and (shaped := self.given_among(NEW_BERT)):
             raise ConfigError(
                 f"--base brings its own shape and vocabulary, so {listing(shaped)} cannot be set. Leave one out."
             )
-        if self.target_file is not None and (named := self.among(["target", "source"])):
+        if self.target_file is not None and (named := self.given_among(["target", "source"])):
             raise ConfigError(
                 f"--target-file takes files with no columns, so --{named[0]} does not apply. Leave it out."
             )
         if self.split_by_group is not None and self.split_by_time is not None:
             raise ConfigError("--split-by-group and --split-by-time both choose the validation rows. Give one of them.")
-        if self.members is not None and (plain := self.among(PLAIN_MLP)):
+        if self.members is not None and (plain := self.given_among(PLAIN_MLP)):
             raise ConfigError(f"{listing(plain)} asks for one plain MLP, which has no members. Leave one of them out.")
         if self.mlm is False and self.nsp is False:
             raise ConfigError("With mlm and nsp both off there is nothing to learn. Leave one of them on.")
@@ -319,7 +319,7 @@ class Settings:
         return cls(**given)
 
     @classmethod
-    def for_reading(cls, given: Mapping[str, Any], *others: str) -> Self:
+    def for_inference(cls, given: Mapping[str, Any], *others: str) -> Self:
         """Build settings for using a trained model: only the `READING` settings and `others` are allowed."""
         allowed = (*READING, *others)
         for name, value in given.items():
@@ -344,7 +344,7 @@ class Settings:
     def quality_on(self, on_cpu: bool) -> str:
         return self.quality or ("balanced" if on_cpu else "best")
 
-    def among(self, names: Iterable[str]) -> list[str]:
+    def given_among(self, names: Iterable[str]) -> list[str]:
         """Return each of `names` whose setting differs from its default."""
         given = self.given()
         return [name for name in names if name in given]

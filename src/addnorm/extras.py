@@ -7,7 +7,7 @@ from addnorm.errors import MissingLibrary
 
 
 @contextmanager
-def needing(extra: str, purpose: str) -> Iterator[None]:
+def requires_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import inside the block into an error that tells the user to install the pip extra `extra`."""
     try:
         yield

@@ -23,15 +23,15 @@ def unused_name(path: Path) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def draft_beside(path: Path) -> Path:
+def temporary_path(path: Path) -> Path:
     """Return a temporary path in the folder of `path`, so that renaming it to `path` is atomic."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.draft")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to. If the block succeeds, sync that file to disk and rename it to `path`."""
-    draft = draft_beside(path)
+    draft = temporary_path(path)
     try:
         yield draft
         with draft.open("r+b") as file:
@@ -42,7 +42,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")  # For file names in another encoding.
 
 

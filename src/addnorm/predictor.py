@@ -15,7 +15,7 @@ from addnorm.io.results import with_added
 from addnorm.io.table import Table, match_name
 from addnorm.messages.storage import plain
 from addnorm.notices import collect
-from addnorm.progress import counting
+from addnorm.progress import progress_bar
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.text.text_tables import text_column
 
@@ -68,11 +68,11 @@ class Predictor:
 
     def predictions(self, table: Table) -> Array:
         encoded = self.encode(table)
-        with counting("predicting", len(table), "rows") as tick:
+        with progress_bar("predicting", len(table), "rows") as tick:
             return self.task.predict(self.run, encoded, np.arange(len(table)), tick)
 
     def _settings(self, given: Mapping[str, Any], *more: str) -> Settings:
-        return Settings.for_reading(given, *self.task.settings, *more, *["column"] * (len(self.columns) == 1))
+        return Settings.for_inference(given, *self.task.settings, *more, *["column"] * (len(self.columns) == 1))
 
     def _record_columns(self, data: Data) -> list[str]:
         return self.columns

@@ -60,7 +60,7 @@ class StatusLine:
 
 
 @contextmanager
-def counting(doing: str, total: int | None, unit: str) -> Iterator[Tick]:
+def progress_bar(doing: str, total: int | None, unit: str) -> Iterator[Tick]:
     """Show progress such as "predicting 5/20 rows". Yield a function to call with the number done so far."""
     status, of = StatusLine(total, delay=2.0), f"/{total:,}" if total else ""
     try:

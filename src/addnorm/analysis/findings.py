@@ -37,10 +37,10 @@ def _example(table: Table, columns: Sequence[str], one: ScoredPrediction) -> dic
 def _interval(task: LabelledTask, headline: str, predictions: Array, truth: Array, score: float) -> list[float] | None:
     if headline != task.headline:
         chosen, macro_f1 = predictions.argmax(axis=1), partial(f1_score, average="macro", zero_division=0)
-        return intervals.by_groups(lambda rows: float(macro_f1(truth[rows], chosen[rows])), len(truth), 1)
+        return intervals.batch_means_interval(lambda rows: float(macro_f1(truth[rows], chosen[rows])), len(truth), 1)
     if headline == "accuracy":
-        return intervals.of_share(score, len(truth))
-    return intervals.around(score, task.row_errors(predictions, truth), np.inf if task.is_error else 1)
+        return intervals.wilson_interval(score, len(truth))
+    return intervals.normal_interval(score, task.row_errors(predictions, truth), np.inf if task.is_error else 1)
 
 
 def _beats_baselines(task: LabelledTask, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
@@ -125,7 +125,7 @@ def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence
         "rows": len(table),
         **translation_scores(outputs, references, task.bleu_tokenizer),
         "headline": task.headline,
-        "interval": intervals.by_groups(chrf_of, len(table), 100),
+        "interval": intervals.batch_means_interval(chrf_of, len(table), 100),
         "mistakes": [_example(table, sides[:1], one) for one in scored],
     }
 
@@ -134,7 +134,7 @@ def examine_corpus(scores: Mapping[str, Any], rows: int) -> Findings:
     """Return the findings for pre-training scores. The interval counts examples, not tokens, so it errs wide."""
     metrics = scores["metrics"]
     headline = "mlm_accuracy" if "mlm_accuracy" in metrics else "nsp_accuracy"
-    interval = intervals.of_share(metrics[headline], rows if headline == "mlm_accuracy" else scores["pairs"])
+    interval = intervals.wilson_interval(metrics[headline], rows if headline == "mlm_accuracy" else scores["pairs"])
     return {"rows": rows, "metrics": metrics, "headline": headline, "interval": interval}
 
 

@@ -16,18 +16,18 @@ def margin(values: Floats) -> float:
     return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)) if len(values) > 1 else np.inf
 
 
-def of_share(share: float, count: int) -> list[float]:
+def wilson_interval(share: float, count: int) -> list[float]:
     """Return the Wilson interval of a proportion, which has a nonzero width even at 0 and at 1."""
     return [float(end) for end in stats.binomtest(round(share * count), count).proportion_ci(method="wilson")]
 
 
-def around(score: float, values: Floats, most: float) -> list[float] | None:
+def normal_interval(score: float, values: Floats, most: float) -> list[float] | None:
     """Return `score` plus or minus the margin of `values`, clipped to [0, most]. None if the values do not vary."""
     width = margin(values)
     return [max(0.0, score - width), min(most, score + width)] if 0 < width < np.inf else None
 
 
-def by_groups(score: Callable[[Rows], float], rows: int, most: float) -> list[float] | None:
+def batch_means_interval(score: Callable[[Rows], float], rows: int, most: float) -> list[float] | None:
     """Return the interval of a score that is not a mean over rows, from its spread over ten random groups of rows."""
     parts = np.array_split(np.random.default_rng(0).permutation(rows), min(_GROUPS, rows))
-    return around(score(np.arange(rows)), np.array([score(part) for part in parts]), most)
+    return normal_interval(score(np.arange(rows)), np.array([score(part) for part in parts]), most)

@@ -24,7 +24,7 @@ Text = str | None
 Texts = list[str] | None
 _JOB, _TRAINING, _NETWORK, _READING = "The job", "Training", "The network", "Reading the file"
 _TRANSLATING = "Translation"
-_TASKS = "classify, regress, multilabel, tag, answer, translate; by default judged from the data."
+_TASKS = "classify, regress, multilabel, tag, answer, translate; by default inferred from the data."
 
 ModelFolder = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A model folder, an ONNX bundle, or a BERT's hub name.")

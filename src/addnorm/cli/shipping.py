@@ -11,7 +11,7 @@ from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.config import chosen_language
 from addnorm.errors import ConfigError
-from addnorm.extras import needing
+from addnorm.extras import requires_extra
 from addnorm.files import user_path
 from addnorm.messages import translate
 
@@ -70,7 +70,7 @@ def serve(
     with command(as_json) as finish:
         if token is not None and not re.fullmatch(r"[!-~]+", token):
             raise ConfigError("The token must be ASCII letters, digits and marks, with no spaces. Choose another.")
-        with needing("serve", "Serving"):
+        with requires_extra("serve", "Serving"):
             from addnorm.serving.app import Limits, make_app
             from addnorm.serving.server import run_server
         from addnorm.model import load

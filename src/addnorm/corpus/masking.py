@@ -50,9 +50,9 @@ class Masker:
         wanted_B = CHOSEN_SHARE * plain_B + rng.uniform(-0.5, 0.5, len(examples))  # Rounds at random, without bias.
         chosen_T = plain_T & ((ahead_W == 0) | (ahead_W + size_W / 2 < wanted_B[owner_W]))[word_T]
 
-        fate_T = rng.random(len(size_W))[word_T]
-        swapped_T = chosen_T & (fate_T >= 1 - SWAPPED_SHARE)
-        ids_T[chosen_T & (fate_T < MASKED_SHARE)] = self._mask_id
+        draw_T = rng.random(len(size_W))[word_T]
+        swapped_T = chosen_T & (draw_T >= 1 - SWAPPED_SHARE)
+        ids_T[chosen_T & (draw_T < MASKED_SHARE)] = self._mask_id
         ids_T[swapped_T] = rng.choice(self._plain_ids, swapped_T.sum())
         cuts = np.cumsum(lengths_B)[:-1]
         parts = zip(examples, np.split(ids_T, cuts), np.split(chosen_T, cuts), strict=True)

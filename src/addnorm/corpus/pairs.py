@@ -48,7 +48,7 @@ class _Sampler:
         start = max(first, min(first + int(place * (end - first)) - room // 2, end - room))
         return self._example([slice(start, min(start + room, end))], NO_LABEL)
 
-    def _joint_elsewhere(self, document: int) -> tuple[int, int]:
+    def _boundary_in_other_document(self, document: int) -> tuple[int, int]:
         """Draw another document's sentence boundary, and return its token position and that document."""
         joints, (first, end) = self.documents.joints, self.first_joint[document : document + 2]
         rank = self.rng.integers(len(joints) - (end - first))  # A direct draw: rejection sampling could stall.
@@ -66,7 +66,7 @@ class _Sampler:
         if self.rng.random() < _SHORTENED_SHARE:
             room = int(self.rng.integers(min(8, room), room + 1))
         joint = int(self.joints[min(first + int(place * (end - first)), end - 1)])
-        start, other = self._joint_elsewhere(document) if self.rng.random() < 0.5 else (joint, document)
+        start, other = self._boundary_in_other_document(document) if self.rng.random() < 0.5 else (joint, document)
         before, after = joint - self.first_token[document], self.first_token[other + 1] - start
         length_a = min(before, max(1, round(self.rng.uniform(0.25, 0.75) * room), room - after), room - 1)
         length_b = min(after, room - length_a)

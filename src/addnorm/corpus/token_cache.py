@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from addnorm.corpus.reader import Corpus
 from addnorm.corpus.token_files import Segmentation, TokenCounts, file_types, write_tokens
 from addnorm.errors import DataError
-from addnorm.files import draft_beside, read_json, user_path, write_json
-from addnorm.progress import counting
+from addnorm.files import read_json, temporary_path, user_path, write_json
+from addnorm.progress import progress_bar
 from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import Tokenizer
 
@@ -77,12 +77,12 @@ def cached_tokens(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, segm
     root = user_path(os.environ.get("ADDNORM_CACHE") or platformdirs.user_cache_dir("addnorm")) / "corpora"
     key = json.dumps([_LAYOUT, stats.digest, tokenizer.to_text(), asdict(segmentation)])
     folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
-    draft = draft_beside(folder)
+    draft = temporary_path(folder)
     try:
         if (totals := _stored_totals(folder)) is None:
             root.mkdir(parents=True, exist_ok=True)
             draft.mkdir(mode=0o700)  # Private, since the text can be recovered from the ids.
-            with counting("tokenising", stats.length, "characters") as tick:
+            with progress_bar("tokenising", stats.length, "characters") as tick:
                 totals = write_tokens(corpus.lines(), tokenizer, segmentation, draft, tick)
             write_json(draft / _INDEX, {"tally": asdict(totals), "sizes": _sizes(draft)})
             if _stored_totals(folder) is None:  # Another process may have been quicker.

@@ -7,7 +7,7 @@ from addnorm.corpus.token_files import Segmentation
 from addnorm.errors import DataError, listing
 from addnorm.messages import Message, joined, message
 from addnorm.notices import notify
-from addnorm.progress import counting
+from addnorm.progress import progress_bar
 from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.text.vocabulary import missing_characters
@@ -18,7 +18,7 @@ _FEWEST_DOCUMENTS = 5  # A corpus with fewer documents is split into about a hun
 
 
 def corpus_stats(corpus: Corpus) -> CorpusStats:
-    with counting("reading", None, "characters") as tick:
+    with progress_bar("reading", None, "characters") as tick:
         stats = CorpusStats.of(corpus.lines(), tick)
     if not stats.lines:
         raise DataError(f"{corpus.name} holds no text. Give files with some.")
@@ -45,7 +45,7 @@ def tokenised(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, max_leng
         advice = message("try-adding-characters")
         if share > 0.5:
             raise DataError(f"{found}. Check --encoding, or choose a model for this language. {advice}")
-        notify(message("corpus-unknown-tokens", finding=found, cure=advice))
+        notify(message("corpus-unknown-tokens", finding=found, advice=advice))
     if totals.section_cuts:
         before, after = stats.documents, totals.documents
         cut = message("corpus-sections", name=corpus.name, count=before, length=section, total=after)

@@ -16,13 +16,13 @@ from addnorm.stored import DamagedFile, entry
 _PASS_COST = 100  # One more run of the graph takes as long as this many tokens of padding.
 
 
-def _with_little_padding(rows: Rows, lengths: Array) -> list[Rows]:
+def _split_by_length(rows: Rows, lengths: Array) -> list[Rows]:
     """Split rows, in order, wherever the padding saved outweighs an extra run. A server's small batches gain most."""
     longest = np.maximum.accumulate(lengths[rows])
     spared = np.arange(1, len(rows) + 1) * (longest[-1] - longest)
     if spared.max() <= _PASS_COST:
         return [rows]
-    return [part for half in np.split(rows, [spared.argmax() + 1]) for part in _with_little_padding(half, lengths)]
+    return [part for half in np.split(rows, [spared.argmax() + 1]) for part in _split_by_length(half, lengths)]
 
 
 class Session:
@@ -47,6 +47,6 @@ class Session:
         inputs, work = self._inputs, self._inputs.work(encoded)
 
         def one_pass(part: Rows) -> Array:
-            return np.concatenate([self(inputs.feeds(encoded, some)) for some in _with_little_padding(part, work)])
+            return np.concatenate([self(inputs.feeds(encoded, some)) for some in _split_by_length(part, work)])
 
         return require_finite(in_passes(one_pass, inputs, encoded, rows, inputs.feed_limit, tick))

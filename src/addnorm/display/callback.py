@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from addnorm.config import spell_duration
+from addnorm.config import format_duration
 from addnorm.progress import FIRST_LINE_SECONDS, StatusLine, inform
 from addnorm.terminal import number, shortened
 from addnorm.train.protocol import Callback, Validation
@@ -23,7 +23,7 @@ class ProgressCallback(Callback):
 
     def _line(self) -> str:
         seconds, steps = max(time.monotonic() - self._began, 1e-9), self._recipe.steps
-        left = spell_duration(seconds / (self._step - self._start) * (steps - self._step))
+        left = format_duration(seconds / (self._step - self._start) * (steps - self._step))
         speed = f"{self._work / seconds:,.0f} {self._unit}/s"
         return f"step {self._step:,}/{steps:,}  loss {number(self._loss)}  {speed}  {left} left"
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import compress
 
-from addnorm.config import spell_duration
+from addnorm.config import format_duration
 from addnorm.display import pages
 from addnorm.display.pages import Facts, translate_cells
 from addnorm.errors import listing
@@ -34,7 +34,7 @@ def plan_rows(facts: Facts) -> list[list[str]]:
     ]
     if "recipe" in facts:
         return translate_cells(lines + pages.schedule_lines(facts))
-    total, each = (spell_duration(facts[key]) for key in ("estimated_seconds", "epoch_seconds"))
+    total, each = (format_duration(facts[key]) for key in ("estimated_seconds", "epoch_seconds"))
     time = message("plan-rough-time", time=total, epochs=facts["epochs"], each=each)
     return translate_cells([*lines, [message("label-time"), time]])
 
@@ -67,7 +67,7 @@ def summary(facts: Facts) -> str:
     lines, rows = [say(shortfall(facts))] if facts["not_beaten"] else [], facts["recipe"]["valid_rows"]
     examples = message("count-held-out-examples" if facts["split"]["valid"] else "count-training-examples", count=rows)
     scored = _with_pairs(examples, rows, facts.get("pairs", 0))
-    lines.append(translate("scores-after-training", rows=scored, story=pages.training_outcome(facts)))
+    lines.append(translate("scores-after-training", rows=scored, outcome=pages.training_outcome(facts)))
     own = {translate("scores-model"): facts["metrics"], translate("scores-before"): facts["before"]}
     return "\n".join(lines + _scores(own | pages.baseline_scores(facts)))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from addnorm.errors import ConfigError
-from addnorm.files import replacing
+from addnorm.files import atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -64,6 +64,6 @@ def draw_curves(panels: Mapping[str, Sequence[History]], loss: str, path: Path, 
         figure.supylabel(loss, fontsize=9)
         figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft, warnings.catch_warnings():
+        with atomic_write(path) as draft, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure.savefig(draft, format=path.suffix[1:].lower(), dpi=110)

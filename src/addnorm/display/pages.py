@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from addnorm.config import spell_duration
+from addnorm.config import format_duration
 from addnorm.errors import plural
 from addnorm.messages import Message, joined, lookup, message, say, translate
 from addnorm.tasks import TASKS
@@ -56,7 +56,7 @@ def schedule_lines(facts: Facts) -> list[list[str]]:
     parts += [message("plan-frozen", count=recipe["freeze"])] if recipe.get("freeze") else []
     parts += [message("plan-dropout", dropout=recipe["dropout"])] if "dropout" in recipe else []
     may_stop = 0 < recipe["patience"] < recipe["steps"] / recipe["validate_every"] - 1
-    time = message("plan-time-or-less" if may_stop else "plan-time", time=spell_duration(facts["estimated_seconds"]))
+    time = message("plan-time-or-less" if may_stop else "plan-time", time=format_duration(facts["estimated_seconds"]))
     return [
         [message("label-device"), facts["device"]],
         [message("label-schedule"), joined("join-comma", parts)],
@@ -145,8 +145,10 @@ def _signatures(facts: Facts) -> list[str]:
 
 
 def training_outcome(facts: Facts) -> Message:
-    id = "training-story-stopped" if facts["last_step"] < facts["recipe"]["steps"] else "training-story"
-    return message(id, best=facts["best_step"], last=facts["last_step"], time=spell_duration(facts["training_seconds"]))
+    id = "training-outcome-stopped" if facts["last_step"] < facts["recipe"]["steps"] else "training-outcome"
+    return message(
+        id, best=facts["best_step"], last=facts["last_step"], time=format_duration(facts["training_seconds"])
+    )
 
 
 def shortfall(facts: Facts) -> Message:
@@ -168,7 +170,7 @@ def scored_rows(facts: Facts) -> Message:
 
 def summary(facts: Facts) -> str:
     lines = [say(shortfall(facts))] if facts["not_beaten"] else []
-    lines.append(translate("scores-validation", rows=scored_rows(facts), story=training_outcome(facts)))
+    lines.append(translate("scores-validation", rows=scored_rows(facts), outcome=training_outcome(facts)))
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
     return "\n".join(lines + _classes(facts) + _signatures(facts))
 

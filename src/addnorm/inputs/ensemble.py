@@ -115,7 +115,7 @@ class EnsembleSpec(RowSpec):
         import torch
 
         network = self.build(head)
-        network.numbers.bend_at([torch.tensor(at) for at in self.knots], self.roughness)
+        network.numbers.set_knots([torch.tensor(at) for at in self.knots], self.roughness)
         network.lr_factors["numbers"] = self.numbers_lr
         return network
 

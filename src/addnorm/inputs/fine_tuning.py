@@ -37,7 +37,7 @@ class FineTuningPreset:
         kept, frozen = self.depths(config.layers, settings)
         return (3 * kept - 2 * frozen) * layer_parameters(config) / efficiency(config.width)
 
-    def spelt_out(self, config: BertConfig, settings: Settings, usual_lr: float, epochs: float) -> Settings:
+    def resolve_settings(self, config: BertConfig, settings: Settings, usual_lr: float, epochs: float) -> Settings:
         """Return the settings with this preset's choices filled in, so a run can resume or repeat without timing."""
         kept, frozen = self.depths(config.layers, settings)
         is_short_run = frozen > 0 and epochs < 2  # Too short to overfit, and the frozen lower layers cannot be damaged.

@@ -68,7 +68,7 @@ class MixedSpec(TextSpec):
     table_predictions: Array | None = None
 
     @classmethod
-    def beside(cls, text: TextSpec, table: EnsembleSpec, **more: Any) -> Self:
+    def combine(cls, text: TextSpec, table: EnsembleSpec, **more: Any) -> Self:
         """Combine a text spec and an ensemble spec. `more` sets other fields."""
         preprocessor = MixedPreprocessor(**vars(text.preprocessor), table=table.preprocessor)
         fields: dict[str, Any] = {**vars(text), "preprocessor": preprocessor, **more}
@@ -101,4 +101,4 @@ class MixedSpec(TextSpec):
     def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Self:
         halves = TextSpec.from_json(saved, tokenizers), EnsembleSpec.from_json(entry(saved, "table"), {})
         joining = {name: entry(entry(saved, "joining"), name, int) for name in ("hidden", "category_width")}
-        return cls.beside(*halves, joining=joining)
+        return cls.combine(*halves, joining=joining)

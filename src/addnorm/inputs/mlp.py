@@ -58,7 +58,7 @@ class MlpSpec(RowSpec):
     @classmethod
     def fit(cls, train: Table, columns: dict[str, str], settings: Settings) -> Self:
         features, mlp = Features.fit(train, columns, settings.day_first), _PRESETS[settings.preset]
-        mlp = replace(mlp, **{name: getattr(settings, name) for name in settings.among(vars(mlp))})
+        mlp = replace(mlp, **{name: getattr(settings, name) for name in settings.given_among(vars(mlp))})
         mlp = replace(mlp, hidden=list(mlp.hidden) * (2 if settings.preset and len(mlp.hidden) == 1 else 1))
         if mlp.norm == "batch" and settings.batch_size == 1:
             raise ConfigError(

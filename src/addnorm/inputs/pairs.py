@@ -41,8 +41,8 @@ def learn_vocabularies(sources: list[str], targets: list[str], settings: Setting
 class PairPreprocessor(Preprocessor):
     """The source and target vocabularies, and the training data's lengths. `columns` holds only the source column."""
 
-    source_words: Subwords
-    target_words: Subwords  # The same object as `source_words` if the vocabulary is shared.
+    source_tokenizer: Subwords
+    target_tokenizer: Subwords  # The same object as `source_tokenizer` if the vocabulary is shared.
     max_length: int  # The most tokens on either side, the end token included.
     longest_source: int  # The length in tokens of the longest training source.
     length_ratio: float  # A bound on target tokens per source token, which all but the rarest training pairs meet.
@@ -53,7 +53,7 @@ class PairPreprocessor(Preprocessor):
 
     @property
     def is_shared(self) -> bool:
-        return self.source_words is self.target_words
+        return self.source_tokenizer is self.target_tokenizer
 
     def limit(self, source_length: int) -> int:
         """Return the most tokens to generate for a source of this length."""
@@ -63,8 +63,8 @@ class PairPreprocessor(Preprocessor):
         return {**super().to_json(), **{name: getattr(self, name) for name in _LENGTHS}}
 
     def tokenizer_files(self) -> dict[str, str]:
-        source = {} if self.is_shared else {folder.SOURCE_TOKENIZER: self.source_words.to_json()}
-        return {folder.TOKENIZER: self.target_words.to_json(), **source}
+        source = {} if self.is_shared else {folder.SOURCE_TOKENIZER: self.source_tokenizer.to_json()}
+        return {folder.TOKENIZER: self.target_tokenizer.to_json(), **source}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str], config: Seq2SeqConfig) -> Self:
@@ -73,10 +73,10 @@ class PairPreprocessor(Preprocessor):
                 raise DamagedFile(f"{name} has {len(found):,} tokens, not {size:,}")
             return found
 
-        target_words, source_size = words(folder.TOKENIZER, config.target_vocab_size), config.source_vocab_size
+        target_tokenizer, source_size = words(folder.TOKENIZER, config.target_vocab_size), config.source_vocab_size
         return cls(
             columns=entry(saved, "columns", dict[str, str]),
-            source_words=words(folder.SOURCE_TOKENIZER, source_size) if source_size else target_words,
-            target_words=target_words,
+            source_tokenizer=words(folder.SOURCE_TOKENIZER, source_size) if source_size else target_tokenizer,
+            target_tokenizer=target_tokenizer,
             **{name: entry(saved, name, float) for name in _LENGTHS},
         )

@@ -46,8 +46,8 @@ class Seq2SeqSpec(NetworkSpec):
         """Return the spec for the named size `settings.size`, with the user's overrides applied."""
         layers, width, heads, inner_width = TRANSLATION_SIZES[str(settings.size)]
         usual = Seq2SeqConfig(
-            source_vocab_size=None if preprocessor.is_shared else len(preprocessor.source_words),
-            target_vocab_size=len(preprocessor.target_words),
+            source_vocab_size=None if preprocessor.is_shared else len(preprocessor.source_tokenizer),
+            target_vocab_size=len(preprocessor.target_tokenizer),
             layers=layers,
             decoder_layers=settings.decoder_layers or settings.layers or layers,
             width=width,

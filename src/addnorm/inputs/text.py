@@ -12,7 +12,7 @@ from addnorm.config import Settings, given_or
 from addnorm.inputs.base import Candidate, Head, Measure, RowSpec
 from addnorm.inputs.fine_tuning import PRESETS, FineTuningPreset, Option, choose_option, preset_index, quality_of
 from addnorm.inputs.sizing import new_bert_config
-from addnorm.inputs.tokens import TextPreprocessor, stored_tokenizer, texts_among, texts_of
+from addnorm.inputs.tokens import TextPreprocessor, stored_tokenizer, text_columns, texts_of
 from addnorm.io.table import Table
 from addnorm.messages import Message, message
 from addnorm.notices import notify
@@ -71,13 +71,16 @@ class TextSpec(RowSpec):
 
     @classmethod
     def fit(cls, train: Table, columns: dict[str, str], settings: Settings, base: Base | None, quality: str) -> Self:
-        texts = texts_among(columns)
+        texts = text_columns(columns)
         if base is None:
             stats = CorpusStats.of(text for name in texts for text in texts_of(train, name))
             tokenizer = learn_vocabulary(stats, settings.vocab_size, given_or(settings.lowercase, True))
             config = new_bert_config(settings, tokenizer.size)
         else:
-            config, tokenizer = base.shaped(settings, pairs=len(texts) > 1), base.tokenizer.keeping_letters(base.name)
+            config, tokenizer = (
+                base.config_for(settings, pairs=len(texts) > 1),
+                base.tokenizer.lowercased_if_needed(base.name),
+            )
             if (settings.max_length or 0) > base.trained_length:
                 notify(message("base-shorter", name=base.name, limit=base.trained_length))
         longest = base.trained_length if base else config.max_positions
@@ -140,7 +143,7 @@ class TextSpec(RowSpec):
         spec = replace(self, epochs=preset.epochs)
         defaults = spec.defaults(size, settings)
         epochs = size.epochs(full_recipe(size, defaults, settings))
-        resolved = replace(preset.spelt_out(base, settings, defaults.lr, epochs), quality=self.quality)
+        resolved = replace(preset.resolve_settings(base, settings, defaults.lr, epochs), quality=self.quality)
         assert resolved.layers
         spec = replace(spec, config=with_dropout(replace(self.config, layers=resolved.layers), resolved.dropout))
         candidate = Candidate(spec, resolved, full_recipe(size, defaults, resolved))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from addnorm.train.hardware import Hardware
 
 
-def texts_among(columns: Mapping[str, str]) -> list[str]:
+def text_columns(columns: Mapping[str, str]) -> list[str]:
     return [name for name, kind in columns.items() if kind == "text"]
 
 
@@ -32,7 +32,7 @@ def texts_of(table: Table, name: str) -> list[str]:
     return table.strings(name).fill_null("").to_list()
 
 
-def length_for(lengths: NDArray[np.int64]) -> int:
+def default_max_length(lengths: NDArray[np.int64]) -> int:
     """Return 128 or 256, whichever first covers 95% of these sequence lengths, or else 512."""
     return next((length for length in (128, 256) if np.quantile(lengths, 0.95) <= length), 512)
 
@@ -67,13 +67,13 @@ class TextPreprocessor(RowPreprocessor):
     ) -> Self:
         """Choose the maximum length, up to `longest`, and report the share of unknown tokens."""
         sample = train.take(np.arange(0, len(train), 1 + len(train) // 5000))
-        sides = [texts_of(sample, name) for name in texts_among(columns)]
+        sides = [texts_of(sample, name) for name in text_columns(columns)]
         lengths = tokenizer.encode(*sides).full_lengths
         unknown = tokenizer.unknown_pieces([text for side in sides for text in side])
         if (share := unknown.total() / lengths.sum()) >= 0.001:
             found = message("tokens-unknown", share=share, tokens=listing(piece for piece, _ in unknown.most_common(5)))
             notify(joined("join-sentences", [found, message("try-another-base")]) if share > 0.05 else found)
-        max_length = given_or(settings.max_length, min(length_for(lengths), longest))
+        max_length = given_or(settings.max_length, min(default_max_length(lengths), longest))
         return cls(columns, tokenizer, max_length, settings.truncate or "head_tail", segments)
 
     @property
@@ -82,13 +82,13 @@ class TextPreprocessor(RowPreprocessor):
         return message("kept-both-ends" if self.truncate == "head_tail" else "kept-start")
 
     def _note_empty(self, table: Table) -> None:
-        for name in texts_among(self.columns):
+        for name in text_columns(self.columns):
             if empty := table.strings(name).null_count():
                 notify(message("cells-without-text", where=table.in_column(name), count=empty))
 
     def encode(self, table: Table) -> Encoded:
         self._note_empty(table)
-        sides = [texts_of(table, name) for name in texts_among(self.columns)]
+        sides = [texts_of(table, name) for name in text_columns(self.columns)]
         encoded = self.tokenizer.encode(*sides, max_length=self.max_length, truncate=self.truncate)
         if cut := int((encoded.full_lengths > self.max_length).sum()):
             share, limit = cut / len(table), self.max_length

@@ -24,7 +24,7 @@ def usual_spellings(labels: pl.Series, where: Message) -> dict[str, str]:
     return {name: names[0] for names in groups for name in names}
 
 
-def places_among(labels: pl.Series, known: list[str]) -> pl.Series:
+def category_indices(labels: pl.Series, known: list[str]) -> pl.Series:
     """Return each label's index in `known`, matched by category key, or -1 if it is absent."""
     places = {key: place for place, key in enumerate(category_keys(pl.Series(known, dtype=pl.String)))}
     return category_keys(labels).replace_strict(places, default=-1, return_dtype=pl.Int64)

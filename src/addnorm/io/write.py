@@ -12,7 +12,7 @@ import xlsxwriter
 from numpy.typing import NDArray
 
 from addnorm.errors import DataError
-from addnorm.files import replacing
+from addnorm.files import atomic_write
 from addnorm.messages import message
 from addnorm.notices import notify
 
@@ -112,7 +112,7 @@ def check_output(path: Path, source: Path | None = None, more_suffixes: Sequence
 def _writing(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
+        with atomic_write(path) as draft:
             yield draft
     except OSError as error:
         raise DataError(

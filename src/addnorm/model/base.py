@@ -18,7 +18,7 @@ from addnorm.io.table import Table
 from addnorm.messages.storage import message_ids, plain, with_messages
 from addnorm.notices import collect
 from addnorm.predictor import Predictor
-from addnorm.progress import counting
+from addnorm.progress import progress_bar
 from addnorm.tasks.base.task import Baseline
 from addnorm.text.texts import read_texts
 
@@ -78,8 +78,8 @@ class Model(ABC):
             raise ConfigError(f"pooling={pooling!r} is not valid: expected mean or cls.")
         with collect():
             spec, run = self._encoder()
-            _, texts = read_texts(data, Settings.for_reading(reading, "column"), list(self.columns))
-            with counting("embedding", len(texts), "texts") as tick:
+            _, texts = read_texts(data, Settings.for_inference(reading, "column"), list(self.columns))
+            with progress_bar("embedding", len(texts), "texts") as tick:
                 return embed_texts(spec, run, texts, kind, tick)
 
     @abstractmethod

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from addnorm.errors import ModelError, listing
-from addnorm.extras import needing
+from addnorm.extras import requires_extra
 from addnorm.files import PathLike, user_path
 from addnorm.inputs import stored_spec
 from addnorm.inputs.base import Array, ForwardFn, RowSpec
@@ -35,7 +35,7 @@ class Bundle(Model):
     """An exported model, run by ONNX Runtime, that returns either predictions or embeddings."""
 
     def __init__(self, path: Path, manifest: Mapping[str, Any], graph: str = bundle.GRAPH) -> None:
-        with needing("onnx", "An ONNX bundle"):
+        with requires_extra("onnx", "An ONNX bundle"):
             from addnorm.deploy.session import Session
 
         super().__init__(entry(manifest, "summary", dict), [])

@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from addnorm.errors import ConfigError, ModelError
-from addnorm.extras import needing
+from addnorm.extras import requires_extra
 from addnorm.inputs.base import RowSpec
 from addnorm.inputs.forward import forward_fn
 from addnorm.inputs.text import TextSpec
@@ -63,7 +63,7 @@ def export_bundle(
         )
     if not int8 and (data is not None or force or reading):
         raise ConfigError("--data and --force are for measuring int8. Add --int8, or leave them out.")
-    with needing("onnx", "Exporting to ONNX"):
+    with requires_extra("onnx", "Exporting to ONNX"):
         from addnorm.deploy.graph import write_graph
         from addnorm.deploy.quantise import write_int8
 

@@ -24,7 +24,7 @@ TOLERANCE = 0.01
 _MAX_ROWS, _FEW_ROWS = 3000, 200
 
 
-def _same_share(task: LabelledTask, first: Array, second: Array) -> float:
+def _agreement(task: LabelledTask, first: Array, second: Array) -> float:
     """Return the share of rows whose predictions agree. Numbers agree within 0.1 standard deviations of `first`."""
     ours, theirs = (task.decode(predictions)[0] for predictions in (first, second))
     if task.target_type == "number":
@@ -43,7 +43,7 @@ class Int8Check:
         if model.predictor:
             table = model.predictor.labelled(data, reading)
         else:
-            table, texts = read_texts(data, Settings.for_reading(reading, "column"), ["text"])
+            table, texts = read_texts(data, Settings.for_inference(reading, "column"), ["text"])
             table = table.with_column("text", pl.Series(texts), without=table.columns)
         if len(table) > _MAX_ROWS:
             notify(message("int8-sampled", source=table.source, count=_MAX_ROWS, total=len(table)))
@@ -68,7 +68,7 @@ class Int8Check:
             scores = [task.score(predictions, truth) for predictions in results]
             before, after = map(task.error, scores)
             drop = (after - before) / ((before or 1) if task.is_error else 1)
-            agreement = _same_share(task, *results)
+            agreement = _agreement(task, *results)
             sides = [{task.headline: score[task.headline], **side} for score, side in zip(scores, sides, strict=True)]
         else:
             first, second = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True) for vectors in results)

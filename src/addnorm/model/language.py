@@ -23,7 +23,7 @@ from addnorm.model.masks import MASK, TextEncoder, mask_probabilities, next_prob
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import BertPretrainer
 from addnorm.notices import collect, notify
-from addnorm.progress import counting
+from addnorm.progress import progress_bar
 from addnorm.store.bases import Base
 from addnorm.store.hf_names import TRAINED_LENGTH
 from addnorm.store.pretrained import HEADS, load_pretrainer, warn_if_untrained
@@ -57,7 +57,7 @@ class LanguageModel(TrainedModel):
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
         if not isinstance(top, int) or top < 1:
             raise ConfigError(f"top={top!r} is not valid: expected a whole number, 1 or more.")
-        if not MASK.search(_valid_text(text)):
+        if not MASK.search(text := _valid_text(text)):
             raise DataError("The text has no [MASK]. Put one in place of each token to fill in.")
         tokenizer = self._bert.tokenizer
         with collect():
@@ -72,13 +72,14 @@ class LanguageModel(TrainedModel):
     def follows(self, first: str, second: str) -> float:
         with collect():
             self._require("nsp")
-            self._note_unknown([_valid_text(first), _valid_text(second)])
+            first, second = _valid_text(first), _valid_text(second)
+            self._note_unknown([first, second])
             return next_probability(self._bert, self._network, first, second)
 
     def predict(self, data: Data, **reading: Any) -> Any:
         with collect():
             self._require("mlm")
-            table, texts = read_texts(data, Settings.for_reading(reading, "column"), ["text"])
+            table, texts = read_texts(data, Settings.for_inference(reading, "column"), ["text"])
             if unmasked := sum(not MASK.search(text) for text in texts):
                 if unmasked == len(texts):
                     raise DataError(
@@ -90,14 +91,14 @@ class LanguageModel(TrainedModel):
             rows = mask_probabilities(self._bert, self._network, texts)
             best = (tokenizer.token(int(row.index_fill(0, special, -1).argmax())).removeprefix("##") for row in rows)
             filled = []
-            with counting("predicting", len(texts), "rows") as tick:
+            with progress_bar("predicting", len(texts), "rows") as tick:
                 for text in texts:
                     filled.append(MASK.sub(lambda _: next(best), text))
                     tick(len(filled))
             return with_added(data, table, [pl.Series("prediction", filled, pl.String)])
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
-        settings, config = Settings.for_reading(reading, *SCORING_A_CORPUS), self._bert.bert.config
+        settings, config = Settings.for_inference(reading, *SCORING_A_CORPUS), self._bert.bert.config
         max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, self._bert.max_length))
         if max_length > config.max_positions:
             raise ConfigError(
@@ -106,13 +107,15 @@ class LanguageModel(TrainedModel):
         with collect() as warnings:
             self._require(self._heads[0] if self._heads else "mlm")
             corpus = Corpus.open(data, settings)
-            tokenizer = self._bert.tokenizer.keeping_letters(self._name)  # As in `pretrain`, for comparable scores.
+            tokenizer = self._bert.tokenizer.lowercased_if_needed(
+                self._name
+            )  # As in `pretrain`, for comparable scores.
             cache = tokenised(corpus, corpus_stats(corpus), tokenizer, max_length)
             module = self._scoring_module(corpus.name, Documents.all(cache))
             rows = min(given_or(settings.valid_rows, _MAX_SCORED_ROWS), cache.totals.rows)
             if rows < cache.totals.rows:
                 notify(message("corpus-partly-scored", count=rows, total=cache.totals.rows))
-            with counting("scoring", rows, "examples") as tick:
+            with progress_bar("scoring", rows, "examples") as tick:
                 metrics = module.validate(self._network, rows, tick).metrics
             warn_if_guessing(self._name, metrics, cache.tokenizer.size)
             unigram = module.unigram_scores(rows)

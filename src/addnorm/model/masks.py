@@ -19,7 +19,7 @@ from addnorm.io.table import Rows
 from addnorm.messages import message
 from addnorm.nn import Bert, BertPretrainer, Packed
 from addnorm.notices import notify
-from addnorm.text.tokenizer import Tokenizer, share_room
+from addnorm.text.tokenizer import Tokenizer, truncate_pair_lengths
 from addnorm.train.batching import split_by_tokens
 from addnorm.train.hardware import Hardware
 
@@ -89,7 +89,7 @@ def next_probability(encoder: TextEncoder, network: BertPretrainer, first: str, 
     a, b = tokenizer.pieces([first, second])
     if not (a and b):
         raise DataError(f"The {'second' if a else 'first'} sentence is empty. Give two sentences.")
-    kept_a, kept_b = share_room(len(a), len(b), encoder.max_length - 3)
+    kept_a, kept_b = truncate_pair_lengths(len(a), len(b), encoder.max_length - 3)
     if kept_a + kept_b < len(a) + len(b):
         notify(message("sentence-pair-cut", limit=encoder.max_length))
     ids = [tokenizer.cls_id, *a[-kept_a:], tokenizer.sep_id, *b[:kept_b], tokenizer.sep_id]

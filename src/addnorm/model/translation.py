@@ -20,7 +20,7 @@ from addnorm.messages.storage import plain
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import Seq2Seq
 from addnorm.notices import collect, notify
-from addnorm.progress import counting
+from addnorm.progress import progress_bar
 from addnorm.stored import DamagedFile
 from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.translate import Translate
@@ -57,7 +57,7 @@ class TranslationModel(TrainedModel):
         return f"<addnorm.Model: translate {self.target!r} from {self._preprocessor.source!r}>"
 
     def predict(self, data: Data, **reading: Any) -> Any:
-        settings = Settings.for_reading(reading, "source", *DECODING)
+        settings = Settings.for_inference(reading, "source", *DECODING)
         source, beams = settings.source or self._preprocessor.source, _beams(settings)
         with collect():
             table = read_sources(as_records(data, [source]), source, settings)
@@ -88,7 +88,7 @@ class TranslationModel(TrainedModel):
 
     def _translate_pairs(self, data: Data, reading: Mapping[str, Any]) -> tuple[Table, tuple[str, str], list[str]]:
         """Return the pairs, the names of their two columns, and the output for each pair."""
-        settings = Settings.for_reading(reading, "source", "target", "target_file", "beam", "length_penalty")
+        settings = Settings.for_inference(reading, "source", "target", "target_file", "beam", "length_penalty")
         preprocessor, beams = self._preprocessor, _beams(settings)
         source, target = sides = settings.source or preprocessor.source, settings.target or self._task.target
         if source == target:
@@ -101,19 +101,19 @@ class TranslationModel(TrainedModel):
         """Return the `n_best` outputs for each row, and warn of unreliable ones. An empty text gets empty outputs."""
         preprocessor, texts, wanted = self._preprocessor, table.strings(source), settings.n_best or 1
         rows = np.flatnonzero(texts.is_not_null().to_numpy()).tolist()
-        whole = dict(zip(rows, preprocessor.source_words.encode(texts.drop_nulls().to_list()), strict=True))
+        whole = dict(zip(rows, preprocessor.source_tokenizer.encode(texts.drop_nulls().to_list()), strict=True))
         cut = {row for row in rows if len(whole[row]) > preprocessor.max_length}
         sources = [
             np.append(whole[row][: preprocessor.max_length - 1], END) if row in cut else whole[row] for row in rows
         ]
-        with counting("translating", len(rows), "texts") as tick:
+        with progress_bar("translating", len(rows), "texts") as tick:
             penalty = given_or(settings.length_penalty, 1.0)
             found = search_all(self._network, preprocessor, sources, tick, beams=beams, length_penalty=penalty)
 
         outputs: list[list[Output]] = [[("", None, True)] * wanted] * len(table)
         for row, best in zip(rows, found, strict=True):
             outputs[row] = [
-                (preprocessor.target_words.decode(one.ids), one.score, one.ids[-1] == END and row not in cut)
+                (preprocessor.target_tokenizer.decode(one.ids), one.score, one.ids[-1] == END and row not in cut)
                 for one in best[:wanted]
             ]
         unended = [row for row, best in zip(rows, found, strict=True) if best[0].ids[-1] != END]

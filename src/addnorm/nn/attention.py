@@ -31,7 +31,7 @@ def _group_by_length(lengths: NDArray[np.int64]) -> list[list[int]]:
     return groups
 
 
-def _rectangle(lengths: NDArray[np.int64], members: list[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+def _padded_group(lengths: NDArray[np.int64], members: list[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """Return the packed row at each position of a padded group, and a mask of the positions that are not padding."""
     starts = (np.cumsum(lengths) - lengths)[members, None]
     steps = np.arange(lengths[members].max())
@@ -63,8 +63,8 @@ class Layout:
         keys = np.asarray(lengths, dtype=np.int64)
         queries = keys if query_lengths is None else np.asarray(query_lengths, dtype=np.int64)
         groups = _group_by_length(keys)
-        key_groups = [_rectangle(keys, members) for members in groups]
-        query_groups = [_rectangle(queries, members) for members in groups]
+        key_groups = [_padded_group(keys, members) for members in groups]
+        query_groups = [_padded_group(queries, members) for members in groups]
         query_rows = np.concatenate([rows.ravel() for rows, _ in query_groups])
         real_cells = np.flatnonzero(np.concatenate([real.ravel() for _, real in query_groups]))
         return cls(

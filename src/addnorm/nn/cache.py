@@ -61,7 +61,7 @@ class Cache:
         self.ancestors[..., start : start + self.beams] = torch.eye(self.beams, device=tokens_BK.device)
         x_BKD = network.embed(network.target_tokens, tokens_BK, tokens_BK.new_tensor(self.step))
         for layer, earlier, source in zip(self.layers, self.earlier, self.source_N2BHSE, strict=True):
-            x_BKD = layer.around(
+            x_BKD = layer.with_attention(
                 x_BKD,
                 partial(self._attend_to_earlier, layer.attention, earlier),
                 partial(self._attend_to_source, layer.cross_attention, source),

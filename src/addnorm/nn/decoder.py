@@ -23,7 +23,7 @@ class DecoderLayer(nn.Module):
         self.feed_forward = FeedForward(config.width, config.inner_width, config.activation)
         self.after_feed_forward = AddNorm(config.width, config.dropout, config.eps, pre_norm)
 
-    def around(self, x: Tensor, attend_to_earlier: Sublayer, attend_to_source: Sublayer) -> Tensor:
+    def with_attention(self, x: Tensor, attend_to_earlier: Sublayer, attend_to_source: Sublayer) -> Tensor:
         """Run the layer with the two attention functions given. Incremental decoding passes ones that read a cache."""
         x = self.after_attention(x, attend_to_earlier(self.after_attention.before(x)))
         x = self.after_cross_attention(x, attend_to_source(self.after_cross_attention.before(x)))
@@ -31,7 +31,7 @@ class DecoderLayer(nn.Module):
 
     def forward(self, x_TD: Tensor, causal: Layout, memory_SD: Tensor, cross: Layout) -> Tensor:
         """Return (T, D). `memory_SD` is the encoder's output."""
-        return self.around(
+        return self.with_attention(
             x_TD, lambda x: self.attention(x, causal), lambda x: self.cross_attention(memory_SD, cross, x)
         )
 

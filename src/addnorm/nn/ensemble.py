@@ -12,7 +12,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from addnorm.nn.table import hide_some
+from addnorm.nn.table import mask_categories
 
 _FAR_DOWN = -1e30
 _SPREAD = 0.3  # The initial standard deviation of an embedding.
@@ -48,7 +48,7 @@ class PiecewiseLinear(nn.Module):
         self.register_buffer("slope", torch.zeros(features, ramps + 1, 1))
 
     @torch.no_grad()
-    def bend_at(self, knots: Sequence[Tensor], roughness: float) -> None:
+    def set_knots(self, knots: Sequence[Tensor], roughness: float) -> None:
         """Set each feature's ascending knots, and initialise its functions as a slope + a random walk + a cosine."""
         for weight_DT, middle_T1, slope_T1, at in zip(self.weight, self.middle, self.slope, knots, strict=True):
             if ramps := len(at) - 1:
@@ -76,7 +76,7 @@ class Slots(nn.Embedding):
 
     def forward(self, slots_BC: Tensor) -> Tensor:
         """Return (C, D, B)."""
-        return super().forward((hide_some(slots_BC) if self.training else slots_BC).T).mT
+        return super().forward((mask_categories(slots_BC) if self.training else slots_BC).T).mT
 
 
 class Ensemble(nn.Module):

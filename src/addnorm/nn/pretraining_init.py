@@ -36,7 +36,7 @@ def _head(attention: MultiHeadAttention, head: int) -> tuple[Tensor, ...]:
     return attention.qkv.weight.unflatten(0, (3, attention.heads, -1))[:, head].unbind()
 
 
-def _lay_out_embeddings(embeddings: Embeddings, count: int, learned: bool) -> Tensor:
+def _init_embeddings(embeddings: Embeddings, count: int, learned: bool) -> Tensor:
     """Initialise the embeddings, keep the first `count` column pairs for sinusoids, and return their frequencies."""
     tokens_VD, segments, positions_PD = (
         part.weight for part in (embeddings.tokens, embeddings.segments, embeddings.positions)
@@ -116,7 +116,7 @@ def init_pretraining(network: BertPretrainer) -> None:
     if head_width < _LEAST_HEAD_WIDTH or config.width < 32 or config.width % 2:
         return
     count = min(config.width // 8, head_width // 2)
-    frequencies_F = _lay_out_embeddings(embeddings, count, config.positions == "learned")
+    frequencies_F = _init_embeddings(embeddings, count, config.positions == "learned")
     positions_PD = embeddings.positions.weight[:128]
     tokens_PD = embeddings.tokens.weight[torch.arange(len(positions_PD)) % config.vocab_size]
     states_PD = embeddings.norm(tokens_PD + positions_PD + embeddings.segments.weight[0])  # Typical inputs.

@@ -29,7 +29,7 @@ def _candidates(logits_BKV: Tensor, scores_BK: Tensor, barred: list[int]) -> tup
     return scores_BC, places_BC // vocabulary, places_BC % vocabulary
 
 
-def _filling_gaps(is_open_B: np.ndarray) -> np.ndarray:
+def _compacted(is_open_B: np.ndarray) -> np.ndarray:
     """Return the unfinished rows in the order that moves the fewest: the last rows replace the finished ones."""
     rows = np.arange(is_open_B.sum())
     rows[~is_open_B[rows]] = len(rows) + np.flatnonzero(is_open_B[len(rows) :])
@@ -84,7 +84,7 @@ def beam_search(
         if not is_open_B.any():
             break
         if not is_open_B.all():
-            rows = _filling_gaps(is_open_B)
+            rows = _compacted(is_open_B)
             sentences_B, limits_B, worst_B, written_BKL = (
                 x[rows] for x in (sentences_B, limits_B, worst_B, written_BKL)
             )

@@ -10,7 +10,7 @@ from addnorm.nn.mlp import MLP
 _HIDDEN_SHARE = 0.02
 
 
-def hide_some(slots_BC: Tensor) -> Tensor:
+def mask_categories(slots_BC: Tensor) -> Tensor:
     """Replace a random few categories with their column's unknown slot, to train it for unseen categories."""
     hide_BC = torch.rand(slots_BC.shape, device=slots_BC.device) < _HIDDEN_SHARE
     return torch.where(hide_BC, torch.arange(slots_BC.shape[1], device=slots_BC.device), slots_BC)
@@ -28,5 +28,5 @@ class TableNet(nn.Module):
     def forward(self, numbers_BN: Tensor, slots_BC: Tensor) -> Tensor:
         if not slots_BC.shape[1]:
             return self.mlp(numbers_BN)
-        categories = self.categories(hide_some(slots_BC) if self.training else slots_BC)
+        categories = self.categories(mask_categories(slots_BC) if self.training else slots_BC)
         return self.mlp(torch.cat([numbers_BN, categories.flatten(1)], dim=1))

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from addnorm.analysis.significance import cross_selected, gap
-from addnorm.config import PRETRAINING, READING, Settings, spell_duration
+from addnorm.config import PRETRAINING, READING, Settings, format_duration
 from addnorm.display import pages
 from addnorm.display.curves import check_picture, draw_curves
 from addnorm.errors import ConfigError, DataError, listing, plural
@@ -103,7 +103,10 @@ class _Variant:
         plan = replace(self._with_recipe(seed=seed), settings=replace(self.plan.settings, seed=seed))
         history = train(plan, self.dataset, callbacks=[recorder := _PredictionRecorder()]).state.progress.history
         module, rows = self.module, plan.recipe.valid_rows
-        truth, each = module.valid_truth(rows), [module.restored(stored, rows) for stored in recorder.predictions]
+        truth, each = (
+            module.valid_truth(rows),
+            [module.restore_predictions(stored, rows) for stored in recorder.predictions],
+        )
         predictions = cross_selected(each, lambda guess, half: module.error(guess, truth[half]))
         task = module.task.tuned(predictions, truth)
         return task.score(predictions, truth), task.row_errors(predictions, truth), history
@@ -143,14 +146,14 @@ def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_
 
     if budget is None or cost(1) <= (left := SAFETY * (budget - clock.seconds)):
         return variants
-    needed = spell_duration(1.05 * (clock.seconds + cost(1) / SAFETY))
+    needed = format_duration(1.05 * (clock.seconds + cost(1) / SAFETY))
     share = next((percent / 100 for percent in range(99, 0, -1) if cost(percent / 100) <= left), None)
     if variants[0].plan.settings.has_length or share is None:
         raise ConfigError(
-            f"The {seeds * len(variants)} runs need about {needed} here, and do not fit in {spell_duration(budget)}. "
+            f"The {seeds * len(variants)} runs need about {needed} here, and do not fit in {format_duration(budget)}. "
             "Raise --time, or lower --seeds or --steps."
         )
-    notify(message("compare-shortened", budget=spell_duration(budget), share=share, needed=needed))
+    notify(message("compare-shortened", budget=format_duration(budget), share=share, needed=needed))
     return [variant.shortened(share) for variant in variants]
 
 
@@ -229,7 +232,7 @@ def run_comparison(
         module, rows = variants[0].module, variants[0].plan.recipe.valid_rows
         task, baselines = module.task, module.score_baselines(module.baselines(), rows)
         variants = _fit_to_budget(variants, seeds, clock)
-        expected = spell_duration(seeds * sum(variant.seconds for variant in variants))
+        expected = format_duration(seeds * sum(variant.seconds for variant in variants))
         inform(f"Training {plural(len(variants), 'variant')} with {seeds} seeds each, in about {expected}")
         results, errors = [], {}
         for variant in variants:

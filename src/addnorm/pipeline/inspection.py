@@ -82,9 +82,9 @@ def _inspect_data(data: Data, table: Table | None, valid: Data, settings: Settin
 
 def _is_corpus(paths: list[Path], settings: Settings) -> bool:
     task = named_task(settings)
-    if settings.among(["target", "source", "target_file"]) or (task and task.names_its_inputs):
+    if settings.given_among(["target", "source", "target_file"]) or (task and task.names_its_inputs):
         return False
-    if len(paths) > 1 or settings.among(PRETRAINING):
+    if len(paths) > 1 or settings.given_among(PRETRAINING):
         return True
     if paths and is_annotated(paths[0]):
         return False

@@ -38,7 +38,7 @@ from addnorm.tabular.split import split_rows
 from addnorm.tabular.target import holds_amounts, require_target
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask, constant_predictions, linear_predictions
-from addnorm.tasks.choice import Choice, choose_task, classes_or_amounts
+from addnorm.tasks.choice import Choice, choose_task, classify_or_regress
 from addnorm.tasks.translate import Translate, translation_flag
 from addnorm.train.schedule import Schedule
 
@@ -119,8 +119,8 @@ def _task_before_5(table: Table, settings: Settings, format: int) -> Choice:
         return Translate, reason
     target = require_target(table := without_footer(table), settings.target)
     if format < FIRST_WITH_ENSEMBLES and _is_newer_unit(parse_numbers(table, target).unit):
-        return classes_or_amounts(False, message("reason-names"))
-    return classes_or_amounts(*holds_amounts(table, target))
+        return classify_or_regress(False, message("reason-names"))
+    return classify_or_regress(*holds_amounts(table, target))
 
 
 def _is_newer_unit(unit: str) -> bool:
@@ -149,7 +149,7 @@ def _column_before_4(table: Table, name: str) -> Column:
 
 def _use_text(table: Table, task: RowTask, texts: dict[str, str], others: dict[str, str], settings: Settings) -> bool:
     """Return whether to read the text instead of the other columns, by comparing a linear model on each."""
-    if given := settings.among(["base", "size", "preset"]):
+    if given := settings.given_among(["base", "size", "preset"]):
         return given[0] != "preset"
     strata = task.strata(table)
     rest, held = split_rows(strata, min(_PROBE_ROWS, len(table)) // 3 or 1, settings.seed)

@@ -20,6 +20,7 @@ from addnorm.messages.storage import message_ids, with_messages
 from addnorm.model import Model
 from addnorm.report import charts
 from addnorm.stored import entry, parse
+from addnorm.tasks import TASKS
 from addnorm.terminal import number
 
 _EMBEDDED_FINDINGS = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
@@ -40,7 +41,7 @@ def _verdict(summary: Mapping[str, Any], found: Findings) -> tuple[Message, str]
         return message("verdict-no-baselines"), "unsure"
     if summary["not_beaten"]:
         return pages_for(summary["task"]).shortfall(summary), "bad"
-    name, sign = found["headline"], -1 if found["headline"] == "rmse" else 1
+    name, sign = found["headline"], -1 if TASKS[summary["task"]].is_error else 1
     rivals = [one for one in summary["baselines"].values() if name in one["metrics"]]
     if not (rivals and ("leads" in found or found.get("interval"))):
         return message("verdict-ahead"), "unsure"
@@ -94,7 +95,7 @@ def write_page(page: str, path: Path) -> None:
         raise DataError(f"{path} cannot be written ({error.strerror}). Choose another --out.") from None
 
 
-def kept_findings(path: Path) -> Findings | None:
+def embedded_findings(path: Path) -> Findings | None:
     """Return the findings embedded in the report at `path`, or None if there is no report there."""
     match = _EMBEDDED_FINDINGS.search(path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else None
     if match is None:

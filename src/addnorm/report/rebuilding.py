@@ -10,7 +10,7 @@ from addnorm.errors import ConfigError
 from addnorm.messages import message
 from addnorm.model import load
 from addnorm.notices import collect, notify
-from addnorm.report.page import kept_findings, render, write_page
+from addnorm.report.page import embedded_findings, render, write_page
 from addnorm.store import folder
 
 _SECONDS = 30.0  # The time limit for column importance, and again for word importance.
@@ -25,7 +25,7 @@ def rebuild_report(path: Path, data: Path | None, out: Path | None, given: Mappi
         raise ConfigError(f"A report cannot be written to {out}. Give --out a file name ending in .html.")
     model = load(path, device=Settings.of(given).device)
     with folder.reading(path / folder.REPORT):
-        earlier = kept_findings(path / folder.REPORT)
+        earlier = embedded_findings(path / folder.REPORT)
     if data is not None:
         with collect(muted=True) as notes:
             found = {**model.examine_data(data, reading, _SECONDS), "data": os.fspath(data), "data_warnings": notes}

@@ -28,7 +28,7 @@ class Base:
     tokenizer: Tokenizer
     trained_length: int  # Position embeddings beyond this length are untrained.
     is_ours: bool = False  # True for an addnorm model folder, False for a Hugging Face checkpoint.
-    theirs: dict[str, Any] = field(default_factory=dict)  # The config.json of a Hugging Face checkpoint.
+    hf_config: dict[str, Any] = field(default_factory=dict)  # The config.json of a Hugging Face checkpoint.
     lr_factor: float = 1.0  # Scales the fine-tuning learning rate. Muon leaves larger weights, needing larger steps.
 
     def __post_init__(self) -> None:
@@ -50,7 +50,7 @@ class Base:
         with folder.reading(self.name):
             return self._weight_files
 
-    def shaped(self, settings: Settings, *, pairs: bool) -> BertConfig:
+    def config_for(self, settings: Settings, *, pairs: bool) -> BertConfig:
         """Return the config with the layers that `settings` keeps. Refuse settings that exceed the checkpoint."""
         config = self.config
         layers = given_or(settings.layers, config.layers)
@@ -119,6 +119,6 @@ def open_base(name: str) -> Base:
                 f"{name} has no config.json. Check the name: give a Hugging Face BERT, by folder or hub name, or an "
                 "addnorm text model."
             )
-        config = config_from_hf(theirs := parse(read_json(config_file), dict), name)
-        trained_length = entry(theirs, TRAINED_LENGTH, int, config.max_positions)
-        return Base(source, config, read_hf_tokenizer(source), trained_length, theirs=theirs)
+        config = config_from_hf(hf_config := parse(read_json(config_file), dict), name)
+        trained_length = entry(hf_config, TRAINED_LENGTH, int, config.max_positions)
+        return Base(source, config, read_hf_tokenizer(source), trained_length, hf_config=hf_config)

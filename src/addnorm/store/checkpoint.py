@@ -14,7 +14,7 @@ from safetensors.numpy import save
 
 from addnorm.config import Settings
 from addnorm.errors import ModelError, ProcessLost
-from addnorm.files import replacing
+from addnorm.files import atomic_write
 from addnorm.store.folder import FORMAT, read_versioned, reading, run_folder, write_versioned
 from addnorm.stored import parse
 from addnorm.train.schedule import Schedule
@@ -70,12 +70,12 @@ class CheckpointDir:
         """Replace any earlier run with a new plan. `run.json` is written last, so a partial plan is never read."""
         self.state_file.unlink(missing_ok=True)
         self.plan_file.unlink(missing_ok=True)
-        with replacing(self.arrays_file) as draft:
+        with atomic_write(self.arrays_file) as draft:
             draft.write_bytes(save(arrays))
         write_versioned(self.plan_file, vars(run))
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Lock the folder against other processes. On exit, delete the folder unless the run can be resumed."""
         lock = FileLock(self.folder / "lock", timeout=0)
         if self.folder.exists() and not self._is_ours():

@@ -12,7 +12,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from addnorm.errors import ConfigError, ModelError
-from addnorm.files import draft_beside, read_json, write_json, write_text
+from addnorm.files import read_json, temporary_path, write_json, write_text
 from addnorm.messages.storage import with_messages
 from addnorm.stored import DamagedFile, entry, parse
 from addnorm.version import __version__
@@ -122,7 +122,7 @@ def _swap_in(draft: Path, out: Path, own_files: Sequence[str]) -> None:
     if not out.exists():
         draft.rename(out)
         return
-    old = out.rename(draft_beside(out).with_suffix(".old"))
+    old = out.rename(temporary_path(out).with_suffix(".old"))
     try:
         draft.rename(out)
     except BaseException:
@@ -138,7 +138,7 @@ def _swap_in(draft: Path, out: Path, own_files: Sequence[str]) -> None:
 def writing_folder(out: Path, own_files: Sequence[str]) -> Iterator[Path]:
     """Yield a temporary folder to write `own_files` in, and move it to `out` once it is complete."""
     place = out.resolve()
-    draft = draft_beside(place)
+    draft = temporary_path(place)
     try:
         draft.mkdir(parents=True)
         yield draft

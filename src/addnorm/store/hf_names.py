@@ -48,22 +48,22 @@ TRAINED_LENGTH = "addnorm_trained_length"  # A key that addnorm adds to an expor
 _SUPPORTED = {"hidden_act": ("gelu", "relu"), "position_embedding_type": ("absolute",), "is_decoder": (False,)}
 
 
-def config_from_hf(theirs: Mapping[str, Any], source: str) -> BertConfig:
+def config_from_hf(hf_config: Mapping[str, Any], source: str) -> BertConfig:
     """Convert a Hugging Face config.json, refusing unsupported models by its content and never by their name."""
-    architectures = entry(theirs, "architectures", list[str] | None, None) or []
-    kind = theirs.get("model_type") or next((name for name in architectures if not name.startswith("Bert")), "bert")
-    if kind != "bert" or "hidden_size" not in theirs:
+    architectures = entry(hf_config, "architectures", list[str] | None, None) or []
+    kind = hf_config.get("model_type") or next((name for name in architectures if not name.startswith("Bert")), "bert")
+    if kind != "bert" or "hidden_size" not in hf_config:
         named = f"is a {kind} model" if kind != "bert" else "does not describe a BERT"
         raise ModelError(
             f"{source} {named}{''.join(f' ({name})' for name in architectures[:1])}; addnorm loads only the BERT "
             "architecture. Choose a base such as google-bert/bert-base-chinese or google-bert/bert-base-uncased."
         )
     for key, values in _SUPPORTED.items():
-        if theirs.get(key) not in (None, *values):
+        if hf_config.get(key) not in (None, *values):
             raise ModelError(
-                f"{source} has {key}={theirs[key]!r}, which addnorm does not implement. Choose another base."
+                f"{source} has {key}={hf_config[key]!r}, which addnorm does not implement. Choose another base."
             )
-    return parse({ours: theirs[name] for ours, name in SETTINGS.items() if name in theirs}, BertConfig)
+    return parse({ours: hf_config[name] for ours, name in SETTINGS.items() if name in hf_config}, BertConfig)
 
 
 def config_to_hf(config: BertConfig) -> dict[str, Any]:
@@ -77,9 +77,9 @@ def hf_weight_names(name: str) -> list[str]:
     if module in HEAD_MODULES:
         return [f"{HEAD_MODULES[module]}.{leaf}"]
     if module in MODULES:
-        return [f"bert.{theirs}.{leaf}" for theirs in MODULES[module]]
+        return [f"bert.{hf_name}.{leaf}" for hf_name in MODULES[module]]
     _, _, layer, module = module.split(".", 3)
-    return [f"bert.encoder.layer.{layer}.{theirs}.{leaf}" for theirs in LAYER_MODULES[module]]
+    return [f"bert.encoder.layer.{layer}.{hf_name}.{leaf}" for hf_name in LAYER_MODULES[module]]
 
 
 def normalise_hf_name(name: str) -> str:

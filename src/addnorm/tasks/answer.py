@@ -25,7 +25,7 @@ from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
 from addnorm.tasks.baselines import closest_clause
-from addnorm.text.answer_cells import read_answers, written_answers
+from addnorm.text.answer_cells import parse_answers, read_answers
 from addnorm.text.spans import Span, first_named, longest_first
 from addnorm.text.windows import Document
 
@@ -58,7 +58,7 @@ class Answer(SpanTask):
 
     name = "answer"
     target_type = "answers"
-    most_held_out = 500  # A row takes as long to score as ten short texts.
+    max_valid_rows = 500  # A row takes as long to score as ten short texts.
     settings = ("n_best",)
 
     question: str = "question"
@@ -75,7 +75,7 @@ class Answer(SpanTask):
             return None
         question, context, target = columns
         cells = zip(sample.values(target), sample.texts(context), sample.strings(target), strict=True)
-        pairs = [(answer, row[1]) for row in cells for answer, _ in (written_answers(*row) or [])[:1]]
+        pairs = [(answer, row[1]) for row in cells for answer, _ in (parse_answers(*row) or [])[:1]]
         inside = sum(answer.lower() in text.lower() and 2 * len(answer) < len(text) for answer, text in pairs)
         is_named = first_named([question], _QUESTION_NAMES) and first_named([context], _CONTEXT_NAMES)
         if inside <= (0.3 if is_named else 0.7) * len(pairs):

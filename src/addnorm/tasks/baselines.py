@@ -30,7 +30,9 @@ def _mentions(text: str, names: Iterable[str], prefixes: set[str]) -> Iterator[t
             yield start, (taken := longest)
 
 
-def looked_up(texts: Sequence[str], truth: Iterable[list[Span]], new_texts: Sequence[str]) -> Iterator[list[Span]]:
+def dictionary_entities(
+    texts: Sequence[str], truth: Iterable[list[Span]], new_texts: Sequence[str]
+) -> Iterator[list[Span]]:
     """Tag `new_texts` by dictionary: each name that training labels more often than not gets its commonest type."""
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
     for span in (span for spans in truth for span in spans if len(span.text) <= _LONGEST_NAME):

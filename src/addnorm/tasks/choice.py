@@ -1,6 +1,6 @@
 """Choosing the task for a table, from the settings or from the table's contents."""
 
-from addnorm.config import Settings, plain_word
+from addnorm.config import Settings, normalise_name
 from addnorm.errors import ConfigError
 from addnorm.io.grid import without_footer
 from addnorm.io.table import Table
@@ -19,7 +19,7 @@ Choice = tuple[type[Task], str]  # A task, and the reason for it.
 
 def named_task(settings: Settings) -> type[Task] | None:
     """Return the task that `--task` names. Pre-training has a command of its own, and cannot be named."""
-    offered = {plain_word(name): task for name, task in TASKS.items() if task.data_format != DataFormat.CORPUS}
+    offered = {normalise_name(name): task for name, task in TASKS.items() if task.data_format != DataFormat.CORPUS}
     if settings.task is not None and settings.task not in offered:
         names = ", ".join(task.name for task in offered.values())
         raise ConfigError(f"task={settings.task!r} is not valid: expected one of {names}.")
@@ -31,7 +31,7 @@ def _recognised(table: Table, settings: Settings) -> Choice | None:
     return next(((task, why) for task in labelled if (why := task.recognise(table, settings))), None)
 
 
-def classes_or_amounts(are_amounts: bool, reason: Message) -> Choice:
+def classify_or_regress(are_amounts: bool, reason: Message) -> Choice:
     return Regress if are_amounts else Classify, reason
 
 
@@ -54,7 +54,7 @@ def choose_task(table: Table | None, settings: Settings) -> Choice:
     table = without_footer(table)
     if choice := _recognised(table, settings):
         return choice
-    return classes_or_amounts(*holds_amounts(table, require_target(table, settings.target)))
+    return classify_or_regress(*holds_amounts(table, require_target(table, settings.target)))
 
 
 def has_target(table: Table, settings: Settings) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, listing, suggestion
 from addnorm.inputs.base import Head
-from addnorm.io.categories import category_keys, natural_order, places_among, usual_spellings
+from addnorm.io.categories import category_indices, category_keys, natural_order, usual_spellings
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, classification_metrics, per_class_metrics
@@ -100,7 +100,7 @@ class Classify(RowTask):
     def label_names(self) -> list[Any]:
         return self.labels.to_list()
 
-    def balance(self, table: Table) -> dict[str, int]:
+    def class_counts(self, table: Table) -> dict[str, int]:
         return dict(zip(self.classes, np.bincount(self.encode(table)).tolist(), strict=True))
 
     def describe(self) -> Message:
@@ -109,7 +109,7 @@ class Classify(RowTask):
     def encode(self, table: Table) -> NDArray[np.int64]:
         """Return each row's index in `classes`, or -1 for an unknown class."""
         labels = table.strings(self.target)
-        truth = places_among(labels, self.classes).to_numpy()
+        truth = category_indices(labels, self.classes).to_numpy()
         if (truth < 0).any():
             where, new = table.in_column(self.target), listing(labels.filter(truth < 0).unique().sort(), 5)
             if (truth < 0).all():

@@ -35,23 +35,23 @@ def head_name(task: LabelledTask) -> str:
 
 def imported_task(base: Base) -> LabelledTask | None:
     """Return the task of a Hugging Face checkpoint, or None if it has no head that addnorm runs."""
-    theirs, architectures = base.theirs, base.theirs.get("architectures") or []
-    names = theirs.get("id2label") or {str(n): f"LABEL_{n}" for n in range(entry(theirs, "num_labels", int, 2))}
+    hf_config, architectures = base.hf_config, base.hf_config.get("architectures") or []
+    names = hf_config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(entry(hf_config, "num_labels", int, 2))}
     labels = [str(entry(names, str(place))) for place in range(len(names))]
     if _TOKENS in architectures:
         types = list(dict.fromkeys(kind for _, kind in map(read_tag, labels) if kind))
         return Tag(target="label", types=types, their_tags=labels)
     if _ANSWERS in architectures:
-        return Answer(target="answers", can_abstain=bool(theirs.get(_CAN_ABSTAIN)))
+        return Answer(target="answers", can_abstain=bool(hf_config.get(_CAN_ABSTAIN)))
     if _SEQUENCES not in architectures:
         return None
     if len(set(labels)) < len(labels):
         labels = [f"{label}_{place}" for place, label in enumerate(labels)]
-    if theirs.get("problem_type") == "multi_label_classification":
-        return Multilabel(target="label", classes=labels, thresholds=theirs.get(_THRESHOLDS, [0.5] * len(labels)))
+    if hf_config.get("problem_type") == "multi_label_classification":
+        return Multilabel(target="label", classes=labels, thresholds=hf_config.get(_THRESHOLDS, [0.5] * len(labels)))
     if len(labels) == 1:
         return Regress(target="label")
-    return None if theirs.get("problem_type") == "regression" else Classify(target="label", classes=labels)
+    return None if hf_config.get("problem_type") == "regression" else Classify(target="label", classes=labels)
 
 
 def _config(architecture: str, labels: Sequence[str], **more: Any) -> dict[str, Any]:

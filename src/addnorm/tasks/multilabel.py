@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
 from addnorm.inputs.base import Array, Head
-from addnorm.io.categories import natural_order, places_among, usual_spellings
+from addnorm.io.categories import category_indices, natural_order, usual_spellings
 from addnorm.io.table import Rows, Table, match_name
 from addnorm.messages import Message, message
 from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
@@ -164,13 +164,13 @@ class Multilabel(RowTask):
         id = "predicts-separated-labels" if self.separators else "predicts-labels"
         return message(id, count=len(self.classes), mark=self.separators[:1], labels=listing(self.classes))
 
-    def balance(self, table: Table) -> dict[str, int]:
+    def class_counts(self, table: Table) -> dict[str, int]:
         return dict(zip(self.classes, self.encode(table)[:, :-1].sum(axis=0).tolist(), strict=True))
 
     def encode(self, table: Table) -> Array:
         rows = table.values(self.target)
         labels = pl.Series([label for row in rows for label in row], dtype=pl.String)
-        places = places_among(labels, self.classes).to_numpy()
+        places = category_indices(labels, self.classes).to_numpy()
         if (places < 0).any():
             where, new = table.in_column(self.target), listing(labels.filter(places < 0).unique().sort(), 5)
             if (places < 0).all():

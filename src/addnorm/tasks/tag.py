@@ -18,7 +18,7 @@ from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
 from addnorm.inputs.base import Array, Head
 from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
-from addnorm.io.categories import natural_order, places_among
+from addnorm.io.categories import category_indices, natural_order
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
@@ -27,8 +27,8 @@ from addnorm.tabular.target import named_column
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
-from addnorm.tasks.baselines import looked_up
-from addnorm.text.entity_cells import read_entities, without_overlaps, written_entities
+from addnorm.tasks.baselines import dictionary_entities
+from addnorm.text.entity_cells import parse_entities, read_entities, without_overlaps
 from addnorm.text.spans import Span, first_named, longest_first
 from addnorm.text.windows import Document
 
@@ -45,7 +45,7 @@ _ENTITY = pl.Struct(
 
 def _holds_entities(table: Table, name: str) -> bool:
     some = table.take(np.flatnonzero(table.strings(name).fill_null("[]") != "[]")[:1000])
-    cells = [written_entities(cell) for cell in some.values(name)]
+    cells = [parse_entities(cell) for cell in some.values(name)]
     return any(cells) and cells.count(None) <= len(cells) / 2
 
 
@@ -155,7 +155,7 @@ class Tag(SpanTask):
         """Return each row's entities, with their types normalised to the model's spelling."""
         truth = super().encode(table)
         found = sorted({span.kind for spans in truth for span in spans})
-        places = dict(zip(found, places_among(pl.Series(found, dtype=pl.String), self.types), strict=True))
+        places = dict(zip(found, category_indices(pl.Series(found, dtype=pl.String), self.types), strict=True))
         if unknown := [kind for kind in found if places[kind] < 0]:
             notify(message("entities-unseen", source=table.source, types=listing(unknown, 5)))
         spelling = {kind: self.types[place] if place >= 0 else kind for kind, place in places.items()}
@@ -263,7 +263,7 @@ class Tag(SpanTask):
         return {"types": dict(zip(counts, per_kind_metrics(np.array(list(counts.values())), "entities"), strict=True))}
 
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
-        found = looked_up(train.texts(self.text), self.encode(train), valid.texts(self.text))
+        found = dictionary_entities(train.texts(self.text), self.encode(train), valid.texts(self.text))
         return [Baseline("dictionary", message("baseline-dictionary"), by_row(found))]
 
 

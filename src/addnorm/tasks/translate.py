@@ -41,7 +41,7 @@ class Translate(Task):
 
 def translation_flag(settings: Settings) -> str | None:
     """Return the flag that asks for translation, if one does."""
-    flags = [f"--{name.replace('_', '-')}" for name in settings.among(["target_file", "source"])]
+    flags = [f"--{name.replace('_', '-')}" for name in settings.given_among(["target_file", "source"])]
     if flags and settings.task not in (None, Translate.name):
         raise ConfigError(f"{flags[0]} is for translating, not for --task {settings.task}. Leave one of them out.")
     return "--task" if settings.task == Translate.name else next(iter(flags), None)
@@ -83,7 +83,7 @@ def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:
     return found[0]
 
 
-def find_sides(table: Table, settings: Settings) -> tuple[str, str]:
+def find_pair_columns(table: Table, settings: Settings) -> tuple[str, str]:
     """Return the names of the source and target columns."""
     if settings.target_file is not None:
         return SOURCE, TARGET

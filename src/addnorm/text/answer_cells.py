@@ -14,7 +14,7 @@ _START_NAMES = ("answer_start", "start", "答案位置", "起始位置")
 _NEARBY_CHARACTERS = 40  # Characters on each side of a match that are compared with the question.
 
 
-def written_answers(value: Any, context: str, plain: str | None) -> list[tuple[str, int | None]] | None:
+def parse_answers(value: Any, context: str, plain: str | None) -> list[tuple[str, int | None]] | None:
     """Return each answer's text and offset, or None if the cell is malformed. `plain` is the unparsed cell."""
     if not isinstance(value, list | dict) or (value and plain and plain in context):
         return [(plain, None)] if plain else []
@@ -75,7 +75,7 @@ def read_answers(table: Table, question: str, context: str, target: str) -> list
         if impossible[row]:
             rows.append([])
             continue
-        if (written := written_answers(value, text, plain)) is None:
+        if (written := parse_answers(value, text, plain)) is None:
             raise DataError(
                 f"{table.where(row)}, column {target!r}: {listing([plain])} is not an answer. Write its text, or "
                 '[{"text": "...", "answer_start": 0}].'

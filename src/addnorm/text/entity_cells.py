@@ -43,7 +43,7 @@ def _items(value: Any) -> Iterator[Sequence[Any]]:
             yield [*item, None] if isinstance(item, list | tuple) else ()
 
 
-def written_entities(value: Any) -> list[_RawEntity] | None:
+def parse_entities(value: Any) -> list[_RawEntity] | None:
     """Parse a cell's entities without checking their offsets. Return None if the cell is not a list of entities."""
     if not isinstance(value, list | tuple | dict):
         return None
@@ -154,7 +154,7 @@ def read_entities(table: Table, column: str, target: str, ends: str | None) -> l
     """Return each row's entities with exclusive ends, or None for an empty cell. `ends` is the span_ends setting."""
     cells, rows = table.values(target), []
     for row, (text, cell) in enumerate(zip(table.texts(column), cells, strict=True)):
-        if (entities := [] if cell is None else written_entities(cell)) is None:
+        if (entities := [] if cell is None else parse_entities(cell)) is None:
             raise DataError(
                 f"{table.where(row)}, column {target!r}: {listing([cell])} is not a list of entities. Write them as "
                 '[[start, end, "TYPE"], ...], and [] for none.'

@@ -26,12 +26,12 @@ def _require(table: Table, columns: Sequence[str]) -> None:
 def read_pairs(data: Data, target_file: str | None, sides: tuple[str, str], settings: Settings, flag: str) -> Table:
     """Read pairs whose column names, `sides`, are known. `flag` is the option for `target_file`, shown in errors."""
     if target_file is not None:
-        return whole_pairs(read_aligned(data, target_file, settings, sides), sides)
+        return drop_empty_pairs(read_aligned(data, target_file, settings, sides), sides)
     if is_lines(data, sides[0], settings):
         raise DataError(f"{data} has no columns {listing(sides)}. If it holds one side's lines, add {flag}.")
     table = read_table(data, settings, sides)
     _require(table, sides)
-    return whole_pairs(table, sides)
+    return drop_empty_pairs(table, sides)
 
 
 def read_sources(data: Data, source: str, settings: Settings) -> Table:
@@ -43,7 +43,7 @@ def read_sources(data: Data, source: str, settings: Settings) -> Table:
     return table
 
 
-def whole_pairs(table: Table, sides: tuple[str, str]) -> Table:
+def drop_empty_pairs(table: Table, sides: tuple[str, str]) -> Table:
     """Drop the pairs with an empty source or target, and report how many there were."""
     keep = (table.strings(sides[0]).is_not_null() & table.strings(sides[1]).is_not_null()).to_numpy()
     if not keep.any():

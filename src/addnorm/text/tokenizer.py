@@ -43,7 +43,7 @@ class Encoded:
         return (np.arange(self.starts[row + 1] - self.starts[row]) >= self.first_lengths[row]).astype(np.int32)
 
 
-def share_room(first: int, second: int, room: int) -> tuple[int, int]:
+def truncate_pair_lengths(first: int, second: int, room: int) -> tuple[int, int]:
     """Return how many tokens each text of a pair keeps out of `room`. The longer text is truncated first."""
     shorter = min(first, second, room // 2)
     longer = min(max(first, second), room - shorter)
@@ -53,7 +53,7 @@ def share_room(first: int, second: int, room: int) -> tuple[int, int]:
 def _share_among(lengths: Sequence[int], room: int) -> Sequence[int]:
     """Divide `room` tokens equally among any number of texts. What a short text does not use goes to the others."""
     if len(lengths) == 2:
-        return share_room(lengths[0], lengths[1], room)
+        return truncate_pair_lengths(lengths[0], lengths[1], room)
     kept = list(lengths)
     for done, place in enumerate(sorted(range(len(kept)), key=kept.__getitem__)):
         kept[place] = min(kept[place], room // (len(kept) - done))
@@ -154,7 +154,7 @@ class Tokenizer:
         saved["normalizer"]["lowercase"] = True
         return type(self)(json.dumps(saved))
 
-    def keeping_letters(self, name: str) -> Self:
+    def lowercased_if_needed(self, name: str) -> Self:
         """Return the tokenizer for new training or scoring: lower-cased, with a notice, if `loses_capitals`."""
         if not self.loses_capitals:
             return self

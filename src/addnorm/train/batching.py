@@ -18,7 +18,7 @@ def _shuffled(rows: int, seed: int, epoch: int) -> Rows:
     return np.random.default_rng([seed, epoch]).permutation(rows)
 
 
-def _scattered(places: Rows, rows: int, seed: int, epoch: int) -> Rows:
+def _strided_permutation(places: Rows, rows: int, seed: int, epoch: int) -> Rows:
     """Return `places` of a permutation that needs no memory: a fixed stride near the golden section, modulo `rows`."""
     start, jitter = np.random.default_rng([seed, epoch]).integers([rows, rows // 1000]).tolist()
     stride = next(n for n in count(int(0.382 * rows) + jitter) if math.gcd(n, rows) == 1)
@@ -52,7 +52,7 @@ class BatchSampler:
         start = place * self.rows_per_step
         end = self.rows if place == self.steps_per_epoch - 1 else start + self.rows_per_step
         if self.lean and self.rows > _MOST_SHUFFLED:
-            return _scattered(np.arange(start, end), self.rows, self.seed, epoch)
+            return _strided_permutation(np.arange(start, end), self.rows, self.seed, epoch)
         return _shuffled(self.rows, self.seed, epoch)[start:end]
 
 

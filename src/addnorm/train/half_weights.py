@@ -28,7 +28,7 @@ class HalfWeights:
             self._copies[name] = copy = torch.empty_like(weight, dtype=torch.bfloat16)
             if weight.requires_grad:
                 copy.requires_grad_().register_post_accumulate_grad_hook(
-                    partial(_hand_over, weight, torch.empty_like(weight))
+                    partial(_accumulate_gradient, weight, torch.empty_like(weight))
                 )
         self._stale = list(self._copies)
 
@@ -44,7 +44,7 @@ class HalfWeights:
         self._stale = list({*self._stale, *(name for name, weight in self._weights.items() if weight.requires_grad)})
 
 
-def _hand_over(weight: Tensor, gradient: Tensor, copy: Tensor) -> None:
+def _accumulate_gradient(weight: Tensor, gradient: Tensor, copy: Tensor) -> None:
     assert copy.grad is not None
     weight.grad = gradient.copy_(copy.grad) if weight.grad is None else weight.grad.add_(copy.grad)
     copy.grad = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from addnorm.config import Settings, given_or, spell_duration
+from addnorm.config import Settings, format_duration, given_or
 from addnorm.errors import ConfigError
 from addnorm.messages import message
 from addnorm.notices import notify
@@ -105,7 +105,7 @@ class TimeBudget:
         """Return the schedule, with a note if the budget shortened `full`. Refuse a user's length that cannot fit."""
         if self.limit is None:
             return Schedule(recipe, cost(recipe))
-        needed, budget = spell_duration(1.05 * (self.spent + cost(full) / SAFETY)), spell_duration(self.limit)
+        needed, budget = format_duration(1.05 * (self.spent + cost(full) / SAFETY)), format_duration(self.limit)
         if self.settings.has_length and cost(recipe) > self.left:
             raise ConfigError(
                 f"{full.steps:,} steps need about {needed} here, but --time is {budget}. "
@@ -115,7 +115,7 @@ class TimeBudget:
             id = "fitted-to-time" if self.settings.time else "fitted-to-default"
             notify(message(id, budget=budget, steps=recipe.steps, total=full.steps, needed=needed))
         if (total := self.spent + cost(recipe)) > self.limit:
-            notify(message("time-too-short", time=spell_duration(total)))
+            notify(message("time-too-short", time=format_duration(total)))
         return Schedule(recipe, cost(recipe))
 
 

@@ -13,7 +13,7 @@ from addnorm.train.budget import Speed
 from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
 from addnorm.train.protocol import StepContext, TrainingModule
 from addnorm.train.recipe import Recipe
-from addnorm.train.step import Stepper, batch_sharers
+from addnorm.train.step import Stepper, batch_context
 
 _FEWEST_PASSES, _MOST_PASSES = 2, 100
 
@@ -64,7 +64,7 @@ def measure_speed(
     enough = np.mean(work_done) * np.clip(seconds / 10 / np.median(pass_seconds), 1, 20)
     rows = min(recipe.valid_rows, 1 + int(np.searchsorted(np.cumsum(module.valid_work[: recipe.valid_rows]), enough)))
     valid_seconds = timed(lambda: module.validate(network.eval(), rows, lambda _: None))
-    context, trained = batch_sharers(network, context), sum(p.numel() for p in network.parameters() if p.requires_grad)
+    context, trained = batch_context(network, context), sum(p.numel() for p in network.parameters() if p.requires_grad)
     fixed = float(np.median(update_seconds[settled])) + context.exchange_seconds(trained, module.hardware.device)
     return Speed(
         step=per_work * module.train_work.sum() / order.steps_per_epoch / context.size + fixed,

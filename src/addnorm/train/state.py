@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from addnorm.errors import ModelError
-from addnorm.files import replacing
+from addnorm.files import atomic_write
 from addnorm.stored import DamagedFile, entry, parse
 
 
@@ -77,7 +77,7 @@ class State:
         tensors = {
             f"{part}/{name}": value.contiguous() for part, values in parts.items() for name, value in values.items()
         }
-        with replacing(path) as draft:
+        with atomic_write(path) as draft:
             save_file(tensors, draft, metadata={"progress": json.dumps(asdict(self.progress))})
 
     def load(self, path: Path) -> None:

@@ -74,7 +74,7 @@ def _keep_table_gradients(network: nn.Module) -> list[tuple[Tensor, Tensor]]:
     return tables
 
 
-def batch_sharers(network: nn.Module, context: DistributedContext) -> DistributedContext:
+def batch_context(network: nn.Module, context: DistributedContext) -> DistributedContext:
     """Return the processes that split each batch. A network with BatchNorm gets whole batches in every process."""
     if context.size > 1 and any(isinstance(module, nn.BatchNorm1d) for module in network.modules()):
         notify(message("batch-norm-unshared"))
@@ -92,7 +92,7 @@ class Stepper:
         recipe: Recipe,
         context: DistributedContext = SINGLE_PROCESS,
     ) -> None:
-        self.context = batch_sharers(network, context)
+        self.context = batch_context(network, context)
         self.network = network
         self.module = module
         self.recipe = recipe

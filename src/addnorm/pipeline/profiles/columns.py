@@ -49,7 +49,7 @@ def _text_is_useful(
     table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings
 ) -> tuple[bool, Message]:
     """Return whether the text columns are worth using beside the other columns, and the reason."""
-    if given := settings.among(["base", "size", *PLAIN_MLP]):
+    if given := settings.given_among(["base", "size", *PLAIN_MLP]):
         return given[0] in ("base", "size"), message("text-by-setting", setting=given[0])
     sample = table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_PROBE_ROWS])
     words = max(mean_words(sample.strings(name)) for name in texts)

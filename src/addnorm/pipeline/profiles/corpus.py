@@ -50,11 +50,11 @@ class CorpusProfile(DataProfile):
         settings = source.settings
         with source.clock.paused():
             base = open_base(settings.base) if settings.base else None
-        unused = settings.among(_UNUSED_SETTINGS if base else (*_UNUSED_SETTINGS, "add_characters"))
+        unused = settings.given_among(_UNUSED_SETTINGS if base else (*_UNUSED_SETTINGS, "add_characters"))
         if given := [name for name in unused if base or name != "activation"]:
-            notify(message("idle-for-pretraining", settings=listing(given)))
+            notify(message("unused-settings-pretraining", settings=listing(given)))
         # The architecture and the paths are checked before the slow passes over the text.
-        config = base.shaped(settings, pairs=settings.nsp is not False) if base else new_bert_config(settings, 1)
+        config = base.config_for(settings, pairs=settings.nsp is not False) if base else new_bert_config(settings, 1)
         corpus, valid = _open_corpora(source)
         stats = corpus_stats(corpus)
         tokenizer = _vocabulary(stats, settings, base)
@@ -141,7 +141,7 @@ def _open_corpora(source: Source) -> tuple[Corpus, Corpus | None]:
 def _vocabulary(stats: CorpusStats, settings: Settings, base: Base | None) -> Tokenizer:
     if base is None:
         return learn_vocabulary(stats, settings.vocab_size, given_or(settings.lowercase, True))
-    tokenizer = base.tokenizer.keeping_letters(base.name)
+    tokenizer = base.tokenizer.lowercased_if_needed(base.name)
     if tokenizer.mask_id is None and settings.mlm is not False:
         raise ConfigError(f"The vocabulary of {base.name} has no [MASK]. Choose another base, or add --set mlm=false.")
     if not settings.add_characters:

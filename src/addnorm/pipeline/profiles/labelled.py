@@ -15,7 +15,7 @@ from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.inputs.mixed import MixedSpec
 from addnorm.inputs.mlp import MlpSpec
 from addnorm.inputs.text import TextSpec, default_base
-from addnorm.inputs.tokens import texts_among
+from addnorm.inputs.tokens import text_columns
 from addnorm.inputs.windows import TaggerSpec
 from addnorm.io.categories import category_keys
 from addnorm.io.grid import without_footer
@@ -84,7 +84,7 @@ class LabelledProfile(DataProfile):
             weights = class_weights(fitted, fitted.encode(table)[train.rows], settings.class_weight)
 
         quality, language, base = settings.quality or quality or settings.quality_on(source.on_cpu), None, None
-        if texts := texts_among(used_columns(columns)):
+        if texts := text_columns(used_columns(columns)):
             language = detect_language(pl.concat([table.strings(name) for name in texts]))
             usual = default_base(language, full_size=quality == "best", cased=task.needs_case)
             base = None if settings.size or settings.width else settings.base or usual
@@ -102,8 +102,8 @@ class LabelledProfile(DataProfile):
             language=language,
             base=base,
         )
-        if given := settings.among(profile.unused_settings):
-            notify(message("idle-for-text" if language else "idle-for-table", settings=listing(given)))
+        if given := settings.given_among(profile.unused_settings):
+            notify(message("unused-settings-text" if language else "unused-settings-table", settings=listing(given)))
         return profile
 
     @property
@@ -148,7 +148,7 @@ class LabelledProfile(DataProfile):
     def _table_spec(self, settings: Settings) -> MlpSpec | EnsembleSpec:
         task, train = self.task, self.train.table
         assert isinstance(task, RowTask)
-        if settings.among(PLAIN_MLP):
+        if settings.given_among(PLAIN_MLP):
             return MlpSpec.fit(train, self._table_columns, settings)
         classes = len(task.label_names or [])
 
@@ -170,7 +170,7 @@ class LabelledProfile(DataProfile):
             return spec
         ensemble = self._table_spec(Settings(day_first=settings.day_first))  # The user's settings are meant for BERT.
         assert isinstance(ensemble, EnsembleSpec)
-        return MixedSpec.beside(spec, ensemble)
+        return MixedSpec.combine(spec, ensemble)
 
     def prepare(self) -> tuple[RowSpec, LabelledDataset]:
         spec = self._text_spec() if self.language else self._table_spec(self.settings)
@@ -210,10 +210,10 @@ def _split(
     settings, group = source.settings, task.schema.group
     if source.valid is None:
         group = group if group and table.strings(group).n_unique() >= _MIN_GROUPS else None
-        most = task.most_held_out if texts_among(inputs) else _MAX_VALID_ROWS
+        most = task.max_valid_rows if text_columns(inputs) else _MAX_VALID_ROWS
         train, valid, how = hold_out(table, strata, most, group, settings)
         return Subset(table, train), Subset(table, valid), how
-    if given := settings.among(["split_by_group", "split_by_time"]):
+    if given := settings.given_among(["split_by_group", "split_by_time"]):
         raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
     other = _read_valid(source, task, list(inputs))
     task.encode(other)  # Encoded only to report, before training, any label that the training set lacks.
@@ -230,7 +230,7 @@ def _checks(train: Subset, valid: Subset, columns: dict[str, Column], task: Labe
     held = hashes if valid.whole is table else row_hashes(valid.whole, inputs)
     warn_of_repeats(hashes[train.rows], held[valid.rows], inputs)
     duplicates = count_duplicates(hashes, category_keys(table.strings(task.target)))
-    balance = task.balance(table) if isinstance(task, RowTask) else None
+    balance = task.class_counts(table) if isinstance(task, RowTask) else None
     return {"balance": balance, "duplicates": duplicates, "leaks": leaks}
 
 

@@ -20,9 +20,9 @@ from addnorm.pipeline.profiles.base import DataProfile, saved_subset
 from addnorm.pipeline.source import Source
 from addnorm.tabular.duplicates import row_hashes, warn_of_repeats
 from addnorm.tabular.schema import IGNORED, Column, describe_columns
-from addnorm.tasks.translate import Translate, find_sides
+from addnorm.tasks.translate import Translate, find_pair_columns
 from addnorm.text.bleu import choose_bleu_tokenizer
-from addnorm.text.parallel import read_pairs, whole_pairs
+from addnorm.text.parallel import drop_empty_pairs, read_pairs
 from addnorm.text.subwords import Subwords
 
 _DEFAULT_MAX_LENGTH, _MAX_LENGTH_LIMIT = 256, 2048
@@ -47,7 +47,7 @@ class PairProfile(DataProfile):
         table, settings = source.table, source.settings
         assert table is not None
         _check_settings(settings, source.valid)
-        sides, limit = find_sides(table, settings), given_or(settings.max_length, _DEFAULT_MAX_LENGTH)
+        sides, limit = find_pair_columns(table, settings), given_or(settings.max_length, _DEFAULT_MAX_LENGTH)
         whole, other = _read_tables(source, sides)
         words = learn_vocabularies(whole.strings(sides[0]).to_list(), whole.strings(sides[1]).to_list(), settings)
         dataset = _split(_pairs_within_limit(whole, sides, words, limit), other, sides, words, limit, settings)
@@ -55,8 +55,8 @@ class PairProfile(DataProfile):
         ratios = (lengths[1] - LENGTH_SLACK / 2) / lengths[0]
         preprocessor = PairPreprocessor(
             columns={sides[0]: "text"},
-            source_words=words[0],
-            target_words=words[1],
+            source_tokenizer=words[0],
+            target_tokenizer=words[1],
             max_length=limit,
             longest_source=int(lengths[0].max()),
             length_ratio=round(max(2.0, 1.2 * float(np.quantile(ratios, 0.999))), 2),
@@ -76,7 +76,7 @@ class PairProfile(DataProfile):
         train, sides = self.dataset.train, self.dataset.sides
         assert table is not None
         columns = dict.fromkeys(table.columns, Column(IGNORED, message("column-unpaired")))
-        vocabularies = preprocessor.source_words, preprocessor.target_words
+        vocabularies = preprocessor.source_tokenizer, preprocessor.target_tokenizer
         id = "column-side-shared" if preprocessor.is_shared else "column-side"
         for role, name, words, lengths in zip(("source", "target"), sides, vocabularies, train.lengths, strict=True):
             reason = message(id, role=lookup("role", role), tokens=lengths.mean(), size=len(words))
@@ -102,7 +102,10 @@ class PairProfile(DataProfile):
     def restore(cls, plan: Plan, source: Source) -> PairDataset:
         preprocessor = plan.spec.preprocessor
         assert isinstance(preprocessor, PairPreprocessor) and isinstance(plan.task, Translate)
-        sides, words = (preprocessor.source, plan.task.target), (preprocessor.source_words, preprocessor.target_words)
+        sides, words = (
+            (preprocessor.source, plan.task.target),
+            (preprocessor.source_tokenizer, preprocessor.target_tokenizer),
+        )
         whole, other = _read_tables(source, sides)
         train, valid = saved_subset(whole, plan.split["train"]), saved_subset(other or whole, plan.split["valid"])
         return PairDataset(Pairs.encode(train, sides, words), Pairs.encode(valid, sides, words), sides)
@@ -116,14 +119,14 @@ def _check_settings(settings: Settings, valid: Data) -> None:
         raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MAX_LENGTH_LIMIT:,}. Lower it.")
     if settings.valid_target_file is not None and valid is None:
         raise ConfigError("--valid-target-file needs its source lines as --valid.")
-    if unused := settings.among(_UNUSED_SETTINGS):
-        notify(message("idle-for-translation", settings=listing(unused)))
+    if unused := settings.given_among(_UNUSED_SETTINGS):
+        notify(message("unused-settings-translation", settings=listing(unused)))
 
 
 def _read_tables(source: Source, sides: tuple[str, str]) -> tuple[Table, Table | None]:
     """Return the pairs of the training file, and those of the validation file if there is one."""
     assert source.table is not None
-    whole, settings = whole_pairs(source.table, sides), source.settings
+    whole, settings = drop_empty_pairs(source.table, sides), source.settings
     if source.valid is None:
         return whole, None
     return whole, read_pairs(source.valid, settings.valid_target_file, sides, settings, "--valid-target-file")
@@ -139,7 +142,7 @@ def _pairs_within_limit(table: Table, sides: tuple[str, str], words: tuple[Subwo
     if not fits.any():
         raise DataError(f"{table.source}: all {plural(len(table), 'pair')} are longer than {limit} tokens. {advice}")
     name, count, total, first = table.source, (~fits).sum(), len(table), table.place(int(fits.argmin()))
-    notify(message("pairs-too-long", source=name, count=count, total=total, limit=limit, place=first, cure=advice))
+    notify(message("pairs-too-long", source=name, count=count, total=total, limit=limit, place=first, advice=advice))
     return pairs.take(np.flatnonzero(fits))
 
 

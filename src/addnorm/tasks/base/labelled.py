@@ -49,9 +49,8 @@ class LabelledTask(Task, ABC):
     data_format = DataFormat.LABELLED
     target_type: ClassVar[str]  # The type that the plan shows for the target column.
     loss_name: ClassVar[str] = "log loss"
-    is_error: ClassVar[bool] = False  # Whether the headline metric is an error, for which lower is better.
     needs_case: ClassVar[bool] = False  # Whether the default base model should be a cased one.
-    most_held_out: ClassVar[int] = 1000  # The default limit on validation rows, for text inputs.
+    max_valid_rows: ClassVar[int] = 1000  # The default limit on validation rows, for text inputs.
     settings: ClassVar[tuple[str, ...]] = ()  # The settings that only this task takes.
 
     target: str

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from addnorm.config import Settings
 from addnorm.inputs.base import Array, ForwardFn
 from addnorm.inputs.linear_features import ngram_features, table_features
-from addnorm.inputs.tokens import texts_among
+from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Rows, Table
 from addnorm.messages import lookup, message
 from addnorm.metrics import Floats, Metrics
@@ -51,7 +51,7 @@ class RowTask(LabelledTask):
         """Return the truth as a few small-valued columns, the most informative first, for checks on the data."""
         return truth.astype(np.float64).reshape(len(truth), -1)
 
-    def balance(self, table: Table) -> dict[str, int] | None:
+    def class_counts(self, table: Table) -> dict[str, int] | None:
         """Return the number of rows of each class or label."""
         return None
 
@@ -65,7 +65,7 @@ class RowTask(LabelledTask):
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
         name = self.constant_name
         constant = Baseline(name, lookup("baseline-name", name), constant_predictions(self, train, len(valid)))
-        texts = texts_among(inputs)
+        texts = text_columns(inputs)
         size = sum(int(train.strings(name).str.len_chars().sum()) for name in texts) or len(train) * len(inputs)
         allowed = min(_BASELINE_SIZE, _BASELINE_RATE * (settings.time or np.inf))
         description = message("baseline-n-grams" if texts else "baseline-name-linear")
@@ -82,7 +82,7 @@ def constant_predictions(task: RowTask, train: Table, rows: int) -> Floats:
 
 def linear_predictions(task: RowTask, columns: Mapping[str, str], train: Table, new: Table) -> Floats:
     """Predict `new` with a linear model fitted on `train`: on n-grams if there is text, else on the other columns."""
-    texts = texts_among(columns)
+    texts = text_columns(columns)
     with collect(muted=True), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         if texts:

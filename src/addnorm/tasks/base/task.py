@@ -42,6 +42,7 @@ class Task:
     name: ClassVar[str]
     data_format: ClassVar[DataFormat]
     headline: ClassVar[str]  # The name of the main metric.
+    is_error: ClassVar[bool] = False  # Whether the headline metric is an error, for which lower is better.
     names_its_inputs: ClassVar[bool] = False  # Whether the task reads particular columns, and no others.
     # The next two each hold the end of a message id (`validation-note-greedy`, `more-data-rows`), or literal text.
     validation_note: ClassVar[str] = ""  # A caveat that is shown with the validation scores.

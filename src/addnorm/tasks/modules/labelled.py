@@ -84,7 +84,7 @@ class LabelledModule(TaskModule):
     def valid_truth(self, rows: int) -> Array:
         return self.dataset.valid.truth[self.dataset.valid.rows[:rows]]
 
-    def restored(self, stored: Floats, rows: int) -> Array:
+    def restore_predictions(self, stored: Floats, rows: int) -> Array:
         """Rebuild the predictions for `rows` rows from their stored form, `Validation.predictions`."""
         return stored
 
@@ -109,7 +109,7 @@ class LabelledModule(TaskModule):
 
     def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
         state, rows, valid = result.state, recipe.valid_rows, self.dataset.valid
-        predictions, truth = self.restored(state.best_predictions.numpy(), rows), self.valid_truth(rows)
+        predictions, truth = self.restore_predictions(state.best_predictions.numpy(), rows), self.valid_truth(rows)
         task, theirs = self.task.tuned(predictions, truth), self.score_baselines(baselines, rows)
         error = task.error if self.headline == task.headline else lambda metrics: -metrics[self.headline]
         ours = error(state.progress.best["metrics"])

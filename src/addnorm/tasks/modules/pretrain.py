@@ -23,7 +23,7 @@ from addnorm.messages import message
 from addnorm.metrics import Metrics
 from addnorm.notices import notify
 from addnorm.packed import Packed
-from addnorm.progress import Tick, counting, inform
+from addnorm.progress import Tick, inform, progress_bar
 from addnorm.store.weights import build_with_weights
 from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.modules.base import Outcome, TaskModule, TrainingResult
@@ -185,7 +185,7 @@ class PretrainModule(TaskModule):
         return scores | ({"nsp_accuracy": 0.5} if "nsp" in self.task.heads and self.dataset.valid.allow_pairs else {})
 
     def validate_initial(self, network: nn.Module, rows: int) -> Validation:
-        with counting("scoring", rows, "examples") as tick:
+        with progress_bar("scoring", rows, "examples") as tick:
             initial = self.validate(network.eval(), rows, tick)
         base, layers = self.spec.base, self.spec.config.layers
         metrics, unigram = initial.metrics, self.unigram_scores(rows)

@@ -60,7 +60,7 @@ class SpanModule(LabelledModule):
         ]
         return Validation(total / max(1, count), self.task.error(metrics), metrics, np.reshape(stored, (-1, 5)))
 
-    def restored(self, stored: Floats, rows: int) -> Array:
+    def restore_predictions(self, stored: Floats, rows: int) -> Array:
         found: list[list[Span]] = [[] for _ in range(rows)]
         for (row, start, end, kind), confidence in zip(stored[:, :4].astype(int).tolist(), stored[:, 4], strict=True):
             text = self.dataset.valid.encoded.documents[self.dataset.valid.rows[row]].text[start:end]

@@ -102,7 +102,7 @@ class TranslateModule(TaskModule):
         if not np.isfinite(loss):
             return Validation(loss, loss, {}, np.empty(0))
         found = search_all(network, preprocessor, self.dataset.valid.sources[:rows], tick)
-        outputs = [preprocessor.target_words.decode(best[0].ids) for best in found]
+        outputs = [preprocessor.target_tokenizer.decode(best[0].ids) for best in found]
         sources, references = self._valid_texts(rows)
         metrics = translation_scores(outputs, references, self.task.bleu_tokenizer)["metrics"]
         samples = tuple(zip(sources[:_SAMPLES], outputs, references, strict=False))
