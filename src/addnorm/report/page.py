@@ -30,7 +30,7 @@ _EMBEDDED_FINDINGS = re.compile(r'<script type="application/json" id="findings">
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("addnorm.report", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.globals |= {"say": say, "translate": translate, "number": number, "charts": charts}
+    environment.globals.update(say=say, translate=translate, number=number, charts=charts)
     environment.policies["json.dumps_kwargs"] = {}  # Unsorted, so that the scores keep their order.
     return environment.get_template("report.html")
 
