@@ -146,3 +146,22 @@ def test_a_damaged_checkpoint_is_named(tmp_path, name):
     (tmp_path / "m.checkpoint" / name).write_bytes(b"{}")
     with pytest.raises(AddnormError, match=f"{name} is damaged"):
         start("classify", tmp_path / "m", resume=True)
+
+
+def test_an_edited_plan_is_refused(tmp_path):
+    with ctrl_c_at(2):
+        start("classify", tmp_path / "m")
+    saved = json.loads((file := tmp_path / "m.checkpoint" / "run.json").read_bytes())
+    del saved["plan"]["split"]["train"]
+    file.write_text(json.dumps(saved))
+    with pytest.raises(AddnormError, match=r"run\.json is damaged"):
+        start("classify", tmp_path / "m", resume=True)
+
+
+def test_a_refused_resume_keeps_a_plan_that_has_no_state_yet(tmp_path):
+    with ctrl_c_at(2):
+        start("classify", tmp_path / "m")
+    (tmp_path / "m.checkpoint" / "state.safetensors").unlink()
+    with pytest.raises(AddnormError, match="differs"):
+        addnorm.fit(RUNS["classify"][0][:40], out=tmp_path / "m", resume=True)
+    assert (tmp_path / "m.checkpoint" / "run.json").is_file()

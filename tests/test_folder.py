@@ -57,6 +57,22 @@ def test_an_estimator_that_a_user_pickled_with_a_release_still_predicts(path):
         np.testing.assert_allclose(predict(pl.DataFrame(saved["rows"])), saved["predictions"], rtol=1e-4)
 
 
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("released/*/models/*.pickle")), ids=lambda p: p.stem)
+def test_a_model_that_a_user_pickled_with_a_release_still_predicts(path):
+    """Each pickle was made by loading the released folder of the same name."""
+    (folder,) = (one for one in RELEASED if one.name == path.stem)
+    saved = json.loads((folder / "expected.json").read_bytes())
+    assert pickle.loads(path.read_bytes()).predict(saved["rows"]).to_dicts() == close_records(saved["predictions"])
+
+
+def test_a_dropout_out_of_range_is_a_damaged_folder(reviews_model, tmp_path):
+    manifest = json.loads((file := shutil.copytree(reviews_model, tmp_path / "m") / "model.json").read_bytes())
+    manifest["inputs"]["network"]["dropout"] = 5
+    file.write_text(json.dumps(manifest))
+    with pytest.raises(AddnormError, match=r"damaged .*dropout=5"):
+        addnorm.load(tmp_path / "m")
+
+
 def test_a_folder_needs_no_base_and_may_be_moved(tiny_bert, tmp_path):
     base, data = shutil.copytree(tiny_bert, tmp_path / "base"), make_reviews(50)
     trained = addnorm.fit(data, "label", base=base, steps=2, verbose=False)

@@ -31,8 +31,8 @@ from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
 from addnorm.io.read import read_table
 from addnorm.metrics import answer_scores
 from addnorm.tasks import Answer, Tag
+from addnorm.tasks.base.baselines import closest_clause, dictionary_entities
 from addnorm.tasks.base.span import by_row
-from addnorm.tasks.baselines import closest_clause, dictionary_entities
 from addnorm.text.spans import Span, trimmed
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.text.windows import Windows, cut_windows

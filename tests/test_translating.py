@@ -13,7 +13,7 @@ import addnorm
 from addnorm import AddnormError
 from addnorm.inputs import decoding
 from addnorm.io.write import line_text
-from addnorm.tasks.baselines import nearest_targets
+from addnorm.tasks.base.baselines import nearest_targets
 from addnorm.text.bleu import choose_bleu_tokenizer
 
 NEW = make_pairs(40, seed=2)

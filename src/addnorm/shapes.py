@@ -37,6 +37,9 @@ class EncoderConfig:
         for name in ("width", "layers", "heads", "inner_width"):
             if getattr(self, name) < 1:
                 raise ConfigError(f"{name}={getattr(self, name)} is not valid: expected 1 or more.")
+        for name in ("dropout", "attention_dropout"):
+            if not 0 <= getattr(self, name) < 1:
+                raise ConfigError(f"{name}={getattr(self, name)} is not valid: expected 0 or more, and less than 1.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,7 +83,7 @@ def inspection(facts: Facts) -> str:
     if "model" not in facts:
         return plan(facts)
     if "metrics" not in facts:
-        return f"{facts['model']}: {facts['network']}. addnorm evaluate scores it on a corpus."
+        return translate("checkpoint-origin", path=facts["model"], network=say(facts["network"]))
     return pages.trained_model(facts, plan(facts), summary(facts))
 
 

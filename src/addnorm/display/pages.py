@@ -197,30 +197,33 @@ def comparison(facts: Facts) -> str:
 
 
 def int8_lines(facts: Facts) -> list[str]:
-    agreement = f"Agreement {facts['agreement']:.4f}; drop {facts['drop']:.4f}, where {facts['tolerance']} is allowed"
-    scores = score_lines({name: facts[name] for name in ("float", "int8")})
-    return [f"int8 against float, on {plural(facts['rows'], 'row')}", *scores, agreement]
+    title = translate("int8-against-float", rows=message("count-rows", count=facts["rows"]))
+    outcome = translate("int8-outcome", agreement=facts["agreement"], drop=facts["drop"], tolerance=facts["tolerance"])
+    return [title, *score_lines({name: facts[name] for name in ("float", "int8")}), outcome]
 
 
 def bundle(facts: Facts) -> str:
-    checked = f"in float, within {facts['difference']:.0e} of PyTorch on made-up rows of several lengths"
     lines = [
-        ["Task", facts["task"]],
-        ["Network", facts["network"]],
-        ["Weights", facts["precision"]],
-        ["Checked", checked],
+        [message("label-task"), facts["task"]],
+        [message("label-network"), facts["network"]],
+        [message("label-weights"), facts["precision"]],
+        [message("label-checked"), message("bundle-checked", difference=facts["difference"])],
     ]
-    return "\n".join(aligned(lines) + (int8_lines(facts["int8"]) if "int8" in facts else []))
+    return "\n".join(aligned(translate_cells(lines)) + (int8_lines(facts["int8"]) if "int8" in facts else []))
 
 
 def inspection(facts: Facts) -> str:
     if "model" not in facts:
         return plan(facts)
     if "precision" in facts:
-        return f"{facts['model']}: an ONNX bundle, written by addnorm {facts['addnorm']}\n{bundle(facts)}"
+        return "\n".join([translate("bundle-origin", path=facts["model"], version=facts["addnorm"]), bundle(facts)])
     if "imported" in facts:
-        lines = [["Task", facts["task"]], ["Predicts", facts["predicts"]], ["Network", facts["network"]]]
-        return "\n".join([f"{facts['model']}: a Hugging Face BERT, already fine-tuned", *aligned(lines)])
+        lines = [
+            [message("label-task"), facts["task"]],
+            [message("label-predicts"), facts["predicts"]],
+            [message("label-network"), facts["network"]],
+        ]
+        return "\n".join([translate("imported-origin", path=facts["model"]), *aligned(translate_cells(lines))])
     return trained_model(facts, plan(facts), summary(facts))
 
 

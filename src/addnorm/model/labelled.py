@@ -17,6 +17,7 @@ from addnorm.io.read import Data, read_table
 from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.model.exporting import Exportable
+from addnorm.model.hf_heads import exported_head, head_name
 from addnorm.model.imported import describe_imported, imported_spec
 from addnorm.model.masks import TextEncoder
 from addnorm.model.trained import TrainedModel
@@ -27,7 +28,6 @@ from addnorm.store.bases import Base
 from addnorm.store.pretrained import load_fine_tuned
 from addnorm.store.weights import build_with_weights
 from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.tasks.hf_heads import exported_head, head_name
 
 
 class LabelledModel(TrainedModel):

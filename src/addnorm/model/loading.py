@@ -8,11 +8,11 @@ from addnorm.errors import ConfigError, MissingLibrary
 from addnorm.files import PathLike, user_path
 from addnorm.model.base import Model
 from addnorm.model.bundle import open_bundle
+from addnorm.model.hf_heads import imported_task
 from addnorm.store import folder
 from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.store.bundle import is_bundle
 from addnorm.tasks import stored_task
-from addnorm.tasks.hf_heads import imported_task
 
 
 def _open_with_torch(name: str, device: str) -> Model:

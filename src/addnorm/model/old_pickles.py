@@ -5,15 +5,20 @@ the state that the stand-ins receive is turned into the parts of a model folder.
 """
 
 import sys
+from dataclasses import asdict
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from addnorm.store.folder import TOKENIZER
+from addnorm.store.folder import SOURCE_TOKENIZER, TOKENIZER
+from addnorm.tasks.base.task import Task
+from addnorm.tasks.pretrain import Pretrain
+from addnorm.tasks.translate import Translate
 
 _MOVED = {
     "data.features": "CategoryColumn Features NumericColumn Scaler",
     "data.knots": "ExactValues",
+    "data.subwords": "Subwords",
     "data.tokenizer": "Tokenizer",
     "model.predictor": "Predictor ImportedPredictor",
     "tasks.ensemble_inputs": "EnsembleInputs",
@@ -22,6 +27,8 @@ _MOVED = {
     "tasks.mixed_inputs": "MixedInputs",
     "tasks.table_inputs": "TableInputs",
     "tasks.text_inputs": "TextInputs",
+    "tasks.text_uses": "TextSide",
+    "tasks.translation.codec": "Codec",
     "tasks.window_inputs": "WindowInputs",
 }
 
@@ -58,14 +65,31 @@ def _inputs(old: Any) -> dict[str, Any]:
             return {**fields, "kind": "text" if name == "TextInputs" else "windows", "base": old.base_name}
 
 
+def _parts(state: dict[str, Any]) -> tuple[Task, dict[str, Any], dict[str, Any]]:
+    """Return an old model's task, its `inputs` entry, and its `tokenizers` objects by file name."""
+    if codec := state.get("_codec"):
+        inputs = {**vars(codec), "kind": "source", "columns": state["columns"]}
+        source = {} if codec.source_words is codec.target_words else {SOURCE_TOKENIZER: codec.source_words._tokenizer}
+        return (
+            Translate(target=codec.target, bleu_tokenizer=codec.bleu_tokenizer),
+            {**inputs, "network": asdict(state["_network"].config)},
+            {TOKENIZER: codec.target_words._tokenizer, **source},
+        )
+    if side := state.get("_side"):
+        inputs = {"kind": "corpus", "trained_length": side.max_length, "network": asdict(side.bert.config)}
+        return Pretrain(heads=state["_heads"]), inputs, {TOKENIZER: side.tokenizer._backend}
+    task, old = state["predictor"].task, state["predictor"].inputs
+    return task, _inputs(old), {TOKENIZER: old.tokenizer._backend} if hasattr(old, "tokenizer") else {}
+
+
 def current_state(state: dict[str, Any]) -> dict[str, Any]:
     """Return a pickled model's state as the arguments of `TrainedModel.from_stored`."""
     if "manifest" in state:
         return state
-    task, inputs = state["predictor"].task, state["predictor"].inputs
+    task, inputs, tokenizers = _parts(state)
     return {
-        "manifest": {"task": task.to_json(), "inputs": _inputs(inputs), "summary": state["summary"]},
-        "tokenizers": {TOKENIZER: inputs.tokenizer._backend.to_str()} if hasattr(inputs, "tokenizer") else {},
+        "manifest": {"task": task.to_json(), "inputs": inputs, "summary": state["summary"]},
+        "tokenizers": {name: tokenizer.to_str() for name, tokenizer in tokenizers.items()},
         "weights": state["_network"].state_dict(),
         "history": state["history"],
         "name": "the model",

@@ -44,7 +44,7 @@ class Decoder(nn.Module):
         self.layers = nn.ModuleList(DecoderLayer(config, pre_norm) for _ in range(config.layers))
 
     def forward(self, x_TD: Tensor, lengths: Sequence[int], memory_SD: Tensor, source_lengths: Sequence[int]) -> Tensor:
-        """Return (T, D)."""
+        """Return (T, D): each target token's last hidden state."""
         causal = Layout.of(lengths, causal=True, device=x_TD.device)
         cross = Layout.of(source_lengths, lengths, device=x_TD.device)
         for layer in self.layers:

@@ -60,7 +60,7 @@ class PiecewiseLinear(nn.Module):
                 weight_DT[:, -1].normal_(std=_SPREAD)
 
     def forward(self, x_BN: Tensor) -> Tensor:
-        """Return (N, D, B)."""
+        """Return (N, D, B): each number's embedding."""
         x_NB = x_BN.T.contiguous()
         ramps_NTB = (x_NB[:, None] - self.middle).mul_(self.slope).clamp_(-0.5, 0.5)
         ramps_NTB[:, -1] = x_NB
@@ -75,7 +75,7 @@ class Slots(nn.Embedding):
         nn.init.normal_(self.weight, std=spread)
 
     def forward(self, slots_BC: Tensor) -> Tensor:
-        """Return (C, D, B)."""
+        """Return (C, D, B): each category's embedding."""
         return super().forward((mask_categories(slots_BC) if self.training else slots_BC).T).mT
 
 

@@ -26,7 +26,7 @@ class BertClassifier(nn.Module):
         self.activation = nn.ReLU() if output_activation == "relu" else nn.Identity()
 
     def forward(self, batch: Packed) -> Tensor:
-        """Return (B, O)."""
+        """Return (B, O): each sequence's logits or number."""
         return self.activation(self.head(self.dropout(self.bert.pooled(batch))))
 
 
@@ -41,7 +41,7 @@ class BertTagger(nn.Module):
         bert.pooler.requires_grad_(False)  # Tagging does not use the pooler.
 
     def forward(self, batch: Packed) -> Tensor:
-        """Return (T, O)."""
+        """Return (T, O): each token's logits."""
         return self.head(self.dropout(self.bert(batch)))
 
 
@@ -56,7 +56,7 @@ class MaskedTokenHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
     def forward(self, states_MD: Tensor, embeddings_VD: Tensor) -> Tensor:
-        """Return (M, V)."""
+        """Return (M, V): the logits over the vocabulary."""
         return F.linear(self.norm(self.activation(self.dense(states_MD))), embeddings_VD, self.bias)
 
 

@@ -58,7 +58,7 @@ class TextAndTable(nn.Module):
     def forward(
         self, batch: Packed, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None = None
     ) -> Tensor:
-        """Return (B, O)."""
+        """Return (B, O): each row's logits or number."""
         base_logits_BO = self.base_logits(numbers_BN, slots_BC, values_BV, folds_B)
         outputs_BO = base_logits_BO + self.head(
             self.dropout(self.bert.pooled(batch)), numbers_BN, slots_BC, base_logits_BO

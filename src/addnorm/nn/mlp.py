@@ -76,7 +76,7 @@ class MLP(nn.Module):
         self.net = nn.Sequential(*layers, nn.Linear(widths[-1], output_dim), *_activation(output_activation, slope))
 
     def forward(self, x_BI: Tensor) -> Tensor:
-        """Return (B, O)."""
+        """Return (B, O): each row's logits or number."""
         return self.net(x_BI)
 
 

@@ -26,5 +26,5 @@ class SinusoidalPositions(nn.Module):
         self.register_buffer("weight", (scale * waves_PD).float())
 
     def forward(self, positions_T: Tensor) -> Tensor:
-        """Return (T, D)."""
+        """Return (T, D): each position's embedding."""
         return self.weight[positions_T]

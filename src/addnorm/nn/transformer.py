@@ -71,7 +71,7 @@ class Encoder(nn.Module):
         self.layers = nn.ModuleList(EncoderLayer(config, pre_norm) for _ in range(config.layers))
 
     def forward(self, x_TD: Tensor, lengths: Sequence[int]) -> Tensor:
-        """Return (T, D)."""
+        """Return (T, D): each token's last hidden state."""
         layout = Layout.of(lengths, device=x_TD.device)
         for layer in self.layers:
             x_TD = layer(x_TD, layout)

@@ -17,6 +17,7 @@ from addnorm.io.table import Table
 from addnorm.io.text_files import is_gzip
 from addnorm.messages import message
 from addnorm.messages.storage import plain
+from addnorm.model.hf_heads import imported_task
 from addnorm.model.imported import describe_imported
 from addnorm.notices import collect, notify
 from addnorm.pipeline.profiles import profile_data
@@ -30,7 +31,6 @@ from addnorm.tabular.schema import describe_columns, used_columns
 from addnorm.tasks import stored_task
 from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.choice import has_target, named_task
-from addnorm.tasks.hf_heads import imported_task
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.text.text_tables import is_table
 

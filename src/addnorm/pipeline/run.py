@@ -247,6 +247,6 @@ def open_run(request: Request) -> Iterator[Run]:
         with run.lock:
             if checkpoints:
                 _check_destination(run, checkpoints)
-                run.lock.enter_context(checkpoints.locked())
+                run.lock.enter_context(checkpoints.locked(run.is_resumed))
             with training_scope(choose_device(settings.device)):
                 yield run

@@ -1,6 +1,8 @@
 """The folder of an unfinished run: its plan in `run.json`, and its latest state."""
 
 import glob
+import hashlib
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +18,7 @@ from addnorm.config import Settings
 from addnorm.errors import ModelError, ProcessLost
 from addnorm.files import atomic_write
 from addnorm.store.folder import FORMAT, read_versioned, reading, run_folder, write_versioned
-from addnorm.stored import parse
+from addnorm.stored import DamagedFile, parse
 from addnorm.train.schedule import Schedule
 
 
@@ -33,6 +35,11 @@ class SavedRun:
     machine: str
     messages: Any = None  # The message id of `machine`. The plan holds the ids of its own messages.
     plan: dict[str, Any] = field(default_factory=dict)  # Every other decision. Formats before 6 do not have it.
+    plan_hash: str | None = None  # `CheckpointDir.begin` sets this hash, so that an edited plan is never used.
+
+
+def _hash(plan: dict[str, Any]) -> str | None:
+    return hashlib.sha256(json.dumps(plan).encode()).hexdigest() if plan else None
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,8 @@ class CheckpointDir:
             saved = parse(read_versioned(self.plan_file), SavedRun)
             Settings.of(saved.settings)
             parse(saved.schedule, Schedule)
+            if saved.plan_hash != _hash(saved.plan):
+                raise DamagedFile("its plan has been changed")
         return saved
 
     def begin(self, run: SavedRun, arrays: dict[str, NDArray[Any]]) -> None:
@@ -72,10 +81,10 @@ class CheckpointDir:
         self.plan_file.unlink(missing_ok=True)
         with atomic_write(self.arrays_file) as draft:
             draft.write_bytes(save(arrays))
-        write_versioned(self.plan_file, vars(run))
+        write_versioned(self.plan_file, {**vars(run), "plan_hash": _hash(run.plan)})
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, is_resumed: bool = False) -> Iterator[None]:
         """Lock the folder against other processes. On exit, delete the folder unless the run can be resumed."""
         lock = FileLock(self.folder / "lock", timeout=0)
         if self.folder.exists() and not self._is_ours():
@@ -95,8 +104,8 @@ class CheckpointDir:
                 shutil.rmtree(draft, ignore_errors=True)
             yield
         except BaseException as error:
-            was_stopped = isinstance(error, KeyboardInterrupt | ProcessLost)
-            resumable = self.state_file.exists() or (was_stopped and self.plan_file.exists())
+            keeps_plan = is_resumed or isinstance(error, KeyboardInterrupt | ProcessLost)
+            resumable = self.state_file.exists() or (keeps_plan and self.plan_file.exists())
             raise
         finally:
             lock.release()

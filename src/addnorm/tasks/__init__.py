@@ -1,6 +1,7 @@
 """The tasks, which define what a model predicts. Each has one file here and one entry in `TASKS`.
 
-`base/` has the base classes. `modules/` has the training modules, and is the only part that imports torch at load.
+`choice` picks the task for a table. `base/` has the base classes and the baselines. `modules/` has the training
+modules, and is the only part that imports torch at load.
 """
 
 from collections.abc import Mapping

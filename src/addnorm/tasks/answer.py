@@ -21,10 +21,10 @@ from addnorm.metrics import Floats, Metrics, answer_scores
 from addnorm.notices import collect, notify
 from addnorm.tabular.schema import mean_words
 from addnorm.tabular.target import holds_amounts, named_column
+from addnorm.tasks.base.baselines import closest_clause
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
-from addnorm.tasks.baselines import closest_clause
 from addnorm.text.answer_cells import parse_answers, read_answers
 from addnorm.text.spans import Span, first_named, longest_first
 from addnorm.text.windows import Document

@@ -24,10 +24,10 @@ from addnorm.messages import Message, message
 from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import notify
 from addnorm.tabular.target import named_column
+from addnorm.tasks.base.baselines import dictionary_entities
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
-from addnorm.tasks.baselines import dictionary_entities
 from addnorm.text.entity_cells import parse_entities, read_entities, without_overlaps
 from addnorm.text.spans import Span, first_named, longest_first
 from addnorm.text.windows import Document

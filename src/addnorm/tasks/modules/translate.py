@@ -22,8 +22,8 @@ from addnorm.messages import message
 from addnorm.nn import Seq2Seq
 from addnorm.packed import Packed
 from addnorm.progress import Tick
+from addnorm.tasks.base.baselines import nearest_targets
 from addnorm.tasks.base.task import Baseline
-from addnorm.tasks.baselines import nearest_targets
 from addnorm.tasks.modules.base import Outcome, TaskModule, TrainingResult
 from addnorm.tasks.translate import Translate
 from addnorm.text.bleu import translation_scores
