@@ -12,7 +12,7 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from addnorm.inputs.tokens import default_max_length
 from addnorm.io.table import Rows
 
-BATCH_SIZE, STEPS = 32, 30
+BATCH_SIZE = 32
 _PASS_TOKENS = 4096  # A larger padded batch runs in parts, at the same width: whole, it can need over 20 GB.
 
 
@@ -27,6 +27,7 @@ class Peer:
     base: str
     texts: list[str]
     labels: Rows
+    precision: str  # Of training. Prediction is always in fp32, as in addnorm.
 
     def __post_init__(self) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(self.base, do_lower_case=True)
@@ -52,7 +53,8 @@ class Peer:
     def train_step(self, rows: Rows) -> None:
         batch = {**self._pad(rows), "labels": torch.as_tensor(self.labels[rows])}
         for part in np.array_split(np.arange(len(rows)), -(-self.padded(rows) // _PASS_TOKENS)):
-            loss = self.network.train()(**{name: value[part] for name, value in batch.items()}).loss
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.precision == "bf16"):  # As `Trainer(bf16=True)`.
+                loss = self.network.train()(**{name: value[part] for name, value in batch.items()}).loss
             (loss * len(part) / len(rows)).backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
         self.optimizer.step()

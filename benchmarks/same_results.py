@@ -1,6 +1,6 @@
 """Check that a refactoring changes no result: run seeded jobs at another commit and in this tree, and compare.
 
-    python benchmarks/same_results.py c83b590 DATA
+    python benchmarks/same_results.py COMMIT DATA
 
 DATA is the folder of public data sets that docs/benchmarks.md describes. Each job trains through the command line, and
 then evaluates, predicts, inspects and reports with its model. The weights must be equal byte for byte. The JSON, the
@@ -59,8 +59,9 @@ JOBS = {
 }
 COMPARISON = "compare data/titanic/train.csv --target Survived --ignore Name --vary lr=0.01,0.03 --seeds 2 --steps 20"
 # These keys hold a timing, the format number, or findings whose size follows the time that the report was given.
-UNSTABLE_KEYS = {"seconds", "training_seconds", "estimated_seconds", "epoch_seconds", "format", "messages"}
-DURATION = re.compile(r"\b\d+(h\d\dm|m\d\ds|m|s)\b|format \d|格式版本 \d")
+UNSTABLE_KEYS = {"seconds", "training_seconds", "estimated_seconds", "epoch_seconds", "rows_per_second"}
+UNSTABLE_KEYS |= {"format", "messages"}
+DURATION = re.compile(r"\b\d+(h\d\dm|m\d\ds|m|s)\b|format \d|格式版本 \d|(?<=%) +[\d,.]+$")
 PROGRESS = re.compile(r"^(step |epoch |validating |reading |tokenising |scoring |predicting |translating |  .* -> )")
 
 
@@ -135,6 +136,13 @@ def record(data: Path) -> dict[str, object]:
     return results
 
 
+def source_at(commit: str, folder: Path) -> Path:
+    """Unpack a commit's `src` into `folder`, and return the path to put on PYTHONPATH."""
+    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder / "src"
+
+
 def record_from(source: Path, data: Path, out: Path) -> dict[str, object]:
     """Record the results of the package in `source`, unless `out` already holds them."""
     if not out.exists():
@@ -156,10 +164,8 @@ def main() -> None:
         options.record.write_text(json.dumps(record(options.data)))
         return
     with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.run(["git", "archive", options.commit, "src"], cwd=ROOT, capture_output=True, check=True)
-        subprocess.run(["tar", "-x", "-C", scratch], input=archive.stdout, check=True)
         kept = (options.keep or Path(scratch, "before.json")).resolve()
-        before = record_from(Path(scratch, "src"), options.data, kept)
+        before = record_from(source_at(options.commit, Path(scratch)), options.data, kept)
         after = record_from(ROOT / "src", options.data, Path(scratch, "after.json"))
     changed = [name for name in before if before[name] != after[name]]
     for name in changed:

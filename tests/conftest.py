@@ -22,9 +22,10 @@ from addnorm.cli.main import app
 from addnorm.config import Settings
 from addnorm.messages import legacy
 from addnorm.notices import collect
+from addnorm.pipeline.components import fit_components
 from addnorm.pipeline.profiles import profile_data
 from addnorm.pipeline.source import Source, read_training_table
-from addnorm.pipeline.training import fit_components, training_module
+from addnorm.pipeline.training import training_module
 from addnorm.store.hub import Repository
 from addnorm.train.schedule import full_recipe
 from addnorm.train.step import Stepper

@@ -51,6 +51,8 @@ def stored(folder):
     """A model folder's files, without the timings."""
     manifest = json.loads((folder / "model.json").read_bytes())
     manifest["summary"] |= {"training_seconds": None, "estimated_seconds": None}
+    for effort in manifest["summary"].get("efforts", {}).values():
+        del effort["rows_per_second"]
     return manifest, (folder / "weights.safetensors").read_bytes()
 
 
@@ -109,8 +111,9 @@ def test_a_resumed_run_reads_its_plan_and_decides_nothing(tmp_path, monkeypatch,
         assert start(task, tmp_path / "whole").task == task
     with ctrl_c_at(4):
         start(task, tmp_path / "resumed")
-    for deciding in ("flow.profile_data", "flow.fit_to_budget", "legacy.rebuild_plan", "training.train"):
-        monkeypatch.setattr(f"addnorm.pipeline.{deciding}", None)  # `training.train` is what trains a component.
+    components = "components.train", "components.fit_ngram_model"
+    for deciding in ("flow.profile_data", "flow.fit_to_budget", "legacy.rebuild_plan", *components):
+        monkeypatch.setattr(f"addnorm.pipeline.{deciding}", None)
     with collect(muted=True) as notices:
         start(task, tmp_path / "resumed", resume=True)
     assert stored(tmp_path / "resumed") == stored(tmp_path / "whole")

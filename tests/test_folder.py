@@ -84,6 +84,7 @@ def test_a_folder_needs_no_base_and_may_be_moved(tiny_bert, tmp_path):
         "model.json",
         "weights.safetensors",
         "tokenizer.json",
+        "ngrams.safetensors",
         "history.jsonl",
     }
     assert len({path.stat().st_mode for path in moved.iterdir()}) == 1
@@ -131,7 +132,7 @@ def test_a_model_that_cannot_be_put_in_place_is_kept_beside_it(homes_model, tmp_
     assert [addnorm.load(path).target for path in tmp_path.iterdir()] == ["price"]
 
 
-@pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "tokenizer.json"])
+@pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "tokenizer.json", "ngrams.safetensors"])
 @pytest.mark.parametrize("content", [None, b"", b"{}", b"[]", b"\xff\xfe"])
 def test_a_damaged_folder_gets_one_message(reviews_model, tmp_path, name, content):
     out = shutil.copytree(reviews_model, tmp_path / "m")

@@ -13,7 +13,7 @@ import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
 from addnorm.inputs import fine_tuning
-from addnorm.inputs.fine_tuning import PRESETS, preset_index
+from addnorm.inputs.fine_tuning import CASCADE_PRESETS, SPAN_PRESETS, TEXT_PRESETS
 from addnorm.pipeline import training
 from addnorm.pipeline.source import Source
 from addnorm.shapes import BertConfig
@@ -21,6 +21,7 @@ from addnorm.train import half_weights
 from addnorm.train.budget import Speed
 
 DATA = make_reviews(100)  # 80 rows train, in 10 epochs of 5 steps.
+PRESETS = (*CASCADE_PRESETS.all, *SPAN_PRESETS.all)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +97,7 @@ def test_a_shortcut_keeps_what_the_user_gave_and_fits_the_base(depth, layers, fr
 )
 def test_a_smaller_base_takes_fewer_shortcuts(layers, width, expected):
     config = BertConfig(vocab_size=1, layers=layers, width=width, inner_width=4 * width)
-    assert PRESETS[preset_index("balanced", config)].depths(layers, Settings()) == expected
+    assert TEXT_PRESETS.all[TEXT_PRESETS.index("balanced", config)].depths(layers, Settings()) == expected
 
 
 @pytest.mark.parametrize("flags", [[], ["--time", "40m"]])
@@ -145,9 +146,9 @@ def test_a_recipe_that_proves_too_slow_gives_way_to_the_next(deep_bert, machine)
     assert (recipe["layers"], recipe["freeze"]) == (12, 2)
 
 
-@pytest.mark.parametrize(("epochs", "expected"), [(1, (0, 1e-4)), (3, (0.1, 4e-5))])
+@pytest.mark.parametrize(("epochs", "expected"), [(1, (0, 1e-4)), (2, (0, 1e-4)), (3, (0.1, 4e-5))])
 def test_only_a_short_run_goes_without_dropout_and_at_a_higher_rate(epochs, expected):
-    spelt = PRESETS[1].resolve_settings(BertConfig(vocab_size=1), Settings(), 4e-5, epochs)
+    spelt = TEXT_PRESETS.balanced.resolve_settings(BertConfig(vocab_size=1), Settings(), 4e-5, epochs)
     assert (spelt.dropout, spelt.lr) == expected
 
 

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 import seqeval.metrics
 import torch
+import transformers
 from conftest import (
     FILLER,
     QUICK,
@@ -269,3 +270,31 @@ def test_compare_takes_entities(tiny_bert):
         make_entities(120), vary={"lr": [1e-7, 1e-2]}, seeds=2, base=tiny_bert, steps=30, verbose=False
     )
     assert result["metric"] == "f1" and result["variants"][0]["mean"] < result["variants"][1]["mean"]
+
+
+def test_a_tagger_trains_step_for_step_as_transformers_does(tiny_bert):
+    """The reference is `BertForTokenClassification` with plain AdamW, on the same batches and from the same head."""
+    settings = {"layers": 3, "freeze": 1, "dropout": 0, "lr": 1e-3, "head_lr": 1e-3, "precision": "fp32", "steps": 12}
+    module = module_for(make_entities(120), base=tiny_bert, **settings)
+    stepper, windows = stepper_of(module), module.dataset.train.encoded
+    no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    theirs = transformers.BertForTokenClassification.from_pretrained(tiny_bert, num_labels=5, **no_dropout).train()
+    theirs.classifier.load_state_dict(stepper.network.head.state_dict())
+    for part in (theirs.bert.embeddings, theirs.bert.encoder.layer[0]):
+        part.requires_grad_(False)
+    trained = [parameter for parameter in theirs.parameters() if parameter.requires_grad]
+    groups = [{"params": [p for p in trained if p.ndim == ndim], "weight_decay": 0.01 * (ndim - 1)} for ndim in (1, 2)]
+    optimizer, losses = torch.optim.AdamW(groups, lr=1e-3), []
+    for rows in np.arange(96).reshape(12, 8):
+        chosen, pad = module.examples[rows], torch.nn.utils.rnn.pad_sequence
+        ids = pad([torch.tensor(windows.ids(window)).long() for window in chosen], True, -1)
+        tags = pad([torch.tensor(module.dataset.train.window_targets[window]).long() for window in chosen], True, -1)
+        loss = theirs(ids.clip(0), attention_mask=ids >= 0, labels=tags.where(tags >= 0, -100)).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append((stepper.backward(stepper.passes(rows)), loss.item()))
+        stepper.update(1.0)
+    np.testing.assert_allclose(*zip(*losses, strict=True), rtol=1e-4)
+    torch.testing.assert_close(stepper.network.head.weight, theirs.classifier.weight, atol=1e-4, rtol=0)

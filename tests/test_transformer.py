@@ -9,6 +9,7 @@ from torch import nn
 from addnorm import AddnormError
 from addnorm.nn import Bert, BertClassifier, BertConfig, Encoder, EncoderConfig, Layout, Packed, SinusoidalPositions
 from addnorm.nn.attention import attend
+from addnorm.nn.linear import Linear
 
 SHAPE = {"width": 12, "layers": 2, "heads": 3, "inner_width": 20}
 lengths = st.lists(st.integers(1, 30), min_size=1, max_size=8)
@@ -91,3 +92,15 @@ def test_impossible_shapes_are_named():
         Bert(BertConfig(vocab_size=9, width=12, heads=5))
     with pytest.raises(AddnormError, match="5 tokens, but this BERT has 4"):
         Bert(BertConfig(**SHAPE, vocab_size=9, max_positions=4))(Packed.of([[1] * 5]))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("rows", [63, 64, 150])
+def test_a_linear_layer_through_onednn_equals_torchs_with_its_gradients(monkeypatch, rows):
+    monkeypatch.setattr("addnorm.nn.linear.prefers_onednn", lambda: True)
+    torch.manual_seed(0)
+    layer, x, results = Linear(300, 400), torch.randn(rows, 300, requires_grad=True), []
+    for y in (layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias)):
+        results.append([y, *torch.autograd.grad(y.square().sum(), [x, layer.weight, layer.bias])])
+    assert isinstance(results[0][0].grad_fn, type(results[1][0].grad_fn)) == (rows < 64)
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)

@@ -7,6 +7,7 @@ import polars as pl
 from sklearn.linear_model import PoissonRegressor
 
 from addnorm.inputs.base import Head
+from addnorm.inputs.linear import LinearModel
 from addnorm.tasks import register
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import ScoredPrediction
@@ -57,5 +58,6 @@ class Count(RowTask):
         pairs = enumerate(zip(truth, predictions, strict=True))
         return [ScoredPrediction(row, f"{true:g}", f"{ours:.1f}", None, False) for row, (true, ours) in pairs]
 
-    def linear(self, features, truth, new_features, *, ngrams):
-        return PoissonRegressor().fit(features, truth).predict(new_features)
+    def linear(self, features, truth, weights, *, ngrams):
+        model = PoissonRegressor().fit(features, truth, weights)
+        return LinearModel(model.coef_[:, None], np.array([model.intercept_ - np.log(self.usual)]))

@@ -19,12 +19,13 @@ ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
 NORMS = ("none", "batch", "layer", "group")
 COLUMN_TYPES = ("number", "category", "text", "date")
 QUALITIES = ("fast", "balanced", "best")
+EFFORTS = ("low", "auto", "full")
 READING = ("encoding", "sheet", "header_row", "separator")
 # Settings that have their own command-line flag. The rest are given with --set.
 FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
-    *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang"),
+    *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang", "effort"),
     *("class_weight", "split_by_group", "split_by_time"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
@@ -221,6 +222,10 @@ class Settings:
     freeze: int | None = _setting(_whole_number)
     head_lr: float | None = _setting(_positive)
     pretrained: bool | None = _setting(_boolean)
+    # A text model's n-gram model
+    ngrams: bool | None = _setting(_boolean)
+    ngram_rows: int | None = _setting(_count)
+    effort: str | None = _setting(_choice(*EFFORTS))
     # A new BERT, or a translation model
     size: str | None = _setting(_choice(*SIZES))
     width: int | None = _setting(_count)

@@ -2,24 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from addnorm.config import Settings
+from addnorm.errors import ConfigError
 from addnorm.files import user_path
-from addnorm.inputs.base import Array, ForwardFn, RowPreprocessor
+from addnorm.inputs.base import Array, ForwardFn, RowPreprocessor, RowSpec
+from addnorm.inputs.cascade import Cascade
+from addnorm.inputs.text import TextSpec
+from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.lines import is_lines, read_line_table
 from addnorm.io.read import Data, as_records, is_annotated, read_table
 from addnorm.io.results import with_added
-from addnorm.io.table import Table, match_name
+from addnorm.io.table import Rows, Table, match_name
 from addnorm.messages.storage import plain
 from addnorm.notices import collect
-from addnorm.progress import progress_bar
+from addnorm.progress import Tick, progress_bar
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
+from addnorm.tasks.base.row import RowTask
 from addnorm.text.text_tables import text_column
 
 _PAIR = ["text", "text_pair"]
+_CHUNK_ROWS = 10_000  # A cascade holds the tokens of this many rows at a time.
 
 
 @dataclass(frozen=True)
@@ -38,19 +45,32 @@ class Predictor:
     def optional_columns(self) -> list[str]:
         return []
 
+    def at_effort(self, effort: str | None) -> "Predictor":
+        """Return the predictor for an `--effort`. A model with no n-gram model always runs its network."""
+        if effort == "low":
+            raise ConfigError(
+                "--effort low predicts with n-grams alone, and this model has no n-gram model. Leave it out."
+            )
+        return self
+
+    def as_for_row(self, row: Table) -> "Predictor":
+        """Return a predictor that gives every row the effort that this row gets, for comparing variants of the row."""
+        return self
+
     def predict(self, data: Data, reading: Mapping[str, Any]) -> Any:
         settings = self._settings(reading)
+        predictor = self.at_effort(settings.effort)
         with collect():
             table = self._read(as_records(data, self._record_columns(data)), settings)
-            predictor = replace(self, task=self.task.adapted(table, settings))
+            predictor = replace(predictor, task=self.task.adapted(table, settings))
             predictions = predictor.predictions(self._with_input_alias(table, settings))
             return with_added(data, table, predictor.task.decode(predictions))
 
     def evaluate(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
-        task = self.task
+        task, predictor = self.task, self.at_effort(self._settings(reading, "target").effort)
         with collect() as warnings:
             table = self.labelled(data, reading)
-            truth, predictions = task.encode(table), self.predictions(table)
+            truth, predictions = task.encode(table), predictor.predictions(table)
             metrics, details = task.score(predictions, truth), task.details(predictions, truth)
         return {"task": task.name, "rows": len(table), "metrics": metrics, **details, "warnings": plain(warnings)}
 
@@ -72,7 +92,8 @@ class Predictor:
             return self.task.predict(self.run, encoded, np.arange(len(table)), tick)
 
     def _settings(self, given: Mapping[str, Any], *more: str) -> Settings:
-        return Settings.for_inference(given, *self.task.settings, *more, *["column"] * (len(self.columns) == 1))
+        column = ["column"] * (len(self.columns) == 1)
+        return Settings.for_inference(given, *self.task.settings, "effort", *more, *column)
 
     def _record_columns(self, data: Data) -> list[str]:
         return self.columns
@@ -124,7 +145,48 @@ class ImportedPredictor(Predictor):
         return replace(self.preprocessor, columns=dict.fromkeys(_PAIR, "text")) if is_pair else self.preprocessor
 
 
-def predictor_for(
-    task: LabelledTask, preprocessor: RowPreprocessor, run: ForwardFn, summary: Mapping[str, Any]
-) -> Predictor:
-    return (ImportedPredictor if "imported" in summary else Predictor)(task, preprocessor, run)
+@dataclass(frozen=True)
+class CascadePredictor(Predictor):
+    """The predictor of a text model with an n-gram model. Only the rows that go to BERT are tokenised."""
+
+    task: RowTask
+    preprocessor: TextPreprocessor
+    cascade: Cascade
+    effort: str = "auto"
+
+    def at_effort(self, effort: str | None) -> Predictor:
+        return replace(self, effort=effort or self.effort)
+
+    def as_for_row(self, row: Table) -> Predictor:
+        return self.at_effort("full" if len(self._ngrams_first(row)[1]) else "low")
+
+    def _ngrams_first(self, table: Table) -> tuple[Array, Rows]:
+        """Return the n-gram model's outputs for all rows, and the rows that go to BERT."""
+        outputs = self.cascade.ngrams.outputs(table)
+        return outputs, np.flatnonzero(self.cascade.asks_network(self.task.uncertainty(outputs), self.effort))
+
+    def encode(self, table: Table) -> list[Any]:
+        table = self.task.schema.select(table, self.columns)
+        return list(self.preprocessor.encode_chunks(table, [self._ngrams_first(table)[1]]))
+
+    def predictions(self, table: Table) -> Array:
+        table = self.task.schema.select(table, self.columns)
+        outputs, asked = self._ngrams_first(table)
+        starts = range(0, len(asked), _CHUNK_ROWS)
+        chunks = [asked[start : start + _CHUNK_ROWS] for start in starts]
+        encodings = self.preprocessor.encode_chunks(table, chunks)
+        with progress_bar("predicting", len(asked), "rows") as tick:
+            for encoded, rows, start in zip(encodings, chunks, starts, strict=True):
+                network_outputs = self.run(encoded, np.arange(len(rows)), partial(_tick_from, start, tick))
+                outputs[rows] = self.cascade.combine(network_outputs, outputs[rows])
+        return self.task.activate(outputs)
+
+
+def _tick_from(start: int, tick: Tick, done: int) -> None:
+    tick(start + done)
+
+
+def predictor_for(task: LabelledTask, spec: RowSpec, run: ForwardFn, summary: Mapping[str, Any]) -> Predictor:
+    if spec.cascade and isinstance(task, RowTask) and isinstance(spec, TextSpec):
+        return CascadePredictor(task, spec.preprocessor, run, spec.cascade)
+    return (ImportedPredictor if "imported" in summary else Predictor)(task, spec.preprocessor, run)

@@ -13,6 +13,7 @@ import polars as pl
 from scipy.special import logit
 
 from addnorm.inputs.base import Array
+from addnorm.inputs.linear import text_lengths
 from addnorm.io.table import Table
 from addnorm.predictor import Predictor
 from addnorm.tasks.base.row import RowTask
@@ -84,7 +85,7 @@ def word_importance(
             varied = one.take(np.zeros(len(texts) + 1, np.int64)).with_column(
                 name, pl.Series(["".join(pieces), *texts])
             )
-            whole, *rest = _explained_score(predictor.predictions(varied))
+            whole, *rest = _explained_score(predictor.as_for_row(one).predictions(varied))
             effects = whole - np.array(rest)
             scaled = (effects / (np.abs(effects).max() or 1)).round(2).tolist()
             yield row, [other for other in names if other != name], list(zip(pieces, scaled, strict=True))
@@ -93,5 +94,5 @@ def word_importance(
 def short_enough(predictor: Predictor, table: Table) -> Array:
     """Return a mask of rows that are quick to explain: not empty, and within the median length (clipped to 60-400)."""
     texts = [name for name, kind in predictor.preprocessor.columns.items() if kind == "text"]
-    lengths = sum(table.strings(name).str.len_chars().fill_null(0).to_numpy() for name in texts) + np.zeros(len(table))
+    lengths = text_lengths(table, texts)
     return (lengths > 0) & (lengths <= min(_LONGEST_TEXT, max(60, np.median(lengths))))

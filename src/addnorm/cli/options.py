@@ -24,6 +24,7 @@ Text = str | None
 Texts = list[str] | None
 _JOB, _TRAINING, _NETWORK, _READING = "The job", "Training", "The network", "Reading the file"
 _TRANSLATING = "Translation"
+_EFFORTS = "For a text model. low: n-grams alone; auto (the default): BERT where they are unsure; full: BERT always."
 _TASKS = "classify, regress, multilabel, tag, answer, translate; by default inferred from the data."
 
 ModelFolder = Annotated[
@@ -37,6 +38,7 @@ Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupte
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model that is at --out.")]
 Lang = Annotated[Text, typer.Option(metavar="en|zh", help="The language of the plan, the summary and the report.")]
 TrueValues = Annotated[Text, typer.Option(metavar="COL", help="The true values, if named otherwise.")]
+Effort = Annotated[Text, typer.Option(metavar="LEVEL", help=_EFFORTS)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 Target = Annotated[Texts, _option("--target", "COL", "The column to predict; several for labels in 0/1 columns.", _JOB)]

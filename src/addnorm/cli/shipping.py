@@ -63,6 +63,7 @@ def serve(
     max_queue: Annotated[int, typer.Option(metavar="N", min=1, help="Requests that may wait.")] = 256,
     batching: Annotated[bool, typer.Option(help="Let requests that wait share a pass.")] = True,
     embeddings: _Embeddings = False,
+    effort: o.Effort = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
@@ -80,7 +81,7 @@ def serve(
             finish({"url": url}, f"Ready at {url}. Open it in a browser, or POST to {url}/predict. Ctrl-C stops it.")
             sys.stdout.flush()
 
-        service = Service(load(model, device=device or "auto"), embeddings)
+        service = Service(load(model, device=device or "auto"), embeddings, effort)
         limits = Limits(body_bytes=max_bytes, rows=max_rows, queue=max_queue, batching=batching)
         run_server(make_app(service, limits, token), host, port, token is not None, ready)
 

@@ -58,7 +58,9 @@ def _print(text: str) -> None:
         sys.stdout.buffer.write(text.encode())
 
 
-@o.with_flags(beam=o.Beam, n_best=o.NBest, length_penalty=o.LengthPenalty, source=o.Source, **o.TEXT_READING)
+@o.with_flags(
+    effort=o.Effort, beam=o.Beam, n_best=o.NBest, length_penalty=o.LengthPenalty, source=o.Source, **o.TEXT_READING
+)
 def predict(
     model: o.ModelFolder,
     flags: o.Flags,
@@ -100,6 +102,7 @@ def predict(
 
 @o.with_flags(
     source=o.Source,
+    effort=o.Effort,
     target=o.TrueValues,
     target_file=o.TargetFile,
     beam=o.Beam,

@@ -93,6 +93,9 @@ def plan_rows(facts: Facts) -> list[list[str]]:
             remark = lookup("language", facts["language"].lower())
             lines.append([message("label-base"), message("with-remark", text=facts["base"], remark=remark)])
         lines.append([message("label-network"), facts["network"]])
+    if "bert_rows" in facts:
+        id = "plan-ngrams" if facts["bert_rows"] == facts["split"]["train"] else "plan-ngrams-choose-rows"
+        lines.append([message("label-ngrams"), message(id, count=facts["bert_rows"], total=facts["split"]["train"])])
     if "quality" in facts:
         lines.append([message("label-recipe"), _recipe(facts)])
     if "recipe" in facts:
@@ -131,9 +134,21 @@ def class_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
     return title, [["", *(say(lookup("class-score", name)) for name in [*scores, unit])], *body]
 
 
-def _classes(facts: Facts) -> list[str]:
-    table = class_table(facts)
+def _titled(table: tuple[str, list[list[str]]] | None) -> list[str]:
     return [table[0], *aligned(table[1], numbers_from=1)] if table else []
+
+
+def effort_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
+    """Return the title and the rows of the table of scores and speeds by `--effort`, or None if there is none."""
+    if "efforts" not in facts:
+        return None
+    metric = facts["headline"]
+    rows = [["", metric, translate("efforts-bert-share"), translate("efforts-speed")]]
+    for name, one in facts["efforts"].items():
+        speed = format(float(format(one["rows_per_second"], ".2g")), ",.10g")
+        rows.append([say(lookup("effort", name)), number(one["metrics"][metric]), f"{one['bert_share']:.0%}", speed])
+    rows.append([translate("efforts-bert-alone"), number(facts["bert_metrics"][metric]), "", ""])
+    return translate("efforts-title"), rows
 
 
 def _signatures(facts: Facts) -> list[str]:
@@ -172,7 +187,7 @@ def summary(facts: Facts) -> str:
     lines = [say(shortfall(facts))] if facts["not_beaten"] else []
     lines.append(translate("scores-validation", rows=scored_rows(facts), outcome=training_outcome(facts)))
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
-    return "\n".join(lines + _classes(facts) + _signatures(facts))
+    return "\n".join(lines + _titled(effort_table(facts)) + _titled(class_table(facts)) + _signatures(facts))
 
 
 def evaluation(facts: Facts) -> str:
@@ -180,7 +195,7 @@ def evaluation(facts: Facts) -> str:
     parts = [message("count-rows", count=facts["rows"])]
     parts += [message("scores-beam", beam=facts["beam"])] if "beam" in facts else []
     title = translate("scores-on", rows=joined("join-comma", parts))
-    return "\n".join([title, *scores, *_classes(facts), *_signatures(facts)])
+    return "\n".join([title, *scores, *_titled(class_table(facts)), *_signatures(facts)])
 
 
 def comparison(facts: Facts) -> str:

@@ -1,9 +1,11 @@
 """The input side of a model: preprocessors, network specs and encoded datasets. Importable without torch."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from addnorm.inputs.base import NetworkSpec
+from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.embedding import EncoderSpec
 from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.inputs.mixed import MixedSpec
@@ -11,6 +13,7 @@ from addnorm.inputs.mlp import MlpSpec
 from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.inputs.text import TextSpec
+from addnorm.inputs.tokens import text_columns
 from addnorm.inputs.windows import TaggerSpec
 from addnorm.stored import DamagedFile, entry
 
@@ -20,9 +23,14 @@ SPECS: dict[str, type[NetworkSpec]] = {
 }
 
 
-def stored_spec(saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> NetworkSpec:
-    """Rebuild a spec from the `inputs` entry of a manifest or a plan, and from its tokenizer files."""
+def stored_spec(saved: Mapping[str, Any], tokenizers: Mapping[str, str], ngrams: Mapping[str, Array]) -> NetworkSpec:
+    """Rebuild a spec from the `inputs` entry of a manifest or a plan, its tokenizer files and its n-gram arrays."""
     inputs = entry(saved, "inputs", dict)
     if (kind := entry(inputs, "kind", str)) not in SPECS:
         raise DamagedFile(f"no network is of the kind {kind!r}")
-    return SPECS[kind].from_json(inputs, tokenizers)
+    spec = SPECS[kind].from_json(inputs, tokenizers)
+    if "cascade" not in inputs:
+        return spec
+    return replace(
+        spec, cascade=Cascade.from_stored(inputs["cascade"], ngrams, text_columns(spec.preprocessor.columns))
+    )

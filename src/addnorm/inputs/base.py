@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.config import Settings
+from addnorm.inputs.cascade import Cascade
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message
 from addnorm.progress import Tick
@@ -102,6 +103,7 @@ class NetworkSpec(ABC):
     preprocessor: Preprocessor
     base_name: str | None = None  # The name of the pre-trained model whose weights training starts from.
     base: Base | None = None  # The opened base model. Only training needs it.
+    cascade: Cascade | None = None  # A text model's n-gram model, and how it is combined with the network.
 
     @abstractmethod
     def describe(self) -> Message: ...
@@ -136,7 +138,12 @@ class NetworkSpec(ABC):
 
     def to_json(self) -> dict[str, Any]:
         """Return the `inputs` entry of model.json. A subclass adds its `network`."""
-        return {"kind": self.kind, **self.preprocessor.to_json()}
+        cascade = {"cascade": self.cascade.to_json()} if self.cascade else {}
+        return {"kind": self.kind, **self.preprocessor.to_json(), **cascade}
+
+    def ngram_arrays(self) -> dict[str, Array]:
+        """Return the content of ngrams.safetensors, which is empty for a model with no n-gram model."""
+        return self.cascade.arrays() if self.cascade else {}
 
     @classmethod
     @abstractmethod

@@ -57,6 +57,9 @@ class LabelledDataset(Dataset):
         """Whether the validation rows were held out from the training table, and not given as a file of their own."""
         return self.valid.whole is self.train.whole
 
+    def row_weights(self, truth: Array) -> NDArray[np.float64]:
+        return np.ones(len(truth)) if self.class_weights is None else self.class_weights[truth]
+
     def split(self) -> dict[str, Any]:
         return {"train": self.train.rows, "valid": self.valid.rows, "class_weights": self.class_weights}
 

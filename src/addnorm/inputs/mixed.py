@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from addnorm.config import Settings
 from addnorm.inputs.base import Array, Feeds, Head
 from addnorm.inputs.ensemble import EnsembleSpec
+from addnorm.inputs.fine_tuning import TEXT_PRESETS, Presets
 from addnorm.inputs.tabular import Arrays, TabularPreprocessor
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
@@ -37,8 +38,10 @@ class TextsAndArrays(NamedTuple):
 class MixedPreprocessor(TextPreprocessor):
     table: TabularPreprocessor
 
-    def encode(self, table: Table) -> Any:
-        return TextsAndArrays(super().encode(table), self.table.encode(table), np.full(len(table), -1))
+    def encode_chunks(self, table: Table, chunks: Sequence[Rows]) -> Iterator[Any]:
+        arrays = self.table.encode(table)
+        for texts, rows in zip(super().encode_chunks(table, chunks), chunks, strict=True):
+            yield TextsAndArrays(texts, tuple(array[rows] for array in arrays), np.full(len(rows), -1))
 
     def work(self, encoded: Any) -> NDArray[np.int64]:
         return super().work(encoded.texts)
@@ -73,6 +76,13 @@ class MixedSpec(TextSpec):
         preprocessor = MixedPreprocessor(**vars(text.preprocessor), table=table.preprocessor)
         fields: dict[str, Any] = {**vars(text), "preprocessor": preprocessor, **more}
         return cls(**fields, table=table)
+
+    def may_skip_rows(self, quality: str | None) -> bool:
+        return False  # The other columns can matter where the text looks clear.
+
+    @property
+    def presets(self) -> Presets:
+        return TEXT_PRESETS
 
     def describe(self) -> Message:
         return message("network-mixed", bert=super().describe(), count=self.table.config.members)

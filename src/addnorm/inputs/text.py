@@ -10,10 +10,18 @@ import numpy as np
 
 from addnorm.config import Settings, given_or
 from addnorm.inputs.base import Candidate, Head, Measure, RowSpec
-from addnorm.inputs.fine_tuning import PRESETS, FineTuningPreset, Option, choose_option, preset_index, quality_of
+from addnorm.inputs.fine_tuning import (
+    CASCADE_PRESETS,
+    PAIR_PRESETS,
+    TEXT_PRESETS,
+    FineTuningPreset,
+    Option,
+    Presets,
+    choose_option,
+)
 from addnorm.inputs.sizing import new_bert_config
 from addnorm.inputs.tokens import TextPreprocessor, stored_tokenizer, text_columns, texts_of
-from addnorm.io.table import Table
+from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.shapes import BertConfig
@@ -37,6 +45,8 @@ _BASES = {
 _SMALL_BASES = {"English": "intfloat/e5-small-v2"}  # A quarter of BERT-base's FLOPs.
 _CPU_PASS_TOKENS = 1100  # For BERT-base: enough tokens for the matmuls to reach full throughput, in under 1 GB.
 _GPU_PASS_TOKENS = 8192
+# If n-grams leave BERT more than this share of the rows, several texts are taken to need comparing, as a pair's do.
+_PAIR_SHARE = 2 / 3
 
 
 def default_base(language: str, full_size: bool, cased: bool) -> str:
@@ -61,11 +71,14 @@ class TextSpec(RowSpec):
 
     kind = "text"
     best_by_score = True  # BERT grows overconfident, and its loss rises, while its accuracy still improves.
+    training_fields: ClassVar[tuple[str, ...]] = ("training_rows",)
     preprocessor_class: ClassVar[type[TextPreprocessor]] = TextPreprocessor
 
     preprocessor: TextPreprocessor
     config: BertConfig
-    # Only planning uses `quality` and `epochs`.
+    training_rows: Rows | None = None  # The rows that BERT trains on, if a cascade leaves some out.
+    # Only planning uses the fields below.
+    training_share: float = 1.0  # The share of the training rows that are in `training_rows`.
     quality: str = "best"  # The user's `--quality`, or else the default for the device.
     epochs: int = 3
 
@@ -138,6 +151,16 @@ class TextSpec(RowSpec):
             patience=3,
         )
 
+    def may_skip_rows(self, quality: str | None) -> bool:
+        """Return whether a cascade may keep rows from the network, in training and in prediction."""
+        return quality != "best"
+
+    @property
+    def presets(self) -> Presets:
+        if len(text_columns(self.preprocessor.columns)) > 1 and self.training_share > _PAIR_SHARE:
+            return PAIR_PRESETS
+        return TEXT_PRESETS if self.training_rows is None else CASCADE_PRESETS
+
     def _option(self, preset: FineTuningPreset, base: BertConfig, size: DataSize, settings: Settings) -> Option:
         """Apply one fine-tuning preset to this network and these rows."""
         spec = replace(self, epochs=preset.epochs)
@@ -152,21 +175,25 @@ class TextSpec(RowSpec):
     def candidate(self, size: DataSize, settings: Settings) -> Candidate:
         if self.base is None:
             return super().candidate(size, settings)
-        base = self.base.config
-        return self._option(PRESETS[preset_index(self.quality, base)], base, size, settings).candidate
+        base, presets = self.base.config, self.presets
+        return self._option(presets.all[presets.index(self.quality, base)], base, size, settings).candidate
 
     def fit_to_budget(self, size: DataSize, settings: Settings, measure: Measure) -> tuple[Candidate, Schedule]:
         if self.base is None:
             return super().fit_to_budget(size, settings, measure)
-        options = [self._option(preset, self.base.config, size, settings) for preset in PRESETS]
-        chosen, budget = choose_option(options, self.base.config, settings, self.quality, measure)
+        base, presets = self.base.config, self.presets
+        fast, start = presets.index("fast", base), presets.index(self.quality, base)
+        options = [self._option(preset, base, size, settings) for preset in presets.all[fast:]]
+        # A file so large that the cascade leaves rows out gains little from more layers.
+        chosen, budget = choose_option(options, start - fast, settings, measure, may_deepen=self.training_rows is None)
         return chosen, schedule_by_epoch(budget, chosen.recipe, self.defaults(size, settings))
 
     def plan_facts(self, settings: Settings) -> dict[str, Any]:
         layers, frozen = self.config.layers, settings.freeze or 0
         facts = {**super().plan_facts(settings), "recipe": {"layers": layers, "freeze": frozen}}
         if self.base:
-            facts |= {"quality": quality_of(self.base.config, layers, frozen), "base_layers": self.base.config.layers}
+            base = self.base.config
+            facts |= {"quality": self.presets.quality_of(base, layers, frozen), "base_layers": base.layers}
         return facts
 
     def to_json(self) -> dict[str, Any]:

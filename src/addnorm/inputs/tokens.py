@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -87,13 +87,20 @@ class TextPreprocessor(RowPreprocessor):
                 notify(message("cells-without-text", where=table.in_column(name), count=empty))
 
     def encode(self, table: Table) -> Encoded:
+        (encoded,) = self.encode_chunks(table, [np.arange(len(table))])
+        return encoded
+
+    def encode_chunks(self, table: Table, chunks: Sequence[Rows]) -> Iterator[Any]:
+        """Encode some of the table's rows, one chunk at a time. Empty cells are reported for the whole table."""
         self._note_empty(table)
-        sides = [texts_of(table, name) for name in text_columns(self.columns)]
-        encoded = self.tokenizer.encode(*sides, max_length=self.max_length, truncate=self.truncate)
-        if cut := int((encoded.full_lengths > self.max_length).sum()):
+        columns, cut = [table.strings(name) for name in text_columns(self.columns)], 0
+        for rows in chunks:
+            sides = [column.gather(rows).fill_null("").to_list() for column in columns]
+            yield (encoded := self.tokenizer.encode(*sides, max_length=self.max_length, truncate=self.truncate))
+            cut += int((encoded.full_lengths > self.max_length).sum())
+        if cut:
             share, limit = cut / len(table), self.max_length
             notify(message("rows-cut", source=table.source, count=cut, share=share, limit=limit, kept=self.kept_part))
-        return encoded
 
     def work(self, encoded: Encoded) -> NDArray[np.int64]:
         return encoded.lengths

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from addnorm.inputs.base import Head
+from addnorm.inputs.fine_tuning import SPAN_PRESETS, Presets
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.table import Table
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
     from addnorm.nn import Bert
 
-_BATCH_TOKENS, _SMALLEST_BATCH = 3000, 8  # Long windows get small batches, or a run would have too few steps.
+_BATCH_TOKENS, _SMALLEST_BATCH = 800, 8  # Long windows get small batches, or a run would have too few steps.
 
 
 class WindowPreprocessor(TextPreprocessor):
@@ -51,6 +52,10 @@ class WindowPreprocessor(TextPreprocessor):
 class TaggerSpec(TextSpec):
     kind = "windows"
     preprocessor_class = WindowPreprocessor
+
+    @property
+    def presets(self) -> Presets:
+        return SPAN_PRESETS
 
     def _add_head(self, bert: Bert, head: Head) -> nn.Module:
         from addnorm.nn import BertTagger

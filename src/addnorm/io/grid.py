@@ -17,7 +17,8 @@ Record = tuple[int, list[str]]  # The line or row number, and the cells.
 
 HEAD_RECORDS = 100  # How far down to look for the header and the separator.
 MAX_COLUMNS = 16_384  # As in Excel.
-_CHUNK_CELLS = 1_000_000
+_CHUNK_CELLS = 50_000  # Cells are Python strings only in chunks of this size, which bounds memory.
+_FEWEST_CHUNK_ROWS = 500
 _FOOTER_ROWS = 4
 _TOTAL_WORDS = ("total", "totals", "grandtotal", "sum", "合计", "总计", "合計", "總計")
 
@@ -143,12 +144,12 @@ def tabulate(
 
     rows = _data_rows(chain((record for record in head if record[0] > place), rest), header, source, word)
     schema = dict.fromkeys(names, pl.String)
-    frames, places = [pl.DataFrame(schema=schema)], []
-    while chunk := list(islice(rows, _CHUNK_CELLS // len(names))):
-        places += [number for number, _ in chunk]
+    frames, places = [pl.DataFrame(schema=schema)], [np.empty(0, np.int64)]
+    while chunk := list(islice(rows, max(_FEWEST_CHUNK_ROWS, _CHUNK_CELLS // len(names)))):
+        places.append(np.array([number for number, _ in chunk], np.int64))
         frames.append(pl.DataFrame([cells for _, cells in chunk], schema=schema, orient="row"))
     frame = pl.concat(frames, rechunk=True)
     nameless = [name for name, cell in zip(names, header, strict=True) if not cell.strip()]
     frame = frame.drop(name for name in nameless if (frame[name].str.strip_chars() == "").all())
     read_as = {**read_as, "header_row": place}
-    return Table(source, frame, np.array(places, dtype=np.int64), word, typed=False, read_as=read_as)
+    return Table(source, frame, np.concatenate(places), word, typed=False, read_as=read_as)

@@ -92,7 +92,10 @@ class Table:
             column = column.fill_nan(None)
         if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
             column = pl.Series(column.name, [None if v is None else str(v) for v in column.to_list()], pl.String)
-        return column.cast(pl.String).str.strip_chars("\0").str.strip_chars().replace("", None)
+        column = column.cast(pl.String)
+        if len(padded := column.str.contains(r"^[\s\x00]|[\s\x00]$").arg_true()):  # Trimming copies the cells' text.
+            column = column.clone().scatter(padded, column.gather(padded).str.strip_chars("\0").str.strip_chars())
+        return column.replace("", None)
 
     def texts(self, wanted: str) -> list[str]:
         """Return a column's texts untrimmed, so that character offsets into them stay valid."""

@@ -38,11 +38,11 @@ def _flat(frame: pl.DataFrame) -> list[pl.Series]:
 
 def _escape_formulas(cells: pl.Series) -> tuple[pl.Series, int]:
     """Prefix `'` to the cells that a spreadsheet would run as formulas. Return the cells and how many changed."""
-    risky = (cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)).fill_null(False)
-    return ("'" + cells).zip_with(risky, cells).alias(cells.name), int(risky.sum())
+    risky = (cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)).arg_true()
+    return cells.clone().scatter(risky, "'" + cells.gather(risky)) if len(risky) else cells, len(risky)
 
 
-def delimited_text(frame: pl.DataFrame, separator: str = ",") -> str:
+def _as_csv_cells(frame: pl.DataFrame) -> pl.DataFrame:
     names, changed = _escape_formulas(pl.Series(frame.columns))
     columns = []
     for name, column in zip(names, _flat(frame), strict=True):
@@ -52,11 +52,16 @@ def delimited_text(frame: pl.DataFrame, separator: str = ",") -> str:
         columns.append(column.alias(name))
     if changed:
         notify(message("formulas-defused", count=changed))
-    return pl.DataFrame(columns).write_csv(separator=separator)
+    return pl.DataFrame(columns)
+
+
+def delimited_text(frame: pl.DataFrame) -> str:
+    return _as_csv_cells(frame).write_csv()
 
 
 def _write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
-    path.write_text(delimited_text(frame, separator), encoding="utf-8-sig", newline="")  # Excel needs the BOM.
+    with path.open("wb") as file:
+        _as_csv_cells(frame).write_csv(file, separator=separator, include_bom=True)  # Excel needs the BOM.
 
 
 def _as_numbers(column: pl.Series) -> pl.Series:

@@ -39,7 +39,7 @@ class Bundle(Model):
             from addnorm.deploy.session import Session
 
         super().__init__(entry(manifest, "summary", dict), [])
-        spec = stored_spec(manifest, folder.read_tokenizers(path))
+        spec = stored_spec(manifest, folder.read_tokenizers(path), folder.read_ngrams(path))
         task = None if isinstance(spec, EncoderSpec) else stored_task(manifest)
         if not (isinstance(spec, RowSpec) and isinstance(task, LabelledTask | None)):
             raise DamagedFile("its task or its network is not one that a bundle can hold")
@@ -48,7 +48,7 @@ class Bundle(Model):
             (task.name, task.target, task.label_names) if task else (EMBED, None, None)
         )
         self.columns = dict(spec.preprocessor.columns)
-        self.predictor = predictor_for(task, spec.preprocessor, self.session.run, self.summary) if task else None
+        self.predictor = predictor_for(task, spec, self.session.run, self.summary) if task else None
 
     def __repr__(self) -> str:
         return f"<addnorm.Model: an ONNX bundle, {self.task} from {listing(self.columns)}>"
@@ -60,7 +60,8 @@ class Bundle(Model):
         return self._predictor().evaluate(data, reading)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        with bundle.writing_bundle(user_path(path), self._spec.preprocessor.tokenizer_files(), overwrite) as draft:
+        tokenizers, ngrams = self._spec.preprocessor.tokenizer_files(), self._spec.ngram_arrays()
+        with bundle.writing_bundle(user_path(path), tokenizers, ngrams, overwrite) as draft:
             for name in (bundle.MANIFEST, bundle.GRAPH):
                 shutil.copyfile(self._path / name, draft / name)
 

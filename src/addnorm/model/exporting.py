@@ -70,7 +70,7 @@ def export_bundle(
     summary = {**what.summary, "task": what.task["name"], "network": spec.describe(), "precision": "float"}
     manifest = {"task": what.task, "inputs": spec.to_json(), "summary": summary}
     feeds = inputs.feeds(inputs.random_rows(2, 8, np.random.default_rng(1)), np.arange(2))
-    with collect(), bundle.writing_bundle(out, inputs.tokenizer_files(), overwrite) as draft:
+    with collect(), bundle.writing_bundle(out, inputs.tokenizer_files(), spec.ngram_arrays(), overwrite) as draft:
         on_cpu = next(what.network.parameters()).device.type == "cpu"
         write_graph(what.network if on_cpu else copy.deepcopy(what.network).cpu(), feeds, draft / bundle.GRAPH)
         written = Bundle(draft, manifest)

@@ -53,7 +53,8 @@ class Int8Check:
 
     def _timed(self, model: Bundle) -> tuple[Array, float]:
         start = time.perf_counter()
-        results = model.predictor.predictions(self.table) if model.predictor else model.embed(self.table.texts("text"))
+        predictor = model.predictor and model.predictor.at_effort("full")  # Every row then tests the graph.
+        results = predictor.predictions(self.table) if predictor else model.embed(self.table.texts("text"))
         return results, len(self.table) / (time.perf_counter() - start)
 
     def compare(self, full: Bundle, small: Bundle, sizes: Sequence[int]) -> dict[str, Any]:

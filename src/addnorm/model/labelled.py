@@ -28,6 +28,7 @@ from addnorm.store.bases import Base
 from addnorm.store.pretrained import load_fine_tuned
 from addnorm.store.weights import build_with_weights
 from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.terminal import number
 
 
 class LabelledModel(TrainedModel):
@@ -39,7 +40,7 @@ class LabelledModel(TrainedModel):
 
     def __init__(self, task: LabelledTask, spec: RowSpec, network: nn.Module, *more: Any) -> None:
         super().__init__(task, spec, network, *more)
-        self.predictor = predictor_for(task, spec.preprocessor, forward_fn(network, spec), self.summary)
+        self.predictor = predictor_for(task, spec, forward_fn(network, spec), self.summary)
         self.target, self.classes = task.target, task.label_names
 
     def __repr__(self) -> str:
@@ -74,6 +75,9 @@ class LabelledModel(TrainedModel):
             weights = {name: value for name, value in weights.items() if not name.startswith("bert.pooler.")}
         elif encoder.truncate == "head_tail":
             notify(message("hf-keeps-start", limit=encoder.max_length))
+        if alone := self.summary.get("bert_metrics"):
+            metric, both = self.summary["headline"], self.summary["metrics"]
+            notify(message("hf-without-ngrams", metric=metric, alone=number(alone[metric]), both=number(both[metric])))
         weight, bias, extras = exported_head(task, weights.pop("head.weight"), weights.pop("head.bias"))
         head = {f"{head_name(task)}.weight": weight, f"{head_name(task)}.bias": bias}
         return weights | head, extras

@@ -32,7 +32,9 @@ def _open_with_torch(name: str, device: str) -> Model:
     with folder.reading(path):
         kind, tokenizers = model_class(stored_task(manifest)), folder.read_tokenizers(path)
         weights = {key: value.to(place) for key, value in read_weights(path / folder.WEIGHTS).items()}
-        return kind.from_stored(manifest, tokenizers, weights, folder.read_history(path), name)
+        return kind.from_stored(
+            manifest, tokenizers, weights, folder.read_history(path), name, folder.read_ngrams(path)
+        )
 
 
 def load(path: PathLike, *, device: str = "auto") -> Model:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from addnorm.errors import ConfigError
 from addnorm.files import PathLike, user_path
 from addnorm.inputs import stored_spec
-from addnorm.inputs.base import ForwardFn, NetworkSpec
+from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec
 from addnorm.inputs.forward import forward_fn
 from addnorm.io.read import Data
@@ -49,9 +49,10 @@ class TrainedModel(Model):
         weights: Mapping[str, Tensor],
         history: Sequence[Mapping[str, Any]],
         name: str,
+        ngrams: Mapping[str, Array] | None = None,
     ) -> Self:
         """Rebuild a model from the parts of its folder."""
-        task, spec = stored_task(manifest), stored_spec(manifest, tokenizers)
+        task, spec = stored_task(manifest), stored_spec(manifest, tokenizers, ngrams or {})
         network = build_with_weights(lambda: spec.build(task.head), weights)
         return cls(task, spec, network, folder.read_summary(manifest), history, name)
 
@@ -62,15 +63,16 @@ class TrainedModel(Model):
     def __getstate__(self) -> dict[str, Any]:
         """Return the contents of the model's folder as the state, so that a pickle names no other addnorm class."""
         parts = {"manifest": self._manifest(), "tokenizers": self._spec.preprocessor.tokenizer_files()}
+        parts["ngrams"] = self._spec.ngram_arrays()
         return {**parts, "weights": self._network.state_dict(), "history": self.history, "name": self._name}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(self.from_stored(**current_state(state))))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        manifest, tokenizers = self._manifest(), self._spec.preprocessor.tokenizer_files()
-        with folder.writing_model(user_path(path), manifest, tokenizers, self.history, overwrite) as weights:
-            write_weights(self._network, weights)
+        with folder.writing_model(user_path(path), self._manifest(), self.history, overwrite) as draft:
+            folder.write_input_files(draft, self._spec.preprocessor.tokenizer_files(), self._spec.ngram_arrays())
+            write_weights(self._network, draft / folder.WEIGHTS)
 
     def export(
         self,

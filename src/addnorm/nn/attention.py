@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from addnorm.errors import ConfigError
 from addnorm.nn.dropout import dropout
+from addnorm.nn.linear import Linear, linear
 
 _SHORTEST_SHARE = 0.7  # The least ratio of lengths in a group: lower wastes work on padding, higher makes more groups.
 
@@ -117,17 +118,17 @@ class MultiHeadAttention(nn.Module):
             raise ConfigError(f"width={width} cannot be split evenly into heads={heads}. Set heads to a divisor of it.")
         self.heads = heads
         self.dropout = dropout
-        self.qkv = nn.Linear(width, 3 * width)
-        self.out = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.out = Linear(width, width)
 
     def queries(self, x: Tensor) -> Tensor:
         width = self.qkv.in_features
-        return F.linear(x, self.qkv.weight[:width], self.qkv.bias[:width])
+        return linear(x, self.qkv.weight[:width], self.qkv.bias[:width])
 
     def keys_and_values(self, x: Tensor) -> Tensor:
         """Return the keys and the values, concatenated along the last dimension."""
         width = self.qkv.in_features
-        return F.linear(x, self.qkv.weight[width:], self.qkv.bias[width:])
+        return linear(x, self.qkv.weight[width:], self.qkv.bias[width:])
 
     def forward(self, x_TD: Tensor, layout: Layout, queries: Tensor | None = None) -> Tensor:
         """Attend to `x_TD` from each of its own rows, or from each row of `queries`."""

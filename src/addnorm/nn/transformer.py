@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from addnorm.errors import ConfigError
 from addnorm.nn.attention import Layout, MultiHeadAttention
 from addnorm.nn.dropout import Dropout
+from addnorm.nn.linear import Linear
 from addnorm.shapes import EncoderConfig
 
 
@@ -39,9 +40,9 @@ class FeedForward(nn.Module):
         super().__init__()
         if activation not in ("relu", "gelu"):
             raise ConfigError(f"The feed-forward activation {activation!r} is not supported. Use relu or gelu.")
-        self.up = nn.Linear(width, inner_width)
+        self.up = Linear(width, inner_width)
         self.activation = nn.ReLU() if activation == "relu" else nn.GELU()
-        self.down = nn.Linear(inner_width, width)
+        self.down = Linear(inner_width, width)
 
     def forward(self, x_TD: Tensor) -> Tensor:
         return self.down(self.activation(self.up(x_TD)))

@@ -22,10 +22,11 @@ from addnorm.messages import message
 from addnorm.messages.storage import plain
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect, notify
+from addnorm.pipeline.components import fit_components
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.labelled import LabelledProfile
 from addnorm.pipeline.source import Source, read_training_table
-from addnorm.pipeline.training import fit_components, hardware_for, measure, train, training_module
+from addnorm.pipeline.training import hardware_for, measure, train, training_module
 from addnorm.progress import inform, verbosity
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.choice import choose_task
@@ -43,7 +44,7 @@ _NETWORK_SETTINGS = {"base", "layers", "freeze", "pretrained"}
 # Settings that cannot be varied, because all variants must be scored on the same rows and the same target.
 _FIXED = (
     *(*READING, *PRETRAINING, "target", "task", "types", "seed", "time", "device"),
-    *("valid_share", "valid_rows", "split_by_group", "split_by_time"),
+    *("valid_share", "valid_rows", "split_by_group", "split_by_time", "ngrams", "ngram_rows", "effort"),
 )
 
 
@@ -181,7 +182,7 @@ def _prepare(
     data: Data, valid: Data, given: Mapping[str, Any], combinations: list[dict[str, Any]], clock: Clock
 ) -> list[_Variant]:
     """Check and plan every variant, so that any error in the settings or the data is raised before the runs start."""
-    all_settings = [Settings.of({**given, **changes}) for changes in combinations]
+    all_settings = [Settings.of({**given, **changes, "ngrams": False}) for changes in combinations]  # BERT alone.
     varies_network = bool(combinations[0].keys() & _NETWORK_SETTINGS)
     table = read_training_table(data, all_settings[0])
     on_cpu, profiles = choose_device(all_settings[0].device).type == "cpu", []

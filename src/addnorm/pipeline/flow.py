@@ -8,10 +8,11 @@ from addnorm.display.views import pages_for
 from addnorm.files import PathLike, user_path
 from addnorm.io.read import Data
 from addnorm.model import Model
+from addnorm.pipeline.components import fit_components
 from addnorm.pipeline.profiles import profile_data
 from addnorm.pipeline.run import Request, open_run
 from addnorm.pipeline.summary import summarise
-from addnorm.pipeline.training import fit_components, fit_to_budget, train, training_module
+from addnorm.pipeline.training import fit_to_budget, train, training_module
 from addnorm.terminal import log
 
 

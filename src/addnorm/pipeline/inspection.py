@@ -54,7 +54,7 @@ def _inspect_bundle(path: Path) -> dict[str, Any]:
 def _inspect_model(path: Path) -> dict[str, Any]:
     manifest = folder.read_manifest(path)
     with folder.reading(path), safe_open(path / folder.WEIGHTS, framework="np"):
-        stored_spec(manifest, folder.read_tokenizers(path))  # Called only to detect a damaged folder.
+        stored_spec(manifest, folder.read_tokenizers(path), folder.read_ngrams(path))  # Detects a damaged folder.
         summary = folder.read_summary(manifest)
         if stored_task(manifest).data_format == DataFormat.CORPUS:  # A re-saved checkpoint has no training summary.
             summary = {**_inspect_checkpoint(path), **summary}

@@ -37,7 +37,7 @@ from addnorm.tabular.schema import IGNORED, Column, mean_words
 from addnorm.tabular.split import split_rows
 from addnorm.tabular.target import holds_amounts, require_target
 from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.tasks.base.row import RowTask, constant_predictions, linear_predictions
+from addnorm.tasks.base.row import RowTask, linear_predictions
 from addnorm.tasks.choice import Choice, choose_task, classify_or_regress
 from addnorm.tasks.translate import Translate, translation_flag
 from addnorm.train.schedule import Schedule
@@ -159,7 +159,7 @@ def _use_text(table: Table, task: RowTask, texts: dict[str, str], others: dict[s
     with collect(muted=True):
         truth = task.encode(valid)
         predictions = [linear_predictions(task, side, train, valid) for side in (texts, others)]
-        predictions.append(constant_predictions(task, train, len(valid)))
+        predictions.append(task.constant_baseline(train, len(valid)).predictions)
     text, other, constant = (task.mean_loss(task.score(predicted, truth)) for predicted in predictions)
     is_prose = max(mean_words(train.strings(name)) for name in texts) >= _PROSE_WORDS
     return text < _MAX_LOSS_RATIO * other or (is_prose and other > _MAX_LOSS_RATIO * constant)

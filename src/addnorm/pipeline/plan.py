@@ -63,6 +63,7 @@ class Plan:
             "task": self.task.to_json(),
             "inputs": spec.to_json(),
             "tokenizers": spec.preprocessor.tokenizer_files(),
+            "ngrams": _without_arrays(spec.ngram_arrays(), arrays),
             "training": _without_arrays({name: getattr(spec, name) for name in spec.training_fields}, arrays),
             "split": _without_arrays(self.split, arrays),
             **described,
@@ -72,8 +73,9 @@ class Plan:
     @classmethod
     def from_stored(cls, run: SavedRun, arrays: Mapping[str, Array], settings: Settings) -> Self:
         saved = with_messages(run.plan, run.plan.get("messages"))
-        spec, training = stored_spec(saved, entry(saved, "tokenizers", dict[str, str])), entry(saved, "training")
-        spec = replace(spec, **{name: _with_arrays(entry(training, name), arrays) for name in spec.training_fields})
+        ngrams, training = _with_arrays(saved.get("ngrams", {}), arrays), entry(saved, "training", dict)
+        spec = stored_spec(saved, entry(saved, "tokenizers", dict[str, str]), ngrams)
+        spec = replace(spec, **{name: _with_arrays(training.get(name), arrays) for name in spec.training_fields})
         return cls(
             task=stored_task(saved),
             spec=replace(spec, base=open_base(spec.base_name)) if spec.base_name else spec,

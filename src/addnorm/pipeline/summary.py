@@ -38,7 +38,7 @@ def summarise(
         scores = {"valid_loss": initial.loss, "valid_error": initial.error, "metrics": initial.metrics}
         history = [{"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None, **scores}, *history]
     name = str(run.request.out or "the model")
-    model = model_class(plan.task)(outcome.task, plan.spec, outcome.network, summary, history, name)
+    model = model_class(plan.task)(outcome.task, outcome.spec or plan.spec, outcome.network, summary, history, name)
     if outcome.rows is None:
         return model, lambda _: model.examine_summary()
     return model, partial(model.examine_validation, outcome.rows, outcome.predictions, baselines)

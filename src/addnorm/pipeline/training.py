@@ -1,4 +1,4 @@
-"""Training from a `Plan`, and the two steps before it: training components, and fitting the plan to the time budget."""
+"""Training from a `Plan`, and fitting the plan to the time budget beforehand."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -7,14 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from addnorm.config import DEFAULT_CPU_SECONDS, Settings
+from addnorm.config import DEFAULT_CPU_SECONDS
 from addnorm.display.callback import ProgressCallback
 from addnorm.inputs.base import Candidate
-from addnorm.inputs.datasets import Dataset, LabelledDataset
-from addnorm.inputs.mixed import MixedSpec
-from addnorm.nn.mixed import FOLDS
+from addnorm.inputs.datasets import Dataset
 from addnorm.pipeline.plan import Plan
-from addnorm.progress import verbosity
 from addnorm.tasks.modules import module_class
 from addnorm.tasks.modules.base import TaskModule, TrainingResult
 from addnorm.train.budget import Clock, Speed
@@ -54,31 +51,6 @@ def train(
     with closing(ProgressCallback(recipe, plan.spec.preprocessor.work_unit, module.shown_metrics)) as progress:
         trainer = Trainer(network, module, recipe, checkpoint, context, [*callbacks, progress])
         return TrainingResult(trainer.run(plan.settings.checkpoint_every), initial)
-
-
-def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
-    """Train the model whose logits the main network corrects, unless the plan has none or already holds its weights.
-
-    The only such component is the tabular ensemble of a mixed model (text beside other columns). The ensemble is
-    cross-fitted, so that the main network sees out-of-fold logits for its training rows.
-    """
-    spec, settings = plan.spec, plan.settings
-    if not (isinstance(spec, MixedSpec) and isinstance(dataset, LabelledDataset)):
-        return plan, dataset
-    if spec.folds is None:
-        folds = np.full(len(dataset.train.whole), -1)
-        folds[dataset.train.rows] = np.random.default_rng(0).permutation(len(dataset.train.rows)) % FOLDS
-        train_part, valid_part = (replace(part, encoded=part.encoded.arrays) for part in (dataset.train, dataset.valid))
-        arrays = replace(dataset, train=train_part, valid=valid_part, folds=folds)
-        table_settings = Settings(seed=settings.seed, device=settings.device, precision=settings.precision)
-        table_plan = replace(plan, spec=spec.table, settings=table_settings)
-        recipe = spec.table.candidate(training_module(table_plan, arrays).size, table_settings).recipe
-        with verbosity(False):
-            state = train(replace(table_plan, schedule=Schedule(recipe, 0.0)), arrays).state
-        weights = {name: value.cpu().numpy() for name, value in state.network.state_dict().items()}
-        spec = replace(spec, folds=folds, table_weights=weights, table_predictions=state.best_predictions.numpy())
-    with_folds = replace(dataset.train, encoded=dataset.train.encoded._replace(folds=spec.folds))
-    return replace(plan, spec=spec), replace(dataset, train=with_folds)
 
 
 def measure(plan: Plan, dataset: Dataset, candidate: Candidate, clock: Clock) -> TimeBudget:

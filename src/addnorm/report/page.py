@@ -79,6 +79,7 @@ def render(model: Model, name: str, found: Findings) -> str:
         verdict=verdict,
         verdict_class="bad" if summary.get("leaks") else verdict_class,
         scores=_score_rows(summary, found),
+        efforts=pages.effort_table(summary),
         classes=pages.class_table(found),
         miscalibration=np.average(np.abs(bins[:, 0] - bins[:, 1]), weights=bins[:, 2]) if len(bins) else None,
         plan=plan,

@@ -14,7 +14,7 @@ from addnorm.errors import DataError
 from addnorm.serving.batcher import Batcher, QueueFull
 from addnorm.serving.guard import Guard, problem
 from addnorm.serving.schema import Problem, reply_schema, request_schema
-from addnorm.serving.service import Service
+from addnorm.serving.service import PredictRequest, Service
 from addnorm.version import __version__
 
 _BATCH_ROWS = 256
@@ -56,7 +56,7 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
     app.add_exception_handler(HTTPException, _on_http_error)
     batcher = Batcher(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue)
     page = (resources.files("addnorm.serving") / "try.html").read_text(encoding="utf-8")
-    rows_schema: Any = request_schema(service.columns, service.optional_columns, limits.rows)
+    rows_schema: Any = request_schema(service.columns, service.optional_columns, limits.rows, service.has_efforts)
 
     @app.post(
         "/predict",
@@ -66,9 +66,10 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
     )
     async def predict(body: rows_schema) -> JSONResponse:
         """One prediction for each row, in order."""
-        rows = body.model_dump(by_alias=True, exclude_unset=True)["rows"]
+        given = body.model_dump(by_alias=True, exclude_unset=True)
+        request = PredictRequest(given["rows"], given.get("effort") or service.effort)
         try:
-            return JSONResponse(await batcher.submit(rows) if rows else {"predictions": [], "warnings": []})
+            return JSONResponse(await batcher.submit(request) if request.rows else {"predictions": [], "warnings": []})
         except QueueFull:
             return problem(429, f"{limits.queue:,} requests are already waiting. Try again shortly.", Retry_After="1")
         except DataError as error:

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from addnorm.serving.service import Reply, Request
+from addnorm.serving.service import PredictRequest, Reply
 
-Answer = Callable[[Sequence[Request]], list[Reply | Exception]]
+Answer = Callable[[Sequence[PredictRequest]], list[Reply | Exception]]
 
 
 class QueueFull(Exception):
@@ -19,14 +19,14 @@ class Batcher:
 
     def __init__(self, answer: Answer, batch_rows: int, max_queue: int) -> None:
         self._answer, self._batch_rows, self._max_queue = answer, batch_rows, max_queue
-        self._waiting: deque[tuple[Request, asyncio.Future[Reply | Exception]]] = deque()
+        self._waiting: deque[tuple[PredictRequest, asyncio.Future[Reply | Exception]]] = deque()
         self._thread = ThreadPoolExecutor(1, "model")
         self._worker: asyncio.Task[None] | None = None
 
-    async def submit(self, rows: Request) -> Reply:
+    async def submit(self, request: PredictRequest) -> Reply:
         if len(self._waiting) >= self._max_queue:
             raise QueueFull
-        self._waiting.append((rows, future := asyncio.get_running_loop().create_future()))
+        self._waiting.append((request, future := asyncio.get_running_loop().create_future()))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         if isinstance(reply := await future, Exception):
@@ -38,7 +38,7 @@ class Batcher:
             taken, count = [], 0
             while self._waiting and count < self._batch_rows:
                 taken.append(self._waiting.popleft())
-                count += len(taken[-1][0])
+                count += len(taken[-1][0].rows)
             requests, futures = zip(*taken, strict=True)
             try:
                 replies = await asyncio.get_running_loop().run_in_executor(self._thread, self._answer, requests)

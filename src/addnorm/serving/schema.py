@@ -1,11 +1,14 @@
 """The pydantic schemas of a request and a reply, built from a model's input and output columns."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
+from addnorm.config import EFFORTS
+
+_EFFORT = "low: n-grams alone; auto: BERT where they are unsure; full: BERT on every row. By default the server's."
 _CELLS: dict[str, tuple[Any, str]] = {
     "number": (int | float | str | None, "A number, or as it is written in the training file"),
     "category": (str | int | float | bool | None, "A category"),
@@ -18,7 +21,9 @@ class Problem(BaseModel):
     error: str
 
 
-def request_schema(columns: Mapping[str, str], optional: Sequence[str], max_rows: int) -> type[BaseModel]:
+def request_schema(
+    columns: Mapping[str, str], optional: Sequence[str], max_rows: int, has_efforts: bool
+) -> type[BaseModel]:
     """Build the schema of a request's body. Column names are field aliases, as they may not be valid identifiers."""
     fields: dict[str, Any] = {}
     for place, (name, kind) in enumerate([*columns.items(), *((name, "text") for name in optional)]):
@@ -27,7 +32,10 @@ def request_schema(columns: Mapping[str, str], optional: Sequence[str], max_rows
         default = None if name in optional else ...
         fields[f"column_{place}"] = (cell, Field(default, description=f"{description}; null if unknown.", **about))
     row: Any = create_model("Row", __config__=ConfigDict(strict=True), **fields)
-    return create_model("Rows", rows=(list[row], Field(max_length=max_rows)))
+    effort: dict[str, Any] = (
+        {"effort": (Literal[EFFORTS] | None, Field(None, description=_EFFORT))} if has_efforts else {}
+    )
+    return create_model("Rows", rows=(list[row], Field(max_length=max_rows)), **effort)
 
 
 def _record(title: str, dtypes: Mapping[str, Any]) -> Any:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -16,14 +16,20 @@ from addnorm.messages import Message, message
 from addnorm.model import Model
 from addnorm.model.base import EMBED
 from addnorm.notices import collect, notify
+from addnorm.predictor import CascadePredictor
 
-Request = list[dict[str, Any]]
+Records = list[dict[str, Any]]
 Reply = dict[str, Any]
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:]+Z?)?$")
 
 
-def _batch_key(rows: Request, columns: Mapping[str, str]) -> Hashable:
+class PredictRequest(NamedTuple):
+    rows: Records
+    effort: str | None = None
+
+
+def _batch_key(rows: Records, columns: Mapping[str, str]) -> Hashable:
     """Return a key that is equal for requests whose rows can safely be read as one table.
 
     Columns are parsed as a whole: a column of mixed types becomes text, and one cell can decide whether another
@@ -35,9 +41,10 @@ def _batch_key(rows: Request, columns: Mapping[str, str]) -> Hashable:
 
 
 class Service:
-    def __init__(self, model: Model, embeddings: bool = False) -> None:
+    def __init__(self, model: Model, embeddings: bool = False, effort: str | None = None) -> None:
         """Predict one dummy row to find the output columns and warm up. A model with no head serves embeddings."""
         self.model, self.embeds = model, embeddings or model.task == EMBED
+        self.effort = Settings.of({"effort": effort}).effort  # For a request that names none.
         try:
             self.outputs = self._probe()
         except ModelError:
@@ -59,51 +66,58 @@ class Service:
     def optional_columns(self) -> list[str]:
         return self.model.predictor.optional_columns if self.model.predictor and not self.embeds else []
 
+    @property
+    def has_efforts(self) -> bool:
+        return isinstance(self.model.predictor, CascadePredictor) and not self.embeds
+
     def _probe(self) -> pl.Schema:
+        row = {name: "[MASK]" if kind == "text" else None for name, kind in self.columns.items()}
         with collect(muted=True):
-            return self._predict(
-                [{name: "[MASK]" if kind == "text" else None for name, kind in self.columns.items()}]
-            ).schema
+            if self.has_efforts:
+                self._predict(PredictRequest([row], "full"))
+            return self._predict(PredictRequest([row], self.effort)).schema
 
-    def _predict(self, rows: Request) -> pl.DataFrame:
+    def _predict(self, request: PredictRequest) -> pl.DataFrame:
+        rows, effort = request
         if self.embeds:
-            return pl.Series("prediction", self.model.embed([row["text"] for row in rows])).arr.to_list().to_frame()
+            vectors = self.model.embed([row["text"] for row in rows], effort=effort)  # An effort is refused.
+            return pl.Series("prediction", vectors).arr.to_list().to_frame()
         given = len({name for row in rows for name in row})
-        return pl.DataFrame(self.model.predict(rows).get_columns()[given:])
+        return pl.DataFrame(self.model.predict(rows, effort=effort).get_columns()[given:])
 
-    def _reply(self, rows: Request) -> Reply:
+    def _reply(self, request: PredictRequest) -> Reply:
         with collect(muted=True) as notices:
-            return {"predictions": json.loads(self._predict(rows).write_json()), "warnings": notices}
+            return {"predictions": json.loads(self._predict(request).write_json()), "warnings": notices}
 
-    def _reply_or_error(self, rows: Request) -> Reply | Exception:
+    def _reply_or_error(self, request: PredictRequest) -> Reply | Exception:
         try:
-            return self._reply(rows)
+            return self._reply(request)
         except Exception as error:  # `Batcher.submit` raises the error in the request that caused it.
             return error
 
-    def _notices(self, rows: Request) -> list[Message]:
+    def _notices(self, request: PredictRequest) -> list[Message]:
         assert self.model.predictor
         with collect(muted=True) as notices:
-            self.model.predictor.encode(read_table(rows, Settings()))
+            self.model.predictor.at_effort(request.effort).encode(read_table(request.rows, Settings()))
         return notices
 
-    def _answer_batch(self, requests: Sequence[Request]) -> list[Reply | Exception]:
-        """Answer requests in one batch. Errors and notices can quote a row, so they are recomputed per request."""
-        merged = self._reply_or_error([row for rows in requests for row in rows])
+    def _answer_batch(self, requests: Sequence[PredictRequest]) -> list[Reply | Exception]:
+        """Answer requests of one effort together. Errors and notices can quote a row, so each request gets its own."""
+        merged = self._reply_or_error(PredictRequest([row for one in requests for row in one.rows], requests[0].effort))
         if len(requests) == 1:
             return [merged]
         if isinstance(merged, Exception) or (merged["warnings"] and (self.embeds or not self.model.predictor)):
-            return [self._reply_or_error(rows) for rows in requests]
-        bounds = pairwise(accumulate(map(len, requests), initial=0))
+            return [self._reply_or_error(one) for one in requests]
+        bounds = pairwise(accumulate((len(one.rows) for one in requests), initial=0))
         return [
-            {"predictions": merged["predictions"][start:end], "warnings": merged["warnings"] and self._notices(rows)}
-            for rows, (start, end) in zip(requests, bounds, strict=True)
+            {"predictions": merged["predictions"][start:end], "warnings": merged["warnings"] and self._notices(one)}
+            for one, (start, end) in zip(requests, bounds, strict=True)
         ]
 
-    def answer(self, requests: Sequence[Request]) -> list[Reply | Exception]:
+    def answer(self, requests: Sequence[PredictRequest]) -> list[Reply | Exception]:
         groups = defaultdict(list)
-        for place, rows in enumerate(requests):
-            groups[_batch_key(rows, self.columns)].append(place)
+        for place, (rows, effort) in enumerate(requests):
+            groups[_batch_key(rows, self.columns), effort].append(place)
         replies: dict[int, Reply | Exception] = {}
         for places in groups.values():
             replies.update(zip(places, self._answer_batch([requests[place] for place in places]), strict=True))

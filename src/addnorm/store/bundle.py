@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import requires
 from pathlib import Path
+from typing import Any
 
 from addnorm.files import write_text
 from addnorm.store import folder
 
 MANIFEST, GRAPH, REQUIREMENTS = "bundle.json", "model.onnx", "requirements.txt"
-OWN_FILES = (MANIFEST, GRAPH, REQUIREMENTS, folder.TOKENIZER)
+OWN_FILES = (MANIFEST, GRAPH, REQUIREMENTS, folder.TOKENIZER, folder.NGRAMS)
 
 
 def is_bundle(path: Path) -> bool:
@@ -23,11 +24,10 @@ def _requirements() -> str:
 
 
 @contextmanager
-def writing_bundle(out: Path, tokenizers: Mapping[str, str], overwrite: bool) -> Iterator[Path]:
+def writing_bundle(out: Path, tokenizers: Mapping[str, str], ngrams: dict[str, Any], overwrite: bool) -> Iterator[Path]:
     """Yield the folder to write the graph and the manifest in."""
     folder.check_destination(out, overwrite, is_bundle)
     with folder.writing_folder(out, OWN_FILES) as draft:
         write_text(draft / REQUIREMENTS, _requirements())
-        for name, content in tokenizers.items():
-            write_text(draft / name, content)
+        folder.write_input_files(draft, tokenizers, ngrams)
         yield draft

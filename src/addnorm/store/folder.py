@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
+from safetensors.numpy import load, save_file
 
 from addnorm.errors import ConfigError, ModelError
 from addnorm.files import read_json, temporary_path, write_json, write_text
@@ -19,13 +20,13 @@ from addnorm.version import __version__
 
 FORMAT = 6
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
-SOURCE_TOKENIZER, REPORT = "source-tokenizer.json", "report.html"
+SOURCE_TOKENIZER, NGRAMS, REPORT = "source-tokenizer.json", "ngrams.safetensors", "report.html"
 _SUMMARY = {
     **dict.fromkeys(("columns", "split", "recipe", "metrics", "baselines"), dict),
     **dict.fromkeys(("rows", "epochs", "estimated_seconds", "best_step", "last_step", "training_seconds"), float),
     **{"task": str, "network": str, "device": str, "not_beaten": list, "command": str | None},
 }
-OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, HISTORY, REPORT)
+OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, NGRAMS, HISTORY, REPORT)
 
 
 @contextmanager
@@ -90,6 +91,19 @@ def read_tokenizers(path: Path) -> dict[str, str]:
     """Return the content of each tokenizer file in a model folder or a bundle, by file name."""
     files = [path / name for name in (TOKENIZER, SOURCE_TOKENIZER)]
     return {file.name: file.read_text(encoding="utf-8") for file in files if file.exists()}
+
+
+def read_ngrams(path: Path) -> dict[str, Any]:
+    """Return the arrays of the n-gram model in a model folder or a bundle, or {} if it has none."""
+    return load((path / NGRAMS).read_bytes()) if (path / NGRAMS).exists() else {}
+
+
+def write_input_files(path: Path, tokenizers: Mapping[str, str], ngrams: dict[str, Any]) -> None:
+    """Write the tokenizers and the n-gram model into a model folder or a bundle."""
+    for name, content in tokenizers.items():
+        write_text(path / name, content)
+    if ngrams:
+        save_file(ngrams, path / NGRAMS)
 
 
 def run_folder(out: Path) -> Path:
@@ -159,17 +173,11 @@ def writing_folder(out: Path, own_files: Sequence[str]) -> Iterator[Path]:
 
 @contextmanager
 def writing_model(
-    out: Path,
-    manifest: Mapping[str, Any],
-    tokenizers: Mapping[str, str],
-    history: Sequence[Mapping[str, Any]],
-    overwrite: bool,
+    out: Path, manifest: Mapping[str, Any], history: Sequence[Mapping[str, Any]], overwrite: bool
 ) -> Iterator[Path]:
-    """Write a model folder, yielding the path at which the caller must write the weights."""
+    """Write a model folder, yielding the folder in which the caller must write the weights and the input files."""
     check_destination(out, overwrite)
     with writing_folder(out, OWN_FILES) as draft:
         write_versioned(draft / MANIFEST, manifest)
         write_text(draft / HISTORY, "".join(json.dumps(line) + "\n" for line in history))
-        for name, content in tokenizers.items():
-            write_text(draft / name, content)
-        yield draft / WEIGHTS
+        yield draft

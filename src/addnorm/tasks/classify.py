@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, listing, suggestion
-from addnorm.inputs.base import Head
+from addnorm.inputs.base import Array, Head
+from addnorm.inputs.linear import LinearModel
 from addnorm.io.categories import category_indices, category_keys, natural_order, usual_spellings
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
@@ -29,12 +33,27 @@ MAX_CLASSES = 2000
 _MAX_PROBE_COLUMNS = 20
 
 
-def logistic(ngrams: bool) -> Any:
-    """Return an unfitted logistic regression. N-grams far outnumber rows, so they use the faster dual formulation."""
+def _logistic(features: Any, truth: Array, weights: Floats, ngrams: bool) -> Any:
+    """Fit a logistic regression. N-grams far outnumber rows, so they use the faster dual formulation."""
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
     dual = LogisticRegression(C=5, solver="liblinear", dual=True, tol=1e-2, random_state=0)
-    return dual if ngrams else LogisticRegression(max_iter=200)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return (dual if ngrams else LogisticRegression(max_iter=200)).fit(features, truth, weights)
+
+
+def binary_models(features: Any, marks: Iterable[Array], weights: Floats, ngrams: bool) -> LinearModel:
+    """Fit one logistic regression per array of 0/1 marks. Marks that never vary get a constant logit."""
+
+    def fit(one: Array) -> tuple[Floats, float]:
+        if one.min() == one.max():
+            return np.zeros(features.shape[1]), logit((one.sum() + 0.5) / (len(one) + 1))
+        model = _logistic(features, one, weights, ngrams)
+        return model.coef_[0], model.intercept_[0]
+
+    columns, biases = zip(*map(fit, marks), strict=True)
+    return LinearModel(np.column_stack(columns), np.array(biases))
 
 
 def _label_type(table: Table, target: str, classes: list[str]) -> str:
@@ -131,6 +150,12 @@ class Classify(RowTask):
             return F.binary_cross_entropy_with_logits(outputs[:, 0], classes.to(outputs.dtype), reduction="none")
         return F.cross_entropy(outputs, classes, reduction="none")
 
+    def row_losses(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
+        return -np.log(predictions[np.arange(len(truth)), truth].clip(1e-15)) * (truth >= 0)
+
+    def error_probability(self, predictions: Floats, deciding: Floats) -> Floats:
+        return 1 - predictions[np.arange(len(predictions)), deciding.argmax(axis=1)]
+
     def activate(self, outputs: Floats) -> Floats:
         logits = np.column_stack([np.zeros(len(outputs)), outputs]) if self.head.outputs == 1 else outputs
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
@@ -160,13 +185,17 @@ class Classify(RowTask):
             for n, (true, ours, p) in rows
         ]
 
-    def linear(self, features: Any, truth: NDArray[np.int64], new_features: Any, *, ngrams: bool) -> Floats:
-        from sklearn.multiclass import OneVsRestClassifier
-
-        model = (OneVsRestClassifier(logistic(ngrams)) if ngrams else logistic(ngrams)).fit(features, truth)
-        predictions = np.zeros((new_features.shape[0], len(self.classes)))
-        predictions[:, model.classes_] = model.predict_proba(new_features)
-        return predictions
+    def linear(self, features: Any, truth: NDArray[np.int64], weights: Floats, *, ngrams: bool) -> LinearModel:
+        count = len(self.classes)
+        if count == 2:
+            return binary_models(features, [truth], weights, ngrams)
+        if ngrams or len(np.unique(truth)) <= 2:
+            marks = (truth == index for index in range(count))
+            return binary_models(features, marks, weights, ngrams)._replace(one_vs_rest=True)
+        model = _logistic(features, truth, weights, ngrams)
+        weight, bias = np.zeros((features.shape[1], count)), np.full(count, -np.inf)
+        weight[:, model.classes_], bias[model.classes_] = model.coef_.T, model.intercept_
+        return LinearModel(weight, bias)
 
     def details(self, predictions: Floats, truth: NDArray[np.int64]) -> dict[str, Any]:
         predicted = np.unique(predictions.argmax(axis=1))

@@ -16,6 +16,7 @@ from scipy.special import expit, logit
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
 from addnorm.inputs.base import Array, Head
+from addnorm.inputs.linear import LinearModel
 from addnorm.io.categories import category_indices, natural_order, usual_spellings
 from addnorm.io.table import Rows, Table, match_name
 from addnorm.messages import Message, message
@@ -26,7 +27,7 @@ from addnorm.tabular.target import find_target, holds_amounts, keep_labelled, na
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import ScoredPrediction
-from addnorm.tasks.classify import MAX_CLASSES, logistic
+from addnorm.tasks.classify import MAX_CLASSES, binary_models
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -190,6 +191,12 @@ class Multilabel(RowTask):
         marks = outputs.new_tensor(truth[:, :-1])
         return F.binary_cross_entropy_with_logits(outputs, marks, reduction="none").mean(dim=1)
 
+    def row_losses(self, predictions: Floats, truth: Array) -> Floats:
+        return -np.log(np.where(truth[:, :-1] > 0, predictions, 1 - predictions).clip(1e-15)).sum(axis=1)
+
+    def error_probability(self, predictions: Floats, deciding: Floats) -> Floats:
+        return 1 - np.where(deciding >= 0.5, predictions, 1 - predictions).prod(axis=1)
+
     def activate(self, outputs: Floats) -> Floats:
         return expit(outputs)
 
@@ -212,7 +219,7 @@ class Multilabel(RowTask):
         return {
             **set_metrics(counts),
             "exact_match": float((np.ptp(rows, axis=1) == 0).mean()),
-            "log_loss": float(-np.log(np.where(true_NL, predictions, 1 - predictions).clip(1e-15)).mean()),
+            "log_loss": float(self.row_losses(predictions, truth).mean()) / len(self.classes),
         }
 
     def row_errors(self, predictions: Floats, truth: Array) -> Floats:
@@ -231,10 +238,5 @@ class Multilabel(RowTask):
         rows = zip(self.classes, scores, self.thresholds, strict=True)
         return {"classes": {name: {**score, "threshold": threshold} for name, score, threshold in rows}}
 
-    def linear(self, features: Any, truth: Array, new_features: Any, *, ngrams: bool) -> Floats:
-        def probs(marks: Array) -> Floats:
-            if not np.ptp(marks):
-                return np.full(new_features.shape[0], float(marks[0]))
-            return logistic(ngrams).fit(features, marks).predict_proba(new_features)[:, 1]
-
-        return np.column_stack([probs(marks) for marks in truth[:, :-1].T])
+    def linear(self, features: Any, truth: Array, weights: Floats, *, ngrams: bool) -> LinearModel:
+        return binary_models(features, truth[:, :-1].T, weights, ngrams)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from addnorm.config import Settings
 from addnorm.errors import DataError, plural
 from addnorm.inputs.base import Head
+from addnorm.inputs.linear import LinearModel
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, regression_metrics
@@ -112,8 +113,12 @@ class Regress(RowTask):
     def losses(self, outputs: Tensor, truth: Floats) -> Tensor:
         return (outputs[:, 0] - outputs.new_tensor((truth - self.centre) / self.scale)).square()
 
+    def row_losses(self, predictions: Floats, truth: Floats) -> Floats:
+        return np.square((predictions - truth) / self.scale)
+
     def activate(self, outputs: Floats) -> Floats:
-        return outputs[:, 0] * self.scale + self.centre
+        numbers = outputs[:, 0] * self.scale + self.centre
+        return numbers.clip(0) if self.output_activation == "relu" else numbers  # A linear model has no ReLU.
 
     def as_numbers(self, truth: Floats) -> Floats:
         return Scaler.fit(truth)(truth).astype(np.float64)[:, None]
@@ -139,7 +144,8 @@ class Regress(RowTask):
     def mean_loss(self, metrics: Metrics) -> float:
         return (metrics["rmse"] / self.scale) ** 2
 
-    def linear(self, features: Any, truth: Floats, new_features: Any, *, ngrams: bool) -> Floats:
+    def linear(self, features: Any, truth: Floats, weights: Floats, *, ngrams: bool) -> LinearModel:
         from sklearn.linear_model import Ridge
 
-        return Ridge().fit(features, truth).predict(new_features)
+        model = Ridge().fit(features, (truth - self.centre) / self.scale, weights)
+        return LinearModel(model.coef_[:, None], np.array([model.intercept_]))

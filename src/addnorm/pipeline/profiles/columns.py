@@ -8,7 +8,7 @@ import polars as pl
 
 from addnorm.config import PLAIN_MLP, Settings
 from addnorm.errors import DataError, listing
-from addnorm.inputs.linear_features import ngram_features, table_features
+from addnorm.inputs.linear import NgramFeatures, table_features
 from addnorm.io.table import Table
 from addnorm.messages import Message, lookup, message
 from addnorm.notices import collect, notify
@@ -37,7 +37,7 @@ def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Ma
         forest = RandomForestRegressor(60, min_samples_leaf=3, max_features=0.4, oob_score=True, random_state=0)
         forest.fit(table_features(sample, sample.head(1), others)[0], target)
         residuals = target - forest.oob_prediction_.reshape(target.shape)
-        ngrams = ngram_features(sample, sample.head(1), texts, as_pair=False)[0]
+        ngrams = NgramFeatures.fit(sample, texts, as_pair=False).encode(sample)
         after = RidgeCV([1.0, 3.0, 10.0], store_cv_results=True).fit(ngrams, residuals).cv_results_
     before = (residuals**2).sum(axis=1)
     gains = before[:, None] - after.reshape(len(sample), -1, 3).sum(axis=1)

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from addnorm.config import Settings
+from addnorm.config import DEFAULT_CPU_SECONDS, Settings
 from addnorm.inputs.base import Array, ForwardFn
-from addnorm.inputs.linear_features import ngram_features, table_features
+from addnorm.inputs.linear import LinearModel, NgramFeatures, table_features, text_lengths
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Rows, Table
-from addnorm.messages import lookup, message
+from addnorm.messages import Message, lookup, message
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect
 from addnorm.progress import Tick
@@ -27,8 +25,11 @@ from addnorm.tasks.base.task import Baseline
 if TYPE_CHECKING:
     from torch import Tensor
 
-# Limits on the linear baseline's training data, in cells or characters: in total, and per second of a --time budget.
-_BASELINE_SIZE, _BASELINE_RATE = 3_000_000, 10_000
+_MAX_LINEAR_SIZE = 3_000_000  # The most cells or characters that a linear model trains on.
+_CELLS_PER_SECOND = 10_000  # The cells that a table's linear model gets per second of a --time budget.
+# Cross-validating and fitting an n-gram model takes these seconds per character, and per character and output.
+_CHARACTER_SECONDS, _OUTPUT_SECONDS = 4e-6, 1.2e-6
+_NGRAM_TIME_SHARE = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,22 @@ class RowTask(LabelledTask):
         """Return the mean training loss of the rows that gave these metrics."""
         return metrics["log_loss"]
 
+    def row_losses(self, predictions: Floats, truth: Array) -> Floats:
+        """Return each row's loss, from predictions and without torch."""
+        return self.row_errors(predictions, truth)
+
+    def error_probability(self, predictions: Floats, deciding: Floats) -> Floats:
+        """Return each row's probability, by `predictions`, that the likeliest label by `deciding` is wrong.
+
+        A task with no probabilities returns ones, and then a cascade sends every row to the network.
+        """
+        return np.ones(len(predictions))
+
+    def uncertainty(self, outputs: Floats) -> Floats:
+        """Return each row's probability of a wrong prediction, by the model that gave these outputs."""
+        predictions = self.activate(outputs)
+        return self.error_probability(predictions, predictions)
+
     @abstractmethod
     def activate(self, outputs: Floats) -> Floats:
         """Turn the network's outputs into predictions."""
@@ -56,37 +73,55 @@ class RowTask(LabelledTask):
         return None
 
     @abstractmethod
-    def linear(self, features: Any, truth: Array, new_features: Any, *, ngrams: bool) -> Floats:
-        """Fit a linear model, and return its predictions for `new_features`."""
+    def linear(self, features: Any, truth: Array, weights: Floats, *, ngrams: bool) -> LinearModel:
+        """Fit a linear model to rows of the given weights. `ngrams` says that the features are many and sparse."""
 
     def predict(self, run: ForwardFn, encoded: Any, rows: Rows, tick: Tick) -> Floats:
         return self.activate(run(encoded, rows, tick))
 
+    def constant_baseline(self, train: Table, rows: int) -> Baseline:
+        """Return the training mean, or the class frequencies, as the prediction for each of `rows` rows."""
+        predictions = self.activate(np.tile(self.initial_bias(self.encode(train)), (rows, 1)))
+        return Baseline(self.constant_name, lookup("baseline-name", self.constant_name), predictions)
+
     def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
-        name = self.constant_name
-        constant = Baseline(name, lookup("baseline-name", name), constant_predictions(self, train, len(valid)))
-        texts = text_columns(inputs)
-        size = sum(int(train.strings(name).str.len_chars().sum()) for name in texts) or len(train) * len(inputs)
-        allowed = min(_BASELINE_SIZE, _BASELINE_RATE * (settings.time or np.inf))
-        description = message("baseline-n-grams" if texts else "baseline-name-linear")
-        if size > allowed and (rows := max(1000, int(len(train) * allowed / size))) < len(train):
-            train = train.take(split_rows(self.strata(train), len(train) - rows, settings.seed)[0])
-            description = message("with-remark", text=description, remark=message("count-rows", count=len(train)))
-        return [constant, Baseline("linear", description, linear_predictions(self, inputs, train, valid))]
+        sample = linear_sample(self, train, inputs, settings)
+        description = linear_description(len(sample), len(train), ngrams=bool(text_columns(inputs)))
+        predictions = linear_predictions(
+            self, inputs, train if len(sample) == len(train) else train.take(sample), valid
+        )
+        return [self.constant_baseline(train, len(valid)), Baseline("linear", description, predictions)]
 
 
-def constant_predictions(task: RowTask, train: Table, rows: int) -> Floats:
-    """Return the training mean, or the class frequencies, as the prediction for each of `rows` rows."""
-    return task.activate(np.tile(task.initial_bias(task.encode(train)), (rows, 1)))
+def linear_sample(task: RowTask, train: Table, inputs: Mapping[str, str], settings: Settings) -> Rows:
+    """Return the rows that a linear model trains on: all, or a stratified sample if time or memory is short."""
+    if texts := text_columns(inputs):
+        size, seconds = max(1, text_lengths(train, texts).sum()), settings.time or DEFAULT_CPU_SECONDS
+        affordable = _NGRAM_TIME_SHARE * seconds / (_CHARACTER_SECONDS + _OUTPUT_SECONDS * task.head.outputs)
+    else:
+        size, affordable = len(train) * len(inputs), _CELLS_PER_SECOND * (settings.time or np.inf)
+    rows = (texts and settings.ngram_rows) or max(1000, int(len(train) * min(_MAX_LINEAR_SIZE, affordable) / size))
+    if rows >= len(train):
+        return np.arange(len(train))
+    return split_rows(task.strata(train), len(train) - rows, settings.seed)[0]
+
+
+def linear_description(rows: int | None, total: int, *, ngrams: bool) -> Message:
+    """Name a linear baseline, with the number of rows that it trained on if that is less than `total`."""
+    name = message("baseline-n-grams" if ngrams else "baseline-name-linear")
+    return (
+        message("with-remark", text=name, remark=message("count-rows", count=rows)) if rows and rows < total else name
+    )
 
 
 def linear_predictions(task: RowTask, columns: Mapping[str, str], train: Table, new: Table) -> Floats:
     """Predict `new` with a linear model fitted on `train`: on n-grams if there is text, else on the other columns."""
     texts = text_columns(columns)
-    with collect(muted=True), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with collect(muted=True):
         if texts:
-            train_features, new_features = ngram_features(train, new, texts, as_pair=len(texts) == len(columns) == 2)
+            features = NgramFeatures.fit(train, texts, as_pair=len(texts) == len(columns) == 2)
+            train_features, new_features = features.encode(train), features.encode(new)
         else:
             train_features, new_features = table_features(train, new, columns)
-        return task.linear(train_features, task.encode(train), new_features, ngrams=bool(texts))
+        model = task.linear(train_features, task.encode(train), np.ones(len(train)), ngrams=bool(texts))
+        return task.activate(model.outputs(new_features))

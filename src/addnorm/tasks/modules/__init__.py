@@ -6,6 +6,7 @@ from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.span import SpanTask
 from addnorm.tasks.base.task import Task
 from addnorm.tasks.modules.base import TaskModule
+from addnorm.tasks.modules.cascade import CascadeModule
 from addnorm.tasks.modules.ensemble import EnsembleModule
 from addnorm.tasks.modules.labelled import RowModule
 from addnorm.tasks.modules.pretrain import PretrainModule
@@ -25,4 +26,6 @@ _MODULES: list[tuple[type, type, type[TaskModule]]] = [  # (task, spec, module).
 
 def module_class(task: Task, spec: NetworkSpec) -> type[TaskModule]:
     """Return the class that trains this task on this network."""
+    if spec.cascade:
+        return CascadeModule
     return next(module for tasks, specs, module in _MODULES if isinstance(task, tasks) and isinstance(spec, specs))

@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
     scores: dict[str, Any]  # The entries that the task adds to the summary.
     rows: Table | None = None  # The validation rows that were scored.
     predictions: Array | None = None  # The predictions for those rows.
+    spec: NetworkSpec | None = None  # The plan's spec, if the validation rows have changed it.
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class EnsembleModule(RowModule):
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         members, truth = len(outputs), self.dataset.train.truth[batch.targets]
-        weights_KB = self._trains_on(batch.targets) * (self.row_weights(truth) / members)
+        weights_KB = self._trains_on(batch.targets) * (self.dataset.row_weights(truth) / members)
         losses = self.task.losses(outputs.flatten(0, 1).float(), np.concatenate([truth] * members))
         return {"rows": losses @ losses.new_tensor(weights_KB.ravel())}
 
@@ -78,7 +78,7 @@ class EnsembleModule(RowModule):
 
     def _best_confidence(self, logits: Floats, truth: NDArray[Any]) -> float:
         """Return the logit scale that minimises log loss, under a prior: temperature scaling (Guo et al. 2017)."""
-        known, weights = torch.from_numpy(logits[truth >= 0]), self.row_weights(truth[truth >= 0])
+        known, weights = torch.from_numpy(logits[truth >= 0]), self.dataset.row_weights(truth[truth >= 0])
 
         def cost(log_factor: float) -> float:
             losses = self.task.losses(known * np.exp(log_factor), truth[truth >= 0]).numpy()

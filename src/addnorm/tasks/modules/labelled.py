@@ -92,9 +92,13 @@ class LabelledModule(TaskModule):
         """Return the validation error that selects the best weights. Pass `metrics` to avoid scoring again."""
         return self.task.error(metrics or self.task.score(predictions, truth))
 
+    def simple_baselines(self) -> list[Baseline]:
+        """Return the baselines that involve no neural network."""
+        train, valid = self.dataset.train.table, self.dataset.valid.table
+        return self.task.baselines(train, valid, self.spec.preprocessor.columns, self.settings)
+
     def baselines(self) -> list[Baseline]:
-        spec, train, valid = self.spec, self.dataset.train.table, self.dataset.valid.table
-        baselines = self.task.baselines(train, valid, spec.preprocessor.columns, self.settings)
+        spec, baselines = self.spec, self.simple_baselines()
         if isinstance(spec, MixedSpec) and spec.table_predictions is not None:
             baselines.append(Baseline("table-only", message("baseline-table-only"), spec.table_predictions))
         return baselines
@@ -108,18 +112,26 @@ class LabelledModule(TaskModule):
         return scores
 
     def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
-        state, rows, valid = result.state, recipe.valid_rows, self.dataset.valid
-        predictions, truth = self.restore_predictions(state.best_predictions.numpy(), rows), self.valid_truth(rows)
-        task, theirs = self.task.tuned(predictions, truth), self.score_baselines(baselines, rows)
+        state = result.state
+        predictions = self.restore_predictions(state.best_predictions.numpy(), recipe.valid_rows)
+        return self.outcome(state.network, predictions, state.progress.best["metrics"], baselines)
+
+    def outcome(
+        self, network: nn.Module, predictions: Array, metrics: Metrics, baselines: Sequence[Baseline]
+    ) -> Outcome:
+        """Compare the predictions for the first validation rows with the baselines', and tune the task on them."""
+        rows, valid = len(predictions), self.dataset.valid
+        truth, baseline_scores = self.valid_truth(rows), self.score_baselines(baselines, rows)
+        task = self.task.tuned(predictions, truth)
         error = task.error if self.headline == task.headline else lambda metrics: -metrics[self.headline]
-        ours = error(state.progress.best["metrics"])
         scores = {
+            "metrics": metrics,
             **task.details(predictions, truth),
-            "baselines": theirs,
+            "baselines": baseline_scores,
             "headline": self.headline,
-            "not_beaten": [name for name, one in theirs.items() if error(one["metrics"]) <= ours],
+            "not_beaten": [name for name, one in baseline_scores.items() if error(one["metrics"]) <= error(metrics)],
         }
-        return Outcome(task, state.network, scores, valid.whole.take(valid.rows[:rows]), predictions)
+        return Outcome(task, network, scores, valid.whole.take(valid.rows[:rows]), predictions)
 
     def repeat_settings(self, recipe: Recipe) -> dict[str, Any]:
         fewer = {"valid_rows": recipe.valid_rows} if recipe.valid_rows < len(self.dataset.valid.rows) else {}
@@ -139,20 +151,21 @@ class RowModule(LabelledModule):
     def counts(self, examples: Rows) -> dict[str, float]:
         return {"rows": len(examples)}
 
-    def row_weights(self, truth: Array) -> Floats:
-        return np.ones(len(truth)) if self.dataset.class_weights is None else self.dataset.class_weights[truth]
-
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         truth = self.dataset.train.truth[batch.targets]
         losses = self.task.losses(outputs.float(), truth)
-        return {"rows": (losses * losses.new_tensor(self.row_weights(truth))).sum()}
+        return {"rows": (losses * losses.new_tensor(self.dataset.row_weights(truth))).sum()}
 
     def valid_outputs(self, network: Any, rows: int, tick: Tick) -> Floats:
         valid = self.dataset.valid
         return run_network(network, self.spec, valid.encoded, valid.rows[:rows], self.hardware.device, tick)
 
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
-        outputs, truth = self.valid_outputs(network, rows, tick), self.valid_truth(rows)
+        return self.score_outputs(self.valid_outputs(network, rows, tick))
+
+    def score_outputs(self, outputs: Floats) -> Validation:
+        """Score the network's outputs for the first validation rows."""
+        truth = self.valid_truth(len(outputs))
         if not np.isfinite(outputs).all():
             return Validation(np.nan, np.nan, {}, outputs)
         predictions = self.task.activate(outputs)
@@ -164,6 +177,5 @@ class RowModule(LabelledModule):
         if self.dataset.class_weights is None:
             metrics = metrics or self.task.score(predictions, truth)
             return self.task.error(metrics) if by_score else self.task.mean_loss(metrics)
-        probs = predictions[np.arange(len(truth)), truth]
-        errors = self.task.row_errors(predictions, truth) if by_score else -np.log(probs.clip(1e-15))
-        return float((errors * self.row_weights(truth) * (truth >= 0)).mean())
+        errors = (self.task.row_errors if by_score else self.task.row_losses)(predictions, truth)
+        return float((errors * self.dataset.row_weights(truth) * (truth >= 0)).mean())

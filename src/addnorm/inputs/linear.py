@@ -1,0 +1,88 @@
+"""Linear models and their features: character n-grams of texts, or scaled numbers and one-hot categories."""
+
+# N rows, F features, O outputs
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.special import log_expit
+
+from addnorm.io.table import Table
+from addnorm.metrics import Floats
+from addnorm.tabular.features import Features
+from addnorm.text.language import detect_language
+from addnorm.text.ngrams import Tfidf
+from addnorm.train.batching import split_by_tokens
+
+_CHUNK_CHARACTERS = 100_000  # Bounds the memory that prediction takes.
+
+
+class LinearModel(NamedTuple):
+    """A linear model whose outputs mean what a network's do, so that a task turns both into predictions alike."""
+
+    weight: NDArray[Any]  # (F, O)
+    bias: NDArray[Any]  # (O,)
+    one_vs_rest: bool = False  # Whether each column is the logit of one class against all the others.
+
+    def outputs(self, features: Any) -> Floats:
+        """Return (N, O)."""
+        scores = np.asarray(features @ self.weight + self.bias, np.float64)
+        return log_expit(scores) if self.one_vs_rest else scores
+
+
+def text_lengths(table: Table, columns: list[str]) -> NDArray[np.int64]:
+    """Return the number of characters that each row has in these columns."""
+    return np.sum([table.strings(name).str.len_chars().fill_null(0).to_numpy() for name in columns], 0, np.int64)
+
+
+@dataclass(frozen=True)
+class NgramFeatures:
+    """The TF-IDF of each text column, side by side. A pair (a, b) instead gives min(a, b), |a - b| and the cosine."""
+
+    columns: list[str]
+    as_pair: bool
+    tfidf: Tfidf
+
+    @classmethod
+    def fit(cls, train: Table, columns: list[str], *, as_pair: bool, most: int | None = None) -> Self:
+        """Learn the n-grams of the training rows: all, or the `most` frequent."""
+        sides = [train.strings(name).fill_null("") for name in columns]
+        texts = [*(text for side in sides for text in side), "text"]  # The last keeps the vocabulary from being empty.
+        return cls(columns, as_pair, Tfidf.fit(texts, detect_language(sides[0]) != "Chinese", most))
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) * len(self.tfidf.idf) + self.as_pair
+
+    def in_chunks(self, table: Table) -> Iterator[sparse.csr_array]:
+        """Yield the features of the table's rows, in order, a bounded amount of text at a time."""
+        sides, lengths = [table.strings(name) for name in self.columns], 1 + text_lengths(table, self.columns)
+        for rows in split_by_tokens(np.arange(len(table)), lengths, _CHUNK_CHARACTERS):
+            parts = [self.tfidf.transform(side.slice(rows[0], len(rows)).fill_null("").to_list()) for side in sides]
+            if self.as_pair:
+                a, b = parts
+                parts = [a.minimum(b), abs(a - b), sparse.csr_array(a.multiply(b).sum(axis=1)[:, None])]
+            yield sparse.hstack(parts, format="csr")
+
+    def encode(self, table: Table) -> sparse.csr_array:
+        """Return (N, F)."""
+        return sparse.vstack(list(self.in_chunks(table)), format="csr")
+
+
+def table_features(train: Table, new: Table, columns: Mapping[str, str]) -> list[Any]:
+    """Return matrices for `train` and `new`, of numbers scaled as for the MLP and one-hot categories."""
+    features = Features.fit(train, columns)
+
+    def matrix(table: Table) -> Any:
+        numbers, slots = features.encode(table)
+        starts = np.arange(len(table) + 1) * slots.shape[1]
+        one_hot = sparse.csr_matrix((np.ones(slots.size), slots.ravel(), starts), shape=(len(table), features.slots))
+        if features.slots <= 200:
+            return np.hstack([numbers, one_hot.toarray()])
+        return sparse.hstack([numbers, one_hot], format="csr")
+
+    return [matrix(train), matrix(new)]

@@ -1,0 +1,73 @@
+"""Training a plan's components: the models that are fitted before the main network, and saved beside it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from addnorm.config import Settings
+from addnorm.inputs.cascade import Cascade
+from addnorm.inputs.datasets import Dataset, LabelledDataset
+from addnorm.inputs.mixed import MixedSpec
+from addnorm.inputs.text import TextSpec
+from addnorm.inputs.tokens import text_columns
+from addnorm.nn.mixed import FOLDS
+from addnorm.pipeline.plan import Plan
+from addnorm.pipeline.training import train, training_module
+from addnorm.progress import verbosity
+from addnorm.tasks.base.cascade_fitting import choose_training_rows, fit_ngram_model
+from addnorm.tasks.base.row import RowTask, linear_sample
+from addnorm.train.distributed import current_context
+from addnorm.train.schedule import Schedule
+
+
+def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
+    """Add a mixed model's ensemble and a text model's n-gram model to the plan, unless the plan holds them already."""
+    spec, task = plan.spec, plan.task
+    if not (isinstance(spec, TextSpec) and isinstance(task, RowTask) and isinstance(dataset, LabelledDataset)):
+        return plan, dataset
+    if isinstance(spec, MixedSpec):
+        spec, dataset = _with_ensemble(plan, spec, dataset)
+        plan = replace(plan, spec=spec)
+    if plan.schedule or plan.settings.ngrams is False:  # A resumed run keeps what it began with.
+        return plan, dataset
+    return _with_ngrams(plan, task, spec, dataset), dataset
+
+
+def _with_ngrams(plan: Plan, task: RowTask, spec: TextSpec, dataset: LabelledDataset) -> Plan:
+    """Fit the n-gram model, and choose the rows for BERT by how uncertain the n-gram model is out of fold."""
+    settings, table, columns = plan.settings, dataset.train.table, text_columns(spec.preprocessor.columns)
+    sample = linear_sample(task, table, spec.preprocessor.columns, settings)
+    if len(sample) < len(table):  # The count is saved, so that the run can be repeated without its time budget.
+        settings = replace(settings, ngram_rows=len(sample))
+    truth = dataset.train.truth[dataset.train.rows[sample]]
+    weights = dataset.row_weights(truth)
+    ngrams, outputs = fit_ngram_model(task, table.take(sample), columns, truth, weights, settings.seed)
+    spec = replace(spec, cascade=Cascade(ngrams))
+    if spec.base_name and spec.may_skip_rows(spec.quality):  # Random weights need every row to learn the language.
+        uncertainty, others = np.empty(len(table)), np.setdiff1d(np.arange(len(table)), sample)
+        uncertainty[sample] = task.uncertainty(outputs)
+        uncertainty[others] = task.uncertainty(ngrams.outputs(table.take(others)))
+        chosen = choose_training_rows(uncertainty, settings.seed).tolist()
+        chosen = current_context().broadcast(chosen)  # Machines may round differently.
+        if len(chosen) < len(table):
+            spec = replace(spec, training_rows=dataset.train.rows[chosen], training_share=len(chosen) / len(table))
+    return replace(plan, settings=settings, spec=spec)
+
+
+def _with_ensemble(plan: Plan, spec: MixedSpec, dataset: LabelledDataset) -> tuple[MixedSpec, LabelledDataset]:
+    """Cross-fit the tabular ensemble, so that the main network corrects out-of-fold logits on its training rows."""
+    settings = plan.settings
+    if spec.folds is None:
+        folds = np.full(len(dataset.train.whole), -1)
+        folds[dataset.train.rows] = np.random.default_rng(0).permutation(len(dataset.train.rows)) % FOLDS
+        train_part, valid_part = (replace(part, encoded=part.encoded.arrays) for part in (dataset.train, dataset.valid))
+        arrays = replace(dataset, train=train_part, valid=valid_part, folds=folds)
+        table_settings = Settings(seed=settings.seed, device=settings.device, precision=settings.precision)
+        table_plan = replace(plan, spec=spec.table, settings=table_settings)
+        recipe = spec.table.candidate(training_module(table_plan, arrays).size, table_settings).recipe
+        with verbosity(False):
+            state = train(replace(table_plan, schedule=Schedule(recipe, 0.0)), arrays).state
+        weights = {name: value.cpu().numpy() for name, value in state.network.state_dict().items()}
+        spec = replace(spec, folds=folds, table_weights=weights, table_predictions=state.best_predictions.numpy())
+    with_folds = replace(dataset.train, encoded=dataset.train.encoded._replace(folds=spec.folds))
+    return spec, replace(dataset, train=with_folds)

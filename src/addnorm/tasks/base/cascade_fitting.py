@@ -1,0 +1,108 @@
+"""Fitting a `Cascade`: its n-gram model, the rows that BERT trains on, the two models' weights, and the threshold."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize, stats
+
+from addnorm.inputs.base import Array
+from addnorm.inputs.cascade import Cascade, NgramModel, blend
+from addnorm.inputs.linear import NgramFeatures
+from addnorm.io.table import Rows, Table
+from addnorm.metrics import Floats
+from addnorm.tasks.base.row import RowTask
+
+Losses = Callable[[Floats], Floats]  # Takes outputs for some fixed rows, and returns each row's weighted loss.
+
+_FOLDS = 3
+_MAX_NGRAMS, _MAX_WEIGHTS = 200_000, 10_000_000
+# BERT trains on the most uncertain rows, up to this share of the n-gram model's expected errors, and on a sample of the
+# others. A row that is likelier than `_ALWAYS_UNCERTAIN` to be wrong is never left out, and nor is any of a small file.
+_ERRORS_COVERED, _SAMPLED_SHARE, _ALWAYS_UNCERTAIN, _MIN_TRAINING_ROWS = 0.85, 0.1, 0.3, 2000
+# The accuracy that the cascade may be expected to lose against BERT on every row: a share of the error, within limits.
+_RELATIVE_REGRET, _REGRET_LIMITS = 0.01, (0.0004, 0.002)
+_UNSEEN_REGRET = 0.25  # A pseudo-count of lost rows, so that a small validation set cannot justify skipping BERT.
+_TRUSTED_ROWS = 1000  # An n-gram model of this many training rows is kept alone unless BERT clearly adds to it.
+
+
+def _best_weights(losses: Losses, prior: Floats, outputs: Sequence[Floats]) -> list[float]:
+    """Return the non-negative weights of `blend` that minimise the loss, shrunk towards an average if rows are few."""
+    average = np.full(len(outputs), 1 / len(outputs))
+
+    def cost(weights: Floats) -> float:
+        each = losses(blend(prior, weights.tolist(), outputs))
+        return float(each.sum() + np.square(weights - average).sum()) / len(each)
+
+    return optimize.minimize(cost, average, bounds=[(0, None)] * len(outputs)).x.round(4).tolist()
+
+
+def fit_ngram_model(
+    task: RowTask, train: Table, columns: list[str], truth: Array, weights: Floats, seed: int
+) -> tuple[NgramModel, Floats]:
+    """Return an n-gram model that is calibrated by cross-validation, and its out-of-fold outputs for `train`.
+
+    For two texts, cross-validation also chooses between features that compare them and features of each alone.
+    """
+    prior = task.initial_bias(truth)
+    most = min(_MAX_NGRAMS, _MAX_WEIGHTS // len(prior) // len(columns))
+    folds = np.random.default_rng(seed).permutation(len(train)) % _FOLDS
+
+    def losses(outputs: Floats) -> Floats:
+        return weights * task.row_losses(task.activate(outputs), truth)
+
+    def fit(rows: Rows, as_pair: bool) -> NgramModel:
+        features = NgramFeatures.fit(table := train.take(rows), columns, as_pair=as_pair, most=most)
+        linear = task.linear(features.encode(table), truth[rows], weights[rows], ngrams=True)
+        return NgramModel(features, linear._replace(weight=np.ascontiguousarray(linear.weight, np.float32)), prior)
+
+    def cross_validate(as_pair: bool) -> tuple[bool, float, Floats]:
+        outputs = np.empty((len(train), len(prior)))
+        for fold in np.unique(folds):
+            held_out, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+            outputs[held_out] = fit(rest, as_pair).outputs(train.take(held_out)) if len(rest) else prior
+        (scale,) = _best_weights(losses, prior, [outputs])
+        return as_pair, scale, blend(prior, [scale], [outputs])
+
+    tried = map(cross_validate, [True, False] if len(columns) == 2 else [False])
+    as_pair, scale, outputs = min(tried, key=lambda result: losses(result[2]).sum())
+    return replace(fit(np.arange(len(train)), as_pair), scale=scale), outputs
+
+
+def choose_training_rows(uncertainty: Floats, seed: int) -> Rows:
+    """Return the rows that BERT trains on. A row's own label plays no part, which keeps BERT unbiased."""
+    order = np.argsort(-uncertainty, kind="stable")
+    covering = 1 + np.searchsorted(np.cumsum(uncertainty[order]), _ERRORS_COVERED * uncertainty.sum())
+    uncertain, easy = np.split(order, [max(int(covering), int((uncertainty > _ALWAYS_UNCERTAIN).sum()))])
+    count = max(round(_SAMPLED_SHARE * len(easy)), _MIN_TRAINING_ROWS - len(uncertain))
+    return np.sort(np.concatenate([uncertain, np.random.default_rng(seed).permutation(easy)[:count]]))
+
+
+def choose_threshold(task: RowTask, ngram_predictions: Floats, combined_predictions: Floats) -> float | None:
+    """Return the highest threshold at which little accuracy is expected to be lost, or None if BERT can be skipped.
+
+    The combined model's probabilities give each row's expected loss. Counting errors instead would be far noisier.
+    """
+    uncertainty = task.error_probability(ngram_predictions, ngram_predictions)
+    least = task.error_probability(combined_predictions, combined_predictions)
+    regret, order = task.error_probability(combined_predictions, ngram_predictions) - least, np.argsort(uncertainty)
+    allowed = len(order) * np.clip(_RELATIVE_REGRET * least.mean(), *_REGRET_LIMITS) - _UNSEEN_REGRET
+    skipped = int(np.searchsorted(np.cumsum(regret[order]), allowed, side="right"))
+    if uncertainty.min() == 1 or not skipped:
+        return 0.0
+    return float(uncertainty[order[skipped]]) if skipped < len(order) else None
+
+
+def fit_cascade(
+    task: RowTask, ngrams: NgramModel, outputs: tuple[Floats, Floats], losses: Losses, train_rows: int, may_skip: bool
+) -> Cascade:
+    """Fit the weights and the threshold on validation rows, for which `outputs` holds BERT's and the n-gram model's."""
+    network_weight, ngram_weight = _best_weights(losses, ngrams.prior, outputs)
+    cascade = Cascade(ngrams, (network_weight, ngram_weight))
+    gains = losses(outputs[1]) - losses(combined := cascade.combine(*outputs))
+    needed = stats.sem(gains) if train_rows >= _TRUSTED_ROWS and len(gains) > 1 else 0.0
+    if gains.mean() <= needed:
+        return replace(cascade, threshold=None)
+    if not may_skip:
+        return cascade
+    return replace(cascade, threshold=choose_threshold(task, task.activate(outputs[1]), task.activate(combined)))

@@ -1,0 +1,71 @@
+"""TF-IDF of character n-grams, computed on whole arrays of code points.
+
+The features equal those of scikit-learn's `TfidfVectorizer` with `sublinear_tf`. An n-gram is identified by a 64-bit
+hash and never becomes a Python string, which is several times faster and lets a model store its vocabulary as an array.
+"""
+
+# N texts, F known n-grams
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Hashes = NDArray[np.uint64]
+
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Stored vocabularies depend on this value.
+_BOUNDARY = "\0"  # No n-gram crosses this character.
+
+
+def _hashes(texts: Sequence[str], by_word: bool) -> tuple[NDArray[np.int32], Hashes]:
+    """Return the text's index and the hash of every n-gram: of 3 to 5 characters within a word, or else of 1 to 3."""
+    if by_word:
+        parts = ["".join(f" {word} {_BOUNDARY}" for word in text.lower().split()) for text in texts]
+    else:
+        parts = [re.sub(r"\s\s+", " ", text.lower()) + _BOUNDARY for text in texts]
+    points = np.frombuffer("".join(parts).encode("utf-32-le", errors="replace"), "<u4")
+    owners = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part) for part in parts])
+    starts, hashes, found = np.arange(len(points)), np.zeros(len(points), np.uint64), []
+    for length in range(1, 6 if by_word else 4):
+        goes_on = points[starts + length - 1] != ord(_BOUNDARY)
+        starts = starts[goes_on]
+        hashes = (hashes[goes_on] + points[starts + length - 1]) * _MULTIPLIER
+        if length >= (3 if by_word else 1):
+            found.append((owners[starts], hashes))
+    rows, all_hashes = zip(*found, strict=True)
+    return np.concatenate(rows), np.concatenate(all_hashes)
+
+
+@dataclass(frozen=True)
+class Tfidf:
+    """A fitted vocabulary of n-grams."""
+
+    by_word: bool  # Whether n-grams stay within words, as suits a language that is written with spaces.
+    hashes: Hashes  # (F,), in ascending order.
+    idf: NDArray[np.float32]  # (F,)
+
+    @classmethod
+    def fit(cls, texts: Sequence[str], by_word: bool, most: int | None = None) -> Self:
+        """Learn every n-gram of the texts, or the `most` that occur in the most texts."""
+        rows, hashes = _hashes(texts, by_word)
+        known, columns = np.unique(hashes, return_inverse=True)
+        counts = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape=(len(texts), len(known)))
+        frequencies = np.bincount(counts.indices, minlength=len(known))
+        kept = np.sort(np.argsort(-frequencies, kind="stable")[:most])
+        return cls(by_word, known[kept], (np.log((1 + len(texts)) / (1 + frequencies[kept])) + 1).astype(np.float32))
+
+    def transform(self, texts: Sequence[str]) -> sparse.csr_array:
+        """Return (N, F). Each row has length 1, unless the text has no known n-gram."""
+        rows, hashes = _hashes(texts, self.by_word)
+        order = np.argsort(hashes)  # A binary search for sorted values stays in the CPU's cache.
+        rows, hashes = rows[order], hashes[order]
+        columns = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1).astype(np.int32)
+        known = self.hashes[columns] == hashes
+        matrix = sparse.csr_array((np.ones(known.sum()), (rows[known], columns[known])), (len(texts), len(self.idf)))
+        matrix.data = (1 + np.log(matrix.data)) * self.idf[matrix.indices]
+        matrix.data /= np.repeat(np.sqrt(matrix.multiply(matrix).sum(axis=1)), np.diff(matrix.indptr))
+        return matrix
