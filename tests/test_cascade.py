@@ -4,13 +4,24 @@ import json
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 import torch
 import transformers
-from conftest import FILLER, QUICK, close_records, ctrl_c_at, make_complaints, make_reviews, module_for, said
+from conftest import (
+    FILLER,
+    QUICK,
+    close_records,
+    ctrl_c_at,
+    make_complaints,
+    make_listings,
+    make_reviews,
+    module_for,
+    said,
+)
 from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,8 +36,9 @@ from addnorm.inputs.cascade import NgramModel
 from addnorm.notices import collect
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.service import PredictRequest, Service
-from addnorm.tasks.base.cascade_fitting import choose_threshold, choose_training_rows, fit_cascade
+from addnorm.tasks.base.cascade_fitting import Targets, choose_threshold, choose_training_rows, fit_cascade
 from addnorm.tasks.classify import Classify
+from addnorm.tasks.multilabel import Multilabel
 
 BINARY = Classify(target="label", classes=["no", "yes"])
 
@@ -210,6 +222,11 @@ def test_a_resumed_run_gives_the_same_files(tiny_bert, tmp_path):
         assert (tmp_path / "whole" / name).read_bytes() == (tmp_path / "resumed" / name).read_bytes()
 
 
+def test_bert_learns_alone_too(model, reviews_model, labeller):
+    for summary in (model.summary, addnorm.load(reviews_model).summary, addnorm.load(labeller).summary):
+        assert summary["bert_metrics"][summary["headline"]] > 0.9
+
+
 def test_the_ngram_model_can_be_left_out(tiny_bert, tmp_path):
     model = addnorm.fit(make_reviews(60), base=tiny_bert, steps=1, ngrams=False, out=tmp_path / "m", verbose=False)
     assert not (tmp_path / "m" / "ngrams.safetensors").exists() and "efforts" not in model.summary
@@ -222,6 +239,40 @@ def test_class_weights_reach_the_ngram_model(tiny_bert):
         return model.evaluate(VALID)["classes"]["好评"]["recall"]
 
     assert recall() < 0.9 and recall(class_weight={"好评": 10}) > 0.97
+
+
+@pytest.mark.parametrize("leak", ["copies", "groups", "time"])
+def test_rows_that_resemble_each_other_do_not_make_the_ngrams_overconfident(tiny_bert, leak):
+    """Each shop has a random label, so a new shop's label cannot be known: the right log loss is log(2)."""
+    rng, shops = np.random.default_rng(0), np.repeat(np.arange(200), 5)
+    names = ["".join(map(chr, rng.integers(0x4E00, 0x5200, 6))) for _ in range(200)]
+    texts = [names[shop] + ("" if leak == "copies" else "".join(rng.choice(list(FILLER), 3))) for shop in shops]
+    rows = pl.DataFrame({"review": texts, "label": rng.integers(2, size=200)[shops], "shop": shops})
+    split = {"copies": {"valid": rows[900:]}, "groups": {"split_by_group": "shop"}, "time": {"split_by_time": "shop"}}
+    settings = {"ignore": ["shop"], "types": {"review": "text"}, "steps": 1, "verbose": False, **split[leak]}
+    model = addnorm.fit(rows[:900], "label", base=tiny_bert, **settings)
+    assert model.evaluate(rows[900:], effort="low")["metrics"]["log_loss"] < np.log(2) + 0.08
+
+
+def test_fit_refuses_an_effort():
+    with pytest.raises(AddnormError, match="predict, evaluate or serve"):
+        addnorm.fit(TRAIN, "label", effort="low")
+
+
+def test_two_texts_are_compared_only_where_that_predicts_better(tiny_bert):
+    reviews, others = make_reviews(400), make_reviews(400, 1)["review"]
+    is_copy = pl.int_range(400) % 2 == 0
+    copies = reviews.with_columns(label=is_copy, other=pl.when(is_copy).then("review").otherwise(others))
+    for rows, as_pair in [(copies, True), (reviews.with_columns(other=others), False)]:
+        assert module_for(rows, target="label", base=tiny_bert).spec.cascade.to_json()["as_pair"] == as_pair
+
+
+def test_text_beside_other_columns_sends_every_row_to_the_network(mixed_model, monkeypatch):
+    model, rows = addnorm.load(mixed_model), make_listings(30, 5)
+    assert model.summary["efforts"]["auto"]["bert_share"] == 1
+    whole = model.predict(rows)["prediction"].to_numpy()
+    monkeypatch.setattr("addnorm.predictor._CHUNK_ROWS", 7)
+    np.testing.assert_allclose(model.predict(rows)["prediction"], whole, rtol=1e-5)
 
 
 def test_several_labels_and_numbers_fall_back_too(tiny_bert):
@@ -250,10 +301,8 @@ def simulated(rows, seed, network_signal=1.5):
 
 
 def fitted_cascade(truth, network, ngrams):
-    def losses(outputs):
-        return BINARY.row_losses(BINARY.activate(outputs), truth)
-
-    return fit_cascade(BINARY, NgramModel(None, None, np.zeros(1)), (network, ngrams), losses, 5000, may_skip=True)
+    valid = Targets(BINARY, truth, np.ones(len(truth)))
+    return fit_cascade(valid, NgramModel(None, None, np.zeros(1)), (network, ngrams), 5000, may_skip=True)
 
 
 def test_the_weights_undo_overconfidence_and_both_sides_of_the_threshold_are_calibrated():
@@ -278,4 +327,11 @@ def test_a_network_that_outputs_noise_costs_no_accuracy(seed):
 
 def test_a_few_validation_rows_cannot_justify_skipping_bert():
     _, network, ngrams = simulated(30, 0)
-    assert choose_threshold(BINARY, BINARY.activate(ngrams), BINARY.activate(network + ngrams)) == 0
+    assert choose_threshold(BINARY, ngrams, network + ngrams) == 0
+
+
+def test_a_rare_label_with_a_low_threshold_still_reaches_bert():
+    ngrams, combined = np.tile(logit([0.99, 0.15]), (1000, 1)), np.tile(logit([[0.99, 0.45], [0.99, 0.01]]), (500, 1))
+    task = Multilabel(target="label", classes=["common", "rare"], thresholds=[0.5, 0.5])
+    assert choose_threshold(task, ngrams, combined) is None
+    assert choose_threshold(replace(task, thresholds=[0.5, 0.2]), ngrams, combined) <= task.uncertainty(ngrams)[0]

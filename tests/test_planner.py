@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 import torch
-from conftest import ctrl_c_at, make_homes, make_reviews, said, save_bert
+from conftest import ctrl_c_at, make_entities, make_homes, make_questions, make_reviews, module_for, said, save_bert
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -80,6 +80,27 @@ def test_the_recipe_follows_the_flags_and_the_machine(deep_bert, machine, monkey
     assert (len(layers), sum(not layer.attention.qkv.weight.requires_grad for layer in layers)) == expected[:2]
 
 
+REVIEWS = make_reviews(2600)
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (REVIEWS, (6, 4, 1)),  # The n-grams leave BERT 2,000 of the rows.
+        (REVIEWS.with_columns(other=make_reviews(2600, 1)["review"]), (12, 6, 1)),
+        (make_reviews(4000).with_columns(title=make_reviews(4000, 1)["review"]), (6, 4, 1)),
+        (make_entities(2600), (12, 6, 2)),
+        (make_questions(2600), (12, 6, 2)),
+    ],
+    ids=["text", "pair", "title and text", "entities", "answers"],
+)
+def test_each_kind_of_input_has_its_own_default(deep_bert, machine, data, expected):
+    machine(0.1)
+    module = module_for(data, base=deep_bert)
+    chosen = module.spec.candidate(module.size, module.settings)
+    assert (chosen.settings.layers, chosen.settings.freeze, module.size.epochs(chosen.recipe)) == expected
+
+
 @given(st.integers(1, 24), st.none() | st.integers(1, 24), st.none() | st.integers(0, 24), st.sampled_from(PRESETS))
 def test_a_shortcut_keeps_what_the_user_gave_and_fits_the_base(depth, layers, freeze, shortcut):
     layers = layers and min(layers, depth)
@@ -120,7 +141,8 @@ def test_the_printed_command_and_a_resumed_run_need_no_clock(deep_bert, machine,
 def test_a_network_that_does_not_beat_the_ngrams_says_so_first(deep_bert, machine, run):
     machine(1)
     DATA.write_csv("reviews.csv")
-    first = run("fit", "reviews.csv", "--base", deep_bert, "--steps", 6, "--device", "cpu").stdout.splitlines()[0]
+    words = ["fit", "reviews.csv", "--base", deep_bert, "--steps", 6, "--device", "cpu", "--set", "ngrams=false"]
+    first = run(*words).stdout.splitlines()[0]
     assert "does not beat" in first and "n-gram baseline" in first and "--quality best" in first
 
 
@@ -150,6 +172,10 @@ def test_a_recipe_that_proves_too_slow_gives_way_to_the_next(deep_bert, machine)
 def test_only_a_short_run_goes_without_dropout_and_at_a_higher_rate(epochs, expected):
     spelt = TEXT_PRESETS.balanced.resolve_settings(BertConfig(vocab_size=1), Settings(), 4e-5, epochs)
     assert (spelt.dropout, spelt.lr) == expected
+
+
+def test_a_short_run_of_two_layers_doubles_the_rate_again():
+    assert CASCADE_PRESETS.balanced.resolve_settings(BertConfig(vocab_size=1), Settings(), 4e-5, 1).lr == 2e-4
 
 
 def test_a_gpu_takes_no_shortcut(deep_bert, machine, monkeypatch):

@@ -18,9 +18,9 @@ from addnorm.report.page import embedded_findings
 
 SECTIONS = {
     "homes_model": "curves residuals columns mistakes",
-    "reviews_model": "curves confusion classes calibration mistakes words",
-    "mixed_model": "curves residuals columns mistakes words",
-    "labeller": "curves classes calibration mistakes words",
+    "reviews_model": "efforts curves confusion classes calibration mistakes words",
+    "mixed_model": "efforts curves residuals columns mistakes words",
+    "labeller": "efforts curves classes calibration mistakes words",
     "tagger": "curves classes calibration mistakes",
     "answerer": "curves calibration mistakes",
     "translator": "curves mistakes",

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import addnorm
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.batcher import Batcher
-from addnorm.serving.service import Service
+from addnorm.serving.service import PredictRequest, Service
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("released/*/*/expected.json"))
 FOLDERS = [folder for folder in FOLDERS if folder.name != "estimators"]
@@ -59,7 +59,7 @@ def test_every_task_is_served_as_it_predicts_and_as_its_schema_says(folder):
 
 def test_a_bert_with_no_head_serves_embeddings_and_a_hub_classifier_takes_pairs(tmp_path):
     model = addnorm.load(save_bert(tmp_path / "a", transformers.BertModel))
-    reply = Service(model).answer([[{"text": "好香"}]])[0]
+    reply = Service(model).answer([PredictRequest([{"text": "好香"}])])[0]
     assert reply["predictions"] == close_records([{"prediction": model.embed(["好香"])[0].tolist()}])
     model = addnorm.load(save_bert(tmp_path / "b", transformers.BertForSequenceClassification))
     reply = TestClient(app_for(Service(model))).post("/predict", json={"rows": [{"text": "好", "text_pair": "差"}]})
@@ -113,11 +113,13 @@ ONE_ODD = [USUAL | {name: cell} for name, cells in CELLS.items() for cell in cel
 @example([[USUAL | {"area": "1.500"}], [USUAL | {"area": "80.5"}]])
 @example([[USUAL], [USUAL | {"city": "拉萨"}, USUAL]])
 def test_a_request_gets_the_answer_and_the_notes_that_it_would_alone(dated, requests):
-    assert dated.answer(requests) == close_records([dated.answer([rows])[0] for rows in requests])
+    requests = list(map(PredictRequest, requests))
+    assert dated.answer(requests) == close_records([dated.answer([one])[0] for one in requests])
 
 
 def test_one_requests_error_reaches_no_other(pretrained):
-    good, bad = Service(addnorm.load(pretrained)).answer([[{"text": "一[MASK]丂"}], [{"text": "一丁"}]])
+    requests = [PredictRequest([{"text": text}]) for text in ("一[MASK]丂", "一丁")]
+    good, bad = Service(addnorm.load(pretrained)).answer(requests)
     assert good == {"predictions": [{"prediction": "一丁丂"}], "warnings": []} and "[MASK]" in str(bad)
 
 
@@ -127,11 +129,11 @@ def test_waiting_requests_share_a_pass(batch_rows, passes):
 
     def answer(requests):
         seen.append(len(requests))
-        return [rows[0] for rows in requests]
+        return [one.rows[0] for one in requests]
 
     async def ask():
         batcher = Batcher(answer, batch_rows, 9)
-        return await asyncio.gather(*(batcher.submit([{"n": n}]) for n in range(5)))
+        return await asyncio.gather(*(batcher.submit(PredictRequest([{"n": n}])) for n in range(5)))
 
     assert asyncio.run(ask()) == [{"n": n} for n in range(5)] and seen == passes
 

@@ -93,9 +93,8 @@ def test_early_stopping_keeps_the_best_weights_and_batchnorm_statistics():
 def test_a_text_model_keeps_its_most_accurate_weights(tiny_bert):
     valid = make_reviews(100, 1)
     valid = valid.with_columns(valid["label"].clone().scatter(range(30), "好评"))  # Wrong labels punish confidence.
-    model = fit(
-        make_reviews(400), "label", valid=valid, base=tiny_bert, epochs=8, lr=3e-3, patience=0, validate_every=5
-    )
+    settings = {"epochs": 8, "lr": 3e-3, "patience": 0, "validate_every": 5, "ngrams": False}
+    model = fit(make_reviews(400), "label", valid=valid, base=tiny_bert, **settings)
     accuracies, losses = ([entry["metrics"][name] for entry in model.history] for name in ("accuracy", "log_loss"))
     assert model.evaluate(valid)["metrics"]["accuracy"] == max(accuracies) > accuracies[0]
     assert model.summary["metrics"]["log_loss"] == min(

@@ -66,7 +66,7 @@ def test_an_exported_pretrained_model_gives_the_same_ids_and_logits(run, corpus,
 @pytest.mark.parametrize("labels", [["差", "好"], ["a", "b", "c"], [1000.5, 2000.25, 3500.0]])
 def test_an_exported_fine_tuned_model_gives_the_same_answers(tiny_bert, tmp_path, labels):
     data = make_reviews(60).with_columns(label=pl.Series((labels * 30)[:60]))
-    model = addnorm.fit(data, "label", base=tiny_bert, steps=5, lr=0.01, verbose=False)
+    model = addnorm.fit(data, "label", base=tiny_bert, steps=5, lr=0.01, ngrams=False, verbose=False)
     model.export(tmp_path / "hf", format="hf")
     network, tokenizer = reference(tmp_path / "hf", transformers.AutoModelForSequenceClassification)
     logits, ours = network(**tokenizer(TEXTS, padding=True, return_tensors="pt")).logits, model.predict(TEXTS)

@@ -165,9 +165,11 @@ class CascadePredictor(Predictor):
         outputs = self.cascade.ngrams.outputs(table)
         return outputs, np.flatnonzero(self.cascade.asks_network(self.task.uncertainty(outputs), self.effort))
 
-    def encode(self, table: Table) -> list[Any]:
+    def encode(self, table: Table) -> Any:
+        """Encode only the rows that go to BERT, with the same notices as `predictions` gives."""
         table = self.task.schema.select(table, self.columns)
-        return list(self.preprocessor.encode_chunks(table, [self._ngrams_first(table)[1]]))
+        (encoded,) = self.preprocessor.encode_chunks(table, [self._ngrams_first(table)[1]])
+        return encoded
 
     def predictions(self, table: Table) -> Array:
         table = self.task.schema.select(table, self.columns)

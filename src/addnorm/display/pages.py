@@ -77,6 +77,10 @@ def _recipe(facts: Facts) -> Message:
     return message("plan-named-recipe", quality=facts["quality"], recipe=recipe) if facts["quality"] else recipe
 
 
+def _ngrams(bert_rows: int, total: int) -> Message:
+    return message("plan-ngrams" if bert_rows == total else "plan-ngrams-choose-rows", count=bert_rows, total=total)
+
+
 def plan_rows(facts: Facts) -> list[list[str]]:
     """Return the plan as [label, value] rows. `inspect` knows no device or schedule, and without a target no task."""
     reading = [lookup("read-as", name, value=value) for name, value in facts["read_as"].items()]
@@ -94,8 +98,7 @@ def plan_rows(facts: Facts) -> list[list[str]]:
             lines.append([message("label-base"), message("with-remark", text=facts["base"], remark=remark)])
         lines.append([message("label-network"), facts["network"]])
     if "bert_rows" in facts:
-        id = "plan-ngrams" if facts["bert_rows"] == facts["split"]["train"] else "plan-ngrams-choose-rows"
-        lines.append([message("label-ngrams"), message(id, count=facts["bert_rows"], total=facts["split"]["train"])])
+        lines.append([message("label-ngrams"), _ngrams(facts["bert_rows"], facts["split"]["train"])])
     if "quality" in facts:
         lines.append([message("label-recipe"), _recipe(facts)])
     if "recipe" in facts:

@@ -31,6 +31,5 @@ def stored_spec(saved: Mapping[str, Any], tokenizers: Mapping[str, str], ngrams:
     spec = SPECS[kind].from_json(inputs, tokenizers)
     if "cascade" not in inputs:
         return spec
-    return replace(
-        spec, cascade=Cascade.from_stored(inputs["cascade"], ngrams, text_columns(spec.preprocessor.columns))
-    )
+    columns = text_columns(spec.preprocessor.columns)
+    return replace(spec, cascade=Cascade.from_stored(inputs["cascade"], ngrams, columns))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from addnorm.config import Settings
+from addnorm.inputs.base import Array
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.datasets import Dataset, LabelledDataset
 from addnorm.inputs.mixed import MixedSpec
@@ -14,7 +15,7 @@ from addnorm.nn.mixed import FOLDS
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.training import train, training_module
 from addnorm.progress import verbosity
-from addnorm.tasks.base.cascade_fitting import choose_training_rows, fit_ngram_model
+from addnorm.tasks.base.cascade_fitting import Targets, assign_folds, choose_training_rows, fit_ngram_model, recalibrate
 from addnorm.tasks.base.row import RowTask, linear_sample
 from addnorm.train.distributed import current_context
 from addnorm.train.schedule import Schedule
@@ -35,14 +36,18 @@ def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
 
 def _with_ngrams(plan: Plan, task: RowTask, spec: TextSpec, dataset: LabelledDataset) -> Plan:
     """Fit the n-gram model, and choose the rows for BERT by how uncertain the n-gram model is out of fold."""
-    settings, table, columns = plan.settings, dataset.train.table, text_columns(spec.preprocessor.columns)
-    sample = linear_sample(task, table, spec.preprocessor.columns, settings)
-    if len(sample) < len(table):  # The count is saved, so that the run can be repeated without its time budget.
-        settings = replace(settings, ngram_rows=len(sample))
-    truth = dataset.train.truth[dataset.train.rows[sample]]
-    weights = dataset.row_weights(truth)
-    ngrams, outputs = fit_ngram_model(task, table.take(sample), columns, truth, weights, settings.seed)
-    spec = replace(spec, cascade=Cascade(ngrams))
+    settings, table, inputs = plan.settings, dataset.train.table, spec.preprocessor.columns
+    columns, sample = text_columns(inputs), linear_sample(task, table, inputs, settings)
+    if min(len(sample), len(linear_sample(task, table, inputs, replace(settings, time=None)))) < len(table):
+        settings = replace(settings, ngram_rows=len(sample))  # So that the run can be repeated without its --time.
+
+    def targets(truth: Array) -> Targets:
+        return Targets(task, truth, dataset.row_weights(truth))
+
+    rows, valid, group = dataset.train.rows, dataset.valid, settings.split_by_group
+    folds = assign_folds(sampled := table.take(sample), [group] if group else columns, settings.seed)
+    ngrams, outputs = fit_ngram_model(sampled, columns, targets(dataset.train.truth[rows[sample]]), folds)
+    spec = replace(spec, cascade=Cascade(recalibrate(ngrams, valid.table, targets(valid.truth[valid.rows]))))
     if spec.base_name and spec.may_skip_rows(spec.quality):  # Random weights need every row to learn the language.
         uncertainty, others = np.empty(len(table)), np.setdiff1d(np.arange(len(table)), sample)
         uncertainty[sample] = task.uncertainty(outputs)
@@ -50,7 +55,7 @@ def _with_ngrams(plan: Plan, task: RowTask, spec: TextSpec, dataset: LabelledDat
         chosen = choose_training_rows(uncertainty, settings.seed).tolist()
         chosen = current_context().broadcast(chosen)  # Machines may round differently.
         if len(chosen) < len(table):
-            spec = replace(spec, training_rows=dataset.train.rows[chosen], training_share=len(chosen) / len(table))
+            spec = replace(spec, training_rows=rows[chosen], training_share=len(chosen) / len(table))
     return replace(plan, settings=settings, spec=spec)
 
 

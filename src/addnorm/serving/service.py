@@ -80,7 +80,7 @@ class Service:
     def _predict(self, request: PredictRequest) -> pl.DataFrame:
         rows, effort = request
         if self.embeds:
-            vectors = self.model.embed([row["text"] for row in rows], effort=effort)  # An effort is refused.
+            vectors = self.model.embed([row["text"] for row in rows], effort=effort)  # `embed` refuses any effort.
             return pl.Series("prediction", vectors).arr.to_list().to_frame()
         given = len({name for row in rows for name in row})
         return pl.DataFrame(self.model.predict(rows, effort=effort).get_columns()[given:])

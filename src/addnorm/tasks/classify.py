@@ -153,7 +153,7 @@ class Classify(RowTask):
     def row_losses(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
         return -np.log(predictions[np.arange(len(truth)), truth].clip(1e-15)) * (truth >= 0)
 
-    def error_probability(self, predictions: Floats, deciding: Floats) -> Floats:
+    def expected_error(self, predictions: Floats, deciding: Floats) -> Floats:
         return 1 - predictions[np.arange(len(predictions)), deciding.argmax(axis=1)]
 
     def activate(self, outputs: Floats) -> Floats:

@@ -194,8 +194,14 @@ class Multilabel(RowTask):
     def row_losses(self, predictions: Floats, truth: Array) -> Floats:
         return -np.log(np.where(truth[:, :-1] > 0, predictions, 1 - predictions).clip(1e-15)).sum(axis=1)
 
-    def error_probability(self, predictions: Floats, deciding: Floats) -> Floats:
-        return 1 - np.where(deciding >= 0.5, predictions, 1 - predictions).prod(axis=1)
+    def expected_error(self, predictions: Floats, deciding: Floats) -> Floats:
+        """Return each row's expected number of wrong labels, weighted so that the tuned thresholds minimise it."""
+        thresholds = np.array(self.thresholds)
+        costs = np.where(deciding >= thresholds, thresholds * (1 - predictions), (1 - thresholds) * predictions)
+        return 2 * costs.sum(axis=1)
+
+    def uncertainty(self, outputs: Floats) -> Floats:
+        return 1 - expit(np.abs(outputs)).prod(axis=1)  # The thresholds play no part, as they are tuned later.
 
     def activate(self, outputs: Floats) -> Floats:
         return expit(outputs)

@@ -1,5 +1,6 @@
 """One `DataProfile` for each format of data: labelled rows, sentence pairs, and a corpus."""
 
+from addnorm.errors import ConfigError
 from addnorm.inputs.datasets import Dataset
 from addnorm.pipeline.plan import DataChanged, Plan
 from addnorm.pipeline.profiles.base import DataProfile
@@ -19,6 +20,8 @@ PROFILES: dict[DataFormat, type[DataProfile]] = {
 
 def profile_data(source: Source) -> DataProfile:
     """Choose the task, and profile the data for it."""
+    if source.settings.effort:
+        raise ConfigError("effort is a setting of prediction. Give --effort to predict, evaluate or serve instead.")
     task, reason = choose_task(source.table, source.settings)
     return PROFILES[task.data_format].of(source, task, reason)
 

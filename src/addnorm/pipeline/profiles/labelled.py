@@ -111,8 +111,8 @@ class LabelledProfile(DataProfile):
         """The settings that have no effect on this model."""
         others = [name for name in (*PRETRAINING, *TRANSLATING, "span_ends") if name not in self.task.settings]
         others += ["truncate"] * self.task.names_its_inputs
-        may_keep_ngrams = self.language and isinstance(self.task, RowTask)
-        others += ["effort"] if may_keep_ngrams else ["effort", *["ngrams"] * bool(self.settings.ngrams), "ngram_rows"]
+        if not (self.language and isinstance(self.task, RowTask)):  # For such a model, `ngrams=false` already holds.
+            others += ["ngrams", "ngram_rows"] if self.settings.ngrams else ["ngram_rows"]
         if self.language is None:
             return [*others, *TEXT_NETWORK]
         if self.base:

@@ -1,9 +1,11 @@
 """Fitting a `Cascade`: its n-gram model, the rows that BERT trains on, the two models' weights, and the threshold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from scipy import optimize, stats
 
 from addnorm.inputs.base import Array
@@ -13,9 +15,8 @@ from addnorm.io.table import Rows, Table
 from addnorm.metrics import Floats
 from addnorm.tasks.base.row import RowTask
 
-Losses = Callable[[Floats], Floats]  # Takes outputs for some fixed rows, and returns each row's weighted loss.
-
 _FOLDS = 3
+_SIGNIFICANT_GAIN = 2.0  # The fall in total log loss that one more parameter gives by chance 5% of the time.
 _MAX_NGRAMS, _MAX_WEIGHTS = 200_000, 10_000_000
 # BERT trains on the most uncertain rows, up to this share of the n-gram model's expected errors, and on a sample of the
 # others. A row that is likelier than `_ALWAYS_UNCERTAIN` to be wrong is never left out, and nor is any of a small file.
@@ -26,30 +27,43 @@ _UNSEEN_REGRET = 0.25  # A pseudo-count of lost rows, so that a small validation
 _TRUSTED_ROWS = 1000  # An n-gram model of this many training rows is kept alone unless BERT clearly adds to it.
 
 
-def _best_weights(losses: Losses, prior: Floats, outputs: Sequence[Floats]) -> list[float]:
+class Targets(NamedTuple):
+    """The true values of some rows, and each row's weight in the loss."""
+
+    task: RowTask
+    truth: Array
+    weights: Floats
+
+    def losses(self, outputs: Floats) -> Floats:
+        return self.weights * self.task.row_losses(self.task.activate(outputs), self.truth)
+
+
+def _best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> list[float]:
     """Return the non-negative weights of `blend` that minimise the loss, shrunk towards an average if rows are few."""
     average = np.full(len(outputs), 1 / len(outputs))
 
     def cost(weights: Floats) -> float:
-        each = losses(blend(prior, weights.tolist(), outputs))
+        each = targets.losses(blend(prior, weights.tolist(), outputs))
         return float(each.sum() + np.square(weights - average).sum()) / len(each)
 
     return optimize.minimize(cost, average, bounds=[(0, None)] * len(outputs)).x.round(4).tolist()
 
 
-def fit_ngram_model(
-    task: RowTask, train: Table, columns: list[str], truth: Array, weights: Floats, seed: int
-) -> tuple[NgramModel, Floats]:
+def assign_folds(table: Table, columns: list[str], seed: int) -> Rows:
+    """Return each row's fold. Rows that are equal in `columns` share a fold, so that no row's copy predicts it."""
+    keys = pl.select(pl.concat_str([table.strings(name).fill_null("") for name in columns], separator="\0"))
+    groups = keys.to_series().rank("dense").to_numpy() - 1
+    return np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % _FOLDS
+
+
+def fit_ngram_model(train: Table, columns: list[str], targets: Targets, folds: Rows) -> tuple[NgramModel, Floats]:
     """Return an n-gram model that is calibrated by cross-validation, and its out-of-fold outputs for `train`.
 
     For two texts, cross-validation also chooses between features that compare them and features of each alone.
     """
+    task, truth, weights = targets
     prior = task.initial_bias(truth)
     most = min(_MAX_NGRAMS, _MAX_WEIGHTS // len(prior) // len(columns))
-    folds = np.random.default_rng(seed).permutation(len(train)) % _FOLDS
-
-    def losses(outputs: Floats) -> Floats:
-        return weights * task.row_losses(task.activate(outputs), truth)
 
     def fit(rows: Rows, as_pair: bool) -> NgramModel:
         features = NgramFeatures.fit(table := train.take(rows), columns, as_pair=as_pair, most=most)
@@ -61,12 +75,20 @@ def fit_ngram_model(
         for fold in np.unique(folds):
             held_out, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
             outputs[held_out] = fit(rest, as_pair).outputs(train.take(held_out)) if len(rest) else prior
-        (scale,) = _best_weights(losses, prior, [outputs])
+        (scale,) = _best_weights(targets, prior, [outputs])
         return as_pair, scale, blend(prior, [scale], [outputs])
 
     tried = map(cross_validate, [True, False] if len(columns) == 2 else [False])
-    as_pair, scale, outputs = min(tried, key=lambda result: losses(result[2]).sum())
+    as_pair, scale, outputs = min(tried, key=lambda result: targets.losses(result[2]).sum())
     return replace(fit(np.arange(len(train)), as_pair), scale=scale), outputs
+
+
+def recalibrate(ngrams: NgramModel, table: Table, valid: Targets) -> NgramModel:
+    """Refit the temperature on the validation rows, if they clearly differ from the training rows in difficulty."""
+    outputs = ngrams.outputs(table)
+    (factor,) = _best_weights(valid, ngrams.prior, [outputs])
+    gain = valid.losses(outputs).sum() - valid.losses(blend(ngrams.prior, [factor], [outputs])).sum()
+    return replace(ngrams, scale=ngrams.scale * factor) if gain > _SIGNIFICANT_GAIN else ngrams
 
 
 def choose_training_rows(uncertainty: Floats, seed: int) -> Rows:
@@ -78,14 +100,14 @@ def choose_training_rows(uncertainty: Floats, seed: int) -> Rows:
     return np.sort(np.concatenate([uncertain, np.random.default_rng(seed).permutation(easy)[:count]]))
 
 
-def choose_threshold(task: RowTask, ngram_predictions: Floats, combined_predictions: Floats) -> float | None:
+def choose_threshold(task: RowTask, ngram_outputs: Floats, combined_outputs: Floats) -> float | None:
     """Return the highest threshold at which little accuracy is expected to be lost, or None if BERT can be skipped.
 
-    The combined model's probabilities give each row's expected loss. Counting errors instead would be far noisier.
+    The combined model's probabilities give each row's expected error. Counting errors instead would be far noisier.
     """
-    uncertainty = task.error_probability(ngram_predictions, ngram_predictions)
-    least = task.error_probability(combined_predictions, combined_predictions)
-    regret, order = task.error_probability(combined_predictions, ngram_predictions) - least, np.argsort(uncertainty)
+    uncertainty, combined = task.uncertainty(ngram_outputs), task.activate(combined_outputs)
+    least = task.expected_error(combined, combined)
+    regret, order = task.expected_error(combined, task.activate(ngram_outputs)) - least, np.argsort(uncertainty)
     allowed = len(order) * np.clip(_RELATIVE_REGRET * least.mean(), *_REGRET_LIMITS) - _UNSEEN_REGRET
     skipped = int(np.searchsorted(np.cumsum(regret[order]), allowed, side="right"))
     if uncertainty.min() == 1 or not skipped:
@@ -94,15 +116,16 @@ def choose_threshold(task: RowTask, ngram_predictions: Floats, combined_predicti
 
 
 def fit_cascade(
-    task: RowTask, ngrams: NgramModel, outputs: tuple[Floats, Floats], losses: Losses, train_rows: int, may_skip: bool
+    valid: Targets, ngrams: NgramModel, outputs: tuple[Floats, Floats], ngram_rows: int, *, may_skip: bool
 ) -> Cascade:
     """Fit the weights and the threshold on validation rows, for which `outputs` holds BERT's and the n-gram model's."""
-    network_weight, ngram_weight = _best_weights(losses, ngrams.prior, outputs)
+    network_weight, ngram_weight = _best_weights(valid, ngrams.prior, outputs)
     cascade = Cascade(ngrams, (network_weight, ngram_weight))
-    gains = losses(outputs[1]) - losses(combined := cascade.combine(*outputs))
-    needed = stats.sem(gains) if train_rows >= _TRUSTED_ROWS and len(gains) > 1 else 0.0
-    if gains.mean() <= needed:
-        return replace(cascade, threshold=None)
     if not may_skip:
         return cascade
-    return replace(cascade, threshold=choose_threshold(task, task.activate(outputs[1]), task.activate(combined)))
+    gains = valid.losses(outputs[1]) - valid.losses(combined := cascade.combine(*outputs))
+    needed = stats.sem(gains) if ngram_rows >= _TRUSTED_ROWS and len(gains) > 1 else 0.0
+    if gains.mean() <= needed:
+        return replace(cascade, threshold=None)
+    task = valid.task.tuned(valid.task.activate(combined), valid.truth)
+    return replace(cascade, threshold=choose_threshold(task, outputs[1], combined))

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _MAX_LINEAR_SIZE = 3_000_000  # The most cells or characters that a linear model trains on.
+_FEWEST_TABLE_ROWS, _FEWEST_TEXTS = 1000, 200  # The smallest sample, whatever its size in cells or characters.
 _CELLS_PER_SECOND = 10_000  # The cells that a table's linear model gets per second of a --time budget.
 # Cross-validating and fitting an n-gram model takes these seconds per character, and per character and output.
 _CHARACTER_SECONDS, _OUTPUT_SECONDS = 4e-6, 1.2e-6
@@ -48,7 +49,7 @@ class RowTask(LabelledTask):
         """Return each row's loss, from predictions and without torch."""
         return self.row_errors(predictions, truth)
 
-    def error_probability(self, predictions: Floats, deciding: Floats) -> Floats:
+    def expected_error(self, predictions: Floats, deciding: Floats) -> Floats:
         """Return each row's probability, by `predictions`, that the likeliest label by `deciding` is wrong.
 
         A task with no probabilities returns ones, and then a cascade sends every row to the network.
@@ -58,7 +59,7 @@ class RowTask(LabelledTask):
     def uncertainty(self, outputs: Floats) -> Floats:
         """Return each row's probability of a wrong prediction, by the model that gave these outputs."""
         predictions = self.activate(outputs)
-        return self.error_probability(predictions, predictions)
+        return self.expected_error(predictions, predictions)
 
     @abstractmethod
     def activate(self, outputs: Floats) -> Floats:
@@ -100,7 +101,8 @@ def linear_sample(task: RowTask, train: Table, inputs: Mapping[str, str], settin
         affordable = _NGRAM_TIME_SHARE * seconds / (_CHARACTER_SECONDS + _OUTPUT_SECONDS * task.head.outputs)
     else:
         size, affordable = len(train) * len(inputs), _CELLS_PER_SECOND * (settings.time or np.inf)
-    rows = (texts and settings.ngram_rows) or max(1000, int(len(train) * min(_MAX_LINEAR_SIZE, affordable) / size))
+    fewest = _FEWEST_TEXTS if texts else _FEWEST_TABLE_ROWS
+    rows = (texts and settings.ngram_rows) or max(fewest, int(len(train) * min(_MAX_LINEAR_SIZE, affordable) / size))
     if rows >= len(train):
         return np.arange(len(train))
     return split_rows(task.strata(train), len(train) - rows, settings.seed)[0]

@@ -18,7 +18,7 @@ from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.notices import notify
 from addnorm.progress import Tick
-from addnorm.tasks.base.cascade_fitting import fit_cascade
+from addnorm.tasks.base.cascade_fitting import Targets, fit_cascade
 from addnorm.tasks.base.row import linear_description
 from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.modules.base import Outcome, TrainingResult
@@ -68,12 +68,10 @@ class CascadeModule(RowModule):
     def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
         state, task, rows = result.state, self.task, recipe.valid_rows
         outputs, truth = (state.best_predictions.numpy(), self._ngram_outputs[:rows]), self.valid_truth(rows)
-
-        def losses(tried: Floats) -> Floats:
-            return self.dataset.row_weights(truth) * task.row_losses(task.activate(tried), truth)
-
+        valid = Targets(task, truth, self.dataset.row_weights(truth))
+        ngram_rows = self.settings.ngram_rows or len(self.dataset.train.rows)
         may_skip = self.spec.may_skip_rows(self.settings.quality)
-        cascade = fit_cascade(task, self._cascade.ngrams, outputs, losses, len(self.dataset.train.rows), may_skip)
+        cascade = fit_cascade(valid, self._cascade.ngrams, outputs, ngram_rows, may_skip=may_skip)
         if cascade.threshold is None:
             notify(message("cascade-fell-back"))
         asked = {effort: cascade.asks_network(task.uncertainty(outputs[1]), effort) for effort in EFFORTS}
@@ -87,7 +85,7 @@ class CascadeModule(RowModule):
             effort: {
                 "metrics": tuned.score(predictions[effort], truth),
                 "bert_share": float(mask.mean()),
-                "rows_per_second": round(1 / (per_row + per_token * (self.valid_work[:rows] * mask).mean()), 1),
+                "rows_per_second": round(1 / float(per_row + per_token * (self.valid_work[:rows] * mask).mean()), 1),
             }
             for effort, mask in asked.items()
         }
