@@ -25,9 +25,10 @@ from conftest import (
 from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import brier_score_loss
 from sklearn.pipeline import make_pipeline
 
 import addnorm
@@ -323,6 +324,14 @@ def test_the_weights_undo_overconfidence_and_both_sides_of_the_threshold_are_cal
 def test_a_network_that_outputs_noise_costs_no_accuracy(seed):
     truth, _, ngrams = simulated(500, seed)
     assert fitted_cascade(truth, np.random.default_rng(seed).normal(0, 3, (500, 1))[::-1], ngrams).threshold is None
+
+
+@given(seed=st.integers(0, 1000), classes=st.integers(3, 6))
+def test_several_classes_are_calibrated_by_scikit_learns_brier_score(seed, classes):
+    rng, task = np.random.default_rng(seed), Classify(target="label", classes=list("abcdef"[:classes]))
+    outputs, truth = rng.normal(size=(20, classes)), rng.integers(classes, size=20)
+    expected = brier_score_loss(truth, softmax(outputs, axis=1), labels=range(classes))
+    assert Targets(task, truth, np.ones(20)).losses(outputs).mean() == pytest.approx(expected)
 
 
 def test_a_few_validation_rows_cannot_justify_skipping_bert():

@@ -153,6 +153,13 @@ class Classify(RowTask):
     def row_losses(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
         return -np.log(predictions[np.arange(len(truth)), truth].clip(1e-15)) * (truth >= 0)
 
+    def calibration_losses(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
+        """Return the Brier score for more than two classes, where log loss leaves the top class overconfident."""
+        if len(self.classes) == 2:
+            return self.row_losses(predictions, truth)
+        right = predictions[np.arange(len(truth)), truth]
+        return (np.square(predictions).sum(axis=1) - 2 * right + 1) * (truth >= 0)
+
     def expected_error(self, predictions: Floats, deciding: Floats) -> Floats:
         return 1 - predictions[np.arange(len(predictions)), deciding.argmax(axis=1)]
 

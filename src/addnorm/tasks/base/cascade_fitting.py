@@ -16,7 +16,7 @@ from addnorm.metrics import Floats
 from addnorm.tasks.base.row import RowTask
 
 _FOLDS = 3
-_SIGNIFICANT_GAIN = 2.0  # The fall in total log loss that one more parameter gives by chance 5% of the time.
+_SIGNIFICANT_GAIN = 2.0  # One more parameter lowers the total log loss this much by chance 5% of the time.
 _MAX_NGRAMS, _MAX_WEIGHTS = 200_000, 10_000_000
 # BERT trains on the most uncertain rows, up to this share of the n-gram model's expected errors, and on a sample of the
 # others. A row that is likelier than `_ALWAYS_UNCERTAIN` to be wrong is never left out, and nor is any of a small file.
@@ -35,7 +35,7 @@ class Targets(NamedTuple):
     weights: Floats
 
     def losses(self, outputs: Floats) -> Floats:
-        return self.weights * self.task.row_losses(self.task.activate(outputs), self.truth)
+        return self.weights * self.task.calibration_losses(self.task.activate(outputs), self.truth)
 
 
 def _best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> list[float]:

@@ -49,6 +49,10 @@ class RowTask(LabelledTask):
         """Return each row's loss, from predictions and without torch."""
         return self.row_errors(predictions, truth)
 
+    def calibration_losses(self, predictions: Floats, truth: Array) -> Floats:
+        """Return each row's loss for fitting a temperature, or the weights that combine two models."""
+        return self.row_losses(predictions, truth)
+
     def expected_error(self, predictions: Floats, deciding: Floats) -> Floats:
         """Return each row's probability, by `predictions`, that the likeliest label by `deciding` is wrong.
 

@@ -81,7 +81,7 @@ class CascadeModule(RowModule):
         }
         tuned = task.tuned(predictions["auto"], truth)
         per_row, per_token = self._time_models(state.network)
-        efforts = {
+        efforts: dict[str, dict[str, Any]] = {
             effort: {
                 "metrics": tuned.score(predictions[effort], truth),
                 "bert_share": float(mask.mean()),
