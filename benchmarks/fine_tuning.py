@@ -174,7 +174,7 @@ def draw(runs: Runs, path: Path) -> None:
         if scores:  # One scale for all, or a gap within chance would fill a panel.
             axes.set_ylim(min(scores) - 0.015, max(min(scores) + 0.025, max(scores) + 0.005))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
-    figure.supxlabel("minutes (full and transformers: one epoch)", fontsize=10)
+    figure.supxlabel("minutes (transformers: one epoch)", fontsize=10)
     figure.supylabel("test accuracy", fontsize=10)
     figure.savefig(path, dpi=100)
 

@@ -1,6 +1,6 @@
 """int8 beside `transformers`, and the server under load. Linux only, for the memory figures.
 
-addnorm fit DATA/waimai_10k/train.csv --target label --out waimai
+addnorm fit DATA/waimai_10k/train.csv --target label --set ngrams=false --out waimai
 python benchmarks/shipping.py int8 waimai DATA/waimai_10k/test.csv --out waimai-int8
 python benchmarks/shipping.py load waimai-int8 DATA/waimai_10k/test.csv
 pip install schemathesis
