@@ -14,6 +14,7 @@ from scipy.special import logit
 
 from addnorm.inputs.base import Array
 from addnorm.inputs.linear import text_lengths
+from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Table
 from addnorm.predictor import Predictor
 from addnorm.tasks.base.row import RowTask
@@ -93,6 +94,5 @@ def word_importance(
 
 def short_enough(predictor: Predictor, table: Table) -> Array:
     """Return a mask of rows that are quick to explain: not empty, and within the median length (clipped to 60-400)."""
-    texts = [name for name, kind in predictor.preprocessor.columns.items() if kind == "text"]
-    lengths = text_lengths(table, texts)
+    lengths = text_lengths(table, text_columns(predictor.preprocessor.columns))
     return (lengths > 0) & (lengths <= min(_LONGEST_TEXT, max(60, np.median(lengths))))

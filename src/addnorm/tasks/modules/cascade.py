@@ -74,10 +74,10 @@ class CascadeModule(RowModule):
         cascade = fit_cascade(valid, self._cascade.ngrams, outputs, ngram_rows, may_skip=may_skip)
         if cascade.threshold is None:
             notify(message("cascade-fell-back"))
-        asked = {effort: cascade.asks_network(task.uncertainty(outputs[1]), effort) for effort in EFFORTS}
+        uncertainty, combined = task.uncertainty(outputs[1]), cascade.combine(*outputs)
+        asked = {effort: cascade.asks_network(uncertainty, effort) for effort in EFFORTS}
         predictions = {
-            effort: task.activate(np.where(mask[:, None], cascade.combine(*outputs), outputs[1]))
-            for effort, mask in asked.items()
+            effort: task.activate(np.where(mask[:, None], combined, outputs[1])) for effort, mask in asked.items()
         }
         tuned = task.tuned(predictions["auto"], truth)
         per_row, per_token = self._time_models(state.network)
