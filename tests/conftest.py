@@ -20,6 +20,8 @@ import addnorm
 from addnorm import messages
 from addnorm.cli.main import app
 from addnorm.config import Settings
+from addnorm.io.results import Results
+from addnorm.io.table import Table
 from addnorm.messages import legacy
 from addnorm.notices import collect
 from addnorm.pipeline.components import fit_components
@@ -238,6 +240,11 @@ def close_records(value):
     if isinstance(value, list):
         return list(map(close_records, value))
     return pytest.approx(value, rel=1e-4, abs=1e-7) if isinstance(value, float) else value
+
+
+def as_results(frame):
+    """A frame as if it had been read from a CSV file, with nothing added."""
+    return Results(Table("a.csv", frame, np.arange(2, len(frame) + 2), typed=False), [])
 
 
 def said(notices, *parts):

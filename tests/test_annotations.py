@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from conftest import said, write_json_lines
+from conftest import as_results, said, write_json_lines
 from hypothesis import given
 from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
@@ -264,7 +264,7 @@ def test_offsets_after_an_emoji(notices, width):
 
 def test_predictions_in_a_csv_file_read_back_though_it_guards_formulas(tmp_path):
     found = [[{"text": "北京", "type": "LOC", "start": 3, "end": 5}]]
-    write_table(pl.DataFrame({"text": ["@我在北京"], "prediction": found}), tmp_path / "a.csv")
+    write_table(as_results(pl.DataFrame({"text": ["@我在北京"], "prediction": found})), tmp_path / "a.csv")
     assert entities_in(tmp_path / "a.csv", target="prediction") == (["'@我在北京"], [[(4, 6, "LOC")]])
 
 

@@ -3,7 +3,7 @@ import csv
 import openpyxl
 import polars as pl
 import pytest
-from conftest import said
+from conftest import as_results, said
 
 from addnorm import AddnormError
 from addnorm.io.write import write_table
@@ -13,7 +13,7 @@ TEXTS = ["=1+1", "+cmd|x", "@SUM(A1)", "-2+3", "{=A1}", "https://example.org", "
 
 @pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.tsv", "\t")])
 def test_text_files_open_in_excel_and_run_nothing(tmp_path, notices, name, separator):
-    write_table(pl.DataFrame({"=name": TEXTS, "n": [-1.5] * 9}), tmp_path / name)
+    write_table(as_results(pl.DataFrame({"=name": TEXTS, "n": [-1.5] * 9})), tmp_path / name)
     assert (tmp_path / name).read_bytes().startswith(b"\xef\xbb\xbf")
     with (tmp_path / name).open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file, delimiter=separator))
@@ -24,7 +24,7 @@ def test_text_files_open_in_excel_and_run_nothing(tmp_path, notices, name, separ
 
 def test_a_workbook_holds_text_as_text_and_amounts_as_numbers(tmp_path):
     columns = {"=name": TEXTS, "amount": ["1.5"] * 9, "code": ["007"] * 9, "card": [110101199003074518] * 9}
-    write_table(pl.DataFrame(columns), tmp_path / "a.xlsx")
+    write_table(as_results(pl.DataFrame(columns)), tmp_path / "a.xlsx")
     sheet = openpyxl.load_workbook(tmp_path / "a.xlsx").active
     assert [(c.value, c.data_type, c.hyperlink) for c in sheet["A"]] == [(t, "s", None) for t in ["=name", *TEXTS]]
     assert [cell.value for cell in sheet[2]][1:] == [1.5, "007", "110101199003074518"]
@@ -33,5 +33,5 @@ def test_a_workbook_holds_text_as_text_and_amounts_as_numbers(tmp_path):
 def test_what_excel_would_cut_is_refused_and_the_old_file_kept(tmp_path):
     (tmp_path / "a.xlsx").write_text("old")
     with pytest.raises(AddnormError, match="32,767"):
-        write_table(pl.DataFrame({"text": ["x" * 40_000]}), tmp_path / "a.xlsx")
+        write_table(as_results(pl.DataFrame({"text": ["x" * 40_000]})), tmp_path / "a.xlsx")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

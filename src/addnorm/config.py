@@ -122,6 +122,10 @@ def _names(value: Any) -> tuple[str, ...]:
     return (str(value),) if isinstance(value, str | int) else tuple(str(name) for name in value)
 
 
+def _tag_names(value: Any) -> tuple[str, ...]:
+    return _names(re.findall(r"""[^\s,，\[\]"']+""", value) if isinstance(value, str) else value)
+
+
 def _target(value: Any) -> str:
     """Return the target column's name. Several names are joined into one line of CSV, as in `--target a,b`."""
     if not isinstance(value, list | tuple) or len(value) == 1:
@@ -200,8 +204,10 @@ class Settings:
     # Reading
     encoding: str | None = _setting(_encoding)
     sheet: str | None = _setting(str)
-    header_row: int | None = _setting(_count)
+    header_row: int | None = _setting(_whole_number)
     separator: str | None = _setting(_separator)
+    detect_layout: bool = _setting(_boolean, True)
+    tag_names: tuple[str, ...] = _setting(_tag_names, ())
     day_first: bool | None = _setting(_boolean)
     span_ends: str | None = _setting(_choice("exclusive", "inclusive"))
     # The task and the validation split
@@ -326,7 +332,7 @@ class Settings:
     @classmethod
     def for_inference(cls, given: Mapping[str, Any], *others: str) -> Self:
         """Build settings for using a trained model: only the `READING` settings and `others` are allowed."""
-        allowed = (*READING, *others)
+        allowed = (*READING, "detect_layout", *others)
         for name, value in given.items():
             if name not in allowed and value is not None:
                 raise ConfigError(f"{name!r} is not a setting that applies here. {suggestion(name, allowed)}")
@@ -337,6 +343,11 @@ class Settings:
         """The column names in `target` if it lists several, and otherwise an empty list."""
         parts = next(csv.reader([" ".join((self.target or "").replace("，", ",").splitlines())]), [])
         return [part.strip() for part in parts] if len(parts) > 1 else []
+
+    @property
+    def describes_table(self) -> bool:
+        """Whether the user gave a setting that only a table has, so that a text file must be read as one."""
+        return self.separator is not None or self.header_row is not None
 
     @property
     def has_length(self) -> bool:

@@ -1,5 +1,6 @@
 """Path helpers and atomic writes: a crash leaves the old file or the new one, never a partial file."""
 
+import glob
 import json
 import os
 import uuid
@@ -15,6 +16,13 @@ PathLike = str | os.PathLike[str]
 def user_path(path: PathLike) -> Path:
     """Expand `~`. Unlike `Path.expanduser`, leave alone a name like Excel's `~$data.xlsx`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def matching_paths(pattern: PathLike) -> list[Path]:
+    """Return the paths that a pattern such as `*.txt` matches, or else the path itself. Windows shells expand none."""
+    path = user_path(pattern)
+    matches = [] if os.path.lexists(path) else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 (Path's takes no absolute pattern)
+    return [Path(match) for match in matches] or [path]
 
 
 def unused_name(path: Path) -> Path:

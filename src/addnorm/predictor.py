@@ -16,7 +16,7 @@ from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.lines import is_lines, read_line_table
 from addnorm.io.read import Data, as_records, is_annotated, read_table
-from addnorm.io.results import with_added
+from addnorm.io.results import Results
 from addnorm.io.table import Rows, Table, match_name
 from addnorm.messages.storage import plain
 from addnorm.notices import collect
@@ -57,14 +57,14 @@ class Predictor:
         """Return a predictor that gives every row the effort that this row gets, for comparing variants of the row."""
         return self
 
-    def predict(self, data: Data, reading: Mapping[str, Any]) -> Any:
+    def predict(self, data: Data, reading: Mapping[str, Any]) -> Results:
         settings = self._settings(reading)
         predictor = self.at_effort(settings.effort)
         with collect():
             table = self._read(as_records(data, self._record_columns(data)), settings)
             predictor = replace(predictor, task=self.task.adapted(table, settings))
             predictions = predictor.predictions(self._with_input_alias(table, settings))
-            return with_added(data, table, predictor.task.decode(predictions))
+            return Results(table, predictor.task.decode(predictions))
 
     def evaluate(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         task, predictor = self.task, self.at_effort(self._settings(reading, "target").effort)
@@ -93,7 +93,7 @@ class Predictor:
 
     def _settings(self, given: Mapping[str, Any], *more: str) -> Settings:
         column = ["column"] * (len(self.columns) == 1)
-        return Settings.for_inference(given, *self.task.settings, "effort", *more, *column)
+        return Settings.for_inference({**self.task.reading, **given}, *self.task.settings, "effort", *more, *column)
 
     def _record_columns(self, data: Data) -> list[str]:
         return self.columns

@@ -72,4 +72,4 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A GBK or ASCII console cannot show every character.
-    app(prog_name="addnorm")
+    app(prog_name="addnorm", windows_expand_args=False)  # Expanding * and ~ would also rewrite --text.

@@ -86,7 +86,7 @@ LengthPenalty = Annotated[Text, _option("--length-penalty", "X", "Higher favours
 Column = Annotated[Text, _option("--column", "COL", "The table column that holds the text.", _READING)]
 Encoding = Annotated[Text, _option("--encoding", "NAME", "Such as utf-8 or gb18030; by default detected.", _READING)]
 Sheet = Annotated[Text, _option("--sheet", "NAME", "A workbook's sheet, by name or number.", _READING)]
-HeaderRow = Annotated[Text, _option("--header-row", "N", "The row with the column names, from 1.", _READING)]
+HeaderRow = Annotated[Text, _option("--header-row", "N", "The row of column names, from 1; 0 for none.", _READING)]
 Separator = Annotated[Text, _option("--separator", "CHAR", "One character, or tab; by default detected.", _READING)]
 
 

@@ -11,7 +11,7 @@ from addnorm.cli.output import command
 from addnorm.config import Settings, chosen_language
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError, listing
-from addnorm.files import unused_name, user_path
+from addnorm.files import matching_paths, unused_name, user_path
 from addnorm.messages import translate
 from addnorm.train.budget import Clock
 
@@ -36,7 +36,7 @@ def _train(
     data: list[Path], flags: o.Flags, out: Path | None, as_json: bool, next_commands: NextCommands, **arguments: Any
 ) -> None:
     """Run `fit` or `pretrain`. Under torchrun, only the process of rank 0 prints a result."""
-    clock, folder = Clock(), user_path(out or f"{data[0].stem or 'corpus'}-model")
+    clock, folder = Clock(), user_path(out or f"{matching_paths(data[0])[0].stem or 'corpus'}-model")
 
     def how_to_resume() -> str:
         from addnorm.store.checkpoint import CheckpointDir

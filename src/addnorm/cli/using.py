@@ -19,7 +19,7 @@ from addnorm.terminal import escape_controls
 if TYPE_CHECKING:
     from addnorm.model import Model
 
-_Set = Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="For a corpus, or span_ends.")]
+_Set = Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="For a corpus, or for reading a file.")]
 _PREDICTIONS = ".csv, .tsv, .xlsx, .jsonl or .parquet; for translations alone, .txt."
 
 
@@ -85,9 +85,9 @@ def predict(
                 "A .txt file takes only a translation model's best output, one per line. Give --out a name ending in "
                 ".csv, .tsv, .xlsx, .jsonl or .parquet."
             )
-        frame = trained.predict(data or [text], **reading)
+        frame = (results := trained.results(data or [text], reading)).frame
         if out is not None:
-            (write_lines if to_lines else write_table)(frame, _noting_replacement(out))
+            (write_lines if to_lines else write_table)(results, _noting_replacement(out))
             finish({"rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} predictions to {out}.")
         elif as_json:
             finish({"rows": frame.height, "predictions": json.loads(frame.write_json())}, "")
@@ -171,7 +171,7 @@ def embed(
     """Give one vector per text. Without --out, the rows are printed as CSV."""
     with command(as_json) as finish:
         _require_one_input(data, text)
-        from addnorm.io.results import with_added
+        from addnorm.io.results import Results
         from addnorm.io.write import delimited_text, vector_columns, write_array, write_table
         from addnorm.text.texts import read_texts
 
@@ -183,11 +183,11 @@ def embed(
         if out is None and as_json:
             return finish({**facts, "embeddings": vectors.tolist()}, "")
         if out is None:
-            return _print(delimited_text(with_added(None, table, vector_columns(vectors, ".csv"))))
+            return _print(delimited_text(Results(table, vector_columns(vectors, ".csv")).frame))
         if out.suffix.lower() == ".npy":
             write_array(vectors, _noting_replacement(out))
         else:
-            write_table(with_added(None, table, vector_columns(vectors, out.suffix)), _noting_replacement(out))
+            write_table(Results(table, vector_columns(vectors, out.suffix)), _noting_replacement(out))
         return finish(
             {**facts, "out": str(out)}, f"Wrote {plural(len(vectors), 'vector')} of width {facts['width']} to {out}."
         )

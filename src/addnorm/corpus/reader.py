@@ -9,7 +9,7 @@ from typing import Self
 
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing
-from addnorm.files import user_path
+from addnorm.files import matching_paths
 from addnorm.io.read import Data, is_column
 from addnorm.io.text_files import LONGEST_LINE, find_files, read_lines
 from addnorm.messages import message
@@ -39,7 +39,7 @@ class Corpus:
         if not paths or any(re.search("[\n。]|.{250}", path) and not os.path.lexists(path) for path in paths):
             raise DataError('A corpus is a path, a list of paths, or a table. Give texts as {"text": texts}.')
         try:
-            files = [file for path in paths for file in find_files(user_path(path))]
+            files = [file for path in paths for match in matching_paths(path) for file in find_files(match)]
         except OSError as error:
             raise DataError(f"{listing(paths, 3)} cannot be read ({error.strerror}). Check the path.") from None
         once = list({file.resolve(): file for file in files}.values())

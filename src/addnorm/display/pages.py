@@ -83,7 +83,7 @@ def _ngrams(bert_rows: int, total: int) -> Message:
 
 def plan_rows(facts: Facts) -> list[list[str]]:
     """Return the plan as [label, value] rows. `inspect` knows no device or schedule, and without a target no task."""
-    reading = [lookup("read-as", name, value=value) for name, value in facts["read_as"].items()]
+    reading = [lookup("read-as", name, value=value) for name, value in facts["read_as"].items() if value != 0]
     data = joined("join-comma", [message("count-rows", count=facts["rows"]), *reading])
     lines: list[list[str]] = [[message("label-data"), data]]
     if facts["task"]:

@@ -24,10 +24,17 @@ def usual_spellings(labels: pl.Series, where: Message) -> dict[str, str]:
     return {name: names[0] for names in groups for name in names}
 
 
+def spelled_as_known(strings: pl.Series, known: list[str]) -> pl.Series:
+    """Write strings as `b'...'` if all `known` values are so: up to format 5, binary columns were learnt that way."""
+    if not (any(known) and all(name.startswith(("b'", 'b"')) for name in known if name)):
+        return strings
+    return strings.replace({cell: str(cell.encode()) for cell in strings.unique() if cell and cell[:2] != "b'"})
+
+
 def category_indices(labels: pl.Series, known: list[str]) -> pl.Series:
     """Return each label's index in `known`, matched by category key, or -1 if it is absent."""
     places = {key: place for place, key in enumerate(category_keys(pl.Series(known, dtype=pl.String)))}
-    return category_keys(labels).replace_strict(places, default=-1, return_dtype=pl.Int64)
+    return category_keys(spelled_as_known(labels, known)).replace_strict(places, default=-1, return_dtype=pl.Int64)
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

@@ -13,7 +13,9 @@ import charset_normalizer
 
 from addnorm.config import Settings
 from addnorm.errors import DataError
-from addnorm.io.grid import HEAD_RECORDS, Record, filled, names_found, tabulate
+from addnorm.io.compression import inner_suffix, read_bytes
+from addnorm.io.grid import HEAD_RECORDS, tabulate
+from addnorm.io.header import Record, filled, names_found
 from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.notices import notify
@@ -26,7 +28,7 @@ _SEPARATORS = "\t;|,"  # Ordered so that a tie goes to the separator that is rar
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """Return a file's text and the name of its encoding."""
-    return decode(path.read_bytes(), path, encoding)
+    return decode(read_bytes(path), path, encoding)
 
 
 def decode(data: bytes, path: Path, encoding: str | None) -> tuple[str, str]:
@@ -124,13 +126,13 @@ def delimited_table(text: str, path: Path, encoding: str, settings: Settings, ex
     separator = settings.separator
     if hint := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's own way to name the separator.
         separator, text = separator or hint.group(1), text[hint.end() :]
-    separator = separator or _choose_separator(text, "," if path.suffix.lower() == ".csv" else "\t", expect)
+    separator = separator or _choose_separator(text, "," if inner_suffix(path) == ".csv" else "\t", expect)
     plain = separator == "\t" and ('"' not in text or _quotes_are_literal(text, str(path)))
     return tabulate(
         _unquoted(text, separator) if plain else _quoted(text, separator, str(path)),
         source=str(path),
         word="line",
-        header_row=settings.header_row,
+        settings=settings,
         expect=expect,
         read_as={"encoding": encoding, "separator": separator},
     )

@@ -10,10 +10,11 @@ import polars as pl
 from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, plural
 from addnorm.files import user_path
+from addnorm.io.compression import inner_suffix, open_unpacked
 from addnorm.io.delimited import decode
 from addnorm.io.read import TABLE_SUFFIXES, Data
-from addnorm.io.table import Table, match_name
-from addnorm.io.text_files import find_files, inner_suffix, is_json_lines, open_plain, opening
+from addnorm.io.table import Table, match_name, name_number
+from addnorm.io.text_files import find_files, is_json_lines
 from addnorm.messages import message
 from addnorm.notices import collect, notify
 
@@ -26,7 +27,7 @@ def _lines(path: Path, encoding: str | None) -> list[str]:
     """Return a file's lines, split as `wc -l` does: a split at a stray CR or U+2028 would misalign all later pairs."""
     if path.is_dir():
         raise DataError(f"{path} is a folder. Give a file with one text per line.")
-    with opening(path), open_plain(find_files(path)[0], "rb") as file:
+    with open_unpacked(find_files(path)[0]) as file:
         data = file.read(_LARGEST_FILE + 1)
     if len(data) > _LARGEST_FILE:
         raise DataError(f"{path} is past the limit of {_LARGEST_FILE / 1e6:.0f} MB. Give a part of it.")
@@ -50,15 +51,21 @@ def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
 
 
 def is_lines(data: Data, column: str | None, settings: Settings) -> bool:
-    """Return whether `data` is a file of one text per line. A .txt file is a table if its header names `column`."""
+    """Return whether `data` is a file of one text per line.
+
+    A .txt file is a table if its header names `column`, or if its lines have tabs and `column` is a `column_N`.
+    """
     if not isinstance(data, str | os.PathLike) or not os.path.isfile(path := user_path(data)):  # noqa: PTH113 (Path's raises on a very long name)
         return False
-    if is_json_lines(path) or _has_table_suffix(path) or settings.separator or settings.header_row:
+    if is_json_lines(path) or _has_table_suffix(path) or settings.describes_table:
         return False
-    if column is None or path.suffix.lower() != ".txt":
+    if column is None or inner_suffix(path) != ".txt":
         return True
     with collect(muted=True):
-        rows = [re.split(r"[\t,;|]", line) for line in _lines(path, settings.encoding)[:_HEADER_LINES] if line.strip()]
+        lines = [line for line in _lines(path, settings.encoding)[:_HEADER_LINES] if line.strip()]
+    if name_number(column) and lines and all("\t" in line for line in lines):
+        return False
+    rows = [re.split(r"[\t,;|]", line) for line in lines]
     headers = rows[:1] + [cells for cells in rows if len(cells) > 1]
     return not any(match_name(column, [cell.strip('" ') for cell in cells]) for cells in headers)
 

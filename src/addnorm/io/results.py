@@ -1,5 +1,7 @@
 """Add prediction columns to the user's rows."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -11,13 +13,27 @@ from addnorm.messages import message
 from addnorm.notices import notify
 
 
-def with_added(data: Data, table: Table, added: list[pl.Series]) -> Any:
-    """Return the user's rows with the `added` columns: a pandas frame if `data` is one, and otherwise Polars."""
-    renamed = _rename_clashes(table.columns, [column.name for column in added])
-    if is_pandas(data):
-        cells = {column.name: column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in added}
-        return data.rename(columns=renamed).assign(**cells)
-    return table.frame.rename(renamed).with_columns(added)
+@dataclass(frozen=True)
+class Results:
+    """The user's rows, and the columns that a model adds to them."""
+
+    table: Table
+    added: list[pl.Series]
+
+    @cached_property
+    def _renamed(self) -> dict[str, str]:
+        return _rename_clashes(self.table.columns, [column.name for column in self.added])
+
+    @property
+    def frame(self) -> pl.DataFrame:
+        return self.table.frame.rename(self._renamed).with_columns(self.added)
+
+    def like(self, data: Data) -> Any:
+        """Return the results as a pandas frame if the user's `data` is one, and otherwise as a Polars frame."""
+        if not is_pandas(data):
+            return self.frame
+        cells = {one.name: one.to_list() if one.dtype.is_nested() else one.to_numpy() for one in self.added}
+        return data.rename(columns=self._renamed).assign(**cells)
 
 
 def _rename_clashes(columns: list[str], added: list[str]) -> dict[str, str]:

@@ -27,6 +27,16 @@ def plain_name(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
+def numbered_name(place: int) -> str:
+    """Return the name of a column that has none. `place` counts from 1."""
+    return f"column_{place}"
+
+
+def name_number(name: str) -> int | None:
+    """Return N for the name `column_N`, and None for any other name."""
+    return int(match[1]) if (match := re.fullmatch("column_([0-9]{1,5})", plain_name(name))) else None
+
+
 def match_name(wanted: str, names: Iterable[str]) -> str | None:
     names = list(names)
     if wanted in names:
@@ -54,6 +64,9 @@ class Table:
     place_word: str = "row"  # What messages call a record: "row", "line", "record" or "question".
     typed: bool = True  # Whether the source keeps cell types; in a CSV file, 7 and "7" look the same.
     read_as: Mapping[str, str | int] = field(default_factory=dict)  # How it was read: encoding, separator, sheet etc.
+    metadata_columns: tuple[str, ...] = ()  # An annotation tool's ids, times and labels, which are never inputs.
+    default_target: str | None = None  # The column of labels, if the file's format names one.
+    sheet_cells: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)  # A sheet's typed cells, from row 1.
 
     def __len__(self) -> int:
         return self.frame.height
@@ -65,6 +78,11 @@ class Table:
     @cached_property
     def _names(self) -> set[str]:
         return set(self.columns)
+
+    @cached_property
+    def cache(self) -> dict[str, Any]:
+        """Findings about the whole table that are needed once for each column."""
+        return {}
 
     def find(self, wanted: str, purpose: str) -> str:
         """Return this table's spelling of a column name. `purpose` completes the error if there is no such column."""
@@ -92,10 +110,13 @@ class Table:
             column = column.fill_nan(None)
         if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
             column = pl.Series(column.name, [None if v is None else str(v) for v in column.to_list()], pl.String)
+        if column.dtype.is_numeric():
+            return column.cast(pl.String)
         column = column.cast(pl.String)
-        if len(padded := column.str.contains(r"^[\s\x00]|[\s\x00]$").arg_true()):  # Trimming copies the cells' text.
+        if (is_padded := column.str.contains(r"^[\s\x00]|[\s\x00]$")).any():  # Trimming copies the cells' text.
+            padded = is_padded.arg_true()
             column = column.clone().scatter(padded, column.gather(padded).str.strip_chars("\0").str.strip_chars())
-        return column.replace("", None)
+        return column.replace("", None) if (column == "").any() else column
 
     def texts(self, wanted: str) -> list[str]:
         """Return a column's texts untrimmed, so that character offsets into them stay valid."""

@@ -1,52 +1,29 @@
 """Find raw text files in folders, and stream their lines."""
 
-import gzip
+import io
 import os
 import re
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from addnorm.errors import DataError, listing, suggestion
-from addnorm.io.read import TABLE_SUFFIXES
+from addnorm.io.compression import inner_suffix, open_unpacked
+from addnorm.io.formats.unsupported import refuse_unsupported
+from addnorm.io.read import FORMATS
 from addnorm.messages import message
 from addnorm.notices import notify
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md")
-_NOT_TEXT = (".doc", ".docx", ".pdf", ".epub", ".rtf", ".xls", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".rar", ".json")
+_FOLDER_SUFFIXES = (*_TEXT_SUFFIXES, ".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")  # Each also with .gz.
+_NOT_TEXT = (".doc", ".docx", ".pdf", ".epub", ".rtf", ".json")
 LONGEST_LINE = 100_000  # Characters. A longer line is read in parts, which bounds memory.
-
-
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def inner_suffix(path: Path) -> str:
-    """Return the lower-case suffix, ignoring .gz: `.txt` for both `a.txt` and `a.TXT.gz`."""
-    return (path.with_suffix("") if is_gzip(path) else path).suffix.lower()
-
-
-def open_plain(path: Path, mode: str, encoding: str | None = None) -> Any:
-    return (gzip.open if is_gzip(path) else open)(path, mode, encoding=encoding)
-
-
-@contextmanager
-def opening(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{path} is not a whole gzip file ({error}). Copy or compress it again.") from None
-    except OSError as error:
-        raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
 
 
 def is_json_lines(path: Path) -> bool:
     """Return whether a file is JSON Lines. Wikipedia and web dumps often are, under another extension or none."""
     if inner_suffix(path) not in (*_TEXT_SUFFIXES, ".json"):
         return inner_suffix(path) == ".jsonl"
-    with opening(path), open_plain(path, "rb") as file:
+    with open_unpacked(path) as file:
         return bool(re.match(rb'(\xef\xbb\xbf)?\s*\{ *"[^"\n]*" *:', file.read(1000)))
 
 
@@ -72,13 +49,13 @@ def find_files(path: Path) -> list[Path]:
     if not path.is_dir():
         if not path.is_file():
             raise DataError(f"{path} is a pipe or a device, and a corpus is read twice. Save it as a file.")
+        refuse_unsupported(path)
         if inner_suffix(path) in _NOT_TEXT and not is_json_lines(path):
-            raise DataError(
-                f"{path} is not plain text. Save or unpack it as .txt, or as a table: {', '.join(TABLE_SUFFIXES)}."
-            )
+            raise DataError(f"{path} is not plain text. Save it as .txt, or as a table: {FORMATS}.")
         return [path]
     usable = {
-        file: file.is_file() and inner_suffix(file) in _TEXT_SUFFIXES + TABLE_SUFFIXES for file in _files_under(path)
+        file: file.is_file() and Path(file.name.lower().removesuffix(".gz")).suffix in _FOLDER_SUFFIXES
+        for file in _files_under(path)
     }
     others = [file.relative_to(path) for file in usable if not usable[file]]
     if not any(usable.values()):
@@ -95,7 +72,7 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
     advice = (
         "Give its --encoding (gb18030 for ANSI text from Chinese Windows, utf-16 for its Unicode), or mend that line."
     )
-    with opening(path), open_plain(path, "rt", encoding) as file:
+    with open_unpacked(path) as stream, io.TextIOWrapper(stream, encoding) as file:
         try:
             while line := file.readline(LONGEST_LINE):
                 if "\0" in line:

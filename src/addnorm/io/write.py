@@ -1,10 +1,13 @@
 """Write predictions so that a spreadsheet opens them intact and evaluates no cell as a formula."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,10 +16,14 @@ from numpy.typing import NDArray
 
 from addnorm.errors import DataError
 from addnorm.files import atomic_write
+from addnorm.io.header import MAX_COLUMNS
+from addnorm.io.results import Results
 from addnorm.messages import message
 from addnorm.notices import notify
 
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
+_TIME_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}
+_DATE_WIDTH = 19
 _LINE_BREAKS = r"[\r\n]+"
 _FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and cells of operators alone.
@@ -65,42 +72,62 @@ def _write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
 
 
 def _as_numbers(column: pl.Series) -> pl.Series:
-    """Convert a string column to numbers if Excel would keep every digit. 007 and long ids are written as text."""
-    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any():
-        return column.cast(pl.String)
-    if column.dtype != pl.String:
-        return column
+    """Convert a CSV file's column to numbers if Excel would keep every digit. 007 and long ids stay text."""
     cells = column.replace("", None)
-    exact = cells.str.contains(r"^-?(0|[1-9][0-9]{0,10})(\.[0-9]+)?$") & (cells.str.len_chars() <= 16)
+    exact = cells.str.contains(r"^-?(0|[1-9][0-9]{0,9})(\.[0-9]+)?$") & (cells.str.len_chars() <= 16)
     return cells.cast(pl.Float64) if exact.all() else cells
 
 
-def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
-    columns = [_as_numbers(column) for column in _flat(frame)]
-    too_long = any((column.str.len_chars() > _EXCEL_CELL).any() for column in columns if column.dtype == pl.String)
-    if too_long or frame.height > _EXCEL_ROWS:
-        raise DataError(
-            f"Excel holds {_EXCEL_ROWS:,} rows and {_EXCEL_CELL:,} characters a cell, and these predictions need "
-            "more. Write them as .csv or .parquet."
-        )
-    with (
-        path.open("wb") as file,
-        xlsxwriter.Workbook(file, {"constant_memory": True, "nan_inf_to_errors": True}) as book,
-    ):
+def _excel_columns(results: Results) -> Iterator[Iterable[Any]]:
+    """Yield each column's cells in the types that they had in the input. Only a CSV file's have to be guessed."""
+    table, frame = results.table, results.frame
+    names = table.columns + [""] * len(results.added)
+    for name, column, flat in zip(names, frame, _flat(frame), strict=True):
+        if flat.dtype == pl.String and (flat.str.len_chars() > _EXCEL_CELL).any():
+            raise _too_large()
+        if name in table.sheet_cells:
+            yield table.sheet_cells[name][table.places - 1]
+        elif column.dtype.is_temporal():
+            yield column
+        elif flat.dtype.is_integer() and (flat.cast(pl.Float64).abs() >= 1e15).any():
+            yield flat.cast(pl.String)
+        else:
+            yield _as_numbers(flat) if flat.dtype == pl.String and name and not table.typed else flat
+
+
+def _too_large() -> DataError:
+    return DataError(
+        f"Excel holds {_EXCEL_ROWS:,} rows, {MAX_COLUMNS:,} columns and {_EXCEL_CELL:,} characters a cell, and these "
+        "predictions need more. Write them as .csv or .parquet."
+    )
+
+
+def _write_workbook(results: Results, path: Path) -> None:
+    frame, columns = results.frame, list(_excel_columns(results))
+    if frame.height > _EXCEL_ROWS or frame.width > MAX_COLUMNS:
+        raise _too_large()
+    options = dict.fromkeys(("constant_memory", "nan_inf_to_errors", "remove_timezone"), True)
+    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
         sheet = book.add_worksheet("predictions")
-        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))  # Never a formula or a link.
+        formats = {kind: book.add_format({"num_format": pattern}) for kind, pattern in _TIME_FORMATS.items()}
         sheet.freeze_panes(1, 0)
-        sheet.write_row(0, 0, frame.columns)
-        for number, row in enumerate(zip(*columns, strict=True), 1):
-            sheet.write_row(number, 0, row)
+        for number, row in enumerate(chain([frame.columns], zip(*columns, strict=True))):
+            for place, cell in enumerate(row):
+                if isinstance(cell, str) and cell:
+                    sheet.write_string(number, place, cell)  # Never a formula or a link.
+                elif (shown := formats.get(type(cell))) is not None:
+                    sheet.write_datetime(number, place, cell, shown)
+                    sheet.set_column(place, place, _DATE_WIDTH)  # Excel shows #### for a date that does not fit.
+                else:
+                    sheet.write(number, place, cell)
 
 
-_WRITERS: dict[str, Callable[[pl.DataFrame, Path], None]] = {
-    ".csv": lambda frame, path: _write_delimited(frame, path, ","),
-    ".tsv": lambda frame, path: _write_delimited(frame, path, "\t"),
+_WRITERS: dict[str, Callable[[Results, Path], None]] = {
+    ".csv": lambda results, path: _write_delimited(results.frame, path, ","),
+    ".tsv": lambda results, path: _write_delimited(results.frame, path, "\t"),
     ".xlsx": _write_workbook,
-    ".jsonl": lambda frame, path: frame.write_ndjson(path),
-    ".parquet": lambda frame, path: frame.write_parquet(path),
+    ".jsonl": lambda results, path: results.frame.write_ndjson(path),
+    ".parquet": lambda results, path: results.frame.write_parquet(path),
 }
 
 
@@ -125,10 +152,10 @@ def _writing(path: Path) -> Iterator[Path]:
         ) from None
 
 
-def write_table(frame: pl.DataFrame, path: Path) -> None:
+def write_table(results: Results, path: Path) -> None:
     check_output(path)
     with _writing(path) as draft:
-        _WRITERS[path.suffix.lower()](frame, draft)
+        _WRITERS[path.suffix.lower()](results, draft)
 
 
 def line_text(frame: pl.DataFrame) -> str:
@@ -139,9 +166,9 @@ def line_text(frame: pl.DataFrame) -> str:
     return "".join(cell + "\n" for cell in cells.str.replace_all(_LINE_BREAKS, " "))
 
 
-def write_lines(frame: pl.DataFrame, path: Path) -> None:
+def write_lines(results: Results, path: Path) -> None:
     with _writing(path) as draft:
-        draft.write_text(line_text(frame), encoding="utf-8")
+        draft.write_text(line_text(results.frame), encoding="utf-8")
 
 
 def write_array(values: NDArray[np.float32], path: Path) -> None:

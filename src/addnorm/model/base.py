@@ -14,6 +14,7 @@ from addnorm.files import PathLike
 from addnorm.inputs.base import Array, ForwardFn
 from addnorm.inputs.embedding import EncoderSpec, embed_texts
 from addnorm.io.read import Data
+from addnorm.io.results import Results
 from addnorm.io.table import Table
 from addnorm.messages.storage import message_ids, plain, with_messages
 from addnorm.notices import collect
@@ -32,7 +33,7 @@ class Model(ABC):
     target: str | None
     columns: dict[str, str]
     classes: list[Any] | None
-    # `predictor`, `predicts_lines`, `facts` and `examine_*` are internal. docs/reference.md lists what is public.
+    # `predictor`, `predicts_lines`, `facts`, `results` and `examine_*` are internal; see docs/reference.md.
     predictor: Predictor | None = None  # Only a model of labelled rows has one.
     predicts_lines = False  # Whether the predictions can be written to a text file, one per line.
 
@@ -47,6 +48,9 @@ class Model(ABC):
         return with_messages(self.summary, self._message_ids)
 
     @abstractmethod
+    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
+        """Return the rows as they were read, and the columns that `predict` adds."""
+
     def predict(self, data: Data, **reading: Any) -> Any:
         """Return the input's rows, in order, with `prediction` added, and for classes their probabilities.
 
@@ -56,6 +60,7 @@ class Model(ABC):
         Translation also takes `beam`, `n_best`, `length_penalty` and `source`; question answering takes `n_best`.
         A pre-trained model's prediction is the text with each [MASK] filled in.
         """
+        return self.results(data, reading).like(data)
 
     @abstractmethod
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:

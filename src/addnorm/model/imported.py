@@ -14,7 +14,7 @@ from addnorm.tasks.base.labelled import LabelledTask
 
 def imported_spec(base: Base, task: LabelledTask) -> TextSpec:
     """Return an imported model's spec. The tokenizer keeps the settings that the model was trained with."""
-    file = base.source.first("tokenizer_config.json")
+    file = base.source.first("tokenizer_config.json", optional=True)
     stated = entry(read_json(file) if file else {}, "model_max_length", float | None, None) or base.trained_length
     kind = TaggerSpec if task.names_its_inputs else TextSpec
     columns = dict.fromkeys(task.schema.inputs or ["text"], "text")

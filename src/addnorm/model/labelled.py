@@ -1,6 +1,7 @@
 """A model that `fit` trained on labelled rows, or that was fine-tuned elsewhere."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from addnorm.inputs.base import RowSpec
 from addnorm.inputs.forward import forward_fn
 from addnorm.inputs.text import TextSpec
 from addnorm.io.read import Data, read_table
+from addnorm.io.results import Results
 from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.model.exporting import Exportable
@@ -46,7 +48,7 @@ class LabelledModel(TrainedModel):
     def __repr__(self) -> str:
         return f"<addnorm.Model: {self.task} {self.target!r} from {listing(self.columns)}>"
 
-    def predict(self, data: Data, **reading: Any) -> Any:
+    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
         return self.predictor.predict(data, reading)
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from addnorm.errors import ConfigError, DataError, ModelError, listing
 from addnorm.inputs.datasets import CorpusDataset
 from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.io.read import Data
-from addnorm.io.results import with_added
+from addnorm.io.results import Results
 from addnorm.messages import lookup, message
 from addnorm.messages.storage import plain
 from addnorm.model.masks import MASK, TextEncoder, mask_probabilities, next_probability
@@ -57,7 +57,7 @@ class LanguageModel(TrainedModel):
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
         if not isinstance(top, int) or top < 1:
             raise ConfigError(f"top={top!r} is not valid: expected a whole number, 1 or more.")
-        if not MASK.search(text := _valid_text(text)):
+        if not MASK.search(text := self._with_usual_masks(_valid_text(text))):
             raise DataError("The text has no [MASK]. Put one in place of each token to fill in.")
         tokenizer = self._bert.tokenizer
         with collect():
@@ -76,10 +76,11 @@ class LanguageModel(TrainedModel):
             self._note_unknown([first, second])
             return next_probability(self._bert, self._network, first, second)
 
-    def predict(self, data: Data, **reading: Any) -> Any:
+    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
         with collect():
             self._require("mlm")
             table, texts = read_texts(data, Settings.for_inference(reading, "column"), ["text"])
+            texts = list(map(self._with_usual_masks, texts))
             if unmasked := sum(not MASK.search(text) for text in texts):
                 if unmasked == len(texts):
                     raise DataError(
@@ -95,7 +96,7 @@ class LanguageModel(TrainedModel):
                 for text in texts:
                     filled.append(MASK.sub(lambda _: next(best), text))
                     tick(len(filled))
-            return with_added(data, table, [pl.Series("prediction", filled, pl.String)])
+            return Results(table, [pl.Series("prediction", filled, pl.String)])
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         settings, config = Settings.for_inference(reading, *SCORING_A_CORPUS), self._bert.bert.config
@@ -149,6 +150,9 @@ class LanguageModel(TrainedModel):
 
     def examine_summary(self) -> Findings:
         return examine_corpus(self.summary, self.summary["recipe"]["valid_rows"])
+
+    def _with_usual_masks(self, text: str) -> str:
+        return text.replace(self._bert.tokenizer.mask_token, "[MASK]")
 
     def _require(self, head: str) -> None:
         if head not in self._heads:

@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 
 from addnorm.config import Settings
-from addnorm.errors import ConfigError, MissingLibrary
+from addnorm.errors import ConfigError, MissingLibrary, ModelError
 from addnorm.files import PathLike, user_path
 from addnorm.model.base import Model
 from addnorm.model.bundle import open_bundle
@@ -20,16 +20,18 @@ def _open_with_torch(name: str, device: str) -> Model:
     from addnorm.model.labelled import open_imported
     from addnorm.model.language import open_checkpoint
     from addnorm.store.weights import read_weights
-    from addnorm.train.hardware import choose_device
+    from addnorm.train.hardware import choose_device, explaining_memory_errors
 
     path, place = user_path(name), choose_device(device)
+    advice = "Close other programs" + ("." if place.type == "cpu" else ", or give --device cpu.")
+    out_of_memory = explaining_memory_errors(ModelError(f"Memory ran out on {place} while opening {name}. {advice}"))
     if is_checkpoint(path):
         base = open_base(name if path.exists() else path.as_posix())
-        with folder.reading(name):
+        with out_of_memory, folder.reading(name):
             task = imported_task(base)
             return open_imported(base, task, place) if task else open_checkpoint(base, place)
     manifest = folder.read_manifest(path)
-    with folder.reading(path):
+    with out_of_memory, folder.reading(path):
         kind, tokenizers = model_class(stored_task(manifest)), folder.read_tokenizers(path)
         weights = {key: value.to(place) for key, value in read_weights(path / folder.WEIGHTS).items()}
         return kind.from_stored(

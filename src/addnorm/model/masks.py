@@ -56,7 +56,7 @@ def _finite(values: Tensor) -> Tensor:
 def _windows(encoder: TextEncoder, text: str) -> list[tuple[list[int], list[int]]]:
     """Return a text's windows as (token ids, positions of the masks to fill). A long text gets one around each mask."""
     tokenizer, room = encoder.tokenizer, encoder.max_length - 2
-    ids = tokenizer.pieces([MASK.sub("[MASK]", text)])[0]
+    ids = tokenizer.pieces([MASK.sub(lambda _: tokenizer.mask_token, text)])[0]
     masks = [place for place, token in enumerate(ids) if token == tokenizer.mask_id]
     groups = [(0, masks)] if masks else []
     if masks and len(ids) > room:

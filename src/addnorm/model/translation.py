@@ -13,7 +13,7 @@ from addnorm.inputs.base import Array
 from addnorm.inputs.decoding import search_all
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.io.read import Data, as_records
-from addnorm.io.results import with_added
+from addnorm.io.results import Results
 from addnorm.io.table import Table
 from addnorm.messages import lookup
 from addnorm.messages.storage import plain
@@ -56,7 +56,7 @@ class TranslationModel(TrainedModel):
     def __repr__(self) -> str:
         return f"<addnorm.Model: translate {self.target!r} from {self._preprocessor.source!r}>"
 
-    def predict(self, data: Data, **reading: Any) -> Any:
+    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
         settings = Settings.for_inference(reading, "source", *DECODING)
         source, beams = settings.source or self._preprocessor.source, _beams(settings)
         with collect():
@@ -67,7 +67,7 @@ class TranslationModel(TrainedModel):
                 for rank in range(settings.n_best or 1)
                 for place, (name, kind) in enumerate(_COLUMNS.items())
             ]
-            return with_added(data, table, added)
+            return Results(table, added)
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         with collect() as warnings:

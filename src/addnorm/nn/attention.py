@@ -7,6 +7,7 @@ attended to, and scattered back; the rest of the network sees real tokens only.
 # T packed tokens, D width, H heads, E head width, B sequences in a group, Q and K its padded query and key lengths
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,12 +16,15 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from addnorm.errors import ConfigError
 from addnorm.nn.dropout import dropout
 from addnorm.nn.linear import Linear, linear
 
 _SHORTEST_SHARE = 0.7  # The least ratio of lengths in a group: lower wastes work on padding, higher makes more groups.
+# cuDNN's attention is left out: it compiles a kernel for each new shape, and nearly every group has a new shape.
+_CUDA_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def _group_by_length(lengths: NDArray[np.int64]) -> list[list[int]]:
@@ -80,9 +84,11 @@ class Layout:
 
 def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, p: float = 0.0) -> Tensor:
     """Return softmax(Q K^T / sqrt(E)) V over the keys where `mask`, which broadcasts to (B, H, Q, K), is true."""
-    if p == 0 or q_BHQE.device.type != "cpu":
-        return F.scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=mask, dropout_p=p)
-    # The fused CPU kernel has no dropout, and torch's fallback draws its random numbers slowly.
+    is_cuda = q_BHQE.device.type == "cuda"
+    if p == 0 or is_cuda:
+        with sdpa_kernel(_CUDA_BACKENDS) if is_cuda else nullcontext():
+            return F.scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=mask, dropout_p=p)
+    # The fused CPU and MPS kernels have no dropout, and torch's fallback draws its random numbers slowly.
     scores_BHQK = (q_BHQE * q_BHQE.shape[-1] ** -0.5) @ k_BHKE.mT
     weights_BHQK = (scores_BHQK + torch.where(mask, 0.0, -torch.inf)).softmax(dim=-1)
     return dropout(weights_BHQK, p).to(v_BHKE.dtype) @ v_BHKE

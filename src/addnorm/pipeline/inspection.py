@@ -9,12 +9,14 @@ from safetensors import safe_open
 from addnorm.config import PRETRAINING, Settings
 from addnorm.corpus.reader import paths_in
 from addnorm.errors import ConfigError
-from addnorm.files import user_path
+from addnorm.files import matching_paths
 from addnorm.inputs import stored_spec
 from addnorm.inputs.sizing import describe_shape
+from addnorm.io.compression import inner_suffix
+from addnorm.io.formats.class_folders import class_folders
+from addnorm.io.formats.unsupported import refuse_unsupported
 from addnorm.io.read import Data, is_annotated
 from addnorm.io.table import Table
-from addnorm.io.text_files import is_gzip
 from addnorm.messages import message
 from addnorm.messages.storage import plain
 from addnorm.model.hf_heads import imported_task
@@ -32,6 +34,7 @@ from addnorm.tasks import stored_task
 from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.choice import has_target, named_task
 from addnorm.tasks.pretrain import Pretrain
+from addnorm.text.text_layout import has_columns
 from addnorm.text.text_tables import is_table
 
 
@@ -86,14 +89,21 @@ def _is_corpus(paths: list[Path], settings: Settings) -> bool:
         return False
     if len(paths) > 1 or settings.given_among(PRETRAINING):
         return True
-    if paths and is_annotated(paths[0]):
+    if not (paths and (path := paths[0]).exists()):
         return False
-    return any(path.is_dir() or is_gzip(path) or (path.is_file() and not is_table(path, settings)) for path in paths)
+    refuse_unsupported(path)
+    if path.is_dir():
+        if class_folders(path):
+            notify(message("class-folders-as-corpus", path=path))
+        return True
+    if is_annotated(path) or is_table(path, settings):
+        return False
+    return not (inner_suffix(path) == ".txt" and has_columns(path, settings.encoding, needs_header=False))
 
 
 def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the result of `inspect`, with its `Message` objects kept so that they can be translated."""
-    settings, paths = Settings.of(given), [user_path(path) for path in paths_in(data) or []]
+    settings, paths = Settings.of(given), [match for path in paths_in(data) or [] for match in matching_paths(path)]
     one = paths[0] if len(paths) == 1 else None
     with collect() as warnings:
         if one and bundle.is_bundle(one):

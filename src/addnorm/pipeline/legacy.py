@@ -8,6 +8,7 @@ or a default network is chosen must keep the earlier rule here, or such a run wi
 import hashlib
 import json
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,12 @@ from addnorm.config import Settings
 from addnorm.inputs.datasets import CorpusDataset, Dataset, LabelledDataset, PairDataset
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.io.categories import category_keys
-from addnorm.io.grid import without_footer
 from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.notices import collect
 from addnorm.pipeline.plan import DataChanged, Plan
 from addnorm.pipeline.profiles import PROFILES, profile_data
+from addnorm.pipeline.profiles import columns as profile_columns
 from addnorm.pipeline.profiles.base import DataProfile
 from addnorm.pipeline.profiles.labelled import LabelledProfile
 from addnorm.pipeline.source import Source
@@ -31,15 +32,17 @@ from addnorm.store.checkpoint import SavedRun
 from addnorm.store.folder import TOKENIZER
 from addnorm.stored import parse
 from addnorm.tabular import schema
-from addnorm.tabular.columns import type_columns
+from addnorm.tabular.columns import ColumnRules, type_columns
 from addnorm.tabular.numbers import GAP, parse_numbers, tidy
 from addnorm.tabular.schema import IGNORED, Column, mean_words
 from addnorm.tabular.split import split_rows
 from addnorm.tabular.target import holds_amounts, require_target
+from addnorm.tabular.totals import without_footer
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask, linear_predictions
 from addnorm.tasks.choice import Choice, choose_task, classify_or_regress
 from addnorm.tasks.translate import Translate, translation_flag
+from addnorm.text.tokenizer import Tokenizer
 from addnorm.train.schedule import Schedule
 
 FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED, FIRST_WITH_PLAN = 4, 5, 6
@@ -55,6 +58,11 @@ _FIELDS = {
 }
 
 
+def saved_settings(saved: SavedRun) -> Settings:
+    """Return a run's settings. Before format 6, a file was read as one header row and the rows below it."""
+    return Settings.of({"detect_layout": saved.format >= FIRST_WITH_PLAN, **saved.settings})
+
+
 def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:
     plan, dataset = _profile(source, saved.format).make_plan()
     if _fingerprint(plan, dataset) != saved.fingerprint:
@@ -66,11 +74,17 @@ def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:
     return with_schedule(plan, dataset, schedule), dataset
 
 
+def _without_multiplier(fields: dict[str, Any]) -> dict[str, Any]:
+    """Remove the field that format 6 added to the encoder of a number column."""
+    return {name: value for name, value in fields.items() if name != "multiplier" or "scalers" not in fields}
+
+
 def _fingerprint(plan: Plan, dataset: Dataset) -> str:
     def known(fields: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in fields.items() if name in _FIELDS}
 
     task, inputs, tokenizers = known(asdict(plan.task)), plan.spec.to_json(), plan.spec.preprocessor.tokenizer_files()
+    inputs = json.loads(json.dumps(inputs), object_hook=_without_multiplier)
     inputs["network"] = known(inputs["network"])
     if isinstance(dataset, CorpusDataset):
         caches = [part.cache.folder.name for part in (dataset.train, dataset.valid)]
@@ -83,7 +97,8 @@ def _fingerprint(plan: Plan, dataset: Dataset) -> str:
             digest.update(np.concatenate([*pairs.sources, *pairs.targets]).astype("<i4").tobytes())
         return digest.hexdigest()
     assert isinstance(dataset, LabelledDataset)
-    digest = hashlib.sha256(json.dumps([task, inputs, tokenizers.get(TOKENIZER)], sort_keys=True).encode())
+    tokenizer = Tokenizer(tokenizers[TOKENIZER]).with_usual_mask().to_text() if TOKENIZER in tokenizers else None
+    digest = hashlib.sha256(json.dumps([task, inputs, tokenizer], sort_keys=True).encode())
     for table in (dataset.train.table, dataset.valid.table):
         for name in dataset.columns:
             digest.update(table.strings(name).to_frame().write_csv().encode())
@@ -91,15 +106,17 @@ def _fingerprint(plan: Plan, dataset: Dataset) -> str:
 
 
 def _profile(source: Source, format: int) -> DataProfile:
-    if source.table is None or format >= FIRST_WITH_MIXED:
+    if source.table is None:
         return profile_data(source)
-    task, reason = _task_before_5(source.table, source.settings, format)
+    task, reason = _task_before_6(source.table, source.settings, format)
     if not issubclass(task, LabelledTask):
         return PROFILES[task.data_format].of(source, task, reason)
-    infer = _column_before_4 if format < FIRST_WITH_ENSEMBLES else schema.infer_column
+    rules = ColumnRules(_column_before_4 if format < FIRST_WITH_ENSEMBLES else _column_before_6, lambda *_: set())
+    if format >= FIRST_WITH_MIXED:
+        return LabelledProfile.of(source, task, reason, None, partial(profile_columns.choose_columns, rules=rules))
 
     def choose_columns(table: Table, task: RowTask, settings: Settings) -> dict[str, Column]:
-        return _text_or_table(table, task, type_columns(table, task.target, settings, infer), settings)
+        return _text_or_table(table, task, type_columns(table, task.target, settings, rules), settings)
 
     if format >= FIRST_WITH_ENSEMBLES:
         return LabelledProfile.of(source, task, reason, None, choose_columns)
@@ -111,13 +128,13 @@ def _profile(source: Source, format: int) -> DataProfile:
     return replace(profile, source=replace(source, settings=settings))
 
 
-def _task_before_5(table: Table, settings: Settings, format: int) -> Choice:
-    """Choose the task as before format 5, when translation was the only task recognised from a table's layout."""
-    if settings.task or translation_flag(settings):
-        return choose_task(table, settings)
+def _task_before_6(table: Table, settings: Settings, format: int) -> Choice:
+    """Choose the task without finding class codes. Before format 5, only translation was recognised from a table."""
+    if format >= FIRST_WITH_MIXED or settings.task or translation_flag(settings):
+        return choose_task(table, settings, find_codes=False)
     if reason := Translate.recognise(table, settings):
         return Translate, reason
-    target = require_target(table := without_footer(table), settings.target)
+    target = require_target(table := without_footer(table, settings), settings.target)
     if format < FIRST_WITH_ENSEMBLES and _is_newer_unit(parse_numbers(table, target).unit):
         return classify_or_regress(False, message("reason-names"))
     return classify_or_regress(*holds_amounts(table, target))
@@ -126,6 +143,13 @@ def _task_before_5(table: Table, settings: Settings, format: int) -> Choice:
 def _is_newer_unit(unit: str) -> bool:
     """Return whether format 4 introduced this unit. Earlier formats did not read cells with such a unit as numbers."""
     return GAP in unit or unit in ("/m2", "/m3")
+
+
+def _column_before_6(table: Table, name: str) -> Column:
+    """Infer a column's type as before format 6, when codes that mostly start with a digit were numbers."""
+    column = schema.infer_column(table, name)
+    found = column.reason.id == "column-codes" and schema.readable_numbers(table, name)
+    return schema.number_column(*found) if found else column
 
 
 def _column_before_4(table: Table, name: str) -> Column:

@@ -242,11 +242,11 @@ def open_run(request: Request) -> Iterator[Run]:
     saved, arrays = _read_saved(checkpoints if request.resume else None, context)
     with collect(muted=not context.is_main) as warnings, verbosity(request.verbose and context.is_main):
         if saved:
-            settings = _resumed_settings(Settings.of(saved.settings), request.given)
+            settings = _resumed_settings(legacy.saved_settings(saved), request.given)
         run = Run(request, settings, context, checkpoints, saved, arrays, warnings)
         with run.lock:
             if checkpoints:
                 _check_destination(run, checkpoints)
                 run.lock.enter_context(checkpoints.locked(run.is_resumed))
-            with training_scope(choose_device(settings.device)):
+            with training_scope(choose_device(settings.device), is_resumed=run.is_resumed):
                 yield run

@@ -7,6 +7,7 @@ from addnorm.errors import DataError
 from addnorm.io.lines import is_lines, read_aligned
 from addnorm.io.read import Data, read_table
 from addnorm.io.table import Table
+from addnorm.tabular.totals import without_totals
 from addnorm.tasks.translate import translation_flag
 from addnorm.train.budget import Clock
 
@@ -34,4 +35,4 @@ def read_training_table(data: Data, settings: Settings) -> Table:
             "column names and name one with --target."
         )
     named = [name for name in (settings.target, settings.source) if name]
-    return read_table(data, settings, named + settings.target_parts)
+    return without_totals(read_table(data, settings, named + settings.target_parts), settings)

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -126,7 +125,10 @@ def check_destination(out: Path, overwrite: bool, replaceable: Callable[[Path], 
                 )
             if not overwrite:
                 raise ModelError(f"{out} already holds a model. Choose another --out, or add --overwrite.")
-        tempfile.TemporaryFile(dir=next(parent for parent in out.resolve().parents if parent.exists())).close()
+        # On Windows, `tempfile` would try millions of names in a folder that cannot be written.
+        probe = temporary_path(next(parent for parent in out.resolve().parents if parent.exists()) / "addnorm")
+        probe.touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise ModelError(f"{out} cannot be written ({error.strerror}). Choose another --out.") from None
 

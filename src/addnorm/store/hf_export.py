@@ -36,6 +36,7 @@ def _write_tokenizer(tokenizer: Tokenizer, max_length: int, draft: Path) -> None
         "strip_accents": normalizer["strip_accents"],
         "tokenize_chinese_chars": normalizer["handle_chinese_chars"],
         "model_max_length": max_length,
+        "mask_token": tokenizer.mask_token,
         **{f"{role}_token": tokenizer.token(place) for role, place in roles.items()},
     }
     write_text(draft / "tokenizer.json", tokenizer.to_text())

@@ -27,7 +27,7 @@ def _refuse(source: Repository, kind: str) -> ModelError:
 
 
 def read_hf_tokenizer(source: Repository) -> Tokenizer:
-    config_file = source.first("tokenizer_config.json")
+    config_file = source.first("tokenizer_config.json", optional=True)
     config: dict[str, Any] = parse(read_json(config_file), dict) if config_file else {}
     if any(kind in (named := config.get("tokenizer_class") or "") for kind in ("Japanese", "RoFormer")):
         raise _refuse(source, named)  # These tokenizers first split words with a dictionary.
@@ -47,9 +47,12 @@ def read_hf_tokenizer(source: Repository) -> Tokenizer:
         vocab = read_vocab(file)
         numbered = entry(config, "added_tokens_decoder", dict[str, dict[str, Any]], {})
         added = [{**token, "id": int(place)} for place, token in numbered.items()]
-        if not added and (added_file := source.first("added_tokens.json")):
+        if not added and (added_file := source.first("added_tokens.json", optional=True)):
             added = [{"content": token, "id": place} for token, place in parse(read_json(added_file), dict).items()]
 
+    if "mask_token" not in config and SPECIAL_TOKENS["mask"] not in vocab:  # Older checkpoints name it elsewhere.
+        names_file = source.first("special_tokens_map.json", optional=True)
+        config = (parse(read_json(names_file), dict) if names_file else {}) | config
     special = {role: config.get(f"{role}_token") or usual for role, usual in SPECIAL_TOKENS.items()}
     return Tokenizer.of(
         vocab,

@@ -9,6 +9,8 @@ from huggingface_hub import errors
 
 from addnorm.errors import ModelError
 from addnorm.files import user_path
+from addnorm.messages import message
+from addnorm.notices import notify
 
 
 def _download_failed(name: str, error: Exception) -> ModelError:
@@ -48,8 +50,11 @@ class Repository:
     def folder(self) -> Path:
         return user_path(self.name)
 
-    def first(self, *files: str) -> Path | None:
-        """Return the first of `files` that the checkpoint has. A cached file is preferred, and needs no network."""
+    def first(self, *files: str, optional: bool = False) -> Path | None:
+        """Return the first of `files` that the checkpoint has. A cached file is preferred, and needs no network.
+
+        An `optional` file that is not cached counts as absent if the hub is out of reach.
+        """
         if self.folder.is_dir():
             return next((self.folder / file for file in files if (self.folder / file).is_file()), None)
         cached = {file: huggingface_hub.try_to_load_from_cache(self.name, file) for file in files}
@@ -60,6 +65,10 @@ class Repository:
             try:
                 return Path(huggingface_hub.hf_hub_download(self.name, file))
             except Exception as error:  # The HTTP client's errors share no base class with the hub's.
-                if not _is_absent(error):
+                if _is_absent(error):
+                    continue
+                if optional and isinstance(error, errors.LocalEntryNotFoundError):
+                    notify(message("hub-file-unknown", name=self.name, file=file))
+                else:
                     raise _download_failed(self.name, error) from None
         return None

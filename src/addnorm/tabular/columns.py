@@ -1,6 +1,7 @@
 """Assign a type to every input column, from the user's settings and from its cells."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -13,15 +14,28 @@ from addnorm.messages import joined, message
 from addnorm.notices import notify
 from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.holdout import given_types, group_column
+from addnorm.tabular.leaks import leaking_columns
 from addnorm.tabular.numbers import parse_numbers
-from addnorm.tabular.schema import IGNORED, Column, infer_column, mean_words
+from addnorm.tabular.schema import IGNORED, Column, infer_column, mean_words, used_columns
 
 _PROBE_ROWS = 3000
 
 
+@dataclass(frozen=True)
+class ColumnRules:
+    """The rules that decide columns' types. A run that is resumed from an earlier format brings its own."""
+
+    infer: Callable[[Table, str], Column] = infer_column
+    leaking: Callable[[Table, Mapping[str, str], str], set[str]] = leaking_columns
+
+
+CURRENT_RULES = ColumnRules()
+
+
 def refuse_long_cells(table: Table, name: str) -> None:
     cells = table.raw(name)
-    if cells.dtype == pl.String and len(rows := (cells.str.len_chars() > MAX_CELL_LENGTH).arg_true()):
+    is_large = cells.dtype == pl.String and cells.estimated_size() > MAX_CELL_LENGTH
+    if is_large and len(rows := (cells.str.len_chars() > MAX_CELL_LENGTH).arg_true()):
         raise DataError(
             f"{table.where(rows[0])}, column {name!r}: a cell runs past the limit of {MAX_CELL_LENGTH:,} characters. "
             "Shorten it, or leave the column out with --ignore."
@@ -37,7 +51,14 @@ def _user_typed(table: Table, name: str, kind: str) -> Column:
     return Column(kind, message("column-by-hand"))
 
 
-def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], base_given: bool) -> list[str]:
+def _short_texts(
+    table: Table,
+    target: str | None,
+    columns: dict[str, Column],
+    guessed: list[str],
+    base_given: bool,
+    rules: ColumnRules,
+) -> list[str]:
     """Return the columns to treat as text when no other is: short or repeated texts look like categories or ids."""
     if any(column.type == "text" for column in columns.values()):
         return []
@@ -49,12 +70,14 @@ def _short_texts(table: Table, columns: dict[str, Column], guessed: list[str], b
     if base_given and words:  # The user expects a text: take the phrases, or else the wordiest column.
         return [name for name in words if words[name] >= max(1, min(3, max(words.values())))]
     wordy = [name for name in words if words[name] >= 4]
-    are_all = all(name in wordy or column.type == IGNORED for name, column in columns.items())
-    return wordy if are_all and len(wordy) <= 2 else []
+    others = {name: kind for name, kind in used_columns(columns).items() if name not in wordy}
+    if not 0 < len(wordy) <= 2 or (others and not (target and rules.leaking(table, others, target) >= set(others))):
+        return []
+    return wordy
 
 
 def type_columns(
-    table: Table, target: str | None, settings: Settings, infer: Callable[[Table, str], Column] = infer_column
+    table: Table, target: str | None, settings: Settings, rules: ColumnRules = CURRENT_RULES
 ) -> dict[str, Column]:
     """Return the type of every column but the target, as set by the user or as inferred from its cells."""
     ignored = {table.find(name, "to ignore") for name in settings.ignore}
@@ -69,12 +92,17 @@ def type_columns(
             return Column(IGNORED, message("column-groups"))
         if name in ignored:
             return Column(IGNORED, message("set-with", flag="--ignore"))
+        if name in table.metadata_columns and name not in typed:
+            return Column(IGNORED, message("column-of-tool"))
         refuse_long_cells(table, name)
-        return _user_typed(table, name, typed[name]) if name in typed else infer(table, name)
+        return _user_typed(table, name, typed[name]) if name in typed else rules.infer(table, name)
 
     columns = {name: column(name) for name in table.columns if name != target}
-    guessed = [name for name in columns if name not in {*ignored, *typed, group}]
-    short = _short_texts(table, columns, guessed, bool(settings.base or settings.size))
+    given = {*ignored, *typed, group}
+    guessed = [name for name in columns if name not in given and name not in table.metadata_columns]
+    if metadata := [name for name in columns if name not in given and name in table.metadata_columns]:
+        notify(message("columns-of-format", columns=listing(metadata)))
+    short = _short_texts(table, target, columns, guessed, bool(settings.base or settings.size), rules)
     columns |= dict.fromkeys(short, Column("text", message("column-short-texts")))
     if all(column.type == IGNORED for column in columns.values()):
         row_ids = [name for name in guessed if columns[name].reason.id == "column-row-id"]

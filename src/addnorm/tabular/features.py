@@ -9,14 +9,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.errors import listing
-from addnorm.io.categories import category_keys
+from addnorm.io.categories import category_keys, spelled_as_known
 from addnorm.io.table import Table
 from addnorm.messages import lookup, message
 from addnorm.notices import notify
 from addnorm.tabular.dates import calendar, parse_dates
-from addnorm.tabular.numbers import note_ambiguity, parse_numbers
+from addnorm.tabular.numbers import note_ambiguity, note_other_multiplier, parse_numbers
 
 MAX_CATEGORIES = 10_000  # Per column; rarer categories share the index for unknown values.
+_EXCEL_DAY_ZERO = -25_568  # 1899-12-31, in days since 1970.
 _CLIP = 8.0  # Scaled features are clipped to this magnitude.
 
 
@@ -64,6 +65,7 @@ class NumericColumn:
     marks_gaps: bool
     decimal: str = "."
     unit: str = ""
+    multiplier: str | None = None  # As `Numbers.multiplier`.
     day_first: bool = False
 
     @classmethod
@@ -80,7 +82,7 @@ class NumericColumn:
         else:
             numbers = parse_numbers(table, name)
             note_ambiguity(table, name, numbers)
-            notation = {"decimal": numbers.decimal, "unit": numbers.unit}
+            notation = {"decimal": numbers.decimal, "unit": numbers.unit, "multiplier": numbers.multiplier}
             scalers = [Scaler.fit(numbers.values)]
             values = numbers.values
         return cls(name=name, type=kind, scalers=scalers, marks_gaps=bool(np.isnan(values).any()), **notation)
@@ -88,10 +90,14 @@ class NumericColumn:
     def encode(self, table: Table) -> list[NDArray[np.float32]]:
         if self.type == "date":
             dates = parse_dates(table, self.name, self.day_first)
-            values, unreadable = calendar(dates.days), dates.unreadable
+            days = dates.days
+            if abs(self.scalers[0].centre - _EXCEL_DAY_ZERO) < 30:  # Up to format 5, a sheet's times had that date.
+                days = np.where(abs(days) < 30, days + _EXCEL_DAY_ZERO, days)
+            values, unreadable = calendar(days), dates.unreadable
         else:
             numbers = parse_numbers(table, self.name, self.decimal, self.unit)
             note_ambiguity(table, self.name, numbers)
+            note_other_multiplier(table, self.name, numbers, self.multiplier)
             values, unreadable = numbers.values[:, None], numbers.unreadable
         missing = np.isnan(values[:, 0])
         _note_gaps(table, self.name, self.type, missing, unreadable)
@@ -115,7 +121,8 @@ class CategoryColumn:
     def encode(self, table: Table) -> NDArray[np.int64]:
         """Return each cell's index in `keys`, or -1 if it is unknown."""
         strings = table.strings(self.name).fill_null("")
-        codes = category_keys(strings).cast(pl.Enum(self.keys), strict=False).to_physical().cast(pl.Int64)
+        keys = category_keys(spelled_as_known(strings, self.keys))
+        codes = keys.cast(pl.Enum(self.keys), strict=False).to_physical().cast(pl.Int64)
         if codes.null_count():
             cells = listing(strings.filter(codes.is_null()).unique(maintain_order=True), 3)
             notify(message("cells-unknown", where=table.in_column(self.name), count=codes.null_count(), cells=cells))

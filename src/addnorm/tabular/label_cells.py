@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
 from addnorm.io.categories import category_keys
+from addnorm.io.records import typed_series
 from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.notices import notify
 
-_SEPARATORS = ("|｜┋", ";；", "\n", ",，、", "/", "+", " ")  # Groups of equivalent characters, by priority.
+_SEPARATORS = ("|｜┋", ";；", "\n", ",，、", "#", "/", "+", " ")  # Groups of equivalent characters, by priority.
 _YES = ("1", "true", "yes", "y", "Y", "是", "有", "√", "✓", "✔", "☑", "✅")
 _NO = ("0", "false", "no", "n", "N", "否", "无", "×")
 
@@ -31,19 +33,31 @@ def joins_labels(labels: Sequence[str], marks: str) -> bool:
     return 2 * sum(alone.issuperset(parts) for parts in joined) > len(joined)
 
 
-def find_separators(table: Table, name: str) -> str:
+def find_separators(table: Table, name: str, settings: Settings) -> str:
     """Return a column's label separators, commonest first; "" if no cell has several labels, or if cells are lists.
 
     The first `_SEPARATORS` group that occurs is always used. A later group, or a space, must pass `joins_labels`.
     """
     cells = [value for value in table.values(name) if isinstance(value, str)]
     counts, found = Counter("".join(cells)), ""
+    if not settings.detect_layout or any(re.search(r"(?<![\w)）])#|#(?!\w)", cell) for cell in cells if "#" in cell):
+        del counts["#"]  # doccano writes # between labels. In C# or #news, it is part of a label.
     for kind in _SEPARATORS:
         marks = "".join(mark for mark in kind if counts[mark])
         is_first = not found and kind != " "
         if marks and (is_first or joins_labels([label for cell in set(cells) for label in _split(cell, found)], marks)):
             found += marks
     return "".join(sorted(found, key=lambda mark: (mark == " ", -counts[mark])))
+
+
+def with_single_labels(table: Table, name: str) -> Table:
+    """Unwrap a column of lists that hold at most one label each, as annotation tools write. `[]` is no label yet."""
+    if not table.strings(name).str.starts_with("[").all():
+        return table
+    cells = [cell or [None] for cell in table.values(name)]
+    if not all(isinstance(cell, list) and len(cell) == 1 for cell in cells):
+        return table
+    return table.with_column(table.find(name, "to use as the target"), typed_series([cell[0] for cell in cells]))
 
 
 def _is_multi_hot(values: Sequence[Any]) -> bool:

@@ -12,10 +12,11 @@ from addnorm.errors import listing
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
 from addnorm.messages import Message, joined, lookup, message
-from addnorm.notices import notify
-from addnorm.tabular.numbers import parse_numbers, tidy
+from addnorm.notices import collect, notify
+from addnorm.tabular.numbers import parse_numbers, plain_numbers, tidy
 
 Floats = NDArray[np.float64]
+Codes = NDArray[np.int64]
 
 _FEWEST_ROWS, _SAMPLE_ROWS = 20, 5000
 _MOST_TRIED, _MOST_TERMS, _MOST_CLASSES = 100, 6, 100
@@ -33,28 +34,36 @@ class _Amount:
     values: Floats
 
 
-def _majority_errors(keys: pl.Series, labels: pl.Series) -> int:
+def _codes(table: Table, name: str) -> Codes:
+    """Number a column's distinct values from 1. An empty cell is 0."""
+    if (values := plain_numbers(table.raw(name))) is not None:
+        return np.where(np.isnan(values), 0, np.unique(values, return_inverse=True)[1] + 1)
+    return category_keys(table.strings(name)).rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+
+
+def _majority_errors(keys: Codes, labels: Codes) -> int:
     """Count the rows that are misclassified if each key predicts its commonest label."""
-    counts = pl.DataFrame({"key": keys, "label": labels}).group_by("key", "label").len()
-    return len(labels) - int(counts.group_by("key").agg(pl.max("len"))["len"].sum())
+    pairs, counts = np.unique(keys * (width := labels.max() + 1) + labels, return_counts=True)
+    starts = np.unique(pairs // width, return_index=True)[1]
+    return len(labels) - int(np.maximum.reduceat(counts, starts).sum())
 
 
-def _leak_kind(table: Table, name: str, kind: str, labels: pl.Series) -> str | None:
+def _leak_kind(table: Table, name: str, kind: str, labels: Codes) -> str | None:
     """Return how one column reveals a target of few values, as the suffix of a `leak-` message id, or None."""
-    keys, classes = category_keys(table.strings(name)), labels.n_unique()
-    allowed = 0.01 * _majority_errors(pl.Series(np.zeros(len(labels))), labels)
-    decides = classes > 1 and keys.n_unique() <= len(table) / 5 and _majority_errors(keys, labels) <= allowed
-    if decides and keys.n_unique() == classes:
+    keys, classes = _codes(table, name), len(np.unique(labels))
+    distinct, allowed = len(np.unique(keys)), 0.01 * (len(labels) - np.bincount(labels).max())
+    decides = classes > 1 and distinct <= len(table) / 5 and _majority_errors(keys, labels) <= allowed
+    if decides and distinct == classes:
         return "copies"
     if allowed < 0.05:  # Fewer than five rows outside the majority class could be separated by chance.
         return None
     if decides:
         return "decides"
-    if keys.null_count() and _majority_errors(keys.is_null(), labels) <= allowed:
+    if not keys.all() and _majority_errors(np.sign(keys), labels) <= allowed:
         return "gaps"
     if kind == "number" and classes <= len(table) / 5:
         values = parse_numbers(table, name).values
-        changes = np.diff(labels.rank("dense").to_numpy()[np.argsort(values)]) != 0
+        changes = np.diff(labels[np.argsort(values)]) != 0
         if changes.sum() < classes and (np.diff(np.sort(values))[changes] > 0).all():
             return "decides"
     return None
@@ -149,8 +158,8 @@ def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str
     if len(table) < _FEWEST_ROWS:
         return []
     sample = _sample(table, target)
-    labels, leaks = category_keys(sample.strings(target)), []
-    if labels.n_unique() <= len(sample) / 5:
+    labels, leaks = _codes(sample, target), []
+    if len(np.unique(labels)) <= len(sample) / 5:
         for name, kind in inputs.items():
             if how := _leak_kind(sample, name, kind, labels):
                 leaks.append(([name], lookup("leak", how, input=repr(name), target=target)))
@@ -172,3 +181,9 @@ def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str
         else:
             notify(message("leaky-column", finding=finding, column=used[0]))
     return [{"columns": columns, "finding": finding} for columns, finding in leaks]
+
+
+def leaking_columns(table: Table, inputs: Mapping[str, str], target: str) -> set[str]:
+    """Return the `inputs` that reveal the target, without a warning."""
+    with collect(muted=True):
+        return {name for leak in find_leaks(table, inputs, {}, target) for name in leak["columns"]}

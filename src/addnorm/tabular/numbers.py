@@ -39,6 +39,14 @@ class Numbers:
     decimal: str = "."
     unit: str = ""
     ambiguous_row: int | None = None  # The first cell like 1,234, if the column does not settle its decimal mark.
+    multipliers: pl.Series | None = None  # Each cell's %, 万 or the like: "" for none, and null for 0 or no number.
+
+    @property
+    def multiplier(self) -> str | None:
+        """The commonest multiplier if nearly all cells have one, "" if no cell has one, and otherwise None."""
+        marks = pl.Series([""]) if self.multipliers is None else self.multipliers.drop_nulls()
+        used = marks.filter(marks != "")
+        return "" if used.is_empty() else str(used.mode().sort()[0]) if len(used) >= 0.9 * len(marks) else None
 
 
 def tidy(strings: pl.Series) -> pl.Series:
@@ -65,9 +73,37 @@ def _point_evidence(digits: pl.Series) -> int:
 def _table_evidence(table: Table) -> int:
     if table.read_as.get("separator") == ",":
         return 0  # Where a comma is the decimal mark, Excel separates with semicolons.
-    sample = table.take(np.arange(min(len(table), 1000)))
-    written = [name for name in table.columns if sample.raw(name).dtype == pl.String]
-    return sum(_point_evidence(_parts(tidy(sample.strings(name)))["digits"]) for name in written)
+    if "point_evidence" not in table.cache:
+        written = [column for column in table.frame.head(1000) if column.dtype == pl.String]
+        table.cache["point_evidence"] = _point_evidence(_parts(tidy(pl.concat(written)))["digits"]) if written else 0
+    return table.cache["point_evidence"]
+
+
+def _could_be_thousands(column: pl.Series, values: NDArray[np.float64]) -> bool:
+    """Return whether every point in a column of numbers could be a thousands separator, as in 1.234."""
+    fractions = np.abs(values[values != values.round()])
+    if (fractions < 1).any() or (np.abs(fractions.round(3) - fractions) > 1e-9).any():
+        return False
+    has_points = column.str.contains(".", literal=True).any()
+    return has_points and column.str.contains(r"^([+-]?(\d+|[1-9]\d{0,2}\.\d{3}))?$").all()
+
+
+def plain_numbers(column: pl.Series) -> NDArray[np.float64] | None:
+    """Return a column's values if each cell is empty or a number as Python writes it, and otherwise None.
+
+    Wide tables rely on this being quick: each operation on a column of strings has a fixed cost in Polars.
+    """
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
+    is_text = column.dtype == pl.String
+    if not (is_text or column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        return None
+    numbers = column.cast(pl.Float64, strict=False)
+    if (failed := numbers.null_count() - column.null_count()) and failed != (column == "").sum():
+        return None
+    values = numbers.to_numpy()
+    is_finite = np.isfinite(values)
+    return None if is_text and _could_be_thousands(column, values[is_finite]) else np.where(is_finite, values, np.nan)
 
 
 def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str | None = None) -> Numbers:
@@ -76,19 +112,10 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
     The decimal mark is inferred from the column, or else from the whole table, or else is `decimal` or a point.
     A cell may carry `unit`, which by default is the column's commonest; a cell with any other unit is unreadable.
     """
-    column = table.raw(name)
-    if column.dtype == pl.Duration:
-        column = column.dt.total_microseconds() / 1e6
-    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-        values = column.cast(pl.Float64).to_numpy()
-        return Numbers(np.where(np.isfinite(values), values, np.nan), np.zeros(len(values), dtype=bool))
-
-    strings = table.strings(name)
-    plain = strings.cast(pl.Float64, strict=False)
-    could_be_thousands = strings.drop_nulls().str.contains(r"^[+-]?(\d+|[1-9]\d{0,2}\.\d{3})$").all()
-    if plain.null_count() == strings.null_count() and not (could_be_thousands and strings.str.contains(r"\.").any()):
-        values = plain.to_numpy()
-        return Numbers(np.where(np.isfinite(values), values, np.nan), np.zeros(len(values), dtype=bool))
+    if (values := plain_numbers(table.raw(name))) is None:
+        values = plain_numbers(strings := table.strings(name))
+    if values is not None:
+        return Numbers(values, np.zeros(len(values), dtype=bool))
 
     cells = tidy(strings)
     parts = _parts(cells)
@@ -112,10 +139,22 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
     )
     values = parts.select(pl.when(valid).then(size * scale * pl.when(negative).then(-1).otherwise(1))).to_numpy()[:, 0]
     values = np.where(np.isfinite(values), values, np.nan)
-    return Numbers(values, np.isnan(values) & cells.is_not_null().to_numpy(), mark, unit, ambiguous_row)
+    multipliers = parts["scale"].fill_null("").set(pl.Series(~(np.abs(values) > 0)), None)
+    return Numbers(values, np.isnan(values) & cells.is_not_null().to_numpy(), mark, unit, ambiguous_row, multipliers)
 
 
 def note_ambiguity(table: Table, name: str, numbers: Numbers) -> None:
     if (row := numbers.ambiguous_row) is not None:
         cell = table.strings(name)[row]
         notify(message("number-ambiguous", where=table.in_column(name), cell=cell, value=numbers.values[row]))
+
+
+def note_other_multiplier(table: Table, name: str, numbers: Numbers, usual: str | None) -> None:
+    """Report cells that lack the `usual` multiplier of training, such as %, or that have one when training had none."""
+    if usual is None or (numbers.multipliers is None and not usual):
+        return
+    is_bare = np.abs(numbers.values) > 0 if numbers.multipliers is None else numbers.multipliers == ""
+    if len(rows := (pl.Series(is_bare) == bool(usual)).arg_true()):
+        found = {"where": table.in_column(name), "count": len(rows), "place": table.place(rows[0])}
+        found |= {"cell": table.strings(name)[rows[0]], "value": numbers.values[rows[0]]}
+        notify(message("multiplier-missing", mark=usual, **found) if usual else message("multiplier-new", **found))

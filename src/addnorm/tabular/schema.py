@@ -10,7 +10,7 @@ from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
 from addnorm.messages import Message, message
 from addnorm.tabular.dates import parse_dates
-from addnorm.tabular.numbers import GAP, parse_numbers, tidy
+from addnorm.tabular.numbers import GAP, parse_numbers, plain_numbers, tidy
 
 IGNORED = "ignored"
 MOSTLY = 0.8  # The share of a column's cells that must read as numbers or dates.
@@ -63,7 +63,8 @@ def readable_numbers(table: Table, name: str) -> tuple[np.ndarray, str] | None:
     values = numbers.values[~np.isnan(numbers.values)]
     if not len(values) or len(values) < MOSTLY * (len(values) + numbers.unreadable.sum()):
         return None
-    return None if has_leading_zeros(table.strings(name)) else (values, numbers.unit)
+    may_be_codes = (values == values.round()).mean() > 0.05 and table.raw(name).dtype == pl.String
+    return None if may_be_codes and has_leading_zeros(table.strings(name)) else (values, numbers.unit)
 
 
 def number_column(values: np.ndarray, unit: str) -> Column:
@@ -79,7 +80,9 @@ def _numeric_column(table: Table, name: str) -> Column | None:
     if not (found := readable_numbers(table, name)):
         return None
     values, unit = found
-    if is_row_number(name, values, len(table)):
+    # Below a header, a column without a name is usually an index. In a file with no header, it has to count rows.
+    is_named_by_place = table.read_as.get("header_row") == 0 and (np.diff(values) != 1).any()
+    if is_row_number("" if is_named_by_place else name, values, len(table)):
         return Column(IGNORED, message("column-row-id"))
     if GAP in unit and len(set(values)) < _FEWEST_AMOUNTS:
         return None  # A few values such as 黄金2年 are categories, not amounts.
@@ -88,6 +91,10 @@ def _numeric_column(table: Table, name: str) -> Column | None:
         if len(counts) >= 20 and (counts == 1).mean() > MOSTLY:  # Excel rounds long ids, so that some repeat.
             return Column(IGNORED, message("column-row-id"))
         return Column("category", message("column-named-like-id", count=len(counts)))
+    if len(np.unique(values)) < _FEWEST_AMOUNTS and (unreadable := parse_numbers(table, name).unreadable).any():
+        strings = table.strings(name)
+        if strings.filter(unreadable).is_duplicated().sum() >= 0.01 * strings.count():  # 1Fam and Duplex, 2 and 3+.
+            return Column("category", message("column-codes", count=strings.drop_nulls().n_unique()))
     return number_column(values, unit)
 
 
@@ -105,8 +112,19 @@ def parses_as_dates(table: Table, name: str) -> bool:
     return bool(readable and readable >= MOSTLY * (readable + dates.unreadable.sum()))
 
 
+def _has_varied_numbers(table: Table, name: str) -> bool:
+    """Return whether a column holds plain numbers that are neither constant nor possibly dates, such as 20240305."""
+    column = table.raw(name)
+    if column.dtype == pl.Boolean or re.search(_DATE_NAME, name) or (values := plain_numbers(column)) is None:
+        return False
+    values = values[~np.isnan(values)]
+    return bool(len(values) and values.min() < values.max() and not 1.9e7 < np.median(values[:200]) < 2.1e7)
+
+
 def infer_column(table: Table, name: str) -> Column:
     """Guess a column's type from its name and its cells."""
+    if _has_varied_numbers(table, name) and (column := _numeric_column(table, name)):
+        return column
     strings = table.strings(name)
     count = strings.count()
     distinct = category_keys(strings.unique()).drop_nulls().n_unique()

@@ -13,12 +13,14 @@ from addnorm.tabular.schema import MOSTLY, has_leading_zeros
 
 _USUAL_NAMES = ("label", "target", "class", "y", "标签", "类别", "目标")
 _MOST_NUMBERED_CLASSES = 20
+_FEWEST_ROWS, _FAR_DIGITS, _FAR_SHARE = 20, 2, 0.1
 
 
 def find_target(table: Table, wanted: str | None) -> str | None:
     if wanted is not None:
         return table.find(wanted, "to use as the target")
     usual = [name for name in table.columns if plain_name(name) in _USUAL_NAMES]
+    usual = [table.default_target] if table.default_target else usual
     if len(usual) != 1:
         return None
     notify(message("target-guessed", column=usual[0]))
@@ -48,6 +50,21 @@ def holds_amounts(table: Table, target: str) -> tuple[bool, Message]:
     if not (values % 1).any() and distinct <= min(_MOST_NUMBERED_CLASSES, len(values) / 3):
         return False, message("reason-whole-numbers", count=distinct)
     return True, message("reason-numbers", count=distinct)
+
+
+def rows_in_another_unit(values: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Return the few rows whose size is far from that of all the others, such as 129.5 among millions."""
+    rows = np.flatnonzero(values)
+    sizes = np.log10(np.abs(values[rows]))
+    if len(rows) < _FEWEST_ROWS:
+        return rows[:0]
+    far, ordered, middle = np.zeros(len(rows), bool), np.sort(sizes), np.median(sizes)
+    for place in np.flatnonzero(np.diff(ordered) >= _FAR_DIGITS):
+        low, high = ordered[place : place + 2]
+        outside, edge = (sizes <= low, high) if high <= middle else (sizes >= high, low)
+        if outside.mean() <= _FAR_SHARE and high - low > abs(middle - edge):  # A long tail has wide gaps of its own.
+            far |= outside
+    return rows[far]
 
 
 def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:

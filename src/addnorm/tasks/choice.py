@@ -2,13 +2,14 @@
 
 from addnorm.config import Settings, normalise_name
 from addnorm.errors import ConfigError
-from addnorm.io.grid import without_footer
 from addnorm.io.table import Table
 from addnorm.messages import Message, message
 from addnorm.tabular.target import find_target, holds_amounts, named_column, require_target
+from addnorm.tabular.totals import without_footer
 from addnorm.tasks import TASKS
+from addnorm.tasks.base.class_codes import class_code_reason
 from addnorm.tasks.base.task import DataFormat, Task
-from addnorm.tasks.classify import Classify
+from addnorm.tasks.classify import MAX_CLASSES, Classify
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.tasks.regress import Regress
@@ -35,10 +36,11 @@ def classify_or_regress(are_amounts: bool, reason: Message) -> Choice:
     return Regress if are_amounts else Classify, reason
 
 
-def choose_task(table: Table | None, settings: Settings) -> Choice:
+def choose_task(table: Table | None, settings: Settings, *, find_codes: bool = True) -> Choice:
     """Return the task that the settings ask for; else one that recognises the table; else classify or regress.
 
-    The reason for the choice is returned too. A `table` of None means a corpus to pre-train on.
+    The reason for the choice is returned too. A `table` of None means a corpus to pre-train on. Without
+    `find_codes`, over 20 distinct whole numbers are always amounts.
     """
     if table is None:
         return Pretrain, message("reason-corpus")
@@ -51,10 +53,13 @@ def choose_task(table: Table | None, settings: Settings) -> Choice:
         return task, message("set-with", flag="--task")
     if (reason := Translate.recognise(table, settings)) and not _recognised(table, settings):
         return Translate, reason
-    table = without_footer(table)
+    table = without_footer(table, settings)
     if choice := _recognised(table, settings):
         return choice
-    return classify_or_regress(*holds_amounts(table, require_target(table, settings.target)))
+    are_amounts, reason = holds_amounts(table, target := require_target(table, settings.target))
+    if are_amounts and find_codes and (why := class_code_reason(table, target, MAX_CLASSES, settings)):
+        return Classify, why
+    return classify_or_regress(are_amounts, reason)
 
 
 def has_target(table: Table, settings: Settings) -> bool:

@@ -21,6 +21,7 @@ from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, classification_metrics, per_class_metrics
 from addnorm.notices import notify
+from addnorm.tabular.label_cells import with_single_labels
 from addnorm.tabular.numbers import tidy
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
@@ -76,6 +77,12 @@ class Classify(RowTask):
 
     classes: list[str] = field(default_factory=list)
     label_type: str = "string"
+
+    def labelled(self, table: Table, settings: Settings) -> Table:
+        has_list_classes = any(name.startswith("[") for name in self.classes)  # From a release that kept the brackets.
+        if settings.detect_layout and not has_list_classes:
+            table = with_single_labels(table, self.target)
+        return super().labelled(table, settings)
 
     def strata(self, table: Table) -> NDArray[np.int64]:
         target = self.target

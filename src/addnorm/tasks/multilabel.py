@@ -85,11 +85,14 @@ class Multilabel(RowTask):
             _note_numbered_labels(sample, target)
             return None
         cells = [cell for cell in sample.values(target) if cell is not None]
-        rows = [tuple(row) for row in split_labels(sample, target, find_separators(sample, target)) if row]
+        separators = find_separators(sample, target, settings)
+        rows = [tuple(row) for row in split_labels(sample, target, separators) if row]
         are_lists = all(isinstance(cell, list) and all(isinstance(x, str | int) for x in cell) for cell in cells)
         are_combined = len({len(row) for row in rows}) > 1 and len({x for row in rows for x in row}) < len(set(rows))
         are_paths = {row[0] for row in rows}.isdisjoint(label for row in rows for label in row[1:])  # Like food/fruit.
-        if rows and max(map(len, rows)) > 1 and (are_lists or (are_combined and not are_paths)):
+        alone = {row[0] for row in rows if len(row) == 1}
+        is_doccano = separators == "#" and any(alone.intersection(row) for row in rows if len(row) > 1)
+        if rows and max(map(len, rows)) > 1 and (are_lists or is_doccano or (are_combined and not are_paths)):
             return message("reason-several-labels")
         return None
 
@@ -98,7 +101,7 @@ class Multilabel(RowTask):
         if columns := _several_targets(table, settings):
             return cls(target=str(settings.target), columns=columns)
         target = require_target(table, settings.target)
-        return cls(target=target, separators=find_separators(table, target))
+        return cls(target=target, separators=find_separators(table, target, settings))
 
     @property
     def schema(self) -> Schema:
@@ -115,7 +118,10 @@ class Multilabel(RowTask):
             return keep_labelled(table, np.array([row is not None for row in marks]), self.target)
         name, separators = table.find(self.target, "to use as the target"), self.separators
         if self.classes:  # A file read after fitting may use other separators.
-            separators += "".join(mark for mark in find_separators(table, name) if mark not in "".join(self.classes))
+            found = find_separators(table, name, settings)
+            separators += "".join(mark for mark in found if mark not in "".join(self.classes))
+        if "format" in table.read_as:  # An annotation tool leaves the cell empty until someone labels the row.
+            table = super().labelled(table, settings)
         rows, where = split_labels(table, name, separators), table.in_column(name)
         if empty := table.strings(name).null_count():
             notify(message("labels-empty", where=where, count=empty))

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.config import Settings
-from addnorm.errors import DataError, plural
+from addnorm.errors import DataError, listing, plural
 from addnorm.inputs.base import Head
 from addnorm.inputs.linear import LinearModel
 from addnorm.io.table import Rows, Table
@@ -18,8 +18,8 @@ from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, regression_metrics
 from addnorm.notices import notify
 from addnorm.tabular.features import Scaler
-from addnorm.tabular.numbers import Numbers, note_ambiguity, parse_numbers
-from addnorm.tabular.target import keep_labelled
+from addnorm.tabular.numbers import Numbers, note_ambiguity, note_other_multiplier, parse_numbers
+from addnorm.tabular.target import keep_labelled, rows_in_another_unit
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import ScoredPrediction
 
@@ -29,14 +29,17 @@ if TYPE_CHECKING:
 _LARGEST = 1e150  # The largest target allowed, so that squared errors stay finite.
 
 
-def _read(table: Table, target: str, decimal: str | None = None, unit: str | None = None) -> Numbers:
-    numbers = parse_numbers(table, target, decimal, unit)
-    bad = np.flatnonzero(numbers.unreadable | (np.abs(numbers.values) > _LARGEST))
-    if len(bad):
+def _refuse(table: Table, target: str, is_bad: NDArray[np.bool_]) -> None:
+    if len(bad := np.flatnonzero(is_bad)):
         raise DataError(
             f"{table.where(bad[0])}, column {target!r}: {table.strings(target)[int(bad[0])][:40]!r} is not a number "
             f"like the others ({plural(len(bad), 'such cell')}). Mend or empty it, or train with --task classify."
         )
+
+
+def _read(table: Table, target: str, decimal: str | None = None, unit: str | None = None) -> Numbers:
+    numbers = parse_numbers(table, target, decimal, unit)
+    _refuse(table, target, numbers.unreadable | (np.abs(numbers.values) > _LARGEST))
     return numbers
 
 
@@ -55,9 +58,18 @@ class Regress(RowTask):
     scale: float = 1.0
     decimal: str = "."
     unit: str = ""
+    multiplier: str | None = None  # As `Numbers.multiplier`.
 
     def labelled(self, table: Table, settings: Settings) -> Table:
-        return keep_labelled(table, ~np.isnan(_read(table, self.target).values), self.target)
+        """Return the rows with a number. A few cells such as 面议 count as empty, but many are an error."""
+        numbers = parse_numbers(table, target := self.target)
+        has_value, unreadable = ~np.isnan(numbers.values), numbers.unreadable
+        if unreadable.sum() > has_value.sum():
+            _refuse(table, target, unreadable)
+        if unreadable.any():
+            cells = listing(table.strings(target).filter(unreadable).unique(maintain_order=True), 3)
+            notify(message("target-unreadable", where=table.in_column(target), count=unreadable.sum(), cells=cells))
+        return keep_labelled(table, has_value, target)
 
     def strata(self, table: Table) -> NDArray[np.int64]:
         values = _read(table, target := self.target).values
@@ -81,6 +93,9 @@ class Regress(RowTask):
         if len(values) >= 100 and squares.max() > 0.5 * squares.sum():
             far = int(squares.argmax())
             notify(message("target-outlier", where=table.where(far), column=target, value=values[far]))
+        elif len(rows := rows_in_another_unit(values)):
+            found = {"count": len(rows), "value": values[rows[0]], "median": np.median(values)}
+            notify(message("target-other-unit", where=table.in_column(target), place=table.place(rows[0]), **found))
         if (scaled := table.strings(target).str.contains("[%％‰万萬亿億]")).any():
             row = int(scaled.arg_true()[0])
             notify(message("target-scaled", cell=table.strings(target)[row], column=target, value=values[row]))
@@ -92,6 +107,7 @@ class Regress(RowTask):
             scale=float(seen.std()) or 1.0,
             decimal=numbers.decimal,
             unit=numbers.unit,
+            multiplier=numbers.multiplier,
         )
 
     @property
@@ -105,6 +121,7 @@ class Regress(RowTask):
     def encode(self, table: Table) -> Floats:
         numbers = _read(table, self.target, self.decimal, self.unit or None)
         note_ambiguity(table, self.target, numbers)
+        note_other_multiplier(table, self.target, numbers, self.multiplier)
         return numbers.values
 
     def initial_bias(self, truth: Floats) -> Floats:

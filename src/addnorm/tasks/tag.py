@@ -35,7 +35,10 @@ from addnorm.text.windows import Document
 if TYPE_CHECKING:
     from torch import Tensor
 
-_TEXT_NAMES, _TARGET_NAMES = ("text", "data", "文本"), ("label", "labels", "entities", "spans", "实体", "标签")
+_TEXT_NAMES, _TARGET_NAMES = (
+    ("text", "data", "文本", "text_a"),
+    ("label", "labels", "entities", "spans", "实体", "标签"),
+)
 _MOST_TYPES = 500
 _IGNORE_INDEX = -1
 _ENTITY = pl.Struct(
@@ -69,7 +72,7 @@ def _is_conll(table: Table) -> bool:
 
 
 def _target(table: Table, settings: Settings) -> str | None:
-    usual = (first_named(table.columns, [name]) for name in _TARGET_NAMES)
+    usual = [table.default_target, *(first_named(table.columns, [name]) for name in _TARGET_NAMES)]
     found = next((name for name in usual if name and (_is_conll(table) or _holds_entities(table, name))), None)
     return named_column(table, settings.target) if settings.target else found
 
@@ -81,11 +84,12 @@ class Tag(SpanTask):
     name = "tag"
     target_type = "entities"
     needs_case = True
-    settings = ("span_ends",)
+    settings = ("span_ends", "tag_names")
 
     text: str = "text"
     types: list[str] = field(default_factory=list)
     ends: str | None = None  # The `span_ends` setting of training, which is the default for later files.
+    tag_names: list[str] = field(default_factory=list)  # Likewise, the `tag_names` setting.
     their_tags: list[str] | None = None  # An imported Hugging Face model's tags, decoded by plain argmax.
 
     @classmethod
@@ -106,7 +110,12 @@ class Tag(SpanTask):
                 f"{table.source} has no text with entities beside it; its columns are {listing(table.columns, 20)}. "
                 'Give a CoNLL file, or rows such as {"text": "我在北京", "label": [[2, 4, "LOC"]]}.'
             )
-        return cls(target=target, text=first_named(texts, _TEXT_NAMES) or texts[0], ends=settings.span_ends)
+        text = first_named(texts, _TEXT_NAMES) or texts[0]
+        return cls(target=target, text=text, ends=settings.span_ends, tag_names=list(settings.tag_names))
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        return {"tag_names": self.tag_names}
 
     @property
     def schema(self) -> Schema:

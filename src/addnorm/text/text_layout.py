@@ -1,6 +1,5 @@
 """Detecting from a text file's first lines whether the file is a table, and whether its lines are hard-wrapped."""
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,7 +8,8 @@ from pathlib import Path
 
 from rich.cells import cell_len
 
-from addnorm.io.text_files import LONGEST_LINE, open_plain, opening
+from addnorm.io.compression import read_head
+from addnorm.io.text_files import LONGEST_LINE
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.sentences import split_sentences
@@ -17,12 +17,12 @@ from addnorm.text.sentences import split_sentences
 _HEAD_LINES = 200
 
 
-def has_columns(path: Path, encoding: str | None) -> bool:
-    """Return whether one separator splits most lines evenly under a header. A comma and a space suggests prose."""
-    with opening(path), open_plain(path, "rb") as file:
-        data = file.read(200_000)
-    # The separators are ASCII, so of the encodings that tables come in, only UTF-16 would hide them.
-    head = data.decode(encoding or ("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8"), errors="replace")
+def has_columns(path: Path, encoding: str | None, *, needs_header: bool = True) -> bool:
+    """Return whether one separator splits most lines evenly under a header. A comma and a space suggests prose.
+
+    Without `needs_header`, tabs or a column of numbers are enough.
+    """
+    head = read_head(path, encoding)
     lines = list(islice(filter(str.strip, re.split(r"[\r\n]", re.sub(r'"[^"\t]*"', "x", head))), _HEAD_LINES))
     for separator in "\t,;|":
         rows = [line.split(separator) for line in lines]
@@ -34,6 +34,8 @@ def has_columns(path: Path, encoding: str | None) -> bool:
         has_numbers = any(all(re.fullmatch(r"[\d\s.+-]+", cell) for cell in cells) for cells in zip(*body, strict=True))
         is_spaced = separator != "\t" and header[1].startswith(" ")
         if are_names and sum(bool(cell.strip()) for cell in header) > 1 and (has_numbers or not is_spaced):
+            return True
+        if not needs_header and (has_numbers or (separator == "\t" and all(row[0].strip() for row in body))):
             return True
     return False
 

@@ -1,18 +1,17 @@
 """Tables as a source of unlabelled text: which files are tables, which column to take, and reading them."""
 
-import gzip
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing
-from addnorm.io.read import TABLE_SUFFIXES, Data, json_lines_table, read_table
+from addnorm.io.compression import inner_suffix, is_compressed, open_unpacked
+from addnorm.io.read import TABLE_SUFFIXES, Data, read_table
+from addnorm.io.records import json_lines_table
 from addnorm.io.table import Table, plain_name
-from addnorm.io.text_files import inner_suffix, is_gzip, is_json_lines, opening, read_lines
+from addnorm.io.text_files import is_json_lines, read_lines
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.tabular.schema import infer_column
@@ -31,7 +30,7 @@ def is_table(path: Path, settings: Settings) -> bool:
     if is_json_lines(path):
         return True
     if inner_suffix(path) == ".txt":
-        return bool(settings.separator or settings.header_row) or has_columns(path, settings.encoding)
+        return settings.describes_table or has_columns(path, settings.encoding)
     return inner_suffix(path) in TABLE_SUFFIXES
 
 
@@ -50,7 +49,11 @@ def text_column(table: Table, wanted: str | None) -> str:
     return chosen[0]
 
 
-def _check_size(path: Path, size: int) -> None:
+def _check_size(path: Path) -> None:
+    size = path.stat().st_size
+    if is_compressed(path):
+        with open_unpacked(path) as file:
+            size = file.seek(int(_LARGEST_TABLE) + 1)  # A compressed stream stops at its end.
     if size > _LARGEST_TABLE:
         raise DataError(
             f"{path} is past the limit of {_LARGEST_TABLE / 1e6:.0f} MB for a table, which is held in memory. Cut it "
@@ -73,7 +76,7 @@ def _json_pieces(path: Path, encoding: str | None) -> Iterator[Table]:
 
 
 def read_text_table(data: Data, settings: Settings) -> Table:
-    """Read a table as `read_table` does, but also accept gzipped files and JSON Lines under another suffix."""
+    """Read a table as `read_table` does, but also accept JSON Lines under another suffix."""
     expect = [settings.column] if settings.column else []
     if not (isinstance(data, Path) and os.path.isfile(data)):  # noqa: PTH113 (Path's raises on a very long name)
         return read_table(data, settings, expect)
@@ -81,19 +84,8 @@ def read_text_table(data: Data, settings: Settings) -> Table:
         return json_lines_table(data, enumerate("".join(read_lines(data, settings.encoding)).split("\n"), 1))
     if inner_suffix(data) == ".txt":
         notify(message("text-file-is-table", path=data))
-    _check_size(data, data.stat().st_size)
-    if not is_gzip(data):
-        return read_table(data, settings, expect)
-    with tempfile.TemporaryDirectory() as scratch:
-        plain = Path(scratch, data.stem)
-        with opening(data), gzip.open(data) as source, plain.open("wb") as copy:
-            while block := source.read(2**20):
-                copy.write(block)
-                _check_size(data, copy.tell())
-        try:
-            return replace(read_table(plain, settings, expect), source=str(data))
-        except DataError as error:
-            raise DataError(str(error).replace(str(plain), str(data))) from None
+    _check_size(data)
+    return read_table(data, settings, expect)
 
 
 def table_pieces(data: Data, settings: Settings) -> Iterable[Table]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import tokenizers
@@ -19,6 +19,7 @@ from addnorm.stored import DamagedFile
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _CHUNK = 1024
+_MASK_ROLE = "mask_token"
 
 Ids = NDArray[np.int32]
 
@@ -68,6 +69,16 @@ def _cut(ids: list[int], room: int, truncate: str) -> list[int]:
     return ids[: room - tail] + ids[len(ids) - tail :]
 
 
+def _post_processor(backend: tokenizers.Tokenizer, special: Mapping[str, str]) -> processors.PostProcessor:
+    """Return BERT's template. tokenizer.json has no field for the mask token, so the template names an unusual one."""
+    ids: dict[str, Any] = {role: backend.token_to_id(token) for role, token in special.items()}
+    if special["mask"] == SPECIAL_TOKENS["mask"] or ids["mask"] is None:
+        return processors.BertProcessing((special["sep"], ids["sep"]), (special["cls"], ids["cls"]))
+    names = {"cls": "cls", "sep": "sep", "mask": _MASK_ROLE}
+    tokens: Any = [{"id": name, "ids": [ids[role]], "tokens": [special[role]]} for role, name in names.items()]
+    return processors.TemplateProcessing(single="cls $A sep", pair="cls $A sep $B:1 sep:1", special_tokens=tokens)
+
+
 class Tokenizer:
     """BERT's WordPiece tokenizer. Instances are immutable."""
 
@@ -83,7 +94,9 @@ class Tokenizer:
             raise DamagedFile("tokenizer.json lacks [CLS], [SEP] or [UNK]")
         self.cls_id, self.sep_id = ends
         self.unk_id: int = unknown
-        self.mask_id: int | None = self._backend.token_to_id(SPECIAL_TOKENS["mask"])
+        named = json.loads(self._backend.post_processor.__getstate__()).get("special_tokens", {})
+        self.mask_token: str = named.get(_MASK_ROLE, {}).get("tokens", [SPECIAL_TOKENS["mask"]])[0]
+        self.mask_id: int | None = self._backend.token_to_id(self.mask_token)
 
     @classmethod
     def of(
@@ -105,11 +118,9 @@ class Tokenizer:
         )
         backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         backend.decoder = decoders.WordPiece()
-        backend.post_processor = processors.BertProcessing(
-            (special["sep"], vocab[special["sep"]]), (special["cls"], vocab[special["cls"]])
-        )
         backend.add_special_tokens([token for token in special.values() if token in vocab])
         backend.add_tokens(list(added))
+        backend.post_processor = _post_processor(backend, special)
         return cls(backend.to_str())
 
     def to_text(self) -> str:
@@ -167,6 +178,13 @@ class Tokenizer:
         spare = {f"[spare{place}]": place for place in range(self.size, first_id)}
         saved["model"]["vocab"] = self.vocab | spare | {token: first_id + n for n, token in enumerate(tokens)}
         return type(self)(json.dumps(saved))
+
+    def with_usual_mask(self) -> Self:
+        """Return a copy that does not name its mask token, as tokenizers were stored up to format 5."""
+        copy = type(self)(self.to_text())
+        ends = {"cls": self.token(self.cls_id), "sep": self.token(self.sep_id)}
+        copy._backend.post_processor = _post_processor(self._backend, SPECIAL_TOKENS | ends)
+        return type(self)(copy.to_text())
 
     def literal(self) -> Self:
         """Return a copy that treats a `[SEP]` or `[MASK]` in the input as ordinary text."""

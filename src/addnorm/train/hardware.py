@@ -1,5 +1,6 @@
 """Choosing the device and the precision."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,10 +9,14 @@ from typing import Any, Self
 import torch
 
 from addnorm.cores import usable_cores
-from addnorm.errors import ConfigError, TrainingError
+from addnorm.errors import AddnormError, ConfigError, TrainingError
 from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.train.distributed import current_context
+
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|(can't|cannot) allocate memory|not enough memory|ALLOC_FAILED", re.IGNORECASE
+)
 
 
 def _has_fast_bf16(device: torch.device) -> bool:
@@ -26,7 +31,8 @@ def choose_device(name: str) -> torch.device:
     """Return the named device, or the best one for "auto". Also limit torch's threads to the usable cores."""
     if torch.get_num_threads() > usable_cores():
         torch.set_num_threads(usable_cores())
-    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # With a broken driver, GPUs still count.
+    present = {"cuda": gpus, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     device = torch.device(next(kind for kind, count in present.items() if count) if name == "auto" else name)
     if (device.index or 0) >= present[device.type]:
         raise ConfigError(
@@ -95,19 +101,31 @@ class Hardware:
 
 
 @contextmanager
-def training_scope(device: torch.device) -> Iterator[None]:
+def explaining_memory_errors(error: AddnormError) -> Iterator[None]:
+    """Raise `error` in place of a failure to allocate memory. Other faults, such as an illegal access, pass through."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as cause:
+        if isinstance(cause, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(cause)):
+            raise error from None
+        raise
+
+
+@contextmanager
+def training_scope(device: torch.device, *, is_resumed: bool = False) -> Iterator[None]:
     """Enable gradients, restore the caller's random state on exit, and explain out-of-memory errors."""
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it hands each step's
     # tensors back to the system, and the page faults of getting them again double the time of a small network.
     torch.empty(31 << 20, dtype=torch.uint8)
-    devices = [] if device.type == "cpu" else [device]
-    try:
-        with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
-            yield
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "memory" not in str(error):
-            raise
-        raise TrainingError(
-            f"Memory ran out on {device}. Lower --batch-size (--set accumulate=N keeps the same total), "
-            "--max-length, --layers or the hidden widths, and start again with --overwrite."
-        ) from None
+    advice = "The checkpoint is intact. Close other programs, or give another --device, and --resume again."
+    if not is_resumed:
+        advice = (
+            "Lower --batch-size (--set accumulate=N keeps the same total), --max-length, --layers or the hidden "
+            "widths, and start again with --overwrite. If another program held the memory, close it and add --resume."
+        )
+    with (
+        explaining_memory_errors(TrainingError(f"Memory ran out on {device}. {advice}")),
+        torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
+        torch.enable_grad(),
+    ):
+        yield

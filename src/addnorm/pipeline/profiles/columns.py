@@ -12,7 +12,7 @@ from addnorm.inputs.linear import NgramFeatures, table_features
 from addnorm.io.table import Table
 from addnorm.messages import Message, lookup, message
 from addnorm.notices import collect, notify
-from addnorm.tabular.columns import refuse_long_cells, type_columns
+from addnorm.tabular.columns import CURRENT_RULES, ColumnRules, refuse_long_cells, type_columns
 from addnorm.tabular.schema import IGNORED, Column, mean_words
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
@@ -46,7 +46,7 @@ def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Ma
 
 
 def _text_is_useful(
-    table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings
+    table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings, rules: ColumnRules
 ) -> tuple[bool, Message]:
     """Return whether the text columns are worth using beside the other columns, and the reason."""
     if given := settings.given_among(["base", "size", *PLAIN_MLP]):
@@ -56,6 +56,9 @@ def _text_is_useful(
     is_chinese = detect_language(pl.concat([sample.strings(name) for name in texts])) == "Chinese"
     if words >= _PROSE_WORDS * (2 if is_chinese else 1):
         return True, message("text-prose-characters" if is_chinese else "text-prose-words", length=words)
+    leaking = rules.leaking(table, others, task.target)  # Beside a leak, any text would seem useless.
+    if not (others := {name: kind for name, kind in others.items() if name not in leaking}):
+        return True, message("text-others-leak")
     explained, gain = _shares_explained(sample, task, texts, others)
     finding = message("text-gain", gain=gain)
     if gain < _MIN_TEXT_GAIN and explained < _WEAK_R2 and words >= _PHRASE_WORDS:
@@ -66,7 +69,7 @@ def _text_is_useful(
 
 
 def _ignore_unhelpful_text(
-    table: Table, task: RowTask, columns: dict[str, Column], settings: Settings
+    table: Table, task: RowTask, columns: dict[str, Column], settings: Settings, rules: ColumnRules
 ) -> dict[str, Column]:
     """Return the columns, with text marked as ignored if it adds too little to the other columns."""
     texts = [name for name, column in columns.items() if column.type == "text"]
@@ -80,7 +83,11 @@ def _ignore_unhelpful_text(
     if not (texts and others):
         return columns
     by_hand = any(columns[name].reason.id == "column-by-hand" for name in texts)
-    useful, why = (True, message("text-by-hand")) if by_hand else _text_is_useful(table, task, texts, others, settings)
+    useful, why = (
+        (True, message("text-by-hand")) if by_hand else _text_is_useful(table, task, texts, others, settings, rules)
+    )
+    if why.id == "text-others-leak":  # Leaving the text out would be bad advice.
+        return columns
     if useful:
         flags = " ".join(f"--ignore {name!r}" for name in texts)
         notify(message("text-is-read", columns=listing(texts), reason=why, flags=flags))
@@ -98,8 +105,10 @@ def _named_inputs(table: Table, task: LabelledTask) -> dict[str, Column]:
     return inputs | dict.fromkeys(rest, Column(IGNORED, message("column-not-of-task", task=task.name)))
 
 
-def choose_columns(table: Table, task: LabelledTask, settings: Settings) -> dict[str, Column]:
+def choose_columns(
+    table: Table, task: LabelledTask, settings: Settings, rules: ColumnRules = CURRENT_RULES
+) -> dict[str, Column]:
     """Return the type of every column but the target. A column that the model does not read is `IGNORED`."""
     if not isinstance(task, RowTask):
         return _named_inputs(table, task)
-    return _ignore_unhelpful_text(table, task, type_columns(table, task.target, settings), settings)
+    return _ignore_unhelpful_text(table, task, type_columns(table, task.target, settings, rules), settings, rules)

@@ -18,7 +18,6 @@ from addnorm.inputs.text import TextSpec, default_base
 from addnorm.inputs.tokens import text_columns
 from addnorm.inputs.windows import TaggerSpec
 from addnorm.io.categories import category_keys
-from addnorm.io.grid import without_footer
 from addnorm.io.read import read_table
 from addnorm.io.table import Rows, Subset, Table
 from addnorm.messages import Message, joined, message
@@ -33,6 +32,7 @@ from addnorm.tabular.duplicates import count_duplicates, row_hashes, warn_of_rep
 from addnorm.tabular.holdout import hold_out
 from addnorm.tabular.leaks import find_leaks
 from addnorm.tabular.schema import Column, describe_columns, used_columns
+from addnorm.tabular.totals import without_footer
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.span import SpanTask, with_window_targets
@@ -69,7 +69,7 @@ class LabelledProfile(DataProfile):
     ) -> Self:
         """Profile a labelled table. `quality`, if given, replaces the device's default but not the user's setting."""
         assert source.table is not None
-        table, settings = without_footer(source.table), source.settings
+        table, settings = without_footer(source.table, source.settings), source.settings
         found = task.find(table, settings)
         table = found.labelled(table, settings)
         _check_trainable(table, found, settings)
@@ -109,7 +109,8 @@ class LabelledProfile(DataProfile):
     @property
     def unused_settings(self) -> list[str]:
         """The settings that have no effect on this model."""
-        others = [name for name in (*PRETRAINING, *TRANSLATING, "span_ends") if name not in self.task.settings]
+        of_some_tasks = (*PRETRAINING, *TRANSLATING, "span_ends", "tag_names")
+        others = [name for name in of_some_tasks if name not in self.task.settings]
         others += ["truncate"] * self.task.names_its_inputs
         if not (self.language and isinstance(self.task, RowTask)):  # For such a model, `ngrams=false` already holds.
             others += ["ngrams", "ngram_rows"] if self.settings.ngrams else ["ngram_rows"]
@@ -182,7 +183,7 @@ class LabelledProfile(DataProfile):
     def restore(cls, plan: Plan, source: Source) -> LabelledDataset:
         task, spec = plan.task, plan.spec
         assert isinstance(task, LabelledTask) and isinstance(spec, RowSpec) and source.table is not None
-        table = task.labelled(without_footer(source.table), source.settings)
+        table = task.labelled(without_footer(source.table, source.settings), source.settings)
         other = table if source.valid is None else _read_valid(source, task, list(spec.preprocessor.columns))
         train, valid = saved_subset(table, plan.split["train"]), saved_subset(other, plan.split["valid"])
         return _encode(task, spec, train, valid, plan.split["class_weights"])

@@ -10,11 +10,11 @@ import polars as pl
 
 from addnorm.config import Settings
 from addnorm.inputs.base import Array, ForwardFn, Head
-from addnorm.io.grid import without_footer
 from addnorm.io.table import Rows, Table, match_name
 from addnorm.metrics import Floats, Metrics
 from addnorm.progress import Tick
 from addnorm.tabular.target import keep_labelled, require_target
+from addnorm.tabular.totals import without_footer, without_totals
 from addnorm.tasks.base.task import Baseline, DataFormat, ScoredPrediction, Task
 from addnorm.text.spans import first_named
 
@@ -66,6 +66,11 @@ class LabelledTask(Task, ABC):
     @property
     def schema(self) -> Schema:
         return Schema([self.target])
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The settings from training that are also needed to read later files."""
+        return {}
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         """Return the rows that have a target, with the target in the one form that `encode` reads."""
@@ -147,4 +152,5 @@ class LabelledTask(Task, ABC):
 
 def labelled_rows(table: Table, task: LabelledTask, inputs: Sequence[str], settings: Settings) -> Table:
     """Return the labelled rows of a validation or test file, whose column names may differ from the training file's."""
-    return task.labelled(task.schema.select(without_footer(table), [*task.schema.targets, *inputs]), settings)
+    table = without_footer(without_totals(table, settings), settings)
+    return task.labelled(task.schema.select(table, [*task.schema.targets, *inputs]), settings)

@@ -10,21 +10,20 @@ import numpy as np
 import polars as pl
 
 from addnorm.errors import DataError, listing
-from addnorm.io.bio import Tag, chunks, parse_tag
-from addnorm.io.categories import category_keys
+from addnorm.io.bio import Tag, parse_tag
+from addnorm.io.formats.sentences import entity_rows
 from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.notices import notify
 
 SUFFIXES = (".conll", ".bio", ".iob", ".iob2", ".bioes", ".bmes", ".ner")
 _SAMPLE_LINES, _LONGEST_TITLE = 2000, 3
-_UNSPACED = re.compile(r"[\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 _SENTENCE_ENDS = ("。", "！", "？", ".", "!", "?")
 
 _Line = tuple[int, str, str]  # Line number, token and tag. The token and the tag are empty between sentences.
 
 
-def _fields(text: str) -> Iterator[tuple[int, list[str]]]:
+def _all_fields(text: str) -> Iterator[tuple[int, list[str]]]:
     """Yield each line's number and fields, skipping comments. A sentence boundary has no fields."""
     for number, match in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", text), 1):
         line = match[1].rstrip()
@@ -35,6 +34,16 @@ def _fields(text: str) -> Iterator[tuple[int, list[str]]]:
             yield number, []
         elif not (is_comment or re.match(r"# [\w.]+ = ", line)):
             yield number, [field.strip(" ") for field in fields]
+
+
+def _fields(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield `_all_fields`, without the columns that follow the last column of tags, as in Universal NER's files."""
+    head = [fields for _, fields in islice(_all_fields(text), _SAMPLE_LINES)]
+    rows, end = [fields for fields in head if fields], None
+    if [] in head[:-2] and 2 * sum(bool(parse_tag(fields[-1].strip())) for fields in rows) < len(rows):
+        columns = enumerate(zip(*rows, strict=False), 1)
+        end = max((n for n, cells in columns if n > 1 and "O" in cells and all(map(parse_tag, cells))), default=None)
+    return ((number, fields[:end]) for number, fields in _all_fields(text))
 
 
 def _head(text: str) -> list[list[str]]:
@@ -97,19 +106,6 @@ def _sentences(text: str, path: Path) -> list[list[tuple[int, str, Tag]]]:
     return [sentence for sentence in sentences if sentence]
 
 
-def _joined(tokens: list[str], is_unspaced: bool) -> tuple[str, list[int]]:
-    """Return the joined sentence and each token's offset. Unspaced scripts get spaces only between Latin words."""
-    parts, starts, length = [], [], 0
-    for before, token in zip(["", *tokens], tokens, strict=False):
-        edges = before[-1:] + token[0]
-        are_words = edges.isascii() and edges.isalnum() and len(before + token) > 2
-        gap = " " * bool(before and (are_words or not is_unspaced))
-        parts.append(gap + token)
-        starts.append(length + len(gap))
-        length += len(parts[-1])
-    return "".join(parts), starts
-
-
 def conll_table(text: str, path: Path, encoding: str) -> Table:
     """Return a table with a row per sentence: `text`, and `label` with the entities as character spans in JSON."""
     sentences = _sentences(text, path)
@@ -118,23 +114,13 @@ def conll_table(text: str, path: Path, encoding: str) -> Table:
         ends = [n + 1 for n, (_, token, tag) in enumerate(lines[:-1]) if token in _SENTENCE_ENDS and tag[0] == "O"]
         sentences = [lines[start:end] for start, end in zip([0, *ends], [*ends, len(lines)], strict=True)]
         notify(message("conll-cut", path=path, count=len(sentences)))
-    sample = [token for sentence in sentences[:_SAMPLE_LINES] for _, token, _ in sentence] or [""]
-    is_unspaced = np.mean([bool(_UNSPACED.search(t)) for t in sample]) > 0.5 or max(map(len, sample)) == 1
-    kinds = list(dict.fromkeys(kind for sentence in sentences for _, _, (_, kind) in sentence))
-    keys = dict(zip(kinds, category_keys(pl.Series(kinds, dtype=pl.String)), strict=True))
-    first_spelling = {keys[kind]: kind for kind in reversed(kinds)}
-    texts, labels, repaired = [], [], []
-    for sentence in sentences:
-        numbers, tokens, tags = map(list, zip(*sentence, strict=True))
-        joined, starts = _joined(tokens, bool(is_unspaced))
-        found = chunks([(prefix, first_spelling[keys[kind]]) for prefix, kind in tags])
-        repaired += [numbers[first] for first, _, _ in found if tags[first][0] in "IE"]
-        spans = [(starts[first], starts[end - 1] + len(tokens[end - 1]), kind) for first, end, kind in found]
-        records = [{"text": joined[a:b], "type": kind, "start": a, "end": b} for a, b, kind in spans]
-        texts.append(joined)
-        labels.append(json.dumps(records, ensure_ascii=False))
+    tagged = [[(token, tag) for _, token, tag in sentence] for sentence in sentences]
+    texts, entities, repaired = entity_rows(tagged)
     if repaired:
-        notify(message("conll-repaired", path=path, count=len(repaired), line=repaired[0]))
+        notify(
+            message("conll-repaired", path=path, count=len(repaired), line=sentences[repaired[0][0]][repaired[0][1]][0])
+        )
+    labels = [json.dumps(row, ensure_ascii=False) for row in entities]
     frame = pl.DataFrame({"text": texts, "label": labels}, schema={"text": pl.String, "label": pl.String})
     places = np.array([sentence[0][0] for sentence in sentences], dtype=np.int64)
     return Table(str(path), frame, places, "line", read_as={"encoding": encoding, "format": "CoNLL"})

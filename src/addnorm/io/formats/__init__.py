@@ -1,0 +1,14 @@
+"""Adapters that turn the formats of annotation tools and NLP libraries into an ordinary `Table`, one per file."""
+
+from collections.abc import Sequence
+
+from addnorm.config import Settings
+from addnorm.io.formats import doccano, label_studio, token_tags
+from addnorm.io.formats.unsupported import refuse_unsupported_columns
+from addnorm.io.table import Table
+
+
+def adapted(table: Table, settings: Settings, expect: Sequence[str]) -> Table:
+    """Return the table with its labels in ordinary columns, if its columns show one of the formats."""
+    refuse_unsupported_columns(table)
+    return label_studio.adapt(table) or doccano.adapt(table) or token_tags.adapt(table, settings, expect) or table

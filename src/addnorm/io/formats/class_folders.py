@@ -1,0 +1,58 @@
+"""Read a folder that holds a folder of text files for each class."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from addnorm.errors import DataError, listing
+from addnorm.io.compression import read_bytes
+from addnorm.io.delimited import decode
+from addnorm.io.records import records_table
+from addnorm.io.table import Table
+from addnorm.messages import message
+from addnorm.notices import notify
+
+_SPLIT_NAMES = {"train", "test", "dev", "val", "valid", "validation", "训练集", "测试集", "验证集"}
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "~$", "__MACOSX")))
+
+
+def _is_text(path: Path) -> bool:
+    return path.suffix.lower() in ("", ".txt", ".text", ".md") and path.is_file()
+
+
+def class_folders(path: Path) -> list[Path]:
+    """Return the folders in `path` that hold text files, if there are at least two."""
+    folders = [entry for entry in _entries(path) if entry.is_dir() and any(map(_is_text, _entries(entry)))]
+    return folders if len(folders) > 1 else []
+
+
+def class_folder_table(path: Path, encoding: str | None) -> Table | None:
+    """Return a table of `file`, `text` and `label`, or None if the folder has no folders of text files."""
+    splits = [entry for entry in _entries(path) if entry.is_dir() and entry.name.lower() in _SPLIT_NAMES]
+    if len(splits) > 1:
+        raise DataError(
+            f"{path} holds {listing(entry.name for entry in splits)}, which are parts of a data set and not classes. "
+            "Give the training part, and another as --valid."
+        )
+    if not (folders := class_folders(path)):
+        return None
+    entries = [entry for folder in (path, *folders) for entry in _entries(folder) if entry not in folders]
+    contents = {entry: read_bytes(entry) for entry in entries if entry.parent != path and _is_text(entry)}
+    if others := [entry.relative_to(path).as_posix() for entry in entries if entry not in contents]:
+        notify(message("class-folders-others", path=path, count=len(others), files=listing(others, 5)))
+    encoding = encoding or decode(b"".join(contents.values()), path, None)[1]  # One short file is too little to tell.
+    records = [
+        {"file": file.relative_to(path).as_posix(), "text": decode(data, file, encoding)[0].strip()}
+        | {"label": file.parent.name}
+        for file, data in contents.items()
+    ]
+    return replace(
+        records_table(str(path), records),
+        place_word="record",
+        typed=False,
+        read_as={"encoding": encoding, "format": message("format-class-folders")},
+        metadata_columns=("file",),
+        default_target="label",
+    )

@@ -1,0 +1,100 @@
+"""Read Label Studio's exports: JSON, in which a task holds its data and annotations, and the flat JSON-MIN and CSV."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from addnorm.errors import DataError
+from addnorm.io.records import records_table
+from addnorm.io.table import Table
+from addnorm.messages import message
+from addnorm.notices import notify
+
+_FORMAT = "Label Studio"
+_METADATA = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "updated_by")
+_KINDS = ("choices", "taxonomy", "labels", "rating", "number", "textarea")
+
+
+def _label(kind: str, value: dict[str, Any]) -> Any:
+    """Return the label in one result of a kind other than `labels`, which holds spans."""
+    if kind == "taxonomy":
+        return sorted("/".join(path) for path in value["taxonomy"])
+    return sorted(value[kind]) if kind == "choices" else "\n".join(value["text"]) if kind == "textarea" else value[kind]
+
+
+def _labels(annotation: dict[str, Any], where: str) -> dict[str, Any]:
+    """Return one annotation's labels, by the name of the control that made them."""
+    labels: dict[str, Any] = {}
+    for result in annotation["result"]:
+        kind = result["type"]
+        if kind == "relation":
+            notify(message("label-studio-relations"))
+        elif kind not in _KINDS:
+            raise DataError(
+                f"{where}: addnorm does not read Label Studio's {kind!r} results. It reads {', '.join(_KINDS)}."
+            )
+        elif kind == "labels":
+            labels.setdefault(result["from_name"], []).append(result["value"])
+        else:
+            labels[result["from_name"]] = _label(kind, result["value"])
+    return labels
+
+
+def _agreed(annotations: list[dict[str, Any]], where: str) -> tuple[dict[str, Any] | None, bool]:
+    """Return the labels that most of a task's annotations give, and whether any annotation differs from them."""
+    done = [one for one in annotations if not one.get("was_cancelled")]
+    trusted = [one for one in done if one.get("ground_truth")] or done
+    votes = Counter(json.dumps(_labels(one, where), sort_keys=True) for one in reversed(trusted))
+    return json.loads(votes.most_common(1)[0][0]) if votes else None, len(votes) > 1
+
+
+def _from_tasks(table: Table, column: str) -> Table:
+    data, found, disputed = table.values("data"), [], []
+    for row, annotations in enumerate(table.values(column)):
+        try:
+            labels, differ = _agreed(annotations or [], table.where(row))
+            data[row] = {**data[row]}
+        except (AttributeError, KeyError, TypeError):
+            raise DataError(f"{table.where(row)} is not a whole Label Studio task. Export the project again.") from None
+        found.append(labels)
+        disputed += [row] * differ
+    if disputed:
+        notify(
+            message("label-studio-disputed", source=table.source, count=len(disputed), place=table.place(disputed[0]))
+        )
+    examples = {name: value for labels in found for name, value in (labels or {}).items()}
+    spans = [name for name, value in examples.items() if isinstance(value, list) and dict in map(type, value)]
+    no_spans: dict[str, Any] = {name: [] for name in spans}  # An annotated text without spans has no entities.
+    ids = table.raw("id") if "id" in table.columns else table.places
+    records = [
+        {"id": id, **inputs, **dict.fromkeys(examples), **({} if labels is None else no_spans | labels)}
+        for id, inputs, labels in zip(ids, data, found, strict=True)
+    ]
+    return replace(
+        table,
+        frame=records_table(table.source, records).frame,
+        metadata_columns=("id", *examples),
+        default_target=next(iter(examples)) if len(examples) == 1 else None,
+    )
+
+
+def _from_flat(table: Table) -> Table:
+    """Unwrap the cells with several choices, which a flat export writes as `{"choices": [...]}`."""
+    for name in table.columns:
+        if table.strings(name).str.starts_with('{"choices"').any():
+            cells = (cell["choices"] if isinstance(cell, dict) else cell and [cell] for cell in table.values(name))
+            table = table.with_values(name, cells)
+    return replace(table, metadata_columns=tuple(name for name in _METADATA if name in table.columns))
+
+
+def adapt(table: Table) -> Table | None:
+    columns = set(table.columns)
+    column = next((name for name in ("annotations", "completions") if name in columns), None)
+    if column and "data" in columns and isinstance(table.head(1).values("data")[0], dict):
+        table = _from_tasks(table, column)
+    elif columns >= {"annotator", "annotation_id"}:
+        table = _from_flat(table)
+    else:
+        return None
+    return replace(table, read_as={**table.read_as, "format": _FORMAT})

@@ -1,0 +1,240 @@
+"""Find a table's header among its first rows. It may be below a title, span several rows, or be absent."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile, zip_longest
+from statistics import median
+from typing import NamedTuple
+
+from addnorm.errors import DataError, listing
+from addnorm.io.table import name_number, numbered_name, plain_name
+from addnorm.messages import Message, lookup, message
+from addnorm.notices import notify
+
+Record = tuple[int, list[str]]  # The line or row number, and the cells.
+
+MAX_COLUMNS = 16_384  # As in Excel.
+_MOST_ROWS = 3  # Of a header.
+_FEWEST_ROWS_BELOW = 3  # With fewer rows to compare it with, the first row is the header.
+_MOST_COMPARED = 200  # Columns.
+_VALUE = re.compile(r"[-+(]?[$¥￥€£]?\.?\d[\d.,:/ T-]*(?:[eE][-+]?\d+)?[%％万亿元)Z]?|\d{4}年\d+月\d+日")
+_YEAR = re.compile(r"(19|20)\d\d")
+_MISSING = re.compile(r"\W*|n/?a|nan|null|none|#.*|暂?无|未知", re.IGNORECASE)
+_SENTENCE = re.compile(r"[。！，!]|\S \S+ \S+ \S+ \S|[^\x00-\x7f]{10}")
+_UNIT = re.compile(r"[(（\[].*[]）)]|[a-zA-Z%°℃/²³23]{1,4}|[万亿千]?[元人件个次天年岁米吨]|平方?米|公[斤里]")
+
+
+@dataclass(frozen=True)
+class Header:
+    place: int  # The line or row of the column names, or 0 if there are none.
+    last: int  # The data begins after this line or row.
+    cells: list[str]  # A name for each column; empty where there is none.
+    rows: list[list[str]]  # The header's rows as written. A printed report repeats them on each page.
+
+
+class _Evidence(NamedTuple):
+    """What a row's cells suggest, each compared with the cells below it."""
+
+    data: int  # Cells that are like those below.
+    over_numbers: int  # Words above numbers or dates.
+    unlike: int  # Other cells that are unlike those below.
+
+    @property
+    def is_data(self) -> bool:
+        return self.data > 4 * self.over_numbers + self.unlike
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def names_found(cells: Sequence[str], expect: Sequence[str]) -> int:
+    """Count the `expect` names among the cells. All cells are normalised in one call, as a row can have thousands."""
+    return len({plain_name(name) for name in expect} & set(plain_name("\0".join(cells)).split("\0")))
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    return [cell.replace("\ufeff", "").strip() or numbered_name(place) for place, cell in enumerate(cells, 1)]
+
+
+def column_names(cells: Sequence[str], where: str) -> list[str]:
+    """Return the trimmed column names, with `column_N` for an empty one. A repeated name is an error."""
+    if len(cells) > MAX_COLUMNS:
+        raise DataError(f"{where}: {len(cells):,} columns is past the limit of {MAX_COLUMNS:,}. Remove some.")
+    if repeated := [name for name, count in Counter(_names(cells)).items() if count > 1]:
+        raise DataError(f"{where}: more than one column is named {listing(repeated)}. Give each its own name.")
+    return _names(cells)
+
+
+def _is_caption(cells: Sequence[str]) -> bool:
+    return any(cell.strip().endswith((":", "：")) for cell in cells)
+
+
+def _below_titles(rows: list[Record], expect: Sequence[str]) -> Record:
+    """Return the first row with the most `expect` names, or else the first that does not look like a title."""
+    counts = Counter(filled(cells) for _, cells in rows)
+    usual = max(counts, key=lambda count: (counts[count], count))
+    wide = [record for record in rows if 2 * filled(record[1]) > usual]
+    named = max(wide, key=lambda record: names_found(record[1], expect))
+    if names_found(named[1], expect):
+        return named
+    for record in wide:
+        cells = record[1]
+        if filled(cells) >= usual or not (any(re.search(r"\d", cell) for cell in cells) or _is_caption(cells)):
+            return record
+    return wide[0]
+
+
+def _are_numbered_names(values: list[str]) -> bool:
+    """Return whether a row's numbers are a series, as column names are: years, months, 0 to n, or wavelengths."""
+    keys = [[int(part) for part in re.findall("[0-9]{1,18}", value)] for value in values]
+    steps = {after[0] - before[0] for before, after in pairwise(keys) if len(before) == len(after) == 1}
+    rises = all(before < after for before, after in pairwise(keys))
+    are_years = all(map(_YEAR.match, values)) and len(set(values)) == len(values) > 1
+    return are_years or (rises and (len(values) >= 7 or (len(values) >= 3 and steps == {1})))
+
+
+def _evidence(cells: Sequence[str], below: Sequence[Record]) -> _Evidence:
+    """Compare a row with the rows below it, column by column."""
+    cells, votes = [cell.strip() for cell in cells[:_MOST_COMPARED]], Counter[str]()
+    rows = [[cell.strip() for cell in row[:_MOST_COMPARED]] for _, row in below]
+    rows = [row for row in rows if row != cells] or rows  # The header may be repeated.
+    is_series = _are_numbered_names([cell for cell in cells if _VALUE.fullmatch(cell)])
+    for cell, column in zip(cells, zip_longest(*rows, fillvalue=""), strict=False):
+        if not (others := [other for other in column if not _MISSING.fullmatch(other)]) or not cell:
+            continue
+        values = [other for other in others if _VALUE.fullmatch(other)]
+        are_values = len(values) >= 0.6 * len(others)
+        if are_values and _VALUE.fullmatch(cell):
+            is_odd = is_series or (_YEAR.fullmatch(cell) and not any(len(other) == 4 for other in values))
+            votes["data" if cell in values or not is_odd else "unlike"] += 1
+        elif cell in others:
+            votes["data"] += 1
+        elif are_values:
+            votes["over_numbers"] += cell in "%℃㎡" or not _MISSING.fullmatch(cell)
+        elif 4 * len(set(others)) <= len(others) and median(map(len, others)) < 10:  # Categories, and not one of them.
+            votes["unlike"] += 1
+        elif _SENTENCE.search(cell) and len(cell) >= min(map(len, others)) and not cell.endswith(("?", "？")):
+            votes["data"] += 1
+        else:
+            votes["unlike"] += bool(_VALUE.fullmatch(cell)) or 2 * len(cell) < min(map(len, others))
+    return _Evidence(votes["data"], votes["over_numbers"], votes["unlike"])
+
+
+def _are_distinct(names: Sequence[str], block: Sequence[list[str]]) -> bool:
+    """Return whether `names` gives a name of its own to each column that has a cell in the header's rows."""
+    needed = [name.strip() for name, *cells in zip_longest(names, *block, fillvalue="") if filled(cells)]
+    return all(needed) and len(set(needed)) == len(needed)
+
+
+def _continues_header(upper: list[str], row: list[str], below: Sequence[Record]) -> bool:
+    """Return whether `row` holds more column names, or units, as opposed to data."""
+    evidence = _evidence(row, below)
+    if evidence.data or len(below) < _FEWEST_ROWS_BELOW:
+        return False
+    pairs = [(bool(high.strip()), bool(low.strip())) for high, low in zip_longest(upper, row, fillvalue="")]
+    if not _are_distinct(upper, [upper, row]):  # Merged cells leave gaps in both rows.
+        interlock = (True, False) in pairs and (False, True) in pairs[1:] and filled(row) > 1
+        return bool(evidence.over_numbers or (evidence.unlike > 1 and (interlock or (False, True) in pairs[1:])))
+    is_unit = any(_UNIT.fullmatch(cell.strip()) for cell in row)
+    return evidence.over_numbers > 1 or (evidence.over_numbers == 1 and (filled(row) == 1 or is_unit))
+
+
+def _combined(rows: Sequence[list[str]], expect: Sequence[str]) -> list[str]:
+    """Name each column by its cells in all `rows`. A cell above several columns is written only above the first."""
+    names: list[str] = []
+    left: list[str] = []
+    lowest = Counter(plain_name(cell) for cell in rows[-1])
+    for cells in zip_longest(*rows, fillvalue=""):
+        parts = [cell.strip() for cell in cells]
+        first = next((level for level, part in enumerate(parts) if part), 0)
+        if filled(left[first:]):
+            parts[:first] = left[:first]
+        is_asked_for = lowest[plain_name(parts[-1])] == 1 and names_found(parts[-1:], expect)
+        names.append(parts[-1] if is_asked_for else " ".join(dict.fromkeys(filter(None, parts))))
+        left = parts
+    return names
+
+
+def _header_block(rows: list[Record], at: int, may_rise: bool) -> tuple[int, int]:
+    """Return the first and last index of the header's rows, of which `rows[at]` is one."""
+    first = last = at
+    while last - first < _MOST_ROWS and rows[last + 1 :]:
+        (above, upper), (place, row) = rows[last : last + 2]
+        if place != above + 1 or not _continues_header(upper, row, rows[last + 2 :]):
+            break
+        last += 1
+    while may_rise and first and at - first < _MOST_ROWS - 1 and rows[first - 1][0] == rows[first][0] - 1:
+        upper, block = rows[first - 1][1], [cells for _, cells in rows[first : at + 1]]
+        is_title = filled(upper) < 2 or _is_caption(upper) or any(re.search("[:：]", cell) for cell in upper)
+        if is_title or _are_distinct(_combined(block, ()), [upper, *block]):
+            break
+        first -= 1
+    return first, last
+
+
+def _stacked_header(rows: list[Record], at: int, expect: Sequence[str], may_rise: bool) -> tuple[Header, int]:
+    """Return the header around `rows[at]`, and how many of its rows the names come from."""
+    first, last = _header_block(rows, at, may_rise)
+    block = [cells for _, cells in rows[first : last + 1]]
+    choices = [(place, cells, 1) for place, cells in rows[at : last + 1]]
+    choices += [(rows[first][0], _combined(block[:count], expect), count) for count in range(2, len(block) + 1)]
+    # A model may have been trained with the names of one row, and `expect` then asks for those.
+    place, cells, count = max(
+        choices, key=lambda choice: (names_found(_names(choice[1]), expect), _are_distinct(choice[1], block))
+    )
+    return Header(place, rows[last][0], cells, block), count
+
+
+def _without_header(rows: list[Record], expect: Sequence[str], source: str) -> Header:
+    """Return the header of a table that has none, and whose data begins at `rows[0]`."""
+    width = max(Counter(len(cells) for _, cells in rows).most_common(1)[0][0], len(rows[0][1]))
+    numbers = sorted({name_number(name) or 0 for name in expect})
+    if len(numbers) == width < numbers[-1] and numbers[0]:  # The model's inputs, without the target between them.
+        names = [numbered_name(number) for number in numbers]
+        notify(message("header-absent-by-order", source=source, columns=listing(names)))
+        return Header(0, rows[0][0] - 1, names, [])
+    return Header(0, rows[0][0] - 1, [""] * width, [])
+
+
+def find_header(
+    head: list[Record], *, header_row: int | None, detect: bool, expect: Sequence[str], source: str, word: str
+) -> Header:
+    """Return the header among a table's first rows, and say what was skipped.
+
+    `head` starts at `header_row` if the user gave one. Without `detect`, the header is always exactly one row.
+    """
+    rows = [record for record in head if filled(record[1])]
+    if header_row == 0:
+        return _without_header(rows, expect, source)
+
+    def named(place: int) -> Message:
+        return lookup("place", word, number=place)
+
+    at = 0 if header_row else rows.index(_below_titles(rows, expect))
+    place, cells = rows[at]
+    header, count = Header(place, place, cells, [cells]), 1
+    evidence = _evidence(cells, rows[at + 1 :]) if detect and not header_row else None
+    is_data = evidence and evidence.is_data and len(rows) - at > _FEWEST_ROWS_BELOW
+    are_numbers_asked = bool(expect) and all(map(name_number, expect)) and all(map(str.strip, cells))
+    is_absent = is_data or (evidence and are_numbers_asked and evidence.data >= 4 * evidence.over_numbers)
+    if is_absent and not names_found(cells, expect):
+        start = at - len(list(takewhile(lambda row: filled(row[1]) > 1 and not _is_caption(row[1]), rows[:at][::-1])))
+        notify(message("header-absent", source=source, place=named(rows[start][0]), row=rows[start][0]))
+        return _without_header(rows[start:], expect, source)
+    if is_data and evidence and not (evidence.over_numbers or evidence.unlike):
+        notify(message("header-like-data", source=source, place=named(place)))
+    elif detect:
+        header, count = _stacked_header(rows, at, expect, may_rise=not header_row)
+    if header.place != rows[0][0]:
+        notify(message("header-found", source=source, place=named(header.place)))
+    if count > 1:
+        example = max(header.cells, key=len)
+        notify(message("header-combined", source=source, count=count, place=named(header.place), example=example))
+    for place, cells in rows:
+        if header.place + count <= place <= header.last:
+            shown = listing((cell for cell in cells if cell.strip()), 3)
+            notify(message("units-skipped", source=source, place=named(place), cells=shown))
+    return header
