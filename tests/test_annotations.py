@@ -251,9 +251,9 @@ def test_a_word_that_spells_a_tag_is_not_taken_for_one(tmp_path):
 
 def test_tags_in_a_table_or_in_lists_are_pointed_out(notices):
     truth_of({"word": list("我在北京"), "label": ["O", "O", "B-LOC", "I-LOC"]})
-    assert said(notices, "save it as .conll")
-    with pytest.raises(AddnormError, match=r"save it as \.conll"):
-        truth_of([{"tokens": ["in", "Paris"], "ner_tags": ["O", "B-LOC"]}], target="ner_tags")
+    assert said(notices, "save the file as .conll")
+    with pytest.raises(AddnormError, match="no column has a token for each tag"):
+        truth_of([{"sentence": "We are in Paris", "ner_tags": ["O", "B-LOC"]}], target="ner_tags")
 
 
 @pytest.mark.parametrize("width", [1, 2])

@@ -173,7 +173,7 @@ def test_a_workbook_with_a_cover_sheet_a_title_and_blank_rows(tmp_path, notices)
     assert cells(table) == [[*HEADER, "日期"], *([*row, "2024-03-05"] for row in ROWS)]
     assert table.read_as == {"sheet": "数据", "header_row": 4}
     assert said(notices, "read sheet '数据'")
-    assert len(read_table(tmp_path / "a.xlsx", Settings(sheet="1"))) == 19
+    assert len(read_table(tmp_path / "a.xlsx", Settings(sheet="1", header_row=1))) == 19
     with pytest.raises(AddnormError, match="no sheet '数'"):
         read_table(tmp_path / "a.xlsx", Settings(sheet="数"))
 

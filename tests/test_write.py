@@ -35,3 +35,8 @@ def test_what_excel_would_cut_is_refused_and_the_old_file_kept(tmp_path):
     with pytest.raises(AddnormError, match="32,767"):
         write_table(as_results(pl.DataFrame({"text": ["x" * 40_000]})), tmp_path / "a.xlsx")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_more_columns_than_excel_holds_are_refused(tmp_path):
+    with pytest.raises(AddnormError, match="16,384 columns"):
+        write_table(as_results(pl.DataFrame({f"c{n}": [1] for n in range(16_385)})), tmp_path / "a.xlsx")

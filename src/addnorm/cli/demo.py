@@ -9,9 +9,12 @@ import polars as pl
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
+from addnorm.config import Settings
 from addnorm.display import pages
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError
+from addnorm.io.read import read_table
+from addnorm.io.results import Results
 from addnorm.io.write import write_table
 from addnorm.model import load
 from addnorm.pipeline.flow import fit
@@ -35,15 +38,15 @@ def run_demo(out: Path | None) -> tuple[dict[str, Any], str]:
     table = _table()
     parts = train_test_split(range(table.height), test_size=0.2, stratify=table["diagnosis"].to_list(), random_state=0)
     for path, rows in zip((train, test), parts, strict=True):
-        write_table(table[rows], path)
+        write_table(Results(read_table(table[rows], Settings()), []), path)
     (folder / _REVIEWS).write_bytes((resources.files("addnorm") / "samples" / _REVIEWS).read_bytes())
 
     log(f"The demo's files are in {folder}\n\n$ {command_line('fit', train, '--target', 'diagnosis', '--out', model)}")
     fit(train, "diagnosis", out=model)
     trained = load(model)
-    scores, frame = trained.evaluate(test), trained.predict(test)
-    write_table(frame, predictions)
-    shown = frame.head(5).select("diagnosis", "prediction", "confidence").rows()
+    scores, results = trained.evaluate(test), trained.results(test, {})
+    write_table(results, predictions)
+    shown = results.frame.head(5).select("diagnosis", "prediction", "confidence").rows()
     lines = [
         f"\n$ {command_line('evaluate', model, test)}",
         pages.evaluation(scores),

@@ -19,7 +19,7 @@ from addnorm.terminal import escape_controls
 if TYPE_CHECKING:
     from addnorm.model import Model
 
-_Set = Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="For a corpus, or for reading a file.")]
+_Set = Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="A setting, such as detect_layout=false.")]
 _PREDICTIONS = ".csv, .tsv, .xlsx, .jsonl or .parquet; for translations alone, .txt."
 
 
@@ -59,7 +59,13 @@ def _print(text: str) -> None:
 
 
 @o.with_flags(
-    effort=o.Effort, beam=o.Beam, n_best=o.NBest, length_penalty=o.LengthPenalty, source=o.Source, **o.TEXT_READING
+    effort=o.Effort,
+    beam=o.Beam,
+    n_best=o.NBest,
+    length_penalty=o.LengthPenalty,
+    source=o.Source,
+    set_=_Set,
+    **o.TEXT_READING,
 )
 def predict(
     model: o.ModelFolder,

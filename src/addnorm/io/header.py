@@ -20,7 +20,7 @@ _MOST_ROWS = 3  # Of a header.
 _FEWEST_ROWS_BELOW = 3  # With fewer rows to compare it with, the first row is the header.
 _MOST_COMPARED = 200  # Columns.
 _VALUE = re.compile(r"[-+(]?[$¥￥€£]?\.?\d[\d.,:/ T-]*(?:[eE][-+]?\d+)?[%％万亿元)Z]?|\d{4}年\d+月\d+日")
-_YEAR = re.compile(r"(19|20)\d\d")
+_YEAR, _DATE = re.compile(r"(19|20)\d\d"), re.compile(r"\d{4}[-/年]\d")
 _MISSING = re.compile(r"\W*|n/?a|nan|null|none|#.*|暂?无|未知", re.IGNORECASE)
 _SENTENCE = re.compile(r"[。！，!]|\S \S+ \S+ \S+ \S|[^\x00-\x7f]{10}")
 _UNIT = re.compile(r"[(（\[].*[]）)]|[a-zA-Z%°℃/²³23]{1,4}|[万亿千]?[元人件个次天年岁米吨]|平方?米|公[斤里]")
@@ -40,10 +40,6 @@ class _Evidence(NamedTuple):
     data: int  # Cells that are like those below.
     over_numbers: int  # Words above numbers or dates.
     unlike: int  # Other cells that are unlike those below.
-
-    @property
-    def is_data(self) -> bool:
-        return self.data > 4 * self.over_numbers + self.unlike
 
 
 def filled(cells: Sequence[str]) -> int:
@@ -109,18 +105,28 @@ def _evidence(cells: Sequence[str], below: Sequence[Record]) -> _Evidence:
         are_values = len(values) >= 0.6 * len(others)
         if are_values and _VALUE.fullmatch(cell):
             is_odd = is_series or (_YEAR.fullmatch(cell) and not any(len(other) == 4 for other in values))
-            votes["data" if cell in values or not is_odd else "unlike"] += 1
+            are_dates = _DATE.match(cell) and _DATE.match(values[0])
+            votes["data" if cell in values or are_dates or not is_odd else "unlike"] += 1
         elif cell in others:
             votes["data"] += 1
         elif are_values:
             votes["over_numbers"] += cell in "%℃㎡" or not _MISSING.fullmatch(cell)
         elif 4 * len(set(others)) <= len(others) and median(map(len, others)) < 10:  # Categories, and not one of them.
             votes["unlike"] += 1
-        elif _SENTENCE.search(cell) and len(cell) >= min(map(len, others)) and not cell.endswith(("?", "？")):
+        elif _SENTENCE.search(cell) and 1.5 * len(cell) >= min(map(len, others)) and not cell.endswith(("?", "？")):
             votes["data"] += 1
         else:
             votes["unlike"] += bool(_VALUE.fullmatch(cell)) or 2 * len(cell) < min(map(len, others))
     return _Evidence(votes["data"], votes["over_numbers"], votes["unlike"])
+
+
+def _is_data(rows: list[Record], at: int, expect: Sequence[str]) -> bool:
+    """Return whether `rows[at]` is data. If the caller expects only `column_N`, the row must prove to be a header."""
+    cells, below = rows[at][1], rows[at + 1 :]
+    data, over_numbers, unlike = _evidence(cells, below)
+    if expect and all(map(name_number, expect)) and all(map(str.strip, cells)) and not names_found(cells, expect):
+        return data >= 4 * over_numbers
+    return data > 4 * over_numbers + unlike and len(below) >= _FEWEST_ROWS_BELOW
 
 
 def _are_distinct(names: Sequence[str], block: Sequence[list[str]]) -> bool:
@@ -138,8 +144,8 @@ def _continues_header(upper: list[str], row: list[str], below: Sequence[Record])
     if not _are_distinct(upper, [upper, row]):  # Merged cells leave gaps in both rows.
         interlock = (True, False) in pairs and (False, True) in pairs[1:] and filled(row) > 1
         return bool(evidence.over_numbers or (evidence.unlike > 1 and (interlock or (False, True) in pairs[1:])))
-    is_unit = any(_UNIT.fullmatch(cell.strip()) for cell in row)
-    return evidence.over_numbers > 1 or (evidence.over_numbers == 1 and (filled(row) == 1 or is_unit))
+    are_units = all(_UNIT.fullmatch(cell.strip()) or _MISSING.fullmatch(cell) for cell in row)
+    return evidence.over_numbers > 1 or (evidence.over_numbers == 1 and (filled(row) == 1 or are_units))
 
 
 def _combined(rows: Sequence[list[str]], expect: Sequence[str]) -> list[str]:
@@ -214,17 +220,18 @@ def find_header(
         return lookup("place", word, number=place)
 
     at = 0 if header_row else rows.index(_below_titles(rows, expect))
+    is_data = False
+    if detect and not header_row and _is_data(rows, at, expect):
+        is_data = bool(names_found(rows[at][1], expect))
+        above = takewhile(lambda row: filled(row[1]) > 1 and not _is_caption(row[1]), rows[:at][::-1])
+        start = at if is_data else at - len(list(above))  # Rows with gaps may have been taken for titles.
+        if not is_data and (start == at or _is_data(rows, start, expect)):
+            notify(message("header-absent", source=source, place=named(rows[start][0]), row=rows[start][0]))
+            return _without_header(rows[start:], expect, source)
+        at = start
     place, cells = rows[at]
     header, count = Header(place, place, cells, [cells]), 1
-    evidence = _evidence(cells, rows[at + 1 :]) if detect and not header_row else None
-    is_data = evidence and evidence.is_data and len(rows) - at > _FEWEST_ROWS_BELOW
-    are_numbers_asked = bool(expect) and all(map(name_number, expect)) and all(map(str.strip, cells))
-    is_absent = is_data or (evidence and are_numbers_asked and evidence.data >= 4 * evidence.over_numbers)
-    if is_absent and not names_found(cells, expect):
-        start = at - len(list(takewhile(lambda row: filled(row[1]) > 1 and not _is_caption(row[1]), rows[:at][::-1])))
-        notify(message("header-absent", source=source, place=named(rows[start][0]), row=rows[start][0]))
-        return _without_header(rows[start:], expect, source)
-    if is_data and evidence and not (evidence.over_numbers or evidence.unlike):
+    if is_data:  # The user named one of its cells as a column.
         notify(message("header-like-data", source=source, place=named(place)))
     elif detect:
         header, count = _stacked_header(rows, at, expect, may_rise=not header_row)

@@ -134,8 +134,11 @@ def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
         raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
 
 
-def read_table(data: Data, settings: Settings, expect: Sequence[str] = ()) -> Table:
-    """Read `data` as a non-empty table. `expect` names columns the caller needs, to help find the header and sheet."""
+def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, find_tags: bool = True) -> Table:
+    """Read `data` as a non-empty table. `expect` names columns the caller needs, to help find the header and sheet.
+
+    With `find_tags`, a column of tokens beside a column of their tags becomes a text with entities.
+    """
     if isinstance(data, str | os.PathLike):
         table = _read_file(user_path(data), settings, expect)
     elif isinstance(data, pl.DataFrame):
@@ -153,4 +156,4 @@ def read_table(data: Data, settings: Settings, expect: Sequence[str] = ()) -> Ta
         )
     if not len(table):
         raise DataError(f"{table.source} has no rows of data. It needs column names, with at least one row below.")
-    return adapted(table, settings, expect) if settings.detect_layout else table
+    return adapted(table, settings, expect, find_tags=find_tags) if settings.detect_layout else table

@@ -8,6 +8,8 @@ from addnorm.io.lines import is_lines, read_aligned
 from addnorm.io.read import Data, read_table
 from addnorm.io.table import Table
 from addnorm.tabular.totals import without_totals
+from addnorm.tasks.choice import named_task
+from addnorm.tasks.tag import Tag
 from addnorm.tasks.translate import translation_flag
 from addnorm.train.budget import Clock
 
@@ -35,4 +37,5 @@ def read_training_table(data: Data, settings: Settings) -> Table:
             "column names and name one with --target."
         )
     named = [name for name in (settings.target, settings.source) if name]
-    return without_totals(read_table(data, settings, named + settings.target_parts), settings)
+    find_tags = not is_translation and named_task(settings) in (None, Tag)
+    return without_totals(read_table(data, settings, named + settings.target_parts, find_tags=find_tags), settings)

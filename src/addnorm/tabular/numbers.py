@@ -155,6 +155,7 @@ def note_other_multiplier(table: Table, name: str, numbers: Numbers, usual: str 
         return
     is_bare = np.abs(numbers.values) > 0 if numbers.multipliers is None else numbers.multipliers == ""
     if len(rows := (pl.Series(is_bare) == bool(usual)).arg_true()):
-        found = {"where": table.in_column(name), "count": len(rows), "place": table.place(rows[0])}
-        found |= {"cell": table.strings(name)[rows[0]], "value": numbers.values[rows[0]]}
-        notify(message("multiplier-missing", mark=usual, **found) if usual else message("multiplier-new", **found))
+        id = "multiplier-missing" if usual else "multiplier-new"
+        where, row = table.in_column(name), rows[0]
+        cell = message("cell-read-as", cell=table.strings(name)[row], place=table.place(row), value=numbers.values[row])
+        notify(message(id, where=where, count=len(rows), mark=usual, example=cell))

@@ -94,8 +94,11 @@ class Regress(RowTask):
             far = int(squares.argmax())
             notify(message("target-outlier", where=table.where(far), column=target, value=values[far]))
         elif len(rows := rows_in_another_unit(values)):
-            found = {"count": len(rows), "value": values[rows[0]], "median": np.median(values)}
-            notify(message("target-other-unit", where=table.in_column(target), place=table.place(rows[0]), **found))
+            where, row, median = table.in_column(target), rows[0], np.median(values)
+            cell = message(
+                "cell-read-as", cell=table.strings(target)[int(row)], place=table.place(row), value=values[row]
+            )
+            notify(message("target-other-unit", where=where, count=len(rows), median=median, example=cell))
         if (scaled := table.strings(target).str.contains("[%％‰万萬亿億]")).any():
             row = int(scaled.arg_true()[0])
             notify(message("target-scaled", cell=table.strings(target)[row], column=target, value=values[row]))

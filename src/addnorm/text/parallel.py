@@ -29,7 +29,7 @@ def read_pairs(data: Data, target_file: str | None, sides: tuple[str, str], sett
         return drop_empty_pairs(read_aligned(data, target_file, settings, sides), sides)
     if is_lines(data, sides[0], settings):
         raise DataError(f"{data} has no columns {listing(sides)}. If it holds one side's lines, add {flag}.")
-    table = read_table(data, settings, sides)
+    table = read_table(data, settings, sides, find_tags=False)
     _require(table, sides)
     return drop_empty_pairs(table, sides)
 
@@ -38,7 +38,7 @@ def read_sources(data: Data, source: str, settings: Settings) -> Table:
     """Read the texts to translate, from a file of lines or from a table that has the column `source`."""
     if is_lines(data, source, settings):
         return read_line_table(user_path(data), source, settings)
-    table = read_table(data, settings, [source])
+    table = read_table(data, settings, [source], find_tags=False)
     _require(table, [source])
     return table
 

@@ -8,7 +8,8 @@ from addnorm.io.formats.unsupported import refuse_unsupported_columns
 from addnorm.io.table import Table
 
 
-def adapted(table: Table, settings: Settings, expect: Sequence[str]) -> Table:
+def adapted(table: Table, settings: Settings, expect: Sequence[str], *, find_tags: bool) -> Table:
     """Return the table with its labels in ordinary columns, if its columns show one of the formats."""
     refuse_unsupported_columns(table)
-    return label_studio.adapt(table) or doccano.adapt(table) or token_tags.adapt(table, settings, expect) or table
+    exported = label_studio.adapt(table) or doccano.adapt(table)
+    return exported or (find_tags and token_tags.adapt(table, settings, expect)) or table

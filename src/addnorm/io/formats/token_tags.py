@@ -49,7 +49,8 @@ def _token_column(sample: Table, name: str, rows: list[list[str]]) -> str | None
     """Return the column with a token for each of the tags in `rows`, or None if column `name` holds no such tags."""
     lengths, are_bio = [len(row) for row in rows if row], _are_bio(rows)
     # Other tags must repeat within rows: lists of labels do not, and nor do the words of a corrected text.
-    if not (are_bio and max(lengths) > 1) and sum(len(set(row)) for row in rows) >= 0.75 * sum(lengths):
+    are_repeated = sum(len(set(row)) for row in rows) < 0.75 * sum(lengths)
+    if max(lengths, default=0) < 2 or not (are_bio or are_repeated or set(_TOKEN_NAMES) & set(sample.columns)):
         return None
     others = sorted((other for other in sample.columns if other != name), key=lambda x: bool(_TAG_NAME.search(x)))
     for other in sorted(others, key=lambda other: other not in _TOKEN_NAMES):
@@ -121,7 +122,7 @@ def _with_entities(table: Table, tokens: str, name: str, names: Sequence[str]) -
 
 def adapt(table: Table, settings: Settings, expect: Sequence[str]) -> Table | None:
     """Return the table with the tokens joined into a text, and the tags as its entities. Token lists give `text`."""
-    if len(table.columns) > _MOST_COLUMNS or settings.task not in (None, "tag") or settings.source:
+    if len(table.columns) > _MOST_COLUMNS:
         return None
     if len(table.columns) > 1 and (found := _find_columns(table, expect)):
         return _with_entities(table, *found, settings.tag_names)

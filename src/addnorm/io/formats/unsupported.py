@@ -8,6 +8,7 @@ from addnorm.io.table import Table
 
 _AS_SPANS = 'Convert it to CoNLL, or to JSON Lines such as {"text": "我在北京", "label": [[2, 4, "LOC"]]}.'
 _AS_TABLE, _UNPACK = "Save it as .csv or .xlsx.", "Unpack it first."
+_VERDICT = "answer"  # The column in which Prodigy accepts or rejects a label.
 _BY_SUFFIX = {
     ".ann": ("brat's standoff format", _AS_SPANS),
     ".conllu": ("CoNLL-U, which holds syntax", _AS_SPANS),
@@ -45,5 +46,5 @@ def refuse_unsupported_columns(table: Table) -> None:
     columns = set(table.columns)
     if columns >= {"images", "annotations", "categories"} and len(table) == 1:
         raise _refusal(table.source, "COCO's format for images", "Give a table or texts.")
-    if columns >= {"_task_hash", "answer"} and ("accept" in columns or (table.strings("answer") != "accept").any()):
+    if columns >= {"_task_hash", _VERDICT} and ("accept" in columns or (table.strings(_VERDICT) != "accept").any()):
         raise _refusal(table.source, "Prodigy's format", 'Save only the accepted rows, with "text" and "label".')

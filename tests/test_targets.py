@@ -1,0 +1,90 @@
+"""Targets and columns that are easy to misread: class codes, stray words, units, and leaks beside text."""
+
+import numpy as np
+import pytest
+from conftest import said
+
+import addnorm
+from addnorm import AddnormError
+from addnorm.tabular.target import rows_in_another_unit
+
+RNG = np.random.default_rng(0)
+CLASSES = np.repeat(np.arange(40), 8)
+WORDS = ["".join(map(chr, RNG.integers(0x4E00, 0x5E00, 4))) for _ in range(40)]
+TEXTS = [f"请问{WORDS[n]}怎么办理{chr(0x6000 + place)}" for place, n in enumerate(CLASSES)]
+POINTS = RNG.normal(size=(40, 4))[CLASSES] + RNG.normal(0, 0.1, (320, 4))
+NOISE = RNG.normal(size=320)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "name", "values", "task"),
+    [
+        ({"text": TEXTS}, "y", CLASSES, "classify"),
+        ({"text": TEXTS}, "行业", 1000 + 37 * CLASSES, "classify"),
+        (dict(zip("abcd", POINTS.T, strict=True)), "species", CLASSES + 1, "classify"),
+        ({"x": NOISE}, "category_id", 7 * CLASSES, "classify"),
+        ({"x": NOISE}, "label", CLASSES, "classify"),
+        ({"x": CLASSES + 2 * NOISE}, "label", CLASSES, "regress"),
+        ({"x": CLASSES + 2 * NOISE}, "rings", CLASSES, "regress"),
+        ({"x": CLASSES, "z": NOISE}, "y", CLASSES, "regress"),
+        ({"x": NOISE}, "y", CLASSES, "regress"),
+        ({"text": TEXTS}, "价格", 100 + 20 * CLASSES, "regress"),
+    ],
+)
+def test_many_whole_numbers_are_classes_only_if_they_behave_as_codes(inputs, name, values, task):
+    assert addnorm.inspect({**inputs, name: values}, name)["task"] == task
+
+
+def test_a_few_words_in_a_numeric_target_count_as_empty(notices):
+    rows = {"x": list(range(30)), "price": [str(n * 1.5) if n % 10 else "ask us" for n in range(30)]}
+    model = addnorm.fit(rows, "price", steps=1, verbose=False)
+    assert (model.task, model.evaluate(rows)["rows"]) == ("regress", 27)
+    assert said(notices, "3 cells ('ask us')", "count as empty")
+    with pytest.raises(AddnormError, match="not a number"):
+        addnorm.inspect({"x": [1, 2, 3, 4], "y": ["1", "a", "b", "c"]}, "y", task="regress")
+
+
+def test_a_multiplier_that_only_training_or_only_prediction_has_gets_a_note(tmp_path, notices):
+    rows = {"rate": [f"{n}%" for n in range(30)], "cost": [f"{n + 1}万" for n in range(30)], "area": NOISE[:30]}
+    addnorm.fit({**rows, "y": NOISE[30:60]}, "y", steps=1, out=tmp_path / "m", report=False, verbose=False)
+    model = addnorm.load(tmp_path / "m")
+    model.predict({"rate": ["10%", "0"], "cost": ["2万", "1亿"], "area": [1, 2]})
+    assert not said(notices, "training cells")
+    model.predict({"rate": [10], "cost": ["2"], "area": ["3万"]})
+    assert said(notices, "'rate'", "have %", "read as 10") and said(notices, "'cost'", "have 万")
+    assert said(notices, "'area'", "plain numbers", "30000")
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["1Fam"] * 90 + ["Duplex", "Twnhs"] * 5, "category"),
+        (["1Story", "2Story"] * 45 + ["1.5Fin", "SLvl"] * 5, "category"),
+        (["0", "1", "2"] * 30 + ["3+"] * 10, "category"),
+        (["1年", "2年"] * 50, "number"),
+        (["1", "2", "3"] * 33 + ["2o"], "number"),
+    ],
+)
+def test_codes_that_only_start_with_a_digit_are_a_category(cells, kind):
+    assert addnorm.inspect({"x": cells})["columns"]["x"]["type"] == kind
+
+
+def test_a_target_value_in_another_unit_gets_a_warning_but_a_long_tail_does_not():
+    prices = np.random.default_rng(0).lognormal(15, 0.5, 200)
+    prices[7] = 129.5
+    assert said(addnorm.inspect({"x": NOISE[:200], "y": prices}, "y")["warnings"], "129.5", "row 8", "another unit")
+    for seed in range(50):
+        rng = np.random.default_rng(seed)
+        for values in (rng.lognormal(5, 2, 300), rng.normal(size=300), rng.poisson(3, 300).astype(float)):
+            assert len(rows_in_another_unit(values)) <= (abs(values) < 1e-3).sum()
+
+
+@pytest.mark.parametrize("others", [{}, {"size": NOISE[:120]}])
+@pytest.mark.parametrize("variety", [120, 4])
+def test_a_leak_does_not_cost_the_user_their_text(others, variety):
+    texts = [f"{['送得很快', '等了太久'][n % 2]}的第{chr(0x6000 + n % variety)}单" for n in range(120)]
+    rows = {"text": texts, "label": [0, 1] * 60, **others}
+    alone = addnorm.inspect(rows)["columns"]["text"]["type"]
+    facts = addnorm.inspect({**rows, "name": ["good", "bad"] * 60})
+    assert facts["columns"]["text"]["type"] == alone == ("category" if others and variety == 4 else "text")
+    assert said(facts["warnings"], "'name' copies the target")
