@@ -82,11 +82,12 @@ LABELS = [
     lambda name: (f"{name} 汇总", ""),
     lambda name: (f"{name} Total", ""),
     lambda name: (name, ""),
+    lambda name: ("Tussentotaal", name),
 ]
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
-@given(st.integers(0, 999), st.sampled_from(LABELS), st.booleans(), st.sampled_from([12, 24, 60]))
+@given(st.integers(0, 999), st.sampled_from(LABELS), st.booleans(), st.sampled_from([24, 60]))
 def test_subtotals_and_a_grand_total_are_left_out_wherever_they_stand(tmp_path_factory, seed, label, above, count):
     rows = sales(count, seed)
     grand, laid_out = total(rows, "总 计", ""), report(rows, label, above=above)

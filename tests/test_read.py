@@ -200,3 +200,8 @@ def test_awkward_pandas_columns():
         ["1", "1", "a", "2024-03-05 00:00:00"],
         ["two", None, None, None],
     ]
+
+
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path):
+    rows = [["name", "n"], *([name, str(n)] for n, name in enumerate(["Zoë Çâlîfô-Mägô", "华北", "华南"] * 20))]
+    assert read(tmp_path, joined(rows)).frame.rows() == [tuple(row) for row in rows[1:]]

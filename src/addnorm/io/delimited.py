@@ -23,6 +23,7 @@ from addnorm.notices import notify
 MAX_CELL_LENGTH = 1_000_000
 # Listing ascii makes charset_normalizer accept valid UTF-8 before it tries the other encodings.
 _ENCODINGS = ["ascii", "utf_8", "gb18030", "big5", "utf_16", "cp1252"]
+_MOST_CHAOS = 0.2  # charset_normalizer's default limit on the share of implausible characters.
 _SEPARATORS = "\t;|,"  # Ordered so that a tie goes to the separator that is rarest in ordinary text.
 
 
@@ -40,8 +41,10 @@ def decode(data: bytes, path: Path, encoding: str | None) -> tuple[str, str]:
             raise DataError(
                 f"{path}, line {line}: these bytes are not {encoding}. Mend that line, or give another --encoding."
             ) from None
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
+    matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1)
+    # Valid UTF-8 wins even if it looks odd to charset_normalizer, as accented names beside Chinese do.
+    match = next((one for one in matches if one.encoding in ("ascii", "utf_8")), matches.best())
+    if match is None or (match.chaos > _MOST_CHAOS and match.encoding not in ("ascii", "utf_8")):
         raise DataError(
             f"{path} does not read as UTF-8, GB18030, Big5, UTF-16 or Windows-1252 text. Name its encoding with "
             "--encoding, which also shows the line of a damaged byte, or save it again as CSV UTF-8."

@@ -19,7 +19,7 @@ MAX_COLUMNS = 16_384  # As in Excel.
 _MOST_ROWS = 3  # Of a header.
 _FEWEST_ROWS_BELOW = 3  # With fewer rows to compare it with, the first row is the header.
 _MOST_COMPARED = 200  # Columns.
-_VALUE = re.compile(r"[-+(]?[$¥￥€£]?\.?\d[\d.,:/ T-]*(?:[eE][-+]?\d+)?[%％万亿元)Z]?|\d{4}年\d+月\d+日")
+_VALUE = re.compile(r"[-+(]?[$¥￥€£]?\.?\d[\d.．,:/ T-]*(?:[eE][-+]?\d+)?[%％万亿元)Z]?|\d{4}年\d+月\d+日")
 _YEAR, _DATE = re.compile(r"(19|20)\d\d"), re.compile(r"\d{4}[-/年]\d")
 _MISSING = re.compile(r"\W*|n/?a|nan|null|none|#.*|暂?无|未知", re.IGNORECASE)
 _SENTENCE = re.compile(r"[。！，!]|\S \S+ \S+ \S+ \S|[^\x00-\x7f]{10}")
@@ -125,7 +125,7 @@ def _is_data(rows: list[Record], at: int, expect: Sequence[str]) -> bool:
     cells, below = rows[at][1], rows[at + 1 :]
     data, over_numbers, unlike = _evidence(cells, below)
     if expect and all(map(name_number, expect)) and all(map(str.strip, cells)) and not names_found(cells, expect):
-        return data >= 4 * over_numbers
+        return data > over_numbers or not over_numbers
     return data > 4 * over_numbers + unlike and len(below) >= _FEWEST_ROWS_BELOW
 
 

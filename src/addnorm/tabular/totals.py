@@ -29,6 +29,7 @@ _WORD = f"(?i)({_SUM}|{_MEAN}|{_STATISTIC})"
 _FOOTER_WORDS = ("total", "totals", "grandtotal", "sum", "合计", "总计", "合計", "總計")
 _FOOTER_ROWS, _SAMPLE_ROWS, _LONGEST_LABEL = 4, 200, 60  # A label's length is in bytes.
 _LONG_TABLE = 50_000
+_OUTSIZE = 3  # Times a column's median.
 _LABEL_COLUMNS, _NUMBER_COLUMNS, _MOST_STARTS, _MOST_FAILURES = 4, 12, 50, 30
 # Evidence is counted in digits that agree. A label needs a little over all its rows, and a row on its own needs more.
 _LABEL_DIGITS, _UNLABELLED_DIGITS, _CERTAIN_DIGITS = 1.2, 4.0, 5.5
@@ -72,14 +73,21 @@ def _values(table: Table, columns: _Columns) -> Floats:
 
 
 def _plausible(table: Table, columns: _Columns, candidates: pl.DataFrame) -> dict[int, str]:
-    """Return the candidates by row. In a long table, a frequent word must prove itself in the first rows."""
-    if len(table) > _LONG_TABLE:
-        first = dict(candidates.filter(pl.col("row") < _LONG_TABLE // 10).iter_rows())
-        frequent = {word for word, count in Counter(first.values()).items() if count > _FOOTER_ROWS}
-        if frequent:
-            frequent -= {first[row] for row in _find_totals(_values(table.head(_LONG_TABLE // 10), columns), first)}
-            candidates = candidates.filter(~pl.col("word").is_in(list(frequent)))
-    return dict(candidates.iter_rows())
+    """Return the candidates by row. A short table adds its rows of outsize numbers, whatever their labels are.
+
+    In a long table, a frequent word must prove itself in the first rows.
+    """
+    if len(table) <= _LONG_TABLE:
+        sizes_NC = np.nan_to_num(np.abs(_values(table, columns)))
+        is_outsize_N = (sizes_NC > _OUTSIZE * np.median(sizes_NC, axis=0)).mean(axis=1) > 0.5
+        outsize = np.flatnonzero(is_outsize_N).tolist() if len(columns.numbers) > 1 and not table.typed else []
+        return dict.fromkeys(outsize, "") | dict(candidates.iter_rows())
+    first = dict(candidates.filter(pl.col("row") < _LONG_TABLE // 10).iter_rows())
+    if frequent := {word for word, count in Counter(first.values()).items() if count > _FOOTER_ROWS}:
+        frequent -= {first[row] for row in _find_totals(_values(table.head(_LONG_TABLE // 10), columns), first)}
+    return dict(
+        candidates.filter(~pl.col("word").is_in(pl.Series(list(frequent), dtype=pl.String).implode())).iter_rows()
+    )
 
 
 def _digits_matched(cells_C: Floats, sums_BC: Floats, counts_BC: Floats, spread_C: Floats, word: str) -> float:
@@ -141,7 +149,8 @@ def _find_totals(values_NC: Floats, candidates: dict[int, str]) -> set[int]:
 
 
 def _label(table: Table, row: int) -> str:
-    return next((str(cell).strip() for cell in table.frame.row(row) if re.search(_WORD, str(cell))), "")
+    cells = [cell.strip() for cell in table.frame.row(row) if isinstance(cell, str) and cell.strip()]
+    return next((cell for cell in cells if re.search(_WORD, cell)), cells[0] if cells else "")
 
 
 def _note_unfilled_groups(table: Table, name: str) -> None:
