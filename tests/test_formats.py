@@ -94,7 +94,8 @@ def test_lists_of_one_label_are_classes_and_an_empty_list_is_no_label(tmp_path, 
 
 
 def test_a_hash_between_labels_separates_them_but_one_in_a_name_does_not():
-    assert summary({"text": TEXTS, "label": ["a#b", "a", "c"] * 4})[::2] == ("multilabel", {"a": 8, "b": 4, "c": 4})
+    assert summary({"text": TEXTS, "label": ["aa#bb", "aa", "cc"] * 4})[2] == {"aa": 8, "bb": 4, "cc": 4}
+    assert summary({"text": TEXTS, "label": ["Line#1", "Line#2", "Line"] * 4})[0] == "classify"
     assert summary({"text": TEXTS, "label": ["C#", "C", "F#"] * 4})[0] == "classify"
     assert summary({"text": TEXTS, "label": ["C#|C", "C", "C|F", "F"] * 3})[2] == {"C": 9, "C#": 3, "F": 6}
 
@@ -168,6 +169,11 @@ def test_numbered_tags_need_their_names_once(tmp_path):
     assert model.predict([{"tokens": TOKENS}])["text"].to_list() == ["李雷住在南京"]
 
 
+def test_a_last_sentence_without_tags_is_unlabelled(tmp_path):
+    lines = f"{' '.join(TOKENS)}\t{' '.join(TAGS)}\n" * 12
+    assert summary(write(tmp_path / "a.tsv", f"text\tlabel\n{lines}还 没 标")) == ("tag", ["text"], 12)
+
+
 def test_a_parquet_file_can_name_its_tags(tmp_path):
     stored = {"info": {"features": {"ner_tags": {"feature": {"names": NAMES}}}}}
     pl.DataFrame(NUMBERED).write_parquet(tmp_path / "a.parquet", metadata={"huggingface": json.dumps(stored)})
@@ -222,3 +228,14 @@ def test_text_stored_as_bytes_is_text_and_an_older_models_classes_still_match(tm
     old = addnorm.fit(learnt, steps=30, verbose=False)
     scores = old.evaluate({"kind": [b"aa", b"bb"], "label": [b"good", b"bad"]})
     assert (scores["metrics"]["accuracy"], scores["warnings"]) == (1, [])
+
+
+def test_tags_may_follow_their_tokens_on_one_line(tmp_path):
+    path = write(tmp_path / "a.txt", (" ".join(map("{}/{}".format, TOKENS, TAGS)) + "\n") * 5)
+    assert (read_table(path, Settings()).values("label")[0], summary(path)) == (ENTITIES, ("tag", ["text"], 5))
+
+
+def test_a_count_named_words_is_not_a_column_of_tokens():
+    assert (
+        summary({"text": TEXTS, "words": list(range(12)), "label": ["art", "art", "real estate"] * 4})[0] == "classify"
+    )

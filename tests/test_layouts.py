@@ -217,6 +217,7 @@ def test_a_first_row_with_a_word_for_its_price_is_data(tmp_path):
 
 
 HEADERLESS = [
+    [[REVIEWS[n % 4] if n else "好吃", n % 2] for n in range(12)],
     sales(),
     [[1.5 + n, "?" if n == 0 else n * n, n % 2] for n in range(12)],
     [[n % 2, REVIEWS[n % 4] + "啊" * n] for n in range(12)],
@@ -260,7 +261,7 @@ def test_times_of_day_in_a_sheet_are_those_of_a_csv_file(tmp_path):
     assert training_rows(paths[0]) == training_rows(paths[1])
     # Up to format 5, a model learnt a sheet's times with the date 1899-12-31.
     old = addnorm.fit(paths[0], "y", steps=5, detect_layout=False, verbose=False)
-    expected = old.predict(paths[0], detect_layout=False)["prediction"]
+    expected = old.predict(paths[0])["prediction"]
     assert expected.n_unique() == 24
     assert old.predict(paths[1])["prediction"].to_list() == pytest.approx(expected.to_list())
 
@@ -333,3 +334,31 @@ def test_excel_in_and_excel_out_keeps_each_cells_type(tmp_path, run, homes_model
     written = list(openpyxl.load_workbook(tmp_path / "b.xlsx").active.values)
     assert [row[:-1] for row in written[1:]] == rows
     assert written[0][-1] == "prediction" and isinstance(written[1][-1], float)
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(0, 999), st.sampled_from(["Average", "Total"]), st.sampled_from([60, 300]))
+def test_a_category_named_like_a_total_stays_beside_small_numbers(seed, name, count):
+    rng = np.random.default_rng(seed)
+    columns = {"kind": rng.choice(["Good", name, "Poor"], count), "a": rng.integers(1, 6, count)}
+    assert len(read_training_table(columns | {"b": rng.integers(1, 4, count)}, Settings())) == count
+
+
+def test_a_subtotal_may_be_labelled_in_a_column_of_numbers(tmp_path):
+    rows = [[2020 + n // 8, n % 8 + 1, *row[2:]] for n, row in enumerate(sales())]
+    laid_out = report(rows, lambda year: (year, "合计"))
+    assert training_rows(write_csv(tmp_path / "a.csv", [HEADER, *laid_out])) == strings(rows)
+
+
+@pytest.mark.parametrize(
+    "first", [["East", "zz", "待定", "待定"], ["East", "zz", "50㎡", "3层"], ["X", "z", "ask us", "ask us"]]
+)
+def test_a_first_row_with_words_for_its_numbers_is_not_a_row_of_units(tmp_path, first):
+    assert len(read_table(write_csv(tmp_path / "a.csv", [HEADER, first, *sales()]), Settings())) == 25
+
+
+def test_a_short_file_has_the_stacked_header_that_the_model_expects(tmp_path):
+    path = write_csv(
+        tmp_path / "a.csv", [["shop", "Q1", "", "Q2", ""], ["", "in", "out", "in", "out"], ["a", 1, 2, 3, 4]]
+    )
+    assert read_table(path, Settings(), ["shop", "Q1 in", "Q2 out"]).frame["Q2 out"].to_list() == ["4"]

@@ -28,6 +28,8 @@ NOISE = RNG.normal(size=320)
         ({"x": CLASSES + 2 * NOISE}, "rings", CLASSES, "regress"),
         ({"x": CLASSES, "z": NOISE}, "y", CLASSES, "regress"),
         ({"x": NOISE}, "y", CLASSES, "regress"),
+        ({"route": [WORDS[n] for n in CLASSES]}, "fare", 103 + 7 * CLASSES, "regress"),
+        ({"x": CLASSES + 2 * NOISE}, "lines_of_code", 3 * CLASSES, "regress"),
         ({"text": TEXTS}, "价格", 100 + 20 * CLASSES, "regress"),
     ],
 )

@@ -77,7 +77,7 @@ class Predictor:
     def labelled(self, data: Data, reading: Mapping[str, Any]) -> Table:
         task, settings = self.task, self._settings(reading, "target")
         expected = [*task.schema.targets, *self.columns, *filter(None, [settings.column])]
-        table = self._with_input_alias(read_table(data, settings, expected), settings)
+        table = self._with_input_alias(read_table(data, settings, expected, find_tags=task.reads_token_tags), settings)
         if len((task := task.adapted(table, settings)).schema.targets) == 1:
             table = table.aliased(task.target, settings.target)
         return labelled_rows(table, task, self.columns, settings)
@@ -102,7 +102,7 @@ class Predictor:
         wanted = settings.column or self.columns[0]
         if self._reads_lines and is_lines(data, wanted, settings) and not is_annotated(user_path(data)):
             return read_line_table(user_path(data), wanted, settings)
-        return read_table(data, settings, [*self.columns, wanted])
+        return read_table(data, settings, [*self.columns, wanted], find_tags=self.task.reads_token_tags)
 
     @property
     def _reads_lines(self) -> bool:

@@ -20,10 +20,13 @@ _MOST_ROWS = 3  # Of a header.
 _FEWEST_ROWS_BELOW = 3  # With fewer rows to compare it with, the first row is the header.
 _MOST_COMPARED = 200  # Columns.
 _VALUE = re.compile(r"[-+(]?[$¥￥€£]?\.?\d[\d.．,:/ T-]*(?:[eE][-+]?\d+)?[%％万亿元)Z]?|\d{4}年\d+月\d+日")
-_YEAR, _DATE = re.compile(r"(19|20)\d\d"), re.compile(r"\d{4}[-/年]\d")
-_MISSING = re.compile(r"\W*|n/?a|nan|null|none|#.*|暂?无|未知", re.IGNORECASE)
-_SENTENCE = re.compile(r"[。！，!]|\S \S+ \S+ \S+ \S|[^\x00-\x7f]{10}")
-_UNIT = re.compile(r"[(（\[].*[]）)]|[a-zA-Z%°℃/²³23]{1,4}|[万亿千]?[元人件个次天年岁米吨]|平方?米|公[斤里]")
+_YEAR, _DATE = re.compile(r"(19|20)\d\d"), re.compile(r"\d{1,4}[-/年]\d")
+_MISSING = re.compile(r"\W*|n/?[ad]|nan|null|none|unknown|tbd|#.*|暂?无|未知|待定|不详", re.IGNORECASE)
+_SENTENCE = re.compile(r"[。！，!]|\S \S+ \S+ \S+ \S|[^\x00-\x7f]{16}")
+_SENTENCE_END = re.compile(r".*[.。!！?？]")
+_UNIT = re.compile(r"[(（\[].*[]）)]|[a-zA-Z%°℃㎡/²³23]{1,4}|[^\x00-\x7f]|\D{0,3}[元米吨人/]\D{0,3}|公[斤里]|小时|分钟")
+_USUAL_NAMES = ("label", "target", "class", "text", "id", "name", "标签", "类别", "文本", "序号", "编号", "姓名")
+_COLUMN_NUMBERS = ("甲", "栏次")  # In a yearbook's table, these begin a row that numbers the columns.
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,9 @@ class Header:
 class _Evidence(NamedTuple):
     """What a row's cells suggest, each compared with the cells below it."""
 
-    data: int  # Cells that are like those below.
-    over_numbers: int  # Words above numbers or dates.
-    unlike: int  # Other cells that are unlike those below.
+    data: int = 0  # Cells that are like those below.
+    over_numbers: int = 0  # Words above numbers or dates.
+    unlike: int = 0  # Other cells that are unlike those below.
 
 
 def filled(cells: Sequence[str]) -> int:
@@ -87,46 +90,62 @@ def _are_numbered_names(values: list[str]) -> bool:
     """Return whether a row's numbers are a series, as column names are: years, months, 0 to n, or wavelengths."""
     keys = [[int(part) for part in re.findall("[0-9]{1,18}", value)] for value in values]
     steps = {after[0] - before[0] for before, after in pairwise(keys) if len(before) == len(after) == 1}
-    rises = all(before < after for before, after in pairwise(keys))
+    is_monotone = (
+        len({(before < after, before > after) for before, after in pairwise(keys)}) == 1 and keys[0] != keys[1]
+    )
     are_years = all(map(_YEAR.match, values)) and len(set(values)) == len(values) > 1
-    return are_years or (rises and (len(values) >= 7 or (len(values) >= 3 and steps == {1})))
+    is_even = len(steps) == 1 and len(values) >= (3 if steps == {1} else 5)
+    return are_years or (is_monotone and (len(values) >= 7 or is_even))
+
+
+def _compare_values(cell: str, values: list[str], is_series: bool) -> _Evidence:
+    """Compare a number or a date with the numbers or dates below it."""
+    if cell in values:
+        return _Evidence(data=1 if is_series or values.count(cell) < 2 else 2)
+    if _DATE.match(cell):
+        return _Evidence(data=1) if any(map(_DATE.match, values)) else _Evidence(over_numbers=1)
+    is_odd = is_series or (_YEAR.fullmatch(cell) and not any(len(other) == 4 for other in values))
+    return _Evidence(unlike=1) if is_odd else _Evidence(data=1)
+
+
+def _compare(cell: str, others: list[str], is_series: bool) -> _Evidence:
+    """Compare a cell with the filled cells below it."""
+    values, shortest = [other for other in others if _VALUE.fullmatch(other)], min(map(len, others))
+    are_values = len(values) >= 0.6 * len(others)
+    if are_values and _VALUE.fullmatch(cell):
+        return _compare_values(cell, values, is_series)
+    if cell in others:
+        return _Evidence(data=min(2, others.count(cell)))
+    if are_values:
+        return _Evidence(over_numbers=cell in "%℃㎡" or not _MISSING.fullmatch(cell))
+    if _VALUE.fullmatch(cell) and not values:
+        return _Evidence(unlike=2)
+    if 4 * len(set(others)) <= len(others) and median(map(len, others)) < 10:  # Categories, and not one of them.
+        return _Evidence(unlike=1)
+    is_prose = _SENTENCE.search(cell) and 1.5 * len(cell) >= shortest and not cell.endswith(("?", "？"))
+    ends_alike = _SENTENCE_END.fullmatch(cell) and all(map(_SENTENCE_END.fullmatch, others[:5])) and cell != "No."
+    return _Evidence(data=1) if is_prose or ends_alike else _Evidence(unlike=2 * len(cell) < shortest)
 
 
 def _evidence(cells: Sequence[str], below: Sequence[Record]) -> _Evidence:
     """Compare a row with the rows below it, column by column."""
-    cells, votes = [cell.strip() for cell in cells[:_MOST_COMPARED]], Counter[str]()
+    cells = [cell.strip() for cell in cells[:_MOST_COMPARED]]
     rows = [[cell.strip() for cell in row[:_MOST_COMPARED]] for _, row in below]
     rows = [row for row in rows if row != cells] or rows  # The header may be repeated.
     is_series = _are_numbered_names([cell for cell in cells if _VALUE.fullmatch(cell)])
-    for cell, column in zip(cells, zip_longest(*rows, fillvalue=""), strict=False):
-        if not (others := [other for other in column if not _MISSING.fullmatch(other)]) or not cell:
-            continue
-        values = [other for other in others if _VALUE.fullmatch(other)]
-        are_values = len(values) >= 0.6 * len(others)
-        if are_values and _VALUE.fullmatch(cell):
-            is_odd = is_series or (_YEAR.fullmatch(cell) and not any(len(other) == 4 for other in values))
-            are_dates = _DATE.match(cell) and _DATE.match(values[0])
-            votes["data" if cell in values or are_dates or not is_odd else "unlike"] += 1
-        elif cell in others:
-            votes["data"] += 1
-        elif are_values:
-            votes["over_numbers"] += cell in "%℃㎡" or not _MISSING.fullmatch(cell)
-        elif 4 * len(set(others)) <= len(others) and median(map(len, others)) < 10:  # Categories, and not one of them.
-            votes["unlike"] += 1
-        elif _SENTENCE.search(cell) and 1.5 * len(cell) >= min(map(len, others)) and not cell.endswith(("?", "？")):
-            votes["data"] += 1
-        else:
-            votes["unlike"] += bool(_VALUE.fullmatch(cell)) or 2 * len(cell) < min(map(len, others))
-    return _Evidence(votes["data"], votes["over_numbers"], votes["unlike"])
+    columns = ([one for one in column if not _MISSING.fullmatch(one)] for column in zip_longest(*rows, fillvalue=""))
+    votes = [_compare(cell, others, is_series) for cell, others in zip(cells, columns, strict=False) if cell and others]
+    return _Evidence(*map(sum, zip(*votes, strict=True)))
 
 
 def _is_data(rows: list[Record], at: int, expect: Sequence[str]) -> bool:
     """Return whether `rows[at]` is data. If the caller expects only `column_N`, the row must prove to be a header."""
     cells, below = rows[at][1], rows[at + 1 :]
     data, over_numbers, unlike = _evidence(cells, below)
-    if expect and all(map(name_number, expect)) and all(map(str.strip, cells)) and not names_found(cells, expect):
-        return data > over_numbers or not over_numbers
-    return data > 4 * over_numbers + unlike and len(below) >= _FEWEST_ROWS_BELOW
+    if expect and all(map(name_number, expect)) and not names_found(cells, expect):
+        return data > over_numbers or not (over_numbers or (unlike > data and filled(cells) < len(cells)))
+    is_named = names_found(cells, _USUAL_NAMES) > sum(names_found(row, _USUAL_NAMES) for _, row in below[:20])
+    return data > 4 * over_numbers + unlike and len(below) >= _FEWEST_ROWS_BELOW and not is_named
 
 
 def _are_distinct(names: Sequence[str], block: Sequence[list[str]]) -> bool:
@@ -137,6 +156,8 @@ def _are_distinct(names: Sequence[str], block: Sequence[list[str]]) -> bool:
 
 def _continues_header(upper: list[str], row: list[str], below: Sequence[Record]) -> bool:
     """Return whether `row` holds more column names, or units, as opposed to data."""
+    if row[0].strip() in _COLUMN_NUMBERS and [cell.strip() for cell in row[1:4]] == ["1", "2", "3"]:
+        return True
     evidence = _evidence(row, below)
     if evidence.data or len(below) < _FEWEST_ROWS_BELOW:
         return False
@@ -144,8 +165,9 @@ def _continues_header(upper: list[str], row: list[str], below: Sequence[Record])
     if not _are_distinct(upper, [upper, row]):  # Merged cells leave gaps in both rows.
         interlock = (True, False) in pairs and (False, True) in pairs[1:] and filled(row) > 1
         return bool(evidence.over_numbers or (evidence.unlike > 1 and (interlock or (False, True) in pairs[1:])))
-    are_units = all(_UNIT.fullmatch(cell.strip()) or _MISSING.fullmatch(cell) for cell in row)
-    return evidence.over_numbers > 1 or (evidence.over_numbers == 1 and (filled(row) == 1 or are_units))
+    words = [cell for cell in map(str.strip, row) if not (_UNIT.fullmatch(cell) or _MISSING.fullmatch(cell))]
+    are_names = len(set(words)) == len(words) and not any(word[0].isdigit() for word in words)
+    return are_names and evidence.over_numbers > bool(words and filled(row) > 1)
 
 
 def _combined(rows: Sequence[list[str]], expect: Sequence[str]) -> list[str]:
@@ -184,6 +206,13 @@ def _header_block(rows: list[Record], at: int, may_rise: bool) -> tuple[int, int
 def _stacked_header(rows: list[Record], at: int, expect: Sequence[str], may_rise: bool) -> tuple[Header, int]:
     """Return the header around `rows[at]`, and how many of its rows the names come from."""
     first, last = _header_block(rows, at, may_rise)
+
+    def found(span: tuple[int, int]) -> int:
+        return names_found(_combined([cells for _, cells in rows[span[0] : span[1] + 1]], ()), expect)
+
+    if first == last and any(" " in name for name in expect):  # Too few rows may follow to show a stacked header.
+        spans = [(top, top + more) for more in range(_MOST_ROWS) for top in range(at, max(-1, at - more - 1), -1)]
+        first, last = max((span for span in spans if span[1] < len(rows)), key=found)
     block = [cells for _, cells in rows[first : last + 1]]
     choices = [(place, cells, 1) for place, cells in rows[at : last + 1]]
     choices += [(rows[first][0], _combined(block[:count], expect), count) for count in range(2, len(block) + 1)]

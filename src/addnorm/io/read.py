@@ -17,7 +17,7 @@ from addnorm.files import user_path
 from addnorm.io import workbook
 from addnorm.io.compression import inner_suffix, is_compressed, read_bytes, read_head
 from addnorm.io.delimited import delimited_table, read_text
-from addnorm.io.formats import adapted, class_folders, conll, fasttext, squad, token_tags
+from addnorm.io.formats import adapted, class_folders, conll, fasttext, inline_tags, squad, token_tags
 from addnorm.io.formats.unsupported import refuse_unsupported
 from addnorm.io.header import names_found
 from addnorm.io.records import columns_table, json_lines_table, pandas_table, records_table, typed_series
@@ -71,7 +71,7 @@ def _read_json(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
 
 
 def _read_text(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    """Read a delimited, fastText or CoNLL file.
+    """Read a delimited file, or labelled lines: fastText, CoNLL or inline tags.
 
     A .txt or .tsv file that looks like CoNLL is read as CoNLL, unless the user gave a separator or a header row, or
     its first line names an expected column and no tag has a type, as B-PER does.
@@ -79,8 +79,11 @@ def _read_text(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
     (text, encoding), suffix = read_text(path, settings.encoding), inner_suffix(path)
     has_names = suffix != ".csv" and names_found(text[:200].partition("\n")[0].split("\t"), expect)
     has_header = settings.describes_table or (has_names and not conll.has_typed_tags(text))
-    if settings.detect_layout and not settings.describes_table and fasttext.is_fasttext(text):
-        return fasttext.fasttext_table(text, path, encoding)
+    if settings.detect_layout and not settings.describes_table:
+        if fasttext.is_fasttext(text):
+            return fasttext.fasttext_table(text, path, encoding)
+        if inline_tags.has_inline_tags(text):
+            return inline_tags.inline_tag_table(text, path, encoding)
     if suffix in conll.SUFFIXES or (suffix != ".csv" and conll.is_conll(text) and not has_header):
         return conll.conll_table(text, path, encoding)
     return delimited_table(text, path, encoding, settings, expect)
@@ -107,11 +110,11 @@ FORMATS = ".csv, .tsv, .txt, .xlsx, .xls, .jsonl, .parquet, .json, .conll"  # Fo
 
 
 def is_annotated(path: Path) -> bool:
-    """Return whether a file is JSON, CoNLL or fastText: formats that load as tables, whatever `TABLE_SUFFIXES` says."""
+    """Return whether a file is JSON or has labelled lines: it loads as a table, whatever `TABLE_SUFFIXES` says."""
     if (suffix := inner_suffix(path)) != ".txt" and suffix in _READERS:
         return suffix not in TABLE_SUFFIXES
     head = read_head(path).rpartition("\n")[0] if path.is_file() else ""
-    return fasttext.is_fasttext(head) or conll.is_conll(head)
+    return fasttext.is_fasttext(head) or inline_tags.has_inline_tags(head) or conll.is_conll(head)
 
 
 def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:

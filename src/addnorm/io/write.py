@@ -74,8 +74,9 @@ def _write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
 def _as_numbers(column: pl.Series) -> pl.Series:
     """Convert a CSV file's column to numbers if Excel would keep every digit. 007 and long ids stay text."""
     cells = column.replace("", None)
-    exact = cells.str.contains(r"^-?(0|[1-9][0-9]{0,9})(\.[0-9]+)?$") & (cells.str.len_chars() <= 16)
-    return cells.cast(pl.Float64) if exact.all() else cells
+    exact = cells.str.contains(r"^-?(0|[1-9][0-9]{0,10})(\.[0-9]+)?$") & (cells.str.len_chars() <= 16)
+    are_phone_numbers = cells.str.contains("^[0-9]{10,11}$").all()
+    return cells.cast(pl.Float64) if exact.all() and not are_phone_numbers else cells
 
 
 def _excel_columns(results: Results) -> Iterator[Iterable[Any]]:

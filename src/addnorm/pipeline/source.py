@@ -9,7 +9,6 @@ from addnorm.io.read import Data, read_table
 from addnorm.io.table import Table
 from addnorm.tabular.totals import without_totals
 from addnorm.tasks.choice import named_task
-from addnorm.tasks.tag import Tag
 from addnorm.tasks.translate import translation_flag
 from addnorm.train.budget import Clock
 
@@ -37,5 +36,5 @@ def read_training_table(data: Data, settings: Settings) -> Table:
             "column names and name one with --target."
         )
     named = [name for name in (settings.target, settings.source) if name]
-    find_tags = not is_translation and named_task(settings) in (None, Tag)
+    find_tags = not is_translation and ((task := named_task(settings)) is None or task.reads_token_tags)
     return without_totals(read_table(data, settings, named + settings.target_parts, find_tags=find_tags), settings)

@@ -40,8 +40,10 @@ def find_separators(table: Table, name: str, settings: Settings) -> str:
     """
     cells = [value for value in table.values(name) if isinstance(value, str)]
     counts, found = Counter("".join(cells)), ""
-    if not settings.detect_layout or any(re.search(r"(?<![\w)）])#|#(?!\w)", cell) for cell in cells if "#" in cell):
-        del counts["#"]  # doccano writes # between labels. In C# or #news, it is part of a label.
+    if not settings.detect_layout or any(
+        re.search(r"(?<!\w[\w)）])#|#(?![^\W\d]\w)", cell) for cell in cells if "#" in cell
+    ):
+        del counts["#"]  # doccano writes # between labels. In C#m, Line#2 or #news, it is part of a label.
     for kind in _SEPARATORS:
         marks = "".join(mark for mark in kind if counts[mark])
         is_first = not found and kind != " "

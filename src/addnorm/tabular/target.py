@@ -19,8 +19,9 @@ _FEWEST_ROWS, _FAR_DIGITS, _FAR_SHARE = 20, 2, 0.1
 def find_target(table: Table, wanted: str | None) -> str | None:
     if wanted is not None:
         return table.find(wanted, "to use as the target")
+    if table.default_target:
+        return table.default_target
     usual = [name for name in table.columns if plain_name(name) in _USUAL_NAMES]
-    usual = [table.default_target] if table.default_target else usual
     if len(usual) != 1:
         return None
     notify(message("target-guessed", column=usual[0]))

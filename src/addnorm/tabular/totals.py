@@ -47,7 +47,7 @@ def _columns(table: Table) -> _Columns:
     for name in dict.fromkeys([*names[:_NUMBER_COLUMNS], *names[-2:]]):
         if 2 * sample.strings(name).str.contains(r"^\W{0,2}\d[\d.,' ]*\D{0,4}$").sum() > sample.strings(name).count():
             numbers.append(name)
-    labels = [name for name in names[: 2 * _LABEL_COLUMNS] if name not in numbers or name == names[0]]
+    labels = [name for name in names[: 2 * _LABEL_COLUMNS] if name not in numbers or name in names[:2]]
     return _Columns([name for name in labels if table.raw(name).dtype == pl.String][:_LABEL_COLUMNS], numbers)
 
 
@@ -56,7 +56,8 @@ def _candidates(table: Table, columns: _Columns) -> pl.DataFrame:
     found = [pl.DataFrame(schema={"row": pl.get_index_type(), "word": pl.String})]
     for name in columns.labels:
         cells = table.raw(name).fill_null("")
-        if len(blanks := (cells == "").arg_true()) <= len(table) / 3:
+        may_be_blank = name not in columns.numbers or name == table.columns[0]
+        if may_be_blank and len(blanks := (cells == "").arg_true()) <= len(table) / 3:
             found.append(blanks.to_frame("row").with_columns(word=pl.lit("")))
         is_long = cells.head(_SAMPLE_ROWS).str.len_bytes().sum() > _SAMPLE_ROWS * _LONGEST_LABEL
         short = cells.set(cells.str.len_bytes() > _LONGEST_LABEL, "") if is_long else cells
@@ -99,6 +100,7 @@ def _digits_matched(cells_C: Floats, sums_BC: Floats, counts_BC: Floats, spread_
     sum_digits = is_sum * np.log10(np.fmax(abs(cells_C) / slack_C, 1)) * (not re.match(_MEAN, word))
     digits_B = np.fmax(sum_digits, is_mean * np.log10(np.fmax(spread_C / rounding_C, 1))).sum(axis=1)
     share_B = (is_sum | is_mean).sum(axis=1) / max(1, np.isfinite(cells_C).sum())
+    digits_B[1:-1] -= np.log10(len(digits_B))  # Among many spans, one can match by chance.
     is_single_B = counts_BC.max(axis=1) < 2  # Any duplicate row equals the sum of the one row above it.
     fits_B = np.where(is_single_B, (share_B == 1) & bool(word), (share_B >= 0.5) | (digits_B >= 2.9))
     return float((digits_B * fits_B).max())
@@ -120,14 +122,16 @@ def _totals_below(values_NC: Floats, candidates: dict[int, str], skipped: list[i
             continue
         here_2C = above[row] - removed_2C
         sums_BC, counts_BC = here_2C[:, None] - np.stack([starts[0], *starts[-_MOST_STARTS:]], axis=1)
-        if (found := _digits_matched(values_NC[row], sums_BC, counts_BC, spread_C, word)) > (0 if word else 2.0):
+        if (found := _digits_matched(values_NC[row], sums_BC, counts_BC, spread_C, word)) > (1.0 if word else 2.0):
             digits[word][row], removed_2C = found, removed_2C + [part[row] for part in parts]
             starts.append(here_2C)
         else:
             failures[word] += 1
     totals: set[int] = set()
     for word, by_row in digits.items():
-        holds = len(by_row) > failures[word] and sum(by_row.values()) >= (_LABEL_DIGITS if word else _UNLABELLED_DIGITS)
+        holds = len(by_row) > (2 if word else 1) * failures[word] and sum(by_row.values()) >= (
+            _LABEL_DIGITS if word else _UNLABELLED_DIGITS
+        )
         ends = range(len(values_NC) - _FOOTER_ROWS, len(values_NC))
         totals |= {row for row, n in by_row.items() if holds or n >= (2.5 if row in ends else _CERTAIN_DIGITS)}
     return totals
@@ -142,6 +146,10 @@ def _find_totals(values_NC: Floats, candidates: dict[int, str]) -> set[int]:
         totals |= _totals_below(values_NC, rest, list(suspects | totals))
         rest = {last - row: word for row, word in rest.items() if row not in totals}
         totals |= {last - row for row in _totals_below(values_NC[::-1], rest, [last - x for x in suspects | totals])}
+    if all(re.match(_STATISTIC, candidates.get(row, "")) for row in (last - 1, last)):
+        totals |= (
+            {last} if candidates[last] != candidates[last - 1] else set()
+        )  # Such as a closing maximum and minimum.
     for row in [*sorted(labelled), *sorted(labelled, reverse=True)] if totals else []:
         if re.match(_STATISTIC, candidates[row]) and (row - 1 in totals or row + 1 in totals):
             totals.add(row)
@@ -149,7 +157,7 @@ def _find_totals(values_NC: Floats, candidates: dict[int, str]) -> set[int]:
 
 
 def _label(table: Table, row: int) -> str:
-    cells = [cell.strip() for cell in table.frame.row(row) if isinstance(cell, str) and cell.strip()]
+    cells = [str(cell).strip() for cell in table.frame.row(row) if cell is not None and str(cell).strip()]
     return next((cell for cell in cells if re.search(_WORD, cell)), cells[0] if cells else "")
 
 
@@ -162,7 +170,7 @@ def _note_unfilled_groups(table: Table, name: str) -> None:
 
 def without_totals(table: Table, settings: Settings) -> Table:
     """Drop the rows whose numbers are the sums or the means of other rows."""
-    if not settings.detect_layout or len(table) <= _FOOTER_ROWS:
+    if not settings.detect_layout or "format" in table.read_as or len(table) <= _FOOTER_ROWS:
         return table
     columns = _columns(table)
     if table.columns[0] not in columns.numbers and len(table.columns) > 1:
@@ -198,7 +206,7 @@ def _has_first_only_rows(table: Table) -> bool:
 
 def without_footer(table: Table, settings: Settings) -> Table:
     """Drop the remarks at the end of a sheet or a CSV file, and the totals there, even if they do not add up."""
-    if table.typed or len(table) <= 2 * _FOOTER_ROWS or len(table.columns) < 2:
+    if table.typed or "format" in table.read_as or len(table) <= 2 * _FOOTER_ROWS or len(table.columns) < 2:
         return table
     end = len(table)
     while end > len(table) - _FOOTER_ROWS:

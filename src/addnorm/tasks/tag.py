@@ -84,6 +84,7 @@ class Tag(SpanTask):
     name = "tag"
     target_type = "entities"
     needs_case = True
+    reads_token_tags = True
     settings = ("span_ends", "tag_names")
 
     text: str = "text"
@@ -115,7 +116,7 @@ class Tag(SpanTask):
 
     @property
     def reading(self) -> dict[str, Any]:
-        return {"tag_names": self.tag_names}
+        return {**super().reading, "tag_names": self.tag_names}
 
     @property
     def schema(self) -> Schema:

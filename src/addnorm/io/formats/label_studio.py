@@ -79,13 +79,22 @@ def _from_tasks(table: Table, column: str) -> Table:
     )
 
 
+def _flat_labels(cell: Any) -> Any:
+    """Return a cell's labels as a list. A flat export writes several choices as `{"choices": [...]}`."""
+    value = cell[0] if isinstance(cell, list) and cell else cell
+    return _label(next(iter(value)), value) if isinstance(value, dict) else cell and [cell]
+
+
 def _from_flat(table: Table) -> Table:
-    """Unwrap the cells with several choices, which a flat export writes as `{"choices": [...]}`."""
     for name in table.columns:
-        if table.strings(name).str.starts_with('{"choices"').any():
-            cells = (cell["choices"] if isinstance(cell, dict) else cell and [cell] for cell in table.values(name))
-            table = table.with_values(name, cells)
-    return replace(table, metadata_columns=tuple(name for name in _METADATA if name in table.columns))
+        if table.strings(name).str.contains(r'^\[?\{"(choices|taxonomy)"').any():
+            table = table.with_values(name, map(_flat_labels, table.values(name)))
+    columns, is_json = table.columns, not {"separator", "sheet"} & set(table.read_as)
+    # JSON-MIN has the task's data before `id`, and the labels after it. A CSV export sorts its columns.
+    after = columns[columns.index("id") :] if is_json and "id" in columns[1:] else []
+    labels = [name for name in after if name not in _METADATA]
+    metadata = tuple(name for name in columns if name in _METADATA or name in labels)
+    return replace(table, metadata_columns=metadata, default_target=labels[0] if len(labels) == 1 else None)
 
 
 def adapt(table: Table) -> Table | None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from statistics import median
 from typing import Any
 
 import polars as pl
@@ -50,7 +51,9 @@ def _token_column(sample: Table, name: str, rows: list[list[str]]) -> str | None
     lengths, are_bio = [len(row) for row in rows if row], _are_bio(rows)
     # Other tags must repeat within rows: lists of labels do not, and nor do the words of a corrected text.
     are_repeated = sum(len(set(row)) for row in rows) < 0.75 * sum(lengths)
-    if max(lengths, default=0) < 2 or not (are_bio or are_repeated or set(_TOKEN_NAMES) & set(sample.columns)):
+    if not lengths or (max(lengths) < 2 if are_bio else median(lengths) < 3):
+        return None
+    if not (are_bio or are_repeated or set(_TOKEN_NAMES) & set(sample.columns)):
         return None
     others = sorted((other for other in sample.columns if other != name), key=lambda x: bool(_TAG_NAME.search(x)))
     for other in sorted(others, key=lambda other: other not in _TOKEN_NAMES):

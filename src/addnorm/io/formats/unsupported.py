@@ -1,5 +1,6 @@
 """Refuse by name the formats that addnorm does not read, which would otherwise pass for a corpus or a table."""
 
+import re
 from pathlib import Path
 
 from addnorm.errors import DataError
@@ -27,6 +28,12 @@ _BY_SUFFIX = {
     ".rar": ("a RAR archive", _UNPACK),
     ".7z": ("a 7-Zip archive", _UNPACK),
 }
+_BY_CONTENT = {
+    "#FORMAT=WebAnno": ("WebAnno's TSV format", _AS_SPANS),
+    r"(#.*\n)*1\t([^\t\n]+\t){2}[A-Z]+\t([^\t\n]+\t){2}\d+(\t[^\t\n]+){3}\n": _BY_SUFFIX[".conllu"],
+    r"([-+\d.]+( \d+:[-+\d.e]+){2,} *\r?\n){3}": _BY_SUFFIX[".libsvm"],
+    r'\s*\[\s*\[\s*"[^\n]*?",\s*\{\s*"entities"': ("spaCy's training format", _AS_SPANS),
+}
 
 
 def _refusal(source: object, name: str, advice: str) -> DataError:
@@ -38,8 +45,10 @@ def refuse_unsupported(path: Path) -> None:
     suffix = inner_suffix(path) if path.is_file() else ".ann" if any(path.glob("*.ann")) else ""
     if suffix in _BY_SUFFIX:
         raise _refusal(path, *_BY_SUFFIX[suffix])
-    if suffix in (".zip", ".txt", ".tsv") and read_head(path).startswith("#FORMAT=WebAnno"):  # A bad .zip raises here.
-        raise _refusal(path, "WebAnno's TSV format", _AS_SPANS)
+    head = read_head(path)[:5000] if suffix in (".zip", ".txt", ".tsv", ".json") else ""
+    for pattern, refusal in _BY_CONTENT.items():  # Reading the head has refused a .zip of several files.
+        if re.match(pattern, head):
+            raise _refusal(path, *refusal)
 
 
 def refuse_unsupported_columns(table: Table) -> None:

@@ -1,7 +1,7 @@
 """The profile of a labelled table: its task, its columns, its split and its checks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -70,7 +70,7 @@ class LabelledProfile(DataProfile):
         """Profile a labelled table. `quality`, if given, replaces the device's default but not the user's setting."""
         assert source.table is not None
         table, settings = without_footer(source.table, source.settings), source.settings
-        found = task.find(table, settings)
+        found = replace(task.find(table, settings), detect_layout=settings.detect_layout)
         table = found.labelled(table, settings)
         _check_trainable(table, found, settings)
         strata = found.strata(table)
@@ -202,7 +202,7 @@ def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> No
 
 
 def _read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
-    table = read_table(source.valid, source.settings, [*task.schema.targets, *inputs])
+    table = read_table(source.valid, source.settings, [*task.schema.targets, *inputs], find_tags=task.reads_token_tags)
     return labelled_rows(table, task, inputs, source.settings)
 
 

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from addnorm.config import Settings
 from addnorm.inputs.linear import NgramFeatures, table_features
+from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.notices import collect
@@ -16,23 +17,22 @@ from addnorm.tabular.numbers import parse_numbers
 from addnorm.tabular.schema import used_columns
 
 _CODE_NAME = (
-    r"(?i:(^|[\W_])(class|category|cat|code|id|type|intent|topic)$)|[a-z](I[Dd]|Code)$"
+    r"(?i:(^|[\W_])(class|category|cat|code|id|type|intent|topic)(_?(no|num))?$)|[a-z](I[Dd]|Code)$"
     r"|[类類][别別型目]$|分[类類]$|[编編代][码碼号號]$"
 )
 _LABEL_NAME = r"(?i)(^|[\W_])labels?$|标签|標籤"
 _AMOUNT_NAME = (
     r"(?i)(^|[\W_])(price|cost|amount|count|qty|quantity|num|age|years?|days|score|sales|total)($|[\W_])"
-    r"|[价價额額量数數龄齡费費年分]"
+    r"|[价價额額量数數龄齡费費年资資薪]|分$"
 )
 _SAMPLE_ROWS, _FEWEST_MATCHES = 2000, 8
 
 
-def _nearest_rows(sample: Table, target: str, settings: Settings) -> Rows:
+def _nearest_rows(sample: Table, inputs: dict[str, str]) -> Rows:
     """Return each row's most similar other row, by the n-grams of the text columns or else by the other columns."""
     from sklearn.neighbors import NearestNeighbors
 
-    inputs = used_columns(type_columns(sample, target, settings))
-    if texts := [name for name, kind in inputs.items() if kind == "text"]:
+    if texts := text_columns(inputs):
         features = sparse.csr_matrix(NgramFeatures.fit(sample, texts, as_pair=False).encode(sample))
     elif inputs:
         features = table_features(sample, sample.head(1), inputs)[0]
@@ -61,19 +61,22 @@ def class_code_reason(table: Table, target: str, most_classes: int, settings: Se
     are_plain = not (codes % 1).any() and codes[0] >= -1 and not table.strings(target).str.contains(r"[^-\d.]").any()
     if not are_plain or len(codes) > min(most_classes, len(rows) / 2):
         return None
-    if re.search(_CODE_NAME, target):
-        return message("reason-codes-by-name", count=len(codes))
-    is_label, is_numbering = re.search(_LABEL_NAME, target), codes[0] <= 1 and codes[-1] < 1.25 * len(codes)
-    has_one_width = len(str(int(codes[0]))) == len(str(int(codes[-1]))) > 2
-    if not (is_label or is_numbering or has_one_width) or re.search(_AMOUNT_NAME, target):
+    is_named, is_label = re.search(_CODE_NAME, target), re.search(_LABEL_NAME, target)
+    is_numbering = codes[0] <= 1 and codes[-1] < 1.25 * len(codes)
+    are_round = np.isin(codes % 10, (0, 5, 9)).mean() > 0.7  # As prices are.
+    if not (is_named or is_label) and (re.search(_AMOUNT_NAME, target) or are_round):
         return None
     sample = table.take(np.sort(np.random.default_rng(0).permutation(rows)[:_SAMPLE_ROWS]))
     with collect(muted=True):
+        inputs = used_columns(type_columns(sample, target, settings))
+        are_texts = all(kind == "text" and table.raw(x).n_unique() > 2 * len(codes) for x, kind in inputs.items())
+        if not (is_named or is_label or is_numbering or are_texts):
+            return None  # In a price list too, similar rows have equal values.
         ranks = np.unique(parse_numbers(sample, target).values, return_inverse=True)[1]
-        are_equal, are_close = _order_evidence(ranks, _nearest_rows(sample, target, settings))
-    if are_equal and (is_label or not are_close):
+        are_equal, are_close = _order_evidence(ranks, _nearest_rows(sample, inputs))
+    if are_equal and (is_named or is_label or not are_close):
         return message("reason-codes-unordered", count=len(codes))
-    has_smooth_histogram = np.diff(counts).var() < 0.6 * counts.var()
-    if is_label and is_numbering and not (are_close or has_smooth_histogram):
+    is_ordered = are_close or np.diff(counts).var() < 0.6 * counts.var()  # The histogram of an amount is smooth.
+    if (is_named or (is_label and is_numbering)) and not is_ordered:
         return message("reason-codes-by-name", count=len(codes))
     return None

@@ -55,6 +55,7 @@ class LabelledTask(Task, ABC):
 
     target: str
     output_activation: str = "none"
+    detect_layout: bool = True  # The setting of training, which is the default for later files.
 
     # Targets
 
@@ -70,7 +71,7 @@ class LabelledTask(Task, ABC):
     @property
     def reading(self) -> dict[str, Any]:
         """The settings from training that are also needed to read later files."""
-        return {}
+        return {"detect_layout": self.detect_layout}
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         """Return the rows that have a target, with the target in the one form that `encode` reads."""

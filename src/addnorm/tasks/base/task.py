@@ -44,6 +44,7 @@ class Task:
     headline: ClassVar[str]  # The name of the main metric.
     is_error: ClassVar[bool] = False  # Whether the headline metric is an error, for which lower is better.
     names_its_inputs: ClassVar[bool] = False  # Whether the task reads particular columns, and no others.
+    reads_token_tags: ClassVar[bool] = False  # Whether tokens beside their tags are read as a text with entities.
     # The next two each hold the end of a message id (`validation-note-greedy`, `more-data-rows`), or literal text.
     validation_note: ClassVar[str] = ""  # A caveat that is shown with the validation scores.
     more_data: ClassVar[str] = "rows"  # The advice for a model that loses to a baseline.
