@@ -16,7 +16,7 @@ import addnorm
 from addnorm import AddnormError
 from addnorm.nn.ensemble import Ensemble, PiecewiseLinear
 from addnorm.tabular.knots import ExactValues, choose_knots, value_slots
-from addnorm.tabular.noise import roughness_of
+from addnorm.tabular.probes import roughness_of
 
 SMALL = {"members": 4, "hidden": [16], "verbose": False}
 FEATURES = st.lists(st.floats(-8, 8, width=32), min_size=1, max_size=60).map(np.float32)
@@ -167,7 +167,7 @@ def test_time_buys_members_and_the_run_resumes_and_repeats_with_them(run, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("values", "task", "steps"), [(2, "classify", 150), (10, "classify", 360), (10, "regress", 200)]
+    ("values", "task", "steps"), [(2, "classify", 250), (10, "classify", 360), (10, "regress", 300)]
 )
 def test_the_schedule_is_the_one_in_the_docs(values, task, steps):
     data = {"x": np.linspace(0, 1, 40), "y": np.arange(40) % values}

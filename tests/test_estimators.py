@@ -15,7 +15,10 @@ from addnorm import AddnormError, Classifier, Regressor
 QUICK = {"members": 2, "hidden": (16,), "steps": 20, "lr": 0.1}
 
 
-@parametrize_with_checks([Classifier(**QUICK), Regressor(**QUICK)])
+NOT_AS_REPEATS = {"check_sample_weight_equivalence_on_dense_data": "repeating rows changes the split and the batches"}
+
+
+@parametrize_with_checks([Classifier(**QUICK), Regressor(**QUICK)], expected_failed_checks=lambda _: NOT_AS_REPEATS)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

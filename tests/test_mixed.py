@@ -52,6 +52,9 @@ def test_the_tables_opinion_of_a_training_row_is_that_of_members_that_never_saw_
 def test_short_text_is_read_only_if_it_pays():
     useful, idle = make_listings(400), make_homes(400).hstack(make_reviews(400, seed=3).drop("label"))
     facts = addnorm.inspect(useful, "price")
+    assert facts["network"] == "MLP" and said(facts["warnings"], "'review' as short strings", "quick probe")
+    leading = useful.with_columns(pl.col("price") + 3e7 * (make_reviews(400, 1)["label"] == "好评").cast(int))
+    facts = addnorm.inspect(leading, "price")
     assert facts["network"] == "BERT and MLP" and said(facts["warnings"], "'review' is read", "quick probe")
     facts = addnorm.inspect(idle, "price")
     assert (facts["network"], facts["columns"]["review"]["type"]) == ("MLP", "ignored")

@@ -17,7 +17,7 @@ from addnorm.shapes import SIZES
 
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
 NORMS = ("none", "batch", "layer", "group")
-COLUMN_TYPES = ("number", "category", "text", "date")
+COLUMN_TYPES = ("number", "category", "text", "date", "string")
 QUALITIES = ("fast", "balanced", "best")
 EFFORTS = ("low", "auto", "full")
 READING = ("encoding", "sheet", "header_row", "separator")
@@ -26,18 +26,18 @@ FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
     *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang", "effort"),
-    *("class_weight", "split_by_group", "split_by_time"),
+    *("class_weight", "weight", "split_by_group", "split_by_time"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
 # Groups of settings that apply only to some tasks or networks. Where one does not apply, the user gets a notice.
-LABELLED = ("class_weight", "split_by_group", "split_by_time")
+LABELLED = ("class_weight", "weight", "split_by_group", "split_by_time")
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
 DECODING = ("beam", "n_best", "length_penalty")
 TRANSLATING = ("valid_target_file", "decoder_layers", "pre_norm", "label_smoothing", "shared_vocabulary", *DECODING)
 PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Each selects one MLP, not the ensemble.
 TABLE_NETWORK = (*PLAIN_MLP, "hidden", "members")
-TEXT_NETWORK = ("base", "quality", "max_length", "truncate", "layers", "freeze", "head_lr", "pretrained", *NEW_BERT)
+TEXT_NETWORK = ("base", "max_length", "truncate", "layers", "freeze", "head_lr", "pretrained", *NEW_BERT)
 SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
 MLP_PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 DEFAULT_CPU_SECONDS = 30 * 60
@@ -219,6 +219,7 @@ class Settings:
     split_by_group: str | None = _setting(str)
     split_by_time: str | None = _setting(str)
     class_weight: str | dict[str, float] | None = _setting(_class_weight)  # noqa: RUF009
+    weight: str | None = _setting(str)
     # BERT
     base: str | None = _setting(_path("a hub name, or the path of a saved model"))
     quality: str | None = _setting(_choice(*QUALITIES))
@@ -262,6 +263,7 @@ class Settings:
     length_penalty: float | None = _setting(_number("a number from 0 to 5", lambda n: 0 <= n <= 5))
     # MLP
     members: int | None = _setting(_number("a whole number from 1 to 256", lambda n: 1 <= n <= 256, int))
+    select_columns: bool | None = _setting(_boolean)
     preset: str | None = _setting(_choice(*MLP_PRESETS))
     hidden: tuple[int, ...] | None = _setting(_widths)
     activation: str | None = _setting(_choice(*ACTIVATIONS))

@@ -23,6 +23,12 @@ from addnorm.pipeline.flow import fit
 _MIN_ROWS = 4
 
 
+def _unused_name(name: str, frame: pl.DataFrame) -> str:
+    while name in map(str.strip, frame.columns):
+        name += "_"
+    return name
+
+
 @dataclass(kw_only=True, eq=False, repr=False)  # Only `__init__`: repr, equality and hashing stay scikit-learn's.
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """The estimators' base. Parameters go to `addnorm.fit` (None: its default); `settings` holds any other setting."""
@@ -65,7 +71,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(X, y)
         return y
 
-    def _train(self, frame: pl.DataFrame, y: pl.Series, **fixed: Any) -> None:
+    def _train(self, frame: pl.DataFrame, y: pl.Series, sample_weight: Any, **fixed: Any) -> None:
         own = {name: value for name, value in self.get_params().items() if value is not None}
         others, state = dict(own.pop("settings", {})), own.pop("random_state", None)
         is_seed = isinstance(state, numbers.Integral)
@@ -77,9 +83,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             numeric = [c.name for c in frame if c.dtype.is_numeric() and c.cast(float).is_finite().any()]
             inputs = [name for name in numeric if name not in (*given.ignore, given.split_by_group)]
             others["types"] = dict.fromkeys(inputs, "number") | (given.types or {})
-        target = "target"
-        while target in map(str.strip, frame.columns):
-            target += "_"
+        target = _unused_name("target", frame)
+        if sample_weight is not None:
+            others["weight"] = _unused_name("sample_weight", frame)
+            weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else np.asarray(sample_weight)
+            if weights.shape != (len(y),):
+                raise DataError(f"sample_weight has the shape {weights.shape}, but {len(y)} rows need one weight each.")
+            frame = frame.with_columns(pl.Series(others["weight"], weights.astype(float)))
         model = fit(frame.with_columns(y.alias(target)), target, **own, **others)
         assert isinstance(model, LabelledModel)
         self.model_ = model
@@ -98,7 +108,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     verbose: bool = False
     settings: Mapping[str, Any] | None = None
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         frame = self._frame(X, reset=True)
         check_classification_targets(y := self._target(frame, y))
         classes, codes = np.unique(y, return_inverse=True)
@@ -111,7 +121,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if isinstance(weights, Mapping):
             name_of = dict(zip(classes.tolist(), names, strict=True))
             weights = {name_of.get(label, label): weight for label, weight in weights.items()}
-        self._train(frame, labels, task="classify", class_weight=weights)
+        self._train(frame, labels, sample_weight, task="classify", class_weight=weights)
         self.classes_ = classes
         known = {str(name): place for place, name in enumerate(self.model_.classes or [])}
         self._order = [known[name] for name in names]
@@ -134,9 +144,9 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     verbose: bool = False
     settings: Mapping[str, Any] | None = None
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         frame = self._frame(X, reset=True)
-        self._train(frame, pl.Series(self._target(frame, y).astype(float)), task="regress")
+        self._train(frame, pl.Series(self._target(frame, y).astype(float)), sample_weight, task="regress")
         return self
 
     def predict(self, X: Any) -> NDArray[np.float64]:

@@ -45,12 +45,13 @@ Target = Annotated[Texts, _option("--target", "COL", "The column to predict; sev
 Task = Annotated[Text, _option("--task", "TASK", _TASKS, _JOB)]
 Valid = Annotated[Text, _option("--valid", "FILE", "Validate on this file; by default a part of the data.", _JOB)]
 Ignore = Annotated[Texts, _option("--ignore", "COL", "Leave a column out. Repeatable.", _JOB)]
-Type = Annotated[Texts, _option("--type", "COL=TYPE", "number, category, text or date. Repeatable.", _JOB)]
+Type = Annotated[Texts, _option("--type", "COL=TYPE", "number, category, text, string or date. Repeatable.", _JOB)]
 SplitByGroup = Annotated[
     Text, _option("--split-by-group", "COL", "Validate on values of COL unseen in training.", _JOB)
 ]
 SplitByTime = Annotated[Text, _option("--split-by-time", "COL", "Validate on the latest rows.", _JOB)]
 ClassWeight = Annotated[Text, _option("--class-weight", "WEIGHTS", "balanced, or such as yes=5,no=1.", _JOB)]
+Weight = Annotated[Text, _option("--weight", "COL", "The column of each row's weight in training.", _JOB)]
 
 Base = Annotated[Text, _option("--base", "NAME", "The hub name or folder of a BERT to start from.", _NETWORK)]
 Size = Annotated[
@@ -65,7 +66,10 @@ Preset = Annotated[Text, _option("--preset", "NAME", "ClassicMLP, MLPWithBatchNo
 
 Time = Annotated[Text, _option("--time", "10m", "Fit the whole command into this; by default 30m on a CPU.", _TRAINING)]
 Quality = Annotated[
-    Text, _option("--quality", "LEVEL", "fast, balanced (a CPU's default) or best, for a BERT base.", _TRAINING)
+    Text,
+    _option(
+        "--quality", "LEVEL", "fast, balanced (a CPU's default) or best. A table has only the last two.", _TRAINING
+    ),
 ]
 Epochs = Annotated[Text, _option("--epochs", "N", "Passes over the training rows.", _TRAINING)]
 Steps = Annotated[Text, _option("--steps", "N", "Optimiser steps, in place of --epochs.", _TRAINING)]
@@ -96,6 +100,7 @@ TEXT_READING: Flags = {"column": Column, **READING}
 LABELLED: Flags = {
     **{"target": Target, "task": Task, "ignore": Ignore, "type_": Type, "split_by_group": SplitByGroup},
     **{"split_by_time": SplitByTime, "class_weight": ClassWeight, "quality": Quality, "preset": Preset},
+    "weight": Weight,
 }
 TRAINING: Flags = {
     **{"time": Time, "epochs": Epochs, "steps": Steps, "batch_size": BatchSize, "lr": Lr, "seed": Seed, "set_": Set},

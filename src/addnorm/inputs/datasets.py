@@ -41,6 +41,7 @@ class Examples(Subset):
 
     encoded: Any
     truth: Array
+    weights: NDArray[np.float64] | None = None  # From the --weight column, for the whole table, with a mean of 1.
     window_targets: dict[int, Array] = field(default_factory=dict)  # For span tasks: the targets, by window index.
 
 
@@ -57,14 +58,24 @@ class LabelledDataset(Dataset):
         """Whether the validation rows were held out from the training table, and not given as a file of their own."""
         return self.valid.whole is self.train.whole
 
-    def row_weights(self, truth: Array) -> NDArray[np.float64]:
-        return np.ones(len(truth)) if self.class_weights is None else self.class_weights[truth]
+    def _weights(self, part: Examples, rows: Rows) -> NDArray[np.float64]:
+        weights = np.ones(len(rows)) if part.weights is None else part.weights[rows]
+        return weights if self.class_weights is None else weights * self.class_weights[part.truth[rows]]
+
+    def train_weights(self, rows: Rows) -> NDArray[np.float64]:
+        """Return the weight in the loss of these rows of the training table."""
+        return self._weights(self.train, rows)
+
+    def valid_weights(self, count: int) -> NDArray[np.float64]:
+        """Return the weight in the loss of the first `count` validation rows."""
+        return self._weights(self.valid, self.valid.rows[:count])
 
     def split(self) -> dict[str, Any]:
         return {"train": self.train.rows, "valid": self.valid.rows, "class_weights": self.class_weights}
 
     def fingerprint(self) -> str:
-        return _hash_cells([self.train.whole, self.valid.whole], self.columns)
+        weights = "" if self.train.weights is None else hashlib.sha256(self.train.weights.tobytes()).hexdigest()
+        return _hash_cells([self.train.whole, self.valid.whole], self.columns) + weights
 
 
 @dataclass(frozen=True)

@@ -5,32 +5,72 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from addnorm.config import Settings, given_or
+from addnorm.errors import listing
 from addnorm.inputs.base import Candidate, Head, Measure, RowSpec
-from addnorm.inputs.ensemble_presets import LARGE_TABLE, EnsemblePreset, choose_preset
+from addnorm.inputs.ensemble_presets import LARGE_TABLE, EnsemblePreset, at_best_quality, choose_preset, sized
 from addnorm.inputs.tabular import TabularPreprocessor
-from addnorm.io.table import Table
+from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
+from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.stored import entry, parse
 from addnorm.tabular.features import Features
 from addnorm.tabular.knots import ExactValues, Scaled, choose_knots
-from addnorm.tabular.noise import roughness_of
+from addnorm.tabular.probes import difficulty_of, roughness_of, useless_columns
+from addnorm.tabular.strings import StringColumn
 from addnorm.train.schedule import DataSize, Defaults, Schedule, TimeBudget, schedule_by_epoch, with_steps
 
 if TYPE_CHECKING:
-    from addnorm.metrics import Floats
     from addnorm.nn.ensemble import Ensemble
     from addnorm.train.hardware import Hardware
 
 _SAMPLE_ROWS = 100_000  # The rows sampled to place the knots of the piecewise-linear embeddings.
 _PASS_FLOATS = 4_000_000  # The most floats in the largest tensor of a forward pass on a CPU.
 _SCALE_UP_SHARE = 0.75  # The share of the time left to plan for, since time grows faster than the member count.
+_MOST_ROWS_TO_SELECT = 50_000  # With more rows, the network learns weak columns and rare categories by itself.
+_FEW_LEVELS, _MANY_LEVELS = 8, 50
+_SKEWED, _HIGHEST = (
+    0.8,
+    2.0,
+)  # The skewness that calls for a log link, which then predicts at most this times the maximum.
 _MAX_MEMBERS, _MAX_STEP_FACTOR = 64, 4
+
+
+class Target(NamedTuple):
+    """What choosing an ensemble needs to know of the task."""
+
+    classes: int  # 0 for regression.
+    values: Callable[[Table], Floats]  # One number per row.
+    outputs: Callable[[Table], Floats]  # A column per output: the scaled number, or a 0 or 1 for each class.
+
+
+def sample_of(train: Table) -> Table:
+    return train.take(np.random.default_rng(0).permutation(len(train))[:_SAMPLE_ROWS])
+
+
+def _without_useless(features: Features, encoded: tuple[Scaled, Rows], outputs: Floats) -> Features:
+    owners = [*features.number_columns, *(column.name for column in features.categories)]
+    names, indices = list(dict.fromkeys(owners)), {name: n for n, name in enumerate(dict.fromkeys(owners))}
+    found = useless_columns(*encoded, outputs, np.array([indices[name] for name in owners], np.int64))
+    if useless := [names[n] for n in found if all(column.name != names[n] for column in features.strings)]:
+        notify(message("columns-useless", count=len(useless), total=len(names), columns=listing(useless, 5)))
+    return features.without(useless)
+
+
+def _structured_categories(features: Features, train: Table) -> list[StringColumn]:
+    """Return string encoders for the categories whose names say more than their identity, as `3室2厅` does."""
+    encoders = []
+    for column in features.categories:
+        cells = train.strings(column.name).drop_nulls().unique()
+        has_numbers = len(cells) >= _FEW_LEVELS and 2 * cells.str.contains(r"\d").sum() > len(cells)
+        if (has_numbers or len(cells) > _MANY_LEVELS) and not cells.str.contains(r"^[\d.]+$").all():
+            encoders.append(StringColumn.fit(train, column.name))
+    return encoders
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +80,10 @@ class EnsembleConfig:
     embedding: int  # The width of each column's embedding, per member.
     hidden: list[int]
     dropout: float
+    # `nn.ensemble.Ensemble` explains these three. An ensemble of format 5 or earlier has none of them.
+    scaled_skip: bool = False
+    log_link: float | None = None
+    limits: list[float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,27 +102,45 @@ class EnsembleSpec(RowSpec):
     train_rows: int = 0
 
     @classmethod
-    def fit(
+    def fit(cls, train: Table, columns: dict[str, str], target: Target, settings: Settings) -> Self:
+        """Fit the preprocessor, and choose the ensemble's columns, size and schedule from quick models of the table."""
+        sample, features = sample_of(train), Features.fit(train, columns, settings.day_first)
+        with collect(muted=True):
+            encoded, values, outputs = features.encode(sample), target.values(sample), target.outputs(sample)
+        if settings.select_columns is not False and len(train) <= _MOST_ROWS_TO_SELECT:
+            features = _without_useless(features, encoded, outputs)
+        if len(train) <= _MOST_ROWS_TO_SELECT:
+            features = replace(features, strings=features.strings + _structured_categories(features, train))
+            with collect(muted=True):
+                encoded = features.encode(sample)
+        roughness = roughness_of(*encoded, values)
+        difficulty = difficulty_of(*encoded, outputs, roughness**2 if target.classes <= 2 else 1.0)
+        preset = choose_preset(len(train), target.classes, roughness, difficulty)
+        preset = sized(
+            preset, len(train), features.width + len(features.categories) + len(features.strings), target.classes
+        )
+        if settings.quality == "best":
+            preset = at_best_quality(preset, difficulty, len(train))
+        spec = cls.of(TabularPreprocessor(columns, features), preset, (encoded[0], values), len(train), settings)
+        return replace(spec, config=replace(spec.config, scaled_skip=True))
+
+    @classmethod
+    def of(
         cls,
-        train: Table,
-        columns: dict[str, str],
-        target_of: Callable[[Table], Floats],
-        classes: int,
+        preprocessor: TabularPreprocessor,
+        preset: EnsemblePreset,
+        sample: tuple[Scaled, Floats],
+        rows: int,
         settings: Settings,
     ) -> Self:
-        """Fit the preprocessor and size the ensemble. `target_of` gives a number per row; regression has 0 classes."""
-        features = Features.fit(train, columns, settings.day_first)
-        sample = train.take(np.random.default_rng(0).permutation(len(train))[:_SAMPLE_ROWS])
-        with collect(muted=True):
-            (numbers, slots), target = features.encode(sample), target_of(sample)
-        roughness = roughness_of(numbers, slots, target)
-        preset = choose_preset(len(train), numbers.shape[1] + slots.shape[1], classes, roughness)
+        """Return the spec for a preset and the user's settings. `sample` holds some rows' numbers and targets."""
+        numbers, target = sample
         if settings.epochs:
-            preset = preset.for_rows_seen(settings.epochs * len(train))
+            preset = preset.for_rows_seen(settings.epochs * rows)
         knots = [choose_knots(feature, preset.ramps) for feature in numbers.T]
         found = [ExactValues.find(place, numbers[:, place], at, target) for place, at in enumerate(knots)]
         return cls(
-            preprocessor=TabularPreprocessor(columns, features, [exact for exact in found if exact]),
+            preprocessor=replace(preprocessor, exact=[exact for exact in found if exact]),
             config=EnsembleConfig(
                 members=given_or(settings.members, preset.members),
                 ramps=max(map(len, knots), default=1) - 1,
@@ -90,13 +152,26 @@ class EnsembleSpec(RowSpec):
             roughness=preset.roughness,
             numbers_lr=preset.numbers_lr,
             preset=preset,
-            train_rows=len(train),
+            train_rows=rows,
         )
+
+    def for_amounts(self, values: Floats, centre: float, scale: float) -> Self:
+        """Keep the predictions of a target that is never negative so too, with a log link if the target is skewed."""
+        if values.min() < 0 or centre <= 0:
+            return self
+        is_skewed = np.mean(((values - centre) / scale) ** 3) > _SKEWED
+        highest = (_HIGHEST * values.max() - centre) / scale if is_skewed else float(np.finfo(np.float32).max)
+        limits = [-centre / scale * (1 - 1e-6), float(highest)]  # Rounding must not take a prediction below 0.
+        return replace(self, config=replace(self.config, log_link=scale / centre if is_skewed else None, limits=limits))
 
     @property
     def _column_counts(self) -> tuple[int, int, int]:
         features = self.preprocessor.features
         return features.width, len(features.categories), len(self.preprocessor.exact or [])
+
+    @property
+    def _bag_lengths(self) -> list[int]:
+        return [column.length for column in self.preprocessor.features.strings]
 
     def describe(self) -> Message:
         config, widths = self.config, ",".join(map(str, self.config.hidden)) or "none"
@@ -109,6 +184,7 @@ class EnsembleSpec(RowSpec):
 
         slots = self.preprocessor.features.slots, self.preprocessor.exact_slots
         arguments = {"outputs": head.outputs, "output_activation": head.activation, **asdict(self.config)}
+        arguments |= {"ngram_slots": self.preprocessor.ngram_slots[-1], "bag_lengths": self._bag_lengths}
         return Ensemble(columns=self._column_counts, slots=slots, **arguments)
 
     def _starting_network(self, head: Head, settings: Settings) -> Ensemble:
@@ -121,7 +197,7 @@ class EnsembleSpec(RowSpec):
 
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
         config = self.config
-        widest = max(config.embedding * sum(self._column_counts), *config.hidden, 1)
+        widest = max(config.embedding * (sum(self._column_counts) + sum(self._bag_lengths)), *config.hidden, 1)
         floats = max(config.members * widest, self.preprocessor.features.width * (config.ramps + 1))
         return max(32, _PASS_FLOATS * (1 if hardware.device.type == "cpu" else 16) // floats)
 

@@ -1,4 +1,4 @@
-"""Presets for an ensemble's size and schedule, chosen by the size of the table."""
+"""An ensemble's size, schedule and regularisation, chosen by the size and the difficulty of the table."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,20 +6,22 @@ from typing import Self
 
 import numpy as np
 
+from addnorm.tabular.probes import Difficulty
 from addnorm.train.batching import batch_count
 from addnorm.train.schedule import Defaults
 
-LARGE_TABLE = 8000  # Rows.
+LARGE_TABLE, _TINY_TABLE = 8000, 300  # Rows.
 _MORE_STEPS_FROM = 40_000  # Above this many rows, the steps grow with the square root of the row count.
 _STEPS_BY_CLASSES = 120  # A run has at least this many steps times sqrt(classes - 1).
 _SMALLEST_BATCH = 32
+_LOW_NOISE = 0.08  # If less of the variance is noise, dropout is lowered in proportion.
 _RAMPS, _MIN_RAMPS, _TOTAL_RAMPS = 64, 8, 2048  # Embedding segments: the most and fewest per column; the total.
 _EMBEDDING, _TOTAL_EMBEDDING = 4, 256  # Embedding width: the most per column, and the total over all columns.
 
 
 @dataclass(frozen=True, kw_only=True)
 class EnsemblePreset:
-    members: int
+    members: int = 8
     hidden: tuple[int, ...] = (128, 128)
     dropout: float
     ramps: int = _RAMPS
@@ -48,35 +50,53 @@ class EnsemblePreset:
         )
 
 
-# Classification on a few thousand rows overfits quickly, so its run is short and more regularised. Regression does not,
-# and it validates rarely, because a small validation set that is scored often would pick an early step by chance.
-_SMALL_CLASSIFICATION = EnsemblePreset(
-    members=12,
-    dropout=0.1,
-    roughness=0.3,
-    numbers_lr=0.1,
-    steps=150,
-    batch_size=256,
-    lr=0.015,
-    weight_decay=0.3,
-    validations=10,
-)
-_SMALL_REGRESSION = EnsemblePreset(
-    members=12, dropout=0.05, roughness=0.5, steps=200, batch_size=512, lr=0.015, weight_decay=0.3, validations=2
-)
-_MANY_ROWS = EnsemblePreset(
-    members=8, dropout=0.05, roughness=0.25, steps=600, batch_size=512, lr=0.015, weight_decay=0.2, validations=6
-)
-
-
-def choose_preset(rows: int, columns: int, classes: int, roughness: float) -> EnsemblePreset:
-    """Return the preset for a table of this shape. `classes` is 0 for regression; `roughness` is `roughness_of`'s."""
-    preset = _MANY_ROWS if rows >= LARGE_TABLE else _SMALL_CLASSIFICATION if classes else _SMALL_REGRESSION
+def sized(preset: EnsemblePreset, rows: int, columns: int, classes: int) -> EnsemblePreset:
+    """Return a preset with more steps for many rows or classes, and smaller embeddings for many columns."""
     step_factor = math.sqrt(max(1, rows / _MORE_STEPS_FROM))
     return replace(
         preset,
-        roughness=preset.roughness * roughness,
         steps=round(max(preset.steps * step_factor, _STEPS_BY_CLASSES * math.sqrt(max(0, classes - 1)))),
         ramps=int(np.clip(_TOTAL_RAMPS // columns, _MIN_RAMPS, preset.ramps)),
         embedding=int(np.clip(_TOTAL_EMBEDDING // columns, 1, preset.embedding)),
     )
+
+
+def choose_preset(rows: int, classes: int, roughness: float, difficulty: Difficulty) -> EnsemblePreset:
+    """Return the preset for a table. `classes` is 0 for regression; `roughness` is `roughness_of`'s.
+
+    A small table whose target is nearly linear overfits quickly, so its run is short and heavily regularised. An
+    intricate target needs a longer run at a higher rate. A small validation set that is scored often picks an early
+    step by chance, so only the tiniest tables of classes validate often.
+    """
+    if rows >= LARGE_TABLE:
+        return EnsemblePreset(
+            dropout=0.05,
+            roughness=0.25 * roughness,
+            steps=600,
+            batch_size=512,
+            lr=0.03,
+            weight_decay=0.2,
+            validations=6,
+        )
+
+    def between(linear: float, intricate: float) -> float:
+        return linear + difficulty.nonlinearity * (intricate - linear)
+
+    return EnsemblePreset(
+        members=12 if classes and difficulty.nonlinearity < 0.25 else 8,
+        dropout=round(between(max(0.05, 0.4 * min(1.0, difficulty.noise / _LOW_NOISE)), 0.05), 2),
+        roughness=(0.3 if classes else 0.5) * roughness,
+        numbers_lr=0.1 if classes else 0.3,
+        steps=10 * round(between(10 if classes else 20, 40)),
+        batch_size=256,
+        lr=round(between(0.015, 0.03), 3),
+        weight_decay=0.3,
+        validations=10 if classes and rows < _TINY_TABLE else 2,
+    )
+
+
+def at_best_quality(preset: EnsemblePreset, difficulty: Difficulty, rows: int) -> EnsemblePreset:
+    """Return a preset of about eight times the work: longer where that does not overfit, and otherwise more members."""
+    if rows < LARGE_TABLE and difficulty.nonlinearity < 0.5:
+        return replace(preset, members=6 * preset.members)
+    return replace(preset, members=2 * preset.members, hidden=(192, 192), steps=2 * preset.steps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +22,10 @@ Arrays = tuple[Array, ...]
 
 @dataclass(frozen=True)
 class TabularPreprocessor(RowPreprocessor):
-    """Encodes a table as scaled numbers and the embedding indices ("slots") of categories and of `exact` values."""
+    """Encodes a table as scaled numbers and the embedding indices ("slots").
+
+    One array holds the slots of categories. The other holds those of `exact` values, and then those of n-grams.
+    """
 
     work_unit = "rows"
     feed_limit = 256
@@ -33,9 +37,17 @@ class TabularPreprocessor(RowPreprocessor):
     def exact_slots(self) -> int:
         return sum(1 + len(exact.values) for exact in self.exact or [])
 
+    @property
+    def ngram_slots(self) -> list[int]:
+        """The first n-gram slot of each string column, and then the number of slots. Slot 0 is padding."""
+        return list(accumulate((len(column.ngrams) for column in self.features.strings), initial=1))
+
     def encode(self, table: Table) -> Arrays:
         numbers, slots = self.features.encode(table)
-        return (numbers, slots) if self.exact is None else (numbers, slots, value_slots(numbers, self.exact))
+        if self.exact is None:
+            return numbers, slots
+        ngrams = (one.slots(table, first) for one, first in zip(self.features.strings, self.ngram_slots, strict=False))
+        return numbers, slots, np.hstack([value_slots(numbers, self.exact), *ngrams])
 
     def work(self, encoded: Arrays) -> NDArray[np.int64]:
         return np.ones(len(encoded[0]), dtype=np.int64)
@@ -52,7 +64,8 @@ class TabularPreprocessor(RowPreprocessor):
         arrays = self.features.random_rows(rows, rng)
         if self.exact is None:
             return arrays
-        return *arrays, rng.integers(self.exact_slots or 1, size=(rows, len(self.exact)))
+        ngrams = rng.integers(self.ngram_slots[-1], size=(rows, sum(one.length for one in self.features.strings)))
+        return *arrays, np.hstack([rng.integers(self.exact_slots or 1, size=(rows, len(self.exact))), ngrams])
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

@@ -4,7 +4,8 @@ Rows are the last axis throughout, so that every copy moves long contiguous bloc
 """
 
 # K members, B rows, I input width, O output width, D embedding width
-# N numeric features, T ramps per feature, C category columns, V exact-value columns, F = D times the columns
+# N numeric features, T ramps per feature, C category columns, V exact-value columns, L n-grams per cell,
+# F = D times the columns
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,9 +13,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from addnorm.nn.dropout import dropout
 from addnorm.nn.table import mask_categories
 
-_FAR_DOWN = -1e30
+_FAR_DOWN, _LARGEST_EXPONENT = -1e30, 30.0
+_NGRAM_DROPOUT = 0.3
 _SPREAD = 0.3  # The initial standard deviation of an embedding.
 _WAVES = 10  # The standard deviation of a numeric embedding's initial frequency, in cycles over its knots.
 
@@ -26,7 +29,7 @@ class MemberLinear(nn.Linear):
         super().__init__(width_in, members * width_out)
         self.stacked = members  # Muon reads this, to orthogonalise each member's matrix separately.
 
-    def forward(self, x_KIB: Tensor, gain: float = 1.0) -> Tensor:
+    def forward(self, x_KIB: Tensor, gain: Tensor | float = 1.0) -> Tensor:
         """Return (K, O, B), with the weights scaled by `gain`. Member k sees only x_KIB[k]."""
         weight_KOI = self.weight.view(self.stacked, -1, self.in_features)
         return torch.baddbmm(self.bias.view(self.stacked, -1, 1), weight_KOI * gain, x_KIB)
@@ -79,6 +82,24 @@ class Slots(nn.Embedding):
         return super().forward((mask_categories(slots_BC) if self.training else slots_BC).T).mT
 
 
+class Bags(nn.Embedding):
+    """Embeds a string as the sum of its n-grams' embeddings, over the root of their number. Slot 0 is padding."""
+
+    def __init__(self, slots: int, width: int, lengths: Sequence[int]) -> None:
+        super().__init__(slots, width)
+        nn.init.zeros_(self.weight)
+        self.lengths = list(lengths)
+
+    def forward(self, slots_BL: Tensor) -> Tensor:
+        """Return (strings, D, B). Each string column takes its own run of the L slots."""
+        bags = []
+        for own_BL in slots_BL.split(self.lengths, dim=1):
+            shares_BL = (own_BL > 0).to(self.weight.dtype)
+            shares_BL = dropout(shares_BL, _NGRAM_DROPOUT * self.training) / shares_BL.sum(1, True).clamp(min=1).sqrt()
+            bags.append(torch.bmm(shares_BL[:, None], super().forward(own_BL))[:, 0].T)
+        return torch.stack(bags).to(self.weight.dtype)
+
+
 class Ensemble(nn.Module):
     """K MLPs that each train on their own loss, and predict their mean output times `confidence`."""
 
@@ -97,25 +118,48 @@ class Ensemble(nn.Module):
         embedding: int,
         hidden: Sequence[int],
         dropout: float,
+        ngram_slots: int = 1,
+        bag_lengths: Sequence[int] = (),  # The n-grams per cell of each string column.
+        scaled_skip: bool = False,  # Whether each column has a learnt scale, and a linear path to the output.
+        log_link: float | None = None,  # If set, the output is expm1(x) over this: the target's std over its mean.
+        limits: Sequence[float] | None = None,  # The lowest and the highest prediction.
     ) -> None:
         super().__init__()
         self.members, self.dropout, self.never_negative = members, dropout, output_activation == "relu"
+        self.log_link, self.limits, self.exact_columns = log_link, limits, columns[2]
         self.lr_factors = {"numbers": 1.0, "categories": 0.3, "values": 1.0, "layers": 1.0, "head": 1.0}
-        widths = [embedding * sum(columns), *hidden]
+        self.lr_factors |= {"bags": 1.0, "scales": 3.0, "skip": 0.3}
+        widths = [embedding * (count := sum(columns) + len(bag_lengths)), *hidden]
         self.numbers = PiecewiseLinear(columns[0], ramps, embedding * members)
         self.categories = Slots(slots[0], embedding * members, _SPREAD)
         self.values = Slots(slots[1], embedding * members, 0.0)
+        self.bags = Bags(ngram_slots, embedding * members, bag_lengths) if bag_lengths else None
+        self.scales = nn.Parameter(torch.ones(members * count)) if scaled_skip else None
+        self.skip = nn.Parameter(torch.zeros(members, outputs, widths[0])) if scaled_skip else None
         self.layers = nn.ModuleList(MemberLinear(members, *pair) for pair in pairwise(widths))
         self.head = MemberLinear(members, widths[-1], outputs)
         self.register_buffer("confidence", torch.ones(()))
 
     def each(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
         """Return (K, B, O): every member's outputs."""
-        parts = zip((self.numbers, self.categories, self.values), (numbers_BN, slots_BC, values_BV), strict=True)
-        embedded = [embed(columns) for embed, columns in parts if columns.shape[1]]
+        values_BV, ngrams_BL = values_BV[:, : self.exact_columns], values_BV[:, self.exact_columns :]
+        parts = (
+            (self.numbers, numbers_BN),
+            (self.categories, slots_BC),
+            (self.values, values_BV),
+            (self.bags, ngrams_BL),
+        )
+        embedded = [embed(columns) for embed, columns in parts if embed is not None and columns.shape[1]]
         joined = torch.cat(embedded) if embedded[1:] else embedded[0]
-        x_KFB = joined.reshape(-1, self.members, numbers_BN.shape[0]).transpose(0, 1)
-        gain = 1.0
+        x_KFB = inputs_KFB = joined.reshape(-1, self.members, numbers_BN.shape[0]).transpose(0, 1)
+        gain: Tensor | float = 1.0
+        if self.scales is not None:  # Scaling the weights that read a column is quicker than scaling its cells.
+            gain = (
+                self.scales.view(self.members, -1, 1)
+                .expand(-1, -1, joined.shape[1] // self.members)
+                .flatten(1)[:, None]
+            )
+        scales_K1F = gain
         for layer in self.layers:
             x_KFB, gain = layer(x_KFB, gain), 1.0
             if self.training and self.dropout and layer is self.layers[0]:
@@ -124,6 +168,13 @@ class Ensemble(nn.Module):
                 gain = 1 / (1 - self.dropout)
             x_KFB = x_KFB.relu_()
         outputs_KBO = self.head(x_KFB, gain).mT
+        if self.skip is not None:
+            outputs_KBO = outputs_KBO + torch.bmm(self.skip * scales_K1F, inputs_KFB).mT
+        if self.log_link:
+            exponent_KBO = outputs_KBO.to(self.confidence.dtype) * min(1.0, self.log_link)
+            outputs_KBO = (exponent_KBO.clamp(max=_LARGEST_EXPONENT).exp() - 1) / self.log_link
+        if self.limits and not self.training:
+            outputs_KBO = outputs_KBO.clamp(*self.limits)
         return outputs_KBO.relu() if self.never_negative else outputs_KBO
 
     def forward(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from addnorm.config import Settings
-from addnorm.inputs.base import Array
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.datasets import Dataset, LabelledDataset
 from addnorm.inputs.mixed import MixedSpec
@@ -41,13 +40,12 @@ def _with_ngrams(plan: Plan, task: RowTask, spec: TextSpec, dataset: LabelledDat
     if min(len(sample), len(linear_sample(task, table, inputs, replace(settings, time=None)))) < len(table):
         settings = replace(settings, ngram_rows=len(sample))  # So that the run can be repeated without its --time.
 
-    def targets(truth: Array) -> Targets:
-        return Targets(task, truth, dataset.row_weights(truth))
-
     rows, valid, group = dataset.train.rows, dataset.valid, settings.split_by_group
     folds = assign_folds(sampled := table.take(sample), [group] if group else columns, settings.seed)
-    ngrams, outputs = fit_ngram_model(sampled, columns, targets(dataset.train.truth[rows[sample]]), folds)
-    spec = replace(spec, cascade=Cascade(recalibrate(ngrams, valid.table, targets(valid.truth[valid.rows]))))
+    targets = Targets(task, dataset.train.truth[rows[sample]], dataset.train_weights(rows[sample]))
+    ngrams, outputs = fit_ngram_model(sampled, columns, targets, folds)
+    targets = Targets(task, valid.truth[valid.rows], dataset.valid_weights(len(valid.rows)))
+    spec = replace(spec, cascade=Cascade(recalibrate(ngrams, valid.table, targets)))
     if spec.base_name and spec.may_skip_rows(spec.quality):  # Random weights need every row to learn the language.
         uncertainty, others = np.empty(len(table)), np.setdiff1d(np.arange(len(table)), sample)
         uncertainty[sample] = task.uncertainty(outputs)

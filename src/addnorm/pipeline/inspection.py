@@ -27,7 +27,7 @@ from addnorm.pipeline.source import Source, read_training_table
 from addnorm.store import bundle, folder
 from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.stored import entry
-from addnorm.tabular.columns import type_columns
+from addnorm.tabular.columns import note_unused, type_columns
 from addnorm.tabular.duplicates import count_duplicates, row_hashes
 from addnorm.tabular.schema import describe_columns, used_columns
 from addnorm.tasks import stored_task
@@ -66,7 +66,7 @@ def _inspect_model(path: Path) -> dict[str, Any]:
 
 def _inspect_columns(table: Table, settings: Settings) -> dict[str, Any]:
     notify(message("target-needed"))
-    columns = type_columns(table, None, settings)
+    note_unused(columns := type_columns(table, None, settings))
     read = {"rows": len(table), "read_as": dict(table.read_as), "columns": describe_columns(table, columns)}
     return {
         "task": None,

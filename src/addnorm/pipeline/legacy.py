@@ -16,7 +16,10 @@ import polars as pl
 
 from addnorm.config import Settings
 from addnorm.inputs.datasets import CorpusDataset, Dataset, LabelledDataset, PairDataset
+from addnorm.inputs.ensemble import EnsembleSpec, sample_of
+from addnorm.inputs.ensemble_presets import LARGE_TABLE, EnsemblePreset, sized
 from addnorm.inputs.seq2seq import Seq2SeqSpec
+from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
 from addnorm.messages import message
@@ -33,7 +36,9 @@ from addnorm.store.folder import TOKENIZER
 from addnorm.stored import parse
 from addnorm.tabular import schema
 from addnorm.tabular.columns import ColumnRules, type_columns
+from addnorm.tabular.features import Features
 from addnorm.tabular.numbers import GAP, parse_numbers, tidy
+from addnorm.tabular.probes import roughness_of
 from addnorm.tabular.schema import IGNORED, Column, mean_words
 from addnorm.tabular.split import split_rows
 from addnorm.tabular.target import holds_amounts, require_target
@@ -56,6 +61,48 @@ _FIELDS = {
     *("source_vocab_size", "target_vocab_size", "pre_norm", "mlp", "category_width", "preset", "members", "ramps"),
     *("embedding", "hidden"),
 }
+# The fields that format 6 added to parts of `inputs`, each under the fields by which the part is known.
+_LATER_FIELDS = {
+    ("scalers", "marks_gaps"): ("multiplier",),
+    ("numeric", "categories"): ("strings",),
+    ("members", "ramps"): ("scaled_skip", "log_link", "limits"),
+}
+_SMALL = {"members": 12, "lr": 0.015, "weight_decay": 0.3}
+_ENSEMBLE_PRESETS: dict[str, dict[str, Any]] = {
+    "classes": {
+        **_SMALL,
+        "dropout": 0.1,
+        "roughness": 0.3,
+        "numbers_lr": 0.1,
+        "steps": 150,
+        "batch_size": 256,
+        "validations": 10,
+    },
+    "amounts": {**_SMALL, "dropout": 0.05, "roughness": 0.5, "steps": 200, "batch_size": 512, "validations": 2},
+    "large": {
+        "dropout": 0.05,
+        "roughness": 0.25,
+        "steps": 600,
+        "batch_size": 512,
+        "lr": 0.015,
+        "weight_decay": 0.2,
+        "validations": 6,
+    },
+}
+
+
+class _ProfileBefore6(LabelledProfile):
+    """A profile whose ensemble is chosen by the table's size alone."""
+
+    def _ensemble_spec(self, settings: Settings) -> EnsembleSpec:
+        train, columns, classes = self.train.table, self._table_columns, self._target.classes
+        features, sample = Features.fit(train, columns, settings.day_first), sample_of(train)
+        with collect(muted=True):
+            (numbers, slots), target = features.encode(sample), self._target.values(sample)
+        fields = _ENSEMBLE_PRESETS["large" if len(train) >= LARGE_TABLE else "classes" if classes else "amounts"]
+        preset = EnsemblePreset(**fields | {"roughness": fields["roughness"] * roughness_of(numbers, slots, target)})
+        preset = sized(preset, len(train), numbers.shape[1] + slots.shape[1], classes)
+        return EnsembleSpec.of(TabularPreprocessor(columns, features), preset, (numbers, target), len(train), settings)
 
 
 def saved_settings(saved: SavedRun) -> Settings:
@@ -74,9 +121,9 @@ def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:
     return with_schedule(plan, dataset, schedule), dataset
 
 
-def _without_multiplier(fields: dict[str, Any]) -> dict[str, Any]:
-    """Remove the field that format 6 added to the encoder of a number column."""
-    return {name: value for name, value in fields.items() if name != "multiplier" or "scalers" not in fields}
+def _without_later_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    later = next((names for marks, names in _LATER_FIELDS.items() if fields.keys() >= set(marks)), ())
+    return {name: value for name, value in fields.items() if name not in later}
 
 
 def _fingerprint(plan: Plan, dataset: Dataset) -> str:
@@ -84,7 +131,7 @@ def _fingerprint(plan: Plan, dataset: Dataset) -> str:
         return {name: value for name, value in fields.items() if name in _FIELDS}
 
     task, inputs, tokenizers = known(asdict(plan.task)), plan.spec.to_json(), plan.spec.preprocessor.tokenizer_files()
-    inputs = json.loads(json.dumps(inputs), object_hook=_without_multiplier)
+    inputs = json.loads(json.dumps(inputs), object_hook=_without_later_fields)
     inputs["network"] = known(inputs["network"])
     if isinstance(dataset, CorpusDataset):
         caches = [part.cache.folder.name for part in (dataset.train, dataset.valid)]
@@ -111,16 +158,18 @@ def _profile(source: Source, format: int) -> DataProfile:
     task, reason = _task_before_6(source.table, source.settings, format)
     if not issubclass(task, LabelledTask):
         return PROFILES[task.data_format].of(source, task, reason)
-    rules = ColumnRules(_column_before_4 if format < FIRST_WITH_ENSEMBLES else _column_before_6, lambda *_: set())
+    rules = ColumnRules(
+        _column_before_4 if format < FIRST_WITH_ENSEMBLES else _column_before_6, lambda *_: set(), has_strings=False
+    )
     if format >= FIRST_WITH_MIXED:
-        return LabelledProfile.of(source, task, reason, None, partial(profile_columns.choose_columns, rules=rules))
+        return _ProfileBefore6.of(source, task, reason, None, partial(profile_columns.choose_columns, rules=rules))
 
     def choose_columns(table: Table, task: RowTask, settings: Settings) -> dict[str, Column]:
         return _text_or_table(table, task, type_columns(table, task.target, settings, rules), settings)
 
     if format >= FIRST_WITH_ENSEMBLES:
-        return LabelledProfile.of(source, task, reason, None, choose_columns)
-    profile, settings = LabelledProfile.of(source, task, reason, "best", choose_columns), source.settings
+        return _ProfileBefore6.of(source, task, reason, None, choose_columns)
+    profile, settings = _ProfileBefore6.of(source, task, reason, "best", choose_columns), source.settings
     if profile.language is None:
         settings = replace(settings, norm=settings.norm or "none")  # Setting `norm` selects the plain MLP.
     elif profile.base:

@@ -11,6 +11,7 @@ from addnorm.config import EFFORTS
 _EFFORT = "low: n-grams alone; auto: BERT where they are unsure; full: BERT on every row. By default the server's."
 _CELLS: dict[str, tuple[Any, str]] = {
     "number": (int | float | str | None, "A number, or as it is written in the training file"),
+    "string": (str | int | float | None, "A short string, such as a title"),
     "category": (str | int | float | bool | None, "A category"),
     "date": (str | int | float | None, "A date"),
     "text": (str | None, "A text"),

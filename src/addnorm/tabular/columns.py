@@ -19,6 +19,7 @@ from addnorm.tabular.numbers import parse_numbers
 from addnorm.tabular.schema import IGNORED, Column, infer_column, mean_words, used_columns
 
 _PROBE_ROWS = 3000
+_CONTENT_REASONS = ("column-empty", "column-constant", "column-row-id", "column-like-id")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class ColumnRules:
 
     infer: Callable[[Table, str], Column] = infer_column
     leaking: Callable[[Table, Mapping[str, str], str], set[str]] = leaking_columns
+    has_strings: bool = True  # Whether a column can get the type "string".
 
 
 CURRENT_RULES = ColumnRules()
@@ -86,10 +88,15 @@ def type_columns(
         raise ConfigError(f"{target!r} is the target, so --ignore and --type do not apply to it. --task sets its kind.")
 
     group = group_column(table, settings)
+    weight = table.find(settings.weight, "to weight the rows by") if settings.weight else None
+    if weight and weight == target:
+        raise ConfigError(f"{target!r} is the target, so it cannot also be the --weight. Copy it to another column.")
 
     def column(name: str) -> Column:
         if name == group and name not in typed:
             return Column(IGNORED, message("column-groups"))
+        if name == weight and name not in typed:
+            return Column(IGNORED, message("set-with", flag="--weight"))
         if name in ignored:
             return Column(IGNORED, message("set-with", flag="--ignore"))
         if name in table.metadata_columns and name not in typed:
@@ -98,7 +105,7 @@ def type_columns(
         return _user_typed(table, name, typed[name]) if name in typed else rules.infer(table, name)
 
     columns = {name: column(name) for name in table.columns if name != target}
-    given = {*ignored, *typed, group}
+    given = {*ignored, *typed, group, weight}
     guessed = [name for name in columns if name not in given and name not in table.metadata_columns]
     if metadata := [name for name in columns if name not in given and name in table.metadata_columns]:
         notify(message("columns-of-format", columns=listing(metadata)))
@@ -107,9 +114,13 @@ def type_columns(
     if all(column.type == IGNORED for column in columns.values()):
         row_ids = [name for name in guessed if columns[name].reason.id == "column-row-id"]
         columns |= dict.fromkeys(row_ids, Column("number", message("column-only-input")))
-    if unused := [name for name in guessed if columns[name].type == IGNORED]:
+    return columns
+
+
+def note_unused(columns: dict[str, Column]) -> None:
+    """Report the columns that are ignored for their content."""
+    if unused := [name for name, column in columns.items() if column.reason.id in _CONTENT_REASONS]:
         parts = (message("with-remark", text=repr(name), remark=columns[name].reason) for name in unused[:8])
         shown = joined("join-comma", parts)
         shown = message("and-more", shown=shown, count=len(unused) - 8) if unused[8:] else shown
         notify(message("columns-unused", columns=shown))
-    return columns

@@ -1,7 +1,9 @@
 """Encode table columns as arrays. The encoders are fitted on the training rows alone, and saved with the model."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +17,11 @@ from addnorm.messages import lookup, message
 from addnorm.notices import notify
 from addnorm.tabular.dates import calendar, parse_dates
 from addnorm.tabular.numbers import note_ambiguity, note_other_multiplier, parse_numbers
+from addnorm.tabular.scaler import Scaler
+from addnorm.tabular.strings import StringColumn
 
 MAX_CATEGORIES = 10_000  # Per column; rarer categories share the index for unknown values.
 _EXCEL_DAY_ZERO = -25_568  # 1899-12-31, in days since 1970.
-_CLIP = 8.0  # Scaled features are clipped to this magnitude.
 
 
 def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
@@ -31,28 +34,6 @@ def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], u
         notify(message("cells-unreadable", where=where, kind=what, count=count, unread=bad, cells=cells, place=first))
     else:
         notify(message("cells-missing", where=where, kind=what, count=count))
-
-
-@dataclass(frozen=True)
-class Scaler:
-    """A robust scaler: asinh of the distance from the median in interquartile ranges, so outliers squeeze no value."""
-
-    centre: float
-    scale: float  # 0 if constant in training: the output is then 0, as the network has never seen a change.
-
-    @classmethod
-    def fit(cls, values: NDArray[np.float64]) -> Self:
-        values = values[~np.isnan(values)]
-        if not len(values):
-            return cls(0.0, 0.0)
-        low, centre, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
-        others = np.abs(values[values != centre] - centre)  # For columns that are mostly one value.
-        return cls(centre, high - low or (float(np.median(others)) if len(others) else 0.0))
-
-    def __call__(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
-        with np.errstate(over="ignore"):
-            scaled = np.arcsinh((values - self.centre) / (self.scale or np.inf))
-        return np.nan_to_num(scaled).clip(-_CLIP, _CLIP).astype(np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,17 +116,30 @@ class Features:
 
     numeric: list[NumericColumn]
     categories: list[CategoryColumn]
+    strings: list[StringColumn] = field(default_factory=list)
 
     @classmethod
     def fit(cls, table: Table, types: Mapping[str, str], day_first: bool | None = None) -> Self:
+        numeric = {name: kind for name, kind in types.items() if kind in ("number", "date")}
         return cls(
-            [NumericColumn.fit(table, name, kind, day_first) for name, kind in types.items() if kind != "category"],
+            [NumericColumn.fit(table, name, kind, day_first) for name, kind in numeric.items()],
             [CategoryColumn.fit(table, name) for name, kind in types.items() if kind == "category"],
+            [StringColumn.fit(table, name) for name, kind in types.items() if kind == "string"],
         )
 
+    def without(self, names: Collection[str]) -> Self:
+        numeric = [column for column in self.numeric if column.name not in names]
+        return replace(self, numeric=numeric, categories=[one for one in self.categories if one.name not in names])
+
     @property
+    def number_columns(self) -> list[str]:
+        """The name of the column that each numeric feature comes from."""
+        names = [column.name for column in self.numeric for _ in range(len(column.scalers) + column.marks_gaps)]
+        return names + [column.name for column in self.strings for _ in column.keys]
+
+    @cached_property
     def width(self) -> int:
-        return sum(len(column.scalers) + column.marks_gaps for column in self.numeric)
+        return len(self.number_columns)
 
     @property
     def slots(self) -> int:
@@ -154,7 +148,8 @@ class Features:
     def encode(self, table: Table) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """Return the scaled numbers, and one slot per category column. Slot c is for column c's unknown values."""
         numbers = np.empty((len(table), self.width), dtype=np.float32)
-        for place, feature in enumerate(feature for column in self.numeric for feature in column.encode(table)):
+        parts = chain((one.encode(table) for one in self.numeric), (one.numbers(table) for one in self.strings))
+        for place, feature in enumerate(chain.from_iterable(parts)):
             numbers[:, place] = feature
         slots = np.empty((len(table), len(self.categories)), dtype=np.int64)
         start = len(self.categories)

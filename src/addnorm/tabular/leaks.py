@@ -74,7 +74,7 @@ def _amounts(table: Table, columns: Mapping[str, str]) -> Iterator[_Amount]:
     for name, kind in columns.items():
         if kind == "number":
             yield _Amount(name, Message(repr(name)), parse_numbers(table, name).values)
-        elif kind == "text":
+        elif kind in ("text", "string"):
             texts = tidy(table.strings(name).str.head(200))
             units = texts.str.extract_all(_AMOUNT_IN_TEXT).list.eval(pl.element().str.extract(_AMOUNT_IN_TEXT))
             counts = units.list.unique().explode().drop_nulls().value_counts().sort("cells")

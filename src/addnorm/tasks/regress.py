@@ -17,8 +17,8 @@ from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, regression_metrics
 from addnorm.notices import notify
-from addnorm.tabular.features import Scaler
 from addnorm.tabular.numbers import Numbers, note_ambiguity, note_other_multiplier, parse_numbers
+from addnorm.tabular.scaler import Scaler
 from addnorm.tabular.target import keep_labelled, rows_in_another_unit
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import ScoredPrediction

@@ -1,4 +1,4 @@
-"""Choosing a model's input columns. Text beside other columns is used only if a quick probe finds it worth a BERT."""
+"""Choosing a model's input columns. A quick probe decides if text beside other columns goes to BERT or to the MLP."""
 
 import warnings
 from collections.abc import Mapping
@@ -7,20 +7,21 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import PLAIN_MLP, Settings
-from addnorm.errors import DataError, listing
+from addnorm.errors import ConfigError, DataError, listing
 from addnorm.inputs.linear import NgramFeatures, table_features
 from addnorm.io.table import Table
 from addnorm.messages import Message, lookup, message
 from addnorm.notices import collect, notify
-from addnorm.tabular.columns import CURRENT_RULES, ColumnRules, refuse_long_cells, type_columns
-from addnorm.tabular.schema import IGNORED, Column, mean_words
+from addnorm.tabular.columns import CURRENT_RULES, ColumnRules, note_unused, refuse_long_cells, type_columns
+from addnorm.tabular.schema import IGNORED, Column, mean_words, used_columns
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
 from addnorm.text.language import detect_language
 
-_PROBE_ROWS = 2000
+_PROBE_ROWS, _MOST_PROBES, _NAME_WORDS = 2000, 4, 2
 _PROSE_WORDS, _PHRASE_WORDS = 15, 8  # Mean words per cell: prose is longer than a title, a phrase than a name.
 _MIN_TEXT_GAIN = 0.05  # Text is useful if it explains this share of the error that the other columns leave.
+_MIN_STRING_GAIN = 0.005  # The MLP reads short strings almost for free, so they need to explain less.
 _WEAK_R2 = 0.1  # The other columns are weak if they explain less than this share of the target's variance.
 
 
@@ -45,33 +46,54 @@ def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Ma
     return 1 - before.mean() / (target.var(axis=0).sum() or 1), max(0.0, lower_bounds.max() / (before.mean() or 1))
 
 
-def _text_is_useful(
+def _probe_sample(table: Table, settings: Settings) -> Table:
+    return table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_PROBE_ROWS])
+
+
+def _text_type(
     table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings, rules: ColumnRules
-) -> tuple[bool, Message]:
-    """Return whether the text columns are worth using beside the other columns, and the reason."""
+) -> tuple[str, Message]:
+    """Return the type for text columns beside other columns ("text" for BERT, "string" or ignored), and the reason."""
     if given := settings.given_among(["base", "size", *PLAIN_MLP]):
-        return given[0] in ("base", "size"), message("text-by-setting", setting=given[0])
-    sample = table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_PROBE_ROWS])
+        return "text" if given[0] in ("base", "size") else IGNORED, message("text-by-setting", setting=given[0])
+    sample = _probe_sample(table, settings)
     words = max(mean_words(sample.strings(name)) for name in texts)
     is_chinese = detect_language(pl.concat([sample.strings(name) for name in texts])) == "Chinese"
     if words >= _PROSE_WORDS * (2 if is_chinese else 1):
-        return True, message("text-prose-characters" if is_chinese else "text-prose-words", length=words)
+        return "text", message("text-prose-characters" if is_chinese else "text-prose-words", length=words)
     leaking = rules.leaking(table, others, task.target)  # Beside a leak, any text would seem useless.
     if not (others := {name: kind for name, kind in others.items() if name not in leaking}):
-        return True, message("text-others-leak")
+        return "text", message("text-others-leak")
     explained, gain = _shares_explained(sample, task, texts, others)
     finding = message("text-gain", gain=gain)
     if gain < _MIN_TEXT_GAIN and explained < _WEAK_R2 and words >= _PHRASE_WORDS:
-        return True, message("text-others-weak")
-    if gain < _MIN_TEXT_GAIN:
-        return False, message("text-gain-small", finding=finding, least=_MIN_TEXT_GAIN)
-    return True, finding
+        return "text", message("text-others-weak")
+    leads = gain * (1 - explained) > explained  # Whether the text explains more than all the other columns do.
+    if gain >= _MIN_TEXT_GAIN and (leads or not rules.has_strings):
+        return "text", finding
+    if gain >= _MIN_STRING_GAIN and rules.has_strings:
+        return "string", finding
+    return IGNORED, message("text-gain-small", finding=finding, least=_MIN_STRING_GAIN)
 
 
-def _ignore_unhelpful_text(
+def _with_useful_names(
+    table: Table, task: RowTask, columns: dict[str, Column], settings: Settings
+) -> dict[str, Column]:
+    """Return the columns, with names that looked like ids typed as strings if their n-grams help."""
+    sample, others = _probe_sample(table, settings), used_columns(columns)
+    for name in [name for name, column in columns.items() if column.reason.id == "column-like-id"][:_MOST_PROBES]:
+        if others and "text" not in others.values() and mean_words(sample.strings(name)) >= _NAME_WORDS:
+            gain = _shares_explained(sample, task, [name], others)[1]
+            columns = columns | (
+                {name: Column("string", message("text-gain", gain=gain))} if gain >= _MIN_STRING_GAIN else {}
+            )
+    return columns
+
+
+def _with_text_types(
     table: Table, task: RowTask, columns: dict[str, Column], settings: Settings, rules: ColumnRules
 ) -> dict[str, Column]:
-    """Return the columns, with text marked as ignored if it adds too little to the other columns."""
+    """Return the columns, with text beside other columns typed as text, as strings, or as ignored."""
     texts = [name for name, column in columns.items() if column.type == "text"]
     others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
     if not texts and not others:
@@ -83,12 +105,15 @@ def _ignore_unhelpful_text(
     if not (texts and others):
         return columns
     by_hand = any(columns[name].reason.id == "column-by-hand" for name in texts)
-    useful, why = (
-        (True, message("text-by-hand")) if by_hand else _text_is_useful(table, task, texts, others, settings, rules)
+    kind, why = (
+        ("text", message("text-by-hand")) if by_hand else _text_type(table, task, texts, others, settings, rules)
     )
     if why.id == "text-others-leak":  # Leaving the text out would be bad advice.
         return columns
-    if useful:
+    if kind == "string":
+        notify(message("text-as-strings", columns=listing(texts), reason=why, setting=f"{texts[0]}=text"))
+        return columns | dict.fromkeys(texts, Column(kind, message("column-strings")))
+    if kind == "text":
         flags = " ".join(f"--ignore {name!r}" for name in texts)
         notify(message("text-is-read", columns=listing(texts), reason=why, flags=flags))
         return columns
@@ -111,4 +136,11 @@ def choose_columns(
     """Return the type of every column but the target. A column that the model does not read is `IGNORED`."""
     if not isinstance(task, RowTask):
         return _named_inputs(table, task)
-    return _ignore_unhelpful_text(table, task, type_columns(table, task.target, settings, rules), settings, rules)
+    columns = type_columns(table, task.target, settings, rules)
+    is_plain = settings.given_among(PLAIN_MLP)
+    if is_plain and (strings := [name for name, column in columns.items() if column.type == "string"]):
+        raise ConfigError(f"A plain MLP cannot read {listing(strings)} as strings. Leave out {listing(is_plain)}.")
+    if rules.has_strings and not is_plain:
+        columns = _with_useful_names(table, task, columns, settings)
+    note_unused(columns)
+    return _with_text_types(table, task, columns, settings, rules)

@@ -11,7 +11,7 @@ from addnorm.config import NEW_BERT, PLAIN_MLP, PRETRAINING, TABLE_NETWORK, TEXT
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.inputs.base import RowSpec
 from addnorm.inputs.datasets import Examples, LabelledDataset
-from addnorm.inputs.ensemble import EnsembleSpec
+from addnorm.inputs.ensemble import EnsembleSpec, Target
 from addnorm.inputs.mixed import MixedSpec
 from addnorm.inputs.mlp import MlpSpec
 from addnorm.inputs.text import TextSpec, default_base
@@ -32,11 +32,14 @@ from addnorm.tabular.duplicates import count_duplicates, row_hashes, warn_of_rep
 from addnorm.tabular.holdout import hold_out
 from addnorm.tabular.leaks import find_leaks
 from addnorm.tabular.schema import Column, describe_columns, used_columns
+from addnorm.tabular.target import named_column
 from addnorm.tabular.totals import without_footer
+from addnorm.tabular.weights import row_weights
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.span import SpanTask, with_window_targets
 from addnorm.tasks.classify import class_weights
+from addnorm.tasks.regress import Regress
 from addnorm.text.language import detect_language
 
 _MIN_ROWS = 4
@@ -115,7 +118,8 @@ class LabelledProfile(DataProfile):
         if not (self.language and isinstance(self.task, RowTask)):  # For such a model, `ngrams=false` already holds.
             others += ["ngrams", "ngram_rows"] if self.settings.ngrams else ["ngram_rows"]
         if self.language is None:
-            return [*others, *TEXT_NETWORK]
+            is_used = self.settings.quality == "best" and not self.settings.given_among(PLAIN_MLP)
+            return [*others, *TEXT_NETWORK, *["quality"] * (not is_used)]
         if self.base:
             return [*others, *TABLE_NETWORK, *NEW_BERT]
         return [*others, "pretrained", "quality", *(name for name in TABLE_NETWORK if name != "activation")]
@@ -149,17 +153,29 @@ class LabelledProfile(DataProfile):
         return self.facts()
 
     def _table_spec(self, settings: Settings) -> MlpSpec | EnsembleSpec:
-        task, train = self.task, self.train.table
-        assert isinstance(task, RowTask)
         if settings.given_among(PLAIN_MLP):
-            return MlpSpec.fit(train, self._table_columns, settings)
+            return MlpSpec.fit(self.train.table, self._table_columns, settings)
+        return self._ensemble_spec(settings)
+
+    @property
+    def _target(self) -> Target:
+        task = self.task
+        assert isinstance(task, RowTask)
         classes = len(task.label_names or [])
 
-        def target_of(table: Table) -> Floats:
+        def values(table: Table) -> Floats:
             truth = task.encode(table)
             return task.as_numbers(truth)[:, 0] if classes or truth.ndim > 1 else truth.astype(np.float64)
 
-        return EnsembleSpec.fit(train, self._table_columns, target_of, classes, settings)
+        return Target(classes, values, lambda table: task.as_numbers(task.encode(table)))
+
+    def _ensemble_spec(self, settings: Settings) -> EnsembleSpec:
+        task, train = self.task, self.train.table
+        spec = EnsembleSpec.fit(train, self._table_columns, self._target, settings)
+        if isinstance(task, Regress) and not self.language:  # BERT's correction would undo the limits.
+            with collect(muted=True):
+                return spec.for_amounts(task.encode(train), task.centre, task.scale)
+        return spec
 
     def _text_spec(self) -> TextSpec:
         settings = self.settings
@@ -171,13 +187,12 @@ class LabelledProfile(DataProfile):
         spec = kind.fit(self.train.table, used_columns(self.columns), settings, base, self.quality)
         if not self._table_columns:
             return spec
-        ensemble = self._table_spec(Settings(day_first=settings.day_first))  # The user's settings are meant for BERT.
-        assert isinstance(ensemble, EnsembleSpec)
-        return MixedSpec.combine(spec, ensemble)
+        own = Settings(day_first=settings.day_first, select_columns=settings.select_columns)  # The rest are for BERT.
+        return MixedSpec.combine(spec, self._ensemble_spec(own))
 
     def prepare(self) -> tuple[RowSpec, LabelledDataset]:
         spec = self._text_spec() if self.language else self._table_spec(self.settings)
-        return spec, _encode(self.task, spec, self.train, self.valid, self.class_weights)
+        return spec, _encode(self.task, spec, self.train, self.valid, self.class_weights, self.settings.weight)
 
     @classmethod
     def restore(cls, plan: Plan, source: Source) -> LabelledDataset:
@@ -186,7 +201,7 @@ class LabelledProfile(DataProfile):
         table = task.labelled(without_footer(source.table, source.settings), source.settings)
         other = table if source.valid is None else _read_valid(source, task, list(spec.preprocessor.columns))
         train, valid = saved_subset(table, plan.split["train"]), saved_subset(other, plan.split["valid"])
-        return _encode(task, spec, train, valid, plan.split["class_weights"])
+        return _encode(task, spec, train, valid, plan.split["class_weights"], source.settings.weight)
 
 
 def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> None:
@@ -195,6 +210,10 @@ def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> No
             f"{table.source} has {plural(len(table), 'labelled row')}. Training and validation need at least "
             f"{_MIN_ROWS}, and a useful model needs dozens or more."
         )
+    if settings.weight:
+        if not isinstance(task, RowTask):
+            raise ConfigError(f"--weight suits one target per row, not --task {task.name}. Remove it.")
+        row_weights(table, settings.weight)
     if settings.output_activation != "none" and task.target_type != "number":
         raise ConfigError(
             f"output_activation suits a number, not --task {task.name}. Remove it, or add --task regress."
@@ -237,12 +256,20 @@ def _checks(train: Subset, valid: Subset, columns: dict[str, Column], task: Labe
     return {"balance": balance, "duplicates": duplicates, "leaks": leaks}
 
 
-def _encode(task: LabelledTask, spec: RowSpec, train: Subset, valid: Subset, weights: Floats | None) -> LabelledDataset:
+def _encode(
+    task: LabelledTask, spec: RowSpec, train: Subset, valid: Subset, weights: Floats | None, column: str | None
+) -> LabelledDataset:
     preprocessor = spec.preprocessor
     train_arrays = preprocessor.encode(train.whole), task.encode(train.whole)
     is_one_table = valid.whole is train.whole
     valid_arrays = train_arrays if is_one_table else (preprocessor.encode(valid.whole), task.encode(valid.whole))
-    parts = Examples(train.whole, train.rows, *train_arrays), Examples(valid.whole, valid.rows, *valid_arrays)
+    by_row = [
+        row_weights(one.whole, column) if column and named_column(one.whole, column) else None for one in (train, valid)
+    ]
+    parts = (
+        Examples(train.whole, train.rows, *train_arrays, by_row[0]),
+        Examples(valid.whole, valid.rows, *valid_arrays, by_row[1]),
+    )
     dataset = LabelledDataset(*parts, [task.target, *preprocessor.columns], weights)
     if isinstance(task, SpanTask) and isinstance(spec, TaggerSpec):
         return with_window_targets(task, dataset, spec.preprocessor.max_length)

@@ -68,7 +68,7 @@ class CascadeModule(RowModule):
     def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
         state, task, rows = result.state, self.task, recipe.valid_rows
         outputs, truth = (state.best_predictions.numpy(), self._ngram_outputs[:rows]), self.valid_truth(rows)
-        valid = Targets(task, truth, self.dataset.row_weights(truth))
+        valid = Targets(task, truth, self.dataset.valid_weights(len(truth)))
         ngram_rows = self.settings.ngram_rows or len(self.dataset.train.rows)
         may_skip = self.spec.may_skip_rows(self.settings.quality)
         cascade = fit_cascade(valid, self._cascade.ngrams, outputs, ngram_rows, may_skip=may_skip)

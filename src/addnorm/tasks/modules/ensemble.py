@@ -25,6 +25,7 @@ from addnorm.nn.mixed import FOLDS
 from addnorm.progress import Tick
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.modules.labelled import RowModule
+from addnorm.tasks.regress import Regress
 from addnorm.train.protocol import Batch
 from addnorm.train.recipe import Recipe
 
@@ -66,9 +67,16 @@ class EnsembleModule(RowModule):
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         members, truth = len(outputs), self.dataset.train.truth[batch.targets]
-        weights_KB = self._trains_on(batch.targets) * (self.dataset.row_weights(truth) / members)
-        losses = self.task.losses(outputs.flatten(0, 1).float(), np.concatenate([truth] * members))
+        weights_KB = self._trains_on(batch.targets) * (self.dataset.train_weights(batch.targets) / members)
+        losses = self._losses(outputs.flatten(0, 1).float(), np.concatenate([truth] * members))
         return {"rows": losses @ losses.new_tensor(weights_KB.ravel())}
+
+    def _losses(self, outputs: Tensor, truth: NDArray[Any]) -> Tensor:
+        """Return the task's losses or, with a log link, the Poisson deviance, whose optimum is also the mean."""
+        if not ((spread := self.spec.config.log_link) and isinstance(self.task, Regress)):
+            return self.task.losses(outputs, truth)
+        predicted, true = (1 + spread * outputs[:, 0]).clamp(min=1e-7), outputs.new_tensor(truth / self.task.centre)
+        return 2 * (predicted - true + torch.xlogy(true, true) - true * predicted.log()) / min(1.0, spread) ** 2
 
     def valid_outputs(self, network: Ensemble, rows: int, tick: Tick) -> Floats:
         outputs = super().valid_outputs(lambda *x: network.each(*x)[: self.held_out_members].mean(dim=0), rows, tick)
@@ -78,7 +86,7 @@ class EnsembleModule(RowModule):
 
     def _best_confidence(self, logits: Floats, truth: NDArray[Any]) -> float:
         """Return the logit scale that minimises log loss, under a prior: temperature scaling (Guo et al. 2017)."""
-        known, weights = torch.from_numpy(logits[truth >= 0]), self.dataset.row_weights(truth[truth >= 0])
+        known, weights = torch.from_numpy(logits[truth >= 0]), self.dataset.valid_weights(len(truth))[truth >= 0]
 
         def cost(log_factor: float) -> float:
             losses = self.task.losses(known * np.exp(log_factor), truth[truth >= 0]).numpy()

@@ -154,7 +154,7 @@ class RowModule(LabelledModule):
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
         truth = self.dataset.train.truth[batch.targets]
         losses = self.task.losses(outputs.float(), truth)
-        return {"rows": (losses * losses.new_tensor(self.dataset.row_weights(truth))).sum()}
+        return {"rows": (losses * losses.new_tensor(self.dataset.train_weights(batch.targets))).sum()}
 
     def valid_outputs(self, network: Any, rows: int, tick: Tick) -> Floats:
         valid = self.dataset.valid
@@ -174,8 +174,9 @@ class RowModule(LabelledModule):
 
     def error(self, predictions: Floats, truth: NDArray[Any], metrics: Metrics | None = None) -> float:
         by_score = self.spec.best_by_score
-        if self.dataset.class_weights is None:
+        if self.dataset.class_weights is None and self.dataset.valid.weights is None:
             metrics = metrics or self.task.score(predictions, truth)
             return self.task.error(metrics) if by_score else self.task.mean_loss(metrics)
         errors = (self.task.row_errors if by_score else self.task.row_losses)(predictions, truth)
-        return float((errors * self.dataset.row_weights(truth) * (truth >= 0)).mean())
+        is_known = truth >= 0 if truth.ndim == 1 and self.task.label_names else True
+        return float((errors * self.dataset.valid_weights(len(truth)) * is_known).mean())

@@ -1,0 +1,23 @@
+"""Read the column of row weights that `--weight` names."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.errors import DataError, listing, plural
+from addnorm.io.table import Table
+from addnorm.tabular.numbers import parse_numbers
+
+
+def row_weights(table: Table, wanted: str) -> NDArray[np.float64]:
+    """Return each row's weight, scaled to a mean of 1."""
+    values = parse_numbers(table, name := table.find(wanted, "to weight the rows by")).values
+    if len(bad := np.flatnonzero(~(values >= 0))):
+        cell = listing([table.strings(name)[int(bad[0])] or ""])
+        raise DataError(
+            f"{table.where(bad[0])}, column {name!r}: {cell} is not a weight ({plural(len(bad), 'such cell')}). "
+            "Give every row a number of 0 or more."
+        )
+    if not values.any():
+        raise DataError(f"{table.source}, column {name!r}: every weight is zero. Give some rows a weight above zero.")
+    values = values / values.max()
+    return values / values.mean()
