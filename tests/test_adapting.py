@@ -110,6 +110,8 @@ def test_an_unseen_category_is_read_by_the_numbers_in_its_name():
     [
         (["3室2厅", "1室1厅", "4室1厅"], [[3, 1, 4], [2, 1, 1]]),
         (["15-20K", "8-9k", "１０-３０K"], [[15, 8, 10], [20, 9, 30]]),
+        (["1-1.5万", "8千-1万", "6000-1.2万"], [[10_000, 8000, 6000], [15_000, 10_000, 12_000]]),
+        (["-5℃", "3℃", "20℃"], [[-5, 3, 20]]),
         (["5万+", "8,000+", "1.2万+"], [[50_000, 8000, 12_000]]),
     ],
 )
@@ -168,3 +170,39 @@ def test_a_resumed_run_keeps_its_strings_and_weights(tmp_path):
         addnorm.fit(rows.with_columns(w=1), out=tmp_path / "m", resume=True, **arguments)
     resumed = addnorm.fit(rows, out=tmp_path / "m", resume=True, **arguments)
     assert resumed.predict(rows).equals(addnorm.fit(rows, **arguments).predict(rows))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weak_interaction_beside_a_strong_column_is_kept(seed):
+    data = table_of(lambda x, e: 3 * x[0] + x[1] * x[2] + e / 10, columns=40, rows=1000, seed=seed)
+    assert {"x0", "x1", "x2"} <= kept(data)
+
+
+def test_a_negative_amount_among_the_validation_rows_trains():
+    data = table_of(lambda x, e: np.exp(x[0] + e / 3))
+    data[int(module_for(data, target="y").dataset.valid.rows[0]), "y"] = -0.5
+    assert addnorm.fit(data, "y", **SMALL).summary["metrics"]["r2"] > 0.5
+
+
+def test_a_string_without_numbers_can_be_the_only_input(tmp_path):
+    wood, kind = np.random.default_rng(0).choice([0, 1], (2, 200))
+    rows = {"name": [f"{['oak', 'pine'][a]} {['chair', 'desk'][b]}" for a, b in zip(wood, kind, strict=True)]}
+    model = addnorm.fit({**rows, "y": wood + 2.5 * kind - 1}, "y", types={"name": "string"}, **SMALL)
+    model.export(tmp_path / "b", format="onnx")
+    assert addnorm.load(tmp_path / "b").predict(["Pine Desk"])["prediction"][0] == pytest.approx(2.5, abs=0.3)
+
+
+def test_rows_of_weight_zero_have_no_effect(notices):
+    clean = table_of(lambda x, e: 10 * x[0], rows=200).with_columns(w=1)
+    junk = pl.concat([clean, clean.head(9).with_columns(y=99999.0, w=0)])
+    models = [addnorm.fit(rows, "y", weight="w", steps=5, **SMALL) for rows in (clean, junk)]
+    assert models[0].predict(clean).equals(models[1].predict(clean))
+    assert said(notices, "9 rows of weight 0")
+
+
+def test_the_error_of_some_validation_rows_uses_their_own_weights():
+    module = module_for(conflicting(), target="y", weight="w")
+    truth, half = module.valid_truth(40), slice(1, None, 2)
+    predictions = np.tile([0.8, 0.2], (40, 1))
+    expected = np.where(truth == 0, -1.8 * np.log(0.8), -0.2 * np.log(0.2))[half].mean()
+    assert module.error(predictions[half], np.arange(40)[half]) == pytest.approx(expected)

@@ -71,6 +71,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(X, y)
         return y
 
+    def _rows(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[pl.DataFrame, NDArray[Any], NDArray[np.float64] | None]:
+        """Return the validated inputs, targets and weights, without the rows of weight 0."""
+        frame = self._frame(X, reset=True)
+        y = self._target(frame, y)
+        if sample_weight is None:
+            return frame, y, None
+        weights = np.asarray(np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight, float)
+        if weights.shape != y.shape:
+            raise DataError(f"sample_weight has the shape {weights.shape}, but {len(y)} rows need one weight each.")
+        kept = weights != 0 if weights.any() else weights == 0  # `addnorm.fit` explains that all weights are zero.
+        return frame.filter(kept), y[kept], weights[kept]
+
     def _train(self, frame: pl.DataFrame, y: pl.Series, sample_weight: Any, **fixed: Any) -> None:
         own = {name: value for name, value in self.get_params().items() if value is not None}
         others, state = dict(own.pop("settings", {})), own.pop("random_state", None)
@@ -86,10 +100,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         target = _unused_name("target", frame)
         if sample_weight is not None:
             others["weight"] = _unused_name("sample_weight", frame)
-            weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else np.asarray(sample_weight)
-            if weights.shape != (len(y),):
-                raise DataError(f"sample_weight has the shape {weights.shape}, but {len(y)} rows need one weight each.")
-            frame = frame.with_columns(pl.Series(others["weight"], weights.astype(float)))
+            frame = frame.with_columns(pl.Series(others["weight"], sample_weight))
         model = fit(frame.with_columns(y.alias(target)), target, **own, **others)
         assert isinstance(model, LabelledModel)
         self.model_ = model
@@ -109,8 +120,8 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     settings: Mapping[str, Any] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        frame = self._frame(X, reset=True)
-        check_classification_targets(y := self._target(frame, y))
+        frame, y, sample_weight = self._rows(X, y, sample_weight)
+        check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         labels = read_table({"y": y}, Settings()).strings("y")
         # `addnorm.fit` would merge labels such as "yes" and "Yes", and skip empty ones. Class indices keep them apart.
@@ -145,8 +156,8 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     settings: Mapping[str, Any] | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        frame = self._frame(X, reset=True)
-        self._train(frame, pl.Series(self._target(frame, y).astype(float)), sample_weight, task="regress")
+        frame, y, sample_weight = self._rows(X, y, sample_weight)
+        self._train(frame, pl.Series(y.astype(float)), sample_weight, task="regress")
         return self
 
     def predict(self, X: Any) -> NDArray[np.float64]:

@@ -107,7 +107,7 @@ class EnsembleSpec(RowSpec):
         sample, features = sample_of(train), Features.fit(train, columns, settings.day_first)
         with collect(muted=True):
             encoded, values, outputs = features.encode(sample), target.values(sample), target.outputs(sample)
-        if settings.select_columns is not False and len(train) <= _MOST_ROWS_TO_SELECT:
+        if given_or(settings.select_columns, not settings.weight) and len(train) <= _MOST_ROWS_TO_SELECT:
             features = _without_useless(features, encoded, outputs)
         if len(train) <= _MOST_ROWS_TO_SELECT:
             features = replace(features, strings=features.strings + _structured_categories(features, train))
@@ -119,7 +119,7 @@ class EnsembleSpec(RowSpec):
         preset = sized(
             preset, len(train), features.width + len(features.categories) + len(features.strings), target.classes
         )
-        if settings.quality == "best":
+        if settings.quality == "best" and not settings.time:  # A budget sizes the ensemble by itself.
             preset = at_best_quality(preset, difficulty, len(train))
         spec = cls.of(TabularPreprocessor(columns, features), preset, (encoded[0], values), len(train), settings)
         return replace(spec, config=replace(spec.config, scaled_skip=True))

@@ -73,16 +73,24 @@ class NgramFeatures:
         return sparse.vstack(list(self.in_chunks(table)), format="csr")
 
 
+def _bag(slots: NDArray[np.int64], width: int) -> sparse.csr_matrix:
+    """Return a row of unit length for each row's n-gram slots. Slot 0 is padding."""
+    values = (slots > 0) / np.sqrt((slots > 0).sum(axis=1, keepdims=True).clip(1))
+    starts = np.arange(len(slots) + 1) * slots.shape[1]
+    return sparse.csr_matrix((values.ravel(), slots.ravel(), starts), shape=(len(slots), width))
+
+
 def table_features(train: Table, new: Table, columns: Mapping[str, str]) -> list[Any]:
-    """Return matrices for `train` and `new`, of numbers scaled as for the MLP and one-hot categories."""
+    """Return matrices for `train` and `new`, of numbers scaled as for the MLP, one-hot categories and n-grams."""
     features = Features.fit(train, columns)
 
     def matrix(table: Table) -> Any:
         numbers, slots = features.encode(table)
         starts = np.arange(len(table) + 1) * slots.shape[1]
         one_hot = sparse.csr_matrix((np.ones(slots.size), slots.ravel(), starts), shape=(len(table), features.slots))
-        if features.slots <= 200:
+        if features.slots <= 200 and not features.strings:
             return np.hstack([numbers, one_hot.toarray()])
-        return sparse.hstack([numbers, one_hot], format="csr")
+        bags = (_bag(column.slots(table, 1), 1 + len(column.ngrams)) for column in features.strings)
+        return sparse.hstack([sparse.csr_matrix(numbers), one_hot, *bags], format="csr")
 
     return [matrix(train), matrix(new)]

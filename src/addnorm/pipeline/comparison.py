@@ -108,7 +108,7 @@ class _Variant:
             module.valid_truth(rows),
             [module.restore_predictions(stored, rows) for stored in recorder.predictions],
         )
-        predictions = cross_selected(each, lambda guess, half: module.error(guess, truth[half]))
+        predictions = cross_selected(each, lambda guess, half: module.error(guess, np.arange(len(truth))[half]))
         task = module.task.tuned(predictions, truth)
         return task.score(predictions, truth), task.row_errors(predictions, truth), history
 

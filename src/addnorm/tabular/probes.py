@@ -25,7 +25,7 @@ def roughness_of(numbers: NDArray[np.float32], slots: NDArray[np.int64], target:
     from sklearn.linear_model import RidgeCV
 
     rng, numbers, slots, target = np.random.default_rng(0), numbers[:_ROWS], slots[:_ROWS], target[:_ROWS]
-    if len(target) < 3 or not target.std():
+    if len(target) < 3 or not target.std() or not numbers.size + slots.size:
         return 1.0
     embeddings = rng.normal(0, _EMBEDDING_WIDTH**-0.5, (slots.max(initial=0) + 1, _EMBEDDING_WIDTH))
     x = np.hstack([numbers, embeddings[slots].reshape(len(target), -1)])
@@ -94,13 +94,32 @@ def difficulty_of(
     numbers: NDArray[np.float32], slots: NDArray[np.int64], target_NO: Floats, smooth: float
 ) -> Difficulty:
     """Compare a linear model with two forests and with `smooth`, the squared error of a kernel model."""
-    rows = min(_FOREST_ROWS, max(500, _FOREST_CELLS // (numbers.shape[1] + slots.shape[1])))
+    rows = min(_FOREST_ROWS, max(500, _FOREST_CELLS // max(1, numbers.shape[1] + slots.shape[1])))
     numbers, slots, target_NO = numbers[:rows], slots[:rows], _few_outputs(target_NO[:rows])
-    if len(target_NO) < _FEWEST_ROWS or not target_NO.any():
+    if len(target_NO) < _FEWEST_ROWS or not target_NO.any() or not numbers.size + slots.size:
         return Difficulty(smooth, 0.5)
     linear, x_NF = _linear_error(numbers, slots, target_NO), _for_trees(numbers, slots, target_NO)
     best = max(1e-9, min(linear, smooth, *(_forest_error(x_NF, target_NO, leaf) for leaf in (1, 10))))
     return Difficulty(min(1.0, best), float(np.interp(linear / best, (_LINEAR_RATIO, _NONLINEAR_RATIO), (0, 1))))
+
+
+def _beat_chance(x_NF: Floats, target_NO: Floats) -> NDArray[np.bool_]:
+    """Return whether each feature is more important to a forest than shuffled copies are, or is correlated."""
+    shuffled_NF = np.random.default_rng(0).permuted(x_NF, axis=0)
+    own_F, chance_F = _forest(np.hstack([x_NF, shuffled_NF]), target_NO, 5).feature_importances_.reshape(2, -1)
+    # Trees favour features with many values, so each feature is compared with the copies of similar ones.
+    kinds_F = np.digitize([len(np.unique(feature)) for feature in x_NF.T], (3, 20))
+    is_important_F = own_F > [np.quantile(chance_F[kinds_F == kind], 0.98) for kind in kinds_F]
+    centred_NF = (x_NF - x_NF.mean(axis=0)) / x_NF.std(axis=0).clip(1e-12)
+    z_FO = centred_NF.T @ target_NO / np.sqrt(np.square(target_NO).sum(axis=0)).clip(1e-12)
+    return is_important_F | (np.abs(z_FO).max(axis=1) > 3.3)  # A weak linear effect escapes the trees.
+
+
+def _residuals(x_NF: Floats, target_NO: Floats) -> Floats:
+    """Return what a linear model, and then a forest out of bag, leave of the target."""
+    centred_NF = x_NF - x_NF.mean(axis=0)
+    left_NO = target_NO - centred_NF @ np.linalg.lstsq(centred_NF, target_NO)[0]
+    return left_NO - _forest(x_NF, left_NO, 10, bootstrap=True, oob_score=True).oob_prediction_.reshape(left_NO.shape)
 
 
 def useless_columns(
@@ -118,16 +137,12 @@ def useless_columns(
     if not target_NO.any():
         return owners[:0]
     x_NF = _for_trees(numbers, slots, target_NO)
-    shuffled_NF = np.random.default_rng(0).permuted(x_NF, axis=0)
-    own_F, chance_F = _forest(np.hstack([x_NF, shuffled_NF]), target_NO, 5).feature_importances_.reshape(2, -1)
-    # Trees favour features with many values, so each feature is compared with the copies of similar ones.
-    kinds_F = np.digitize([len(np.unique(feature)) for feature in x_NF.T], (3, 20))
-    is_useful_F = own_F > [np.quantile(chance_F[kinds_F == kind], 0.98) for kind in kinds_F]
-    centred_NF = (x_NF - x_NF.mean(axis=0)) / x_NF.std(axis=0).clip(1e-12)
-    z_FO = centred_NF.T @ target_NO / np.sqrt(np.square(target_NO).sum(axis=0)).clip(1e-12)
-    is_useful_F |= np.abs(z_FO).max(axis=1) > 3.3  # A weak linear effect escapes the trees.
-    useless = np.setdiff1d(owners, owners[is_useful_F])
-    if len(useless) < fewest or not is_useful_F.any():
+    is_useful_F = _beat_chance(x_NF, target_NO)
+    if len(np.setdiff1d(owners, owners[is_useful_F])) < fewest or not is_useful_F.any():
+        return owners[:0]
+    # A strong column hides weaker ones from the trees, so the test is repeated on what the useful ones leave.
+    is_useful_F |= _beat_chance(x_NF, _residuals(x_NF[:, is_useful_F], target_NO))
+    if len(useless := np.setdiff1d(owners, owners[is_useful_F])) < fewest:
         return owners[:0]
     is_kept_N, is_kept_C = np.split(~np.isin(owners, useless), [numbers.shape[1]])
     before = _linear_error(numbers[:_FOREST_ROWS], slots[:_FOREST_ROWS], target_NO[:_FOREST_ROWS])

@@ -16,9 +16,10 @@ from addnorm.notices import notify
 from addnorm.tabular.scaler import Scaler
 
 _TOKEN = re.compile(r"[a-z]+|\d+(?:\.\d+)?|[^\W_]|[-+/]")
-_NUMBER = re.compile(r"(\d{1,15}(?:,\d{3})*(?:\.\d+)?) ?([万亿]?)(\D?)")
-_MULTIPLIERS = {"": 1.0, "万": 1e4, "亿": 1e8}
-_FIRST = "first"  # The key of a cell's first number. Any other number's key is the character that follows it.
+_AMOUNT = r"(\d{1,15}(?:,\d{3})*(?:\.\d+)?) ?([千万亿]|[kwm](?![a-z\d]))?"
+_NUMBER = re.compile(rf"((?<!\S)-)?{_AMOUNT}(?: ?[-~至到] ?{_AMOUNT})?(\D?)")  # A number or a range, and what follows.
+_MULTIPLIERS = {"": 1.0, "千": 1e3, "k": 1e3, "万": 1e4, "w": 1e4, "m": 1e6, "亿": 1e8}
+_FIRST, _UPPER = "first", "upper"  # The keys of a cell's first number and of a range's end. See `_numbers`.
 _SAMPLE_ROWS, _LONGEST = 20_000, 200
 _MOST_NGRAMS, _MOST_PER_CELL, _MOST_NUMBERS, _NUMBER_SHARE = 20_000, 64, 6, 0.1
 
@@ -33,9 +34,10 @@ def _ngrams(cell: str) -> list[str]:
 def _numbers(cell: str) -> dict[str, float]:
     """Return a cell's numbers by key: `3室2厅` gives 3 for "first" and for "室", and 2 for "厅"."""
     found: dict[str, float] = {}
-    for digits, multiplier, after in _NUMBER.findall(cell):
-        value = float(digits.replace(",", "")) * _MULTIPLIERS[multiplier]
-        found = {_FIRST: value, after: value} | found
+    for minus, low, low_multiplier, high, multiplier, after in _NUMBER.findall(cell):
+        value, upper = (float(digits.replace(",", "") or "nan") for digits in (minus + low, high))
+        value *= _MULTIPLIERS[low_multiplier or (multiplier if value <= upper else "")]  # 1-1.5万, but 8000-1万.
+        found = {_FIRST: value, after: value} | ({_UPPER: upper * _MULTIPLIERS[multiplier]} if high else {}) | found
     return found
 
 

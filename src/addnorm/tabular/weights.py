@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from addnorm.errors import DataError, listing, plural
 from addnorm.io.table import Table
+from addnorm.messages import message
+from addnorm.notices import notify
 from addnorm.tabular.numbers import parse_numbers
 
 
@@ -21,3 +23,12 @@ def row_weights(table: Table, wanted: str) -> NDArray[np.float64]:
         raise DataError(f"{table.source}, column {name!r}: every weight is zero. Give some rows a weight above zero.")
     values = values / values.max()
     return values / values.mean()
+
+
+def without_zero_weights(table: Table, wanted: str | None) -> Table:
+    """Drop the rows of weight 0, so that they have no effect on the target's scale or on the scores either."""
+    if wanted is None or (weights := row_weights(table, wanted)).all():
+        return table
+    first = table.place(int(weights.argmin()))
+    notify(message("rows-weightless", source=table.source, count=(weights == 0).sum(), place=first))
+    return table.take(np.flatnonzero(weights))

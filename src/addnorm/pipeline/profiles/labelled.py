@@ -34,7 +34,7 @@ from addnorm.tabular.leaks import find_leaks
 from addnorm.tabular.schema import Column, describe_columns, used_columns
 from addnorm.tabular.target import named_column
 from addnorm.tabular.totals import without_footer
-from addnorm.tabular.weights import row_weights
+from addnorm.tabular.weights import row_weights, without_zero_weights
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.span import SpanTask, with_window_targets
@@ -74,7 +74,7 @@ class LabelledProfile(DataProfile):
         assert source.table is not None
         table, settings = without_footer(source.table, source.settings), source.settings
         found = replace(task.find(table, settings), detect_layout=settings.detect_layout)
-        table = found.labelled(table, settings)
+        table = without_zero_weights(found.labelled(table, settings), settings.weight)
         _check_trainable(table, found, settings)
         strata = found.strata(table)
         with collect(muted=True):  # Choosing columns needs a fitted task; it is refitted after the split.
@@ -118,8 +118,9 @@ class LabelledProfile(DataProfile):
         if not (self.language and isinstance(self.task, RowTask)):  # For such a model, `ngrams=false` already holds.
             others += ["ngrams", "ngram_rows"] if self.settings.ngrams else ["ngram_rows"]
         if self.language is None:
-            is_used = self.settings.quality == "best" and not self.settings.given_among(PLAIN_MLP)
-            return [*others, *TEXT_NETWORK, *["quality"] * (not is_used)]
+            is_plain = self.settings.given_among(PLAIN_MLP)
+            others += ["quality", "select_columns"] if is_plain else ["quality"] * (self.settings.quality == "fast")
+            return [*others, *TEXT_NETWORK]
         if self.base:
             return [*others, *TABLE_NETWORK, *NEW_BERT]
         return [*others, "pretrained", "quality", *(name for name in TABLE_NETWORK if name != "activation")]
@@ -187,8 +188,8 @@ class LabelledProfile(DataProfile):
         spec = kind.fit(self.train.table, used_columns(self.columns), settings, base, self.quality)
         if not self._table_columns:
             return spec
-        own = Settings(day_first=settings.day_first, select_columns=settings.select_columns)  # The rest are for BERT.
-        return MixedSpec.combine(spec, self._ensemble_spec(own))
+        own = Settings.of({name: getattr(settings, name) for name in ("day_first", "select_columns", "weight")})
+        return MixedSpec.combine(spec, self._ensemble_spec(own))  # The other settings are meant for BERT.
 
     def prepare(self) -> tuple[RowSpec, LabelledDataset]:
         spec = self._text_spec() if self.language else self._table_spec(self.settings)
@@ -199,6 +200,7 @@ class LabelledProfile(DataProfile):
         task, spec = plan.task, plan.spec
         assert isinstance(task, LabelledTask) and isinstance(spec, RowSpec) and source.table is not None
         table = task.labelled(without_footer(source.table, source.settings), source.settings)
+        table = without_zero_weights(table, source.settings.weight)
         other = table if source.valid is None else _read_valid(source, task, list(spec.preprocessor.columns))
         train, valid = saved_subset(table, plan.split["train"]), saved_subset(other, plan.split["valid"])
         return _encode(task, spec, train, valid, plan.split["class_weights"], source.settings.weight)
@@ -210,10 +212,8 @@ def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> No
             f"{table.source} has {plural(len(table), 'labelled row')}. Training and validation need at least "
             f"{_MIN_ROWS}, and a useful model needs dozens or more."
         )
-    if settings.weight:
-        if not isinstance(task, RowTask):
-            raise ConfigError(f"--weight suits one target per row, not --task {task.name}. Remove it.")
-        row_weights(table, settings.weight)
+    if settings.weight and not isinstance(task, RowTask):
+        raise ConfigError(f"--weight suits one target per row, not --task {task.name}. Remove it.")
     if settings.output_activation != "none" and task.target_type != "number":
         raise ConfigError(
             f"output_activation suits a number, not --task {task.name}. Remove it, or add --task regress."
@@ -222,7 +222,10 @@ def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> No
 
 def _read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
     table = read_table(source.valid, source.settings, [*task.schema.targets, *inputs], find_tags=task.reads_token_tags)
-    return labelled_rows(table, task, inputs, source.settings)
+    table, weight = labelled_rows(table, task, inputs, source.settings), source.settings.weight
+    if weight and not named_column(table, weight):
+        notify(message("valid-unweighted", source=table.source, column=weight))
+    return without_zero_weights(table, named_column(table, weight))
 
 
 def _split(

@@ -75,7 +75,8 @@ class EnsembleModule(RowModule):
         """Return the task's losses or, with a log link, the Poisson deviance, whose optimum is also the mean."""
         if not ((spread := self.spec.config.log_link) and isinstance(self.task, Regress)):
             return self.task.losses(outputs, truth)
-        predicted, true = (1 + spread * outputs[:, 0]).clamp(min=1e-7), outputs.new_tensor(truth / self.task.centre)
+        amounts = truth.clip(0) / self.task.centre  # Only a validation row can be negative.
+        predicted, true = (1 + spread * outputs[:, 0]).clamp(min=1e-7), outputs.new_tensor(amounts)
         return 2 * (predicted - true + torch.xlogy(true, true) - true * predicted.log()) / min(1.0, spread) ** 2
 
     def valid_outputs(self, network: Ensemble, rows: int, tick: Tick) -> Floats:

@@ -88,9 +88,9 @@ class LabelledModule(TaskModule):
         """Rebuild the predictions for `rows` rows from their stored form, `Validation.predictions`."""
         return stored
 
-    def error(self, predictions: Array, truth: Array, metrics: Metrics | None = None) -> float:
-        """Return the validation error that selects the best weights. Pass `metrics` to avoid scoring again."""
-        return self.task.error(metrics or self.task.score(predictions, truth))
+    def error(self, predictions: Array, rows: Rows, metrics: Metrics | None = None) -> float:
+        """Return the error that selects the best weights, on these validation rows. `metrics` saves scoring again."""
+        return self.task.error(metrics or self.task.score(predictions, self.valid_truth(rows.max() + 1)[rows]))
 
     def simple_baselines(self) -> list[Baseline]:
         """Return the baselines that involve no neural network."""
@@ -170,13 +170,14 @@ class RowModule(LabelledModule):
             return Validation(np.nan, np.nan, {}, outputs)
         predictions = self.task.activate(outputs)
         metrics = self.task.tuned(predictions, truth).score(predictions, truth)
-        return Validation(self.task.mean_loss(metrics), self.error(predictions, truth, metrics), metrics, predictions)
+        error = self.error(predictions, np.arange(len(truth)), metrics)
+        return Validation(self.task.mean_loss(metrics), error, metrics, predictions)
 
-    def error(self, predictions: Floats, truth: NDArray[Any], metrics: Metrics | None = None) -> float:
-        by_score = self.spec.best_by_score
+    def error(self, predictions: Floats, rows: Rows, metrics: Metrics | None = None) -> float:
+        by_score, truth = self.spec.best_by_score, self.valid_truth(rows.max() + 1)[rows]
         if self.dataset.class_weights is None and self.dataset.valid.weights is None:
             metrics = metrics or self.task.score(predictions, truth)
             return self.task.error(metrics) if by_score else self.task.mean_loss(metrics)
         errors = (self.task.row_errors if by_score else self.task.row_losses)(predictions, truth)
         is_known = truth >= 0 if truth.ndim == 1 and self.task.label_names else True
-        return float((errors * self.dataset.valid_weights(len(truth)) * is_known).mean())
+        return float((errors * self.dataset.valid_weights(rows.max() + 1)[rows] * is_known).mean())
