@@ -5,7 +5,7 @@
     python benchmarks/tables.py DATA --parts untouched --peers CatBoost LightGBM scikit-learn
 
 Prints a Markdown table of mean test errors (log loss or RMSE) and mean seconds of training for each part: the two
-halves of `table_bed.py`, some tables with columns of noise, and a table with short strings.
+groups of `table_bed.py`, some tables with columns of noise, and a table with short strings.
 """
 
 import argparse
@@ -17,13 +17,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn import compose, impute, metrics, neural_network, pipeline, preprocessing
-from table_bed import HALVES, TABLES, read
+from table_bed import GROUPS, TABLES, read
 
 import addnorm
 
 NOISE_COLUMNS = 50
 WITH_NOISE = ["phoneme", "california_housing", "wine_quality_white", "modeldata/mlc_churn", "modeldata/concrete"]
-PARTS = [*HALVES, "noise", "strings"]
+PARTS = [*GROUPS, "noise", "strings"]
 
 
 def words(x):
@@ -81,7 +81,7 @@ def print_row(*cells):
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def print_half(makers, names, args):
+def print_group(makers, names, args):
     print_row("Data", *makers)
     results = []
     for name in names:
@@ -130,8 +130,8 @@ def main():
 
     makers = {"addnorm": ours, **{name: PEERS[name] for name in args.peers}}
     for part in args.parts:
-        if part in HALVES:
-            print_half(makers, HALVES[part], args)
+        if part in GROUPS:
+            print_group(makers, GROUPS[part], args)
         elif part == "noise":
             print_noise(makers, args)
         else:

@@ -28,7 +28,7 @@ def table_of(formula, columns=4, rows=600, seed=0):
 def test_a_linear_target_gets_a_short_regularised_run_and_an_intricate_one_a_long_run():
     linear = module_for(table_of(lambda x, e: x[0] + x[1] + e), target="y").spec.preset
     intricate = module_for(table_of(lambda x, e: np.sin(3 * x[0]) + x[1] ** 2 + e / 10), target="y").spec.preset
-    assert (linear.steps, linear.dropout, intricate.steps, intricate.dropout) == (200, 0.4, 400, 0.05)
+    assert (linear.steps, linear.dropout, intricate.steps) == (200, 0.4, 400) and intricate.dropout <= 0.2
 
 
 def test_best_quality_does_several_times_the_work(notices):

@@ -84,7 +84,7 @@ def choose_preset(rows: int, classes: int, roughness: float, difficulty: Difficu
 
     return EnsemblePreset(
         members=12 if classes and difficulty.nonlinearity < 0.25 else 8,
-        dropout=round(between(max(0.05, 0.4 * min(1.0, difficulty.noise / _LOW_NOISE)), 0.05), 2),
+        dropout=round(max(0.05, between(0.4, 0.2) * min(1.0, difficulty.noise / _LOW_NOISE)), 2),
         roughness=(0.3 if classes else 0.5) * roughness,
         numbers_lr=0.1 if classes else 0.3,
         steps=10 * round(between(10 if classes else 20, 40)),
