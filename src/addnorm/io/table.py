@@ -19,6 +19,7 @@ from addnorm.messages import Message, lookup, message
 
 Rows = NDArray[np.int64]
 
+_SHORT_COLUMN = 1000
 _ITEM = r"'[^']*'|[0-9]+"
 
 
@@ -113,6 +114,8 @@ class Table:
         if column.dtype.is_numeric():
             return column.cast(pl.String)
         column = column.cast(pl.String)
+        if len(column) <= _SHORT_COLUMN and not column.cast(pl.Float64, strict=False).null_count():
+            return column  # Plain numbers need no trimming. A wide table would pay a regex's fixed cost per column.
         if (is_padded := column.str.contains(r"^[\s\x00]|[\s\x00]$")).any():  # Trimming copies the cells' text.
             padded = is_padded.arg_true()
             column = column.clone().scatter(padded, column.gather(padded).str.strip_chars("\0").str.strip_chars())
