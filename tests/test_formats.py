@@ -82,6 +82,7 @@ def test_label_studios_flat_exports_use_only_the_text(tmp_path):
     ]
     pl.DataFrame(rows).write_csv(tmp_path / "a.csv")
     assert summary(write(tmp_path / "a.json", rows), "mood") == summary(tmp_path / "a.csv", "mood") == CLASSIFIED
+    assert summary(write(tmp_path / "a.json", [dict(sorted(row.items())) for row in rows]), "mood") == CLASSIFIED
     rows[0]["mood"] = {"choices": ["good", "bad"]}
     assert summary(write(tmp_path / "a.json", rows), "mood") == ("multilabel", ["text"], {"bad": 7, "good": 6})
 

@@ -362,3 +362,9 @@ def test_a_short_file_has_the_stacked_header_that_the_model_expects(tmp_path):
         tmp_path / "a.csv", [["shop", "Q1", "", "Q2", ""], ["", "in", "out", "in", "out"], ["a", 1, 2, 3, 4]]
     )
     assert read_table(path, Settings(), ["shop", "Q1 in", "Q2 out"]).frame["Q2 out"].to_list() == ["4"]
+
+
+def test_a_column_that_was_filled_down_through_the_header_does_not_hide_its_second_row(tmp_path):
+    rows = [["Q1", "", "Q2", "", "note"], ["in", "out", "in", "out", "ok"], *([n, n, n, n, "ok"] for n in range(9))]
+    table = read_table(write_csv(tmp_path / "a.csv", rows), Settings())
+    assert (table.columns[:4], len(table)) == (["Q1 in", "Q1 out", "Q2 in", "Q2 out"], 9)

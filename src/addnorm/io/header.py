@@ -159,10 +159,13 @@ def _continues_header(upper: list[str], row: list[str], below: Sequence[Record])
     if row[0].strip() in _COLUMN_NUMBERS and [cell.strip() for cell in row[1:4]] == ["1", "2", "3"]:
         return True
     evidence = _evidence(row, below)
-    if evidence.data or len(below) < _FEWEST_ROWS_BELOW:
+    has_gaps = not _are_distinct(upper, [upper, row])  # Merged cells leave gaps in both rows.
+    if (evidence.data and not (has_gaps and evidence.over_numbers > evidence.data + 1)) or len(
+        below
+    ) < _FEWEST_ROWS_BELOW:
         return False
     pairs = [(bool(high.strip()), bool(low.strip())) for high, low in zip_longest(upper, row, fillvalue="")]
-    if not _are_distinct(upper, [upper, row]):  # Merged cells leave gaps in both rows.
+    if has_gaps:
         interlock = (True, False) in pairs and (False, True) in pairs[1:] and filled(row) > 1
         return bool(evidence.over_numbers or (evidence.unlike > 1 and (interlock or (False, True) in pairs[1:])))
     words = [cell for cell in map(str.strip, row) if not (_UNIT.fullmatch(cell) or _MISSING.fullmatch(cell))]

@@ -91,7 +91,8 @@ def _from_flat(table: Table) -> Table:
             table = table.with_values(name, map(_flat_labels, table.values(name)))
     columns, is_json = table.columns, not {"separator", "sheet"} & set(table.read_as)
     # JSON-MIN has the task's data before `id`, and the labels after it. A CSV export sorts its columns.
-    after = columns[columns.index("id") :] if is_json and "id" in columns[1:] else []
+    is_in_order = is_json and "id" in columns[1 : columns.index("annotator")]
+    after = columns[columns.index("id") :] if is_in_order else []
     labels = [name for name in after if name not in _METADATA]
     metadata = tuple(name for name in columns if name in _METADATA or name in labels)
     return replace(table, metadata_columns=metadata, default_target=labels[0] if len(labels) == 1 else None)
