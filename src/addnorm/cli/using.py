@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from addnorm.model import Model
 
 _Set = Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="A setting, such as detect_layout=false.")]
+_PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
+    **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source, "set_": _Set},
+    **o.TEXT_READING,
+}
 _PREDICTIONS = ".csv, .tsv, .xlsx, .jsonl or .parquet; for translations alone, .txt."
 
 
@@ -58,15 +62,7 @@ def _print(text: str) -> None:
         sys.stdout.buffer.write(text.encode())
 
 
-@o.with_flags(
-    effort=o.Effort,
-    beam=o.Beam,
-    n_best=o.NBest,
-    length_penalty=o.LengthPenalty,
-    source=o.Source,
-    set_=_Set,
-    **o.TEXT_READING,
-)
+@o.with_flags(n_best=o.NBest, **_PREDICTING)
 def predict(
     model: o.ModelFolder,
     flags: o.Flags,
@@ -106,16 +102,7 @@ def predict(
             _print(delimited_text(frame))
 
 
-@o.with_flags(
-    source=o.Source,
-    effort=o.Effort,
-    target=o.TrueValues,
-    target_file=o.TargetFile,
-    beam=o.Beam,
-    length_penalty=o.LengthPenalty,
-    set_=_Set,
-    **o.TEXT_READING,
-)
+@o.with_flags(target=o.TrueValues, target_file=o.TargetFile, **_PREDICTING)
 def evaluate(
     model: o.ModelFolder,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table, or a corpus.")],

@@ -34,10 +34,8 @@ _PASS_FLOATS = 4_000_000  # The most floats in the largest tensor of a forward p
 _SCALE_UP_SHARE = 0.75  # The share of the time left to plan for, since time grows faster than the member count.
 _MOST_ROWS_TO_SELECT = 50_000  # With more rows, the network learns weak columns and rare categories by itself.
 _FEW_LEVELS, _MANY_LEVELS = 8, 50
-_SKEWED, _HIGHEST = (
-    0.8,
-    2.0,
-)  # The skewness that calls for a log link, which then predicts at most this times the maximum.
+_SKEWED = 0.8  # The skewness that calls for a log link.
+_HIGHEST = 2.0  # With a log link, a prediction is at most this times the largest training value.
 _MAX_MEMBERS, _MAX_STEP_FACTOR = 64, 4
 
 
@@ -107,12 +105,13 @@ class EnsembleSpec(RowSpec):
         sample, features = sample_of(train), Features.fit(train, columns, settings.day_first)
         with collect(muted=True):
             encoded, values, outputs = features.encode(sample), target.values(sample), target.outputs(sample)
-        if given_or(settings.select_columns, not settings.weight) and len(train) <= _MOST_ROWS_TO_SELECT:
-            features = _without_useless(features, encoded, outputs)
         if len(train) <= _MOST_ROWS_TO_SELECT:
-            features = replace(features, strings=features.strings + _structured_categories(features, train))
-            with collect(muted=True):
-                encoded = features.encode(sample)
+            selects = given_or(settings.select_columns, not settings.weight)
+            kept = _without_useless(features, encoded, outputs) if selects else features
+            kept = replace(kept, strings=kept.strings + _structured_categories(kept, train))
+            if kept != features:
+                with collect(muted=True):
+                    features, encoded = kept, kept.encode(sample)
         roughness = roughness_of(*encoded, values)
         difficulty = difficulty_of(*encoded, outputs, roughness**2 if target.classes <= 2 else 1.0)
         preset = choose_preset(len(train), target.classes, roughness, difficulty)

@@ -62,9 +62,10 @@ def column_names(cells: Sequence[str], where: str) -> list[str]:
     """Return the trimmed column names, with `column_N` for an empty one. A repeated name is an error."""
     if len(cells) > MAX_COLUMNS:
         raise DataError(f"{where}: {len(cells):,} columns is past the limit of {MAX_COLUMNS:,}. Remove some.")
-    if repeated := [name for name, count in Counter(_names(cells)).items() if count > 1]:
+    names = _names(cells)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise DataError(f"{where}: more than one column is named {listing(repeated)}. Give each its own name.")
-    return _names(cells)
+    return names
 
 
 def _is_caption(cells: Sequence[str]) -> bool:
@@ -160,14 +161,14 @@ def _continues_header(upper: list[str], row: list[str], below: Sequence[Record])
         return True
     evidence = _evidence(row, below)
     has_gaps = not _are_distinct(upper, [upper, row])  # Merged cells leave gaps in both rows.
-    if (evidence.data and not (has_gaps and evidence.over_numbers > evidence.data + 1)) or len(
-        below
-    ) < _FEWEST_ROWS_BELOW:
+    is_like_data = evidence.data and not (has_gaps and evidence.over_numbers > evidence.data + 1)
+    if is_like_data or len(below) < _FEWEST_ROWS_BELOW:
         return False
-    pairs = [(bool(high.strip()), bool(low.strip())) for high, low in zip_longest(upper, row, fillvalue="")]
     if has_gaps:
-        interlock = (True, False) in pairs and (False, True) in pairs[1:] and filled(row) > 1
-        return bool(evidence.over_numbers or (evidence.unlike > 1 and (interlock or (False, True) in pairs[1:])))
+        fills_a_gap = any(
+            low.strip() and not high.strip() for high, low in zip_longest(upper[1:], row[1:], fillvalue="")
+        )
+        return bool(evidence.over_numbers or (evidence.unlike > 1 and fills_a_gap))
     words = [cell for cell in map(str.strip, row) if not (_UNIT.fullmatch(cell) or _MISSING.fullmatch(cell))]
     are_names = len(set(words)) == len(words) and not any(word[0].isdigit() for word in words)
     return are_names and evidence.over_numbers > bool(words and filled(row) > 1)

@@ -1,6 +1,7 @@
 """Build a `Table` from typed data: columns, records, a pandas frame, or JSON Lines."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -72,6 +73,11 @@ def pandas_table(frame: Any) -> Table:
         return typed_series(column.astype(object).where(column.notna(), None).tolist())
 
     return columns_table(message("source-frame"), frame.columns, [convert(column) for _, column in frame.items()])
+
+
+def filled_lines(text: str) -> dict[int, str]:
+    """Return the lines that are not blank, by their numbers from 1."""
+    return {number: line for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()}
 
 
 def json_lines_table(path: Path, numbered_lines: Iterable[tuple[int, str]]) -> Table:

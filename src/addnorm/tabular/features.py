@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from addnorm.errors import listing
 from addnorm.io.categories import category_keys, spelled_as_known
+from addnorm.io.sheet import DAY_ZERO
 from addnorm.io.table import Table
 from addnorm.messages import lookup, message
 from addnorm.notices import notify
@@ -21,7 +23,7 @@ from addnorm.tabular.scaler import Scaler
 from addnorm.tabular.strings import StringColumn
 
 MAX_CATEGORIES = 10_000  # Per column; rarer categories share the index for unknown values.
-_EXCEL_DAY_ZERO = -25_568  # 1899-12-31, in days since 1970.
+_EXCEL_DAY_ZERO = (DAY_ZERO - datetime(1970, 1, 1)).days
 
 
 def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:

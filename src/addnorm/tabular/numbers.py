@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.io.table import Table
-from addnorm.messages import message
+from addnorm.messages import Message, message
 from addnorm.notices import notify
 
 MISSING_MARKS = (
@@ -149,6 +149,11 @@ def note_ambiguity(table: Table, name: str, numbers: Numbers) -> None:
         notify(message("number-ambiguous", where=table.in_column(name), cell=cell, value=numbers.values[row]))
 
 
+def how_read(table: Table, name: str, numbers: Numbers, row: int) -> Message:
+    """Say what a cell holds, where it is, and what number it was read as."""
+    return message("cell-read-as", cell=table.strings(name)[row], place=table.place(row), value=numbers.values[row])
+
+
 def note_other_multiplier(table: Table, name: str, numbers: Numbers, usual: str | None) -> None:
     """Report cells that lack the `usual` multiplier of training, such as %, or that have one when training had none."""
     if usual is None or (numbers.multipliers is None and not usual):
@@ -156,6 +161,5 @@ def note_other_multiplier(table: Table, name: str, numbers: Numbers, usual: str 
     is_bare = np.abs(numbers.values) > 0 if numbers.multipliers is None else numbers.multipliers == ""
     if len(rows := (pl.Series(is_bare) == bool(usual)).arg_true()):
         id = "multiplier-missing" if usual else "multiplier-new"
-        where, row = table.in_column(name), rows[0]
-        cell = message("cell-read-as", cell=table.strings(name)[row], place=table.place(row), value=numbers.values[row])
+        where, cell = table.in_column(name), how_read(table, name, numbers, rows[0])
         notify(message(id, where=where, count=len(rows), mark=usual, example=cell))

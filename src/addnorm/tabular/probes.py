@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 
 from addnorm.cores import usable_cores
-
-Floats = NDArray[np.float64]
+from addnorm.metrics import Floats
 
 _ROWS, _WAVES, _EMBEDDING_WIDTH, _MOST_FEATURES = 2000, 200, 4, 200
 _PENALTIES = np.logspace(-4, 3, 8)
@@ -73,10 +72,13 @@ def _forest(x_NF: Floats, target_NO: Floats, leaf: int, **options: Any) -> Any:
         return forest.fit(x_NF, target_NO if target_NO.shape[1] > 1 else target_NO[:, 0])
 
 
+def _out_of_bag(x_NF: Floats, target_NO: Floats, leaf: int) -> Floats:
+    return _forest(x_NF, target_NO, leaf, bootstrap=True, oob_score=True).oob_prediction_.reshape(target_NO.shape)
+
+
 def _forest_error(x_NF: Floats, target_NO: Floats, leaf: int) -> float:
     """Return a forest's out-of-bag squared error, as a share of the target's variance."""
-    predicted = _forest(x_NF, target_NO, leaf, bootstrap=True, oob_score=True).oob_prediction_
-    return float(np.square(predicted.reshape(target_NO.shape) - target_NO).mean() / np.square(target_NO).mean())
+    return float(np.square(_out_of_bag(x_NF, target_NO, leaf) - target_NO).mean() / np.square(target_NO).mean())
 
 
 def _linear_error(numbers: NDArray[np.float32], slots: NDArray[np.int64], target_NO: Floats) -> float:
@@ -119,7 +121,7 @@ def _residuals(x_NF: Floats, target_NO: Floats) -> Floats:
     """Return what a linear model, and then a forest out of bag, leave of the target."""
     centred_NF = x_NF - x_NF.mean(axis=0)
     left_NO = target_NO - centred_NF @ np.linalg.lstsq(centred_NF, target_NO)[0]
-    return left_NO - _forest(x_NF, left_NO, 10, bootstrap=True, oob_score=True).oob_prediction_.reshape(left_NO.shape)
+    return left_NO - _out_of_bag(x_NF, left_NO, 10)
 
 
 def useless_columns(

@@ -58,9 +58,10 @@ class StringColumn:
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
         cells, rows = _distinct(table.take(np.arange(0, len(table), 1 + len(table) // _SAMPLE_ROWS)), name)
-        counts = Counter(ngram for cell in cells for ngram in _ngrams(cell))
+        by_cell = list(map(_ngrams, cells))
+        counts = Counter(ngram for cell in by_cell for ngram in cell)
         ngrams = [ngram for ngram, count in counts.most_common(_MOST_NGRAMS) if count > 1]
-        lengths = [sum(counts[ngram] > 1 for ngram in _ngrams(cell)) for cell in cells]
+        lengths = [sum(counts[ngram] > 1 for ngram in cell) for cell in by_cell]
         found, columns = list(map(_numbers, cells)), dict[str, NDArray[np.float64]]()
         for key, count in Counter(key for row in rows for key in found[row]).most_common():
             if count < _NUMBER_SHARE * len(rows) or len(columns) == _MOST_NUMBERS:

@@ -8,16 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from addnorm.config import Settings
 from addnorm.errors import listing
 from addnorm.io.table import Table, plain_name
 from addnorm.messages import message
+from addnorm.metrics import Floats
 from addnorm.notices import notify
 from addnorm.tabular.numbers import parse_numbers
-
-Floats = NDArray[np.float64]
 
 _SUM = (
     r"\b(?:grand ?|sub[ -]?)?totals?\b|\b(?:sum|summe|gesamt)\b"
@@ -79,10 +77,11 @@ def _plausible(table: Table, columns: _Columns, candidates: pl.DataFrame) -> dic
     In a long table, a frequent word must prove itself in the first rows.
     """
     if len(table) <= _LONG_TABLE:
+        if table.typed or len(columns.numbers) < 2:
+            return dict(candidates.iter_rows())
         sizes_NC = np.nan_to_num(np.abs(_values(table, columns)))
         is_outsize_N = (sizes_NC > _OUTSIZE * np.median(sizes_NC, axis=0)).mean(axis=1) > 0.5
-        outsize = np.flatnonzero(is_outsize_N).tolist() if len(columns.numbers) > 1 and not table.typed else []
-        return dict.fromkeys(outsize, "") | dict(candidates.iter_rows())
+        return dict.fromkeys(np.flatnonzero(is_outsize_N).tolist(), "") | dict(candidates.iter_rows())
     first = dict(candidates.filter(pl.col("row") < _LONG_TABLE // 10).iter_rows())
     if frequent := {word for word, count in Counter(first.values()).items() if count > _FOOTER_ROWS}:
         frequent -= {first[row] for row in _find_totals(_values(table.head(_LONG_TABLE // 10), columns), first)}

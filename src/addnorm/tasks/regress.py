@@ -17,7 +17,7 @@ from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, regression_metrics
 from addnorm.notices import notify
-from addnorm.tabular.numbers import Numbers, note_ambiguity, note_other_multiplier, parse_numbers
+from addnorm.tabular.numbers import Numbers, how_read, note_ambiguity, note_other_multiplier, parse_numbers
 from addnorm.tabular.scaler import Scaler
 from addnorm.tabular.target import keep_labelled, rows_in_another_unit
 from addnorm.tasks.base.row import RowTask
@@ -94,10 +94,8 @@ class Regress(RowTask):
             far = int(squares.argmax())
             notify(message("target-outlier", where=table.where(far), column=target, value=values[far]))
         elif len(rows := rows_in_another_unit(values)):
-            where, row, median = table.in_column(target), rows[0], np.median(values)
-            cell = message(
-                "cell-read-as", cell=table.strings(target)[int(row)], place=table.place(row), value=values[row]
-            )
+            where, median = table.in_column(target), np.median(values)
+            cell = how_read(table, target, numbers, int(rows[0]))
             notify(message("target-other-unit", where=where, count=len(rows), median=median, example=cell))
         if (scaled := table.strings(target).str.contains("[%％‰万萬亿億]")).any():
             row = int(scaled.arg_true()[0])

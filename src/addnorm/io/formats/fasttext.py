@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from addnorm.io.records import columns_table, typed_series
+from addnorm.io.records import columns_table, filled_lines, typed_series
 from addnorm.io.table import Table
 
 _LABEL = re.compile(r"(?:^|(?<=\s))__label__([^\s,]+)(?: ?,)?")
@@ -20,7 +20,7 @@ def is_fasttext(text: str) -> bool:
 
 def fasttext_table(text: str, path: Path, encoding: str) -> Table:
     """Return a table of `text` and `label`. The labels are lists if any line has several."""
-    lines = {number: line for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()}
+    lines = filled_lines(text)
     labels = [_LABEL.findall(line) or None for line in lines.values()]
     is_single = all(len(row) == 1 for row in labels if row)
     columns = [

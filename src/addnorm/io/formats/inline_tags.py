@@ -1,6 +1,5 @@
 """Read a sentence on each line, with each token's tag after a slash: `李/B-PER 雷/I-PER 来/O`."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 from addnorm.errors import DataError, listing
 from addnorm.io.bio import OUTSIDE, Tag, parse_tag
 from addnorm.io.formats.sentences import entity_rows
-from addnorm.io.records import columns_table, typed_series
+from addnorm.io.records import columns_table, filled_lines, typed_series
 from addnorm.io.table import Table
 
 
@@ -26,7 +25,7 @@ def has_inline_tags(text: str) -> bool:
 
 def inline_tag_table(text: str, path: Path, encoding: str) -> Table:
     """Return a table with a row per sentence: `text`, and `label` with its entities."""
-    lines = {number: line.split() for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()}
+    lines = {number: line.split() for number, line in filled_lines(text).items()}
     for number, words in lines.items():
         if bad := [word for word in words if not _tagged(word)]:
             raise DataError(f"{path}, line {number}: {listing(bad[:1])} has no tag. Add /O, or one such as /B-PER.")

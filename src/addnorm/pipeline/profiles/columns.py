@@ -80,14 +80,15 @@ def _with_useful_names(
     table: Table, task: RowTask, columns: dict[str, Column], settings: Settings
 ) -> dict[str, Column]:
     """Return the columns, with names that looked like ids typed as strings if their n-grams help."""
-    sample, others = _probe_sample(table, settings), used_columns(columns)
-    for name in [name for name, column in columns.items() if column.reason.id == "column-like-id"][:_MOST_PROBES]:
-        if others and "text" not in others.values() and mean_words(sample.strings(name)) >= _NAME_WORDS:
-            gain = _shares_explained(sample, task, [name], others)[1]
-            columns = columns | (
-                {name: Column("string", message("text-gain", gain=gain))} if gain >= _MIN_STRING_GAIN else {}
-            )
-    return columns
+    names = [name for name, column in columns.items() if column.reason.id == "column-like-id"][:_MOST_PROBES]
+    others = used_columns(columns)
+    if not names or not others or "text" in others.values():
+        return columns
+    sample = _probe_sample(table, settings)
+    wordy = (name for name in names if mean_words(sample.strings(name)) >= _NAME_WORDS)
+    gains = {name: _shares_explained(sample, task, [name], others)[1] for name in wordy}
+    useful = {name: gain for name, gain in gains.items() if gain >= _MIN_STRING_GAIN}
+    return columns | {name: Column("string", message("text-gain", gain=gain)) for name, gain in useful.items()}
 
 
 def _with_text_types(
