@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer, BertForSequenceClassification
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from addnorm.inputs.tokens import default_max_length
@@ -30,11 +30,15 @@ class Peer:
     precision: str  # Of training. Prediction is always in fp32, as in addnorm.
 
     def __post_init__(self) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(self.base, do_lower_case=True)
+        self.tokenizer = AutoTokenizer.from_pretrained(
+            self.base, **{"do_lower_case": True} if "chinese" in self.base else {}
+        )
         max_length = default_max_length(np.array([len(row) for row in self.tokenizer(self.texts)["input_ids"]]))
         self.ids = self.tokenizer(self.texts, truncation=True, max_length=max_length)["input_ids"]
         self.lengths = np.array([len(row) for row in self.ids])
-        self.network = BertForSequenceClassification.from_pretrained(self.base, num_labels=int(self.labels.max()) + 1)
+        self.network = AutoModelForSequenceClassification.from_pretrained(
+            self.base, num_labels=int(self.labels.max()) + 1
+        )
         self.optimizer = torch.optim.AdamW(self.network.parameters(), lr=4e-5, fused=True)
 
     def padded(self, rows: Rows) -> int:

@@ -34,7 +34,7 @@ from addnorm import AddnormError, cores
 from addnorm.deploy import graph, quantise, session
 from addnorm.model import int8_check
 from addnorm.nn import Bert, BertConfig, Packed
-from addnorm.nn.padded import PaddedBert
+from addnorm.nn.padded import Traceable
 
 RELEASED = Path(__file__).parent / "released"
 ODD_HOMES = [{"area": "1,234", "age": None, "city": "拉萨", "price": 1e6}]
@@ -60,8 +60,8 @@ def test_the_padded_path_equals_the_packed_one(lengths):
     bert = Bert(BertConfig(vocab_size=30, width=12, layers=2, heads=3, inner_width=10)).double().eval()
     ids, segments = torch.randint(30, (len(lengths), 13)), torch.randint(2, (len(lengths), 13))
     padded = ids, (torch.arange(13) < torch.tensor(lengths)[:, None]).long(), segments
-    torch.testing.assert_close(PaddedBert(bert)(padded), bert(Packed.from_padded(*padded)))
-    torch.testing.assert_close(PaddedBert(bert).pooled(padded), bert.pooled(Packed.from_padded(*padded)))
+    torch.testing.assert_close(bert(Traceable.from_feeds(*padded)), bert(Packed.from_padded(*padded)))
+    torch.testing.assert_close(bert.pooled(Traceable.from_feeds(*padded)), bert.pooled(Packed.from_padded(*padded)))
 
 
 @pytest.mark.parametrize("fixture", ROWS)

@@ -122,13 +122,13 @@ def test_a_missing_pooler_is_told(copy, notices):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda f: edit_config(f, model_type="roberta"), "is a roberta model"),
+        (lambda f: edit_config(f, model_type="deberta-v2"), "is a deberta-v2 model"),
         (lambda f: edit_config(f, position_embedding_type="relative_key"), "relative_key"),
         (lambda f: edit_config(f, hidden_act="gelu_new"), "gelu_new"),
         (lambda f: edit_config(f, vocab_size=10), f"{len(VOCAB)} tokens but only 10"),
         (lambda f: edit_config(f, intermediate_size=41), "do not fit the network"),
         (lambda f: edit_weights(f, lambda w: {k: v for k, v in w.items() if "1.output" not in k}), "layer.1.output"),
-        (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "pickle"),
+        (lambda f: (f / "model.safetensors").unlink(), "neither model.safetensors nor pytorch_model.bin"),
         (lambda f: (f / "model.safetensors").write_bytes(b"oops"), "damaged"),
         (lambda f: (f / "config.json").write_text("{"), "damaged"),
         (lambda f: (f / "config.json").unlink(), "no config.json"),

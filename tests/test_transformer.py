@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -8,8 +9,9 @@ from torch import nn
 
 from addnorm import AddnormError
 from addnorm.nn import Bert, BertClassifier, BertConfig, Encoder, EncoderConfig, Layout, Packed, SinusoidalPositions
-from addnorm.nn.attention import attend
+from addnorm.nn.attention import attend_padded
 from addnorm.nn.linear import Linear
+from addnorm.nn.transformer import Queries
 
 SHAPE = {"width": 12, "layers": 2, "heads": 3, "inner_width": 20}
 lengths = st.lists(st.integers(1, 30), min_size=1, max_size=8)
@@ -28,7 +30,7 @@ def test_attention_and_its_gradients_equal_one_sequence_at_a_time(sizes, p):
     torch.manual_seed(0)
     queries, keys = (list(side) for side in zip(*sizes, strict=True))
     q, k, v = (torch.randn(sum(n), 12, dtype=torch.float64, requires_grad=True) for n in (queries, keys, keys))
-    ours = attend(q, k, v, Layout.of(keys, queries), 3, p)
+    ours = Layout.of(keys, queries).attend(q, k, v, 3, partial(attend_padded, p=p))
     rows = zip(q.split(queries), k.split(keys), v.split(keys), strict=True)
     expected = torch.cat([textbook_attention(*row, 3) for row in rows])
     torch.testing.assert_close(ours, expected)
@@ -39,7 +41,8 @@ def test_attention_and_its_gradients_equal_one_sequence_at_a_time(sizes, p):
 def test_attention_dropout_keeps_the_mean():
     torch.manual_seed(0)
     q, k, v = torch.randn(3, 5, 12)
-    draws = attend(*(x.repeat(4000, 1) for x in (q, k, v)), Layout.of([5] * 4000), 3, 0.3).view(4000, 5, 12)
+    repeated = (x.repeat(4000, 1) for x in (q, k, v))
+    draws = Layout.of([5] * 4000).attend(*repeated, 3, partial(attend_padded, p=0.3)).view(4000, 5, 12)
     assert draws.std(0).min() > 0.02
     torch.testing.assert_close(draws.mean(0), textbook_attention(q, k, v, 3), atol=0.06, rtol=0)
 
@@ -62,7 +65,10 @@ def test_encoder_equals_torchs(activation):
     x, sizes = torch.randn(20, 12), [7, 1, 12]
     expected = [theirs(part) for part in x.split(sizes)]
     torch.testing.assert_close(ours(x, sizes), torch.cat(expected))
-    torch.testing.assert_close(ours.first(x, sizes), torch.stack([part[0] for part in expected]))
+    layout = Layout.of(sizes)
+    torch.testing.assert_close(
+        ours.run(x, layout, Queries(*layout.firsts())), torch.stack([part[0] for part in expected])
+    )
 
 
 @pytest.mark.parametrize("width", [6, 7])

@@ -13,6 +13,16 @@ TRANSLATION_SIZES = {
     "small": (4, 256, 4, 1024),
     "base": (6, 512, 8, 2048),
 }
+# The encoder families, by the `model_type` of a Hugging Face config.
+FAMILY_NAMES = {
+    "bert": "BERT",
+    "ernie": "ERNIE",
+    "roberta": "RoBERTa",
+    "xlm-roberta": "XLM-RoBERTa",
+    "distilbert": "DistilBERT",
+    "modernbert": "ModernBERT",
+}
+POOLINGS = ("mean", "cls")
 
 
 def _check_positions(kind: str) -> None:
@@ -44,14 +54,40 @@ class EncoderConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class BertConfig(EncoderConfig):
+    """The config of BERT, or of another encoder of the `family` given."""
+
     vocab_size: int  # No default: the tokenizer decides.
-    max_positions: int = 512
-    segments: int = 2
+    max_positions: int = 512  # The longest sequence, in tokens.
+    segments: int = 2  # With fewer than 2, the network ignores segment ids.
     positions: str = "learned"
+    family: str = "bert"
+    pooling: str = "cls"  # What a sequence's head reads: the `cls` token's state, or the `mean` of all states.
+    sentence_encoder: bool = False  # Whether `pooling` is also what `embed` uses by default.
+    unit_length: bool = False  # Whether a sentence encoder scales its vectors to length 1.
+    tasks: int = 0  # ERNIE: the rows of the task embedding.
+    first_position: int = 0  # RoBERTa: the row of the position table that a sequence's first token takes.
+    global_every: int = 3  # ModernBERT: every this many layers attend globally, and the others within `window`.
+    window: int = 128
+    global_theta: float = 160_000.0  # ModernBERT: the bases of the rotary frequencies.
+    local_theta: float = 10_000.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_positions(self.positions)
+        if self.family not in FAMILY_NAMES:
+            raise ConfigError(f"family={self.family!r} is not valid: expected one of {', '.join(FAMILY_NAMES)}.")
+        if self.pooling not in POOLINGS:
+            raise ConfigError(f"pooling={self.pooling!r} is not valid: expected mean or cls.")
+        if self.family != "modernbert":
+            _check_positions(self.positions)
+
+    @property
+    def family_name(self) -> str:
+        return FAMILY_NAMES[self.family]
+
+    @property
+    def predicts_next_sentence(self) -> bool:
+        """Whether this family is pre-trained with a pooler and a next-sentence head."""
+        return self.family in ("bert", "ernie")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,6 +47,7 @@ for function in (
     using.fill,
     using.follows,
     using.embed,
+    using.similar,
     shipping.export,
     shipping.serve,
     shipping.report,

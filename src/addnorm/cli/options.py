@@ -28,7 +28,7 @@ _EFFORTS = "For a text model. low: n-grams alone; auto (the default): BERT where
 _TASKS = "classify, regress, multilabel, tag, answer, translate; by default inferred from the data."
 
 ModelFolder = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A model folder, an ONNX bundle, or a BERT's hub name.")
+    Path, typer.Argument(metavar="MODEL", help="A model folder, an ONNX bundle, or a model's hub name.")
 ]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The model folder; by default NAME-model.")]
 Curves = Annotated[
@@ -53,7 +53,7 @@ SplitByTime = Annotated[Text, _option("--split-by-time", "COL", "Validate on the
 ClassWeight = Annotated[Text, _option("--class-weight", "WEIGHTS", "balanced, or such as yes=5,no=1.", _JOB)]
 Weight = Annotated[Text, _option("--weight", "COL", "The column of each row's weight in training.", _JOB)]
 
-Base = Annotated[Text, _option("--base", "NAME", "The hub name or folder of a BERT to start from.", _NETWORK)]
+Base = Annotated[Text, _option("--base", "NAME", "The hub name or folder of an encoder to start from.", _NETWORK)]
 Size = Annotated[
     Text, _option("--size", "SIZE", "A new BERT or translation model: tiny, mini, small or base.", _NETWORK)
 ]

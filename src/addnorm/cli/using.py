@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from addnorm.cli import options as o
-from addnorm.cli.output import command
+from addnorm.cli.output import Finish, command
 from addnorm.config import Settings, chosen_language
 from addnorm.errors import ConfigError, plural
 from addnorm.files import user_path
@@ -17,6 +17,7 @@ from addnorm.notices import notify
 from addnorm.terminal import escape_controls
 
 if TYPE_CHECKING:
+    from addnorm.io.results import Results
     from addnorm.model import Model
 
 _Set = Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="A setting, such as detect_layout=false.")]
@@ -24,6 +25,7 @@ _PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
     **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source, "set_": _Set},
     **o.TEXT_READING,
 }
+_OutTable = Annotated[Path | None, typer.Option("--out", metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl or .parquet.")]
 _PREDICTIONS = ".csv, .tsv, .xlsx, .jsonl or .parquet; for translations alone, .txt."
 
 
@@ -62,6 +64,20 @@ def _print(text: str) -> None:
         sys.stdout.buffer.write(text.encode())
 
 
+def _deliver(results: "Results", noun: str, out: Path | None, as_json: bool, finish: Finish) -> None:
+    """Write records to `out`, or else print them: as JSON under the key `noun`, or as CSV."""
+    from addnorm.io.write import delimited_text, write_table
+
+    frame = results.frame
+    if out is not None:
+        write_table(results, _noting_replacement(out))
+        finish({"rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} {noun} to {out}.")
+    elif as_json:
+        finish({"rows": frame.height, noun: json.loads(frame.write_json())}, "")
+    else:
+        _print(delimited_text(frame))
+
+
 @o.with_flags(n_best=o.NBest, **_PREDICTING)
 def predict(
     model: o.ModelFolder,
@@ -77,29 +93,27 @@ def predict(
         _require_one_input(data, text)
         from addnorm.display import pages
         from addnorm.io.lines import is_lines
-        from addnorm.io.write import delimited_text, line_text, write_lines, write_table
+        from addnorm.io.write import line_text, write_lines
 
         out = out and _checked_output(out, data, ".txt")
         trained, reading = _load(model, device), o.settings_from(flags)
-        fits_lines = trained.predicts_lines and Settings.of(reading).n_best in (None, 1)
+        fits_lines = trained.predicts_lines and (settings := Settings.of(reading)).n_best in (None, 1)
         if (to_lines := out is not None and out.suffix.lower() == ".txt") and not fits_lines:
             raise ConfigError(
                 "A .txt file takes only a translation model's best output, one per line. Give --out a name ending in "
                 ".csv, .tsv, .xlsx, .jsonl or .parquet."
             )
         frame = (results := trained.results(data or [text], reading)).frame
-        if out is not None:
-            (write_lines if to_lines else write_table)(results, _noting_replacement(out))
+        is_plain = out is None and not as_json
+        if out is not None and to_lines:
+            write_lines(results, _noting_replacement(out))
             finish({"rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} predictions to {out}.")
-        elif as_json:
-            finish({"rows": frame.height, "predictions": json.loads(frame.write_json())}, "")
-        elif text:
-            added = list(frame.row(0, named=True).items())[len(text) :]
-            finish({}, pages.prediction(dict(added)))
-        elif fits_lines and is_lines(data, flags["source"] or next(iter(trained.columns)), Settings.of(reading)):
+        elif is_plain and text:
+            finish({}, pages.prediction(dict(list(frame.row(0, named=True).items())[len(text) :])))
+        elif is_plain and fits_lines and is_lines(data, flags["source"] or next(iter(trained.columns)), settings):
             _print(line_text(frame))
         else:
-            _print(delimited_text(frame))
+            _deliver(results, "predictions", out, as_json, finish)
 
 
 @o.with_flags(target=o.TrueValues, target_file=o.TargetFile, **_PREDICTING)
@@ -157,7 +171,7 @@ def embed(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help=".npy, .parquet, .jsonl, .csv, .tsv or .xlsx.")
     ] = None,
-    pooling: Annotated[str, typer.Option(metavar="KIND", help="mean of all tokens, or cls.")] = "mean",
+    pooling: Annotated[o.Text, typer.Option(metavar="KIND", help="mean or cls; by default the model's own.")] = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
@@ -184,3 +198,21 @@ def embed(
         return finish(
             {**facts, "out": str(out)}, f"Wrote {plural(len(vectors), 'vector')} of width {facts['width']} to {out}."
         )
+
+
+@o.with_flags(**o.TEXT_READING)
+def similar(
+    model: o.ModelFolder,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table, or a file with a text per line.")],
+    flags: o.Flags,
+    to: Annotated[Path | None, typer.Option(metavar="FILE", help="The texts to match with; by default DATA.")] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="Matches for each text.")] = 5,
+    out: _OutTable = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Give each text's nearest texts, to find duplicates or match questions. Without --out, they are printed as CSV."""
+    with command(as_json) as finish:
+        out = out and _checked_output(_checked_output(out, data), to)
+        results = _load(model, device).matches(data, to, top, o.settings_from(flags))
+        _deliver(results, "matches", out, as_json, finish)

@@ -138,5 +138,5 @@ def write_tokens(
                     counts += np.bincount(array, minlength=len(counts))
             tick(done := done + sum(map(len, chunk)))
         files["counts"].write(counts.tobytes())
-    writer.totals.unknown = int(counts[tokenizer.unk_id])
+    writer.totals.unknown = 0 if tokenizer.unk_id is None else int(counts[tokenizer.unk_id])
     return writer.totals

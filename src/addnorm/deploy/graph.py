@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.inputs.base import TOKEN_FEEDS, Feeds
-from addnorm.nn.padded import with_padded_bert
+from addnorm.nn.padded import Traceable
 
 OUTPUT = "outputs"
 _OPSET = 20  # The first opset with a GELU operator.
@@ -21,13 +21,13 @@ class _OnFeeds(nn.Module):
 
     def __init__(self, network: nn.Module, feeds: Feeds) -> None:
         super().__init__()
-        self.network = with_padded_bert(network)
+        self.network = network
         self.example = {name: torch.from_numpy(values) for name, values in feeds.items()}
         self.names = [name for name, values in feeds.items() if values.size]
 
     def forward(self, *tensors: Tensor) -> Tensor:
         given, rows = dict(zip(self.names, tensors, strict=True)), tensors[0].shape[0]
-        tokens = [tuple(given[name] for name in TOKEN_FEEDS)] if TOKEN_FEEDS[0] in given else []
+        tokens = [Traceable.from_feeds(*(given[name] for name in TOKEN_FEEDS))] if TOKEN_FEEDS[0] in given else []
         arrays = [
             given[name] if name in given else torch.zeros(rows, 0, dtype=example.dtype)
             for name, example in self.example.items()

@@ -1,4 +1,4 @@
-"""BERT with no head, whose hidden states give one vector for each text."""
+"""An encoder with no head, whose hidden states give one vector for each text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,14 +37,16 @@ class EncoderSpec(TextSpec):
         return cls(preprocessor=preprocessor, config=config)
 
     def describe(self) -> Message:
-        return message("network-bert", size=self._describe_size())
+        return message("network-bert", family=self.config.family_name, size=self._describe_size())
 
 
 def embed_texts(
-    spec: EncoderSpec, run: ForwardFn, texts: Sequence[str], pooling: str, tick: Tick
+    spec: EncoderSpec, run: ForwardFn, texts: Sequence[str], pooling: str | None, tick: Tick
 ) -> NDArray[np.float32]:
-    inputs = spec.preprocessor
-    limit = inputs.max_length
+    """Return a vector for each text. With no `pooling`, a sentence encoder uses its own and any other the mean."""
+    inputs, config = spec.preprocessor, spec.config
+    limit, is_own = inputs.max_length, pooling is None and config.sentence_encoder
+    pooling = config.pooling if is_own else pooling
     encoded = inputs.tokenizer.encode(texts, max_length=limit, truncate=inputs.truncate)
     if cut := int((encoded.full_lengths > limit).sum()):
         notify(message("texts-cut", count=cut, share=cut / len(texts), limit=limit, kept=inputs.kept_part))
@@ -53,4 +55,8 @@ def embed_texts(
         states = np.split(run(encoded, rows, lambda _: None), np.cumsum(encoded.lengths[rows])[:-1])
         vectors[rows] = [state[0] if pooling == "cls" else state.mean(axis=0) for state in states]
         tick(done := done + len(rows))
-    return vectors
+    return unit_vectors(vectors) if is_own and config.unit_length else vectors
+
+
+def unit_vectors(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)

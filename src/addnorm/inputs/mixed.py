@@ -24,7 +24,7 @@ from addnorm.text.tokenizer import Encoded
 if TYPE_CHECKING:
     from torch import nn
 
-    from addnorm.nn import Bert
+    from addnorm.nn import Backbone
     from addnorm.train.hardware import Hardware
 
 
@@ -87,7 +87,7 @@ class MixedSpec(TextSpec):
     def describe(self) -> Message:
         return message("network-mixed", bert=super().describe(), count=self.table.config.members)
 
-    def _add_head(self, bert: Bert, head: Head) -> nn.Module:
+    def _add_head(self, bert: Backbone, head: Head) -> nn.Module:
         from addnorm.nn.mixed import Joiner, TextAndTable
 
         features = self.table.preprocessor.features

@@ -10,7 +10,7 @@ import numpy as np
 
 from addnorm.config import DEFAULT_CPU_SECONDS, Settings, given_or
 from addnorm.inputs.base import Candidate, Head, Measure, NetworkSpec, Preprocessor
-from addnorm.inputs.sizing import describe_shape, training_rate
+from addnorm.inputs.sizing import describe_shape, layer_parameters, training_rate
 from addnorm.inputs.text import tokens_per_pass, with_dropout
 from addnorm.inputs.tokens import stored_tokenizer
 from addnorm.messages import Message, lookup, message
@@ -22,7 +22,7 @@ from addnorm.text.tokenizer import Tokenizer
 from addnorm.train.schedule import DataSize, Defaults, Schedule, schedule_evenly
 
 if TYPE_CHECKING:
-    from addnorm.nn import Bert, BertPretrainer
+    from addnorm.nn import Backbone, BertPretrainer
     from addnorm.train.hardware import Hardware
 
 _WIDEST_FOR_MUON = 512  # Muon's cost per step grows with the cube of the width.
@@ -55,9 +55,9 @@ class PretrainingSpec(NetworkSpec):
 
     def describe(self) -> Message:
         id = "network-bert-from-base" if self.base_name else "network-bert-from-scratch"
-        return message(id, base=self.base_name, size=describe_shape(self.config))
+        return message(id, family=self.config.family_name, base=self.base_name, size=describe_shape(self.config))
 
-    def _add_heads(self, bert: Bert, head: Head) -> BertPretrainer:
+    def _add_heads(self, bert: Backbone, head: Head) -> BertPretrainer:
         import torch
 
         from addnorm.nn import BertPretrainer
@@ -68,24 +68,25 @@ class PretrainingSpec(NetworkSpec):
         return network
 
     def build(self, head: Head) -> BertPretrainer:
-        from addnorm.nn import Bert
+        from addnorm.nn.backbones import build_backbone
 
-        return self._add_heads(Bert(self.config), head)
+        return self._add_heads(build_backbone(self.config), head)
 
     def initialise(self, head: Head, settings: Settings) -> BertPretrainer:
         """Build the network from the base model, or from scratch if there is none."""
-        from addnorm.nn import Bert
+        from addnorm.nn.backbones import build_backbone
         from addnorm.nn.pretraining_init import grow_vocabulary, init_pretraining
         from addnorm.store.pretrained import HEADS, load_pretrainer, warn_if_untrained
 
         # Dropout is off by default, since fresh masks already keep a model from memorising its text.
         config, base = with_dropout(self.config, settings.dropout or 0.0), self.base
         if base is None:
-            init_pretraining(network := self._add_heads(Bert(config), head))
+            init_pretraining(network := self._add_heads(build_backbone(config), head))
             return network
         old = load_pretrainer(base, replace(config, vocab_size=base.config.vocab_size))
         if config.vocab_size > base.config.vocab_size:
-            grow_vocabulary(old, config.vocab_size, like=self.preprocessor.tokenizer.unk_id)
+            tokenizer = self.preprocessor.tokenizer
+            grow_vocabulary(old, config.vocab_size, like=given_or(tokenizer.unk_id, tokenizer.sep_id))
         network = self._add_heads(old.bert, head)
         for name in HEADS:
             is_wanted, theirs = name in head.objectives, getattr(old, name)
@@ -127,7 +128,7 @@ class PretrainingSpec(NetworkSpec):
     def rough_schedule(self, size: DataSize, max_length: int, mlm: bool, settings: Settings) -> dict[str, float]:
         """Estimate the epochs and the time from a count of the multiplications, for `inspect`, which has no torch."""
         config, width, chosen = self.config, self.config.width, 0.15 * mlm
-        layer = width * (4 * width + 2 * config.inner_width + 2 * max_length)
+        layer = layer_parameters(config) + 2 * width * max_length
         per_token = (config.layers - 1 + chosen) * layer + 2 * width**2 + chosen * width * config.vocab_size
         epoch = 6 * per_token * size.examples * size.mean_work / training_rate(width)
         defaults = self.defaults(size, settings)

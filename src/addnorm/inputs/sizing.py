@@ -37,7 +37,8 @@ def resized(usual: Config, settings: Settings) -> Config:
 
 
 def layer_parameters(config: EncoderConfig, attentions: int = 1) -> int:
-    return config.width * (4 * attentions * config.width + 2 * config.inner_width)
+    matrices = 3 if config.activation == "geglu" else 2
+    return config.width * (4 * attentions * config.width + matrices * config.inner_width)
 
 
 def check_parameters(count: int) -> None:

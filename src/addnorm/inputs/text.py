@@ -1,4 +1,4 @@
-"""BERT with a head on its [CLS] vector, for one or more text columns."""
+"""An encoder with a head on its pooled vector, for one or more text columns."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from addnorm.train.schedule import DataSize, Defaults, Schedule, full_recipe, sc
 if TYPE_CHECKING:
     from torch import nn
 
-    from addnorm.nn import Bert
+    from addnorm.nn import Backbone
     from addnorm.train.hardware import Hardware
 
 _BASES = {
@@ -90,10 +90,7 @@ class TextSpec(RowSpec):
             tokenizer = learn_vocabulary(stats, settings.vocab_size, given_or(settings.lowercase, True))
             config = new_bert_config(settings, tokenizer.size)
         else:
-            config, tokenizer = (
-                base.config_for(settings, pairs=len(texts) > 1),
-                base.tokenizer.lowercased_if_needed(base.name),
-            )
+            config, tokenizer = base.config_for(settings), base.tokenizer.lowercased_if_needed(base.name)
             if (settings.max_length or 0) > base.trained_length:
                 notify(message("base-shorter", name=base.name, limit=base.trained_length))
         longest = base.trained_length if base else config.max_positions
@@ -107,27 +104,27 @@ class TextSpec(RowSpec):
 
     def describe(self) -> Message:
         id = "network-bert-from-base" if self.base_name else "network-bert-random"
-        return message(id, base=self.base_name, size=self._describe_size())
+        return message(id, family=self.config.family_name, base=self.base_name, size=self._describe_size())
 
     def _describe_size(self) -> Message:
         config = self.config
         return message("network-size", count=config.layers, width=config.width, limit=self.preprocessor.max_length)
 
-    def _add_head(self, bert: Bert, head: Head) -> nn.Module:
+    def _add_head(self, bert: Backbone, head: Head) -> nn.Module:
         from addnorm.nn import BertClassifier
 
         return BertClassifier(bert, head.outputs, output_activation=head.activation)
 
     def build(self, head: Head) -> nn.Module:
-        from addnorm.nn import Bert
+        from addnorm.nn.backbones import build_backbone
 
-        return self._add_head(Bert(self.config), head)
+        return self._add_head(build_backbone(self.config), head)
 
     def _starting_network(self, head: Head, settings: Settings) -> nn.Module:
-        from addnorm.nn import Bert
+        from addnorm.nn.backbones import build_backbone
         from addnorm.store.pretrained import load_encoder
 
-        bert = load_encoder(self.base, self.config) if self.base and self.base_name else Bert(self.config)
+        bert = load_encoder(self.base, self.config) if self.base and self.base_name else build_backbone(self.config)
         bert.freeze(settings.freeze or 0)
         return self._add_head(bert, head)
 

@@ -22,7 +22,7 @@ from addnorm.train.schedule import DataSize
 if TYPE_CHECKING:
     from torch import nn
 
-    from addnorm.nn import Bert
+    from addnorm.nn import Backbone
 
 _BATCH_TOKENS, _SMALLEST_BATCH = 800, 8  # Long windows get small batches, or a run would have too few steps.
 
@@ -57,7 +57,7 @@ class TaggerSpec(TextSpec):
     def presets(self) -> Presets:
         return SPAN_PRESETS
 
-    def _add_head(self, bert: Bert, head: Head) -> nn.Module:
+    def _add_head(self, bert: Backbone, head: Head) -> nn.Module:
         from addnorm.nn import BertTagger
 
         return BertTagger(bert, head.outputs)

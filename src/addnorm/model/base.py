@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.analysis.findings import Findings, examine_rows, from_summary
+from addnorm.analysis.neighbours import similar_texts
 from addnorm.config import Settings
 from addnorm.errors import ConfigError, ModelError
 from addnorm.files import PathLike
@@ -16,10 +17,12 @@ from addnorm.inputs.embedding import EncoderSpec, embed_texts
 from addnorm.io.read import Data
 from addnorm.io.results import Results
 from addnorm.io.table import Table
+from addnorm.messages import message
 from addnorm.messages.storage import message_ids, plain, with_messages
-from addnorm.notices import collect
+from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor
 from addnorm.progress import progress_bar
+from addnorm.shapes import POOLINGS
 from addnorm.tasks.base.task import Baseline
 from addnorm.text.texts import read_texts
 
@@ -33,7 +36,7 @@ class Model(ABC):
     target: str | None
     columns: dict[str, str]
     classes: list[Any] | None
-    # `predictor`, `predicts_lines`, `facts`, `results` and `examine_*` are internal; see docs/reference.md.
+    # The members that docs/reference.md does not list, such as `predictor` and `results`, are internal.
     predictor: Predictor | None = None  # Only a model of labelled rows has one.
     predicts_lines = False  # Whether the predictions can be written to a text file, one per line.
 
@@ -74,18 +77,37 @@ class Model(ABC):
         """Return the probability that `second` directly follows `first`, rather than coming from another document."""
         raise self._not_pretrained()
 
-    def embed(self, data: Data, *, pooling: str = "mean", **reading: Any) -> NDArray[np.float32]:
-        """Return one vector per text: the mean of its last hidden states, or the [CLS] state if `pooling="cls"`.
+    def embed(self, data: Data, *, pooling: str | None = None, **reading: Any) -> NDArray[np.float32]:
+        """Return one vector per text: a sentence encoder's own, and otherwise the mean of the last hidden states.
 
         `data` is a list of texts, a text file with one per line, or a table; `column` names the table's text column.
+        A `pooling` of "mean" or "cls" returns that of the states, with no normalisation, from any model.
         """
-        if (kind := str(pooling).lower()) not in ("mean", "cls"):
+        if (kind := None if pooling is None else str(pooling).lower()) not in (None, *POOLINGS):
             raise ConfigError(f"pooling={pooling!r} is not valid: expected mean or cls.")
         with collect():
             spec, run = self._encoder()
             _, texts = read_texts(data, Settings.for_inference(reading, "column"), list(self.columns))
             with progress_bar("embedding", len(texts), "texts") as tick:
                 return embed_texts(spec, run, texts, kind, tick)
+
+    def similar(self, data: Data, *, to: Data = None, top: int = 5, **reading: Any) -> Any:
+        """Return each text's `top` nearest texts in `to`, or else its nearest other texts in `data`, as a Polars frame.
+
+        Each match is one record: the input's row, with `row`, `match_row`, `match_text` and the cosine `score` added.
+        """
+        return self.matches(data, to, top, reading).frame
+
+    def matches(self, data: Data, to: Data, top: int, reading: Mapping[str, Any]) -> Results:
+        if isinstance(top, bool) or not isinstance(top, int) or top < 1:
+            raise ConfigError(f"top={top!r} is not valid: expected a whole number, 1 or more.")
+        with collect():
+            config, settings = self._encoder()[0].config, Settings.for_inference(reading, "column")
+            table, texts = read_texts(data, settings, list(self.columns))
+            others = None if to is None else read_texts(to, settings, list(self.columns), column_is_optional=True)[1]
+            if not config.sentence_encoder:
+                notify(message("similar-plain-encoder"))
+            return similar_texts(table, texts, others, top, self.embed)
 
     @abstractmethod
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

@@ -22,8 +22,9 @@ from addnorm.notices import collect
 from addnorm.store import bundle, folder
 
 _TOLERANCE = 1e-4
-_SHAPES = ((1, 5), (7, 100), (2, 10**9))  # The (rows, maximum length) of each batch that checks a graph.
+_SHAPES = ((1, 5), (7, 100), (2, 1024))  # The (rows, maximum length) of each batch that checks a graph.
 _INT8_DRAFT = "int8.onnx"
+_MAX_GRAPH_BYTES = 2.1e9  # An ONNX file holds at most 2 GiB.
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ def export_bundle(
         )
     if not int8 and (data is not None or force or reading):
         raise ConfigError("--data and --force are for measuring int8. Add --int8, or leave them out.")
+    if (size := sum(parameter.nbytes for parameter in what.network.parameters())) > _MAX_GRAPH_BYTES:
+        raise ModelError(
+            f"This model's weights take {size / 1e9:.1f} GB, and an ONNX file holds {_MAX_GRAPH_BYTES / 1e9} GB. "
+            "Use the model folder itself, or train with fewer --layers or a smaller --base."
+        )
     with requires_extra("onnx", "Exporting to ONNX"):
         from addnorm.deploy.graph import write_graph
         from addnorm.deploy.quantise import write_int8

@@ -1,4 +1,4 @@
-"""Converting each task's head to and from the `transformers` format, to export or import a fine-tuned BERT."""
+"""Converting each task's head to and from the `transformers` format, to export or import a fine-tuned model."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from addnorm.errors import ModelError
 from addnorm.messages import joined, message
 from addnorm.notices import notify
 from addnorm.store.bases import Base
+from addnorm.store.families import FAMILIES, architectures_of
+from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
 from addnorm.stored import entry
 from addnorm.tasks.answer import Answer
 from addnorm.tasks.base.labelled import LabelledTask
@@ -20,30 +22,26 @@ from addnorm.tasks.tag import Tag, read_tag
 if TYPE_CHECKING:
     from torch import Tensor
 
-_SEQUENCES, _TOKENS, _ANSWERS = (
-    "BertForSequenceClassification",
-    "BertForTokenClassification",
-    "BertForQuestionAnswering",
-)
 _THRESHOLDS, _CAN_ABSTAIN = "addnorm_thresholds", "addnorm_can_abstain"  # Our own entries in an export's config.json.
 
 
-def head_name(task: LabelledTask) -> str:
-    """Return the name under which `store.hf_names` maps the weights of this task's head."""
-    return "qa_head" if isinstance(task, Answer) else "head"
+def head_kind(task: LabelledTask) -> str:
+    """Return the end of the name of the transformers class for this task."""
+    return {Tag: TOKENS, Answer: ANSWERS}.get(type(task), SEQUENCES)
 
 
 def imported_task(base: Base) -> LabelledTask | None:
     """Return the task of a Hugging Face checkpoint, or None if it has no head that addnorm runs."""
-    hf_config, architectures = base.hf_config, base.hf_config.get("architectures") or []
+    hf_config, prefix = base.hf_config, FAMILIES[base.config.family].class_prefix
+    heads = [name.removeprefix(prefix) for name in architectures_of(hf_config)]
     names = hf_config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(entry(hf_config, "num_labels", int, 2))}
     labels = [str(entry(names, str(place))) for place in range(len(names))]
-    if _TOKENS in architectures:
+    if TOKENS in heads:
         types = list(dict.fromkeys(kind for _, kind in map(read_tag, labels) if kind))
         return Tag(target="label", types=types, their_tags=labels)
-    if _ANSWERS in architectures:
+    if ANSWERS in heads:
         return Answer(target="answers", can_abstain=bool(hf_config.get(_CAN_ABSTAIN)))
-    if _SEQUENCES not in architectures:
+    if SEQUENCES not in heads:
         return None
     if len(set(labels)) < len(labels):
         labels = [f"{label}_{place}" for place, label in enumerate(labels)]
@@ -54,9 +52,9 @@ def imported_task(base: Base) -> LabelledTask | None:
     return None if hf_config.get("problem_type") == "regression" else Classify(target="label", classes=labels)
 
 
-def _config(architecture: str, labels: Sequence[str], **more: Any) -> dict[str, Any]:
+def _config(labels: Sequence[str], **more: Any) -> dict[str, Any]:
     names = {"id2label": dict(enumerate(labels)), "label2id": {name: place for place, name in enumerate(labels)}}
-    return {**more, **(names if labels else {}), "architectures": [architecture]}
+    return {**more, **(names if labels else {})}
 
 
 def exported_head(task: LabelledTask, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
@@ -67,20 +65,20 @@ def exported_head(task: LabelledTask, weight: Tensor, bias: Tensor) -> tuple[Ten
         case Classify():
             if len(bias) == 1:  # The one logit of two classes becomes (0, logit), whose softmax is the same.
                 weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
-            return weight, bias, _config(_SEQUENCES, task.classes, problem_type="single_label_classification")
+            return weight, bias, _config(task.classes, problem_type="single_label_classification")
         case Regress():
             if task.output_activation == "relu":
                 notify(message("hf-no-relu"))
-            config = _config(_SEQUENCES, [task.target], problem_type="regression")
+            config = _config([task.target], problem_type="regression")
             return weight * task.scale, bias * task.scale + task.centre, config  # The output is in the target's units.
         case Multilabel():
             notify(message("hf-thresholds", key=_THRESHOLDS))
             extras = {"problem_type": "multi_label_classification", _THRESHOLDS: task.thresholds}
-            return weight, bias, _config(_SEQUENCES, task.classes, **extras)
+            return weight, bias, _config(task.classes, **extras)
         case Tag():
             if not task.their_tags:
                 notify(joined("join-sentences", [message("hf-tags"), *[message("hf-whole-words")] * task.whole_words]))
-            return weight, bias, _config(_TOKENS, task.tags)
+            return weight, bias, _config(task.tags)
         case Answer():
-            return weight, bias, _config(_ANSWERS, [], **{_CAN_ABSTAIN: task.can_abstain})
+            return weight, bias, _config([], **{_CAN_ABSTAIN: task.can_abstain})
     raise ModelError(f"transformers has no head for the task {task.name}. Export it with --format onnx.")

@@ -1,4 +1,4 @@
-"""The spec and summary of a Hugging Face BERT that was fine-tuned elsewhere. Nothing here imports torch."""
+"""The spec and summary of a Hugging Face model that was fine-tuned elsewhere. Nothing here imports torch."""
 
 from typing import Any
 
@@ -24,5 +24,5 @@ def imported_spec(base: Base, task: LabelledTask) -> TextSpec:
 
 
 def describe_imported(base: Base, task: LabelledTask) -> dict[str, Any]:
-    network = message("network-bert-with", size=describe_shape(base.config))
+    network = message("network-bert-with", family=base.config.family_name, size=describe_shape(base.config))
     return {"task": task.name, "imported": base.name, "network": network, "predicts": task.describe()}

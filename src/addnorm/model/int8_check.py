@@ -12,6 +12,7 @@ from addnorm.config import Settings
 from addnorm.display.pages import int8_lines
 from addnorm.errors import ModelError
 from addnorm.inputs.base import Array
+from addnorm.inputs.embedding import unit_vectors
 from addnorm.io.read import Data
 from addnorm.io.table import Table
 from addnorm.messages import message
@@ -72,7 +73,7 @@ class Int8Check:
             agreement = _agreement(task, *results)
             sides = [{task.headline: score[task.headline], **side} for score, side in zip(scores, sides, strict=True)]
         else:
-            first, second = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True) for vectors in results)
+            first, second = map(unit_vectors, results)
             agreement = float((first * second).sum(axis=1).mean())
             drop = 1 - agreement
         facts = {"rows": len(self.table), "agreement": agreement, "drop": drop, "tolerance": TOLERANCE}

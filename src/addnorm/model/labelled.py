@@ -19,11 +19,11 @@ from addnorm.io.results import Results
 from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.model.exporting import Exportable
-from addnorm.model.hf_heads import exported_head, head_name
+from addnorm.model.hf_heads import exported_head, head_kind
 from addnorm.model.imported import describe_imported, imported_spec
 from addnorm.model.masks import TextEncoder
 from addnorm.model.trained import TrainedModel
-from addnorm.nn import Bert
+from addnorm.nn import Backbone
 from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor, predictor_for
 from addnorm.store.bases import Base
@@ -65,24 +65,24 @@ class LabelledModel(TrainedModel):
 
     def _text_encoder(self) -> TextEncoder:
         spec = self._spec
-        if not (isinstance(spec, TextSpec) and isinstance(bert := getattr(self._network, "bert", None), Bert)):
+        if not (isinstance(spec, TextSpec) and isinstance(bert := getattr(self._network, "bert", None), Backbone)):
             raise ModelError("This is a table model and holds no BERT, which this needs. Give a text model.")
         return TextEncoder(bert, spec.preprocessor.tokenizer, spec.preprocessor.max_length, spec.preprocessor.truncate)
 
-    def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    def _for_transformers(self) -> tuple[dict[str, Tensor], str, dict[str, Any]]:
         weights, encoder, task = self._network.state_dict(), self._text_encoder(), self.predictor.task
         if "head.weight" not in weights:
             raise ModelError("transformers has no model for text beside other columns. Export it with --format onnx.")
-        if self._spec.preprocessor.per_token:
+        is_per_token = self._spec.preprocessor.per_token
+        if is_per_token and not encoder.bert.pools_tokens:
             weights = {name: value for name, value in weights.items() if not name.startswith("bert.pooler.")}
-        elif encoder.truncate == "head_tail":
+        if not is_per_token and encoder.truncate == "head_tail":
             notify(message("hf-keeps-start", limit=encoder.max_length))
         if alone := self.summary.get("bert_metrics"):
             metric, both = self.summary["headline"], self.summary["metrics"]
             notify(message("hf-without-ngrams", metric=metric, alone=number(alone[metric]), both=number(both[metric])))
         weight, bias, extras = exported_head(task, weights.pop("head.weight"), weights.pop("head.bias"))
-        head = {f"{head_name(task)}.weight": weight, f"{head_name(task)}.bias": bias}
-        return weights | head, extras
+        return weights | {"head.weight": weight, "head.bias": bias}, head_kind(task), extras
 
     def _for_onnx(self) -> Exportable:
         imported = {name: self.summary[name] for name in ["imported"] if name in self.summary}
@@ -91,7 +91,7 @@ class LabelledModel(TrainedModel):
 
 def open_imported(base: Base, task: LabelledTask, device: torch.device) -> LabelledModel:
     spec = imported_spec(base, task)
-    weights, weight, bias = load_fine_tuned(base, head_name(task), pooled=not spec.preprocessor.per_token)
+    weights, weight, bias = load_fine_tuned(base, head_kind(task))
     if (len(bias), task.head.outputs) == (2, 1):  # Two classes share one logit.
         weight, bias = weight.diff(dim=0), bias.diff()
     network = build_with_weights(lambda: spec.build(task.head), weights | {"head.weight": weight, "head.bias": bias})

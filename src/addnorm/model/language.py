@@ -25,7 +25,7 @@ from addnorm.nn import BertPretrainer
 from addnorm.notices import collect, notify
 from addnorm.progress import progress_bar
 from addnorm.store.bases import Base
-from addnorm.store.hf_names import TRAINED_LENGTH
+from addnorm.store.families import TRAINED_LENGTH
 from addnorm.store.pretrained import HEADS, load_pretrainer, warn_if_untrained
 from addnorm.tasks.modules.pretrain import PretrainModule, warn_if_guessing
 from addnorm.tasks.pretrain import Pretrain
@@ -33,11 +33,11 @@ from addnorm.text.texts import read_texts
 from addnorm.train.hardware import Hardware
 
 _MAX_SCORED_ROWS = 5000
-_ARCHITECTURES = {
-    ("mlm", "nsp"): "BertForPreTraining",
-    ("mlm",): "BertForMaskedLM",
-    ("nsp",): "BertForNextSentencePrediction",
-    (): "BertModel",
+_CLASS_ENDS = {
+    ("mlm", "nsp"): "ForPreTraining",
+    ("mlm",): "ForMaskedLM",
+    ("nsp",): "ForNextSentencePrediction",
+    (): "Model",
 }
 
 
@@ -52,7 +52,7 @@ class LanguageModel(TrainedModel):
         self._heads = task.heads
 
     def __repr__(self) -> str:
-        return f"<addnorm.Model: {self._name}, a BERT with the heads {list(self._heads)}>"
+        return f"<addnorm.Model: {self._name}, a {self._spec.config.family_name} with the heads {list(self._heads)}>"
 
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
         if not isinstance(top, int) or top < 1:
@@ -65,7 +65,7 @@ class LanguageModel(TrainedModel):
             self._note_unknown([MASK.sub(" ", text)])
             tops = [row.topk(min(top, len(row))) for row in mask_probabilities(self._bert, self._network, [text])]
         return [
-            [{"token": tokenizer.token(i), "probability": p} for p, i in zip(ps.tolist(), ids.tolist(), strict=True)]
+            [{"token": tokenizer.spelling(i), "probability": p} for p, i in zip(ps.tolist(), ids.tolist(), strict=True)]
             for ps, ids in tops
         ]
 
@@ -90,7 +90,7 @@ class LanguageModel(TrainedModel):
                 notify(message("masks-absent", count=unmasked))
             tokenizer, special = self._bert.tokenizer, torch.tensor(self._bert.tokenizer.special_ids)
             rows = mask_probabilities(self._bert, self._network, texts)
-            best = (tokenizer.token(int(row.index_fill(0, special, -1).argmax())).removeprefix("##") for row in rows)
+            best = (tokenizer.spelling(int(row.index_fill(0, special, -1).argmax())).removeprefix("##") for row in rows)
             filled = []
             with progress_bar("predicting", len(texts), "rows") as tick:
                 for text in texts:
@@ -132,7 +132,7 @@ class LanguageModel(TrainedModel):
     def _scoring_module(self, name: str, documents: Documents) -> PretrainModule:
         for head in HEADS:
             warn_if_untrained(self._network, head, self._name)
-            if head not in self._heads:
+            if head not in self._heads and (head == "mlm" or self._spec.config.predicts_next_sentence):
                 notify(message("head-not-scored", name=self._name, head=lookup("head-name", head)))
         mlm, nsp = "mlm" in self._heads, "nsp" in self._heads
         if nsp and (reason := why_no_pairs(documents)):
@@ -155,6 +155,8 @@ class LanguageModel(TrainedModel):
         return text.replace(self._bert.tokenizer.mask_token, "[MASK]")
 
     def _require(self, head: str) -> None:
+        if head == "nsp" and not (config := self._spec.config).predicts_next_sentence:
+            raise ModelError(f"{self._name} is a {config.family_name}, which has no next-sentence head. Give a BERT.")
         if head not in self._heads:
             raise ModelError(
                 f"{self._name} has no {lookup('head-name', head)} head. Choose a model that was pre-trained with one, "
@@ -171,9 +173,8 @@ class LanguageModel(TrainedModel):
     def _text_encoder(self) -> TextEncoder:
         return self._bert
 
-    def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        extras = {"architectures": [_ARCHITECTURES[self._heads]], TRAINED_LENGTH: self._bert.max_length}
-        return self._network.state_dict(), extras
+    def _for_transformers(self) -> tuple[dict[str, Tensor], str, dict[str, Any]]:
+        return self._network.state_dict(), _CLASS_ENDS[self._heads], {TRAINED_LENGTH: self._bert.max_length}
 
 
 def _valid_text(text: object) -> str:
@@ -183,7 +184,7 @@ def _valid_text(text: object) -> str:
 
 
 def open_checkpoint(base: Base, device: torch.device) -> LanguageModel:
-    """Open a Hugging Face BERT with whichever pre-training heads it has."""
+    """Open a Hugging Face encoder with whichever pre-training heads it has."""
     network = load_pretrainer(base, base.config).to(device)
     task = Pretrain(heads=tuple(head for head in HEADS if getattr(network, head) is not None))
     spec = PretrainingSpec.of(base.config, base.tokenizer, base.trained_length)

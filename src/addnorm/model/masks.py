@@ -17,7 +17,7 @@ from addnorm.inputs.passes import require_finite
 from addnorm.inputs.text import tokens_per_pass
 from addnorm.io.table import Rows
 from addnorm.messages import message
-from addnorm.nn import Bert, BertPretrainer, Packed
+from addnorm.nn import Backbone, BertPretrainer, Packed
 from addnorm.notices import notify
 from addnorm.text.tokenizer import Tokenizer, truncate_pair_lengths
 from addnorm.train.batching import split_by_tokens
@@ -29,9 +29,9 @@ _MAX_UNSHARED_WINDOWS = 50  # With more masks, neighbours share a window, so the
 
 @dataclass(frozen=True)
 class TextEncoder:
-    """A model's BERT encoder, with its tokenizer and truncation settings."""
+    """A model's encoder, with its tokenizer and truncation settings."""
 
-    bert: Bert
+    bert: Backbone
     tokenizer: Tokenizer
     max_length: int
     truncate: str = "head"
@@ -42,7 +42,7 @@ class TextEncoder:
 
     @property
     def hardware(self) -> Hardware:
-        return Hardware(self.bert.pooler.weight.device)
+        return Hardware(self.bert.embeddings.tokens.weight.device)
 
     def passes(self, order: Rows, lengths: NDArray[np.int64]) -> list[Rows]:
         return split_by_tokens(order, lengths, tokens_per_pass(self.bert.config.width, self.hardware))
@@ -89,9 +89,9 @@ def next_probability(encoder: TextEncoder, network: BertPretrainer, first: str, 
     a, b = tokenizer.pieces([first, second])
     if not (a and b):
         raise DataError(f"The {'second' if a else 'first'} sentence is empty. Give two sentences.")
-    kept_a, kept_b = truncate_pair_lengths(len(a), len(b), encoder.max_length - 3)
+    kept_a, kept_b = truncate_pair_lengths(len(a), len(b), encoder.max_length - tokenizer.template.specials(2))
     if kept_a + kept_b < len(a) + len(b):
         notify(message("sentence-pair-cut", limit=encoder.max_length))
-    ids = [tokenizer.cls_id, *a[-kept_a:], tokenizer.sep_id, *b[:kept_b], tokenizer.sep_id]
-    batch = Packed.of([ids], [[0] * (kept_a + 2) + [1] * (kept_b + 1)], device=encoder.hardware.device)
+    ids, first_length = tokenizer.template.join([a[-kept_a:], b[:kept_b]])
+    batch = Packed.of([ids], [[0] * first_length + [1] * (len(ids) - first_length)], device=encoder.hardware.device)
     return _finite(network(batch)["nsp"]).softmax(dim=1)[0, IS_NEXT].item()

@@ -94,11 +94,9 @@ class TrainedModel(Model):
             raise ConfigError(f"There is no export format {format!r}. Give onnx, or hf for transformers.")
         if embeddings or int8 or force or data is not None or reading:
             raise ConfigError("--embeddings, --int8, --data and --force go with --format onnx. Leave them out.")
-        encoder, (weights, extras) = self._text_encoder(), self._for_transformers()
-        config = encoder.bert.config
-        write_hf(
-            out, weights, config, encoder.tokenizer, max_length=encoder.max_length, extras=extras, overwrite=overwrite
-        )
+        encoder, (weights, head, extras) = self._text_encoder(), self._for_transformers()
+        parts = weights, encoder.bert.config, encoder.tokenizer
+        write_hf(out, *parts, head=head, max_length=encoder.max_length, extras=extras, overwrite=overwrite)
         return {"format": kind, "out": str(out)}
 
     @property
@@ -120,5 +118,5 @@ class TrainedModel(Model):
     def _text_encoder(self) -> TextEncoder: ...
 
     @abstractmethod
-    def _for_transformers(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """Return the weights to export, and the entries of config.json that describe their heads."""
+    def _for_transformers(self) -> tuple[dict[str, Tensor], str, dict[str, Any]]:
+        """Return the weights, the end of the name of their transformers class, and config.json's entries for it."""

@@ -1,7 +1,8 @@
 """The networks, as plain `torch.nn.Module`s. This package neither reads files nor trains."""
 
 from addnorm.nn.attention import Layout, MultiHeadAttention
-from addnorm.nn.bert import Bert
+from addnorm.nn.backbones.base import Backbone
+from addnorm.nn.backbones.bert import Bert
 from addnorm.nn.decoder import Decoder, DecoderLayer
 from addnorm.nn.dropout import Dropout
 from addnorm.nn.heads import BertClassifier, BertPretrainer, BertTagger
@@ -15,6 +16,7 @@ from addnorm.shapes import BertConfig, EncoderConfig, Seq2SeqConfig
 __all__ = [
     "MLP",
     "AddNorm",
+    "Backbone",
     "Bert",
     "BertClassifier",
     "BertConfig",

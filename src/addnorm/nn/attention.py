@@ -6,10 +6,12 @@ attended to, and scattered back; the rest of the network sees real tokens only.
 
 # T packed tokens, D width, H heads, E head width, B sequences in a group, Q and K its padded query and key lengths
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Self
+from itertools import accumulate
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -44,10 +46,32 @@ def _padded_group(lengths: NDArray[np.int64], members: list[int]) -> tuple[NDArr
     return starts + steps * real, real
 
 
+Kernel = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # Attends within one padded group: `attend_padded`.
+
+
+class Sequences(ABC):
+    """How packed rows form sequences, with the operations that need to know that."""
+
+    picks_queries: ClassVar[bool] = False  # Whether `attend` takes every row's query, even if few rows attend.
+
+    @abstractmethod
+    def attend(self, q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, heads: int, kernel: Kernel) -> Tensor:
+        """Return the attention output for each packed query."""
+
+    @abstractmethod
+    def firsts(self) -> tuple[Tensor, "Sequences"]:
+        """Return the packed row of each sequence's first token, and the layout in which only those rows attend."""
+
+    @abstractmethod
+    def mean(self, x_TD: Tensor) -> Tensor:
+        """Return (B, D): the mean of each sequence's rows."""
+
+
 @dataclass(frozen=True)
-class Layout:
+class Layout(Sequences):
     """The indices and masks that say which packed rows attend to which. Built once per batch, for all layers."""
 
+    lengths: list[int]
     query_rows: Tensor  # The packed row at each padded position, group after group.
     key_rows: Tensor
     query_cells: Tensor  # The padded position of each packed query row.
@@ -73,6 +97,7 @@ class Layout:
         query_rows = np.concatenate([rows.ravel() for rows, _ in query_groups])
         real_cells = np.flatnonzero(np.concatenate([real.ravel() for _, real in query_groups]))
         return cls(
+            lengths=keys.tolist(),
             query_rows=torch.as_tensor(query_rows, device=device),
             key_rows=torch.as_tensor(np.concatenate([rows.ravel() for rows, _ in key_groups]), device=device),
             query_cells=torch.as_tensor(real_cells[np.argsort(query_rows[real_cells])], device=device),
@@ -80,6 +105,34 @@ class Layout:
             masks=[torch.as_tensor(real, device=device)[:, None, None] for _, real in key_groups],
             causal=causal,
         )
+
+    def attend(self, q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, heads: int, kernel: Kernel) -> Tensor:
+        """Return the attention output for each packed query. Filler rows after the last sequence get zeros."""
+        if q_TD.device.type == "cpu" and torch.is_autocast_enabled("cpu"):
+            with torch.autocast("cpu", enabled=False):  # bf16 would compile a kernel for each group's shape.
+                return self.attend(q_TD.float(), k_TD.float(), v_TD.float(), heads, kernel)
+        width = q_TD.shape[1]
+        key_counts = [mask.numel() for mask in self.masks]
+        queries = q_TD.index_select(0, self.query_rows).split(self.query_counts)
+        keys = k_TD.index_select(0, self.key_rows).split(key_counts)
+        values = v_TD.index_select(0, self.key_rows).split(key_counts)
+        results = []
+        for mask_B11K, *group in zip(self.masks, queries, keys, values, strict=True):
+            q_BHQE, k_BHKE, v_BHKE = (x.view(len(mask_B11K), -1, heads, width // heads).transpose(1, 2) for x in group)
+            # Padding comes last, so a causal mask hides it too.
+            mask = mask_B11K.new_ones(2 * [mask_B11K.shape[-1]]).tril() if self.causal else mask_B11K
+            results.append(kernel(q_BHQE, k_BHKE, v_BHKE, mask).transpose(1, 2).reshape(-1, width))
+        out_TD = torch.cat(results).index_select(0, self.query_cells)
+        filler = len(q_TD) - len(out_TD)
+        return F.pad(out_TD, (0, 0, 0, filler)) if filler else out_TD
+
+    def firsts(self) -> tuple[Tensor, Sequences]:
+        device = self.key_rows.device
+        starts_B = torch.tensor([0, *accumulate(self.lengths[:-1])], device=device)
+        return starts_B, self.of(self.lengths, [1] * len(self.lengths), device=device)
+
+    def mean(self, x_TD: Tensor) -> Tensor:
+        return torch.stack([part.mean(dim=0) for part in x_TD[: sum(self.lengths)].split(self.lengths)])
 
 
 def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, p: float = 0.0) -> Tensor:
@@ -94,38 +147,17 @@ def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, 
     return dropout(weights_BHQK, p).to(v_BHKE.dtype) @ v_BHKE
 
 
-def attend(q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, layout: Layout, heads: int, p: float = 0.0) -> Tensor:
-    """Return the attention output for each packed query. Filler rows after the last sequence get zeros."""
-    if q_TD.device.type == "cpu" and torch.is_autocast_enabled("cpu"):
-        with torch.autocast("cpu", enabled=False):  # bf16 would compile a kernel for each group's shape.
-            return attend(q_TD.float(), k_TD.float(), v_TD.float(), layout, heads, p)
-    width = q_TD.shape[1]
-    key_counts = [mask.numel() for mask in layout.masks]
-    queries = q_TD.index_select(0, layout.query_rows).split(layout.query_counts)
-    keys = k_TD.index_select(0, layout.key_rows).split(key_counts)
-    values = v_TD.index_select(0, layout.key_rows).split(key_counts)
-    results = []
-    for mask_B11K, *group in zip(layout.masks, queries, keys, values, strict=True):
-        q_BHQE, k_BHKE, v_BHKE = (x.view(len(mask_B11K), -1, heads, width // heads).transpose(1, 2) for x in group)
-        # Padding comes last, so a causal mask hides it too.
-        mask = mask_B11K.new_ones(2 * [mask_B11K.shape[-1]]).tril() if layout.causal else mask_B11K
-        results.append(attend_padded(q_BHQE, k_BHKE, v_BHKE, mask, p).transpose(1, 2).reshape(-1, width))
-    out_TD = torch.cat(results).index_select(0, layout.query_cells)
-    filler = len(q_TD) - len(out_TD)
-    return F.pad(out_TD, (0, 0, 0, filler)) if filler else out_TD
-
-
 class MultiHeadAttention(nn.Module):
     """Multi-head attention over packed sequences, with one fused projection for queries, keys and values."""
 
-    def __init__(self, width: int, heads: int, dropout: float = 0.0) -> None:
+    def __init__(self, width: int, heads: int, dropout: float = 0.0, *, bias: bool = True) -> None:
         super().__init__()
         if heads < 1 or width % heads:
             raise ConfigError(f"width={width} cannot be split evenly into heads={heads}. Set heads to a divisor of it.")
         self.heads = heads
         self.dropout = dropout
-        self.qkv = Linear(width, 3 * width)
-        self.out = Linear(width, width)
+        self.qkv = Linear(width, 3 * width, bias)
+        self.out = Linear(width, width, bias)
 
     def queries(self, x: Tensor) -> Tensor:
         width = self.qkv.in_features
@@ -136,10 +168,13 @@ class MultiHeadAttention(nn.Module):
         width = self.qkv.in_features
         return linear(x, self.qkv.weight[width:], self.qkv.bias[width:])
 
-    def forward(self, x_TD: Tensor, layout: Layout, queries: Tensor | None = None) -> Tensor:
+    def kernel(self, q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor) -> Tensor:
+        return attend_padded(q_BHQE, k_BHKE, v_BHKE, mask, self.dropout if self.training else 0.0)
+
+    def forward(self, x_TD: Tensor, layout: Sequences, queries: Tensor | None = None) -> Tensor:
         """Attend to `x_TD` from each of its own rows, or from each row of `queries`."""
-        if queries is None:
+        if queries is None or layout.picks_queries:
             q, k, v = self.qkv(x_TD).chunk(3, dim=-1)
         else:
             q, (k, v) = self.queries(queries), self.keys_and_values(x_TD).chunk(2, dim=-1)
-        return self.out(attend(q, k, v, layout, self.heads, self.dropout if self.training else 0.0))
+        return self.out(layout.attend(q, k, v, self.heads, self.kernel))

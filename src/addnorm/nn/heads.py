@@ -1,4 +1,4 @@
-"""BERT with an output head: for classification or regression, for tagging, or for pre-training."""
+"""An encoder with an output head: for classification or regression, for tagging, or for pre-training."""
 
 # B sequences, T packed tokens, O outputs, M chosen tokens, D width, V vocabulary
 
@@ -7,16 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from addnorm.errors import ConfigError
-from addnorm.nn.bert import Bert, initialise
+from addnorm.nn.backbones.base import Backbone, initialise
 from addnorm.nn.dropout import Dropout
 from addnorm.packed import Ids, Packed
 from addnorm.shapes import BertConfig
 
 
 class BertClassifier(nn.Module):
-    """BERT with a head on [CLS], which outputs one logit, class logits or a number for each text or pair."""
+    """An encoder with a head on its pooled vector: one logit, class logits or a number for each text or pair."""
 
-    def __init__(self, bert: Bert, output_dim: int, *, output_activation: str | None = None) -> None:
+    def __init__(self, bert: Backbone, output_dim: int, *, output_activation: str | None = None) -> None:
         super().__init__()
         if output_activation not in (None, "none", "relu"):
             raise ConfigError(f"output_activation={output_activation!r} is not valid: expected relu or None.")
@@ -33,16 +33,17 @@ class BertClassifier(nn.Module):
 class BertTagger(nn.Module):
     """BERT with a head on every token, which outputs tag logits, or the logits of an answer's start and end."""
 
-    def __init__(self, bert: Bert, output_dim: int) -> None:
+    def __init__(self, bert: Backbone, output_dim: int) -> None:
         super().__init__()
         self.bert = bert
         self.dropout = Dropout(bert.config.dropout)
         self.head = nn.Linear(bert.config.width, output_dim).apply(initialise)
-        bert.pooler.requires_grad_(False)  # Tagging does not use the pooler.
+        bert.pooler.requires_grad_(bert.pools_tokens)
 
     def forward(self, batch: Packed) -> Tensor:
         """Return (T, O): each token's logits."""
-        return self.head(self.dropout(self.bert(batch)))
+        states_TD = self.bert(batch)
+        return self.head(self.dropout(self.bert.pool(states_TD) if self.bert.pools_tokens else states_TD))
 
 
 class MaskedTokenHead(nn.Module):
@@ -50,9 +51,10 @@ class MaskedTokenHead(nn.Module):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.dense = nn.Linear(config.width, config.width).apply(initialise)
+        bias = config.family != "modernbert"
+        self.dense = nn.Linear(config.width, config.width, bias).apply(initialise)
         self.activation = nn.ReLU() if config.activation == "relu" else nn.GELU()
-        self.norm = nn.LayerNorm(config.width, eps=config.eps)
+        self.norm = nn.LayerNorm(config.width, eps=config.eps, bias=bias)
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
     def forward(self, states_MD: Tensor, embeddings_VD: Tensor) -> Tensor:
@@ -63,7 +65,7 @@ class MaskedTokenHead(nn.Module):
 class BertPretrainer(nn.Module):
     """BERT with its masked LM head and its next-sentence head. Either can be left out."""
 
-    def __init__(self, bert: Bert, *, mlm: bool = True, nsp: bool = True) -> None:
+    def __init__(self, bert: Backbone, *, mlm: bool = True, nsp: bool = True) -> None:
         super().__init__()
         self.bert = bert
         self.mlm = MaskedTokenHead(bert.config) if mlm else None

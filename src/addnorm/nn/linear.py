@@ -22,7 +22,7 @@ def prefers_onednn() -> bool:
     return bool("AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f") and torch.backends.mkldnn.is_available())
 
 
-def linear(x_TI: Tensor, weight_OI: Tensor, bias_O: Tensor) -> Tensor:
+def linear(x_TI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
     """Return `F.linear` of the arguments, up to rounding."""
     if (
         torch.compiler.is_compiling()

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from addnorm.nn.bert import Bert, initialise
+from addnorm.nn.backbones.base import Backbone, initialise
 from addnorm.nn.dropout import Dropout
 from addnorm.nn.ensemble import Ensemble, Slots
 from addnorm.nn.mlp import MLP
@@ -34,7 +34,7 @@ class Joiner(nn.Module):
 
 
 class TextAndTable(nn.Module):
-    def __init__(self, bert: Bert, table: Ensemble, head: Joiner) -> None:
+    def __init__(self, bert: Backbone, table: Ensemble, head: Joiner) -> None:
         super().__init__()
         self.bert = bert
         self.dropout = Dropout(bert.config.dropout)

@@ -1,66 +1,63 @@
-"""A BERT that can be traced for ONNX export. It takes padded ids, as `transformers` does.
+"""A batch that can be traced for ONNX export. It is made from padded ids, as `transformers` takes them.
 
-As in `Bert`, only attention sees padding. Here all sequences form one padded batch, whose indices are computed with
-tensor operations, so that one graph serves any batch size and length.
+As in a packed batch, only attention sees padding. Here all sequences form one padded group, whose indices are computed
+with tensor operations, so that one graph serves any batch size and length.
 """
 
 # B sequences, L longest length, T real tokens, D width, H heads, E head width
 
-import copy
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from addnorm.nn.attention import attend_padded
-from addnorm.nn.bert import Bert
-from addnorm.nn.transformer import EncoderLayer
+from addnorm.nn.attention import Kernel, Layout, Sequences
 from addnorm.packed import Packed
 
-Padded = tuple[Tensor, Tensor, Tensor]  # The ids, the mask and the segments, each (B, L). Padding comes last.
+
+@dataclass(frozen=True)
+class PaddedLayout(Sequences):
+    picks_queries = True  # The fused projection stays one matrix, which int8 export can find.
+
+    mask_BL: Tensor  # 1 on real tokens. Padding comes last.
+    rows_BL: Tensor  # The packed row at each padded position.
+    cells_T: Tensor  # The flat (B, L) index of each real token.
+    first_only: bool = False
+
+    def attend(self, q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, heads: int, kernel: Kernel) -> Tensor:
+        def padded(x_TD: Tensor, rows: Tensor) -> Tensor:
+            return torch.embedding(x_TD, rows).unflatten(2, (heads, -1)).transpose(1, 2)
+
+        q_BHLE = padded(q_TD, self.rows_BL[:, :1] if self.first_only else self.rows_BL)
+        k_BHLE, v_BHLE = padded(k_TD, self.rows_BL), padded(v_TD, self.rows_BL)
+        mixed_BHLE = kernel(q_BHLE, k_BHLE, v_BHLE, self.mask_BL[:, None, None] > 0)
+        if self.first_only:
+            return mixed_BHLE.flatten(1)
+        return mixed_BHLE.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, self.cells_T)
+
+    def firsts(self) -> tuple[Tensor, Sequences]:
+        return self.rows_BL[:, 0], replace(self, first_only=True)
+
+    def mean(self, x_TD: Tensor) -> Tensor:
+        weights_BL1 = self.mask_BL[..., None].to(x_TD.dtype)
+        return (torch.embedding(x_TD, self.rows_BL) * weights_BL1).sum(dim=1) / weights_BL1.sum(dim=1)
 
 
-class PaddedBert(nn.Module):
-    """A wrapper that runs a `Bert`'s weights on `Padded` inputs."""
+@dataclass(frozen=True)
+class Traceable(Packed):
+    """A packed batch whose lengths are known only to its tensors."""
 
-    def __init__(self, bert: Bert) -> None:
-        super().__init__()
-        self.bert = bert
+    layout: PaddedLayout
 
-    def _states(self, batch: Padded, first_only: bool) -> Tensor:
-        ids_BL, mask_BL, segments_BL = batch
-        cells_T = mask_BL.flatten().nonzero()[:, 0]  # The flat (B, L) index of each real token.
-        rows_BL = (mask_BL.flatten().cumsum(dim=0) - 1).view_as(mask_BL)  # The packed row at each padded position.
+    @classmethod
+    def from_feeds(cls, ids_BL: Tensor, mask_BL: Tensor, segments_BL: Tensor) -> Self:
+        cells_T = mask_BL.flatten().nonzero()[:, 0]
+        rows_BL = (mask_BL.flatten().cumsum(dim=0) - 1).view_as(mask_BL)
         parts = (ids_BL, segments_BL, mask_BL.cumsum(dim=1) - 1)
         ids_T, segments_T, positions_T = (part.flatten().index_select(0, cells_T) for part in parts)
-        x = self.bert.embeddings(Packed(ids_T, segments_T, positions_T, ()))
-        layers, mask_B11L = self.bert.encoder.layers, mask_BL[:, None, None] > 0
-        for layer in layers:
-            assert isinstance(layer, EncoderLayer)
-            qkv_BL3HE = torch.embedding(layer.attention.qkv(x), rows_BL).unflatten(2, (3, self.bert.config.heads, -1))
-            q_BHLE, k_BHLE, v_BHLE = qkv_BL3HE.permute(2, 0, 3, 1, 4).unbind()
-            if first_only and layer is layers[-1]:
-                x = x.index_select(0, rows_BL[:, 0])
-                mixed = attend_padded(q_BHLE[:, :, :1], k_BHLE, v_BHLE, mask_B11L).flatten(1)
-            else:
-                mixed_BLD = attend_padded(q_BHLE, k_BHLE, v_BHLE, mask_B11L).transpose(1, 2).flatten(2)
-                mixed = mixed_BLD.flatten(0, 1).index_select(0, cells_T)
-            x = layer.after_attention(x, layer.attention.out(mixed))
-            x = layer.after_feed_forward(x, layer.feed_forward(x))
-        return x
-
-    def forward(self, batch: Padded) -> Tensor:
-        """Return (T, D): every real token's last hidden state."""
-        return self._states(batch, first_only=False)
-
-    def pooled(self, batch: Padded) -> Tensor:
-        """Return (B, D): each sequence's [CLS] state, through the pooler and tanh."""
-        return self.bert.pooler(self._states(batch, first_only=True)).tanh()
+        return cls(ids_T, segments_T, positions_T, (), PaddedLayout(mask_BL, rows_BL, cells_T))
 
 
-def with_padded_bert(network: nn.Module) -> nn.Module:
-    """Return a version of the network that takes a `Padded` instead of a `Packed`. BERT's weights are not copied."""
-    if isinstance(network, Bert):
-        return PaddedBert(network)
-    if not isinstance(bert := getattr(network, "bert", None), Bert):
-        return network
-    return copy.deepcopy(network, {id(bert): PaddedBert(bert)})
+def layout_of(batch: Packed) -> Sequences:
+    return batch.layout if isinstance(batch, Traceable) else Layout.of(batch.lengths, device=batch.ids.device)

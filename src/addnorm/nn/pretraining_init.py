@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.nn.attention import MultiHeadAttention
-from addnorm.nn.bert import INIT_STD, Bert, Embeddings
+from addnorm.nn.backbones.base import INIT_STD, Backbone, Embeddings
 from addnorm.nn.heads import BertPretrainer
 
 _TOKEN_STD = 0.06
@@ -27,7 +27,7 @@ _SEGMENT, _FOUND_IN, _OVERLAP = -2, -4, -6
 _LEAST_HEAD_WIDTH = 8
 
 
-def _first_attentions(bert: Bert) -> list[MultiHeadAttention]:
+def _first_attentions(bert: Backbone) -> list[MultiHeadAttention]:
     return [module for module in bert.modules() if isinstance(module, MultiHeadAttention)][:2]
 
 
@@ -36,11 +36,15 @@ def _head(attention: MultiHeadAttention, head: int) -> tuple[Tensor, ...]:
     return attention.qkv.weight.unflatten(0, (3, attention.heads, -1))[:, head].unbind()
 
 
+def _tables(embeddings: Embeddings) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the token, segment and position tables. A new network is always a BERT, which has all three."""
+    assert embeddings.segments is not None and embeddings.positions is not None
+    return embeddings.tokens.weight, embeddings.segments.weight, embeddings.positions.weight
+
+
 def _init_embeddings(embeddings: Embeddings, count: int, learned: bool) -> Tensor:
     """Initialise the embeddings, keep the first `count` column pairs for sinusoids, and return their frequencies."""
-    tokens_VD, segments, positions_PD = (
-        part.weight for part in (embeddings.tokens, embeddings.segments, embeddings.positions)
-    )
+    tokens_VD, segments, positions_PD = _tables(embeddings)
     width = tokens_VD.shape[1]
     tokens_VD.normal_(std=_TOKEN_STD)[:, : 2 * count] = 0
     tokens_VD[:, [_SEGMENT, _FOUND_IN, _OVERLAP]] = 0
@@ -100,8 +104,8 @@ def _count_shared_tokens(network: BertPretrainer, states_PD: Tensor, wordy_D: Te
     second.qkv.bias.unflatten(0, (3, second.heads, -1))[0, -1, 0] = 0.53 * root
     _carry(second, _FOUND_IN, _OVERLAP, 2.0)
 
-    assert network.nsp is not None
     pooler, units = network.bert.pooler, 8  # Each unit compares the average with a different threshold.
+    assert network.nsp is not None and isinstance(pooler, nn.Linear)
     pooler.weight.normal_(std=len(pooler.weight) ** -0.5)[:units] = 0
     pooler.weight[:units, _OVERLAP] = 0.5
     pooler.bias[:units] = -torch.linspace(0, 1.5, units)
@@ -117,9 +121,10 @@ def init_pretraining(network: BertPretrainer) -> None:
         return
     count = min(config.width // 8, head_width // 2)
     frequencies_F = _init_embeddings(embeddings, count, config.positions == "learned")
-    positions_PD = embeddings.positions.weight[:128]
-    tokens_PD = embeddings.tokens.weight[torch.arange(len(positions_PD)) % config.vocab_size]
-    states_PD = embeddings.norm(tokens_PD + positions_PD + embeddings.segments.weight[0])  # Typical inputs.
+    tokens_VD, segments, positions_PD = _tables(embeddings)
+    positions_PD = positions_PD[:128]
+    tokens_PD = tokens_VD[torch.arange(len(positions_PD)) % config.vocab_size]
+    states_PD = embeddings.norm(tokens_PD + positions_PD + segments[0])  # Typical inputs.
     size = states_PD[:, : 2 * count].norm(dim=1).mean().item()
     has_pairs = network.nsp is not None and config.layers >= 2 and config.heads >= 3
 
@@ -136,7 +141,7 @@ def init_pretraining(network: BertPretrainer) -> None:
 @torch.no_grad()
 def grow_vocabulary(network: BertPretrainer, vocab_size: int, like: int) -> None:
     """Grow the token embeddings, the tied output layer and its bias. New tokens start close to token `like`."""
-    bert: Bert = network.bert
+    bert = network.bert
     old_VD = bert.embeddings.tokens.weight
     added = vocab_size - len(old_VD)
     new = old_VD[like] + INIT_STD * torch.randn(added, old_VD.shape[1])

@@ -1,15 +1,14 @@
 """The Transformer encoder: attention, Add & Norm, feed-forward, Add & Norm."""
 
-# T packed tokens, B sequences, R chosen rows, D width
+# T packed tokens, R chosen rows, D width
 
 from collections.abc import Sequence
-from itertools import accumulate
+from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from addnorm.errors import ConfigError
-from addnorm.nn.attention import Layout, MultiHeadAttention
+from addnorm.nn.attention import Layout, MultiHeadAttention, Sequences
 from addnorm.nn.dropout import Dropout
 from addnorm.nn.linear import Linear
 from addnorm.shapes import EncoderConfig
@@ -18,10 +17,12 @@ from addnorm.shapes import EncoderConfig
 class AddNorm(nn.Module):
     """LayerNorm(x + dropout(sublayer's output)). `pre_norm` moves the norm to the sublayer's input."""
 
-    def __init__(self, width: int, dropout: float = 0.0, eps: float = 1e-5, pre_norm: bool = False) -> None:
+    def __init__(
+        self, width: int, dropout: float = 0.0, eps: float = 1e-5, pre_norm: bool = False, *, bias: bool = True
+    ) -> None:
         super().__init__()
         self.dropout = Dropout(dropout)
-        self.norm = nn.LayerNorm(width, eps=eps)
+        self.norm: nn.Module = nn.LayerNorm(width, eps=eps, bias=bias)
         self.pre_norm = pre_norm
 
     def before(self, x_TD: Tensor) -> Tensor:
@@ -33,35 +34,53 @@ class AddNorm(nn.Module):
         return sum_TD if self.pre_norm else self.norm(sum_TD)
 
 
+class GatedGelu(nn.Module):
+    """GeGLU: the GELU of the first half of the columns, times the second half."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        values, gates = x.chunk(2, dim=-1)
+        return nn.functional.gelu(values) * gates
+
+
+_ACTIVATIONS: dict[str, type[nn.Module]] = {"relu": nn.ReLU, "gelu": nn.GELU, "geglu": GatedGelu}
+
+
 class FeedForward(nn.Module):
     """The position-wise feed-forward network: Linear, activation, Linear."""
 
-    def __init__(self, width: int, inner_width: int, activation: str = "relu") -> None:
+    def __init__(self, width: int, inner_width: int, activation: str = "relu", *, bias: bool = True) -> None:
         super().__init__()
-        if activation not in ("relu", "gelu"):
-            raise ConfigError(f"The feed-forward activation {activation!r} is not supported. Use relu or gelu.")
-        self.up = Linear(width, inner_width)
-        self.activation = nn.ReLU() if activation == "relu" else nn.GELU()
-        self.down = Linear(inner_width, width)
+        if activation not in _ACTIVATIONS:
+            raise ConfigError(f"The feed-forward activation {activation!r} is not supported. Use relu, gelu or geglu.")
+        self.up = Linear(width, 2 * inner_width if activation == "geglu" else inner_width, bias)
+        self.activation = _ACTIVATIONS[activation]()
+        self.down = Linear(inner_width, width, bias)
 
     def forward(self, x_TD: Tensor) -> Tensor:
         return self.down(self.activation(self.up(x_TD)))
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, config: EncoderConfig, pre_norm: bool = False) -> None:
+    def __init__(self, config: EncoderConfig, pre_norm: bool = False, *, bias: bool = True) -> None:
         super().__init__()
-        self.attention = MultiHeadAttention(config.width, config.heads, config.attention_dropout)
-        self.after_attention = AddNorm(config.width, config.dropout, config.eps, pre_norm)
-        self.feed_forward = FeedForward(config.width, config.inner_width, config.activation)
-        self.after_feed_forward = AddNorm(config.width, config.dropout, config.eps, pre_norm)
+        self.attention = MultiHeadAttention(config.width, config.heads, config.attention_dropout, bias=bias)
+        self.after_attention = AddNorm(config.width, config.dropout, config.eps, pre_norm, bias=bias)
+        self.feed_forward = FeedForward(config.width, config.inner_width, config.activation, bias=bias)
+        self.after_feed_forward = AddNorm(config.width, config.dropout, config.eps, pre_norm, bias=bias)
 
-    def forward(self, x_TD: Tensor, layout: Layout, queries: Tensor | None = None) -> Tensor:
+    def forward(self, x_TD: Tensor, layout: Sequences, queries: Tensor | None = None) -> Tensor:
         """Return the output for each row of `x_TD`, or only for `queries`, a subset of those rows."""
         before = self.after_attention.before
         update = self.attention(before(x_TD), layout, None if queries is None else before(queries))
         x = self.after_attention(x_TD if queries is None else queries, update)
         return self.after_feed_forward(x, self.feed_forward(self.after_feed_forward.before(x)))
+
+
+class Queries(NamedTuple):
+    """The packed rows whose outputs are wanted, and the layout in which only they attend."""
+
+    rows_R: Tensor
+    layout: Sequences
 
 
 class Encoder(nn.Module):
@@ -73,20 +92,11 @@ class Encoder(nn.Module):
 
     def forward(self, x_TD: Tensor, lengths: Sequence[int]) -> Tensor:
         """Return (T, D): each token's last hidden state."""
-        layout = Layout.of(lengths, device=x_TD.device)
-        for layer in self.layers:
-            x_TD = layer(x_TD, layout)
-        return x_TD
+        return self.run(x_TD, Layout.of(lengths, device=x_TD.device))
 
-    def at(self, x_TD: Tensor, lengths: Sequence[int], rows_R: Tensor, counts: Sequence[int]) -> Tensor:
-        """Return (R, D): the output at `rows_R`, `counts[b]` of them in sequence b. The last layer skips the rest."""
+    def run(self, x_TD: Tensor, layout: Sequences, only: Queries | None = None) -> Tensor:
+        """Return the last hidden states: (T, D), or (R, D) if the last layer is to compute `only` some rows."""
         *lower, last = self.layers
-        layout = Layout.of(lengths, device=x_TD.device)
         for layer in lower:
             x_TD = layer(x_TD, layout)
-        return last(x_TD, Layout.of(lengths, counts, device=x_TD.device), x_TD.index_select(0, rows_R))
-
-    def first(self, x_TD: Tensor, lengths: Sequence[int]) -> Tensor:
-        """Return (B, D): the output at each sequence's first token."""
-        starts_B = torch.tensor([0, *accumulate(lengths[:-1])], device=x_TD.device)
-        return self.at(x_TD, lengths, starts_B, [1] * len(lengths))
+        return last(x_TD, layout) if only is None else last(x_TD, only.layout, x_TD.index_select(0, only.rows_R))

@@ -43,7 +43,7 @@ def _inspect_checkpoint(path: Path) -> dict[str, Any]:
     with folder.reading(path):
         if task := imported_task(base):
             return {"model": str(path), **describe_imported(base, task)}
-    network = message("network-bert-with", size=describe_shape(base.config))
+    network = message("network-bert-with", family=base.config.family_name, size=describe_shape(base.config))
     return {"model": str(path), "task": Pretrain.name, "network": network, "vocabulary": base.tokenizer.size}
 
 

@@ -31,9 +31,12 @@ from addnorm.pipeline.profiles.base import DataProfile
 from addnorm.pipeline.profiles.labelled import LabelledProfile
 from addnorm.pipeline.source import Source
 from addnorm.pipeline.training import training_module, with_schedule
+from addnorm.store.bases import Base, open_base
 from addnorm.store.checkpoint import SavedRun
+from addnorm.store.families import TRAINED_LENGTH
 from addnorm.store.folder import TOKENIZER
-from addnorm.stored import parse
+from addnorm.store.hf_tokenizer import read_bert_tokenizer
+from addnorm.stored import entry, parse
 from addnorm.tabular import schema
 from addnorm.tabular.columns import ColumnRules, type_columns
 from addnorm.tabular.features import Features
@@ -111,7 +114,7 @@ def saved_settings(saved: SavedRun) -> Settings:
 
 
 def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:
-    plan, dataset = _profile(source, saved.format).make_plan()
+    plan, dataset = _profile(replace(source, base_opener=_base_before_6), saved.format).make_plan()
     if _fingerprint(plan, dataset) != saved.fingerprint:
         raise DataChanged
     schedule = parse(saved.schedule, Schedule)
@@ -119,6 +122,16 @@ def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:
         epochs = training_module(plan, dataset).size.epochs(schedule.recipe)
         plan = replace(plan, spec=plan.spec.with_dropout_for(epochs, plan.settings))
     return with_schedule(plan, dataset, schedule), dataset
+
+
+def _base_before_6(name: str) -> Base:
+    """Open a base as before format 6: always with BERT's own tokenizer, and never as a sentence encoder."""
+    base = open_base(name)
+    if base.is_ours or not base.tokenizer.is_wordpiece:
+        return base
+    config = replace(base.config, pooling="cls", sentence_encoder=False, unit_length=False)
+    length = entry(base.hf_config, TRAINED_LENGTH, int, config.max_positions)
+    return replace(base, config=config, tokenizer=read_bert_tokenizer(base.source), trained_length=length)
 
 
 def _without_later_fields(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reading the user's data for one run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from addnorm.config import Settings
@@ -7,6 +8,7 @@ from addnorm.errors import DataError
 from addnorm.io.lines import is_lines, read_aligned
 from addnorm.io.read import Data, read_table
 from addnorm.io.table import Table
+from addnorm.store.bases import Base, open_base
 from addnorm.tabular.totals import without_totals
 from addnorm.tasks.choice import named_task
 from addnorm.tasks.translate import translation_flag
@@ -23,6 +25,12 @@ class Source:
     settings: Settings
     on_cpu: bool
     clock: Clock = field(default_factory=Clock)
+    base_opener: Callable[[str], Base] = open_base
+
+    def open_base(self, name: str) -> Base:
+        """Open a base model. Downloading does not count against the time budget."""
+        with self.clock.paused():
+            return self.base_opener(name)
 
 
 def read_training_table(data: Data, settings: Settings) -> Table:

@@ -1,4 +1,4 @@
-"""Opening a pretrained BERT (a "base") from the hub, a Hugging Face folder or a model folder, without torch."""
+"""Opening a pretrained encoder (a "base") from the hub, a Hugging Face folder or a model folder, without torch."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -12,11 +12,17 @@ from addnorm.files import read_json, user_path
 from addnorm.shapes import SIZES, BertConfig
 from addnorm.store import folder
 from addnorm.store.bundle import is_bundle
-from addnorm.store.hf_names import TRAINED_LENGTH, config_from_hf
+from addnorm.store.families import TRAINED_LENGTH, architectures_of, config_from_hf
 from addnorm.store.hf_tokenizer import read_hf_tokenizer
 from addnorm.store.hub import Repository
+from addnorm.store.sentence_encoders import read_sentence_encoder
 from addnorm.stored import entry, parse
 from addnorm.text.tokenizer import Tokenizer
+
+_WEIGHT_FILES = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,13 @@ class Base:
         with folder.reading(self.name):
             return self._weight_files
 
-    def config_for(self, settings: Settings, *, pairs: bool) -> BertConfig:
+    @property
+    def takes_sentence_pairs(self) -> bool:
+        """Whether pre-training can include next-sentence prediction, which needs BERT's template and segments."""
+        config, template = self.config, self.tokenizer.template
+        return config.predicts_next_sentence and config.segments > 1 and len(template.between) == template.segment == 1
+
+    def config_for(self, settings: Settings) -> BertConfig:
         """Return the config with the layers that `settings` keeps. Refuse settings that exceed the checkpoint."""
         config = self.config
         layers = given_or(settings.layers, config.layers)
@@ -62,8 +74,6 @@ class Base:
         for flag, (asked, limit, what) in limits.items():
             if asked is not None and asked > limit:
                 raise ConfigError(f"{flag} {asked} is more than the {limit} {what}. Give {limit} or less.")
-        if pairs and config.segments < 2:
-            raise ConfigError(f"{self.name} has no second segment, so it cannot take pairs. Choose another base.")
         return replace(config, layers=layers)
 
 
@@ -79,13 +89,24 @@ def _open_ours(source: Repository) -> Base:
     return Base(source, config, tokenizer, trained_length, is_ours=True, lr_factor=10 / 3 if by_muon else 1.0)
 
 
+def _open_checkpoint(source: Repository, hf_config: dict[str, Any]) -> Base:
+    config, tokenizer = config_from_hf(hf_config, source.name), read_hf_tokenizer(source)
+    trained_length = entry(hf_config, TRAINED_LENGTH, int, config.max_positions)
+    # A sentence encoder is saved with no head. The hub is not asked about other models, which then open offline.
+    is_bare = all(name.endswith("Model") for name in architectures_of(hf_config))
+    is_pretrained = not any(name.endswith(("Classification", "Answering")) for name in architectures_of(hf_config))
+    if (is_bare or (is_pretrained and source.folder.is_dir())) and (sentences := read_sentence_encoder(source)):
+        config, tokenizer = sentences.applied_to(config), tokenizer.lowercased() if sentences.lowercase else tokenizer
+        trained_length = min(trained_length, sentences.max_length or trained_length)
+    return Base(source, config, tokenizer, trained_length, hf_config=hf_config)
+
+
 def _weight_files(source: Repository) -> list[Path]:
-    file = source.first("model.safetensors", "model.safetensors.index.json")
+    file = source.first(*_WEIGHT_FILES)
     if file is None:
         raise ModelError(
-            f"{source.name} has no model.safetensors. A pytorch_model.bin is a pickle, which can run code, so addnorm "
-            "never opens one. If you trust it, load it with transformers, call save_pretrained on the model and its "
-            "tokenizer, and give that folder as --base."
+            f"{source.name} has neither model.safetensors nor pytorch_model.bin. Add its PyTorch weights, or choose "
+            "another base."
         )
     if file.suffix != ".json":
         return [file]
@@ -97,8 +118,10 @@ def is_checkpoint(path: Path) -> bool:
     """Return whether `path` is a Hugging Face checkpoint's folder or looks like a hub name."""
     if path.exists():
         return (path / "config.json").is_file() and not folder.is_model(path)
-    # Only `owner/name` and Google's `bert-...` count, so that a mistyped folder is not looked up on the hub.
-    is_name = re.fullmatch(r"bert-[\w.-]+|\w[\w.-]*/[\w.-]+", path.as_posix(), re.ASCII)
+    # Only `owner/name` and old names such as `bert-...` count, so that a mistyped folder is not looked up on the hub.
+    is_name = re.fullmatch(
+        r"(bert|distilbert|roberta|xlm-roberta)-[\w.-]+|\w[\w.-]*/[\w.-]+", path.as_posix(), re.ASCII
+    )
     return bool(is_name) and not folder.run_folder(path).exists() and not Path(path.parts[0]).exists()
 
 
@@ -116,9 +139,7 @@ def open_base(name: str) -> Base:
         config_file = source.first("config.json")
         if config_file is None:
             raise ModelError(
-                f"{name} has no config.json. Check the name: give a Hugging Face BERT, by folder or hub name, or an "
-                "addnorm text model."
+                f"{name} has no config.json. Check the name: give a Hugging Face encoder, by folder or hub name, or "
+                "an addnorm text model."
             )
-        config = config_from_hf(hf_config := parse(read_json(config_file), dict), name)
-        trained_length = entry(hf_config, TRAINED_LENGTH, int, config.max_positions)
-        return Base(source, config, read_hf_tokenizer(source), trained_length, hf_config=hf_config)
+        return _open_checkpoint(source, parse(read_json(config_file), dict))

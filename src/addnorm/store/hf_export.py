@@ -1,23 +1,29 @@
-"""Writing a BERT as a folder that `transformers` loads."""
+"""Writing an encoder as a folder that `transformers` loads."""
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from addnorm.files import read_json, write_json, write_text
+from addnorm.files import read_json, write_json
+from addnorm.messages import message
+from addnorm.notices import notify
 from addnorm.shapes import BertConfig
-from addnorm.store import folder
-from addnorm.store.hf_names import config_to_hf, hf_weight_names
+from addnorm.store import folder, sentence_encoders
+from addnorm.store.families import FAMILIES
+from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
+from addnorm.store.hf_tokenizer import write_hf_tokenizer
 from addnorm.text.tokenizer import Tokenizer
 from addnorm.version import __version__
 
 _FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "vocab.txt")
 _MARK = "addnorm_version"
+_GAIN = 1000.0  # See `_with_mean_layer`.
 
 
 def _is_export(path: Path) -> bool:
@@ -26,23 +32,20 @@ def _is_export(path: Path) -> bool:
     return False
 
 
-def _write_tokenizer(tokenizer: Tokenizer, max_length: int, draft: Path) -> None:
-    saved = json.loads(tokenizer.to_text())
-    normalizer, vocab = saved["normalizer"], saved["model"]["vocab"]
-    roles = {"unk": tokenizer.unk_id, "cls": tokenizer.cls_id, "sep": tokenizer.sep_id}
-    config = {
-        "tokenizer_class": "BertTokenizer",
-        "do_lower_case": normalizer["lowercase"],
-        "strip_accents": normalizer["strip_accents"],
-        "tokenize_chinese_chars": normalizer["handle_chinese_chars"],
-        "model_max_length": max_length,
-        "mask_token": tokenizer.mask_token,
-        **{f"{role}_token": tokenizer.token(place) for role, place in roles.items()},
-    }
-    write_text(draft / "tokenizer.json", tokenizer.to_text())
-    write_json(draft / "tokenizer_config.json", config)
-    lines = (tokenizer.token(place) + "\n" for place in range(max(vocab.values()) + 1))
-    (draft / "vocab.txt").write_bytes("".join(lines).encode())
+def _with_mean_layer(weights: Mapping[str, Tensor], config: BertConfig) -> dict[str, Tensor]:
+    """Add a layer that gives every token, and so [CLS], the normalised mean of the states.
+
+    With queries and keys of zero, attention takes the mean. The residual connection cannot be switched off, so it is
+    made negligible: the layer's input is divided by `_GAIN`, and its values and outputs are each multiplied by it.
+    """
+    last, new = (f"bert.encoder.layers.{place}." for place in (config.layers - 1, config.layers))
+    added = {name.replace(last, new): torch.zeros_like(value) for name, value in weights.items() if last in name}
+    added[f"{new}attention.qkv.weight"][2 * config.width :].fill_diagonal_(_GAIN)
+    added[f"{new}attention.out.weight"].fill_diagonal_(_GAIN)
+    for norm in ("after_attention", "after_feed_forward"):
+        added[f"{new}{norm}.norm.weight"].fill_(1)
+    smaller = {name: value / _GAIN for name, value in weights.items() if name.startswith(f"{last}after_feed_forward")}
+    return {**weights, **smaller, **added}
 
 
 def write_hf(
@@ -51,19 +54,34 @@ def write_hf(
     config: BertConfig,
     tokenizer: Tokenizer,
     *,
+    head: str,
     max_length: int,
     extras: Mapping[str, Any],
     overwrite: bool,
 ) -> None:
-    """Write a Hugging Face folder. `weights` have addnorm's names; `extras` are added to config.json."""
+    """Write a Hugging Face folder. `weights` have addnorm's names; `extras` are added to config.json.
+
+    `head` is the end of the name of the transformers class that loads the folder, such as `ForMaskedLM`.
+    """
     folder.check_destination(out, overwrite, _is_export)
-    theirs = {
+    family = FAMILIES[config.family]
+    if head == SEQUENCES and config.pooling == "mean" and not family.pools_by_mean:
+        notify(message("hf-mean-layer"))
+        weights, config = _with_mean_layer(weights, config), replace(config, layers=config.layers + 1)
+    theirs = {  # Where ModernBERT's pooler and masked LM head share a name, the head comes later and wins.
         part_name: part.detach().cpu().contiguous()
         for name, value in weights.items()
-        for part_name, part in zip(hf_weight_names(name), value.chunk(len(hf_weight_names(name))), strict=True)
+        if (names := family.weight_names(name, head))
+        for part_name, part in zip(names, value.chunk(len(names)), strict=True)
     }
-    padding = {"pad_token_id": tokenizer.vocab.get("[PAD]", 0)}
-    with folder.writing_folder(out, _FILES) as draft:
-        write_json(draft / "config.json", {**config_to_hf(config), **padding, **extras, _MARK: __version__})
-        _write_tokenizer(tokenizer, max_length, draft)
+    described = {"pad_token_id": tokenizer.role_id("pad") or 0, **family.write_settings(config), **extras}
+    described |= {"architectures": [family.class_prefix + head], _MARK: __version__}
+    if config.family == "modernbert":  # Its config's own defaults may lie outside a smaller vocabulary.
+        described |= {f"{role}_token_id": tokenizer.cls_id for role in ("bos", "cls")}
+        described |= {f"{role}_token_id": tokenizer.sep_id for role in ("eos", "sep")}
+    with folder.writing_folder(out, (*_FILES, *sentence_encoders.FILES)) as draft:
+        write_json(draft / "config.json", described)
+        write_hf_tokenizer(tokenizer, max_length, config.segments > 1, draft)
+        if config.sentence_encoder and head not in (SEQUENCES, TOKENS, ANSWERS):
+            sentence_encoders.write_sentence_encoder(config, max_length, draft)
         save_file(theirs, draft / "model.safetensors", metadata={"format": "pt"})

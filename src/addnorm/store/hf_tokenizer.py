@@ -1,17 +1,20 @@
-"""A Hugging Face checkpoint's tokenizer, with the settings that `transformers` would give it."""
+"""Reading and writing a Hugging Face checkpoint's tokenizer, with the settings that `transformers` would give it."""
 
+import json
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken
+import tokenizers
+from tokenizers import AddedToken, decoders, models, pre_tokenizers, processors
 
 from addnorm.errors import ModelError
-from addnorm.files import read_json
+from addnorm.files import read_json, write_json, write_text
 from addnorm.store.hub import Repository
-from addnorm.stored import entry, parse
+from addnorm.stored import DamagedFile, entry, parse
 from addnorm.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+_AS_SAVED = ("PreTrainedTokenizerFast", "TokenizersBackend")  # These classes take tokenizer.json as it is.
 
 
 def read_vocab(path: Path) -> dict[str, int]:
@@ -20,27 +23,55 @@ def read_vocab(path: Path) -> dict[str, int]:
     return {line.removesuffix("\r"): place for place, line in enumerate(lines)}
 
 
-def _refuse(source: Repository, kind: str) -> ModelError:
-    return ModelError(
-        f"{source.name} uses a {kind} tokenizer; addnorm implements BERT's WordPiece. Choose another base."
-    )
+def _read_config(source: Repository) -> dict[str, Any]:
+    file = source.first("tokenizer_config.json", optional=True)
+    return parse(read_json(file), dict) if file else {}
 
 
 def read_hf_tokenizer(source: Repository) -> Tokenizer:
-    config_file = source.first("tokenizer_config.json", optional=True)
-    config: dict[str, Any] = parse(read_json(config_file), dict) if config_file else {}
+    """Return the checkpoint's tokenizer.json unchanged, unless it is BERT's or the checkpoint has only older files."""
+    config = _read_config(source)
     if any(kind in (named := config.get("tokenizer_class") or "") for kind in ("Japanese", "RoFormer")):
-        raise _refuse(source, named)  # These tokenizers first split words with a dictionary.
-    file = source.first("tokenizer.json", "vocab.txt")
+        raise ModelError(
+            f"{source.name} uses a {named} tokenizer, which first splits words with a dictionary of its own. "
+            "Choose another base."
+        )
+    file = source.first("tokenizer.json", "vocab.txt", "vocab.json")
     if file is None:
-        raise ModelError(f"{source.name} has neither tokenizer.json nor vocab.txt. Add its tokenizer files.")
+        raise ModelError(
+            f"{source.name} has no tokenizer.json, vocab.txt or vocab.json. Add its tokenizer files. If it has only a "
+            "SentencePiece model, load its tokenizer with transformers and call save_pretrained."
+        )
+    if file.name == "vocab.json":
+        return _read_byte_level(source, file, config)
+    if file.name == "tokenizer.json":
+        tokenizer = Tokenizer(file.read_text(encoding="utf-8"))
+        if not tokenizer.is_wordpiece or named in _AS_SAVED:
+            return tokenizer
+    return read_bert_tokenizer(source)
 
+
+def _read_byte_level(source: Repository, vocab: Path, config: dict[str, Any]) -> Tokenizer:
+    """Build RoBERTa's tokenizer from vocab.json and merges.txt."""
+    try:
+        backend = tokenizers.Tokenizer(models.BPE.from_file(str(vocab), str(source.first("merges.txt"))))
+    except Exception as error:  # The library raises no narrower type.
+        raise DamagedFile(f"vocab.json and merges.txt: {error}") from None
+    ends: Any = [(token, entry(backend.get_vocab(), token)) for token in ("</s>", "<s>")]
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(config.get("add_prefix_space")))
+    backend.post_processor, backend.decoder = processors.RobertaProcessing(*ends), decoders.ByteLevel()
+    backend.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", AddedToken("<mask>", lstrip=True)])
+    return Tokenizer(backend.to_str())
+
+
+def read_bert_tokenizer(source: Repository) -> Tokenizer:
+    """Build BERT's tokenizer around the checkpoint's vocabulary. As in transformers, tokenizer_config.json decides."""
+    config, file = _read_config(source), source.first("tokenizer.json", "vocab.txt")
+    assert file
     normalizer: dict[str, Any] = {}
     if file.name == "tokenizer.json":
         saved = read_json(file)
         model = entry(saved, "model", dict)
-        if "continuing_subword_prefix" not in model or "merges" in model:
-            raise _refuse(source, model.get("type", "SentencePiece"))
         vocab, added = entry(model, "vocab", dict[str, int]), entry(saved, "added_tokens", list[dict[str, Any]])
         normalizer = entry(saved, "normalizer", dict[str, Any] | None) or {}
     else:
@@ -66,4 +97,26 @@ def read_hf_tokenizer(source: Repository) -> Tokenizer:
             AddedToken(**{key: token[key] for key in _TOKEN_FIELDS if key in token})
             for token in sorted(added, key=lambda token: entry(token, "id", int))
         ],
+    )
+
+
+def write_hf_tokenizer(tokenizer: Tokenizer, max_length: int, has_segments: bool, folder: Path) -> None:
+    roles = {role: tokenizer.role_id(role) for role in SPECIAL_TOKENS}
+    config: dict[str, Any] = {f"{role}_token": tokenizer.token(at) for role, at in roles.items() if at is not None}
+    if tokenizer.is_berts:
+        saved = json.loads(tokenizer.to_text())
+        normalizer, size = saved["normalizer"], max(saved["model"]["vocab"].values()) + 1
+        config |= {
+            "tokenizer_class": "BertTokenizer",
+            "do_lower_case": normalizer["lowercase"],
+            "strip_accents": normalizer["strip_accents"],
+            "tokenize_chinese_chars": normalizer["handle_chinese_chars"],
+        }
+        (folder / "vocab.txt").write_bytes("".join(tokenizer.token(place) + "\n" for place in range(size)).encode())
+    else:
+        config["tokenizer_class"] = _AS_SAVED[0]
+    inputs = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
+    write_text(folder / "tokenizer.json", tokenizer.to_text())
+    write_json(
+        folder / "tokenizer_config.json", {**config, "model_input_names": inputs, "model_max_length": max_length}
     )

@@ -20,7 +20,7 @@ def _download_failed(name: str, error: Exception) -> ModelError:
     return ModelError(
         f"{name} is not a folder here, and could not be downloaded ({cause}). Check the name. If huggingface.co is "
         "out of reach, set the HF_ENDPOINT environment variable to a mirror, or copy the model's config.json, "
-        "model.safetensors, vocab.txt and tokenizer_config.json into a local folder and give that folder instead."
+        "weights and tokenizer files into a local folder and give that folder instead."
     )
 
 

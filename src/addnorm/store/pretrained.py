@@ -1,6 +1,7 @@
 """Loading a pretrained checkpoint's weights into addnorm's networks."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import torch
@@ -9,81 +10,118 @@ from torch import Tensor, nn
 from addnorm.errors import ModelError, listing
 from addnorm.files import PathLike
 from addnorm.messages import lookup, message
-from addnorm.nn.bert import Bert, initialise
+from addnorm.nn.backbones import build_backbone
+from addnorm.nn.backbones.base import Backbone, initialise
 from addnorm.nn.heads import BertPretrainer
 from addnorm.notices import notify
 from addnorm.shapes import BertConfig
 from addnorm.store import folder
 from addnorm.store.bases import Base, open_base
-from addnorm.store.hf_names import hf_weight_names, normalise_hf_name
-from addnorm.store.weights import build_with_weights, read_weights
+from addnorm.store.families import FAMILIES, config_from_hf
+from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
+from addnorm.store.weights import build_with_weights, read_pickled_weights, read_weights
 from addnorm.text.tokenizer import Tokenizer
 
 HEADS = ("mlm", "nsp")
+_POOLER = "bert.pooler."
 
 
 class _SavedWeights:
-    """A pretrained checkpoint's weights, looked up by addnorm's names. `take` removes the weights that it returns."""
+    """A pretrained checkpoint's weights, looked up by addnorm's names."""
 
     def __init__(self, base: Base) -> None:
-        self._base = base
-        found = {name: value for file in base.fetch_weights() for name, value in read_weights(file).items()}
-        self._found = found if base.is_ours else {normalise_hf_name(name): value for name, value in found.items()}
-        if "cls.predictions.decoder.bias" in self._found:
-            self._found.setdefault("cls.predictions.bias", self._found["cls.predictions.decoder.bias"])
+        self.base, self._family = base, FAMILIES[base.config.family]
+        self._found: dict[str, Tensor] = {}
+        for file in base.fetch_weights():
+            self._found |= (read_pickled_weights if file.suffix == ".bin" else read_weights)(file)
+        self.head = ""  # The kind of fine-tuned head whose names the checkpoint uses.
+        if not base.is_ours:
+            self._found = {self._family.normalise(name): value for name, value in self._found.items()}
+            if (bias := self._found.get(f"{self._family.decoder}.bias")) is not None:
+                self._found.setdefault(self._parts("mlm.bias")[0], bias)
+            names = {kind: self._family.weight_names("head.weight", kind)[0] for kind in (SEQUENCES, TOKENS, ANSWERS)}
+            self.head = next((kind for kind, name in names.items() if name in self._found), "")
 
     def _parts(self, name: str) -> list[str]:
-        return [name] if self._base.is_ours else hf_weight_names(name)
+        return [name] if self.base.is_ours else self._family.weight_names(name, self.head)
 
     def has(self, name: str) -> bool:
-        return all(part in self._found for part in self._parts(name))
+        return bool(parts := self._parts(name)) and all(part in self._found for part in parts)
+
+    @property
+    def has_pooler(self) -> bool:
+        return self.has(f"{_POOLER}weight") or self.has(f"{_POOLER}dense.weight")
 
     @property
     def is_fine_tuned(self) -> bool:
-        return any(name.startswith(("head.", "classifier.", "qa_outputs.")) for name in self._found)
+        return any(name.startswith("head.") for name in self._found) if self.base.is_ours else bool(self.head)
 
     @property
     def is_untied(self) -> bool:
-        decoder = self._found.get("cls.predictions.decoder.weight")
-        return decoder is not None and not decoder.equal(self._found["bert.embeddings.word_embeddings.weight"])
+        decoder = self._found.get(f"{self._family.decoder}.weight")
+        return decoder is not None and not decoder.equal(self._found[self._parts("bert.embeddings.tokens.weight")[0]])
 
     def take(self, names: Iterable[str]) -> dict[str, Tensor]:
+        """Return copies of these weights in fp32, and release the stored ones."""
         wanted = {name: self._parts(name) for name in names}
         if missing := [part for parts in wanted.values() for part in parts if part not in self._found]:
             raise ModelError(
-                f"{self._base.name} lacks the weights {listing(missing, 3)}. Download it again, or choose another."
+                f"{self.base.name} lacks the weights {listing(missing, 3)}. Download it again, or choose another."
             )
-        return {name: torch.cat([self._found.pop(part).float() for part in parts]) for name, parts in wanted.items()}
+        weights, uses = {}, Counter(part for parts in wanted.values() for part in parts)
+        for name, parts in wanted.items():
+            weights[name] = torch.cat([self._found[part].float() for part in parts])
+            uses.subtract(parts)
+            for part in (part for part in parts if not uses[part]):
+                del self._found[part]
+        return weights
+
+
+def _new_pooler(pooler: nn.Module, is_identity: bool) -> dict[str, Tensor]:
+    for module in pooler.to_empty(device="cpu").modules():
+        if isinstance(module, nn.LayerNorm):
+            module.reset_parameters()
+        elif isinstance(module, nn.Linear):
+            initialise(module)
+            if is_identity:
+                nn.init.eye_(module.weight)
+    return pooler.state_dict(prefix=_POOLER)
 
 
 def _build(saved: _SavedWeights, config: BertConfig, heads: Mapping[str, bool]) -> BertPretrainer:
-    """Build a network from saved weights. Only the pooler may be missing; other heads and buffers are ignored."""
+    """Build a network from saved weights. Only the pooler may be missing; other heads and buffers are ignored.
+
+    A sentence encoder was trained without its pooler, so that starts as the identity and passes on the sentence vector.
+    """
+
+    def build() -> BertPretrainer:
+        return BertPretrainer(build_backbone(config), **heads)
+
     with torch.device("meta"):
-        names = list(BertPretrainer(Bert(config), **heads).state_dict())
-    weights: dict[str, Tensor] = {}
-    if not saved.has("bert.pooler.weight"):
-        weights |= nn.Linear(config.width, config.width).apply(initialise).state_dict(prefix="bert.pooler.")
-    weights |= saved.take(name for name in names if name not in weights)
-    return build_with_weights(lambda: BertPretrainer(Bert(config), **heads), weights)
+        empty = build()
+    is_identity = config.sentence_encoder and not saved.base.is_ours
+    weights = _new_pooler(empty.bert.pooler, is_identity) if is_identity or not saved.has_pooler else {}
+    return build_with_weights(build, weights | saved.take(name for name in empty.state_dict() if name not in weights))
 
 
-def load_encoder(base: Base, config: BertConfig) -> Bert:
+def load_encoder(base: Base, config: BertConfig) -> Backbone:
     """Load the pretrained encoder with `config`, which may have fewer layers or another dropout rate."""
     with folder.reading(base.name):
         saved = _SavedWeights(base)
         if saved.is_fine_tuned:
             notify(message("base-fine-tuned", name=base.name))
-        if not saved.has("bert.pooler.weight"):
+        if config.predicts_next_sentence and not (saved.has_pooler or config.sentence_encoder):
             notify(message("base-without-pooler", name=base.name))
         return _build(saved, config, {"mlm": False, "nsp": False}).bert
 
 
-def load_fine_tuned(base: Base, head: str, *, pooled: bool) -> tuple[dict[str, Tensor], Tensor, Tensor]:
-    """Return the encoder's weights and the head's weight and bias. If `pooled`, the checkpoint must have a pooler."""
+def load_fine_tuned(base: Base, head: str) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+    """Return the encoder's weights, and the weight and the bias of a head of the kind `head`."""
     saved = _SavedWeights(base)
-    weight, bias = saved.take([f"{head}.weight", f"{head}.bias"]).values()
-    if pooled and not saved.has("bert.pooler.weight"):
-        saved.take(["bert.pooler.weight"])  # Raises the error for missing weights.
+    saved.head = head
+    weight, bias = saved.take(["head.weight", "head.bias"]).values()
+    if head == SEQUENCES and not saved.has_pooler:
+        raise ModelError(f"{base.name} lacks the weights of its pooler. Download it again, or choose another.")
     return _build(saved, base.config, {"mlm": False, "nsp": False}).state_dict(), weight, bias
 
 
@@ -93,7 +131,8 @@ def load_pretrainer(base: Base, config: BertConfig) -> BertPretrainer:
         saved = _SavedWeights(base)
         if saved.is_fine_tuned:
             notify(message("base-encoder-only", name=base.name))
-        heads = {"mlm": saved.has("mlm.dense.weight"), "nsp": saved.has("nsp.weight") and saved.has("bert.pooler.bias")}
+        has_mlm = saved.has("mlm.dense.weight") and saved.has("mlm.bias")
+        heads = {"mlm": has_mlm, "nsp": saved.has("nsp.weight") and saved.has_pooler}
         if heads["mlm"] and saved.is_untied:
             notify(message("head-untied", name=base.name))
             heads["mlm"] = False
@@ -107,7 +146,11 @@ def warn_if_untrained(network: BertPretrainer, head: str, name: str) -> None:
         notify(message("head-untrained", name=name, head=lookup("head-name", head)))
 
 
-def load_bert(name: PathLike) -> tuple[Bert, Tokenizer]:
-    """Load a BERT, in evaluation mode, and its tokenizer, from a hub name or a folder."""
+def load_bert(name: PathLike) -> tuple[Backbone, Tokenizer]:
+    """Load an encoder, in evaluation mode, and its tokenizer, from a hub name or a folder.
+
+    A Hugging Face checkpoint is loaded as transformers does, with its stored pooler even if it is a sentence encoder.
+    """
     base = open_base(os.fspath(name))
-    return load_encoder(base, base.config), base.tokenizer
+    config = base.config if base.is_ours else config_from_hf(base.hf_config, base.name)
+    return load_encoder(base, config), base.tokenizer

@@ -1,5 +1,6 @@
-"""Saving and loading network weights as safetensors files."""
+"""Saving and loading network weights. addnorm writes only safetensors, and reads a pickle only for a base model."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -8,6 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from addnorm.errors import ModelError
 from addnorm.train.state import require_shapes
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -19,6 +21,25 @@ def write_weights(network: nn.Module, path: Path) -> None:
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     return load_file(path, backend="pread")  # Not memory-mapped, so the file can be replaced.
+
+
+def read_pickled_weights(path: Path) -> dict[str, Tensor]:
+    """Read a pytorch_model.bin with PyTorch's restricted unpickler, which builds tensors and runs no code."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            weights = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, MemoryError):
+        raise
+    except Exception:  # A refused or broken pickle raises many types, some with advice to load it unsafely.
+        weights = None
+    if not (
+        isinstance(weights, dict) and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in weights.items())
+    ):
+        raise ModelError(
+            f"{path} is damaged, or holds something other than named tensors. Such a file could run code, so addnorm "
+            "does not open it. Download it again, or choose a base that has model.safetensors."
+        )
+    return weights
 
 
 def build_with_weights(build: Callable[[], Network], weights: Mapping[str, Tensor]) -> Network:

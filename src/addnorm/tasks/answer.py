@@ -154,7 +154,7 @@ class Answer(SpanTask):
     def _candidates(self, document: Document, first: int, end: int, probs_C2: Floats) -> Iterator[Span]:
         """Yield the likeliest spans of the window that covers the document's tokens `first:end`."""
         starts_S, ends_E = document.offsets[first:end].T
-        may_begin = np.append(document.begins_word | (not self.whole_words), True)[first : end + 1]
+        may_begin = np.append(document.boundaries(self.whole_words), True)[first : end + 1]
         probs_SE = np.outer(probs_C2[:, 0] * may_begin[:-1], probs_C2[:, 1] * may_begin[1:])
         probs = (np.triu(probs_SE) * (ends_E - starts_S[:, None] <= self.longest)).ravel()
         count = min(len(probs), self.n_best + _SPARE_CANDIDATES)

@@ -177,7 +177,7 @@ class Tag(SpanTask):
     def _units(self, document: Document) -> tuple[Rows, Rows, Rows]:
         """Return each unit's first token, which carries its tag, and its start and exclusive end in characters."""
         tokens = len(document.offsets)
-        firsts_U = np.flatnonzero(document.begins_word) if self.whole_words else np.arange(tokens)
+        firsts_U = np.flatnonzero(document.boundaries(self.whole_words))
         lasts_U = np.append(firsts_U, tokens)[1:] - 1
         return firsts_U, document.offsets[firsts_U, 0].astype(int), document.offsets[lasts_U, 1].astype(int)
 

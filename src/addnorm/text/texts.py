@@ -22,8 +22,13 @@ def _lines_of(path: Path, settings: Settings) -> list[str]:
     return lines.split("\n")
 
 
-def read_texts(data: Data, settings: Settings, usual: Sequence[str] = ()) -> tuple[Table, list[str]]:
-    """Return the table and its texts, from `--column`, else the sole name in `usual`, else the only text column."""
+def read_texts(
+    data: Data, settings: Settings, usual: Sequence[str] = (), *, column_is_optional: bool = False
+) -> tuple[Table, list[str]]:
+    """Return the table and its texts, from `--column`, else the sole name in `usual`, else the only text column.
+
+    With `column_is_optional`, `--column` applies only if the table has such a column, as suits a second file.
+    """
     if isinstance(data, str | os.PathLike):
         data = user_path(data)
         if os.path.isfile(data) and not is_table(data, settings):  # noqa: PTH113 (Path's raises on a very long name)
@@ -35,7 +40,8 @@ def read_texts(data: Data, settings: Settings, usual: Sequence[str] = ()) -> tup
         data = {"text": [row[0] for row in rows]}
     table = read_text_table(data, settings)
     known = match_name(usual[0], table.columns) if len(usual) == 1 else None
-    cells = table.strings(text_column(table, settings.column or known))
+    named = match_name(settings.column, table.columns) if settings.column and column_is_optional else settings.column
+    cells = table.strings(text_column(table, named or known))
     if cells.null_count():
         notify(message("rows-without-text", count=cells.null_count()))
     return table, cells.fill_null("").to_list()

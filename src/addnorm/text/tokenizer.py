@@ -1,11 +1,11 @@
-"""BERT's tokenizer: texts to WordPiece ids between [CLS] and [SEP], truncated to a maximum length."""
+"""An encoder's tokenizer: texts to token ids in the model's own template, truncated to a maximum length."""
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tokenizers
@@ -16,6 +16,7 @@ from addnorm.errors import ConfigError, ModelError
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.stored import DamagedFile
+from addnorm.text.offsets import Located, isolating_symbols, locate
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _CHUNK = 1024
@@ -79,8 +80,40 @@ def _post_processor(backend: tokenizers.Tokenizer, special: Mapping[str, str]) -
     return processors.TemplateProcessing(single="cls $A sep", pair="cls $A sep $B:1 sep:1", special_tokens=tokens)
 
 
+class Template(NamedTuple):
+    """The special tokens around one text or a pair: `cls text sep`, or `cls first between second sep`."""
+
+    cls_id: int
+    sep_id: int
+    between: tuple[int, ...]
+    segment: int  # The segment id of the second text.
+    between_first: int  # How many tokens of `between` still belong to segment 0.
+
+    @classmethod
+    def of(cls, backend: tokenizers.Tokenizer) -> Self:
+        """Read the template off an encoded pair, whichever kind of post-processor made it."""
+        ends, pair = backend.encode("").ids, backend.encode("a 0 的", "a 0 的")
+        sides = pair.sequence_ids
+        if len(ends) != 2 or 1 not in sides or sides[1] != 0 or sides[-2] != 1 or [pair.ids[0], pair.ids[-1]] != ends:
+            raise DamagedFile("tokenizer.json does not put one special token, such as [CLS] and [SEP], at each end")
+        middle = slice(1 + sides.count(0), sides.index(1))
+        return cls(ends[0], ends[1], tuple(pair.ids[middle]), pair.type_ids[-1], pair.type_ids[middle].count(0))
+
+    def specials(self, texts: int) -> int:
+        """Return the number of special tokens in a sequence of this many texts."""
+        return 2 + (texts - 1) * len(self.between)
+
+    def join(self, parts: Sequence[Sequence[int]]) -> tuple[list[int], int]:
+        """Return the sequence of these texts' tokens, and the number of its tokens in segment 0."""
+        ids = [self.cls_id, *parts[0]]
+        for part in parts[1:]:
+            ids += [*self.between, *part]
+        ids.append(self.sep_id)
+        return ids, 1 + len(parts[0]) + self.between_first if self.segment and len(parts) > 1 else len(ids)
+
+
 class Tokenizer:
-    """BERT's WordPiece tokenizer. Instances are immutable."""
+    """Any tokenizer.json of an encoder: WordPiece, byte-level BPE or SentencePiece. Instances are immutable."""
 
     def __init__(self, text: str) -> None:
         """Load the tokenizer from the content of a `tokenizer.json`, as `to_text` returns it."""
@@ -88,15 +121,29 @@ class Tokenizer:
             self._backend = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The library raises no narrower type.
             raise DamagedFile(f"tokenizer.json: {error}") from None
-        ends = self._backend.encode("").ids
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self.is_wordpiece = isinstance(self._backend.model, models.WordPiece)
         unknown = self._backend.token_to_id(getattr(self._backend.model, "unk_token", None) or "")
-        if len(ends) != 2 or unknown is None:
-            raise DamagedFile("tokenizer.json lacks [CLS], [SEP] or [UNK]")
-        self.cls_id, self.sep_id = ends
-        self.unk_id: int = unknown
+        if self.is_wordpiece and unknown is None:
+            raise DamagedFile("tokenizer.json lacks [UNK]")
+        self.template = Template.of(self._backend)
+        self.cls_id, self.sep_id = self.template.cls_id, self.template.sep_id
+        self.unk_id: int | None = self._special_named("unk") if unknown is None else unknown
         named = json.loads(self._backend.post_processor.__getstate__()).get("special_tokens", {})
-        self.mask_token: str = named.get(_MASK_ROLE, {}).get("tokens", [SPECIAL_TOKENS["mask"]])[0]
-        self.mask_id: int | None = self._backend.token_to_id(self.mask_token)
+        self.mask_id: int | None = named.get(_MASK_ROLE, {}).get("ids", [self._special_named("mask")])[0]
+        self.mask_token = SPECIAL_TOKENS["mask"] if self.mask_id is None else self.token(self.mask_id)
+
+    def _special_named(self, role: str) -> int | None:
+        """Return the id of a special token such as `[MASK]` or `<mask>`. tokenizer.json does not store their roles."""
+        specials = {self.token(place).strip("[]<>|").lower(): place for place in self.special_ids}
+        usual = self._backend.token_to_id(SPECIAL_TOKENS[role]) if self.is_wordpiece else None
+        return specials.get(role) if usual is None else usual
+
+    def role_id(self, role: str) -> int | None:
+        """Return the id of one of the `SPECIAL_TOKENS`, or None if the vocabulary has no such token."""
+        known = {"cls": self.cls_id, "sep": self.sep_id, "unk": self.unk_id, "mask": self.mask_id}
+        return known[role] if role in known else self._special_named(role)
 
     @classmethod
     def of(
@@ -127,6 +174,17 @@ class Tokenizer:
         return self._backend.to_str()
 
     @property
+    def is_berts(self) -> bool:
+        """Whether this is BERT's own tokenizer, which transformers can rebuild from a vocabulary and a few settings."""
+        backend = self._backend
+        return (
+            self.is_wordpiece
+            and isinstance(backend.normalizer, normalizers.BertNormalizer)
+            and isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+            and self.template[2:] == ((self.sep_id,), 1, 1)
+        )
+
+    @property
     def vocab(self) -> dict[str, int]:
         return self._backend.get_vocab()
 
@@ -137,33 +195,53 @@ class Tokenizer:
     def token(self, place: int) -> str:
         return self._backend.id_to_token(place) or f"[spare{place}]"
 
-    def words(self, text: str) -> list[str]:
-        """Normalise and pre-tokenise a text into WordPiece's input: words, Chinese characters and punctuation."""
-        split = self._backend.pre_tokenizer.pre_tokenize_str(self._backend.normalizer.normalize_str(text))
-        return [word for word, _ in split]
+    def spelling(self, place: int) -> str:
+        """Return a token as readable text. A WordPiece token keeps its ##; other tokens lose their space marker."""
+        if self.is_wordpiece:
+            return self.token(place)
+        return self._backend.decode([place], skip_special_tokens=False).strip() or self.token(place)
 
-    @property
+    def words(self, text: str) -> list[str]:
+        """Normalise and pre-tokenise a text. For BERT, this gives words, Chinese characters and punctuation."""
+        normalizer, splitter = self._backend.normalizer, self._backend.pre_tokenizer
+        text = normalizer.normalize_str(text) if normalizer else text
+        return [word for word, _ in splitter.pre_tokenize_str(text)] if splitter else text.split()
+
+    @cached_property
     def size(self) -> int:
         """The number of embedding rows that the vocabulary needs: the largest id plus one."""
         return max(self.vocab.values()) + 1
 
     @cached_property
-    def continues_word(self) -> NDArray[np.bool_]:
-        """A mask over the vocabulary: true for the tokens that continue a word, such as ##ing."""
-        inner = np.zeros(self.size, dtype=bool)
-        inner[[place for token, place in self.vocab.items() if token.startswith("##")]] = True
+    def _continues_word(self) -> NDArray[np.bool_]:
+        """A mask over a WordPiece vocabulary: true for the tokens that continue a word, such as ##ing."""
+        inner, prefix = np.zeros(self.size, dtype=bool), self._backend.model.continuing_subword_prefix
+        inner[[place for token, place in self.vocab.items() if token.startswith(prefix)]] = True
         return inner
 
     @property
     def loses_capitals(self) -> bool:
         """Whether the tokenizer keeps case although its vocabulary has no capitals, which makes `iPhone` an [UNK]."""
         known = self._backend.token_to_id
-        return not self._backend.normalizer.lowercase and known("a") is not None and known("A") is None
+        return self.is_wordpiece and self.words("A") == ["A"] and known("a") is not None and known("A") is None
+
+    def _changed(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Self:
+        """Return a copy whose tokenizer.json has the entries that `change` returns."""
+        saved = json.loads(self.to_text())
+        return type(self)(json.dumps(saved | change(saved)))
 
     def lowercased(self) -> Self:
-        saved = json.loads(self.to_text())
-        saved["normalizer"]["lowercase"] = True
-        return type(self)(json.dumps(saved))
+        def change(saved: dict[str, Any]) -> dict[str, Any]:
+            if "lowercase" in (normalizer := saved["normalizer"] or {}):
+                return {"normalizer": normalizer | {"lowercase": True}}
+            steps = [{"type": "Lowercase"}, *[normalizer] * bool(normalizer)]
+            return {"normalizer": {"type": "Sequence", "normalizers": steps}}
+
+        return self._changed(change)
+
+    def with_isolated_symbols(self) -> Self:
+        """Return a copy in which no token reaches across a Chinese character, a punctuation mark or an emoji."""
+        return self._changed(lambda saved: {"pre_tokenizer": isolating_symbols(saved["pre_tokenizer"])})
 
     def lowercased_if_needed(self, name: str) -> Self:
         """Return the tokenizer for new training or scoring: lower-cased, with a notice, if `loses_capitals`."""
@@ -174,10 +252,13 @@ class Tokenizer:
 
     def extended(self, tokens: Sequence[str], first_id: int) -> Self:
         """Return a copy with `tokens` added from `first_id` on. Unused ids below `first_id` get placeholder tokens."""
-        saved = json.loads(self.to_text())
-        spare = {f"[spare{place}]": place for place in range(self.size, first_id)}
-        saved["model"]["vocab"] = self.vocab | spare | {token: first_id + n for n, token in enumerate(tokens)}
-        return type(self)(json.dumps(saved))
+        new = [*(f"[spare{place}]" for place in range(self.size, first_id)), *tokens]
+        if self.is_wordpiece:
+            vocab = self.vocab | {token: place for place, token in enumerate(new, self.size)}
+            return self._changed(lambda saved: {"model": saved["model"] | {"vocab": vocab}})
+        backend = tokenizers.Tokenizer.from_str(self.to_text())
+        backend.add_tokens(new)
+        return type(self)(backend.to_str())
 
     def with_usual_mask(self) -> Self:
         """Return a copy that does not name its mask token, as tokenizers were stored up to format 5."""
@@ -200,19 +281,18 @@ class Tokenizer:
         max_length: int = 512,
         truncate: str = "head",
     ) -> Encoded:
-        """Encode rows as `[CLS] text [SEP] pair [SEP] ...`. `truncate="head_tail"` keeps both ends of a long text."""
+        """Encode rows such as `[CLS] text [SEP] pair [SEP]`. `truncate="head_tail"` keeps both ends of a long text."""
         sides = [texts] if pairs is None else [texts, pairs, *more]
-        room = max_length - 1 - len(sides)
+        room = max_length - self.template.specials(len(sides))
         if room < 1:
             raise ConfigError(f"max_length={max_length} leaves no room beside [CLS] and [SEP]. Raise it.")
         chunks, lengths, first_lengths, full_lengths = [np.empty(0, np.int32)], [0], [], []
         for start in range(0, len(texts), _CHUNK):
             flat: list[int] = []
             for parts in zip(*(self.pieces(side[start : start + _CHUNK]) for side in sides), strict=True):
-                rooms, ids = _share_among([len(part) for part in parts], room), [self.cls_id]
-                for part, kept in zip(parts, rooms, strict=True):
-                    ids += [*_cut(part, kept, truncate), self.sep_id]
-                first_lengths.append(rooms[0] + 2)
+                rooms = _share_among([len(part) for part in parts], room)
+                ids, first = self.template.join([_cut(*one, truncate) for one in zip(parts, rooms, strict=True)])
+                first_lengths.append(first)
                 full_lengths.append(sum(map(len, parts)) + max_length - room)
                 lengths.append(len(ids))
                 flat += ids
@@ -227,6 +307,13 @@ class Tokenizer:
         """Return each text's token ids as `pieces` does, and the tokens' character offsets in the original text."""
         encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
         return [(encoding.ids, encoding.offsets) for encoding in encodings]
+
+    def located(self, texts: Sequence[str]) -> list[Located]:
+        """Return each text's tokens, with the characters that they cover and the places where words begin."""
+        return [
+            locate(text, ids, offsets, ~self._continues_word[ids] if self.is_wordpiece else None)
+            for text, (ids, offsets) in zip(texts, self.pieces_with_offsets(texts), strict=True)
+        ]
 
     def unknown_pieces(self, texts: Sequence[str]) -> Counter[str]:
         """Count the substrings of `texts` that are tokenised as [UNK]."""

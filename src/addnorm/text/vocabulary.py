@@ -28,7 +28,8 @@ def _normalised(characters: Mapping[str, int], tokenizer: Tokenizer) -> Counter[
 
 def _forms(character: str, tokenizer: Tokenizer) -> list[str]:
     """Return a character's tokens: a letter also has a ## form, while Chinese characters and punctuation do not."""
-    return [character, "##" + character] if len(tokenizer.words("a" + character)) == 1 else [character]
+    is_letter = tokenizer.is_wordpiece and len(tokenizer.words("a" + character)) == 1
+    return [character, "##" + character] if is_letter else [character]
 
 
 def _with_pieces(alphabet: list[str], words: Counter[str], size: int, min_count: int) -> list[str]:
@@ -75,6 +76,9 @@ def learn_vocabulary(stats: CorpusStats, size: int | None, lowercase: bool) -> T
 
 def missing_characters(stats: CorpusStats, tokenizer: Tokenizer) -> Counter[str]:
     """Count the corpus's characters that the vocabulary lacks, commonest first."""
+    if not tokenizer.is_berts:
+        unknown = tokenizer.unknown_pieces(list(stats.characters))
+        return Counter(dict(Counter({c: count for c, count in stats.characters.items() if c in unknown}).most_common()))
     vocab = tokenizer.vocab
     return Counter({c: count for c, count in _normalised(stats.characters, tokenizer).items() if c not in vocab})
 

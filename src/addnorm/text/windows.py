@@ -30,8 +30,13 @@ class Document:
     text: str
     offsets: NDArray[np.int32]  # Each token's start and end character in `text`.
     begins_word: NDArray[np.bool_]  # False on a token such as ##ing.
+    begins_character: NDArray[np.bool_]  # False on the later bytes of a character, and on whitespace.
     windows: list[tuple[int, int]]  # Each window's token range, with an exclusive end.
     lead: int  # The length of each window's prefix: [CLS], and any question with its [SEP].
+
+    def boundaries(self, whole_words: bool) -> NDArray[np.bool_]:
+        """Return a mask of the tokens at which a span may begin. A span ends just before one, or with the text."""
+        return self.begins_word if whole_words else self.begins_character
 
     def covering(self, start: int, end: int) -> tuple[int, int]:
         """Return the range of tokens that overlap the characters `[start:end]`. The range's end is exclusive."""
@@ -53,24 +58,24 @@ class Windows(Encoded):
     @classmethod
     def of(cls, tokenizer: Tokenizer, texts: Sequence[str], questions: Sequence[str] | None, max_length: int) -> Self:
         """Encode windows as `[CLS] text [SEP]` or `[CLS] question [SEP] text [SEP]`. Questions get at most half."""
-        inner, longest_question = tokenizer.continues_word, (max_length - 3) // 2
+        template = tokenizer.template
+        longest_question = (max_length - template.specials(2)) // 2
         documents, chunks, lengths, first_lengths, cut = [], [np.empty(0, np.int32)], [0], [], 0
         for start in range(0, len(texts), _CHUNK):
             some = texts[start : start + _CHUNK]
             asked = [None] * len(some) if questions is None else tokenizer.pieces(questions[start : start + _CHUNK])
             flat: list[int] = []
-            for text, question, (ids, offsets) in zip(some, asked, tokenizer.pieces_with_offsets(some), strict=True):
-                lead = [tokenizer.cls_id]
-                if question is not None:
-                    lead += [*question[:longest_question], tokenizer.sep_id]
-                    cut += len(question) > longest_question
-                windows = cut_windows(len(ids), max_length - len(lead) - 1)
-                places = np.array(offsets, np.int32).reshape(-1, 2)
-                documents.append(Document(text, places, ~inner[ids], windows, len(lead)))
+            for text, question, tokens in zip(some, asked, tokenizer.located(some), strict=True):
+                before = [] if question is None else [question[:longest_question]]
+                cut += question is not None and len(question) > longest_question
+                lead = template.specials(len(before) + 1) - 1 + sum(map(len, before))
+                windows = cut_windows(len(tokens.ids), max_length - lead - 1)
+                documents.append(Document(text, *tokens[1:], windows, lead))
                 for first, end in windows:
-                    flat += [*lead, *ids[first:end], tokenizer.sep_id]
-                    lengths.append(len(lead) + end - first + 1)
-                    first_lengths.append(lengths[-1] if question is None else len(lead))
+                    window, first_length = template.join([*before, tokens.ids[first:end]])
+                    flat += window
+                    lengths.append(len(window))
+                    first_lengths.append(first_length)
             chunks.append(np.array(flat, np.int32))
         firsts = np.cumsum([0, *(len(document.windows) for document in documents)])
         sizes = np.cumsum(lengths), np.array(first_lengths), np.array(lengths[1:])

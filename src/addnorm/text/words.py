@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from addnorm.errors import ConfigError
+from addnorm.text.offsets import Located
 from addnorm.text.tokenizer import Tokenizer
 
 WordPieces = Callable[[Sequence[str]], list[tuple[list[int], list[bool]]]]
@@ -18,17 +19,13 @@ def word_pieces(tokenizer: Tokenizer) -> WordPieces:
             f"Whole-word masking needs the word segmenter rjieba, which does not load ({error}). "
             "Run pip install rjieba, or leave out whole_word."
         ) from None
-    continues_word = tokenizer.continues_word.tolist()
 
-    def begins(text: str, ids: list[int], offsets: list[tuple[int, int]]) -> list[bool]:
+    def begins(text: str, tokens: Located) -> list[bool]:
         starts = {0, *accumulate(map(len, cut(text)))}
-        return [
-            not place or (not continues_word[token] and start in starts)
-            for place, (token, (start, _)) in enumerate(zip(ids, offsets, strict=True))
-        ]
+        pairs = zip(tokens.begins_word.tolist(), tokens.offsets[:, 0].tolist(), strict=True)
+        return [not place or (is_first and start in starts) for place, (is_first, start) in enumerate(pairs)]
 
     def pieces(texts: Sequence[str]) -> list[tuple[list[int], list[bool]]]:
-        located = zip(texts, tokenizer.pieces_with_offsets(texts), strict=True)
-        return [(ids, begins(text, ids, offsets)) for text, (ids, offsets) in located]
+        return [(one.ids, begins(text, one)) for text, one in zip(texts, tokenizer.located(texts), strict=True)]
 
     return pieces

@@ -21,7 +21,7 @@ from addnorm.notices import notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile
 from addnorm.pipeline.source import Source
-from addnorm.store.bases import Base, open_base
+from addnorm.store.bases import Base
 from addnorm.stored import entry
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.text.language import detect_language
@@ -48,19 +48,20 @@ class CorpusProfile(DataProfile):
     @classmethod
     def of(cls, source: Source, task: type[Pretrain], reason: str) -> Self:
         settings = source.settings
-        with source.clock.paused():
-            base = open_base(settings.base) if settings.base else None
+        base = source.open_base(settings.base) if settings.base else None
         unused = settings.given_among(_UNUSED_SETTINGS if base else (*_UNUSED_SETTINGS, "add_characters"))
         if given := [name for name in unused if base or name != "activation"]:
             notify(message("unused-settings-pretraining", settings=listing(given)))
         # The architecture and the paths are checked before the slow passes over the text.
-        config = base.config_for(settings, pairs=settings.nsp is not False) if base else new_bert_config(settings, 1)
+        config = base.config_for(settings) if base else new_bert_config(settings, 1)
+        allows_pairs = base is None or _base_allows_pairs(base, settings)
         corpus, valid = _open_corpora(source)
         stats = corpus_stats(corpus)
         tokenizer = _vocabulary(stats, settings, base)
         max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, config.max_positions))
         train, held = _split(tokenised(corpus, stats, tokenizer, max_length), valid, settings)
-        objectives = {"mlm": settings.mlm is not False, "nsp": _use_pairs(corpus.name, train, held, settings)}
+        has_pairs = allows_pairs and _use_pairs(corpus.name, train, held, settings)
+        objectives = {"mlm": settings.mlm is not False, "nsp": has_pairs}
         spec = PretrainingSpec.of(
             replace(config, vocab_size=max(config.vocab_size, tokenizer.size)),
             tokenizer,
@@ -168,6 +169,15 @@ def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple
     if repeated := count_repeated(held, train):
         notify(message("repeated-documents", count=repeated, total=len(held)))
     return train, held
+
+
+def _base_allows_pairs(base: Base, settings: Settings) -> bool:
+    if base.takes_sentence_pairs or settings.nsp is False:
+        return base.takes_sentence_pairs
+    if settings.nsp or settings.mlm is False:
+        raise ConfigError(f"{base.name} has no next-sentence prediction. Train masked LM alone, or give a BERT.")
+    notify(message("nsp-not-in-base", name=base.name))
+    return False
 
 
 def _use_pairs(name: str, train: Documents, valid: Documents, settings: Settings) -> bool:

@@ -27,7 +27,6 @@ from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile, saved_subset
 from addnorm.pipeline.profiles.columns import choose_columns
 from addnorm.pipeline.source import Source
-from addnorm.store.bases import open_base
 from addnorm.tabular.duplicates import count_duplicates, row_hashes, warn_of_repeats
 from addnorm.tabular.holdout import hold_out
 from addnorm.tabular.leaks import find_leaks
@@ -37,7 +36,7 @@ from addnorm.tabular.totals import without_footer
 from addnorm.tabular.weights import row_weights, without_zero_weights
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.tasks.base.row import RowTask
-from addnorm.tasks.base.span import SpanTask, with_window_targets
+from addnorm.tasks.base.span import SpanTask, tokenizer_for_spans, with_window_targets
 from addnorm.tasks.classify import class_weights
 from addnorm.tasks.regress import Regress
 from addnorm.text.language import detect_language
@@ -180,12 +179,15 @@ class LabelledProfile(DataProfile):
 
     def _text_spec(self) -> TextSpec:
         settings = self.settings
-        with self.source.clock.paused():
-            base = open_base(self.base) if self.base else None
-            if base and settings.pretrained is not False:
+        task, train, base = self.task, self.train.table, self.source.open_base(self.base) if self.base else None
+        if base and settings.pretrained is not False:
+            with self.source.clock.paused():
                 base.fetch_weights()
-        kind = TaggerSpec if isinstance(self.task, SpanTask) else TextSpec
-        spec = kind.fit(self.train.table, used_columns(self.columns), settings, base, self.quality)
+        if base and isinstance(task, SpanTask):
+            documents = train.texts(list(task.schema.inputs)[-1])
+            base = replace(base, tokenizer=tokenizer_for_spans(base.tokenizer, documents, task.encode(train)))
+        kind = TaggerSpec if isinstance(task, SpanTask) else TextSpec
+        spec = kind.fit(train, used_columns(self.columns), settings, base, self.quality)
         if not self._table_columns:
             return spec
         own = Settings.of({name: getattr(settings, name) for name in ("day_first", "select_columns", "weight")})

@@ -20,7 +20,9 @@ from addnorm.notices import notify
 from addnorm.progress import Tick
 from addnorm.tabular.target import keep_labelled
 from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.text.offsets import LETTER
 from addnorm.text.spans import Span
+from addnorm.text.tokenizer import Tokenizer
 from addnorm.text.windows import Document, Windows
 from addnorm.train.batching import split_by_tokens
 
@@ -28,8 +30,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _CHUNK_TOKENS = 4000  # Outputs are decoded in chunks of this size, so memory does not grow with the file.
-_LETTER = r"[^\W_\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"  # BERT makes each Chinese character a word.
 _SPLIT_WORD_SHARE = 0.005  # The share of spans that may split a word and still count as annotation errors.
+_TOKENIZER_SAMPLE = 2000
 
 
 def by_row(rows: Iterable[list[Span]]) -> Array:
@@ -40,12 +42,35 @@ def by_row(rows: Iterable[list[Span]]) -> Array:
 
 def keeps_words_whole(texts: Sequence[str], truth: Array) -> bool:
     cuts = [
-        any(re.fullmatch(_LETTER * 2, text[max(0, edge - 1) : edge + 1]) for edge in (span.start, span.end))
+        any(re.fullmatch(LETTER * 2, text[max(0, edge - 1) : edge + 1]) for edge in (span.start, span.end))
         for text, spans in zip(texts, truth, strict=True)
         for span in spans
         if span.start >= 0
     ]
     return sum(cuts) <= _SPLIT_WORD_SHARE * len(cuts)
+
+
+def _spans_inside_tokens(tokenizer: Tokenizer, texts: Sequence[str], truth: Array) -> int:
+    """Count the spans that begin or end in the middle of a token."""
+    count = 0
+    for tokens, spans in zip(tokenizer.literal().located(texts), truth, strict=True):
+        starts, ends = tokens.offsets.T
+        edges = [np.array([[span.start], [span.end]]) for span in spans if span.start >= 0]
+        count += sum(bool(((starts < both) & (both < ends)).any()) for both in edges)
+    return count
+
+
+def tokenizer_for_spans(tokenizer: Tokenizer, texts: Sequence[str], truth: Array) -> Tokenizer:
+    """Return the tokenizer, made to split off Chinese characters and symbols if its tokens straddle the spans' ends."""
+    if tokenizer.is_berts:  # BERT's does that already.
+        return tokenizer
+    step = 1 + len(texts) // _TOKENIZER_SAMPLE
+    texts, truth, finer = texts[::step], truth[::step], tokenizer.with_isolated_symbols()
+    mended = _spans_inside_tokens(tokenizer, texts, truth) - _spans_inside_tokens(finer, texts, truth)
+    if (share := mended / max(1, sum(map(len, truth)))) <= _SPLIT_WORD_SHARE:
+        return tokenizer
+    notify(message("spans-finer-tokens", share=share))
+    return finer
 
 
 @dataclass(frozen=True, kw_only=True)

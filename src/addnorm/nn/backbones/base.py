@@ -1,0 +1,110 @@
+"""`Backbone`: a pre-trainable text encoder, made of embeddings, a stack of layers and a pooler."""
+
+# T packed tokens, B sequences, M chosen tokens, D width
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from addnorm.errors import ConfigError
+from addnorm.nn.attention import Layout, Sequences
+from addnorm.nn.dropout import Dropout
+from addnorm.nn.padded import layout_of
+from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
+from addnorm.nn.transformer import Encoder, Queries
+from addnorm.packed import Ids, Packed
+from addnorm.shapes import BertConfig
+
+INIT_STD = 0.02
+
+
+def initialise(module: nn.Module) -> None:
+    """Give a module BERT's initial weights. Pass this function to `Module.apply`."""
+    if isinstance(module, nn.Linear | nn.Embedding):
+        nn.init.normal_(module.weight, std=INIT_STD)
+    if isinstance(module, nn.Linear) and module.bias is not None:
+        nn.init.zeros_(module.bias)
+
+
+class Embeddings(nn.Module):
+    """The normalised sum of the token embeddings and those of segments, positions and tasks that the config has."""
+
+    def __init__(self, config: BertConfig, *, bias: bool = True) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(config.vocab_size, config.width)
+        self.segments = nn.Embedding(config.segments, config.width) if config.segments else None
+        self.positions: LearnedPositions | SinusoidalPositions | None = None
+        if config.positions == "learned":
+            self.positions = LearnedPositions(config.first_position + config.max_positions, config.width)
+        elif config.positions == "sinusoidal":
+            # Unit sinusoids would drown the token embeddings; this scale gives both the same variance.
+            self.positions = SinusoidalPositions(config.max_positions, config.width, scale=INIT_STD * 2**0.5)
+        self.tasks = nn.Embedding(config.tasks, config.width) if config.tasks else None
+        self.norm = nn.LayerNorm(config.width, eps=config.eps, bias=bias)
+        self.dropout = Dropout(config.dropout)
+        self.first_position = config.first_position
+
+    def forward(self, batch: Packed) -> Tensor:
+        x_TD = self.tokens(batch.ids)
+        if self.segments is not None:
+            x_TD = x_TD + (self.segments(batch.segments) if len(self.segments.weight) > 1 else self.segments.weight)
+        if self.positions is not None:
+            x_TD = x_TD + self.positions(batch.positions + self.first_position)
+        if self.tasks is not None:
+            x_TD = x_TD + self.tasks.weight[0]  # Every input belongs to task 0.
+        return self.dropout(self.norm(x_TD))
+
+
+class Backbone(nn.Module, ABC):
+    """The base class of the encoder families. A subclass sets the three modules, and says how its pooler is applied."""
+
+    config: BertConfig
+    embeddings: Embeddings
+    encoder: Encoder
+    pooler: nn.Module
+    pools_tokens = False  # Whether a head on every token also reads through the pooler.
+
+    @abstractmethod
+    def pool(self, states: Tensor) -> Tensor:
+        """Apply the pooler, with its activation, to each row."""
+
+    def forward(self, batch: Packed) -> Tensor:
+        """Return (T, D): every token's last hidden state."""
+        return self._states(batch, layout_of(batch))
+
+    def pooled(self, batch: Packed) -> Tensor:
+        """Return (B, D): each sequence's [CLS] state, or the mean of its states, through the pooler."""
+        layout = layout_of(batch)
+        if self.config.pooling == "cls":
+            return self.pool(self._states(batch, layout, Queries(*layout.firsts())))
+        return self._pool_mean(layout.mean(self._states(batch, layout)))
+
+    def pooled_and_chosen(self, batch: Packed, chosen_M: Ids) -> tuple[Tensor, Tensor]:
+        """Return the pooled [CLS] states, and (M, D): the last hidden states at the indices `chosen_M` of the batch."""
+        bounds = np.cumsum([0, *batch.lengths])
+        rows, places = np.unique(np.concatenate([bounds[:-1], np.asarray(chosen_M, np.int64)]), return_inverse=True)
+        counts = np.diff(np.searchsorted(rows, bounds)).tolist()
+        device = batch.ids.device
+        only = Queries(torch.as_tensor(rows, device=device), Layout.of(batch.lengths, counts, device=device))
+        states = self._states(batch, layout_of(batch), only).index_select(0, torch.as_tensor(places, device=device))
+        return self.pool(states[: len(counts)]), states[len(counts) :]
+
+    def freeze(self, layers: int) -> None:
+        """Freeze the embeddings and the first `layers` layers. Freeze nothing if `layers` is 0."""
+        if layers:
+            self.embeddings.requires_grad_(False)
+            self.encoder.layers[:layers].requires_grad_(False)
+
+    def _pool_mean(self, means_BD: Tensor) -> Tensor:
+        """Pool the normalised means. A mean of many states is short, and its length varies with the text's."""
+        return self.pool(nn.functional.layer_norm(means_BD, (self.config.width,), eps=1e-12))
+
+    def _states(self, batch: Packed, layout: Sequences, only: Queries | None = None) -> Tensor:
+        if max(batch.lengths, default=0) > self.config.max_positions:
+            raise ConfigError(
+                f"A sequence has {max(batch.lengths)} tokens, but this {self.config.family_name} has "
+                f"{self.config.max_positions} positions. Cut the sequence to fit."
+            )
+        return self.encoder.run(self.embeddings(batch), layout, only)

@@ -1,0 +1,72 @@
+"""ModernBERT: pre-norm layers with no biases, GeGLU, rotary positions, and local attention in most layers."""
+
+# B sequences, H heads, L padded length, E head width, F frequencies, T packed tokens, D width
+
+from collections import OrderedDict
+
+import torch
+from torch import Tensor, nn
+
+from addnorm.nn.attention import MultiHeadAttention, Sequences
+from addnorm.nn.backbones.base import Backbone, Embeddings, initialise
+from addnorm.nn.transformer import Encoder, EncoderLayer, Queries
+from addnorm.shapes import BertConfig
+
+
+class RotaryAttention(MultiHeadAttention):
+    """Self-attention whose queries and keys are rotated by their positions. A local layer sees only nearby tokens."""
+
+    def __init__(self, config: BertConfig, is_global: bool) -> None:
+        super().__init__(config.width, config.heads, config.attention_dropout, bias=False)
+        self.theta = config.global_theta if is_global else config.local_theta
+        self.reach = None if is_global else config.window // 2
+
+    def kernel(self, q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor) -> Tensor:
+        head_width, positions_L = q_BHQE.shape[-1], torch.arange(k_BHKE.shape[2], device=mask.device)
+        frequencies_F = 1 / self.theta ** (torch.arange(0, head_width, 2, device=mask.device) / head_width)
+        angles_LF = positions_L[:, None] * frequencies_F
+        cos_LF, sin_LF = angles_LF.cos(), angles_LF.sin()
+
+        def rotated(x_BHLE: Tensor) -> Tensor:
+            x, y = x_BHLE.chunk(2, dim=-1)
+            return torch.cat([x * cos_LF - y * sin_LF, y * cos_LF + x * sin_LF], dim=-1).to(x_BHLE.dtype)
+
+        if self.reach is not None:
+            distances_LL = (positions_L[:, None] - positions_L).abs()
+            mask = (mask & (distances_LL <= self.reach)) | (distances_LL == 0)  # Padding needs one key, or gives NaN.
+        return super().kernel(rotated(q_BHQE), rotated(k_BHKE), v_BHKE, mask)
+
+
+class ModernEncoder(Encoder):
+    def __init__(self, config: BertConfig) -> None:
+        nn.Module.__init__(self)
+        layers = [EncoderLayer(config, pre_norm=True, bias=False) for _ in range(config.layers)]
+        for place, layer in enumerate(layers):
+            layer.attention = RotaryAttention(config, is_global=place % config.global_every == 0)
+        layers[0].after_attention.norm = nn.Identity()  # The embeddings end in a norm.
+        self.layers = nn.ModuleList(layers)
+        self.norm = nn.LayerNorm(config.width, eps=config.eps, bias=False)
+
+    def run(self, x_TD: Tensor, layout: Sequences, only: Queries | None = None) -> Tensor:
+        x_TD = super().run(x_TD, layout)  # `RotaryAttention` reads positions off whole sequences, so all rows attend.
+        return self.norm(x_TD if only is None else x_TD.index_select(0, only.rows_R))
+
+
+class ModernBert(Backbone):
+    pools_tokens = True
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embeddings = Embeddings(config, bias=False)
+        self.encoder = ModernEncoder(config)
+        dense = nn.Linear(config.width, config.width, bias=False)
+        norm = nn.LayerNorm(config.width, eps=config.eps, bias=False)
+        self.pooler = nn.Sequential(OrderedDict(dense=dense, activation=nn.GELU(), norm=norm))
+        self.apply(initialise)
+
+    def pool(self, states: Tensor) -> Tensor:
+        return self.pooler(states)
+
+    def _pool_mean(self, means_BD: Tensor) -> Tensor:
+        return self.pool(means_BD)  # This pooler ends in a norm of its own.

@@ -1,0 +1,39 @@
+"""The encoder families that addnorm reads from and writes to Hugging Face's format."""
+
+from addnorm.errors import ModelError
+from addnorm.shapes import FAMILY_NAMES, BertConfig
+from addnorm.store.families.base import Family, Json
+from addnorm.store.families.bert import BERT, ERNIE
+from addnorm.store.families.distilbert import DISTILBERT
+from addnorm.store.families.modernbert import MODERNBERT
+from addnorm.store.families.roberta import ROBERTA, XLM_ROBERTA
+from addnorm.stored import entry
+
+FAMILIES: dict[str, Family] = {
+    "bert": BERT,
+    "ernie": ERNIE,
+    "roberta": ROBERTA,
+    "xlm-roberta": XLM_ROBERTA,
+    "distilbert": DISTILBERT,
+    "modernbert": MODERNBERT,
+}
+TRAINED_LENGTH = "addnorm_trained_length"  # A key that addnorm adds to an exported config.json.
+
+
+def architectures_of(hf_config: Json) -> list[str]:
+    return entry(hf_config, "architectures", list[str] | None, None) or []
+
+
+def config_from_hf(hf_config: Json, source: str) -> BertConfig:
+    """Convert a Hugging Face config.json, refusing unsupported models by its content and never by their name."""
+    architectures = architectures_of(hf_config)
+    kind = entry(hf_config, "model_type", str | None, None)
+    kind = kind or next((name for name in architectures if not name.startswith("Bert")), "bert")
+    if kind not in FAMILIES or FAMILIES[kind].settings["width"] not in hf_config:
+        named = f"does not describe a {FAMILY_NAMES[kind]}" if kind in FAMILIES else f"is a {kind} model"
+        raise ModelError(
+            f"{source} {named}{''.join(f' ({name})' for name in architectures[:1])}; addnorm loads only these "
+            f"architectures: {', '.join(FAMILY_NAMES.values())}. Choose a base such as google-bert/bert-base-chinese "
+            "or FacebookAI/roberta-base."
+        )
+    return FAMILIES[kind].config(kind, hf_config, source)
