@@ -26,7 +26,6 @@ ENGLISH = (
     "intfloat/e5-small-v2",
     "sentence-transformers/all-MiniLM-L6-v2",
     "distilbert/distilbert-base-uncased",
-    "google-bert/bert-base-uncased",
     "FacebookAI/roberta-base",
     "answerdotai/ModernBERT-base",
 )

@@ -23,6 +23,7 @@ from conftest import (
 )
 
 from addnorm.files import write_json
+from addnorm.inputs.probe import DEFAULT_BASES
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -45,7 +46,9 @@ def write_files(folder):
     marks = {name: pl.col("label").str.contains(name).cast(int) for name in ("物流", "质量")}
     everything = pl.concat([homes, reviews, pairs], how="horizontal")
     tables = {
-        "reviews.csv test.csv": reviews,
+        "reviews.csv test.csv labelled.xlsx": reviews,
+        "inbox.csv": make_reviews(80, 1).with_columns(label=pl.when(pl.int_range(80) < 30).then("label")),
+        "inbox-unlabelled.csv": make_reviews(80, 1).drop("label"),
         "homes.csv homes.xlsx": homes.with_columns(unit_price=pl.col("price") / pl.col("area")),
         "new.csv new.xlsx": everything.with_columns(unit_price=1),
         "customers.xlsx test-customers.xlsx new-customers.xlsx": homes.with_columns(
@@ -76,6 +79,7 @@ def write_files(folder):
 def test_the_examples_run(run, tmp_path, monkeypatch, tiny_bert, reviews_model, page):
     write_files(tmp_path)
     shutil.copytree(tiny_bert, tmp_path / "google-bert" / "bert-base-chinese")
+    shutil.copytree(tiny_bert, tmp_path / DEFAULT_BASES["Chinese"][0])
     tags = {"id2label": dict(enumerate(["O", "B-PER", "I-PER"]))}
     save_bert(tmp_path / "dslim" / "bert-base-NER", transformers.BertForTokenClassification, **tags)
     monkeypatch.setattr("addnorm.pipeline.profiles.labelled.default_base", lambda *_, **__: str(tiny_bert))

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields
+from numbers import Integral
 from typing import Any, Self
 
 from addnorm.errors import ConfigError, listing, suggestion
@@ -26,11 +27,12 @@ FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
     *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang", "effort"),
-    *("class_weight", "weight", "split_by_group", "split_by_time"),
+    *("class_weight", "weight", "split_by_group", "split_by_time", "classes", "unlabelled"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
 # Groups of settings that apply only to some tasks or networks. Where one does not apply, the user gets a notice.
 LABELLED = ("class_weight", "weight", "split_by_group", "split_by_time")
+FEW_LABELS = ("few_labels", "classes", "unlabelled", "unlabelled_rows")
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
 DECODING = ("beam", "n_best", "length_penalty")
@@ -156,6 +158,18 @@ def _class_weight(value: Any) -> str | dict[str, float] | None:
     return weights
 
 
+def _classes(value: Any) -> dict[str, str]:
+    """Parse classes into each one's name: a list, a mapping, or a string such as `体育,财经` or `0=差评,1=好评`."""
+    if not isinstance(value, Mapping):
+        items = re.split("[,，、]", value) if isinstance(value, str) else map(str, value)
+        pairs = [re.split("[=＝]", item, maxsplit=1) for item in items if item.strip()]
+        value = {pair[0]: pair[-1] for pair in pairs} if len({pair[0] for pair in pairs}) == len(pairs) else {}
+    names = {str(code).strip(): str(name).strip() for code, name in value.items()}
+    if len({code.lower() for code in names}) < max(2, len(value)) or not all([*names, *names.values()]):
+        raise ValueError("two or more different classes, such as sport,finance or 0=bad,1=good")
+    return names
+
+
 def _encoding(value: Any) -> str:
     try:
         b"a".decode(str(value), errors="ignore")
@@ -229,6 +243,11 @@ class Settings:
     freeze: int | None = _setting(_whole_number)
     head_lr: float | None = _setting(_positive)
     pretrained: bool | None = _setting(_boolean)
+    # Few labels
+    few_labels: bool | None = _setting(_boolean)
+    classes: dict[str, str] | None = _setting(_classes)  # noqa: RUF009
+    unlabelled: str | None = _setting(_path("the path of a table or a text file"))
+    unlabelled_rows: int | None = _setting(_whole_number)
     # A text model's n-gram model
     ngrams: bool | None = _setting(_boolean)
     ngram_rows: int | None = _setting(_count)
@@ -370,6 +389,13 @@ class Settings:
     def given(self) -> dict[str, Any]:
         """Return the settings that differ from their defaults, in the form that `Settings.of` accepts."""
         return {item.name: value for item in fields(self) if (value := getattr(self, item.name)) != item.default}
+
+
+def require_count(name: str, value: object, most: int | None = None) -> None:
+    """Refuse an argument that is not a whole number from 1 to `most`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= (most or math.inf):
+        expected = "1 or more" if most is None else f"from 1 to {most:,}"
+        raise ConfigError(f"{name}={value!r} is not valid: expected a whole number, {expected}.")
 
 
 def given_or(value: Any, default: Any) -> Any:

@@ -66,6 +66,11 @@ class Predictor:
             predictions = predictor.predictions(self._with_input_alias(table, settings))
             return Results(table, predictor.task.decode(predictions))
 
+    def unlabelled(self, data: Data, reading: Mapping[str, Any]) -> Table:
+        """Read rows as `predict` does, with each input under the model's name for it."""
+        settings = self._settings(reading)
+        return self._with_input_alias(self._read(as_records(data, self._record_columns(data)), settings), settings)
+
     def evaluate(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         task, predictor = self.task, self.at_effort(self._settings(reading, "target").effort)
         with collect() as warnings:

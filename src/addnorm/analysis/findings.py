@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sacrebleu.metrics.chrf import CHRF
-from sklearn.metrics import f1_score
 
 from addnorm.analysis import intervals
 from addnorm.analysis.importance import column_importance, short_enough, word_importance
@@ -32,15 +30,6 @@ def _example(table: Table, columns: Sequence[str], one: ScoredPrediction) -> dic
     cells = [[name, shortened(row.texts(name)[0], _LONGEST_CELL)] for name in columns[:_CELLS]]
     labels = {name: shortened(getattr(one, name), _LONGEST_CELL) for name in ("given", "predicted")}
     return {"place": table.place(one.row), "cells": cells, **labels, "confidence": one.confidence}
-
-
-def _interval(task: LabelledTask, headline: str, predictions: Array, truth: Array, score: float) -> list[float] | None:
-    if headline != task.headline:
-        chosen, macro_f1 = predictions.argmax(axis=1), partial(f1_score, average="macro", zero_division=0)
-        return intervals.batch_means_interval(lambda rows: float(macro_f1(truth[rows], chosen[rows])), len(truth), 1)
-    if headline == "accuracy":
-        return intervals.wilson_interval(score, len(truth))
-    return intervals.normal_interval(score, task.row_errors(predictions, truth), np.inf if task.is_error else 1)
 
 
 def _beats_baselines(task: LabelledTask, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
@@ -98,7 +87,7 @@ def examine_rows(
         ]
         ranked = sorted(scored, key=lambda one: (-(one.confidence or 0), -errors[one.row]))
         found = {"rows": len(table), "metrics": metrics, **task.details(predictions, truth)}
-        found["interval"] = _interval(task, headline, predictions, truth, metrics[headline])
+        found["interval"] = intervals.score_interval(task, headline, predictions, truth)
         if baselines and headline == task.headline:
             found["leads"] = _beats_baselines(task, errors, truth, baselines)
         if task.target_type == "number":

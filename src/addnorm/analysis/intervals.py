@@ -1,12 +1,17 @@
 """95% confidence intervals: how far a score would move on other rows of the same kind."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import stats
+from sklearn.metrics import f1_score
 
+from addnorm.inputs.base import Array
 from addnorm.io.table import Rows
 from addnorm.metrics import Floats
+from addnorm.tasks.base.labelled import LabelledTask
 
 _GROUPS = 10
 
@@ -31,3 +36,14 @@ def batch_means_interval(score: Callable[[Rows], float], rows: int, most: float)
     """Return the interval of a score that is not a mean over rows, from its spread over ten random groups of rows."""
     parts = np.array_split(np.random.default_rng(0).permutation(rows), min(_GROUPS, rows))
     return normal_interval(score(np.arange(rows)), np.array([score(part) for part in parts]), most)
+
+
+def score_interval(task: LabelledTask, headline: str, predictions: Any, truth: Array) -> list[float] | None:
+    """Return the interval of a labelled task's main metric: its own, or macro F1 for a model with class weights."""
+    if headline != task.headline:
+        chosen, macro_f1 = predictions.argmax(axis=1), partial(f1_score, average="macro", zero_division=0)
+        return batch_means_interval(lambda rows: float(macro_f1(truth[rows], chosen[rows])), len(truth), 1)
+    score = task.score(predictions, truth)[headline]
+    if headline == "accuracy":
+        return wilson_interval(score, len(truth))
+    return normal_interval(score, task.row_errors(predictions, truth), np.inf if task.is_error else 1)

@@ -48,6 +48,7 @@ for function in (
     using.follows,
     using.embed,
     using.similar,
+    using.suggest,
     shipping.export,
     shipping.serve,
     shipping.report,

@@ -52,6 +52,8 @@ SplitByGroup = Annotated[
 SplitByTime = Annotated[Text, _option("--split-by-time", "COL", "Validate on the latest rows.", _JOB)]
 ClassWeight = Annotated[Text, _option("--class-weight", "WEIGHTS", "balanced, or such as yes=5,no=1.", _JOB)]
 Weight = Annotated[Text, _option("--weight", "COL", "The column of each row's weight in training.", _JOB)]
+Classes = Annotated[Text, _option("--classes", "A,B", "The classes, if few rows are labelled; or 0=bad,1=good.", _JOB)]
+Unlabelled = Annotated[Text, _option("--unlabelled", "FILE", "More texts, for a model of few labels.", _JOB)]
 
 Base = Annotated[Text, _option("--base", "NAME", "The hub name or folder of an encoder to start from.", _NETWORK)]
 Size = Annotated[
@@ -107,6 +109,7 @@ TRAINING: Flags = {
     **{"config": Config, "base": Base, "size": Size, "layers": Layers, "freeze": Freeze, "max_length": MaxLength},
     "device": Device,
 }
+FEW_LABELS: Flags = {"classes": Classes, "unlabelled": Unlabelled}
 PAIRED: Flags = {"source": Source, "target_file": TargetFile, "valid_target_file": ValidTargetFile}
 
 

@@ -10,7 +10,6 @@ from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.config import Settings, chosen_language
 from addnorm.display.shell import command_line
-from addnorm.errors import ConfigError, listing
 from addnorm.files import matching_paths, unused_name, user_path
 from addnorm.messages import translate
 from addnorm.train.budget import Clock
@@ -21,15 +20,6 @@ if TYPE_CHECKING:
 _TABLE = "A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table; a CoNLL file; SQuAD's .json"
 _CORPUS = "Text files, .gz files, folders or tables"
 NextCommands = Callable[["Model", Path], Sequence[tuple[object, ...]]]  # Takes a model and its folder.
-
-
-def _one_table(name: str, data: list[Path]) -> Path:
-    if len(data) > 1:
-        raise ConfigError(
-            f"{name} takes one table, but got {listing(data, 4)}. Quote a name that has spaces in it; "
-            "give a file of translations as --target-file."
-        )
-    return data[0]
 
 
 def _train(
@@ -44,14 +34,13 @@ def _train(
         return "Run the same command with --resume to go on." if CheckpointDir(folder).plan_file.exists() else ""
 
     with command(as_json, how_to_resume) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
-        source = data if arguments.get("is_corpus") else _one_table("fit", data)
         from addnorm.pipeline.flow import run_training
         from addnorm.pipeline.run import Request
         from addnorm.train.distributed import process_group
         from addnorm.train.hardware import choose_device
 
         with process_group(choose_device(Settings.of(given).device)):
-            if model := run_training(Request(source, given, out=folder, clock=clock, **arguments)):
+            if model := run_training(Request(data, given, out=folder, clock=clock, **arguments)):
                 finish(*_describe_saved(model, folder, next_commands(model, folder)))
 
 
@@ -68,10 +57,10 @@ def _describe_saved(
     return {"model": str(out), **facts, "report": report}, "\n".join(lines)
 
 
-@o.with_flags(**o.LABELLED, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)
+@o.with_flags(**o.LABELLED, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)
 def fit(
     data: Annotated[
-        list[Path], typer.Argument(metavar="DATA", help=f"{_TABLE}. With --target-file, one text per line.")
+        list[Path], typer.Argument(metavar="DATA", help=f"{_TABLE}; or several. With --target-file, one text per line.")
     ],
     flags: o.Flags,
     out: o.Out = None,
@@ -86,7 +75,10 @@ def fit(
         texts = ["--text", "..."] * len(model.columns) if set(model.columns.values()) == {"text"} else []
         has_two_files = o.settings_from(flags).get("target_file")
         test = ["SOURCE.txt", "--target-file", "TARGET.txt"] if has_two_files else [f"TEST{data[0].suffix}"]
-        return [("evaluate", folder, *test), ("predict", folder, *(texts or ["NEW.csv", "--out", "predictions.xlsx"]))]
+        pool = o.settings_from(flags).get("unlabelled") or data[0]
+        suggest = [("suggest", folder, pool, "--top", 20, "--out", "to-label.xlsx")] * ("few_labels" in model.summary)
+        predict = ("predict", folder, *(texts or ["NEW.csv", "--out", "predictions.xlsx"]))
+        return [("evaluate", folder, *test), predict, *suggest]
 
     _train(data, flags, out, as_json, next_commands, valid=valid, resume=resume, overwrite=overwrite)
 
@@ -127,16 +119,15 @@ def compare(
     """Train each variant over several seeds, and say whether one is really better."""
     clock = Clock()
     with command(as_json) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
-        table = _one_table("compare", data)
         from addnorm.display import pages
         from addnorm.pipeline.comparison import run_comparison
 
-        picture = user_path(curves) if curves else unused_name(Path(f"{table.stem}-curves.png"))
-        facts = run_comparison(table, valid, given, o.variations(vary), seeds, picture, True, clock)
+        picture = user_path(curves) if curves else unused_name(Path(f"{data[0].stem}-curves.png"))
+        facts = run_comparison(data, valid, given, o.variations(vary), seeds, picture, True, clock)
         finish(facts, pages.comparison(facts))
 
 
-@o.with_flags(**o.LABELLED, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.TEXT_READING)
+@o.with_flags(**o.LABELLED, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.TEXT_READING)
 def inspect(
     data: Annotated[list[Path], typer.Argument(metavar="DATA", help="What fit or pretrain takes, or a model.")],
     flags: o.Flags,

@@ -216,3 +216,22 @@ def similar(
         out = out and _checked_output(_checked_output(out, data), to)
         results = _load(model, device).matches(data, to, top, o.settings_from(flags))
         _deliver(results, "matches", out, as_json, finish)
+
+
+@o.with_flags(**o.TEXT_READING)
+def suggest(
+    model: o.ModelFolder,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table with rows that have no label yet.")],
+    flags: o.Flags,
+    top: Annotated[int, typer.Option(metavar="N", help="Rows to label.")] = 20,
+    out: _OutTable = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Pick the rows most worth labelling next. Fill in the empty column, and give the file to fit beside the first."""
+    with command(as_json) as finish:
+        if (out := out and _checked_output(out, data)) and out.exists():
+            raise ConfigError(f"{out} exists and may hold your labels, so it is never replaced. Choose another --out.")
+        _deliver(
+            _load(model, device).suggestions(data, top, o.settings_from(flags)), "suggestions", out, as_json, finish
+        )

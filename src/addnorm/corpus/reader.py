@@ -10,19 +10,13 @@ from typing import Self
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing
 from addnorm.files import matching_paths
-from addnorm.io.read import Data, is_column
+from addnorm.io.read import Data, is_column, paths_in
 from addnorm.io.text_files import LONGEST_LINE, find_files, read_lines
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.stats import END
 from addnorm.text.text_layout import unwrapped
 from addnorm.text.text_tables import NoTextError, is_table, table_pieces, text_column
-
-
-def paths_in(data: Data) -> list[str] | None:
-    """Return the paths if `data` is a path or a list of paths, and None otherwise."""
-    items = data if isinstance(data, list | tuple) else [data]
-    return [os.fspath(item) for item in items] if all(isinstance(item, str | os.PathLike) for item in items) else None
 
 
 @dataclass(frozen=True)

@@ -13,19 +13,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 
+from addnorm.cache import KEPT_SECONDS, cache_folder
 from addnorm.corpus.reader import Corpus
 from addnorm.corpus.token_files import Segmentation, TokenCounts, file_types, write_tokens
 from addnorm.errors import DataError
-from addnorm.files import read_json, temporary_path, user_path, write_json
+from addnorm.files import read_json, temporary_path, write_json
 from addnorm.progress import progress_bar
 from addnorm.text.stats import CorpusStats
 from addnorm.text.tokenizer import Tokenizer
 
 _LAYOUT = 1  # Increase when the file layout or sentence splitting changes. Resuming a run depends on this version.
-_KEPT_SECONDS = 14 * 24 * 3600
 _INDEX = "index.json"
 
 
@@ -68,13 +67,13 @@ def _remove_unused(root: Path) -> None:
     for entry in root.iterdir():
         with suppress(OSError):
             is_ours = re.fullmatch(r"[0-9a-f]{32}|\.[0-9a-f]{32}\.\w{8}\.draft", entry.name)
-            if is_ours and time.time() - entry.stat().st_mtime > _KEPT_SECONDS:
+            if is_ours and time.time() - entry.stat().st_mtime > KEPT_SECONDS:
                 shutil.rmtree(entry)
 
 
 def cached_tokens(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, segmentation: Segmentation) -> TokenCache:
     """Return the corpus's cache entry, tokenising it unless the same text, vocabulary and segmentation are cached."""
-    root = user_path(os.environ.get("ADDNORM_CACHE") or platformdirs.user_cache_dir("addnorm")) / "corpora"
+    root = cache_folder("corpora")
     key = json.dumps([_LAYOUT, stats.digest, tokenizer.to_text(), asdict(segmentation)])
     folder = root / hashlib.sha256(key.encode()).hexdigest()[:32]
     draft = temporary_path(folder)

@@ -9,10 +9,11 @@ import onnxscript  # noqa: F401 (torch's exporter needs it, and would say so les
 import torch
 from torch import Tensor, nn
 
-from addnorm.inputs.base import TOKEN_FEEDS, Feeds
+from addnorm.inputs.base import SECOND_TOKEN_FEEDS, TOKEN_FEEDS, Feeds
 from addnorm.nn.padded import Traceable
 
 OUTPUT = "outputs"
+_PER_TOKEN = (*TOKEN_FEEDS, *SECOND_TOKEN_FEEDS)
 _OPSET = 20  # The first opset with a GELU operator.
 
 
@@ -27,11 +28,12 @@ class _OnFeeds(nn.Module):
 
     def forward(self, *tensors: Tensor) -> Tensor:
         given, rows = dict(zip(self.names, tensors, strict=True)), tensors[0].shape[0]
-        tokens = [Traceable.from_feeds(*(given[name] for name in TOKEN_FEEDS))] if TOKEN_FEEDS[0] in given else []
+        groups = [names for names in (TOKEN_FEEDS, SECOND_TOKEN_FEEDS) if names[0] in given]
+        tokens = [Traceable.from_feeds(*(given[name] for name in names)) for names in groups]
         arrays = [
             given[name] if name in given else torch.zeros(rows, 0, dtype=example.dtype)
             for name, example in self.example.items()
-            if name not in TOKEN_FEEDS
+            if name not in _PER_TOKEN
         ]
         return self.network(*tokens, *arrays)
 
@@ -39,7 +41,7 @@ class _OnFeeds(nn.Module):
 def write_graph(network: nn.Module, feeds: Feeds, path: Path) -> None:
     """Export the network with dynamic batch size and sequence length. `feeds` is an example of two rows or more."""
     module, free = _OnFeeds(network, feeds).eval(), torch.export.Dim.DYNAMIC
-    shapes = tuple({0: free, 1: free} if name in TOKEN_FEEDS else {0: free} for name in module.names)
+    shapes = tuple({0: free, 1: free} if name in _PER_TOKEN else {0: free} for name in module.names)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # Silence warnings about absent operator libraries.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(

@@ -81,6 +81,17 @@ def _ngrams(bert_rows: int, total: int) -> Message:
     return message("plan-ngrams" if bert_rows == total else "plan-ngrams-choose-rows", count=bert_rows, total=total)
 
 
+def _few_label_rows(facts: Facts) -> list[list[str]]:
+    few = facts["few_labels"]
+    sources = [message("source-labelled-rows", count=few["labelled"])] * bool(few["labelled"])
+    sources += [message("source-class-names")] * bool(few["names"])
+    if few["unlabelled"]:
+        sources.append(message("source-unlabelled-rows", count=few["unlabelled"], total=few["unlabelled_total"]))
+    method = message("plan-few-labels", sources=joined("join-comma", sources))
+    score = say(facts["held_out"]) if facts["split"]["valid"] else message("plan-no-score")
+    return [[message("label-method"), method], [message("label-score"), score]]
+
+
 def plan_rows(facts: Facts) -> list[list[str]]:
     """Return the plan as [label, value] rows. `inspect` knows no device or schedule, and without a target no task."""
     reading = [lookup("read-as", name, value=value) for name, value in facts["read_as"].items() if value != 0]
@@ -92,8 +103,9 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         task = message(id, task=name, source=facts.get("source"), target=facts["target"], reason=reason)
         split = message("plan-split", train=facts["split"]["train"], valid=facts["split"]["valid"])
         split = message("with-remark", text=split, remark=say(facts["held_out"])) if "held_out" in facts else split
-        lines += [[message("label-task"), task], [message("label-split"), split]]
-        if facts["base"]:
+        lines.append([message("label-task"), task])
+        lines += _few_label_rows(facts) if "few_labels" in facts else [[message("label-split"), split]]
+        if facts["base"] and "few_labels" not in facts:
             remark = lookup("language", facts["language"].lower())
             lines.append([message("label-base"), message("with-remark", text=facts["base"], remark=remark)])
         lines.append([message("label-network"), facts["network"]])
@@ -101,7 +113,10 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         lines.append([message("label-ngrams"), _ngrams(facts["bert_rows"], facts["split"]["train"])])
     if "quality" in facts:
         lines.append([message("label-recipe"), _recipe(facts)])
-    if "recipe" in facts:
+    if "recipe" in facts and "few_labels" in facts:
+        time = message("plan-time-uncached", time=format_duration(facts["estimated_seconds"]))
+        lines += [[message("label-device"), facts["device"]], [message("label-time"), time]]
+    elif "recipe" in facts:
         lines += schedule_lines(facts)
     return translate_cells(lines)
 
@@ -174,22 +189,40 @@ def shortfall(facts: Facts) -> Message:
     names = [name.replace("linear", "n-gram") if facts.get("language") else name for name in facts["not_beaten"]]
     baselines = joined("join-and", (lookup("baseline-name", name) for name in names))
     more = lookup("more-data", TASKS[facts["task"]].more_data)
+    if "few_labels" in facts:
+        return message("shortfall-few-labels", baselines=baselines, metric=facts["headline"])
     longer = message("try-best-quality" if _drops_or_freezes_layers(facts) else "try-longer-training")
     return message("shortfall-baselines", baselines=baselines, metric=facts["headline"], more=more, longer=longer)
 
 
 def scored_rows(facts: Facts) -> Message:
     parts = [message("count-rows", count=facts["recipe"]["valid_rows"])]
+    parts += [message("scores-folds", count=folds)] if (folds := facts.get("folds")) else []
     parts += [lookup("validation-note", note)] if (note := TASKS[facts["task"]].validation_note) else []
     # The stored key `scouts` counts the ensemble members that did not train on the validation rows.
     parts += [message("scores-members", count=members)] if (members := facts.get("scouts")) else []
     return joined("join-comma", parts)
 
 
+def _few_label_notes(facts: Facts) -> list[str]:
+    """Return the score's interval, and the sources that cross-validation found harmful."""
+    lines, few, used = [], facts["few_labels"], facts["learnt_from"]
+    if interval := facts.get("interval"):
+        lines.append(translate("scores-interval", metric=facts["headline"], low=interval[0], high=interval[1]))
+    lines += [translate("probe-without-names")] * bool(few["names"] and not used["names"])
+    return lines + [translate("probe-without-unlabelled")] * bool(few["unlabelled"] and not used["unlabelled"])
+
+
 def summary(facts: Facts) -> str:
-    lines = [say(shortfall(facts))] if facts["not_beaten"] else []
-    lines.append(translate("scores-validation", rows=scored_rows(facts), outcome=training_outcome(facts)))
+    if not facts["metrics"]:
+        return translate("no-measured-score")
+    lines, is_few = [say(shortfall(facts))] if facts["not_beaten"] else [], "few_labels" in facts
+    outcome = (
+        message("solved-in", time=format_duration(facts["training_seconds"])) if is_few else training_outcome(facts)
+    )
+    lines.append(translate("scores-validation", rows=scored_rows(facts), outcome=outcome))
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
+    lines += _few_label_notes(facts) if is_few else []
     return "\n".join(lines + _titled(effort_table(facts)) + _titled(class_table(facts)) + _signatures(facts))
 
 

@@ -11,6 +11,7 @@ from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.inputs.mixed import MixedSpec
 from addnorm.inputs.mlp import MlpSpec
 from addnorm.inputs.pretraining import PretrainingSpec
+from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import text_columns
@@ -19,7 +20,10 @@ from addnorm.stored import DamagedFile, entry
 
 SPECS: dict[str, type[NetworkSpec]] = {
     spec.kind: spec
-    for spec in (EnsembleSpec, MlpSpec, TextSpec, MixedSpec, TaggerSpec, EncoderSpec, Seq2SeqSpec, PretrainingSpec)
+    for spec in (
+        *(EnsembleSpec, MlpSpec, TextSpec, MixedSpec, ProbeSpec),
+        *(TaggerSpec, EncoderSpec, Seq2SeqSpec, PretrainingSpec),
+    )
 }
 
 

@@ -28,6 +28,7 @@ Array = NDArray[Any]
 ForwardFn = Callable[[Any, Rows, Tick], Array]  # Runs a network on some rows of encoded data, and returns its outputs.
 Feeds = dict[str, Array]  # The inputs of an ONNX graph, by name, in the order of the network's arguments.
 TOKEN_FEEDS = ("input_ids", "attention_mask", "token_type_ids")
+SECOND_TOKEN_FEEDS = tuple(f"second_{name}" for name in TOKEN_FEEDS)  # The inputs of a second encoder.
 
 
 @dataclass(frozen=True)

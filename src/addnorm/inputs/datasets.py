@@ -78,6 +78,17 @@ class LabelledDataset(Dataset):
         return _hash_cells([self.train.whole, self.valid.whole], self.columns) + weights
 
 
+@dataclass(frozen=True, kw_only=True)
+class FewLabelDataset(LabelledDataset):
+    """The labelled rows, if any, and a sample of the unlabelled ones. With no --valid file, `valid` is `train`."""
+
+    unlabelled: Table
+    unlabelled_encoded: Any
+
+    def fingerprint(self) -> str:
+        return super().fingerprint() + _hash_cells([self.unlabelled], self.columns[1:])
+
+
 @dataclass(frozen=True)
 class Pairs(Subset):
     """A subset of a table's rows, with the token ids of each row's source and target."""

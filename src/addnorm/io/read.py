@@ -31,6 +31,12 @@ def is_pandas(data: Data) -> bool:
     return any(kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame" for kind in type(data).__mro__)
 
 
+def paths_in(data: Data) -> list[str] | None:
+    """Return the paths if `data` is a path or a list of paths, and None otherwise."""
+    items = data if isinstance(data, list | tuple) else [data]
+    return [os.fspath(item) for item in items] if all(isinstance(item, str | os.PathLike) for item in items) else None
+
+
 def is_column(data: Data) -> bool:
     """Return whether `data` is a pandas or Polars series, or a one-dimensional array."""
     return getattr(data, "ndim", None) == 1 or isinstance(data, pl.Series)
@@ -137,7 +143,7 @@ def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
         raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
 
 
-def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, find_tags: bool = True) -> Table:
+def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, find_tags: bool = False) -> Table:
     """Read `data` as a non-empty table. `expect` names columns the caller needs, to help find the header and sheet.
 
     With `find_tags`, a column of tokens beside a column of their tags becomes a text with entities.

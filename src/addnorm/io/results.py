@@ -1,6 +1,6 @@
 """Add prediction columns to the user's rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -19,14 +19,16 @@ class Results:
 
     table: Table
     added: list[pl.Series]
+    leading: list[pl.Series] = field(default_factory=list)  # Added columns that come before the input's.
 
     @cached_property
     def _renamed(self) -> dict[str, str]:
-        return _rename_clashes(self.table.columns, [column.name for column in self.added])
+        return _rename_clashes(self.table.columns, [column.name for column in self.leading + self.added])
 
     @property
     def frame(self) -> pl.DataFrame:
-        return self.table.frame.rename(self._renamed).with_columns(self.added)
+        frame = self.table.frame.rename(self._renamed).with_columns(self.added)
+        return pl.DataFrame([*self.leading, *frame]) if self.leading else frame
 
     def like(self, data: Data) -> Any:
         """Return the results as a pandas frame if the user's `data` is one, and otherwise as a Polars frame."""

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -68,6 +68,7 @@ class Table:
     metadata_columns: tuple[str, ...] = ()  # An annotation tool's ids, times and labels, which are never inputs.
     default_target: str | None = None  # The column of labels, if the file's format names one.
     sheet_cells: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)  # A sheet's typed cells, from row 1.
+    files: NDArray[np.object_] | None = None  # The file that each record came from, if several were joined.
 
     def __len__(self) -> int:
         return self.frame.height
@@ -136,6 +137,9 @@ class Table:
         columns = {column.name: column for column in self.frame if column.name not in gone}
         return replace(self, frame=pl.DataFrame(columns | {name: cells}))
 
+    def without(self, names: Collection[str]) -> Self:
+        return replace(self, frame=pl.DataFrame([column for column in self.frame if column.name not in names]))
+
     def aliased(self, name: str, theirs: str | None) -> Self:
         """Return the table with the column `theirs`, if one is given, also under `name`."""
         return self if theirs is None else self.with_column(name, self.raw(theirs), without=[name])
@@ -146,19 +150,24 @@ class Table:
         return self.with_column(name, pl.Series(cells, dtype=pl.String), without)
 
     def head(self, rows: int) -> Self:
-        return replace(self, frame=self.frame.head(rows), places=self.places[:rows])
+        files = None if self.files is None else self.files[:rows]
+        return replace(self, frame=self.frame.head(rows), places=self.places[:rows], files=files)
 
     def place(self, index: int) -> Message:
-        return lookup("place", self.place_word, number=self.places[index])
+        """Name a record's line or row, and its file if the table joins several."""
+        place = lookup("place", self.place_word, number=self.places[index])
+        return place if self.files is None else message("at-place", source=self.files[index], place=place)
 
     def where(self, index: int) -> Message:
-        return message("at-place", source=self.source, place=self.place(index))
+        place = self.place(index)
+        return message("at-place", source=self.source, place=place) if self.files is None else place
 
     def in_column(self, name: str) -> Message:
         return message("in-column", source=self.source, column=name)
 
     def take(self, rows: Rows) -> Self:
-        return replace(self, frame=self.frame[rows], places=self.places[rows])
+        files = None if self.files is None else self.files[rows]
+        return replace(self, frame=self.frame[rows], places=self.places[rows], files=files)
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ def _as_numbers(column: pl.Series) -> pl.Series:
 def _excel_columns(results: Results) -> Iterator[Iterable[Any]]:
     """Yield each column's cells in the types that they had in the input. Only a CSV file's have to be guessed."""
     table, frame = results.table, results.frame
-    names = table.columns + [""] * len(results.added)
+    names = [""] * len(results.leading) + table.columns + [""] * len(results.added)
     for name, column, flat in zip(names, frame, _flat(frame), strict=True):
         if flat.dtype == pl.String and (flat.str.len_chars() > _EXCEL_CELL).any():
             raise _too_large()

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from addnorm.analysis.findings import Findings, examine_rows, from_summary
 from addnorm.analysis.neighbours import similar_texts
-from addnorm.config import Settings
+from addnorm.analysis.suggestions import MAX_TOP, suggest_rows
+from addnorm.config import Settings, require_count
 from addnorm.errors import ConfigError, ModelError
 from addnorm.files import PathLike
-from addnorm.inputs.base import Array, ForwardFn
+from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec, embed_texts
+from addnorm.inputs.probe import ProbeSpec
 from addnorm.io.read import Data
 from addnorm.io.results import Results
 from addnorm.io.table import Table
@@ -23,6 +25,7 @@ from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor
 from addnorm.progress import progress_bar
 from addnorm.shapes import POOLINGS
+from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.task import Baseline
 from addnorm.text.texts import read_texts
 
@@ -36,6 +39,7 @@ class Model(ABC):
     target: str | None
     columns: dict[str, str]
     classes: list[Any] | None
+    _spec: NetworkSpec
     # The members that docs/reference.md does not list, such as `predictor` and `results`, are internal.
     predictor: Predictor | None = None  # Only a model of labelled rows has one.
     predicts_lines = False  # Whether the predictions can be written to a text file, one per line.
@@ -99,8 +103,7 @@ class Model(ABC):
         return self.matches(data, to, top, reading).frame
 
     def matches(self, data: Data, to: Data, top: int, reading: Mapping[str, Any]) -> Results:
-        if isinstance(top, bool) or not isinstance(top, int) or top < 1:
-            raise ConfigError(f"top={top!r} is not valid: expected a whole number, 1 or more.")
+        require_count("top", top)
         with collect():
             config, settings = self._encoder()[0].config, Settings.for_inference(reading, "column")
             table, texts = read_texts(data, settings, list(self.columns))
@@ -108,6 +111,25 @@ class Model(ABC):
             if not config.sentence_encoder:
                 notify(message("similar-plain-encoder"))
             return similar_texts(table, texts, others, top, self.embed)
+
+    def suggest(self, data: Data, *, top: int = 20, **reading: Any) -> Any:
+        """Return the `top` unlabelled rows that are most worth labelling, as a Polars frame with an empty target."""
+        return self.suggestions(data, top, reading).frame
+
+    def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
+        require_count("top", top, MAX_TOP)
+        if not (self.predictor and isinstance(task := self.predictor.task, ClassTask)):
+            raise ModelError(f"suggest needs a model of classes or labels, and this one's task is {self.task}.")
+        with collect():
+            table = self.predictor.unlabelled(data, reading)
+            return suggest_rows(self.predictor, task, table, top, self._labelled_checksums, self._scored_with_vectors)
+
+    @property
+    def _labelled_checksums(self) -> list[int]:
+        return self._spec.labelled if isinstance(self._spec, ProbeSpec) else []
+
+    def _scored_with_vectors(self, table: Table) -> tuple[Array, Array | None]:
+        return self._predictor().predictions(table), None
 
     @abstractmethod
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

@@ -35,6 +35,8 @@ def difference(expected: Array, found: Array) -> float:
 class Bundle(Model):
     """An exported model, run by ONNX Runtime, that returns either predictions or embeddings."""
 
+    _spec: RowSpec
+
     def __init__(self, path: Path, manifest: Mapping[str, Any], graph: str = bundle.GRAPH) -> None:
         with requires_extra("onnx", "An ONNX bundle"):
             from addnorm.deploy.session import Session

@@ -11,11 +11,13 @@ from torch import Tensor, nn
 
 from addnorm.config import Settings
 from addnorm.errors import ModelError, listing
-from addnorm.inputs.base import RowSpec
+from addnorm.inputs.base import Array, RowSpec
 from addnorm.inputs.forward import forward_fn
+from addnorm.inputs.probe_features import probe_features
 from addnorm.inputs.text import TextSpec
 from addnorm.io.read import Data, read_table
 from addnorm.io.results import Results
+from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.model.exporting import Exportable
@@ -24,12 +26,14 @@ from addnorm.model.imported import describe_imported, imported_spec
 from addnorm.model.masks import TextEncoder
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import Backbone
+from addnorm.nn.probe import LinearProbe
 from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor, predictor_for
 from addnorm.store.bases import Base
 from addnorm.store.pretrained import load_fine_tuned
 from addnorm.store.weights import build_with_weights
 from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.row import RowTask
 from addnorm.terminal import number
 
 
@@ -63,6 +67,15 @@ class LabelledModel(TrainedModel):
         with collect():
             return predictor.predictions(read_table(data, Settings()))
 
+    def _scored_with_vectors(self, table: Table) -> tuple[Array, Array | None]:
+        """Score a linear probe through the embedding cache, so that later rounds of labelling take seconds."""
+        network, task, cascade = self._network, self._task, self._spec.cascade
+        if not (isinstance(network, LinearProbe) and isinstance(task, RowTask)):
+            return super()._scored_with_vectors(table)
+        features = probe_features(network, self._spec.preprocessor.encode(table))
+        outputs = features @ network.head.weight.cpu().numpy().T + network.head.bias.cpu().numpy()
+        return task.activate(cascade.combine(outputs, cascade.ngrams.outputs(table)) if cascade else outputs), features
+
     def _text_encoder(self) -> TextEncoder:
         spec = self._spec
         if not (isinstance(spec, TextSpec) and isinstance(bert := getattr(self._network, "bert", None), Backbone)):
@@ -70,7 +83,11 @@ class LabelledModel(TrainedModel):
         return TextEncoder(bert, spec.preprocessor.tokenizer, spec.preprocessor.max_length, spec.preprocessor.truncate)
 
     def _for_transformers(self) -> tuple[dict[str, Tensor], str, dict[str, Any]]:
-        weights, encoder, task = self._network.state_dict(), self._text_encoder(), self.predictor.task
+        network, encoder, task = self._network, self._text_encoder(), self.predictor.task
+        if isinstance(network, LinearProbe):
+            notify(message("hf-probe"))
+            network = network.as_classifier()
+        weights = network.state_dict()
         if "head.weight" not in weights:
             raise ModelError("transformers has no model for text beside other columns. Export it with --format onnx.")
         is_per_token = self._spec.preprocessor.per_token

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from addnorm.analysis.findings import Findings, examine_corpus
-from addnorm.config import SCORING_A_CORPUS, Settings, given_or
+from addnorm.config import SCORING_A_CORPUS, Settings, given_or, require_count
 from addnorm.corpus.documents import Documents
 from addnorm.corpus.reader import Corpus
 from addnorm.corpus.tokenising import DEFAULT_LENGTH, corpus_stats, tokenised, why_no_pairs
@@ -55,8 +55,7 @@ class LanguageModel(TrainedModel):
         return f"<addnorm.Model: {self._name}, a {self._spec.config.family_name} with the heads {list(self._heads)}>"
 
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
-        if not isinstance(top, int) or top < 1:
-            raise ConfigError(f"top={top!r} is not valid: expected a whole number, 1 or more.")
+        require_count("top", top)
         if not MASK.search(text := self._with_usual_masks(_valid_text(text))):
             raise DataError("The text has no [MASK]. Put one in place of each token to fill in.")
         tokenizer = self._bert.tokenizer

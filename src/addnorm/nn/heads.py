@@ -57,9 +57,13 @@ class MaskedTokenHead(nn.Module):
         self.norm = nn.LayerNorm(config.width, eps=config.eps, bias=bias)
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))
 
+    def transform(self, states_MD: Tensor) -> Tensor:
+        """Return (M, D): the vectors whose products with the token embeddings give the logits."""
+        return self.norm(self.activation(self.dense(states_MD)))
+
     def forward(self, states_MD: Tensor, embeddings_VD: Tensor) -> Tensor:
         """Return (M, V): the logits over the vocabulary."""
-        return F.linear(self.norm(self.activation(self.dense(states_MD))), embeddings_VD, self.bias)
+        return F.linear(self.transform(states_MD), embeddings_VD, self.bias)
 
 
 class BertPretrainer(nn.Module):

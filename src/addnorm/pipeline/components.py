@@ -8,6 +8,7 @@ from addnorm.config import Settings
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.datasets import Dataset, LabelledDataset
 from addnorm.inputs.mixed import MixedSpec
+from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import text_columns
 from addnorm.nn.mixed import FOLDS
@@ -24,6 +25,8 @@ def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
     """Add a mixed model's ensemble and a text model's n-gram model to the plan, unless the plan holds them already."""
     spec, task = plan.spec, plan.task
     if not (isinstance(spec, TextSpec) and isinstance(task, RowTask) and isinstance(dataset, LabelledDataset)):
+        return plan, dataset
+    if isinstance(spec, ProbeSpec):  # A probe fits its n-gram model itself, on its own folds.
         return plan, dataset
     if isinstance(spec, MixedSpec):
         spec, dataset = _with_ensemble(plan, spec, dataset)

@@ -63,7 +63,8 @@ def fit(
 ) -> Model:
     """Train a model that predicts the column `target` from the others. Several targets must each be 0 or 1.
 
-    `data` and `valid` are paths, or pandas or Polars frames. With `out`, the model is saved there, and a run that
+    `data` and `valid` are paths, or pandas or Polars frames; `data` may also be a list of paths.
+    With `out`, the model is saved there, and a run that
     is interrupted can continue with `resume=True`. `settings` are the command-line options, with `_` for `-`:
     `time="10m"`, `base="..."`, `ignore=["id"]`, `types={"zip": "category"}`. docs/reference.md lists them.
     """

@@ -7,15 +7,13 @@ from typing import Any
 from safetensors import safe_open
 
 from addnorm.config import PRETRAINING, Settings
-from addnorm.corpus.reader import paths_in
-from addnorm.errors import ConfigError
 from addnorm.files import matching_paths
 from addnorm.inputs import stored_spec
 from addnorm.inputs.sizing import describe_shape
 from addnorm.io.compression import inner_suffix
 from addnorm.io.formats.class_folders import class_folders
 from addnorm.io.formats.unsupported import refuse_unsupported
-from addnorm.io.read import Data, is_annotated
+from addnorm.io.read import Data, is_annotated, paths_in
 from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.messages.storage import plain
@@ -85,7 +83,7 @@ def _inspect_data(data: Data, table: Table | None, valid: Data, settings: Settin
 
 def _is_corpus(paths: list[Path], settings: Settings) -> bool:
     task = named_task(settings)
-    if settings.given_among(["target", "source", "target_file"]) or (task and task.names_its_inputs):
+    if settings.given_among(["target", "source", "target_file", "classes"]) or (task and task.names_its_inputs):
         return False
     if len(paths) > 1 or settings.given_among(PRETRAINING):
         return True
@@ -119,10 +117,8 @@ def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any
             result = _inspect_checkpoint(one)
         elif _is_corpus(paths, settings):
             result = _inspect_data(data, None, valid, settings)
-        elif len(paths) > 1:
-            raise ConfigError("--target goes with one table. Join the files first, or leave it out for a corpus.")
         else:
-            result = _inspect_data(data, read_training_table(one or data, settings), valid, settings)
+            result = _inspect_data(data, read_training_table(paths or data, settings), valid, settings)
     return {**result, "warnings": list(warnings)}
 
 

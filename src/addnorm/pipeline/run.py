@@ -14,12 +14,11 @@ from safetensors.numpy import load_file
 
 from addnorm.analysis.findings import Findings
 from addnorm.config import Settings
-from addnorm.corpus.reader import paths_in
 from addnorm.display.views import pages_for
 from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.inputs.base import Array
 from addnorm.inputs.datasets import Dataset
-from addnorm.io.read import Data
+from addnorm.io.read import Data, paths_in
 from addnorm.messages import Message, message
 from addnorm.messages.storage import message_ids, with_messages
 from addnorm.model import Model

@@ -1,18 +1,26 @@
 """Reading the user's data for one run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import polars as pl
 
 from addnorm.config import Settings
-from addnorm.errors import DataError
-from addnorm.io.lines import is_lines, read_aligned
-from addnorm.io.read import Data, read_table
-from addnorm.io.table import Table
+from addnorm.errors import ConfigError, DataError, listing
+from addnorm.files import matching_paths, user_path
+from addnorm.io.joining import join_tables
+from addnorm.io.lines import is_lines, read_aligned, read_line_table
+from addnorm.io.read import Data, is_annotated, paths_in, read_table
+from addnorm.io.table import Table, match_name
+from addnorm.notices import collect
 from addnorm.store.bases import Base, open_base
+from addnorm.tabular.target import find_target
 from addnorm.tabular.totals import without_totals
 from addnorm.tasks.choice import named_task
 from addnorm.tasks.translate import translation_flag
 from addnorm.train.budget import Clock
+
+_SUGGESTED = ("row", "prediction")  # The columns that `suggest` adds. They are never inputs.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,16 +41,42 @@ class Source:
             return self.base_opener(name)
 
 
-def read_training_table(data: Data, settings: Settings) -> Table:
-    """Read the table for any task of `fit`. Two aligned text files become one table."""
+def _read_one(data: Data, settings: Settings) -> Table:
     is_translation = translation_flag(settings)
-    if settings.target_file is not None:
-        return read_aligned(data, settings.target_file, settings)
     if is_translation and not (settings.target or settings.source) and is_lines(data, None, settings):
         raise DataError(
             f"{data} is not a table with a header. Give the other side's lines as --target-file, or add a row of "
             "column names and name one with --target."
         )
+    if settings.classes and is_lines(data, settings.target, settings) and not is_annotated(user_path(data)):
+        return read_line_table(user_path(data), "text", settings)
     named = [name for name in (settings.target, settings.source) if name]
     find_tags = not is_translation and ((task := named_task(settings)) is None or task.reads_token_tags)
-    return without_totals(read_table(data, settings, named + settings.target_parts, find_tags=find_tags), settings)
+    table = without_totals(read_table(data, settings, named + settings.target_parts, find_tags=find_tags), settings)
+    if settings.detect_layout and table.columns[0] == _SUGGESTED[0] and _SUGGESTED[1] in table.columns[:-1]:
+        return replace(table, metadata_columns=(*table.metadata_columns, *_SUGGESTED))
+    return table
+
+
+def _each_file(data: Data) -> list[Data]:
+    paths = [path for pattern in paths_in(data) or [] for path in matching_paths(pattern)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise DataError(f"A file is given twice among {listing(paths, 6)}. Give each once.")
+    return paths or [data]
+
+
+def read_training_table(data: Data, settings: Settings) -> Table:
+    """Read the table for any task of `fit`. Several tables, or two aligned text files, become one."""
+    files = _each_file(data)
+    if settings.target_file is not None:
+        if len(files) > 1:
+            raise ConfigError(f"--target-file goes with one file of texts, but got {listing(files, 4)}. Join them.")
+        return read_aligned(files[0], settings.target_file, settings)
+    tables = [_read_one(one, settings) for one in files]
+    with collect(muted=True):
+        guessed = [] if settings.target else [name for table in tables if (name := find_target(table, None))]
+    targets = [*filter(None, [settings.target]), *settings.target_parts, *guessed]
+    table = join_tables(tables, targets)
+    if settings.classes and not any(match_name(name, table.columns) for name in targets):
+        return table.with_column(settings.target or "label", pl.Series([None] * len(table), dtype=pl.String))
+    return table

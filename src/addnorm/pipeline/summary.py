@@ -5,14 +5,17 @@ from functools import partial
 from typing import Any
 
 from addnorm.analysis.findings import Findings
+from addnorm.analysis.intervals import score_interval
 from addnorm.config import FLAGS
 from addnorm.display.shell import command_line
 from addnorm.inputs.datasets import Dataset
 from addnorm.model import Model
 from addnorm.model.kinds import model_class
+from addnorm.notices import collect
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.run import Run, path_of
 from addnorm.pipeline.training import training_module
+from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.modules.base import TrainingResult
 
@@ -22,18 +25,22 @@ def summarise(
 ) -> tuple[Model, Callable[[float], Findings]]:
     """Return the trained model, and a function that analyses its validation set for the report within a time limit."""
     module, progress, words = training_module(plan, dataset), result.state.progress, run.request.command_words
-    outcome, history = module.summarise(result, plan.recipe, baselines), progress.history
+    outcome, history = result.outcome or module.summarise(result, plan.recipe, baselines), progress.history
+    best = progress.best if history else {"metrics": {}, "step": 0}  # A model that is solved for takes no steps.
     summary = {
         **plan.facts,
         "device": module.hardware.describe(),
-        "metrics": progress.best["metrics"],
-        "best_step": progress.best["step"],
+        "metrics": best["metrics"],
+        "best_step": best["step"],
         "last_step": progress.step,
         "loss_curve": [[step, float(f"{loss:.4g}")] for step, loss in progress.curve],
         "training_seconds": round(progress.seconds, 1),
         **outcome.scores,
         "command": words and _repeat_command(words, path_of(run.valid), module.repeat_settings(plan.recipe)),
     }
+    if not history and outcome.rows is not None and isinstance(task := outcome.task, LabelledTask):
+        with collect(muted=True):
+            summary["interval"] = score_interval(task, task.headline, outcome.predictions, task.encode(outcome.rows))
     if initial := result.initial:
         scores = {"valid_loss": initial.loss, "valid_error": initial.error, "metrics": initial.metrics}
         history = [{"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None, **scores}, *history]
@@ -56,6 +63,8 @@ def _repeat_command(start: list[str], valid: str | None, given: Mapping[str, Any
             words += [word for column, kind in value.items() for word in ("--type", f"{column}={kind}")]
         elif name == "class_weight" and isinstance(value, Mapping):
             words += ["--class-weight", ",".join(f"{label}={weight!r}" for label, weight in value.items())]
+        elif name == "classes":
+            words += ["--classes", ",".join(code if code == word else f"{code}={word}" for code, word in value.items())]
         elif name in FLAGS:
             words += [f"--{name.replace('_', '-')}", "tab" if value == "\t" else str(value)]
         else:

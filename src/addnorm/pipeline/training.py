@@ -21,6 +21,7 @@ from addnorm.train.loop import Trainer
 from addnorm.train.protocol import Callback
 from addnorm.train.schedule import Schedule, TimeBudget
 from addnorm.train.speed import measure_speed
+from addnorm.train.state import Progress, State
 
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
@@ -46,7 +47,9 @@ def train(
 ) -> TrainingResult:
     """Train the plan's network on the dataset, resuming from the file `checkpoint` if it exists."""
     module, recipe = training_module(plan, dataset), plan.recipe
-    network = module.start_network()
+    clock, network = Clock(), module.start_network()
+    if outcome := module.solve(network):
+        return TrainingResult(State(network, [], Progress(seconds=clock.seconds)), None, outcome)
     initial = module.validate_initial(network, recipe.valid_rows) if context.is_main else None
     with closing(ProgressCallback(recipe, plan.spec.preprocessor.work_unit, module.shown_metrics)) as progress:
         trainer = Trainer(network, module, recipe, checkpoint, context, [*callbacks, progress])

@@ -37,7 +37,9 @@ def _template() -> jinja2.Template:
 
 def _verdict(summary: Mapping[str, Any], found: Findings) -> tuple[Message, str]:
     """Return a verdict on the model against its baselines, and the verdict's CSS class: `good`, `unsure` or `bad`."""
-    if "baselines" not in summary:
+    if not found["metrics"]:
+        return message("no-measured-score"), "unsure"
+    if not summary.get("baselines"):
         return message("verdict-no-baselines"), "unsure"
     if summary["not_beaten"]:
         return pages_for(summary["task"]).shortfall(summary), "bad"
@@ -58,7 +60,7 @@ def _verdict(summary: Mapping[str, Any], found: Findings) -> tuple[Message, str]
 
 def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, Mapping[str, float]]]:
     rows = [(translate("scores-model"), found["metrics"])]
-    if found.get("data") and "metrics" in summary:
+    if found.get("data") and summary.get("metrics"):
         rows.append((translate("scores-in-validation"), summary["metrics"]))
     if "before" in summary:
         rows.append((translate("scores-before"), summary["before"]))
@@ -102,6 +104,7 @@ def embedded_findings(path: Path) -> Findings | None:
     if match is None:
         return None
     found = parse(json.loads(match[1]), dict)
-    entry(entry(found, "metrics"), entry(found, "headline", str), float)
+    if metrics := entry(found, "metrics", dict):
+        entry(metrics, entry(found, "headline", str), float)
     entry(found, "rows", int)
     return with_messages(found, found.pop("messages", None))

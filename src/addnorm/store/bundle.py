@@ -10,7 +10,7 @@ from addnorm.files import write_text
 from addnorm.store import folder
 
 MANIFEST, GRAPH, REQUIREMENTS = "bundle.json", "model.onnx", "requirements.txt"
-OWN_FILES = (MANIFEST, GRAPH, REQUIREMENTS, folder.TOKENIZER, folder.NGRAMS)
+OWN_FILES = (MANIFEST, GRAPH, REQUIREMENTS, folder.TOKENIZER, folder.SECOND_TOKENIZER, folder.NGRAMS)
 
 
 def is_bundle(path: Path) -> bool:

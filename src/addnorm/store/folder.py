@@ -19,13 +19,14 @@ from addnorm.version import __version__
 
 FORMAT = 6
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
-SOURCE_TOKENIZER, NGRAMS, REPORT = "source-tokenizer.json", "ngrams.safetensors", "report.html"
+SOURCE_TOKENIZER, SECOND_TOKENIZER = "source-tokenizer.json", "second-tokenizer.json"
+NGRAMS, REPORT = "ngrams.safetensors", "report.html"
 _SUMMARY = {
     **dict.fromkeys(("columns", "split", "recipe", "metrics", "baselines"), dict),
     **dict.fromkeys(("rows", "epochs", "estimated_seconds", "best_step", "last_step", "training_seconds"), float),
     **{"task": str, "network": str, "device": str, "not_beaten": list, "command": str | None},
 }
-OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, NGRAMS, HISTORY, REPORT)
+OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, NGRAMS, HISTORY, REPORT)
 
 
 @contextmanager
@@ -88,7 +89,7 @@ def read_history(path: Path) -> list[dict[str, Any]]:
 
 def read_tokenizers(path: Path) -> dict[str, str]:
     """Return the content of each tokenizer file in a model folder or a bundle, by file name."""
-    files = [path / name for name in (TOKENIZER, SOURCE_TOKENIZER)]
+    files = [path / name for name in (TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER)]
     return {file.name: file.read_text(encoding="utf-8") for file in files if file.exists()}
 
 

@@ -53,6 +53,10 @@ class _SavedWeights:
         return self.has(f"{_POOLER}weight") or self.has(f"{_POOLER}dense.weight")
 
     @property
+    def has_mlm(self) -> bool:
+        return self.has("mlm.dense.weight") and self.has("mlm.bias")
+
+    @property
     def is_fine_tuned(self) -> bool:
         return any(name.startswith("head.") for name in self._found) if self.base.is_ours else bool(self.head)
 
@@ -131,12 +135,17 @@ def load_pretrainer(base: Base, config: BertConfig) -> BertPretrainer:
         saved = _SavedWeights(base)
         if saved.is_fine_tuned:
             notify(message("base-encoder-only", name=base.name))
-        has_mlm = saved.has("mlm.dense.weight") and saved.has("mlm.bias")
-        heads = {"mlm": has_mlm, "nsp": saved.has("nsp.weight") and saved.has_pooler}
+        heads = {"mlm": saved.has_mlm, "nsp": saved.has("nsp.weight") and saved.has_pooler}
         if heads["mlm"] and saved.is_untied:
             notify(message("head-untied", name=base.name))
             heads["mlm"] = False
         return _build(saved, config, heads)
+
+
+def fills_masks(base: Base) -> bool:
+    """Return whether the checkpoint has a mask token, and a masked LM head that addnorm can use."""
+    with folder.reading(base.name):
+        return base.tokenizer.mask_id is not None and (saved := _SavedWeights(base)).has_mlm and not saved.is_untied
 
 
 def warn_if_untrained(network: BertPretrainer, head: str, name: str) -> None:

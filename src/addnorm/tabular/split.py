@@ -52,3 +52,10 @@ def split_latest(times: NDArray[np.float64], held_out: int, seed: int) -> tuple[
     from_each = np.cumsum(counts[::-1])[::-1][1:]
     cutoff = distinct[1 + np.abs(from_each - held_out).argmin()] if len(from_each) else np.inf
     return _split_by_mask(times >= cutoff, seed)
+
+
+def stratified_folds(strata: Rows, groups: Rows, folds: int, seed: int) -> Rows:
+    """Return each row's fold. A group stays in one fold, and the groups of each stratum are dealt out in turn."""
+    _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), strata[firsts]))
+    return np.argsort(order)[inverse] % folds

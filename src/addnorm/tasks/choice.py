@@ -32,6 +32,10 @@ def _recognised(table: Table, settings: Settings) -> Choice | None:
     return next(((task, why) for task in labelled if (why := task.recognise(table, settings))), None)
 
 
+def _has_labels(table: Table, settings: Settings) -> bool:
+    return not (name := named_column(table, settings.target or "label")) or table.strings(name).count() > 0
+
+
 def classify_or_regress(are_amounts: bool, reason: Message) -> Choice:
     return Regress if are_amounts else Classify, reason
 
@@ -51,6 +55,9 @@ def choose_task(table: Table | None, settings: Settings, *, find_codes: bool = T
         if task is not Multilabel and parts and all(named_column(table, part) for part in parts):
             raise ConfigError(f"--task {task.name} takes one target. Give one, or use --task multilabel.")
         return task, message("set-with", flag="--task")
+    if settings.classes:
+        reason = Multilabel.recognise(table, settings) if _has_labels(table, settings) else None
+        return (Multilabel, reason) if reason else (Classify, message("set-with", flag="--classes"))
     if (reason := Translate.recognise(table, settings)) and not _recognised(table, settings):
         return Translate, reason
     table = without_footer(table, settings)
@@ -65,6 +72,6 @@ def choose_task(table: Table | None, settings: Settings, *, find_codes: bool = T
 def has_target(table: Table, settings: Settings) -> bool:
     """Return whether the settings or the table say what to predict."""
     task = named_task(settings)
-    if settings.target or translation_flag(settings) or (task and task.names_its_inputs):
+    if settings.target or settings.classes or translation_flag(settings) or (task and task.names_its_inputs):
         return True
     return any(one.recognise(table, settings) for one in TASKS.values()) or find_target(table, None) is not None

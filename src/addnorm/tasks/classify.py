@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -23,8 +23,8 @@ from addnorm.metrics import Floats, Metrics, classification_metrics, per_class_m
 from addnorm.notices import notify
 from addnorm.tabular.label_cells import with_single_labels
 from addnorm.tabular.numbers import tidy
+from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import ScoredPrediction
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def _label_type(table: Table, target: str, classes: list[str]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classify(RowTask):
+class Classify(ClassTask):
     """Classification, with a single logit for two classes and a softmax for more."""
 
     name = "classify"
@@ -75,7 +75,6 @@ class Classify(RowTask):
     target_type = "category"
     constant_name = "majority"
 
-    classes: list[str] = field(default_factory=list)
     label_type: str = "string"
 
     def labelled(self, table: Table, settings: Settings) -> Table:
@@ -109,7 +108,16 @@ class Classify(RowTask):
             notify(message("class-in-one-row", where=where, classes=listing(singletons, 5)))
         if marks := pl.Series(classes).filter(tidy(pl.Series(classes)).is_null()).to_list():
             notify(message("class-like-missing", where=where, classes=listing(marks)))
+        return self.with_classes(table, classes)
+
+    def with_classes(self, table: Table, classes: list[str]) -> Self:
         return replace(self, classes=classes, label_type=_label_type(table, self.target, classes))
+
+    def indicators(self, truth: NDArray[np.int64]) -> Floats:
+        return 1.0 * (truth[:, None] == np.arange(len(self.classes)))
+
+    def margins(self, predictions: Floats) -> Floats:
+        return np.diff(np.sort(predictions, axis=1)[:, -2:], axis=1)[:, 0]
 
     @property
     def head(self) -> Head:
@@ -127,7 +135,9 @@ class Classify(RowTask):
         return self.labels.to_list()
 
     def class_counts(self, table: Table) -> dict[str, int]:
-        return dict(zip(self.classes, np.bincount(self.encode(table)).tolist(), strict=True))
+        return dict(
+            zip(self.classes, np.bincount(self.encode(table), minlength=len(self.classes)).tolist(), strict=True)
+        )
 
     def describe(self) -> Message:
         return message("predicts-classes", count=len(self.classes), classes=listing(self.classes))

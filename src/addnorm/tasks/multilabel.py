@@ -24,8 +24,8 @@ from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_k
 from addnorm.notices import collect, notify
 from addnorm.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
 from addnorm.tabular.target import find_target, holds_amounts, keep_labelled, named_column, require_target
+from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import Schema
-from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import ScoredPrediction
 from addnorm.tasks.classify import MAX_CLASSES, binary_models
 
@@ -57,7 +57,7 @@ def _counts(chosen_NL: Array, true_NL: Array, axis: int) -> Counts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Multilabel(RowTask):
+class Multilabel(ClassTask):
     """Multi-label classification. The truth is (N, L + 1): a 0 or 1 per label, then the count of unknown labels."""
 
     name = "multilabel"
@@ -68,7 +68,6 @@ class Multilabel(RowTask):
 
     columns: list[str] = field(default_factory=list)  # One column per label; empty if a single column lists them.
     separators: str = ""
-    classes: list[str] = field(default_factory=list)
     thresholds: list[float] = field(default_factory=list)
 
     @classmethod
@@ -148,7 +147,16 @@ class Multilabel(RowTask):
             notify(message("labels-all-single", source=table.source))
         if rare := [name for name in classes if counts[name] < 2]:
             notify(message("labels-rare", source=table.source, labels=listing(rare, 5)))
+        return self.with_classes(table, classes)
+
+    def with_classes(self, table: Table, classes: list[str]) -> Self:
         return replace(self, classes=classes, thresholds=[0.5] * len(classes))
+
+    def indicators(self, truth: Array) -> Floats:
+        return (truth[:, :-1] > 0).astype(np.float64)
+
+    def margins(self, predictions: Floats) -> Floats:
+        return np.abs(predictions - self.thresholds).min(axis=1)
 
     def tuned(self, predictions: Floats, truth: Array) -> Self:
         """Return a copy with the thresholds that maximise F1."""

@@ -44,6 +44,12 @@ class Encoded:
     def segments(self, row: int) -> Ids:
         return (np.arange(self.starts[row + 1] - self.starts[row]) >= self.first_lengths[row]).astype(np.int32)
 
+    def with_prefix(self, prefix: Sequence[int]) -> "Encoded":
+        """Return the sequences with these tokens just after each one's first."""
+        count, rows = len(prefix), len(self.lengths)
+        flat = np.insert(self.flat, np.repeat(self.starts[:-1] + 1, count), np.tile(np.array(prefix, np.int32), rows))
+        return Encoded(flat, self.starts + count * np.arange(rows + 1), self.first_lengths + count, self.full_lengths)
+
 
 def truncate_pair_lengths(first: int, second: int, room: int) -> tuple[int, int]:
     """Return how many tokens each text of a pair keeps out of `room`. The longer text is truncated first."""
@@ -297,7 +303,7 @@ class Tokenizer:
                 lengths.append(len(ids))
                 flat += ids
             chunks.append(np.array(flat, dtype=np.int32))
-        return Encoded(np.concatenate(chunks), np.cumsum(lengths), np.array(first_lengths), np.array(full_lengths))
+        return Encoded(np.concatenate(chunks), np.cumsum(lengths), *np.array([first_lengths, full_lengths], np.int64))
 
     def pieces(self, texts: Sequence[str]) -> list[list[int]]:
         """Return each text's token ids, without truncation, [CLS] or [SEP]."""

@@ -78,8 +78,14 @@ class Backbone(nn.Module, ABC):
         """Return (B, D): each sequence's [CLS] state, or the mean of its states, through the pooler."""
         layout = layout_of(batch)
         if self.config.pooling == "cls":
-            return self.pool(self._states(batch, layout, Queries(*layout.firsts())))
-        return self._pool_mean(layout.mean(self._states(batch, layout)))
+            return self.pool_sentences(self._states(batch, layout, Queries(*layout.firsts())))
+        return self.pool_sentences(layout.mean(self._states(batch, layout)))
+
+    def pool_sentences(self, vectors_BD: Tensor) -> Tensor:
+        """Pool [CLS] states or means. A mean is normalised first: its length is small, and varies with the text's."""
+        if self.config.pooling == "mean":
+            vectors_BD = nn.functional.layer_norm(vectors_BD, (self.config.width,), eps=1e-12)
+        return self.pool(vectors_BD)
 
     def pooled_and_chosen(self, batch: Packed, chosen_M: Ids) -> tuple[Tensor, Tensor]:
         """Return the pooled [CLS] states, and (M, D): the last hidden states at the indices `chosen_M` of the batch."""
@@ -96,10 +102,6 @@ class Backbone(nn.Module, ABC):
         if layers:
             self.embeddings.requires_grad_(False)
             self.encoder.layers[:layers].requires_grad_(False)
-
-    def _pool_mean(self, means_BD: Tensor) -> Tensor:
-        """Pool the normalised means. A mean of many states is short, and its length varies with the text's."""
-        return self.pool(nn.functional.layer_norm(means_BD, (self.config.width,), eps=1e-12))
 
     def _states(self, batch: Packed, layout: Sequences, only: Queries | None = None) -> Tensor:
         if max(batch.lengths, default=0) > self.config.max_positions:

@@ -68,5 +68,5 @@ class ModernBert(Backbone):
     def pool(self, states: Tensor) -> Tensor:
         return self.pooler(states)
 
-    def _pool_mean(self, means_BD: Tensor) -> Tensor:
-        return self.pool(means_BD)  # This pooler ends in a norm of its own.
+    def pool_sentences(self, vectors_BD: Tensor) -> Tensor:
+        return self.pool(vectors_BD)  # This pooler ends in a norm of its own.

@@ -2,9 +2,11 @@
 
 from addnorm.errors import ConfigError
 from addnorm.inputs.datasets import Dataset
+from addnorm.inputs.probe import ProbeSpec
 from addnorm.pipeline.plan import DataChanged, Plan
 from addnorm.pipeline.profiles.base import DataProfile
 from addnorm.pipeline.profiles.corpus import CorpusProfile
+from addnorm.pipeline.profiles.few_labels import FewLabelProfile
 from addnorm.pipeline.profiles.labelled import LabelledProfile
 from addnorm.pipeline.profiles.pairs import PairProfile
 from addnorm.pipeline.source import Source
@@ -23,10 +25,14 @@ def profile_data(source: Source) -> DataProfile:
     if source.settings.effort:
         raise ConfigError("effort is a setting of prediction. Give --effort to predict, evaluate or serve instead.")
     task, reason = choose_task(source.table, source.settings)
-    return PROFILES[task.data_format].of(source, task, reason)
+    return (FewLabelProfile if FewLabelProfile.suits(source, task) else PROFILES[task.data_format]).of(
+        source, task, reason
+    )
 
 
 def restore_dataset(plan: Plan, source: Source) -> Dataset:
     if (source.table is None) != (plan.task.data_format == DataFormat.CORPUS):  # `fit` for `pretrain`, or the reverse.
         raise DataChanged
-    return PROFILES[plan.task.data_format].restore(plan, source)
+    return (FewLabelProfile if isinstance(plan.spec, ProbeSpec) else PROFILES[plan.task.data_format]).restore(
+        plan, source
+    )

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from addnorm.config import LABELLED, TABLE_NETWORK, TRANSLATING, Settings, given_or
+from addnorm.config import FEW_LABELS, LABELLED, TABLE_NETWORK, TRANSLATING, Settings, given_or
 from addnorm.corpus.documents import FEWEST_TO_SPLIT, Documents, count_repeated, hold_out
 from addnorm.corpus.reader import Corpus
 from addnorm.corpus.token_cache import TokenCache, cached_tokens
@@ -31,7 +31,7 @@ from addnorm.text.vocabulary import LEAST_ADDED_COUNT, learn_vocabulary, missing
 
 _UNUSED_SETTINGS = (
     *("target", "task", "ignore", "types", "truncate", "head_lr", "pretrained", "output_activation", "day_first"),
-    *(*LABELLED, *TRANSLATING, "quality", "source", "target_file", *TABLE_NETWORK),
+    *(*LABELLED, *FEW_LABELS, *TRANSLATING, "quality", "source", "target_file", *TABLE_NETWORK),
 )
 
 

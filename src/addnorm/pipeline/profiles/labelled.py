@@ -7,7 +7,16 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from addnorm.config import NEW_BERT, PLAIN_MLP, PRETRAINING, TABLE_NETWORK, TEXT_NETWORK, TRANSLATING, Settings
+from addnorm.config import (
+    FEW_LABELS,
+    NEW_BERT,
+    PLAIN_MLP,
+    PRETRAINING,
+    TABLE_NETWORK,
+    TEXT_NETWORK,
+    TRANSLATING,
+    Settings,
+)
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.inputs.base import RowSpec
 from addnorm.inputs.datasets import Examples, LabelledDataset
@@ -81,7 +90,7 @@ class LabelledProfile(DataProfile):
         columns = choose_columns(table, draft, settings)
         train, valid, held_out = _split(table, strata, draft, used_columns(columns), source)
         fitted = found.fitted(table, train.rows, settings)
-        checks, weights = _checks(train, valid, columns, fitted), None
+        checks, weights = check_rows(train, valid, columns, fitted), None
         if settings.class_weight:
             weights = class_weights(fitted, fitted.encode(table)[train.rows], settings.class_weight)
 
@@ -113,6 +122,7 @@ class LabelledProfile(DataProfile):
         """The settings that have no effect on this model."""
         of_some_tasks = (*PRETRAINING, *TRANSLATING, "span_ends", "tag_names")
         others = [name for name in of_some_tasks if name not in self.task.settings]
+        others += FEW_LABELS[self.settings.few_labels is False :]
         others += ["truncate"] * self.task.names_its_inputs
         if not (self.language and isinstance(self.task, RowTask)):  # For such a model, `ngrams=false` already holds.
             others += ["ngrams", "ngram_rows"] if self.settings.ngrams else ["ngram_rows"]
@@ -195,7 +205,7 @@ class LabelledProfile(DataProfile):
 
     def prepare(self) -> tuple[RowSpec, LabelledDataset]:
         spec = self._text_spec() if self.language else self._table_spec(self.settings)
-        return spec, _encode(self.task, spec, self.train, self.valid, self.class_weights, self.settings.weight)
+        return spec, encode_dataset(self.task, spec, self.train, self.valid, self.class_weights, self.settings.weight)
 
     @classmethod
     def restore(cls, plan: Plan, source: Source) -> LabelledDataset:
@@ -203,9 +213,9 @@ class LabelledProfile(DataProfile):
         assert isinstance(task, LabelledTask) and isinstance(spec, RowSpec) and source.table is not None
         table = task.labelled(without_footer(source.table, source.settings), source.settings)
         table = without_zero_weights(table, source.settings.weight)
-        other = table if source.valid is None else _read_valid(source, task, list(spec.preprocessor.columns))
+        other = table if source.valid is None else read_valid(source, task, list(spec.preprocessor.columns))
         train, valid = saved_subset(table, plan.split["train"]), saved_subset(other, plan.split["valid"])
-        return _encode(task, spec, train, valid, plan.split["class_weights"], source.settings.weight)
+        return encode_dataset(task, spec, train, valid, plan.split["class_weights"], source.settings.weight)
 
 
 def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> None:
@@ -222,7 +232,7 @@ def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> No
         )
 
 
-def _read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
+def read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
     table = read_table(source.valid, source.settings, [*task.schema.targets, *inputs], find_tags=task.reads_token_tags)
     table, weight = labelled_rows(table, task, inputs, source.settings), source.settings.weight
     if weight and not named_column(table, weight):
@@ -242,26 +252,27 @@ def _split(
         return Subset(table, train), Subset(table, valid), how
     if given := settings.given_among(["split_by_group", "split_by_time"]):
         raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
-    other = _read_valid(source, task, list(inputs))
+    other = read_valid(source, task, list(inputs))
     task.encode(other)  # Encoded only to report, before training, any label that the training set lacks.
     order = np.random.default_rng(settings.seed).permutation(len(other))
     return Subset(table, np.arange(len(table))), Subset(other, order), message("split-given")
 
 
-def _checks(train: Subset, valid: Subset, columns: dict[str, Column], task: LabelledTask) -> dict[str, Any]:
+def check_rows(train: Subset, valid: Subset, columns: dict[str, Column], task: LabelledTask) -> dict[str, Any]:
     """Check for problems that make scores misleading: leaks, duplicate rows and unbalanced classes."""
     table, inputs = train.whole, used_columns(columns)
     unread = {name: "text" for name, column in columns.items() if column.reason.id == "column-unread-text"}
     leaks = find_leaks(table, inputs, unread, task.target)
     hashes = row_hashes(table, inputs)
     held = hashes if valid.whole is table else row_hashes(valid.whole, inputs)
-    warn_of_repeats(hashes[train.rows], held[valid.rows], inputs)
+    if valid is not train:  # Cross-validation keeps equal rows in one fold.
+        warn_of_repeats(hashes[train.rows], held[valid.rows], inputs)
     duplicates = count_duplicates(hashes, category_keys(table.strings(task.target)))
     balance = task.class_counts(table) if isinstance(task, RowTask) else None
     return {"balance": balance, "duplicates": duplicates, "leaks": leaks}
 
 
-def _encode(
+def encode_dataset(
     task: LabelledTask, spec: RowSpec, train: Subset, valid: Subset, weights: Floats | None, column: str | None
 ) -> LabelledDataset:
     preprocessor = spec.preprocessor

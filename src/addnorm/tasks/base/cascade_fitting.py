@@ -38,7 +38,7 @@ class Targets(NamedTuple):
         return self.weights * self.task.calibration_losses(self.task.activate(outputs), self.truth)
 
 
-def _best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> list[float]:
+def best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> list[float]:
     """Return the non-negative weights of `blend` that minimise the loss, shrunk towards an average if rows are few."""
     average = np.full(len(outputs), 1 / len(outputs))
 
@@ -75,7 +75,7 @@ def fit_ngram_model(train: Table, columns: list[str], targets: Targets, folds: R
         for fold in np.unique(folds):
             held_out, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
             outputs[held_out] = fit(rest, as_pair).outputs(train.take(held_out)) if len(rest) else prior
-        (scale,) = _best_weights(targets, prior, [outputs])
+        (scale,) = best_weights(targets, prior, [outputs])
         return as_pair, scale, blend(prior, [scale], [outputs])
 
     tried = map(cross_validate, [True, False] if len(columns) == 2 else [False])
@@ -86,7 +86,7 @@ def fit_ngram_model(train: Table, columns: list[str], targets: Targets, folds: R
 def recalibrate(ngrams: NgramModel, table: Table, valid: Targets) -> NgramModel:
     """Refit the temperature on the validation rows, if they clearly differ from the training rows in difficulty."""
     outputs = ngrams.outputs(table)
-    (factor,) = _best_weights(valid, ngrams.prior, [outputs])
+    (factor,) = best_weights(valid, ngrams.prior, [outputs])
     gain = valid.losses(outputs).sum() - valid.losses(blend(ngrams.prior, [factor], [outputs])).sum()
     return replace(ngrams, scale=ngrams.scale * factor) if gain > _SIGNIFICANT_GAIN else ngrams
 
@@ -119,7 +119,7 @@ def fit_cascade(
     valid: Targets, ngrams: NgramModel, outputs: tuple[Floats, Floats], ngram_rows: int, *, may_skip: bool
 ) -> Cascade:
     """Fit the weights and the threshold on validation rows, for which `outputs` holds BERT's and the n-gram model's."""
-    network_weight, ngram_weight = _best_weights(valid, ngrams.prior, outputs)
+    network_weight, ngram_weight = best_weights(valid, ngrams.prior, outputs)
     cascade = Cascade(ngrams, (network_weight, ngram_weight))
     if not may_skip:
         return cascade

@@ -2,6 +2,7 @@
 
 from addnorm.inputs.base import NetworkSpec
 from addnorm.inputs.ensemble import EnsembleSpec
+from addnorm.inputs.probe import ProbeSpec
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.span import SpanTask
 from addnorm.tasks.base.task import Task
@@ -10,6 +11,7 @@ from addnorm.tasks.modules.cascade import CascadeModule
 from addnorm.tasks.modules.ensemble import EnsembleModule
 from addnorm.tasks.modules.labelled import RowModule
 from addnorm.tasks.modules.pretrain import PretrainModule
+from addnorm.tasks.modules.probe import ProbeModule
 from addnorm.tasks.modules.spans import SpanModule
 from addnorm.tasks.modules.translate import TranslateModule
 from addnorm.tasks.pretrain import Pretrain
@@ -26,6 +28,8 @@ _MODULES: list[tuple[type, type, type[TaskModule]]] = [  # (task, spec, module).
 
 def module_class(task: Task, spec: NetworkSpec) -> type[TaskModule]:
     """Return the class that trains this task on this network."""
+    if isinstance(spec, ProbeSpec):
+        return ProbeModule
     if spec.cascade:
         return CascadeModule
     return next(module for tasks, specs, module in _MODULES if isinstance(task, tasks) and isinstance(spec, specs))

@@ -18,11 +18,6 @@ from addnorm.train.schedule import DataSize
 from addnorm.train.state import State
 
 
-class TrainingResult(NamedTuple):
-    state: State
-    initial: Validation | None  # The validation before the first step, for a task that makes one.
-
-
 class Outcome(NamedTuple):
     """The parts of a finished run that its model and its report are built from."""
 
@@ -32,6 +27,12 @@ class Outcome(NamedTuple):
     rows: Table | None = None  # The validation rows that were scored.
     predictions: Array | None = None  # The predictions for those rows.
     spec: NetworkSpec | None = None  # The plan's spec, if the validation rows have changed it.
+
+
+class TrainingResult(NamedTuple):
+    state: State
+    initial: Validation | None  # The validation before the first step, for a task that makes one.
+    outcome: Outcome | None = None  # Only `TaskModule.solve` sets this.
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class TaskModule(TrainingModule, ABC):
         head = self.task.head._replace(bias=self.initial_bias())
         self.hardware.seed(self.settings.seed)
         return self.spec.initialise(head, self.settings).to(self.hardware.device)
+
+    def solve(self, network: nn.Module) -> Outcome | None:
+        """Fit the network directly, if its weights have a closed form. Return None if it needs the training loop."""
+        return None
 
     def baselines(self) -> list[Baseline]:
         return []

@@ -1,0 +1,151 @@
+"""Models of few labels: accuracy and intervals, class names alone, SetFit, `suggest`, and the change of method.
+
+    python benchmarks/few_labels.py DATA fewclue setfit suggest switch
+
+The part `setfit` needs the package sentence-transformers. Prints one JSON line per result. Test texts go through the
+embedding cache, so that they are embedded once for all the models that are scored on them.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import tasks
+import torch
+from sklearn.linear_model import LogisticRegression
+
+import addnorm
+from addnorm.config import Settings
+from addnorm.inputs.probe import DEFAULT_BASES
+from addnorm.io.read import read_table
+from addnorm.notices import collect
+
+NAMES = {"waimai_10k": "0=差评,1=好评", "chnsenticorp": "0=差评,1=好评", "sst2": "0=negative,1=positive"}
+QUIET = {"verbose": False, "report": False}
+TEST_ROWS = 600
+
+
+def rows_of(root: Path, name: str, part: str) -> pl.DataFrame:
+    frame = read_table(next((root / name).glob(f"{part}.*")), Settings()).frame
+    return frame.select("label", text=pl.exclude("label")).filter(pl.col("text").str.strip_chars() != "")
+
+
+def per_class(rows: pl.DataFrame, count: int, seed: int) -> pl.DataFrame:
+    return rows.sample(fraction=1, shuffle=True, seed=seed).group_by("label", maintain_order=True).head(count)
+
+
+def accuracy(model: addnorm.Model, test: pl.DataFrame) -> float:
+    table = model.predictor.labelled(test, {})
+    predictions, _ = model._scored_with_vectors(table)
+    return round(float((predictions.argmax(axis=1) == model.predictor.task.encode(table)).mean()), 4)
+
+
+def timed_fit(*data: object, **settings: object) -> tuple[addnorm.Model, int]:
+    start = time.monotonic()
+    return addnorm.fit(*data, **QUIET, **settings), round(time.monotonic() - start)
+
+
+def fewclue(root: Path) -> Iterator[dict]:
+    for name in ("fewclue_eprstmt", "fewclue_tnews"):
+        test, pool, runs = rows_of(root, name, "test"), root / name / "unlabelled.csv", []
+        for place in range(5):
+            model, seconds = timed_fit(root / name / f"train_{place}.csv", "label", unlabelled=pool)
+            score, (low, high) = accuracy(model, test), model.summary["interval"]
+            runs.append({"test": score, "cv": model.summary["metrics"]["accuracy"], "held": low <= score <= high})
+            runs[-1] |= {"seconds": seconds, **model.summary["learnt_from"]}
+        yield {"data": name, "mean": round(np.mean([run["test"] for run in runs]), 4), "runs": runs}
+        yield {"data": name, "names alone": accuracy(addnorm.fit(pool, classes=model.classes, **QUIET), test)}
+
+
+def setfit_accuracy(base: str, train: pl.DataFrame, test: pl.DataFrame) -> tuple[float, int]:
+    """SetFit's default recipe: one epoch of cosine loss on all pairs, the rarer kind repeated; then a logistic head."""
+    from sentence_transformers import SentenceTransformer
+
+    start, rng = time.monotonic(), np.random.default_rng(0)
+    torch.manual_seed(0)
+    encoder, texts, labels = SentenceTransformer(base, device="cpu"), train["text"].to_list(), train["label"].to_numpy()
+    pairs = np.array([*combinations(range(len(texts)), 2), *((row, row) for row in range(len(texts)))])
+    kinds = [rng.permutation(pairs[(labels[pairs[:, 0]] == labels[pairs[:, 1]]) == same]) for same in (True, False)]
+    pairs = rng.permutation(np.concatenate([np.resize(one, (max(map(len, kinds)), 2)) for one in kinds]))
+    batches, optimizer = np.split(pairs, range(16, len(pairs), 16)), torch.optim.AdamW(encoder.parameters(), fused=True)
+    for step, batch in enumerate(batches):
+        optimizer.param_groups[0]["lr"] = 2e-5 * (1 - step / len(batches))
+        sides = (encoder.train()(encoder.tokenize([texts[row] for row in side])) for side in batch.T)
+        cosines = torch.cosine_similarity(*(side["sentence_embedding"] for side in sides))
+        (cosines - torch.tensor(labels[batch[:, 0]] == labels[batch[:, 1]]).float()).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(encoder.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    head, seconds = LogisticRegression().fit(encoder.encode(texts), labels), round(time.monotonic() - start)
+    return round(head.score(encoder.encode(test["text"].to_list()), test["label"].to_numpy()), 4), seconds
+
+
+def setfit(root: Path, seeds: int = 3) -> Iterator[dict]:
+    for name, classes in NAMES.items():
+        base = DEFAULT_BASES["English" if name == "sst2" else "Chinese"][0]
+        rows, test = rows_of(root, name, "train"), tasks.sample(rows_of(root, name, "test"), TEST_ROWS)
+        for seed in range(seeds):
+            train = per_class(rows, 8, seed)
+            model, seconds = timed_fit(train, "label", base=base, classes=classes)
+            nameless = accuracy(addnorm.fit(train, "label", base=base, **QUIET), test)
+            ours = {"ours": accuracy(model, test), "seconds": seconds, "without names": nameless}
+            yield {"data": name, **ours, "setfit": setfit_accuracy(base, train, test)}
+
+
+def suggest(root: Path, seeds: int = 2) -> Iterator[dict]:
+    """Start from the class names, and label 20 suggested rows in each of five rounds. The pool has 1,000 rows."""
+    for name in ("waimai_10k", "tnews"):
+        pool, test = tasks.sample(rows_of(root, name, "train"), 1000), tasks.sample(rows_of(root, name, "test"), 1000)
+        classes = NAMES.get(name) or sorted(pool["label"].unique())
+
+        def fit(
+            rows: object, pool: pl.DataFrame = pool, classes: object = classes
+        ) -> tuple[addnorm.Model, pl.DataFrame]:
+            known = pool.with_columns(label=pl.when(pl.int_range(len(pool)).is_in(list(rows))).then("label"))
+            return addnorm.fit(known, "label", classes=classes, few_labels=True, **QUIET), known
+
+        chosen, seconds = [], []
+        for _ in range(5):
+            start, (model, known) = time.monotonic(), fit(chosen)
+            chosen += (model.suggest(known, top=20)["row"] - 1).to_list()
+            seconds.append(round(time.monotonic() - start))
+        orders = [np.random.default_rng(seed).permutation(len(pool)) for seed in range(seeds)]
+        random = {size: [accuracy(fit(order[:size])[0], test) for order in orders] for size in (100, 200)}
+        yield {"data": name, "suggested": accuracy(fit(chosen)[0], test), "random": random, "round seconds": seconds}
+
+
+def switch(root: Path) -> Iterator[dict]:
+    """Score the default just below and just above the number of labels at which the method changes."""
+    for name in ("waimai_10k", "tnews"):
+        rows, test = rows_of(root, name, "train"), tasks.sample(rows_of(root, name, "test"), 1000)
+        classes = NAMES.get(name) or sorted(rows["label"].unique())
+        most = 100 * rows["label"].n_unique()
+        for count in (most // 12, most // 3, most, most + 1):
+            model, seconds = timed_fit(tasks.sample(rows, count), "label", classes=classes)
+            is_probe = "few_labels" in model.summary
+            yield {"data": name, "rows": count, "probe": is_probe, "test": accuracy(model, test), "seconds": seconds}
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (fewclue, setfit, suggest, switch)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("root", type=Path, help="holds a folder per data set")
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--cache", help="the embedding cache to use; by default an empty one")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, collect(muted=True):
+        os.environ["ADDNORM_CACHE"] = args.cache or scratch
+        for part in args.parts:
+            for result in parts[part](args.root):
+                print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Choosing the rows that are most worth labelling next: uncertain ones that are unlike each other."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from addnorm.errors import DataError
+from addnorm.inputs.linear import NgramFeatures, table_features
+from addnorm.inputs.tokens import text_columns
+from addnorm.io.results import Results
+from addnorm.io.table import Rows, Table, match_name
+from addnorm.messages import message
+from addnorm.metrics import Floats
+from addnorm.notices import collect, notify
+from addnorm.predictor import Predictor
+from addnorm.tasks.base.classes import ClassTask
+from addnorm.text.checksums import distinct_rows, text_checksums
+
+MAX_TOP = 2000
+_SHORTLIST = 10  # Clustering picks from this many of the most uncertain rows for each row wanted.
+_FEWEST_TEXTS, _TEXTS_PER_PICK = 1000, 20  # A text model scores a sample, as BERT is slow.
+# Gives a table's predictions, and a vector for each row if the model has them at no extra cost.
+Scorer = Callable[[Table], tuple[Floats, Floats | None]]
+
+
+def diverse_rows(vectors: Any, weights: Floats, count: int) -> Rows:
+    """Return the row nearest to each centre of a weighted k-means clustering (Zhdanov 2019), the heaviest first."""
+    from sklearn.cluster import KMeans
+
+    with warnings.catch_warnings(action="ignore"):  # Rows can have equal vectors.
+        distances = KMeans(count, n_init=1, random_state=0).fit_transform(vectors, sample_weight=weights + 1e-9)
+    chosen: list[int] = []
+    for column in distances.T:
+        column[chosen] = np.inf
+        chosen.append(int(column.argmin()))
+    return np.array(sorted(chosen, key=lambda row: -weights[row]))
+
+
+def _plain_vectors(table: Table, columns: dict[str, str]) -> Any:
+    with collect(muted=True):
+        if texts := text_columns(columns):
+            return NgramFeatures.fit(table, texts, as_pair=False, most=20_000).encode(table)
+        return table_features(table, table.head(1), columns)[0]
+
+
+def suggest_rows(
+    predictor: Predictor, task: ClassTask, table: Table, top: int, labelled: Sequence[int], score: Scorer
+) -> Results:
+    """Return up to `top` rows with no label, with the model's guess and an empty target. `labelled` holds checksums."""
+    columns, targets = predictor.preprocessor.columns, task.schema.targets
+    table.require(columns)
+    checksums, present = text_checksums(table, list(columns)), [match_name(name, table.columns) for name in targets]
+    done = [checksums[table.strings(name).is_not_null().to_numpy()] for name in present if name]
+    pool = distinct_rows(checksums, np.concatenate([np.array(labelled, np.int64), *done]))
+    if not len(pool):
+        raise DataError(
+            f"{table.source} has no row left to label. Give a file with rows whose {task.target!r} is empty."
+        )
+    if text_columns(columns) and len(pool) > (most := max(_FEWEST_TEXTS, _TEXTS_PER_PICK * top)):
+        notify(message("suggest-sampled", count=most, total=len(pool)))
+        pool = pool[:most]
+    if len(pool) < top:
+        notify(message("suggest-few-rows", count=len(pool)))
+    predictions, vectors = score(table.take(pool))
+    margins = task.margins(predictions)
+    short = np.argsort(margins, kind="stable")[: _SHORTLIST * top]
+    vectors = _plain_vectors(table.take(pool[short]), columns) if vectors is None else vectors[short]
+    chosen = short[diverse_rows(vectors, 1 - margins[short], min(top, len(pool)))]
+    shown = table.take(pool[chosen]).without([name for name in present if name])
+    empty = [pl.Series(name, [None] * len(chosen), pl.String) for name in targets]
+    return Results(shown, [task.decode(predictions[chosen])[0], *empty], [pl.Series("row", pool[chosen] + 1)])

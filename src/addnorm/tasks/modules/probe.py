@@ -1,0 +1,174 @@
+"""Fitting and scoring a linear probe. Every labelled row trains it, and cross-validation scores it."""
+
+# N labelled rows, F features, C classes, O outputs
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import logit
+from torch import nn
+
+from addnorm.inputs.cascade import Cascade
+from addnorm.inputs.datasets import FewLabelDataset
+from addnorm.inputs.probe import ProbeSpec
+from addnorm.inputs.probe_features import encoder_vectors, feature_blocks, name_directions, probe_features
+from addnorm.io.categories import category_keys
+from addnorm.io.table import Rows, Table
+from addnorm.metrics import Floats
+from addnorm.nn.probe import FrozenEncoder, LinearProbe
+from addnorm.tabular.split import stratified_folds
+from addnorm.tasks.base.cascade_fitting import Targets, best_weights, fit_cascade, fit_ngram_model
+from addnorm.tasks.base.classes import ClassTask
+from addnorm.tasks.base.probe_fitting import ProbeFitter, Sources, Standardiser, first_within_error, name_weights, ridge
+from addnorm.tasks.base.row import linear_description
+from addnorm.tasks.base.task import Baseline
+from addnorm.tasks.modules.base import Outcome
+from addnorm.tasks.modules.labelled import RowModule
+from addnorm.text.checksums import text_checksums
+from addnorm.train.recipe import Recipe
+from addnorm.train.schedule import DataSize
+
+_FOLDS, _MANY_ROWS, _FOLDS_OF_MANY = 10, 500, 5
+_FEWEST_TO_SCORE = 4
+_IMITATION_RIDGE = 0.3
+_LEAST_SCALE = 0.1  # Unlucky folds may make the probabilities flat, but must not erase their order.
+
+
+def _set_weights(layer: nn.Linear, weight_FO: Floats, bias_O: Floats) -> None:
+    layer.load_state_dict({"weight": torch.tensor(weight_FO.T), "bias": torch.tensor(bias_O)})
+
+
+@dataclass(frozen=True)
+class ProbeModule(RowModule):
+    task: ClassTask
+    spec: ProbeSpec
+    dataset: FewLabelDataset
+
+    @cached_property
+    def _folds(self) -> Rows | None:
+        """Each labelled row's fold, or None if the rows are too few to score. Equal texts share a fold."""
+        table, group = self.dataset.train.whole, self.settings.split_by_group
+        groups = text_checksums(table, list(self.spec.preprocessor.columns))
+        if group:
+            groups = category_keys(table.strings(group)).rank("dense").fill_null(0).to_numpy().astype(np.int64)
+        if len(np.unique(groups)) < _FEWEST_TO_SCORE:
+            return None
+        marks = self.task.indicators(self.dataset.train.truth)
+        rarest = (marks / marks.sum(axis=0).clip(1)).argmax(axis=1)
+        return stratified_folds(
+            rarest, groups, _FOLDS if len(table) < _MANY_ROWS else _FOLDS_OF_MANY, self.settings.seed
+        )
+
+    @property
+    def size(self) -> DataSize:
+        dataset, work = self.dataset, self.spec.preprocessor.work
+        parts = [
+            dataset.train.encoded,
+            dataset.unlabelled_encoded,
+            *[dataset.valid.encoded] * (not dataset.is_one_table),
+        ]
+        lengths = np.concatenate([work(part) for part in parts])
+        scored = 0 if dataset.is_one_table and self._folds is None else len(dataset.valid.rows)
+        return DataSize(len(lengths), float(lengths.mean()), scored)
+
+    def initial_bias(self) -> Floats:
+        """Return the logits of the class shares. With too few labels to tell them, all classes are equally likely."""
+        if self._folds is None:
+            return np.full(self.task.head.outputs, logit(1 / max(2, len(self.task.classes))))
+        return super().initial_bias()
+
+    def baselines(self) -> list[Baseline]:
+        return []  # `solve` scores them on its own folds.
+
+    def repeat_settings(self, recipe: Recipe) -> dict[str, Any]:
+        sampled = {"unlabelled_rows": len(self.dataset.unlabelled)} if self.settings.time else {}
+        return {"target": self.task.target, **self.settings.given(), **sampled}
+
+    def _as_outputs(self, per_class: Floats) -> Floats:
+        """Turn a column for each class into the network's outputs, where two classes share one logit."""
+        return np.diff(per_class, axis=1) if self.task.head.outputs < per_class.shape[1] else per_class
+
+    @property
+    def _targets(self) -> Targets:
+        return Targets(self.task, self.dataset.train.truth, np.ones(len(self.dataset.train.rows)))
+
+    def _cross_validate(self, fitter: ProbeFitter, folds_N: Rows) -> tuple[Sources, float, Floats]:
+        """Return the sources to use, the inverse temperature, and the out-of-fold outputs.
+
+        The class names and the unlabelled rows are each kept unless the labels show that they do harm.
+        """
+        prior_O, tried = self.initial_bias(), []
+        for sources in fitter.choices:
+            scores_NO = self._as_outputs(fitter.out_of_fold(folds_N, sources))
+            scale = max(_LEAST_SCALE, *best_weights(self._targets, prior_O, [prior_O + scores_NO]))
+            tried.append((sources, scale, prior_O + scale * scores_NO))
+        return tried[first_within_error([self._targets.losses(outputs) for *_, outputs in tried])]
+
+    def solve(self, network: nn.Module) -> Outcome:
+        assert isinstance(network, LinearProbe)
+        dataset, spec, folds = self.dataset, self.spec, self._folds
+        labelled, unlabelled = (
+            probe_features(network, one) for one in (dataset.train.encoded, dataset.unlabelled_encoded)
+        )
+        scaler = Standardiser.fit(every_row := np.vstack([labelled, unlabelled]), feature_blocks(network))
+        names = (
+            name_weights(name_directions(network, spec, spec.names), scaler, scaler(every_row)) if spec.names else None
+        )
+        fitter = ProbeFitter(scaler(labelled), self.task.indicators(dataset.train.truth), scaler(unlabelled), names)
+        sources, scale, outputs = (
+            (fitter.choices[0], 1.0, None) if folds is None else self._cross_validate(fitter, folds)
+        )
+        weight_FO, bias_O = scaler.folded(scale * self._as_outputs(fitter.fit(dataset.train.rows, sources)))
+        _set_weights(network.head, weight_FO, bias_O := bias_O + self.initial_bias())
+        self._fit_plain_head(network, every_row @ weight_FO + bias_O)
+
+        ngram_outputs = None
+        if folds is not None and outputs is not None and self.settings.ngrams is not False:
+            table, columns = dataset.train.whole, list(spec.preprocessor.columns)
+            ngrams, ngram_outputs = fit_ngram_model(table, columns, self._targets, folds)
+            cascade = fit_cascade(self._targets, ngrams, (outputs, ngram_outputs), len(table), may_skip=False)
+            spec = replace(spec, cascade=cascade)
+        if not dataset.is_one_table:
+            outputs = (probe_features(network, dataset.valid.encoded) @ weight_FO + bias_O)[dataset.valid.rows]
+            ngram_outputs = spec.cascade.ngrams.outputs(dataset.valid.table) if spec.cascade else None
+        outcome = self._scored(network, spec.cascade, outputs, ngram_outputs)
+        how = {"folds": len(np.unique(folds)) if folds is not None and dataset.is_one_table else 0}
+        return outcome._replace(spec=spec, scores=outcome.scores | how | {"learnt_from": sources._asdict()})
+
+    def _scored(
+        self, network: nn.Module, cascade: Cascade | None, outputs: Floats | None, ngram_outputs: Floats | None
+    ) -> Outcome:
+        """Score the outputs for the validation rows. A model with no such rows has no score."""
+        task = self.task
+        if outputs is None:
+            return Outcome(task, network, {"metrics": {}, "baselines": {}, "headline": self.headline, "not_beaten": []})
+        train, truth = self.dataset.train.whole, self.valid_truth(len(outputs))
+        baselines = [task.constant_baseline(train, len(truth))] if len(train) else []
+        if cascade and ngram_outputs is not None:
+            baselines.append(Baseline("linear", linear_description(None, 0, ngrams=True), task.activate(ngram_outputs)))
+            outputs = cascade.combine(outputs, ngram_outputs)
+        predictions = task.activate(outputs)
+        return self.outcome(network, predictions, task.tuned(predictions, truth).score(predictions, truth), baselines)
+
+    def _fit_plain_head(self, network: LinearProbe, outputs: Floats) -> None:
+        """Fit `plain_head` to the probe's outputs for the labelled and then the unlabelled rows.
+
+        If the first encoder has a prompt, the rows must be run again without it, so the labelled ones are enough.
+        """
+        inputs, parts = self.spec.preprocessor, [self.dataset.train.whole, self.dataset.unlabelled]
+
+        def vectors(table: Table) -> torch.Tensor:
+            sides = [table.strings(name).fill_null("").to_list() for name in inputs.columns]
+            encoded = inputs.tokenizer.encode(*sides, max_length=inputs.max_length, truncate=inputs.truncate)
+            return encoder_vectors(FrozenEncoder(network.bert), encoded)
+
+        parts = parts[:1] if network.masks and self._folds is not None else parts
+        with torch.inference_mode():
+            pooled = network.bert.pool_sentences(torch.cat(list(map(vectors, parts))).to(self.hardware.device))
+        features, outputs = pooled.cpu().double().numpy(), outputs[: len(pooled)]
+        scaler, mean_O = Standardiser.fit(features, [features.shape[1]]), outputs.mean(axis=0)
+        weight_FO, bias_O = scaler.folded(ridge(scaler(features), outputs - mean_O, _IMITATION_RIDGE))
+        _set_weights(network.plain_head, weight_FO, bias_O + mean_O)
