@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -88,6 +89,7 @@ def test_the_examples_run(run, tmp_path, monkeypatch, tiny_bert, reviews_model, 
     for line in commands(page):
         words = shlex.split(re.sub(r" --time \w+", "", line), comments=True)[1:]
         words += ["--steps", "2", "--overwrite"] * (words[0] in ("fit", "pretrain"))
+        words = ["0.5" if before == "--coverage" else word for before, word in pairwise(["", *words])]  # Few rows.
         result = run(*words, *["--help"] * bool(NOT_RUN.search(line)))  # Which still refuses a flag that is not there.
         assert result.exit_code == 0, f"{line}\n{result.stderr}"
     names = {"addnorm": __import__("addnorm")}

@@ -93,7 +93,7 @@ class TestFitting:
 def test_a_class_name_is_scored_by_the_masked_lm(tiny_bert):
     model = addnorm.fit({"text": make_reviews(20)["review"].to_list()}, classes=["好香", "差慢"], base=tiny_bert)
     network, spec = model._network, model._spec
-    features = probe_features(network, spec.preprocessor.encode(model.predictor.unlabelled(TEXTS[:1], {})))
+    features = probe_features(network, spec.preprocessor.encode(model.predictor.prepared(TEXTS[:1], {}).inputs))
     ((weight, _),) = name_directions(network, spec, ["好香", "差慢"])
     tokenizer, theirs = (
         kind.from_pretrained(tiny_bert) for kind in (transformers.AutoTokenizer, transformers.BertForMaskedLM)
@@ -219,6 +219,10 @@ class TestNoLabels:
         with pytest.raises(AddnormError, match=message):
             addnorm.inspect(partly_labelled(labelled), "label", **settings)
 
+    def test_a_table_with_no_target_column(self, two_bases, tmp_path):
+        make_reviews(30).drop("label").write_csv(tmp_path / "a.csv")
+        assert addnorm.fit(tmp_path / "a.csv", "好坏", classes="好评,差评", verbose=False).target == "好坏"
+
     def test_a_listed_class_needs_no_labelled_row(self, two_bases, notices):
         model = addnorm.fit(partly_labelled(20), "label", classes=["好评", "差评", "很冷"], verbose=False)
         assert model.classes == ["好评", "差评", "很冷"] and said(notices, "No row is labelled", "很冷")
@@ -270,7 +274,7 @@ def test_a_broken_cache_costs_only_a_note(two_bases, monkeypatch, tmp_path, noti
 
 
 def test_the_cache_tells_bases_of_one_name_apart(tiny_bert, tmp_path):
-    base, rows = shutil.copytree(tiny_bert, tmp_path / "base"), make_reviews(30)
+    base, rows = shutil.copytree(tiny_bert, tmp_path / "base"), make_reviews(60)
     first = addnorm.fit(rows, "label", base=base, ngrams=False, verbose=False).summary["metrics"]
     network = transformers.BertForPreTraining.from_pretrained(tiny_bert)
     torch.nn.init.normal_(network.bert.encoder.layer[1].output.dense.weight)

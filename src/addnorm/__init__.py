@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from addnorm import nn
     from addnorm.estimators import Classifier, Regressor
     from addnorm.model import Model, load
+    from addnorm.pipeline.audit import audit
     from addnorm.pipeline.comparison import compare
     from addnorm.pipeline.flow import fit, pretrain
     from addnorm.pipeline.inspection import inspect
@@ -24,6 +25,7 @@ __all__ = [
     "Model",
     "Regressor",
     "__version__",
+    "audit",
     "compare",
     "fit",
     "inspect",
@@ -37,6 +39,7 @@ _MODULE_OF = {
     "Classifier": "estimators",
     "Model": "model",
     "Regressor": "estimators",
+    "audit": "pipeline.audit",
     "compare": "pipeline.comparison",
     "fit": "pipeline.flow",
     "inspect": "pipeline.inspection",

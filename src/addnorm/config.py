@@ -27,6 +27,7 @@ FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
     *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang", "effort"),
+    *("explain", "coverage"),
     *("class_weight", "weight", "split_by_group", "split_by_time", "classes", "unlabelled"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
@@ -35,6 +36,7 @@ LABELLED = ("class_weight", "weight", "split_by_group", "split_by_time")
 FEW_LABELS = ("few_labels", "classes", "unlabelled", "unlabelled_rows")
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
+PREDICTING = ("effort", "explain", "coverage")  # The settings of a model of labelled rows, once it is trained.
 DECODING = ("beam", "n_best", "length_penalty")
 TRANSLATING = ("valid_target_file", "decoder_layers", "pre_norm", "label_smoothing", "shared_vocabulary", *DECODING)
 PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Each selects one MLP, not the ensemble.
@@ -67,6 +69,14 @@ _positive = _number("a number above 0", lambda n: n > 0)
 _weight = _number("a weight", lambda n: 1e-6 <= n <= 1e6)
 _not_negative = _number("a number, 0 or more", lambda n: n >= 0)
 _fraction = _number("a fraction from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
+
+
+def _share(value: Any) -> float:
+    """Parse a fraction between 0 and 1, which may be written as a percentage such as `90%`."""
+    is_percentage = isinstance(value, str) and value.strip().endswith(("%", "％"))
+    scale = 100 if is_percentage else 1
+    parse = _number("a fraction between 0 and 1, such as 0.9", lambda n: 0 < n < scale)
+    return parse(value.strip()[:-1] if is_percentage else value) / scale
 
 
 def normalise_name(name: object) -> str:
@@ -252,6 +262,9 @@ class Settings:
     ngrams: bool | None = _setting(_boolean)
     ngram_rows: int | None = _setting(_count)
     effort: str | None = _setting(_choice(*EFFORTS))
+    # What `predict` adds
+    explain: bool | None = _setting(_boolean)
+    coverage: float | None = _setting(_share)
     # A new BERT, or a translation model
     size: str | None = _setting(_choice(*SIZES))
     width: int | None = _setting(_count)

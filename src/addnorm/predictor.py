@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.lines import is_lines, read_line_table
 from addnorm.io.read import Data, as_records, is_annotated, read_table
-from addnorm.io.results import Results
 from addnorm.io.table import Rows, Table, match_name
 from addnorm.messages.storage import plain
 from addnorm.notices import collect
@@ -27,6 +26,13 @@ from addnorm.text.text_tables import text_column
 
 _PAIR = ["text", "text_pair"]
 _CHUNK_ROWS = 10_000  # A cascade holds the tokens of this many rows at a time.
+
+
+class Prepared(NamedTuple):
+    predictor: "Predictor"  # Adjusted to the settings and to the rows.
+    table: Table  # The rows as they were read.
+    inputs: Table  # The same, with each input also under the model's name for it.
+    settings: Settings
 
 
 @dataclass(frozen=True)
@@ -57,19 +63,14 @@ class Predictor:
         """Return a predictor that gives every row the effort that this row gets, for comparing variants of the row."""
         return self
 
-    def predict(self, data: Data, reading: Mapping[str, Any]) -> Results:
-        settings = self._settings(reading)
+    def prepared(self, data: Data, reading: Mapping[str, Any], *more: str) -> Prepared:
+        """Read rows to predict. `more` names the settings that the caller takes beside those of prediction."""
+        settings = self._settings(reading, *more)
         predictor = self.at_effort(settings.effort)
-        with collect():
-            table = self._read(as_records(data, self._record_columns(data)), settings)
-            predictor = replace(predictor, task=self.task.adapted(table, settings))
-            predictions = predictor.predictions(self._with_input_alias(table, settings))
-            return Results(table, predictor.task.decode(predictions))
-
-    def unlabelled(self, data: Data, reading: Mapping[str, Any]) -> Table:
-        """Read rows as `predict` does, with each input under the model's name for it."""
-        settings = self._settings(reading)
-        return self._with_input_alias(self._read(as_records(data, self._record_columns(data)), settings), settings)
+        table = self._read(as_records(data, self._record_columns(data)), settings)
+        inputs = self._with_input_alias(table, settings)
+        task, preprocessor = self.task.adapted(table, settings), self._preprocessor_for(inputs)
+        return Prepared(replace(predictor, task=task, preprocessor=preprocessor), table, inputs, settings)
 
     def evaluate(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         task, predictor = self.task, self.at_effort(self._settings(reading, "target").effort)
@@ -163,7 +164,11 @@ class CascadePredictor(Predictor):
         return replace(self, effort=effort or self.effort)
 
     def as_for_row(self, row: Table) -> Predictor:
-        return self.at_effort("full" if len(self._ngrams_first(row)[1]) else "low")
+        return self.at_effort("full" if len(self.asked_rows(row)) else "low")
+
+    def asked_rows(self, table: Table) -> Rows:
+        """Return the rows that go to BERT."""
+        return self._ngrams_first(table)[1]
 
     def _ngrams_first(self, table: Table) -> tuple[Array, Rows]:
         """Return the n-gram model's outputs for all rows, and the rows that go to BERT."""
@@ -173,7 +178,7 @@ class CascadePredictor(Predictor):
     def encode(self, table: Table) -> Any:
         """Encode only the rows that go to BERT, with the same notices as `predictions` gives."""
         table = self.task.schema.select(table, self.columns)
-        (encoded,) = self.preprocessor.encode_chunks(table, [self._ngrams_first(table)[1]])
+        (encoded,) = self.preprocessor.encode_chunks(table, [self.asked_rows(table)])
         return encoded
 
     def predictions(self, table: Table) -> Array:

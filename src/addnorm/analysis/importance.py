@@ -1,6 +1,5 @@
 """Permutation importance of columns and leave-one-out importance of words, each within a time budget."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Table
 from addnorm.predictor import Predictor
 from addnorm.tasks.base.row import RowTask
+from addnorm.text.words import word_spans
 
 _FIRST_ROWS, _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 16, 40, 2000, 10_000_000
 _MOST_PIECES, _LONGEST_TEXT = 40, 400
@@ -57,13 +57,8 @@ def column_importance(predictor: Predictor, task: RowTask, table: Table, seconds
 
 def _pieces(text: str) -> list[str]:
     """Split a text into words with their trailing spaces, joining neighbours to keep to `_MOST_PIECES`."""
-    from rjieba import cut
-
-    words: list[str] = []
-    for word in cut(text):
-        words[-1:] = [words[-1] + word] if words and word.isspace() else [*words[-1:], word]
-    size = math.ceil(len(words) / _MOST_PIECES) or 1
-    return ["".join(words[start:end]) for start, end in pairwise(range(0, len(words) + size, size))]
+    starts = [start for start, _ in word_spans(text, _MOST_PIECES)]
+    return [text[start:end] for start, end in pairwise([0, *starts[1:], len(text)])]
 
 
 def _explained_score(predictions: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from addnorm.cli import options as o
-from addnorm.cli import shipping, training, using
+from addnorm.cli import reviewing, shipping, training, using
 from addnorm.cli.output import command
 from addnorm.version import __version__
 
@@ -47,8 +47,10 @@ for function in (
     using.fill,
     using.follows,
     using.embed,
-    using.similar,
-    using.suggest,
+    reviewing.similar,
+    reviewing.suggest,
+    reviewing.audit,
+    reviewing.attention,
     shipping.export,
     shipping.serve,
     shipping.report,

@@ -34,11 +34,14 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The model folder;
 Curves = Annotated[
     Path | None, typer.Option("--out", metavar="FILE", help="The curves, as .png or .svg; by default NAME-curves.png.")
 ]
+OutTable = Annotated[Path | None, typer.Option("--out", metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl or .parquet.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model that is at --out.")]
 Lang = Annotated[Text, typer.Option(metavar="en|zh", help="The language of the plan, the summary and the report.")]
 TrueValues = Annotated[Text, typer.Option(metavar="COL", help="The true values, if named otherwise.")]
 Effort = Annotated[Text, typer.Option(metavar="LEVEL", help=_EFFORTS)]
+Explain = Annotated[bool | None, typer.Option("--explain", help="Add the columns or words that moved each prediction.")]
+Coverage = Annotated[Text, typer.Option(metavar="0.9", help="Add an interval or a set that is right this often.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 Target = Annotated[Texts, _option("--target", "COL", "The column to predict; several for labels in 0/1 columns.", _JOB)]

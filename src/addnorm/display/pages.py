@@ -300,6 +300,19 @@ def _top_classes(record: Facts, most: int) -> list[str]:
 
 
 def prediction(record: Facts) -> str:
+    """Format one prediction, with whatever `--coverage` and `--explain` have added."""
+    lines = [_bare_prediction(record)]
+    if "lower" in record:
+        lines.append(f"interval: {number(record['lower'])} to {number(record['upper'])}")
+    if "prediction_set" in record:
+        lines.append(f"prediction set: {', '.join(map(str, record['prediction_set'])) or '(empty)'}")
+    if "explanation" in record:
+        amounts = [[one["input"], "+" * (one["amount"] > 0) + number(one["amount"])] for one in record["explanation"]]
+        lines += ["explanation:", *aligned(amounts[:_MAX_CLASS_ROWS], numbers_from=1)]
+    return "\n".join(lines)
+
+
+def _bare_prediction(record: Facts) -> str:
     """Format one prediction, with its most probable classes, its spans or its n-best outputs."""
     value = record["prediction"]
     if "top_answers" in record:

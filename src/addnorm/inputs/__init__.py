@@ -6,6 +6,7 @@ from typing import Any
 
 from addnorm.inputs.base import Array, NetworkSpec
 from addnorm.inputs.cascade import Cascade
+from addnorm.inputs.conformal import Conformal
 from addnorm.inputs.embedding import EncoderSpec
 from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.inputs.mixed import MixedSpec
@@ -33,6 +34,7 @@ def stored_spec(saved: Mapping[str, Any], tokenizers: Mapping[str, str], ngrams:
     if (kind := entry(inputs, "kind", str)) not in SPECS:
         raise DamagedFile(f"no network is of the kind {kind!r}")
     spec = SPECS[kind].from_json(inputs, tokenizers)
+    spec = replace(spec, conformal=entry(inputs, "conformal", Conformal, None))
     if "cascade" not in inputs:
         return spec
     columns = text_columns(spec.preprocessor.columns)

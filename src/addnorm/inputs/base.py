@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from addnorm.config import Settings
 from addnorm.inputs.cascade import Cascade
+from addnorm.inputs.conformal import Conformal
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message
 from addnorm.progress import Tick
@@ -105,6 +106,7 @@ class NetworkSpec(ABC):
     base_name: str | None = None  # The name of the pre-trained model whose weights training starts from.
     base: Base | None = None  # The opened base model. Only training needs it.
     cascade: Cascade | None = None  # A text model's n-gram model, and how it is combined with the network.
+    conformal: Conformal | None = None  # A trained model's calibration for `--coverage`.
 
     @abstractmethod
     def describe(self) -> Message: ...
@@ -140,7 +142,8 @@ class NetworkSpec(ABC):
     def to_json(self) -> dict[str, Any]:
         """Return the `inputs` entry of model.json. A subclass adds its `network`."""
         cascade = {"cascade": self.cascade.to_json()} if self.cascade else {}
-        return {"kind": self.kind, **self.preprocessor.to_json(), **cascade}
+        conformal = {"conformal": asdict(self.conformal)} if self.conformal else {}
+        return {"kind": self.kind, **self.preprocessor.to_json(), **cascade, **conformal}
 
     def ngram_arrays(self) -> dict[str, Array]:
         """Return the content of ngrams.safetensors, which is empty for a model with no n-gram model."""

@@ -52,6 +52,10 @@ class PromptPreprocessor(TextPreprocessor):
         for encoded, other in zip(super().encode_chunks(table, chunks), others, strict=True):
             yield encoded.with_prefix(self.prompt), *other
 
+    def origins(self, texts: Sequence[str]) -> list[NDArray[np.int64]]:
+        own = np.insert(super().origins(texts)[0], [1] * len(self.prompt), -1, axis=0)
+        return [own, *(self.second.origins(texts) if self.second else [])]
+
     def work(self, encoded: Any) -> NDArray[np.int64]:
         return np.max([one.lengths for one in encoded], axis=0)
 

@@ -49,6 +49,22 @@ class TabularPreprocessor(RowPreprocessor):
         ngrams = (one.slots(table, first) for one, first in zip(self.features.strings, self.ngram_slots, strict=False))
         return numbers, slots, np.hstack([value_slots(numbers, self.exact), *ngrams])
 
+    @property
+    def owners(self) -> list[list[str]]:
+        """The name of the table column that each column of each encoded array comes from."""
+        features, numbers = self.features, self.features.number_columns
+        ngrams = [column.name for column in features.strings for _ in range(column.length)]
+        values = [] if self.exact is None else [[numbers[one.feature] for one in self.exact] + ngrams]
+        return [numbers, [column.name for column in features.categories], *values]
+
+    def reference_row(self) -> Arrays:
+        """Return one encoded row of training medians, unknown categories and empty strings."""
+        numbers, slots = np.zeros((1, self.features.width), np.float32), np.arange(len(self.features.categories))[None]
+        if self.exact is None:
+            return numbers, slots
+        ngrams = np.zeros((1, sum(column.length for column in self.features.strings)), np.int64)
+        return numbers, slots, np.hstack([value_slots(numbers, self.exact), ngrams])
+
     def work(self, encoded: Arrays) -> NDArray[np.int64]:
         return np.ones(len(encoded[0]), dtype=np.int64)
 

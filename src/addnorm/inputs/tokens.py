@@ -86,7 +86,7 @@ class TextPreprocessor(RowPreprocessor):
             if empty := table.strings(name).null_count():
                 notify(message("cells-without-text", where=table.in_column(name), count=empty))
 
-    def encode(self, table: Table) -> Encoded:
+    def encode(self, table: Table) -> Any:
         (encoded,) = self.encode_chunks(table, [np.arange(len(table))])
         return encoded
 
@@ -101,6 +101,10 @@ class TextPreprocessor(RowPreprocessor):
         if cut:
             share, limit = cut / len(table), self.max_length
             notify(message("rows-cut", source=table.source, count=cut, share=share, limit=limit, kept=self.kept_part))
+
+    def origins(self, texts: Sequence[str]) -> list[NDArray[np.int64]]:
+        """Return `Tokenizer.origins` of one row's texts, for each encoder that the network has."""
+        return [self.tokenizer.origins(texts, self.max_length, self.truncate)]
 
     def work(self, encoded: Encoded) -> NDArray[np.int64]:
         return encoded.lengths

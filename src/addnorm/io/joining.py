@@ -27,17 +27,20 @@ def join_tables(tables: Sequence[Table], optional: Collection[str]) -> Table:
     if left_out := [name for name in names if name not in kept and name not in metadata]:
         notify(message("columns-not-shared", columns=listing(left_out)))
 
+    is_typed = all(table.typed for table in tables)
+
     def joined(name: str) -> pl.Series:
-        has_it = [table for table in tables if match_name(name, table.columns)]
-        types = {table.raw(name).dtype for table in has_it}
-        dtype = types.pop() if len(types) == 1 else None
+        """Keep a column's type if every table has the same. Otherwise write it as text, as a CSV file would hold it."""
+        types = {table.raw(name).dtype for table in tables if match_name(name, table.columns)}
+        dtype = types.pop() if is_typed and len(types) == 1 else pl.String
 
         def cells(table: Table) -> pl.Series:
             if match_name(name, table.columns) is None:
-                return pl.Series("cells", [None] * len(table), dtype or pl.String)
-            return table.raw(name) if dtype or table.raw(name).dtype == pl.String else table.strings(name)
+                return pl.Series("cells", [None] * len(table), dtype)
+            return table.raw(name) if table.raw(name).dtype == dtype else table.strings(name)
 
-        return pl.concat(map(cells, tables))
+        column = pl.concat(map(cells, tables))
+        return column if is_typed else column.fill_null("")
 
     first, words = tables[0], {table.place_word for table in tables}
     return Table(
@@ -45,7 +48,7 @@ def join_tables(tables: Sequence[Table], optional: Collection[str]) -> Table:
         pl.DataFrame({name: joined(name) for name in kept}),
         np.concatenate([table.places for table in tables]),
         first.place_word if len(words) == 1 else "row",
-        typed=all(table.typed for table in tables),
+        typed=is_typed,
         read_as=first.read_as,
         metadata_columns=tuple(name for name in kept if name in metadata),
         default_target=first.default_target,

@@ -24,6 +24,7 @@ from addnorm.notices import notify
 _EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
 _TIME_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}
 _DATE_WIDTH = 19
+_LISTS_OF_LABELS = ("prediction", "prediction_set", "suggested")  # These are written as a|b.
 _LINE_BREAKS = r"[\r\n]+"
 _FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and cells of operators alone.
@@ -35,8 +36,8 @@ def _flat(frame: pl.DataFrame) -> list[pl.Series]:
     def flatten(column: pl.Series) -> pl.Series:
         if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String):
             return column
-        if column.name == "prediction" and column.dtype == pl.List(pl.String):  # Multi-label output: a|b.
-            return column.list.join("|")
+        if column.name in _LISTS_OF_LABELS and isinstance(column.dtype, pl.List) and not column.dtype.inner.is_nested():
+            return column.cast(pl.List(pl.String)).list.join("|")
         to_string = partial(json.dumps, ensure_ascii=False, default=str) if column.dtype.is_nested() else str
         return pl.Series([None if cell is None else to_string(cell) for cell in column.to_list()], dtype=pl.String)
 

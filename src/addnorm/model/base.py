@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from addnorm.analysis.coverage import coverage_columns, require_calibration
+from addnorm.analysis.explanations import NetworkAccess, explanation_columns, require_explainable
 from addnorm.analysis.findings import Findings, examine_rows, from_summary
 from addnorm.analysis.neighbours import similar_texts
 from addnorm.analysis.suggestions import MAX_TOP, suggest_rows
-from addnorm.config import Settings, require_count
-from addnorm.errors import ConfigError, ModelError
-from addnorm.files import PathLike
+from addnorm.config import PREDICTING, Settings, require_count
+from addnorm.display.attention_page import AttentionView, write_attention_page
+from addnorm.display.html import check_page
+from addnorm.errors import ConfigError, DataError, ModelError
+from addnorm.files import PathLike, user_path
 from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec, embed_texts
 from addnorm.inputs.probe import ProbeSpec
@@ -54,9 +58,24 @@ class Model(ABC):
         """The summary with its texts restored to `Message` objects, which `say` can translate."""
         return with_messages(self.summary, self._message_ids)
 
-    @abstractmethod
     def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
-        """Return the rows as they were read, and the columns that `predict` adds."""
+        """Return the rows as they were read, and the columns that `predict` adds. This serves labelled rows."""
+        with collect():
+            predictor, table, inputs, settings = self._predictor().prepared(data, reading, *PREDICTING)
+            task, access, coverage = predictor.task, self._network_access(predictor), settings.coverage
+            if settings.explain:
+                require_explainable(predictor, access)
+            if coverage:
+                require_calibration(task, self._spec, coverage)
+                if self._spec.cascade and settings.effort not in (None, "auto"):
+                    notify(message("coverage-other-effort", effort=settings.effort))
+            added = task.decode(predictions := predictor.predictions(inputs))
+            added += coverage_columns(task, self._spec, inputs, predictions, coverage) if coverage else []
+            added += explanation_columns(predictor, inputs, predictions, access) if settings.explain else []
+            return Results(table, added)
+
+    def _network_access(self, predictor: Predictor) -> NetworkAccess | None:
+        return None
 
     def predict(self, data: Data, **reading: Any) -> Any:
         """Return the input's rows, in order, with `prediction` added, and for classes their probabilities.
@@ -64,6 +83,7 @@ class Model(ABC):
         `data` is a path, a frame, a list of dicts, or a list of inputs: texts, or tuples with a value per input
         column. A pandas frame gives a pandas frame with the same index; anything else gives a Polars frame.
         `reading` takes the settings for reading a file, such as `encoding` and `sheet`.
+        `explain=True` adds `explanation`. `coverage=0.9` adds `lower` and `upper`, or `prediction_set`.
         Translation also takes `beam`, `n_best`, `length_penalty` and `source`; question answering takes `n_best`.
         A pre-trained model's prediction is the text with each [MASK] filled in.
         """
@@ -121,7 +141,7 @@ class Model(ABC):
         if not (self.predictor and isinstance(task := self.predictor.task, ClassTask)):
             raise ModelError(f"suggest needs a model of classes or labels, and this one's task is {self.task}.")
         with collect():
-            table = self.predictor.unlabelled(data, reading)
+            table = self.predictor.prepared(data, reading).inputs
             return suggest_rows(self.predictor, task, table, top, self._labelled_checksums, self._scored_with_vectors)
 
     @property
@@ -130,6 +150,19 @@ class Model(ABC):
 
     def _scored_with_vectors(self, table: Table) -> tuple[Array, Array | None]:
         return self._predictor().predictions(table), None
+
+    def attention(self, *texts: str, out: PathLike) -> dict[str, Any]:
+        """Write a page of what each layer and head attends to, for one text per input column, to the file `out`."""
+        path = check_page(user_path(out))
+        if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
+            raise DataError("Give a text that is not empty, and one for each of the model's text columns.")
+        with collect():
+            views = self._attention_views([text.encode(errors="replace").decode().strip() for text in texts])
+        write_attention_page(views, path)
+        return {"out": str(path), "views": [one.shape() for one in views]}
+
+    def _attention_views(self, texts: Sequence[str]) -> list[AttentionView]:
+        raise ModelError("An ONNX bundle does not show its attention. Give the model folder that it was made from.")
 
     @abstractmethod
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

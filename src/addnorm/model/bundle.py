@@ -14,7 +14,6 @@ from addnorm.inputs import stored_spec
 from addnorm.inputs.base import Array, ForwardFn, RowSpec
 from addnorm.inputs.embedding import EncoderSpec
 from addnorm.io.read import Data
-from addnorm.io.results import Results
 from addnorm.messages import message
 from addnorm.model.base import EMBED, Model
 from addnorm.notices import notify
@@ -55,9 +54,6 @@ class Bundle(Model):
 
     def __repr__(self) -> str:
         return f"<addnorm.Model: an ONNX bundle, {self.task} from {listing(self.columns)}>"
-
-    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
-        return self._predictor().predict(data, reading)
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         return self._predictor().evaluate(data, reading)

@@ -1,7 +1,7 @@
 """A model that `fit` trained on labelled rows, or that was fine-tuned elsewhere."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,21 +9,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from addnorm.analysis.explanations import NetworkAccess
 from addnorm.config import Settings
-from addnorm.errors import ModelError, listing
+from addnorm.display.attention_page import AttentionView
+from addnorm.errors import DataError, ModelError, listing
 from addnorm.inputs.base import Array, RowSpec
 from addnorm.inputs.forward import forward_fn
+from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.probe_features import probe_features
 from addnorm.inputs.text import TextSpec
+from addnorm.inputs.tokens import text_columns
 from addnorm.io.read import Data, read_table
-from addnorm.io.results import Results
 from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.metrics import Floats
+from addnorm.model.attention import encoder_views
 from addnorm.model.exporting import Exportable
 from addnorm.model.hf_heads import exported_head, head_kind
 from addnorm.model.imported import describe_imported, imported_spec
 from addnorm.model.masks import TextEncoder
+from addnorm.model.network_access import network_access
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import Backbone
 from addnorm.nn.probe import LinearProbe
@@ -52,8 +57,15 @@ class LabelledModel(TrainedModel):
     def __repr__(self) -> str:
         return f"<addnorm.Model: {self.task} {self.target!r} from {listing(self.columns)}>"
 
-    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
-        return self.predictor.predict(data, reading)
+    def _network_access(self, predictor: Predictor) -> NetworkAccess:
+        return network_access(self._network, self._spec, predictor)
+
+    def _attention_views(self, texts: Sequence[str]) -> list[AttentionView]:
+        encoder, names = self._text_encoder(), text_columns(self.columns)
+        if not len(names) <= len(texts) <= len(names) + len(self.predictor.optional_columns):
+            raise DataError(f"This model needs one text for each of {listing(names)}, but got {len(texts)}.")
+        prompt = self._spec.preprocessor.prompt if isinstance(self._spec, ProbeSpec) else ()
+        return encoder_views(encoder, texts, prompt)
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         return self.predictor.evaluate(data, reading)

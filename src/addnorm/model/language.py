@@ -1,6 +1,6 @@
 """A BERT with its pre-training heads: one that `pretrain` made, or a Hugging Face checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -12,6 +12,7 @@ from addnorm.config import SCORING_A_CORPUS, Settings, given_or, require_count
 from addnorm.corpus.documents import Documents
 from addnorm.corpus.reader import Corpus
 from addnorm.corpus.tokenising import DEFAULT_LENGTH, corpus_stats, tokenised, why_no_pairs
+from addnorm.display.attention_page import AttentionView
 from addnorm.errors import ConfigError, DataError, ModelError, listing
 from addnorm.inputs.datasets import CorpusDataset
 from addnorm.inputs.pretraining import PretrainingSpec
@@ -19,6 +20,7 @@ from addnorm.io.read import Data
 from addnorm.io.results import Results
 from addnorm.messages import lookup, message
 from addnorm.messages.storage import plain
+from addnorm.model.attention import encoder_views
 from addnorm.model.masks import MASK, TextEncoder, mask_probabilities, next_probability
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import BertPretrainer
@@ -168,6 +170,9 @@ class LanguageModel(TrainedModel):
     def _note_unknown(self, texts: list[str]) -> None:
         if unknown := self._bert.tokenizer.unknown_pieces(texts):
             notify(message("vocabulary-lacks", tokens=listing(unknown, 5)))
+
+    def _attention_views(self, texts: Sequence[str]) -> list[AttentionView]:
+        return encoder_views(self._bert, [MASK.sub(lambda _: self._bert.tokenizer.mask_token, text) for text in texts])
 
     def _text_encoder(self) -> TextEncoder:
         return self._bert

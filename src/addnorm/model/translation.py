@@ -8,6 +8,7 @@ import polars as pl
 
 from addnorm.analysis.findings import Findings, examine_translations
 from addnorm.config import DECODING, Settings, given_or
+from addnorm.display.attention_page import AttentionView
 from addnorm.errors import ConfigError, ModelError
 from addnorm.inputs.base import Array
 from addnorm.inputs.decoding import search_all
@@ -17,6 +18,7 @@ from addnorm.io.results import Results
 from addnorm.io.table import Table
 from addnorm.messages import lookup
 from addnorm.messages.storage import plain
+from addnorm.model.attention import translation_views
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import Seq2Seq
 from addnorm.notices import collect, notify
@@ -124,6 +126,11 @@ class TranslationModel(TrainedModel):
                 first, limit = table.place(faulty[0]), preprocessor.max_length
                 notify(lookup("translated", fault, source=table.source, count=len(faulty), place=first, limit=limit))
         return outputs
+
+    def _attention_views(self, texts: Sequence[str]) -> list[AttentionView]:
+        if len(texts) > 1:
+            raise ConfigError("A translation model reads one text. Give --text once.")
+        return translation_views(self._network, self._preprocessor, texts[0], _BEAM)
 
     def _text_encoder(self) -> NoReturn:
         raise ModelError("This is a translation model and holds no BERT, which this needs. Give a text model.")

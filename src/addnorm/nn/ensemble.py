@@ -18,6 +18,7 @@ from addnorm.nn.table import mask_categories
 
 _FAR_DOWN, _LARGEST_EXPONENT = -1e30, 30.0
 _NGRAM_DROPOUT = 0.3
+FOLDS = 4  # In cross-fitting, member k never trains on the rows of fold k % FOLDS.
 _SPREAD = 0.3  # The initial standard deviation of an embedding.
 _WAVES = 10  # The standard deviation of a numeric embedding's initial frequency, in cycles over its knots.
 
@@ -176,6 +177,13 @@ class Ensemble(nn.Module):
         if self.limits and not self.training:
             outputs_KBO = outputs_KBO.clamp(*self.limits)
         return outputs_KBO.relu() if self.never_negative else outputs_KBO
+
+    def out_of_fold(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor) -> Tensor:
+        """Return (B, O) from the members that left out each row's fold, or from all members where the fold is -1."""
+        outputs_KBO = self.each(numbers_BN, slots_BC, values_BV)
+        folds_K1 = torch.arange(self.members, device=folds_B.device)[:, None] % FOLDS
+        asked_KB1 = ((folds_K1 == folds_B) | (folds_B < 0))[..., None]
+        return (outputs_KBO * asked_KB1).sum(dim=0) / asked_KB1.sum(dim=0) * self.confidence
 
     def forward(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
         """Return (K, B, O) in training, and otherwise (B, O)."""

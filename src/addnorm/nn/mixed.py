@@ -1,6 +1,6 @@
 """The network for text with table columns. BERT and an MLP learn a correction to a frozen table ensemble's logits."""
 
-# B rows, D BERT's width, N numeric features, C category columns, V exact-value columns, K members, O outputs
+# B rows, D BERT's width, N numeric features, C category columns, V exact-value columns, O outputs
 
 from typing import Self
 
@@ -12,8 +12,6 @@ from addnorm.nn.dropout import Dropout
 from addnorm.nn.ensemble import Ensemble, Slots
 from addnorm.nn.mlp import MLP
 from addnorm.packed import Packed
-
-FOLDS = 4  # Member k of the ensemble never trains on the rows of fold k % FOLDS.
 
 
 class Joiner(nn.Module):
@@ -46,21 +44,15 @@ class TextAndTable(nn.Module):
         self.table.eval()
         return self
 
-    def base_logits(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None) -> Tensor:
-        """Return (B, O): the ensemble's logits, out of fold where `folds_B` >= 0 so that there are errors to learn."""
-        if folds_B is None:
-            return self.table(numbers_BN, slots_BC, values_BV)
-        outputs_KBO = self.table.each(numbers_BN, slots_BC, values_BV)
-        folds_K1 = torch.arange(self.table.members, device=folds_B.device)[:, None] % FOLDS
-        asked_KB1 = ((folds_K1 == folds_B) | (folds_B < 0))[..., None]
-        return (outputs_KBO * asked_KB1).sum(dim=0) / asked_KB1.sum(dim=0) * self.table.confidence
-
-    def forward(
-        self, batch: Packed, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, batch: Packed, *columns: Tensor) -> Tensor:
         """Return (B, O): each row's logits or number."""
-        base_logits_BO = self.base_logits(numbers_BN, slots_BC, values_BV, folds_B)
-        outputs_BO = base_logits_BO + self.head(
-            self.dropout(self.bert.pooled(batch)), numbers_BN, slots_BC, base_logits_BO
-        )
+        return self.from_pooled(self.bert.pooled(batch), *columns)
+
+    def from_pooled(
+        self, text_BD: Tensor, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor | None = None
+    ) -> Tensor:
+        """Return (B, O). The ensemble's logits are out of fold in training, so that there are errors to learn from."""
+        columns = numbers_BN, slots_BC, values_BV
+        base_logits_BO = self.table(*columns) if folds_B is None else self.table.out_of_fold(*columns, folds_B)
+        outputs_BO = base_logits_BO + self.head(self.dropout(text_BD), numbers_BN, slots_BC, base_logits_BO)
         return outputs_BO.relu() if self.table.never_negative else outputs_BO

@@ -7,11 +7,13 @@ import numpy as np
 from addnorm.config import Settings
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.datasets import Dataset, LabelledDataset
+from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.inputs.mixed import MixedSpec
 from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import text_columns
-from addnorm.nn.mixed import FOLDS
+from addnorm.io.table import Rows
+from addnorm.nn.ensemble import FOLDS
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.training import train, training_module
 from addnorm.progress import verbosity
@@ -19,6 +21,7 @@ from addnorm.tasks.base.cascade_fitting import Targets, assign_folds, choose_tra
 from addnorm.tasks.base.row import RowTask, linear_sample
 from addnorm.train.distributed import current_context
 from addnorm.train.schedule import Schedule
+from addnorm.train.state import State
 
 
 def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
@@ -60,19 +63,22 @@ def _with_ngrams(plan: Plan, task: RowTask, spec: TextSpec, dataset: LabelledDat
     return replace(plan, settings=settings, spec=spec)
 
 
+def cross_fit_ensemble(plan: Plan, spec: EnsembleSpec, dataset: LabelledDataset) -> tuple[Rows, State]:
+    """Train an ensemble whose members each leave out one fold. Return it with each row's fold, or else -1."""
+    folds, settings = np.full(len(dataset.train.whole), -1), plan.settings
+    folds[dataset.train.rows] = np.random.default_rng(0).permutation(len(dataset.train.rows)) % FOLDS
+    own = Settings(seed=settings.seed, device=settings.device, precision=settings.precision)
+    plan, dataset = replace(plan, spec=spec, settings=own), replace(dataset, folds=folds)
+    recipe = spec.candidate(training_module(plan, dataset).size, own).recipe
+    return folds, train(replace(plan, schedule=Schedule(recipe, 0.0)), dataset).state
+
+
 def _with_ensemble(plan: Plan, spec: MixedSpec, dataset: LabelledDataset) -> tuple[MixedSpec, LabelledDataset]:
     """Cross-fit the tabular ensemble, so that the main network corrects out-of-fold logits on its training rows."""
-    settings = plan.settings
     if spec.folds is None:
-        folds = np.full(len(dataset.train.whole), -1)
-        folds[dataset.train.rows] = np.random.default_rng(0).permutation(len(dataset.train.rows)) % FOLDS
         train_part, valid_part = (replace(part, encoded=part.encoded.arrays) for part in (dataset.train, dataset.valid))
-        arrays = replace(dataset, train=train_part, valid=valid_part, folds=folds)
-        table_settings = Settings(seed=settings.seed, device=settings.device, precision=settings.precision)
-        table_plan = replace(plan, spec=spec.table, settings=table_settings)
-        recipe = spec.table.candidate(training_module(table_plan, arrays).size, table_settings).recipe
         with verbosity(False):
-            state = train(replace(table_plan, schedule=Schedule(recipe, 0.0)), arrays).state
+            folds, state = cross_fit_ensemble(plan, spec.table, replace(dataset, train=train_part, valid=valid_part))
         weights = {name: value.cpu().numpy() for name, value in state.network.state_dict().items()}
         spec = replace(spec, folds=folds, table_weights=weights, table_predictions=state.best_predictions.numpy())
     with_folds = replace(dataset.train, encoded=dataset.train.encoded._replace(folds=spec.folds))

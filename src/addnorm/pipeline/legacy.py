@@ -97,7 +97,7 @@ _ENSEMBLE_PRESETS: dict[str, dict[str, Any]] = {
 class _ProfileBefore6(LabelledProfile):
     """A profile whose ensemble is chosen by the table's size alone."""
 
-    def _ensemble_spec(self, settings: Settings) -> EnsembleSpec:
+    def ensemble_spec(self, settings: Settings) -> EnsembleSpec:
         train, columns, classes = self.train.table, self._table_columns, self._target.classes
         features, sample = Features.fit(train, columns, settings.day_first), sample_of(train)
         with collect(muted=True):

@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 
 from addnorm.analysis.findings import Findings
 from addnorm.config import Settings
+from addnorm.display.html import write_page
 from addnorm.display.views import pages_for
 from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.inputs.base import Array
@@ -29,7 +30,7 @@ from addnorm.pipeline.profiles import restore_dataset
 from addnorm.pipeline.source import Source, read_training_table
 from addnorm.pipeline.training import hardware_for
 from addnorm.progress import inform, verbosity
-from addnorm.report.page import render, write_page
+from addnorm.report.page import render
 from addnorm.store import folder
 from addnorm.store.checkpoint import CheckpointDir, SavedRun
 from addnorm.train.budget import Clock

@@ -78,5 +78,5 @@ def read_training_table(data: Data, settings: Settings) -> Table:
     targets = [*filter(None, [settings.target]), *settings.target_parts, *guessed]
     table = join_tables(tables, targets)
     if settings.classes and not any(match_name(name, table.columns) for name in targets):
-        return table.with_column(settings.target or "label", pl.Series([None] * len(table), dtype=pl.String))
+        return table.with_column(settings.target or "label", pl.Series([""] * len(table)))
     return table

@@ -1,9 +1,11 @@
 """Turning a finished run into a model with its summary, and the command that repeats the run."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from addnorm.analysis.coverage import calibrate
 from addnorm.analysis.findings import Findings
 from addnorm.analysis.intervals import score_interval
 from addnorm.config import FLAGS
@@ -45,7 +47,10 @@ def summarise(
         scores = {"valid_loss": initial.loss, "valid_error": initial.error, "metrics": initial.metrics}
         history = [{"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None, **scores}, *history]
     name = str(run.request.out or "the model")
-    model = model_class(plan.task)(outcome.task, outcome.spec or plan.spec, outcome.network, summary, history, name)
+    spec = outcome.spec or plan.spec
+    if outcome.rows is not None and outcome.predictions is not None:
+        spec = replace(spec, conformal=calibrate(outcome.task, spec, outcome.rows, outcome.predictions))
+    model = model_class(plan.task)(outcome.task, spec, outcome.network, summary, history, name)
     if outcome.rows is None:
         return model, lambda _: model.examine_summary()
     return model, partial(model.examine_validation, outcome.rows, outcome.predictions, baselines)

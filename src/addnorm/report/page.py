@@ -3,36 +3,23 @@
 import json
 import re
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from addnorm.analysis.findings import Findings
 from addnorm.display import pages
+from addnorm.display.html import template
 from addnorm.display.views import pages_for
-from addnorm.errors import DataError
-from addnorm.files import write_text
 from addnorm.messages import Message, language, message, say, translate
 from addnorm.messages.storage import message_ids, with_messages
 from addnorm.model import Model
 from addnorm.report import charts
 from addnorm.stored import entry, parse
 from addnorm.tasks import TASKS
-from addnorm.terminal import number
 
 _EMBEDDED_FINDINGS = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
-
-
-@cache
-def _template() -> jinja2.Template:
-    loader = jinja2.PackageLoader("addnorm.report", ".")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.globals.update(say=say, translate=translate, number=number, charts=charts)
-    environment.policies["json.dumps_kwargs"] = {}  # Unsorted, so that the scores keep their order.
-    return environment.get_template("report.html")
 
 
 def _verdict(summary: Mapping[str, Any], found: Findings) -> tuple[Message, str]:
@@ -71,7 +58,8 @@ def render(model: Model, name: str, found: Findings) -> str:
     summary, bins = model.facts, np.reshape(found.get("calibration", []), (-1, 3))
     verdict, verdict_class = _verdict(summary, found)
     plan = pages_for(model.task).plan_rows(summary) if "recipe" in summary else []
-    return _template().render(
+    return template("addnorm.report", "report.html").render(
+        charts=charts,
         lang=language(),
         name=name,
         summary=summary,
@@ -88,14 +76,6 @@ def render(model: Model, name: str, found: Findings) -> str:
         scored=pages_for(model.task).scored_rows(summary) if plan else "",
         columns=pages.column_rows(summary) if plan else [],
     )
-
-
-def write_page(page: str, path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, page)
-    except OSError as error:
-        raise DataError(f"{path} cannot be written ({error.strerror}). Choose another --out.") from None
 
 
 def embedded_findings(path: Path) -> Findings | None:

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from addnorm.config import Settings
+from addnorm.display.html import check_page, write_page
 from addnorm.errors import ConfigError
 from addnorm.messages import message
 from addnorm.model import load
 from addnorm.notices import collect, notify
-from addnorm.report.page import embedded_findings, render, write_page
+from addnorm.report.page import embedded_findings, render
 from addnorm.store import folder
 
 _SECONDS = 30.0  # The time limit for column importance, and again for word importance.
@@ -21,8 +22,7 @@ def rebuild_report(path: Path, data: Path | None, out: Path | None, given: Mappi
     reading = {name: value for name, value in given.items() if name != "device"}
     name = path.resolve().name
     out = out or (path / folder.REPORT if folder.is_model(path) else Path(f"{name}-{folder.REPORT}"))
-    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-        raise ConfigError(f"A report cannot be written to {out}. Give --out a file name ending in .html.")
+    check_page(out)
     model = load(path, device=Settings.of(given).device)
     with folder.reading(path / folder.REPORT):
         earlier = embedded_findings(path / folder.REPORT)

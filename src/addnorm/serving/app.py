@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
-from addnorm.errors import DataError
+from addnorm.errors import AddnormError
 from addnorm.serving.batcher import Batcher, QueueFull
 from addnorm.serving.guard import Guard, problem
 from addnorm.serving.schema import Problem, reply_schema, request_schema
@@ -60,19 +60,21 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
 
     @app.post(
         "/predict",
-        response_model=reply_schema(service.outputs),
+        response_model=reply_schema(service.outputs, service.optional_outputs()),
         responses={status: {"model": Problem, "description": text} for status, text in _PROBLEMS.items()},
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # For OpenAPI only; `Guard` checks it.
     )
     async def predict(body: rows_schema) -> JSONResponse:
         """One prediction for each row, in order."""
         given = body.model_dump(by_alias=True, exclude_unset=True)
-        request = PredictRequest(given["rows"], given.get("effort") or service.effort)
+        request = PredictRequest(
+            given["rows"], given.get("effort") or service.effort, body.explain or None, body.coverage
+        )
         try:
             return JSONResponse(await batcher.submit(request) if request.rows else {"predictions": [], "warnings": []})
         except QueueFull:
             return problem(429, f"{limits.queue:,} requests are already waiting. Try again shortly.", Retry_After="1")
-        except DataError as error:
+        except AddnormError as error:
             return problem(422, str(error))
 
     @app.get("/health")

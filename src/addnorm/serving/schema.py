@@ -1,6 +1,6 @@
 """The pydantic schemas of a request and a reply, built from a model's input and output columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import polars as pl
@@ -36,23 +36,31 @@ def request_schema(
     effort: dict[str, Any] = (
         {"effort": (Literal[EFFORTS] | None, Field(None, description=_EFFORT))} if has_efforts else {}
     )
-    return create_model("Rows", rows=(list[row], Field(max_length=max_rows)), **effort)
+    explain: Any = bool | None, Field(None, description="Add the columns or words that moved each prediction.")
+    coverage: Any = (
+        float | None,
+        Field(None, gt=0, lt=1, description="Add an interval or a set that is right this often."),
+    )
+    rows = list[row], Field(max_length=max_rows)
+    return create_model("Rows", rows=rows, **effort, explain=explain, coverage=coverage)
 
 
-def _record(title: str, dtypes: Mapping[str, Any]) -> Any:
-    fields: dict[str, Any] = {
-        f"field_{place}": (_python_type(dtype) | None, Field(alias=name, title=name))
-        for place, (name, dtype) in enumerate(dtypes.items())
-    }
+def _record(title: str, dtypes: Mapping[str, Any], optional: Collection[str] = ()) -> Any:
+    fields: dict[str, Any] = {}
+    for place, (name, dtype) in enumerate(dtypes.items()):
+        default = None if name in optional else ...
+        fields[f"field_{place}"] = _python_type(dtype) | None, Field(default, alias=name, title=name)
     return create_model(title, **fields)
 
 
 def _python_type(dtype: Any) -> Any:
     if isinstance(dtype, pl.List):
         return list.__class_getitem__(_python_type(dtype.inner))
-    return _record("Span", dtype.to_schema()) if isinstance(dtype, pl.Struct) else dtype.to_python()
+    if not isinstance(dtype, pl.Struct):
+        return dtype.to_python()
+    return _record("Effect" if "amount" in dtype.to_schema() else "Span", dtype.to_schema())
 
 
-def reply_schema(outputs: pl.Schema) -> type[BaseModel]:
-    prediction: Any = _record("Prediction", outputs)
+def reply_schema(outputs: pl.Schema, optional: Mapping[str, Any]) -> type[BaseModel]:
+    prediction: Any = _record("Prediction", {**outputs, **optional}, optional)
     return create_model("Predictions", predictions=(list[prediction], ...), warnings=(list[str], ...))

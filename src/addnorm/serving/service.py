@@ -4,13 +4,14 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from addnorm.config import Settings
-from addnorm.errors import ModelError
+from addnorm.errors import AddnormError, ModelError
 from addnorm.io.read import read_table
 from addnorm.messages import Message, message
 from addnorm.model import Model
@@ -27,6 +28,8 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:]+Z?)?$")
 class PredictRequest(NamedTuple):
     rows: Records
     effort: str | None = None
+    explain: bool | None = None
+    coverage: float | None = None
 
 
 def _batch_key(rows: Records, columns: Mapping[str, str]) -> Hashable:
@@ -70,20 +73,33 @@ class Service:
     def has_efforts(self) -> bool:
         return isinstance(self.model.predictor, CascadePredictor) and not self.embeds
 
+    @property
+    def _dummy_row(self) -> dict[str, Any]:
+        return {name: "[MASK]" if kind == "text" else None for name, kind in self.columns.items()}
+
+    def optional_outputs(self) -> dict[str, Any]:
+        """Return the types of the columns that `explain` and `coverage` add, for those that this model supports."""
+        found: dict[str, Any] = {}
+        for options in ({"explain": True}, {"coverage": 0.5}):
+            with collect(muted=True), suppress(AddnormError):
+                found |= self._predict(PredictRequest([self._dummy_row], self.effort)._replace(**options)).schema
+        return {name: dtype for name, dtype in found.items() if name not in self.outputs}
+
     def _probe(self) -> pl.Schema:
-        row = {name: "[MASK]" if kind == "text" else None for name, kind in self.columns.items()}
+        row = self._dummy_row
         with collect(muted=True):
             if self.has_efforts:
                 self._predict(PredictRequest([row], "full"))
             return self._predict(PredictRequest([row], self.effort)).schema
 
     def _predict(self, request: PredictRequest) -> pl.DataFrame:
-        rows, effort = request
+        options = request._asdict()
+        rows = options.pop("rows")
         if self.embeds:
-            vectors = self.model.embed([row["text"] for row in rows], effort=effort)  # `embed` refuses any effort.
+            vectors = self.model.embed([row["text"] for row in rows], **options)  # `embed` refuses any of these.
             return pl.Series("prediction", vectors).arr.to_list().to_frame()
         given = len({name for row in rows for name in row})
-        return pl.DataFrame(self.model.predict(rows, effort=effort).get_columns()[given:])
+        return pl.DataFrame(self.model.predict(rows, **options).get_columns()[given:])
 
     def _reply(self, request: PredictRequest) -> Reply:
         with collect(muted=True) as notices:
@@ -102,8 +118,8 @@ class Service:
         return notices
 
     def _answer_batch(self, requests: Sequence[PredictRequest]) -> list[Reply | Exception]:
-        """Answer requests of one effort together. Errors and notices can quote a row, so each request gets its own."""
-        merged = self._reply_or_error(PredictRequest([row for one in requests for row in one.rows], requests[0].effort))
+        """Answer requests of equal options together. Errors and notices can quote a row, so each gets its own."""
+        merged = self._reply_or_error(requests[0]._replace(rows=[row for one in requests for row in one.rows]))
         if len(requests) == 1:
             return [merged]
         if isinstance(merged, Exception) or (merged["warnings"] and (self.embeds or not self.model.predictor)):
@@ -116,8 +132,8 @@ class Service:
 
     def answer(self, requests: Sequence[PredictRequest]) -> list[Reply | Exception]:
         groups = defaultdict(list)
-        for place, (rows, effort) in enumerate(requests):
-            groups[_batch_key(rows, self.columns), effort].append(place)
+        for place, (rows, *options) in enumerate(requests):
+            groups[_batch_key(rows, self.columns), *options].append(place)
         replies: dict[int, Reply | Exception] = {}
         for places in groups.values():
             replies.update(zip(places, self._answer_batch([requests[place] for place in places]), strict=True))

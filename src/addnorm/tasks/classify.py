@@ -116,6 +116,9 @@ class Classify(ClassTask):
     def indicators(self, truth: NDArray[np.int64]) -> Floats:
         return 1.0 * (truth[:, None] == np.arange(len(self.classes)))
 
+    def has_unknown(self, truth: NDArray[np.int64]) -> Array:
+        return truth < 0
+
     def margins(self, predictions: Floats) -> Floats:
         return np.diff(np.sort(predictions, axis=1)[:, -2:], axis=1)[:, 0]
 

@@ -155,6 +155,9 @@ class Multilabel(ClassTask):
     def indicators(self, truth: Array) -> Floats:
         return (truth[:, :-1] > 0).astype(np.float64)
 
+    def has_unknown(self, truth: Array) -> Array:
+        return truth[:, -1] > 0
+
     def margins(self, predictions: Floats) -> Floats:
         return np.abs(predictions - self.thresholds).min(axis=1)
 

@@ -69,7 +69,7 @@ def _share_among(lengths: Sequence[int], room: int) -> Sequence[int]:
     return kept
 
 
-def _cut(ids: list[int], room: int, truncate: str) -> list[int]:
+def _cut(ids: list[Any], room: int, truncate: str) -> list[Any]:
     if len(ids) <= room:
         return ids
     tail = room // 2 if truncate == "head_tail" else 0
@@ -205,7 +205,7 @@ class Tokenizer:
         """Return a token as readable text. A WordPiece token keeps its ##; other tokens lose their space marker."""
         if self.is_wordpiece:
             return self.token(place)
-        return self._backend.decode([place], skip_special_tokens=False).strip() or self.token(place)
+        return self._backend.decode([place], skip_special_tokens=False).strip() or "␣"
 
     def words(self, text: str) -> list[str]:
         """Normalise and pre-tokenise a text. For BERT, this gives words, Chinese characters and punctuation."""
@@ -304,6 +304,14 @@ class Tokenizer:
                 flat += ids
             chunks.append(np.array(flat, dtype=np.int32))
         return Encoded(np.concatenate(chunks), np.cumsum(lengths), *np.array([first_lengths, full_lengths], np.int64))
+
+    def origins(self, texts: Sequence[str], max_length: int, truncate: str) -> NDArray[np.int64]:
+        """Return where each token of one encoded row is from: its text's index and its first character, or -1 twice."""
+        located = self.located(texts)
+        rooms = _share_among([len(one.ids) for one in located], max_length - self.template.specials(len(texts)))
+        places = [[(side, start) for start in one.offsets[:, 0].tolist()] for side, one in enumerate(located)]
+        kept: Any = [_cut(*one, truncate) for one in zip(places, rooms, strict=True)]
+        return np.array([one if isinstance(one, tuple) else (-1, -1) for one in self.template.join(kept)[0]])
 
     def pieces(self, texts: Sequence[str]) -> list[list[int]]:
         """Return each text's token ids, without truncation, [CLS] or [SEP]."""

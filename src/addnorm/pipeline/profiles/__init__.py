@@ -1,5 +1,6 @@
 """One `DataProfile` for each format of data: labelled rows, sentence pairs, and a corpus."""
 
+from addnorm.config import PREDICTING
 from addnorm.errors import ConfigError
 from addnorm.inputs.datasets import Dataset
 from addnorm.inputs.probe import ProbeSpec
@@ -22,8 +23,8 @@ PROFILES: dict[DataFormat, type[DataProfile]] = {
 
 def profile_data(source: Source) -> DataProfile:
     """Choose the task, and profile the data for it."""
-    if source.settings.effort:
-        raise ConfigError("effort is a setting of prediction. Give --effort to predict, evaluate or serve instead.")
+    if given := source.settings.given_among(PREDICTING):
+        raise ConfigError(f"{given[0]} is a setting of prediction. Give --{given[0]} to predict instead.")
     task, reason = choose_task(source.table, source.settings)
     return (FewLabelProfile if FewLabelProfile.suits(source, task) else PROFILES[task.data_format]).of(
         source, task, reason

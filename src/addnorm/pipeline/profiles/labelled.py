@@ -165,7 +165,7 @@ class LabelledProfile(DataProfile):
     def _table_spec(self, settings: Settings) -> MlpSpec | EnsembleSpec:
         if settings.given_among(PLAIN_MLP):
             return MlpSpec.fit(self.train.table, self._table_columns, settings)
-        return self._ensemble_spec(settings)
+        return self.ensemble_spec(settings)
 
     @property
     def _target(self) -> Target:
@@ -179,7 +179,7 @@ class LabelledProfile(DataProfile):
 
         return Target(classes, values, lambda table: task.as_numbers(task.encode(table)))
 
-    def _ensemble_spec(self, settings: Settings) -> EnsembleSpec:
+    def ensemble_spec(self, settings: Settings) -> EnsembleSpec:
         task, train = self.task, self.train.table
         spec = EnsembleSpec.fit(train, self._table_columns, self._target, settings)
         if isinstance(task, Regress) and not self.language:  # BERT's correction would undo the limits.
@@ -201,7 +201,7 @@ class LabelledProfile(DataProfile):
         if not self._table_columns:
             return spec
         own = Settings.of({name: getattr(settings, name) for name in ("day_first", "select_columns", "weight")})
-        return MixedSpec.combine(spec, self._ensemble_spec(own))  # The other settings are meant for BERT.
+        return MixedSpec.combine(spec, self.ensemble_spec(own))  # The other settings are meant for BERT.
 
     def prepare(self) -> tuple[RowSpec, LabelledDataset]:
         spec = self._text_spec() if self.language else self._table_spec(self.settings)

@@ -23,5 +23,9 @@ class ClassTask(RowTask):
         """Return a 0 or a 1 for each row and class."""
 
     @abstractmethod
+    def has_unknown(self, truth: Array) -> Array:
+        """Return a mask of the rows that have a class which is not among `classes`."""
+
+    @abstractmethod
     def margins(self, predictions: Floats) -> Floats:
         """Return how far each row's probabilities are from giving another prediction, from 0 to 1."""

@@ -20,8 +20,7 @@ from torch import Tensor
 from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.io.table import Rows
 from addnorm.metrics import Floats
-from addnorm.nn.ensemble import Ensemble
-from addnorm.nn.mixed import FOLDS
+from addnorm.nn.ensemble import FOLDS, Ensemble
 from addnorm.progress import Tick
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.modules.labelled import RowModule

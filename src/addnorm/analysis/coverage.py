@@ -1,0 +1,74 @@
+"""Calibrating a model for `--coverage`, and the columns that the flag adds."""
+
+import numpy as np
+import polars as pl
+
+from addnorm.errors import ModelError
+from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.conformal import Conformal
+from addnorm.inputs.mixed import MixedPreprocessor
+from addnorm.inputs.tabular import TabularPreprocessor
+from addnorm.io.table import Table
+from addnorm.metrics import Floats
+from addnorm.notices import collect
+from addnorm.tasks.base.classes import ClassTask
+from addnorm.tasks.base.task import Task
+from addnorm.tasks.classify import Classify
+from addnorm.tasks.regress import Regress
+
+_MOST_NUMBERS, _MOST_SLOTS = 150, 400  # A table with more has its errors estimated without those columns.
+
+
+def _error_features(spec: NetworkSpec, table: Table) -> Floats:
+    """Return what the size of a row's error may depend on: its numbers, their sizes, and its categories."""
+    inputs = spec.preprocessor.table if isinstance(spec.preprocessor, MixedPreprocessor) else spec.preprocessor
+    parts = [np.empty((len(table), 0))]
+    if isinstance(inputs, TabularPreprocessor):
+        with collect(muted=True):
+            numbers, slots = inputs.features.encode(table)
+        if numbers.shape[1] <= _MOST_NUMBERS:
+            parts += [numbers, np.abs(numbers)]
+        if inputs.features.slots <= _MOST_SLOTS:
+            parts.append(one_hot := np.zeros((len(table), inputs.features.slots)))
+            np.put_along_axis(one_hot, slots, 1.0, axis=1)
+    return np.hstack(parts)
+
+
+def calibrate(task: Task, spec: NetworkSpec, rows: Table, predictions: Array) -> Conformal | None:
+    """Return the calibration from held-out rows and their predictions, or None for a task that has no `--coverage`."""
+    if not isinstance(task, ClassTask | Regress) or len(rows) < 2:
+        return None
+    with collect(muted=True):
+        truth = task.encode(rows)
+    if isinstance(task, Regress):
+        return Conformal.for_numbers(predictions, truth, _error_features(spec, rows))
+    return Conformal.for_classes(predictions, task.indicators(truth), task.has_unknown(truth))
+
+
+def require_calibration(task: Task, spec: NetworkSpec, coverage: float) -> Conformal:
+    if not isinstance(task, ClassTask | Regress):
+        raise ModelError(f"--coverage suits classes, labels and numbers, not the task {task.name}. Leave it out.")
+    if spec.conformal is None:
+        raise ModelError(
+            "--coverage needs scores of held-out rows, and this model has none: it was trained elsewhere, by an "
+            "earlier release, or without labels. Train it again with fit, on labelled rows."
+        )
+    spec.conformal.threshold(coverage)
+    return spec.conformal
+
+
+def coverage_columns(task: Task, spec: NetworkSpec, table: Table, predictions: Floats, share: float) -> list[pl.Series]:
+    """Return `prediction_set`, with the likeliest class first, or else `lower` and `upper`."""
+    conformal = require_calibration(task, spec, share)
+    if isinstance(task, ClassTask):
+        order = np.argsort(-predictions, axis=1, kind="stable")
+        sizes = conformal.sets(predictions, share).sum(axis=1)
+        names = task.labels if isinstance(task, Classify) else pl.Series(task.classes)
+        every_class = names.gather(order.ravel()).reshape(order.shape).arr.to_list()
+        return pl.select(prediction_set=pl.lit(every_class).list.head(pl.lit(pl.Series(sizes)))).get_columns()
+    ends = [np.empty(len(table)), np.empty(len(table))]
+    for rows in np.array_split(np.arange(len(table)), 1 + len(table) // 20_000):  # The features are dense.
+        ends[0][rows], ends[1][rows] = conformal.intervals(
+            predictions[rows], _error_features(spec, table.take(rows)), share
+        )
+    return [pl.Series("lower", ends[0]), pl.Series("upper", ends[1])]

@@ -1,0 +1,87 @@
+"""The commands that help a person review texts, labels and a model's attention."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from addnorm.cli import options as o
+from addnorm.cli.output import command
+from addnorm.cli.results import checked_output, deliver, load_model, noting_replacement
+from addnorm.config import chosen_language
+from addnorm.errors import ConfigError
+from addnorm.files import unused_name, user_path
+
+
+@o.with_flags(**o.TEXT_READING)
+def similar(
+    model: o.ModelFolder,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table, or a file with a text per line.")],
+    flags: o.Flags,
+    to: Annotated[Path | None, typer.Option(metavar="FILE", help="The texts to match with; by default DATA.")] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="Matches for each text.")] = 5,
+    out: o.OutTable = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Give each text's nearest texts, to find duplicates or match questions. Without --out, they are printed as CSV."""
+    with command(as_json) as finish:
+        out = out and checked_output(checked_output(out, data), to)
+        results = load_model(model, device).matches(data, to, top, o.settings_from(flags))
+        deliver(results, "matches", out, as_json, finish)
+
+
+@o.with_flags(**o.TEXT_READING)
+def suggest(
+    model: o.ModelFolder,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table with rows that have no label yet.")],
+    flags: o.Flags,
+    top: Annotated[int, typer.Option(metavar="N", help="Rows to label.")] = 20,
+    out: o.OutTable = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Pick the rows most worth labelling next. Fill in the empty column, and give the file to fit beside the first."""
+    with command(as_json) as finish:
+        if (out := out and checked_output(out, data)) and out.exists():
+            raise ConfigError(f"{out} exists and may hold your labels, so it is never replaced. Choose another --out.")
+        deliver(
+            load_model(model, device).suggestions(data, top, o.settings_from(flags)),
+            "suggestions",
+            out,
+            as_json,
+            finish,
+        )
+
+
+@o.with_flags(
+    **{"target": o.Target, "task": o.Task, "ignore": o.Ignore, "type_": o.Type, "base": o.Base, "quality": o.Quality},
+    **{"seed": o.Seed, "set_": o.Set, "device": o.Device, "lang": o.Lang, **o.READING},
+)
+def audit(
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table.")],
+    flags: o.Flags,
+    out: o.OutTable = None,
+    as_json: o.Json = False,
+) -> None:
+    """Rank the rows by how likely their label is wrong. Without --out, they are printed as CSV."""
+    with command(as_json) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
+        from addnorm.pipeline.audit import audit_rows
+
+        out = out and checked_output(out, data)
+        results, facts = audit_rows(data, given)
+        deliver(results, "records", out, as_json, finish, **facts)
+
+
+def attention(
+    model: o.ModelFolder,
+    text: Annotated[list[str], typer.Option(help="The input; give it once per text column.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page; by default attention.html.")] = None,
+    lang: o.Lang = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Draw what each layer and head attends to, and a translation's alignment, as one offline page."""
+    with command(as_json) as finish, chosen_language(lang):
+        page = noting_replacement(user_path(out)) if out else unused_name(Path("attention.html"))
+        finish(load_model(model, device).attention(*text, out=page), f"Wrote {page}.")
