@@ -40,7 +40,9 @@ LEAKS = ["instant", "casual", "registered"]  # In bike_sharing.
 
 
 def read(root: Path, name: str, part: str) -> pl.DataFrame:
-    return pl.read_csv(root / name / f"{part}.csv", infer_schema_length=None).drop(LEAKS, strict=False)
+    (path,) = (root / name).glob(f"{part}.?sv")
+    layout = {"separator": "\t", "quote_char": None} if path.suffix == ".tsv" else {}
+    return pl.read_csv(path, infer_schema_length=None, **layout).drop(LEAKS, strict=False)
 
 
 def timed(job: Callable[[], object]) -> tuple[object, float]:

@@ -52,8 +52,8 @@ def write_files(folder):
         "inbox-unlabelled.csv": make_reviews(80, 1).drop("label"),
         "homes.csv homes.xlsx": homes.with_columns(unit_price=pl.col("price") / pl.col("area")),
         "new.csv new.xlsx": everything.with_columns(unit_price=1),
-        "customers.xlsx test-customers.xlsx new-customers.xlsx": homes.with_columns(
-            gender=pl.int_range(40) % 3, SeniorCitizen=pl.int_range(40) % 2, Churn=reviews["label"]
+        "customers.xlsx test-customers.xlsx new-customers.xlsx january.xlsx": homes.with_columns(
+            gender=pl.int_range(40) % 3, SeniorCitizen=pl.int_range(40) % 2, Churn=pl.Series(["Yes", "No"] * 20)
         ),
         "pairs.tsv test.tsv": pairs,
         "orders.xlsx": make_listings(40).with_columns(是否退货=reviews["label"]),

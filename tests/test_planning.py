@@ -104,7 +104,7 @@ def test_settings_are_checked_however_they_are_built():
 def test_class_scores_equal_scikit_learns(classes):
     rng = np.random.default_rng(0)
     chances, truth = rng.dirichlet(np.ones(classes), 80), rng.integers(classes, size=80)
-    scores = classification_metrics(chances, truth)
+    scores = classification_metrics(chances, truth, chances.argmax(axis=1), 1)
     assert scores["log_loss"] == pytest.approx(metrics.log_loss(truth, chances))
     assert scores["accuracy"] == pytest.approx(metrics.accuracy_score(truth, chances.argmax(1)))
     assert ("roc_auc" in scores) == (classes == 2)
@@ -112,7 +112,7 @@ def test_class_scores_equal_scikit_learns(classes):
 
 def test_scores_worked_by_hand():
     chances = np.array([[0.8, 0.2], [0.4, 0.6], [0.5001, 0.4999], [0.1, 0.9]])
-    scores = classification_metrics(chances, np.array([0, 0, 1, 1]))
+    scores = classification_metrics(chances, np.array([0, 0, 1, 1]), chances.argmax(axis=1), 1)
     assert (scores["accuracy"], scores["macro_f1"], scores["roc_auc"]) == (0.5, 0.5, 0.75)
     expected = {"rmse": (14 / 3) ** 0.5, "mae": 2, "r2": 1 - 14 / 8, "spearman": 0.5}
     assert regression_metrics(np.array([1.0, 5.0, 2.0]), np.array([0.0, 2.0, 4.0])) == pytest.approx(expected)

@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, Self
@@ -27,16 +27,16 @@ FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
     *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang", "effort"),
-    *("explain", "coverage"),
+    *("explain", "coverage", "metric", "cost", "folds", "threshold", "positive", "top"),
     *("class_weight", "weight", "split_by_group", "split_by_time", "classes", "unlabelled"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
 # Groups of settings that apply only to some tasks or networks. Where one does not apply, the user gets a notice.
-LABELLED = ("class_weight", "weight", "split_by_group", "split_by_time")
+LABELLED = ("class_weight", "weight", "split_by_group", "split_by_time", "metric", "cost", "folds")
 FEW_LABELS = ("few_labels", "classes", "unlabelled", "unlabelled_rows")
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
-PREDICTING = ("effort", "explain", "coverage")  # The settings of a model of labelled rows, once it is trained.
+PREDICTING = ("effort", "explain", "coverage", "top")  # The settings of a model of labelled rows, once it is trained.
 DECODING = ("beam", "n_best", "length_penalty")
 TRANSLATING = ("valid_target_file", "decoder_layers", "pre_norm", "label_smoothing", "shared_vocabulary", *DECODING)
 PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Each selects one MLP, not the ensemble.
@@ -45,6 +45,7 @@ TEXT_NETWORK = ("base", "max_length", "truncate", "layers", "freeze", "head_lr",
 SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
 MLP_PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 DEFAULT_CPU_SECONDS = 30 * 60
+_WIDEST_LAYER = 65_536
 
 Parser = Callable[[Any], Any]  # Takes a value or its string form; raises a ValueError that says what it expected.
 
@@ -125,9 +126,9 @@ def format_duration(seconds: float) -> str:
 def _widths(value: Any) -> tuple[int, ...]:
     parts = value if isinstance(value, list | tuple) else re.findall(r"[^\s,\[\]]+", str(value))
     try:
-        return tuple(_count(part) for part in parts)
+        return tuple(_number("", lambda n: 1 <= n <= _WIDEST_LAYER, int)(part) for part in parts)
     except ValueError:
-        raise ValueError("layer widths such as 256,256") from None
+        raise ValueError(f"layer widths such as 256,256, each at most {_WIDEST_LAYER:,}") from None
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -140,6 +141,8 @@ def _tag_names(value: Any) -> tuple[str, ...]:
 
 def _target(value: Any) -> str:
     """Return the target column's name. Several names are joined into one line of CSV, as in `--target a,b`."""
+    if hasattr(value, "dtype") and len(getattr(value, "shape", ())):
+        raise ValueError("the name of a column. Put the values in the table, and give their column's name")
     if not isinstance(value, list | tuple) or len(value) == 1:
         return _names(value)[0] if isinstance(value, list | tuple) else str(value)
     csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
@@ -166,6 +169,13 @@ def _class_weight(value: Any) -> str | dict[str, float] | None:
     if not weights:
         raise ValueError("balanced, or classes with weights from 0.000001 to 1000000, such as yes=5,no=1")
     return weights
+
+
+def _costs(value: Any) -> dict[str, float]:
+    with suppress(ValueError):
+        if isinstance(costs := _class_weight(value), dict):
+            return costs
+    raise ValueError("classes with the cost of missing each, from 0.000001 to 1000000, such as Yes=10")
 
 
 def _classes(value: Any) -> dict[str, str]:
@@ -244,6 +254,12 @@ class Settings:
     split_by_time: str | None = _setting(str)
     class_weight: str | dict[str, float] | None = _setting(_class_weight)  # noqa: RUF009
     weight: str | None = _setting(str)
+    # Scores and decisions
+    metric: str | None = _setting(lambda value: re.sub(r"[\s-]", "_", str(value).strip().lower()))
+    cost: dict[str, float] | None = _setting(_costs)  # noqa: RUF009
+    positive: str | None = _setting(str)
+    threshold: float | None = _setting(_share)
+    folds: int | None = _setting(_number("a whole number from 2 to 20", lambda n: 2 <= n <= 20, int))
     # BERT
     base: str | None = _setting(_path("a hub name, or the path of a saved model"))
     quality: str | None = _setting(_choice(*QUALITIES))
@@ -265,6 +281,7 @@ class Settings:
     # What `predict` adds
     explain: bool | None = _setting(_boolean)
     coverage: float | None = _setting(_share)
+    top: int | None = _setting(_count)
     # A new BERT, or a translation model
     size: str | None = _setting(_choice(*SIZES))
     width: int | None = _setting(_count)
@@ -333,7 +350,8 @@ class Settings:
             try:
                 object.__setattr__(self, item.name, item.default if value is None else item.metadata["parse"](value))
             except (TypeError, ValueError) as error:
-                raise ConfigError(f"{item.name}={value!r} is not valid: expected {error}.") from None
+                shown = f"<{type(value).__name__}>" if len(getattr(value, "shape", ())) else repr(value)
+                raise ConfigError(f"{item.name}={shown} is not valid: expected {error}.") from None
         self._refuse_conflicts()
 
     def _refuse_conflicts(self) -> None:
@@ -349,6 +367,10 @@ class Settings:
             )
         if self.split_by_group is not None and self.split_by_time is not None:
             raise ConfigError("--split-by-group and --split-by-time both choose the validation rows. Give one of them.")
+        if self.cost and self.class_weight:
+            raise ConfigError("--cost needs true probabilities, which --class-weight distorts. Give one of them.")
+        if self.folds and self.split_by_time is not None:
+            raise ConfigError("--folds would train on the future, which --split-by-time forbids. Give one of them.")
         if self.members is not None and (plain := self.given_among(PLAIN_MLP)):
             raise ConfigError(f"{listing(plain)} asks for one plain MLP, which has no members. Leave one of them out.")
         if self.mlm is False and self.nsp is False:

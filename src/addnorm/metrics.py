@@ -14,12 +14,14 @@ Floats = NDArray[np.float64]
 Metrics = dict[str, float]
 Counts = NDArray[np.int64]  # The last axis counts true positives, predicted items and true items.
 
+ERRORS = ("rmse", "mae", "log_loss", "cost")  # Lower is better for these metrics, and higher for the others.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
 
-def classification_metrics(probabilities: Floats, truth: NDArray[np.int64]) -> Metrics:
-    """Score class probabilities. A true class of -1 (unknown) counts as wrong; log loss and ROC AUC skip its rows."""
-    predicted = probabilities.argmax(axis=1)
+def classification_metrics(
+    probabilities: Floats, truth: NDArray[np.int64], predicted: NDArray[np.int64], positive: int
+) -> Metrics:
+    """Score classes and their probabilities. A true class of -1 (unknown) counts as wrong, or else is skipped."""
     known = truth >= 0
     scores = {
         "accuracy": float((predicted == truth).mean()),
@@ -27,13 +29,25 @@ def classification_metrics(probabilities: Floats, truth: NDArray[np.int64]) -> M
     }
     if probabilities.shape[1] == 2 and len(np.unique(truth[known])) == 2:
         scores["roc_auc"] = float(metrics.roc_auc_score(truth[known], probabilities[known, 1]))
+        is_positive, ranked = truth[known] == positive, probabilities[known, positive]
+        scores["pr_auc"] = float(metrics.average_precision_score(is_positive, ranked))
     scores["log_loss"] = float(-np.log(probabilities[known, truth[known]].clip(1e-15)).mean())
     return scores
 
 
-def per_class_metrics(probabilities: Floats, truth: NDArray[np.int64]) -> list[Metrics]:
-    predicted, classes = probabilities.argmax(axis=1), np.arange(probabilities.shape[1])
-    columns = metrics.precision_recall_fscore_support(truth, predicted, labels=classes, zero_division=0)
+def deciles(scores: Floats, is_positive: NDArray[np.bool_]) -> list[Metrics]:
+    """Return each tenth of the rows, the highest scores first: its precision and lift, and the recall down to it."""
+    order = np.lexsort((np.random.default_rng(0).random(len(scores)), -scores))  # Ties must not keep the file's order.
+    parts, rate = np.array_split(is_positive[order], 10), float(is_positive.mean())
+    found = np.cumsum([part.sum() for part in parts]) / is_positive.sum()
+    return [
+        {"rows": len(part), "precision": float(part.mean()), "lift": float(part.mean()) / rate, "recall": float(recall)}
+        for part, recall in zip(parts, found, strict=True)
+    ]
+
+
+def per_class_metrics(predicted: NDArray[np.int64], truth: NDArray[np.int64], classes: int) -> list[Metrics]:
+    columns = metrics.precision_recall_fscore_support(truth, predicted, labels=np.arange(classes), zero_division=0)
     return [
         {"precision": float(precision), "recall": float(recall), "f1": float(f1), "rows": int(rows)}
         for precision, recall, f1, rows in zip(*columns, strict=True)

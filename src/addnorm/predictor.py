@@ -17,7 +17,6 @@ from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.lines import is_lines, read_line_table
 from addnorm.io.read import Data, as_records, is_annotated, read_table
 from addnorm.io.table import Rows, Table, match_name
-from addnorm.messages.storage import plain
 from addnorm.notices import collect
 from addnorm.progress import Tick, progress_bar
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
@@ -72,19 +71,19 @@ class Predictor:
         task, preprocessor = self.task.adapted(table, settings), self._preprocessor_for(inputs)
         return Prepared(replace(predictor, task=task, preprocessor=preprocessor), table, inputs, settings)
 
-    def evaluate(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
-        task, predictor = self.task, self.at_effort(self._settings(reading, "target").effort)
-        with collect() as warnings:
-            table = self.labelled(data, reading)
-            truth, predictions = task.encode(table), predictor.predictions(table)
-            metrics, details = task.score(predictions, truth), task.details(predictions, truth)
-        return {"task": task.name, "rows": len(table), "metrics": metrics, **details, "warnings": plain(warnings)}
+    def prepared_labelled(self, data: Data, reading: Mapping[str, Any]) -> tuple["Predictor", Table]:
+        """Read rows to score. Return them, and the predictor as the settings adjust it."""
+        settings, table = self._settings(reading, "target"), self.labelled(data, reading)
+        task = self.task.adapted(table, replace(settings, target=None))
+        return replace(self.at_effort(settings.effort), task=task), table
 
     def labelled(self, data: Data, reading: Mapping[str, Any]) -> Table:
         task, settings = self.task, self._settings(reading, "target")
         expected = [*task.schema.targets, *self.columns, *filter(None, [settings.column])]
         table = self._with_input_alias(read_table(data, settings, expected, find_tags=task.reads_token_tags), settings)
-        if len((task := task.adapted(table, settings)).schema.targets) == 1:
+        with collect(muted=True):
+            task = task.adapted(table, settings)
+        if len(task.schema.targets) == 1:
             table = table.aliased(task.target, settings.target)
         return labelled_rows(table, task, self.columns, settings)
 
@@ -199,6 +198,7 @@ def _tick_from(start: int, tick: Tick, done: int) -> None:
 
 
 def predictor_for(task: LabelledTask, spec: RowSpec, run: ForwardFn, summary: Mapping[str, Any]) -> Predictor:
+    task = replace(task, metric=task.metric or summary.get("headline"))  # Up to format 5, only the summary had it.
     if spec.cascade and isinstance(task, RowTask) and isinstance(spec, TextSpec):
         return CascadePredictor(task, spec.preprocessor, run, spec.cascade)
     return (ImportedPredictor if "imported" in summary else Predictor)(task, spec.preprocessor, run)

@@ -19,6 +19,7 @@ from addnorm.metrics import Floats
 from addnorm.notices import collect
 from addnorm.predictor import CascadePredictor, Predictor
 from addnorm.progress import progress_bar, verbosity
+from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.row import RowTask
 
 _BLOCK_ROWS = 200
@@ -51,8 +52,12 @@ def _block_entries(
     entries: Entries = [[] for _ in range(len(table))]
 
     def explained(variants: Array, rows: Rows) -> Floats:
-        """Return the predicted number, or the probability of the class that the whole row makes likeliest."""
-        return variants if variants.ndim == 1 else variants[np.arange(len(rows)), predictions.argmax(axis=1)[rows]]
+        """Return the predicted number, or the probability of the class that is predicted for the whole row."""
+        return (
+            variants[np.arange(len(rows)), task.explained(predictions)[rows]]
+            if isinstance(task, ClassTask)
+            else variants
+        )
 
     if access and (names := text_columns(inputs.columns)):
         texts = [table.texts(name) for name in names]

@@ -8,12 +8,12 @@ import numpy as np
 from sacrebleu.metrics.chrf import CHRF
 
 from addnorm.analysis import intervals
+from addnorm.analysis.evaluation import score_rows
 from addnorm.analysis.importance import column_importance, short_enough, word_importance
 from addnorm.inputs.base import Array
 from addnorm.io.table import Table
 from addnorm.notices import collect
 from addnorm.predictor import Predictor
-from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
 from addnorm.tasks.translate import Translate
@@ -30,13 +30,6 @@ def _example(table: Table, columns: Sequence[str], one: ScoredPrediction) -> dic
     cells = [[name, shortened(row.texts(name)[0], _LONGEST_CELL)] for name in columns[:_CELLS]]
     labels = {name: shortened(getattr(one, name), _LONGEST_CELL) for name in ("given", "predicted")}
     return {"place": table.place(one.row), "cells": cells, **labels, "confidence": one.confidence}
-
-
-def _beats_baselines(task: LabelledTask, errors: Array, truth: Array, baselines: Sequence[Baseline]) -> bool:
-    """Return whether the model beats every baseline by more than the 95% margin of the paired row differences."""
-    theirs = [one.predictions[: len(truth)] for one in baselines]
-    gaps = [task.tuned(rows, truth).row_errors(rows, truth) - errors for rows in theirs]
-    return all(gap.mean() > intervals.margin(gap) for gap in gaps)
 
 
 def _confusion(scored: Sequence[ScoredPrediction]) -> dict[str, Any]:
@@ -73,23 +66,20 @@ def _importances(
 
 
 def examine_rows(
-    predictor: Predictor, table: Table, predictions: Array, headline: str, baselines: Sequence[Baseline], seconds: float
+    predictor: Predictor, table: Table, predictions: Array, baselines: Sequence[Baseline], seconds: float, tune: bool
 ) -> Findings:
     """Return the findings for labelled rows. Column importance and word importance each get `seconds` of time."""
     task = predictor.task
     with collect(muted=True):
         truth = task.encode(table)
-        metrics, errors = task.score(predictions, truth), task.row_errors(predictions, truth)
+        errors = task.row_errors(predictions, truth)
         cells = table.texts(task.target)
         scored = [
             j._replace(given=cells[j.row]) if j.given is None else j
             for j in task.scored_predictions(predictions, truth)
         ]
         ranked = sorted(scored, key=lambda one: (-(one.confidence or 0), -errors[one.row]))
-        found = {"rows": len(table), "metrics": metrics, **task.details(predictions, truth)}
-        found["interval"] = intervals.score_interval(task, headline, predictions, truth)
-        if baselines and headline == task.headline:
-            found["leads"] = _beats_baselines(task, errors, truth, baselines)
+        found = score_rows(intervals.Scored(task, predictions, truth), baselines, tune=tune)
         if task.target_type == "number":
             found["residuals"] = np.random.default_rng(0).permutation(np.c_[truth, predictions])[:_POINTS].tolist()
         elif task.target_type == "category":
@@ -98,7 +88,7 @@ def examine_rows(
             found |= _importances(predictor, task, table, ranked, seconds)
     shown = [name for name, _ in (found.get("columns") or {}).get("rises", [])] or predictor.columns
     mistakes = [_example(table, shown, one) for one in [one for one in ranked if not one.is_right][:_MISTAKES]]
-    return {**found, "headline": headline, "calibration": _calibration(scored), "mistakes": mistakes}
+    return {**found, "calibration": _calibration(scored), "mistakes": mistakes}
 
 
 def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence[str], task: Translate) -> Findings:
@@ -124,7 +114,13 @@ def examine_corpus(scores: Mapping[str, Any], rows: int) -> Findings:
     metrics = scores["metrics"]
     headline = "mlm_accuracy" if "mlm_accuracy" in metrics else "nsp_accuracy"
     interval = intervals.wilson_interval(metrics[headline], rows if headline == "mlm_accuracy" else scores["pairs"])
-    return {"rows": rows, "metrics": metrics, "headline": headline, "interval": interval}
+    return {
+        "rows": rows,
+        "metrics": metrics,
+        "headline": headline,
+        "interval": interval,
+        "baselines": scores["baselines"],
+    }
 
 
 def from_summary(summary: Mapping[str, Any]) -> Findings:

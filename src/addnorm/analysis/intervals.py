@@ -1,19 +1,19 @@
 """95% confidence intervals: how far a score would move on other rows of the same kind."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
-from sklearn.metrics import f1_score
 
 from addnorm.inputs.base import Array
 from addnorm.io.table import Rows
-from addnorm.metrics import Floats
+from addnorm.metrics import Floats, Metrics
 from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.classify import Classify
 
 _GROUPS = 10
+_RESAMPLES, _MOST_RESAMPLED, _FEWEST_RARE = 60, 20_000, 5
 
 
 def margin(values: Floats) -> float:
@@ -38,12 +38,53 @@ def batch_means_interval(score: Callable[[Rows], float], rows: int, most: float)
     return normal_interval(score(np.arange(rows)), np.array([score(part) for part in parts]), most)
 
 
-def score_interval(task: LabelledTask, headline: str, predictions: Any, truth: Array) -> list[float] | None:
-    """Return the interval of a labelled task's main metric: its own, or macro F1 for a model with class weights."""
-    if headline != task.headline:
-        chosen, macro_f1 = predictions.argmax(axis=1), partial(f1_score, average="macro", zero_division=0)
-        return batch_means_interval(lambda rows: float(macro_f1(truth[rows], chosen[rows])), len(truth), 1)
-    score = task.score(predictions, truth)[headline]
-    if headline == "accuracy":
+class Scored(NamedTuple):
+    """A model's predictions for some rows, with the task that scores them."""
+
+    task: LabelledTask
+    predictions: Array
+    truth: Array
+
+    def metrics(self, rows: Rows | slice = slice(None)) -> Metrics:
+        return self.task.score(self.predictions[rows], self.truth[rows])
+
+
+def _bootstrap_margin(statistic: Callable[[Rows], float], scored: Scored) -> float:
+    """Return the 95% margin of a statistic of the rows. It is infinite if a class has too few rows to resample."""
+    count, rng = len(scored.truth), np.random.default_rng(0)
+    if (
+        isinstance(scored.task, Classify)
+        and count - np.unique(scored.truth, return_counts=True)[1].max() < _FEWEST_RARE
+    ):
+        return np.inf
+    size = min(count, _MOST_RESAMPLED)
+    draws = np.array([statistic(rng.integers(count, size=size)) for _ in range(_RESAMPLES)])
+    return 1.96 * float(np.nanstd(draws)) * (size / count) ** 0.5 if np.isfinite(draws).sum() > 1 else np.inf
+
+
+def score_interval(scored: Scored) -> list[float] | None:
+    """Return the interval of the task's main metric."""
+    (task, predictions, truth), metrics = scored, scored.metrics()
+    score = metrics[name := task.main_metric(metrics)]
+    if name == "accuracy":
         return wilson_interval(score, len(truth))
-    return normal_interval(score, task.row_errors(predictions, truth), np.inf if task.is_error else 1)
+    most = np.inf if task.is_error_metric(name) else 1
+    if name == task.headline:
+        return normal_interval(score, task.row_errors(predictions, truth), most)
+    width = _bootstrap_margin(lambda rows: scored.metrics(rows).get(name, np.nan), scored)
+    least = -np.inf if name in ("r2", "spearman") else 0.0
+    return [max(least, score - width), min(most, score + width)] if 0 < width < np.inf else None
+
+
+def lead(ours: Scored, theirs: Scored) -> tuple[float, float]:
+    """Return how much better our main metric is than theirs on the same rows, and that paired difference's margin."""
+    task, name = ours.task, ours.task.main_metric(ours.metrics())
+    sign = -1 if task.is_error_metric(name) else 1
+
+    def gap(rows: Rows | slice) -> float:
+        return sign * (ours.metrics(rows).get(name, np.nan) - theirs.metrics(rows).get(name, np.nan))
+
+    if name != task.headline:
+        return gap(slice(None)), _bootstrap_margin(gap, ours)
+    ours_N, theirs_N = (one.task.row_errors(one.predictions, one.truth) for one in (ours, theirs))
+    return gap(slice(None)), margin(theirs_N - ours_N)

@@ -1,7 +1,7 @@
 """Choosing the rows that are most worth labelling next: uncertain ones that are unlike each other."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,18 +43,18 @@ def _plain_vectors(table: Table, columns: dict[str, str]) -> Any:
     with collect(muted=True):
         if texts := text_columns(columns):
             return NgramFeatures.fit(table, texts, as_pair=False, most=20_000).encode(table)
-        return table_features(table, table.head(1), columns)[0]
+        return table_features(table, columns)
 
 
 def suggest_rows(
-    predictor: Predictor, task: ClassTask, table: Table, top: int, labelled: Sequence[int], score: Scorer
+    predictor: Predictor, task: ClassTask, table: Table, top: int, labelled: Rows, score: Scorer
 ) -> Results:
     """Return up to `top` rows with no label, with the model's guess and an empty target. `labelled` holds checksums."""
     columns, targets = predictor.preprocessor.columns, task.schema.targets
     table.require(columns)
     checksums, present = text_checksums(table, list(columns)), [match_name(name, table.columns) for name in targets]
     done = [checksums[table.strings(name).is_not_null().to_numpy()] for name in present if name]
-    pool = distinct_rows(checksums, np.concatenate([np.array(labelled, np.int64), *done]))
+    pool = distinct_rows(checksums, np.concatenate([labelled, *done]))
     if not len(pool):
         raise DataError(
             f"{table.source} has no row left to label. Give a file with rows whose {task.target!r} is empty."

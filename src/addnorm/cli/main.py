@@ -10,6 +10,7 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli import reviewing, shipping, training, using
 from addnorm.cli.output import command
+from addnorm.errors import ConfigError
 from addnorm.version import __version__
 
 app = typer.Typer(
@@ -44,6 +45,7 @@ for function in (
     training.inspect,
     using.predict,
     using.evaluate,
+    using.drift,
     using.fill,
     using.follows,
     using.embed,
@@ -56,6 +58,15 @@ for function in (
     shipping.report,
 ):
     app.command()(function)
+
+
+@app.command(
+    hidden=True, add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True}
+)
+def train() -> None:
+    """Point to `fit`. Typer's own suggestion for this word would be `pretrain`."""
+    with command(as_json=False):
+        raise ConfigError("There is no command train. Use addnorm fit DATA --target COLUMN.")
 
 
 @app.command()

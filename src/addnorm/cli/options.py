@@ -37,7 +37,7 @@ Curves = Annotated[
 OutTable = Annotated[Path | None, typer.Option("--out", metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl or .parquet.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model that is at --out.")]
-Lang = Annotated[Text, typer.Option(metavar="en|zh", help="The language of the plan, the summary and the report.")]
+Lang = Annotated[Text, typer.Option(metavar="en|zh", help="The language of the notes, the scores and the pages.")]
 TrueValues = Annotated[Text, typer.Option(metavar="COL", help="The true values, if named otherwise.")]
 Effort = Annotated[Text, typer.Option(metavar="LEVEL", help=_EFFORTS)]
 Explain = Annotated[bool | None, typer.Option("--explain", help="Add the columns or words that moved each prediction.")]
@@ -55,6 +55,12 @@ SplitByGroup = Annotated[
 SplitByTime = Annotated[Text, _option("--split-by-time", "COL", "Validate on the latest rows.", _JOB)]
 ClassWeight = Annotated[Text, _option("--class-weight", "WEIGHTS", "balanced, or such as yes=5,no=1.", _JOB)]
 Weight = Annotated[Text, _option("--weight", "COL", "The column of each row's weight in training.", _JOB)]
+Metric = Annotated[Text, _option("--metric", "NAME", "What to optimise and judge by, such as pr_auc or mae.", _JOB)]
+Cost = Annotated[Text, _option("--cost", "CLASS=N", "The cost of missing a class, as in Yes=10; others cost 1.", _JOB)]
+Folds = Annotated[Text, _option("--folds", "K", "Also give a score by K-fold cross-validation.", _JOB)]
+Positive = Annotated[Text, typer.Option(metavar="CLASS", help="The class to look for; by default the rarer of two.")]
+Threshold = Annotated[Text, typer.Option(metavar="P", help="Predict the positive class from this probability on.")]
+Top = Annotated[Text, typer.Option(metavar="N", help="Give only the N likeliest positives, in order.")]
 Classes = Annotated[Text, _option("--classes", "A,B", "The classes, if few rows are labelled; or 0=bad,1=good.", _JOB)]
 Unlabelled = Annotated[Text, _option("--unlabelled", "FILE", "More texts, for a model of few labels.", _JOB)]
 
@@ -113,6 +119,7 @@ TRAINING: Flags = {
     "device": Device,
 }
 FEW_LABELS: Flags = {"classes": Classes, "unlabelled": Unlabelled}
+JUDGING: Flags = {"metric": Metric, "cost": Cost, "positive": Positive, "folds": Folds}
 PAIRED: Flags = {"source": Source, "target_file": TargetFile, "valid_target_file": ValidTargetFile}
 
 

@@ -9,6 +9,7 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
+from addnorm.cli.results import load_model
 from addnorm.config import chosen_language
 from addnorm.errors import ConfigError
 from addnorm.extras import requires_extra
@@ -99,7 +100,11 @@ def report(
 ) -> None:
     """Write a one-page HTML report on how well a model performs."""
     with command(as_json) as finish, chosen_language(lang):
-        from addnorm.report.rebuilding import rebuild_report
+        from addnorm.store import folder
 
-        facts = rebuild_report(user_path(model), data, out and user_path(out), o.settings_from(flags))
+        path, reading = user_path(model), o.settings_from(flags)
+        page = out or (
+            path / folder.REPORT if folder.is_model(path) else Path(f"{path.resolve().name}-{folder.REPORT}")
+        )
+        facts = load_model(path, reading.pop("device", None)).report(page, data, lang=lang, **reading)
         finish(facts, translate("report-saved", path=facts["out"]))

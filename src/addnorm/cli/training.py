@@ -57,7 +57,7 @@ def _describe_saved(
     return {"model": str(out), **facts, "report": report}, "\n".join(lines)
 
 
-@o.with_flags(**o.LABELLED, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)
+@o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)
 def fit(
     data: Annotated[
         list[Path], typer.Argument(metavar="DATA", help=f"{_TABLE}; or several. With --target-file, one text per line.")
@@ -127,7 +127,7 @@ def compare(
         finish(facts, pages.comparison(facts))
 
 
-@o.with_flags(**o.LABELLED, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.TEXT_READING)
+@o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.TEXT_READING)
 def inspect(
     data: Annotated[list[Path], typer.Argument(metavar="DATA", help="What fit or pretrain takes, or a model.")],
     flags: o.Flags,

@@ -14,24 +14,27 @@ from addnorm.errors import ConfigError, plural
 _Set = Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="A setting, such as detect_layout=false.")]
 _PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
     **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source, "set_": _Set},
-    **o.TEXT_READING,
+    **{"threshold": o.Threshold, "positive": o.Positive, **o.TEXT_READING},
 }
 _PREDICTIONS = ".csv, .tsv, .xlsx, .jsonl or .parquet; for translations alone, .txt."
 
 
-@o.with_flags(explain=o.Explain, coverage=o.Coverage, n_best=o.NBest, **_PREDICTING)
+@o.with_flags(top=o.Top, explain=o.Explain, coverage=o.Coverage, n_best=o.NBest, **_PREDICTING)
 def predict(
     model: o.ModelFolder,
     flags: o.Flags,
     data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A table with the model's columns.")] = None,
     text: Annotated[o.Texts, typer.Option(help="One input in place of DATA; give it once per input column.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help=_PREDICTIONS)] = None,
+    lang: o.Lang = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     """Add a prediction to each row. Without --out, the rows are printed as CSV; a file of lines gives lines."""
-    with command(as_json) as finish:
+    with command(as_json) as finish, chosen_language(lang):
         require_one_input(data, text)
+        import polars as pl
+
         from addnorm.display import pages
         from addnorm.io.lines import is_lines
         from addnorm.io.write import line_text, write_lines
@@ -50,7 +53,7 @@ def predict(
             write_lines(results, noting_replacement(out))
             finish({"rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} predictions to {out}.")
         elif is_plain and text:
-            finish({}, pages.prediction(dict(list(frame.row(0, named=True).items())[len(text) :])))
+            finish({}, pages.prediction(pl.DataFrame(results.added).row(0, named=True)))
         elif is_plain and fits_lines and is_lines(data, flags["source"] or next(iter(trained.columns)), settings):
             print_data(line_text(frame))
         else:
@@ -62,15 +65,35 @@ def evaluate(
     model: o.ModelFolder,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table, or a corpus.")],
     flags: o.Flags,
+    against: Annotated[Path | None, typer.Option(metavar="MODEL", help="Another model, to compare row by row.")] = None,
+    lang: o.Lang = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score a model on labelled rows, or a pre-trained model on a corpus."""
-    with command(as_json) as finish, chosen_language(None):
+    """Score a model on labelled rows, beside its baselines; or a pre-trained model on a corpus."""
+    with command(as_json) as finish, chosen_language(lang):
         from addnorm.display.views import pages_for
 
-        facts = load_model(model, device).evaluate(data, **o.settings_from(flags))
+        other = {"against": load_model(against, device)} if against else {}
+        facts = load_model(model, device).evaluation(data, o.settings_from(flags) | other)
         finish(facts, pages_for(facts["task"]).evaluation(facts))
+
+
+@o.with_flags(**o.TEXT_READING)
+def drift(
+    model: o.ModelFolder,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="New rows, which need no labels.")],
+    flags: o.Flags,
+    lang: o.Lang = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Say which columns of new rows, and whether their predictions, differ from those of training."""
+    with command(as_json) as finish, chosen_language(lang):
+        from addnorm.display import pages
+
+        facts = load_model(model, device).drift_facts(data, o.settings_from(flags))
+        finish(facts, pages.drift(facts))
 
 
 def fill(

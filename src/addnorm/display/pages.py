@@ -108,6 +108,8 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         if facts["base"] and "few_labels" not in facts:
             remark = lookup("language", facts["language"].lower())
             lines.append([message("label-base"), message("with-remark", text=facts["base"], remark=remark)])
+        if "continues" in facts:
+            lines.append([message("label-method"), message("plan-continues", name=facts["continues"])])
         lines.append([message("label-network"), facts["network"]])
     if "bert_rows" in facts:
         lines.append([message("label-ngrams"), _ngrams(facts["bert_rows"], facts["split"]["train"])])
@@ -208,7 +210,9 @@ def _few_label_notes(facts: Facts) -> list[str]:
     """Return the score's interval, and the sources that cross-validation found harmful."""
     lines, few, used = [], facts["few_labels"], facts["learnt_from"]
     if interval := facts.get("interval"):
-        lines.append(translate("scores-interval", metric=facts["headline"], low=interval[0], high=interval[1]))
+        lines.append(
+            translate("scores-interval", metric=facts["headline"], low=number(interval[0]), high=number(interval[1]))
+        )
     lines += [translate("probe-without-names")] * bool(few["names"] and not used["names"])
     return lines + [translate("probe-without-unlabelled")] * bool(few["unlabelled"] and not used["unlabelled"])
 
@@ -223,15 +227,57 @@ def summary(facts: Facts) -> str:
     lines.append(translate("scores-validation", rows=scored_rows(facts), outcome=outcome))
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
     lines += _few_label_notes(facts) if is_few else []
+    if folds := facts.get("cross_validation"):
+        mean, spread = number(folds["metrics"][folds["metric"]]), number(folds["std"])
+        lines.append(
+            translate("scores-cross-validated", count=folds["folds"], metric=folds["metric"], mean=mean, spread=spread)
+        )
     return "\n".join(lines + _titled(effort_table(facts)) + _titled(class_table(facts)) + _signatures(facts))
 
 
+def decile_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
+    """Return the title and the rows of the table of precision and lift by decile, or None if there is none."""
+    if "deciles" not in facts:
+        return None
+    header = ["", *(say(lookup("decile", name)) for name in ("rows", "precision", "lift", "recall"))]
+    body = [
+        [str(place), f"{one['rows']:,}", f"{one['precision']:.1%}", f"{one['lift']:.2f}", f"{one['recall']:.1%}"]
+        for place, one in enumerate(facts["deciles"], 1)
+    ]
+    return translate("by-decile", name=facts["positive"]), [header, *body]
+
+
 def evaluation(facts: Facts) -> str:
-    scores = aligned([[name, number(value)] for name, value in facts["metrics"].items()], numbers_from=1)
     parts = [message("count-rows", count=facts["rows"])]
     parts += [message("scores-beam", beam=facts["beam"])] if "beam" in facts else []
-    title = translate("scores-on", rows=joined("join-comma", parts))
-    return "\n".join([title, *scores, *_titled(class_table(facts)), *_signatures(facts)])
+    lines, other = [translate("scores-on", rows=joined("join-comma", parts))], facts.get("against")
+    rivals = ({other["model"]: other["metrics"]} if other else {}) | baseline_scores(facts)
+    lines += score_lines({translate("scores-model"): facts["metrics"], **rivals})
+    if interval := facts.get("interval"):
+        lines.append(
+            translate("scores-interval", metric=facts["headline"], low=number(interval[0]), high=number(interval[1]))
+        )
+    if facts.get("not_beaten"):
+        best = say(facts["baselines"][facts["not_beaten"][-1]]["description"])
+        lines.append(translate("verdict-behind", baseline=best))
+    if other:
+        margin = "?" if other["margin"] is None else number(other["margin"])
+        words = {
+            "name": other["model"],
+            "metric": facts["headline"],
+            "gap": number(abs(other["lead"])),
+            "margin": margin,
+        }
+        lines.append(say(lookup("against", other["verdict"], **words)))
+    return "\n".join([*lines, *_titled(class_table(facts)), *_titled(decile_table(facts)), *_signatures(facts)])
+
+
+def drift(facts: Facts) -> str:
+    moved = [(name, facts["columns"][name]) for name in facts["drifted"]]
+    if not moved:
+        return translate("drift-none", count=facts["rows"])
+    rows = [[name, f"{one['distance']:.2f}", say(one["change"])] for name, one in moved]
+    return "\n".join([translate("drift-found", count=len(moved), total=len(facts["columns"])), *aligned(rows)])
 
 
 def comparison(facts: Facts) -> str:

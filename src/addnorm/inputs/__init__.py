@@ -13,6 +13,7 @@ from addnorm.inputs.mixed import MixedSpec
 from addnorm.inputs.mlp import MlpSpec
 from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.inputs.probe import ProbeSpec
+from addnorm.inputs.reference import Reference
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import text_columns
@@ -35,6 +36,7 @@ def stored_spec(saved: Mapping[str, Any], tokenizers: Mapping[str, str], ngrams:
         raise DamagedFile(f"no network is of the kind {kind!r}")
     spec = SPECS[kind].from_json(inputs, tokenizers)
     spec = replace(spec, conformal=entry(inputs, "conformal", Conformal, None))
+    spec = replace(spec, reference=entry(inputs, "reference", Reference, None))
     if "cascade" not in inputs:
         return spec
     columns = text_columns(spec.preprocessor.columns)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from addnorm.config import Settings
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.conformal import Conformal
+from addnorm.inputs.reference import Reference
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message
 from addnorm.progress import Tick
@@ -107,6 +108,8 @@ class NetworkSpec(ABC):
     base: Base | None = None  # The opened base model. Only training needs it.
     cascade: Cascade | None = None  # A text model's n-gram model, and how it is combined with the network.
     conformal: Conformal | None = None  # A trained model's calibration for `--coverage`.
+    reference: Reference | None = None  # What a trained model keeps of its data.
+    continues: bool = False  # Whether training goes on from the model `--base`, head included.
 
     @abstractmethod
     def describe(self) -> Message: ...
@@ -142,8 +145,9 @@ class NetworkSpec(ABC):
     def to_json(self) -> dict[str, Any]:
         """Return the `inputs` entry of model.json. A subclass adds its `network`."""
         cascade = {"cascade": self.cascade.to_json()} if self.cascade else {}
-        conformal = {"conformal": asdict(self.conformal)} if self.conformal else {}
-        return {"kind": self.kind, **self.preprocessor.to_json(), **cascade, **conformal}
+        parts = {"conformal": self.conformal, "reference": self.reference}
+        trained = {name: asdict(part) for name, part in parts.items() if part}
+        return {"kind": self.kind, **self.preprocessor.to_json(), **cascade, **trained}
 
     def ngram_arrays(self) -> dict[str, Array]:
         """Return the content of ngrams.safetensors, which is empty for a model with no n-gram model."""

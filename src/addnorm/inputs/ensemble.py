@@ -13,6 +13,7 @@ from addnorm.config import Settings, given_or
 from addnorm.errors import listing
 from addnorm.inputs.base import Candidate, Head, Measure, RowSpec
 from addnorm.inputs.ensemble_presets import LARGE_TABLE, EnsemblePreset, at_best_quality, choose_preset, sized
+from addnorm.inputs.sizing import check_table_network
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
@@ -136,6 +137,7 @@ class EnsembleSpec(RowSpec):
         numbers, target = sample
         if settings.epochs:
             preset = preset.for_rows_seen(settings.epochs * rows)
+        check_table_network(given_or(settings.hidden, preset.hidden), given_or(settings.members, preset.members))
         knots = [choose_knots(feature, preset.ramps) for feature in numbers.T]
         found = [ExactValues.find(place, numbers[:, place], at, target) for place, at in enumerate(knots)]
         return cls(
@@ -190,7 +192,8 @@ class EnsembleSpec(RowSpec):
         import torch
 
         network = self.build(head)
-        network.numbers.set_knots([torch.tensor(at) for at in self.knots], self.roughness)
+        if not self.continues:
+            network.numbers.set_knots([torch.tensor(at) for at in self.knots], self.roughness)
         network.lr_factors["numbers"] = self.numbers_lr
         return network
 
@@ -206,7 +209,7 @@ class EnsembleSpec(RowSpec):
 
     def fit_to_budget(self, size: DataSize, settings: Settings, measure: Measure) -> tuple[Candidate, Schedule]:
         chosen, defaults = self.candidate(size, settings), self.defaults(size, settings)
-        if settings.time:
+        if settings.time and not self.continues:
             members, steps = self._scaled_up(chosen, measure(chosen))
             if members != self.config.members:
                 larger = replace(self, config=replace(self.config, members=members))

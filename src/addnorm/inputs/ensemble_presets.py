@@ -14,6 +14,7 @@ LARGE_TABLE, _TINY_TABLE = 8000, 300  # Rows.
 _MORE_STEPS_FROM = 40_000  # Above this many rows, the steps grow with the square root of the row count.
 _STEPS_BY_CLASSES = 120  # A run has at least this many steps times sqrt(classes - 1).
 _SMALLEST_BATCH = 32
+_EPOCHS_TO_GO_ON = 5
 _LOW_NOISE = 0.08  # If less of the variance is noise, dropout is lowered in proportion.
 _RAMPS, _MIN_RAMPS, _TOTAL_RAMPS = 64, 8, 2048  # Embedding segments: the most and fewest per column; the total.
 _EMBEDDING, _TOTAL_EMBEDDING = 4, 256  # Embedding width: the most per column, and the total over all columns.
@@ -92,6 +93,15 @@ def choose_preset(rows: int, classes: int, roughness: float, difficulty: Difficu
         lr=round(between(0.015, 0.03), 3),
         weight_decay=0.3,
         validations=10 if classes and rows < _TINY_TABLE else 2,
+    )
+
+
+def preset_to_go_on(rows: int) -> EnsemblePreset:
+    """Return the schedule for an ensemble that is already trained. Only the fields of the schedule count."""
+    batch_size = 512 if rows >= LARGE_TABLE else 256
+    steps = int(np.clip(_EPOCHS_TO_GO_ON * rows / batch_size, 20, 150 * math.sqrt(max(1, rows / _MORE_STEPS_FROM))))
+    return EnsemblePreset(
+        dropout=0, roughness=0, steps=steps, batch_size=batch_size, lr=0.008, weight_decay=0.2, validations=2
     )
 
 

@@ -2,6 +2,7 @@
 
 # N rows, F features, O outputs
 
+import base64
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -13,6 +14,7 @@ from scipy.special import log_expit
 
 from addnorm.io.table import Table
 from addnorm.metrics import Floats
+from addnorm.notices import collect
 from addnorm.tabular.features import Features
 from addnorm.text.language import detect_language
 from addnorm.text.ngrams import Tfidf
@@ -80,17 +82,37 @@ def _bag(slots: NDArray[np.int64], width: int) -> sparse.csr_matrix:
     return sparse.csr_matrix((values.ravel(), slots.ravel(), starts), shape=(len(slots), width))
 
 
-def table_features(train: Table, new: Table, columns: Mapping[str, str]) -> list[Any]:
-    """Return matrices for `train` and `new`, of numbers scaled as for the MLP, one-hot categories and n-grams."""
-    features = Features.fit(train, columns)
+def feature_matrix(features: Features, table: Table) -> Any:
+    """Return a matrix of numbers scaled as for the MLP, one-hot categories and n-grams."""
+    numbers, slots = features.encode(table)
+    starts = np.arange(len(table) + 1) * slots.shape[1]
+    one_hot = sparse.csr_matrix((np.ones(slots.size), slots.ravel(), starts), shape=(len(table), features.slots))
+    if features.slots <= 200 and not features.strings:
+        return np.hstack([numbers, one_hot.toarray()])
+    bags = (_bag(column.slots(table, 1), 1 + len(column.ngrams)) for column in features.strings)
+    return sparse.hstack([sparse.csr_matrix(numbers), one_hot, *bags], format="csr")
 
-    def matrix(table: Table) -> Any:
-        numbers, slots = features.encode(table)
-        starts = np.arange(len(table) + 1) * slots.shape[1]
-        one_hot = sparse.csr_matrix((np.ones(slots.size), slots.ravel(), starts), shape=(len(table), features.slots))
-        if features.slots <= 200 and not features.strings:
-            return np.hstack([numbers, one_hot.toarray()])
-        bags = (_bag(column.slots(table, 1), 1 + len(column.ngrams)) for column in features.strings)
-        return sparse.hstack([sparse.csr_matrix(numbers), one_hot, *bags], format="csr")
 
-    return [matrix(train), matrix(new)]
+def table_features(table: Table, columns: Mapping[str, str]) -> Any:
+    """Return the `feature_matrix` of a table, with the features fitted on that table."""
+    return feature_matrix(Features.fit(table, columns), table)
+
+
+@dataclass(frozen=True)
+class TableModel:
+    """A linear model on a table's features, in a form that JSON can hold."""
+
+    features: Features
+    shape: list[int]
+    weights: str  # The weight matrix above the bias, as base64 of little-endian float32.
+    one_vs_rest: bool
+
+    @classmethod
+    def of(cls, features: Features, linear: LinearModel) -> Self:
+        values = np.vstack([linear.weight, linear.bias]).astype("<f4")
+        return cls(features, list(values.shape), base64.b64encode(values.tobytes()).decode(), linear.one_vs_rest)
+
+    def outputs(self, table: Table) -> Floats:
+        values = np.frombuffer(base64.b64decode(self.weights), "<f4").reshape(self.shape)
+        with collect(muted=True):  # The model itself gives the notices about these cells.
+            return LinearModel(values[:-1], values[-1], self.one_vs_rest).outputs(feature_matrix(self.features, table))

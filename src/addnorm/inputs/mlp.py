@@ -11,6 +11,7 @@ import numpy as np
 from addnorm.config import Settings
 from addnorm.errors import ConfigError
 from addnorm.inputs.base import Head, RowSpec
+from addnorm.inputs.sizing import check_table_network
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.table import Table
 from addnorm.messages import Message, message
@@ -60,6 +61,7 @@ class MlpSpec(RowSpec):
         features, mlp = Features.fit(train, columns, settings.day_first), _PRESETS[settings.preset]
         mlp = replace(mlp, **{name: getattr(settings, name) for name in settings.given_among(vars(mlp))})
         mlp = replace(mlp, hidden=list(mlp.hidden) * (2 if settings.preset and len(mlp.hidden) == 1 else 1))
+        check_table_network(mlp.hidden, 1)
         if mlp.norm == "batch" and settings.batch_size == 1:
             raise ConfigError(
                 "BatchNorm cannot train on batches of 1 row. Raise --batch-size, or use --set norm=layer."

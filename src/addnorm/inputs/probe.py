@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -91,7 +91,6 @@ class ProbeSpec(TextSpec):
     preprocessor: PromptPreprocessor
     second: ProbeSpec | None = None
     names: list[str] | None = None  # A word for each class, or None if the classes are codes.
-    labelled: list[int] = field(default_factory=list)  # The checksums of the labelled texts, which `suggest` skips.
 
     @classmethod
     def of(cls, sample: Table, columns: dict[str, str], settings: Settings, base: Base, is_chinese: bool) -> Self:
@@ -161,14 +160,13 @@ class ProbeSpec(TextSpec):
         return {"network": self.describe(), "recipe": {"layers": self.config.layers, "freeze": self.config.layers}}
 
     def to_json(self) -> dict[str, Any]:
-        return {**super().to_json(), "second": self.second and self.second.to_json(), "labelled": self.labelled}
+        return {**super().to_json(), "second": self.second and self.second.to_json()}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Self:
         text = TextSpec.from_json(saved, tokenizers)
         preprocessor = PromptPreprocessor(**vars(text.preprocessor), prompt=entry(saved, "prompt", tuple[int, ...]))
-        labelled = entry(saved, "labelled", list[int])
-        spec = cls(preprocessor=preprocessor, config=text.config, base_name=text.base_name, labelled=labelled)
+        spec = cls(preprocessor=preprocessor, config=text.config, base_name=text.base_name)
         if (second := entry(saved, "second", dict | None)) is None:
             return spec
         return spec.with_second(cls.from_json(second, {TOKENIZER: entry(tokenizers, SECOND_TOKENIZER)}))

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _DATA_PER_WEIGHT, _TRAINED_PER_WEIGHT = 0.1, 1.0
 _TRAINING_SHARE = 0.7  # The share of the time budget left after the optimiser, validation and the safety margin.
 _EPOCHS, _MIN_STEPS = 40, 300
+_SHARE_TO_GO_ON = 1 / 3  # Of the learning rate and of the epochs, for a network that is already trained.
 _FEW_PAIRS = 5000  # With more pairs and separate vocabularies, training finds a better alignment than `align` gives.
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 4096, 32_768  # Source and target tokens together.
 
@@ -127,8 +128,10 @@ class Seq2SeqSpec(NetworkSpec):
         batch_size = int(np.clip(step_tokens * pairs / tokens, 4, pairs))
         optimizer = settings.optimizer or "muon"
         lr = (8e-3 if optimizer == "muon" else 3e-3) * (step_tokens / 2048) ** 0.5 * min(1, 128 / width)
+        share = _SHARE_TO_GO_ON if self.continues else 1
+        lr *= share
         return Defaults(
-            epochs=max(_EPOCHS, _MIN_STEPS * batch_size / pairs),
+            epochs=share * max(_EPOCHS, _MIN_STEPS * batch_size / pairs),
             batch_size=batch_size,
             optimizer=optimizer,
             lr=float(f"{lr:.2g}"),

@@ -1,8 +1,10 @@
 """Sizing a new Transformer from the user's settings, the size limits and this CPU's speed."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -13,7 +15,7 @@ from addnorm.messages import Message, lookup, message
 from addnorm.shapes import SIZES, BertConfig, EncoderConfig, Seq2SeqConfig
 
 Config = TypeVar("Config", bound=EncoderConfig)
-_MAX_PARAMETERS, _MAX_LENGTH = 2e9, 8192
+_MAX_PARAMETERS, _MAX_TABLE_PARAMETERS, _MAX_LENGTH = 2e9, 5e8, 8192
 
 
 def resized(usual: Config, settings: Settings) -> Config:
@@ -45,6 +47,13 @@ def check_parameters(count: int) -> None:
     if count > _MAX_PARAMETERS:
         raise ConfigError(
             f"This shape has {count:,} parameters; the limit is {_MAX_PARAMETERS:,.0f}. Lower width or --layers."
+        )
+
+
+def check_table_network(hidden: Sequence[int], members: int) -> None:
+    if (count := members * sum(first * second for first, second in pairwise(hidden))) > _MAX_TABLE_PARAMETERS:
+        raise ConfigError(
+            f"These hidden layers have {count:,} parameters; the limit is {_MAX_TABLE_PARAMETERS:,.0f}. Lower hidden."
         )
 
 

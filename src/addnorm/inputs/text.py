@@ -124,7 +124,8 @@ class TextSpec(RowSpec):
         from addnorm.nn.backbones import build_backbone
         from addnorm.store.pretrained import load_encoder
 
-        bert = load_encoder(self.base, self.config) if self.base and self.base_name else build_backbone(self.config)
+        base = self.base if self.base_name else None
+        bert = load_encoder(base, self.config, keeps_head=self.continues) if base else build_backbone(self.config)
         bert.freeze(settings.freeze or 0)
         return self._add_head(bert, head)
 

@@ -43,7 +43,13 @@ def is_column(data: Data) -> bool:
 
 
 def as_records(data: Data, columns: Sequence[str]) -> Data:
-    """Turn a list of texts, or of tuples with a value per column, into dicts. Return other data unchanged."""
+    """Turn one row, a list of texts, or a list of tuples into a list of dicts. Return other data unchanged."""
+    if is_column(data) and hasattr(data, "iloc") and any(name in data.index for name in columns):
+        return [data.to_dict()]  # A row of a pandas frame.
+    if isinstance(data, Mapping) and not any(
+        isinstance(cell, list | tuple) or is_column(cell) for cell in data.values()
+    ):
+        return [data]
     if not (is_column(data) or isinstance(data, list | tuple)) or any(isinstance(item, Mapping) for item in data):
         return data
     rows = [item if isinstance(item, list | tuple) else [item] for item in data]
@@ -148,6 +154,8 @@ def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, fi
 
     With `find_tags`, a column of tokens beside a column of their tags becomes a text with entities.
     """
+    if isinstance(data, Table):
+        return data
     if isinstance(data, str | os.PathLike):
         table = _read_file(user_path(data), settings, expect)
     elif isinstance(data, pl.DataFrame):

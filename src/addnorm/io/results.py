@@ -8,7 +8,7 @@ import polars as pl
 
 from addnorm.errors import listing
 from addnorm.io.read import Data, is_pandas
-from addnorm.io.table import Table, plain_name
+from addnorm.io.table import Rows, Table, plain_name
 from addnorm.messages import message
 from addnorm.notices import notify
 
@@ -20,6 +20,7 @@ class Results:
     table: Table
     added: list[pl.Series]
     leading: list[pl.Series] = field(default_factory=list)  # Added columns that come before the input's.
+    rows: Rows | None = None  # The input rows that `table` holds, if it is not all of them in order.
 
     @cached_property
     def _renamed(self) -> dict[str, str]:
@@ -35,7 +36,10 @@ class Results:
         if not is_pandas(data):
             return self.frame
         cells = {one.name: one.to_list() if one.dtype.is_nested() else one.to_numpy() for one in self.added}
-        return data.rename(columns=self._renamed).assign(**cells)
+        frame = (data if self.rows is None else data.iloc[self.rows]).rename(columns=self._renamed).assign(**cells)
+        for place, column in enumerate(self.leading):
+            frame.insert(place, column.name, column.to_numpy())
+        return frame
 
 
 def _rename_clashes(columns: list[str], added: list[str]) -> dict[str, str]:

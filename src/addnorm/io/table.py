@@ -93,6 +93,11 @@ class Table:
             raise DataError(f"{self.source} has no column {wanted!r} {purpose}. {suggestion(wanted, self.columns)}")
         return name
 
+    def find_all(self, wanted: Iterable[str], purpose: str) -> set[str]:
+        """Return this table's spelling of each name. A name that is no column's may list several, as in `a,b`."""
+        lists = ([name] if match_name(name, self.columns) else re.split("[,，]", name) for name in wanted)
+        return {self.find(name, purpose) for names in lists for name in names}
+
     def require(self, names: Iterable[str]) -> None:
         missing = [name for name in names if name not in self._names and match_name(name, self.columns) is None]
         if missing:
@@ -136,6 +141,9 @@ class Table:
         gone = {match_name(other, self.columns) for other in without} - {name}
         columns = {column.name: column for column in self.frame if column.name not in gone}
         return replace(self, frame=pl.DataFrame(columns | {name: cells}))
+
+    def only(self, names: Iterable[str]) -> Self:
+        return replace(self, frame=pl.DataFrame({name: self.raw(name) for name in names}))
 
     def without(self, names: Collection[str]) -> Self:
         return replace(self, frame=pl.DataFrame([column for column in self.frame if column.name not in names]))

@@ -1,30 +1,38 @@
 """`Model`, the interface that every model implements. Nothing here imports torch."""
 
+import html
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.analysis.coverage import coverage_columns, require_calibration
+from addnorm.analysis.drift import measure_drift
+from addnorm.analysis.evaluation import compare_models, saved_baselines, score_rows, warn_if_trained_on
 from addnorm.analysis.explanations import NetworkAccess, explanation_columns, require_explainable
 from addnorm.analysis.findings import Findings, examine_rows, from_summary
+from addnorm.analysis.intervals import Scored
 from addnorm.analysis.neighbours import similar_texts
 from addnorm.analysis.suggestions import MAX_TOP, suggest_rows
-from addnorm.config import PREDICTING, Settings, require_count
+from addnorm.config import PREDICTING, Settings, chosen_language, require_count
 from addnorm.display.attention_page import AttentionView, write_attention_page
 from addnorm.display.html import check_page
+from addnorm.display.views import pages_for
 from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.files import PathLike, user_path
 from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec, embed_texts
-from addnorm.inputs.probe import ProbeSpec
+from addnorm.inputs.reference import SeenRows
 from addnorm.io.read import Data
 from addnorm.io.results import Results
 from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.messages.storage import message_ids, plain, with_messages
+from addnorm.model.reporting import write_report
 from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor
 from addnorm.progress import progress_bar
@@ -46,9 +54,11 @@ class Model(ABC):
     _spec: NetworkSpec
     # The members that docs/reference.md does not list, such as `predictor` and `results`, are internal.
     predictor: Predictor | None = None  # Only a model of labelled rows has one.
+    examine_training: Callable[[float], Findings] | None = None  # Only a model that has just been trained has one.
     predicts_lines = False  # Whether the predictions can be written to a text file, one per line.
 
-    def __init__(self, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(self, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]], name: str) -> None:
+        self._name = name
         self.summary: dict[str, Any] = plain(summary)
         self.history = list(history)
         self._message_ids = message_ids(summary)
@@ -69,10 +79,14 @@ class Model(ABC):
                 require_calibration(task, self._spec, coverage)
                 if self._spec.cascade and settings.effort not in (None, "auto"):
                     notify(message("coverage-other-effort", effort=settings.effort))
-            added = task.decode(predictions := predictor.predictions(inputs))
+            predictions, rows = predictor.predictions(inputs), None
+            if settings.top:
+                rows = np.argsort(-task.ranking(predictions), kind="stable")[: settings.top]
+                table, inputs, predictions = table.take(rows), inputs.take(rows), predictions[rows]
+            added = task.decode(predictions)
             added += coverage_columns(task, self._spec, inputs, predictions, coverage) if coverage else []
             added += explanation_columns(predictor, inputs, predictions, access) if settings.explain else []
-            return Results(table, added)
+            return Results(table, added, [] if rows is None else [pl.Series("row", rows + 1)], rows)
 
     def _network_access(self, predictor: Predictor) -> NetworkAccess | None:
         return None
@@ -89,9 +103,52 @@ class Model(ABC):
         """
         return self.results(data, reading).like(data)
 
-    @abstractmethod
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
-        """Score the model on labelled rows, or on a corpus if pre-trained. Return what `evaluate --json` prints."""
+        """Score the model on labelled rows, or on a corpus if pre-trained. Return what `evaluate --json` prints.
+
+        `against` takes another `Model`, which is then scored on the same rows and compared with this one.
+        """
+        return plain(self.evaluation(data, reading))
+
+    def evaluation(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the result of `evaluate` with its `Message` objects, which `say` can translate."""
+        other, reading = reading.get("against"), {name: value for name, value in reading.items() if name != "against"}
+        if other is not None and not (isinstance(other, Model) and other.predictor):
+            raise ModelError("against takes a model of labelled rows. In Python, open it with addnorm.load first.")
+        with collect() as warnings:
+            predictor, table = self._predictor().prepared_labelled(data, reading)
+            task, truth = predictor.task, predictor.task.encode(table)
+            warn_if_trained_on(self._spec, table)
+            scored = Scored(task, predictor.predictions(table), truth)
+            found = {"task": task.name, **score_rows(scored, saved_baselines(task, self._spec, table))}
+            if other:
+                found["against"] = compare_models(scored, other._predictor(), table, other._name)
+                warn_if_trained_on(other._spec, table, other._name)
+        return {**found, "warnings": list(warnings)}
+
+    def drift(self, data: Data, **reading: Any) -> dict[str, Any]:
+        """Compare rows, which need no labels, with those of training. Return what `drift --json` prints."""
+        return plain(self.drift_facts(data, reading))
+
+    def drift_facts(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
+        if not (self.predictor and self._spec.reference):
+            raise ModelError(
+                f"{self._name} lacks the summaries of its training rows that drift needs. Only a model that this "
+                "release's fit trained on labelled rows has them. Train it again."
+            )
+        with collect() as warnings:
+            predictor, _, table, _ = self.predictor.prepared(data, reading)
+            return {**measure_drift(self._spec.reference, predictor, table), "warnings": list(warnings)}
+
+    def report(self, out: PathLike, data: Data = None, *, lang: str | None = None, **reading: Any) -> dict[str, Any]:
+        """Write the HTML report to `out`, on the labelled rows `data` or else on the validation rows."""
+        with chosen_language(lang):
+            return write_report(self, Path(self._name), check_page(user_path(out)), data, reading)
+
+    def _repr_html_(self) -> str:
+        """Show the model and its validation scores in a notebook."""
+        scores = pages_for(self.task).summary(self.facts) if "recipe" in self.summary else ""
+        return f"<pre>{html.escape(repr(self))}\n{html.escape(scores)}</pre>"
 
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
         """Return the `top` likeliest tokens for each [MASK] in the text, as `{"token": ..., "probability": ...}`."""
@@ -142,11 +199,8 @@ class Model(ABC):
             raise ModelError(f"suggest needs a model of classes or labels, and this one's task is {self.task}.")
         with collect():
             table = self.predictor.prepared(data, reading).inputs
-            return suggest_rows(self.predictor, task, table, top, self._labelled_checksums, self._scored_with_vectors)
-
-    @property
-    def _labelled_checksums(self) -> list[int]:
-        return self._spec.labelled if isinstance(self._spec, ProbeSpec) else []
+            seen = (self._spec.reference.seen if self._spec.reference else SeenRows()).checksums
+            return suggest_rows(self.predictor, task, table, top, seen, self._scored_with_vectors)
 
     def _scored_with_vectors(self, table: Table) -> tuple[Array, Array | None]:
         return self._predictor().predictions(table), None
@@ -189,17 +243,22 @@ class Model(ABC):
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
         """Return a report's findings for labelled data. `seconds` limits the time spent measuring input importance."""
-        predictor = self._predictor()
-        table, headline = predictor.labelled(data, reading), self.summary.get("headline", predictor.task.headline)
+        predictor, table = self._predictor().prepared_labelled(data, reading)
         predictor.task.encode(table)  # Called only for its notices about unseen labels.
-        return examine_rows(predictor, table, predictor.predictions(table), headline, [], seconds)
+        warn_if_trained_on(self._spec, table)
+        baselines = saved_baselines(predictor.task, self._spec, table)
+        return examine_rows(predictor, table, predictor.predictions(table), baselines, seconds, tune=False)
 
     def examine_validation(
         self, rows: Table, predictions: Array | None, baselines: Sequence[Baseline], seconds: float
     ) -> Findings:
         """Return a report's findings for the validation set of the run that has just ended."""
         assert predictions is not None
-        return examine_rows(self._predictor(), rows, predictions, self.summary["headline"], baselines, seconds)
+        return examine_rows(self._predictor(), rows, predictions, baselines, seconds, tune=True)
+
+    def examine(self, seconds: float) -> Findings:
+        """Return a report's findings: from the validation rows of a model just trained, else from the summary."""
+        return self.examine_training(seconds) if self.examine_training else self.examine_summary()
 
     def examine_summary(self) -> Findings:
         return from_summary(self.summary)

@@ -13,7 +13,6 @@ from addnorm.files import PathLike, user_path
 from addnorm.inputs import stored_spec
 from addnorm.inputs.base import Array, ForwardFn, RowSpec
 from addnorm.inputs.embedding import EncoderSpec
-from addnorm.io.read import Data
 from addnorm.messages import message
 from addnorm.model.base import EMBED, Model
 from addnorm.notices import notify
@@ -40,7 +39,7 @@ class Bundle(Model):
         with requires_extra("onnx", "An ONNX bundle"):
             from addnorm.deploy.session import Session
 
-        super().__init__(entry(manifest, "summary", dict), [])
+        super().__init__(entry(manifest, "summary", dict), [], str(path))
         spec = stored_spec(manifest, folder.read_tokenizers(path), folder.read_ngrams(path))
         task = None if isinstance(spec, EncoderSpec) else stored_task(manifest)
         if not (isinstance(spec, RowSpec) and isinstance(task, LabelledTask | None)):
@@ -54,9 +53,6 @@ class Bundle(Model):
 
     def __repr__(self) -> str:
         return f"<addnorm.Model: an ONNX bundle, {self.task} from {listing(self.columns)}>"
-
-    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
-        return self._predictor().evaluate(data, reading)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         tokenizers, ngrams = self._spec.preprocessor.tokenizer_files(), self._spec.ngram_arrays()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,8 @@ def _check_graph(what: Exportable, written: Bundle) -> float:
 def export_bundle(
     what: Exportable, out: Path, *, overwrite: bool, int8: bool, data: Data, force: bool, reading: Mapping[str, Any]
 ) -> dict[str, Any]:
-    spec, inputs = what.spec, what.spec.preprocessor
+    reference, inputs = what.spec.reference, what.spec.preprocessor
+    spec = replace(what.spec, reference=reference and reference.without_checksums())
     if int8 and not isinstance(spec, TextSpec):
         raise ConfigError("--int8 shrinks BERT's layers, and a table model has none. Leave it out.")
     if int8 and data is None:

@@ -63,6 +63,8 @@ def exported_head(task: LabelledTask, weight: Tensor, bias: Tensor) -> tuple[Ten
 
     match task:
         case Classify():
+            if task.costs or task.threshold:
+                notify(message("hf-no-decision"))
             if len(bias) == 1:  # The one logit of two classes becomes (0, logit), whose softmax is the same.
                 weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
             return weight, bias, _config(task.classes, problem_type="single_label_classification")

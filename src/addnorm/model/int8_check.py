@@ -69,9 +69,10 @@ class Int8Check:
             task, truth = full.predictor.task, full.predictor.task.encode(self.table)
             scores = [task.score(predictions, truth) for predictions in results]
             before, after = map(task.error, scores)
-            drop = (after - before) / ((before or 1) if task.is_error else 1)
+            metric = task.main_metric(scores[0])
+            drop = (after - before) / ((before or 1) if task.is_error_metric(metric) else 1)
             agreement = _agreement(task, *results)
-            sides = [{task.headline: score[task.headline], **side} for score, side in zip(scores, sides, strict=True)]
+            sides = [{metric: score[metric], **side} for score, side in zip(scores, sides, strict=True)]
         else:
             first, second = map(unit_vectors, results)
             agreement = float((first * second).sum(axis=1).mean())

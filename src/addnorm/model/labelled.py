@@ -67,9 +67,6 @@ class LabelledModel(TrainedModel):
         prompt = self._spec.preprocessor.prompt if isinstance(self._spec, ProbeSpec) else ()
         return encoder_views(encoder, texts, prompt)
 
-    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
-        return self.predictor.evaluate(data, reading)
-
     def precise_predictions(self, data: Data) -> Floats:
         """Return probabilities or numbers. A table model runs in float64, so that batching does not affect them."""
         predictor = self.predictor

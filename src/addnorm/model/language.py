@@ -19,7 +19,6 @@ from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.io.read import Data
 from addnorm.io.results import Results
 from addnorm.messages import lookup, message
-from addnorm.messages.storage import plain
 from addnorm.model.attention import encoder_views
 from addnorm.model.masks import MASK, TextEncoder, mask_probabilities, next_probability
 from addnorm.model.trained import TrainedModel
@@ -99,7 +98,7 @@ class LanguageModel(TrainedModel):
                     tick(len(filled))
             return Results(table, [pl.Series("prediction", filled, pl.String)])
 
-    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
+    def evaluation(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         settings, config = Settings.for_inference(reading, *SCORING_A_CORPUS), self._bert.bert.config
         max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, self._bert.max_length))
         if max_length > config.max_positions:
@@ -126,8 +125,8 @@ class LanguageModel(TrainedModel):
             "rows": rows,
             "pairs": module.pair_count(rows),
             "metrics": metrics,
-            "baselines": {"unigram": {"description": str(message("baseline-own-unigram")), "metrics": unigram}},
-            "warnings": plain(warnings),
+            "baselines": {"unigram": {"description": message("baseline-own-unigram"), "metrics": unigram}},
+            "warnings": list(warnings),
         }
 
     def _scoring_module(self, name: str, documents: Documents) -> PretrainModule:

@@ -37,8 +37,8 @@ class TrainedModel(Model):
         history: Sequence[Mapping[str, Any]] = (),
         name: str = "the model",
     ) -> None:
-        super().__init__(summary, history)
-        self._task, self._spec, self._network, self._name = task, spec, network, name
+        super().__init__(summary, history, name)
+        self._task, self._spec, self._network = task, spec, network
         self.task, self.columns = task.name, dict(spec.preprocessor.columns)
 
     @classmethod

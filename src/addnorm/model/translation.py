@@ -17,7 +17,6 @@ from addnorm.io.read import Data, as_records
 from addnorm.io.results import Results
 from addnorm.io.table import Table
 from addnorm.messages import lookup
-from addnorm.messages.storage import plain
 from addnorm.model.attention import translation_views
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import Seq2Seq
@@ -71,12 +70,12 @@ class TranslationModel(TrainedModel):
             ]
             return Results(table, added)
 
-    def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
+    def evaluation(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         with collect() as warnings:
             table, sides, outputs = self._translate_pairs(data, reading)
             scores = translation_scores(outputs, table.strings(sides[1]).to_list(), self._task.bleu_tokenizer)
         beams = _beams(Settings.of(reading))
-        return {"task": self.task, "rows": len(table), **scores, "beam": beams, "warnings": plain(warnings)}
+        return {"task": self.task, "rows": len(table), **scores, "beam": beams, "warnings": list(warnings)}
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
         return examine_translations(*self._translate_pairs(data, reading), self._task)

@@ -120,7 +120,7 @@ def audit_rows(data: Data, given: Mapping[str, Any]) -> tuple[Results, dict[str,
     with training_scope(device, is_resumed=False):
         outputs, prior = list(_out_of_fold_outputs(profile, targets)), task.initial_bias(truth)
     predictions = task.activate(blend(prior, best_weights(targets, prior, outputs), outputs))
-    metrics, constant = task.score(predictions, truth), task.constant_baseline(table, len(table)).predictions
+    metrics, constant = task.score(predictions, truth), task.constant_baseline(prior, len(table)).predictions
     if task.mean_loss(metrics) > 0.95 * task.mean_loss(task.score(constant, truth)):
         notify(message("audit-weak-model", target=task.target))
     scores, rows = _suspicion(task, predictions, truth), np.searchsorted(raw.places, table.places)

@@ -70,7 +70,11 @@ class _Variant:
     @classmethod
     def prepare(cls, changes: dict[str, Any], profile: LabelledProfile) -> Self:
         """Plan and time one variant. Its preset depends on `quality`, never on its speed, to keep comparison fair."""
-        plan, dataset = fit_components(*profile.make_plan())
+        if given := profile.settings.given_among(["metric", "cost", "folds", "threshold"]):
+            raise ConfigError(
+                f"compare ranks variants by accuracy, F1 or RMSE, so it takes no {given[0]}. Leave it out."
+            )
+        plan, dataset = fit_components(*replace(profile, task=replace(profile.task, metric=None)).make_plan())
         chosen = plan.spec.candidate(training_module(plan, dataset).size, plan.settings)
         if profile.base and profile.quality != "best":
             layers, frozen = chosen.settings.layers or 0, chosen.settings.freeze

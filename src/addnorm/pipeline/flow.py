@@ -9,6 +9,7 @@ from addnorm.files import PathLike, user_path
 from addnorm.io.read import Data
 from addnorm.model import Model
 from addnorm.pipeline.components import fit_components
+from addnorm.pipeline.cross_validation import with_cross_validation
 from addnorm.pipeline.profiles import profile_data
 from addnorm.pipeline.run import Request, open_run
 from addnorm.pipeline.summary import summarise
@@ -26,6 +27,8 @@ def run_training(request: Request) -> Model | None:
             else:
                 plan, dataset = profile_data(source).make_plan()  # `inspect` stops at the profile.
         run.check_data(plan, dataset)
+        if plan.settings.folds and not run.is_resumed:
+            plan = with_cross_validation(plan, dataset, run_training)
         plan, dataset = fit_components(plan, dataset)
         # Baselines are computed before the schedule is fixed, so that the time budget includes them.
         baselines = training_module(plan, dataset).baselines() if run.context.is_main else []
@@ -36,8 +39,7 @@ def run_training(request: Request) -> Model | None:
         result = train(plan, dataset, run.state_file, [run], run.context)
         if not run.context.is_main:
             return None
-        model, examine = summarise(run, plan, dataset, result, baselines)
-        run.finish(model, examine)
+        run.finish(model := summarise(run, plan, dataset, result, baselines))
     return model
 
 

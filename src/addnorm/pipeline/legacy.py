@@ -66,7 +66,7 @@ _FIELDS = {
 }
 # The fields that format 6 added to parts of `inputs`, each under the fields by which the part is known.
 _LATER_FIELDS = {
-    ("scalers", "marks_gaps"): ("multiplier",),
+    ("scalers", "marks_gaps"): ("multiplier", "limits"),
     ("numeric", "categories"): ("strings",),
     ("members", "ramps"): ("scaled_skip", "log_link", "limits"),
 }
@@ -114,10 +114,12 @@ def saved_settings(saved: SavedRun) -> Settings:
 
 
 def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:
-    plan, dataset = _profile(replace(source, base_opener=_base_before_6), saved.format).make_plan()
+    plan, dataset = _profile(replace(source, base_opener=_base_before_6, may_continue=False), saved.format).make_plan()
     if _fingerprint(plan, dataset) != saved.fingerprint:
         raise DataChanged
     schedule = parse(saved.schedule, Schedule)
+    if isinstance(plan.task, LabelledTask) and not plan.settings.class_weight:  # A rare class was judged by accuracy.
+        plan = replace(plan, task=replace(plan.task, metric=None))
     if isinstance(plan.spec, Seq2SeqSpec):
         epochs = training_module(plan, dataset).size.epochs(schedule.recipe)
         plan = replace(plan, spec=plan.spec.with_dropout_for(epochs, plan.settings))
@@ -244,8 +246,8 @@ def _use_text(table: Table, task: RowTask, texts: dict[str, str], others: dict[s
     train, valid = table.take(rest), table.take(held)
     with collect(muted=True):
         truth = task.encode(valid)
-        predictions = [linear_predictions(task, side, train, valid) for side in (texts, others)]
-        predictions.append(task.constant_baseline(train, len(valid)).predictions)
+        predictions = [linear_predictions(task, side, train, np.ones(len(train)), valid)[0] for side in (texts, others)]
+        predictions.append(task.constant_baseline(task.initial_bias(task.encode(train)), len(valid)).predictions)
     text, other, constant = (task.mean_loss(task.score(predicted, truth)) for predicted in predictions)
     is_prose = max(mean_words(train.strings(name)) for name in texts) >= _PROSE_WORDS
     return text < _MAX_LOSS_RATIO * other or (is_prose and other > _MAX_LOSS_RATIO * constant)

@@ -65,6 +65,7 @@ class Plan:
             "tokenizers": spec.preprocessor.tokenizer_files(),
             "ngrams": _without_arrays(spec.ngram_arrays(), arrays),
             "training": _without_arrays({name: getattr(spec, name) for name in spec.training_fields}, arrays),
+            "continues": spec.continues,
             "split": _without_arrays(self.split, arrays),
             **described,
             "messages": message_ids(described),
@@ -76,6 +77,7 @@ class Plan:
         ngrams, training = _with_arrays(saved.get("ngrams", {}), arrays), entry(saved, "training", dict)
         spec = stored_spec(saved, entry(saved, "tokenizers", dict[str, str]), ngrams)
         spec = replace(spec, **{name: _with_arrays(training.get(name), arrays) for name in spec.training_fields})
+        spec = replace(spec, continues=entry(saved, "continues", bool, False))
         return cls(
             task=stored_task(saved),
             spec=replace(spec, base=open_base(spec.base_name)) if spec.base_name else spec,

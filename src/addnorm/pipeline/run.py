@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from safetensors.numpy import load_file
 
-from addnorm.analysis.findings import Findings
 from addnorm.config import Settings
 from addnorm.display.html import write_page
 from addnorm.display.views import pages_for
@@ -169,7 +168,7 @@ class Run(Callback):
         if self.saved:
             notify(message("resume-step", step=step, total=steps))
 
-    def finish(self, model: Model, examine: Callable[[float], Findings]) -> None:
+    def finish(self, model: Model) -> None:
         """Save the model, remove the checkpoints, and then write the report."""
         if not self.checkpoints:
             return
@@ -179,8 +178,8 @@ class Run(Callback):
             seconds = max(_MIN_REPORT_SECONDS, _REPORT_SHARE * model.summary["training_seconds"])
             try:
                 with collect(muted=True):
-                    found = {**examine(seconds), "warnings": self.warnings}
-                write_page(render(model, out.resolve().name, found), out / folder.REPORT)
+                    found = {**model.examine(seconds), "warnings": self.warnings}
+                write_page(render(model.facts, model.history, out.resolve().name, found), out / folder.REPORT)
             except Exception as error:  # A failed report must not stop the summary from being shown.
                 notify(message("report-unwritten", error=error))
 

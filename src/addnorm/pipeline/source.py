@@ -33,6 +33,7 @@ class Source:
     settings: Settings
     on_cpu: bool
     clock: Clock = field(default_factory=Clock)
+    may_continue: bool = True  # Whether a `--base` that `fit` trained keeps its head.
     base_opener: Callable[[str], Base] = open_base
 
     def open_base(self, name: str) -> Base:

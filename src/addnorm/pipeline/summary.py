@@ -1,16 +1,16 @@
 """Turning a finished run into a model with its summary, and the command that repeats the run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from addnorm.analysis.coverage import calibrate
-from addnorm.analysis.findings import Findings
-from addnorm.analysis.intervals import score_interval
+from addnorm.analysis.evaluation import make_reference
+from addnorm.analysis.intervals import Scored, score_interval
 from addnorm.config import FLAGS
 from addnorm.display.shell import command_line
-from addnorm.inputs.datasets import Dataset
+from addnorm.inputs.datasets import Dataset, LabelledDataset
 from addnorm.model import Model
 from addnorm.model.kinds import model_class
 from addnorm.notices import collect
@@ -20,12 +20,11 @@ from addnorm.pipeline.training import training_module
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.modules.base import TrainingResult
+from addnorm.tasks.modules.labelled import RowModule
 
 
-def summarise(
-    run: Run, plan: Plan, dataset: Dataset, result: TrainingResult, baselines: Sequence[Baseline]
-) -> tuple[Model, Callable[[float], Findings]]:
-    """Return the trained model, and a function that analyses its validation set for the report within a time limit."""
+def summarise(run: Run, plan: Plan, dataset: Dataset, result: TrainingResult, baselines: Sequence[Baseline]) -> Model:
+    """Return the trained model, with its summary and what it keeps of its data."""
     module, progress, words = training_module(plan, dataset), result.state.progress, run.request.command_words
     outcome, history = result.outcome or module.summarise(result, plan.recipe, baselines), progress.history
     best = progress.best if history else {"metrics": {}, "step": 0}  # A model that is solved for takes no steps.
@@ -40,9 +39,10 @@ def summarise(
         **outcome.scores,
         "command": words and _repeat_command(words, path_of(run.valid), module.repeat_settings(plan.recipe)),
     }
-    if not history and outcome.rows is not None and isinstance(task := outcome.task, LabelledTask):
+    task = outcome.task
+    if not history and outcome.rows is not None and outcome.predictions is not None and isinstance(task, LabelledTask):
         with collect(muted=True):
-            summary["interval"] = score_interval(task, task.headline, outcome.predictions, task.encode(outcome.rows))
+            summary["interval"] = score_interval(Scored(task, outcome.predictions, task.encode(outcome.rows)))
     if initial := result.initial:
         scores = {"valid_loss": initial.loss, "valid_error": initial.error, "metrics": initial.metrics}
         history = [{"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None, **scores}, *history]
@@ -50,10 +50,14 @@ def summarise(
     spec = outcome.spec or plan.spec
     if outcome.rows is not None and outcome.predictions is not None:
         spec = replace(spec, conformal=calibrate(outcome.task, spec, outcome.rows, outcome.predictions))
+    if isinstance(task, LabelledTask) and isinstance(dataset, LabelledDataset) and len(dataset.train.whole):
+        constant = module.constant_outputs() if isinstance(module, RowModule) else None
+        reference = make_reference(task, spec, dataset.train.whole, outcome.predictions, constant, baselines)
+        spec = replace(spec, reference=reference)
     model = model_class(plan.task)(outcome.task, spec, outcome.network, summary, history, name)
-    if outcome.rows is None:
-        return model, lambda _: model.examine_summary()
-    return model, partial(model.examine_validation, outcome.rows, outcome.predictions, baselines)
+    if outcome.rows is not None:
+        model.examine_training = partial(model.examine_validation, outcome.rows, outcome.predictions, baselines)
+    return model
 
 
 def _repeat_command(start: list[str], valid: str | None, given: Mapping[str, Any]) -> str:
@@ -66,8 +70,8 @@ def _repeat_command(start: list[str], valid: str | None, given: Mapping[str, Any
             words += [word for column in value for word in ("--ignore", column)]
         elif name == "types":
             words += [word for column, kind in value.items() for word in ("--type", f"{column}={kind}")]
-        elif name == "class_weight" and isinstance(value, Mapping):
-            words += ["--class-weight", ",".join(f"{label}={weight!r}" for label, weight in value.items())]
+        elif name in ("class_weight", "cost") and isinstance(value, Mapping):
+            words += [f"--{name.replace('_', '-')}", ",".join(f"{label}={one!r}" for label, one in value.items())]
         elif name == "classes":
             words += ["--classes", ",".join(code if code == word else f"{code}={word}" for code, word in value.items())]
         elif name in FLAGS:

@@ -108,11 +108,11 @@ def _build(saved: _SavedWeights, config: BertConfig, heads: Mapping[str, bool]) 
     return build_with_weights(build, weights | saved.take(name for name in empty.state_dict() if name not in weights))
 
 
-def load_encoder(base: Base, config: BertConfig) -> Backbone:
+def load_encoder(base: Base, config: BertConfig, *, keeps_head: bool = False) -> Backbone:
     """Load the pretrained encoder with `config`, which may have fewer layers or another dropout rate."""
     with folder.reading(base.name):
         saved = _SavedWeights(base)
-        if saved.is_fine_tuned:
+        if saved.is_fine_tuned and not keeps_head:
             notify(message("base-fine-tuned", name=base.name))
         if config.predicts_next_sentence and not (saved.has_pooler or config.sentence_encoder):
             notify(message("base-without-pooler", name=base.name))

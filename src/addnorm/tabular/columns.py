@@ -82,7 +82,7 @@ def type_columns(
     table: Table, target: str | None, settings: Settings, rules: ColumnRules = CURRENT_RULES
 ) -> dict[str, Column]:
     """Return the type of every column but the target, as set by the user or as inferred from its cells."""
-    ignored = {table.find(name, "to ignore") for name in settings.ignore}
+    ignored = table.find_all(settings.ignore, "to ignore")
     typed = given_types(table, settings)
     if target in ignored or target in typed:
         raise ConfigError(f"{target!r} is the target, so --ignore and --type do not apply to it. --task sets its kind.")

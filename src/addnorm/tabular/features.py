@@ -50,6 +50,7 @@ class NumericColumn:
     unit: str = ""
     multiplier: str | None = None  # As `Numbers.multiplier`.
     day_first: bool = False
+    limits: list[float] | None = None  # The lowest and the highest training value. Dates count days from 1970.
 
     @classmethod
     def fit(cls, table: Table, name: str, kind: str, day_first: bool | None) -> Self:
@@ -68,7 +69,17 @@ class NumericColumn:
             notation = {"decimal": numbers.decimal, "unit": numbers.unit, "multiplier": numbers.multiplier}
             scalers = [Scaler.fit(numbers.values)]
             values = numbers.values
+        known = values[np.isfinite(values)]
+        notation["limits"] = [float(known.min()), float(known.max())] if len(known) else None
         return cls(name=name, type=kind, scalers=scalers, marks_gaps=bool(np.isnan(values).any()), **notation)
+
+    def _note_far_values(self, table: Table, values: NDArray[np.float64]) -> None:
+        """Report values that lie beyond the training range by more than that range's own width."""
+        if self.limits and (width := self.limits[1] - self.limits[0]):
+            low, high = self.limits
+            if len(far := np.flatnonzero((values < low - width) | (values > high + width))):
+                where, cell = table.in_column(self.name), table.strings(self.name)[int(far[0])]
+                notify(message("cells-out-of-range", where=where, count=len(far), cell=cell, low=low, high=high))
 
     def encode(self, table: Table) -> list[NDArray[np.float32]]:
         if self.type == "date":
@@ -81,6 +92,7 @@ class NumericColumn:
             numbers = parse_numbers(table, self.name, self.decimal, self.unit)
             note_ambiguity(table, self.name, numbers)
             note_other_multiplier(table, self.name, numbers, self.multiplier)
+            self._note_far_values(table, numbers.values)
             values, unreadable = numbers.values[:, None], numbers.unreadable
         missing = np.isnan(values[:, 0])
         _note_gaps(table, self.name, self.type, missing, unreadable)

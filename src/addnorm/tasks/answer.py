@@ -57,6 +57,7 @@ class Answer(SpanTask):
     """Extractive QA. Each window has a start and an end softmax; both point at [CLS] if the window lacks the answer."""
 
     name = "answer"
+    other_metrics = ("exact_match",)
     target_type = "answers"
     max_valid_rows = 500  # A row takes as long to score as ten short texts.
     settings = ("n_best",)
@@ -213,7 +214,9 @@ class Answer(SpanTask):
             notify(message("answers-never-declined", count=count))
         return {}
 
-    def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
+    def baselines(
+        self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings, weights: Floats
+    ) -> list[Baseline]:
         clauses = by_row(map(closest_clause, valid.texts(self.question), valid.texts(self.context)))
         no_answer = Baseline("no-answer", message("baseline-no-answer"), by_row([] for _ in clauses))
         overlap = Baseline("overlap", message("baseline-overlap"), clauses)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from scipy.special import logit
 
 from addnorm.config import Settings
-from addnorm.errors import ConfigError, DataError, listing, suggestion
+from addnorm.errors import ConfigError, DataError, listing
 from addnorm.inputs.base import Array, Head
 from addnorm.inputs.linear import LinearModel
 from addnorm.io.categories import category_indices, category_keys, natural_order, usual_spellings
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
-from addnorm.metrics import Floats, Metrics, classification_metrics, per_class_metrics
+from addnorm.metrics import Floats, Metrics, classification_metrics, deciles, per_class_metrics
 from addnorm.notices import notify
 from addnorm.tabular.label_cells import with_single_labels
 from addnorm.tabular.numbers import tidy
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 MAX_CLASSES = 2000
 _MAX_PROBE_COLUMNS = 20
+RARE_SHARE = 0.1  # If the classes other than the commonest have at most this share, accuracy says little.
+_GOOD_RANKING, _FEWEST_FOR_DECILES = 0.7, 20
 
 
 def _logistic(features: Any, truth: Array, weights: Floats, ngrams: bool) -> Any:
@@ -74,8 +76,12 @@ class Classify(ClassTask):
     headline = "accuracy"
     target_type = "category"
     constant_name = "majority"
+    other_metrics = ("macro_f1", "roc_auc", "pr_auc", "log_loss", "cost")
 
     label_type: str = "string"
+    costs: list[float] | None = None  # The cost of missing each class. The prediction is then the cheapest class.
+    threshold: float | None = None  # Predict the positive class from this probability on. It overrides `costs`.
+    tunes_threshold: bool = False
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         has_list_classes = any(name.startswith("[") for name in self.classes)  # From a release that kept the brackets.
@@ -122,6 +128,77 @@ class Classify(ClassTask):
     def margins(self, predictions: Floats) -> Floats:
         return np.diff(np.sort(predictions, axis=1)[:, -2:], axis=1)[:, 0]
 
+    def configured(self, truth: NDArray[np.int64], settings: Settings) -> Self:
+        """Choose the main metric. The positive one of two classes is the costlier, or else the rarer."""
+        counts, is_binary = np.bincount(truth, minlength=len(self.classes)), len(self.classes) == 2
+        costs = self.by_class(settings.cost, "--cost") if settings.cost else None
+        if settings.metric in ("roc_auc", "pr_auc") and not is_binary:
+            raise ConfigError(f"--metric {settings.metric} needs two classes. Give macro_f1 or log_loss.")
+        if settings.metric == "cost" and costs is None:
+            raise ConfigError("--metric cost needs the costs. Add --cost, as in --cost Yes=10.")
+        metric = super().configured(truth, replace(settings, cost=None)).metric
+        if metric is None and (costs is not None or settings.class_weight):
+            metric = "macro_f1" if costs is None else "cost"  # Both give up accuracy on purpose.
+        elif metric is None and len(truth) and counts.max() >= (1 - RARE_SHARE) * len(truth):
+            metric = "pr_auc" if is_binary else "macro_f1"
+        stakes = -counts if costs is None or np.ptp(costs) == 0 else costs
+        return replace(
+            self,
+            metric=metric,
+            costs=None if costs is None else costs.tolist(),
+            positive=int(stakes[1] >= stakes[0]) if is_binary else None,
+            tunes_threshold=is_binary and settings.metric == "macro_f1" and not (settings.cost or settings.threshold),
+        )._with_decision(settings)
+
+    def by_class(self, values: Mapping[str, float], flag: str) -> Floats:
+        """Return the value of each class, which is 1 for a class that `values` does not name."""
+        found = np.ones(len(self.classes))
+        found[[self.class_index(name, flag) for name in values]] = list(values.values())
+        return found
+
+    def _with_decision(self, settings: Settings) -> Self:
+        positive = 1 if self.positive is None and len(self.classes) == 2 else self.positive
+        task = replace(self, positive=positive, threshold=settings.threshold or self.threshold)
+        if settings.positive is not None:
+            task = replace(task, positive=self.class_index(settings.positive, "--positive"))
+            if task.positive != positive and settings.threshold is None:  # A saved threshold is another class's.
+                task = replace(
+                    task, threshold=1 - self.threshold if self.threshold and self.head.outputs == 1 else None
+                )
+        elif settings.threshold or settings.top:
+            name = self.classes[task.positive_for("--threshold" if settings.threshold else "--top")]
+            notify(message("positive-class", name=name))
+        return task
+
+    def adapted(self, table: Table, settings: Settings) -> Self:
+        return self._with_decision(settings)
+
+    def decide(self, predictions: Floats) -> NDArray[np.int64]:
+        """Return each row's predicted class: by the threshold, or else the cheapest, or else the likeliest."""
+        stakes = predictions if self.costs is None else predictions * self.costs
+        if self.threshold is None or self.positive is None:
+            return stakes.argmax(axis=1)
+        others = np.where(np.arange(len(self.classes)) == self.positive, -1, stakes).argmax(axis=1)
+        return np.where(predictions[:, self.positive] >= self.threshold, self.positive, others)
+
+    def explained(self, predictions: Floats) -> Rows:
+        return self.decide(predictions)
+
+    def tuned(self, predictions: Floats, truth: NDArray[np.int64]) -> Self:
+        """With `--metric macro_f1` and two classes, return a copy with the threshold that maximises that metric."""
+        if not (self.tunes_threshold and self.positive is not None):
+            return self
+        grid = np.array(sorted(np.arange(2, 100, 2) / 100, key=lambda value: abs(value - 0.5)))  # Ties favour 0.5.
+        chosen, true = predictions[:, self.positive] >= grid[:, None], truth == self.positive
+        each = [
+            2 * (a & b).sum(axis=1) / (a.sum(axis=1) + b.sum()).clip(1) for a, b in ((chosen, true), (~chosen, ~true))
+        ]
+        return replace(self, threshold=float(grid[np.sum(each, axis=0).argmax()]))
+
+    def constant_outputs(self, truth: NDArray[np.int64], weights: Floats) -> Floats:
+        logs = np.log(np.bincount(truth, weights, len(self.classes)).clip(0.5))  # A split by time can miss a class.
+        return logs[1:] - logs[0] if self.head.outputs == 1 else logs - logs.mean()
+
     @property
     def head(self) -> Head:
         return Head(1 if len(self.classes) == 2 else len(self.classes))
@@ -158,8 +235,7 @@ class Classify(ClassTask):
         return truth
 
     def initial_bias(self, truth: NDArray[np.int64]) -> Floats:
-        logs = np.log(np.bincount(truth, minlength=len(self.classes)).clip(0.5))  # A split by time can miss a class.
-        return logs[1:] - logs[0] if self.head.outputs == 1 else logs - logs.mean()
+        return self.constant_outputs(truth, np.ones(len(truth)))
 
     def losses(self, outputs: Tensor, truth: NDArray[np.int64]) -> Tensor:
         import torch
@@ -189,24 +265,29 @@ class Classify(ClassTask):
         return odds / odds.sum(axis=1, keepdims=True)
 
     def decode(self, predictions: Floats) -> list[pl.Series]:
+        chosen = self.decide(predictions)
         return [
-            self.labels.gather(predictions.argmax(axis=1)).alias("prediction"),
-            pl.Series("confidence", predictions.max(axis=1)),
+            self.labels.gather(chosen).alias("prediction"),
+            pl.Series("confidence", predictions[np.arange(len(chosen)), chosen]),
             *(pl.Series(f"probability_{name}", p) for name, p in zip(self.classes, predictions.T, strict=True)),
         ]
 
     def score(self, predictions: Floats, truth: NDArray[np.int64]) -> Metrics:
-        return classification_metrics(predictions, truth)
+        chosen = self.decide(predictions)
+        scores = classification_metrics(predictions, truth, chosen, 1 if self.positive is None else self.positive)
+        return scores | (
+            {"cost": float((np.append(self.costs, 1)[truth] * (chosen != truth)).mean())} if self.costs else {}
+        )
 
     def as_numbers(self, truth: NDArray[np.int64]) -> Floats:
         return 1.0 * (truth[:, None] == np.argsort(-np.bincount(truth), kind="stable")[:_MAX_PROBE_COLUMNS])
 
     def row_errors(self, predictions: Floats, truth: NDArray[np.int64]) -> Floats:
-        return (predictions.argmax(axis=1) != truth).astype(np.float64)
+        return (self.decide(predictions) != truth).astype(np.float64)
 
     def scored_predictions(self, predictions: Floats, truth: NDArray[np.int64]) -> list[ScoredPrediction]:
-        names, chosen = self.classes, predictions.argmax(axis=1).tolist()
-        rows = enumerate(zip(truth.tolist(), chosen, predictions.max(axis=1).tolist(), strict=True))
+        names, chosen = self.classes, self.decide(predictions).tolist()
+        rows = enumerate(zip(truth.tolist(), chosen, predictions[np.arange(len(chosen)), chosen].tolist(), strict=True))
         return [
             ScoredPrediction(n, names[true] if true >= 0 else None, names[ours], p, true == ours)
             for n, (true, ours, p) in rows
@@ -225,10 +306,20 @@ class Classify(ClassTask):
         return LinearModel(weight, bias)
 
     def details(self, predictions: Floats, truth: NDArray[np.int64]) -> dict[str, Any]:
-        predicted = np.unique(predictions.argmax(axis=1))
-        if len(predicted) == 1 and len(np.unique(truth)) > 1:
-            notify(message("class-always-predicted", name=self.classes[predicted[0]]))
-        return {"classes": dict(zip(self.classes, per_class_metrics(predictions, truth), strict=True))}
+        chosen, positive = self.decide(predictions), self.positive
+        if len(np.unique(chosen)) == 1 and len(np.unique(truth)) > 1:
+            auc = self.score(predictions, truth).get("roc_auc", 0.5)
+            id = "class-only-ranked" if auc >= _GOOD_RANKING else "class-always-predicted"
+            notify(message(id, name=self.classes[chosen[0]], auc=auc))
+        found: dict[str, Any] = {
+            "classes": dict(zip(self.classes, per_class_metrics(chosen, truth, len(self.classes)), strict=True))
+        }
+        if positive is not None and len(truth) >= _FEWEST_FOR_DECILES and (truth == positive).any():
+            found |= {
+                "positive": self.classes[positive],
+                "deciles": deciles(predictions[:, positive], truth == positive),
+            }
+        return found
 
 
 def class_weights(task: LabelledTask, truth: NDArray[np.int64], wanted: str | dict[str, float]) -> Floats:
@@ -241,13 +332,6 @@ def class_weights(task: LabelledTask, truth: NDArray[np.int64], wanted: str | di
     usual = counts.sum() / np.count_nonzero(counts)  # For a class that only the validation rows have.
     weights = np.where(counts, usual / counts.clip(1), 1.0)
     if isinstance(wanted, dict):
-        weights, known = np.ones(len(counts)), category_keys(pl.Series(task.classes)).to_list()
-        for (name, weight), key in zip(wanted.items(), category_keys(pl.Series(list(wanted))), strict=True):
-            if key not in known:
-                raise ConfigError(
-                    f"--class-weight names {name!r}, which is no class of {task.target!r}. "
-                    f"{suggestion(name, task.classes)}"
-                )
-            weights[known.index(key)] = weight
+        weights = task.by_class(wanted, "--class-weight")
     notify(message("class-weights"))
     return weights * counts.sum() / (weights * counts).sum()

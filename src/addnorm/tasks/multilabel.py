@@ -65,6 +65,7 @@ class Multilabel(ClassTask):
     target_type = "labels"
     constant_name = "commonest"
     validation_note = "thresholds"
+    other_metrics = ("macro_f1", "exact_match", "log_loss")
 
     columns: list[str] = field(default_factory=list)  # One column per label; empty if a single column lists them.
     separators: str = ""
@@ -107,8 +108,14 @@ class Multilabel(ClassTask):
         return Schema(self.columns or [self.target])
 
     def adapted(self, table: Table, settings: Settings) -> Self:
-        """Apply `--target`, which may name one column of lists or a 0/1 column per label, whatever training used."""
-        return replace(self, columns=_several_targets(table, settings)) if settings.target else self
+        """Apply `--threshold`, `--positive`, and a `--target` of either form: a column of lists, or 0/1 columns."""
+        positive = None if settings.positive is None else self.class_index(settings.positive, "--positive")
+        thresholds = [
+            settings.threshold if settings.threshold and positive in (None, place) else saved
+            for place, saved in enumerate(self.thresholds)
+        ]
+        columns = _several_targets(table, settings) if settings.target else self.columns
+        return replace(self, columns=columns, positive=positive, thresholds=thresholds)
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         if self.columns:

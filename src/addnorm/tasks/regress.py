@@ -53,6 +53,7 @@ class Regress(RowTask):
     loss_name = "squared error over the target's variance"
     is_error = True
     constant_name = "mean"
+    other_metrics = ("mae", "r2", "spearman")
 
     centre: float = 0.0
     scale: float = 1.0
@@ -115,6 +116,11 @@ class Regress(RowTask):
     def head(self) -> Head:
         return Head(1, self.output_activation)
 
+    @property
+    def fits_median(self) -> bool:
+        """Whether the loss is the absolute error, as `--metric mae` asks."""
+        return self.metric == "mae"
+
     def describe(self) -> Message:
         number = message("predicts-number-in-unit" if self.unit else "predicts-number", unit=self.unit)
         return message("predicts-never-negative", number=number) if self.output_activation == "relu" else number
@@ -129,10 +135,14 @@ class Regress(RowTask):
         return np.array([(truth.mean() - self.centre) / self.scale])
 
     def losses(self, outputs: Tensor, truth: Floats) -> Tensor:
-        return (outputs[:, 0] - outputs.new_tensor((truth - self.centre) / self.scale)).square()
+        errors = outputs[:, 0] - outputs.new_tensor((truth - self.centre) / self.scale)
+        return errors.abs() if self.fits_median else errors.square()
 
     def row_losses(self, predictions: Floats, truth: Floats) -> Floats:
-        return np.square((predictions - truth) / self.scale)
+        return np.abs((predictions - truth) / self.scale) ** (1 if self.fits_median else 2)
+
+    def ranking(self, predictions: Floats) -> Floats:
+        return predictions
 
     def activate(self, outputs: Floats) -> Floats:
         numbers = outputs[:, 0] * self.scale + self.centre
@@ -160,7 +170,7 @@ class Regress(RowTask):
         ]
 
     def mean_loss(self, metrics: Metrics) -> float:
-        return (metrics["rmse"] / self.scale) ** 2
+        return metrics["mae"] / self.scale if self.fits_median else (metrics["rmse"] / self.scale) ** 2
 
     def linear(self, features: Any, truth: Floats, weights: Floats, *, ngrams: bool) -> LinearModel:
         from sklearn.linear_model import Ridge

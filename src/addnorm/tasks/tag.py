@@ -85,6 +85,7 @@ class Tag(SpanTask):
     target_type = "entities"
     needs_case = True
     reads_token_tags = True
+    other_metrics = ("macro_f1", "precision", "recall")
     settings = ("span_ends", "tag_names")
 
     text: str = "text"
@@ -272,7 +273,9 @@ class Tag(SpanTask):
             notify(message("entities-none-found"))
         return {"types": dict(zip(counts, per_kind_metrics(np.array(list(counts.values())), "entities"), strict=True))}
 
-    def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
+    def baselines(
+        self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings, weights: Floats
+    ) -> list[Baseline]:
         found = dictionary_entities(train.texts(self.text), self.encode(train), valid.texts(self.text))
         return [Baseline("dictionary", message("baseline-dictionary"), by_row(found))]
 

@@ -4,14 +4,22 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 
 from addnorm.io.table import Rows, Table
 
+_BLOCK, _MOST_COLUMNS = 100_000, 40
+
 
 def text_checksums(table: Table, columns: Sequence[str]) -> Rows:
-    """Return the CRC-32 of each row's cells in these columns. A row whose cells are all empty gets 0."""
-    rows = zip(*(table.strings(name).fill_null("") for name in columns), strict=True)
-    return np.fromiter((zlib.crc32("\0".join(row).encode()) if any(row) else 0 for row in rows), np.int64, len(table))
+    """Return the CRC-32 of each row's cells in the first 40 of these columns. A row of empty cells gets 0."""
+    checksums, names = np.zeros(len(table), np.int64), list(columns)[:_MOST_COLUMNS]
+    for start in range(0, len(table), _BLOCK):
+        block = table.take(np.arange(start, min(start + _BLOCK, len(table))))
+        cells = [block.strings(name).fill_null("").str.strip_suffix(".0") for name in names]  # 7.0 is 7.
+        rows = pl.select(pl.concat_str(cells, separator="\0").str.strip_chars_end("\0").cast(pl.Binary)).to_series()
+        checksums[start : start + len(block)] = list(map(zlib.crc32, rows.to_list()))
+    return checksums
 
 
 def distinct_rows(checksums: Rows, without: Sequence[int] | Rows) -> Rows:

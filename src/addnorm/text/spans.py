@@ -39,7 +39,7 @@ def first_named(columns: Sequence[str], usual: Sequence[str]) -> str | None:
 
 def longest_first(table: Table, target: str, settings: Settings) -> list[str]:
     """Return the candidate text columns, longest first: those that --type marks as text, or else all not ignored."""
-    ignored = {target, *table.metadata_columns, *(table.find(name, "to ignore") for name in settings.ignore)}
+    ignored = {target, *table.metadata_columns, *table.find_all(settings.ignore, "to ignore")}
     typed = [table.find(name, "to give a type") for name, kind in (settings.types or {}).items() if kind == "text"]
     names = [name for name in typed or table.columns if name not in ignored]
     return sorted(names, key=lambda name: -table.strings(name).head(1000).str.len_chars().sum())

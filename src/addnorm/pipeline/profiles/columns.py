@@ -36,7 +36,7 @@ def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Ma
     with collect(muted=True), warnings.catch_warnings(action="ignore"):
         target = task.as_numbers(task.encode(sample))
         forest = RandomForestRegressor(60, min_samples_leaf=3, max_features=0.4, oob_score=True, random_state=0)
-        forest.fit(table_features(sample, sample.head(1), others)[0], target)
+        forest.fit(table_features(sample, others), target)
         residuals = target - forest.oob_prediction_.reshape(target.shape)
         ngrams = NgramFeatures.fit(sample, texts, as_pair=False).encode(sample)
         after = RidgeCV([1.0, 3.0, 10.0], store_cv_results=True).fit(ngrams, residuals).cv_results_

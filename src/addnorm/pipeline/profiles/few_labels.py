@@ -22,6 +22,7 @@ from addnorm.messages import message
 from addnorm.notices import collect, notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.columns import choose_columns
+from addnorm.pipeline.profiles.continuing import EarlierModel
 from addnorm.pipeline.profiles.labelled import LabelledProfile, check_rows, encode_dataset, read_valid
 from addnorm.pipeline.source import Source
 from addnorm.tabular.columns import note_unused, type_columns
@@ -42,7 +43,7 @@ _CHARACTERS_PER_TOKEN = {"Chinese": 1, "English": 4, "other": 3}
 _FINE_TUNING = (  # Each of these settings asks for the training loop.
     *("quality", "epochs", "steps", "lr", "head_lr", "batch_size", "accumulate", "layers", "freeze", "dropout"),
     *("weight_decay", "warmup", "patience", "validate_every", "valid_rows", "valid_share", "pretrained"),
-    *("split_by_time", "class_weight", "weight", *NEW_BERT, *PLAIN_MLP),
+    *("split_by_time", "class_weight", "weight", "folds", *NEW_BERT, *PLAIN_MLP),
 )
 _NOT_NAMES = {"yes", "no", "true", "false", "是", "否"}  # These answer a question that the model is not told.
 
@@ -65,6 +66,12 @@ def _find_rows(source: Source, task: ClassTask) -> _Rows:
         if notice.id != "rows-unlabelled":  # Those rows are used here.
             notify(notice)
     return _Rows(task, labelled, table)
+
+
+def _has_head(settings: Settings) -> bool:
+    """Return whether --base is a model that `fit` fine-tuned, whose head a probe would throw away."""
+    earlier = EarlierModel.open(settings)
+    return earlier is not None and not isinstance(earlier.spec, ProbeSpec)
 
 
 def _found_task(source: Source, task: type[ClassTask]) -> ClassTask:
@@ -178,7 +185,7 @@ class FewLabelProfile(LabelledProfile):
             if settings.few_labels or settings.classes:
                 raise ConfigError(f"--classes and few_labels suit classes, not the task {task.name}. Leave them out.")
             return False
-        is_open = not settings.given_among(_FINE_TUNING)
+        is_open = not settings.given_among(_FINE_TUNING) and not _has_head(settings)
         if settings.few_labels is not None or not (is_open or settings.classes):
             return bool(settings.few_labels)
         with collect(muted=True):
@@ -206,6 +213,7 @@ class FewLabelProfile(LabelledProfile):
         if len(rows.labelled) > _MOST_ROWS_ASKED:
             raise ConfigError(f"few_labels takes at most {_MOST_ROWS_ASKED:,} labelled rows. Leave it out.")
         fitted, columns = _with_classes(rows, settings), _text_only(rows, settings)
+        fitted = fitted.configured(fitted.encode(rows.labelled), settings)
         texts, names = list(used_columns(columns)), _class_names(fitted, settings)
         if not (names or len(rows.labelled)):
             raise ConfigError(
@@ -283,8 +291,7 @@ class FewLabelProfile(LabelledProfile):
         for name, cause in failures.items():
             notify(message("probe-base-missing", name=name, error=str(cause)))
         spec = encoders[0].with_second(encoders[1]) if encoders[1:] else encoders[0]
-        labelled = sorted(set(text_checksums(self.train.whole, list(spec.preprocessor.columns)).tolist()))
-        spec = replace(spec, names=self.names, labelled=labelled)
+        spec = replace(spec, names=self.names)
         return spec, _dataset(self.task, spec, self.train, self.valid, self.unlabelled)
 
     @classmethod

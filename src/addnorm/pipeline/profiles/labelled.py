@@ -35,6 +35,8 @@ from addnorm.notices import collect, notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile, saved_subset
 from addnorm.pipeline.profiles.columns import choose_columns
+from addnorm.pipeline.profiles.continuing import EarlierModel, with_new_rows
+from addnorm.pipeline.profiles.split_checks import warn_of_misleading_split
 from addnorm.pipeline.source import Source
 from addnorm.tabular.duplicates import count_duplicates, row_hashes, warn_of_repeats
 from addnorm.tabular.holdout import hold_out
@@ -68,6 +70,7 @@ class LabelledProfile(DataProfile):
     quality: str
     language: str | None  # None if no column is text.
     base: str | None  # The base model's name. None if no column is text, or if BERT is trained from scratch.
+    earlier: EarlierModel | None = None  # The model whose head, or whole network, goes on training.
 
     @classmethod
     def of(
@@ -87,10 +90,25 @@ class LabelledProfile(DataProfile):
         strata = found.strata(table)
         with collect(muted=True):  # Choosing columns needs a fitted task; it is refitted after the split.
             draft = found.fitted(table, np.arange(len(table)), settings)
-        columns = choose_columns(table, draft, settings)
-        train, valid, held_out = _split(table, strata, draft, used_columns(columns), source)
+        earlier = EarlierModel.open(settings) if source.may_continue else None
+        if earlier and not earlier.has_encoder:
+            earlier.untrained_spec(settings, draft)  # Refuses another task, and settings of the shape.
+        columns = (
+            earlier.columns_in(table, draft.target)
+            if earlier and not earlier.has_encoder
+            else choose_columns(table, draft, settings)
+        )
+        with collect(muted=True):
+            is_mixed = len(set(used_columns(columns).values()) - {"text"}) > 0 and bool(earlier and earlier.has_encoder)
+            earlier = earlier if earlier and not is_mixed and earlier.continued(draft, table) else None
+        train, valid, held_out = _split(table, strata, draft, used_columns(columns), source, earlier)
         fitted = found.fitted(table, train.rows, settings)
+        fitted = (earlier and earlier.continued(fitted, table)) or fitted
+        fitted = fitted.configured(fitted.encode(table)[train.rows], settings)
+        if earlier and isinstance(earlier.spec, TextSpec) and settings.layers is None:  # The head reads the top layer.
+            source = replace(source, settings=(settings := replace(settings, layers=earlier.spec.config.layers)))
         checks, weights = check_rows(train, valid, columns, fitted), None
+        warn_of_misleading_split(train, valid, used_columns(columns), fitted, settings)
         if settings.class_weight:
             weights = class_weights(fitted, fitted.encode(table)[train.rows], settings.class_weight)
 
@@ -112,6 +130,7 @@ class LabelledProfile(DataProfile):
             quality=quality,
             language=language,
             base=base,
+            earlier=earlier,
         )
         if given := settings.given_among(profile.unused_settings):
             notify(message("unused-settings-text" if language else "unused-settings-table", settings=listing(given)))
@@ -120,7 +139,7 @@ class LabelledProfile(DataProfile):
     @property
     def unused_settings(self) -> list[str]:
         """The settings that have no effect on this model."""
-        of_some_tasks = (*PRETRAINING, *TRANSLATING, "span_ends", "tag_names")
+        of_some_tasks = (*PRETRAINING, *TRANSLATING, "span_ends", "tag_names", "threshold", "positive")
         others = [name for name in of_some_tasks if name not in self.task.settings]
         others += FEW_LABELS[self.settings.few_labels is False :]
         others += ["truncate"] * self.task.names_its_inputs
@@ -129,7 +148,7 @@ class LabelledProfile(DataProfile):
         if self.language is None:
             is_plain = self.settings.given_among(PLAIN_MLP)
             others += ["quality", "select_columns"] if is_plain else ["quality"] * (self.settings.quality == "fast")
-            return [*others, *TEXT_NETWORK]
+            return [*others, *TEXT_NETWORK[self.earlier is not None :]]
         if self.base:
             return [*others, *TABLE_NETWORK, *NEW_BERT]
         return [*others, "pretrained", "quality", *(name for name in TABLE_NETWORK if name != "activation")]
@@ -155,6 +174,7 @@ class LabelledProfile(DataProfile):
             "network": joined("join-names", map(Message, networks)),
             "language": self.language,
             "base": self.base,
+            **({"continues": self.earlier.name} if self.earlier else {}),
         }
 
     def preview(self) -> dict[str, Any]:
@@ -163,6 +183,10 @@ class LabelledProfile(DataProfile):
         return self.facts()
 
     def _table_spec(self, settings: Settings) -> MlpSpec | EnsembleSpec:
+        if self.earlier and isinstance(
+            spec := self.earlier.untrained_spec(settings, self.task), MlpSpec | EnsembleSpec
+        ):
+            return with_new_rows(spec, self.train.table) if isinstance(spec, EnsembleSpec) else spec
         if settings.given_among(PLAIN_MLP):
             return MlpSpec.fit(self.train.table, self._table_columns, settings)
         return self.ensemble_spec(settings)
@@ -199,7 +223,7 @@ class LabelledProfile(DataProfile):
         kind = TaggerSpec if isinstance(task, SpanTask) else TextSpec
         spec = kind.fit(train, used_columns(self.columns), settings, base, self.quality)
         if not self._table_columns:
-            return spec
+            return replace(spec, continues=self.earlier is not None)
         own = Settings.of({name: getattr(settings, name) for name in ("day_first", "select_columns", "weight")})
         return MixedSpec.combine(spec, self.ensemble_spec(own))  # The other settings are meant for BERT.
 
@@ -241,13 +265,21 @@ def read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
 
 
 def _split(
-    table: Table, strata: Rows, task: LabelledTask, inputs: dict[str, str], source: Source
+    table: Table, strata: Rows, task: LabelledTask, inputs: dict[str, str], source: Source, earlier: EarlierModel | None
 ) -> tuple[Subset, Subset, Message]:
     """Return the training rows, the validation rows, and a description of how the split was made."""
     settings, group = source.settings, task.schema.group
     if source.valid is None:
         group = group if group and table.strings(group).n_unique() >= _MIN_GROUPS else None
         most = task.max_valid_rows if text_columns(inputs) else _MAX_VALID_ROWS
+        is_random = not settings.given_among(["split_by_group", "split_by_time"])
+        if earlier and (new := earlier.new_rows(table)) is not None and is_random:
+            valid = new[hold_out(table.take(new), strata[new], most, group, settings)[1]]
+            return (
+                Subset(table, np.setdiff1d(np.arange(len(table)), valid)),
+                Subset(table, valid),
+                message("split-new-rows"),
+            )
         train, valid, how = hold_out(table, strata, most, group, settings)
         return Subset(table, train), Subset(table, valid), how
     if given := settings.given_among(["split_by_group", "split_by_time"]):

@@ -17,6 +17,7 @@ from addnorm.messages import lookup, message
 from addnorm.notices import notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile, saved_subset
+from addnorm.pipeline.profiles.continuing import EarlierModel
 from addnorm.pipeline.source import Source
 from addnorm.tabular.duplicates import row_hashes, warn_of_repeats
 from addnorm.tabular.schema import IGNORED, Column, describe_columns
@@ -49,6 +50,8 @@ class PairProfile(DataProfile):
         _check_settings(settings, source.valid)
         sides, limit = find_pair_columns(table, settings), given_or(settings.max_length, _DEFAULT_MAX_LENGTH)
         whole, other = _read_tables(source, sides)
+        if earlier := EarlierModel.open(settings):
+            return cls._going_on(earlier, source, reason, sides, whole, other)
         words = learn_vocabularies(whole.strings(sides[0]).to_list(), whole.strings(sides[1]).to_list(), settings)
         dataset = _split(_pairs_within_limit(whole, sides, words, limit), other, sides, words, limit, settings)
         lengths = dataset.train.lengths
@@ -71,6 +74,29 @@ class PairProfile(DataProfile):
             dataset=dataset,
         )
 
+    @classmethod
+    def _going_on(
+        cls,
+        earlier: EarlierModel,
+        source: Source,
+        reason: str,
+        sides: tuple[str, str],
+        whole: Table,
+        other: Table | None,
+    ) -> Self:
+        """Profile pairs for an earlier translation model, which keeps its vocabularies and its length limit."""
+        task = Translate(target=sides[1], bleu_tokenizer=choose_bleu_tokenizer(whole.strings(sides[1])))
+        spec, settings = earlier.untrained_spec(source.settings, task), source.settings
+        assert isinstance(spec, Seq2SeqSpec)
+        old, limit = spec.preprocessor, spec.preprocessor.max_length
+        words = old.source_tokenizer, old.target_tokenizer
+        dataset = _split(_pairs_within_limit(whole, sides, words, limit), other, sides, words, limit, settings)
+        longest = max(old.longest_source, int(dataset.train.lengths[0].max()))
+        preprocessor = replace(old, columns={sides[0]: "text"}, longest_source=longest)
+        spec = replace(spec, preprocessor=preprocessor, label_smoothing=given_or(settings.label_smoothing, 0.1))
+        notify(message("base-rows-unknown", name=earlier.name))
+        return cls(source=source, task=task, task_reason=reason, spec=spec, dataset=dataset)
+
     def facts(self) -> dict[str, Any]:
         table, preprocessor = self.source.table, self.spec.preprocessor
         train, sides = self.dataset.train, self.dataset.sides
@@ -92,6 +118,7 @@ class PairProfile(DataProfile):
             "split": {"train": len(train), "valid": len(self.dataset.valid)},
             "tokens": int(train.lengths.sum()),
             "base": None,
+            **({"continues": self.settings.base} if self.spec.continues else {}),
             "network": self.spec.describe(),
         }
 
@@ -112,9 +139,12 @@ class PairProfile(DataProfile):
 
 
 def _check_settings(settings: Settings, valid: Data) -> None:
-    if settings.base is not None or settings.freeze:
-        flag = "--base" if settings.base is not None else "--freeze"
-        raise ConfigError(f"A translation model starts from random weights, so {flag} does not apply. Leave it out.")
+    if settings.freeze or (settings.base is not None and EarlierModel.open(settings) is None):
+        flag = "--freeze" if settings.freeze else f"--base {settings.base}"
+        raise ConfigError(
+            f"A translation model starts from random weights or from another translation model, so {flag} does not "
+            "apply. Leave it out."
+        )
     if (settings.max_length or 0) > _MAX_LENGTH_LIMIT:
         raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MAX_LENGTH_LIMIT:,}. Lower it.")
     if settings.valid_target_file is not None and valid is None:

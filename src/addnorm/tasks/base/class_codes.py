@@ -35,7 +35,7 @@ def _nearest_rows(sample: Table, inputs: dict[str, str]) -> Rows:
     if texts := text_columns(inputs):
         features = sparse.csr_matrix(NgramFeatures.fit(sample, texts, as_pair=False).encode(sample))
     elif inputs:
-        features = table_features(sample, sample.head(1), inputs)[0]
+        features = table_features(sample, inputs)
     else:
         return np.random.default_rng(0).permutation(len(sample))
     return NearestNeighbors(n_neighbors=1).fit(features).kneighbors(return_distance=False)[:, 0]

@@ -4,15 +4,40 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Self
 
+import polars as pl
+
+from addnorm.errors import ConfigError, listing, suggestion
 from addnorm.inputs.base import Array
-from addnorm.io.table import Table
+from addnorm.io.categories import category_indices
+from addnorm.io.table import Rows, Table
 from addnorm.metrics import Floats
 from addnorm.tasks.base.row import RowTask
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassTask(RowTask):
+    settings = ("threshold", "positive")
+
     classes: list[str] = field(default_factory=list)
+    positive: int | None = None  # The class that thresholds, rankings and `pr_auc` are about.
+
+    def class_index(self, name: str, flag: str) -> int:
+        if (place := category_indices(pl.Series([name.strip()]), self.classes)[0]) < 0:
+            advice = suggestion(name, self.classes)
+            raise ConfigError(f"{flag} names {name!r}, which is no class of {self.target!r}. {advice}")
+        return int(place)
+
+    def positive_for(self, flag: str) -> int:
+        if self.positive is None:
+            raise ConfigError(f"{flag} needs to know the class. Add --positive with one of {listing(self.classes)}.")
+        return self.positive
+
+    def ranking(self, predictions: Floats) -> Floats:
+        return predictions[:, self.positive_for("--top")]
+
+    def explained(self, predictions: Floats) -> Rows:
+        """Return the class of each row whose probability an explanation is about."""
+        return predictions.argmax(axis=1)
 
     @abstractmethod
     def with_classes(self, table: Table, classes: list[str]) -> Self:

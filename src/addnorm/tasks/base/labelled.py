@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 
 from addnorm.config import Settings
+from addnorm.errors import ConfigError
 from addnorm.inputs.base import Array, ForwardFn, Head
 from addnorm.io.table import Rows, Table, match_name
-from addnorm.metrics import Floats, Metrics
+from addnorm.metrics import ERRORS, Floats, Metrics
 from addnorm.progress import Tick
 from addnorm.tabular.target import keep_labelled, require_target
 from addnorm.tabular.totals import without_footer, without_totals
@@ -52,8 +53,10 @@ class LabelledTask(Task, ABC):
     needs_case: ClassVar[bool] = False  # Whether the default base model should be a cased one.
     max_valid_rows: ClassVar[int] = 1000  # The default limit on validation rows, for text inputs.
     settings: ClassVar[tuple[str, ...]] = ()  # The settings that only this task takes.
+    other_metrics: ClassVar[tuple[str, ...]] = ()  # What `--metric` may name beside `headline`.
 
     target: str
+    metric: str | None = None  # The main metric, if it is not `headline`.
     output_activation: str = "none"
     detect_layout: bool = True  # The setting of training, which is the default for later files.
 
@@ -117,6 +120,10 @@ class LabelledTask(Task, ABC):
     def decode(self, predictions: Array) -> list[pl.Series]:
         """Return the columns that `addnorm predict` adds."""
 
+    def ranking(self, predictions: Array) -> Floats:
+        """Return the number by which `predict --top` orders the rows, the highest first."""
+        raise ConfigError(f"--top suits classes, labels and numbers, not the task {self.name}. Leave it out.")
+
     def tuned(self, predictions: Array, truth: Array) -> Self:
         """Return a copy with the fields that are tuned on validation predictions, such as thresholds."""
         return self
@@ -130,13 +137,29 @@ class LabelledTask(Task, ABC):
     @abstractmethod
     def score(self, predictions: Array, truth: Array) -> Metrics: ...
 
+    def configured(self, truth: Array, settings: Settings) -> Self:
+        """Return a copy with the main metric, and any rule for deciding, that the settings and the targets call for."""
+        if settings.cost:
+            raise ConfigError(f"--cost suits one class for each row, not --task {self.name}. Leave it out.")
+        if settings.metric not in (None, *(known := (self.headline, *self.other_metrics))):
+            raise ConfigError(f"--metric {settings.metric} does not suit this target. Give one of: {', '.join(known)}.")
+        return replace(self, metric=settings.metric)
+
+    def main_metric(self, metrics: Metrics) -> str:
+        """Return the metric by which these scores are judged: `metric`, unless it is undefined for their rows."""
+        return self.metric if self.metric in metrics and self.metric else self.headline
+
+    def is_error_metric(self, name: str) -> bool:
+        return self.is_error if name == self.headline else name in ERRORS
+
     def error(self, metrics: Metrics) -> float:
-        """Return the headline metric as an error, for which lower is better."""
-        return metrics[self.headline] if self.is_error else 1 - metrics[self.headline]
+        """Return the main metric as an error, for which lower is better."""
+        name = self.main_metric(metrics)
+        return metrics[name] if self.is_error_metric(name) else 1 - metrics[name]
 
     @abstractmethod
     def row_errors(self, predictions: Array, truth: Array) -> Floats:
-        """Return a value per row, whose mean is `error` and whose spread gives the uncertainty of `error`."""
+        """Return a value per row, whose mean is the error by `headline` and whose spread gives its uncertainty."""
 
     @abstractmethod
     def scored_predictions(self, predictions: Array, truth: Array) -> list[ScoredPrediction]: ...
@@ -147,8 +170,9 @@ class LabelledTask(Task, ABC):
 
     @abstractmethod
     def baselines(
-        self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings
-    ) -> list[Baseline]: ...
+        self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings, weights: Floats
+    ) -> list[Baseline]:
+        """Return the baselines' predictions for `valid`. `weights` are the training rows' weights in the loss."""
 
 
 def labelled_rows(table: Table, task: LabelledTask, inputs: Sequence[str], settings: Settings) -> Table:

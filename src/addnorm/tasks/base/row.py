@@ -11,13 +11,14 @@ import numpy as np
 
 from addnorm.config import DEFAULT_CPU_SECONDS, Settings
 from addnorm.inputs.base import Array, ForwardFn
-from addnorm.inputs.linear import LinearModel, NgramFeatures, table_features, text_lengths
+from addnorm.inputs.linear import LinearModel, NgramFeatures, TableModel, feature_matrix, text_lengths
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, lookup, message
 from addnorm.metrics import Floats, Metrics
 from addnorm.notices import collect
 from addnorm.progress import Tick
+from addnorm.tabular.features import Features
 from addnorm.tabular.split import split_rows
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import Baseline
@@ -84,18 +85,22 @@ class RowTask(LabelledTask):
     def predict(self, run: ForwardFn, encoded: Any, rows: Rows, tick: Tick) -> Floats:
         return self.activate(run(encoded, rows, tick))
 
-    def constant_baseline(self, train: Table, rows: int) -> Baseline:
-        """Return the training mean, or the class frequencies, as the prediction for each of `rows` rows."""
-        predictions = self.activate(np.tile(self.initial_bias(self.encode(train)), (rows, 1)))
+    def constant_outputs(self, truth: Array, weights: Floats) -> Floats:
+        """Return the outputs of the best prediction that ignores the inputs: the mean, or the class frequencies."""
+        return self.initial_bias(truth)
+
+    def constant_baseline(self, outputs: Floats, rows: int) -> Baseline:
+        predictions = self.activate(np.tile(outputs, (rows, 1)))
         return Baseline(self.constant_name, lookup("baseline-name", self.constant_name), predictions)
 
-    def baselines(self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings) -> list[Baseline]:
+    def baselines(
+        self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings, weights: Floats
+    ) -> list[Baseline]:
         sample = linear_sample(self, train, inputs, settings)
         description = linear_description(len(sample), len(train), ngrams=bool(text_columns(inputs)))
-        predictions = linear_predictions(
-            self, inputs, train if len(sample) == len(train) else train.take(sample), valid
-        )
-        return [self.constant_baseline(train, len(valid)), Baseline("linear", description, predictions)]
+        sampled = train if len(sample) == len(train) else train.take(sample)
+        linear = Baseline("linear", description, *linear_predictions(self, inputs, sampled, weights[sample], valid))
+        return [self.constant_baseline(self.constant_outputs(self.encode(train), weights), len(valid)), linear]
 
 
 def linear_sample(task: RowTask, train: Table, inputs: Mapping[str, str], settings: Settings) -> Rows:
@@ -120,14 +125,17 @@ def linear_description(rows: int | None, total: int, *, ngrams: bool) -> Message
     )
 
 
-def linear_predictions(task: RowTask, columns: Mapping[str, str], train: Table, new: Table) -> Floats:
-    """Predict `new` with a linear model fitted on `train`: on n-grams if there is text, else on the other columns."""
+def linear_predictions(
+    task: RowTask, columns: Mapping[str, str], train: Table, weights: Floats, new: Table
+) -> tuple[Floats, TableModel | None]:
+    """Predict `new` with a linear model: on n-grams if there is text, else on the other columns, and then return it."""
     texts = text_columns(columns)
     with collect(muted=True):
         if texts:
-            features = NgramFeatures.fit(train, texts, as_pair=len(texts) == len(columns) == 2)
-            train_features, new_features = features.encode(train), features.encode(new)
-        else:
-            train_features, new_features = table_features(train, new, columns)
-        model = task.linear(train_features, task.encode(train), np.ones(len(train)), ngrams=bool(texts))
-        return task.activate(model.outputs(new_features))
+            ngrams = NgramFeatures.fit(train, texts, as_pair=len(texts) == len(columns) == 2)
+            linear = task.linear(ngrams.encode(train), task.encode(train), weights, ngrams=True)
+            return task.activate(linear.outputs(ngrams.encode(new))), None
+        features = Features.fit(train, columns)
+        linear = task.linear(feature_matrix(features, train), task.encode(train), weights, ngrams=False)
+        model = TableModel.of(features, linear)
+        return task.activate(model.outputs(new)), model

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from addnorm.config import Settings
 from addnorm.inputs.base import Array, Head
+from addnorm.inputs.linear import TableModel
 from addnorm.io.table import Table
 
 
@@ -23,6 +24,7 @@ class Baseline(NamedTuple):
     name: str
     description: str
     predictions: Array  # One for each validation row.
+    model: TableModel | None = None  # A table's linear model, which is saved so that it can score other rows.
 
 
 class ScoredPrediction(NamedTuple):

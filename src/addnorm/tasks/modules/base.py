@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from addnorm.config import Settings
+from addnorm.files import user_path
 from addnorm.inputs.base import Array, NetworkSpec
 from addnorm.inputs.datasets import Dataset
 from addnorm.io.table import Table
 from addnorm.tasks.base.task import Baseline, Task
+from addnorm.tasks.modules.continuing import load_earlier
 from addnorm.train.protocol import TrainingModule, Validation
 from addnorm.train.recipe import Recipe
 from addnorm.train.schedule import DataSize
@@ -61,7 +63,10 @@ class TaskModule(TrainingModule, ABC):
         """Return the network that training starts from. The seed alone decides its random weights."""
         head = self.task.head._replace(bias=self.initial_bias())
         self.hardware.seed(self.settings.seed)
-        return self.spec.initialise(head, self.settings).to(self.hardware.device)
+        network = self.spec.initialise(head, self.settings)
+        if self.spec.continues:
+            load_earlier(network, self.task, self.spec, user_path(str(self.settings.base)))
+        return network.to(self.hardware.device)
 
     def solve(self, network: nn.Module) -> Outcome | None:
         """Fit the network directly, if its weights have a closed form. Return None if it needs the training loop."""

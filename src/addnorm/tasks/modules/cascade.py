@@ -58,7 +58,7 @@ class CascadeModule(RowModule):
         train, valid = self.dataset.train, self.dataset.valid
         description = linear_description(self.settings.ngram_rows, len(train.rows), ngrams=True)
         linear = Baseline("linear", description, self.task.activate(self._ngram_outputs))
-        return [self.task.constant_baseline(train.table, len(valid.rows)), linear]
+        return [self.task.constant_baseline(self.constant_outputs(), len(valid.rows)), linear]
 
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
         """Score BERT alone, and keep its outputs in place of its predictions."""

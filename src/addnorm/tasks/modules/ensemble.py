@@ -72,7 +72,7 @@ class EnsembleModule(RowModule):
 
     def _losses(self, outputs: Tensor, truth: NDArray[Any]) -> Tensor:
         """Return the task's losses or, with a log link, the Poisson deviance, whose optimum is also the mean."""
-        if not ((spread := self.spec.config.log_link) and isinstance(self.task, Regress)):
+        if not ((spread := self.spec.config.log_link) and isinstance(self.task, Regress)) or self.task.fits_median:
             return self.task.losses(outputs, truth)
         amounts = truth.clip(0) / self.task.centre  # Only a validation row can be negative.
         predicted, true = (1 + spread * outputs[:, 0]).clamp(min=1e-7), outputs.new_tensor(amounts)

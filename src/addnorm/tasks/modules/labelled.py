@@ -37,13 +37,8 @@ class LabelledModule(TaskModule):
     dataset: LabelledDataset
 
     @property
-    def headline(self) -> str:
-        """The main metric. Class weights sacrifice accuracy on purpose, so a weighted run reports macro F1."""
-        return self.task.headline if self.dataset.class_weights is None else "macro_f1"
-
-    @property
     def shown_metrics(self) -> Sequence[str]:
-        return [self.headline]
+        return [self.task.metric or self.task.headline]
 
     @property
     def examples(self) -> Rows:
@@ -95,7 +90,8 @@ class LabelledModule(TaskModule):
     def simple_baselines(self) -> list[Baseline]:
         """Return the baselines that involve no neural network."""
         train, valid = self.dataset.train.table, self.dataset.valid.table
-        return self.task.baselines(train, valid, self.spec.preprocessor.columns, self.settings)
+        weights = self.dataset.train_weights(self.dataset.train.rows)
+        return self.task.baselines(train, valid, self.spec.preprocessor.columns, self.settings, weights)
 
     def baselines(self) -> list[Baseline]:
         spec, baselines = self.spec, self.simple_baselines()
@@ -106,7 +102,7 @@ class LabelledModule(TaskModule):
     def score_baselines(self, baselines: Sequence[Baseline], rows: int) -> dict[str, Any]:
         """Return the `baselines` entry of a summary, for the first `rows` validation rows."""
         truth, scores = self.valid_truth(rows), {}
-        for name, description, predictions in baselines:
+        for name, description, predictions, _ in baselines:
             metrics = self.task.tuned(predictions[:rows], truth).score(predictions[:rows], truth)
             scores[name] = {"description": description, "metrics": metrics}
         return scores
@@ -123,12 +119,12 @@ class LabelledModule(TaskModule):
         rows, valid = len(predictions), self.dataset.valid
         truth, baseline_scores = self.valid_truth(rows), self.score_baselines(baselines, rows)
         task = self.task.tuned(predictions, truth)
-        error = task.error if self.headline == task.headline else lambda metrics: -metrics[self.headline]
+        error = task.error
         scores = {
             "metrics": metrics,
             **task.details(predictions, truth),
             "baselines": baseline_scores,
-            "headline": self.headline,
+            "headline": task.main_metric(metrics),
             "not_beaten": [name for name, one in baseline_scores.items() if error(one["metrics"]) <= error(metrics)],
         }
         return Outcome(task, network, scores, valid.whole.take(valid.rows[:rows]), predictions)
@@ -147,6 +143,10 @@ class RowModule(LabelledModule):
     @cached_property
     def valid_work(self) -> NDArray[np.int64]:
         return self.spec.preprocessor.work(self.dataset.valid.encoded)[self.dataset.valid.rows]
+
+    def constant_outputs(self) -> Floats:
+        rows = self.dataset.train.rows
+        return self.task.constant_outputs(self.dataset.train.truth[rows], self.dataset.train_weights(rows))
 
     def counts(self, examples: Rows) -> dict[str, float]:
         return {"rows": len(examples)}
@@ -174,8 +174,9 @@ class RowModule(LabelledModule):
         return Validation(self.task.mean_loss(metrics), error, metrics, predictions)
 
     def error(self, predictions: Floats, rows: Rows, metrics: Metrics | None = None) -> float:
-        by_score, truth = self.spec.best_by_score, self.valid_truth(rows.max() + 1)[rows]
-        if self.dataset.class_weights is None and self.dataset.valid.weights is None:
+        is_asked, truth = self.settings.metric is not None, self.valid_truth(rows.max() + 1)[rows]
+        by_score = is_asked or self.spec.best_by_score
+        if is_asked or (self.dataset.class_weights is None and self.dataset.valid.weights is None):
             metrics = metrics or self.task.score(predictions, truth)
             return self.task.error(metrics) if by_score else self.task.mean_loss(metrics)
         errors = (self.task.row_errors if by_score else self.task.row_losses)(predictions, truth)

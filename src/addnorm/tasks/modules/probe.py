@@ -80,6 +80,9 @@ class ProbeModule(RowModule):
             return np.full(self.task.head.outputs, logit(1 / max(2, len(self.task.classes))))
         return super().initial_bias()
 
+    def constant_outputs(self) -> Floats:
+        return self.initial_bias()
+
     def baselines(self) -> list[Baseline]:
         return []  # `solve` scores them on its own folds.
 
@@ -144,9 +147,9 @@ class ProbeModule(RowModule):
         """Score the outputs for the validation rows. A model with no such rows has no score."""
         task = self.task
         if outputs is None:
-            return Outcome(task, network, {"metrics": {}, "baselines": {}, "headline": self.headline, "not_beaten": []})
-        train, truth = self.dataset.train.whole, self.valid_truth(len(outputs))
-        baselines = [task.constant_baseline(train, len(truth))] if len(train) else []
+            return Outcome(task, network, {"metrics": {}, "baselines": {}, "headline": task.headline, "not_beaten": []})
+        truth = self.valid_truth(len(outputs))
+        baselines = [task.constant_baseline(self.initial_bias(), len(truth))]
         if cascade and ngram_outputs is not None:
             baselines.append(Baseline("linear", linear_description(None, 0, ngrams=True), task.activate(ngram_outputs)))
             outputs = cascade.combine(outputs, ngram_outputs)

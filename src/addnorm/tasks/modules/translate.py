@@ -121,7 +121,7 @@ class TranslateModule(TaskModule):
     def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
         rows, headline, theirs = recipe.valid_rows, self.task.headline, {}
         references, ours = self._valid_texts(rows)[1], result.state.progress.best["metrics"][headline]
-        for name, description, outputs in baselines:
+        for name, description, outputs, _ in baselines:
             scored = translation_scores(outputs[:rows].tolist(), references, self.task.bleu_tokenizer)
             theirs[name] = {"description": description, "metrics": scored["metrics"]}
         scores = {

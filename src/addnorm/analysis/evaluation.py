@@ -1,0 +1,120 @@
+"""Scoring a model on labelled rows, with an interval, beside its baselines or another model on the same rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from addnorm.analysis.intervals import Scored, lead, score_interval
+from addnorm.analysis.summaries import prediction_table, summarise_column, summarise_columns
+from addnorm.errors import ModelError
+from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.reference import Reference, SeenRows
+from addnorm.io.table import Table
+from addnorm.messages import message
+from addnorm.metrics import Floats
+from addnorm.notices import collect, notify
+from addnorm.predictor import Predictor
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.row import RowTask, linear_description
+from addnorm.tasks.base.task import Baseline
+from addnorm.tasks.classify import Classify
+from addnorm.text.checksums import text_checksums
+
+_SUSPICIOUS_SHARE = 0.1  # Of the rows that chance alone would not repeat.
+
+
+def make_reference(
+    task: LabelledTask,
+    spec: NetworkSpec,
+    table: Table,
+    predictions: Array | None,
+    constant: Floats | None,
+    baselines: Sequence[Baseline],
+) -> Reference:
+    """Return what a model keeps of its training `table`. `predictions` are those for the validation rows."""
+    columns = spec.preprocessor.columns
+    checksums, predicted = text_checksums(table, list(columns)), None
+    if isinstance(task, RowTask) and predictions is not None:
+        rows, kind = prediction_table(task.decode(predictions)[0])
+        predicted = summarise_column(rows, "prediction", kind)
+    counts = np.unique(checksums, return_counts=True)[1]
+    return Reference(
+        columns=summarise_columns(table, columns),
+        prediction=predicted,
+        constant=None if constant is None else constant.tolist(),
+        linear=next((one.model for one in baselines if one.model), None),
+        seen=SeenRows.of(checksums),
+        repeats=float(counts[counts > 1].sum() / max(1, len(table))),
+    )
+
+
+def warn_if_trained_on(spec: NetworkSpec, table: Table, name: str | None = None) -> None:
+    """Warn if far more of these rows were in the training data than the repeats within that data would explain."""
+    if reference := spec.reference:
+        share = reference.seen.share(text_checksums(table, list(reference.columns)))
+        if (
+            share - reference.repeats
+            > _SUSPICIOUS_SHARE * (1 - reference.repeats) + len(table) ** -0.5 * reference.repeats
+        ):
+            model = message("scores-model") if name is None else name
+            notify(message("rows-seen-in-training", source=table.source, share=share, model=model))
+
+
+def saved_baselines(task: LabelledTask, spec: NetworkSpec, table: Table) -> list[Baseline]:
+    """Return the predictions for these rows of the baselines that were saved with the model."""
+    reference, baselines = spec.reference, []
+    if not isinstance(task, RowTask):
+        return []
+    if reference and reference.constant:
+        baselines.append(task.constant_baseline(np.array(reference.constant), len(table)))
+    if linear := spec.cascade.ngrams if spec.cascade else reference and reference.linear:
+        description = linear_description(None, 0, ngrams=spec.cascade is not None)
+        baselines.append(Baseline("linear", description, task.activate(linear.outputs(table))))
+    return baselines
+
+
+def score_rows(scored: Scored, baselines: Sequence[Baseline], *, tune: bool = False) -> dict[str, Any]:
+    """Return the scores, the interval and the baselines' scores. `tune` fits their thresholds to these rows."""
+    (task, predictions, truth), metrics = scored, scored.metrics()
+    theirs = {}
+    for name, description, guesses, _ in baselines:
+        own = task.tuned(guesses[: len(truth)], truth) if tune else task
+        theirs[name] = description, Scored(own, guesses[: len(truth)], truth)
+    scores = {name: one.metrics() for name, (_, one) in theirs.items()}
+    described = {name: {"description": text, "metrics": scores[name]} for name, (text, _) in theirs.items()}
+    errors = {name: task.error(one) for name, one in scores.items()}
+    found = {
+        "rows": len(truth),
+        "metrics": metrics,
+        **task.details(predictions, truth),
+        "headline": task.main_metric(metrics),
+        "interval": score_interval(scored),
+        "baselines": described,
+        "not_beaten": [name for name, error in errors.items() if error <= task.error(metrics)],
+    }
+    if errors:
+        gap, margin = lead(scored, theirs[min(errors, key=errors.__getitem__)][1])
+        found["leads"] = bool(gap > margin)
+    return found
+
+
+def compare_models(ours: Scored, other: Predictor, table: Table, name: str) -> dict[str, Any]:
+    """Score another model on the same rows, and say whether the difference is beyond chance."""
+    task, target = ours.task, ours.task.target
+    if type(other.task) is not type(task):
+        raise ModelError(f"{name} has the task {other.task.name}, and this model {task.name}. Give two of one kind.")
+    their_task = replace(other.task, target=target)
+    if isinstance(task, Classify) and isinstance(their_task, Classify):
+        if task.classes == their_task.classes and task.metric in ("cost", "pr_auc"):
+            their_task = task  # Both are charged the same costs, and ranked on the same class.
+        elif task.metric in ("cost", "pr_auc", "roc_auc"):
+            raise ModelError(f"{name} has other classes, so it has no {task.metric} like this model's. Give another.")
+    with collect(muted=True):
+        predictions, truth = other.predictions(table), their_task.encode(table)
+    theirs = Scored(their_task, predictions, truth)
+    gap, margin = lead(ours, theirs)
+    verdict = "same" if not abs(gap) > margin else "better" if gap > 0 else "worse"
+    found = {"model": name, "metrics": theirs.metrics(), "lead": gap, "margin": margin if margin < np.inf else None}
+    return {**found, "verdict": verdict}

@@ -1,0 +1,79 @@
+"""Summaries of a table's columns, and the counts of other rows in the same bins."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from addnorm.inputs.reference import ColumnSummary
+from addnorm.io.categories import category_indices, category_keys
+from addnorm.io.table import Table
+from addnorm.metrics import Floats
+from addnorm.notices import collect
+from addnorm.tabular.numbers import parse_numbers
+from addnorm.text.words import word_spans
+
+_MOST_ROWS, _MOST_TEXTS, _TEXT_CHARACTERS = 50_000, 3000, 300
+_MOST_CATEGORIES, _MOST_WORDS, _LEAST_TEXTS_PER_WORD = 1000, 300, 10
+TEXTS = ("text", "string")
+
+
+def _sample(table: Table, kind: str) -> Table:
+    most = _MOST_TEXTS if kind in TEXTS else _MOST_ROWS
+    return table if len(table) <= most else table.take(np.random.default_rng(0).permutation(len(table))[:most])
+
+
+def _word_counts(cells: pl.Series) -> Counter[str]:
+    """Count the texts whose start has each word."""
+    starts = cells.str.head(_TEXT_CHARACTERS).str.to_lowercase().to_list()
+    words = (dict.fromkeys(text[start:end] for start, end in word_spans(text, _TEXT_CHARACTERS)) for text in starts)
+    return Counter(word for own in words for word in own if word.isalpha())
+
+
+def _edges(values: Floats) -> list[float]:
+    """Return the deciles of the values, and the quartiles of the distinct ones, for a column of mostly zeros."""
+    deciles = np.quantile(values, np.arange(1, 11) / 10, method="lower")
+    return np.union1d(deciles, np.quantile(np.unique(values), [0.25, 0.5, 0.75], method="lower")).tolist()
+
+
+def summarise_column(table: Table, name: str, kind: str, like: ColumnSummary | None = None) -> ColumnSummary:
+    """Summarise a column, with the bins and the keys of `like` if that is given."""
+    table = _sample(table.only([name]), kind)
+    cells = table.strings(name).drop_nulls()
+    summary = ColumnSummary(type=kind, rows=len(table), empty=len(table) - len(cells))
+    values = cells.str.len_chars().to_numpy().astype(np.float64) if kind in TEXTS else np.empty(0)
+    if kind == "number":
+        with collect(muted=True):
+            numbers = parse_numbers(table, name, (like or summary).decimal, (like or summary).unit)
+        values = numbers.values[np.isfinite(numbers.values)]
+        summary = replace(summary, empty=len(table) - len(values), decimal=numbers.decimal, unit=numbers.unit)
+    if edges := like.edges if like else _edges(values) if len(values) else []:
+        counts = np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1).tolist()
+        summary = replace(
+            summary, edges=edges, bin_counts=counts, middle=float(np.median(values)) if len(values) else None
+        )
+    if kind in TEXTS:
+        words = _word_counts(cells)
+        common = [word for word, count in words.most_common(_MOST_WORDS) if count >= _LEAST_TEXTS_PER_WORD]
+        return replace(summary, keys=(keys := like.keys if like else common), key_counts=[words[key] for key in keys])
+    if kind != "category":
+        return summary
+    groups = pl.DataFrame({"key": category_keys(cells), "cell": cells}).group_by("key").agg(pl.len(), pl.first("cell"))
+    keys = (
+        like.keys if like else groups.sort("len", "key", descending=[True, False])["cell"][:_MOST_CATEGORIES].to_list()
+    )
+    places = category_indices(cells, keys).to_numpy() if keys else np.empty(0, np.int64)
+    return replace(summary, keys=keys, key_counts=np.bincount(places[places >= 0], minlength=len(keys)).tolist())
+
+
+def summarise_columns(table: Table, columns: Mapping[str, str]) -> dict[str, ColumnSummary]:
+    return {name: summarise_column(table, name, kind) for name, kind in columns.items()}
+
+
+def prediction_table(predicted: pl.Series) -> tuple[Table, str]:
+    """Return the column `prediction` as a table, and its type. A row's several labels count as one category."""
+    cells = predicted.list.join("|") if predicted.dtype == pl.List else predicted
+    table = Table("predictions", pl.DataFrame({"prediction": cells}), np.arange(1, len(cells) + 1))
+    return table, "number" if predicted.dtype.is_float() else "category"

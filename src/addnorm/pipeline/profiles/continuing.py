@@ -1,0 +1,151 @@
+"""Going on from one of addnorm's own models, given as `--base`: its columns, its classes and its network."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from addnorm.config import NEW_BERT, TABLE_NETWORK, Settings
+from addnorm.errors import ConfigError, listing
+from addnorm.files import user_path
+from addnorm.inputs import stored_spec
+from addnorm.inputs.base import NetworkSpec
+from addnorm.inputs.ensemble import EnsembleSpec
+from addnorm.inputs.ensemble_presets import preset_to_go_on
+from addnorm.inputs.mixed import MixedSpec
+from addnorm.inputs.probe import ProbeSpec
+from addnorm.inputs.text import TextSpec
+from addnorm.io.categories import category_indices, natural_order
+from addnorm.io.table import Rows, Table
+from addnorm.messages import message
+from addnorm.notices import notify
+from addnorm.store import folder
+from addnorm.tabular.features import CategoryColumn
+from addnorm.tabular.schema import IGNORED, Column
+from addnorm.tasks import stored_task
+from addnorm.tasks.base.classes import ClassTask
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.task import DataFormat, Task
+from addnorm.tasks.regress import Regress
+from addnorm.text.checksums import text_checksums
+
+_FEWEST_NEW_ROWS = 20
+
+
+@dataclass(frozen=True)
+class EarlierModel:
+    name: str
+    task: Task
+    spec: NetworkSpec
+
+    @classmethod
+    def open(cls, settings: Settings) -> Self | None:
+        """Return the base if it is a model that `fit` trained. A pre-trained model is only an encoder."""
+        if (
+            settings.base is None
+            or settings.pretrained is False
+            or not folder.is_model(path := user_path(settings.base))
+        ):
+            return None
+        manifest = folder.read_manifest(path)
+        with folder.reading(path):
+            if (task := stored_task(manifest)).data_format == DataFormat.CORPUS:
+                return None
+            return cls(
+                settings.base, task, stored_spec(manifest, folder.read_tokenizers(path), folder.read_ngrams(path))
+            )
+
+    @property
+    def has_encoder(self) -> bool:
+        return isinstance(self.spec, TextSpec)
+
+    def untrained_spec(self, settings: Settings, task: Task) -> NetworkSpec:
+        """Return the spec of a model with no encoder, whose whole network goes on training."""
+        if type(task) is not type(self.task):
+            raise ConfigError(
+                f"{self.name} has the task {self.task.name}, and these rows {task.name}. Leave out --base, or give "
+                f"--task {self.task.name}."
+            )
+        shaping = [
+            *TABLE_NETWORK,
+            *NEW_BERT,
+            "layers",
+            "decoder_layers",
+            "pre_norm",
+            "shared_vocabulary",
+            "ignore",
+            "types",
+        ]
+        if given := settings.given_among(shaping):
+            raise ConfigError(
+                f"--base brings its own columns and shape, so {listing(given)} cannot be set. Leave one out."
+            )
+        return replace(self.spec, conformal=None, reference=None, continues=True)
+
+    def columns_in(self, table: Table, target: str) -> dict[str, Column]:
+        """Return the types of a table model's own columns. Any other column is ignored."""
+        table.require(own := self.spec.preprocessor.columns)
+        used = {
+            table.find(name, "that the model needs"): Column(kind, message("column-of-base"))
+            for name, kind in own.items()
+        }
+        return {
+            name: used.get(name, Column(IGNORED, message("column-not-of-base")))
+            for name in table.columns
+            if name != target
+        }
+
+    def continued(self, task: LabelledTask, table: Table) -> LabelledTask | None:
+        """Return the task with the earlier one's classes or scale, or None if the earlier head is of no use to it."""
+        old = self.task
+        if type(old) is not type(task) or isinstance(self.spec, MixedSpec | ProbeSpec):
+            return None
+        if isinstance(task, Regress) and isinstance(old, Regress):
+            is_same = task.target == old.target or not self.has_encoder
+            return (
+                replace(task, centre=old.centre, scale=old.scale, output_activation=old.output_activation)
+                if is_same
+                else None
+            )
+        if isinstance(task, ClassTask) and isinstance(old, ClassTask):
+            places = category_indices(pl.Series(task.classes), old.classes)
+            if (places < 0).all() or (self.has_encoder and task.target != old.target):
+                return None if self.has_encoder else task
+            if new := [name for name, place in zip(task.classes, places, strict=True) if place < 0]:
+                notify(message("classes-new-to-base", name=self.name, classes=listing(new)))
+            return task.with_classes(table, sorted(old.classes + new, key=natural_order))
+        return task
+
+    def new_rows(self, table: Table) -> Rows | None:
+        """Return the rows that the earlier model never saw, which alone can validate it, or None for all the rows."""
+        reference, columns = self.spec.reference, list(self.spec.preprocessor.columns)
+        if reference is None or not set(columns) <= set(table.columns):
+            notify(message("base-rows-unknown", name=self.name))
+            return None
+        checksums = text_checksums(table, columns)
+        if reference.seen.share(checksums) <= reference.repeats * 1.5 < 1:  # No more than chance repeats.
+            return None
+        if len(rows := np.flatnonzero(reference.seen.is_new(checksums))) < _FEWEST_NEW_ROWS:
+            notify(
+                message(
+                    "rows-seen-in-training", source=table.source, share=reference.seen.share(checksums), model=self.name
+                )
+            )
+            return None
+        return rows
+
+
+def with_new_rows(spec: EnsembleSpec, train: Table) -> EnsembleSpec:
+    """Return an ensemble's spec with a short schedule for these rows, and with their new categories added."""
+    features = spec.preprocessor.features
+
+    def extended(column: CategoryColumn) -> CategoryColumn:
+        known = set(column.keys)
+        return replace(
+            column, keys=column.keys + [key for key in CategoryColumn.fit(train, column.name).keys if key not in known]
+        )
+
+    features = replace(features, categories=list(map(extended, features.categories)))
+    preset, preprocessor = preset_to_go_on(len(train)), replace(spec.preprocessor, features=features)
+    return replace(spec, preprocessor=preprocessor, preset=preset, numbers_lr=preset.numbers_lr, train_rows=len(train))
