@@ -256,7 +256,7 @@ def test_rows_that_resemble_each_other_do_not_make_the_ngrams_overconfident(tiny
 
 
 def test_fit_refuses_an_effort():
-    with pytest.raises(AddnormError, match="predict, evaluate or serve"):
+    with pytest.raises(AddnormError, match="Give --effort to predict"):
         addnorm.fit(TRAIN, "label", effort="low")
 
 

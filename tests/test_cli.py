@@ -35,7 +35,7 @@ def test_json_results_follow_the_contract(run, reviews_model):
     make_reviews(30, 1).write_csv("test.csv")
     scores = json.loads(run("evaluate", reviews_model, "test.csv", "--json").stdout)
     assert (scores["task"], scores["rows"]) == ("classify", 30)
-    assert set(scores["metrics"]) == {"accuracy", "macro_f1", "roc_auc", "log_loss"}
+    assert set(scores["metrics"]) == {"accuracy", "macro_f1", "roc_auc", "pr_auc", "log_loss"}
     facts = json.loads(run("inspect", "test.csv", "--target", "label", "--json").stdout)
     assert (facts["task"], facts["rows"], facts["columns"]["review"]["type"], facts["warnings"]) == (
         "classify",
@@ -130,7 +130,7 @@ def test_the_demo_trains_scores_and_predicts(run):
     result = json.loads(run("demo", "--out", "demo", "--json").stdout)
     assert result["metrics"]["accuracy"] > 0.88
     assert openpyxl.load_workbook(result["predictions"]).active.max_row == result["rows"] + 1
-    assert addnorm.inspect("demo/reviews_zh.csv", "label")["base"] == "google-bert/bert-base-chinese"
+    assert addnorm.inspect("demo/reviews_zh.csv", "label")["language"] == "Chinese"
 
 
 def python(code, *words, **env):

@@ -133,7 +133,9 @@ def test_rows_without_a_target_and_lone_classes_are_counted(notices):
 
 def test_a_model_that_is_no_better_than_a_constant_says_so(notices, capsys):
     rng = np.random.default_rng(0)
-    model = addnorm.fit({"x": rng.normal(size=500), "y": ["rare"] * 10 + ["usual"] * 490}, "y", steps=5)
+    model = addnorm.fit(
+        {"x": rng.normal(size=500), "y": ["rare"] * 10 + ["usual"] * 490}, "y", steps=5, metric="accuracy"
+    )
     assert model.summary["baselines"]["majority"]["metrics"]["accuracy"] == 0.98
     assert model.summary["classes"]["rare"]["recall"] == 0
     assert said(notices, "predicts 'usual' for every row")
@@ -162,7 +164,7 @@ def test_guesses_are_stated_and_can_be_overridden():
 
 def test_a_stray_column_does_not_displace_the_text_of_a_small_file():
     data = make_reviews(20).with_columns(remark=pl.Series(["checked", None, None, None] * 5))
-    assert addnorm.inspect(data, "label")["network"] == "BERT and MLP"
+    assert addnorm.inspect(data, "label")["columns"]["review"]["type"] == "text"
 
 
 def test_a_counting_column_is_left_out_with_a_notice_unless_it_is_the_only_input():

@@ -79,7 +79,8 @@ def test_a_task_from_one_file_trains_saves_resumes_and_predicts(toy_task, run, t
     assert "mae" in run("evaluate", "resumed", "visits.csv").stdout
     report = (tmp_path / "resumed" / "report.html").read_text(encoding="utf-8")
     assert 'id="residuals"' in report and "clearly better" in report
-    assert run("report", "resumed", "--data", "visits.csv", "--out", "again.html").exit_code == 0
+    pl.DataFrame({"x": -x, "visits": rng.poisson(3 + 20 * x**2)}).write_csv("others.csv")
+    assert run("report", "resumed", "--data", "others.csv", "--out", "again.html").exit_code == 0
     assert "clearly better" in (tmp_path / "again.html").read_text(encoding="utf-8")  # A lower error is the better one.
 
 

@@ -57,7 +57,7 @@ def test_label_studio_gives_the_agreed_label_and_skips_what_is_not_labelled(tmp_
     annotations[0] = [choice("bad"), choice("good"), choice("good"), choice("bad", was_cancelled=True)]
     annotations[1] = [choice("bad", ground_truth=True), choice("good")]
     more = tasks([[], [choice("good", was_cancelled=True)]])
-    assert summary(write(tmp_path / "a.json", tasks(annotations) + more)) == CLASSIFIED
+    assert summary(write(tmp_path / "a.json", tasks(annotations) + more), few_labels=False) == CLASSIFIED
     assert said(notices, "1 task disagree", "record 1") and said(notices, "left out 2 rows")
 
 
@@ -141,7 +141,7 @@ def test_folders_of_a_split_are_not_classes(tmp_path):
 )
 def test_tokens_beside_their_tags_become_a_text_with_entities(tokens, tags, text):
     rows = [{"words": tokens, "tags": tags}] * 6
-    table = read_table(rows, Settings())
+    table = read_table(rows, Settings(), find_tags=True)
     assert (table.texts(text)[0], table.values("tags")[0]) == ("李雷住在南京", ENTITIES)
     assert summary(rows) == ("tag", [text], 6)
 
@@ -151,7 +151,7 @@ def test_tokens_beside_their_tags_become_a_text_with_entities(tokens, tags, text
 def test_the_entities_of_tag_lists_are_those_of_seqeval(tags):
     tags = ["B-PER", "O", *tags]
     words = [f"word{n}" for n in range(len(tags))]
-    found = read_table([{"tokens": words, "ner_tags": tags}], Settings()).values("ner_tags")[0]
+    found = read_table([{"tokens": words, "ner_tags": tags}], Settings(), find_tags=True).values("ner_tags")[0]
     expected = [(kind, " ".join(words[first : last + 1])) for kind, first, last in get_entities(tags)]
     assert [(one["type"], one["text"]) for one in found] == expected
 
@@ -178,7 +178,7 @@ def test_a_last_sentence_without_tags_is_unlabelled(tmp_path):
 def test_a_parquet_file_can_name_its_tags(tmp_path):
     stored = {"info": {"features": {"ner_tags": {"feature": {"names": NAMES}}}}}
     pl.DataFrame(NUMBERED).write_parquet(tmp_path / "a.parquet", metadata={"huggingface": json.dumps(stored)})
-    assert read_table(tmp_path / "a.parquet", Settings()).values("ner_tags")[0] == ENTITIES
+    assert read_table(tmp_path / "a.parquet", Settings(), find_tags=True).values("ner_tags")[0] == ENTITIES
 
 
 def test_bad_tags_are_refused_with_their_place():

@@ -90,7 +90,7 @@ def test_missing_weights_are_an_error(tmp_path, lost):
     file = save_bert(tmp_path, transformers.BertForSequenceClassification) / "model.safetensors"
     save_file({name: value.clone() for name, value in load_file(file).items() if name != lost}, tmp_path / "new")
     (tmp_path / "new").replace(file)
-    with pytest.raises(AddnormError, match=f"lacks the weights '{lost}'"):
+    with pytest.raises(AddnormError, match=f"lacks the weights ('{lost}'|of its pooler)"):
         addnorm.load(tmp_path)
 
 

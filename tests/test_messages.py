@@ -93,12 +93,12 @@ def python_calls():
 
 
 def template_calls():
-    page = jinja2.Environment().parse((SOURCE / "report" / "report.html").read_text(encoding="utf-8"))
-    for call in page.find_all(jinja2.nodes.Call):
-        if getattr(call.node, "name", "") == "translate":
-            first = call.args[0]
-            ids = [first.expr1, first.expr2] if isinstance(first, jinja2.nodes.CondExpr) else [first]
-            yield f"report.html:{call.lineno}", [one.value for one in ids], {one.key for one in call.kwargs}
+    for path in SOURCE.rglob("*.html"):
+        for call in jinja2.Environment().parse(path.read_text(encoding="utf-8")).find_all(jinja2.nodes.Call):
+            if getattr(call.node, "name", "") == "translate":
+                first = call.args[0]
+                ids = [first.expr1, first.expr2] if isinstance(first, jinja2.nodes.CondExpr) else [first]
+                yield f"{path.name}:{call.lineno}", [one.value for one in ids], {one.key for one in call.kwargs}
 
 
 def test_the_source_uses_every_message_and_gives_each_its_arguments():

@@ -45,7 +45,7 @@ def test_the_tables_opinion_of_a_training_row_is_that_of_members_that_never_saw_
     network, train = module.start_network().train(), module.dataset.train
     truth = train.truth[train.rows]
     *table, folds = module.spec.preprocessor.collate(train.encoded, train.rows, module.hardware)[1:]
-    apart, every = (network.base_logits(*table, asked)[:, 0] for asked in (folds, torch.full_like(folds, -1)))
+    apart, every = (network.table.out_of_fold(*table, asked)[:, 0] for asked in (folds, torch.full_like(folds, -1)))
     assert np.corrcoef(apart, truth)[0, 1] < 0.2 and np.corrcoef(every, truth)[0, 1] > 0.5  # The target is noise.
 
 

@@ -45,7 +45,7 @@ def machine(monkeypatch):
 
 
 def fit(base, **options):
-    return addnorm.fit(DATA, "label", base=base, device="cpu", verbose=False, **options)
+    return addnorm.fit(DATA, "label", base=base, device="cpu", few_labels=False, verbose=False, **options)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import polars as pl
 import pytest
 import torch
 import transformers
@@ -142,9 +143,9 @@ def test_unusable_checkpoints_are_refused_by_name(copy, damage, message):
         addnorm.load_bert(copy)
 
 
-def test_our_own_model_serves_as_a_base_with_a_new_head(reviews_model, notices):
-    old = addnorm.load(reviews_model)._network
-    new = addnorm.fit(make_reviews(60), "label", base=reviews_model, freeze=3, steps=1, verbose=False)._network
+def test_our_own_model_serves_as_a_base_and_gets_a_new_head_for_another_task(reviews_model, notices):
+    old, rows = addnorm.load(reviews_model)._network, make_reviews(60).with_columns(label=pl.int_range(60) / 7)
+    new = addnorm.fit(rows, "label", base=reviews_model, freeze=3, steps=1, verbose=False)._network
     torch.testing.assert_close(new.bert.encoder.state_dict(), old.bert.encoder.state_dict())
     assert not torch.allclose(new.head.weight, old.head.weight, atol=0.02)
     assert said(notices, "head is left out")

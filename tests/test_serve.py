@@ -51,7 +51,7 @@ def test_every_task_is_served_as_it_predicts_and_as_its_schema_says(folder):
     saved, model = json.loads((folder / "expected.json").read_bytes()), addnorm.load(folder)
     client = TestClient(app_for(Service(model)))
     reply, schemas = client.post("/predict", json={"rows": saved["rows"]}), client.get("/openapi.json").json()
-    added = list(schemas["components"]["schemas"]["Prediction"]["properties"])
+    added = schemas["components"]["schemas"]["Prediction"]["required"]
     assert added[0] == "prediction" and schemas["components"]["schemas"]["Row"]["required"] == list(model.columns)
     expected = model.predict(saved["rows"]).select(added).to_dicts()
     assert reply.json()["predictions"] == close_records(expected)

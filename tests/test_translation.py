@@ -287,7 +287,7 @@ def test_texts_that_repeat_are_still_classes():
         ("few.csv --task translate --target en", ["3 different source texts", "at least 4"]),
         ("p.csv --target en --max-length 5", ["all 60 pairs", "longer than 5 tokens", "--max-length"]),
         ("p.csv --target en --max-length 9999", ["limit of 2,048"]),
-        ("p.csv --target en --base bert-base-chinese", ["--base does not apply"]),
+        ("p.csv --target en --base bert-base-chinese", ["--base bert-base-chinese does not apply"]),
         ("p.csv --target en --set vocab_size=100", ["260 or more"]),
         ("p.csv --target en --set heads=5", ["heads=5"]),
         ("p.csv --target en --set width=99999", ["the limit is"]),

@@ -188,7 +188,7 @@ def test_the_commands_print_the_json_that_the_reference_names(run, pretrained, c
         ("export TABLE --format hf", "table model"),
         ("export TUNED --format pt", "Give onnx, or hf"),
         ("evaluate PRETRAINED models", "holds no"),
-        ("fit a.csv b.csv", "one table"),
+        ("fit a.csv b.csv", "no file a.csv"),
     ],
 )
 def test_mistakes_give_one_message(run, tmp_path, pretrained, reviews_model, homes_model, words, message):

@@ -262,13 +262,8 @@ def evaluation(facts: Facts) -> str:
         lines.append(translate("verdict-behind", baseline=best))
     if other:
         margin = "?" if other["margin"] is None else number(other["margin"])
-        words = {
-            "name": other["model"],
-            "metric": facts["headline"],
-            "gap": number(abs(other["lead"])),
-            "margin": margin,
-        }
-        lines.append(say(lookup("against", other["verdict"], **words)))
+        name, metric, gap = other["model"], facts["headline"], number(abs(other["lead"]))
+        lines.append(say(lookup("against", other["verdict"], name=name, metric=metric, gap=gap, margin=margin)))
     return "\n".join([*lines, *_titled(class_table(facts)), *_titled(decile_table(facts)), *_signatures(facts)])
 
 

@@ -29,7 +29,7 @@ def join_tables(tables: Sequence[Table], optional: Collection[str]) -> Table:
 
     is_typed = all(table.typed for table in tables)
 
-    def joined(name: str) -> pl.Series:
+    def stacked(name: str) -> pl.Series:
         """Keep a column's type if every table has the same. Otherwise write it as text, as a CSV file would hold it."""
         types = {table.raw(name).dtype for table in tables if match_name(name, table.columns)}
         dtype = types.pop() if is_typed and len(types) == 1 else pl.String
@@ -45,7 +45,7 @@ def join_tables(tables: Sequence[Table], optional: Collection[str]) -> Table:
     first, words = tables[0], {table.place_word for table in tables}
     return Table(
         " + ".join(str(table.source) for table in tables),
-        pl.DataFrame({name: joined(name) for name in kept}),
+        pl.DataFrame({name: stacked(name) for name in kept}),
         np.concatenate([table.places for table in tables]),
         first.place_word if len(words) == 1 else "row",
         typed=is_typed,

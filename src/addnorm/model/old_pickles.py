@@ -31,10 +31,18 @@ _MOVED = {
     "tasks.translation.codec": "Codec",
     "tasks.window_inputs": "WindowInputs",
 }
+_BERT_CLASSES = {"Bert": "bert", "Embeddings": "base"}
 
 
 class _StandIn:
     pass
+
+
+def _bert_class(name: str) -> type:
+    """Return a class of the former `addnorm.nn.bert`. It is imported only when asked for, as it needs torch."""
+    if name not in _BERT_CLASSES:
+        raise AttributeError(name)
+    return getattr(import_module(f"addnorm.nn.backbones.{_BERT_CLASSES[name]}"), name)
 
 
 def add_aliases() -> None:
@@ -42,6 +50,8 @@ def add_aliases() -> None:
     for path, names in _MOVED.items():
         module = sys.modules[f"addnorm.{path}"] = ModuleType(f"addnorm.{path}")
         vars(module).update({name: type(name, (_StandIn,), {}) for name in names.split()})
+    sys.modules["addnorm.nn.bert"] = module = ModuleType("addnorm.nn.bert")
+    vars(module)["__getattr__"] = _bert_class
     vars(import_module("addnorm.store.hub"))["Source"] = _StandIn
 
 

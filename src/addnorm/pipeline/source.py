@@ -73,6 +73,8 @@ def read_training_table(data: Data, settings: Settings) -> Table:
         if len(files) > 1:
             raise ConfigError(f"--target-file goes with one file of texts, but got {listing(files, 4)}. Join them.")
         return read_aligned(files[0], settings.target_file, settings)
+    if len(files) == 2 and not settings.classes and all(is_lines(one, settings.target, settings) for one in files):
+        raise ConfigError(f"{listing(files)} have no header. If one translates the other, give it as --target-file.")
     tables = [_read_one(one, settings) for one in files]
     with collect(muted=True):
         guessed = [] if settings.target else [name for table in tables if (name := find_target(table, None))]
