@@ -50,7 +50,7 @@ class TestVerdicts:
         right = round(1000 * found["metrics"]["accuracy"])
         assert found["interval"] == pytest.approx(list(stats.binomtest(right, 1000).proportion_ci(method="wilson")))
         run("report", churn, "--data", "skewed.csv", "--out", "r.html")
-        assert "does no better than a baseline" in (tmp_path / "r.html").read_text(encoding="utf-8")
+        assert "does no better than a simple method" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
     def test_rows_in_time_order_are_warned_of(self):
         rows = make_churn(300).with_columns(day=pl.date(2024, 1, 1) + pl.duration(days=pl.int_range(300) // 3))

@@ -17,14 +17,14 @@ from addnorm.analysis import intervals
 from addnorm.report.page import embedded_findings
 
 SECTIONS = {
-    "homes_model": "curves residuals columns mistakes",
-    "reviews_model": "efforts curves confusion classes calibration mistakes words",
-    "mixed_model": "efforts curves residuals columns mistakes words",
-    "labeller": "efforts curves classes calibration mistakes words",
-    "tagger": "curves classes calibration mistakes",
-    "answerer": "curves calibration mistakes",
-    "translator": "curves mistakes",
-    "pretrained": "curves",
+    "homes_model": "coverage scores curves residuals columns mistakes",
+    "reviews_model": "gains coverage scores efforts curves confusion classes calibration mistakes words",
+    "mixed_model": "coverage scores efforts curves residuals columns mistakes words",
+    "labeller": "coverage scores efforts curves classes calibration mistakes words",
+    "tagger": "scores curves classes calibration mistakes",
+    "answerer": "scores curves calibration mistakes",
+    "translator": "scores curves mistakes",
+    "pretrained": "scores curves",
 }
 
 
@@ -69,7 +69,7 @@ def test_wrong_labels_head_the_mistakes_and_the_deciding_word_stands_out(run, re
     facts = json.loads(run("report", "m", "--data", "a.csv", "--json").stdout)
     found, predicted = embedded_findings(tmp_path / "m" / "report.html"), addnorm.load(reviews_model).predict(rows)
 
-    assert {one["place"] for one in found["mistakes"][:4]} == {"line 9", "line 59", "line 109", "line 159"}
+    assert {one["place"] for one in found["mistakes"][:4]} == {f"a.csv, line {line}" for line in (9, 59, 109, 159)}
     names = found["confusion"]["names"]
     assert (
         found["confusion"]["counts"]
@@ -162,7 +162,7 @@ def test_in_a_browser_it_fetches_nothing_keeps_text_as_text_and_draws_chinese(pa
     rows = make_reviews(80).select(pl.col("label") + HOSTILE, (pl.col("review") + HOSTILE).alias(HOSTILE))
     addnorm.fit(rows, out=tmp_path / "m", base=tiny_bert, steps=3, lang="zh", verbose=False)
     page.goto(url := (tmp_path / "m" / "report.html").as_uri())
-    assert page.locator("h2").first.inner_text() == "结论" and page.locator("svg").count() == 2
+    assert page.locator("h2").first.inner_text() == "预测什么" and page.locator("svg").count() >= 2
     assert all(HOSTILE in page.inner_text(f"#{name}") for name in ("confusion", "classes", "mistakes", "words"))
     assert page.asked == [url] and page.locator("img").count() == 0 and page.locator("script").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

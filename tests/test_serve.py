@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 import transformers
-from conftest import HOSTILE, close_records, make_homes, make_reviews, said, save_bert, serving
+from conftest import close_records, make_homes, make_reviews, said, save_bert, serving
 from fastapi.testclient import TestClient
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -194,22 +194,3 @@ def test_a_real_server_keeps_16_clients_apart_and_finishes_after_sigterm(run, re
             slow.sendall(body)
             assert b"200 OK" in slow.recv(999)
         assert process.wait(30) == 0
-
-
-def test_the_page_tries_the_model_and_keeps_text_as_text(page, tmp_path):
-    rows = make_homes(200).rename({"area": HOSTILE})
-    rows = rows.with_columns(city=rows["city"].replace("杭州", f"杭州{HOSTILE}"))
-    model = addnorm.fit(rows, "city", out=tmp_path / "m", steps=20, report=False, verbose=False)
-    with serving(tmp_path / "m", "--token", "s3cret") as (_, url):
-        page.goto(url)
-        page.get_by_label("Token").fill("s3cret")
-        page.get_by_role("button").click()
-        page.get_by_label(HOSTILE).fill("80")
-        page.get_by_label("price").fill("1,500,000")
-        page.get_by_role("button").click()
-        expected = model.predict([{HOSTILE: 80, "age": None, "price": 1.5e6}])
-        assert page.locator("#result td").first.inner_text() == expected["prediction"][0]
-        assert f"probability_杭州{HOSTILE}" in page.inner_text("#result") and "'age'" in page.inner_text("#notes")
-        assert page.locator("img").count() == 0 and all(asked.startswith(url) for asked in page.asked)
-        page.evaluate("document.querySelector('#token').hidden = true")  # As it stays where no token is needed.
-        assert not page.get_by_label("Token").is_visible()

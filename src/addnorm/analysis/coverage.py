@@ -1,5 +1,7 @@
 """Calibrating a model for `--coverage`, and the columns that the flag adds."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -72,3 +74,17 @@ def coverage_columns(task: Task, spec: NetworkSpec, table: Table, predictions: F
             predictions[rows], _error_features(spec, table.take(rows)), share
         )
     return [pl.Series("lower", ends[0]), pl.Series("upper", ends[1])]
+
+
+def measure_coverage(
+    task: Task, spec: NetworkSpec, table: Table, predictions: Floats, truth: Array, share: float
+) -> dict[str, Any]:
+    """Return the share of rows that are covered, with the intervals' median width or the sets' mean size."""
+    conformal = require_calibration(task, spec, share)
+    if isinstance(task, ClassTask):
+        sets = conformal.sets(predictions, share)
+        is_covered = (sets >= task.indicators(truth)).all(axis=1) & ~task.has_unknown(truth)
+        return {"promised": share, "covered": float(is_covered.mean()), "size": float(sets.sum(axis=1).mean())}
+    lower, upper = (end.to_numpy() for end in coverage_columns(task, spec, table, predictions, share))
+    is_covered = (lower <= truth) & (truth <= upper)
+    return {"promised": share, "covered": float(is_covered.mean()), "width": float(np.median(upper - lower))}

@@ -1,17 +1,22 @@
 """Error analysis for the HTML report, as plain data. The report embeds a copy, so that it can be redrawn."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from sacrebleu.metrics.chrf import CHRF
 
 from addnorm.analysis import intervals
+from addnorm.analysis.coverage import measure_coverage
 from addnorm.analysis.evaluation import score_rows
+from addnorm.analysis.explanations import explanation_columns
 from addnorm.analysis.importance import column_importance, short_enough, word_importance
-from addnorm.inputs.base import Array
-from addnorm.io.table import Table
+from addnorm.errors import AddnormError
+from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.tokens import text_columns
+from addnorm.io.table import Table, match_name
 from addnorm.notices import collect
 from addnorm.predictor import Predictor
 from addnorm.tasks.base.row import RowTask
@@ -22,21 +27,50 @@ from addnorm.text.bleu import translation_scores
 
 Findings = dict[str, Any]
 
-_MISTAKES, _CELLS, _LONGEST_CELL, _CLASSES, _POINTS, _BINS = 12, 8, 300, 12, 1000, 10
+_MISTAKES, _CELLS, _LONGEST_CELL, _POINTS, _BINS = 12, 8, 300, 1000, 10
+_MATRIX_CLASSES, _CONFUSIONS, _REASONS, _LONGEST_ID, _COVERAGE = 10, 10, 3, 64, 0.9
 
 
-def _example(table: Table, columns: Sequence[str], one: ScoredPrediction) -> dict[str, Any]:
+def _id_column(table: Table, used: Collection[str]) -> str | None:
+    """Return the first column that the model does not use, and that has a different short value in every row."""
+    taken = {match_name(name, table.columns) for name in used}
+    for name in (name for name in table.columns if name not in taken):
+        cells = table.strings(name)
+        if not cells.has_nulls() and cells.is_unique().all() and (cells.str.len_chars() <= _LONGEST_ID).all():
+            return name
+    return None
+
+
+def _example(table: Table, columns: Sequence[str], one: ScoredPrediction, id_column: str | None) -> dict[str, Any]:
     row = table.take(np.array([one.row]))
-    cells = [[name, shortened(row.texts(name)[0], _LONGEST_CELL)] for name in columns[:_CELLS]]
-    labels = {name: shortened(getattr(one, name), _LONGEST_CELL) for name in ("given", "predicted")}
-    return {"place": table.place(one.row), "cells": cells, **labels, "confidence": one.confidence}
+    return {
+        "place": table.where(one.row),
+        "id": id_column and [id_column, row.strings(id_column)[0]],
+        "cells": [[name, shortened(row.texts(name)[0], _LONGEST_CELL)] for name in columns[:_CELLS]],
+        **{name: shortened(getattr(one, name), _LONGEST_CELL) for name in ("given", "predicted")},
+        "confidence": one.confidence,
+    }
 
 
-def _confusion(scored: Sequence[ScoredPrediction]) -> dict[str, Any]:
-    sizes = Counter(name for one in scored for name in (one.given, one.predicted))
-    names = [name for name, _ in sizes.most_common(_CLASSES)]
+def _confusions(scored: Sequence[ScoredPrediction]) -> Findings:
+    """Return the commonest confusions and, if there are few classes, the whole confusion matrix."""
+    names = [name for name, _ in Counter(name for one in scored for name in (one.given, one.predicted)).most_common()]
     counts: Counter[tuple[str | None, str | None]] = Counter((one.given, one.predicted) for one in scored)
-    return {"names": names, "counts": [[counts[a, b] for b in names] for a in names], "is_cut": len(sizes) > _CLASSES}
+    wrong = Counter((one.given, one.predicted) for one in scored if not one.is_right)
+    pairs = [[*pair, count] for pair, count in wrong.most_common(_CONFUSIONS)]
+    found: Findings = {"confusions": {"pairs": pairs, "total": wrong.total()}}
+    if len(names) <= _MATRIX_CLASSES:
+        found["confusion"] = {"names": names, "counts": [[counts[a, b] for b in names] for a in names]}
+    return found
+
+
+def _reasons(predictor: Predictor, table: Table, predictions: Array, rows: Sequence[int]) -> list[dict[str, Any]]:
+    """Return, for each of a table model's `rows`, the columns that moved its prediction most."""
+    if not rows or text_columns(predictor.preprocessor.columns):
+        return [{} for _ in rows]
+    chosen = np.array(rows)
+    explained = explanation_columns(predictor, table.take(chosen), predictions[chosen], None)[0]
+    return [{"reasons": [[one["input"], one["amount"]] for one in row[:_REASONS]]} for row in explained.to_list()]
 
 
 def _calibration(scored: Sequence[ScoredPrediction]) -> list[list[float]]:
@@ -61,12 +95,20 @@ def _importances(
         wrong = [one for one in short if not one.is_right][: 4 - len(right)]
         chosen = {one.row: one for one in [*right[:1], *wrong[:1], *right, *wrong]}
         effects = word_importance(predictor, table, list(chosen), seconds)
-        found["words"] = [{**_example(table, others, chosen[row]), "pieces": pieces} for row, others, pieces in effects]
+        found["words"] = [
+            {**_example(table, others, chosen[row], None), "pieces": pieces} for row, others, pieces in effects
+        ]
     return found
 
 
 def examine_rows(
-    predictor: Predictor, table: Table, predictions: Array, baselines: Sequence[Baseline], seconds: float, tune: bool
+    predictor: Predictor,
+    spec: NetworkSpec,
+    table: Table,
+    predictions: Array,
+    baselines: Sequence[Baseline],
+    seconds: float,
+    tune: bool,
 ) -> Findings:
     """Return the findings for labelled rows. Column importance and word importance each get `seconds` of time."""
     task = predictor.task
@@ -83,11 +125,19 @@ def examine_rows(
         if task.target_type == "number":
             found["residuals"] = np.random.default_rng(0).permutation(np.c_[truth, predictions])[:_POINTS].tolist()
         elif task.target_type == "category":
-            found["confusion"] = _confusion(scored)
+            found |= _confusions(scored)
         if isinstance(task, RowTask):
             found |= _importances(predictor, task, table, ranked, seconds)
+        with suppress(AddnormError):  # The model has no calibration, or too few rows in it.
+            found["coverage"] = measure_coverage(task, spec, table, predictions, truth, _COVERAGE)
+        wrong = [one for one in ranked if not one.is_right][:_MISTAKES]
+        reasons = _reasons(predictor, table, predictions, [one.row for one in wrong])
     shown = [name for name, _ in (found.get("columns") or {}).get("rises", [])] or predictor.columns
-    mistakes = [_example(table, shown, one) for one in [one for one in ranked if not one.is_right][:_MISTAKES]]
+    id_column = _id_column(table, [*predictor.columns, *task.schema.targets])
+    mistakes = [
+        _example(table, list(dict.fromkeys([*dict(why.get("reasons", [])), *shown])), one, id_column) | why
+        for one, why in zip(wrong, reasons, strict=True)
+    ]
     return {**found, "calibration": _calibration(scored), "mistakes": mistakes}
 
 
@@ -99,13 +149,14 @@ def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence
 
     wrong = [row for row in range(len(table)) if outputs[row] != references[row]]
     wrong.sort(key=lambda row: chrf_of([row]))
+    id_column = _id_column(table, sides)
     scored = (ScoredPrediction(row, references[row], outputs[row], None, False) for row in wrong[:_MISTAKES])
     return {
         "rows": len(table),
         **translation_scores(outputs, references, task.bleu_tokenizer),
         "headline": task.headline,
         "interval": intervals.batch_means_interval(chrf_of, len(table), 100),
-        "mistakes": [_example(table, sides[:1], one) for one in scored],
+        "mistakes": [_example(table, sides[:1], one, id_column) for one in scored],
     }
 
 

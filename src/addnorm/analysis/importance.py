@@ -19,7 +19,7 @@ from addnorm.predictor import Predictor
 from addnorm.tasks.base.row import RowTask
 from addnorm.text.words import word_spans
 
-_FIRST_ROWS, _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 16, 40, 2000, 10_000_000
+_FIRST_ROWS, _FEWEST_ROWS, _SAMPLE_ROWS, _MOST_ROWS, _MOST_CELLS = 16, 8, 50, 2000, 10_000_000
 _MOST_PIECES, _LONGEST_TEXT = 40, 400
 
 
@@ -36,18 +36,22 @@ def _affordable_rows(predictor: Predictor, table: Table, wanted: int, seconds: f
 
 
 def column_importance(predictor: Predictor, task: RowTask, table: Table, seconds: float) -> dict[str, Any] | None:
-    """Return the relative rise in loss when each column is shuffled, or None if too few rows fit in `seconds`."""
+    """Return the relative rise in loss when each column is shuffled, or None for a table of too many columns.
+
+    The sample has as many rows as fit in `seconds`, but `_SAMPLE_ROWS` however slow the machine is.
+    """
     rng, names, runs = np.random.default_rng(0), predictor.columns, len(predictor.columns) + 1
-    table = table.take(rng.permutation(len(table))[:_MOST_ROWS])
-    count = _affordable_rows(predictor, table, min(runs * len(table), _MOST_CELLS // runs), seconds) // runs
-    if count < min(_FEWEST_ROWS, len(table)):
+    if (count := min(len(table), _MOST_ROWS, _MOST_CELLS // runs**2)) < min(_FEWEST_ROWS, len(table)):
         return None
+    table = table.take(rng.permutation(len(table))[:count])
+    if count > _SAMPLE_ROWS:
+        count = max(_SAMPLE_ROWS, _affordable_rows(predictor, table, runs * count, seconds) // runs)
     rows, order, truth = np.arange(count), rng.permutation(count), task.encode(table)[:count]
     copies = {  # One copy of the rows per column, with that column shuffled, and then an unshuffled copy.
         name: table.raw(name)[np.concatenate([order if run == place else rows for run in range(runs)])]
         for place, name in enumerate(names)
     }
-    stacked = replace(table, frame=pl.DataFrame(copies), places=np.tile(table.places[:count], runs))
+    stacked = replace(table, frame=pl.DataFrame(copies), places=np.tile(table.places[:count], runs), files=None)
     *losses, unshuffled = (
         task.mean_loss(task.score(part, truth)) for part in np.split(predictor.predictions(stacked), runs)
     )

@@ -18,7 +18,7 @@ from addnorm.analysis.findings import Findings, examine_rows, from_summary
 from addnorm.analysis.intervals import Scored
 from addnorm.analysis.neighbours import similar_texts
 from addnorm.analysis.suggestions import MAX_TOP, suggest_rows
-from addnorm.config import PREDICTING, Settings, chosen_language, require_count
+from addnorm.config import PREDICTING, Settings, require_count
 from addnorm.display.attention_page import AttentionView, write_attention_page
 from addnorm.display.html import check_page
 from addnorm.display.views import pages_for
@@ -26,6 +26,7 @@ from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.files import PathLike, user_path
 from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec, embed_texts
+from addnorm.inputs.hints import ColumnHint, column_hints
 from addnorm.inputs.reference import SeenRows
 from addnorm.io.read import Data
 from addnorm.io.results import Results
@@ -67,6 +68,11 @@ class Model(ABC):
     def facts(self) -> dict[str, Any]:
         """The summary with its texts restored to `Message` objects, which `say` can translate."""
         return with_messages(self.summary, self._message_ids)
+
+    @property
+    def hints(self) -> dict[str, ColumnHint]:
+        """What a valid cell of each input column looks like."""
+        return column_hints(self._spec) if self.predictor else {}
 
     def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
         """Return the rows as they were read, and the columns that `predict` adds. This serves labelled rows."""
@@ -142,8 +148,7 @@ class Model(ABC):
 
     def report(self, out: PathLike, data: Data = None, *, lang: str | None = None, **reading: Any) -> dict[str, Any]:
         """Write the HTML report to `out`, on the labelled rows `data` or else on the validation rows."""
-        with chosen_language(lang):
-            return write_report(self, Path(self._name), check_page(user_path(out)), data, reading)
+        return write_report(self, Path(self._name), check_page(user_path(out)), data, lang, reading)
 
     def _repr_html_(self) -> str:
         """Show the model and its validation scores in a notebook."""
@@ -247,14 +252,20 @@ class Model(ABC):
         predictor.task.encode(table)  # Called only for its notices about unseen labels.
         warn_if_trained_on(self._spec, table)
         baselines = saved_baselines(predictor.task, self._spec, table)
-        return examine_rows(predictor, table, predictor.predictions(table), baselines, seconds, tune=False)
+        found = examine_rows(predictor, self._spec, table, predictor.predictions(table), baselines, seconds, tune=False)
+        reference = self._spec.reference
+        return found | ({"drift": measure_drift(reference, predictor, table)} if reference else {})
 
     def examine_validation(
         self, rows: Table, predictions: Array | None, baselines: Sequence[Baseline], seconds: float
     ) -> Findings:
         """Return a report's findings for the validation set of the run that has just ended."""
         assert predictions is not None
-        return examine_rows(self._predictor(), rows, predictions, baselines, seconds, tune=True)
+        return examine_rows(self._held_out_predictor(), self._spec, rows, predictions, baselines, seconds, tune=True)
+
+    def _held_out_predictor(self) -> Predictor:
+        """Return the predictor without any part that trained on the validation rows."""
+        return self._predictor()
 
     def examine(self, seconds: float) -> Findings:
         """Return a report's findings: from the validation rows of a model just trained, else from the summary."""

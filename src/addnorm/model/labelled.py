@@ -14,7 +14,7 @@ from addnorm.config import Settings
 from addnorm.display.attention_page import AttentionView
 from addnorm.errors import DataError, ModelError, listing
 from addnorm.inputs.base import Array, RowSpec
-from addnorm.inputs.forward import forward_fn
+from addnorm.inputs.forward import forward_fn, run_network
 from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.probe_features import probe_features
 from addnorm.inputs.text import TextSpec
@@ -31,6 +31,7 @@ from addnorm.model.masks import TextEncoder
 from addnorm.model.network_access import network_access
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import Backbone
+from addnorm.nn.ensemble import Ensemble
 from addnorm.nn.probe import LinearProbe
 from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor, predictor_for
@@ -56,6 +57,19 @@ class LabelledModel(TrainedModel):
 
     def __repr__(self) -> str:
         return f"<addnorm.Model: {self.task} {self.target!r} from {listing(self.columns)}>"
+
+    def _held_out_predictor(self) -> Predictor:
+        network, members = self._network, self.summary.get("scouts")
+        if not (members and isinstance(network, Ensemble)):
+            return self.predictor
+
+        def held_out(*inputs: Tensor) -> Tensor:
+            return network.each(*inputs)[:members].mean(dim=0) * network.confidence
+
+        device = network.confidence.device
+        return replace(
+            self.predictor, run=lambda x, rows, tick: run_network(held_out, self._spec, x, rows, device, tick)
+        )
 
     def _network_access(self, predictor: Predictor) -> NetworkAccess:
         return network_access(self._network, self._spec, predictor)

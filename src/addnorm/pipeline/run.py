@@ -179,7 +179,7 @@ class Run(Callback):
             try:
                 with collect(muted=True):
                     found = {**model.examine(seconds), "warnings": self.warnings}
-                write_page(render(model.facts, model.history, out.resolve().name, found), out / folder.REPORT)
+                write_page(render(model, out.resolve().name, found), out / folder.REPORT)
             except Exception as error:  # A failed report must not stop the summary from being shown.
                 notify(message("report-unwritten", error=error))
 

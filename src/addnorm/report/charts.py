@@ -16,11 +16,13 @@ _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "addnorm", "font.size": 9
 
 
 @contextmanager
-def _chart(drawn: list[Markup]) -> Iterator[Axes]:
+def _chart(drawn: list[Markup], ticks: str = ",.10g") -> Iterator[Axes]:
     """Yield the axes of a new chart, and on exit append the chart's SVG to `drawn`."""
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4.4, 2.8))
-        axes = figure.add_axes((0.15, 0.1, 0.82, 0.83))
+        figure = Figure(figsize=(4.4, 2.8), layout="tight")
+        axes = figure.add_subplot()
+        for axis in (axes.xaxis, axes.yaxis):  # In full: a multiplier in the corner is easily missed.
+            axis.set_major_formatter(lambda value, _: format(round(value, 12) + 0.0, ticks))
         axes.spines[["top", "right"]].set_visible(False)
         axes.locator_params(nbins=5)
         axes.grid(alpha=0.25)
@@ -52,6 +54,7 @@ def residuals(points: Sequence[Sequence[float]]) -> list[Markup]:
     truth, predicted = np.array(points, float).T
     for x, y, slope in ((truth, predicted, 1), (predicted, truth - predicted, 0)):
         with _chart(drawn) as axes:
+            axes.locator_params("x", nbins=4)
             axes.plot(x, y, ".", color=_BLUE, alpha=0.4, markersize=5)
             axes.axline((x[0], slope * x[0]), slope=slope, color=_GREY, linewidth=1)
     return drawn
@@ -60,8 +63,18 @@ def residuals(points: Sequence[Sequence[float]]) -> list[Markup]:
 def calibration(bins: Sequence[Sequence[float]]) -> Markup:
     drawn: list[Markup] = []
     confidence, accuracy, _ = np.array(bins, float).T
-    with _chart(drawn) as axes:
+    with _chart(drawn, ".0%") as axes:
         lowest = max(0, min(confidence.min(), accuracy.min()) - 0.05)
         axes.plot([lowest, 1], [lowest, 1], color=_GREY, linewidth=1)
         axes.plot(confidence, accuracy, "o-", color=_BLUE, markersize=4)
+    return drawn[0]
+
+
+def gains(deciles: Sequence[Mapping[str, float]]) -> Markup:
+    """Return the cumulative gains curve: the share of the positives found, against the share of the rows taken."""
+    drawn: list[Markup] = []
+    taken = np.cumsum([0, *(one["rows"] for one in deciles)])
+    with _chart(drawn, ".0%") as axes:
+        axes.plot([0, 1], [0, 1], color=_GREY, linewidth=1)
+        axes.plot(taken / taken[-1], [0, *(one["recall"] for one in deciles)], "o-", color=_BLUE, markersize=4)
     return drawn[0]

@@ -1,24 +1,24 @@
 """The FastAPI app: its routes and error handlers."""
 
 from dataclasses import dataclass
-from importlib import resources
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import Depends, FastAPI, Header, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from addnorm.errors import AddnormError
+from addnorm.serving import try_it
 from addnorm.serving.batcher import Batcher, QueueFull
 from addnorm.serving.guard import Guard, problem
 from addnorm.serving.schema import Problem, reply_schema, request_schema
-from addnorm.serving.service import PredictRequest, Service
+from addnorm.serving.service import PredictRequest, Records, Reply, Service
 from addnorm.version import __version__
 
 _BATCH_ROWS = 256
-_CSP = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
+_Language = Annotated[str, Header()]
 _BODY_HINT = 'Send {"rows": [{"column": value}]} as application/json; /openapi.json lists the columns.'
 _PROBLEMS = {
     400: "The body cannot be read.",
@@ -55,27 +55,36 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
     app.add_exception_handler(RequestValidationError, _on_validation_error)
     app.add_exception_handler(HTTPException, _on_http_error)
     batcher = Batcher(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue)
-    page = (resources.files("addnorm.serving") / "try.html").read_text(encoding="utf-8")
-    rows_schema: Any = request_schema(service.columns, service.optional_columns, limits.rows, service.has_efforts)
+    rows_schema: Any = request_schema(service, limits.rows)
+    explanations = service.outputs_with(explain=True)
+    page_coverage = try_it.COVERAGE if service.outputs_with(coverage=try_it.COVERAGE) else None
+
+    async def answer(body: rows_schema, explain: bool | None, coverage: float | None) -> tuple[Records, Reply]:
+        given = body.model_dump(by_alias=True, exclude_unset=True)
+        request = PredictRequest(given["rows"], given.get("effort") or service.effort, explain or None, coverage)
+        try:
+            return request.rows, await batcher.submit(request) if request.rows else {"predictions": [], "warnings": []}
+        except QueueFull:
+            advice = f"{limits.queue:,} requests are already waiting. Try again shortly."
+            raise HTTPException(429, advice, {"Retry-After": "1"}) from None
+        except AddnormError as error:
+            raise HTTPException(422, str(error)) from None
 
     @app.post(
         "/predict",
-        response_model=reply_schema(service.outputs, service.optional_outputs()),
+        response_model=reply_schema(service.outputs, explanations | service.outputs_with(coverage=0.5)),
         responses={status: {"model": Problem, "description": text} for status, text in _PROBLEMS.items()},
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # For OpenAPI only; `Guard` checks it.
     )
     async def predict(body: rows_schema) -> JSONResponse:
         """One prediction for each row, in order."""
-        given = body.model_dump(by_alias=True, exclude_unset=True)
-        request = PredictRequest(
-            given["rows"], given.get("effort") or service.effort, body.explain or None, body.coverage
-        )
-        try:
-            return JSONResponse(await batcher.submit(request) if request.rows else {"predictions": [], "warnings": []})
-        except QueueFull:
-            return problem(429, f"{limits.queue:,} requests are already waiting. Try again shortly.", Retry_After="1")
-        except AddnormError as error:
-            return problem(422, str(error))
+        return JSONResponse((await answer(body, body.explain, body.coverage))[1])
+
+    @app.post("/try", include_in_schema=False)
+    async def predict_for_page(body: rows_schema, accept_language: _Language = "") -> JSONResponse:
+        rows, reply = await answer(body, bool(explanations), page_coverage)
+        notes = try_it.form_notes(rows[0] if rows else {}, reply["warnings"], try_it.browser_language(accept_language))
+        return JSONResponse({"predictions": reply["predictions"], "notes": notes})
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -83,7 +92,8 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
         return {"status": "ready"}
 
     @app.get("/", include_in_schema=False)
-    async def try_it() -> HTMLResponse:
-        return HTMLResponse(page, headers={"Content-Security-Policy": _CSP})
+    async def page(accept_language: _Language = "") -> HTMLResponse:
+        headers = {"Content-Security-Policy": try_it.POLICY, "Vary": "Accept-Language"}
+        return HTMLResponse(try_it.render_page(try_it.browser_language(accept_language)), headers=headers)
 
     return app

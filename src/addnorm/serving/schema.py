@@ -1,12 +1,15 @@
 """The pydantic schemas of a request and a reply, built from a model's input and output columns."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from dataclasses import asdict
 from typing import Any, Literal
 
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from addnorm.config import EFFORTS
+from addnorm.inputs.hints import ColumnHint
+from addnorm.serving.service import Service
 
 _EFFORT = "low: n-grams alone; auto: BERT where they are unsure; full: BERT on every row. By default the server's."
 _CELLS: dict[str, tuple[Any, str]] = {
@@ -22,19 +25,26 @@ class Problem(BaseModel):
     error: str
 
 
-def request_schema(
-    columns: Mapping[str, str], optional: Sequence[str], max_rows: int, has_efforts: bool
-) -> type[BaseModel]:
-    """Build the schema of a request's body. Column names are field aliases, as they may not be valid identifiers."""
+def _row_schema(service: Service) -> Any:
+    """Build the schema of one row. Column names are field aliases, as they may not be valid identifiers."""
     fields: dict[str, Any] = {}
-    for place, (name, kind) in enumerate([*columns.items(), *((name, "text") for name in optional)]):
-        cell, description = _CELLS[kind]
-        about: dict[str, Any] = {"alias": name, "title": name, "json_schema_extra": {"x-column-type": kind}}
+    optional, hints = service.optional_columns, service.hints
+    for place, (name, kind) in enumerate([*service.columns.items(), *((name, "text") for name in optional)]):
+        (cell, description), hint = _CELLS[kind], asdict(hints.get(name, ColumnHint()))
+        example = hint.pop("example")
+        extras = {"x-column-type": kind, "x-position": place, **{f"x-{key}": one for key, one in hint.items() if one}}
+        about: dict[str, Any] = {"alias": name, "title": name, "examples": None if example is None else [example]}
+        description = f"{description}; null if unknown."
         default = None if name in optional else ...
-        fields[f"column_{place}"] = (cell, Field(default, description=f"{description}; null if unknown.", **about))
-    row: Any = create_model("Row", __config__=ConfigDict(strict=True), **fields)
+        fields[f"column_{place}"] = (cell, Field(default, description=description, json_schema_extra=extras, **about))
+    config = ConfigDict(strict=True, json_schema_extra={"x-task": service.task, "x-target": service.target})
+    return create_model("Row", __config__=config, **fields)
+
+
+def request_schema(service: Service, max_rows: int) -> type[BaseModel]:
+    row: Any = _row_schema(service)
     effort: dict[str, Any] = (
-        {"effort": (Literal[EFFORTS] | None, Field(None, description=_EFFORT))} if has_efforts else {}
+        {"effort": (Literal[EFFORTS] | None, Field(None, description=_EFFORT))} if service.has_efforts else {}
     )
     explain: Any = bool | None, Field(None, description="Add the columns or words that moved each prediction.")
     coverage: Any = (

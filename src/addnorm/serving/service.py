@@ -12,6 +12,7 @@ import polars as pl
 
 from addnorm.config import Settings
 from addnorm.errors import AddnormError, ModelError
+from addnorm.inputs.hints import ColumnHint
 from addnorm.io.read import read_table
 from addnorm.messages import Message, message
 from addnorm.model import Model
@@ -66,6 +67,14 @@ class Service:
         return {"text": "text"} if self.embeds else self.model.columns
 
     @property
+    def target(self) -> str | None:
+        return None if self.embeds else self.model.target
+
+    @property
+    def hints(self) -> dict[str, ColumnHint]:
+        return {} if self.embeds else self.model.hints
+
+    @property
     def optional_columns(self) -> list[str]:
         return self.model.predictor.optional_columns if self.model.predictor and not self.embeds else []
 
@@ -77,13 +86,12 @@ class Service:
     def _dummy_row(self) -> dict[str, Any]:
         return {name: "[MASK]" if kind == "text" else None for name, kind in self.columns.items()}
 
-    def optional_outputs(self) -> dict[str, Any]:
-        """Return the types of the columns that `explain` and `coverage` add, for those that this model supports."""
-        found: dict[str, Any] = {}
-        for options in ({"explain": True}, {"coverage": 0.5}):
-            with collect(muted=True), suppress(AddnormError):
-                found |= self._predict(PredictRequest([self._dummy_row], self.effort)._replace(**options)).schema
-        return {name: dtype for name, dtype in found.items() if name not in self.outputs}
+    def outputs_with(self, **options: Any) -> dict[str, Any]:
+        """Return the types of the columns that these options add, or nothing if this model does not support them."""
+        with collect(muted=True), suppress(AddnormError):
+            found = self._predict(PredictRequest([self._dummy_row], self.effort, **options)).schema
+            return {name: dtype for name, dtype in found.items() if name not in self.outputs}
+        return {}
 
     def _probe(self) -> pl.Schema:
         row = self._dummy_row

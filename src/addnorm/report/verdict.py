@@ -1,0 +1,85 @@
+"""The first screen of the report, in plain words: what is predicted, how well, and compared with what."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from addnorm.analysis.findings import Findings
+from addnorm.messages import Message, joined, lookup, message
+from addnorm.metrics import ERRORS
+from addnorm.tasks import TASKS
+from addnorm.terminal import number, shortened
+
+Summary = Mapping[str, Any]
+
+_SHARES = ("accuracy", "f1", "macro_f1", "exact_match", "pr_auc", "roc_auc", "r2", "mlm_accuracy", "nsp_accuracy")
+_MOST_NAMED, _LONGEST_NAME = 3, 60
+
+
+class Verdict(NamedTuple):
+    text: Message
+    mood: str  # The CSS class: `good`, `unsure` or `bad`.
+
+
+def _quoted(name: str) -> Message:
+    return message("quoted", text=shortened(name, _LONGEST_NAME))
+
+
+def purpose(task: str, target: str | None, columns: Sequence[str]) -> Message:
+    """Say what the model predicts, and from what."""
+    few = 0 < len(columns) <= _MOST_NAMED
+    inputs = joined("join-and", map(_quoted, columns)) if few else message("purpose-columns", count=len(columns))
+    text = lookup("purpose-of", task, target=_quoted(target or ""), inputs=inputs)
+    return text if text.id else message("purpose-other", target=_quoted(target or task), inputs=inputs)
+
+
+def plain_value(metric: str, value: float) -> str:
+    return f"{value:.1%}" if metric in _SHARES else number(value)
+
+
+def plain_score(found: Findings) -> Message:
+    """Say what the headline metric's value means."""
+    metric = found["headline"]
+    value = plain_value(metric, found["metrics"][metric])
+    text = lookup("plain-score", metric, value=value, name=_quoted(found.get("positive", "")))
+    return text if text.id else message("score-other", metric=metric, value=value)
+
+
+def with_baselines(summary: Summary, found: Findings) -> Summary:
+    """Return whichever of the two has the baselines' scores on the same rows as the findings."""
+    return found if found.get("data") else summary
+
+
+def rivals(summary: Summary, found: Findings) -> list[tuple[Message, float]]:
+    """Return each baseline's plain name and its headline score."""
+    metric, baselines = found["headline"], with_baselines(summary, found).get("baselines", {})
+    return [
+        (lookup("plain-baseline", name), one["metrics"][metric])
+        for name, one in baselines.items()
+        if metric in one["metrics"]
+    ]
+
+
+def _against_baselines(summary: Summary, found: Findings) -> Verdict:
+    if not (theirs := rivals(summary, found)):
+        was_kept = summary.get("baselines")
+        return Verdict(message("verdict-baselines-not-kept" if was_kept else "verdict-no-baselines"), "unsure")
+    name, task = found["headline"], TASKS[summary["task"]]
+    sign = -1 if name in ERRORS or (name == task.headline and task.is_error) else 1
+    score, best = max((sign * value, baseline) for baseline, value in theirs)
+    if sign * found["metrics"][name] <= score or (not found.get("data") and summary["not_beaten"]):
+        return Verdict(message("verdict-behind", baseline=best), "bad")
+    if not ("leads" in found or found.get("interval")):
+        return Verdict(message("verdict-ahead"), "unsure")
+    low, high = sorted(sign * end for end in found["interval"] or [found["metrics"][name]] * 2)
+    if not found.get("leads", low > score):
+        return Verdict(message("verdict-within-chance", baseline=best), "unsure")
+    if found.get("data") and name in summary.get("metrics", {}) and high < sign * summary["metrics"][name]:
+        return Verdict(message("verdict-worse-than-validation"), "unsure")
+    return Verdict(message("verdict-clearly-better", baseline=best), "good")
+
+
+def verdict(summary: Summary, found: Findings) -> Verdict:
+    if any(getattr(note, "id", None) == "rows-seen-in-training" for note in found.get("data_warnings", [])):
+        return Verdict(message("verdict-seen-rows"), "bad")
+    judged = _against_baselines(summary, found) if found["metrics"] else Verdict(message("no-measured-score"), "unsure")
+    return judged._replace(mood="bad") if summary.get("leaks") else judged

@@ -1,0 +1,101 @@
+// Drawing one prediction. Users' text is inserted only as text nodes, so it is never parsed as HTML.
+const MASK = /[\[［【]\s?(?:mask|ｍａｓｋ)\s?[\]］】]|<mask>/i, MOST_BARS = 8;
+const say = (id, values = {}) => TEXTS[id].replace(/{(\w+)}/g, (_, name) => values[name]);
+const quoted = text => say("quoted", {text});
+const listed = names => names.map(quoted).join(" ");
+
+function make(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+const line = (className, ...children) => make("p", {className}, ...children);
+
+function readable(value) {
+  const digits = Math.abs(value) >= 1000 ? {maximumFractionDigits: 0} : {maximumSignificantDigits: 4};
+  return value.toLocaleString("en", digits);
+}
+const percent = share => `${(100 * share).toFixed(1)}%`;
+const chance = share => share < 0.001 ? "<0.1%" : share > 0.999 ? ">99.9%" : percent(share);
+
+// `rows` are [name, value] pairs, the largest first. A value of `full` fills the width.
+function bars(title, rows, format, full) {
+  const cells = rows.slice(0, MOST_BARS).flatMap(([name, value]) => {
+    const bar = make("div", {className: value < 0 ? "bar down" : "bar"});
+    bar.style.width = percent(Math.abs(value) / (full || 1));
+    return [make("bdi", {}, name), make("span", {className: "value"}, format(value)), bar];
+  });
+  const rest = rows.length > MOST_BARS ? [line("quiet", say("more", {rest: rows.length - MOST_BARS}))] : [];
+  return [make("h2", {}, title), make("div", {className: "bars"}, ...cells), ...rest];
+}
+
+// The offsets of `spans` count code points, as Python does.
+function highlighted(text, spans) {
+  const points = Array.from(text), shown = line("text");
+  let done = 0;
+  for (const {start, end, type, className = ""} of spans.toSorted((a, b) => a.start - b.start)) {
+    const mark = make("mark", {className}, points.slice(Math.max(start, done), end).join(""));
+    if (type) mark.append(make("small", {}, type));
+    shown.append(points.slice(done, start).join(""), mark);
+    done = Math.max(done, end);
+  }
+  shown.append(points.slice(done).join(""));
+  return shown;
+}
+
+function filledMasks(filled, text) {
+  const [first, ...parts] = text.split(MASK), shown = line("text", first);
+  let done = first.length;
+  parts.forEach((part, place) => {
+    const end = place === parts.length - 1 ? filled.length - part.length : filled.indexOf(part, done + 1);
+    shown.append(make("mark", {}, filled.slice(done, end)), part);
+    done = end + part.length;
+  });
+  return [shown];
+}
+
+function entities(found, text) {
+  if (!found.length) return [line("answer", say("noEntity"))];
+  const rows = found.map(one => [`${one.text} · ${one.type}`, one.confidence]);
+  return [highlighted(text, found), ...bars(say("found", {number: found.length}), rows, chance, 1)];
+}
+
+function answerInPassage({prediction, prediction_start: start, prediction_end: end, confidence}, texts) {
+  const passage = texts.toSorted((a, b) => b.length - a.length)
+    .find(text => Array.from(text).slice(start, end).join("") === prediction);
+  const shown = [line("answer", prediction || say("noAnswer")), line("quiet", say("confidence", {value: chance(confidence)}))];
+  return prediction && passage ? [...shown, highlighted(passage, [{start, end}])] : shown;
+}
+
+function reasons(explanation, row, name) {
+  const moved = explanation.filter(one => one.amount), top = moved.slice(0, MOST_BARS);
+  const signed = amount => (amount > 0 ? "+" : "") + (name === undefined ? readable(amount) : percent(amount));
+  const texts = [...Map.groupBy(top.filter(one => one.column), one => one.column)].map(([column, words]) =>
+    highlighted(row[column], words.map(word => ({...word, className: word.amount > 0 ? "up" : "down"}))));
+  const title = name === undefined ? say("reasons") : say("reasonsFor", {name: quoted(name)});
+  return top.length ? [...bars(title, top.map(one => [one.input, one.amount]), signed, Math.abs(top[0].amount)), ...texts] : [];
+}
+
+function classesOrNumber(record, row) {
+  const {prediction, lower, upper, prediction_set: set, explanation = []} = record, share = `${100 * COVERAGE}%`;
+  const classes = Object.entries(record).filter(([key]) => key.startsWith("probability_"))
+    .map(([key, value]) => [key.slice("probability_".length), value]).sort((a, b) => b[1] - a[1]);
+  const isSeveral = Array.isArray(prediction), isNumber = !classes.length && typeof prediction === "number";
+  const answer = isSeveral ? prediction.join(" · ") || say("noLabel") : isNumber ? readable(prediction) : String(prediction);
+  return [
+    line("answer", answer),
+    ...lower === undefined ? [] : [line("quiet", say("interval", {low: readable(lower), high: readable(upper), share}))],
+    ...set?.length > 1 ? [line("quiet", say("set", {names: listed(set), share}))] : [],
+    ...classes.length ? bars(say("probabilities"), classes, chance, 1) : [],
+    ...reasons(explanation, row, isNumber ? undefined : isSeveral ? classes[0][0] : prediction),
+  ];
+}
+
+function drawAnswer(task, record, row) {
+  const texts = Object.values(row).map(cell => String(cell ?? "")), {prediction} = record;
+  if (task === "pretrain") return filledMasks(prediction, texts[0]);
+  if (task === "tag") return entities(prediction, texts[0]);
+  if (task === "answer") return answerInPassage(record, texts);
+  if (task !== "embed") return classesOrNumber(record, row);
+  return [line("answer", say("vector", {number: prediction.length})), line("quiet", prediction.map(readable).join(", "))];
+}
