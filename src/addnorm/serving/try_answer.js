@@ -1,5 +1,6 @@
 // Drawing one prediction. Users' text is inserted only as text nodes, so it is never parsed as HTML.
 const MASK = /[\[［【]\s?(?:mask|ｍａｓｋ)\s?[\]］】]|<mask>/i, MOST_BARS = 8;
+const NEGLIGIBLE = 0.02;  // Of the largest amount in an explanation.
 const say = (id, values = {}) => TEXTS[id].replace(/{(\w+)}/g, (_, name) => values[name]);
 const quoted = text => say("quoted", {text});
 const listed = names => names.map(quoted).join(" ");
@@ -68,7 +69,7 @@ function answerInPassage({prediction, prediction_start: start, prediction_end: e
 }
 
 function reasons(explanation, row, name) {
-  const moved = explanation.filter(one => one.amount), top = moved.slice(0, MOST_BARS);
+  const top = explanation.filter(one => Math.abs(one.amount) > NEGLIGIBLE * Math.abs(explanation[0].amount)).slice(0, MOST_BARS);
   const signed = amount => (amount > 0 ? "+" : "") + (name === undefined ? readable(amount) : percent(amount));
   const texts = [...Map.groupBy(top.filter(one => one.column), one => one.column)].map(([column, words]) =>
     highlighted(row[column], words.map(word => ({...word, className: word.amount > 0 ? "up" : "down"}))));
@@ -85,7 +86,7 @@ function classesOrNumber(record, row) {
   return [
     line("answer", answer),
     ...lower === undefined ? [] : [line("quiet", say("interval", {low: readable(lower), high: readable(upper), share}))],
-    ...set?.length > 1 ? [line("quiet", say("set", {names: listed(set), share}))] : [],
+    ...set?.length > [prediction].flat().length ? [line("quiet", say("set", {names: listed(set), share}))] : [],
     ...classes.length ? bars(say("probabilities"), classes, chance, 1) : [],
     ...reasons(explanation, row, isNumber ? undefined : isSeveral ? classes[0][0] : prediction),
   ];

@@ -107,6 +107,7 @@ async function predict() {
     const {predictions: [record], notes} = await call("try", JSON.stringify({rows: [row]}), request.signal);
     const marked = notes.filter(note => fields.has(note.column)), names = marked.map(note => note.column);
     for (const {column, text} of marked) mark(fields.get(column), text);
+    fields.get(names[0])?.control.scrollIntoView({block: "nearest"});
     const rest = names.length > 3 ? ` ${say("more", {rest: names.length - 3})}` : "";
     const warnings = notes.filter(note => !marked.includes(note)).map(note => note.text);
     if (names.length) warnings.unshift(say("doubtful", {names: listed(names.slice(0, 3)) + rest}));
