@@ -52,9 +52,14 @@ class TestVerdicts:
         run("report", churn, "--data", "skewed.csv", "--out", "r.html")
         assert "does no better than a simple method" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
-    def test_rows_in_time_order_are_warned_of(self):
+    def test_rows_in_time_order_are_warned_of(self, tmp_path):
         rows = make_churn(300).with_columns(day=pl.date(2024, 1, 1) + pl.duration(days=pl.int_range(300) // 3))
-        assert said(addnorm.inspect(rows, "left")["warnings"], "ordered in time", "--split-by-time 'day'")
+        for ignored in ([], ["day"]):
+            warnings = addnorm.inspect(rows, "left", ignore=ignored)["warnings"]
+            assert said(warnings, "ordered in time", "--split-by-time 'day'")
+        addnorm.fit(rows, "left", out=tmp_path / "m", verbose=False)
+        page = (tmp_path / "m" / "report.html").read_text(encoding="utf-8")
+        assert "much worse on later rows" in page and "On new data of the same kind" not in page
         for others, settings in ((rows.sample(300, shuffle=True, seed=0), {}), (rows, {"split_by_time": "day"})):
             assert not said(addnorm.inspect(others, "left", **settings)["warnings"], "ordered in time")
 
@@ -64,6 +69,8 @@ class TestVerdicts:
         summary = addnorm.fit(rows, "left", **QUIET).summary
         assert summary["headline"] == "pr_auc" and summary["metrics"]["roc_auc"] > 0.95
         assert said(notices, "holds only 1 row") and not said(notices, "does not tell the classes apart")
+        with pytest.raises(AddnormError, match="too few rows of the rarer class"):
+            addnorm.fit(rows, "left", folds=12, **QUIET)
 
     def test_baselines_get_the_class_weights_too(self):
         valid = make_churn(1000, seed=1)
@@ -86,7 +93,9 @@ class TestVerdicts:
         train, test = (make_churn(600, seed).select("plan", "left", x=pl.col("x").round()) for seed in (0, 1))
         assert not said(addnorm.fit(train, "left", **QUIET).evaluate(test)["warnings"], "training data")
 
-    @pytest.mark.parametrize(("column", "value"), [("fee", pl.col("fee") * 30), ("x", pl.lit(1e6))])
+    @pytest.mark.parametrize(
+        ("column", "value"), [("fee", pl.col("fee") * 30), ("fee", pl.col("fee") / 100), ("x", pl.lit(1e6))]
+    )
     def test_values_far_out_of_range_are_named(self, churn, notices, column, value):
         addnorm.load(churn).predict(make_churn(50, seed=1))
         assert not notices
@@ -116,7 +125,10 @@ class TestDecisions:
     def test_top_rows_and_deciles(self, churn):
         model, rows = addnorm.load(churn), make_churn(500, seed=1)
         ranked = model.predict(rows).with_row_index("row", 1).sort("probability_Yes", descending=True)
-        assert model.predict(rows, top=7, explain=True)["row"].to_list() == ranked["row"][:7].to_list()
+        listed = model.predict(rows, top=300, explain=True)
+        assert listed["row"].to_list() == ranked["row"][:300].to_list()
+        amounts = [sum(one["amount"] for one in row) for row in listed["explanation"]]
+        np.testing.assert_allclose(listed["base_value"].to_numpy() + amounts, listed["probability_Yes"], atol=1e-4)
         frame = pd.DataFrame(rows.to_dict(as_series=False), index=range(1001, 1501))
         assert (model.predict(frame, top=3).index - 1000).tolist() == ranked["row"][:3].to_list()
         found, left = model.evaluate(rows), ranked["left"] == "Yes"
@@ -174,6 +186,11 @@ class TestDrift:
     def test_rows_of_the_same_kind_raise_no_alarm(self, churn):
         model = addnorm.load(churn)
         assert [model.drift(make_churn(size, size).drop("left"))["drifted"] for size in (1, 30, 400, 5000)] == [[]] * 4
+
+    def test_a_column_of_mostly_rare_categories_raises_no_alarm(self):
+        rows = make_churn(900).with_columns(plan=pl.Series(np.random.default_rng(0).zipf(1.2, 900)).cast(str) + "号")
+        model = addnorm.fit(rows[:600], "left", types={"plan": "category"}, select_columns=False, steps=5, **QUIET)
+        assert model.drift(rows[600:])["drifted"] == []
 
     @pytest.mark.parametrize(
         ("column", "cells", "words"),
@@ -265,6 +282,20 @@ class TestGoingOn:
             ((low + high) / 2, (high - low) / 2, "better")
         )
         assert "no clear difference" in run("evaluate", churn, "test.csv", "--against", churn).stdout
+
+    def test_each_model_decides_by_its_own_rule_and_pays_the_first_ones_costs(self, churn):
+        rows, plain = make_churn(500, seed=1), addnorm.load(churn)
+        found = addnorm.fit(make_churn(500), "left", cost="Yes=10", **QUIET).evaluate(rows, against=plain)["against"]
+        _, needless, missed, _ = metrics.confusion_matrix(rows["left"], plain.predict(rows)["prediction"]).ravel()
+        assert (found["metrics"]["cost"], found["verdict"]) == ((needless + 10 * missed) / 500, "better")
+
+    def test_it_remembers_the_rows_of_its_base_and_notes_what_it_drops(self, tmp_path, notices):
+        addnorm.fit(first := make_churn(300), "left", cost="Yes=10", out=tmp_path / "m", **STILL)
+        model = addnorm.fit(make_churn(300, seed=2).rename({"left": "gone"}), "gone", base=tmp_path / "m", **STILL)
+        assert said(notices, "add --cost Yes=10") and said(notices, "trained to predict 'left'")
+        assert said(model.evaluate(first, target="left")["warnings"], "100% of the rows were in the training data")
+        with pytest.raises(AddnormError, match="reads 'plan' as an input"):
+            addnorm.inspect(first, "plan", base=tmp_path / "m")
 
 
 def test_small_frictions(run, churn, tmp_path, caplog):

@@ -170,6 +170,21 @@ def test_several_labels_for_each_row(two_bases, tmp_path):
     assert model.evaluate(make_complaints(200, seed=2))["metrics"]["f1"] > 0.7
 
 
+def test_a_file_with_no_labels_is_unlabelled_for_several_labels_too(tmp_path):
+    make_complaints(100).select("review").write_csv(tmp_path / "pool.csv")
+    make_complaints(60).write_csv(tmp_path / "done.csv")
+    found = addnorm.inspect([tmp_path / "pool.csv", tmp_path / "done.csv"], "label")["few_labels"]
+    assert (found["labelled"], found["unlabelled"]) == (60, 40)
+
+
+def test_equal_texts_share_a_fold_across_groups(two_bases):
+    rows = make_reviews(24).with_columns(label=pl.Series(np.random.default_rng(1).choice(["体育", "财经"], 24)))
+    twice = pl.concat([rows, rows]).with_columns(shop=pl.int_range(48))
+    assert addnorm.fit(twice, "label", split_by_group="shop", verbose=False).summary["metrics"]["accuracy"] < 0.8
+    few = rows.with_columns(shop=pl.int_range(24) % 3)
+    assert addnorm.fit(few, "label", split_by_group="shop", verbose=False).summary["folds"] == 3
+
+
 def test_a_validation_file_is_scored_in_place_of_the_folds(two_bases):
     valid = make_reviews(50, seed=3)
     model = addnorm.fit(make_reviews(40), "label", valid=valid, verbose=False)
@@ -199,7 +214,11 @@ class TestNoLabels:
         assert "no measured score" in result.stdout and "--classes '0=差评,1=好评'" in result.stdout
         assert "no measured score" in run("inspect", "m").stdout
         assert run("report", "m").exit_code == 0 and "no measured score" in (tmp_path / "m/report.html").read_text()
+        assert run("suggest", "m", "texts.txt", "--top", 6, "--out", "next.csv").exit_code == 0
+        pl.read_csv("next.csv").with_columns(label=pl.int_range(6) % 2).write_csv("next.csv")
+        assert addnorm.inspect(["texts.txt", "next.csv"], "label")["few_labels"]["unlabelled"] == 74
         model = addnorm.load(tmp_path / "m")
+        assert model.predict("texts.txt")["text"].to_list() == make_reviews(80)["review"].to_list()
         assert (model.classes, model.summary["metrics"]) == ([0, 1], {})
         make_reviews(30).select(text="review", label=(pl.col("label") == "好评").cast(int)).write_csv("test.csv")
         assert "accuracy" in json.loads(run("report", "m", "--data", "test.csv", "--json").stdout)["metrics"]
@@ -226,6 +245,23 @@ class TestNoLabels:
     def test_a_listed_class_needs_no_labelled_row(self, two_bases, notices):
         model = addnorm.fit(partly_labelled(20), "label", classes=["好评", "差评", "很冷"], verbose=False)
         assert model.classes == ["好评", "差评", "很冷"] and said(notices, "No row is labelled", "很冷")
+        assert (
+            model.summary["learnt_from"]["names"] and (model.predict(make_reviews(200))["prediction"] == "很冷").any()
+        )
+
+    def test_a_class_with_no_labelled_row_is_found_by_its_name(self):
+        rng, classes = np.random.default_rng(0), np.arange(300) % 3
+        raw = np.eye(3, 20)[classes] * 4 + rng.normal(size=(300, 20))
+        features, rows = Standardiser.fit(raw, [20])(raw), np.flatnonzero(classes < 2)[:24]
+        names = np.eye(21, 3) + rng.normal(size=(21, 3)) / 10
+        fitter = ProbeFitter(features[rows], np.eye(3)[classes[rows]], features, names / (features @ names).std())
+        for sources in (Sources(True, True), Sources(True, False)):
+            assert ((features @ fitter.fit(np.arange(24), sources)).argmax(axis=1) == classes).mean() > 0.9
+
+    def test_a_name_typed_in_place_of_its_code_is_refused(self):
+        rows = make_reviews(20).with_columns(pl.col("label").replace("差评", "0"))
+        with pytest.raises(AddnormError, match="Write 1 in those cells"):
+            addnorm.inspect(rows, "label", classes="0=差评,1=好评")
 
 
 class TestSuggest:

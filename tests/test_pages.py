@@ -70,14 +70,21 @@ class TestReport:
             assert all(one.bounding_box()["width"] > 340 for one in page.locator("article").all())
 
     def test_random_dates_have_no_importance_even_to_an_ensemble_that_memorises_them(self, tmp_path):
-        rows = make_churn(400).select("fee", "joined", y=pl.col("fee") / 30 + pl.col("a"))
-        settings = {"steps": 1500, "validate_every": 1500, "dropout": 0, "select_columns": False, "verbose": False}
+        rows = make_churn(1500).select("fee", "joined", y=pl.col("fee") / 30 + pl.col("a"))
+        settings = {
+            "steps": 1500,
+            "validate_every": 1500,
+            "valid_share": 0.6,
+            "dropout": 0,
+            "select_columns": False,
+            "verbose": False,
+        }
         model = addnorm.fit(rows, "y", out=tmp_path / "m", **settings)
         model.report(tmp_path / "seen.html", rows)
         held_out, seen = (
             dict(embedded_findings(tmp_path / name)["columns"]["rises"]) for name in ("m/report.html", "seen.html")
         )
-        assert abs(held_out["joined"]) < 0.25 and seen["joined"] > 0.5
+        assert abs(held_out["joined"]) < 0.1 and seen["joined"] > 0.3
 
     def test_a_slow_machine_still_ranks_the_columns(self, churn, tmp_path, monkeypatch):
         monkeypatch.setattr(importance, "_affordable_rows", lambda *_: 0)
@@ -221,6 +228,15 @@ class TestTryIt:
         with opened(page, Service(model)):
             page.click("#example")
             assert re.match(rf"{shape}\s+Probably from {shape} to {shape}\.", predict(page))
+
+    def test_the_example_suits_the_model_and_a_cheapest_answer_says_so(self, page):
+        rows = make_churn(300).select(
+            "Churn", km=pl.col("fee").cast(str) + "万", note=pl.when(pl.int_range(300) % 5 == 0).then("plan")
+        )
+        with opened(page, Service(addnorm.fit(rows, "Churn", cost="Yes=50", select_columns=False, verbose=False))):
+            page.click("#example")
+            assert page.get_by_label("km").input_value().endswith("万") and not page.get_by_label("note").input_value()
+            assert "not the likeliest" in predict(page) and page.locator("[aria-invalid=true]").count() == 0
 
     @widths
     def test_doubtful_fields_are_marked(self, page, churn, width):

@@ -388,7 +388,7 @@ class Settings:
     @classmethod
     def for_inference(cls, given: Mapping[str, Any], *others: str) -> Self:
         """Build settings for using a trained model: only the `READING` settings and `others` are allowed."""
-        allowed = (*READING, "detect_layout", *others)
+        allowed = dict.fromkeys((*READING, "detect_layout", *others))
         for name, value in given.items():
             if name not in allowed and value is not None:
                 raise ConfigError(f"{name!r} is not a setting that applies here. {suggestion(name, allowed)}")

@@ -1,5 +1,6 @@
 """Prediction and evaluation on raw rows, for PyTorch models and ONNX bundles alike. Nothing here imports torch."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,11 +15,13 @@ from addnorm.inputs.base import Array, ForwardFn, RowPreprocessor, RowSpec
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
+from addnorm.io.compression import inner_suffix
 from addnorm.io.lines import is_lines, read_line_table
 from addnorm.io.read import Data, as_records, is_annotated, read_table
-from addnorm.io.table import Rows, Table, match_name
+from addnorm.io.table import Rows, Table, match_name, name_number
 from addnorm.notices import collect
 from addnorm.progress import Tick, progress_bar
+from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.tasks.base.row import RowTask
 from addnorm.text.text_tables import text_column
@@ -97,6 +100,10 @@ class Predictor:
             return self.task.predict(self.run, encoded, np.arange(len(table)), tick)
 
     def _settings(self, given: Mapping[str, Any], *more: str) -> Settings:
+        if wrong := [
+            name for name in ClassTask.settings if given.get(name) is not None and name not in self.task.settings
+        ]:
+            raise ConfigError(f"--{wrong[0]} suits classes and labels, not the task {self.task.name}. Leave it out.")
         column = ["column"] * (len(self.columns) == 1)
         return Settings.for_inference({**self.task.reading, **given}, *self.task.settings, "effort", *more, *column)
 
@@ -105,14 +112,15 @@ class Predictor:
 
     def _read(self, data: Data, settings: Settings) -> Table:
         wanted = settings.column or self.columns[0]
-        if self._reads_lines and is_lines(data, wanted, settings) and not is_annotated(user_path(data)):
+        if self._reads_lines(data, wanted) and is_lines(data, wanted, settings) and not is_annotated(user_path(data)):
             return read_line_table(user_path(data), wanted, settings)
         return read_table(data, settings, [*self.columns, wanted], find_tags=self.task.reads_token_tags)
 
-    @property
-    def _reads_lines(self) -> bool:
-        """Whether the model accepts a text file with no header and one input per line."""
-        return len(self.task.schema.inputs) == 1
+    def _reads_lines(self, data: Data, column: str) -> bool:
+        """Return whether `data` may be a file with no header and one input per line."""
+        is_txt = isinstance(data, str | os.PathLike) and inner_suffix(user_path(data)) == ".txt"
+        has_one_text = list(self.preprocessor.columns.values()) == ["text"] and not name_number(column)
+        return len(self.task.schema.inputs) == 1 or (is_txt and has_one_text)
 
     def _with_input_alias(self, table: Table, settings: Settings) -> Table:
         return table.aliased(self.columns[0], settings.column)
@@ -136,8 +144,7 @@ class ImportedPredictor(Predictor):
         first = data[0] if isinstance(data, list | tuple) and data else None
         return _PAIR if isinstance(first, list | tuple) and len(first) == 2 and self.optional_columns else self.columns
 
-    @property
-    def _reads_lines(self) -> bool:
+    def _reads_lines(self, data: Data, column: str) -> bool:
         return len(self.columns) == 1
 
     def _with_input_alias(self, table: Table, settings: Settings) -> Table:

@@ -55,7 +55,11 @@ def _category_changes(old: ColumnSummary, new: ColumnSummary, table: Table, name
         shares = np.array([old.key_counts, new.key_counts]) / [[old.rows], [new.rows]]
         most = int(np.abs(shares[0] - shares[1]).argmax())
         moved = message("drift-share", name=old.keys[most], before=shares[0, most], after=shares[1, most])
-        changes.append(_bin_change([*old.key_counts, others[0]], [*new.key_counts, others[1]], moved))
+        # A rare category is listed only because training happened to have it, so it is counted among the others.
+        is_common = np.array(old.key_counts) >= 2 * _LEAST_EXPECTED
+        common = [np.array(one.key_counts)[is_common].tolist() for one in (old, new)]
+        before, after = ([*own, one.rows - one.empty - sum(own)] for own, one in zip(common, (old, new), strict=True))
+        changes.append(_bin_change(before, after, moved))
     if others[1]:
         cells = table.strings(name).drop_nulls()
         unknown = cells.filter(category_indices(cells, old.keys) < 0) if old.keys else cells
@@ -84,7 +88,8 @@ def _changes(old: ColumnSummary, table: Table, name: str) -> list[_Change]:
         return changes
     if old.middle is not None and new.middle is not None:
         id = "drift-length" if old.type in TEXTS else "drift-median"
-        moved = message(id, before=number(old.middle), after=number(new.middle))
+        before, after = number(old.middle), number(new.middle)
+        moved = message("drift-spread") if before == after else message(id, before=before, after=after)
         changes.append(_bin_change(old.bin_counts, new.bin_counts, moved))
         above, high = (
             new.bin_counts[-1],

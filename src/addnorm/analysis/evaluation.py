@@ -1,7 +1,7 @@
 """Scoring a model on labelled rows, with an interval, beside its baselines or another model on the same rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from addnorm.analysis.summaries import prediction_table, summarise_column, summa
 from addnorm.errors import ModelError
 from addnorm.inputs.base import Array, NetworkSpec
 from addnorm.inputs.reference import Reference, SeenRows
-from addnorm.io.table import Table
+from addnorm.io.table import Rows, Table, plain_name
 from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
@@ -32,8 +32,12 @@ def make_reference(
     predictions: Array | None,
     constant: Floats | None,
     baselines: Sequence[Baseline],
+    inherited: Reference | None,
 ) -> Reference:
-    """Return what a model keeps of its training `table`. `predictions` are those for the validation rows."""
+    """Return what a model keeps of its training `table`.
+
+    `predictions` are those for the validation rows. `inherited` is the reference of the model that this one continues.
+    """
     columns = spec.preprocessor.columns
     checksums, predicted = text_checksums(table, list(columns)), None
     if isinstance(task, RowTask) and predictions is not None:
@@ -45,20 +49,22 @@ def make_reference(
         prediction=predicted,
         constant=None if constant is None else constant.tolist(),
         linear=next((one.model for one in baselines if one.model), None),
-        seen=SeenRows.of(checksums),
+        seen=SeenRows.of(checksums, inherited.seen if inherited else None),
         repeats=float(counts[counts > 1].sum() / max(1, len(table))),
     )
 
 
 def warn_if_trained_on(spec: NetworkSpec, table: Table, name: str | None = None) -> None:
     """Warn if far more of these rows were in the training data than the repeats within that data would explain."""
-    if reference := spec.reference:
+    model = message("scores-model") if name is None else name
+    if (reference := spec.reference) and not reference.seen.packed:
+        notify(message("rows-seen-unknown", model=model))
+    elif reference:
         share = reference.seen.share(text_checksums(table, list(reference.columns)))
         if (
             share - reference.repeats
             > _SUSPICIOUS_SHARE * (1 - reference.repeats) + len(table) ** -0.5 * reference.repeats
         ):
-            model = message("scores-model") if name is None else name
             notify(message("rows-seen-in-training", source=table.source, share=share, model=model))
 
 
@@ -100,15 +106,29 @@ def score_rows(scored: Scored, baselines: Sequence[Baseline], *, tune: bool = Fa
     return found
 
 
+@dataclass(frozen=True, kw_only=True)
+class _DecidedByOther(Classify):
+    """Scores another model's own decisions with this task's costs and its positive class."""
+
+    other: Classify
+
+    def decide(self, predictions: Floats) -> Rows:
+        return self.other.decide(predictions)
+
+
 def compare_models(ours: Scored, other: Predictor, table: Table, name: str) -> dict[str, Any]:
     """Score another model on the same rows, and say whether the difference is beyond chance."""
     task, target = ours.task, ours.task.target
     if type(other.task) is not type(task):
         raise ModelError(f"{name} has the task {other.task.name}, and this model {task.name}. Give two of one kind.")
+    if plain_name(other.task.target) != plain_name(target):
+        notify(message("other-target", name=name, theirs=other.task.target, ours=target))
     their_task = replace(other.task, target=target)
     if isinstance(task, Classify) and isinstance(their_task, Classify):
-        if task.classes == their_task.classes and task.metric in ("cost", "pr_auc"):
-            their_task = task  # Both are charged the same costs, and ranked on the same class.
+        if task.classes == their_task.classes:
+            their_task = _DecidedByOther(
+                **{one.name: getattr(task, one.name) for one in fields(task)}, other=their_task
+            )
         elif task.metric in ("cost", "pr_auc", "roc_auc"):
             raise ModelError(f"{name} has other classes, so it has no {task.metric} like this model's. Give another.")
     with collect(muted=True):

@@ -46,18 +46,16 @@ def require_explainable(predictor: Predictor, access: NetworkAccess | None) -> R
 
 
 def _block_entries(
-    predictor: Predictor, table: Table, predictions: Array, access: NetworkAccess | None
+    predictor: Predictor, table: Table, predictions: Array, access: NetworkAccess | None, about: int | None
 ) -> tuple[Entries, Floats | None]:
     task, inputs = require_explainable(predictor, access), predictor.preprocessor
     entries: Entries = [[] for _ in range(len(table))]
 
     def explained(variants: Array, rows: Rows) -> Floats:
-        """Return the predicted number, or the probability of the class that is predicted for the whole row."""
-        return (
-            variants[np.arange(len(rows)), task.explained(predictions)[rows]]
-            if isinstance(task, ClassTask)
-            else variants
-        )
+        """Return the predicted number, or the probability of the class that is explained."""
+        if not isinstance(task, ClassTask):
+            return variants
+        return variants[np.arange(len(rows)), task.explained(predictions)[rows] if about is None else about]
 
     if access and (names := text_columns(inputs.columns)):
         texts = [table.texts(name) for name in names]
@@ -94,16 +92,19 @@ def _block_entries(
 
 
 def explanation_columns(
-    predictor: Predictor, table: Table, predictions: Array, access: NetworkAccess | None
+    predictor: Predictor, table: Table, predictions: Array, access: NetworkAccess | None, about: int | None = None
 ) -> list[pl.Series]:
-    """Return `explanation`, and for a model that reads other columns than text, `base_value`."""
+    """Return `explanation`, and for a model that reads other columns than text, `base_value`.
+
+    The class `about` is explained in every row, and by default each row's predicted class.
+    """
     dtype = pl.List(pl.Struct(_WORD_ENTRY if text_columns(predictor.preprocessor.columns) else _ENTRY))
     parts, bases = [], []
     with progress_bar("explaining", len(table), "rows") as tick:
         for start in range(0, len(table), _BLOCK_ROWS):
             rows = np.arange(start, min(start + _BLOCK_ROWS, len(table)))
             with collect(muted=True), verbosity(False):  # Predicting these rows has given their notices.
-                entries, own = _block_entries(predictor, table.take(rows), predictions[rows], access)
+                entries, own = _block_entries(predictor, table.take(rows), predictions[rows], access, about)
             parts.append(pl.Series([sorted(row, key=lambda one: -abs(one["amount"])) for row in entries], dtype=dtype))
             bases += [] if own is None else [own]
             tick(start + len(rows))

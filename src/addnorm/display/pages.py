@@ -219,7 +219,7 @@ def _few_label_notes(facts: Facts) -> list[str]:
 
 def summary(facts: Facts) -> str:
     if not facts["metrics"]:
-        return translate("no-measured-score")
+        return "\n".join([translate("no-measured-score"), *(_few_label_notes(facts) if "few_labels" in facts else [])])
     lines, is_few = [say(shortfall(facts))] if facts["not_beaten"] else [], "few_labels" in facts
     outcome = (
         message("solved-in", time=format_duration(facts["training_seconds"])) if is_few else training_outcome(facts)
@@ -261,7 +261,7 @@ def evaluation(facts: Facts) -> str:
         best = say(facts["baselines"][facts["not_beaten"][-1]]["description"])
         lines.append(translate("verdict-behind", baseline=best))
     if other:
-        margin = "?" if other["margin"] is None else number(other["margin"])
+        margin = message("any-difference") if other["margin"] is None else number(other["margin"])
         name, metric, gap = other["model"], facts["headline"], number(abs(other["lead"]))
         lines.append(say(lookup("against", other["verdict"], name=name, metric=metric, gap=gap, margin=margin)))
     return "\n".join([*lines, *_titled(class_table(facts)), *_titled(decile_table(facts)), *_signatures(facts)])

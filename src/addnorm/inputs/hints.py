@@ -1,8 +1,9 @@
 """What a valid cell of each input column looks like, for the server's schema and its form."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+import numpy as np
 import polars as pl
 
 from addnorm.inputs.base import NetworkSpec
@@ -10,7 +11,9 @@ from addnorm.inputs.mixed import MixedPreprocessor
 from addnorm.inputs.reference import ColumnSummary
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.categories import category_keys
+from addnorm.io.table import Table
 from addnorm.tabular.features import CategoryColumn, NumericColumn
+from addnorm.tabular.numbers import parse_numbers
 
 _MOST_CATEGORIES = 1000
 _DATE_FORMATS = {"YYYY-MM-DD": "%Y-%m-%d", "YYYY-MM-DD hh:mm": "%Y-%m-%d %H:%M", "hh:mm": "%H:%M"}
@@ -23,6 +26,7 @@ class ColumnHint:
     example: float | str | None = None
     format: str | None = None  # Of a date.
     unit: str | None = None
+    mostly_empty: bool = False  # In training.
 
 
 def _date_hint(limits: list[float] | None) -> ColumnHint:
@@ -39,8 +43,14 @@ def _date_hint(limits: list[float] | None) -> ColumnHint:
 def _numeric_hint(column: NumericColumn, summary: ColumnSummary | None) -> ColumnHint:
     if column.type == "date":
         return _date_hint(column.limits)
-    middle = None if summary is None or summary.middle is None else float(f"{summary.middle:.10g}")
-    return ColumnHint(range=column.limits, example=middle, unit=column.unit or None)
+    if summary is None or summary.middle is None:
+        return ColumnHint(range=column.limits, unit=column.unit or None)
+    example: float | str = float(f"{summary.middle:.10g}")
+    if column.multiplier:  # Write the example as the training file would, such as 6.8万.
+        one = Table("", pl.DataFrame({"cell": [f"1{column.multiplier}"]}), np.ones(1, np.int64))
+        digits = f"{summary.middle / parse_numbers(one, 'cell').values[0]:.10g}"
+        example = digits.replace(".", column.decimal) + column.multiplier
+    return ColumnHint(range=column.limits, example=example, unit=column.unit or None)
 
 
 def _category_hint(column: CategoryColumn, summary: ColumnSummary | None) -> ColumnHint:
@@ -58,4 +68,9 @@ def column_hints(spec: NetworkSpec) -> dict[str, ColumnHint]:
         return {}
     summaries, features = spec.reference.columns if spec.reference else {}, inputs.features
     hints = {one.name: _numeric_hint(one, summaries.get(one.name)) for one in features.numeric}
-    return hints | {one.name: _category_hint(one, summaries.get(one.name)) for one in features.categories}
+    hints |= {one.name: _category_hint(one, summaries.get(one.name)) for one in features.categories}
+    mostly_empty = {name for name, one in summaries.items() if 2 * one.empty > one.rows}
+    return {
+        name: replace(one, example=None, mostly_empty=True) if name in mostly_empty else one
+        for name, one in hints.items()
+    }

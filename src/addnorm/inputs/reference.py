@@ -38,9 +38,13 @@ class SeenRows:
     limit: int = -1
 
     @classmethod
-    def of(cls, checksums: Rows) -> Self:
-        kept = np.unique(checksums)[: _MOST_CHECKSUMS + 1]
-        limit = int(kept[-1]) if len(kept) > _MOST_CHECKSUMS else 2**32
+    def of(cls, checksums: Rows, earlier: "SeenRows | None" = None) -> Self:
+        """Return these checksums, with those of the model that training went on from."""
+        kept, limit = np.unique(checksums), 2**32
+        if earlier:
+            kept, limit = np.union1d(kept[kept <= earlier.limit], earlier.checksums), earlier.limit
+        kept = kept[: _MOST_CHECKSUMS + 1]
+        limit = int(kept[-1]) if len(kept) > _MOST_CHECKSUMS else limit
         return cls(base64.b64encode(kept.astype("<u4").tobytes()).decode(), limit)
 
     @cached_property

@@ -91,7 +91,8 @@ class Model(ABC):
                 table, inputs, predictions = table.take(rows), inputs.take(rows), predictions[rows]
             added = task.decode(predictions)
             added += coverage_columns(task, self._spec, inputs, predictions, coverage) if coverage else []
-            added += explanation_columns(predictor, inputs, predictions, access) if settings.explain else []
+            about = task.positive if isinstance(task, ClassTask) and (settings.top or settings.positive) else None
+            added += explanation_columns(predictor, inputs, predictions, access, about) if settings.explain else []
             return Results(table, added, [] if rows is None else [pl.Series("row", rows + 1)], rows)
 
     def _network_access(self, predictor: Predictor) -> NetworkAccess | None:

@@ -41,6 +41,7 @@ from addnorm.train.hardware import choose_device, training_scope
 _SETTINGS = ("target", "task", "ignore", "types", "day_first", "base", "quality", "seed", "device", "lang")
 _FOLDS, _FEWEST_ROWS = 5, 20
 _MOST_EMBEDDED = 50_000  # With more rows, n-grams alone do well, and an encoder would take too long on a CPU.
+_ABOUT_VALIDATION = ("repeated-inputs", "rows-in-time-order", "valid-few-rare-rows")  # An audit reports no such score.
 _DEVIATIONS_PER_MAD = 1.4826
 
 
@@ -111,7 +112,11 @@ def audit_rows(data: Data, given: Mapping[str, Any]) -> tuple[Results, dict[str,
         raise ConfigError(f"audit suits classes, labels and numbers, not the task {kind.name}. Check --target.")
     device = choose_device(settings.device)
     source = Source(data=data, table=table, valid=None, settings=replace(settings, quality=None), on_cpu=True)
-    profile = replace(LabelledProfile.of(source, kind, reason), source=replace(source, settings=settings))
+    with collect(muted=True) as notices:
+        profile = replace(LabelledProfile.of(source, kind, reason), source=replace(source, settings=settings))
+    for notice in notices:
+        if notice.id not in _ABOUT_VALIDATION:
+            notify(notice)
     task, table = profile.task, profile.train.whole
     assert isinstance(task, RowTask)
     if len(table) < _FEWEST_ROWS:

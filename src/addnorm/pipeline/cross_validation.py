@@ -7,7 +7,6 @@ import numpy as np
 
 from addnorm.errors import ConfigError, DataError
 from addnorm.inputs.datasets import Dataset, LabelledDataset
-from addnorm.io.categories import category_keys
 from addnorm.messages import translate
 from addnorm.model import Model
 from addnorm.notices import collect
@@ -15,7 +14,7 @@ from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.run import Request
 from addnorm.pipeline.training import hardware_for
 from addnorm.progress import inform
-from addnorm.tabular.split import stratified_folds
+from addnorm.tabular.split import group_numbers, stratified_folds
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.terminal import number
 from addnorm.text.checksums import text_checksums
@@ -28,16 +27,19 @@ def with_cross_validation(plan: Plan, dataset: Dataset, run: Callable[[Request],
     if not (isinstance(task, LabelledTask) and isinstance(dataset, LabelledDataset) and settings.folds):
         return plan
     if current_context().size > 1 or plan.spec.continues:
-        raise ConfigError("--folds needs one process, and a model that has not seen the rows. Leave it out.")
+        raise ConfigError("--folds cannot be used with several processes, or to go on from a model. Leave it out.")
     table, count, group = dataset.train.whole, settings.folds, settings.split_by_group or task.schema.group
-    groups = text_checksums(table, list(columns))
-    if group:
-        groups = category_keys(table.strings(group)).rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    groups = group_numbers(table, group) if group else text_checksums(table, list(columns))
     if (distinct := len(np.unique(groups))) < 2 * count:
         raise DataError(
             f"{table.source} has {distinct} different rows or groups, too few for {count} folds. Lower --folds."
         )
-    folds = stratified_folds(task.strata(table), groups, count, settings.seed)
+    folds = stratified_folds(strata := task.strata(table), groups, count, settings.seed)
+    if task.metric in ("pr_auc", "roc_auc") and any(np.ptp(strata[folds == fold]) == 0 for fold in range(count)):
+        raise DataError(
+            f"{table.source} has too few rows of the rarer class for each of {count} folds to get one, which "
+            f"{task.metric} needs. Lower --folds."
+        )
     given = {**settings.given(), "folds": None, "task": task.name, "target": task.target, "metric": settings.metric}
     if not task.names_its_inputs:
         unused = [name for name in table.columns if name not in (*columns, task.target, settings.weight, group)]

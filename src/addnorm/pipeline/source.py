@@ -1,6 +1,6 @@
 """Reading the user's data for one run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -42,14 +42,18 @@ class Source:
             return self.base_opener(name)
 
 
-def _read_one(data: Data, settings: Settings) -> Table:
+def _read_one(data: Data, settings: Settings, others: Sequence[str]) -> Table:
+    """Read one file. It holds one unlabelled text per line if it names neither the target nor any of `others`."""
     is_translation = translation_flag(settings)
     if is_translation and not (settings.target or settings.source) and is_lines(data, None, settings):
         raise DataError(
             f"{data} is not a table with a header. Give the other side's lines as --target-file, or add a row of "
             "column names and name one with --target."
         )
-    if settings.classes and is_lines(data, settings.target, settings) and not is_annotated(user_path(data)):
+    is_bare = (settings.classes or others) and all(
+        is_lines(data, name, settings) for name in [settings.target, *others]
+    )
+    if is_bare and not is_annotated(user_path(data)):
         return read_line_table(user_path(data), "text", settings)
     named = [name for name in (settings.target, settings.source) if name]
     find_tags = not is_translation and ((task := named_task(settings)) is None or task.reads_token_tags)
@@ -75,7 +79,11 @@ def read_training_table(data: Data, settings: Settings) -> Table:
         return read_aligned(files[0], settings.target_file, settings)
     if len(files) == 2 and not settings.classes and all(is_lines(one, settings.target, settings) for one in files):
         raise ConfigError(f"{listing(files)} have no header. If one translates the other, give it as --target-file.")
-    tables = [_read_one(one, settings) for one in files]
+    headed = [None if is_lines(one, settings.target, settings) else _read_one(one, settings, []) for one in files]
+    names = [name for table in headed if table is not None for name in table.columns]
+    tables = [
+        _read_one(one, settings, names) if table is None else table for one, table in zip(files, headed, strict=True)
+    ]
     with collect(muted=True):
         guessed = [] if settings.target else [name for table in tables if (name := find_target(table, None))]
     targets = [*filter(None, [settings.target]), *settings.target_parts, *guessed]

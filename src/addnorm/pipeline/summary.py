@@ -15,6 +15,7 @@ from addnorm.model import Model
 from addnorm.model.kinds import model_class
 from addnorm.notices import collect
 from addnorm.pipeline.plan import Plan
+from addnorm.pipeline.profiles.continuing import EarlierModel
 from addnorm.pipeline.run import Run, path_of
 from addnorm.pipeline.training import training_module
 from addnorm.tasks.base.labelled import LabelledTask
@@ -52,7 +53,9 @@ def summarise(run: Run, plan: Plan, dataset: Dataset, result: TrainingResult, ba
         spec = replace(spec, conformal=calibrate(outcome.task, spec, outcome.rows, outcome.predictions))
     if isinstance(task, LabelledTask) and isinstance(dataset, LabelledDataset) and len(dataset.train.whole):
         constant = module.constant_outputs() if isinstance(module, RowModule) else None
-        reference = make_reference(task, spec, dataset.train.whole, outcome.predictions, constant, baselines)
+        earlier = EarlierModel.open(plan.settings) if spec.continues else None
+        inherited = earlier.spec.reference if earlier else None
+        reference = make_reference(task, spec, dataset.train.whole, outcome.predictions, constant, baselines, inherited)
         spec = replace(spec, reference=reference)
     model = model_class(plan.task)(outcome.task, spec, outcome.network, summary, history, name)
     if outcome.rows is not None:

@@ -78,8 +78,16 @@ def _against_baselines(summary: Summary, found: Findings) -> Verdict:
     return Verdict(message("verdict-clearly-better", baseline=best), "good")
 
 
+def doubts(found: Findings) -> list[Message]:
+    """Return the reasons why a validation score may not hold on new rows."""
+    notes = [] if found.get("data") else found.get("warnings") or []
+    return [text for note in notes if (text := lookup("doubt", getattr(note, "id", ""))).id]
+
+
 def verdict(summary: Summary, found: Findings) -> Verdict:
     if any(getattr(note, "id", None) == "rows-seen-in-training" for note in found.get("data_warnings", [])):
         return Verdict(message("verdict-seen-rows"), "bad")
     judged = _against_baselines(summary, found) if found["metrics"] else Verdict(message("no-measured-score"), "unsure")
-    return judged._replace(mood="bad") if summary.get("leaks") else judged
+    if summary.get("leaks"):
+        return judged._replace(mood="bad")
+    return judged._replace(mood="unsure") if judged.mood == "good" and doubts(found) else judged

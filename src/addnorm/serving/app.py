@@ -56,7 +56,7 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
     app.add_exception_handler(HTTPException, _on_http_error)
     batcher = Batcher(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue)
     rows_schema: Any = request_schema(service, limits.rows)
-    explanations = service.outputs_with(explain=True)
+    explanations, hints = service.outputs_with(explain=True), service.hints
     page_coverage = try_it.COVERAGE if service.outputs_with(coverage=try_it.COVERAGE) else None
 
     async def answer(body: rows_schema, explain: bool | None, coverage: float | None) -> tuple[Records, Reply]:
@@ -83,7 +83,8 @@ def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
     @app.post("/try", include_in_schema=False)
     async def predict_for_page(body: rows_schema, accept_language: _Language = "") -> JSONResponse:
         rows, reply = await answer(body, bool(explanations), page_coverage)
-        notes = try_it.form_notes(rows[0] if rows else {}, reply["warnings"], try_it.browser_language(accept_language))
+        lang = try_it.browser_language(accept_language)
+        notes = try_it.form_notes(rows[0] if rows else {}, hints, reply["warnings"], lang)
         return JSONResponse({"predictions": reply["predictions"], "notes": notes})
 
     @app.get("/health")

@@ -32,7 +32,11 @@ def _row_schema(service: Service) -> Any:
     for place, (name, kind) in enumerate([*service.columns.items(), *((name, "text") for name in optional)]):
         (cell, description), hint = _CELLS[kind], asdict(hints.get(name, ColumnHint()))
         example = hint.pop("example")
-        extras = {"x-column-type": kind, "x-position": place, **{f"x-{key}": one for key, one in hint.items() if one}}
+        extras = {
+            "x-column-type": kind,
+            "x-position": place,
+            **{f"x-{key}".replace("_", "-"): one for key, one in hint.items() if one},
+        }
         about: dict[str, Any] = {"alias": name, "title": name, "examples": None if example is None else [example]}
         description = f"{description}; null if unknown."
         default = None if name in optional else ...

@@ -68,8 +68,9 @@ function answerInPassage({prediction, prediction_start: start, prediction_end: e
   return prediction && passage ? [...shown, highlighted(passage, [{start, end}])] : shown;
 }
 
-function reasons(explanation, row, name) {
-  const top = explanation.filter(one => Math.abs(one.amount) > NEGLIGIBLE * Math.abs(explanation[0].amount)).slice(0, MOST_BARS);
+function reasons(explanation, row, name, scale) {
+  const least = Math.max(NEGLIGIBLE * Math.abs(explanation[0]?.amount), 0.0005 * Math.abs(scale));
+  const top = explanation.filter(one => Math.abs(one.amount) > least).slice(0, MOST_BARS);
   const signed = amount => (amount > 0 ? "+" : "") + (name === undefined ? readable(amount) : percent(amount));
   const texts = [...Map.groupBy(top.filter(one => one.column), one => one.column)].map(([column, words]) =>
     highlighted(row[column], words.map(word => ({...word, className: word.amount > 0 ? "up" : "down"}))));
@@ -85,10 +86,11 @@ function classesOrNumber(record, row) {
   const answer = isSeveral ? prediction.join(" · ") || say("noLabel") : isNumber ? readable(prediction) : String(prediction);
   return [
     line("answer", answer),
+    ...record.confidence < classes[0]?.[1] ? [line("quiet", say("notLikeliest"))] : [],
     ...lower === undefined ? [] : [line("quiet", say("interval", {low: readable(lower), high: readable(upper), share}))],
     ...set?.length > [prediction].flat().length ? [line("quiet", say("set", {names: listed(set), share}))] : [],
     ...classes.length ? bars(say("probabilities"), classes, chance, 1) : [],
-    ...reasons(explanation, row, isNumber ? undefined : isSeveral ? classes[0][0] : prediction),
+    ...reasons(explanation, row, isNumber ? undefined : isSeveral ? classes[0][0] : prediction, isNumber ? prediction : 1),
   ];
 }
 

@@ -54,7 +54,7 @@ function hintsFor(column, isRequired) {
     column["x-format"] && say("format", {format: column["x-format"]}),
     low && say("range", {low, high}),
     task === "pretrain" && say("maskHint"),
-    !isRequired && say("optional"),
+    (!isRequired || column["x-mostly-empty"]) && say("optional"),
   ].filter(Boolean).map(text => make("small", {className: "hint"}, text));
 }
 

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from addnorm.display.html import template
+from addnorm.inputs.hints import ColumnHint
 from addnorm.messages import Message, lookup, message, say, using_language
 
 COVERAGE = 0.9  # Of the interval or the prediction set that the page shows.
@@ -27,14 +28,17 @@ def _column_of(notice: Message) -> str | None:
     return where.arguments.get("column") if isinstance(where, Message) else None
 
 
-def form_notes(row: Mapping[str, Any], notices: Sequence[Message], lang: str) -> list[dict[str, Any]]:
+def form_notes(
+    row: Mapping[str, Any], hints: Mapping[str, ColumnHint], notices: Sequence[Message], lang: str
+) -> list[dict[str, Any]]:
     """Return the notes about one row of the form, each with the `column` that it is about, or None for the row."""
     empty = [name for name, cell in row.items() if cell is None]
-    notes: list[tuple[str | None, Message]] = [(name, message("try-left-empty")) for name in empty]
+    unusual = [name for name in empty if not (name in hints and hints[name].mostly_empty)]
+    notes: list[tuple[str | None, Message]] = [(name, message("try-left-empty")) for name in unusual]
     for notice in notices:
         if (column := _column_of(notice)) not in empty:
-            value, limit = notice.arguments.get("value"), notice.arguments.get("limit")
-            reworded = lookup("form", notice.id, value=value, limit=limit)
+            value, limit, mark = map(notice.arguments.get, ("value", "limit", "mark"))
+            reworded = lookup("form", notice.id, value=value, limit=limit, mark=mark)
             notes.append((column, reworded if reworded.id else notice))
     with using_language(lang):
         return [{"column": column, "text": say(text)} for column, text in notes]

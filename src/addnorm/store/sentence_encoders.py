@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from addnorm.errors import listing
+from addnorm.errors import ModelError, listing
 from addnorm.files import read_json, write_json
 from addnorm.messages import message
 from addnorm.notices import notify
@@ -48,7 +48,11 @@ def read_sentence_encoder(source: Repository) -> SentenceEncoder | None:
     paths = {entry(one, "type", str).rpartition(".")[2]: entry(one, "path", str) for one in modules}
     if "Pooling" not in paths:
         return None
-    modes = _pooling_modes(_read_optional(source, f"{paths['Pooling']}/config.json")) or ["mean"]
+    if not (saved := _read_optional(source, config := f"{paths['Pooling']}/config.json")):
+        raise ModelError(
+            f"{source.name} lacks {config}, which says how its vectors are pooled. Download that file too."
+        )
+    modes = _pooling_modes(saved) or ["mean"]
     pooling = next((mode for mode in modes if mode in POOLINGS), "mean")
     skipped = [mode for mode in modes if mode != pooling]
     if skipped := skipped + [name for name in paths if name not in ("Transformer", "Pooling", "Normalize")]:

@@ -23,6 +23,7 @@ from addnorm.tabular.scaler import Scaler
 from addnorm.tabular.strings import StringColumn
 
 MAX_CATEGORIES = 10_000  # Per column; rarer categories share the index for unknown values.
+_FEWEST_OUTSIDE = 10
 _EXCEL_DAY_ZERO = (DAY_ZERO - datetime(1970, 1, 1)).days
 
 
@@ -74,10 +75,12 @@ class NumericColumn:
         return cls(name=name, type=kind, scalers=scalers, marks_gaps=bool(np.isnan(values).any()), **notation)
 
     def _note_far_values(self, table: Table, values: NDArray[np.float64]) -> None:
-        """Report values that lie beyond the training range by more than that range's own width."""
+        """Report values beyond the training range by more than its width, or by any amount if most values are."""
         if self.limits and (width := self.limits[1] - self.limits[0]):
             low, high = self.limits
-            if len(far := np.flatnonzero((values < low - width) | (values > high + width))):
+            beyond = np.maximum(low - values, values - high)
+            are_most_outside = (beyond > 0).sum() > max(_FEWEST_OUTSIDE, np.isfinite(values).sum() / 2)
+            if len(far := np.flatnonzero(beyond > (0 if are_most_outside else width))):
                 where, cell = table.in_column(self.name), table.strings(self.name)[int(far[0])]
                 notify(message("cells-out-of-range", where=where, count=len(far), cell=cell, low=low, high=high))
 

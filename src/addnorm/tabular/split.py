@@ -2,8 +2,11 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from addnorm.io.table import Rows
+from addnorm.io.categories import category_keys
+from addnorm.io.table import Rows, Table
 
 
 def split_rows(strata: NDArray[np.int64], held_out: int, seed: int) -> tuple[Rows, Rows]:
@@ -59,3 +62,15 @@ def stratified_folds(strata: Rows, groups: Rows, folds: int, seed: int) -> Rows:
     _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), strata[firsts]))
     return np.argsort(order)[inverse] % folds
+
+
+def group_numbers(table: Table, column: str) -> Rows:
+    """Return a number for each row that is the same within a group. Empty cells form one group."""
+    return category_keys(table.strings(column)).rank("dense").fill_null(0).to_numpy().astype(np.int64)
+
+
+def linked_groups(first: Rows, second: Rows) -> Rows:
+    """Return the smallest groups that split no group of either numbering: the connected components of the two."""
+    left, right = (np.unique(numbers, return_inverse=True)[1] for numbers in (first, second))
+    links = coo_array((np.ones(len(left)), (left, len(left) + right)), shape=(2 * len(left),) * 2)
+    return connected_components(links, directed=False)[1][left].astype(np.int64)

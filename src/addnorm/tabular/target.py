@@ -71,7 +71,10 @@ def rows_in_another_unit(values: NDArray[np.float64]) -> NDArray[np.int64]:
 def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:
     """Drop and report the rows with no target value, where `keep` is False. A target is never imputed."""
     if not keep.any():
-        raise DataError(f"{table.source}, column {target!r}: no row has a value. Fill it in, or check --target.")
+        raise DataError(
+            f"{table.source}, column {target!r}: no row has a value. Fill it in, or check --target. To sort "
+            "texts without labels, list the classes with --classes."
+        )
     if keep.all():
         return table
     first = table.place(int(keep.argmin()))

@@ -128,6 +128,9 @@ class Multilabel(ClassTask):
             separators += "".join(mark for mark in found if mark not in "".join(self.classes))
         if "format" in table.read_as:  # An annotation tool leaves the cell empty until someone labels the row.
             table = super().labelled(table, settings)
+        if table.files is not None:  # Among several files, one with no label at all has not been labelled yet.
+            has_label = table.strings(name).is_not_null().to_numpy()
+            table = keep_labelled(table, np.isin(table.files, list(set(table.files[has_label]))), name)
         rows, where = split_labels(table, name, separators), table.in_column(name)
         if empty := table.strings(name).null_count():
             notify(message("labels-empty", where=where, count=empty))

@@ -17,7 +17,7 @@ from addnorm.inputs.mixed import MixedSpec
 from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.text import TextSpec
 from addnorm.io.categories import category_indices, natural_order
-from addnorm.io.table import Rows, Table
+from addnorm.io.table import Rows, Table, match_name, plain_name
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.store import folder
@@ -27,6 +27,7 @@ from addnorm.tasks import stored_task
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import DataFormat, Task
+from addnorm.tasks.classify import Classify
 from addnorm.tasks.regress import Regress
 from addnorm.text.checksums import text_checksums
 
@@ -86,6 +87,8 @@ class EarlierModel:
     def columns_in(self, table: Table, target: str) -> dict[str, Column]:
         """Return the types of a table model's own columns. Any other column is ignored."""
         table.require(own := self.spec.preprocessor.columns)
+        if match_name(target, own):
+            raise ConfigError(f"{self.name} reads {target!r} as an input, so it cannot predict it. Leave out --base.")
         used = {
             table.find(name, "that the model needs"): Column(kind, message("column-of-base"))
             for name, kind in own.items()
@@ -116,6 +119,15 @@ class EarlierModel:
                 notify(message("classes-new-to-base", name=self.name, classes=listing(new)))
             return task.with_classes(table, sorted(old.classes + new, key=natural_order))
         return task
+
+    def note_changes(self, task: LabelledTask) -> None:
+        """Report that the new run has another target, or lacks the earlier model's decision rule."""
+        old = self.task
+        if isinstance(old, LabelledTask) and plain_name(old.target) != plain_name(task.target):
+            notify(message("other-target", name=self.name, theirs=old.target, ours=task.target))
+        if isinstance(old, Classify) and isinstance(task, Classify) and old.costs and not task.costs:
+            costs = ",".join(f"{name}={cost:g}" for name, cost in zip(old.classes, old.costs, strict=True) if cost != 1)
+            notify(message("base-costs-dropped", name=self.name, costs=costs))
 
     def new_rows(self, table: Table) -> Rows | None:
         """Return the rows that the earlier model never saw, which alone can validate it, or None for all the rows."""

@@ -90,8 +90,14 @@ def _with_classes(rows: _Rows, settings: Settings) -> ClassTask:
     if known and len(new) == len(listed) > 0:
         raise ConfigError(
             f"--classes lists {listing(new)}, but the labels of {task.target!r} are {listing(known)}. "
-            f"To name those, write --classes {known[0]}=NAME,..."
+            f"To name those, write --classes {known[0]}=NAME,... If they are not the labels, give --target a new name."
         )
+    for code, name in (settings.classes or {}).items():
+        if name != code and name not in listed and plain_name(name) in map(plain_name, known):
+            raise DataError(
+                f"{table.in_column(task.target)}: some rows have the label {name!r}, which --classes gives as the name "
+                f"of {code!r}. Write {code} in those cells."
+            )
     if known and new:
         notify(message("classes-without-labels", classes=listing(new)))
     return task.with_classes(table if known else replace(table, typed=False), sorted(known + new, key=natural_order))
@@ -226,7 +232,7 @@ class FewLabelProfile(LabelledProfile):
         unlabelled, total = _sample_unlabelled(rows, texts, language, settings)
         if len(rows.labelled) + len(unlabelled) < 2:
             raise DataError(
-                f"{rows.whole.source} has fewer than two different texts. Give more, with or without labels."
+                f"{rows.whole.source} gives fewer than two different texts. Give more, or raise unlabelled_rows."
             )
         train, valid = _subsets(source, fitted, rows.labelled, texts)
         checks: dict[str, Any] = {

@@ -90,21 +90,13 @@ class LabelledProfile(DataProfile):
         strata = found.strata(table)
         with collect(muted=True):  # Choosing columns needs a fitted task; it is refitted after the split.
             draft = found.fitted(table, np.arange(len(table)), settings)
-        earlier = EarlierModel.open(settings) if source.may_continue else None
-        if earlier and not earlier.has_encoder:
-            earlier.untrained_spec(settings, draft)  # Refuses another task, and settings of the shape.
-        columns = (
-            earlier.columns_in(table, draft.target)
-            if earlier and not earlier.has_encoder
-            else choose_columns(table, draft, settings)
-        )
-        with collect(muted=True):
-            is_mixed = len(set(used_columns(columns).values()) - {"text"}) > 0 and bool(earlier and earlier.has_encoder)
-            earlier = earlier if earlier and not is_mixed and earlier.continued(draft, table) else None
+        columns, earlier = _columns_and_earlier_model(source, table, draft, choose_columns)
         train, valid, held_out = _split(table, strata, draft, used_columns(columns), source, earlier)
         fitted = found.fitted(table, train.rows, settings)
         fitted = (earlier and earlier.continued(fitted, table)) or fitted
         fitted = fitted.configured(fitted.encode(table)[train.rows], settings)
+        if earlier:
+            earlier.note_changes(fitted)
         if earlier and isinstance(earlier.spec, TextSpec) and settings.layers is None:  # The head reads the top layer.
             source = replace(source, settings=(settings := replace(settings, layers=earlier.spec.config.layers)))
         checks, weights = check_rows(train, valid, columns, fitted), None
@@ -132,7 +124,11 @@ class LabelledProfile(DataProfile):
             base=base,
             earlier=earlier,
         )
-        if given := settings.given_among(profile.unused_settings):
+        given = settings.given_among(profile.unused_settings)
+        if language and (for_probe := [name for name in given if name in FEW_LABELS]):
+            notify(message("unused-settings-fine-tuning", settings=listing(for_probe)))
+            given = [name for name in given if name not in for_probe]
+        if given:
             notify(message("unused-settings-text" if language else "unused-settings-table", settings=listing(given)))
         return profile
 
@@ -242,11 +238,27 @@ class LabelledProfile(DataProfile):
         return encode_dataset(task, spec, train, valid, plan.split["class_weights"], source.settings.weight)
 
 
+def _columns_and_earlier_model(
+    source: Source, table: Table, task: LabelledTask, choose: Callable[[Table, Any, Settings], dict[str, Column]]
+) -> tuple[dict[str, Column], EarlierModel | None]:
+    """Return the columns' types, and the model `--base` if its head can go on training on them."""
+    earlier = EarlierModel.open(source.settings) if source.may_continue else None
+    if earlier and not earlier.has_encoder:
+        earlier.untrained_spec(source.settings, task)  # Refuses another task, and settings of the shape.
+        columns = earlier.columns_in(table, task.target)
+    else:
+        columns = choose(table, task, source.settings)
+        earlier = earlier if set(used_columns(columns).values()) == {"text"} else None
+    with collect(muted=True):
+        return columns, earlier if earlier and earlier.continued(task, table) else None
+
+
 def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> None:
     if len(table) < _MIN_ROWS:
         raise DataError(
             f"{table.source} has {plural(len(table), 'labelled row')}. Training and validation need at least "
-            f"{_MIN_ROWS}, and a useful model needs dozens or more."
+            f"{_MIN_ROWS}, and a useful model needs dozens or more. To sort texts with fewer labels, list the "
+            "classes with --classes."
         )
     if settings.weight and not isinstance(task, RowTask):
         raise ConfigError(f"--weight suits one target per row, not --task {task.name}. Remove it.")

@@ -9,6 +9,7 @@ from addnorm.io.table import Subset, Table
 from addnorm.messages import message
 from addnorm.notices import collect, notify
 from addnorm.tabular.dates import parse_dates
+from addnorm.tabular.schema import infer_column
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.classify import RARE_SHARE, Classify
 
@@ -33,10 +34,13 @@ def warn_of_misleading_split(
 ) -> None:
     """Warn if random rows validate a file that is ordered in time, or if the validation set has few of a rare class."""
     if valid.whole is train.whole and settings.split_by_time is None:
-        dates = (name for name, kind in inputs.items() if kind == "date")
+        sample = train.whole.head(_SAMPLE_ROWS)
+        with collect(muted=True):
+            ignored = {name: infer_column(sample, name).type for name in sample.find_all(settings.ignore, "to ignore")}
+        dates = (name for name, kind in {**inputs, **ignored}.items() if kind == "date")
         if name := next((name for name in dates if _is_in_time_order(train.whole, name, settings)), None):
             notify(message("rows-in-time-order", column=name))
-    if isinstance(task, Classify):
+    if isinstance(task, Classify) and not settings.folds:
         with collect(muted=True):
             counts, held = np.bincount(task.encode(train.table)), task.encode(valid.table)
         rare = int((held != counts.argmax()).sum())

@@ -107,10 +107,13 @@ class ProbeFitter:
         weight_FC = np.zeros((features.shape[1], classes := marks.shape[1]))
         if sources.names and self.names_FC is not None:
             weight_FC += _NAME_WEIGHT / classes**0.5 * self.names_FC
-        shares_C = (marks.sum(axis=0) + 1) / (len(rows) + classes)
-        if len(rows):  # A class with no labelled row keeps the direction of its name.
-            residuals = (marks - marks.mean(axis=0) - features @ weight_FC) * marks.any(axis=0)
+        is_whole = self.marks_NC.any(axis=0).all()  # If a class has no labelled row, the labels' shares mean nothing.
+        shares_C = (is_whole * marks.sum(axis=0) + 1) / (is_whole * len(rows) + classes)
+        if len(rows):
+            residuals = marks - (marks.mean(axis=0) if is_whole else shares_C) - features @ weight_FC
+            residuals *= marks.any(axis=0) | ~is_whole  # A class that only this fold lacks keeps its name's direction.
             weight_FC += ridge(features, residuals, _RIDGE, self._gram_NN[np.ix_(rows, rows)])
+            weight_FC[-1] *= is_whole
         weight_FC = _unit_spread(weight_FC, self._every_row)
         if sources.unlabelled:
             return self._self_trained(weight_FC, shares_C, _SELF_SHARE if len(rows) else _SELF_SHARE_WITHOUT_LABELS)

@@ -11,15 +11,15 @@ import torch
 from scipy.special import logit
 from torch import nn
 
+from addnorm.errors import DataError
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.datasets import FewLabelDataset
 from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.probe_features import encoder_vectors, feature_blocks, name_directions, probe_features
-from addnorm.io.categories import category_keys
 from addnorm.io.table import Rows, Table
 from addnorm.metrics import Floats
 from addnorm.nn.probe import FrozenEncoder, LinearProbe
-from addnorm.tabular.split import stratified_folds
+from addnorm.tabular.split import group_numbers, linked_groups, stratified_folds
 from addnorm.tasks.base.cascade_fitting import Targets, best_weights, fit_cascade, fit_ngram_model
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.probe_fitting import ProbeFitter, Sources, Standardiser, first_within_error, name_weights, ridge
@@ -52,10 +52,15 @@ class ProbeModule(RowModule):
         """Each labelled row's fold, or None if the rows are too few to score. Equal texts share a fold."""
         table, group = self.dataset.train.whole, self.settings.split_by_group
         groups = text_checksums(table, list(self.spec.preprocessor.columns))
-        if group:
-            groups = category_keys(table.strings(group)).rank("dense").fill_null(0).to_numpy().astype(np.int64)
         if len(np.unique(groups)) < _FEWEST_TO_SCORE:
             return None
+        if group:
+            groups = linked_groups(groups, group_numbers(table, group))
+            if len(np.unique(groups)) == 1:
+                raise DataError(
+                    f"{table.in_column(group)}: the labelled rows are in one group, or in groups that share texts, so "
+                    "none can be held out. Label rows of other groups, or leave out --split-by-group."
+                )
         marks = self.task.indicators(self.dataset.train.truth)
         rarest = (marks / marks.sum(axis=0).clip(1)).argmax(axis=1)
         return stratified_folds(
@@ -74,14 +79,19 @@ class ProbeModule(RowModule):
         scored = 0 if dataset.is_one_table and self._folds is None else len(dataset.valid.rows)
         return DataSize(len(lengths), float(lengths.mean()), scored)
 
+    @cached_property
+    def _lacks_a_class(self) -> bool:
+        """Whether some class is known by its name alone. The labels then say nothing about its share or its texts."""
+        return not self.task.indicators(self.dataset.train.truth).any(axis=0).all()
+
     def initial_bias(self) -> Floats:
         """Return the logits of the class shares. With too few labels to tell them, all classes are equally likely."""
-        if self._folds is None:
+        if self._folds is None or self._lacks_a_class:
             return np.full(self.task.head.outputs, logit(1 / max(2, len(self.task.classes))))
         return super().initial_bias()
 
     def constant_outputs(self) -> Floats:
-        return self.initial_bias()
+        return self.initial_bias() if self._folds is None else super().initial_bias()
 
     def baselines(self) -> list[Baseline]:
         return []  # `solve` scores them on its own folds.
@@ -104,7 +114,7 @@ class ProbeModule(RowModule):
         The class names and the unlabelled rows are each kept unless the labels show that they do harm.
         """
         prior_O, tried = self.initial_bias(), []
-        for sources in fitter.choices:
+        for sources in fitter.choices[: 1 if self._lacks_a_class else None]:
             scores_NO = self._as_outputs(fitter.out_of_fold(folds_N, sources))
             scale = max(_LEAST_SCALE, *best_weights(self._targets, prior_O, [prior_O + scores_NO]))
             tried.append((sources, scale, prior_O + scale * scores_NO))
@@ -129,7 +139,7 @@ class ProbeModule(RowModule):
         self._fit_plain_head(network, every_row @ weight_FO + bias_O)
 
         ngram_outputs = None
-        if folds is not None and outputs is not None and self.settings.ngrams is not False:
+        if folds is not None and outputs is not None and self.settings.ngrams is not False and not self._lacks_a_class:
             table, columns = dataset.train.whole, list(spec.preprocessor.columns)
             ngrams, ngram_outputs = fit_ngram_model(table, columns, self._targets, folds)
             cascade = fit_cascade(self._targets, ngrams, (outputs, ngram_outputs), len(table), may_skip=False)
@@ -149,7 +159,7 @@ class ProbeModule(RowModule):
         if outputs is None:
             return Outcome(task, network, {"metrics": {}, "baselines": {}, "headline": task.headline, "not_beaten": []})
         truth = self.valid_truth(len(outputs))
-        baselines = [task.constant_baseline(self.initial_bias(), len(truth))]
+        baselines = [task.constant_baseline(self.constant_outputs(), len(truth))]
         if cascade and ngram_outputs is not None:
             baselines.append(Baseline("linear", linear_description(None, 0, ngrams=True), task.activate(ngram_outputs)))
             outputs = cascade.combine(outputs, ngram_outputs)
