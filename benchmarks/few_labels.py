@@ -123,11 +123,11 @@ def suggest(root: Path, seeds: int = 2) -> Iterator[dict]:
 
 def switch(root: Path) -> Iterator[dict]:
     """Score the default just below and just above the number of labels at which the method changes."""
-    for name in ("waimai_10k", "tnews"):
+    for name in ("waimai_10k", "sst2", "tnews"):
         rows, test = rows_of(root, name, "train"), tasks.sample(rows_of(root, name, "test"), 1000)
         classes = NAMES.get(name) or sorted(rows["label"].unique())
-        most = 100 * rows["label"].n_unique()
-        for count in (most // 12, most // 3, most, most + 1):
+        most = max(1000, 100 * (kinds := rows["label"].n_unique()))
+        for count in (8 * kinds, 32 * kinds, most, most + 1):
             model, seconds = timed_fit(tasks.sample(rows, count), "label", classes=classes)
             is_probe = "few_labels" in model.summary
             yield {"data": name, "rows": count, "probe": is_probe, "test": accuracy(model, test), "seconds": seconds}

@@ -129,7 +129,7 @@ def test_labels_that_are_noise_get_no_flattering_score(two_bases):
 
 @pytest.mark.parametrize(
     ("rows", "settings", "is_probe"),
-    [(200, {}, True), (202, {}, False), (40, {"epochs": 1}, False), (300, {"few_labels": True}, True)],
+    [(1000, {}, True), (1001, {}, False), (40, {"epochs": 1}, False), (1100, {"few_labels": True}, True)],
 )
 def test_the_method_follows_the_labels_unless_a_setting_decides(rows, settings, is_probe):
     assert ("few_labels" in addnorm.inspect(make_reviews(rows), "label", **settings)) == is_probe

@@ -37,6 +37,9 @@ from addnorm.text.text_tables import text_column
 
 # A probe is used up to this many labelled rows for each class, or far fewer if other columns would be left out.
 _MOST_PER_CLASS, _MOST_BESIDE_COLUMNS, _MOST_ROWS = 100, 20, 3000
+_ROWS_TO_FINE_TUNE = (
+    1000  # On a single text, fine-tuning needs this many rows to match a probe, however few the classes.
+)
 _MOST_ROWS_ASKED = 10_000  # The limit with few_labels=true. The fit's time grows with the cube of the rows.
 _UNLABELLED_ROWS, _UNLABELLED_TOKENS, _USUAL_SECONDS = 1000, 50_000, 200  # The default sample, and the time it suits.
 _CHARACTERS_PER_TOKEN = {"Chinese": 1, "English": 4, "other": 3}
@@ -205,8 +208,12 @@ class FewLabelProfile(LabelledProfile):
             if not is_open or count > _MOST_ROWS:
                 return False
             classes = len((fitted := _with_classes(rows, settings)).classes)
-            typed = type_columns(rows.labelled, found.target, settings) if count <= _MOST_PER_CLASS * classes else {}
-            kinds = set(used_columns(typed).values())
+            if count > max(_ROWS_TO_FINE_TUNE, _MOST_PER_CLASS * classes):
+                return False
+            inputs = list(used_columns(type_columns(rows.labelled, found.target, settings)).values())
+            if count > _MOST_PER_CLASS * classes:
+                return inputs == ["text"]
+            kinds = set(inputs)
             if kinds == {"text"} or count > _MOST_BESIDE_COLUMNS * classes:
                 return kinds == {"text"}
             if settings.given_among(FEW_LABELS):
