@@ -1,6 +1,7 @@
 """Cells to values, and columns to types and features."""
 
 import datetime
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm.config import Settings
+from addnorm.io.joining import join_tables
 from addnorm.io.read import read_table
 from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.features import Features
@@ -144,6 +146,24 @@ def test_an_outlier_leaves_the_other_rows_their_resolution():
     scaled = Features.fit(table(x=[*values, 1e9]), {"x": "number"}).encode(table(x=[*values, 1e9, 1e308]))[0][:, 0]
     assert np.diff(scaled[:101]).min() > 0.01
     assert np.abs(scaled).max() < 10
+
+
+def joined(*files):
+    return join_tables([replace(table(x=cells), source=f"{place}.csv") for place, cells in enumerate(files)], [])
+
+
+def test_joined_files_keep_their_own_decimal_marks():
+    points, commas = ["1.5", "1,234", "2.25", ""], ["0,5", "1.234", "2.000,75"]
+    np.testing.assert_allclose(
+        parse_numbers(joined(points, commas), "x").values, [1.5, 1234, 2.25, nan, 0.5, 1234, 2000.75]
+    )
+    assert parse_numbers(joined(commas, ["7"], commas), "x").decimal == ","
+
+
+def test_joined_files_keep_their_own_order_of_day_and_month():
+    dates = parse_dates(joined(["1/13/2024", "1/14/2024", "3/4/2024"], ["13/1/2024", "3/4/2024"]), "x")
+    meant = np.array(["2024-01-13", "2024-01-14", "2024-03-04", "2024-01-13", "2024-04-03"], "datetime64[D]")
+    assert dates.days.tolist() == meant.astype(int).tolist()
 
 
 def test_what_never_varied_in_training_cannot_move_a_prediction():

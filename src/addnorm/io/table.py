@@ -86,6 +86,14 @@ class Table:
         """Findings about the whole table that are needed once for each column."""
         return {}
 
+    @cached_property
+    def rows_by_file(self) -> list[Rows]:
+        """The rows of each file, if several were joined. Each file may spell numbers and dates its own way."""
+        if self.files is None:
+            return []
+        files = pl.DataFrame({"file": self.files.tolist()}).with_row_index("row")
+        return [rows.to_numpy().astype(np.int64) for rows in files.group_by("file").agg("row")["row"]]
+
     def find(self, wanted: str, purpose: str) -> str:
         """Return this table's spelling of a column name. `purpose` completes the error if there is no such column."""
         name = wanted if wanted in self._names else match_name(wanted, self.columns)

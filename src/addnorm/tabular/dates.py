@@ -39,6 +39,15 @@ def _to_dates(day: pl.Series, formats: dict[str, str]) -> pl.Series:
     return pl.select(pl.coalesce(tries)).to_series()
 
 
+def _in_order(table: Table, orders: list[pl.Series], day_first: bool) -> pl.Series:
+    """Return the dates in the column's order of day and month, except in a joined file that shows the other order."""
+    usual, other = orders[day_first], orders[not day_first]
+    is_other = np.zeros(len(table), dtype=bool)
+    for rows in table.rows_by_file:
+        is_other[rows] = other.gather(rows).count() > usual.gather(rows).count()
+    return other.zip_with(pl.Series(is_other), usual)
+
+
 def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates:
     """Read a column as dates. The cells decide the order of day and month; if they are ambiguous, `day_first` does."""
     cells = tidy(table.strings(name))
@@ -64,7 +73,8 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     half = pl.coalesce("ampm", "half")
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * half.is_in(["pm", "下午"]))
     seconds = clock.select((3600 * hour + 60 * minute + second.fill_null(0)).fill_null(0)).to_numpy()[:, 0]
-    whole = _to_dates(day, _FORMATS).fill_null(orders[day_first]).to_physical().cast(pl.Float64).to_numpy()
+    dates = _to_dates(day, _FORMATS).fill_null(_in_order(table, orders, day_first))
+    whole = dates.to_physical().cast(pl.Float64).to_numpy()
     whole = np.where((day == "").fill_null(False) & clock["hour"].is_not_null(), 0.0, whole)  # A time with no date.
     serials = cells.cast(pl.Float64, strict=False).to_numpy()  # Excel serial dates: cells that lost their format.
     days = np.where((serials >= 10_000) & (serials < 100_000), serials - _EXCEL_1970, whole + seconds / 86_400)

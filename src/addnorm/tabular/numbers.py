@@ -70,6 +70,16 @@ def _point_evidence(digits: pl.Series) -> int:
     return int(digits.str.contains(_DIGIT_PATTERNS["."]).sum()) - int(digits.str.contains(_DIGIT_PATTERNS[","]).sum())
 
 
+def _with_one_decimal_mark(table: Table, digits: pl.Series) -> pl.Series:
+    """Respell the joined files that have decimal commas, if another of the files has decimal points."""
+    evidence = [(rows, _point_evidence(digits.gather(rows))) for rows in table.rows_by_file]
+    with_commas = [rows for rows, points in evidence if points < 0]
+    if not with_commas or all(points <= 0 for _, points in evidence):
+        return digits
+    rows = np.sort(np.concatenate(with_commas))
+    return digits.clone().scatter(rows, digits.gather(rows).str.replace_many([".", ","], [",", "."]))
+
+
 def _table_evidence(table: Table) -> int:
     if table.read_as.get("separator") == ",":
         return 0  # Where a comma is the decimal mark, Excel separates with semicolons.
@@ -119,6 +129,7 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
 
     cells = tidy(strings)
     parts = _parts(cells)
+    parts = parts.with_columns(digits=_with_one_decimal_mark(table, parts["digits"]))
     own = _point_evidence(parts["digits"])
     evidence = own or (_table_evidence(table) if parts["digits"].str.contains("[.,]").any() else 0)
     mark = ("." if evidence > 0 else ",") if evidence else decimal or "."
