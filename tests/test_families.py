@@ -250,6 +250,12 @@ class TestSentenceEncoders:
         addnorm.load(as_sentence_encoder(folder, {"pooling_mode_max_tokens": True}, "Dense"))
         assert said(notices, "max_tokens", "Dense", "differ")
 
+    def test_a_download_that_lacks_the_pooling_folder_is_refused(self, tmp_path):
+        folder = as_sentence_encoder(save_encoder(tmp_path, "bert", transformers.AutoModel), self.CLS)
+        (folder / "1_Pooling" / "config.json").unlink()
+        with pytest.raises(AddnormError, match=r"lacks 1_Pooling/config\.json"):
+            addnorm.load(folder)
+
 
 TOKENIZERS = {
     "trimmed bytes": Tokenizer(byte_level_bpe().to_str()),

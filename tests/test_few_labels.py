@@ -129,7 +129,16 @@ def test_labels_that_are_noise_get_no_flattering_score(two_bases):
 
 @pytest.mark.parametrize(
     ("rows", "settings", "is_probe"),
-    [(1000, {}, True), (1001, {}, False), (40, {"epochs": 1}, False), (1100, {"few_labels": True}, True)],
+    [
+        (1000, {}, True),
+        (1001, {}, False),
+        (200, {"time": "1m"}, True),
+        (202, {"time": "1m"}, False),
+        (100, {"task": "multilabel"}, True),
+        (400, {"task": "multilabel"}, False),
+        (40, {"epochs": 1}, False),
+        (1100, {"few_labels": True}, True),
+    ],
 )
 def test_the_method_follows_the_labels_unless_a_setting_decides(rows, settings, is_probe):
     assert ("few_labels" in addnorm.inspect(make_reviews(rows), "label", **settings)) == is_probe

@@ -31,15 +31,14 @@ from addnorm.tabular.schema import IGNORED, Column, describe_columns, used_colum
 from addnorm.tabular.totals import without_footer
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.task import Task
+from addnorm.tasks.classify import Classify
 from addnorm.text.checksums import distinct_rows, text_checksums
 from addnorm.text.language import detect_language
 from addnorm.text.text_tables import text_column
 
 # A probe is used up to this many labelled rows for each class, or far fewer if other columns would be left out.
 _MOST_PER_CLASS, _MOST_BESIDE_COLUMNS, _MOST_ROWS = 100, 20, 3000
-_ROWS_TO_FINE_TUNE = (
-    1000  # On a single text, fine-tuning needs this many rows to match a probe, however few the classes.
-)
+_ROWS_TO_FINE_TUNE = 1000  # With fewer rows, fine-tuning trails a probe on sentiment and topics, even for two classes.
 _MOST_ROWS_ASKED = 10_000  # The limit with few_labels=true. The fit's time grows with the cube of the rows.
 _UNLABELLED_ROWS, _UNLABELLED_TOKENS, _USUAL_SECONDS = 1000, 50_000, 200  # The default sample, and the time it suits.
 _CHARACTERS_PER_TOKEN = {"Chinese": 1, "English": 4, "other": 3}
@@ -211,8 +210,8 @@ class FewLabelProfile(LabelledProfile):
             if count > max(_ROWS_TO_FINE_TUNE, _MOST_PER_CLASS * classes):
                 return False
             inputs = list(used_columns(type_columns(rows.labelled, found.target, settings)).values())
-            if count > _MOST_PER_CLASS * classes:
-                return inputs == ["text"]
+            if count > _MOST_PER_CLASS * classes:  # Fine-tuning can keep to a time budget, and suits several labels.
+                return inputs == ["text"] and task is Classify and settings.time is None
             kinds = set(inputs)
             if kinds == {"text"} or count > _MOST_BESIDE_COLUMNS * classes:
                 return kinds == {"text"}
