@@ -10,6 +10,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ import tasks
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -36,6 +37,7 @@ TABLES = {
     "phoneme": "class",
 }
 COVERAGE, FLIPPED = 0.9, 0.05
+FLIP_SEEDS = 11, 12, 13  # Not 0: addnorm splits with that seed, and would hold out the very rows that were flipped.
 LEAKS = ["instant", "casual", "registered"]  # In bike_sharing.
 
 
@@ -107,8 +109,9 @@ def peers(rows: pl.DataFrame) -> tuple[object, dict[str, object]]:
 def audit(root: Path) -> Iterator[dict]:
     from cleanlab.rank import get_label_quality_scores
 
-    for name, target in {"waimai_10k": "label", "letter": "letter", "adult": "income"}.items():
-        rows, rng = read(root, name, "train"), np.random.default_rng(0)
+    targets = {"waimai_10k": "label", "letter": "letter", "adult": "income"}
+    for (name, target), seed in product(targets.items(), FLIP_SEEDS):
+        rows, rng = read(root, name, "train"), np.random.default_rng(seed)
         classes, codes = np.unique(rows[target].to_numpy(), return_inverse=True)
         flipped = rng.permutation(len(rows))[: (count := round(FLIPPED * len(rows)))]
         codes[flipped] = (codes[flipped] + rng.integers(1, len(classes), count)) % len(classes)
@@ -116,12 +119,13 @@ def audit(root: Path) -> Iterator[dict]:
         ranked, seconds = timed(lambda noisy=noisy, target=target: addnorm.audit(noisy, target, verbose=False))
         found = {"ours": [int(np.isin(ranked["row"][:count] - 1, flipped).sum()), seconds]}
         inputs, models = peers(rows.drop(target))
+        folds = StratifiedKFold(shuffle=True, random_state=0)  # As in cleanlab. A file may be sorted by its labels.
         for peer, model in models.items():
-            probabilities = cross_val_predict(model, inputs, codes, method="predict_proba")
+            probabilities = cross_val_predict(model, inputs, codes, cv=folds, method="predict_proba")
             found[peer] = int(
                 np.isin(np.argsort(get_label_quality_scores(codes, probabilities))[:count], flipped).sum()
             )
-        yield {"data": name, "flipped": count, **found}
+        yield {"data": name, "seed": seed, "flipped": count, **found}
 
 
 def words(root: Path) -> Iterator[dict]:
