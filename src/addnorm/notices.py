@@ -29,3 +29,13 @@ def collect(*, muted: bool = False) -> Iterator[list[Message]]:
         yield state[0]
     finally:
         _collected.reset(token)
+
+
+@contextmanager
+def omitting(*ids: str) -> Iterator[None]:
+    """Hold back the block's notices, and give them at its end, except those with these ids."""
+    with collect(muted=True) as notices:
+        yield
+    for notice in notices:
+        if notice.id not in ids:
+            notify(notice)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-import numpy as np
 import polars as pl
 
 from addnorm.inputs.base import NetworkSpec
@@ -11,9 +10,8 @@ from addnorm.inputs.mixed import MixedPreprocessor
 from addnorm.inputs.reference import ColumnSummary
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.categories import category_keys
-from addnorm.io.table import Table
 from addnorm.tabular.features import CategoryColumn, NumericColumn
-from addnorm.tabular.numbers import parse_numbers
+from addnorm.tabular.numbers import SCALES
 
 _MOST_CATEGORIES = 1000
 _DATE_FORMATS = {"YYYY-MM-DD": "%Y-%m-%d", "YYYY-MM-DD hh:mm": "%Y-%m-%d %H:%M", "hh:mm": "%H:%M"}
@@ -47,8 +45,7 @@ def _numeric_hint(column: NumericColumn, summary: ColumnSummary | None) -> Colum
         return ColumnHint(range=column.limits, unit=column.unit or None)
     example: float | str = float(f"{summary.middle:.10g}")
     if column.multiplier:  # Write the example as the training file would, such as 6.8万.
-        one = Table("", pl.DataFrame({"cell": [f"1{column.multiplier}"]}), np.ones(1, np.int64))
-        digits = f"{summary.middle / parse_numbers(one, 'cell').values[0]:.10g}"
+        digits = f"{summary.middle / SCALES[column.multiplier]:.10g}"
         example = digits.replace(".", column.decimal) + column.multiplier
     return ColumnHint(range=column.limits, example=example, unit=column.unit or None)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -50,24 +51,26 @@ def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
         notify(message("lines-have-quotes", path=path))
 
 
-def is_lines(data: Data, column: str | None, settings: Settings) -> bool:
+def is_lines(data: Data, column: str | None, settings: Settings, others: Sequence[str] = ()) -> bool:
     """Return whether `data` is a file of one text per line.
 
     A .txt file is a table if its header names `column`, or if its lines have tabs and `column` is a `column_N`.
+    The same goes for each of `others`.
     """
     if not isinstance(data, str | os.PathLike) or not os.path.isfile(path := user_path(data)):  # noqa: PTH113 (Path's raises on a very long name)
         return False
     if is_json_lines(path) or _has_table_suffix(path) or settings.describes_table:
         return False
-    if column is None or inner_suffix(path) != ".txt":
+    names = [name for name in (column, *others) if name is not None]
+    if not names or inner_suffix(path) != ".txt":
         return True
     with collect(muted=True):
         lines = [line for line in _lines(path, settings.encoding)[:_HEADER_LINES] if line.strip()]
-    if name_number(column) and lines and all("\t" in line for line in lines):
+    if any(map(name_number, names)) and lines and all("\t" in line for line in lines):
         return False
     rows = [re.split(r"[\t,;|]", line) for line in lines]
     headers = rows[:1] + [cells for cells in rows if len(cells) > 1]
-    return not any(match_name(column, [cell.strip('" ') for cell in cells]) for cells in headers)
+    return not any(match_name(name, [cell.strip('" ') for cell in cells]) for cells in headers for name in names)
 
 
 def _has_table_suffix(path: Path) -> bool:

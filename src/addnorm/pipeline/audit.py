@@ -21,7 +21,7 @@ from addnorm.io.table import Rows, Table
 from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.nn.ensemble import Ensemble
-from addnorm.notices import collect, notify
+from addnorm.notices import collect, notify, omitting
 from addnorm.pipeline.components import cross_fit_ensemble
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.labelled import LabelledProfile, encode_dataset
@@ -112,11 +112,8 @@ def audit_rows(data: Data, given: Mapping[str, Any]) -> tuple[Results, dict[str,
         raise ConfigError(f"audit suits classes, labels and numbers, not the task {kind.name}. Check --target.")
     device = choose_device(settings.device)
     source = Source(data=data, table=table, valid=None, settings=replace(settings, quality=None), on_cpu=True)
-    with collect(muted=True) as notices:
+    with omitting(*_ABOUT_VALIDATION):
         profile = replace(LabelledProfile.of(source, kind, reason), source=replace(source, settings=settings))
-    for notice in notices:
-        if notice.id not in _ABOUT_VALIDATION:
-            notify(notice)
     task, table = profile.task, profile.train.whole
     assert isinstance(task, RowTask)
     if len(table) < _FEWEST_ROWS:

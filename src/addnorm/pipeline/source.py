@@ -50,9 +50,7 @@ def _read_one(data: Data, settings: Settings, others: Sequence[str]) -> Table:
             f"{data} is not a table with a header. Give the other side's lines as --target-file, or add a row of "
             "column names and name one with --target."
         )
-    is_bare = (settings.classes or others) and all(
-        is_lines(data, name, settings) for name in [settings.target, *others]
-    )
+    is_bare = (settings.classes or others) and is_lines(data, settings.target, settings, others)
     if is_bare and not is_annotated(user_path(data)):
         return read_line_table(user_path(data), "text", settings)
     named = [name for name in (settings.target, settings.source) if name]

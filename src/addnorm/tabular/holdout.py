@@ -5,14 +5,13 @@ import polars as pl
 
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
-from addnorm.io.categories import category_keys
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.numbers import note_ambiguity, parse_numbers
 from addnorm.tabular.schema import MOSTLY, is_date
-from addnorm.tabular.split import split_groups, split_latest, split_rows
+from addnorm.tabular.split import group_numbers, split_groups, split_latest, split_rows
 
 
 def _validation_size(rows: int, most: int, share: float | None) -> int:
@@ -34,7 +33,7 @@ def group_column(table: Table, settings: Settings) -> str | None:
 
 
 def _by_group(table: Table, name: str, strata: Rows, held_out: int, seed: int) -> tuple[Rows, Rows]:
-    groups = category_keys(table.strings(name)).rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    groups = group_numbers(table, name)
     if empty := int((groups == 0).sum()):
         notify(message("split-without-group", where=table.in_column(name), count=empty))
     train, valid = split_groups(groups, strata, held_out, seed)

@@ -9,11 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.errors import listing
-from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
 from addnorm.messages import Message, joined, lookup, message
 from addnorm.notices import collect, notify
 from addnorm.tabular.numbers import parse_numbers, plain_numbers, tidy
+from addnorm.tabular.split import group_numbers
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
@@ -38,7 +38,7 @@ def _codes(table: Table, name: str) -> Codes:
     """Number a column's distinct values from 1. An empty cell is 0."""
     if (values := plain_numbers(table.raw(name))) is not None:
         return np.where(np.isnan(values), 0, np.unique(values, return_inverse=True)[1] + 1)
-    return category_keys(table.strings(name)).rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+    return group_numbers(table, name)
 
 
 def _majority_errors(keys: Codes, labels: Codes) -> int:

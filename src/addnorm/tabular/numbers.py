@@ -16,7 +16,7 @@ MISSING_MARKS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
     *("无", "暂无", "暂无数据", "未知", "不详", "空", "缺失", "無", "暫無"),
 )
-_SCALES = {"": 1.0, "%": 0.01, "‰": 0.001, "万": 1e4, "萬": 1e4, "亿": 1e8, "億": 1e8}
+SCALES = {"": 1.0, "%": 0.01, "‰": 0.001, "万": 1e4, "萬": 1e4, "亿": 1e8, "億": 1e8}
 GAP = "…"  # Stands for the digits in a unit that also has a prefix: 单价…/平米.
 _MONEY = r"(?:us\$|r\$|[$¥€£₹₩]|rmb|cny|usd|eur)"
 _PARTS = (
@@ -141,7 +141,7 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
 
     digits = pl.col("digits").str.replace_all(f"[^0-9{mark}]", "").str.replace(",", ".")
     size = (digits + pl.col("exponent").fill_null("")).cast(pl.Float64, strict=False)
-    scale = pl.col("scale").fill_null("").replace_strict(_SCALES, return_dtype=pl.Float64)
+    scale = pl.col("scale").fill_null("").replace_strict(SCALES, return_dtype=pl.Float64)
     negative = pl.col("open").is_not_null() | pl.coalesce("sign", "inner_sign").eq_missing("-")
     valid = (
         pl.col("digits").str.contains(_DIGIT_PATTERNS[mark])

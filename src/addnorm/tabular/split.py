@@ -65,7 +65,7 @@ def stratified_folds(strata: Rows, groups: Rows, folds: int, seed: int) -> Rows:
 
 
 def group_numbers(table: Table, column: str) -> Rows:
-    """Return a number for each row that is the same within a group. Empty cells form one group."""
+    """Return a number from 1 for each row that is the same within a group. An empty cell is 0."""
     return category_keys(table.strings(column)).rank("dense").fill_null(0).to_numpy().astype(np.int64)
 
 

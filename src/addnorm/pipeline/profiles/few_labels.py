@@ -19,7 +19,7 @@ from addnorm.io.lines import is_lines, read_line_table
 from addnorm.io.read import read_table
 from addnorm.io.table import Subset, Table, match_name, plain_name
 from addnorm.messages import message
-from addnorm.notices import collect, notify
+from addnorm.notices import collect, notify, omitting
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.columns import choose_columns
 from addnorm.pipeline.profiles.continuing import EarlierModel
@@ -62,11 +62,8 @@ def _find_rows(source: Source, task: ClassTask) -> _Rows:
     if settings.classes and not any(table.strings(name).count() for name in task.schema.targets):
         empty = table.head(0).with_values(task.target, [])
         return _Rows(task, empty, table)
-    with collect(muted=True) as notices:
+    with omitting("rows-unlabelled"):  # Those rows are used here.
         labelled = task.labelled(table, settings)
-    for notice in notices:
-        if notice.id != "rows-unlabelled":  # Those rows are used here.
-            notify(notice)
     return _Rows(task, labelled, table)
 
 
