@@ -55,7 +55,7 @@ for function in (
     reviewing.attention,
     shipping.export,
     shipping.serve,
-    shipping.report,
+    reviewing.report,
 ):
     app.command()(function)
 

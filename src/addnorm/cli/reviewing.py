@@ -1,4 +1,4 @@
-"""The commands that help a person review texts, labels and a model's attention."""
+"""The commands that help a person review texts, labels and models."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +11,7 @@ from addnorm.cli.results import checked_output, deliver, load_model, noting_repl
 from addnorm.config import chosen_language
 from addnorm.errors import ConfigError
 from addnorm.files import unused_name, user_path
+from addnorm.messages import translate
 
 
 @o.with_flags(**o.TEXT_READING)
@@ -85,3 +86,26 @@ def attention(
     with command(as_json) as finish, chosen_language(lang):
         page = noting_replacement(user_path(out)) if out else unused_name(Path("attention.html"))
         finish(load_model(model, device).attention(*text, out=page), f"Wrote {page}.")
+
+
+@o.with_flags(target=o.TrueValues, source=o.Source, target_file=o.TargetFile, device=o.Device, **o.TEXT_READING)
+def report(
+    model: o.ModelFolder,
+    flags: o.Flags,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Rows to score; by default the last report's.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default MODEL/report.html.")] = None,
+    lang: o.Lang = None,
+    as_json: o.Json = False,
+) -> None:
+    """Write a one-page HTML report on how well a model performs."""
+    with command(as_json) as finish, chosen_language(lang):
+        from addnorm.store import folder
+
+        path, reading = user_path(model), o.settings_from(flags)
+        page = out or (
+            path / folder.REPORT if folder.is_model(path) else Path(f"{path.resolve().name}-{folder.REPORT}")
+        )
+        facts = load_model(path, reading.pop("device", None)).report(page, data, lang=lang, **reading)
+        finish(facts, translate("report-saved", path=facts["out"]))

@@ -1,4 +1,4 @@
-"""The commands that deploy or share a model: export, serve and report."""
+"""The commands that deploy a model: export and serve."""
 
 import re
 import sys
@@ -9,12 +9,8 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.cli.results import load_model
-from addnorm.config import chosen_language
 from addnorm.errors import ConfigError
 from addnorm.extras import requires_extra
-from addnorm.files import user_path
-from addnorm.messages import translate
 
 _FORMATS = "onnx: a bundle that runs without torch. hf: a folder that transformers loads."
 _Embeddings = Annotated[bool, typer.Option("--embeddings", help="Give a text model's vectors, not its predictions.")]
@@ -85,26 +81,3 @@ def serve(
         service = Service(load(model, device=device or "auto"), embeddings, effort)
         limits = Limits(body_bytes=max_bytes, rows=max_rows, queue=max_queue, batching=batching)
         run_server(make_app(service, limits, token), host, port, token is not None, ready)
-
-
-@o.with_flags(target=o.TrueValues, source=o.Source, target_file=o.TargetFile, device=o.Device, **o.TEXT_READING)
-def report(
-    model: o.ModelFolder,
-    flags: o.Flags,
-    data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Rows to score; by default the last report's.")
-    ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default MODEL/report.html.")] = None,
-    lang: o.Lang = None,
-    as_json: o.Json = False,
-) -> None:
-    """Write a one-page HTML report on how well a model performs."""
-    with command(as_json) as finish, chosen_language(lang):
-        from addnorm.store import folder
-
-        path, reading = user_path(model), o.settings_from(flags)
-        page = out or (
-            path / folder.REPORT if folder.is_model(path) else Path(f"{path.resolve().name}-{folder.REPORT}")
-        )
-        facts = load_model(path, reading.pop("device", None)).report(page, data, lang=lang, **reading)
-        finish(facts, translate("report-saved", path=facts["out"]))
