@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 import polars as pl
 import pytest
-from conftest import close_records, make_homes, make_reviews
+from conftest import close_records, make_homes, make_reviews, said
 
 import addnorm
 from addnorm import AddnormError
@@ -19,14 +19,41 @@ from addnorm.model import trained as model
 RELEASED = sorted(
     path.parent for path in Path(__file__).parent.glob("released/*/*/*.json") if path.stem in ("model", "bundle")
 )
+FOLDERS = [folder for folder in RELEASED if (folder / "model.json").exists()]
 UNFINISHED = sorted(Path(__file__).parent.glob("released/*/unfinished*"))
 PICKLES = sorted(Path(__file__).parent.glob("released/*/estimators/*.pickle"))
+# The kind of a mixed model's table or of a second encoder is never read, and every key of `seen` has a default.
+UNCHECKED = [("inputs", "table", "kind"), ("inputs", "second", "kind"), ("inputs", "reference", "seen")]
+
+
+def expected_of(folder):
+    return json.loads((folder / "expected.json").read_bytes())
+
+
+def each_that_recorded(key):
+    folders = [folder for folder in RELEASED if key in expected_of(folder)]
+    assert folders
+    return pytest.mark.parametrize("folder", folders, ids=lambda path: f"{path.parent.name}/{path.name}")
+
+
+def assert_holds(found, recorded, slack=1e-4, place="the result"):
+    """Everything that a release recorded is still there, within rounding. Later releases may add keys."""
+    if isinstance(recorded, dict):
+        assert recorded.keys() <= found.keys(), place
+        for key, part in recorded.items():
+            assert_holds(found[key], part, slack, f"{place}[{key!r}]")
+    elif isinstance(recorded, list):
+        assert len(found) == len(recorded), place
+        for index, part in enumerate(recorded):
+            assert_holds(found[index], part, slack, f"{place}[{index}]")
+    else:
+        assert found == (pytest.approx(recorded, 1e-3, slack) if isinstance(recorded, float) else recorded), place
 
 
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_folders_of_every_released_format_still_predict_the_same(run, folder):
     """These folders are never rewritten: each holds what its release predicted."""
-    saved = json.loads((folder / "expected.json").read_bytes())
+    saved = expected_of(folder)
     opened = addnorm.load(folder)
     if opened.task == "pretrain":
         assert opened.follows(*saved["pair"]) == pytest.approx(saved["follows"], rel=1e-4)
@@ -34,23 +61,72 @@ def test_folders_of_every_released_format_still_predict_the_same(run, folder):
         assert (token, probability) == (saved["fill"]["token"], pytest.approx(saved["fill"]["probability"], rel=1e-4))
     predicted = opened.predict(saved["rows"]).to_dicts()
     assert predicted == close_records(saved["predictions"])
-    assert ("ONNX bundle" if folder.name == "bundle" else "this model") in run("inspect", folder).stdout
+    assert ("this model" if folder in FOLDERS else "ONNX bundle") in run("inspect", folder).stdout
+
+
+@each_that_recorded("options")
+def test_a_released_model_gives_the_same_intervals_sets_decisions_and_explanations(folder):
+    saved, opened = expected_of(folder), addnorm.load(folder)
+    # An explanation's amount is a difference of two predictions, so it has their rounding error.
+    size = abs(first) if isinstance(first := saved["predictions"][0]["prediction"], float) else 1
+    for case in saved["options"]:
+        predicted = opened.predict(saved["rows"], **case["given"]).to_dicts()
+        assert_holds(predicted, case["predictions"], 1e-5 * size, str(case["given"]))
+
+
+@each_that_recorded("evaluate")
+def test_a_released_model_and_its_saved_baselines_score_the_same(folder):
+    assert_holds(addnorm.load(folder).evaluate(folder / "new.csv"), expected_of(folder)["evaluate"])
+
+
+@each_that_recorded("drift")
+def test_a_released_model_finds_the_same_drift(folder):
+    assert_holds(addnorm.load(folder).drift(folder / "new.csv"), expected_of(folder)["drift"])
+
+
+@pytest.mark.parametrize("folder", [one for one in FOLDERS if (one / "seen.csv").exists()], ids=lambda path: path.name)
+def test_a_released_model_still_recognises_its_training_rows(folder):
+    opened = addnorm.load(folder)
+    assert said(opened.evaluate(folder / "seen.csv")["warnings"], "100%", "training data")
+    assert not said(opened.evaluate(folder / "new.csv")["warnings"], "training data")
+
+
+@each_that_recorded("embed")
+def test_a_released_encoder_gives_the_same_vectors(folder):
+    saved = expected_of(folder)["embed"]
+    assert_holds(addnorm.load(folder).embed(saved["texts"]).tolist(), saved["vectors"])
+
+
+def test_a_released_bundle_for_embeddings_gives_the_same_vectors():
+    saved = expected_of(folder := Path(__file__).parent / "released/format-6/embeddings/bundle")
+    assert_holds(addnorm.load(folder).embed(saved["texts"]).tolist(), saved["vectors"])
+
+
+def test_a_released_probe_that_had_no_labels_still_predicts_the_same(run):
+    saved = expected_of(folder := Path(__file__).parent / "released/format-6/no-labels/probe")
+    assert addnorm.load(folder).predict(saved["rows"]).to_dicts() == close_records(saved["predictions"])
+    assert run("inspect", folder).exit_code == 0
 
 
 @pytest.mark.parametrize("folder", UNFINISHED, ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_a_released_unfinished_run_still_resumes(tmp_path, folder):
-    """It is refused if the same file no longer gives the same split, vocabulary or shape."""
-    kept = shutil.copytree(folder, tmp_path / "kept")
-    (data,) = (path for path in kept.iterdir() if path.suffix in (".csv", ".jsonl", ".txt"))
+def test_a_released_unfinished_run_still_resumes(tmp_path, monkeypatch, folder):
+    """It ends as its release would have ended it, even where a new run would read or split the file differently."""
+    monkeypatch.chdir(kept := shutil.copytree(folder, tmp_path / "kept"))  # A run names its base by a relative path.
+    (data,) = (path for path in kept.iterdir() if path.is_file() and path.name != "expected.json")
     train = addnorm.pretrain if data.suffix == ".txt" else addnorm.fit
-    resumed = train(data, out=kept / "model", resume=True, verbose=False)
-    expected = json.loads((kept / "expected.json").read_bytes())
+    resumed, expected = train(data, out=kept / "model", resume=True, verbose=False), expected_of(kept)
     assert [entry["valid_loss"] for entry in resumed.history] == pytest.approx(expected["valid_loss"], rel=1e-3)
+    if "predictions" in expected:
+        saved = addnorm.load(kept / "model")
+        assert (saved.columns, saved.classes) == (expected["columns"], expected["classes"])
+        assert_holds(saved.summary["split"], expected["split"])
+        assert_holds(saved.predict(expected["rows"]).to_dicts(), expected["predictions"], slack=1e-3)
 
 
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.parent.name}/{path.stem}")
 def test_an_estimator_that_a_user_pickled_with_a_release_still_predicts(path):
-    saved = json.loads((path.parent / "expected.json").read_bytes())[path.stem]
+    own = path.with_suffix(".json")  # A pickle that was added later has its own file, as none is ever rewritten.
+    saved = (json.loads(own.read_bytes()) if own.exists() else expected_of(path.parent))[path.stem]
     loaded = pickle.loads(path.read_bytes())
     for estimator in (loaded, joblib.load(io.BytesIO(path.read_bytes())), pickle.loads(pickle.dumps(loaded))):
         predict = getattr(estimator, "predict_proba", estimator.predict)
@@ -61,7 +137,7 @@ def test_an_estimator_that_a_user_pickled_with_a_release_still_predicts(path):
 def test_a_model_that_a_user_pickled_with_a_release_still_predicts(path):
     """Each pickle was made by loading the released folder of the same name."""
     (folder,) = (one for one in RELEASED if one.name == path.stem)
-    saved = json.loads((folder / "expected.json").read_bytes())
+    saved = expected_of(folder)
     assert pickle.loads(path.read_bytes()).predict(saved["rows"]).to_dicts() == close_records(saved["predictions"])
 
 
@@ -151,7 +227,7 @@ def paths_in(value, path=()):
 
 
 @pytest.mark.filterwarnings("ignore:Initializing zero-element")
-@pytest.mark.parametrize("folder", [one for one in RELEASED if one.name != "bundle"], ids=lambda path: path.name)
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
 def test_a_missing_or_mistyped_entry_never_gives_a_traceback(tmp_path, folder):
     out, saved = shutil.copytree(folder, tmp_path / "m"), (folder / "model.json").read_bytes()
     for *parents, key in paths_in({name: json.loads(saved)[name] for name in ("task", "inputs")}):
@@ -165,8 +241,8 @@ def test_a_missing_or_mistyped_entry_never_gives_a_traceback(tmp_path, folder):
                 addnorm.load(out)
             except AddnormError as error:
                 assert "damaged or incomplete" in str(error)
-            else:  # An entry with a default can be left out, and the kind of a mixed model's table is never read.
-                assert wrong == "absent" or [*parents, key] == ["inputs", "table", "kind"]
+            else:  # An entry with a default can be left out.
+                assert wrong == "absent" or (*parents, key) in UNCHECKED
 
 
 @pytest.mark.parametrize("bug", [KeyError, TypeError, AttributeError, ValueError, RuntimeError, IndexError])
