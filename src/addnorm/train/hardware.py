@@ -28,12 +28,12 @@ def _has_fast_bf16(device: torch.device) -> bool:
 
 
 def choose_device(name: str) -> torch.device:
-    """Return the named device, or the best one for "auto". Also limit torch's threads to the usable cores."""
+    """Return the named device, or for "auto" CUDA or else the CPU. Also limit torch's threads to the usable cores."""
     if torch.get_num_threads() > usable_cores():
         torch.set_num_threads(usable_cores())
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # With a broken driver, GPUs still count.
     present = {"cuda": gpus, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    device = torch.device(next(kind for kind, count in present.items() if count) if name == "auto" else name)
+    device = torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
     if (device.index or 0) >= present[device.type]:
         raise ConfigError(
             f"PyTorch finds no {name} device here. Use --device cpu, or install a PyTorch build for your GPU."
