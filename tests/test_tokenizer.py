@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm.text.language import detect_language
+from addnorm.text.subwords import Subwords
 
 texts = st.text(st.sampled_from(FILLER + "abcXY 12，é😡\u200b\n"), min_size=1, max_size=30)
 
@@ -24,6 +25,30 @@ def test_ids_and_cuts_equal_the_reference(both, first, second, limit):
     assert encoded.ids(0).tolist() == expected.input_ids
     assert encoded.segments(0).tolist() == expected.token_type_ids
     assert encoded.full_lengths[0] == len(theirs(first, second).input_ids)
+
+
+def test_a_bare_string_is_one_text(both):
+    ours, theirs = both
+    for sides in (["很好吃"], ["很好吃", "汤很咸"], [""]):
+        encoded = ours.encode(*sides)
+        assert [encoded.ids(row).tolist() for row in range(len(encoded.lengths))] == [theirs(*sides).input_ids]
+    expected = theirs("很好 ab", add_special_tokens=False, return_offsets_mapping=True)
+    assert ours.pieces("很好 ab") == [one.ids for one in ours.located("很好 ab")] == [expected.input_ids]
+    assert ours.pieces_with_offsets("很好 ab") == [(expected.input_ids, expected.offset_mapping)]
+    assert ours.origins("很好", 9, "head").tolist() == [[-1, -1], [0, 0], [0, 1], [-1, -1]]
+    assert ours.unknown_pieces("好 OK") == {"OK": 1}
+    assert ours.extended("麤麤", ours.size).size == ours.size + 1
+
+
+def test_subwords_take_a_bare_string_as_one_text():
+    subwords = Subwords.learn("tasty soup " * 20, 300)
+    (ids,) = subwords.encode("tasty soup")
+    assert subwords.decode(ids.tolist()) == "tasty soup" and len(ids) == 3
+
+
+def test_lists_of_unequal_length_are_not_paired(both):
+    with pytest.raises(addnorm.AddnormError, match=r"lengths \[1, 2\]"):
+        both[0].encode("很好", ["汤", "咸"])
 
 
 def spelt(encoded):

@@ -14,6 +14,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.stored import DamagedFile
+from addnorm.text.tokenizer import as_texts
 
 Ids = NDArray[np.int32]
 
@@ -48,7 +49,7 @@ class Subwords:
     def learn(cls, texts: Sequence[str], most: int, *, shared: bool = False) -> Self:
         """Learn a vocabulary of `most` tokens, or fewer if the texts have too few frequent subwords."""
         min_character_count, min_piece_count = _MIN_SHARED_COUNTS if shared else _MIN_COUNTS
-        texts = [text[:_LONGEST_TEXT] for text in texts]
+        texts = [text[:_LONGEST_TEXT] for text in as_texts(texts)]
         texts = texts[:: 1 + sum(map(len, texts)) // _SAMPLE_CHARACTERS]
         counts = Counter("".join(texts))
         common = [character for character, count in counts.most_common() if count >= min_character_count]
@@ -83,6 +84,7 @@ class Subwords:
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         """Return each text's token ids, followed by the end token."""
+        texts = as_texts(texts)
         return [
             np.array([*encoding.ids, END], dtype=np.int32)
             for start in range(0, len(texts), _CHUNK)

@@ -12,7 +12,7 @@ import tokenizers
 from numpy.typing import NDArray
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
 
-from addnorm.errors import ConfigError, ModelError
+from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.stored import DamagedFile
@@ -23,6 +23,11 @@ _CHUNK = 1024
 _MASK_ROLE = "mask_token"
 
 Ids = NDArray[np.int32]
+
+
+def as_texts(texts: Sequence[str]) -> list[str]:
+    """Return a list of texts. A bare string is one text, and not a text for each of its characters."""
+    return [texts] if isinstance(texts, str) else list(texts)
 
 
 @dataclass(frozen=True)
@@ -258,7 +263,7 @@ class Tokenizer:
 
     def extended(self, tokens: Sequence[str], first_id: int) -> Self:
         """Return a copy with `tokens` added from `first_id` on. Unused ids below `first_id` get placeholder tokens."""
-        new = [*(f"[spare{place}]" for place in range(self.size, first_id)), *tokens]
+        new = [*(f"[spare{place}]" for place in range(self.size, first_id)), *as_texts(tokens)]
         if self.is_wordpiece:
             vocab = self.vocab | {token: place for place, token in enumerate(new, self.size)}
             return self._changed(lambda saved: {"model": saved["model"] | {"vocab": vocab}})
@@ -288,12 +293,14 @@ class Tokenizer:
         truncate: str = "head",
     ) -> Encoded:
         """Encode rows such as `[CLS] text [SEP] pair [SEP]`. `truncate="head_tail"` keeps both ends of a long text."""
-        sides = [texts] if pairs is None else [texts, pairs, *more]
+        sides = [as_texts(side) for side in ([texts] if pairs is None else [texts, pairs, *more])]
+        if len(set(counts := [len(side) for side in sides])) > 1:
+            raise DataError(f"The lists of texts to pair have the lengths {counts}. Give lists of one length.")
         room = max_length - self.template.specials(len(sides))
         if room < 1:
             raise ConfigError(f"max_length={max_length} leaves no room beside [CLS] and [SEP]. Raise it.")
         chunks, lengths, first_lengths, full_lengths = [np.empty(0, np.int32)], [0], [], []
-        for start in range(0, len(texts), _CHUNK):
+        for start in range(0, counts[0], _CHUNK):
             flat: list[int] = []
             for parts in zip(*(self.pieces(side[start : start + _CHUNK]) for side in sides), strict=True):
                 rooms = _share_among([len(part) for part in parts], room)
@@ -308,32 +315,32 @@ class Tokenizer:
     def origins(self, texts: Sequence[str], max_length: int, truncate: str) -> NDArray[np.int64]:
         """Return where each token of one encoded row is from: its text's index and its first character, or -1 twice."""
         located = self.located(texts)
-        rooms = _share_among([len(one.ids) for one in located], max_length - self.template.specials(len(texts)))
+        rooms = _share_among([len(one.ids) for one in located], max_length - self.template.specials(len(located)))
         places = [[(side, start) for start in one.offsets[:, 0].tolist()] for side, one in enumerate(located)]
         kept: Any = [_cut(*one, truncate) for one in zip(places, rooms, strict=True)]
         return np.array([one if isinstance(one, tuple) else (-1, -1) for one in self.template.join(kept)[0]])
 
     def pieces(self, texts: Sequence[str]) -> list[list[int]]:
         """Return each text's token ids, without truncation, [CLS] or [SEP]."""
-        return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts), add_special_tokens=False)]
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(as_texts(texts), add_special_tokens=False)]
 
     def pieces_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
         """Return each text's token ids as `pieces` does, and the tokens' character offsets in the original text."""
-        encodings = self._backend.encode_batch(list(texts), add_special_tokens=False)
+        encodings = self._backend.encode_batch(as_texts(texts), add_special_tokens=False)
         return [(encoding.ids, encoding.offsets) for encoding in encodings]
 
     def located(self, texts: Sequence[str]) -> list[Located]:
         """Return each text's tokens, with the characters that they cover and the places where words begin."""
         return [
             locate(text, ids, offsets, ~self._continues_word[ids] if self.is_wordpiece else None)
-            for text, (ids, offsets) in zip(texts, self.pieces_with_offsets(texts), strict=True)
+            for text, (ids, offsets) in zip(as_texts(texts), self.pieces_with_offsets(texts), strict=True)
         ]
 
     def unknown_pieces(self, texts: Sequence[str]) -> Counter[str]:
         """Count the substrings of `texts` that are tokenised as [UNK]."""
         return Counter(
             text[start:end]
-            for text, (ids, offsets) in zip(texts, self.pieces_with_offsets(texts), strict=True)
+            for text, (ids, offsets) in zip(as_texts(texts), self.pieces_with_offsets(texts), strict=True)
             for token, (start, end) in zip(ids, offsets, strict=True)
             if token == self.unk_id
         )
