@@ -4,6 +4,8 @@ import asyncio
 import json
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +20,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import addnorm
+from addnorm.serving.access import Access
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.batcher import Batcher
 from addnorm.serving.service import PredictRequest, Service
@@ -170,6 +173,60 @@ def test_the_token_guards_all_that_tells_of_the_model(homes_model):
     assert client.get("/health").json() == {"status": "ready"} and "杭州" not in client.get("/").text
 
 
+@pytest.mark.parametrize("token", ["", " ", "\t\n"])
+def test_an_empty_token_is_refused(run, homes_model, monkeypatch, token):
+    results = [run("serve", "no-model", "--token", token)]
+    monkeypatch.setenv("ADDNORM_TOKEN", token)
+    results.append(run("serve", "no-model"))
+    assert [(one.exit_code, "token is empty" in one.stderr) for one in results] == [(2, True)] * 2
+    with pytest.raises(addnorm.AddnormError, match="token is empty"):
+        app_for(Service(addnorm.load(homes_model)), token)
+
+
+def test_only_this_machines_names_are_answered(homes):
+    own = ["localhost", "LOCALHOST.:8000", "127.0.0.1:9", "127.8.0.1", "[::1]:8000", "[::ffff:127.0.0.1]"]
+    others = ["a.example", "localhost.a.example", "127.0.0.1.a.example", "a.example@localhost", "0.0.0.0", "[::1", ""]
+    for path in ("/", "/health", "/openapi.json"):
+        statuses = [homes.get(path, headers={"host": name}).status_code for name in own + others]
+        assert statuses == [200] * len(own) + [403] * len(others)
+    refused = homes.post("/predict", json={"rows": [HOME]}, headers={"host": "a.example"})
+    assert refused.status_code == 403 and "--allow-host" in refused.json()["error"]
+
+
+def test_an_app_without_a_token_answers_only_on_loopback(homes):
+    outside = TestClient(homes.app, base_url="http://192.0.2.1")  # This opens no socket.
+    assert outside.get("/openapi.json", headers={"host": "localhost"}).status_code == 403
+
+
+def test_every_address_but_loopback_gets_a_new_token():
+    tokens = [Access.on(one, one, None, []).token for one in ("127.0.0.1", "::1", "0.0.0.0", "::", "192.0.2.1")]
+    assert tokens[:2] == [None, None] and len({token for token in tokens[2:] if len(token) >= 32}) == 3
+    assert Access.on("::", "::", "mine", []).token == "mine"
+    with pytest.raises(addnorm.AddnormError, match="not a host name"):
+        Access.on("::1", "::1", None, ["https://a.example/"])
+
+
+def test_a_real_server_on_loopback_answers_to_its_proxys_name(homes_model, monkeypatch):
+    monkeypatch.setenv("ADDNORM_TOKEN", "s3cret")
+    with serving(homes_model, "--allow-host", "Proxy.example") as (_, url):
+        for name, token, status in [("proxy", "s3cret", 200), ("proxy", "x", 401), ("other", "s3cret", 403)]:
+            headers = {"host": f"{name}.example:443", "authorization": f"Bearer {token}"}
+            assert httpx.get(f"{url}/openapi.json", headers=headers, trust_env=False).status_code == status
+
+
+def test_a_real_server_on_every_address_prints_the_token_that_it_requires(homes_model):
+    words = [sys.executable, "-m", "addnorm", "serve", homes_model, "--host", "0.0.0.0", "--port", "0", "--json"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+        try:
+            ready = json.loads(process.stdout.readline())
+            url = f"http://127.0.0.1:{urlsplit(ready['url']).port}/predict"
+            for token, status in [("x", 401), (ready["token"], 200)]:
+                headers = {"host": "any.example", "authorization": f"Bearer {token}"}
+                assert httpx.post(url, json={"rows": [HOME]}, headers=headers, trust_env=False).status_code == status
+        finally:
+            process.kill()
+
+
 def test_a_real_server_keeps_16_clients_apart_and_finishes_after_sigterm(run, reviews_model):
     texts = [text * (1 + place % 7) for place, text in enumerate(make_reviews(96, seed=1)["review"])]
     expected = addnorm.load(reviews_model).predict(texts).drop("review").to_dicts()
@@ -184,8 +241,8 @@ def test_a_real_server_keeps_16_clients_apart_and_finishes_after_sigterm(run, re
 
         body = json.dumps({"rows": [{"review": texts[0]}]}).encode()
         with socket.create_connection(address) as slow:
-            head = f"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-            slow.sendall(f"{head}\r\nExpect: 100-continue\r\n\r\n".encode())
+            head = "POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
+            slow.sendall(f"{head}\r\nContent-Length: {len(body)}\r\nExpect: 100-continue\r\n\r\n".encode())
             assert b"100 Continue" in slow.recv(999)
             process.send_signal(signal.SIGTERM)
             with pytest.raises(httpx.TransportError):

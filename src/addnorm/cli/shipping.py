@@ -1,6 +1,6 @@
 """The commands that deploy a model: export and serve."""
 
-import re
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,10 +9,12 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.errors import ConfigError
 from addnorm.extras import requires_extra
 
 _FORMATS = "onnx: a bundle that runs without torch. hf: a folder that transformers loads."
+_HOST = "0.0.0.0 lets other machines in, with a token."
+_TOKEN = "Require this bearer token; by default ADDNORM_TOKEN."
+_ALLOW_HOST = "Also answer to this name, as behind a proxy. Repeatable."
 _Embeddings = Annotated[bool, typer.Option("--embeddings", help="Give a text model's vectors, not its predictions.")]
 
 
@@ -52,9 +54,10 @@ def export(
 
 def serve(
     model: o.ModelFolder,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help=_HOST)] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free one.")] = 8000,
-    token: Annotated[o.Text, typer.Option(envvar="ADDNORM_TOKEN", help="Require this bearer token.")] = None,
+    token: Annotated[o.Text, typer.Option(help=_TOKEN)] = None,
+    allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_ALLOW_HOST)] = None,
     max_bytes: Annotated[int, typer.Option(metavar="N", min=1, help="Of one request's body.")] = 1_000_000,
     max_rows: Annotated[int, typer.Option(metavar="N", min=1, help="In one request.")] = 1000,
     max_queue: Annotated[int, typer.Option(metavar="N", min=1, help="Requests that may wait.")] = 256,
@@ -66,18 +69,23 @@ def serve(
 ) -> None:
     """Answer POST /predict over HTTP, with a page at / to try the model."""
     with command(as_json) as finish:
-        if token is not None and not re.fullmatch(r"[!-~]+", token):
-            raise ConfigError("The token must be ASCII letters, digits and marks, with no spaces. Choose another.")
+        from addnorm.serving.access import check_token
+
+        token = os.environ.get("ADDNORM_TOKEN") if token is None else token  # typer would take an empty one for none.
+        check_token(token)
         with requires_extra("serve", "Serving"):
-            from addnorm.serving.app import Limits, make_app
+            from addnorm.serving.app import Limits
             from addnorm.serving.server import run_server
         from addnorm.model import load
         from addnorm.serving.service import Service
 
-        def ready(url: str) -> None:
-            finish({"url": url}, f"Ready at {url}. Open it in a browser, or POST to {url}/predict. Ctrl-C stops it.")
+        def ready(url: str, new_token: str | None) -> None:
+            text = f"Ready at {url}. Open it in a browser, or POST to {url}/predict. Ctrl-C stops it."
+            if new_token:
+                text += f"\nRequests need the token {new_token}\nTo keep one token across restarts, set ADDNORM_TOKEN."
+            finish({"url": url} | ({"token": new_token} if new_token else {}), text)
             sys.stdout.flush()
 
         service = Service(load(model, device=device or "auto"), embeddings, effort)
         limits = Limits(body_bytes=max_bytes, rows=max_rows, queue=max_queue, batching=batching)
-        run_server(make_app(service, limits, token), host, port, token is not None, ready)
+        run_server(service, limits, host=host, port=port, token=token, allowed_hosts=allow_host or (), ready=ready)

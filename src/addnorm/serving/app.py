@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 
 from addnorm.errors import AddnormError
 from addnorm.serving import try_it
+from addnorm.serving.access import check_token
 from addnorm.serving.batcher import Batcher, QueueFull
 from addnorm.serving.guard import Guard, problem
 from addnorm.serving.schema import Problem, reply_schema, request_schema
@@ -23,6 +24,7 @@ _BODY_HINT = 'Send {"rows": [{"column": value}]} as application/json; /openapi.j
 _PROBLEMS = {
     400: "The body cannot be read.",
     401: "The token is missing or wrong.",
+    403: "The Host header does not name this server.",
     413: "The body is too large.",
     422: "The rows do not suit the model, or are too many.",
     429: "The queue is full.",
@@ -49,9 +51,10 @@ def _on_http_error(_: Request, error: Any) -> JSONResponse:
     return problem(error.status_code, str(error.detail), **(error.headers or {}))
 
 
-def make_app(service: Service, limits: Limits, token: str | None) -> FastAPI:
+def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[str, ...] | None = ()) -> FastAPI:
+    check_token(token)
     app = FastAPI(title=f"addnorm: {service.task}", version=__version__, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, token=token, max_bytes=limits.body_bytes)
+    app.add_middleware(Guard, token=token, hosts=hosts, max_bytes=limits.body_bytes)
     app.add_exception_handler(RequestValidationError, _on_validation_error)
     app.add_exception_handler(HTTPException, _on_http_error)
     batcher = Batcher(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue)

@@ -1,4 +1,4 @@
-"""ASGI middleware that checks a request's bearer token and body size before the body is parsed."""
+"""ASGI middleware that checks a request's host, bearer token and body size before the body is parsed."""
 
 import secrets
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from addnorm.serving.access import host_name, is_loopback
 
 _PUBLIC_PATHS = ("/", "/health")  # These paths need no token, as they reveal nothing about the model.
 
@@ -19,7 +21,13 @@ def problem(status: int, message: str, **headers: str) -> JSONResponse:
 class Guard:
     app: ASGIApp
     token: str | None
+    hosts: tuple[str, ...] | None
     max_bytes: int
+
+    def _is_for_this_server(self, scope: Scope, address: str) -> bool:
+        """Check the Host header. A web page that points its own name at this machine still sends that name."""
+        name = host_name(Headers(scope=scope).get("host", ""))
+        return self.hosts is None or bool(name and (name in ("localhost", address, *self.hosts) or is_loopback(name)))
 
     def _is_authorised(self, scope: Scope) -> bool:
         if self.token is None or scope["path"] in _PUBLIC_PATHS:
@@ -27,11 +35,20 @@ class Guard:
         scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and secrets.compare_digest(given.strip().encode(), self.token.encode())
 
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        address = (scope.get("server") or [""])[0]  # Of this machine's end of the connection.
+        if self.token is None and is_loopback(address) is False:
+            return problem(403, "This server has no token, so it answers only on loopback. Start it with a token.")
+        if not self._is_for_this_server(scope, address):
+            return problem(403, "The Host header does not name this server. Start it with --allow-host NAME.")
+        if not self._is_authorised(scope):
+            return problem(401, "Send the header Authorization: Bearer TOKEN.", WWW_Authenticate="Bearer")
+        return None
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        if not self._is_authorised(scope):
-            refusal = problem(401, "Send the header Authorization: Bearer TOKEN.", WWW_Authenticate="Bearer")
+        if refusal := self._refusal(scope):
             return await refusal(scope, receive, send)
         body, more = bytearray(), True
         while more:  # Count the bytes as they arrive, since a chunked body has no Content-Length.
