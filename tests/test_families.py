@@ -245,10 +245,32 @@ class TestSentenceEncoders:
         expected = model.predict(TEXTS)[f"probability_{model.classes[1]}"]
         np.testing.assert_allclose(logits.softmax(-1)[:, 1], expected, atol=1e-5)
 
-    def test_modules_that_are_not_applied_are_named(self, tmp_path, notices):
-        folder = save_encoder(tmp_path, "bert", transformers.AutoModel)
-        addnorm.load(as_sentence_encoder(folder, {"pooling_mode_max_tokens": True}, "Dense"))
-        assert said(notices, "max_tokens", "Dense", "differ")
+    @pytest.mark.parametrize(
+        ("pooling", "more", "settings", "named"),
+        [
+            ({"pooling_mode_max_tokens": True}, [], {}, "max_tokens pooling"),
+            ({"pooling_mode": ["cls", "mean"]}, [], {}, "cls + mean pooling"),
+            (MEAN, ["Dense", "Normalize"], {}, "a Dense module"),
+            (CLS, [], {"prompts": {"query": "query: "}, "default_prompt_name": "query"}, "prompt 'query: '"),
+            (MEAN, [], {"truncate_dim": 8}, "truncate_dim"),
+        ],
+    )
+    def test_other_steps_are_refused_for_vectors_but_not_for_training(
+        self, run, tmp_path, pooling, more, settings, named
+    ):
+        folder = as_sentence_encoder(save_encoder(tmp_path / "e", "bert", transformers.AutoModel), pooling, *more)
+        (folder / "config_sentence_transformers.json").write_text(json.dumps(settings))
+        for words in (["embed", folder, "--text", "好"], ["export", folder, "--format", "hf"]):
+            result = run(*words)
+            assert (result.exit_code, named in result.stderr) == (2, True), result.stderr
+        assert addnorm.fit(make_reviews(40), "label", base=folder, **STEPS).predict(TEXTS).height == len(TEXTS)
+
+    def test_a_prompt_that_is_not_the_default_changes_nothing(self, tmp_path):
+        folder = as_sentence_encoder(save_encoder(tmp_path, "bert", transformers.AutoModel), self.CLS)
+        settings = {"prompts": {"query": "query: ", "document": ""}, "default_prompt_name": "document"}
+        (folder / "config_sentence_transformers.json").write_text(json.dumps(settings))
+        states = their_outputs(transformers.AutoModel, folder, TEXTS, max_length=20)[0][0]
+        np.testing.assert_allclose(addnorm.load(folder).embed(TEXTS), states[:, 0], atol=1e-4)
 
     def test_a_download_that_lacks_the_pooling_folder_is_refused(self, tmp_path):
         folder = as_sentence_encoder(save_encoder(tmp_path, "bert", transformers.AutoModel), self.CLS)

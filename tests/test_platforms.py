@@ -34,6 +34,12 @@ def test_a_gpu_that_is_counted_but_unusable_is_not_chosen(monkeypatch):
         choose_device("cuda")
 
 
+def test_mps_is_used_only_when_asked_for(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert [choose_device(name).type for name in ("auto", "mps")] == ["cpu", "mps"]
+
+
 def test_attention_dropout_off_cuda_never_reaches_the_fused_kernel(monkeypatch):
     monkeypatch.setattr(attention.F, "scaled_dot_product_attention", raising(NotImplementedError("no dropout")))
     x, mask = torch.ones(1, 2, 3, 4, device="meta"), torch.ones(1, 1, 1, 3, dtype=torch.bool, device="meta")
@@ -72,7 +78,7 @@ def test_an_illegal_memory_access_is_not_lack_of_memory():
         raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
 
-def test_a_cached_base_opens_offline_without_its_optional_files(monkeypatch, tmp_path, tiny_bert, notices):
+def test_a_cached_base_opens_without_its_optional_files_only_if_asked(monkeypatch, tmp_path, tiny_bert, notices):
     cached, vocab = shutil.copytree(tiny_bert, tmp_path / "cached"), open_base(str(tiny_bert)).tokenizer.vocab
     for file in cached.glob("*token*"):
         file.unlink()
@@ -84,6 +90,10 @@ def test_a_cached_base_opens_offline_without_its_optional_files(monkeypatch, tmp
         "try_to_load_from_cache",
         lambda _, file: str(cached / file) if (cached / file).exists() else None,
     )
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    with pytest.raises(AddnormError, match=r"may have a tokenizer_config\.json.*HF_HUB_OFFLINE=1"):
+        open_base("owner/bert")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert open_base("owner/bert").tokenizer.vocab == vocab
     assert said(notices, "tokenizer_config.json", "out of reach")
     (cached / "vocab.txt").unlink()

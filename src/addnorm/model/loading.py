@@ -10,9 +10,22 @@ from addnorm.model.base import Model
 from addnorm.model.bundle import open_bundle
 from addnorm.model.hf_heads import imported_task
 from addnorm.store import folder
-from addnorm.store.bases import is_checkpoint, open_base
+from addnorm.store.bases import Base, is_checkpoint, open_base, with_sentence_settings
 from addnorm.store.bundle import is_bundle
+from addnorm.store.sentence_encoders import require_exact_vectors
 from addnorm.tasks import stored_task
+
+
+def _for_vectors(base: Base) -> Base:
+    """Return a checkpoint that will give its authors' vectors, or refuse it."""
+    from addnorm.store.pretrained import fills_masks
+
+    if not (base.config.sentence_encoder or base.source.folder.is_dir()):
+        if fills_masks(base):
+            return base
+        base = with_sentence_settings(base)  # Its config.json can name a masked LM head that it no longer has.
+    require_exact_vectors(base.source)
+    return base
 
 
 def _open_with_torch(name: str, device: str) -> Model:
@@ -29,7 +42,7 @@ def _open_with_torch(name: str, device: str) -> Model:
         base = open_base(name if path.exists() else path.as_posix())
         with out_of_memory, folder.reading(name):
             task = imported_task(base)
-            return open_imported(base, task, place) if task else open_checkpoint(base, place)
+            return open_imported(base, task, place) if task else open_checkpoint(_for_vectors(base), place)
     manifest = folder.read_manifest(path)
     with out_of_memory, folder.reading(path):
         kind, tokenizers = model_class(stored_task(manifest)), folder.read_tokenizers(path)

@@ -89,16 +89,23 @@ def _open_ours(source: Repository) -> Base:
     return Base(source, config, tokenizer, trained_length, is_ours=True, lr_factor=10 / 3 if by_muon else 1.0)
 
 
+def with_sentence_settings(base: Base) -> Base:
+    """Return a Hugging Face checkpoint with its sentence-transformers pooling, case and length, if it has them."""
+    if not (sentences := read_sentence_encoder(base.source)):
+        return base
+    tokenizer = base.tokenizer.lowercased() if sentences.lowercase else base.tokenizer
+    length = min(base.trained_length, sentences.max_length or base.trained_length)
+    return replace(base, config=sentences.applied_to(base.config), tokenizer=tokenizer, trained_length=length)
+
+
 def _open_checkpoint(source: Repository, hf_config: dict[str, Any]) -> Base:
     config, tokenizer = config_from_hf(hf_config, source.name), read_hf_tokenizer(source)
     trained_length = entry(hf_config, TRAINED_LENGTH, int, config.max_positions)
+    base = Base(source, config, tokenizer, trained_length, hf_config=hf_config)
     # A sentence encoder is saved with no head. The hub is not asked about other models, which then open offline.
     is_bare = all(name.endswith("Model") for name in architectures_of(hf_config))
     is_pretrained = not any(name.endswith(("Classification", "Answering")) for name in architectures_of(hf_config))
-    if (is_bare or (is_pretrained and source.folder.is_dir())) and (sentences := read_sentence_encoder(source)):
-        config, tokenizer = sentences.applied_to(config), tokenizer.lowercased() if sentences.lowercase else tokenizer
-        trained_length = min(trained_length, sentences.max_length or trained_length)
-    return Base(source, config, tokenizer, trained_length, hf_config=hf_config)
+    return with_sentence_settings(base) if is_bare or (is_pretrained and source.folder.is_dir()) else base
 
 
 def _weight_files(source: Repository) -> list[Path]:

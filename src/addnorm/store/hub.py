@@ -1,26 +1,38 @@
 """Finding the files of a Hugging Face checkpoint, in a folder or on the hub."""
 
+import os
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from addnorm.errors import ModelError
 from addnorm.files import user_path
 from addnorm.messages import message
 from addnorm.notices import notify
 
+_HUB, _TRUSTED = "https://huggingface.co", "ADDNORM_TRUSTED_HF_ENDPOINT"
+
+
+def _may_send_token() -> bool:
+    """Return whether downloads come from the hub itself over HTTPS, or from an endpoint that the user trusts."""
+    trusted = (_HUB, f"{_HUB}:443", os.environ.get(_TRUSTED, ""))
+    return constants.ENDPOINT.lower() in (one.rstrip("/").lower() for one in trusted)
+
 
 def _download_failed(name: str, error: Exception) -> ModelError:
     cause = "the hub has no such public model" if isinstance(error, errors.RepositoryNotFoundError) else None
     root = error.__cause__ or error
     cause = cause or f"{type(root).__name__}: {' '.join(str(root).split())[:120]}"
+    login = f" If the mirror needs your Hugging Face token and you trust it, set {_TRUSTED} to its address too."
     return ModelError(
         f"{name} is not a folder here, and could not be downloaded ({cause}). Check the name. If huggingface.co is "
         "out of reach, set the HF_ENDPOINT environment variable to a mirror, or copy the model's config.json, "
         "weights and tokenizer files into a local folder and give that folder instead."
+        + login
+        * (not _may_send_token())
     )
 
 
@@ -53,7 +65,8 @@ class Repository:
     def first(self, *files: str, optional: bool = False) -> Path | None:
         """Return the first of `files` that the checkpoint has. A cached file is preferred, and needs no network.
 
-        An `optional` file that is not cached counts as absent if the hub is out of reach.
+        An `optional` file is one that the model works without, but differently. If it is not cached and the hub is out
+        of reach, it counts as absent only with HF_HUB_OFFLINE.
         """
         if self.folder.is_dir():
             return next((self.folder / file for file in files if (self.folder / file).is_file()), None)
@@ -61,14 +74,20 @@ class Repository:
         for path in cached.values():
             if isinstance(path, str):
                 return Path(path)
+        token = None if _may_send_token() else False  # None sends the user's token, if there is one.
         for file in (file for file, known in cached.items() if known is None):
             try:
-                return Path(huggingface_hub.hf_hub_download(self.name, file))
+                return Path(huggingface_hub.hf_hub_download(self.name, file, token=token))
             except Exception as error:  # The HTTP client's errors share no base class with the hub's.
                 if _is_absent(error):
                     continue
-                if optional and isinstance(error, errors.LocalEntryNotFoundError):
-                    notify(message("hub-file-unknown", name=self.name, file=file))
-                else:
+                if not (optional and isinstance(error, errors.LocalEntryNotFoundError)):
                     raise _download_failed(self.name, error) from None
+                if not huggingface_hub.is_offline_mode():
+                    raise ModelError(
+                        f"{self.name} may have a {file}, which changes its results, but that file is not in the cache "
+                        "and the hub is out of reach. Try again when it can be reached. If the model has no such "
+                        "file, set HF_HUB_OFFLINE=1 to use the cache as it is."
+                    ) from None
+                notify(message("hub-file-unknown", name=self.name, file=file))
         return None

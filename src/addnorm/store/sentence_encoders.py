@@ -1,19 +1,21 @@
 """The files by which `sentence-transformers` describes how an encoder's states become one vector per text."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from addnorm.errors import ModelError, listing
+from addnorm.errors import ModelError
 from addnorm.files import read_json, write_json
-from addnorm.messages import message
-from addnorm.notices import notify
 from addnorm.shapes import POOLINGS, BertConfig
 from addnorm.store.hub import Repository
 from addnorm.stored import entry, parse
 
 _MODULES, _SETTINGS, _POOLING_FOLDER = "modules.json", "sentence_bert_config.json", "1_Pooling"
 FILES = (_MODULES, _SETTINGS, _POOLING_FOLDER)
+_MODEL_SETTINGS = "config_sentence_transformers.json"
+_APPLIED = ("Transformer", "Pooling", "Normalize", "Dropout")  # Dropout does nothing to a finished model's vectors.
+_LIBRARY = re.compile(r"^sentence_transformers\.(.*\.)?")
 _FLAGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}
 
 
@@ -33,30 +35,51 @@ def _read_optional(source: Repository, name: str) -> dict[str, Any]:
     return parse(read_json(file), dict) if file else {}
 
 
-def _pooling_modes(saved: dict[str, Any]) -> list[str]:
+def _read_modules(source: Repository) -> list[tuple[str, str]]:
+    """Return each module's class and folder. A class from outside sentence-transformers keeps its full name."""
+    file = source.first(_MODULES, optional=True)
+    modules = parse(read_json(file), list[dict[str, Any]]) if file else []
+    return [(_LIBRARY.sub("", entry(one, "type", str)), entry(one, "path", str)) for one in modules]
+
+
+def _pooling_modes(source: Repository, path: str) -> list[str]:
     """Return the modes of a pooling module, whose config has either one entry for them all or a flag for each."""
+    if not (saved := _read_optional(source, config := f"{path}/config.json")):
+        raise ModelError(
+            f"{source.name} lacks {config}, which says how its vectors are pooled. Download that file too."
+        )
     if modes := saved.get("pooling_mode"):
         return [modes] if isinstance(modes, str) else parse(modes, list[str])
-    return [_FLAGS.get(key, key) for key, is_on in saved.items() if key.startswith("pooling_mode_") and is_on]
+    flags = [key for key, is_on in saved.items() if key.startswith("pooling_mode_") and is_on]
+    return [_FLAGS.get(key, key.removeprefix("pooling_mode_")) for key in flags] or ["mean"]
+
+
+def require_exact_vectors(source: Repository) -> None:
+    """Refuse a sentence encoder whose vectors need a step that addnorm lacks. Training from it needs none of them."""
+    if not (modules := _read_modules(source)):
+        return
+    lacking = [f"a {kind} module" for kind, _ in modules if kind not in _APPLIED]
+    modes = [mode for kind, path in modules if kind == "Pooling" for mode in _pooling_modes(source, path)]
+    if modes[1:] or not set(modes) <= set(POOLINGS):
+        lacking.append(f"{' + '.join(modes)} pooling")
+    settings = _read_optional(source, _MODEL_SETTINGS)
+    prompts = entry(settings, "prompts", dict | None, None) or {}
+    if prompt := prompts.get(entry(settings, "default_prompt_name", str | None, None)):
+        lacking.append(f"the default prompt {prompt!r}")
+    if settings.get("truncate_dim"):
+        lacking.append("truncate_dim")
+    if lacking:
+        raise ModelError(
+            f"{source.name} makes its vectors with {' and '.join(dict.fromkeys(lacking))}, which addnorm does not "
+            "apply. Choose a sentence encoder with mean or [CLS] pooling alone. This one can still be a --base for fit."
+        )
 
 
 def read_sentence_encoder(source: Repository) -> SentenceEncoder | None:
     """Return a sentence encoder's settings, or None for any other checkpoint."""
-    if (file := source.first(_MODULES, optional=True)) is None:
+    if "Pooling" not in (paths := dict(_read_modules(source))):
         return None
-    modules = parse(read_json(file), list[dict[str, Any]])
-    paths = {entry(one, "type", str).rpartition(".")[2]: entry(one, "path", str) for one in modules}
-    if "Pooling" not in paths:
-        return None
-    if not (saved := _read_optional(source, config := f"{paths['Pooling']}/config.json")):
-        raise ModelError(
-            f"{source.name} lacks {config}, which says how its vectors are pooled. Download that file too."
-        )
-    modes = _pooling_modes(saved) or ["mean"]
-    pooling = next((mode for mode in modes if mode in POOLINGS), "mean")
-    skipped = [mode for mode in modes if mode != pooling]
-    if skipped := skipped + [name for name in paths if name not in ("Transformer", "Pooling", "Normalize")]:
-        notify(message("sentence-modules-skipped", name=source.name, modules=listing(skipped), pooling=pooling))
+    pooling = next((mode for mode in _pooling_modes(source, paths["Pooling"]) if mode in POOLINGS), "mean")
     settings = _read_optional(source, _SETTINGS)
     max_length = entry(settings, "max_seq_length", int | None, None)
     if max_length is None:  # Newer versions store the limit with the tokenizer.
