@@ -32,7 +32,7 @@ from hypothesis import strategies as st
 import addnorm
 from addnorm import AddnormError, cores
 from addnorm.deploy import graph, quantise, session
-from addnorm.model import int8_check
+from addnorm.model import export_check
 from addnorm.nn import Bert, BertConfig, Packed
 from addnorm.nn.padded import Traceable
 
@@ -138,7 +138,7 @@ def test_int8_is_measured_and_a_drop_is_refused_unless_forced(
     rows = make_reviews(300, seed=1)
     rows.write_csv(tmp_path / "a.csv")
     words = ["export", reviews_model, "--format", "onnx", "--int8", "--data", "a.csv", "--out", "b"]
-    monkeypatch.setattr(int8_check, "TOLERANCE", -1)
+    monkeypatch.setattr(export_check, "TOLERANCE", -1)
     refused = run(*words)
     assert refused.exit_code == 2 and "--force" in refused.stderr and "rows_per_second" in refused.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
@@ -186,7 +186,7 @@ def test_agreement_on_entities_goes_by_span_and_not_by_confidence(tagger):
     found = predictor.predictions(predictor.labelled([row for row in ROWS["tagger"] if row["label"]][:4], {}))
     other = found.copy()
     other[0], other[1] = [], [span._replace(confidence=0.1) for span in found[1]]
-    assert int8_check._agreement(predictor.task, found, other) == 0.75
+    assert export_check._agreement([predictor.task] * 2, [found, other]) == 0.75
 
 
 def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):
@@ -197,15 +197,15 @@ def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):
     assert not any(tmp_path.iterdir())
 
 
-def test_a_host_that_computes_otherwise_and_a_damaged_graph_are_noticed(reviews_bundle, tmp_path, notices):
+def test_a_host_that_computes_otherwise_and_a_damaged_graph_are_refused(reviews_bundle, tmp_path, notices):
     addnorm.load(reviews_bundle).save(copy := tmp_path / "b")
     manifest = json.loads((copy / "bundle.json").read_bytes())
     addnorm.load(copy)
     assert not notices
     manifest["sample"]["outputs"][0][0] += 0.5
     (copy / "bundle.json").write_text(json.dumps(manifest))
-    addnorm.load(copy)
-    assert said(notices, "stored sample", "evaluate")
+    with pytest.raises(AddnormError, match="stored sample"):
+        addnorm.load(copy)
     (copy / "model.onnx").write_bytes((copy / "model.onnx").read_bytes()[:999])
     with pytest.raises(AddnormError, match="damaged or incomplete"):
         addnorm.load(copy)

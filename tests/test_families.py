@@ -94,7 +94,7 @@ def test_a_classifier_is_exported_and_imported_with_the_same_outputs(base, tmp_p
 )
 def test_a_span_model_is_exported_and_imported_with_the_same_outputs(base, tmp_path, rows, kind):
     model = addnorm.fit(rows, base=base, **STEPS)
-    model.export(tmp_path / "hf", format="hf")
+    model.export(tmp_path / "hf", format="hf", data=rows[:3], force=True)
     sides = [[rows[0][name]] for name in model.columns]
     outputs, _ = their_outputs(kind, tmp_path / "hf", *sides)
     expected = outputs.logits[0] if "logits" in outputs else torch.stack(outputs[:2], dim=-1)[0]

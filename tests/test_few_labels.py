@@ -12,6 +12,7 @@ from conftest import make_complaints, make_homes, make_reviews, said, serving
 from encoders import as_sentence_encoder, save_encoder
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 from scipy import stats
 from sklearn.linear_model import Ridge
 
@@ -156,7 +157,7 @@ def test_other_columns_are_left_out_with_a_note():
     assert facts["columns"]["stars"]["type"] == "ignored" and said(facts["warnings"], "too few labels", "stars")
 
 
-def test_both_exports_and_the_server_give_its_predictions(probe, tmp_path, notices):
+def test_its_bundle_and_the_server_give_its_predictions_and_transformers_is_refused(probe, tmp_path):
     import httpx
 
     model = addnorm.load(probe)
@@ -165,11 +166,19 @@ def test_both_exports_and_the_server_give_its_predictions(probe, tmp_path, notic
     with serving(tmp_path / "onnx") as (_, url):
         replies = httpx.post(f"{url}/predict", json={"rows": [{"review": text} for text in TEXTS]}).json()
     assert [one["probability_好评"] for one in replies["predictions"]] == pytest.approx(expected, abs=1e-3)
-    model.export(tmp_path / "hf", format="hf")
-    assert said(notices, "imitates")
-    classify = transformers.pipeline("text-classification", str(tmp_path / "hf"))
-    assert classify(TEXTS[0])[0]["label"] == addnorm.load(tmp_path / "hf").predict(TEXTS[:1])["prediction"][0]
+    with pytest.raises(AddnormError, match=r"linear probe.*--format onnx"):
+        model.export(tmp_path / "hf", format="hf", data=make_reviews(20), force=True)
     assert model.predict(TEXTS, effort="low").height == len(model.embed(TEXTS)) == 3
+
+
+def test_the_second_head_that_format_6_stored_is_ignored(probe, tmp_path):
+    old = shutil.copytree(probe, tmp_path / "old") / "weights.safetensors"
+    extra = {"plain_head.weight": torch.ones(1, 24), "plain_head.bias": torch.ones(1)}
+    save_file(load_file(probe / "weights.safetensors") | extra, old)
+    model = addnorm.load(probe)
+    state, unpickled = model.__getstate__(), object.__new__(type(model))
+    unpickled.__setstate__(state | {"weights": state["weights"] | extra})
+    assert all(one.predict(TEXTS).equals(model.predict(TEXTS)) for one in (addnorm.load(old.parent), unpickled))
 
 
 def test_several_labels_for_each_row(two_bases, tmp_path):

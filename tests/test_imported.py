@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from conftest import make_complaints, make_questions, released, save_bert
+from conftest import make_complaints, make_entities, make_questions, released, save_bert
 from safetensors.torch import load_file, save_file
 
 import addnorm
@@ -104,7 +104,8 @@ def test_missing_weights_are_an_error(tmp_path, lost):
 )
 def test_an_export_loads_whole_and_predicts_the_same(request, tmp_path, fixture, kind, rows):
     model = addnorm.load(request.getfixturevalue(fixture))
-    model.export(tmp_path / "hf", format="hf")
+    data = {"tagger": make_entities(9), "labeller": make_complaints(9)}.get(fixture)
+    model.export(tmp_path / "hf", format="hf", data=data, force=True)
     assert not any(kind.from_pretrained(tmp_path / "hf", output_loading_info=True)[1].values())
     expected = model.predict(rows, **{"column": "text"} if fixture == "labeller" else {})["prediction"]
     again = addnorm.load(tmp_path / "hf").predict(rows)["prediction"]

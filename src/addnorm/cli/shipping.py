@@ -27,8 +27,8 @@ def export(
     overwrite: o.Overwrite = False,
     embeddings: _Embeddings = False,
     int8: Annotated[bool, typer.Option("--int8", help="Make BERT smaller and quicker. Needs --data.")] = False,
-    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Held-out rows to measure int8 on.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Write int8 even if it scores worse than allowed.")] = False,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Held-out rows to measure it on.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Write it even if it scores worse than allowed.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Write a model as an ONNX bundle, or for transformers."""
@@ -47,7 +47,11 @@ def export(
         }
         facts = load(model, device="cpu").export(out, format=format_, **o.settings_from(flags) | choices)
         if facts["format"] == "hf":
-            return finish(facts, f"Wrote {out}. transformers loads it with from_pretrained.")
+            lines = pages.export_lines(facts["measured"]) if "measured" in facts else []
+            lines.append(f"Wrote {out}. transformers loads it with from_pretrained.")
+            if strategy := facts.get("aggregation_strategy"):
+                lines.append(f'Give its pipeline aggregation_strategy="{strategy}", as it was measured with.')
+            return finish(facts, "\n".join(lines))
         users = "embed and serve" if facts["task"] == EMBED else "predict, evaluate and serve"
         return finish(facts, f"{pages.bundle(facts)}\nWrote {out}. {users} take it as MODEL, and need no torch for it.")
 

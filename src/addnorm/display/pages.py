@@ -288,10 +288,13 @@ def comparison(facts: Facts) -> str:
     return "\n".join(lines + [f"The curves are in {facts['curves']}."] * bool(facts["curves"]))
 
 
-def int8_lines(facts: Facts) -> list[str]:
-    title = translate("int8-against-float", rows=message("count-rows", count=facts["rows"]))
+def export_lines(facts: Facts) -> list[str]:
+    rows = message("count-rows", count=facts["rows"])
+    title = (
+        translate("int8-against-float", rows=rows) if "int8" in facts else f"transformers against addnorm, on {rows}"
+    )
     outcome = translate("int8-outcome", agreement=facts["agreement"], drop=facts["drop"], tolerance=facts["tolerance"])
-    return [title, *score_lines({name: facts[name] for name in ("float", "int8")}), outcome]
+    return [title, *score_lines({name: side for name, side in facts.items() if isinstance(side, dict)}), outcome]
 
 
 def bundle(facts: Facts) -> str:
@@ -301,7 +304,7 @@ def bundle(facts: Facts) -> str:
         [message("label-weights"), facts["precision"]],
         [message("label-checked"), message("bundle-checked", difference=facts["difference"])],
     ]
-    return "\n".join(aligned(translate_cells(lines)) + (int8_lines(facts["int8"]) if "int8" in facts else []))
+    return "\n".join(aligned(translate_cells(lines)) + (export_lines(facts["int8"]) if "int8" in facts else []))
 
 
 def inspection(facts: Facts) -> str:

@@ -13,9 +13,7 @@ from addnorm.files import PathLike, user_path
 from addnorm.inputs import stored_spec
 from addnorm.inputs.base import Array, ForwardFn, RowSpec
 from addnorm.inputs.embedding import EncoderSpec
-from addnorm.messages import message
 from addnorm.model.base import EMBED, Model
-from addnorm.notices import notify
 from addnorm.predictor import Predictor, predictor_for
 from addnorm.store import bundle, folder
 from addnorm.stored import DamagedFile, entry
@@ -75,7 +73,7 @@ class Bundle(Model):
 
 
 def open_bundle(path: Path) -> Bundle:
-    """Open a bundle, and warn if this machine's outputs for the stored sample differ from the exporting machine's."""
+    """Open a bundle, unless this machine's outputs for the stored sample differ from the exporting machine's."""
     manifest = folder.read_versioned(path / bundle.MANIFEST)
     with folder.reading(path):
         opened, sample = Bundle(path, manifest), entry(manifest, "sample")
@@ -85,5 +83,8 @@ def open_bundle(path: Path) -> Bundle:
         }
         gap = difference(np.array(entry(sample, "outputs")), opened.session(feeds))
         if not gap <= entry(_HOST_TOLERANCE, entry(opened.summary, "precision")):
-            notify(message("bundle-differs", path=path, gap=gap))
+            raise ModelError(
+                f"{path}: on this machine its stored sample comes out {gap:.1%} away from what it gave when exported, "
+                "so its predictions would be wrong. Copy it again, or export it on this machine, or without --int8."
+            )
     return opened

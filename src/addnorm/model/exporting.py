@@ -17,7 +17,7 @@ from addnorm.inputs.text import TextSpec
 from addnorm.io.read import Data
 from addnorm.messages.storage import plain
 from addnorm.model.bundle import Bundle, difference
-from addnorm.model.int8_check import Int8Check, check_drop
+from addnorm.model.export_check import check_drop, compare, held_out_rows, require_data
 from addnorm.notices import collect
 from addnorm.store import bundle, folder
 
@@ -59,12 +59,10 @@ def export_bundle(
     spec = replace(what.spec, reference=reference and reference.without_checksums())
     if int8 and not isinstance(spec, TextSpec):
         raise ConfigError("--int8 shrinks BERT's layers, and a table model has none. Leave it out.")
-    if int8 and data is None:
-        raise ConfigError(
-            "--int8 is measured against float first. Add --data FILE, with rows that were not trained on."
-        )
-    if not int8 and (data is not None or force or reading):
-        raise ConfigError("--data and --force are for measuring int8. Add --int8, or leave them out.")
+    if int8:
+        require_data(data, "--int8 changes the predictions.")
+    elif data is not None or force or reading:
+        raise ConfigError("A float bundle is the model itself. Add --int8, or leave out --data and --force.")
     if (size := sum(parameter.nbytes for parameter in what.network.parameters())) > _MAX_GRAPH_BYTES:
         raise ModelError(
             f"This model's weights take {size / 1e9:.1f} GB, and an ONNX file holds {_MAX_GRAPH_BYTES / 1e9} GB. "
@@ -83,12 +81,16 @@ def export_bundle(
         written = Bundle(draft, manifest)
         summary["difference"] = _check_graph(what, written)
         if int8:
-            comparison = Int8Check.on(written, data, reading)
+            table = held_out_rows(written, data, reading)
             write_int8(draft / bundle.GRAPH, draft / _INT8_DRAFT)
             smaller = Bundle(draft, manifest, _INT8_DRAFT)
             sizes = [(draft / name).stat().st_size for name in (bundle.GRAPH, _INT8_DRAFT)]
-            summary |= {"precision": "int8", "int8": comparison.compare(written, smaller, sizes)}
-            check_drop(summary["int8"], force)
+            sides = {  # At full effort, every row tests the graph.
+                name: one.predictor.at_effort("full") if one.predictor else one
+                for name, one in (("float", written), ("int8", smaller))
+            }
+            summary |= {"precision": "int8", "int8": compare(table, sides, sizes)}
+            check_drop(summary["int8"], force, "Export without --int8")
             (draft / _INT8_DRAFT).replace(draft / bundle.GRAPH)
             written = smaller
         stored = {name: {"type": values.dtype.name, "values": values.tolist()} for name, values in feeds.items()}

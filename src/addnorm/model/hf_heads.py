@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from addnorm.errors import ModelError
-from addnorm.messages import joined, message
-from addnorm.notices import notify
 from addnorm.store.bases import Base
 from addnorm.store.families import FAMILIES, architectures_of
 from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
@@ -63,23 +61,16 @@ def exported_head(task: LabelledTask, weight: Tensor, bias: Tensor) -> tuple[Ten
 
     match task:
         case Classify():
-            if task.costs or task.threshold:
-                notify(message("hf-no-decision"))
             if len(bias) == 1:  # The one logit of two classes becomes (0, logit), whose softmax is the same.
                 weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
             return weight, bias, _config(task.classes, problem_type="single_label_classification")
         case Regress():
-            if task.output_activation == "relu":
-                notify(message("hf-no-relu"))
             config = _config([task.target], problem_type="regression")
             return weight * task.scale, bias * task.scale + task.centre, config  # The output is in the target's units.
         case Multilabel():
-            notify(message("hf-thresholds", key=_THRESHOLDS))
             extras = {"problem_type": "multi_label_classification", _THRESHOLDS: task.thresholds}
             return weight, bias, _config(task.classes, **extras)
         case Tag():
-            if not task.their_tags:
-                notify(joined("join-sentences", [message("hf-tags"), *[message("hf-whole-words")] * task.whole_words]))
             return weight, bias, _config(task.tags)
         case Answer():
             return weight, bias, _config([], **{_CAN_ABSTAIN: task.can_abstain})

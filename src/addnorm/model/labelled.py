@@ -1,7 +1,7 @@
 """A model that `fit` trained on labelled rows, or that was fine-tuned elsewhere."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,10 +21,10 @@ from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.read import Data, read_table
 from addnorm.io.table import Table
-from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.model.attention import encoder_views
 from addnorm.model.exporting import Exportable
+from addnorm.model.hf_check import check_hf_export
 from addnorm.model.hf_heads import exported_head, head_kind
 from addnorm.model.imported import describe_imported, imported_spec
 from addnorm.model.masks import TextEncoder
@@ -33,14 +33,13 @@ from addnorm.model.trained import TrainedModel
 from addnorm.nn import Backbone
 from addnorm.nn.ensemble import Ensemble
 from addnorm.nn.probe import LinearProbe
-from addnorm.notices import collect, notify
+from addnorm.notices import collect
 from addnorm.predictor import Predictor, predictor_for
 from addnorm.store.bases import Base
 from addnorm.store.pretrained import load_fine_tuned
 from addnorm.store.weights import build_with_weights
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
-from addnorm.terminal import number
 
 
 class LabelledModel(TrainedModel):
@@ -108,21 +107,28 @@ class LabelledModel(TrainedModel):
     def _for_transformers(self) -> tuple[dict[str, Tensor], str, dict[str, Any]]:
         network, encoder, task = self._network, self._text_encoder(), self.predictor.task
         if isinstance(network, LinearProbe):
-            notify(message("hf-probe"))
-            network = network.as_classifier()
+            raise ModelError(
+                "transformers has no model for a linear probe, which fit chooses for few labels. Export it with "
+                "--format onnx, or train with --set few_labels=false."
+            )
         weights = network.state_dict()
         if "head.weight" not in weights:
             raise ModelError("transformers has no model for text beside other columns. Export it with --format onnx.")
-        is_per_token = self._spec.preprocessor.per_token
-        if is_per_token and not encoder.bert.pools_tokens:
+        if len(self.columns) > 2:
+            raise ModelError(
+                f"transformers reads one text or a pair, and this model reads {listing(self.columns)}. Export it with "
+                "--format onnx."
+            )
+        if self._spec.preprocessor.per_token and not encoder.bert.pools_tokens:
             weights = {name: value for name, value in weights.items() if not name.startswith("bert.pooler.")}
-        if not is_per_token and encoder.truncate == "head_tail":
-            notify(message("hf-keeps-start", limit=encoder.max_length))
-        if alone := self.summary.get("bert_metrics"):
-            metric, both = self.summary["headline"], self.summary["metrics"]
-            notify(message("hf-without-ngrams", metric=metric, alone=number(alone[metric]), both=number(both[metric])))
         weight, bias, extras = exported_head(task, weights.pop("head.weight"), weights.pop("head.bias"))
         return weights | {"head.weight": weight, "head.bias": bias}, head_kind(task), extras
+
+    def _check_for_transformers(self, data: Data, force: bool, reading: Mapping[str, Any]) -> dict[str, Any]:
+        if "imported" in self.summary:  # It came from transformers, and goes back unchanged.
+            return super()._check_for_transformers(data, force, reading)
+        assert isinstance(self._spec, TextSpec)
+        return check_hf_export(self, self._spec, self._network, data, force, reading)
 
     def _for_onnx(self) -> Exportable:
         imported = {name: self.summary[name] for name in ["imported"] if name in self.summary}

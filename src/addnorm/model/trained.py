@@ -18,6 +18,7 @@ from addnorm.model.base import EMBED, Model
 from addnorm.model.exporting import Exportable, export_bundle
 from addnorm.model.masks import TextEncoder
 from addnorm.model.old_pickles import current_state
+from addnorm.notices import collect
 from addnorm.store import folder
 from addnorm.store.hf_export import write_hf
 from addnorm.store.weights import build_with_weights, write_weights
@@ -53,6 +54,8 @@ class TrainedModel(Model):
     ) -> Self:
         """Rebuild a model from the parts of its folder."""
         task, spec = stored_task(manifest), stored_spec(manifest, tokenizers, ngrams or {})
+        # Up to format 6, a linear probe stored a second head, which prediction never used.
+        weights = {key: value for key, value in weights.items() if not key.startswith("plain_head.")}
         network = build_with_weights(lambda: spec.build(task.head), weights)
         return cls(task, spec, network, folder.read_summary(manifest), history, name)
 
@@ -92,12 +95,20 @@ class TrainedModel(Model):
             return export_bundle(what, out, overwrite=overwrite, int8=int8, data=data, force=force, reading=reading)
         if kind != "hf":
             raise ConfigError(f"There is no export format {format!r}. Give onnx, or hf for transformers.")
-        if embeddings or int8 or force or data is not None or reading:
-            raise ConfigError("--embeddings, --int8, --data and --force go with --format onnx. Leave them out.")
+        if embeddings or int8:
+            raise ConfigError("--embeddings and --int8 go with --format onnx. Leave them out.")
         encoder, (weights, head, extras) = self._text_encoder(), self._for_transformers()
         parts = weights, encoder.bert.config, encoder.tokenizer
-        write_hf(out, *parts, head=head, max_length=encoder.max_length, extras=extras, overwrite=overwrite)
-        return {"format": kind, "out": str(out)}
+        with collect():
+            facts = self._check_for_transformers(data, force, reading)
+            write_hf(out, *parts, head=head, max_length=encoder.max_length, extras=extras, overwrite=overwrite)
+        return {"format": kind, "out": str(out), **facts}
+
+    def _check_for_transformers(self, data: Data, force: bool, reading: Mapping[str, Any]) -> dict[str, Any]:
+        """Refuse an export that would predict worse than this model. Return what was measured."""
+        if data is not None or reading:
+            raise ConfigError("transformers runs this model as it is, so nothing is measured. Leave out --data.")
+        return {}
 
     @property
     def _device(self) -> torch.device:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from addnorm.nn.backbones.base import Backbone
-from addnorm.nn.heads import BertClassifier, MaskedTokenHead
+from addnorm.nn.heads import MaskedTokenHead
 from addnorm.nn.padded import layout_of
 from addnorm.packed import Packed
 
@@ -38,7 +38,6 @@ class LinearProbe(FrozenEncoder):
         super().__init__(first.bert, first.mlm, first.masks)
         self.second = second
         self._widths = [one.bert.config.width for one in self.encoders for _ in range(1 + one.masks)]
-        self.plain_head = nn.Linear(self._widths[0], outputs)  # See `as_classifier`.
         self.head = nn.Linear(sum(self._widths), outputs)
         self.requires_grad_(False)
 
@@ -54,9 +53,3 @@ class LinearProbe(FrozenEncoder):
         """Return (B, O): the logits, from a batch of the same texts for each encoder."""
         vectors = [encoder.read(batch) for encoder, batch in zip(self.encoders, batches, strict=True)]
         return self.head(self.normalised(torch.cat(vectors, dim=1)))
-
-    def as_classifier(self) -> BertClassifier:
-        """Return the first encoder with a head that imitates the probe without a prompt, which transformers can run."""
-        classifier = BertClassifier(self.bert, self.head.out_features)
-        classifier.head = self.plain_head
-        return classifier.eval()

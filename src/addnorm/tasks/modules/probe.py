@@ -15,14 +15,14 @@ from addnorm.errors import DataError
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.datasets import FewLabelDataset
 from addnorm.inputs.probe import ProbeSpec
-from addnorm.inputs.probe_features import encoder_vectors, feature_blocks, name_directions, probe_features
-from addnorm.io.table import Rows, Table
+from addnorm.inputs.probe_features import feature_blocks, name_directions, probe_features
+from addnorm.io.table import Rows
 from addnorm.metrics import Floats
-from addnorm.nn.probe import FrozenEncoder, LinearProbe
+from addnorm.nn.probe import LinearProbe
 from addnorm.tabular.split import group_numbers, linked_groups, stratified_folds
 from addnorm.tasks.base.cascade_fitting import Targets, best_weights, fit_cascade, fit_ngram_model
 from addnorm.tasks.base.classes import ClassTask
-from addnorm.tasks.base.probe_fitting import ProbeFitter, Sources, Standardiser, first_within_error, name_weights, ridge
+from addnorm.tasks.base.probe_fitting import ProbeFitter, Sources, Standardiser, first_within_error, name_weights
 from addnorm.tasks.base.row import linear_description
 from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.modules.base import Outcome
@@ -33,12 +33,7 @@ from addnorm.train.schedule import DataSize
 
 _FOLDS, _MANY_ROWS, _FOLDS_OF_MANY = 10, 500, 5
 _FEWEST_TO_SCORE = 4
-_IMITATION_RIDGE = 0.3
 _LEAST_SCALE = 0.1  # Unlucky folds may make the probabilities flat, but must not erase their order.
-
-
-def _set_weights(layer: nn.Linear, weight_FO: Floats, bias_O: Floats) -> None:
-    layer.load_state_dict({"weight": torch.tensor(weight_FO.T), "bias": torch.tensor(bias_O)})
 
 
 @dataclass(frozen=True)
@@ -135,8 +130,8 @@ class ProbeModule(RowModule):
             (fitter.choices[0], 1.0, None) if folds is None else self._cross_validate(fitter, folds)
         )
         weight_FO, bias_O = scaler.folded(scale * self._as_outputs(fitter.fit(dataset.train.rows, sources)))
-        _set_weights(network.head, weight_FO, bias_O := bias_O + self.initial_bias())
-        self._fit_plain_head(network, every_row @ weight_FO + bias_O)
+        bias_O = bias_O + self.initial_bias()
+        network.head.load_state_dict({"weight": torch.tensor(weight_FO.T), "bias": torch.tensor(bias_O)})
 
         ngram_outputs = None
         if folds is not None and outputs is not None and self.settings.ngrams is not False and not self._lacks_a_class:
@@ -165,23 +160,3 @@ class ProbeModule(RowModule):
             outputs = cascade.combine(outputs, ngram_outputs)
         predictions = task.activate(outputs)
         return self.outcome(network, predictions, task.tuned(predictions, truth).score(predictions, truth), baselines)
-
-    def _fit_plain_head(self, network: LinearProbe, outputs: Floats) -> None:
-        """Fit `plain_head` to the probe's outputs for the labelled and then the unlabelled rows.
-
-        If the first encoder has a prompt, the rows must be run again without it, so the labelled ones are enough.
-        """
-        inputs, parts = self.spec.preprocessor, [self.dataset.train.whole, self.dataset.unlabelled]
-
-        def vectors(table: Table) -> torch.Tensor:
-            sides = [table.strings(name).fill_null("").to_list() for name in inputs.columns]
-            encoded = inputs.tokenizer.encode(*sides, max_length=inputs.max_length, truncate=inputs.truncate)
-            return encoder_vectors(FrozenEncoder(network.bert), encoded)
-
-        parts = parts[:1] if network.masks and self._folds is not None else parts
-        with torch.inference_mode():
-            pooled = network.bert.pool_sentences(torch.cat(list(map(vectors, parts))).to(self.hardware.device))
-        features, outputs = pooled.cpu().double().numpy(), outputs[: len(pooled)]
-        scaler, mean_O = Standardiser.fit(features, [features.shape[1]]), outputs.mean(axis=0)
-        weight_FO, bias_O = scaler.folded(ridge(scaler(features), outputs - mean_O, _IMITATION_RIDGE))
-        _set_weights(network.plain_head, weight_FO, bias_O + mean_O)
