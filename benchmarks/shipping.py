@@ -41,7 +41,7 @@ def int8(args: argparse.Namespace) -> dict:
     facts = model.export(args.out, format="onnx", int8=True, data=args.data, force=True, overwrite=True)
     bundle, texts = addnorm.load(args.out), pl.read_csv(args.data)[next(iter(model.columns))].to_list()
     with tempfile.TemporaryDirectory() as scratch:
-        model.export(folder := Path(scratch) / "hf", format="hf")
+        model.export(folder := Path(scratch) / "hf", format="hf", data=args.data, force=True)
         network = AutoModelForSequenceClassification.from_pretrained(folder)
         tokenizer = AutoTokenizer.from_pretrained(folder)
 

@@ -250,6 +250,7 @@ class Settings:
     ignore: tuple[str, ...] = _setting(_names, ())
     types: dict[str, str] | None = _setting(_types)  # noqa: RUF009 (returns a field)
     valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
+    split: str | None = _setting(_choice("auto", "random"))
     split_by_group: str | None = _setting(str)
     split_by_time: str | None = _setting(str)
     class_weight: str | dict[str, float] | None = _setting(_class_weight)  # noqa: RUF009
@@ -369,8 +370,6 @@ class Settings:
             raise ConfigError("--split-by-group and --split-by-time both choose the validation rows. Give one of them.")
         if self.cost and self.class_weight:
             raise ConfigError("--cost needs true probabilities, which --class-weight distorts. Give one of them.")
-        if self.folds and self.split_by_time is not None:
-            raise ConfigError("--folds would train on the future, which --split-by-time forbids. Give one of them.")
         if self.members is not None and (plain := self.given_among(PLAIN_MLP)):
             raise ConfigError(f"{listing(plain)} asks for one plain MLP, which has no members. Leave one of them out.")
         if self.mlm is False and self.nsp is False:

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from addnorm.messages import message
+from addnorm.messages import Message, message
 
 
 class AddnormError(ValueError):
@@ -20,6 +20,14 @@ class MissingLibrary(AddnormError):
 
 class DataError(AddnormError):
     """A data file cannot be read, or does not suit the task."""
+
+
+class CellError(DataError):
+    """A column holds cells that a model would misread. `finding` says so, as a message that can be translated."""
+
+    def __init__(self, finding: Message) -> None:
+        super().__init__(finding)
+        self.finding = finding
 
 
 class ModelError(AddnormError):

@@ -13,6 +13,7 @@ from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.table import Table
 from addnorm.metrics import Floats
 from addnorm.notices import collect
+from addnorm.tabular.anonymity import owners_of
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.task import Task
 from addnorm.tasks.classify import Classify
@@ -43,7 +44,12 @@ def calibrate(task: Task, spec: NetworkSpec, rows: Table, predictions: Array) ->
     with collect(muted=True):
         truth = task.encode(rows)
     if isinstance(task, Regress):
-        return Conformal.for_numbers(predictions, truth, _error_features(spec, rows))
+        return Conformal.for_numbers(
+            predictions,
+            truth,
+            _error_features(spec, rows),
+            owners if len(np.unique(owners := owners_of(rows))) > 1 else np.arange(len(rows)),
+        )
     return Conformal.for_classes(predictions, task.indicators(truth), task.has_unknown(truth))
 
 

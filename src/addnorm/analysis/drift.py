@@ -1,12 +1,14 @@
 """Comparing new rows with the summaries that a model saved of its training rows."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from addnorm.analysis.summaries import TEXTS, prediction_table, summarise_column
-from addnorm.errors import listing
+from addnorm.errors import CellError, listing
 from addnorm.inputs.reference import ColumnSummary, Reference
 from addnorm.io.categories import category_indices
 from addnorm.io.table import Table
@@ -79,11 +81,27 @@ def _word_change(old: ColumnSummary, new: ColumnSummary) -> _Change:
     return _Change(_distance(before, after), float(p_values[most]), found, True)
 
 
+def _range_changes(old: ColumnSummary, new: ColumnSummary, table: Table, name: str) -> list[_Change]:
+    """Test the share of values above the training maximum, and the share below the minimum."""
+    beyond = [(new.bin_counts[-1], "drift-above", {"high": number(old.edges[-1])})]
+    if old.lowest is not None:
+        edge = replace(old, edges=[float(np.nextafter(old.lowest, -np.inf))])
+        below = summarise_column(table, name, old.type, like=edge).bin_counts[0]
+        beyond.append((below, "drift-below", {"low": number(old.lowest)}))
+    return [
+        _Change(share, float(_excess(1, count, old, new)), message(id, share=share, **limit), share >= 0.01)
+        for count, id, limit in beyond
+        if (share := count / new.rows)
+    ]
+
+
 def _changes(old: ColumnSummary, table: Table, name: str) -> list[_Change]:
     """Return one result for each test that suits the column. New dates are expected, so only their gaps are tested."""
     new = summarise_column(table, name, old.type, like=old)
     gaps = message("drift-empty", before=old.empty / old.rows, after=new.empty / new.rows)
-    changes = [_bin_change([old.empty, old.rows - old.empty], [new.empty, new.rows - new.empty], gaps)]
+    counts = np.array([[one.empty, one.rows - one.empty] for one in (old, new)])
+    distance = _distance(*counts)
+    changes = [_Change(distance, float(stats.fisher_exact(counts).pvalue), gaps, distance >= _LEAST_DISTANCE)]
     if old.empty == old.rows or new.empty == new.rows:
         return changes
     if old.middle is not None and new.middle is not None:
@@ -91,14 +109,7 @@ def _changes(old: ColumnSummary, table: Table, name: str) -> list[_Change]:
         before, after = number(old.middle), number(new.middle)
         moved = message("drift-spread") if before == after else message(id, before=before, after=after)
         changes.append(_bin_change(old.bin_counts, new.bin_counts, moved))
-        above, high = (
-            new.bin_counts[-1],
-            message("drift-above", share=new.bin_counts[-1] / new.rows, high=number(old.edges[-1])),
-        )
-        if above and old.type == "number":
-            changes.append(
-                _Change(above / new.rows, float(_excess(1, above, old, new)), high, above >= 0.01 * new.rows)
-            )
+        changes += _range_changes(old, new, table, name) if old.type == "number" else []
     if old.type == "category":
         changes += _category_changes(old, new, table, name)
     return changes + ([_word_change(old, new)] if old.type in TEXTS and old.keys else [])
@@ -111,11 +122,11 @@ def measure_drift(reference: Reference, predictor: Predictor, table: Table) -> d
         notify(message("drift-few-rows", count=len(table)))
     changes = {name: _changes(summary, table, name) for name, summary in reference.columns.items()}
     if reference.prediction:
-        with collect(muted=True):
+        with collect(muted=True), suppress(CellError):  # The column's own tests show that it cannot be read.
             sample = table.take(np.random.default_rng(0).permutation(len(table))[:_MOST_PREDICTED])
             predicted, _ = prediction_table(predictor.task.decode(predictor.predictions(sample))[0])
-        name = "prediction" if "prediction" not in changes else "prediction (the model's)"
-        changes[name] = _changes(reference.prediction, predicted, "prediction")
+            name = "prediction" if "prediction" not in changes else "prediction (the model's)"
+            changes[name] = _changes(reference.prediction, predicted, "prediction")
     level = _ALARM_RATE / sum(map(len, changes.values()))
     columns: dict[str, dict[str, Any]] = {}
     for name, tests in changes.items():

@@ -10,7 +10,7 @@ from addnorm.analysis.intervals import Scored, lead, score_interval
 from addnorm.analysis.summaries import prediction_table, summarise_column, summarise_columns
 from addnorm.errors import ModelError
 from addnorm.inputs.base import Array, NetworkSpec
-from addnorm.inputs.reference import Reference, SeenRows
+from addnorm.inputs.reference import Reference
 from addnorm.io.table import Rows, Table, plain_name
 from addnorm.messages import message
 from addnorm.metrics import Floats
@@ -22,7 +22,8 @@ from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.classify import Classify
 from addnorm.text.checksums import text_checksums
 
-_SUSPICIOUS_SHARE = 0.1  # Of the rows that chance alone would not repeat.
+_FEWEST_NEW_ROWS = 20
+_ABOUT_NEW_ROWS = ("leads", "coverage", "deciles", "calibration")
 
 
 def make_reference(
@@ -39,33 +40,40 @@ def make_reference(
     `predictions` are those for the validation rows. `inherited` is the reference of the model that this one continues.
     """
     columns = spec.preprocessor.columns
-    checksums, predicted = text_checksums(table, list(columns)), None
+    predicted = None
     if isinstance(task, RowTask) and predictions is not None:
         rows, kind = prediction_table(task.decode(predictions)[0])
         predicted = summarise_column(rows, "prediction", kind)
-    counts = np.unique(checksums, return_counts=True)[1]
-    return Reference(
+    return replace(
+        Reference.of_rows(text_checksums(table, list(columns)), table.owners is not None, inherited),
         columns=summarise_columns(table, columns),
         prediction=predicted,
         constant=None if constant is None else constant.tolist(),
         linear=next((one.model for one in baselines if one.model), None),
-        seen=SeenRows.of(checksums, inherited.seen if inherited else None),
-        repeats=float(counts[counts > 1].sum() / max(1, len(table))),
     )
 
 
-def warn_if_trained_on(spec: NetworkSpec, table: Table, name: str | None = None) -> None:
-    """Warn if far more of these rows were in the training data than the repeats within that data would explain."""
-    model = message("scores-model") if name is None else name
-    if (reference := spec.reference) and not reference.seen.packed:
-        notify(message("rows-seen-unknown", model=model))
-    elif reference:
-        share = reference.seen.share(text_checksums(table, list(reference.columns)))
-        if (
-            share - reference.repeats
-            > _SUSPICIOUS_SHARE * (1 - reference.repeats) + len(table) ** -0.5 * reference.repeats
-        ):
-            notify(message("rows-seen-in-training", source=table.source, share=share, model=model))
+def rows_to_score(table: Table, *models: tuple[NetworkSpec, Sequence[str]]) -> tuple[Table, bool]:
+    """Return the rows that none of the models trained on, and False; or, if too few are left, all the rows and True.
+
+    Each model is given as its spec and the table's names for its input columns.
+    """
+    rows = np.arange(len(table))
+    for spec, columns in models:
+        if spec.reference and (new := spec.reference.new_rows(text_checksums(table, columns))) is not None:
+            rows = np.intersect1d(rows, new)
+    if len(rows) == len(table):
+        return table, False
+    if len(rows) < _FEWEST_NEW_ROWS:
+        return table, True
+    notify(message("rows-seen-in-training", source=table.source, count=len(rows), total=len(table)))
+    return table.take(rows), False
+
+
+def as_training_scores(found: dict[str, Any]) -> dict[str, Any]:
+    """Mark scores as those of training rows, and drop all that would say what to expect of new rows."""
+    kept = {name: value for name, value in found.items() if name not in _ABOUT_NEW_ROWS}
+    return {**kept, "interval": None, "not_beaten": [], "on_training_rows": True}
 
 
 def saved_baselines(task: LabelledTask, spec: NetworkSpec, table: Table) -> list[Baseline]:
@@ -83,7 +91,7 @@ def saved_baselines(task: LabelledTask, spec: NetworkSpec, table: Table) -> list
 
 def score_rows(scored: Scored, baselines: Sequence[Baseline], *, tune: bool = False) -> dict[str, Any]:
     """Return the scores, the interval and the baselines' scores. `tune` fits their thresholds to these rows."""
-    (task, predictions, truth), metrics = scored, scored.metrics()
+    (task, predictions, truth, _), metrics = scored, scored.metrics()
     theirs = {}
     for name, description, guesses, _ in baselines:
         own = task.tuned(guesses[: len(truth)], truth) if tune else task

@@ -1,7 +1,7 @@
 """Error analysis for the HTML report, as plain data. The report embeds a copy, so that it can be redrawn."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,10 +13,11 @@ from addnorm.analysis.coverage import measure_coverage
 from addnorm.analysis.evaluation import score_rows
 from addnorm.analysis.explanations import explanation_columns
 from addnorm.analysis.importance import column_importance, short_enough, word_importance
+from addnorm.analysis.quoting import Quoter
 from addnorm.errors import AddnormError
 from addnorm.inputs.base import Array, NetworkSpec
 from addnorm.inputs.tokens import text_columns
-from addnorm.io.table import Table, match_name
+from addnorm.io.table import Table, plain_name
 from addnorm.notices import collect
 from addnorm.predictor import Predictor
 from addnorm.tasks.base.row import RowTask
@@ -28,28 +29,37 @@ from addnorm.text.bleu import translation_scores
 Findings = dict[str, Any]
 
 _MISTAKES, _CELLS, _LONGEST_CELL, _POINTS, _BINS = 12, 8, 300, 1000, 10
-_MATRIX_CLASSES, _CONFUSIONS, _REASONS, _LONGEST_ID, _COVERAGE = 10, 10, 3, 64, 0.9
+_MATRIX_CLASSES, _CONFUSIONS, _REASONS, _COVERAGE = 10, 10, 3, 0.9
 
 
-def _id_column(table: Table, used: Collection[str]) -> str | None:
-    """Return the first column that the model does not use, and that has a different short value in every row."""
-    taken = {match_name(name, table.columns) for name in used}
-    for name in (name for name in table.columns if name not in taken):
-        cells = table.strings(name)
-        if not cells.has_nulls() and cells.is_unique().all() and (cells.str.len_chars() <= _LONGEST_ID).all():
-            return name
-    return None
-
-
-def _example(table: Table, columns: Sequence[str], one: ScoredPrediction, id_column: str | None) -> dict[str, Any]:
+def _example(table: Table, columns: Sequence[str], one: ScoredPrediction) -> dict[str, Any]:
     row = table.take(np.array([one.row]))
     return {
         "place": table.where(one.row),
-        "id": id_column and [id_column, row.strings(id_column)[0]],
         "cells": [[name, shortened(row.texts(name)[0], _LONGEST_CELL)] for name in columns[:_CELLS]],
         **{name: shortened(getattr(one, name), _LONGEST_CELL) for name in ("given", "predicted")},
         "confidence": one.confidence,
     }
+
+
+def _hide_rare(
+    examples: list[dict[str, Any]], quoter: Quoter, types: Mapping[str, str], answers_in: Sequence[str]
+) -> None:
+    """Take out of the examples what few rows have. `answers_in` names the columns that their answers are texts of."""
+    for name, kind in types.items():
+        cells = [cell for one in examples for cell in one["cells"] if plain_name(cell[0]) == plain_name(name)]
+        if cells and kind not in ("number", "date"):
+            texts = [text for _, text in cells]
+            hidden = quoter.categories(name, texts) if kind == "category" else quoter.texts([name], texts)
+            for cell, text in zip(cells, hidden, strict=True):
+                cell[1] = text
+    for key in ("given", "predicted") if answers_in and examples else ():
+        for one, text in zip(examples, quoter.texts(answers_in, [one[key] for one in examples]), strict=True):
+            one[key] = text
+    if explained := [one for one in examples if "pieces" in one]:
+        texts = [[piece for piece, _ in one["pieces"]] for one in explained]
+        for one, pieces in zip(explained, quoter.pieces(text_columns(types), texts), strict=True):
+            one["pieces"] = [(piece, effect) for piece, (_, effect) in zip(pieces, one["pieces"], strict=True)]
 
 
 def _confusions(scored: Sequence[ScoredPrediction]) -> Findings:
@@ -95,9 +105,7 @@ def _importances(
         wrong = [one for one in short if not one.is_right][: 4 - len(right)]
         chosen = {one.row: one for one in [*right[:1], *wrong[:1], *right, *wrong]}
         effects = word_importance(predictor, table, list(chosen), seconds)
-        found["words"] = [
-            {**_example(table, others, chosen[row], None), "pieces": pieces} for row, others, pieces in effects
-        ]
+        found["words"] = [{**_example(table, others, chosen[row]), "pieces": pieces} for row, others, pieces in effects]
     return found
 
 
@@ -108,9 +116,12 @@ def examine_rows(
     predictions: Array,
     baselines: Sequence[Baseline],
     seconds: float,
-    tune: bool,
+    trained_on: Table | None = None,
 ) -> Findings:
-    """Return the findings for labelled rows. Column importance and word importance each get `seconds` of time."""
+    """Return the findings for labelled rows, which are the validation rows if `trained_on` gives the training table.
+
+    Column importance and word importance each get `seconds` of time.
+    """
     task = predictor.task
     with collect(muted=True):
         truth = task.encode(table)
@@ -121,7 +132,9 @@ def examine_rows(
             for j in task.scored_predictions(predictions, truth)
         ]
         ranked = sorted(scored, key=lambda one: (-(one.confidence or 0), -errors[one.row]))
-        found = score_rows(intervals.Scored(task, predictions, truth), baselines, tune=tune)
+        found = score_rows(
+            intervals.Scored(task, predictions, truth, table.groups), baselines, tune=trained_on is not None
+        )
         if task.target_type == "number":
             found["residuals"] = np.random.default_rng(0).permutation(np.c_[truth, predictions])[:_POINTS].tolist()
         elif task.target_type == "category":
@@ -133,15 +146,19 @@ def examine_rows(
         wrong = [one for one in ranked if not one.is_right][:_MISTAKES]
         reasons = _reasons(predictor, table, predictions, [one.row for one in wrong])
     shown = [name for name, _ in (found.get("columns") or {}).get("rises", [])] or predictor.columns
-    id_column = _id_column(table, [*predictor.columns, *task.schema.targets])
     mistakes = [
-        _example(table, list(dict.fromkeys([*dict(why.get("reasons", [])), *shown])), one, id_column) | why
+        _example(table, list(dict.fromkeys([*dict(why.get("reasons", [])), *shown])), one) | why
         for one, why in zip(wrong, reasons, strict=True)
     ]
+    types = predictor.preprocessor.columns
+    answers_in = [] if isinstance(task, RowTask) else [*types, task.target]
+    _hide_rare([*mistakes, *found.get("words", [])], Quoter.of(trained_on or table), types, answers_in)
     return {**found, "calibration": _calibration(scored), "mistakes": mistakes}
 
 
-def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence[str], task: Translate) -> Findings:
+def examine_translations(
+    table: Table, sides: tuple[str, str], outputs: Sequence[str], task: Translate, trained_on: Table | None = None
+) -> Findings:
     references, chrf = table.strings(sides[1]).to_list(), CHRF()
 
     def chrf_of(rows: Sequence[int] | Array) -> float:
@@ -149,14 +166,15 @@ def examine_translations(table: Table, sides: tuple[str, str], outputs: Sequence
 
     wrong = [row for row in range(len(table)) if outputs[row] != references[row]]
     wrong.sort(key=lambda row: chrf_of([row]))
-    id_column = _id_column(table, sides)
     scored = (ScoredPrediction(row, references[row], outputs[row], None, False) for row in wrong[:_MISTAKES])
+    mistakes = [_example(table, sides[:1], one) for one in scored]
+    _hide_rare(mistakes, Quoter.of(trained_on or table), {sides[0]: "text"}, sides[1:])
     return {
         "rows": len(table),
         **translation_scores(outputs, references, task.bleu_tokenizer),
         "headline": task.headline,
         "interval": intervals.batch_means_interval(chrf_of, len(table), 100),
-        "mistakes": [_example(table, sides[:1], one, id_column) for one in scored],
+        "mistakes": mistakes,
     }
 
 

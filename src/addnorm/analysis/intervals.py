@@ -26,9 +26,9 @@ def wilson_interval(share: float, count: int) -> list[float]:
     return [float(end) for end in stats.binomtest(round(share * count), count).proportion_ci(method="wilson")]
 
 
-def normal_interval(score: float, values: Floats, most: float) -> list[float] | None:
+def normal_interval(score: float, values: Floats, most: float, inflation: float = 1.0) -> list[float] | None:
     """Return `score` plus or minus the margin of `values`, clipped to [0, most]. None if the values do not vary."""
-    width = margin(values)
+    width = margin(values) * inflation**0.5
     return [max(0.0, score - width), min(most, score + width)] if 0 < width < np.inf else None
 
 
@@ -44,6 +44,17 @@ class Scored(NamedTuple):
     task: LabelledTask
     predictions: Array
     truth: Array
+    groups: Rows | None = None  # Rows of one group err alike, so they tell less than as many separate rows.
+
+    @property
+    def inflation(self) -> float:
+        """The design effect: how many times larger the variance of the mean error is than for independent rows."""
+        if self.groups is None or (count := len(np.unique(self.groups))) in (1, len(self.groups)):
+            return 1.0
+        errors = self.task.row_errors(self.predictions, self.truth)
+        centred = errors - errors.mean()
+        by_group = np.square(np.bincount(self.groups, centred)).sum() * count / (count - 1)
+        return max(1.0, float(by_group / (centred @ centred or 1)))
 
     def metrics(self, rows: Rows | slice = slice(None)) -> Metrics:
         return self.task.score(self.predictions[rows], self.truth[rows])
@@ -59,18 +70,22 @@ def _bootstrap_margin(statistic: Callable[[Rows], float], scored: Scored) -> flo
         return np.inf
     size = min(count, _MOST_RESAMPLED)
     draws = np.array([statistic(rng.integers(count, size=size)) for _ in range(_RESAMPLES)])
-    return 1.96 * float(np.nanstd(draws)) * (size / count) ** 0.5 if np.isfinite(draws).sum() > 1 else np.inf
+    return (
+        1.96 * float(np.nanstd(draws)) * (scored.inflation * size / count) ** 0.5
+        if np.isfinite(draws).sum() > 1
+        else np.inf
+    )
 
 
 def score_interval(scored: Scored) -> list[float] | None:
     """Return the interval of the task's main metric."""
-    (task, predictions, truth), metrics = scored, scored.metrics()
+    (task, predictions, truth, _), metrics = scored, scored.metrics()
     score = metrics[name := task.main_metric(metrics)]
     if name == "accuracy":
-        return wilson_interval(score, len(truth))
+        return wilson_interval(score, max(1, round(len(truth) / scored.inflation)))
     most = np.inf if task.is_error_metric(name) else 1
     if name == task.headline:
-        return normal_interval(score, task.row_errors(predictions, truth), most)
+        return normal_interval(score, task.row_errors(predictions, truth), most, scored.inflation)
     width = _bootstrap_margin(lambda rows: scored.metrics(rows).get(name, np.nan), scored)
     least = -np.inf if name in ("r2", "spearman") else 0.0
     return [max(least, score - width), min(most, score + width)] if 0 < width < np.inf else None
@@ -87,4 +102,4 @@ def lead(ours: Scored, theirs: Scored) -> tuple[float, float]:
     if name != task.headline:
         return gap(slice(None)), _bootstrap_margin(gap, ours)
     ours_N, theirs_N = (one.task.row_errors(one.predictions, one.truth) for one in (ours, theirs))
-    return gap(slice(None)), margin(theirs_N - ours_N)
+    return gap(slice(None)), margin(theirs_N - ours_N) * ours.inflation**0.5

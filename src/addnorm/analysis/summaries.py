@@ -12,6 +12,7 @@ from addnorm.io.categories import category_indices, category_keys
 from addnorm.io.table import Table
 from addnorm.metrics import Floats
 from addnorm.notices import collect
+from addnorm.tabular.anonymity import common_pieces, common_values
 from addnorm.tabular.numbers import parse_numbers
 from addnorm.text.words import word_spans
 
@@ -25,11 +26,11 @@ def _sample(table: Table, kind: str) -> Table:
     return table if len(table) <= most else table.take(np.random.default_rng(0).permutation(len(table))[:most])
 
 
-def _word_counts(cells: pl.Series) -> Counter[str]:
-    """Count the texts whose start has each word."""
-    starts = cells.str.head(_TEXT_CHARACTERS).str.to_lowercase().to_list()
+def _words(cells: pl.Series) -> list[list[str]]:
+    """Return the different words at the start of each text."""
+    starts = cells.fill_null("").str.head(_TEXT_CHARACTERS).str.to_lowercase().to_list()
     words = (dict.fromkeys(text[start:end] for start, end in word_spans(text, _TEXT_CHARACTERS)) for text in starts)
-    return Counter(word for own in words for word in own if word.isalpha())
+    return [[word for word in own if word.isalpha()] for own in words]
 
 
 def _edges(values: Floats) -> list[float]:
@@ -51,16 +52,18 @@ def summarise_column(table: Table, name: str, kind: str, like: ColumnSummary | N
         summary = replace(summary, empty=len(table) - len(values), decimal=numbers.decimal, unit=numbers.unit)
     if edges := like.edges if like else _edges(values) if len(values) else []:
         counts = np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1).tolist()
-        summary = replace(
-            summary, edges=edges, bin_counts=counts, middle=float(np.median(values)) if len(values) else None
-        )
+        summary = replace(summary, edges=edges, bin_counts=counts)
+        if len(values):
+            summary = replace(summary, middle=float(np.median(values)), lowest=float(values.min()))
     if kind in TEXTS:
-        words = _word_counts(cells)
-        common = [word for word, count in words.most_common(_MOST_WORDS) if count >= _LEAST_TEXTS_PER_WORD]
+        by_row = _words(table.strings(name))
+        words, shared = Counter(word for own in by_row for word in own), common_pieces(table, by_row)
+        common = [word for word, n in words.most_common(_MOST_WORDS) if n >= _LEAST_TEXTS_PER_WORD and word in shared]
         return replace(summary, keys=(keys := like.keys if like else common), key_counts=[words[key] for key in keys])
     if kind != "category":
         return summary
     groups = pl.DataFrame({"key": category_keys(cells), "cell": cells}).group_by("key").agg(pl.len(), pl.first("cell"))
+    groups = groups.filter(pl.col("key").is_in(common_values(table, category_keys(table.strings(name)))))
     keys = (
         like.keys if like else groups.sort("len", "key", descending=[True, False])["cell"][:_MOST_CATEGORIES].to_list()
     )

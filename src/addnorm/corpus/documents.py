@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from addnorm.corpus.token_cache import TokenCache
 from addnorm.io.table import Rows
@@ -50,6 +51,19 @@ class Documents:
     def all(cls, cache: TokenCache) -> Self:
         return cls(cache, np.array([0]), np.array([cache.totals.documents]))
 
+    @classmethod
+    def where(cls, cache: TokenCache, mask: NDArray[np.bool_]) -> Self:
+        edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+        return cls(cache, edges[::2].copy(), edges[1::2].copy())
+
+    @cached_property
+    def mask(self) -> NDArray[np.bool_]:
+        """Whether each document of the corpus is among these."""
+        mask = np.zeros(self.cache.totals.documents, np.bool_)
+        for places in Ranges(self.starts, self.ends).blocks():
+            mask[places] = True
+        return mask
+
     def __len__(self) -> int:
         return int((self.ends - self.starts).sum())
 
@@ -86,26 +100,23 @@ class Documents:
         return counts
 
 
-def hold_out(cache: TokenCache, share: float | None, seed: int) -> tuple[Documents, Documents]:
-    """Split a corpus into training and validation sets of whole documents. `share` is a fraction of the tokens."""
+def hold_out(cache: TokenCache, share: float | None, seed: int, among: Rows | None = None) -> NDArray[np.bool_]:
+    """Return a mask of whole documents to validate on, drawn from `among` or from all. `share` counts tokens."""
     count, tokens = cache.totals.documents, cache.totals.tokens
     wanted = share * tokens if share else min(_VALID_SHARE * tokens, _MAX_VALID_TOKENS)
-    drawn = np.random.default_rng(seed).choice(count, min(count, 100 + int(4 * count * wanted / tokens)), replace=False)
+    size = min(count if among is None else len(among), 100 + int(4 * count * wanted / tokens))
+    drawn = np.random.default_rng(seed).choice(count if among is None else among, size, replace=False)
     lengths = cache.mapped("first_token")[drawn + 1] - cache.mapped("first_token")[drawn]
     order = np.argsort(lengths > wanted / 2, kind="stable")  # The validation set must not be one long document.
     enough = 1 + int(np.searchsorted(np.cumsum(lengths[order]), wanted))
     with_joints = np.flatnonzero((cache.mapped("first_joint")[drawn + 1] > cache.mapped("first_joint")[drawn])[order])
     if len(with_joints) >= FEWEST_TO_SPLIT:
         enough = max(enough, with_joints[1] + 1)
-    held = np.sort(drawn[order[: np.clip(enough, 2, count - 2)]])
-    return Documents(cache, np.append(0, held + 1), np.append(held, count)), Documents(cache, held, held + 1)
+    is_held = np.zeros(count, np.bool_)
+    is_held[drawn[order[: np.clip(enough, 2, count - 2)]]] = True
+    return is_held
 
 
-def count_repeated(held: Documents, train: Documents) -> int:
-    """Count the validation documents that have a duplicate in the training set, by checksum."""
-    documents = Ranges(held.starts, held.ends)
-    theirs = held.cache.mapped("checksums")[documents.at(np.arange(len(documents)))]
-    found = np.zeros(len(theirs), np.bool_)
-    for places in Ranges(train.starts, train.ends).blocks():
-        found |= np.isin(theirs, train.cache.mapped("checksums")[places])
-    return int(found.sum())
+def copies_in(cache: TokenCache, documents: Documents) -> NDArray[np.bool_]:
+    """Return a mask of the corpus's documents that equal one of `documents`, by checksum."""
+    return np.isin(cache.mapped("checksums"), documents.cache.mapped("checksums")[documents.mask])

@@ -65,7 +65,12 @@ def shortfall(facts: Facts) -> Message:
 
 def summary(facts: Facts) -> str:
     lines, rows = [say(shortfall(facts))] if facts["not_beaten"] else [], facts["recipe"]["valid_rows"]
-    examples = message("count-held-out-examples" if facts["split"]["valid"] else "count-training-examples", count=rows)
+    examples = message(
+        "count-held-out-examples"
+        if facts["split"]["valid"] and not facts.get("on_training_rows")
+        else "count-training-examples",
+        count=rows,
+    )
     scored = _with_pairs(examples, rows, facts.get("pairs", 0))
     lines.append(translate("scores-after-training", rows=scored, outcome=pages.training_outcome(facts)))
     own = {translate("scores-model"): facts["metrics"], translate("scores-before"): facts["before"]}
@@ -73,6 +78,8 @@ def summary(facts: Facts) -> str:
 
 
 def evaluation(facts: Facts) -> str:
+    if facts.get("on_training_rows"):
+        return pages.training_scores(facts)
     scored = _with_pairs(message("count-examples", count=facts["rows"]), facts["rows"], facts["pairs"])
     baseline = translate("scores-baseline", description=message("baseline-own-unigram"))
     rows = {translate("scores-model"): facts["metrics"], baseline: facts["baselines"]["unigram"]["metrics"]}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from addnorm.config import format_duration
-from addnorm.errors import plural
+from addnorm.errors import listing, plural
 from addnorm.messages import Message, joined, lookup, message, say, translate
 from addnorm.tasks import TASKS
 from addnorm.terminal import aligned, number, shortened
@@ -27,6 +27,12 @@ def column_rows(facts: Facts) -> list[list[str]]:
     return [line(name, column) for name, column in facts["columns"].items()]
 
 
+def _leak(leak: Facts) -> Message:
+    if not leak.get("left_out"):
+        return leak["finding"]
+    return message("checks-leak-left-out", finding=leak["finding"], columns=listing(leak["left_out"]))
+
+
 def _checks(facts: Facts) -> list[str]:
     """Return the lines on class balance, duplicates and leaks: none for translation or a summary before format 4."""
     if "duplicates" not in facts:
@@ -42,7 +48,7 @@ def _checks(facts: Facts) -> list[str]:
     repeats += [message("checks-conflicts", count=duplicates["conflicting"])] * bool(duplicates["conflicting"])
     lines += translate_cells([[message("label-duplicates"), joined("join-comma", repeats)]])
     if "leaks" in facts:
-        leaks = [[message("label-leak"), leak["finding"]] for leak in facts["leaks"]]
+        leaks = [[message("label-leak"), _leak(leak)] for leak in facts["leaks"]]
         lines += translate_cells(leaks or [[message("label-leaks"), message("checks-no-leaks")]])
     return [translate("label-checks"), *aligned(lines)]
 
@@ -88,7 +94,7 @@ def _few_label_rows(facts: Facts) -> list[list[str]]:
     if few["unlabelled"]:
         sources.append(message("source-unlabelled-rows", count=few["unlabelled"], total=few["unlabelled_total"]))
     method = message("plan-few-labels", sources=joined("join-comma", sources))
-    score = say(facts["held_out"]) if facts["split"]["valid"] else message("plan-no-score")
+    score = facts["held_out"] if facts["split"]["valid"] else message("plan-no-score")
     return [[message("label-method"), method], [message("label-score"), score]]
 
 
@@ -224,7 +230,8 @@ def summary(facts: Facts) -> str:
     outcome = (
         message("solved-in", time=format_duration(facts["training_seconds"])) if is_few else training_outcome(facts)
     )
-    lines.append(translate("scores-validation", rows=scored_rows(facts), outcome=outcome))
+    id = "scores-on-seen-rows" if facts.get("on_training_rows") else "scores-validation"
+    lines.append(translate(id, rows=scored_rows(facts), outcome=outcome))
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
     lines += _few_label_notes(facts) if is_few else []
     if folds := facts.get("cross_validation"):
@@ -247,7 +254,17 @@ def decile_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
     return translate("by-decile", name=facts["positive"]), [header, *body]
 
 
+def training_scores(facts: Facts) -> str:
+    """Show a score on training rows for what it is, below the validation score that says what to expect."""
+    held_out = facts.get("validation_metrics")
+    rows = {translate("scores-to-expect"): held_out} if held_out else {}
+    lines = score_lines({**rows, translate("scores-of-training-rows"): facts["metrics"]})
+    return "\n".join([translate("verdict-seen-rows"), *lines])
+
+
 def evaluation(facts: Facts) -> str:
+    if facts.get("on_training_rows"):
+        return training_scores(facts)
     parts = [message("count-rows", count=facts["rows"])]
     parts += [message("scores-beam", beam=facts["beam"])] if "beam" in facts else []
     lines, other = [translate("scores-on", rows=joined("join-comma", parts))], facts.get("against")
@@ -290,9 +307,7 @@ def comparison(facts: Facts) -> str:
 
 def export_lines(facts: Facts) -> list[str]:
     rows = message("count-rows", count=facts["rows"])
-    title = (
-        translate("int8-against-float", rows=rows) if "int8" in facts else f"transformers against addnorm, on {rows}"
-    )
+    title = translate("int8-against-float" if "int8" in facts else "hf-against-model", rows=rows)
     outcome = translate("int8-outcome", agreement=facts["agreement"], drop=facts["drop"], tolerance=facts["tolerance"])
     return [title, *score_lines({name: side for name, side in facts.items() if isinstance(side, dict)}), outcome]
 

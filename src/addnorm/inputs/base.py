@@ -14,6 +14,7 @@ from addnorm.config import Settings
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.conformal import Conformal
 from addnorm.inputs.reference import Reference
+from addnorm.inputs.sizing import training_rate
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message
 from addnorm.progress import Tick
@@ -31,6 +32,8 @@ ForwardFn = Callable[[Any, Rows, Tick], Array]  # Runs a network on some rows of
 Feeds = dict[str, Array]  # The inputs of an ONNX graph, by name, in the order of the network's arguments.
 TOKEN_FEEDS = ("input_ids", "attention_mask", "token_type_ids")
 SECOND_TOKEN_FEEDS = tuple(f"second_{name}" for name in TOKEN_FEEDS)  # The inputs of a second encoder.
+
+_TABLE_WIDTH = 128
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,10 @@ class NetworkSpec(ABC):
     @abstractmethod
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
         """Return the most work, in the preprocessor's `work_unit`s, to put in one forward pass."""
+
+    def forward_seconds(self, weights: int) -> float:
+        """Estimate, without timing, a CPU's seconds for one `work_unit` to pass through layers of so many weights."""
+        return 2 * weights / training_rate(_TABLE_WIDTH)
 
     @abstractmethod
     def defaults(self, size: DataSize, settings: Settings) -> Defaults: ...

@@ -1,6 +1,6 @@
 """Split conformal prediction: intervals and sets of classes that hold the truth for a chosen share of new rows."""
 
-# N rows, C classes, F features
+# N rows, G owners, C classes, F features
 
 import math
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.errors import ConfigError
+from addnorm.io.table import Rows
 from addnorm.metrics import Floats
 
 _MOST_SCORES = 999
@@ -23,16 +24,22 @@ def _kept_scores(scores: Floats) -> list[float]:
     return ordered[-(-np.arange(1, count + 1) * (len(scores) + 1) // (count + 1)) - 1].tolist()
 
 
-def _leave_one_out_ridge(features_NF: Floats, target_N: Floats) -> tuple[Floats, Floats]:
-    """Return ridge weights, the intercept last, and each row's prediction by the fit to all the other rows."""
-    centre_F, mean, count = features_NF.mean(axis=0), target_N.mean(), len(target_N)
+def _leave_one_out_ridge(features_NF: Floats, target_N: Floats, owners_N: Rows) -> tuple[Floats, Floats]:
+    """Return ridge weights, the intercept last, and each row's prediction by the fit to the other owners' rows.
+
+    The fit takes one row of each owner. A row's copy would otherwise predict its error, and make intervals too narrow.
+    """
+    _, firsts_G, places_N = np.unique(owners_N, return_index=True, return_inverse=True)
+    centre_F, mean, count = features_NF[firsts_G].mean(axis=0), target_N[firsts_G].mean(), len(firsts_G)
     centred_NF = features_NF - centre_F
-    variances, axes = np.linalg.eigh(centred_NF.T @ centred_NF)
-    turned_NF, fits = centred_NF @ axes, []
+    variances, axes = np.linalg.eigh(centred_NF[firsts_G].T @ centred_NF[firsts_G])
+    turned_NF, own_N, fits = centred_NF @ axes, firsts_G[places_N], []
+    products_NF = turned_NF * turned_NF[own_N]
     for penalty in _PENALTIES:
-        weights = turned_NF.T @ (target_N - mean) / (variances + penalty)
-        leverage_N = np.square(turned_NF) @ (1 / (variances + penalty)) + 1 / count
-        fits.append(((target_N - mean - turned_NF @ weights) / (1 - leverage_N).clip(1e-6), axes @ weights))
+        weights = turned_NF[firsts_G].T @ (target_N[firsts_G] - mean) / (variances + penalty)
+        misses_N = target_N - mean - turned_NF @ weights
+        leverage_N = products_NF @ (1 / (variances + penalty)) + 1 / count  # Of the owner's fitted row, on this row.
+        fits.append((misses_N + leverage_N * (misses_N / (1 - leverage_N).clip(1e-6))[own_N], axes @ weights))
     misses_N, weights = min(fits, key=lambda fit: np.square(fit[0]).sum())
     return np.append(weights, mean - centre_F @ weights), target_N - misses_N
 
@@ -59,12 +66,12 @@ class Conformal:
         return cls(_kept_scores(np.where(is_unknown_N, 1.0, ((1 - probabilities_NC) * marks_NC).max(axis=1))))
 
     @classmethod
-    def for_numbers(cls, predictions_N: Floats, truth_N: Floats, features_NF: Floats) -> Self:
+    def for_numbers(cls, predictions_N: Floats, truth_N: Floats, features_NF: Floats, owners_N: Rows) -> Self:
         """Score each row by its error over the usual error of such rows, which is estimated without that row."""
         errors_N = np.abs(predictions_N - truth_N)
         knots = np.unique(np.quantile(predictions_N, np.linspace(0, 1, _KNOTS))).tolist()
         sizes_N = np.log(errors_N + _ERROR_FLOOR * errors_N.mean() + 1e-300)
-        weights, usual_N = _leave_one_out_ridge(_with_prediction(features_NF, predictions_N, knots), sizes_N)
+        weights, usual_N = _leave_one_out_ridge(_with_prediction(features_NF, predictions_N, knots), sizes_N, owners_N)
         limits = [float(usual_N.min()), float(usual_N.max())]
         return cls(_kept_scores(errors_N / np.exp(usual_N)), knots, weights.tolist(), limits, bool(truth_N.min() >= 0))
 

@@ -71,7 +71,8 @@ class LabelledDataset(Dataset):
         return self._weights(self.valid, self.valid.rows[:count])
 
     def split(self) -> dict[str, Any]:
-        return {"train": self.train.rows, "valid": self.valid.rows, "class_weights": self.class_weights}
+        numbers = {"owners": self.train.whole.owners, "groups": self.train.whole.groups}
+        return {"train": self.train.rows, "valid": self.valid.rows, "class_weights": self.class_weights, **numbers}
 
     def fingerprint(self) -> str:
         weights = "" if self.train.weights is None else hashlib.sha256(self.train.weights.tobytes()).hexdigest()

@@ -20,6 +20,7 @@ from addnorm.messages import Message, message
 from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.stored import entry, parse
+from addnorm.tabular.anonymity import owners_of
 from addnorm.tabular.features import Features
 from addnorm.tabular.knots import ExactValues, Scaled, choose_knots
 from addnorm.tabular.probes import difficulty_of, roughness_of, useless_columns
@@ -35,6 +36,7 @@ _PASS_FLOATS = 4_000_000  # The most floats in the largest tensor of a forward p
 _SCALE_UP_SHARE = 0.75  # The share of the time left to plan for, since time grows faster than the member count.
 _MOST_ROWS_TO_SELECT = 50_000  # With more rows, the network learns weak columns and rare categories by itself.
 _FEW_LEVELS, _MANY_LEVELS = 8, 50
+_FEWEST_OWNERS = 100
 _SKEWED = 0.8  # The skewness that calls for a log link.
 _HIGHEST = 2.0  # With a log link, a prediction is at most this times the largest training value.
 _MAX_MEMBERS, _MAX_STEP_FACTOR = 64, 4
@@ -79,10 +81,11 @@ class EnsembleConfig:
     embedding: int  # The width of each column's embedding, per member.
     hidden: list[int]
     dropout: float
-    # `nn.ensemble.Ensemble` explains these three. An ensemble of format 5 or earlier has none of them.
+    # `nn.ensemble.Ensemble` explains these four. An ensemble of format 5 or earlier has none of them.
     scaled_skip: bool = False
     log_link: float | None = None
     limits: list[float] | None = None
+    has_scoring_members: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,8 +116,11 @@ class EnsembleSpec(RowSpec):
             if kept != features:
                 with collect(muted=True):
                     features, encoded = kept, kept.encode(sample)
-        roughness = roughness_of(*encoded, values)
-        difficulty = difficulty_of(*encoded, outputs, roughness**2 if target.classes <= 2 else 1.0)
+        apart = np.sort(np.unique(owners_of(sample), return_index=True)[1])  # A row's copy would make it look easy.
+        apart = apart if len(apart) >= _FEWEST_OWNERS and sample.groups is not None else np.arange(len(sample))
+        numbers, slots = encoded[0][apart], encoded[1][apart]
+        roughness = roughness_of(numbers, slots, values[apart])
+        difficulty = difficulty_of(numbers, slots, outputs[apart], roughness**2 if target.classes <= 2 else 1.0)
         preset = choose_preset(len(train), target.classes, roughness, difficulty)
         preset = sized(
             preset, len(train), features.width + len(features.categories) + len(features.strings), target.classes
@@ -164,6 +170,18 @@ class EnsembleSpec(RowSpec):
         highest = (_HIGHEST * values.max() - centre) / scale if is_skewed else float(np.finfo(np.float32).max)
         limits = [-centre / scale * (1 - 1e-6), float(highest)]  # Rounding must not take a prediction below 0.
         return replace(self, config=replace(self.config, log_link=scale / centre if is_skewed else None, limits=limits))
+
+    def with_scoring_members(self) -> Self:
+        """Return the spec for a split by time, where members that lack the latest rows must not predict later ones.
+
+        It validates only at the end: an early step that suits one period by chance does worse on the next.
+        """
+        assert self.preset
+        return replace(
+            self,
+            preset=replace(self.preset, validations=1),
+            config=replace(self.config, has_scoring_members=self.config.members > 1),
+        )
 
     @property
     def _column_counts(self) -> tuple[int, int, int]:

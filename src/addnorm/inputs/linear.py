@@ -15,6 +15,7 @@ from scipy.special import log_expit
 from addnorm.io.table import Table
 from addnorm.metrics import Floats
 from addnorm.notices import collect
+from addnorm.tabular.anonymity import enough_owners, owners_of
 from addnorm.tabular.features import Features
 from addnorm.text.language import detect_language
 from addnorm.text.ngrams import Tfidf
@@ -51,10 +52,12 @@ class NgramFeatures:
 
     @classmethod
     def fit(cls, train: Table, columns: list[str], *, as_pair: bool, most: int | None = None) -> Self:
-        """Learn the n-grams of the training rows: all, or the `most` frequent."""
+        """Learn the n-grams that enough different training rows have: all, or the `most` frequent."""
         sides = [train.strings(name).fill_null("") for name in columns]
-        texts = [*(text for side in sides for text in side), "text"]  # The last keeps the vocabulary from being empty.
-        return cls(columns, as_pair, Tfidf.fit(texts, detect_language(sides[0]) != "Chinese", most))
+        owners, fewest = np.tile(owners_of(train), len(sides)), enough_owners(train)
+        texts = [*(text for side in sides for text in side), *["text"] * fewest]  # The vocabulary is never empty.
+        owners = np.append(owners, owners.max(initial=0) + 1 + np.arange(fewest))
+        return cls(columns, as_pair, Tfidf.fit(texts, detect_language(sides[0]) != "Chinese", most, owners, fewest))
 
     @property
     def width(self) -> int:

@@ -121,6 +121,10 @@ class PretrainingSpec(NetworkSpec):
             lean_order=True,
         )
 
+    def forward_seconds(self, weights: int) -> float:
+        config = self.config
+        return 2 * (weights + 0.15 * config.width * config.vocab_size) / training_rate(config.width)
+
     def fit_to_budget(self, size: DataSize, settings: Settings, measure: Measure) -> tuple[Candidate, Schedule]:
         chosen = self.candidate(size, settings)
         return chosen, schedule_evenly(measure(chosen), chosen.recipe, scored_first=True)

@@ -78,6 +78,10 @@ class Seq2SeqSpec(NetworkSpec):
         embeddings = config.width * ((config.source_vocab_size or 0) + config.target_vocab_size)
         return sum(self._layer_parameter_counts) + embeddings
 
+    def forward_seconds(self, weights: int) -> float:
+        config = self.config  # A token passes through either the encoder, or the decoder and the output layer.
+        return (weights + config.width * config.target_vocab_size) / training_rate(config.width)
+
     def suits(self, train: Pairs, settings: Settings, on_cpu: bool) -> bool:
         """Return whether these pairs, and the time that the settings allow, can train this network well."""
         config, (sources, targets) = self.config, train.lengths.sum(axis=1).tolist()

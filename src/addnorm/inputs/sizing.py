@@ -1,21 +1,19 @@
-"""Sizing a new Transformer from the user's settings, the size limits and this CPU's speed."""
+"""Sizing a new Transformer from the user's settings, the size limits and this CPU's cores."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import pairwise
 from typing import TypeVar
 
-import numpy as np
-
 from addnorm.config import Settings, given_or
+from addnorm.cores import usable_cores
 from addnorm.errors import ConfigError
 from addnorm.messages import Message, lookup, message
 from addnorm.shapes import SIZES, BertConfig, EncoderConfig, Seq2SeqConfig
 
 Config = TypeVar("Config", bound=EncoderConfig)
 _MAX_PARAMETERS, _MAX_TABLE_PARAMETERS, _MAX_LENGTH = 2e9, 5e8, 8192
+_CORE_RATE, _CORE_SCALING = 8e10, 0.85  # The fp32 operations per second of one AVX2 core, and how more cores add.
 
 
 def resized(usual: Config, settings: Settings) -> Config:
@@ -63,18 +61,11 @@ def efficiency(width: int) -> float:
 
 
 def training_rate(width: int) -> float:
-    """Estimate this CPU's floating-point operations per second when it trains a network of this width."""
-    return _matmul_rate() * efficiency(width)
+    """Estimate a CPU's floating-point operations per second when it trains a network of this width.
 
-
-@cache
-def _matmul_rate() -> float:
-    square, seconds = np.ones((768, 768), np.float32), []
-    for _ in range(8):
-        start = time.perf_counter()
-        square @ square
-        seconds.append(time.perf_counter() - start)
-    return 2 * 768**3 / min(seconds)
+    Nothing is timed, so that a busy machine makes the same plan as an idle one.
+    """
+    return _CORE_RATE * usable_cores() ** _CORE_SCALING * efficiency(width)
 
 
 def new_bert_config(settings: Settings, vocab_size: int) -> BertConfig:

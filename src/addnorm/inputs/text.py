@@ -19,7 +19,7 @@ from addnorm.inputs.fine_tuning import (
     Presets,
     choose_option,
 )
-from addnorm.inputs.sizing import new_bert_config
+from addnorm.inputs.sizing import new_bert_config, training_rate
 from addnorm.inputs.tokens import TextPreprocessor, stored_tokenizer, text_columns, texts_of
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
@@ -131,6 +131,9 @@ class TextSpec(RowSpec):
 
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
         return tokens_per_pass(self.config.width, hardware)
+
+    def forward_seconds(self, weights: int) -> float:
+        return 2 * weights / training_rate(self.config.width)
 
     def _batch_size(self, size: DataSize) -> int:
         return 32 if size.examples >= 2000 else 16

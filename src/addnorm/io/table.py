@@ -69,6 +69,9 @@ class Table:
     default_target: str | None = None  # The column of labels, if the file's format names one.
     sheet_cells: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)  # A sheet's typed cells, from row 1.
     files: NDArray[np.object_] | None = None  # The file that each record came from, if several were joined.
+    # Training numbers the rows in two ways. None means that each row stands alone.
+    owners: Rows | None = None  # The copies of a row, and the rows of one person, have one number and count once.
+    groups: Rows | None = None  # The rows of one number stay on the same side of any split.
 
     def __len__(self) -> int:
         return self.frame.height
@@ -166,8 +169,7 @@ class Table:
         return self.with_column(name, pl.Series(cells, dtype=pl.String), without)
 
     def head(self, rows: int) -> Self:
-        files = None if self.files is None else self.files[:rows]
-        return replace(self, frame=self.frame.head(rows), places=self.places[:rows], files=files)
+        return self.take(slice(rows))
 
     def place(self, index: int) -> Message:
         """Name a record's line or row, and its file if the table joins several."""
@@ -181,9 +183,9 @@ class Table:
     def in_column(self, name: str) -> Message:
         return message("in-column", source=self.source, column=name)
 
-    def take(self, rows: Rows) -> Self:
-        files = None if self.files is None else self.files[rows]
-        return replace(self, frame=self.frame[rows], places=self.places[rows], files=files)
+    def take(self, rows: Rows | slice) -> Self:
+        by_row = {name: getattr(self, name) for name in ("frame", "places", "files", "owners", "groups")}
+        return replace(self, **{name: values[rows] for name, values in by_row.items() if values is not None})
 
 
 @dataclass(frozen=True)

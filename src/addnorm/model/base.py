@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from addnorm.analysis.coverage import coverage_columns, require_calibration
 from addnorm.analysis.drift import measure_drift
-from addnorm.analysis.evaluation import compare_models, saved_baselines, score_rows, warn_if_trained_on
+from addnorm.analysis.evaluation import as_training_scores, compare_models, rows_to_score, saved_baselines, score_rows
 from addnorm.analysis.explanations import NetworkAccess, explanation_columns, require_explainable
 from addnorm.analysis.findings import Findings, examine_rows, from_summary
 from addnorm.analysis.intervals import Scored
@@ -63,6 +63,7 @@ class Model(ABC):
         self.summary: dict[str, Any] = plain(summary)
         self.history = list(history)
         self._message_ids = message_ids(summary)
+        self.local_paths: list[str] = []  # The files that the summary names, whose folders are not to be stored.
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -84,7 +85,9 @@ class Model(ABC):
             if coverage:
                 require_calibration(task, self._spec, coverage)
                 if self._spec.cascade and settings.effort not in (None, "auto"):
-                    notify(message("coverage-other-effort", effort=settings.effort))
+                    raise ConfigError(
+                        "--coverage was calibrated at --effort auto, and holds only there. Leave one out."
+                    )
             predictions, rows = predictor.predictions(inputs), None
             if settings.top:
                 rows = np.argsort(-task.ranking(predictions), kind="stable")[: settings.top]
@@ -124,14 +127,28 @@ class Model(ABC):
             raise ModelError("against takes a model of labelled rows. In Python, open it with addnorm.load first.")
         with collect() as warnings:
             predictor, table = self._predictor().prepared_labelled(data, reading)
+            models = [(one._spec, list(one.columns)) for one in (self, other) if one]
+            table.require(name for _, names in models for name in names)
+            table, is_seen = rows_to_score(table, *models)
+            if is_seen and other:
+                raise DataError(
+                    f"{table.source}: one of the two models trained on these rows, so they cannot show which is "
+                    "better. Give rows that neither has seen."
+                )
             task, truth = predictor.task, predictor.task.encode(table)
-            warn_if_trained_on(self._spec, table)
             scored = Scored(task, predictor.predictions(table), truth)
             found = {"task": task.name, **score_rows(scored, saved_baselines(task, self._spec, table))}
             if other:
                 found["against"] = compare_models(scored, other._predictor(), table, other._name)
-                warn_if_trained_on(other._spec, table, other._name)
-        return {**found, "warnings": list(warnings)}
+        return {**self._marked(found, is_seen), "warnings": list(warnings)}
+
+    def _marked(self, found: dict[str, Any], is_seen: bool) -> dict[str, Any]:
+        """Return scores as they are or, if they are of training rows, marked so and beside the validation scores."""
+        if not is_seen:
+            return found
+        validation = self.summary.get("metrics") if self.summary.get("split", {}).get("valid") else None
+        validation = None if "on_training_rows" in self.summary else validation
+        return {**as_training_scores(found), "validation_metrics": validation or None}
 
     def drift(self, data: Data, **reading: Any) -> dict[str, Any]:
         """Compare rows, which need no labels, with those of training. Return what `drift --json` prints."""
@@ -205,7 +222,7 @@ class Model(ABC):
             raise ModelError(f"suggest needs a model of classes or labels, and this one's task is {self.task}.")
         with collect():
             table = self.predictor.prepared(data, reading).inputs
-            seen = (self._spec.reference.seen if self._spec.reference else SeenRows()).checksums
+            seen = (self._spec.reference.seen if self._spec.reference else SeenRows()).exact_checksums
             return suggest_rows(self.predictor, task, table, top, seen, self._scored_with_vectors)
 
     def _scored_with_vectors(self, table: Table) -> tuple[Array, Array | None]:
@@ -251,18 +268,20 @@ class Model(ABC):
         """Return a report's findings for labelled data. `seconds` limits the time spent measuring input importance."""
         predictor, table = self._predictor().prepared_labelled(data, reading)
         predictor.task.encode(table)  # Called only for its notices about unseen labels.
-        warn_if_trained_on(self._spec, table)
+        table, is_seen = rows_to_score(table, (self._spec, list(self.columns)))
         baselines = saved_baselines(predictor.task, self._spec, table)
-        found = examine_rows(predictor, self._spec, table, predictor.predictions(table), baselines, seconds, tune=False)
+        found = examine_rows(predictor, self._spec, table, predictor.predictions(table), baselines, seconds)
         reference = self._spec.reference
-        return found | ({"drift": measure_drift(reference, predictor, table)} if reference else {})
+        return self._marked(found, is_seen) | (
+            {"drift": measure_drift(reference, predictor, table)} if reference else {}
+        )
 
     def examine_validation(
-        self, rows: Table, predictions: Array | None, baselines: Sequence[Baseline], seconds: float
+        self, trained_on: Table, rows: Table, predictions: Array | None, baselines: Sequence[Baseline], seconds: float
     ) -> Findings:
         """Return a report's findings for the validation set of the run that has just ended."""
         assert predictions is not None
-        return examine_rows(self._held_out_predictor(), self._spec, rows, predictions, baselines, seconds, tune=True)
+        return examine_rows(self._held_out_predictor(), self._spec, rows, predictions, baselines, seconds, trained_on)
 
     def _held_out_predictor(self) -> Predictor:
         """Return the predictor without any part that trained on the validation rows."""

@@ -14,7 +14,7 @@ from addnorm.inputs.base import Array
 from addnorm.inputs.embedding import unit_vectors
 from addnorm.io.read import Data
 from addnorm.io.table import Table
-from addnorm.messages import Message, message
+from addnorm.messages import message
 from addnorm.model.base import Model
 from addnorm.notices import notify
 from addnorm.predictor import Predictor
@@ -90,7 +90,7 @@ def check_drop(facts: Mapping[str, Any], force: bool, advice: str) -> None:
     """Refuse an export that is worse than the tolerance allows. `advice` names the way to a faithful one."""
     if facts["drop"] <= TOLERANCE:
         return
-    finding = Message(f"The export loses {facts['drop']:.4f}, past the tolerance of {TOLERANCE}")
+    finding = message("export-drop", drop=facts["drop"], tolerance=TOLERANCE)
     if not force:
         refusal = f"{finding}, so nothing was written. {advice}, or add --force."
         raise ModelError("\n".join([refusal, *export_lines(facts)]))

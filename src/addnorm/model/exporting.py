@@ -56,7 +56,7 @@ def export_bundle(
     what: Exportable, out: Path, *, overwrite: bool, int8: bool, data: Data, force: bool, reading: Mapping[str, Any]
 ) -> dict[str, Any]:
     reference, inputs = what.spec.reference, what.spec.preprocessor
-    spec = replace(what.spec, reference=reference and reference.without_checksums())
+    spec = replace(what.spec, reference=reference and reference.blurred())
     if int8 and not isinstance(spec, TextSpec):
         raise ConfigError("--int8 shrinks BERT's layers, and a table model has none. Leave it out.")
     if int8:

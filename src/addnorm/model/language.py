@@ -14,6 +14,7 @@ from addnorm.corpus.reader import Corpus
 from addnorm.corpus.tokenising import DEFAULT_LENGTH, corpus_stats, tokenised, why_no_pairs
 from addnorm.display.attention_page import AttentionView
 from addnorm.errors import ConfigError, DataError, ModelError, listing
+from addnorm.inputs.corpus_reference import new_documents
 from addnorm.inputs.datasets import CorpusDataset
 from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.io.read import Data
@@ -112,22 +113,25 @@ class LanguageModel(TrainedModel):
                 self._name
             )  # As in `pretrain`, for comparable scores.
             cache = tokenised(corpus, corpus_stats(corpus), tokenizer, max_length)
-            module = self._scoring_module(corpus.name, Documents.all(cache))
-            rows = min(given_or(settings.valid_rows, _MAX_SCORED_ROWS), cache.totals.rows)
-            if rows < cache.totals.rows:
-                notify(message("corpus-partly-scored", count=rows, total=cache.totals.rows))
+            documents, is_new = Documents.all(cache), new_documents(cache, self._spec.reference)
+            if not (is_seen := is_new is not None and is_new.sum() < 2) and is_new is not None:
+                documents = Documents.where(cache, is_new)
+                notify(message("corpus-seen-documents", name=corpus.name, count=len(documents)))
+            module, total = self._scoring_module(corpus.name, documents), len(documents.rows)
+            if (rows := min(given_or(settings.valid_rows, _MAX_SCORED_ROWS), total)) < total:
+                notify(message("corpus-partly-scored", count=rows, total=total))
             with progress_bar("scoring", rows, "examples") as tick:
                 metrics = module.validate(self._network, rows, tick).metrics
             warn_if_guessing(self._name, metrics, cache.tokenizer.size)
             unigram = module.unigram_scores(rows)
-        return {
+        found = {
             "task": self.task,
             "rows": rows,
             "pairs": module.pair_count(rows),
             "metrics": metrics,
             "baselines": {"unigram": {"description": message("baseline-own-unigram"), "metrics": unigram}},
-            "warnings": list(warnings),
         }
+        return {**self._marked(found, bool(is_seen)), "warnings": list(warnings)}
 
     def _scoring_module(self, name: str, documents: Documents) -> PretrainModule:
         for head in HEADS:
@@ -146,7 +150,7 @@ class LanguageModel(TrainedModel):
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
         scores = self.evaluate(data, **reading)
-        return examine_corpus(scores, scores["rows"])
+        return self._marked(examine_corpus(scores, scores["rows"]), "on_training_rows" in scores)
 
     def examine_summary(self) -> Findings:
         return examine_corpus(self.summary, self.summary["recipe"]["valid_rows"])

@@ -9,11 +9,12 @@ from addnorm.analysis.findings import Findings
 from addnorm.config import chosen_language
 from addnorm.display.html import write_page
 from addnorm.errors import ConfigError
-from addnorm.io.read import Data
+from addnorm.io.read import Data, paths_in
 from addnorm.messages import message, using_language
 from addnorm.notices import collect, notify
 from addnorm.report.page import Reported, embedded_findings, render
 from addnorm.store import folder
+from addnorm.store.sharing import shareable
 
 _SECONDS = 30.0  # The time limit for column importance, and again for word importance.
 
@@ -36,7 +37,8 @@ def _findings(model: _Examinable, path: Path, data: Data, reading: Mapping[str, 
     for note in notes:
         notify(note)
     source = os.fspath(data) if isinstance(data, str | os.PathLike) else message("source-input")
-    return {**found, "data": source, "data_warnings": notes, "warnings": earlier.get("warnings")}
+    found = {**found, "data": source, "data_warnings": notes, "warnings": earlier.get("warnings")}
+    return shareable(found, [*(paths_in(data) or []), *filter(None, [reading.get("target_file")])])
 
 
 def write_report(

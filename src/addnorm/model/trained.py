@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec
 from addnorm.inputs.forward import forward_fn
 from addnorm.io.read import Data
+from addnorm.messages.storage import message_ids, plain
 from addnorm.model.base import EMBED, Model
 from addnorm.model.exporting import Exportable, export_bundle
 from addnorm.model.masks import TextEncoder
@@ -21,9 +23,12 @@ from addnorm.model.old_pickles import current_state
 from addnorm.notices import collect
 from addnorm.store import folder
 from addnorm.store.hf_export import write_hf
+from addnorm.store.sharing import shareable
 from addnorm.store.weights import build_with_weights, write_weights
 from addnorm.tasks import stored_task
 from addnorm.tasks.base.task import Task
+
+Spec = TypeVar("Spec", bound=NetworkSpec)
 
 
 class TrainedModel(Model):
@@ -41,6 +46,8 @@ class TrainedModel(Model):
         super().__init__(summary, history, name)
         self._task, self._spec, self._network = task, spec, network
         self.task, self.columns = task.name, dict(spec.preprocessor.columns)
+        bases = (spec.base_name, summary.get("base"), summary.get("continues"))
+        self.local_paths = [name for name in bases if name and user_path(name).exists()]
 
     @classmethod
     def from_stored(
@@ -60,14 +67,23 @@ class TrainedModel(Model):
         return cls(task, spec, network, folder.read_summary(manifest), history, name)
 
     def _manifest(self) -> dict[str, Any]:
-        described = {"summary": self.summary, "messages": self._message_ids}
-        return {"task": self._task.to_json(), "inputs": self._spec.to_json(), **described}
+        facts = shareable(self.facts, self.local_paths)
+        described = {"summary": plain(facts), "messages": message_ids(facts)}
+        return {"task": self._task.to_json(), "inputs": self._shareable(self._spec).to_json(), **described}
+
+    def _shareable(self, spec: Spec) -> Spec:
+        return replace(spec, base_name=shareable(spec.base_name, self.local_paths))
 
     def __getstate__(self) -> dict[str, Any]:
         """Return the contents of the model's folder as the state, so that a pickle names no other addnorm class."""
         parts = {"manifest": self._manifest(), "tokenizers": self._spec.preprocessor.tokenizer_files()}
         parts["ngrams"] = self._spec.ngram_arrays()
-        return {**parts, "weights": self._network.state_dict(), "history": self.history, "name": self._name}
+        return {
+            **parts,
+            "weights": self._network.state_dict(),
+            "history": self.history,
+            "name": user_path(self._name).name,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(self.from_stored(**current_state(state))))
@@ -92,6 +108,7 @@ class TrainedModel(Model):
         out, kind = user_path(path), str(format).lower()
         if kind == "onnx":
             what = self._states_for_onnx() if embeddings else self._for_onnx()
+            what = replace(what, spec=self._shareable(what.spec), summary=shareable(what.summary, self.local_paths))
             return export_bundle(what, out, overwrite=overwrite, int8=int8, data=data, force=force, reading=reading)
         if kind != "hf":
             raise ConfigError(f"There is no export format {format!r}. Give onnx, or hf for transformers.")

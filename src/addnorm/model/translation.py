@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 import polars as pl
 
+from addnorm.analysis.evaluation import rows_to_score
 from addnorm.analysis.findings import Findings, examine_translations
 from addnorm.config import DECODING, Settings, given_or
 from addnorm.display.attention_page import AttentionView
@@ -72,31 +73,36 @@ class TranslationModel(TrainedModel):
 
     def evaluation(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         with collect() as warnings:
-            table, sides, outputs = self._translate_pairs(data, reading)
+            table, sides, outputs, is_seen = self._translate_pairs(data, reading)
             scores = translation_scores(outputs, table.strings(sides[1]).to_list(), self._task.bleu_tokenizer)
         beams = _beams(Settings.of(reading))
-        return {"task": self.task, "rows": len(table), **scores, "beam": beams, "warnings": list(warnings)}
+        found = {"task": self.task, "rows": len(table), **scores, "beam": beams}
+        return {**self._marked(found, is_seen), "warnings": list(warnings)}
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
-        return examine_translations(*self._translate_pairs(data, reading), self._task)
+        table, sides, outputs, is_seen = self._translate_pairs(data, reading)
+        return self._marked(examine_translations(table, sides, outputs, self._task), is_seen)
 
     def examine_validation(
-        self, rows: Table, predictions: Array | None, baselines: Sequence[Baseline], seconds: float
+        self, trained_on: Table, rows: Table, predictions: Array | None, baselines: Sequence[Baseline], seconds: float
     ) -> Findings:
         source = self._preprocessor.source
         outputs = self.predict(rows.strings(source), beam=1)["prediction"].to_list()
-        return examine_translations(rows, (source, self._task.target), outputs, self._task)
+        return examine_translations(rows, (source, self._task.target), outputs, self._task, trained_on)
 
-    def _translate_pairs(self, data: Data, reading: Mapping[str, Any]) -> tuple[Table, tuple[str, str], list[str]]:
-        """Return the pairs, the names of their two columns, and the output for each pair."""
+    def _translate_pairs(
+        self, data: Data, reading: Mapping[str, Any]
+    ) -> tuple[Table, tuple[str, str], list[str], bool]:
+        """Return the pairs to score, the names of their columns, each one's output, and if they were trained on."""
         settings = Settings.for_inference(reading, "source", "target", "target_file", "beam", "length_penalty")
         preprocessor, beams = self._preprocessor, _beams(settings)
         source, target = sides = settings.source or preprocessor.source, settings.target or self._task.target
         if source == target:
             raise ConfigError(f"{target!r} is both the source and the target. Give --source and --target two columns.")
         table = read_pairs(data, settings.target_file, sides, settings, "--target-file")
+        table, is_seen = rows_to_score(table, (self._spec, [source]))
         outputs = [best[0][0] for best in self._translate(table, source, beams, settings)]
-        return table, sides, outputs
+        return table, sides, outputs, is_seen
 
     def _translate(self, table: Table, source: str, beams: int, settings: Settings) -> list[list[Output]]:
         """Return the `n_best` outputs for each row, and warn of unreliable ones. An empty text gets empty outputs."""

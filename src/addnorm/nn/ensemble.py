@@ -23,6 +23,10 @@ _SPREAD = 0.3  # The initial standard deviation of an embedding.
 _WAVES = 10  # The standard deviation of a numeric embedding's initial frequency, in cycles over its knots.
 
 
+def scoring_members(members: int) -> int:
+    return max(1, members // 4)
+
+
 class MemberLinear(nn.Linear):
     """K independent linear layers, stacked in one weight and computed by one batched matmul."""
 
@@ -124,9 +128,11 @@ class Ensemble(nn.Module):
         scaled_skip: bool = False,  # Whether each column has a learnt scale, and a linear path to the output.
         log_link: float | None = None,  # If set, the output is expm1(x) over this: the target's std over its mean.
         limits: Sequence[float] | None = None,  # The lowest and the highest prediction.
+        has_scoring_members: bool = False,  # Whether the first `scoring_members(members)` only serve validation.
     ) -> None:
         super().__init__()
         self.members, self.dropout, self.never_negative = members, dropout, output_activation == "relu"
+        self.first_predicting = scoring_members(members) * has_scoring_members
         self.log_link, self.limits, self.exact_columns = log_link, limits, columns[2]
         self.lr_factors = {"numbers": 1.0, "categories": 0.3, "values": 1.0, "layers": 1.0, "head": 1.0}
         self.lr_factors |= {"bags": 1.0, "scales": 8.0, "skip": 0.3}
@@ -188,4 +194,4 @@ class Ensemble(nn.Module):
     def forward(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
         """Return (K, B, O) in training, and otherwise (B, O)."""
         outputs_KBO = self.each(numbers_BN, slots_BC, values_BV)
-        return outputs_KBO if self.training else outputs_KBO.mean(dim=0) * self.confidence
+        return outputs_KBO if self.training else outputs_KBO[self.first_predicting :].mean(dim=0) * self.confidence

@@ -17,7 +17,7 @@ from addnorm.inputs.probe_features import feature_blocks, probe_features
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.read import Data, read_table
 from addnorm.io.results import Results
-from addnorm.io.table import Rows, Table
+from addnorm.io.table import Rows, Subset, Table
 from addnorm.messages import message
 from addnorm.metrics import Floats
 from addnorm.nn.ensemble import Ensemble
@@ -35,20 +35,35 @@ from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.probe_fitting import Standardiser
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.choice import choose_task
-from addnorm.text.checksums import text_checksums
 from addnorm.train.hardware import choose_device, training_scope
 
-_SETTINGS = ("target", "task", "ignore", "types", "day_first", "base", "quality", "seed", "device", "lang")
+_SETTINGS = (
+    "target",
+    "task",
+    "ignore",
+    "types",
+    "day_first",
+    "base",
+    "quality",
+    "seed",
+    "device",
+    "lang",
+    "split",
+    "split_by_group",
+    "split_by_time",
+)
 _FOLDS, _FEWEST_ROWS = 5, 20
 _MOST_EMBEDDED = 50_000  # With more rows, n-grams alone do well, and an encoder would take too long on a CPU.
-_ABOUT_VALIDATION = ("repeated-inputs", "rows-in-time-order", "valid-few-rare-rows")  # An audit reports no such score.
+_ABOUT_VALIDATION = ("valid-few-rare-rows", "split-new-class")  # An audit reports no such score.
 _DEVIATIONS_PER_MAD = 1.4826
 
 
 def _table_outputs(profile: LabelledProfile, task: RowTask) -> Floats:
     """Return the outputs of the ensemble members that did not train on each row."""
-    spec, table = profile.ensemble_spec(Settings(quality=profile.settings.quality)), profile.train.whole
-    dataset = encode_dataset(task, spec, profile.train, profile.valid, None, None)
+    table = profile.train.whole
+    spec = profile.ensemble_spec(Settings(quality=profile.settings.quality), table)
+    train = Subset(table, np.setdiff1d(np.arange(len(table)), profile.valid.rows))
+    dataset = encode_dataset(task, spec, train, profile.valid, None, None)
     plan = Plan(task=task, spec=spec, settings=profile.settings, split={}, facts={})
     folds, state = cross_fit_ensemble(plan, spec, dataset)
     network = state.network
@@ -80,7 +95,7 @@ def _out_of_fold_outputs(profile: LabelledProfile, targets: Targets) -> Iterator
     if len(texts := text_columns(inputs)) < len(inputs):
         yield _table_outputs(profile, targets.task)
     if texts:
-        folds = stratified_folds(targets.task.strata(table), text_checksums(table, texts), _FOLDS, settings.seed)
+        folds = stratified_folds(targets.task.strata(table), table.groups, _FOLDS, settings.seed)
         yield fit_ngram_model(table, texts, targets, folds)[1]
         if settings.quality is None and len(table) > _MOST_EMBEDDED:
             notify(message("audit-ngrams-only", limit=_MOST_EMBEDDED))

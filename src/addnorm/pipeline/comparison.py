@@ -26,7 +26,7 @@ from addnorm.pipeline.components import fit_components
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.labelled import LabelledProfile
 from addnorm.pipeline.source import Source, read_training_table
-from addnorm.pipeline.training import hardware_for, measure, train, training_module
+from addnorm.pipeline.training import estimate, hardware_for, measure, train, training_module
 from addnorm.progress import inform, verbosity
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.choice import choose_task
@@ -44,7 +44,7 @@ _NETWORK_SETTINGS = {"base", "layers", "freeze", "pretrained"}
 # Settings that cannot be varied, because all variants must be scored on the same rows and the same target.
 _FIXED = (
     *(*READING, *PRETRAINING, "target", "task", "types", "seed", "time", "device"),
-    *("valid_share", "valid_rows", "split_by_group", "split_by_time", "ngrams", "ngram_rows", "effort"),
+    *("valid_share", "valid_rows", "split", "split_by_group", "split_by_time", "ngrams", "ngram_rows", "effort"),
 )
 
 
@@ -81,7 +81,13 @@ class _Variant:
             notify(message("compare-layers", variant=_name(changes), count=layers, frozen=frozen))
         probe = chosen._replace(settings=replace(chosen.settings, time=100.0))  # Timing takes 1% of this: 1 s.
         plan = replace(plan, spec=chosen.spec, settings=chosen.settings, schedule=Schedule(chosen.recipe, 0.0))
-        return cls(changes, plan, dataset, measure(plan, dataset, probe, profile.source.clock))
+        is_timed = profile.settings.time is not None
+        return cls(
+            changes,
+            plan,
+            dataset,
+            measure(plan, dataset, probe, profile.source.clock) if is_timed else estimate(plan, dataset, chosen),
+        )
 
     @property
     def name(self) -> str:
@@ -149,9 +155,10 @@ def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_
     def cost(share: float) -> float:
         return seeds * sum(variant.shortened(share).seconds for variant in variants)
 
-    if budget is None or cost(1) <= (left := SAFETY * (budget - clock.seconds)):
+    spent = clock.seconds if variants[0].plan.settings.time else 0.0  # Only --time lets a clock decide.
+    if budget is None or cost(1) <= (left := SAFETY * (budget - spent)):
         return variants
-    needed = format_duration(1.05 * (clock.seconds + cost(1) / SAFETY))
+    needed = format_duration(1.05 * (spent + cost(1) / SAFETY))
     share = next((percent / 100 for percent in range(99, 0, -1) if cost(percent / 100) <= left), None)
     if variants[0].plan.settings.has_length or share is None:
         raise ConfigError(

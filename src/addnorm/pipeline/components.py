@@ -17,11 +17,14 @@ from addnorm.nn.ensemble import FOLDS
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.training import train, training_module
 from addnorm.progress import verbosity
-from addnorm.tasks.base.cascade_fitting import Targets, assign_folds, choose_training_rows, fit_ngram_model, recalibrate
+from addnorm.tabular.split import stratified_folds
+from addnorm.tasks.base.cascade_fitting import Targets, choose_training_rows, fit_ngram_model, recalibrate
 from addnorm.tasks.base.row import RowTask, linear_sample
 from addnorm.train.distributed import current_context
 from addnorm.train.schedule import Schedule
 from addnorm.train.state import State
+
+_NGRAM_FOLDS = 3
 
 
 def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
@@ -46,8 +49,8 @@ def _with_ngrams(plan: Plan, task: RowTask, spec: TextSpec, dataset: LabelledDat
     if min(len(sample), len(linear_sample(task, table, inputs, replace(settings, time=None)))) < len(table):
         settings = replace(settings, ngram_rows=len(sample))  # So that the run can be repeated without its --time.
 
-    rows, valid, group = dataset.train.rows, dataset.valid, settings.split_by_group
-    folds = assign_folds(sampled := table.take(sample), [group] if group else columns, settings.seed)
+    rows, valid, sampled = dataset.train.rows, dataset.valid, table.take(sample)
+    folds = stratified_folds(np.zeros(len(sample), np.int64), sampled.groups, _NGRAM_FOLDS, settings.seed)
     targets = Targets(task, dataset.train.truth[rows[sample]], dataset.train_weights(rows[sample]))
     ngrams, outputs = fit_ngram_model(sampled, columns, targets, folds)
     targets = Targets(task, valid.truth[valid.rows], dataset.valid_weights(len(valid.rows)))
@@ -66,7 +69,8 @@ def _with_ngrams(plan: Plan, task: RowTask, spec: TextSpec, dataset: LabelledDat
 def cross_fit_ensemble(plan: Plan, spec: EnsembleSpec, dataset: LabelledDataset) -> tuple[Rows, State]:
     """Train an ensemble whose members each leave out one fold. Return it with each row's fold, or else -1."""
     folds, settings = np.full(len(dataset.train.whole), -1), plan.settings
-    folds[dataset.train.rows] = np.random.default_rng(0).permutation(len(dataset.train.rows)) % FOLDS
+    rows = dataset.train.rows
+    folds[rows] = stratified_folds(np.zeros(len(rows), np.int64), dataset.train.table.groups, FOLDS, 0)
     own = Settings(seed=settings.seed, device=settings.device, precision=settings.precision)
     plan, dataset = replace(plan, spec=spec, settings=own), replace(dataset, folds=folds)
     recipe = spec.candidate(training_module(plan, dataset).size, own).recipe

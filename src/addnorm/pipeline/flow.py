@@ -39,7 +39,8 @@ def run_training(request: Request) -> Model | None:
         result = train(plan, dataset, run.state_file, [run], run.context)
         if not run.context.is_main:
             return None
-        run.finish(model := summarise(run, plan, dataset, result, baselines))
+        with run.keeping(result.state):
+            run.finish(model := summarise(run, plan, dataset, result, baselines))
     return model
 
 

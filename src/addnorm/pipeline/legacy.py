@@ -14,20 +14,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addnorm.config import Settings
+from addnorm.config import PLAIN_MLP, Settings
 from addnorm.inputs.datasets import CorpusDataset, Dataset, LabelledDataset, PairDataset
 from addnorm.inputs.ensemble import EnsembleSpec, sample_of
 from addnorm.inputs.ensemble_presets import LARGE_TABLE, EnsemblePreset, sized
+from addnorm.inputs.mlp import MlpSpec
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.categories import category_keys
-from addnorm.io.table import Table
+from addnorm.io.table import Rows, Table
 from addnorm.messages import message
 from addnorm.notices import collect
 from addnorm.pipeline.plan import DataChanged, Plan
 from addnorm.pipeline.profiles import PROFILES, profile_data
 from addnorm.pipeline.profiles import columns as profile_columns
 from addnorm.pipeline.profiles.base import DataProfile
+from addnorm.pipeline.profiles.columns import Chosen
 from addnorm.pipeline.profiles.labelled import LabelledProfile
 from addnorm.pipeline.source import Source
 from addnorm.pipeline.training import training_module, with_schedule
@@ -39,11 +41,13 @@ from addnorm.store.hf_tokenizer import read_bert_tokenizer
 from addnorm.stored import entry, parse
 from addnorm.tabular import schema
 from addnorm.tabular.columns import ColumnRules, type_columns
-from addnorm.tabular.features import Features
+from addnorm.tabular.features import MAX_CATEGORIES, CategoryColumn, Features
+from addnorm.tabular.grouping import Grouping
+from addnorm.tabular.holdout import validation_size
 from addnorm.tabular.numbers import GAP, parse_numbers, tidy
 from addnorm.tabular.probes import roughness_of
 from addnorm.tabular.schema import IGNORED, Column, mean_words
-from addnorm.tabular.split import split_rows
+from addnorm.tabular.split import split_groups, split_latest, split_rows
 from addnorm.tabular.target import holds_amounts, require_target
 from addnorm.tabular.totals import without_footer
 from addnorm.tasks.base.labelled import LabelledTask
@@ -66,9 +70,9 @@ _FIELDS = {
 }
 # The fields that format 6 added to parts of `inputs`, each under the fields by which the part is known.
 _LATER_FIELDS = {
-    ("scalers", "marks_gaps"): ("multiplier", "limits"),
+    ("scalers", "marks_gaps"): ("multiplier", "limits", "is_mostly_words"),
     ("numeric", "categories"): ("strings",),
-    ("members", "ramps"): ("scaled_skip", "log_link", "limits"),
+    ("members", "ramps"): ("scaled_skip", "log_link", "limits", "has_scoring_members"),
 }
 _SMALL = {"members": 12, "lr": 0.015, "weight_decay": 0.3}
 _ENSEMBLE_PRESETS: dict[str, dict[str, Any]] = {
@@ -94,12 +98,42 @@ _ENSEMBLE_PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+def _hold_out_before_6(grouping: Grouping, strata: Rows, most: int, settings: Settings) -> tuple[Rows, Rows]:
+    """Hold out rows as before format 7: groups were not stratified, and did not make the validation set larger."""
+    size, groups, seed = validation_size(len(strata), most, settings.valid_share), grouping.table.groups, settings.seed
+    if grouping.times is not None:
+        return split_latest(grouping.times, size, seed)
+    if groups is None:
+        return split_rows(strata, size, seed)
+    return split_groups(groups, strata, size, seed, np.random.default_rng(seed).permutation(len(np.unique(groups))))
+
+
+def _category_before_7(train: Table, name: str) -> CategoryColumn:
+    """Keep every category or, among over 50, those that occur twice."""
+    counts = category_keys(train.strings(name)).fill_null("").alias("key").value_counts()
+    counts = counts.filter(pl.col("count") > (len(counts) > 50)).sort(["count", "key"], descending=[True, False])
+    return CategoryColumn(name=name, keys=counts["key"].head(MAX_CATEGORIES).to_list())
+
+
 class _ProfileBefore6(LabelledProfile):
     """A profile whose ensemble is chosen by the table's size alone."""
 
-    def ensemble_spec(self, settings: Settings) -> EnsembleSpec:
-        train, columns, classes = self.train.table, self._table_columns, self._target.classes
-        features, sample = Features.fit(train, columns, settings.day_first), sample_of(train)
+    hold_out = staticmethod(_hold_out_before_6)
+
+    def _table_spec(self, settings: Settings) -> MlpSpec | EnsembleSpec:
+        train = self.train.table
+        if not settings.given_among(PLAIN_MLP):
+            return self.ensemble_spec(settings, train)
+        spec, features = MlpSpec.fit(train, self._table_columns, settings), self._features(settings, train)
+        return replace(spec, preprocessor=replace(spec.preprocessor, features=features))
+
+    def _features(self, settings: Settings, train: Table) -> Features:
+        features = Features.fit(train, self._table_columns, bool(settings.day_first))
+        return replace(features, categories=[_category_before_7(train, one.name) for one in features.categories])
+
+    def ensemble_spec(self, settings: Settings, train: Table) -> EnsembleSpec:
+        columns, classes = self._table_columns, self._target.classes
+        features, sample = self._features(settings, train), sample_of(train)
         with collect(muted=True):
             (numbers, slots), target = features.encode(sample), self._target.values(sample)
         fields = _ENSEMBLE_PRESETS["large" if len(train) >= LARGE_TABLE else "classes" if classes else "amounts"]
@@ -114,7 +148,10 @@ def saved_settings(saved: SavedRun) -> Settings:
 
 
 def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:
-    plan, dataset = _profile(replace(source, base_opener=_base_before_6, may_continue=False), saved.format).make_plan()
+    source = replace(
+        source, settings=replace(source.settings, split="random"), base_opener=_base_before_6, may_continue=False
+    )
+    plan, dataset = _profile(source, saved.format).make_plan()
     if _fingerprint(plan, dataset) != saved.fingerprint:
         raise DataChanged
     schedule = parse(saved.schedule, Schedule)
@@ -174,13 +211,16 @@ def _profile(source: Source, format: int) -> DataProfile:
     if not issubclass(task, LabelledTask):
         return PROFILES[task.data_format].of(source, task, reason)
     rules = ColumnRules(
-        _column_before_4 if format < FIRST_WITH_ENSEMBLES else _column_before_6, lambda *_: set(), has_strings=False
+        _column_before_4 if format < FIRST_WITH_ENSEMBLES else _column_before_6,
+        lambda *_: set(),
+        has_strings=False,
+        screens=False,
     )
     if format >= FIRST_WITH_MIXED:
         return _ProfileBefore6.of(source, task, reason, None, partial(profile_columns.choose_columns, rules=rules))
 
-    def choose_columns(table: Table, task: RowTask, settings: Settings) -> dict[str, Column]:
-        return _text_or_table(table, task, type_columns(table, task.target, settings, rules), settings)
+    def choose_columns(table: Table, task: RowTask, settings: Settings) -> Chosen:
+        return Chosen(_text_or_table(table, task, type_columns(table, task.target, settings, rules), settings), [])
 
     if format >= FIRST_WITH_ENSEMBLES:
         return _ProfileBefore6.of(source, task, reason, None, choose_columns)

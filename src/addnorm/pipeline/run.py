@@ -4,18 +4,19 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from addnorm.config import Settings
 from addnorm.display.html import write_page
 from addnorm.display.views import pages_for
-from addnorm.errors import ConfigError, DataError, ModelError
+from addnorm.errors import AddnormError, ConfigError, DataError, ModelError
 from addnorm.inputs.base import Array
 from addnorm.inputs.datasets import Dataset
 from addnorm.io.read import Data, paths_in
@@ -36,6 +37,7 @@ from addnorm.train.budget import Clock
 from addnorm.train.distributed import DistributedContext, current_context
 from addnorm.train.hardware import choose_device, training_scope
 from addnorm.train.protocol import Callback
+from addnorm.train.state import State
 
 _CHANGEABLE_ON_RESUME = ("device", "checkpoint_every", "lang", "report")
 # The report's time limit for column importance, and again for word importance: a share of training time, and a minimum.
@@ -88,6 +90,20 @@ class Run(Callback):
     @property
     def valid(self) -> Data:
         return self.saved.valid if self.saved and self.request.valid is None else self.request.valid
+
+    @property
+    def paths(self) -> list[str]:
+        """The files and folders that the user named."""
+        settings = self.settings
+        named = (
+            self.request.data,
+            self.valid,
+            self.request.out,
+            settings.unlabelled,
+            settings.target_file,
+            settings.valid_target_file,
+        )
+        return [path for data in named for path in paths_in(data) or []]
 
     @property
     def overwrite(self) -> bool:
@@ -167,6 +183,20 @@ class Run(Callback):
     def started(self, step: int, steps: int) -> None:
         if self.saved:
             notify(message("resume-step", step=step, total=steps))
+
+    @contextmanager
+    def keeping(self, state: State) -> Iterator[None]:
+        """Write a checkpoint of the finished training if the block fails, so that `--resume` has only to save."""
+        try:
+            yield
+        except BaseException as error:
+            if not (self.state_file and state.progress.history and self.state_file.parent.exists()):
+                raise
+            with suppress(OSError, SafetensorError):
+                state.save(self.state_file)
+            if isinstance(error, AddnormError) and self.state_file.exists():
+                raise type(error)(f"{error} The training is kept: run the same command with --resume.") from None
+            raise
 
     def finish(self, model: Model) -> None:
         """Save the model, remove the checkpoints, and then write the report."""

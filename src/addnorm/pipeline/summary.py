@@ -10,18 +10,21 @@ from addnorm.analysis.evaluation import make_reference
 from addnorm.analysis.intervals import Scored, score_interval
 from addnorm.config import FLAGS
 from addnorm.display.shell import command_line
-from addnorm.inputs.datasets import Dataset, LabelledDataset
+from addnorm.inputs.corpus_reference import corpus_reference
+from addnorm.inputs.datasets import CorpusDataset, Dataset, LabelledDataset, PairDataset
+from addnorm.inputs.reference import Reference
 from addnorm.model import Model
 from addnorm.model.kinds import model_class
 from addnorm.notices import collect
 from addnorm.pipeline.plan import Plan
-from addnorm.pipeline.profiles.continuing import EarlierModel
+from addnorm.pipeline.profiles.continuing import earlier_reference
 from addnorm.pipeline.run import Run, path_of
 from addnorm.pipeline.training import training_module
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import Baseline
-from addnorm.tasks.modules.base import TrainingResult
+from addnorm.tasks.modules.base import Outcome, TaskModule, TrainingResult
 from addnorm.tasks.modules.labelled import RowModule
+from addnorm.text.checksums import text_checksums
 
 
 def summarise(run: Run, plan: Plan, dataset: Dataset, result: TrainingResult, baselines: Sequence[Baseline]) -> Model:
@@ -43,24 +46,39 @@ def summarise(run: Run, plan: Plan, dataset: Dataset, result: TrainingResult, ba
     task = outcome.task
     if not history and outcome.rows is not None and outcome.predictions is not None and isinstance(task, LabelledTask):
         with collect(muted=True):
-            summary["interval"] = score_interval(Scored(task, outcome.predictions, task.encode(outcome.rows)))
+            summary["interval"] = score_interval(
+                Scored(task, outcome.predictions, task.encode(outcome.rows), outcome.rows.groups)
+            )
     if initial := result.initial:
         scores = {"valid_loss": initial.loss, "valid_error": initial.error, "metrics": initial.metrics}
         history = [{"step": 0, "epoch": 0.0, "seconds": 0.0, "train_loss": None, **scores}, *history]
     name = str(run.request.out or "the model")
     spec = outcome.spec or plan.spec
-    if outcome.rows is not None and outcome.predictions is not None:
+    if outcome.rows is not None and outcome.predictions is not None and "on_training_rows" not in summary:
         spec = replace(spec, conformal=calibrate(outcome.task, spec, outcome.rows, outcome.predictions))
-    if isinstance(task, LabelledTask) and isinstance(dataset, LabelledDataset) and len(dataset.train.whole):
-        constant = module.constant_outputs() if isinstance(module, RowModule) else None
-        earlier = EarlierModel.open(plan.settings) if spec.continues else None
-        inherited = earlier.spec.reference if earlier else None
-        reference = make_reference(task, spec, dataset.train.whole, outcome.predictions, constant, baselines, inherited)
-        spec = replace(spec, reference=reference)
+    spec = replace(spec, reference=_reference(module, outcome, baselines))
     model = model_class(plan.task)(outcome.task, spec, outcome.network, summary, history, name)
-    if outcome.rows is not None:
-        model.examine_training = partial(model.examine_validation, outcome.rows, outcome.predictions, baselines)
+    model.local_paths += run.paths
+    if outcome.rows is not None and isinstance(dataset, LabelledDataset | PairDataset):
+        model.examine_training = partial(
+            model.examine_validation, dataset.train.whole, outcome.rows, outcome.predictions, baselines
+        )
     return model
+
+
+def _reference(module: TaskModule, outcome: Outcome, baselines: Sequence[Baseline]) -> Reference | None:
+    """Return what the model keeps of its training data, and of the data of the model that it goes on from."""
+    spec, dataset, task = module.spec, module.dataset, outcome.task
+    earlier = earlier_reference(module.settings, of_corpus=isinstance(dataset, CorpusDataset))
+    if isinstance(dataset, CorpusDataset):
+        return corpus_reference(dataset.train, earlier)
+    earlier = earlier if spec.continues else None
+    if isinstance(dataset, PairDataset):
+        return Reference.of_rows(text_checksums(dataset.train.whole, dataset.sides[:1]), True, earlier)
+    if not (isinstance(task, LabelledTask) and isinstance(dataset, LabelledDataset) and len(dataset.train.whole)):
+        return None
+    constant = module.constant_outputs() if isinstance(module, RowModule) else None
+    return make_reference(task, spec, dataset.train.whole, outcome.predictions, constant, baselines, earlier)
 
 
 def _repeat_command(start: list[str], valid: str | None, given: Mapping[str, Any]) -> str:

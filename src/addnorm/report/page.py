@@ -15,6 +15,7 @@ from addnorm.display.views import pages_for
 from addnorm.messages import language, translate
 from addnorm.messages.storage import message_ids, with_messages
 from addnorm.report import charts, verdict
+from addnorm.store.sharing import shareable
 from addnorm.stored import entry, parse
 
 _EMBEDDED_FINDINGS = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
@@ -26,22 +27,25 @@ class Reported(Protocol):
     target: str | None
     columns: dict[str, str]
     history: list[Mapping[str, Any]]
+    local_paths: list[str]
 
     @property
     def facts(self) -> dict[str, Any]: ...
 
 
 def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, Mapping[str, float]]]:
-    rows = [(translate("scores-model"), found["metrics"])]
+    is_seen = verdict.is_on_training_rows(summary, found)
+    rows = [(translate("scores-of-training-rows" if is_seen else "scores-model"), found["metrics"])]
     if found.get("data") and summary.get("metrics"):
         rows.append((translate("scores-in-validation"), summary["metrics"]))
-    if "before" in summary:
+    if "before" in summary and not found.get("data"):  # It was measured on the validation rows.
         rows.append((translate("scores-before"), summary["before"]))
     return [*rows, *pages.baseline_scores(verdict.with_baselines(summary, found)).items()]
 
 
 def render(model: Reported, name: str, found: Findings) -> str:
-    summary, bins = model.facts, np.reshape(found.get("calibration", []), (-1, 3))
+    summary, found = (shareable(part, model.local_paths) for part in (model.facts, found))
+    bins = np.reshape(found.get("calibration", []), (-1, 3))
     views = pages_for(summary["task"])
     plan = views.plan_rows(summary) if "recipe" in summary else []
     return template("addnorm.report", "report.html").render(

@@ -84,10 +84,20 @@ def doubts(found: Findings) -> list[Message]:
     return [text for note in notes if (text := lookup("doubt", getattr(note, "id", ""))).id]
 
 
+def is_on_training_rows(summary: Summary, found: Findings) -> bool:
+    if found.get("data"):
+        return "on_training_rows" in found
+    return bool(found["metrics"]) and ("on_training_rows" in summary or not summary["split"]["valid"])
+
+
+def keeps_a_leak(summary: Summary) -> bool:
+    return any(not leak.get("left_out") for leak in summary.get("leaks", []))
+
+
 def verdict(summary: Summary, found: Findings) -> Verdict:
-    if any(getattr(note, "id", None) == "rows-seen-in-training" for note in found.get("data_warnings", [])):
+    if is_on_training_rows(summary, found):
         return Verdict(message("verdict-seen-rows"), "bad")
     judged = _against_baselines(summary, found) if found["metrics"] else Verdict(message("no-measured-score"), "unsure")
-    if summary.get("leaks"):
+    if keeps_a_leak(summary):
         return judged._replace(mood="bad")
     return judged._replace(mood="unsure") if judged.mood == "good" and doubts(found) else judged

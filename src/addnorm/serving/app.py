@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
-from addnorm.errors import AddnormError
+from addnorm.errors import AddnormError, CellError
 from addnorm.serving import try_it
 from addnorm.serving.access import check_token
 from addnorm.serving.batcher import Batcher, QueueFull
@@ -71,7 +71,7 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
             advice = f"{limits.queue:,} requests are already waiting. Try again shortly."
             raise HTTPException(429, advice, {"Retry-After": "1"}) from None
         except AddnormError as error:
-            raise HTTPException(422, str(error)) from None
+            raise HTTPException(422, str(error)) from error
 
     @app.post(
         "/predict",
@@ -85,7 +85,12 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
 
     @app.post("/try", include_in_schema=False)
     async def predict_for_page(body: rows_schema, accept_language: _Language = "") -> JSONResponse:
-        rows, reply = await answer(body, bool(explanations), page_coverage)
+        try:
+            rows, reply = await answer(body, bool(explanations), page_coverage)
+        except HTTPException as error:
+            if not isinstance(cause := error.__cause__, CellError):
+                raise
+            rows, reply = [], {"predictions": [], "warnings": [cause.finding]}  # The page marks the field.
         lang = try_it.browser_language(accept_language)
         notes = try_it.form_notes(rows[0] if rows else {}, hints, reply["warnings"], lang)
         return JSONResponse({"predictions": reply["predictions"], "notes": notes})

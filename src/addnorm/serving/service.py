@@ -14,7 +14,7 @@ from addnorm.config import Settings
 from addnorm.errors import AddnormError, ModelError
 from addnorm.inputs.hints import ColumnHint
 from addnorm.io.read import read_table
-from addnorm.messages import Message, message
+from addnorm.messages import message
 from addnorm.model import Model
 from addnorm.model.base import EMBED
 from addnorm.notices import collect, notify
@@ -119,11 +119,15 @@ class Service:
         except Exception as error:  # `Batcher.submit` raises the error in the request that caused it.
             return error
 
-    def _notices(self, request: PredictRequest) -> list[Message]:
+    def _with_own_notices(self, request: PredictRequest, predictions: list[Any]) -> Reply | Exception:
+        """Return the reply that the request would get alone. Cells that pass among other rows may be refused then."""
         assert self.model.predictor
-        with collect(muted=True) as notices:
-            self.model.predictor.at_effort(request.effort).encode(read_table(request.rows, Settings()))
-        return notices
+        try:
+            with collect(muted=True) as notices:
+                self.model.predictor.at_effort(request.effort).encode(read_table(request.rows, Settings()))
+        except AddnormError as error:
+            return error
+        return {"predictions": predictions, "warnings": notices}
 
     def _answer_batch(self, requests: Sequence[PredictRequest]) -> list[Reply | Exception]:
         """Answer requests of equal options together. Errors and notices can quote a row, so each gets its own."""
@@ -133,9 +137,10 @@ class Service:
         if isinstance(merged, Exception) or (merged["warnings"] and (self.embeds or not self.model.predictor)):
             return [self._reply_or_error(one) for one in requests]
         bounds = pairwise(accumulate((len(one.rows) for one in requests), initial=0))
+        parts = (merged["predictions"][start:end] for start, end in bounds)
         return [
-            {"predictions": merged["predictions"][start:end], "warnings": merged["warnings"] and self._notices(one)}
-            for one, (start, end) in zip(requests, bounds, strict=True)
+            self._with_own_notices(one, part) if merged["warnings"] else {"predictions": part, "warnings": []}
+            for one, part in zip(requests, parts, strict=True)
         ]
 
     def answer(self, requests: Sequence[PredictRequest]) -> list[Reply | Exception]:

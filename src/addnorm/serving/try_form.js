@@ -110,8 +110,8 @@ async function predict() {
     fields.get(names[0])?.control.scrollIntoView({block: "nearest"});
     const rest = names.length > 3 ? ` ${say("more", {rest: names.length - 3})}` : "";
     const warnings = notes.filter(note => !marked.includes(note)).map(note => note.text);
-    if (names.length) warnings.unshift(say("doubtful", {names: listed(names.slice(0, 3)) + rest}));
-    show(...warnings.map(text => line("note", text)), ...drawAnswer(task, record, row));
+    if (names.length) warnings.unshift(say(record ? "doubtful" : "unanswered", {names: listed(names.slice(0, 3)) + rest}));
+    show(...warnings.map(text => line("note", text)), ...(record ? drawAnswer(task, record, row) : []));
   } catch (error) {
     if (!request.signal.aborted) showProblem(error);
   }

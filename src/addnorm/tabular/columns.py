@@ -13,13 +13,13 @@ from addnorm.io.table import Table
 from addnorm.messages import joined, message
 from addnorm.notices import notify
 from addnorm.tabular.dates import parse_dates
-from addnorm.tabular.holdout import given_types, group_column
+from addnorm.tabular.identifiers import IDENTIFYING, identifier_reason
 from addnorm.tabular.leaks import leaking_columns
 from addnorm.tabular.numbers import parse_numbers
-from addnorm.tabular.schema import IGNORED, Column, infer_column, mean_words, used_columns
+from addnorm.tabular.schema import IGNORED, Column, given_types, infer_column, mean_words, used_columns
 
 _PROBE_ROWS = 3000
-_CONTENT_REASONS = ("column-empty", "column-constant", "column-row-id", "column-like-id")
+_CONTENT_REASONS = ("column-empty", "column-constant", "column-row-id", "column-like-id", *IDENTIFYING)
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class ColumnRules:
     infer: Callable[[Table, str], Column] = infer_column
     leaking: Callable[[Table, Mapping[str, str], str], set[str]] = leaking_columns
     has_strings: bool = True  # Whether a column can get the type "string".
+    screens: bool = True  # Whether identifiers, and columns that give the target away, are left out.
 
 
 CURRENT_RULES = ColumnRules()
@@ -87,7 +88,7 @@ def type_columns(
     if target in ignored or target in typed:
         raise ConfigError(f"{target!r} is the target, so --ignore and --type do not apply to it. --task sets its kind.")
 
-    group = group_column(table, settings)
+    group = None if settings.split_by_group is None else table.find(settings.split_by_group, "to split by")
     weight = table.find(settings.weight, "to weight the rows by") if settings.weight else None
     if weight and weight == target:
         raise ConfigError(f"{target!r} is the target, so it cannot also be the --weight. Copy it to another column.")
@@ -102,11 +103,16 @@ def type_columns(
         if name in table.metadata_columns and name not in typed:
             return Column(IGNORED, message("column-of-tool"))
         refuse_long_cells(table, name)
-        return _user_typed(table, name, typed[name]) if name in typed else rules.infer(table, name)
+        if name in typed:
+            return _user_typed(table, name, typed[name])
+        inferred = rules.infer(table, name)
+        reason = identifier_reason(table, name, inferred.type, target) if rules.screens else None
+        return Column(IGNORED, reason) if reason else inferred
 
     columns = {name: column(name) for name in table.columns if name != target}
     given = {*ignored, *typed, group, weight}
     guessed = [name for name in columns if name not in given and name not in table.metadata_columns]
+    guessed = [name for name in guessed if columns[name].reason.id not in IDENTIFYING]
     if metadata := [name for name in columns if name not in given and name in table.metadata_columns]:
         notify(message("columns-of-format", columns=listing(metadata)))
     short = _short_texts(table, target, columns, guessed, bool(settings.base or settings.size), rules)

@@ -29,7 +29,7 @@ _FORMATS = {  # Each regex is checked before its format, because %Y alone would 
 class Dates:
     days: NDArray[np.float64]  # Since 1970, in the local time as written; NaN where there is no date.
     unreadable: NDArray[np.bool_]
-    day_first: bool
+    day_first: bool | None  # None if neither the cells nor the caller settle it.
     doubt: Message | None  # The assumed order of day, month and year, if the column is ambiguous.
 
 
@@ -49,7 +49,10 @@ def _in_order(table: Table, orders: list[pl.Series], day_first: bool) -> pl.Seri
 
 
 def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates:
-    """Read a column as dates. The cells decide the order of day and month; if they are ambiguous, `day_first` does."""
+    """Read a column as dates. The cells decide the order of day and month; if they are ambiguous, `day_first` does.
+
+    Failing both, dates with dots are day first, as everywhere that they are written, and others are month first.
+    """
     cells = tidy(table.strings(name))
     clock = cells.str.extract_groups(_CLOCK).struct.unnest()
     day = cells.str.replace(_CLOCK, "").str.replace(r"^([0-6]\d)年", "20${1}年").str.replace(r"^(\d\d)年", "19${1}年")
@@ -62,18 +65,18 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
         for order in ("%m-%d", "%d-%m")
     ]
     decided = orders[0].count() != orders[1].count()
-    doubt = None
+    doubt, is_dotted = None, 2 * cells.str.contains(r"^\d\d?\. ?\d\d?\.").sum() > orders[1].count()
     if 0 < _to_dates(day, {r"^\d\d-\d\d?-\d\d?$": "%y-%m-%d"}).count() >= max(order.count() for order in orders):
         doubt = message("dates-year-last")
-    elif not decided and day_first is None and not orders[0].equals(orders[1]):
+    elif not decided and day_first is None and not is_dotted and not orders[0].equals(orders[1]):
         doubt = message("dates-month-first")
-    day_first = orders[1].count() > orders[0].count() if decided else bool(day_first)
+    day_first = orders[1].count() > orders[0].count() if decided else day_first
 
     hour, minute, second = (pl.col(part).cast(pl.Float64, strict=False) for part in ("hour", "minute", "second"))
     half = pl.coalesce("ampm", "half")
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * half.is_in(["pm", "下午"]))
     seconds = clock.select((3600 * hour + 60 * minute + second.fill_null(0)).fill_null(0)).to_numpy()[:, 0]
-    dates = _to_dates(day, _FORMATS).fill_null(_in_order(table, orders, day_first))
+    dates = _to_dates(day, _FORMATS).fill_null(_in_order(table, orders, is_dotted if day_first is None else day_first))
     whole = dates.to_physical().cast(pl.Float64).to_numpy()
     whole = np.where((day == "").fill_null(False) & clock["hour"].is_not_null(), 0.0, whole)  # A time with no date.
     serials = cells.cast(pl.Float64, strict=False).to_numpy()  # Excel serial dates: cells that lost their format.

@@ -11,19 +11,21 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.errors import listing
+from addnorm.errors import CellError, listing
 from addnorm.io.categories import category_keys, spelled_as_known
 from addnorm.io.sheet import DAY_ZERO
 from addnorm.io.table import Table
 from addnorm.messages import lookup, message
 from addnorm.notices import notify
+from addnorm.tabular.anonymity import common_values
 from addnorm.tabular.dates import calendar, parse_dates
-from addnorm.tabular.numbers import note_ambiguity, note_other_multiplier, parse_numbers
+from addnorm.tabular.numbers import note_ambiguity, parse_numbers, refuse_other_scale
 from addnorm.tabular.scaler import Scaler
 from addnorm.tabular.strings import StringColumn
 
 MAX_CATEGORIES = 10_000  # Per column; rarer categories share the index for unknown values.
 _FEWEST_OUTSIDE = 10
+_OTHER_UNIT = 50  # A column whose median has moved by this factor, out of the training range, is in another unit.
 _EXCEL_DAY_ZERO = (DAY_ZERO - datetime(1970, 1, 1)).days
 
 
@@ -50,8 +52,9 @@ class NumericColumn:
     decimal: str = "."
     unit: str = ""
     multiplier: str | None = None  # As `Numbers.multiplier`.
-    day_first: bool = False
+    day_first: bool | None = False  # None if neither the training cells nor the user settled the order.
     limits: list[float] | None = None  # The lowest and the highest training value. Dates count days from 1970.
+    is_mostly_words: bool = False  # Whether many training cells were unreadable, in a column that --type named.
 
     @classmethod
     def fit(cls, table: Table, name: str, kind: str, day_first: bool | None) -> Self:
@@ -63,15 +66,16 @@ class NumericColumn:
             notation = {"day_first": dates.day_first}
             scalers = [Scaler.fit(dates.days)]
             scalers += [Scaler(0.0, float(Scaler.fit(wave).scale > 0)) for wave in calendar(dates.days).T[1:]]
-            values = dates.days
+            values, unreadable = dates.days, dates.unreadable
         else:
             numbers = parse_numbers(table, name)
             note_ambiguity(table, name, numbers)
             notation = {"decimal": numbers.decimal, "unit": numbers.unit, "multiplier": numbers.multiplier}
             scalers = [Scaler.fit(numbers.values)]
-            values = numbers.values
+            values, unreadable = numbers.values, numbers.unreadable
         known = values[np.isfinite(values)]
         notation["limits"] = [float(known.min()), float(known.max())] if len(known) else None
+        notation["is_mostly_words"] = bool(unreadable.sum() > len(known) / 3)
         return cls(name=name, type=kind, scalers=scalers, marks_gaps=bool(np.isnan(values).any()), **notation)
 
     def _note_far_values(self, table: Table, values: NDArray[np.float64]) -> None:
@@ -82,22 +86,38 @@ class NumericColumn:
             are_most_outside = (beyond > 0).sum() > max(_FEWEST_OUTSIDE, np.isfinite(values).sum() / 2)
             if len(far := np.flatnonzero(beyond > (0 if are_most_outside else width))):
                 where, cell = table.in_column(self.name), table.strings(self.name)[int(far[0])]
-                notify(message("cells-out-of-range", where=where, count=len(far), cell=cell, low=low, high=high))
+                finding = message("cells-out-of-range", where=where, count=len(far), cell=cell, low=low, high=high)
+                ratio = np.abs(np.nanmedian(values) / (self.scalers[0].centre or np.nan))
+                if are_most_outside and (ratio > _OTHER_UNIT or 0 < ratio < 1 / _OTHER_UNIT):
+                    raise CellError(finding)
+                notify(finding)
+
+    def _refuse_unreadable(self, table: Table, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
+        """Refuse a column of which most cells cannot be read, unless they are a few words where training had gaps."""
+        if (count := unreadable.sum()) <= (~missing).sum() or self.is_mostly_words:
+            return
+        cells = table.strings(self.name).filter(unreadable)
+        if not self.marks_gaps or count >= _FEWEST_OUTSIDE or cells.str.contains(r"\d").any():
+            kind, shown = lookup("column-type", self.type), listing(cells.unique(maintain_order=True), 3)
+            raise CellError(message("column-unreadable", where=table.in_column(self.name), kind=kind, cells=shown))
 
     def encode(self, table: Table) -> list[NDArray[np.float32]]:
         if self.type == "date":
             dates = parse_dates(table, self.name, self.day_first)
             days = dates.days
+            if dates.doubt and self.day_first is None:
+                notify(message("about-place", where=table.in_column(self.name), text=dates.doubt))
             if abs(self.scalers[0].centre - _EXCEL_DAY_ZERO) < 30:  # Up to format 5, a sheet's times had that date.
                 days = np.where(abs(days) < 30, days + _EXCEL_DAY_ZERO, days)
             values, unreadable = calendar(days), dates.unreadable
         else:
             numbers = parse_numbers(table, self.name, self.decimal, self.unit)
             note_ambiguity(table, self.name, numbers)
-            note_other_multiplier(table, self.name, numbers, self.multiplier)
+            refuse_other_scale(table, self.name, numbers, self.multiplier, self.scalers[0].centre, self.limits)
             self._note_far_values(table, numbers.values)
             values, unreadable = numbers.values[:, None], numbers.unreadable
         missing = np.isnan(values[:, 0])
+        self._refuse_unreadable(table, missing, unreadable)
         _note_gaps(table, self.name, self.type, missing, unreadable)
         features = [scaler(feature) for scaler, feature in zip(self.scalers, values.T, strict=True)]
         return [*features, missing.astype(np.float32)] if self.marks_gaps else features
@@ -110,11 +130,9 @@ class CategoryColumn:
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
-        counts = category_keys(table.strings(name)).fill_null("").alias("key").value_counts()
-        if len(counts) > 50:  # Among many categories, one that occurs once can only be memorised.
-            counts = counts.filter(pl.col("count") > 1)
-        keys = counts.sort(["count", "key"], descending=[True, False])["key"].head(MAX_CATEGORIES)
-        return cls(name=name, keys=keys.to_list())
+        return cls(
+            name=name, keys=common_values(table, category_keys(table.strings(name)).fill_null(""))[:MAX_CATEGORIES]
+        )
 
     def encode(self, table: Table) -> NDArray[np.int64]:
         """Return each cell's index in `keys`, or -1 if it is unknown."""

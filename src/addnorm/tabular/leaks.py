@@ -1,17 +1,16 @@
 """Detect target leakage: input columns that reveal the target, and so make the validation score misleading."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.errors import listing
 from addnorm.io.table import Table
 from addnorm.messages import Message, joined, lookup, message
-from addnorm.notices import collect, notify
 from addnorm.tabular.numbers import parse_numbers, plain_numbers, tidy
 from addnorm.tabular.split import group_numbers
 
@@ -22,7 +21,14 @@ _FEWEST_ROWS, _SAMPLE_ROWS = 20, 5000
 _MOST_TRIED, _MOST_TERMS, _MOST_CLASSES = 100, 6, 100
 _COVERAGE = 0.9  # The share of rows that a formula must hold for: real files have typos.
 _ROUNDING = 0.01  # What a formula may leave unexplained, as a share of the target's spread.
+_RATE_NAME = r"(?i)price|rate|per[\W_A-Z]|unit|[单均單][价價]|[率比]$"
 _AMOUNT_IN_TEXT = r"\d+(?:\.\d+)? ?(平方米|平米|[\p{Han}]|[a-z]+2?)"
+
+
+class Leak(NamedTuple):
+    columns: list[str]
+    finding: Message
+    culprits: list[str]  # The columns that are presumably unknown when predicting.
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,18 @@ def _majority_errors(keys: Codes, labels: Codes) -> int:
     return len(labels) - int(np.maximum.reduceat(counts, starts).sum())
 
 
+def _marks_a_class(is_filled: NDArray[np.bool_], labels: Codes) -> bool:
+    """Return whether a column is filled in for most rows of one class and for no other, as a reason for leaving is."""
+    filled, sizes = np.bincount(labels[is_filled], minlength=labels.max() + 1), np.bincount(labels)
+    most, size = filled.max(), sizes[filled.argmax()]
+    others = max(1, len(labels) - size)
+    return bool(
+        most >= max(_FEWEST_ROWS, size / 2)
+        and others >= _FEWEST_ROWS
+        and filled.sum() - most <= 0.01 * min(most, others)
+    )
+
+
 def _leak_kind(table: Table, name: str, kind: str, labels: Codes) -> str | None:
     """Return how one column reveals a target of few values, as the suffix of a `leak-` message id, or None."""
     keys, classes = _codes(table, name), len(np.unique(labels))
@@ -59,7 +77,10 @@ def _leak_kind(table: Table, name: str, kind: str, labels: Codes) -> str | None:
         return None
     if decides:
         return "decides"
-    if not keys.all() and _majority_errors(np.sign(keys), labels) <= allowed:
+    is_filled = keys > 0 if kind == "number" else tidy(table.strings(name).str.head(20)).is_not_null().to_numpy()
+    if not is_filled.all() and (
+        _majority_errors(1 * is_filled, labels) <= allowed or _marks_a_class(is_filled, labels)
+    ):
         return "gaps"
     if kind == "number" and classes <= len(table) / 5:
         values = parse_numbers(table, name).values
@@ -126,21 +147,24 @@ def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[t
     return sorted(((a, terms[a.description]) for a in amounts if a.description in terms), key=lambda term: term[1] < 0)
 
 
-def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> tuple[list[str], Message] | None:
+def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> Leak | None:
     for product, signs in ((False, "+-"), (True, "x/")):
         if not (terms := _formula(amounts, target, product=product)):
             continue
         columns = list(dict.fromkeys(amount.column for amount, _ in terms))
         if len(terms) == 1:
-            return columns, message("leak-copies", input=terms[0][0].description, target=name)
+            return Leak(columns, message("leak-copies", input=terms[0][0].description, target=name), columns)
+        # Each part of a sum tells much of it. In a product, the size is known beforehand and the rate is derived.
+        culprits = [one for one in columns if product and re.search(_RATE_NAME, one)]
+        culprits = culprits or [amount.column for amount, _ in terms if not amount.description.id] or columns
         is_plain = terms[0][1] > 0 and all(abs(abs(slope) / terms[0][1] - 1) < 0.02 for _, slope in terms)
         if not is_plain:
             named = joined("join-names", (amount.description for amount, _ in terms))
-            return columns, message("formula-unknown", amounts=named, target=name)
+            return Leak(columns, message("formula-unknown", amounts=named, target=name), culprits)
         formula = terms[0][0].description
         for amount, slope in terms[1:]:
             formula = message("formula-step", first=formula, sign=signs[slope < 0], second=amount.description)
-        return columns, message("formula-exact", formula=formula, target=name)
+        return Leak(columns, message("formula-exact", formula=formula, target=name), culprits)
     return None
 
 
@@ -153,8 +177,8 @@ def _sample(table: Table, target: str) -> Table:
     return table.take(np.unique(rows))
 
 
-def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str], target: str) -> list[dict[str, Any]]:
-    """Warn of each leak, and return them all. `unread` columns are not inputs, but may share a formula with one."""
+def find_leaks(table: Table, inputs: Mapping[str, str], target: str) -> list[Leak]:
+    """Return the columns, and the formulas in several columns, that give the target away."""
     if len(table) < _FEWEST_ROWS:
         return []
     sample = _sample(table, target)
@@ -162,28 +186,19 @@ def find_leaks(table: Table, inputs: Mapping[str, str], unread: Mapping[str, str
     if len(np.unique(labels)) <= len(sample) / 5:
         for name, kind in inputs.items():
             if how := _leak_kind(sample, name, kind, labels):
-                leaks.append(([name], lookup("leak", how, input=repr(name), target=target)))
-    found = {columns[0] for columns, _ in leaks}
-    amounts = [amount for amount in _amounts(sample, {**inputs, **unread}) if amount.column not in found]
+                leaks.append(Leak([name], lookup("leak", how, input=repr(name), target=target), [name]))
+    found = {leak.columns[0] for leak in leaks}
+    amounts = [amount for amount in _amounts(sample, inputs) if amount.column not in found]
     values = parse_numbers(sample, target).values
     while len(leaks) < _MOST_TERMS and (leak := _formula_leak(amounts, values, target)):
-        amounts = [amount for amount in amounts if amount.column not in leak[0]]
-        if set(leak[0]) & set(inputs):
-            leaks.append(leak)
+        amounts = [amount for amount in amounts if amount.column not in leak.culprits]
+        leaks.append(leak)
     for amount in amounts:  # Formulas skip a column with many missing values, but it can still copy the target.
-        is_gappy = amount.column in inputs and (gaps := np.isnan(amount.values)).mean() >= 1 - _COVERAGE
+        is_gappy = (gaps := np.isnan(amount.values)).mean() >= 1 - _COVERAGE
         if is_gappy and (leak := _formula_leak([amount], np.where(gaps, np.nan, values), target)):
             leaks.append(leak)
-    for columns, finding in leaks:
-        used = [name for name in columns if name in inputs]
-        if len(used) > 1:
-            notify(message("leaky-columns", finding=finding, columns=listing(used)))
-        else:
-            notify(message("leaky-column", finding=finding, column=used[0]))
-    return [{"columns": columns, "finding": finding} for columns, finding in leaks]
+    return leaks
 
 
 def leaking_columns(table: Table, inputs: Mapping[str, str], target: str) -> set[str]:
-    """Return the `inputs` that reveal the target, without a warning."""
-    with collect(muted=True):
-        return {name for leak in find_leaks(table, inputs, {}, target) for name in leak["columns"]}
+    return {name for leak in find_leaks(table, inputs, target) for name in leak.columns}

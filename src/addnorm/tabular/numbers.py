@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from addnorm.errors import CellError
 from addnorm.io.table import Table
 from addnorm.messages import Message, message
 from addnorm.notices import notify
@@ -165,12 +166,38 @@ def how_read(table: Table, name: str, numbers: Numbers, row: int) -> Message:
     return message("cell-read-as", cell=table.strings(name)[row], place=table.place(row), value=numbers.values[row])
 
 
-def note_other_multiplier(table: Table, name: str, numbers: Numbers, usual: str | None) -> None:
-    """Report cells that lack the `usual` multiplier of training, such as %, or that have one when training had none."""
+def refuse_other_scale(
+    table: Table, name: str, numbers: Numbers, usual: str | None, centre: float, limits: list[float] | None = None
+) -> None:
+    """Refuse cells that have lost the `usual` multiplier of training, such as 万, or gained one, and so changed scale.
+
+    `centre` and `limits` describe the training values. A cell that fits them as it is written, such as 68000 among
+    6.8万, is right.
+    """
     if usual is None or (numbers.multipliers is None and not usual):
         return
-    is_bare = np.abs(numbers.values) > 0 if numbers.multipliers is None else numbers.multipliers == ""
-    if len(rows := (pl.Series(is_bare) == bool(usual)).arg_true()):
+    sizes = np.abs(numbers.values)
+    marks = (
+        pl.Series([""] * len(sizes)).set(pl.Series(~(sizes > 0)), None)
+        if numbers.multipliers is None
+        else numbers.multipliers
+    )
+    rows = (marks == "" if usual else marks != "").arg_true().to_numpy()
+    if not len(rows):
+        return
+    factors = SCALES[usual] / marks.gather(rows).replace_strict(SCALES).to_numpy()
+    typical = abs(centre) or max(map(abs, limits or [0.0]))
+    with np.errstate(divide="ignore"):
+        is_off = np.abs(np.log(sizes[rows] * factors / typical)) < np.abs(np.log(sizes[rows] / typical))
+    if not is_off.any():
+        return
+    where, is_far = table.in_column(name), is_off
+    if 2 * is_off.sum() <= marks.count():  # Among other cells, only one that is far outside the training range is off.
+        low, high = limits or (0, np.inf)
+        halfway = sizes[rows] * factors**0.5
+        is_far = is_off & np.where(factors > 1, halfway < low, halfway > max(high, -low))
+    cell = how_read(table, name, numbers, int(rows[is_far if is_far.any() else is_off][0]))
+    if is_far.any():
         id = "multiplier-missing" if usual else "multiplier-new"
-        where, cell = table.in_column(name), how_read(table, name, numbers, rows[0])
-        notify(message(id, where=where, count=len(rows), mark=usual, example=cell))
+        raise CellError(message(id, where=where, count=is_far.sum(), mark=usual, example=cell))
+    notify(message("multiplier-as-written", where=where, example=cell))

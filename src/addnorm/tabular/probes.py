@@ -124,6 +124,13 @@ def _residuals(x_NF: Floats, target_NO: Floats) -> Floats:
     return left_NO - _out_of_bag(x_NF, left_NO, 10)
 
 
+def unexplained(numbers: NDArray[np.float32], slots: NDArray[np.int64], target_NO: Floats) -> Floats:
+    """Return what the first features leave of the target, by quick models."""
+    target_NO = _few_outputs(target_NO)
+    most = min(_MOST_FEATURES, len(target_NO) // 10)
+    return _residuals(_for_trees(numbers, slots, target_NO)[:, :most], target_NO)
+
+
 def useless_columns(
     numbers: NDArray[np.float32], slots: NDArray[np.int64], target_NO: Floats, owners: NDArray[np.int64]
 ) -> NDArray[np.int64]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from addnorm.config import Settings
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Table
 from addnorm.messages import Message, message
@@ -32,6 +33,10 @@ _DAY_NUMBER, _DECIMAL = r"^[2-5]\d{4}(\.\d+)?$", r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$
 class Column:
     type: str  # One of config.COLUMN_TYPES, or IGNORED.
     reason: Message
+
+
+def given_types(table: Table, settings: Settings) -> dict[str, str]:
+    return {table.find(name, "to give a type"): kind for name, kind in (settings.types or {}).items()}
 
 
 def mean_words(strings: pl.Series) -> float:

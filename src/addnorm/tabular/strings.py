@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.notices import notify
+from addnorm.tabular.anonymity import common_pieces
 from addnorm.tabular.scaler import Scaler
 
 _TOKEN = re.compile(r"[a-z]+|\d+(?:\.\d+)?|[^\W_]|[-+/]")
@@ -50,15 +51,17 @@ def _distinct(table: Table, name: str) -> tuple[list[str], NDArray[np.int64]]:
 @dataclass(frozen=True, kw_only=True)
 class StringColumn:
     name: str
-    ngrams: list[str]  # Those that two or more different cells have, commonest first.
+    ngrams: list[str]  # Those that enough rows and two different cells have, commonest first.
     length: int  # The n-grams that are kept of a cell.
     keys: list[str]  # The keys of the numbers that become features.
     scalers: list[Scaler]
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
-        cells, rows = _distinct(table.take(np.arange(0, len(table), 1 + len(table) // _SAMPLE_ROWS)), name)
+        cells, rows = _distinct(sample := table.take(np.arange(0, len(table), 1 + len(table) // _SAMPLE_ROWS)), name)
         by_cell = list(map(_ngrams, cells))
+        common = common_pieces(sample, (by_cell[row] for row in rows))
+        by_cell = [[ngram for ngram in cell if ngram in common] for cell in by_cell]
         counts = Counter(ngram for cell in by_cell for ngram in cell)
         ngrams = [ngram for ngram, count in counts.most_common(_MOST_NGRAMS) if count > 1]
         lengths = [sum(counts[ngram] > 1 for ngram in cell) for cell in by_cell]

@@ -17,7 +17,7 @@ from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, regression_metrics
 from addnorm.notices import notify
-from addnorm.tabular.numbers import Numbers, how_read, note_ambiguity, note_other_multiplier, parse_numbers
+from addnorm.tabular.numbers import Numbers, how_read, note_ambiguity, parse_numbers, refuse_other_scale
 from addnorm.tabular.scaler import Scaler
 from addnorm.tabular.target import keep_labelled, rows_in_another_unit
 from addnorm.tasks.base.row import RowTask
@@ -128,7 +128,7 @@ class Regress(RowTask):
     def encode(self, table: Table) -> Floats:
         numbers = _read(table, self.target, self.decimal, self.unit or None)
         note_ambiguity(table, self.target, numbers)
-        note_other_multiplier(table, self.target, numbers, self.multiplier)
+        refuse_other_scale(table, self.target, numbers, self.multiplier, self.centre or self.scale)
         return numbers.values
 
     def initial_bias(self, truth: Floats) -> Floats:

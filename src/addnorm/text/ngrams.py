@@ -49,13 +49,24 @@ class Tfidf:
     idf: NDArray[np.float32]  # (F,)
 
     @classmethod
-    def fit(cls, texts: Sequence[str], by_word: bool, most: int | None = None) -> Self:
-        """Learn every n-gram of the texts, or the `most` that occur in the most texts."""
+    def fit(
+        cls,
+        texts: Sequence[str],
+        by_word: bool,
+        most: int | None = None,
+        owners: NDArray[np.int64] | None = None,
+        fewest: int = 1,
+    ) -> Self:
+        """Learn the n-grams that `fewest` or more of the texts' `owners` have: all, or the `most` frequent."""
         rows, hashes = _hashes(texts, by_word)
         known, columns = np.unique(hashes, return_inverse=True)
         counts = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape=(len(texts), len(known)))
         frequencies = np.bincount(counts.indices, minlength=len(known))
-        kept = np.sort(np.argsort(-frequencies, kind="stable")[:most])
+        owned = frequencies
+        if owners is not None:
+            owned = np.bincount(sparse.csr_array((np.ones(len(rows)), (owners[rows], columns))).indices)
+        order = np.argsort(-frequencies, kind="stable")
+        kept = np.sort(order[owned[order] >= fewest][:most])
         return cls(by_word, known[kept], (np.log((1 + len(texts)) / (1 + frequencies[kept])) + 1).astype(np.float32))
 
     def transform(self, texts: Sequence[str]) -> sparse.csr_array:

@@ -1,4 +1,4 @@
-"""Measuring the speed of training on this machine, before the schedule is chosen."""
+"""The speed of training on this machine: estimated from the size of the network, or measured."""
 
 import time
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 from torch import nn
 
-from addnorm.train.batching import BatchSampler
+from addnorm.train.batching import BatchSampler, batch_count
 from addnorm.train.budget import Speed
 from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
 from addnorm.train.protocol import StepContext, TrainingModule
@@ -16,6 +16,23 @@ from addnorm.train.recipe import Recipe
 from addnorm.train.step import Stepper, batch_context
 
 _FEWEST_PASSES, _MOST_PASSES = 2, 100
+_STEP_SECONDS, _UPDATE_SECONDS = 0.003, 2e-9  # The fixed cost of a step, and AdamW's cost for each weight.
+_MUON_COST, _BF16_GAIN = 10, 2.0  # Muon's cost over AdamW's, and the speed of bf16 hardware over fp32.
+
+
+def estimate_speed(
+    network: nn.Module, module: TrainingModule, recipe: Recipe, forward_seconds: Callable[[int], float], processes: int
+) -> Speed:
+    """Estimate the time of a training step and of a validation row on a CPU, from the numbers of weights alone."""
+    layers = [part for part in network.modules() if not isinstance(part, nn.Embedding)]
+    weights = [one for part in layers for one in part.parameters(recurse=False)]
+    count, trained = sum(one.numel() for one in weights), sum(one.numel() for one in weights if one.requires_grad)
+    forward = forward_seconds(count)
+    per_work = forward * (1 + 2 * trained / count) / (_BF16_GAIN if module.hardware.precision == "bf16" else 1)
+    updated = sum(one.numel() for one in network.parameters() if one.requires_grad)
+    fixed = _STEP_SECONDS + _UPDATE_SECONDS * (updated + _MUON_COST * trained * (recipe.optimizer == "muon"))
+    work = module.train_work.sum() / batch_count(len(module.train_work), recipe.rows_per_step)
+    return Speed(float(per_work * work / processes + fixed), float(forward * module.valid_work.mean()))
 
 
 def measure_speed(

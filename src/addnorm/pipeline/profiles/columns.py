@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from addnorm.io.table import Table
 from addnorm.messages import Message, lookup, message
 from addnorm.notices import collect, notify
 from addnorm.tabular.columns import CURRENT_RULES, ColumnRules, note_unused, refuse_long_cells, type_columns
+from addnorm.tabular.leaks import find_leaks
 from addnorm.tabular.schema import IGNORED, Column, mean_words, used_columns
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
@@ -23,6 +25,13 @@ _PROSE_WORDS, _PHRASE_WORDS = 15, 8  # Mean words per cell: prose is longer than
 _MIN_TEXT_GAIN = 0.05  # Text is useful if it explains this share of the error that the other columns leave.
 _MIN_STRING_GAIN = 0.005  # The MLP reads short strings almost for free, so they need to explain less.
 _WEAK_R2 = 0.1  # The other columns are weak if they explain less than this share of the target's variance.
+
+_INSISTED = ("column-by-hand", "column-of-base")
+
+
+class Chosen(NamedTuple):
+    columns: dict[str, Column]
+    leaks: list[dict[str, Any]]  # The `leaks` entry of the plan.
 
 
 def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Mapping[str, str]) -> tuple[float, float]:
@@ -61,9 +70,6 @@ def _text_type(
     is_chinese = detect_language(pl.concat([sample.strings(name) for name in texts])) == "Chinese"
     if words >= _PROSE_WORDS * (2 if is_chinese else 1):
         return "text", message("text-prose-characters" if is_chinese else "text-prose-words", length=words)
-    leaking = rules.leaking(table, others, task.target)  # Beside a leak, any text would seem useless.
-    if not (others := {name: kind for name, kind in others.items() if name not in leaking}):
-        return "text", message("text-others-leak")
     explained, gain = _shares_explained(sample, task, texts, others)
     finding = message("text-gain", gain=gain)
     if gain < _MIN_TEXT_GAIN and explained < _WEAK_R2 and words >= _PHRASE_WORDS:
@@ -109,8 +115,6 @@ def _with_text_types(
     kind, why = (
         ("text", message("text-by-hand")) if by_hand else _text_type(table, task, texts, others, settings, rules)
     )
-    if why.id == "text-others-leak":  # Leaving the text out would be bad advice.
-        return columns
     if kind == "string":
         notify(message("text-as-strings", columns=listing(texts), reason=why, setting=f"{texts[0]}=text"))
         return columns | dict.fromkeys(texts, Column(kind, message("column-strings")))
@@ -122,6 +126,21 @@ def _with_text_types(
     return columns | dict.fromkeys(texts, Column(IGNORED, message("column-unread-text")))
 
 
+def without_leaks(table: Table, target: str, columns: dict[str, Column]) -> Chosen:
+    """Leave out the columns that give the target away, unless the user typed them or no input would remain."""
+    found: list[dict[str, Any]] = []
+    for leak in find_leaks(table, used_columns(columns), target):
+        left_out = [name for name in leak.culprits if columns[name].reason.id not in _INSISTED]
+        if set(used_columns(columns)) <= set(left_out):
+            left_out = []
+        if left_out:
+            flags = " ".join(f"--type {f'{name}={columns[name].type}'!r}" for name in left_out)
+            notify(message("leak-left-out", columns=listing(left_out), finding=leak.finding, flags=flags))
+            columns = columns | dict.fromkeys(left_out, Column(IGNORED, message("column-leaks")))
+        found.append({"columns": leak.columns, "finding": leak.finding, "left_out": left_out})
+    return Chosen(columns, found)
+
+
 def _named_inputs(table: Table, task: LabelledTask) -> dict[str, Column]:
     """Return the column types for a task whose schema names its inputs. All other columns are ignored."""
     for name in task.schema.inputs:
@@ -131,12 +150,10 @@ def _named_inputs(table: Table, task: LabelledTask) -> dict[str, Column]:
     return inputs | dict.fromkeys(rest, Column(IGNORED, message("column-not-of-task", task=task.name)))
 
 
-def choose_columns(
-    table: Table, task: LabelledTask, settings: Settings, rules: ColumnRules = CURRENT_RULES
-) -> dict[str, Column]:
+def choose_columns(table: Table, task: LabelledTask, settings: Settings, rules: ColumnRules = CURRENT_RULES) -> Chosen:
     """Return the type of every column but the target. A column that the model does not read is `IGNORED`."""
     if not isinstance(task, RowTask):
-        return _named_inputs(table, task)
+        return Chosen(_named_inputs(table, task), [])
     columns = type_columns(table, task.target, settings, rules)
     is_plain = settings.given_among(PLAIN_MLP)
     if is_plain and (strings := [name for name, column in columns.items() if column.type == "string"]):
@@ -144,4 +161,5 @@ def choose_columns(
     if rules.has_strings and not is_plain:
         columns = _with_useful_names(table, task, columns, settings)
     note_unused(columns)
-    return _with_text_types(table, task, columns, settings, rules)
+    columns, leaks = without_leaks(table, task.target, columns) if rules.screens else (columns, [])
+    return Chosen(_with_text_types(table, task, columns, settings, rules), leaks)

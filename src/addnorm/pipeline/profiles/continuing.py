@@ -15,12 +15,15 @@ from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.inputs.ensemble_presets import preset_to_go_on
 from addnorm.inputs.mixed import MixedSpec
 from addnorm.inputs.probe import ProbeSpec
+from addnorm.inputs.reference import Reference
 from addnorm.inputs.text import TextSpec
 from addnorm.io.categories import category_indices, natural_order
 from addnorm.io.table import Rows, Table, match_name, plain_name
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.store import folder
+from addnorm.stored import entry
+from addnorm.tabular.anonymity import owners_of
 from addnorm.tabular.features import CategoryColumn
 from addnorm.tabular.schema import IGNORED, Column
 from addnorm.tasks import stored_task
@@ -121,31 +124,51 @@ class EarlierModel:
         return task
 
     def note_changes(self, task: LabelledTask) -> None:
-        """Report that the new run has another target, or lacks the earlier model's decision rule."""
         old = self.task
         if isinstance(old, LabelledTask) and plain_name(old.target) != plain_name(task.target):
             notify(message("other-target", name=self.name, theirs=old.target, ours=task.target))
-        if isinstance(old, Classify) and isinstance(task, Classify) and old.costs and not task.costs:
-            costs = ",".join(f"{name}={cost:g}" for name, cost in zip(old.classes, old.costs, strict=True) if cost != 1)
-            notify(message("base-costs-dropped", name=self.name, costs=costs))
 
-    def new_rows(self, table: Table) -> Rows | None:
-        """Return the rows that the earlier model never saw, which alone can validate it, or None for all the rows."""
-        reference, columns = self.spec.reference, list(self.spec.preprocessor.columns)
-        if reference is None or not set(columns) <= set(table.columns):
+    def new_rows(self, table: Table, columns: list[str] | None = None) -> Rows | None:
+        """Return the rows that can validate the earlier model, or None if all can. The result is empty if too few can.
+
+        These are the rows that it never saw, from owners of whom it saw no row if there are enough of those.
+        """
+        reference, columns = self.spec.reference, columns or list(self.spec.preprocessor.columns)
+        if reference is None or not all(match_name(name, table.columns) for name in columns):
             notify(message("base-rows-unknown", name=self.name))
             return None
-        checksums = text_checksums(table, columns)
-        if reference.seen.share(checksums) <= reference.repeats * 1.5 < 1:  # No more than chance repeats.
+        if (rows := reference.new_rows(checksums := text_checksums(table, columns))) is None:
             return None
-        if len(rows := np.flatnonzero(reference.seen.is_new(checksums))) < _FEWEST_NEW_ROWS:
-            notify(
-                message(
-                    "rows-seen-in-training", source=table.source, share=reference.seen.share(checksums), model=self.name
-                )
-            )
-            return None
-        return rows
+        owners = owners_of(table)
+        unmet = rows[~np.isin(owners[rows], owners[np.isin(checksums, reference.seen.checksums)])]
+        return next((some for some in (unmet, rows) if len(some) >= _FEWEST_NEW_ROWS), rows[:0])
+
+    def has_seen(self, table: Table) -> bool:
+        return self.new_rows(table) is not None
+
+
+def earlier_reference(settings: Settings, *, of_corpus: bool) -> Reference | None:
+    """Return the record of what `--base` trained on, if it is one of addnorm's models and of the same kind of data."""
+    if settings.base is None or not folder.is_model(path := user_path(settings.base)):
+        return None
+    manifest = folder.read_manifest(path)
+    with folder.reading(path):
+        is_alike = (stored_task(manifest).data_format == DataFormat.CORPUS) == of_corpus
+        return entry(entry(manifest, "inputs"), "reference", Reference, None) if is_alike else None
+
+
+def with_earlier_decisions(task: LabelledTask, settings: Settings) -> Settings:
+    """Return the settings with the positive class, costs and threshold of the classifier `--base`, if none is given."""
+    old = earlier.task if (earlier := EarlierModel.open(settings)) else None
+    if not (isinstance(old, Classify) and isinstance(task, Classify)):
+        return settings
+    if (category_indices(pl.Series(old.classes), task.classes) < 0).any() or settings.positive or settings.cost:
+        return settings
+    costs = dict(zip(old.classes, old.costs, strict=True)) if old.costs and not settings.class_weight else None
+    is_chosen = old.positive is not None and (len(task.classes) == 2 or len(old.classes) > 2)
+    positive = old.classes[old.positive or 0] if is_chosen else None
+    threshold = settings.threshold or (old.threshold if is_chosen and settings.metric != "macro_f1" else None)
+    return replace(settings, positive=positive, cost=costs, threshold=threshold)
 
 
 def with_new_rows(spec: EnsembleSpec, train: Table) -> EnsembleSpec:

@@ -4,15 +4,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from addnorm.config import FEW_LABELS, LABELLED, TABLE_NETWORK, TRANSLATING, Settings, given_or
-from addnorm.corpus.documents import FEWEST_TO_SPLIT, Documents, count_repeated, hold_out
+from addnorm.corpus.documents import FEWEST_TO_SPLIT, Documents, copies_in, hold_out
 from addnorm.corpus.reader import Corpus
 from addnorm.corpus.token_cache import TokenCache, cached_tokens
 from addnorm.corpus.token_files import Segmentation
 from addnorm.corpus.tokenising import DEFAULT_LENGTH, LEAST_PAIR_SHARE, corpus_stats, tokenised, why_no_pairs
 from addnorm.errors import ConfigError, DataError, listing
+from addnorm.inputs.corpus_reference import new_documents
 from addnorm.inputs.datasets import CorpusDataset
 from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.inputs.sizing import new_bert_config
@@ -20,6 +22,7 @@ from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile
+from addnorm.pipeline.profiles.continuing import earlier_reference
 from addnorm.pipeline.source import Source
 from addnorm.store.bases import Base
 from addnorm.stored import entry
@@ -40,6 +43,7 @@ class CorpusProfile(DataProfile):
     task: Pretrain
     spec: PretrainingSpec
     dataset: CorpusDataset
+    on_training_rows: bool  # Whether the base has trained on the validation documents.
     files: int
     language: str
     characters: int
@@ -59,7 +63,7 @@ class CorpusProfile(DataProfile):
         stats = corpus_stats(corpus)
         tokenizer = _vocabulary(stats, settings, base)
         max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, config.max_positions))
-        train, held = _split(tokenised(corpus, stats, tokenizer, max_length), valid, settings)
+        train, held, is_seen = _split(tokenised(corpus, stats, tokenizer, max_length), valid, settings)
         has_pairs = allows_pairs and _use_pairs(corpus.name, train, held, settings)
         objectives = {"mlm": settings.mlm is not False, "nsp": has_pairs}
         spec = PretrainingSpec.of(
@@ -75,6 +79,7 @@ class CorpusProfile(DataProfile):
             task=task(heads=tuple(name for name, is_on in objectives.items() if is_on)),
             spec=spec,
             dataset=CorpusDataset(train, held),
+            on_training_rows=is_seen,
             files=sum(isinstance(one, Path) for one in corpus.sources),
             language=detect_language(pl.Series(stats.sample[:: 1 + len(stats.sample) // 5000])),
             characters=sum(count for character, count in stats.characters.items() if tokenizer.words(character)),
@@ -98,6 +103,7 @@ class CorpusProfile(DataProfile):
             "unknown_characters": dict(list(self.unknown_characters.items())[:20]),
             "allows_pairs": "nsp" in heads or why_no_pairs(train) is None,
             "split": {"train": len(train), "valid": 0 if valid is train else len(valid)},
+            **({"on_training_rows": True} if self.on_training_rows else {}),
             "objectives": {name: name in heads for name in ("mlm", "nsp")},
             "whole_word": segmentation.whole_word,
             "max_length": segmentation.max_length,
@@ -156,19 +162,33 @@ def _vocabulary(stats: CorpusStats, settings: Settings, base: Base | None) -> To
     return tokenizer.extended(added, base.config.vocab_size) if added else tokenizer
 
 
-def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple[Documents, Documents]:
-    train = Documents.all(cache)
+def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple[Documents, Documents, bool]:
+    """Return the training and the validation documents, and whether the base model has trained on the latter."""
+    everything, reference = Documents.all(cache), earlier_reference(settings, of_corpus=True)
     if valid is not None:
-        stats = corpus_stats(valid)
-        held = Documents.all(tokenised(valid, stats, cache.tokenizer, cache.segmentation.max_length))
-    elif len(train) < FEWEST_TO_SPLIT:
-        notify(message("corpus-too-small"))
-        return train, train
-    else:
-        train, held = hold_out(cache, settings.valid_share, settings.seed)
-    if repeated := count_repeated(held, train):
-        notify(message("repeated-documents", count=repeated, total=len(held)))
-    return train, held
+        other = tokenised(valid, corpus_stats(valid), cache.tokenizer, cache.segmentation.max_length)
+        is_held = ~copies_in(other, everything) | (settings.split == "random")
+        if (is_new := new_documents(other, reference)) is not None:
+            is_held &= is_new
+        if not is_held.any():
+            raise DataError(
+                f"{valid.name} is all in the text that this run or its base trains on, so its score would say nothing "
+                "about new text. Give other text as --valid, or leave it out to have some held out."
+            )
+        if not is_held.all():
+            notify(message("corpus-seen-documents", name=valid.name, count=is_held.sum()))
+        return everything, Documents.where(other, is_held), False
+    if len(everything) >= FEWEST_TO_SPLIT:
+        is_new = new_documents(cache, reference)
+        among = np.flatnonzero(is_new) if is_new is not None and is_new.sum() >= 2 else None
+        is_held = hold_out(cache, settings.valid_share, settings.seed, among)
+        if settings.split != "random":
+            is_held = copies_in(cache, Documents.where(cache, is_held))
+        if (~is_held).sum() >= 2:
+            is_seen = is_new is not None and among is None
+            return Documents.where(cache, ~is_held), Documents.where(cache, is_held), is_seen
+    notify(message("corpus-too-small"))
+    return everything, everything, False
 
 
 def _base_allows_pairs(base: Base, settings: Settings) -> bool:

@@ -21,9 +21,10 @@ from addnorm.io.table import Subset, Table, match_name, plain_name
 from addnorm.messages import message
 from addnorm.notices import collect, notify, omitting
 from addnorm.pipeline.plan import Plan
-from addnorm.pipeline.profiles.columns import choose_columns
-from addnorm.pipeline.profiles.continuing import EarlierModel
-from addnorm.pipeline.profiles.labelled import LabelledProfile, check_rows, encode_dataset, read_valid
+from addnorm.pipeline.profiles.columns import choose_columns, without_leaks
+from addnorm.pipeline.profiles.continuing import EarlierModel, with_earlier_decisions
+from addnorm.pipeline.profiles.labelled import LabelledProfile, check_rows, encode_dataset
+from addnorm.pipeline.profiles.splitting import Split, grouped, read_valid, rows_not_in, with_saved_groups
 from addnorm.pipeline.source import Source
 from addnorm.tabular.columns import note_unused, type_columns
 from addnorm.tabular.duplicates import count_duplicates, row_hashes
@@ -171,7 +172,7 @@ def _subsets(source: Source, task: ClassTask, labelled: Table, columns: list[str
     if source.valid is None:
         return train, train
     task.encode(other := read_valid(source, task, columns))  # Reports any label that the model will lack.
-    return train, Subset(other, np.arange(len(other)))
+    return train, Subset(other, rows_not_in(labelled, other, columns, source.settings))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,15 +215,19 @@ class FewLabelProfile(LabelledProfile):
                 return kinds == {"text"}
             if settings.given_among(FEW_LABELS):
                 return True
-            return "text" in kinds and "text" in used_columns(choose_columns(rows.labelled, fitted, settings)).values()
+            return (
+                "text" in kinds
+                and "text" in used_columns(choose_columns(rows.labelled, fitted, settings).columns).values()
+            )
 
     @classmethod
     def of(cls, source: Source, task: Any, reason: str, *_: Any) -> Self:
         settings, rows = source.settings, _find_rows(source, _found_task(source, task))
         if len(rows.labelled) > _MOST_ROWS_ASKED:
             raise ConfigError(f"few_labels takes at most {_MOST_ROWS_ASKED:,} labelled rows. Leave it out.")
-        fitted, columns = _with_classes(rows, settings), _text_only(rows, settings)
-        fitted = fitted.configured(fitted.encode(rows.labelled), settings)
+        fitted = _with_classes(rows, settings)
+        columns, leaks = without_leaks(rows.labelled, fitted.target, _text_only(rows, settings))
+        fitted = fitted.configured(fitted.encode(rows.labelled), with_earlier_decisions(fitted, settings))
         texts, names = list(used_columns(columns)), _class_names(fitted, settings)
         if not (names or len(rows.labelled)):
             raise ConfigError(
@@ -237,14 +242,15 @@ class FewLabelProfile(LabelledProfile):
             raise DataError(
                 f"{rows.whole.source} gives fewer than two different texts. Give more, or raise unlabelled_rows."
             )
-        train, valid = _subsets(source, fitted, rows.labelled, texts)
+        labelled = grouped(rows.labelled, columns, fitted, settings).table if len(rows.labelled) else rows.labelled
+        train, valid = _subsets(source, fitted, labelled, texts)
         checks: dict[str, Any] = {
             "balance": None,
             "duplicates": count_duplicates(row_hashes(rows.whole, texts)),
             "leaks": [],
         }
         if len(rows.labelled):
-            checks = check_rows(train, valid, columns, fitted)
+            checks = {**check_rows(labelled, columns, fitted), "leaks": leaks}
         else:
             notify(message("no-labels", target=fitted.target))
         if unused := settings.given_among(_FINE_TUNING):
@@ -254,9 +260,7 @@ class FewLabelProfile(LabelledProfile):
             task=fitted,
             task_reason=reason,
             columns=columns,
-            train=train,
-            valid=valid,
-            held_out=message("split-cross-validation" if valid is train else "split-given"),
+            split=Split(train, valid, message("split-cross-validation" if valid is train else "split-given")),
             class_weights=None,
             checks=checks,
             quality="best",
@@ -309,4 +313,6 @@ class FewLabelProfile(LabelledProfile):
         assert isinstance(task, ClassTask) and isinstance(spec, ProbeSpec)
         rows = _find_rows(source, task)
         unlabelled, _ = _sample_unlabelled(rows, columns, _language(rows.whole, columns), source.settings)
-        return _dataset(task, spec, *_subsets(source, task, rows.labelled, columns), unlabelled)
+        return _dataset(
+            task, spec, *_subsets(source, task, with_saved_groups(rows.labelled, plan.split), columns), unlabelled
+        )

@@ -27,25 +27,30 @@ from addnorm.inputs.text import TextSpec, default_base
 from addnorm.inputs.tokens import text_columns
 from addnorm.inputs.windows import TaggerSpec
 from addnorm.io.categories import category_keys
-from addnorm.io.read import read_table
-from addnorm.io.table import Rows, Subset, Table
+from addnorm.io.table import Subset, Table
 from addnorm.messages import Message, joined, message
 from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile, saved_subset
-from addnorm.pipeline.profiles.columns import choose_columns
-from addnorm.pipeline.profiles.continuing import EarlierModel, with_new_rows
-from addnorm.pipeline.profiles.split_checks import warn_of_misleading_split
+from addnorm.pipeline.profiles.columns import Chosen, choose_columns, without_leaks
+from addnorm.pipeline.profiles.continuing import EarlierModel, with_earlier_decisions, with_new_rows
+from addnorm.pipeline.profiles.splitting import (
+    Split,
+    choose_split,
+    grouped,
+    read_valid,
+    warn_of_few_rare_rows,
+    with_saved_groups,
+)
 from addnorm.pipeline.source import Source
-from addnorm.tabular.duplicates import count_duplicates, row_hashes, warn_of_repeats
+from addnorm.tabular.duplicates import count_duplicates, row_hashes
 from addnorm.tabular.holdout import hold_out
-from addnorm.tabular.leaks import find_leaks
 from addnorm.tabular.schema import Column, describe_columns, used_columns
 from addnorm.tabular.target import named_column
 from addnorm.tabular.totals import without_footer
 from addnorm.tabular.weights import row_weights, without_zero_weights
-from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
+from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.span import SpanTask, tokenizer_for_spans, with_window_targets
 from addnorm.tasks.classify import class_weights
@@ -53,8 +58,6 @@ from addnorm.tasks.regress import Regress
 from addnorm.text.language import detect_language
 
 _MIN_ROWS = 4
-_MIN_GROUPS = 10  # A task's own groups, such as contexts, are held out whole only if there are this many.
-_MAX_VALID_ROWS = 10_000  # The maximum size of the validation set for a table with no text.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,15 +65,15 @@ class LabelledProfile(DataProfile):
     task: LabelledTask
     task_reason: str
     columns: dict[str, Column]
-    train: Subset
-    valid: Subset
-    held_out: Message  # How the validation rows were chosen.
+    split: Split
     class_weights: Floats | None
     checks: dict[str, Any]
     quality: str
     language: str | None  # None if no column is text.
     base: str | None  # The base model's name. None if no column is text, or if BERT is trained from scratch.
     earlier: EarlierModel | None = None  # The model whose head, or whole network, goes on training.
+
+    hold_out = staticmethod(hold_out)
 
     @classmethod
     def of(
@@ -79,7 +82,7 @@ class LabelledProfile(DataProfile):
         task: type[LabelledTask],
         reason: str,
         quality: str | None = None,
-        choose_columns: Callable[[Table, Any, Settings], dict[str, Column]] = choose_columns,
+        choose_columns: Callable[[Table, Any, Settings], Chosen] = choose_columns,
     ) -> Self:
         """Profile a labelled table. `quality`, if given, replaces the device's default but not the user's setting."""
         assert source.table is not None
@@ -87,20 +90,23 @@ class LabelledProfile(DataProfile):
         found = replace(task.find(table, settings), detect_layout=settings.detect_layout)
         table = without_zero_weights(found.labelled(table, settings), settings.weight)
         _check_trainable(table, found, settings)
-        strata = found.strata(table)
+        found.strata(table)  # Refuses a target that cannot be learnt.
         with collect(muted=True):  # Choosing columns needs a fitted task; it is refitted after the split.
             draft = found.fitted(table, np.arange(len(table)), settings)
-        columns, earlier = _columns_and_earlier_model(source, table, draft, choose_columns)
-        train, valid, held_out = _split(table, strata, draft, used_columns(columns), source, earlier)
+        (columns, leaks), earlier = _columns_and_earlier_model(source, table, draft, choose_columns)
+        split = choose_split(
+            source, grouped(table, columns, draft, settings), draft, used_columns(columns), earlier, cls.hold_out
+        )
+        train, table = split.train, split.train.whole
         fitted = found.fitted(table, train.rows, settings)
         fitted = (earlier and earlier.continued(fitted, table)) or fitted
-        fitted = fitted.configured(fitted.encode(table)[train.rows], settings)
+        fitted = fitted.configured(fitted.encode(table)[train.rows], with_earlier_decisions(fitted, settings))
         if earlier:
             earlier.note_changes(fitted)
         if earlier and isinstance(earlier.spec, TextSpec) and settings.layers is None:  # The head reads the top layer.
             source = replace(source, settings=(settings := replace(settings, layers=earlier.spec.config.layers)))
-        checks, weights = check_rows(train, valid, columns, fitted), None
-        warn_of_misleading_split(train, valid, used_columns(columns), fitted, settings)
+        checks, weights = {**check_rows(table, columns, fitted), "leaks": leaks}, None
+        warn_of_few_rare_rows(split, fitted, settings)
         if settings.class_weight:
             weights = class_weights(fitted, fitted.encode(table)[train.rows], settings.class_weight)
 
@@ -114,9 +120,7 @@ class LabelledProfile(DataProfile):
             task=fitted,
             task_reason=reason,
             columns=columns,
-            train=train,
-            valid=valid,
-            held_out=held_out,
+            split=split,
             class_weights=weights,
             checks=checks,
             quality=quality,
@@ -131,6 +135,14 @@ class LabelledProfile(DataProfile):
         if given:
             notify(message("unused-settings-text" if language else "unused-settings-table", settings=listing(given)))
         return profile
+
+    @property
+    def train(self) -> Subset:
+        return self.split.train
+
+    @property
+    def valid(self) -> Subset:
+        return self.split.valid
 
     @property
     def unused_settings(self) -> list[str]:
@@ -165,7 +177,8 @@ class LabelledProfile(DataProfile):
             "read_as": dict(table.read_as),
             "columns": describe_columns(table, {**self.columns, task.target: target}),
             "split": {"train": len(self.train.rows), "valid": len(self.valid.rows)},
-            "held_out": self.held_out,
+            "held_out": self.split.how,
+            **{name: True for name in ("by_time", "on_training_rows") if getattr(self.split, name)},
             **self.checks,
             "network": joined("join-names", map(Message, networks)),
             "language": self.language,
@@ -179,13 +192,16 @@ class LabelledProfile(DataProfile):
         return self.facts()
 
     def _table_spec(self, settings: Settings) -> MlpSpec | EnsembleSpec:
+        train = self.train.whole if self.split.by_time else self.train.table
         if self.earlier and isinstance(
             spec := self.earlier.untrained_spec(settings, self.task), MlpSpec | EnsembleSpec
         ):
-            return with_new_rows(spec, self.train.table) if isinstance(spec, EnsembleSpec) else spec
-        if settings.given_among(PLAIN_MLP):
-            return MlpSpec.fit(self.train.table, self._table_columns, settings)
-        return self.ensemble_spec(settings)
+            spec = with_new_rows(spec, train) if isinstance(spec, EnsembleSpec) else spec
+        elif settings.given_among(PLAIN_MLP):
+            spec = MlpSpec.fit(self.train.table, self._table_columns, settings)
+        else:
+            spec = self.ensemble_spec(settings, train)
+        return spec.with_scoring_members() if self.split.by_time and isinstance(spec, EnsembleSpec) else spec
 
     @property
     def _target(self) -> Target:
@@ -199,8 +215,8 @@ class LabelledProfile(DataProfile):
 
         return Target(classes, values, lambda table: task.as_numbers(task.encode(table)))
 
-    def ensemble_spec(self, settings: Settings) -> EnsembleSpec:
-        task, train = self.task, self.train.table
+    def ensemble_spec(self, settings: Settings, train: Table) -> EnsembleSpec:
+        task = self.task
         spec = EnsembleSpec.fit(train, self._table_columns, self._target, settings)
         if isinstance(task, Regress) and not self.language:  # BERT's correction would undo the limits.
             with collect(muted=True):
@@ -221,7 +237,7 @@ class LabelledProfile(DataProfile):
         if not self._table_columns:
             return replace(spec, continues=self.earlier is not None)
         own = Settings.of({name: getattr(settings, name) for name in ("day_first", "select_columns", "weight")})
-        return MixedSpec.combine(spec, self.ensemble_spec(own))  # The other settings are meant for BERT.
+        return MixedSpec.combine(spec, self.ensemble_spec(own, train))  # The other settings are meant for BERT.
 
     def prepare(self) -> tuple[RowSpec, LabelledDataset]:
         spec = self._text_spec() if self.language else self._table_spec(self.settings)
@@ -233,24 +249,25 @@ class LabelledProfile(DataProfile):
         assert isinstance(task, LabelledTask) and isinstance(spec, RowSpec) and source.table is not None
         table = task.labelled(without_footer(source.table, source.settings), source.settings)
         table = without_zero_weights(table, source.settings.weight)
+        table = with_saved_groups(table, plan.split)
         other = table if source.valid is None else read_valid(source, task, list(spec.preprocessor.columns))
         train, valid = saved_subset(table, plan.split["train"]), saved_subset(other, plan.split["valid"])
         return encode_dataset(task, spec, train, valid, plan.split["class_weights"], source.settings.weight)
 
 
 def _columns_and_earlier_model(
-    source: Source, table: Table, task: LabelledTask, choose: Callable[[Table, Any, Settings], dict[str, Column]]
-) -> tuple[dict[str, Column], EarlierModel | None]:
+    source: Source, table: Table, task: LabelledTask, choose: Callable[[Table, Any, Settings], Chosen]
+) -> tuple[Chosen, EarlierModel | None]:
     """Return the columns' types, and the model `--base` if its head can go on training on them."""
     earlier = EarlierModel.open(source.settings) if source.may_continue else None
     if earlier and not earlier.has_encoder:
         earlier.untrained_spec(source.settings, task)  # Refuses another task, and settings of the shape.
-        columns = earlier.columns_in(table, task.target)
+        chosen = without_leaks(table, task.target, earlier.columns_in(table, task.target))
     else:
-        columns = choose(table, task, source.settings)
-        earlier = earlier if set(used_columns(columns).values()) == {"text"} else None
+        chosen = choose(table, task, source.settings)
+        earlier = earlier if set(used_columns(chosen.columns).values()) == {"text"} else None
     with collect(muted=True):
-        return columns, earlier if earlier and earlier.continued(task, table) else None
+        return chosen, earlier if earlier and earlier.continued(task, table) else None
 
 
 def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> None:
@@ -268,52 +285,10 @@ def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> No
         )
 
 
-def read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
-    table = read_table(source.valid, source.settings, [*task.schema.targets, *inputs], find_tags=task.reads_token_tags)
-    table, weight = labelled_rows(table, task, inputs, source.settings), source.settings.weight
-    if weight and not named_column(table, weight):
-        notify(message("valid-unweighted", source=table.source, column=weight))
-    return without_zero_weights(table, named_column(table, weight))
-
-
-def _split(
-    table: Table, strata: Rows, task: LabelledTask, inputs: dict[str, str], source: Source, earlier: EarlierModel | None
-) -> tuple[Subset, Subset, Message]:
-    """Return the training rows, the validation rows, and a description of how the split was made."""
-    settings, group = source.settings, task.schema.group
-    if source.valid is None:
-        group = group if group and table.strings(group).n_unique() >= _MIN_GROUPS else None
-        most = task.max_valid_rows if text_columns(inputs) else _MAX_VALID_ROWS
-        is_random = not settings.given_among(["split_by_group", "split_by_time"])
-        if earlier and (new := earlier.new_rows(table)) is not None and is_random:
-            valid = new[hold_out(table.take(new), strata[new], most, group, settings)[1]]
-            return (
-                Subset(table, np.setdiff1d(np.arange(len(table)), valid)),
-                Subset(table, valid),
-                message("split-new-rows"),
-            )
-        train, valid, how = hold_out(table, strata, most, group, settings)
-        return Subset(table, train), Subset(table, valid), how
-    if given := settings.given_among(["split_by_group", "split_by_time"]):
-        raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
-    other = read_valid(source, task, list(inputs))
-    task.encode(other)  # Encoded only to report, before training, any label that the training set lacks.
-    order = np.random.default_rng(settings.seed).permutation(len(other))
-    return Subset(table, np.arange(len(table))), Subset(other, order), message("split-given")
-
-
-def check_rows(train: Subset, valid: Subset, columns: dict[str, Column], task: LabelledTask) -> dict[str, Any]:
-    """Check for problems that make scores misleading: leaks, duplicate rows and unbalanced classes."""
-    table, inputs = train.whole, used_columns(columns)
-    unread = {name: "text" for name, column in columns.items() if column.reason.id == "column-unread-text"}
-    leaks = find_leaks(table, inputs, unread, task.target)
-    hashes = row_hashes(table, inputs)
-    held = hashes if valid.whole is table else row_hashes(valid.whole, inputs)
-    if valid is not train:  # Cross-validation keeps equal rows in one fold.
-        warn_of_repeats(hashes[train.rows], held[valid.rows], inputs)
-    duplicates = count_duplicates(hashes, category_keys(table.strings(task.target)))
-    balance = task.class_counts(table) if isinstance(task, RowTask) else None
-    return {"balance": balance, "duplicates": duplicates, "leaks": leaks}
+def check_rows(table: Table, columns: dict[str, Column], task: LabelledTask) -> dict[str, Any]:
+    """Count the rows of each class, and the duplicate rows."""
+    duplicates = count_duplicates(row_hashes(table, used_columns(columns)), category_keys(table.strings(task.target)))
+    return {"balance": task.class_counts(table) if isinstance(task, RowTask) else None, "duplicates": duplicates}
 
 
 def encode_dataset(

@@ -18,8 +18,8 @@ from addnorm.notices import notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile, saved_subset
 from addnorm.pipeline.profiles.continuing import EarlierModel
+from addnorm.pipeline.profiles.splitting import rows_not_in
 from addnorm.pipeline.source import Source
-from addnorm.tabular.duplicates import row_hashes, warn_of_repeats
 from addnorm.tabular.schema import IGNORED, Column, describe_columns
 from addnorm.tasks.translate import Translate, find_pair_columns
 from addnorm.text.bleu import choose_bleu_tokenizer
@@ -28,7 +28,6 @@ from addnorm.text.subwords import Subwords
 
 _DEFAULT_MAX_LENGTH, _MAX_LENGTH_LIMIT = 256, 2048
 _MIN_PAIRS, _MAX_VALID_PAIRS = 4, 1000
-_REPEATED_TARGET_SHARE = 0.05  # Warn if this share of the validation targets also occurs in the training set.
 _UNUSED_SETTINGS = (
     *(name for name in (*PRETRAINING, *TABLE_NETWORK) if name not in ("optimizer", "activation")),
     *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", "quality"),
@@ -42,6 +41,7 @@ class PairProfile(DataProfile):
     task_reason: str
     spec: Seq2SeqSpec
     dataset: PairDataset
+    on_training_rows: bool = False  # Whether the model that this one goes on from trained on the validation pairs.
 
     @classmethod
     def of(cls, source: Source, task: type[Translate], reason: str) -> Self:
@@ -90,12 +90,14 @@ class PairProfile(DataProfile):
         assert isinstance(spec, Seq2SeqSpec)
         old, limit = spec.preprocessor, spec.preprocessor.max_length
         words = old.source_tokenizer, old.target_tokenizer
-        dataset = _split(_pairs_within_limit(whole, sides, words, limit), other, sides, words, limit, settings)
+        pairs = _pairs_within_limit(whole, sides, words, limit)
+        new = earlier.new_rows(other or pairs.table, [sides[0]])
+        is_seen = new is not None and (other is not None or not len(new))
+        dataset = _split(pairs, other, sides, words, limit, settings, None if is_seen else new)
         longest = max(old.longest_source, int(dataset.train.lengths[0].max()))
         preprocessor = replace(old, columns={sides[0]: "text"}, longest_source=longest)
         spec = replace(spec, preprocessor=preprocessor, label_smoothing=given_or(settings.label_smoothing, 0.1))
-        notify(message("base-rows-unknown", name=earlier.name))
-        return cls(source=source, task=task, task_reason=reason, spec=spec, dataset=dataset)
+        return cls(source=source, task=task, task_reason=reason, spec=spec, dataset=dataset, on_training_rows=is_seen)
 
     def facts(self) -> dict[str, Any]:
         table, preprocessor = self.source.table, self.spec.preprocessor
@@ -116,6 +118,7 @@ class PairProfile(DataProfile):
             "read_as": dict(table.read_as),
             "columns": describe_columns(table, columns),
             "split": {"train": len(train), "valid": len(self.dataset.valid)},
+            **({"on_training_rows": True} if self.on_training_rows else {}),
             "tokens": int(train.lengths.sum()),
             "base": None,
             **({"continues": self.settings.base} if self.spec.continues else {}),
@@ -176,20 +179,15 @@ def _pairs_within_limit(table: Table, sides: tuple[str, str], words: tuple[Subwo
     return pairs.take(np.flatnonzero(fits))
 
 
-def _hold_out(sources: pl.Series, settings: Settings) -> tuple[Rows, Rows]:
+def _hold_out(sources: pl.Series, settings: Settings, among: Rows | None) -> tuple[Rows, Rows]:
     """Return the training rows and the shuffled validation rows, split so that no source text is in both."""
     rng, groups = np.random.default_rng(settings.seed), sources.rank("dense").to_numpy() - 1
-    share, rows = settings.valid_share, len(sources)
+    share, rows = settings.valid_share, len(sources if among is None else among)
     wanted = round(share * rows) if share else min(max(rows // 25, min(rows // 10, 200)), _MAX_VALID_PAIRS)
-    order = rng.permutation(groups.max() + 1)
+    order = rng.permutation(groups.max() + 1 if among is None else np.unique(groups[among]))
     count = np.searchsorted(np.cumsum(np.bincount(groups)[order]), wanted, side="right")
-    is_held = np.isin(groups, order[: np.clip(count, 1, len(order) - 1)])
+    is_held = np.isin(groups, order[: max(1, min(count, len(order) - 1))])
     return np.flatnonzero(~is_held), rng.permutation(np.flatnonzero(is_held))
-
-
-def _warn_of_known_targets(trained: pl.Series, held: pl.Series) -> None:
-    if (known := int(held.is_in(trained.implode()).sum())) >= _REPEATED_TARGET_SHARE * len(held):
-        notify(message("repeated-targets", count=known, total=len(held)))
 
 
 def _split(
@@ -199,18 +197,19 @@ def _split(
     words: tuple[Subwords, Subwords],
     limit: int,
     settings: Settings,
+    among: Rows | None = None,
 ) -> PairDataset:
-    source, target = sides
+    source = sides[0]
     if (distinct := pairs.table.strings(source).n_unique()) < _MIN_PAIRS:
         raise DataError(
             f"{pairs.whole.source} leaves {plural(distinct, 'different source text')}. Training and validation need at "
             f"least {_MIN_PAIRS}, and a useful model needs hundreds or more."
         )
     if other is None:
-        train, held = map(pairs.take, _hold_out(pairs.table.strings(source), settings))
+        train, held = map(pairs.take, _hold_out(pairs.table.strings(source), settings, among))
     else:
         train, held = pairs, _pairs_within_limit(other, sides, words, limit)
-        held = held.take(np.random.default_rng(settings.seed).permutation(len(held)))
-        warn_of_repeats(row_hashes(train.table, [source]), row_hashes(held.table, [source]), {source: "text"})
-    _warn_of_known_targets(train.table.strings(target), held.table.strings(target))
+        held = held.take(
+            np.random.default_rng(settings.seed).permutation(rows_not_in(train.table, held.table, [source], settings))
+        )
     return PairDataset(train, held, sides)

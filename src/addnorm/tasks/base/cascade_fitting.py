@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from scipy import optimize, stats
 
 from addnorm.inputs.base import Array
@@ -15,7 +14,6 @@ from addnorm.io.table import Rows, Table
 from addnorm.metrics import Floats
 from addnorm.tasks.base.row import RowTask
 
-_FOLDS = 3
 _SIGNIFICANT_GAIN = 2.0  # One more parameter lowers the total log loss this much by chance 5% of the time.
 _MAX_NGRAMS, _MAX_WEIGHTS = 200_000, 10_000_000
 # BERT trains on the most uncertain rows, up to this share of the n-gram model's expected errors, and on a sample of the
@@ -47,13 +45,6 @@ def best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> 
         return float(each.sum() + np.square(weights - average).sum()) / len(each)
 
     return optimize.minimize(cost, average, bounds=[(0, None)] * len(outputs)).x.round(4).tolist()
-
-
-def assign_folds(table: Table, columns: list[str], seed: int) -> Rows:
-    """Return each row's fold. Rows that are equal in `columns` share a fold, so that no row's copy predicts it."""
-    keys = pl.select(pl.concat_str([table.strings(name).fill_null("") for name in columns], separator="\0"))
-    groups = keys.to_series().rank("dense").to_numpy() - 1
-    return np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % _FOLDS
 
 
 def fit_ngram_model(train: Table, columns: list[str], targets: Targets, folds: Rows) -> tuple[NgramModel, Floats]:

@@ -1,7 +1,8 @@
 """Training an ensemble on every row, while still scoring it on rows that were held out.
 
 Half of the members, the held-out members, never train on the validation rows. They alone give the validation scores,
-select the best step and calibrate the probabilities. The other members train on all the rows. If the dataset has
+select the best step and calibrate the probabilities. The other members train on all the rows. When the latest rows
+are held out, a quarter of the members score them, and only the others predict. If the dataset has
 folds, the ensemble is cross-fitted instead: no member sees the validation rows, and each leaves out one fold.
 """
 
@@ -20,7 +21,7 @@ from torch import Tensor
 from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.io.table import Rows
 from addnorm.metrics import Floats
-from addnorm.nn.ensemble import FOLDS, Ensemble
+from addnorm.nn.ensemble import FOLDS, Ensemble, scoring_members
 from addnorm.progress import Tick
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.modules.labelled import RowModule
@@ -43,16 +44,18 @@ class EnsembleModule(RowModule):
     def held_out_members(self) -> int:
         """The number of members that never train on the validation rows. No member trains on a --valid file."""
         may_share = self.dataset.is_one_table and self.dataset.folds is None
+        if may_share and self.spec.config.has_scoring_members:
+            return scoring_members(self.members)
         return max(1, self.members // 2) if may_share else self.members
 
     @cached_property
     def examples(self) -> Rows:
-        train, valid = self.dataset.train.rows, self.dataset.valid.rows
-        return np.union1d(train, valid) if self.held_out_members < self.members else train
+        train = self.dataset.train
+        return np.arange(len(train.whole)) if self.held_out_members < self.members else train.rows
 
     @cached_property
     def _is_held_out(self) -> NDArray[np.bool_]:
-        return np.isin(np.arange(len(self.dataset.train.truth)), self.dataset.valid.rows) & self.dataset.is_one_table
+        return ~np.isin(np.arange(len(self.dataset.train.truth)), self.dataset.train.rows)
 
     def _trains_on(self, rows: Rows) -> NDArray[np.bool_]:
         """Return whether each member trains on each row, as (K, B)."""

@@ -56,6 +56,9 @@ class ProbeModule(RowModule):
                     f"{table.in_column(group)}: the labelled rows are in one group, or in groups that share texts, so "
                     "none can be held out. Label rows of other groups, or leave out --split-by-group."
                 )
+        elif table.groups is not None:
+            linked = linked_groups(groups, table.groups)
+            groups = linked if np.bincount(linked).max() <= len(table) / 2 else table.groups
         marks = self.task.indicators(self.dataset.train.truth)
         rarest = (marks / marks.sum(axis=0).clip(1)).argmax(axis=1)
         return stratified_folds(

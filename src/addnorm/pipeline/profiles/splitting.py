@@ -1,0 +1,111 @@
+"""The validation rows of a labelled table: those of `--valid`, or ones that are held out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from addnorm.config import Settings
+from addnorm.errors import ConfigError, DataError
+from addnorm.inputs.reference import Reference
+from addnorm.inputs.tokens import text_columns
+from addnorm.io.read import read_table
+from addnorm.io.table import Rows, Subset, Table
+from addnorm.messages import Message, message
+from addnorm.notices import collect, notify
+from addnorm.pipeline.plan import DataChanged
+from addnorm.pipeline.profiles.continuing import EarlierModel
+from addnorm.pipeline.source import Source
+from addnorm.tabular.grouping import Grouping, group_rows
+from addnorm.tabular.schema import Column
+from addnorm.tabular.target import named_column
+from addnorm.tabular.weights import without_zero_weights
+from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.classify import RARE_SHARE, Classify
+from addnorm.text.checksums import text_checksums
+
+HoldOut = Callable[[Grouping, Rows, int, Settings], tuple[Rows, Rows]]
+
+_MAX_VALID_ROWS = 10_000  # The maximum size of the validation set for a table with no text.
+_ENOUGH_RARE_ROWS = 20
+
+
+class Split(NamedTuple):
+    train: Subset
+    valid: Subset
+    how: Message  # How the validation rows were chosen.
+    by_time: bool = False  # Whether they are the latest.
+    on_training_rows: bool = False  # Whether the model that training goes on from has trained on them.
+
+
+def grouped(table: Table, columns: dict[str, Column], task: LabelledTask, settings: Settings) -> Grouping:
+    outputs = (lambda rows: task.as_numbers(task.encode(rows))) if isinstance(task, RowTask) else None
+    return group_rows(table, columns, task.target, outputs, task.schema.group, settings)
+
+
+def with_saved_groups(table: Table, split: Mapping[str, Any]) -> Table:
+    numbers: dict[str, Any] = {name: split.get(name) for name in ("owners", "groups")}
+    if any(one is not None and len(one) != len(table) for one in numbers.values()):
+        raise DataChanged
+    return replace(table, **numbers)
+
+
+def read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
+    table = read_table(source.valid, source.settings, [*task.schema.targets, *inputs], find_tags=task.reads_token_tags)
+    table, weight = labelled_rows(table, task, inputs, source.settings), source.settings.weight
+    if weight and not named_column(table, weight):
+        notify(message("valid-unweighted", source=table.source, column=weight))
+    return without_zero_weights(table, named_column(table, weight))
+
+
+def rows_not_in(train: Table, valid: Table, inputs: Sequence[str], settings: Settings) -> Rows:
+    """Return the rows of a validation file, less any that the training data has more often than chance explains."""
+    reference = Reference.of_rows(text_checksums(train, inputs), train.owners is not None)
+    if settings.split == "random" or (new := reference.new_rows(text_checksums(valid, inputs))) is None:
+        return np.arange(len(valid))
+    if not len(new):
+        raise DataError(
+            f"{valid.source}: every row is also in the training data, so its score would say nothing about new rows. "
+            "Give other rows as --valid, or leave it out to have some held out."
+        )
+    notify(message("valid-copies", source=valid.source, count=len(valid) - len(new)))
+    return new
+
+
+def choose_split(
+    source: Source,
+    grouping: Grouping,
+    task: LabelledTask,
+    inputs: dict[str, str],
+    earlier: EarlierModel | None,
+    hold_out: HoldOut,
+) -> Split:
+    table, settings = grouping.table, source.settings
+    everything = np.arange(len(table))
+    if source.valid is not None:
+        if given := settings.given_among(["split_by_group", "split_by_time"]):
+            raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
+        task.encode(other := read_valid(source, task, list(inputs)))  # Reports any label that training lacks.
+        order = np.random.default_rng(settings.seed).permutation(rows_not_in(table, other, list(inputs), settings))
+        is_seen = earlier is not None and earlier.has_seen(other)
+        return Split(Subset(table, everything), Subset(other, order), message("split-given"), False, is_seen)
+    strata, most = task.strata(table), task.max_valid_rows if text_columns(inputs) else _MAX_VALID_ROWS
+    by_time, new = grouping.times is not None, earlier.new_rows(table) if earlier else None
+    if new is None or not len(new):
+        train, valid = hold_out(grouping, strata, most, settings)
+        return Split(Subset(table, train), Subset(table, valid), grouping.how, by_time, new is not None)
+    among_new = grouping._replace(table=table.take(new), times=None if grouping.times is None else grouping.times[new])
+    valid = new[hold_out(among_new, strata[new], most, settings)[1]]
+    how = message("join-comma", first=message("split-new-rows"), second=grouping.how)
+    return Split(Subset(table, np.setdiff1d(everything, valid)), Subset(table, valid), how, by_time)
+
+
+def warn_of_few_rare_rows(split: Split, task: LabelledTask, settings: Settings) -> None:
+    if isinstance(task, Classify) and not settings.folds:
+        with collect(muted=True):
+            counts, held = np.bincount(task.encode(split.train.table)), task.encode(split.valid.table)
+        rare = int((held != counts.argmax()).sum())
+        if counts.max() >= (1 - RARE_SHARE) * counts.sum() and rare < _ENOUGH_RARE_ROWS:
+            notify(message("valid-few-rare-rows", count=rare, name=task.classes[counts.argmax()]))

@@ -1,0 +1,123 @@
+"""Put a table's rows in order of time, and find a date that the target moves with."""
+
+import re
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import polars as pl
+from scipy import stats
+
+from addnorm.config import Settings
+from addnorm.errors import DataError, listing
+from addnorm.io.table import Table
+from addnorm.messages import message
+from addnorm.metrics import Floats
+from addnorm.notices import collect, notify
+from addnorm.tabular.dates import parse_dates
+from addnorm.tabular.features import Features
+from addnorm.tabular.numbers import note_ambiguity, parse_numbers
+from addnorm.tabular.probes import unexplained
+from addnorm.tabular.schema import MOSTLY, given_types, is_date
+from addnorm.tabular.split import time_blocks
+
+_SAMPLE_ROWS, _FEWEST_ROWS, _FEWEST_TIMES = 3000, 50, 4
+_SIGNIFICANCE, _LEAST_SHARE = 0.001, 0.02  # Time must explain this share of a target's variance, beyond chance.
+# Dates that describe a person or a thing. New rows do not come later by these.
+_ATTRIBUTE_NAME = r"(?i)birth|dob\b|born|built|manufactur|expir|出生|生日|上牌|出厂|建成|建造|到期|有效期"
+_STAMP_NAME = r"(?i)time|(^|_)ts$|_at$|时间"
+
+
+def _is_date_out_of_order(cells: pl.Series) -> bool:
+    """Return whether the cells are dates that sort wrongly as numbers: 2024.9 and 2024.10, 11.2021, or 25012024."""
+    year, month = r"(19|20)\d\d", r"(0?[1-9]|1[0-2])"
+    if cells.str.contains(rf"^{year}\.?{month}$").all():
+        return cells.str.len_chars().n_unique() > 1
+    return bool(cells.str.contains(rf"^([0-3]?\d)?({month}|[12]\d|3[01])\.?{year}$").sum() >= MOSTLY * len(cells))
+
+
+def read_times(table: Table, name: str, settings: Settings) -> Floats:
+    """Return a number for each row that grows with time, or NaN where the cell is empty."""
+    where, types = table.in_column(name), given_types(table, settings)
+    if types.get(name) == "date" or is_date(table, name):
+        dates = parse_dates(table, name, settings.day_first)
+        times, unreadable = dates.days, dates.unreadable
+        if dates.doubt:
+            notify(message("about-place", where=where, text=dates.doubt))
+    else:
+        if types.get(name) != "number" and _is_date_out_of_order(cells := table.strings(name).drop_nulls()):
+            raise DataError(
+                f"{where}: {listing(cells.unique(maintain_order=True), 3)} look like dates, but as numbers are not in "
+                f"order of time. Write them as 2024-01 or 2024-01-25; if they are numbers, add --type '{name}=number'."
+            )
+        numbers = parse_numbers(table, name)
+        times, unreadable = numbers.values, numbers.unreadable
+        note_ambiguity(table, name, numbers)
+    if unreadable.any():
+        row = int(unreadable.argmax())
+        raise DataError(
+            f"{table.where(row)}, column {name!r}: {listing([table.strings(name)[row]])} cannot be put in order of "
+            "time. Mend or empty it, or give --split-by-time a column of dates or numbers."
+        )
+    if not (times > np.nanmin(times, initial=np.inf)).any():
+        raise DataError(f"{where}: no row is later than another. Give --split-by-time a column that varies.")
+    return times
+
+
+def _candidate_times(table: Table, name: str, kind: str, settings: Settings) -> Floats | None:
+    """Return the column's dates or Unix times, or None if it cannot say when each row was recorded."""
+    if re.search(_ATTRIBUTE_NAME, name):
+        return None
+    if kind == "date" or (kind == "ignored" and is_date(table, name)):
+        times = parse_dates(table, name, settings.day_first).days
+    elif re.search(_STAMP_NAME, name) and table.strings(name).str.contains(r"^1\d{9}(\d{3})?$").all():
+        times = parse_numbers(table, name).values
+    else:
+        return None
+    known = times[~np.isnan(times)]
+    is_clock = not (np.abs(known) > 1).any()  # Times of day, with no date.
+    return None if is_clock or len(known) < MOSTLY * len(times) or len(np.unique(known)) < _FEWEST_TIMES else times
+
+
+def _share_explained(times: Floats, values_NO: Floats) -> float:
+    """Return the largest share of an output's variance that long or short periods explain, or 0 if chance does."""
+    shares, rows = [0.0], len(times)
+    for blocks in (time_blocks(times, count) for count in (4, 20, rows // 5)):
+        counts, centred_NO = np.bincount(blocks), values_NO - values_NO.mean(axis=0)
+        if not 1 < len(counts) <= rows / 2:
+            continue
+        for values in centred_NO.T[centred_NO.any(axis=0)]:
+            between = np.square(np.bincount(blocks, values)) @ (1 / counts) / (values @ values)
+            chance = stats.beta.sf(between, (len(counts) - 1) / 2, (rows - len(counts)) / 2)  # One-way ANOVA.
+            if chance < _SIGNIFICANCE / values_NO.shape[1]:
+                shares.append(1 - (1 - between) * (rows - 1) / (rows - len(counts)))
+    return max(shares)
+
+
+def find_trend(
+    table: Table, types: Mapping[str, str], outputs: Callable[[Table], Floats], settings: Settings
+) -> tuple[str, Floats] | None:
+    """Return the date column that the target moves with most, and its times, or None if there is none.
+
+    `outputs` gives the target as columns of numbers. Other inputs can hide a movement, so the test is repeated on what
+    they leave unexplained.
+    """
+    others = {name: kind for name, kind in types.items() if kind in ("number", "category")}
+    with collect(muted=True):
+        found = {name: _candidate_times(table, name, kind, settings) for name, kind in types.items()}
+        if not (dated := {name: times for name, times in found.items() if times is not None}):
+            return None
+        rows = np.random.default_rng(0).permutation(len(table))[:_SAMPLE_ROWS]
+        values_NO = outputs(sample := table.take(rows))
+
+        def share(name: str, of: Floats) -> float:
+            times, owners = dated[name][rows], rows if sample.owners is None else sample.owners
+            kept = np.unique(np.column_stack([times, owners]), axis=0, return_index=True)[1]  # Copies count once.
+            kept = kept[~np.isnan(times[kept])]
+            return _share_explained(times[kept], of[kept]) if len(kept) >= _FEWEST_ROWS else 0.0
+
+        shares = {name: share(name, values_NO) for name in dated}
+        if max(shares.values()) < _LEAST_SHARE and others and len(rows) >= _FEWEST_ROWS:
+            residuals_NO = unexplained(*Features.fit(sample, others).encode(sample), values_NO)
+            shares = {name: share(name, residuals_NO) for name in dated}
+    best = max(shares, key=shares.__getitem__)
+    return (best, dated[best]) if shares[best] >= _LEAST_SHARE else None
