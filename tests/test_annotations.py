@@ -172,11 +172,11 @@ def test_offsets_are_respected_repaired_or_reported(tmp_path, notices):
     assert said(notices, "2 answers (first at question 3)", "could not be placed")
 
 
-def test_a_table_of_plain_answers(tmp_path, notices):
+def test_a_table_of_plain_answers(tmp_path):
     rows = {"问题": ["在哪里读书？", "他有几岁？", "首都是？"], "文章": [CONTEXT] * 3, "答案": [" 清华", None, "首都"]}
     pl.DataFrame(rows).write_excel(tmp_path / "a.xlsx")
-    assert answers_in(tmp_path / "a.xlsx") == [[(13, "清华")], [], [(3, "首都")]]
-    assert said(notices, "1 empty cell", "no answer")
+    assert answers_in(tmp_path / "a.xlsx", empty_labels="none") == [[(13, "清华")], [], [(3, "首都")]]
+    assert answers_in(tmp_path / "a.xlsx") == [[(13, "清华")], [(3, "首都")]]
 
 
 def test_the_datasets_library_spelling_of_answers():
@@ -197,7 +197,7 @@ MARKS = [[0, 1, 1, 0], [0, 0, 0, 0], [0, 0, 1, 0], [0, 1, 0, 0], [1, 1, 0, 0], [
     "spell", ["|".join, " ｜ ".join, "，".join, "、".join, ";".join, "/".join, list, str, json.dumps]
 )
 def test_labels_in_one_cell(spell):
-    task, _, truth = truth_of({"label": [spell(row) for row in LABELS], "x": list(range(6))})
+    task, _, truth = truth_of({"label": [spell(row) for row in LABELS], "x": list(range(6))}, empty_labels="none")
     assert (task.name, task.classes, truth.tolist()) == ("multilabel", ["价格", "物流", "质量"], MARKS)
 
 
@@ -205,13 +205,13 @@ def test_labels_in_one_cell(spell):
 @pytest.mark.parametrize("target", ["价格,物流，质量", ["价格", "物流", "质量"]])
 def test_labels_in_several_columns(no, yes, target):
     columns = {name: [yes if name in row else no for row in LABELS] for name in ("价格", "物流", "质量")}
-    _, table, truth = truth_of({**columns, "x": list(range(6))}, target=target)
+    _, table, truth = truth_of({**columns, "x": list(range(6))}, target=target, empty_labels="none")
     assert truth.tolist() == MARKS and not set(columns) & set(table.columns)
 
 
 @pytest.mark.parametrize("cells", [["A+", "A", "AB+", "B"], ["N/A", "yes", "no", "no"], ["1,5", "2", "3,25", "1"]])
 def test_a_mark_inside_a_class_is_no_separator(cells):
-    assert addnorm.inspect({"label": cells * 5, "x": list(range(20))})["task"] != "multilabel"
+    assert addnorm.inspect({"label": cells * 5, "x": list(range(20))}, missing_labels=[])["task"] != "multilabel"
 
 
 def test_several_targets_must_be_marks():
@@ -249,9 +249,11 @@ def test_a_word_that_spells_a_tag_is_not_taken_for_one(tmp_path):
         entities_in(tmp_path / "a.conll")
 
 
-def test_tags_in_a_table_or_in_lists_are_pointed_out(notices):
-    truth_of({"word": list("我在北京"), "label": ["O", "O", "B-LOC", "I-LOC"]})
-    assert said(notices, "save the file as .conll")
+def test_tags_in_a_table_or_in_lists_are_not_taken_for_classes():
+    rows = {"word": list("我在北京"), "label": ["O", "O", "B-LOC", "I-LOC"]}
+    with pytest.raises(AddnormError, match=r"save the file as \.conll.*--task classify"):
+        truth_of(rows)
+    assert truth_of(rows, task="classify")[0].name == "classify"
     with pytest.raises(AddnormError, match="no column has a token for each tag"):
         truth_of([{"sentence": "We are in Paris", "ner_tags": ["O", "B-LOC"]}], target="ner_tags")
 
@@ -313,11 +315,15 @@ def test_mixed_separators_and_other_spellings_of_a_list(spell):
     assert task.name == "multilabel" and truth[:7, :-1].tolist() == [[int(c in row) for c in "abc"] for row in SETS]
 
 
-def test_paths_are_classes_and_numbered_labels_get_a_note(notices):
+def test_paths_are_classes_and_numbered_labels_are_not_taken_for_numbers():
     paths = ["食品", "家电", "食品/进口", "家电/进口", "食品/二手", "家电/二手"]
     assert truth_of({"x": list(range(12)), "label": paths * 2})[0].name == "classify"
-    task, *_ = truth_of({"x": list(range(12)), "label": ["1", "2", "3", "1,2", "1,3", "2,3"] * 2})
-    assert task.name == "regress" and said(notices, "--task multilabel")
+    rows = {"x": list(range(12)), "label": ["1", "2", "3", "1,2", "1,3", "2,3"] * 2}
+    with pytest.raises(AddnormError, match=r"'1,2'.*--task regress.*--task multilabel"):
+        truth_of(rows)
+    assert truth_of(rows, task="regress")[0].name == "regress"
+    rows["label"][-1] = "1,2,3"
+    assert truth_of(rows)[0].classes == ["1", "2", "3"]
 
 
 def test_last_rows_with_no_label_are_no_footer(tmp_path):
@@ -325,4 +331,4 @@ def test_last_rows_with_no_label_are_no_footer(tmp_path):
     pl.DataFrame({"review": [f"this is the text of review {n}" for n in range(23)], "label": labels}).write_csv(
         tmp_path / "a.csv"
     )
-    assert addnorm.inspect(tmp_path / "a.csv")["rows"] == 23
+    assert addnorm.inspect(tmp_path / "a.csv", empty_labels="none")["rows"] == 23

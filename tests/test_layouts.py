@@ -154,10 +154,30 @@ def test_a_merged_cell_belongs_to_every_row_that_it_spans(tmp_path, notices, suf
     assert said(notices, "'branch'", "merged")
 
 
-def test_merged_cells_that_were_saved_as_csv_get_a_note(tmp_path, notices):
+def test_merged_cells_that_were_saved_as_csv_are_filled_in_training_and_in_later_files(tmp_path, notices):
     rows = [[None if n % 8 else row[0], *row[1:]] for n, row in enumerate(sales())]
-    assert len(training_rows(write_csv(tmp_path / "a.csv", [HEADER, *rows]))) == 24
-    assert said(notices, "'branch'", "merged cells")
+    path = write_csv(tmp_path / "a.csv", [HEADER, *rows])
+    assert training_rows(path) == strings(sales()) and said(notices, "'branch'", "merged cells")
+    assert training_rows(path, fill_down="")[1][0] == ""
+    model = addnorm.fit(path, "revenue", steps=5, verbose=False)
+    short = model.predict(write_csv(tmp_path / "b.csv", [HEADER, *rows[:2]]))
+    whole = model.predict(write_csv(tmp_path / "c.csv", [HEADER, *sales()[:2]]))
+    assert short["prediction"].equals(whole["prediction"]) and short["branch"].to_list() == ["North", ""]
+    assert model.evaluate(path)["metrics"] == model.evaluate(write_csv(path, [HEADER, *sales()]))["metrics"]
+
+
+def test_a_target_is_never_filled_down(tmp_path):
+    rows = [[None if n % 8 else row[0], *row[1:]] for n, row in enumerate(sales())]
+    assert training_rows(write_csv(tmp_path / "a.csv", [HEADER, *rows]), target="branch")[1][0] == ""
+
+
+def test_subtotals_that_no_longer_add_up_are_left_out(tmp_path):
+    laid_out = report(sales(), LABELS[0])
+    for row in laid_out[8::9]:
+        row[2:] = [row[2] + 37, row[3] + 1234]
+    path = write_csv(tmp_path / "a.csv", [HEADER, *laid_out])
+    assert training_rows(path) == strings(sales())
+    assert len(training_rows(path, check_cells=False)) == 27
 
 
 @pytest.mark.parametrize("write", [write_csv, write_xlsx])
@@ -266,17 +286,21 @@ def test_times_of_day_in_a_sheet_are_those_of_a_csv_file(tmp_path):
     assert old.predict(paths[1])["prediction"].to_list() == pytest.approx(expected.to_list())
 
 
-def test_formulas_without_results_get_a_note(tmp_path, notices):
-    read_table(write_xlsx(tmp_path / "a.xlsx", [["a", "b"], [1, 2], [2, "=A3*2"]]), Settings())
-    assert said(notices, "1 formula was saved without its result", "B3")
+def test_formulas_without_results_are_refused_unless_nothing_depends_on_them(tmp_path):
+    path = write_xlsx(tmp_path / "a.xlsx", [["a", "b"], [1, 2], [2, "=A3*2"]])
+    with pytest.raises(AddnormError, match=r"1 formula \(first in B3\).*check_cells=false"):
+        read_table(path, Settings())
+    assert len(read_table(path, Settings(check_cells=False))) == len(read_table(path, Settings(ignore=["b"]))) == 2
+    assert training_rows(write_xlsx(path, [HEADER, *sales(), ["Total", "", "=SUM(C2:C25)"]])) == strings(sales())
     for name, results in (("zeros", [0, 0, 0]), ("whole", [0, 2, 4])):
         with xlsxwriter.Workbook(tmp_path / f"{name}.xlsx") as book:
             (sheet := book.add_worksheet()).write_column(0, 0, ["a", 0, 1, 2])
             sheet.write(0, 1, "b")
             for n, result in enumerate(results):
                 sheet.write_formula(n + 1, 1, f"=A{n + 2}*2", value=result)
-        read_table(tmp_path / f"{name}.xlsx", Settings())
-        assert said(notices, f"{name}.xlsx", "formulas") == (name == "zeros")
+    assert len(read_table(tmp_path / "whole.xlsx", Settings())) == 3
+    with pytest.raises(AddnormError, match="3 formulas"):
+        read_table(tmp_path / "zeros.xlsx", Settings())
 
 
 def test_a_web_page_named_xls_is_refused_by_name(tmp_path):

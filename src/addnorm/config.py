@@ -22,6 +22,8 @@ COLUMN_TYPES = ("number", "category", "text", "date", "string")
 QUALITIES = ("fast", "balanced", "best")
 EFFORTS = ("low", "auto", "full")
 READING = ("encoding", "sheet", "header_row", "separator")
+LAYOUT = ("detect_layout", "join_sheets", "merge_annotations", "check_cells", "fill_down")  # Given with --set.
+LABEL_READING = ("empty_labels", "missing_labels")
 # Settings that have their own command-line flag. The rest are given with --set.
 FLAGS = (
     *READING,
@@ -145,8 +147,20 @@ def _target(value: Any) -> str:
         raise ValueError("the name of a column. Put the values in the table, and give their column's name")
     if not isinstance(value, list | tuple) or len(value) == 1:
         return _names(value)[0] if isinstance(value, list | tuple) else str(value)
+    return _list(value)
+
+
+def _list(value: Any) -> str:
+    """Return some names, or none, as one line of CSV. `listed` is the inverse."""
+    if isinstance(value, str):
+        return value
     csv.writer(line := io.StringIO(), lineterminator="").writerow(value)
     return line.getvalue()
+
+
+def listed(line: str | None) -> list[str]:
+    """Return the names in a setting that lists them, as in `a,b`."""
+    return [part.strip() for part in next(csv.reader([" ".join((line or "").replace("，", ",").splitlines())]), [])]
 
 
 def _types(value: Any) -> dict[str, str]:
@@ -241,6 +255,12 @@ class Settings:
     header_row: int | None = _setting(_whole_number)
     separator: str | None = _setting(_separator)
     detect_layout: bool = _setting(_boolean, True)
+    join_sheets: bool = _setting(_boolean, True)
+    merge_annotations: bool = _setting(_boolean, True)
+    check_cells: bool = _setting(_boolean, True)
+    fill_down: str | None = _setting(_list)
+    empty_labels: str | None = _setting(_choice("unlabelled", "none"))
+    missing_labels: str | None = _setting(_list)
     tag_names: tuple[str, ...] = _setting(_tag_names, ())
     day_first: bool | None = _setting(_boolean)
     span_ends: str | None = _setting(_choice("exclusive", "inclusive"))
@@ -387,8 +407,8 @@ class Settings:
 
     @classmethod
     def for_inference(cls, given: Mapping[str, Any], *others: str) -> Self:
-        """Build settings for using a trained model: only the `READING` settings and `others` are allowed."""
-        allowed = dict.fromkeys((*READING, "detect_layout", *others))
+        """Build settings for using a trained model: only those for reading files, and `others`, are allowed."""
+        allowed = dict.fromkeys((*READING, *LAYOUT, *LABEL_READING, *others))
         for name, value in given.items():
             if name not in allowed and value is not None:
                 raise ConfigError(f"{name!r} is not a setting that applies here. {suggestion(name, allowed)}")
@@ -397,8 +417,7 @@ class Settings:
     @property
     def target_parts(self) -> list[str]:
         """The column names in `target` if it lists several, and otherwise an empty list."""
-        parts = next(csv.reader([" ".join((self.target or "").replace("，", ",").splitlines())]), [])
-        return [part.strip() for part in parts] if len(parts) > 1 else []
+        return parts if len(parts := listed(self.target)) > 1 else []
 
     @property
     def describes_table(self) -> bool:

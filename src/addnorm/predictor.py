@@ -17,10 +17,11 @@ from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.compression import inner_suffix
 from addnorm.io.lines import is_lines, read_line_table
-from addnorm.io.read import Data, as_records, is_annotated, read_table
+from addnorm.io.read import Data, as_records, is_annotated, read_each, read_table
 from addnorm.io.table import Rows, Table, match_name, name_number
 from addnorm.notices import collect
 from addnorm.progress import Tick, progress_bar
+from addnorm.tabular.filling import filled_down
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.tasks.base.row import RowTask
@@ -69,8 +70,9 @@ class Predictor:
         """Read rows to predict. `more` names the settings that the caller takes beside those of prediction."""
         settings = self._settings(reading, *more)
         predictor = self.at_effort(settings.effort)
-        table = self._read(as_records(data, self._record_columns(data)), settings)
-        inputs = self._with_input_alias(table, settings)
+        records, needed = as_records(data, self._record_columns(data)), [settings.column or self.columns[0]]
+        table = read_each(records, partial(self._read, settings=settings), [*needed, *self.columns[1:]])
+        inputs = self._with_input_alias(filled_down(table, settings, self.task.schema.targets), settings)
         task, preprocessor = self.task.adapted(table, settings), self._preprocessor_for(inputs)
         return Prepared(replace(predictor, task=task, preprocessor=preprocessor), table, inputs, settings)
 

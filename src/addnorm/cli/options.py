@@ -37,6 +37,7 @@ Curves = Annotated[
 OutTable = Annotated[Path | None, typer.Option("--out", metavar="FILE", help=".csv, .tsv, .xlsx, .jsonl or .parquet.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the model that is at --out.")]
+OverwriteFile = Annotated[bool, typer.Option("--overwrite", help="Replace a file that this command did not write.")]
 Lang = Annotated[Text, typer.Option(metavar="en|zh", help="The language of the notes, the scores and the pages.")]
 TrueValues = Annotated[Text, typer.Option(metavar="COL", help="The true values, if named otherwise.")]
 Effort = Annotated[Text, typer.Option(metavar="LEVEL", help=_EFFORTS)]
@@ -102,12 +103,14 @@ Column = Annotated[Text, _option("--column", "COL", "The table column that holds
 Encoding = Annotated[Text, _option("--encoding", "NAME", "Such as utf-8 or gb18030; by default detected.", _READING)]
 Sheet = Annotated[Text, _option("--sheet", "NAME", "A workbook's sheet, by name or number.", _READING)]
 HeaderRow = Annotated[Text, _option("--header-row", "N", "The row of column names, from 1; 0 for none.", _READING)]
+SetReading = Annotated[Texts, _option("--set", "NAME=VALUE", "A setting, such as detect_layout=false.", _READING)]
 Separator = Annotated[Text, _option("--separator", "CHAR", "One character, or tab; by default detected.", _READING)]
 
 
 Flags = dict[str, Any]  # The type of each flag, by the name of its parameter.
 READING: Flags = {"encoding": Encoding, "sheet": Sheet, "header_row": HeaderRow, "separator": Separator}
 TEXT_READING: Flags = {"column": Column, **READING}
+USING: Flags = {**TEXT_READING, "set_": SetReading}  # How a command that uses a model reads its data.
 LABELLED: Flags = {
     **{"target": Target, "task": Task, "ignore": Ignore, "type_": Type, "split_by_group": SplitByGroup},
     **{"split_by_time": SplitByTime, "class_weight": ClassWeight, "quality": Quality, "preset": Preset},

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,11 +10,10 @@ from addnorm.cli import options as o
 from addnorm.cli.output import Finish
 from addnorm.errors import ConfigError
 from addnorm.files import user_path
-from addnorm.messages import message
-from addnorm.notices import notify
 from addnorm.terminal import escape_controls
 
 if TYPE_CHECKING:
+    from addnorm.io.outputs import Output
     from addnorm.io.results import Results
     from addnorm.model import Model
 
@@ -29,21 +29,23 @@ def require_one_input(data: Path | None, text: o.Texts) -> None:
         raise ConfigError(f"Give either a DATA file or --text; {'both were' if text else 'neither was'} given.")
 
 
-def checked_output(out: Path, data: Path | None, *more_suffixes: str) -> Path:
-    from addnorm.io.write import check_output
+def claim_table(
+    out: Path | None, command: str, overwrite: bool, inputs: Sequence[Path | None], *more_suffixes: str
+) -> "Output | None":
+    """Check --out before the command does its work."""
+    from addnorm.io.outputs import Output
+    from addnorm.io.write import SUFFIXES
     from addnorm.store.folder import OWN_FILES, is_model
 
-    out = user_path(out)
-    check_output(out, data and user_path(data), more_suffixes)
-    if is_model(out.parent) and out.name in OWN_FILES:
+    if out is None:
+        return None
+    if (out := user_path(out)).suffix.lower() not in (suffixes := [*SUFFIXES, *more_suffixes]):
+        raise ConfigError(f"Cannot write results to {out}. Give --out a file name ending in {', '.join(suffixes)}.")
+    is_checkpoint = (out.parent / "config.json").is_file() and out.name in ("vocab.txt", "merges.txt")
+    is_bundle = (out.parent / "bundle.json").is_file() and out.name == "requirements.txt"
+    if is_checkpoint or is_bundle or (is_model(out.parent) and out.name in OWN_FILES):
         raise ConfigError(f"{out} is part of a model. Choose another --out.")
-    return out
-
-
-def noting_replacement(out: Path) -> Path:
-    if out.exists():
-        notify(message("replacing-file", path=out))
-    return out
+    return Output.claim(out, command, overwrite, inputs)
 
 
 def print_data(text: str) -> None:
@@ -53,15 +55,18 @@ def print_data(text: str) -> None:
         sys.stdout.buffer.write(text.encode())
 
 
-def deliver(results: "Results", noun: str, out: Path | None, as_json: bool, finish: Finish, **facts: object) -> None:
+def deliver(
+    results: "Results", noun: str, out: "Output | None", as_json: bool, finish: Finish, **facts: object
+) -> None:
     """Write records to `out`, or else print them: as JSON under the key `noun`, or as CSV."""
     from addnorm.io.write import delimited_text, write_table
 
     frame = results.frame
     if out is not None:
-        write_table(results, noting_replacement(out))
-        finish({**facts, "rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} {noun} to {out}.")
+        write_table(results, out.path)
+        out.record()
+        finish({**facts, "rows": frame.height, "out": str(out.path)}, f"Wrote {frame.height:,} {noun} to {out.path}.")
     elif as_json:
         finish({**facts, "rows": frame.height, noun: json.loads(frame.write_json())}, "")
     else:
-        print_data(delimited_text(frame))
+        print_data(delimited_text(results))

@@ -111,6 +111,7 @@ def compare(
     data: Annotated[list[Path], typer.Argument(metavar="DATA", help=f"{_TABLE}.")],
     flags: o.Flags,
     curves: o.Curves = None,
+    overwrite: o.OverwriteFile = False,
     vary: Annotated[o.Texts, typer.Option(metavar="NAME=A,B", help="A setting and its values. Repeatable.")] = None,
     seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each variant.")] = 3,
     valid: o.Valid = None,
@@ -123,7 +124,7 @@ def compare(
         from addnorm.pipeline.comparison import run_comparison
 
         picture = user_path(curves) if curves else unused_name(Path(f"{data[0].stem}-curves.png"))
-        facts = run_comparison(data, valid, given, o.variations(vary), seeds, picture, True, clock)
+        facts = run_comparison(data, valid, given, o.variations(vary), seeds, picture, True, clock, overwrite)
         finish(facts, pages.comparison(facts))
 
 

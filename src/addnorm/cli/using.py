@@ -7,14 +7,13 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.cli.results import checked_output, deliver, load_model, noting_replacement, print_data, require_one_input
+from addnorm.cli.results import claim_table, deliver, load_model, print_data, require_one_input
 from addnorm.config import Settings, chosen_language
 from addnorm.errors import ConfigError, plural
 
-_Set = Annotated[o.Texts, typer.Option("--set", metavar="NAME=VALUE", help="A setting, such as detect_layout=false.")]
 _PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
-    **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source, "set_": _Set},
-    **{"threshold": o.Threshold, "positive": o.Positive, **o.TEXT_READING},
+    **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source},
+    **{"threshold": o.Threshold, "positive": o.Positive, **o.USING},
 }
 _PREDICTIONS = ".csv, .tsv, .xlsx, .jsonl or .parquet; for translations alone, .txt."
 
@@ -26,6 +25,7 @@ def predict(
     data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A table with the model's columns.")] = None,
     text: Annotated[o.Texts, typer.Option(help="One input in place of DATA; give it once per input column.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help=_PREDICTIONS)] = None,
+    overwrite: o.OverwriteFile = False,
     lang: o.Lang = None,
     device: o.Device = None,
     as_json: o.Json = False,
@@ -39,7 +39,7 @@ def predict(
         from addnorm.io.lines import is_lines
         from addnorm.io.write import line_text, write_lines
 
-        out = out and checked_output(out, data, ".txt")
+        output = claim_table(out, "predict", overwrite, [data], ".txt")
         trained, reading = load_model(model, device), o.settings_from(flags)
         fits_lines = trained.predicts_lines and (settings := Settings.of(reading)).n_best in (None, 1)
         if (to_lines := out is not None and out.suffix.lower() == ".txt") and not fits_lines:
@@ -49,15 +49,16 @@ def predict(
             )
         frame = (results := trained.results(data or [text], reading)).frame
         is_plain = out is None and not as_json
-        if out is not None and to_lines:
-            write_lines(results, noting_replacement(out))
-            finish({"rows": frame.height, "out": str(out)}, f"Wrote {frame.height:,} predictions to {out}.")
+        if output and to_lines:
+            write_lines(results, output.path)
+            output.record()
+            finish({"rows": frame.height, "out": str(output.path)}, f"Wrote {frame.height:,} predictions to {out}.")
         elif is_plain and text:
             finish({}, pages.prediction(pl.DataFrame(results.added).row(0, named=True)))
         elif is_plain and fits_lines and is_lines(data, flags["source"] or next(iter(trained.columns)), settings):
             print_data(line_text(frame))
         else:
-            deliver(results, "predictions", out, as_json, finish)
+            deliver(results, "predictions", output, as_json, finish)
 
 
 @o.with_flags(target=o.TrueValues, target_file=o.TargetFile, **_PREDICTING)
@@ -79,7 +80,7 @@ def evaluate(
         finish(facts, pages_for(facts["task"]).evaluation(facts))
 
 
-@o.with_flags(**o.TEXT_READING)
+@o.with_flags(**o.USING)
 def drift(
     model: o.ModelFolder,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="New rows, which need no labels.")],
@@ -124,7 +125,7 @@ def follows(
         finish({"probability": probability}, f"probability that B follows A: {probability:.4f}")
 
 
-@o.with_flags(**o.TEXT_READING)
+@o.with_flags(**o.USING)
 def embed(
     model: o.ModelFolder,
     flags: o.Flags,
@@ -135,6 +136,7 @@ def embed(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help=".npy, .parquet, .jsonl, .csv, .tsv or .xlsx.")
     ] = None,
+    overwrite: o.OverwriteFile = False,
     pooling: Annotated[o.Text, typer.Option(metavar="KIND", help="mean or cls; by default the model's own.")] = None,
     device: o.Device = None,
     as_json: o.Json = False,
@@ -146,19 +148,22 @@ def embed(
         from addnorm.io.write import delimited_text, vector_columns, write_array, write_table
         from addnorm.text.texts import read_texts
 
-        out = out and checked_output(out, data, ".npy")
+        output = claim_table(out, "embed", overwrite, [data], ".npy")
         trained = load_model(model, device)
-        table, texts = read_texts(data or text, Settings.of(o.settings_from(flags)), list(trained.columns))
-        vectors = trained.embed(texts, pooling=pooling)
+        table, texts = read_texts(
+            data or text, Settings.for_inference(o.settings_from(flags), "column"), list(trained.columns)
+        )
+        vectors = trained.embed({"text": texts}, pooling=pooling)
         facts = {"rows": len(vectors), "width": vectors.shape[1]}
-        if out is None and as_json:
+        if output is None and as_json:
             return finish({**facts, "embeddings": vectors.tolist()}, "")
-        if out is None:
-            return print_data(delimited_text(Results(table, vector_columns(vectors, ".csv")).frame))
-        if out.suffix.lower() == ".npy":
-            write_array(vectors, noting_replacement(out))
+        if output is None:
+            return print_data(delimited_text(Results(table, vector_columns(vectors, ".csv"))))
+        if (path := output.path).suffix.lower() == ".npy":
+            write_array(vectors, path)
         else:
-            write_table(Results(table, vector_columns(vectors, out.suffix)), noting_replacement(out))
+            write_table(Results(table, vector_columns(vectors, path.suffix)), path)
+        output.record()
         return finish(
-            {**facts, "out": str(out)}, f"Wrote {plural(len(vectors), 'vector')} of width {facts['width']} to {out}."
+            {**facts, "out": str(path)}, f"Wrote {plural(len(vectors), 'vector')} of width {facts['width']} to {path}."
         )

@@ -11,6 +11,7 @@ import numpy as np
 
 from addnorm.errors import ConfigError
 from addnorm.files import atomic_write
+from addnorm.io.outputs import Output
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,9 +22,10 @@ _SERIES = {"train_loss": ("training", "#0072b2", "--"), "valid_loss": ("validati
 _CHINESE_FONTS = ("Microsoft YaHei", "PingFang SC", "Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei")
 
 
-def check_picture(path: Path) -> None:
+def claim_picture(path: Path, overwrite: bool) -> Output:
     if path.suffix.lower() not in (".png", ".svg") or path.is_dir():
         raise ConfigError(f"The curves cannot be written to {path}. Give --out a file name ending in .png or .svg.")
+    return Output.claim(path, "compare", overwrite)
 
 
 def _panel(axes: "Axes", histories: Sequence[History]) -> None:

@@ -1,12 +1,16 @@
 """Rendering and writing self-contained HTML pages."""
 
+import os
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import jinja2
 
 from addnorm.errors import ConfigError, DataError
-from addnorm.files import write_text
+from addnorm.files import PathLike, user_path, write_text
+from addnorm.io.outputs import Output
+from addnorm.io.read import Data
 from addnorm.messages import say, translate
 from addnorm.terminal import number
 
@@ -20,10 +24,10 @@ def template(package: str, name: str) -> jinja2.Template:
     return environment.get_template(name)
 
 
-def check_page(path: Path) -> Path:
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+def claim_page(out: PathLike, command: str, overwrite: bool, inputs: Sequence[Data] = ()) -> Output:
+    if (path := user_path(out)).suffix.lower() not in (".html", ".htm") or os.path.isdir(path):  # noqa: PTH112 (Path's raises on a very long name)
         raise ConfigError(f"A page cannot be written to {path}. Give --out a file name ending in .html.")
-    return path
+    return Output.claim(path, command, overwrite, inputs)
 
 
 def write_page(page: str, path: Path) -> None:

@@ -1,33 +1,28 @@
-"""Joining the rows of several tables into one."""
+"""Joining the rows of several files, or of a workbook's sheets, into one table."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from addnorm.errors import DataError, listing
 from addnorm.io.table import Table, match_name
-from addnorm.messages import message
-from addnorm.notices import notify
 
 
-def join_tables(tables: Sequence[Table], optional: Collection[str]) -> Table:
-    """Return the rows of all the tables, in the columns that they share. An `optional` column need only be in one."""
-    if len(tables) == 1:
-        return tables[0]
+def all_columns(tables: Sequence[Table]) -> list[str]:
+    """Return the name of each column that any of the tables has, in its first spelling."""
     names: list[str] = []
     for table in tables:
-        names += [name for name in table.columns if match_name(name, names) is None]
-    shared = [name for name in names if all(match_name(name, table.columns) for table in tables)]
-    kept = [name for name in names if name in shared or match_name(name, optional)]
-    if all(match_name(name, optional) for name in shared):
-        headers = "; ".join(f"{table.source} has {listing(table.columns, 10)}" for table in tables)
-        raise DataError(f"The files share no input column: {headers}. Give the columns the same names in every file.")
-    metadata = {name for table in tables for name in table.metadata_columns}
-    if left_out := [name for name in names if name not in kept and name not in metadata]:
-        notify(message("columns-not-shared", columns=listing(left_out)))
+        known = set(names)
+        names += [name for name in table.columns if name not in known and match_name(name, names) is None]
+    return names
 
-    is_typed = all(table.typed for table in tables)
+
+def join_tables(tables: Sequence[Table], left_out: Collection[str] = ()) -> Table:
+    """Return the rows of all the tables. A column is empty in the rows of a table that lacks it."""
+    if len(tables) == 1:
+        return tables[0]
+    kept, is_typed = [name for name in all_columns(tables) if name not in left_out], all(one.typed for one in tables)
 
     def stacked(name: str) -> pl.Series:
         """Keep a column's type if every table has the same. Otherwise write it as text, as a CSV file would hold it."""
@@ -42,7 +37,12 @@ def join_tables(tables: Sequence[Table], optional: Collection[str]) -> Table:
         column = pl.concat(map(cells, tables))
         return column if is_typed else column.fill_null("")
 
+    def files(table: Table) -> np.ndarray:
+        return np.array([table.source], object).repeat(len(table)) if table.files is None else table.files
+
     first, words = tables[0], {table.place_word for table in tables}
+    metadata = {name for table in tables for name in table.metadata_columns}
+    parts = [part for table in tables for part in table.parts.values() or [table]]
     return Table(
         " + ".join(str(table.source) for table in tables),
         pl.DataFrame({name: stacked(name) for name in kept}),
@@ -52,5 +52,6 @@ def join_tables(tables: Sequence[Table], optional: Collection[str]) -> Table:
         read_as=first.read_as,
         metadata_columns=tuple(name for name in kept if name in metadata),
         default_target=first.default_target,
-        files=np.repeat(np.array([str(table.source) for table in tables], object), list(map(len, tables))),
+        files=np.concatenate([files(table) for table in tables]),
+        parts={part.source: replace(part, frame=part.frame.clear(), places=part.places[:0]) for part in parts},
     )

@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,20 @@ import polars as pl
 
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing, suggestion
-from addnorm.files import user_path
+from addnorm.files import matching_paths, user_path
 from addnorm.io import workbook
 from addnorm.io.compression import inner_suffix, is_compressed, read_bytes, read_head
 from addnorm.io.delimited import delimited_table, read_text
 from addnorm.io.formats import adapted, class_folders, conll, fasttext, inline_tags, squad, token_tags
 from addnorm.io.formats.unsupported import refuse_unsupported
 from addnorm.io.header import names_found
+from addnorm.io.joining import join_tables
 from addnorm.io.records import columns_table, json_lines_table, pandas_table, records_table, typed_series
-from addnorm.io.table import Table
+from addnorm.io.table import Table, match_name
+from addnorm.io.written import json_cells
 from addnorm.messages import message
 
-Data = Any  # A path, a pandas or Polars frame, a list of dicts, or a dict of lists.
+Data = Any  # A path, a list of `Path` objects, a pandas or Polars frame, a list of dicts, or a dict of lists.
 
 
 def is_pandas(data: Data) -> bool:
@@ -37,6 +40,56 @@ def paths_in(data: Data) -> list[str] | None:
     return [os.fspath(item) for item in items] if all(isinstance(item, str | os.PathLike) for item in items) else None
 
 
+def are_files(data: Data) -> bool:
+    """Return whether `data` is a list of `Path` objects. Strings in a list are texts, until `named_files` says not."""
+    return isinstance(data, list | tuple) and bool(data) and all(isinstance(item, os.PathLike) for item in data)
+
+
+def _is_file_name(item: object) -> bool:
+    """Return whether a string names a table file. A sentence or a web address can also end in .csv."""
+    if not isinstance(item, str) or not _FILE_NAME.fullmatch(item) or "://" in item:
+        return False
+    return item.count(" ") <= _MOST_SPACES or os.path.isfile(user_path(item))  # noqa: PTH113 (Path's raises on a very long name)
+
+
+def named_files(data: Data) -> Data:
+    """Turn a list of file names into a list of `Path` objects, and return any other data unchanged.
+
+    Only what a program passes to a public method may come here: never a text from a request or from a file.
+    """
+    if not (isinstance(data, list | tuple) and data):
+        return data
+    if not all(isinstance(item, os.PathLike) or _is_file_name(item) for item in data):
+        if any(isinstance(item, os.PathLike) for item in data):
+            raise DataError("This list holds both paths and other inputs. Give files, or inputs, but not both.")
+        return data
+    paths = each_file(data)
+    if missing := [path for path in paths if not os.path.lexists(path)]:
+        raise DataError(
+            f"There is no file {listing(missing, 4)}. Check the path. If the list holds texts, give them with their "
+            'column\'s name, as in {"text": texts}.'
+        )
+    return paths
+
+
+def each_file(data: Data) -> list[Data]:
+    """Return the files that a path, a pattern or a list of those names. Other data is returned as the only item."""
+    paths = [path for pattern in paths_in(data) or [] for path in matching_paths(pattern)]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise DataError(f"A file is given twice among {listing(paths, 6)}. Give each once.")
+    return paths or [data]
+
+
+def read_each(data: Data, read: Callable[[Data], Table], needed: Sequence[str]) -> Table:
+    """Read `data`, or each of a list of files, as one table. A `needed` column that one file has must be in all."""
+    if not are_files(data):
+        return read(data)
+    tables = [read(path) for path in data]
+    for table in tables:
+        table.require(name for name in needed if any(match_name(name, one.columns) for one in tables))
+    return join_tables(tables)
+
+
 def is_column(data: Data) -> bool:
     """Return whether `data` is a pandas or Polars series, or a one-dimensional array."""
     return getattr(data, "ndim", None) == 1 or isinstance(data, pl.Series)
@@ -44,6 +97,8 @@ def is_column(data: Data) -> bool:
 
 def as_records(data: Data, columns: Sequence[str]) -> Data:
     """Turn one row, a list of texts, or a list of tuples into a list of dicts. Return other data unchanged."""
+    if are_files(data):
+        return data
     if is_column(data) and hasattr(data, "iloc") and any(name in data.index for name in columns):
         return [data.to_dict()]  # A row of a pandas frame.
     if isinstance(data, Mapping) and not any(
@@ -78,7 +133,8 @@ def _read_json(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
             raise DataError(
                 f'{path} is neither in SQuAD\'s format nor a list of rows. Write [{{"column": value}}, ...].'
             )
-        return replace(records_table(str(path), records), place_word="record", read_as={"encoding": encoding})
+        table, written = records_table(str(path), records), partial(json_cells, [(1, text)])
+        return replace(table, place_word="record", read_as={"encoding": encoding}, written=written)
     return replace(json_lines_table(path, enumerate(re.split(r"\r\n?|\n", text), 1)), read_as={"encoding": encoding})
 
 
@@ -112,27 +168,32 @@ def _read_parquet(path: Path, settings: Settings, expect: Sequence[str]) -> Tabl
 
 _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), _read_text),
-    **dict.fromkeys(workbook.SUFFIXES, workbook.read_workbook),
     ".jsonl": _read_json,
     ".parquet": _read_parquet,
 }
-TABLE_SUFFIXES = tuple(_READERS)
+TABLE_SUFFIXES = (*_READERS, *workbook.SUFFIXES)
 _READERS |= {".json": _read_json} | dict.fromkeys(conll.SUFFIXES, _read_text)
+_SUFFIXES = (*_READERS, *workbook.SUFFIXES)
+_FILE_NAME = re.compile(
+    rf"[^\0\n，。！？]{{1,1000}}(({'|'.join(map(re.escape, _SUFFIXES))})(\.gz|\.bz2|\.xz)?|\.zip)", re.I
+)
+_MOST_SPACES = 2  # In the name of a file that does not exist.
 FORMATS = ".csv, .tsv, .txt, .xlsx, .xls, .jsonl, .parquet, .json, .conll"  # For messages.
 
 
 def is_annotated(path: Path) -> bool:
     """Return whether a file is JSON or has labelled lines: it loads as a table, whatever `TABLE_SUFFIXES` says."""
-    if (suffix := inner_suffix(path)) != ".txt" and suffix in _READERS:
+    if (suffix := inner_suffix(path)) != ".txt" and suffix in _SUFFIXES:
         return suffix not in TABLE_SUFFIXES
     head = read_head(path).rpartition("\n")[0] if path.is_file() else ""
     return fasttext.is_fasttext(head) or inline_tags.has_inline_tags(head) or conll.is_conll(head)
 
 
-def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> list[Table]:
+    """Return a file's table, or a table for each sheet that is read."""
     try:
         if not path.exists():
-            near = [other.name for other in path.parent.glob("*") if inner_suffix(other) in _READERS]
+            near = [other.name for other in path.parent.glob("*") if inner_suffix(other) in _SUFFIXES]
             advice = suggestion(path.name, sorted(near)) if near else "Check the path."
             if not path.suffix:
                 advice = "Give a table's path. To give a text itself, use --text, or a list of texts in Python."
@@ -140,13 +201,22 @@ def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
         refuse_unsupported(path)
         if path.is_dir():
             if table := class_folders.class_folder_table(path, settings.encoding):
-                return table
+                return [table]
             raise DataError(f"{path} is a folder. Give a table ({FORMATS}), or a folder of .txt files for each class.")
+        if inner_suffix(path) in workbook.SUFFIXES:
+            return workbook.read_workbook(path, settings, expect)
         if inner_suffix(path) not in _READERS and not is_annotated(path):
             raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {FORMATS}.")
-        return _READERS.get(inner_suffix(path), _read_text)(path, settings, expect)
+        return [_READERS.get(inner_suffix(path), _read_text)(path, settings, expect)]
     except OSError as error:
         raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
+
+
+def _finished(table: Table, settings: Settings, expect: Sequence[str], find_tags: bool) -> Table:
+    if not len(table):
+        raise DataError(f"{table.source} has no rows of data. It needs column names, with at least one row below.")
+    table = replace(table, error_places=(table.error_places or {}) if settings.check_cells else None)
+    return adapted(table, settings, expect, find_tags=find_tags) if settings.detect_layout else table
 
 
 def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, find_tags: bool = False) -> Table:
@@ -156,9 +226,13 @@ def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, fi
     """
     if isinstance(data, Table):
         return data
+    if are_files(data):
+        return read_each(data, partial(read_table, settings=settings, expect=expect, find_tags=find_tags), expect)
+    finished = partial(_finished, settings=settings, expect=expect, find_tags=find_tags)
     if isinstance(data, str | os.PathLike):
-        table = _read_file(user_path(data), settings, expect)
-    elif isinstance(data, pl.DataFrame):
+        path = user_path(data)
+        return workbook.join_sheets([finished(table) for table in _read_file(path, settings, expect)], path)
+    if isinstance(data, pl.DataFrame):
         table = columns_table(message("source-frame"), data.columns, data.get_columns())
     elif is_pandas(data):
         table = pandas_table(data)
@@ -171,6 +245,4 @@ def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, fi
             f"This {type(data).__name__} is not a table. Give a path, a pandas or Polars DataFrame, a list of dicts "
             "or a dict of lists."
         )
-    if not len(table):
-        raise DataError(f"{table.source} has no rows of data. It needs column names, with at least one row below.")
-    return adapted(table, settings, expect, find_tags=find_tags) if settings.detect_layout else table
+    return finished(table)

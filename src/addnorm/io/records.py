@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import polars as pl
 from addnorm.errors import DataError
 from addnorm.io.header import column_names
 from addnorm.io.table import Table
+from addnorm.io.written import json_cells
 from addnorm.messages import message
 
 
@@ -81,9 +83,10 @@ def filled_lines(text: str) -> dict[int, str]:
 
 
 def json_lines_table(path: Path, numbered_lines: Iterable[tuple[int, str]]) -> Table:
-    records = {}
+    records, lines = {}, []
     for number, line in numbered_lines:
         if line.strip():
+            lines.append((number, line))
             try:
                 records[number] = json.loads(line, strict=False)
             except (ValueError, RecursionError) as error:
@@ -92,4 +95,4 @@ def json_lines_table(path: Path, numbered_lines: Iterable[tuple[int, str]]) -> T
             if not isinstance(records[number], dict):
                 raise DataError(f'{path}, line {number}: not a JSON object. Write one {{"column": value}} per line.')
     frame = records_table(str(path), list(records.values())).frame
-    return Table(str(path), frame, np.array(list(records), dtype=np.int64), "line")
+    return Table(str(path), frame, np.array(list(records), dtype=np.int64), "line", written=partial(json_cells, lines))

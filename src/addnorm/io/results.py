@@ -9,6 +9,7 @@ import polars as pl
 from addnorm.errors import listing
 from addnorm.io.read import Data, is_pandas
 from addnorm.io.table import Rows, Table, plain_name
+from addnorm.io.written import spelled, written_columns
 from addnorm.messages import message
 from addnorm.notices import notify
 
@@ -26,8 +27,23 @@ class Results:
     def _renamed(self) -> dict[str, str]:
         return _rename_clashes(self.table.columns, [column.name for column in self.leading + self.added])
 
-    @property
+    @cached_property
+    def written(self) -> dict[str, list[Any]]:
+        """The input's cells from a sheet or from JSON, by the names of their columns in `frame`."""
+        return {self._renamed.get(name, name): cells for name, cells in written_columns(self.table).items()}
+
+    @cached_property
     def frame(self) -> pl.DataFrame:
+        """The results. A column keeps its type, unless it came from a CSV file or a sheet and so holds strings."""
+        return self._joined if self.table.typed else self.spelled_frame
+
+    @property
+    def spelled_frame(self) -> pl.DataFrame:
+        """The results, with each input cell spelled as in its file."""
+        return pl.DataFrame([spelled(one, self.written.get(one.name, ())) for one in self._joined])
+
+    @property
+    def _joined(self) -> pl.DataFrame:
         frame = self.table.frame.rename(self._renamed).with_columns(self.added)
         return pl.DataFrame([*self.leading, *frame]) if self.leading else frame
 

@@ -1,8 +1,9 @@
 """`Sheet`: a worksheet's typed cells and merged ranges, and the cells as the strings that a CSV file would hold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.io.header import Record
+from addnorm.io.strays import Cell
 from addnorm.io.table import Table
+from addnorm.io.written import ErrorValue, sheet_number
 from addnorm.messages import message
 from addnorm.notices import notify
 
@@ -46,8 +49,14 @@ def _strings(cells: Sequence[Any], dated_times: bool) -> list[str]:
 
 @dataclass(frozen=True)
 class Sheet:
-    cells: NDArray[np.object_]  # From row 1 and the first column that is used. An empty cell is "".
-    merged: list[tuple[int, int, int]]  # Each merged range's first column from 0, and first and last row from 1.
+    name: str
+    cells: NDArray[np.object_]  # From row 1 and the first column that is used. An empty cell or an error is "".
+    left: int  # That first column, from 0.
+    merged: list[tuple[int, int, int]]  # Each merged range's first column in `cells`, and first and last row from 1.
+    strays: list[Cell]  # These are not among `cells`.
+    errors: Mapping[Cell, str]
+    unsaved_formulas: list[Cell]
+    formats: Callable[[], Iterable[tuple[Cell, str | int]]]  # Loads the number formats, which only output needs.
 
     def records(self, *, dated_times: bool = False) -> Iterator[Record]:
         """Yield the numbered rows as strings. With `dated_times`, a time of day is written with Excel's day zero."""
@@ -68,4 +77,24 @@ class Sheet:
         for column, rows in origins.items():
             columns[column] = columns[column].gather(rows)
             notify(message("merged-filled", where=table.in_column(columns[column].name)))
-        return replace(table, frame=pl.DataFrame(columns), sheet_cells=dict(zip(table.columns, cells.T, strict=True)))
+        error_places: dict[str, list[int]] = {}
+        for (row, column), text in self.errors.items():
+            if row < len(cells) and 0 <= column - self.left < len(columns):
+                cells[row, column - self.left] = ErrorValue(text)
+                error_places.setdefault(columns[column - self.left].name, []).append(row + 1)
+        written = partial(_written, table.columns, cells, self.left, self.formats)
+        return replace(table, frame=pl.DataFrame(columns), written=written, error_places=error_places)
+
+
+def _written(
+    names: list[str], cells: NDArray[np.object_], left: int, load: Callable[[], Iterable[tuple[Cell, str | int]]]
+) -> dict[str, Sequence[Any]]:
+    """Return the typed cells of each column, with their number formats."""
+    formats = dict(load())
+    return {
+        name: [
+            sheet_number(cell, formats.get((row, place))) if type(cell) in (float, int) else cell
+            for row, cell in enumerate(column)
+        ]
+        for place, (name, column) in enumerate(zip(names, cells.T.tolist(), strict=True), left)
+    }

@@ -4,11 +4,11 @@ import ast
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,8 @@ Rows = NDArray[np.int64]
 
 _SHORT_COLUMN = 1000
 _ITEM = r"'[^']*'|[0-9]+"
+# A spreadsheet's error values, in the languages of Excel and of LibreOffice: #N/A, #DIV/0!, #NAME?, #NV, Err:502.
+_ERROR_VALUE = r"^(#((?i)N/?A|N/A N/A)|#(N/[BD]|NV|Н/Д|GETTING_DATA|[¡¿]?[\p{Lu}/0]{3,12}[!?])|Err:5\d\d)$"
 
 
 def plain_name(name: str) -> str:
@@ -57,6 +59,14 @@ def _structured(cell: str | None) -> Any:
     return cell
 
 
+class Annotation(NamedTuple):
+    """What an annotation tool's export says about one record."""
+
+    item: Hashable  # The same for all annotations of one text, in any file.
+    order: tuple[str, ...] = ()  # A later annotation sorts after an earlier one.
+    is_submitted: bool = False  # Whether the annotator is known to have finished the text.
+
+
 @dataclass(frozen=True)
 class Table:
     source: str  # The table's name in messages.
@@ -67,8 +77,13 @@ class Table:
     read_as: Mapping[str, str | int] = field(default_factory=dict)  # How it was read: encoding, separator, sheet etc.
     metadata_columns: tuple[str, ...] = ()  # An annotation tool's ids, times and labels, which are never inputs.
     default_target: str | None = None  # The column of labels, if the file's format names one.
-    sheet_cells: Mapping[str, NDArray[np.object_]] = field(default_factory=dict)  # A sheet's typed cells, from row 1.
-    files: NDArray[np.object_] | None = None  # The file that each record came from, if several were joined.
+    filled_columns: tuple[str, ...] = ()  # Those in which each group's name was copied into its other rows.
+    files: NDArray[np.object_] | None = None  # The file or sheet that each record came from, if several were joined.
+    parts: Mapping[str, Self] = field(default_factory=dict)  # The table of each of those, without its rows.
+    # The rest describe one file or sheet, and find a record by its place. `by_file` gives them for a joined table.
+    written: Callable[[], Mapping[str, Sequence[Any]]] = dict  # Loads the cells of a sheet or of JSON, from place 1.
+    error_places: Mapping[str, list[int]] | None = None  # A sheet's error cells. None if error values are plain cells.
+    annotations: Mapping[int, Annotation] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.frame.height
@@ -92,7 +107,26 @@ class Table:
         if self.files is None:
             return []
         files = pl.DataFrame({"file": self.files.tolist()}).with_row_index("row")
-        return [rows.to_numpy().astype(np.int64) for rows in files.group_by("file").agg("row")["row"]]
+        groups = files.group_by("file", maintain_order=True).agg("row")
+        return [rows.to_numpy().astype(np.int64) for rows in groups["row"]]
+
+    def by_file(self) -> list[tuple[Rows, Self]]:
+        """Return the rows of each file or sheet, and those rows as a table of their own."""
+        if self.files is None:
+            return [(np.arange(len(self)), self)]
+        return [
+            (rows, replace(self.parts[self.files[rows[0]]], frame=self.frame[rows], places=self.places[rows]))
+            for rows in self.rows_by_file
+        ]
+
+    def rows_of(self, some: Self) -> Rows:
+        """Return the index in this table of each row of `some`, a table that was taken from it."""
+
+        def keys(table: Self) -> Iterable[tuple[str, int]]:
+            return zip([""] * len(table) if table.files is None else table.files, table.places.tolist(), strict=True)
+
+        rows = {key: row for row, key in enumerate(keys(self))}
+        return np.array([rows[key] for key in keys(some)], np.int64)
 
     def find(self, wanted: str, purpose: str) -> str:
         """Return this table's spelling of a column name. `purpose` completes the error if there is no such column."""
@@ -134,6 +168,23 @@ class Table:
             padded = is_padded.arg_true()
             column = column.clone().scatter(padded, column.gather(padded).str.strip_chars("\0").str.strip_chars())
         return column.replace("", None) if (column == "").any() else column
+
+    def errors(self, wanted: str) -> NDArray[np.bool_]:
+        """Return a mask of a column's cells that hold a spreadsheet's error value, such as #N/A."""
+        found = np.zeros(len(self), bool)
+        for rows, part in self.only([wanted]).by_file() if self.raw(wanted).dtype == pl.String else []:
+            if part.error_places is not None:  # A sheet's error cells are read as empty; a CSV file has their text.
+                places = part.error_places.get(match_name(wanted, part.error_places) or "", [])
+                is_text = part.strings(wanted).str.contains(_ERROR_VALUE).fill_null(False).to_numpy()
+                found[rows] = is_text | np.isin(part.places, places)
+        return found
+
+    def emptied(self, wanted: str, mask: NDArray[np.bool_]) -> Self:
+        """Return the table with these cells of a column of strings made empty."""
+        if not mask.any():
+            return self
+        cells = self.raw(wanted).set(pl.Series(mask), None if self.typed else "")
+        return self.with_column(self.find(wanted, "to use as the target"), cells)
 
     def texts(self, wanted: str) -> list[str]:
         """Return a column's texts untrimmed, so that character offsets into them stay valid."""

@@ -1,64 +1,55 @@
-"""Read Excel and OpenDocument workbooks, choosing the sheet that holds the data."""
+"""Read Excel and OpenDocument workbooks: the sheet that holds the data, and the others that continue it."""
 
 import io
 import re
-import zipfile
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 
-from addnorm.config import Settings
-from addnorm.errors import DataError, listing, suggestion
+from addnorm.config import Settings, listed
+from addnorm.errors import DataError, listing, plural, suggestion
 from addnorm.io.compression import read_bytes
 from addnorm.io.grid import HEAD_RECORDS, tabulate
 from addnorm.io.header import names_found
+from addnorm.io.joining import join_tables
 from addnorm.io.sheet import Sheet
-from addnorm.io.table import Table, match_name
+from addnorm.io.strays import Cell, cell_name, stray_cells
+from addnorm.io.table import Table, match_name, name_number, plain_name
+from addnorm.io.xlsx import Xlsx, error_cells, without_far_strays
 from addnorm.messages import message
-from addnorm.notices import notify
+from addnorm.notices import collect, notify
 
 SUFFIXES = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods")
-_FORMULA = re.compile(rb"<f(?: [^>]*)?(?:/>|>[^<]*</f>)\s*(?:<v[^>/]*>([^<]*)</v>)?")
-_FEWEST_ZEROS = 3
+_SUMMARY = re.compile(
+    r"\b(summary|totals?|overview|pivot|all|combined)\b|[汇匯彙][总總]|[合总總][计計表]|全部|透视", re.I
+)
+_HELD_OUT = re.compile(r"(test(ing)?|val(id(ation)?)?|dev|eval|holdout|测试|验证)[_-]?(set|data|集|数据)?\d*")
+_MOSTLY = 0.9
 
 
-def _load(sheet: Any, rows: int | None = None) -> Sheet:
+def _load(sheet: Any, book: Xlsx, xml: bytes, strays: list[Cell], find_strays: bool) -> Sheet:
+    """Load a sheet of calamine's. `strays` are those that were already removed from its `xml`."""
     left = sheet.start[1] if sheet.start else 0
-    cells = np.array(sheet.to_python(skip_empty_area=False, nrows=rows), dtype=object, ndmin=2)[:, left:]
-    ranges = [] if rows else sheet.merged_cell_ranges or []
-    return Sheet(cells, [(column - left, top + 1, low + 1) for (top, column), (low, _) in ranges if column >= left])
-
-
-def _sheet_score(sheet: Any, expect: Sequence[str]) -> tuple[int, int]:
-    found = (names_found(cells, expect) for _, cells in _load(sheet, HEAD_RECORDS).records())
-    return max(found, default=0), sheet.end[0] + 1 if sheet.end else 0
-
-
-def _sheet_xml(content: bytes, name: str) -> bytes:
-    """Return the XML of an .xlsx file's sheet. A workbook of another format gives nothing."""
-    with suppress(KeyError, StopIteration, zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(content)) as archive:
-        book, links = (
-            ElementTree.XML(archive.read(f"xl/{part}")) for part in ("workbook.xml", "_rels/workbook.xml.rels")
-        )
-        sheet = next(one for one in book.iterfind(".//{*}sheet") if one.get("name") == name)
-        link = next(value for key, value in sheet.items() if key.endswith("}id"))
-        target = next(one.attrib["Target"] for one in links if one.get("Id") == link)
-        return archive.read(str(PurePosixPath("/xl", target))[1:])
-    return b""
-
-
-def _note_uncalculated(xml: bytes, source: str) -> None:
-    """Report formulas that were saved without their results. Some programs save 0 for every result."""
-    formulas = [(match.start(), match[1]) for match in _FORMULA.finditer(xml)]
-    are_zeros = len(formulas) >= _FEWEST_ZEROS and all(result == b"0" for _, result in formulas)
-    tags = [xml[xml.rfind(b"<c", 0, start) : start] for start, result in formulas if are_zeros or not result]
-    if tags := [tag for tag in tags if b'"str"' not in tag]:  # A text result may really be empty.
-        cell = match[1].decode() if (match := re.search(rb' r="(\w+)"', tags[0])) else "?"
-        notify(message("formulas-zero" if are_zeros else "formulas-empty", source=source, count=len(tags), cell=cell))
+    rows = {at: row for at, row in enumerate(sheet.iter_rows() if sheet.end else []) if row.count("") < len(row)}
+    used, numbers = np.array(list(rows.values()), dtype=object, ndmin=2), np.array(list(rows), np.int64)
+    at, columns = np.nonzero(is_filled := used != "")
+    for row, column in stray_cells(numbers[at], columns) if find_strays else []:
+        used[place := (np.searchsorted(numbers, row), column)] = ""
+        is_filled[place], strays = False, [*strays, (row, left + column)]
+    at, columns = np.nonzero(is_filled)
+    height, width = (at[-1] + 1, columns.max() + 1) if len(at) else (0, 0)
+    cells = np.full((numbers[height - 1] + 1 if height else 0, max(width, 0 if strays else used.shape[1])), "", object)
+    cells[numbers[:height]] = used[:height, : cells.shape[1]]
+    ranges = sheet.merged_cell_ranges or []
+    merged = [(column - left, top + 1, low + 1) for (top, column), (low, _) in ranges if column >= left]
+    formats = partial(book.number_formats, sheet.name)
+    return Sheet(sheet.name, cells, left, merged, strays, error_cells(xml), book.unsaved_formulas(xml), formats)
 
 
 def _sheet_names(book: Any, wanted: str | None, path: Path) -> list[str]:
@@ -77,32 +68,129 @@ def _sheet_names(book: Any, wanted: str | None, path: Path) -> list[str]:
     return [name]
 
 
-def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    """Read `settings.sheet`, or else the longest visible sheet among those that best match the expected columns."""
+def _open_sheets(path: Path, settings: Settings) -> list[Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook  # An older bundle's requirements.txt lacks it.
 
-    content = read_bytes(path)
-    if content.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"<":
+    xlsx = Xlsx(read_bytes(path))
+    if xlsx.content.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"<":
         raise DataError(f"{path} is a web page or XML under a workbook's name. Open it in Excel and save it as .xlsx.")
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = [book.get_sheet_by_name(name) for name in _sheet_names(book, settings.sheet, path)]
+        book, sheets = CalamineWorkbook.from_filelike(io.BytesIO(xlsx.content)), []
+        for name in _sheet_names(book, settings.sheet, path):
+            xml, strays = without_far_strays(xlsx.xml(name)) if settings.check_cells else (xlsx.xml(name), [])
+            holder = CalamineWorkbook.from_filelike(io.BytesIO(xlsx.with_sheet(name, xml))) if strays else book
+            sheets.append(_load(holder.get_sheet_by_name(name), xlsx, xml, strays, settings.check_cells))
     except CalamineError as error:
+        if "limit exceeded" in str(error):
+            raise DataError(
+                f"{path} has cells so far apart that the sheet is too large to read. In Excel, Ctrl+End goes to the "
+                "farthest. Delete those, or save the table as CSV."
+            ) from None
         raise DataError(
             f"{path} does not open as an Excel workbook ({str(error).splitlines()[0]}). "
             "Remove any password and save it again as .xlsx; if it is really a CSV file, name it .csv."
         ) from None
-    chosen = max(sheets, key=lambda sheet: _sheet_score(sheet, expect))
-    if others := [sheet.name for sheet in sheets if sheet is not chosen and sheet.end]:
-        notify(message("sheet-chosen", path=path, sheet=chosen.name, others=listing(others)))
-    source, sheet = message("source-sheet", path=path, sheet=chosen.name), _load(chosen)
-    _note_uncalculated(_sheet_xml(content, chosen.name), source)
+    return sheets
+
+
+def _head(sheet: Sheet, rows: int) -> Sheet:
+    return replace(sheet, cells=sheet.cells[:rows], merged=[], errors={})
+
+
+def _score(sheet: Sheet, expect: Sequence[str]) -> tuple[int, int]:
+    found = (names_found(cells, expect) for _, cells in _head(sheet, HEAD_RECORDS).records())
+    return max(found, default=0), len(sheet.cells)
+
+
+def _table(sheet: Sheet, path: Path, settings: Settings, expect: Sequence[str]) -> Table:
     return tabulate(
         sheet.records(dated_times=not settings.detect_layout),
-        source=source,
+        source=message("source-sheet", path=path, sheet=sheet.name),
         word="row",
         settings=settings,
         expect=expect,
-        read_as={"sheet": chosen.name},
+        read_as={"sheet": sheet.name},
         sheet=sheet,
     )
+
+
+def _header(sheet: Sheet, path: Path, settings: Settings, expect: Sequence[str]) -> set[str]:
+    """Return a sheet's column names, or nothing if it has no rows of data. Nameless columns count only if all are."""
+    with collect(muted=True), suppress(DataError):
+        table = _table(_head(sheet, (settings.header_row or 0) + 2 * HEAD_RECORDS), path, settings, expect)
+        names = [name for name in table.columns if not name_number(name)] or table.columns
+        return set(map(plain_name, names)) if len(table) else set()
+    return set()
+
+
+def _without_summaries(tables: list[Table]) -> list[Table]:
+    """Drop each sheet that is named as a summary of a longer one, or that only repeats the rows of longer ones."""
+    names = [name for name in tables[0].columns if all(match_name(name, one.columns) for one in tables)]
+    kept: list[Table] = []
+    seen: Counter[int] = Counter()
+    for table in sorted(tables, key=len, reverse=True):
+        rows = Counter(table.only(names).frame.hash_rows())
+        are_distinct = len(seen) >= _MOSTLY * seen.total()  # Otherwise, the same rows would come up by chance.
+        is_copy = (rows & seen).total() >= _MOSTLY * len(table) and (are_distinct or _is_summary(kept[0]))
+        if not kept or not (is_copy or _is_summary(table)):
+            kept.append(table)
+            seen += rows
+    return [table for table in tables if any(table is one for one in kept)]
+
+
+def _is_summary(table: Table) -> bool:
+    return bool(_SUMMARY.search(str(table.read_as["sheet"]).replace("_", " ")))
+
+
+def _check_cells(sheet: Sheet, table: Table, settings: Settings) -> None:
+    if sheet.strays:
+        first = cell_name(min(sheet.strays))
+        notify(message("strays-skipped", source=table.source, count=len(sheet.strays), cell=first))
+    ignored = {plain_name(name) for names in settings.ignore for name in [names, *listed(names)]}
+    above = [row for _, row in _head(sheet, table.places[0] - 1).records()] if ignored else []
+    skipped = {sheet.left + at for row in above for at, name in enumerate(row) if plain_name(name) in ignored}
+    if cells := [cell for cell in sheet.unsaved_formulas if cell[0] + 1 >= table.places[0] and cell[1] not in skipped]:
+        raise DataError(
+            f"{table.source} was saved without the results of {plural(len(cells), 'formula')} (first in "
+            f"{cell_name(cells[0])}). Open the file in Excel and save it. To read those cells as empty or 0, as they "
+            "were saved, add --set check_cells=false."
+        )
+
+
+def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> list[Table]:
+    """Read `settings.sheet`, or else the longest visible sheet among those that best match the expected columns.
+
+    The other sheets that have the same header are read too.
+    """
+    sheets = _open_sheets(path, settings)
+    chosen = max(sheets, key=lambda sheet: _score(sheet, expect))
+    header = _header(chosen, path, settings, expect) if settings.join_sheets and sheets[1:] else None
+    alike = [one for one in sheets if one is chosen or (header and _header(one, path, settings, expect) == header)]
+    tables = [_table(sheet, path, settings, expect) for sheet in alike]
+    read = {str(table.read_as["sheet"]): table for table in (_without_summaries(tables) if tables[1:] else tables)}
+    if others := [sheet.name for sheet in sheets if sheet.name not in read and len(sheet.cells)]:
+        notify(message("sheets-skipped", path=path, count=len(read), sheets=listing(read), others=listing(others)))
+    for sheet in sheets if settings.check_cells else []:
+        if len(read.get(sheet.name, ())):
+            _check_cells(sheet, read[sheet.name], settings)
+    return list(read.values())
+
+
+def join_sheets(tables: Sequence[Table], path: Path) -> Table:
+    if len(tables) == 1:
+        return tables[0]
+    names = [str(table.read_as["sheet"]) for table in tables]
+    notify(message("sheets-joined", path=path, sheets=listing(names)))
+    return replace(join_tables(tables), source=str(path), read_as={**tables[0].read_as, "sheet": " + ".join(names)})
+
+
+def sheets_for(table: Table, *, scoring: bool) -> Table:
+    """Keep a workbook's own split: train without the sheets named like `test`, and score only those."""
+    sheets = {source: str(part.read_as["sheet"]) for source, part in table.parts.items() if "sheet" in part.read_as}
+    held_out = {source for source, name in sheets.items() if _HELD_OUT.fullmatch(plain_name(name))}
+    if table.files is None or not 0 < len(held_out) < len(sheets):
+        return table
+    others = [source for source in sheets if (source in held_out) != scoring]
+    id = "sheets-not-scored" if scoring else "sheets-not-trained-on"
+    notify(message(id, source=table.source, sheets=listing(sheets[source] for source in others)))
+    return table.take(np.flatnonzero(~np.isin(table.files, others)))

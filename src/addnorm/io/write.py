@@ -1,10 +1,11 @@
 """Write predictions so that a spreadsheet opens them intact and evaluates no cell as a formula."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,12 @@ from addnorm.errors import DataError
 from addnorm.files import atomic_write
 from addnorm.io.header import MAX_COLUMNS
 from addnorm.io.results import Results
+from addnorm.io.written import ErrorValue, Number, as_json
 from addnorm.messages import message
 from addnorm.notices import notify
 
-_EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
+SHEET = "predictions"
+_EXCEL_ROWS, _EXCEL_CELL, _EXCEL_DIGITS = 1_048_575, 32_767, 15
 _TIME_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}
 _DATE_WIDTH = 19
 _LISTS_OF_LABELS = ("prediction", "prediction_set", "suggested")  # These are written as a|b.
@@ -63,8 +66,8 @@ def _as_csv_cells(frame: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def delimited_text(frame: pl.DataFrame) -> str:
-    return _as_csv_cells(frame).write_csv()
+def delimited_text(results: Results) -> str:
+    return _as_csv_cells(results.spelled_frame).write_csv()
 
 
 def _write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
@@ -72,29 +75,69 @@ def _write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
         _as_csv_cells(frame).write_csv(file, separator=separator, include_bom=True)  # Excel needs the BOM.
 
 
-def _as_numbers(column: pl.Series) -> pl.Series:
-    """Convert a CSV file's column to numbers if Excel would keep every digit. 007 and long ids stay text."""
+def _excel_number(text: str) -> Number | str:
+    """Return a plain number with the format that shows it as it is spelled. One that Excel would cut stays text."""
+    match = re.fullmatch(r"-?(\d+)(?:\.(\d+))?(e[+-]?\d+)?", text, re.IGNORECASE)
+    if not match or len((match[1] + (match[2] or "")).lstrip("0")) > _EXCEL_DIGITS:
+        return Number(float(text), text) if match and repr(float(text)) == text else text  # A float's noise may go.
+    needs_format = match[2] and not match[3] and f"{float(text):.15g}" != text
+    return Number(float(text), text, "0." + "0" * len(match[2]) if needs_format else None)
+
+
+def _as_numbers(column: pl.Series) -> Iterable[Any]:
+    """Convert a CSV file's column to numbers, unless a cell would change. 007, 250.10 and long ids stay text."""
     cells = column.replace("", None)
-    exact = cells.str.contains(r"^-?(0|[1-9][0-9]{0,10})(\.[0-9]+)?$") & (cells.str.len_chars() <= 16)
-    are_phone_numbers = cells.str.contains("^[0-9]{10,11}$").all()
-    return cells.cast(pl.Float64) if exact.all() and not are_phone_numbers else cells
+    is_plain = cells.str.contains(r"^-?(0|[1-9][0-9]{0,10})(\.([0-9]*[1-9]|0))?$") & (cells.str.len_chars() <= 16)
+    if not is_plain.all() or (cells == "-0").any() or cells.str.contains("^[0-9]{10,11}$").all():  # Phone numbers.
+        return cells
+    numbers = cells.cast(pl.Float64)
+    if not cells.str.contains(r"\.0$|^-?0\.0000").any():
+        return numbers
+    # Programs write a whole float as 2.0. If 2 occurs too, or no cell has a fraction, the zero may be part of a code.
+    are_floats = numbers.n_unique() == cells.n_unique() and (numbers != numbers.round()).any()
+    return [cell and _excel_number(cell) for cell in cells] if are_floats else cells
+
+
+def _typed_cells(column: pl.Series, flat: pl.Series) -> Iterable[Any]:
+    """Return a column's cells in their own type, or as text if Excel would change them."""
+    if column.dtype.is_temporal():
+        if isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone:
+            return flat
+        return [text if getattr(cell, "year", 1900) < 1900 else cell for cell, text in zip(column, flat, strict=True)]
+    if flat.dtype.is_integer() and (flat.cast(pl.Float64).abs() >= 10**_EXCEL_DIGITS).any():
+        return flat.cast(pl.String)
+    if flat.dtype.is_decimal():
+        return [cell and _excel_number(cell) for cell in flat.cast(pl.String)]
+    return flat.cast(pl.String).cast(pl.Float64) if flat.dtype == pl.Float32 else flat  # 0.1, not 0.10000000149.
+
+
+def _written_cell(cell: Any, is_json: bool) -> Any:
+    if isinstance(cell, list | dict):
+        return as_json(cell)
+    if is_json and (isinstance(cell, Number) or type(cell) is int):
+        return _excel_number(as_json(cell))
+    return cell.encode(errors="replace").decode() if is_json and isinstance(cell, str) else cell
 
 
 def _excel_columns(results: Results) -> Iterator[Iterable[Any]]:
     """Yield each column's cells in the types that they had in the input. Only a CSV file's have to be guessed."""
     table, frame = results.table, results.frame
-    names = [""] * len(results.leading) + table.columns + [""] * len(results.added)
-    for name, column, flat in zip(names, frame, _flat(frame), strict=True):
+    inputs, is_json = frame.columns[len(results.leading) :][: len(table.columns)], np.zeros(len(table), bool)
+    for rows, part in table.by_file():
+        is_json[rows] = part.typed
+    for column, flat in zip(frame, _flat(frame), strict=True):
         if flat.dtype == pl.String and (flat.str.len_chars() > _EXCEL_CELL).any():
             raise _too_large()
-        if name in table.sheet_cells:
-            yield table.sheet_cells[name][table.places - 1]
-        elif column.dtype.is_temporal():
-            yield column
-        elif flat.dtype.is_integer() and (flat.cast(pl.Float64).abs() >= 1e15).any():
-            yield flat.cast(pl.String)
+        is_guessed = not table.typed and flat.dtype == pl.String and column.name in inputs
+        written = results.written.get(column.name)
+        if written is None or None in written:
+            cells = _as_numbers(flat) if is_guessed else _typed_cells(column, flat)
         else:
-            yield _as_numbers(flat) if flat.dtype == pl.String and name and not table.typed else flat
+            cells = written
+        if written is not None:
+            own = map(_written_cell, written, is_json.tolist())
+            cells = [other if cell is None else cell for cell, other in zip(own, cells, strict=True)]
+        yield cells
 
 
 def _too_large() -> DataError:
@@ -108,38 +151,45 @@ def _write_workbook(results: Results, path: Path) -> None:
     frame, columns = results.frame, list(_excel_columns(results))
     if frame.height > _EXCEL_ROWS or frame.width > MAX_COLUMNS:
         raise _too_large()
-    options = dict.fromkeys(("constant_memory", "nan_inf_to_errors", "remove_timezone"), True)
+    options = dict.fromkeys(("constant_memory", "nan_inf_to_errors"), True)
     with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
-        sheet = book.add_worksheet("predictions")
-        formats = {kind: book.add_format({"num_format": pattern}) for kind, pattern in _TIME_FORMATS.items()}
+        sheet = book.add_worksheet(SHEET)
+        style = cache(lambda pattern: book.add_format({"num_format": pattern}) if pattern else None)
         sheet.freeze_panes(1, 0)
         for number, row in enumerate(chain([frame.columns], zip(*columns, strict=True))):
             for place, cell in enumerate(row):
                 if isinstance(cell, str) and cell:
                     sheet.write_string(number, place, cell)  # Never a formula or a link.
-                elif (shown := formats.get(type(cell))) is not None:
-                    sheet.write_datetime(number, place, cell, shown)
+                elif isinstance(cell, Number):
+                    sheet.write_number(number, place, cell.value, style(cell.format))
+                elif isinstance(cell, ErrorValue):
+                    sheet.write_string(number, place, cell.text)  # An error cell can only be written as a formula.
+                elif pattern := _TIME_FORMATS.get(type(cell)):
+                    sheet.write_datetime(number, place, cell, style(pattern))
                     sheet.set_column(place, place, _DATE_WIDTH)  # Excel shows #### for a date that does not fit.
                 else:
                     sheet.write(number, place, cell)
 
 
+def _write_json_lines(results: Results, path: Path) -> None:
+    """Write a record on each line. Cells that were read from JSON keep their own types, nesting and digits."""
+    if not (results.table.typed and results.written):
+        return results.frame.write_ndjson(path)
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        for row, line in enumerate(results.frame.write_ndjson().split("\n")[:-1]):
+            own = {name: cells[row] for name, cells in results.written.items() if cells[row] is not None}
+            file.write(as_json(json.loads(line) | own) + "\n")
+    return None
+
+
 _WRITERS: dict[str, Callable[[Results, Path], None]] = {
-    ".csv": lambda results, path: _write_delimited(results.frame, path, ","),
-    ".tsv": lambda results, path: _write_delimited(results.frame, path, "\t"),
+    ".csv": lambda results, path: _write_delimited(results.spelled_frame, path, ","),
+    ".tsv": lambda results, path: _write_delimited(results.spelled_frame, path, "\t"),
     ".xlsx": _write_workbook,
-    ".jsonl": lambda results, path: results.frame.write_ndjson(path),
+    ".jsonl": _write_json_lines,
     ".parquet": lambda results, path: results.frame.write_parquet(path),
 }
-
-
-def check_output(path: Path, source: Path | None = None, more_suffixes: Sequence[str] = ()) -> None:
-    if path.is_dir():
-        raise DataError(f"{path} is a folder. Give --out the name of a file.")
-    if path.suffix.lower() not in (suffixes := [*_WRITERS, *more_suffixes]):
-        raise DataError(f"Cannot write results to {path}. Give a file name ending in {', '.join(suffixes)}.")
-    if source is not None and path.exists() and source.exists() and path.samefile(source):
-        raise DataError(f"{path} is the input file, which is never written over. Choose another --out.")
+SUFFIXES = tuple(_WRITERS)
 
 
 @contextmanager
@@ -155,7 +205,6 @@ def _writing(path: Path) -> Iterator[Path]:
 
 
 def write_table(results: Results, path: Path) -> None:
-    check_output(path)
     with _writing(path) as draft:
         _WRITERS[path.suffix.lower()](results, draft)
 

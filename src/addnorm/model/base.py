@@ -20,17 +20,17 @@ from addnorm.analysis.neighbours import similar_texts
 from addnorm.analysis.suggestions import MAX_TOP, suggest_rows
 from addnorm.config import PREDICTING, Settings, require_count
 from addnorm.display.attention_page import AttentionView, write_attention_page
-from addnorm.display.html import check_page
+from addnorm.display.html import claim_page
 from addnorm.display.views import pages_for
 from addnorm.errors import ConfigError, DataError, ModelError
-from addnorm.files import PathLike, user_path
+from addnorm.files import PathLike
 from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec, embed_texts
 from addnorm.inputs.hints import ColumnHint, column_hints
 from addnorm.inputs.reference import SeenRows
-from addnorm.io.read import Data
+from addnorm.io.read import Data, named_files
 from addnorm.io.results import Results
-from addnorm.io.table import Table
+from addnorm.io.table import Table, match_name
 from addnorm.messages import message
 from addnorm.messages.storage import message_ids, plain, with_messages
 from addnorm.model.reporting import write_report
@@ -101,21 +101,22 @@ class Model(ABC):
     def predict(self, data: Data, **reading: Any) -> Any:
         """Return the input's rows, in order, with `prediction` added, and for classes their probabilities.
 
-        `data` is a path, a frame, a list of dicts, or a list of inputs: texts, or tuples with a value per input
-        column. A pandas frame gives a pandas frame with the same index; anything else gives a Polars frame.
+        `data` is a path, a list of paths, a frame, a list of dicts, or a list of inputs: texts, or tuples with a value
+        per input column. Give texts that others wrote as `{"text": texts}`, lest they name files.
+        A pandas frame gives a pandas frame with the same index; anything else gives a Polars frame.
         `reading` takes the settings for reading a file, such as `encoding` and `sheet`.
         `explain=True` adds `explanation`. `coverage=0.9` adds `lower` and `upper`, or `prediction_set`.
         Translation also takes `beam`, `n_best`, `length_penalty` and `source`; question answering takes `n_best`.
         A pre-trained model's prediction is the text with each [MASK] filled in.
         """
-        return self.results(data, reading).like(data)
+        return self.results(named_files(data), reading).like(data)
 
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """Score the model on labelled rows, or on a corpus if pre-trained. Return what `evaluate --json` prints.
 
         `against` takes another `Model`, which is then scored on the same rows and compared with this one.
         """
-        return plain(self.evaluation(data, reading))
+        return plain(self.evaluation(named_files(data), reading))
 
     def evaluation(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         """Return the result of `evaluate` with its `Message` objects, which `say` can translate."""
@@ -135,7 +136,7 @@ class Model(ABC):
 
     def drift(self, data: Data, **reading: Any) -> dict[str, Any]:
         """Compare rows, which need no labels, with those of training. Return what `drift --json` prints."""
-        return plain(self.drift_facts(data, reading))
+        return plain(self.drift_facts(named_files(data), reading))
 
     def drift_facts(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         if not (self.predictor and self._spec.reference):
@@ -147,9 +148,11 @@ class Model(ABC):
             predictor, _, table, _ = self.predictor.prepared(data, reading)
             return {**measure_drift(self._spec.reference, predictor, table), "warnings": list(warnings)}
 
-    def report(self, out: PathLike, data: Data = None, *, lang: str | None = None, **reading: Any) -> dict[str, Any]:
+    def report(
+        self, out: PathLike, data: Data = None, *, lang: str | None = None, overwrite: bool = False, **reading: Any
+    ) -> dict[str, Any]:
         """Write the HTML report to `out`, on the labelled rows `data` or else on the validation rows."""
-        return write_report(self, Path(self._name), check_page(user_path(out)), data, lang, reading)
+        return write_report(self, Path(self._name), out, named_files(data), lang, overwrite, reading)
 
     def _repr_html_(self) -> str:
         """Show the model and its validation scores in a notebook."""
@@ -183,7 +186,7 @@ class Model(ABC):
 
         Each match is one record: the input's row, with `row`, `match_row`, `match_text` and the cosine `score` added.
         """
-        return self.matches(data, to, top, reading).frame
+        return self.matches(named_files(data), named_files(to), top, reading).frame
 
     def matches(self, data: Data, to: Data, top: int, reading: Mapping[str, Any]) -> Results:
         require_count("top", top)
@@ -193,33 +196,36 @@ class Model(ABC):
             others = None if to is None else read_texts(to, settings, list(self.columns), column_is_optional=True)[1]
             if not config.sentence_encoder:
                 notify(message("similar-plain-encoder"))
-            return similar_texts(table, texts, others, top, self.embed)
+            return similar_texts(table, texts, others, top, lambda some: self.embed({"text": some}))
 
     def suggest(self, data: Data, *, top: int = 20, **reading: Any) -> Any:
         """Return the `top` unlabelled rows that are most worth labelling, as a Polars frame with an empty target."""
-        return self.suggestions(data, top, reading).frame
+        return self.suggestions(named_files(data), top, reading).frame
 
     def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
         require_count("top", top, MAX_TOP)
         if not (self.predictor and isinstance(task := self.predictor.task, ClassTask)):
             raise ModelError(f"suggest needs a model of classes or labels, and this one's task is {self.task}.")
         with collect():
-            table = self.predictor.prepared(data, reading).inputs
+            _, _, table, settings = self.predictor.prepared(data, reading)
+            for name in filter(None, (match_name(name, table.columns) for name in task.schema.targets)):
+                table = table.emptied(name, task.placeholders(table, name, settings, task.classes))
             seen = (self._spec.reference.seen if self._spec.reference else SeenRows()).checksums
             return suggest_rows(self.predictor, task, table, top, seen, self._scored_with_vectors)
 
     def _scored_with_vectors(self, table: Table) -> tuple[Array, Array | None]:
         return self._predictor().predictions(table), None
 
-    def attention(self, *texts: str, out: PathLike) -> dict[str, Any]:
+    def attention(self, *texts: str, out: PathLike, overwrite: bool = False) -> dict[str, Any]:
         """Write a page of what each layer and head attends to, for one text per input column, to the file `out`."""
-        path = check_page(user_path(out))
+        output = claim_page(out, "attention", overwrite)
         if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
             raise DataError("Give a text that is not empty, and one for each of the model's text columns.")
         with collect():
             views = self._attention_views([text.encode(errors="replace").decode().strip() for text in texts])
-        write_attention_page(views, path)
-        return {"out": str(path), "views": [one.shape() for one in views]}
+        write_attention_page(views, output.path)
+        output.record()
+        return {"out": str(output.path), "views": [one.shape() for one in views]}
 
     def _attention_views(self, texts: Sequence[str]) -> list[AttentionView]:
         raise ModelError("An ONNX bundle does not show its attention. Give the model folder that it was made from.")

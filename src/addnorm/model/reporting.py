@@ -7,8 +7,10 @@ from typing import Any, Protocol
 
 from addnorm.analysis.findings import Findings
 from addnorm.config import chosen_language
-from addnorm.display.html import write_page
+from addnorm.display.html import claim_page, write_page
 from addnorm.errors import ConfigError
+from addnorm.files import PathLike, user_path
+from addnorm.io.outputs import is_own_page
 from addnorm.io.read import Data
 from addnorm.messages import message, using_language
 from addnorm.notices import collect, notify
@@ -40,14 +42,23 @@ def _findings(model: _Examinable, path: Path, data: Data, reading: Mapping[str, 
 
 
 def write_report(
-    model: _Examinable, path: Path, out: Path, data: Data, lang: str | None, reading: Mapping[str, Any]
+    model: _Examinable,
+    path: Path,
+    out: PathLike,
+    data: Data,
+    lang: str | None,
+    overwrite: bool,
+    reading: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Write a report on the model from `path`, by default in its last report's language. Return the scores."""
+    page = user_path(out)
+    # `fit` and `save` also write a model's own report, and keep no record of it.
+    is_models_own = page.name == folder.REPORT and folder.is_model(page.parent) and is_own_page(page, "report")
+    output = claim_page(page, "report", overwrite or is_models_own, [data, reading.get("target_file")])
     with folder.reading(path / folder.REPORT):
         earlier = embedded_findings(path / folder.REPORT) or {}
     with using_language(earlier.get("lang")), chosen_language(lang):
         found = _findings(model, path, data, reading, earlier)
-        if out.exists():
-            notify(message("replacing-file", path=out))
-        write_page(render(model, path.resolve().name, found), out)
-    return {"out": str(out), **{key: found.get(key) for key in ("rows", "metrics", "headline", "interval")}}
+        write_page(render(model, path.resolve().name, found), page)
+    output.record()
+    return {"out": str(page), **{key: found.get(key) for key in ("rows", "metrics", "headline", "interval")}}

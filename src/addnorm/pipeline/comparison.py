@@ -11,12 +11,13 @@ from typing import Any, Self
 import numpy as np
 
 from addnorm.analysis.significance import cross_selected, gap
-from addnorm.config import PRETRAINING, READING, Settings, format_duration
+from addnorm.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, format_duration
 from addnorm.display import pages
-from addnorm.display.curves import check_picture, draw_curves
+from addnorm.display.curves import claim_picture, draw_curves
 from addnorm.errors import ConfigError, DataError, listing, plural
 from addnorm.files import PathLike, user_path
 from addnorm.inputs.datasets import Dataset
+from addnorm.io.outputs import Output
 from addnorm.io.read import Data
 from addnorm.messages import message
 from addnorm.messages.storage import plain
@@ -43,7 +44,7 @@ _MIN_VALID_ROWS = 20  # With fewer validation rows, no difference is reported as
 _NETWORK_SETTINGS = {"base", "layers", "freeze", "pretrained"}
 # Settings that cannot be varied, because all variants must be scored on the same rows and the same target.
 _FIXED = (
-    *(*READING, *PRETRAINING, "target", "task", "types", "seed", "time", "device"),
+    *(*READING, *LAYOUT, *LABEL_READING, *PRETRAINING, "target", "task", "types", "seed", "time", "device"),
     *("valid_share", "valid_rows", "split_by_group", "split_by_time", "ngrams", "ngram_rows", "effort"),
 )
 
@@ -208,13 +209,14 @@ def _prepare(
     return [_Variant.prepare(changes, profile) for changes, profile in zip(combinations, profiles, strict=True)]
 
 
-def _try_draw_curves(results: list[dict[str, Any]], loss: str, picture: Path) -> Path | None:
+def _try_draw_curves(results: list[dict[str, Any]], loss: str, picture: Output) -> Path | None:
     try:
-        draw_curves({result["name"]: result["histories"] for result in results}, loss, picture)
+        draw_curves({result["name"]: result["histories"] for result in results}, loss, picture.path)
     except OSError as error:  # A failed plot must not lose the scores.
-        notify(message("compare-curves-unwritten", path=picture, error=error.strerror or error))
+        notify(message("compare-curves-unwritten", path=picture.path, error=error.strerror or error))
         return None
-    return picture
+    picture.record()
+    return picture.path
 
 
 def run_comparison(
@@ -226,10 +228,10 @@ def run_comparison(
     picture: Path | None,
     verbose: bool,
     clock: Clock,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     combinations, settings = _combinations(vary, given, seeds), Settings.of(given)
-    if picture:
-        check_picture(picture)
+    output = picture and claim_picture(picture, overwrite)
     with collect() as warnings, verbosity(verbose), training_scope(choose_device(settings.device)):
         variants = _prepare(data, valid, given, combinations, clock)
         if any(variant.plan.settings.class_weight for variant in variants):
@@ -258,7 +260,7 @@ def run_comparison(
                     "histories": [history for _, _, history in runs],
                 }
             )
-        picture = picture and _try_draw_curves(results, task.loss_name, picture)
+        picture = _try_draw_curves(results, task.loss_name, output) if output else None
     return {
         "task": task.name,
         "metric": task.headline,
@@ -280,15 +282,18 @@ def compare(
     seeds: int = 3,
     valid: Data = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     verbose: bool = True,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train every combination in `vary`, such as `{"base": [a, b]}`, and return what `compare --json` prints.
 
-    With `out`, a .png or .svg file, the training and validation curves are drawn there.
+    With `out`, a .png or .svg file, the training and validation curves are drawn there. Replacing any file but an
+    earlier plot needs `overwrite`.
     """
     picture = None if out is None else user_path(out)
-    result = run_comparison(data, valid, {"target": target, **settings}, vary, seeds, picture, verbose, Clock())
+    given = {"target": target, **settings}
+    result = run_comparison(data, valid, given, vary, seeds, picture, verbose, Clock(), overwrite)
     if verbose:
         log(pages.comparison(result))
     return result

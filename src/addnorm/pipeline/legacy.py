@@ -109,8 +109,19 @@ class _ProfileBefore6(LabelledProfile):
 
 
 def saved_settings(saved: SavedRun) -> Settings:
-    """Return a run's settings. Before format 6, a file was read as one header row and the rows below it."""
-    return Settings.of({"detect_layout": saved.format >= FIRST_WITH_PLAN, **saved.settings})
+    """Return a run's settings, with those that read its files as its format did.
+
+    Before format 6, a file was one header row and the rows below it. Before format 7, a workbook was one sheet, each
+    annotation was a row, and any cell was taken as it stood. An empty target meant none, but for an annotation tool's
+    labels.
+    """
+    reading: dict[str, Any] = {"detect_layout": saved.format >= FIRST_WITH_PLAN}
+    if saved.format < 7:
+        task, facts = (saved.plan.get(part, {}) for part in ("task", "facts"))
+        are_tools_labels = task.get("name") == "multilabel" and "format" in facts.get("read_as", {})
+        reading |= dict.fromkeys(("join_sheets", "merge_annotations", "check_cells"), False)
+        reading |= {"fill_down": "", "missing_labels": "", "empty_labels": "unlabelled" if are_tools_labels else "none"}
+    return Settings.of({**reading, **saved.settings})
 
 
 def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:

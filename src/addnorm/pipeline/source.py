@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import polars as pl
 
-from addnorm.config import Settings
+from addnorm.config import Settings, listed
 from addnorm.errors import ConfigError, DataError, listing
-from addnorm.files import matching_paths, user_path
-from addnorm.io.joining import join_tables
+from addnorm.files import user_path
+from addnorm.io.joining import all_columns, join_tables
 from addnorm.io.lines import is_lines, read_aligned, read_line_table
-from addnorm.io.read import Data, is_annotated, paths_in, read_table
+from addnorm.io.read import Data, each_file, is_annotated, read_table
 from addnorm.io.table import Table, match_name
-from addnorm.notices import collect
+from addnorm.io.workbook import sheets_for
+from addnorm.messages import message
+from addnorm.notices import collect, notify
 from addnorm.store.bases import Base, open_base
+from addnorm.tabular.filling import filled_down
 from addnorm.tabular.target import find_target
 from addnorm.tabular.totals import without_totals
 from addnorm.tasks.choice import named_task
@@ -55,22 +59,53 @@ def _read_one(data: Data, settings: Settings, others: Sequence[str]) -> Table:
         return read_line_table(user_path(data), "text", settings)
     named = [name for name in (settings.target, settings.source) if name]
     find_tags = not is_translation and ((task := named_task(settings)) is None or task.reads_token_tags)
-    table = without_totals(read_table(data, settings, named + settings.target_parts, find_tags=find_tags), settings)
+    table = read_table(data, settings, named + settings.target_parts, find_tags=find_tags)
+    table = without_totals(sheets_for(table, scoring=False), settings)
     if settings.detect_layout and table.columns[0] == _SUGGESTED[0] and _SUGGESTED[1] in table.columns[:-1]:
         return replace(table, metadata_columns=(*table.metadata_columns, *_SUGGESTED))
     return table
 
 
-def _each_file(data: Data) -> list[Data]:
-    paths = [path for pattern in paths_in(data) or [] for path in matching_paths(pattern)]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise DataError(f"A file is given twice among {listing(paths, 6)}. Give each once.")
-    return paths or [data]
+def _refuse_renamed(tables: Sequence[Table], unshared: Sequence[str]) -> None:
+    """Raise if two files have the same header but for one name: each would lose that column."""
+    for first, second in pairwise(tables):
+        pairs = zip(first.columns, second.columns, strict=False) if len(first.columns) == len(second.columns) else []
+        for ours, theirs in pairs:
+            is_renamed = not (match_name(ours, second.columns) or match_name(theirs, first.columns))
+            if is_renamed and match_name(ours, unshared) and match_name(theirs, unshared):
+                raise DataError(
+                    f"{first.source} has the column {ours!r} where {second.source} has {theirs!r}. If they are the "
+                    "same, give them one name. If not, leave one out with --ignore."
+                )
+
+
+def _unshared_columns(tables: Sequence[Table], targets: Sequence[str], settings: Settings) -> list[str]:
+    """Return the columns to leave out when the tables are joined: those that most of the labelled rows lack."""
+    if len(tables) == 1:
+        return []
+    names = [name for name in all_columns(tables) if not match_name(name, targets)]
+    unshared = [name for name in names if not all(match_name(name, table.columns) for table in tables)]
+    if unshared == names:
+        headers = "; ".join(f"{table.source} has {listing(table.columns, 10)}" for table in tables)
+        raise DataError(f"The files share no input column: {headers}. Give the columns the same names in every file.")
+    metadata = [name for name in unshared if any(name in table.metadata_columns for table in tables)]
+    ignored = [name for names in settings.ignore for name in [names, *listed(names)]]
+    inputs = [name for name in unshared if name not in metadata and not match_name(name, ignored)]
+    labelled = [table for table in tables if any(match_name(name, table.columns) for name in targets)] or tables
+    if settings.check_cells:
+        _refuse_renamed(labelled, inputs)
+    rows = {name: sum(len(table) for table in labelled if match_name(name, table.columns)) for name in inputs}
+    rare = [name for name in inputs if 2 * rows[name] < sum(map(len, labelled))]
+    if rare:
+        notify(message("columns-of-few-files", columns=listing(rare)))
+    if partial := [name for name in inputs if name not in rare]:
+        notify(message("columns-of-most-files", columns=listing(partial)))
+    return [*rare, *(name for name in metadata if not match_name(name, ignored))]
 
 
 def read_training_table(data: Data, settings: Settings) -> Table:
     """Read the table for any task of `fit`. Several tables, or two aligned text files, become one."""
-    files = _each_file(data)
+    files = each_file(data)
     if settings.target_file is not None:
         if len(files) > 1:
             raise ConfigError(f"--target-file goes with one file of texts, but got {listing(files, 4)}. Join them.")
@@ -85,7 +120,9 @@ def read_training_table(data: Data, settings: Settings) -> Table:
     with collect(muted=True):
         guessed = [] if settings.target else [name for table in tables if (name := find_target(table, None))]
     targets = [*filter(None, [settings.target]), *settings.target_parts, *guessed]
-    table = join_tables(tables, targets)
+    table = join_tables(tables, _unshared_columns(tables, targets, settings))
+    table.find_all(listed(settings.fill_down), "to fill down")
+    table = filled_down(table, settings, targets)
     if settings.classes and not any(match_name(name, table.columns) for name in targets):
         return table.with_column(settings.target or "label", pl.Series([""] * len(table)))
     return table

@@ -17,7 +17,7 @@ from addnorm.messages.storage import with_messages
 from addnorm.stored import DamagedFile, entry, parse
 from addnorm.version import __version__
 
-FORMAT = 6
+FORMAT = 7
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
 SOURCE_TOKENIZER, SECOND_TOKENIZER = "source-tokenizer.json", "second-tokenizer.json"
 NGRAMS, REPORT = "ngrams.safetensors", "report.html"

@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
@@ -83,12 +84,12 @@ def split_labels(table: Table, name: str, separators: str) -> list[list[str]]:
     return [[] if value is None else list(dict.fromkeys(labels(value))) for value in values]
 
 
-def read_marks(table: Table, names: Sequence[str]) -> list[list[str] | None]:
-    """Return, per row, the names of the 0/1 columns that hold 1, or None if one of its cells is empty.
+def read_marks(table: Table, names: Sequence[str]) -> tuple[list[list[str]], NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return, per row, the names of the 0/1 columns that hold 1; the rows with a gap; and those with no cell filled.
 
-    In a column that never holds 0, an empty cell counts as 0.
+    A gap is an empty cell in a column that also holds 0. In a column that never does, an empty cell counts as 0.
     """
-    marked, unknown = [], np.zeros(len(table), dtype=bool)
+    marked, has_gap, is_blank = [], np.zeros(len(table), bool), np.ones(len(table), bool)
     for name in names:
         cells = table.strings(name)
         is_yes, is_no = (category_keys(cells).is_in(words).fill_null(False).to_numpy() for words in (_YES, _NO))
@@ -99,10 +100,6 @@ def read_marks(table: Table, names: Sequence[str]) -> list[list[str] | None]:
                 f"({plural(len(bad), 'such cell')}). Several targets must each be 0/1 or yes/no; otherwise train a "
                 "model for each."
             )
-        if is_no.any():
-            unknown |= is_empty
-        elif is_empty.any():
-            notify(message("labels-without-zero", where=table.in_column(name)))
+        has_gap, is_blank = has_gap | (is_empty & is_no.any()), is_blank & is_empty
         marked.append(is_yes)
-    rows = zip(np.column_stack(marked), unknown, strict=True)
-    return [None if is_unknown else list(compress(names, row)) for row, is_unknown in rows]
+    return [list(compress(names, row)) for row in np.column_stack(marked)], has_gap, is_blank & ~has_gap

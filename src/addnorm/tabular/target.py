@@ -1,11 +1,15 @@
-"""Find the target column, tell amounts from classes, and drop unlabelled rows."""
+"""Find the target column, tell amounts from classes, and keep one labelled row for each text."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.errors import DataError, listing
-from addnorm.io.table import Table, match_name, plain_name
+from addnorm.io.categories import category_keys
+from addnorm.io.table import Rows, Table, match_name, plain_name
 from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.tabular.numbers import parse_numbers
@@ -68,8 +72,40 @@ def rows_in_another_unit(values: NDArray[np.float64]) -> NDArray[np.int64]:
     return rows[far]
 
 
+def agreed_rows(table: Table, is_labelled: NDArray[np.bool_], target: str) -> Rows:
+    """Return one row for each annotated text: that of its commonest label, or else of its latest. Other rows all stay.
+
+    An unlabelled row is no vote, and in a tie an empty list loses.
+    """
+    groups: dict[Hashable, list[tuple[tuple[str, ...], int]]] = defaultdict(list)
+    if any(part.annotations for part in table.parts.values() or [table]):
+        for rows, part in table.only([target]).by_file():
+            for row, place in zip(rows.tolist(), part.places.tolist(), strict=True):
+                if annotation := part.annotations.get(place):
+                    groups[annotation.item].append((annotation.order, row))
+    if not (repeated := [[row for _, row in sorted(group)][::-1] for group in groups.values() if group[1:]]):
+        return np.arange(len(table))
+    labels, keep, disputed = category_keys(table.strings(target)).to_list(), np.ones(len(table), bool), []
+    for members in repeated:
+        voters = [row for row in members if is_labelled[row]]
+        votes = Counter(labels[row] for row in voters)
+        best = max(voters or members, key=lambda row: (votes[labels[row]], labels[row] != "[]"))
+        keep[members], keep[best] = False, True
+        disputed += [best] * (len(votes) > 1)
+    notify(message("annotations-merged", source=table.source, rows=len(table), count=keep.sum()))
+    if disputed:
+        first = table.place(min(disputed))
+        notify(message("annotations-disputed", source=table.source, count=len(disputed), place=first))
+    return np.flatnonzero(keep)
+
+
 def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:
-    """Drop and report the rows with no target value, where `keep` is False. A target is never imputed."""
+    """Drop and report the rows with no target value, where `keep` is False. A target is never imputed.
+
+    Several annotations of one text become one row.
+    """
+    if len(rows := agreed_rows(table, keep, target)) < len(table):
+        table, keep = table.take(rows), keep[rows]
     if not keep.any():
         raise DataError(
             f"{table.source}, column {target!r}: no row has a value. Fill it in, or check --target. To sort "

@@ -4,6 +4,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ _WORD = f"(?i)({_SUM}|{_MEAN}|{_STATISTIC})"
 _FOOTER_WORDS = ("total", "totals", "grandtotal", "sum", "合计", "总计", "合計", "總計")
 _FOOTER_ROWS, _SAMPLE_ROWS, _LONGEST_LABEL = 4, 200, 60  # A label's length is in bytes.
 _LONG_TABLE = 50_000
-_OUTSIZE = 3  # Times a column's median.
+_OUTSIZE, _STALE_SIZE = 3, 2  # Times a column's median: for any row, and for a row that is named as a total.
 _LABEL_COLUMNS, _NUMBER_COLUMNS, _MOST_STARTS, _MOST_FAILURES = 4, 12, 50, 30
 # Evidence is counted in digits that agree. A label needs a little over all its rows, and a row on its own needs more.
 _LABEL_DIGITS, _UNLABELLED_DIGITS, _CERTAIN_DIGITS = 1.2, 4.0, 5.5
@@ -160,27 +161,37 @@ def _label(table: Table, row: int) -> str:
     return next((cell for cell in cells if re.search(_WORD, cell)), cells[0] if cells else "")
 
 
-def _note_unfilled_groups(table: Table, name: str) -> None:
-    """Report a column with each group's name only in the group's first row, as merged cells become in a CSV file."""
-    cells = table.head(10 * _SAMPLE_ROWS).strings(name)
-    if not table.typed and cells[0] and 1 < cells.count() == cells.drop_nulls().n_unique() <= len(cells) / 3:
-        notify(message("groups-unfilled", where=table.in_column(name)))
+def _stale_totals(table: Table, values_NC: Floats, candidates: dict[int, str]) -> set[int]:
+    """Return the rows that are named as totals and have a total's size, though they do not add up any more.
+
+    A real category named Total has rows of ordinary size too.
+    """
+    named = [row for row, word in candidates.items() if word and re.fullmatch(_SUM, _label(table, row).lower())]
+    if not 0 < len(named) <= len(table) / 3:
+        return set()
+    sizes_NC = np.nan_to_num(np.abs(values_NC))
+    usual_C = np.median(np.delete(sizes_NC, named, axis=0), axis=0)
+    is_outsize_R = (sizes_NC[named] > _STALE_SIZE * usual_C).mean(axis=1) >= 0.5
+    return set(named) if is_outsize_R.all() else set()
+
+
+def _in_each_file(drop: Callable[[Table, Settings], Table], table: Table, settings: Settings) -> Table:
+    kept = [rows[np.isin(part.places, drop(part, settings).places)] for rows, part in table.by_file()]
+    return table if sum(map(len, kept)) == len(table) else table.take(np.sort(np.concatenate(kept)))
 
 
 def without_totals(table: Table, settings: Settings) -> Table:
     """Drop the rows whose numbers are the sums or the means of other rows."""
+    if table.files is not None:
+        return _in_each_file(without_totals, table, settings)
     if not settings.detect_layout or "format" in table.read_as or len(table) <= _FOOTER_ROWS:
         return table
     columns = _columns(table)
-    if table.columns[0] not in columns.numbers and len(table.columns) > 1:
-        _note_unfilled_groups(table, table.columns[0])
     if not (columns.numbers and (candidates := _plausible(table, columns, _candidates(table, columns)))):
         return table
-    totals = sorted(_find_totals(_values(table, columns), candidates))
-    unexplained = (row for row in sorted(candidates.keys() - totals) if re.match(_SUM, candidates[row]))
-    row = next(unexplained, len(table))
-    if row < len(table) - _FOOTER_ROWS and re.fullmatch(_SUM, _label(table, row).lower()):
-        notify(message("total-kept", where=table.where(row), cell=_label(table, row)))
+    found = _find_totals(values_NC := _values(table, columns), candidates)
+    rest = {row: word for row, word in candidates.items() if row not in found and re.match(_SUM, word)}
+    totals = sorted(found | (_stale_totals(table, values_NC, rest) if settings.check_cells else set()))
     if not totals:
         return table
     labels = listing(dict.fromkeys(_label(table, row) for row in totals[:100]), 4)
@@ -205,11 +216,15 @@ def _has_first_only_rows(table: Table) -> bool:
 
 def without_footer(table: Table, settings: Settings) -> Table:
     """Drop the remarks at the end of a sheet or a CSV file, and the totals there, even if they do not add up."""
+    if table.files is not None and settings.check_cells:
+        return _in_each_file(without_footer, table, settings)
     if table.typed or "format" in table.read_as or len(table) <= 2 * _FOOTER_ROWS or len(table.columns) < 2:
         return table
     end = len(table)
     while end > len(table) - _FOOTER_ROWS:
         cells = [(name, cell) for name, cell in table.frame.row(end - 1, named=True).items() if cell.strip()]
+        if not cells:  # Its only cells were in columns that other files lack.
+            break
         name, first = cells[0]
         is_total = plain_name(first).rstrip(":") in _FOOTER_WORDS
         is_total = is_total and not (settings.detect_layout and _is_ordinary(table, end - 1))

@@ -19,13 +19,14 @@ from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, answer_scores
 from addnorm.notices import collect, notify
+from addnorm.tabular.placeholders import without_placeholders
 from addnorm.tabular.schema import mean_words
 from addnorm.tabular.target import holds_amounts, named_column
 from addnorm.tasks.base.baselines import closest_clause
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
-from addnorm.text.answer_cells import parse_answers, read_answers
+from addnorm.text.answer_cells import impossible_rows, parse_answers, read_answers
 from addnorm.text.spans import Span, first_named, longest_first
 from addnorm.text.windows import Document
 
@@ -59,6 +60,8 @@ class Answer(SpanTask):
     name = "answer"
     other_metrics = ("exact_match",)
     target_type = "answers"
+    none_of = "answer in their context"
+    inputs_tell_none = False
     max_valid_rows = 500  # A row takes as long to score as ten short texts.
     settings = ("n_best",)
 
@@ -75,6 +78,7 @@ class Answer(SpanTask):
         if not (columns := _columns(sample := table.head(1000), settings)):
             return None
         question, context, target = columns
+        sample = sample.emptied(target, sample.errors(target))
         cells = zip(sample.values(target), sample.texts(context), sample.strings(target), strict=True)
         pairs = [(answer, row[1]) for row in cells for answer, _ in (parse_answers(*row) or [])[:1]]
         inside = sum(answer.lower() in text.lower() and 2 * len(answer) < len(text) for answer, text in pairs)
@@ -95,7 +99,7 @@ class Answer(SpanTask):
                 f"{table.source} has the columns {listing(table.columns, 20)}, but answers need three. Name them "
                 "question, context and answer, or give a .json file in SQuAD's format."
             )
-        return cls(question=columns[0], context=columns[1], target=columns[2])
+        return cls(question=columns[0], context=columns[1], target=columns[2]).remembering(table, settings)
 
     @property
     def schema(self) -> Schema:
@@ -103,7 +107,18 @@ class Answer(SpanTask):
         return Schema([self.target], {self.question: "question", self.context: "context"}, aliases, self.context)
 
     def labelled(self, table: Table, settings: Settings) -> Table:
-        return self.with_spans(table, read_answers(table, self.question, self.context, self.target))
+        table = without_placeholders(table, self.target, missing := self.placeholders(table, self.target, settings))
+        rows, values = read_answers(table, self.question, self.context, self.target), table.values(self.target)
+        has_answer, is_blank = np.array(list(map(bool, rows))), np.array([value is None for value in values])
+        are_lists = all(isinstance(value, list | dict) for value in values if value is not None)
+        is_empty_list = np.array([value == [] for value in values])
+        if (impossible := impossible_rows(table)) is not None:  # That column says which rows have no answer.
+            is_open = ~impossible.to_numpy()
+            is_blank, is_empty_list, missing = is_blank & is_open, is_empty_list & is_open, missing & is_open
+            if not (settings.empty_labels or is_open.all()):
+                return self.with_spans(table, rows, is_blank | is_empty_list)
+        unlabelled = self.unlabelled_rows(table, settings, is_blank & ~missing, is_empty_list, has_answer, are_lists)
+        return self.with_spans(table, rows, unlabelled | missing)
 
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
         truth = self.encode(train := table.take(train_rows))
@@ -112,12 +127,16 @@ class Answer(SpanTask):
                 f"{table.source}, column {self.target!r}: no answer is a stretch of its {self.context!r}. Copy each "
                 "answer from its context. For answers in other words, use --task translate or classify."
             )
-        return replace(
-            self,
-            can_abstain=not all(truth),
-            longest=max(30, int(1.5 * np.quantile(lengths, 0.99))),
-            whole_words=keeps_words_whole(train.texts(self.context), truth),
-        ).adapted(table, settings)
+        return (
+            replace(
+                self,
+                can_abstain=not all(truth),
+                longest=max(30, int(1.5 * np.quantile(lengths, 0.99))),
+                whole_words=keeps_words_whole(train.texts(self.context), truth),
+            )
+            .with_empty_rows_of(self.encode(table))
+            .adapted(table, settings)
+        )
 
     def adapted(self, table: Table, settings: Settings) -> Self:
         return replace(self, n_best=settings.n_best or self.n_best)

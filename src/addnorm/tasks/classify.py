@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from addnorm.config import Settings
+from addnorm.config import Settings, given_or
 from addnorm.errors import ConfigError, DataError, listing
 from addnorm.inputs.base import Array, Head
 from addnorm.inputs.linear import LinearModel
@@ -22,7 +22,8 @@ from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, classification_metrics, deciles, per_class_metrics
 from addnorm.notices import notify
 from addnorm.tabular.label_cells import with_single_labels
-from addnorm.tabular.numbers import tidy
+from addnorm.tabular.placeholders import doubtful_labels, doubtful_placeholders, without_placeholders
+from addnorm.tabular.target import keep_labelled
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import ScoredPrediction
@@ -87,7 +88,11 @@ class Classify(ClassTask):
         has_list_classes = any(name.startswith("[") for name in self.classes)  # From a release that kept the brackets.
         if settings.detect_layout and not has_list_classes:
             table = with_single_labels(table, self.target)
-        return super().labelled(table, settings)
+        name, known = self.target, [*self.classes, *(settings.classes or [])]
+        table = without_placeholders(table, name, self.placeholders(table, name, settings, self.classes))
+        found = doubtful_labels(table, name, given_or(settings.missing_labels, self.missing_labels), known)
+        table = without_placeholders(table, name, found if known else doubtful_placeholders(table, name, found))
+        return keep_labelled(table, table.strings(name).is_not_null().to_numpy(), name)
 
     def strata(self, table: Table) -> NDArray[np.int64]:
         target = self.target
@@ -112,8 +117,6 @@ class Classify(ClassTask):
         classes = sorted(counts, key=natural_order)
         if singletons := [name for name in classes if counts[name] == 1]:
             notify(message("class-in-one-row", where=where, classes=listing(singletons, 5)))
-        if marks := pl.Series(classes).filter(tidy(pl.Series(classes)).is_null()).to_list():
-            notify(message("class-like-missing", where=where, classes=listing(marks)))
         return self.with_classes(table, classes)
 
     def with_classes(self, table: Table, classes: list[str]) -> Self:

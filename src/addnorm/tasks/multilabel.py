@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
-from addnorm.config import Settings
+from addnorm.config import Settings, given_or
 from addnorm.errors import DataError, listing, plural
 from addnorm.inputs.base import Array, Head
 from addnorm.inputs.linear import LinearModel
@@ -23,9 +23,11 @@ from addnorm.messages import Message, message
 from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import collect, notify
 from addnorm.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
+from addnorm.tabular.placeholders import doubtful_labels, missing_labels, without_placeholders
 from addnorm.tabular.target import find_target, holds_amounts, keep_labelled, named_column, require_target
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import Schema
+from addnorm.tasks.base.optional import OptionalTarget
 from addnorm.tasks.base.task import ScoredPrediction
 from addnorm.tasks.classify import MAX_CLASSES, binary_models
 
@@ -44,11 +46,28 @@ def _several_targets(table: Table, settings: Settings) -> list[str]:
     return list(dict.fromkeys(table.find(part, "to use as a target") for part in parts))
 
 
-def _note_numbered_labels(table: Table, target: str) -> None:
+def _are_numbered_labels(table: Table, target: str, settings: Settings) -> bool:
+    """Return whether cells such as 1,14 list labels rather than spell a number. Raise if they may do either."""
     cells = table.strings(target).drop_nulls()
-    if cells.str.contains(r"^\d{1,3}(,\d{1,3})*$").all() and joins_labels(cells.to_list(), ","):
-        examples = listing(cells.filter(cells.str.contains(",")).unique().sort(), 3)
-        notify(message("labels-like-numbers", where=table.in_column(target), cells=examples))
+    if settings.task or not (settings.detect_layout and cells.str.contains(r"^\d{1,3}(,\d{1,3})*$").all()):
+        return False
+    if not joins_labels(cells.to_list(), ","):
+        return False
+    if cells.str.contains(r",\d{1,2},").any():
+        return True
+    if table.read_as.get("separator") == ";":  # Excel writes that where the comma is the decimal mark.
+        return False
+    examples = listing(cells.filter(cells.str.contains(",")).unique().sort(), 3)
+    raise DataError(
+        f"{table.in_column(target)}: cells such as {examples} may be numbers, or several labels. Add --task regress "
+        "if they are numbers, or --task multilabel if the commas separate labels."
+    )
+
+
+def _only_labels(table: Table, target: str, settings: Settings) -> Table:
+    """Empty the cells such as #N/A and N/A, whose characters would otherwise be taken for separators."""
+    setting = settings.missing_labels
+    return table.emptied(target, missing_labels(table, target, setting) | doubtful_labels(table, target, setting))
 
 
 def _counts(chosen_NL: Array, true_NL: Array, axis: int) -> Counts:
@@ -57,13 +76,14 @@ def _counts(chosen_NL: Array, true_NL: Array, axis: int) -> Counts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Multilabel(ClassTask):
+class Multilabel(ClassTask, OptionalTarget):
     """Multi-label classification. The truth is (N, L + 1): a 0 or 1 per label, then the count of unknown labels."""
 
     name = "multilabel"
     headline = "f1"
     target_type = "labels"
     constant_name = "commonest"
+    none_of = "labels"
     validation_note = "thresholds"
     other_metrics = ("macro_f1", "exact_match", "log_loss")
 
@@ -80,10 +100,9 @@ class Multilabel(ClassTask):
             sample = table.take(np.arange(0, len(table), 1 + len(table) // _SAMPLE_ROWS))
             if target is None:
                 return None
-            is_number = holds_amounts(sample, target)[0]
+            is_number = holds_amounts(sample := _only_labels(sample, target, settings), target)[0]
         if is_number:
-            _note_numbered_labels(sample, target)
-            return None
+            return message("reason-several-labels") if _are_numbered_labels(sample, target, settings) else None
         cells = [cell for cell in sample.values(target) if cell is not None]
         separators = find_separators(sample, target, settings)
         rows = [tuple(row) for row in split_labels(sample, target, separators) if row]
@@ -99,9 +118,10 @@ class Multilabel(ClassTask):
     @classmethod
     def find(cls, table: Table, settings: Settings) -> Self:
         if columns := _several_targets(table, settings):
-            return cls(target=str(settings.target), columns=columns)
+            return cls(target=str(settings.target), columns=columns).remembering(table, settings)
         target = require_target(table, settings.target)
-        return cls(target=target, separators=find_separators(table, target, settings))
+        separators = find_separators(_only_labels(table, target, settings), target, settings)
+        return cls(target=target, separators=separators).remembering(table, settings)
 
     @property
     def schema(self) -> Schema:
@@ -118,24 +138,36 @@ class Multilabel(ClassTask):
         return replace(self, columns=columns, positive=positive, thresholds=thresholds)
 
     def labelled(self, table: Table, settings: Settings) -> Table:
+        names = [table.find(name, "to use as the target") for name in self.schema.targets]
+        unknown, setting = np.zeros(len(table), bool), given_or(settings.missing_labels, self.missing_labels)
+        for name in names:  # N/A or a dash says no more than an empty cell does.
+            unknown |= (found := self.placeholders(table, name, settings, self.classes))
+            table = without_placeholders(table, name, found)
+            table = table.emptied(name, doubtful_labels(table, name, setting, self.classes))
         if self.columns:
-            marks = read_marks(table, self.columns)
-            table = table.with_values(self.target, marks, without=self.columns)
-            return keep_labelled(table, np.array([row is not None for row in marks]), self.target)
-        name, separators = table.find(self.target, "to use as the target"), self.separators
+            rows, has_gap, is_blank = read_marks(table, self.columns)
+            unknown, is_empty_list, target = unknown | has_gap, np.zeros(len(table), bool), self.target
+        else:
+            rows, target = self._listed(table, names[0], settings), names[0]
+            is_blank, is_empty_list = (
+                table.strings(target).is_null().to_numpy(),
+                (table.strings(target) == "[]").fill_null(False).to_numpy(),
+            )
+        for some, _ in table.only(names).by_file() if table.files is not None else []:
+            unknown[some] |= is_blank[some].all()  # Among several files, one with no label has not been labelled yet.
+        has_labels = np.array(list(map(bool, rows))) & ~unknown
+        unknown |= self.unlabelled_rows(table, settings, is_blank & ~unknown, is_empty_list, has_labels)
+        return keep_labelled(table.with_values(target, rows, without=self.columns), ~unknown, target)
+
+    def _listed(self, table: Table, name: str, settings: Settings) -> list[list[str]]:
+        """Return each cell's labels, sorted and in their usual spelling."""
+        separators = self.separators
         if self.classes:  # A file read after fitting may use other separators.
             found = find_separators(table, name, settings)
             separators += "".join(mark for mark in found if mark not in "".join(self.classes))
-        if "format" in table.read_as:  # An annotation tool leaves the cell empty until someone labels the row.
-            table = super().labelled(table, settings)
-        if table.files is not None:  # Among several files, one with no label at all has not been labelled yet.
-            has_label = table.strings(name).is_not_null().to_numpy()
-            table = keep_labelled(table, np.isin(table.files, list(set(table.files[has_label]))), name)
         rows, where = split_labels(table, name, separators), table.in_column(name)
-        if empty := table.strings(name).null_count():
-            notify(message("labels-empty", where=where, count=empty))
         spelling = usual_spellings(pl.Series([label for row in rows for label in row], dtype=pl.String), where)
-        return table.with_values(name, (sorted({spelling[label] for label in row}) for row in rows))
+        return [sorted({spelling[label] for label in row}) for row in rows]
 
     def strata(self, table: Table) -> Rows:
         """Return each row's rarest label, as its stratum."""
@@ -157,7 +189,7 @@ class Multilabel(ClassTask):
             notify(message("labels-all-single", source=table.source))
         if rare := [name for name in classes if counts[name] < 2]:
             notify(message("labels-rare", source=table.source, labels=listing(rare, 5)))
-        return self.with_classes(table, classes)
+        return self.with_classes(table, classes).with_empty_rows_of(table.values(self.target))
 
     def with_classes(self, table: Table, classes: list[str]) -> Self:
         return replace(self, classes=classes, thresholds=[0.5] * len(classes))

@@ -23,6 +23,7 @@ from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import notify
+from addnorm.tabular.placeholders import missing_labels, without_placeholders
 from addnorm.tabular.target import named_column
 from addnorm.tasks.base.baselines import dictionary_entities
 from addnorm.tasks.base.labelled import Schema
@@ -47,20 +48,22 @@ _ENTITY = pl.Struct(
 
 
 def _holds_entities(table: Table, name: str) -> bool:
-    some = table.take(np.flatnonzero(table.strings(name).fill_null("[]") != "[]")[:1000])
+    is_filled = (table.strings(name).fill_null("[]") != "[]").to_numpy() & ~missing_labels(table, name, None)
+    some = table.take(np.flatnonzero(is_filled)[:1000])
     cells = [parse_entities(cell) for cell in some.values(name)]
     return any(cells) and cells.count(None) <= len(cells) / 2
 
 
-def _flag_token_tags(table: Table, name: str) -> None:
-    """Flag per-token BIO tags, which would be learnt as classes: warn of one per row, and raise on lists of them."""
+def _refuse_token_tags(table: Table, name: str, settings: Settings) -> None:
+    """Refuse per-token BIO tags, which would be learnt as classes."""
     cells = table.head(1000).values(name)
     tags = [parse_tag(str(tag)) for cell in cells if cell for tag in (cell if isinstance(cell, list) else [cell])]
     if all(tags) and {tag[0] for tag in tags if tag and tag[1] != "ENTITY"} >= {"O", "B"}:
         found = message("tags-in-table", where=table.in_column(name))
         if any(isinstance(cell, list) for cell in cells):
             raise DataError(found)
-        notify(message("tags-as-classes", finding=found))
+        if settings.detect_layout and not settings.task:
+            raise DataError(f"{found} To classify each row on its own, add --task classify.")
 
 
 def _format_spans(spans: Sequence[Span]) -> str:
@@ -83,6 +86,7 @@ class Tag(SpanTask):
 
     name = "tag"
     target_type = "entities"
+    none_of = "entities"
     needs_case = True
     reads_token_tags = True
     other_metrics = ("macro_f1", "precision", "recall")
@@ -100,7 +104,7 @@ class Tag(SpanTask):
             return message("reason-conll")
         target = _target(table, settings)
         if named := target or first_named(table.columns, _TARGET_NAMES):
-            _flag_token_tags(table, named)
+            _refuse_token_tags(table, named, settings)
         return message("reason-spans") if target and _holds_entities(table, target) else None
 
     @classmethod
@@ -113,7 +117,8 @@ class Tag(SpanTask):
                 'Give a CoNLL file, or rows such as {"text": "我在北京", "label": [[2, 4, "LOC"]]}.'
             )
         text = first_named(texts, _TEXT_NAMES) or texts[0]
-        return cls(target=target, text=text, ends=settings.span_ends, tag_names=list(settings.tag_names))
+        task = cls(target=target, text=text, ends=settings.span_ends, tag_names=list(settings.tag_names))
+        return task.remembering(table, settings)
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -124,7 +129,11 @@ class Tag(SpanTask):
         return Schema([self.target], {self.text: "text"}, {self.text: _TEXT_NAMES, self.target: _TARGET_NAMES})
 
     def labelled(self, table: Table, settings: Settings) -> Table:
-        return self.with_spans(table, read_entities(table, self.text, self.target, settings.span_ends or self.ends))
+        table = without_placeholders(table, self.target, missing := self.placeholders(table, self.target, settings))
+        rows = read_entities(table, self.text, self.target, settings.span_ends or self.ends)
+        has_spans, is_blank = np.array(list(map(bool, rows))), table.strings(self.target).is_null().to_numpy()
+        unlabelled = self.unlabelled_rows(table, settings, is_blank & ~missing, ~has_spans & ~is_blank, has_spans, True)
+        return self.with_spans(table, rows, unlabelled | missing)
 
     def strata(self, table: Table) -> Rows:
         """Return each row's rarest entity type, as its stratum."""
@@ -141,7 +150,9 @@ class Tag(SpanTask):
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
         truth = super().encode(table)
         types = sorted({span.kind for spans in truth for span in spans}, key=natural_order)
-        return replace(self, types=types, whole_words=keeps_words_whole(table.texts(self.text), truth))
+        return replace(
+            self, types=types, whole_words=keeps_words_whole(table.texts(self.text), truth)
+        ).with_empty_rows_of(truth)
 
     @property
     def tags(self) -> list[str]:

@@ -4,9 +4,11 @@ import re
 from collections import defaultdict
 from typing import Any
 
+import polars as pl
+
 from addnorm.errors import DataError, listing
 from addnorm.io.table import Table
-from addnorm.messages import lookup, message
+from addnorm.messages import lookup
 from addnorm.notices import notify
 from addnorm.text.spans import Span, as_offset, first_named, trimmed
 
@@ -58,21 +60,22 @@ def _locate(question: str, context: str, answer: str, start: int | None) -> tupl
     return Span(-1, -1, answer.strip()), "lost"
 
 
-def read_answers(table: Table, question: str, context: str, target: str) -> list[list[Span] | None]:
-    """Return each row's accepted answers: [] if the question has no answer, and None if the row is unlabelled.
+def impossible_rows(table: Table) -> pl.Series | None:
+    """Return SQuAD's mark of the questions that have no answer, if the table has that column."""
+    flag = first_named(table.columns, ["is_impossible"])
+    return table.strings(flag).str.to_lowercase().is_in(["true", "1"]).fill_null(False) if flag else None
 
-    An empty cell is unlabelled in a column of lists. In a column of plain texts, an empty cell means "no answer".
-    """
+
+def read_answers(table: Table, question: str, context: str, target: str) -> list[list[Span]]:
+    """Return each row's accepted answers."""
     values, start_column = table.values(target), first_named(table.columns, _START_NAMES)
     starts = table.strings(start_column) if start_column and start_column != target else [None] * len(table)
-    are_lists = all(isinstance(value, list | dict) for value in values if value is not None)
-    flag = first_named(table.columns, ["is_impossible"])
-    impossible = table.strings(flag).str.to_lowercase().is_in(["true", "1"]) if flag else [False] * len(table)
-    rows: list[list[Span] | None] = []
+    impossible = impossible_rows(table)
+    rows: list[list[Span]] = []
     findings = defaultdict(list)
     cells = zip(table.texts(question), table.texts(context), values, table.strings(target), starts, strict=True)
     for row, (asked, text, value, plain, start) in enumerate(cells):
-        if impossible[row]:
+        if impossible is not None and impossible[row]:
             rows.append([])
             continue
         if (written := parse_answers(value, text, plain)) is None:
@@ -83,10 +86,8 @@ def read_answers(table: Table, question: str, context: str, target: str) -> list
         placed = [_locate(asked, text, answer, as_offset(start) if at is None else at) for answer, at in written]
         for _, finding in placed:
             findings[finding].append(row)
-        rows.append(None if value is None and are_lists else [span for span, _ in placed])
+        rows.append([span for span, _ in placed])
     for finding in ("moved", "chosen", "lost"):
         if found := findings[finding]:
             notify(lookup("answer-offset", finding, source=table.source, count=len(found), place=table.place(found[0])))
-    if not are_lists and (empty := values.count(None)):
-        notify(message("answers-empty", where=table.in_column(target), count=empty))
     return rows

@@ -150,8 +150,8 @@ def without_overlaps(spans: Sequence[Span]) -> list[Span]:
     return kept
 
 
-def read_entities(table: Table, column: str, target: str, ends: str | None) -> list[list[Span] | None]:
-    """Return each row's entities with exclusive ends, or None for an empty cell. `ends` is the span_ends setting."""
+def read_entities(table: Table, column: str, target: str, ends: str | None) -> list[list[Span]]:
+    """Return each row's entities with exclusive ends. `ends` is the span_ends setting."""
     cells, rows = table.values(target), []
     for row, (text, cell) in enumerate(zip(table.texts(column), cells, strict=True)):
         if (entities := [] if cell is None else parse_entities(cell)) is None:
@@ -175,4 +175,4 @@ def read_entities(table: Table, column: str, target: str, ends: str | None) -> l
     if lost.any():
         first = table.place(int((lost > 0).argmax()))
         notify(message("entities-overlap", source=table.source, count=lost.sum(), place=first))
-    return [None if cell is None else spans for cell, spans in zip(cells, found, strict=True)]
+    return found

@@ -8,10 +8,12 @@ from addnorm.config import Settings
 from addnorm.errors import DataError, listing
 from addnorm.files import user_path
 from addnorm.io.lines import is_lines, read_aligned, read_line_table
-from addnorm.io.read import Data, read_table
+from addnorm.io.read import Data, are_files, read_each, read_table
 from addnorm.io.table import Table, match_name
+from addnorm.io.workbook import sheets_for
 from addnorm.messages import message
 from addnorm.notices import notify
+from addnorm.tabular.target import agreed_rows
 
 
 def _require(table: Table, columns: Sequence[str]) -> None:
@@ -29,13 +31,15 @@ def read_pairs(data: Data, target_file: str | None, sides: tuple[str, str], sett
         return drop_empty_pairs(read_aligned(data, target_file, settings, sides), sides)
     if is_lines(data, sides[0], settings):
         raise DataError(f"{data} has no columns {listing(sides)}. If it holds one side's lines, add {flag}.")
-    table = read_table(data, settings, sides, find_tags=False)
+    table = sheets_for(read_table(data, settings, sides, find_tags=False), scoring=True)
     _require(table, sides)
     return drop_empty_pairs(table, sides)
 
 
 def read_sources(data: Data, source: str, settings: Settings) -> Table:
     """Read the texts to translate, from a file of lines or from a table that has the column `source`."""
+    if are_files(data):
+        return read_each(data, lambda path: read_sources(path, source, settings), [source])
     if is_lines(data, source, settings):
         return read_line_table(user_path(data), source, settings)
     table = read_table(data, settings, [source], find_tags=False)
@@ -46,6 +50,8 @@ def read_sources(data: Data, source: str, settings: Settings) -> Table:
 def drop_empty_pairs(table: Table, sides: tuple[str, str]) -> Table:
     """Drop the pairs with an empty source or target, and report how many there were."""
     keep = (table.strings(sides[0]).is_not_null() & table.strings(sides[1]).is_not_null()).to_numpy()
+    keep = keep & ~table.errors(sides[0]) & ~table.errors(sides[1])
+    table, keep = table.take(rows := agreed_rows(table, keep, sides[1])), keep[rows]
     if not keep.any():
         raise DataError(f"{table.source}: no {table.place_word} has text in both {listing(sides)}. Fill both sides in.")
     if not keep.all():

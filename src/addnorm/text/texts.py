@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from addnorm.config import Settings
 from addnorm.errors import DataError
 from addnorm.files import user_path
-from addnorm.io.read import Data, is_column
+from addnorm.io.joining import join_tables
+from addnorm.io.read import Data, are_files, is_column, read_table
 from addnorm.io.table import Table, match_name
 from addnorm.io.text_files import find_files, read_lines
 from addnorm.messages import message
@@ -29,10 +31,14 @@ def read_texts(
 
     With `column_is_optional`, `--column` applies only if the table has such a column, as suits a second file.
     """
+    if are_files(data):
+        each = [read_texts(path, settings, usual, column_is_optional=column_is_optional) for path in data]
+        return join_tables([table for table, _ in each]), [text for _, texts in each for text in texts]
     if isinstance(data, str | os.PathLike):
         data = user_path(data)
         if os.path.isfile(data) and not is_table(data, settings):  # noqa: PTH113 (Path's raises on a very long name)
-            data = {"text": _lines_of(data, settings)}
+            lines = read_table({"text": _lines_of(data, settings)}, settings)
+            data = replace(lines, source=str(data), place_word="line")
     elif (is_column(data) or isinstance(data, list | tuple)) and not any(isinstance(item, Mapping) for item in data):
         rows = [item if isinstance(item, list | tuple) else [item] for item in data]
         if any(len(row) != 1 for row in rows):

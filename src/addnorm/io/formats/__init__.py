@@ -1,6 +1,7 @@
 """Adapters that turn the formats of annotation tools and NLP libraries into an ordinary `Table`, one per file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from addnorm.config import Settings
 from addnorm.io.formats import doccano, label_studio, token_tags
@@ -12,4 +13,8 @@ def adapted(table: Table, settings: Settings, expect: Sequence[str], *, find_tag
     """Return the table with its labels in ordinary columns, if its columns show one of the formats."""
     refuse_unsupported_columns(table)
     exported = label_studio.adapt(table) or doccano.adapt(table)
-    return exported or (find_tags and token_tags.adapt(table, settings, expect)) or table
+    if exported and not settings.merge_annotations:
+        exported = replace(exported, annotations={})
+    if exported and "format" in exported.read_as:
+        return exported
+    return (find_tags and token_tags.adapt(table, settings, expect)) or exported or table

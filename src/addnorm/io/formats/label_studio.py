@@ -2,16 +2,17 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from addnorm.errors import DataError
 from addnorm.io.records import records_table
-from addnorm.io.table import Table
+from addnorm.io.table import Annotation, Table
 from addnorm.messages import message
 from addnorm.notices import notify
 
-_FORMAT = "Label Studio"
+FORMAT = "Label Studio"
 _METADATA = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "updated_by")
 _KINDS = ("choices", "taxonomy", "labels", "rating", "number", "textarea")
 
@@ -49,6 +50,20 @@ def _agreed(annotations: list[dict[str, Any]], where: str) -> tuple[dict[str, An
     return json.loads(votes.most_common(1)[0][0]) if votes else None, len(votes) > 1
 
 
+def _annotations(table: Table, submitted: Iterable[bool]) -> dict[int, Annotation]:
+    """Identify a record by its task's id and its longest text, as the ids of two servers can be the same."""
+    if "id" not in table.columns:
+        return {}
+    texts = [table.strings(name).fill_null("") for name in table.columns if name not in table.metadata_columns]
+    texts = [cells for cells in texts if not cells.str.contains(r"^(\[\{|\{)").any()] or [table.strings("id")]
+    items = zip(table.strings("id"), max(texts, key=lambda cells: cells.str.len_bytes().sum()), strict=True)
+    times = [
+        table.strings(x).fill_null("").str.zfill(20) for x in ("created_at", "annotation_id") if x in table.columns
+    ]
+    orders = zip(*times, strict=True) if times else [()] * len(table)
+    return dict(zip(table.places.tolist(), map(Annotation, items, orders, submitted), strict=True))
+
+
 def _from_tasks(table: Table, column: str) -> Table:
     data, found, disputed = table.values("data"), [], []
     for row, annotations in enumerate(table.values(column)):
@@ -71,12 +86,15 @@ def _from_tasks(table: Table, column: str) -> Table:
         {"id": id, **inputs, **dict.fromkeys(examples), **({} if labels is None else no_spans | labels)}
         for id, inputs, labels in zip(ids, data, found, strict=True)
     ]
-    return replace(
+    table = replace(
         table,
+        written=dict,
         frame=records_table(table.source, records).frame,
         metadata_columns=("id", *examples),
         default_target=next(iter(examples)) if len(examples) == 1 else None,
     )
+    annotations = _annotations(table, (labels is not None for labels in found))
+    return replace(table, annotations={place: one for place, one in annotations.items() if one.is_submitted})
 
 
 def _flat_labels(cell: Any) -> Any:
@@ -95,7 +113,8 @@ def _from_flat(table: Table) -> Table:
     after = columns[columns.index("id") :] if is_in_order else []
     labels = [name for name in after if name not in _METADATA]
     metadata = tuple(name for name in columns if name in _METADATA or name in labels)
-    return replace(table, metadata_columns=metadata, default_target=labels[0] if len(labels) == 1 else None)
+    table = replace(table, metadata_columns=metadata, default_target=labels[0] if len(labels) == 1 else None)
+    return replace(table, annotations=_annotations(table, table.strings("annotation_id").is_not_null()))
 
 
 def adapt(table: Table) -> Table | None:
@@ -107,4 +126,4 @@ def adapt(table: Table) -> Table | None:
         table = _from_flat(table)
     else:
         return None
-    return replace(table, read_as={**table.read_as, "format": _FORMAT})
+    return replace(table, read_as={**table.read_as, "format": FORMAT})

@@ -120,6 +120,7 @@ def _with_entities(table: Table, tokens: str, name: str, names: Sequence[str]) -
         read_as={**table.read_as, "format": message("format-token-tags")},
         metadata_columns=tuple(other for other in table.columns if other != text),
         default_target=name,
+        written=dict,  # The entities' offsets count in the joined text.
     )
 
 

@@ -7,13 +7,17 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from addnorm.config import Settings
+from addnorm.config import Settings, given_or
 from addnorm.errors import ConfigError
 from addnorm.inputs.base import Array, ForwardFn, Head
 from addnorm.io.table import Rows, Table, match_name
+from addnorm.io.workbook import sheets_for
 from addnorm.metrics import ERRORS, Floats, Metrics
 from addnorm.progress import Tick
+from addnorm.tabular.filling import filled_down
+from addnorm.tabular.placeholders import missing_labels
 from addnorm.tabular.target import keep_labelled, require_target
 from addnorm.tabular.totals import without_footer, without_totals
 from addnorm.tasks.base.task import Baseline, DataFormat, ScoredPrediction, Task
@@ -59,13 +63,24 @@ class LabelledTask(Task, ABC):
     metric: str | None = None  # The main metric, if it is not `headline`.
     output_activation: str = "none"
     detect_layout: bool = True  # The setting of training, which is the default for later files.
+    fill_down: str | None = ""  # Likewise: the columns that were filled in training, or None to detect them.
+    missing_labels: str | None = None  # Likewise.
 
     # Targets
 
     @classmethod
     def find(cls, table: Table, settings: Settings) -> Self:
         """Return the task with the names of its columns in this table."""
-        return cls(target=require_target(table, settings.target))
+        return cls(target=require_target(table, settings.target)).remembering(table, settings)
+
+    def remembering(self, table: Table, settings: Settings) -> Self:
+        """Return a copy with the choices that were made in reading the training data."""
+        filled = Settings.of({"fill_down": table.filled_columns or settings.fill_down}).fill_down
+        return replace(self, fill_down=filled, missing_labels=settings.missing_labels)
+
+    def for_later_files(self) -> Self:
+        """Return a copy for reading a validation or test file, which may rely on what the training data showed."""
+        return self
 
     @property
     def schema(self) -> Schema:
@@ -74,11 +89,17 @@ class LabelledTask(Task, ABC):
     @property
     def reading(self) -> dict[str, Any]:
         """The settings from training that are also needed to read later files."""
-        return {"detect_layout": self.detect_layout}
+        return {"detect_layout": self.detect_layout, "fill_down": self.fill_down}
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         """Return the rows that have a target, with the target in the one form that `encode` reads."""
-        return keep_labelled(table, table.strings(self.target).is_not_null().to_numpy(), self.target)
+        is_labelled = table.strings(self.target).is_not_null().to_numpy()
+        return keep_labelled(table, is_labelled & ~self.placeholders(table, self.target, settings), self.target)
+
+    def placeholders(self, table: Table, name: str, settings: Settings, known: Sequence[str] = ()) -> NDArray[np.bool_]:
+        """Mark the cells of a target column, such as #N/A, that surely stand for no label yet. None is `known`."""
+        known = [*known, *(settings.classes or [])]
+        return missing_labels(table, name, given_or(settings.missing_labels, self.missing_labels), known)
 
     def strata(self, table: Table) -> Rows:
         """Return each row's stratum for a stratified split. Raise if the target cannot be learnt."""
@@ -177,5 +198,8 @@ class LabelledTask(Task, ABC):
 
 def labelled_rows(table: Table, task: LabelledTask, inputs: Sequence[str], settings: Settings) -> Table:
     """Return the labelled rows of a validation or test file, whose column names may differ from the training file's."""
-    table = without_footer(without_totals(table, settings), settings)
-    return task.labelled(task.schema.select(table, [*task.schema.targets, *inputs]), settings)
+    table = without_footer(without_totals(sheets_for(table, scoring=True), settings), settings)
+    table = filled_down(
+        table, replace(settings, fill_down=given_or(settings.fill_down, task.fill_down)), task.schema.targets
+    )
+    return task.for_later_files().labelled(task.schema.select(table, [*task.schema.targets, *inputs]), settings)

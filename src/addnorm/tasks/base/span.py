@@ -19,7 +19,8 @@ from addnorm.metrics import Floats
 from addnorm.notices import notify
 from addnorm.progress import Tick
 from addnorm.tabular.target import keep_labelled
-from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.empty_labels import Mask
+from addnorm.tasks.base.optional import OptionalTarget
 from addnorm.text.offsets import LETTER
 from addnorm.text.spans import Span
 from addnorm.text.tokenizer import Tokenizer
@@ -74,7 +75,7 @@ def tokenizer_for_spans(tokenizer: Tokenizer, texts: Sequence[str], truth: Array
 
 
 @dataclass(frozen=True, kw_only=True)
-class SpanTask(LabelledTask):
+class SpanTask(OptionalTarget):
     """A task whose truth and prediction for a row are each a list of `Span`."""
 
     headline = "f1"
@@ -102,11 +103,12 @@ class SpanTask(LabelledTask):
     def spans_in(self, document: Document, outputs: Sequence[Floats]) -> list[Span]:
         """Decode a document's spans from the network's outputs for each of its windows."""
 
-    def with_spans(self, table: Table, rows: Sequence[list[Span] | None]) -> Table:
-        """Return the table with `rows` as its target column, less the unlabelled rows (those that are None)."""
-        cells = (None if spans is None else [span[:4] for span in spans] for spans in rows)
+    def with_spans(self, table: Table, rows: Sequence[list[Span]], unlabelled: Mask) -> Table:
+        """Return the table with `rows` as its target column, less the unlabelled rows."""
         name = table.find(self.target, "to use as the target")
-        return keep_labelled(table.with_values(name, cells), np.array([row is not None for row in rows]), name)
+        return keep_labelled(
+            table.with_values(name, ([span[:4] for span in spans] for spans in rows)), ~unlabelled, name
+        )
 
     def encode(self, table: Table) -> Array:
         return by_row([Span(*span) for span in spans] for spans in table.values(self.target))

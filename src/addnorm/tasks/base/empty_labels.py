@@ -1,0 +1,170 @@
+"""Decide what an empty target means where a row can have no labels, entities or answer: none, or not labelled yet."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from addnorm.config import Settings
+from addnorm.errors import DataError, plural
+from addnorm.inputs.linear import NgramFeatures, table_features
+from addnorm.inputs.tokens import text_columns
+from addnorm.io.formats import doccano
+from addnorm.io.table import Table
+from addnorm.messages import message
+from addnorm.notices import collect, notify
+from addnorm.tabular.columns import type_columns
+from addnorm.tabular.schema import used_columns
+
+Mask = NDArray[np.bool_]
+
+NONE, UNLABELLED = "none", "unlabelled"
+_BY_CHANCE = 1e-4  # A run of empty rows that is less likely than this was left by an annotator.
+_FEW_ROWS, _FEW_SHARE = 2, 0.05
+_PROBE_ROWS, _PROBE_CHARACTERS, _FOLDS = 500, 300, 5  # The rows are those of each kind: empty, and labelled.
+_ALIKE_AUC, _DIFFERENT_AUC = 0.62, 0.75  # In between, the empty rows are often of both kinds.
+
+
+def _long_runs(is_empty: Mask) -> Mask:
+    """Mark the runs of empty rows that are far too long for the share of empty rows elsewhere in the file."""
+    found, count = np.zeros(len(is_empty), bool), is_empty.sum()
+    for start, end in np.flatnonzero(np.diff(is_empty, prepend=False, append=False)).reshape(-1, 2):
+        length, places = end - start, 1 if start == 0 or end == len(is_empty) else len(is_empty)
+        share = (count - length + 1) / (len(is_empty) - length + 2)
+        is_large = length == count or length >= _FEW_SHARE * len(is_empty)  # Rows of one document come in short runs.
+        found[start:end] = is_large and places * share**length < _BY_CHANCE
+    return found
+
+
+def _differ(table: Table, empty: Mask, labelled: Mask, settings: Settings) -> bool | None:
+    """Return whether a linear model tells the empty rows from the labelled by their inputs, or None if it is unclear.
+
+    Rows that have no label differ from those that have one. Rows that nobody has reached do not.
+    """
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import roc_auc_score
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+    rng = np.random.default_rng(0)
+    sides = [rng.permutation(np.flatnonzero(mask))[:_PROBE_ROWS] for mask in (empty, labelled)]
+    if min(map(len, sides)) < _FOLDS:
+        return None
+    sample, truth = table.take(np.concatenate(sides)), np.repeat([True, False], list(map(len, sides)))
+    with collect(muted=True):
+        columns = used_columns(type_columns(sample, None, Settings(base=settings.base)))
+        for name, kind in list(columns.items()):  # A status, a remark or a time can show how far the annotator got.
+            cells = sample.strings(name)
+            is_status = cells.filter(~truth).n_unique() == 1 or np.mean(cells.is_null().to_numpy() == truth) > 0.9
+            if is_status or kind == "date":
+                del columns[name]
+            elif kind == "text":
+                sample = sample.with_column(name, cells.str.head(_PROBE_CHARACTERS))
+        texts = text_columns(columns)
+        parts = [NgramFeatures.fit(sample, texts, as_pair=False).encode(sample)] if texts else []
+        if others := {name: kind for name, kind in columns.items() if name not in texts}:
+            parts.append(sparse.csr_array(table_features(sample, others)))
+    if not parts:
+        return None
+    model, folds = (
+        LogisticRegression(solver="liblinear", class_weight="balanced", random_state=0),
+        StratifiedKFold(_FOLDS),
+    )
+    features = sparse.csr_matrix(sparse.hstack(parts).astype(np.float64))
+    auc = roc_auc_score(truth, cross_val_predict(model, features, truth, cv=folds, method="decision_function"))
+    error = np.sqrt((len(truth) + 1) / (12 * len(sides[0]) * len(sides[1])))  # That of an AUC of 0.5.
+    return True if auc >= max(_DIFFERENT_AUC, 0.5 + 2.5 * error) else False if auc + error < _ALIKE_AUC else None
+
+
+@dataclass(frozen=True)
+class EmptyRows:
+    """The rows whose target is empty, in a table or in one of its files."""
+
+    table: Table  # Its columns of inputs.
+    is_blank: Mask  # The cell is empty.
+    is_empty_list: Mask  # The cell is `[]`.
+    is_labelled: Mask
+    inputs_tell: bool = True  # Whether the inputs can show that a row has none. A question without an answer does not.
+    are_lists: bool = False  # Whether only `[]` can mean none.
+
+    def _by_file(self) -> list[tuple[NDArray[np.int64], Self]]:
+        masks = ("is_blank", "is_empty_list", "is_labelled")
+        return [
+            (rows, replace(self, table=part, **{name: getattr(self, name)[rows] for name in masks}))
+            for rows, part in self.table.by_file()
+        ]
+
+    def _stated(self) -> Mask | None:
+        """Return the unlabelled rows if the file itself says which they are."""
+        table = self.table
+        if table.read_as.get("format", doccano.FORMAT) != doccano.FORMAT:  # Such as CoNLL, SQuAD or Label Studio.
+            submitted = [place for place, annotation in table.annotations.items() if annotation.is_submitted]
+            return self.is_blank & ~np.isin(table.places, submitted)
+        return self.is_blank if self.is_blank.any() and (self.are_lists or self.is_empty_list.any()) else None
+
+    def _inferred(self, settings: Settings, usual: str | None, marked_elsewhere: Mask) -> Mask | None:
+        """Return the unlabelled rows, judged by where the empty rows stand and what they hold. None if unclear."""
+        empty, is_doccano = self.is_blank | self.is_empty_list, self.table.read_as.get("format") == doccano.FORMAT
+        is_deliberate = self.is_empty_list.any() and not is_doccano  # doccano writes `[]` for every new text.
+
+        def differ(rows: Mask) -> bool | None:
+            return _differ(self.table, rows, self.is_labelled, settings) if self.inputs_tell else None
+
+        runs = _long_runs(empty) if self.is_labelled.any() else empty
+        # The rows that have none may have been sorted to the end, or given a file of their own.
+        if (is_deliberate and not self.is_labelled.any()) or (not is_doccano and differ(runs)):
+            return None if usual is None else empty & (usual == UNLABELLED)
+        if not (scattered := empty & ~runs).any() or marked_elsewhere[scattered].mean() > 0.5:
+            return empty
+        match differ(scattered):
+            case True:
+                return runs
+            case False if not is_deliberate:
+                return empty
+            case False if usual is None:
+                return None
+        if is_deliberate or usual == NONE:
+            return runs
+        are_few = scattered.sum() <= max(_FEW_ROWS, _FEW_SHARE * (~runs).sum())
+        return empty if usual or are_few else None
+
+    def unlabelled(self, target: str, what: str, settings: Settings, chosen: str | None, usual: str | None) -> Mask:
+        """Mark the empty rows that are not labelled yet. Raise if neither the file nor the user says which they are.
+
+        `chosen` is the user's setting in training. `usual` is what such rows meant there, if this is a later file.
+        `what` completes "a row has no ...".
+        """
+        found, files = np.zeros(len(self.table), bool), self._by_file()
+        marked = {item for _, one in files for item in one._items(one.is_labelled)} - {None}
+        for rows, file in files:
+            empty, where = file.is_blank | file.is_empty_list, file.table.in_column(target)
+            if not empty.any():
+                continue
+            stated, meaning = file._stated(), settings.empty_labels or chosen
+            if stated is not None and not settings.empty_labels:
+                found[rows] = stated
+            elif meaning == UNLABELLED:
+                found[rows] = empty
+            elif meaning == NONE:
+                found[rows] = stated if stated is not None and file.are_lists else False
+            else:
+                elsewhere = np.array([item in marked for item in file._items(np.ones(len(rows), bool))])
+                if (inferred := file._inferred(settings, usual, elsewhere)) is None:
+                    raise DataError(
+                        f"{where} is empty in {plural(empty.sum(), 'row')} (first at "
+                        f"{file.table.place(int(empty.argmax()))}), and the file does not show what that means. If "
+                        "they are not labelled yet, add --set empty_labels=unlabelled to leave them out. If they have "
+                        f"no {what}, add --set empty_labels=none."
+                    )
+                found[rows] = inferred
+                if inferred.any():
+                    notify(message("empty-as-unlabelled", where=where, count=inferred.sum()))
+                if count := (empty & ~inferred).sum():
+                    notify(message("empty-as-none", where=where, count=count))
+        return found
+
+    def _items(self, rows: Mask) -> list[object]:
+        """Return what identifies each of these rows' texts among all annotators' files, or None."""
+        found = map(self.table.annotations.get, self.table.places[rows].tolist())
+        return [annotation and annotation.item for annotation in found]
