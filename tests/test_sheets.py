@@ -54,6 +54,14 @@ def test_a_message_names_the_rows_own_sheet_and_each_sheet_loses_its_own_footer(
     assert said(notices, "left out 1 row", "(sheet 'Feb'), row 4") and said(notices, "(sheet 'Jan'), row 17", "remark")
 
 
+@pytest.mark.parametrize("name", ["Jan", "Mar"])
+def test_a_sheet_that_gained_a_column_is_joined_and_one_that_lacks_an_input_is_not(tmp_path, name):
+    path = write_book(tmp_path / "a.xlsx", MONTHS | {name: MONTHS[name].with_columns(remark=pl.lit("late"))})
+    assert read_table(path, Settings()).frame.shape == (60, 5)
+    write_book(path, MONTHS | {name: MONTHS[name].drop("age")})
+    assert len(read_table(path, Settings(), ["age"])) == 60 - len(MONTHS[name])
+
+
 def test_a_row_is_found_again_among_several_sheets(tmp_path):
     table = read_table(write_book(tmp_path / "a.xlsx", MONTHS), Settings())
     assert table.rows_of(table.take([40, 2, 17])).tolist() == [40, 2, 17]
@@ -78,6 +86,7 @@ def test_a_workbooks_own_split_is_kept(tmp_path, names):
     path = write_book(tmp_path / "a.xlsx", dict(zip(names, (HOMES[:40], HOMES[40:]), strict=True)))
     model = addnorm.fit(path, "price", steps=1, verbose=False)
     assert (model.summary["rows"], model.evaluate(path)["rows"], len(model.predict(path))) == (40, 20, 60)
+    assert model.evaluate([path, write_book(tmp_path / "b.xlsx", {"more": HOMES[:7]})])["rows"] == 27
 
 
 @pytest.mark.parametrize("place", ["XFD1048576", "Z1048576", "A900000", "XFD3", "B300", "AZ7"])

@@ -15,7 +15,7 @@ from addnorm.errors import DataError, listing
 
 MAX_UNPACKED = 1_000_000_000  # Bytes.
 _OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_UNPACKING_ERRORS = (EOFError, NotImplementedError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+UNPACKING_ERRORS = (EOFError, NotImplementedError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _NOT_DATA = re.compile(r"(^|/)(__MACOSX/|\.[^./]|~\$|(readme|licen[cs]e|thumbs|desktop)(\.\w+)?$)|/$", re.IGNORECASE)
 
 
@@ -55,7 +55,7 @@ def open_unpacked(path: Path) -> Iterator[IO[bytes]]:
             else:
                 file = _OPENERS[path.suffix.lower()](path) if is_compressed(path) else path.open("rb")
             yield stack.enter_context(file)
-    except (*_UNPACKING_ERRORS, OSError) as error:
+    except (*UNPACKING_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise DataError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
         kind = {".gz": "gzip", ".bz2": "bzip2"}.get(path.suffix.lower(), path.suffix[1:].lower())

@@ -107,7 +107,7 @@ class Output:
             problem = f"exists, and is not known to be an earlier output of {self.command}"
         else:
             return
-        raise DataError(f"{path} {problem}. Choose another --out, or add --overwrite to replace it.")
+        raise DataError(f"{path} {problem}, so it is never replaced unasked. Choose another --out, or add --overwrite.")
 
     def _recorded(self) -> str:
         with suppress(OSError, UnicodeError):

@@ -22,7 +22,7 @@ from addnorm.io.sheet import Sheet
 from addnorm.io.strays import Cell, cell_name, stray_cells
 from addnorm.io.table import Table, match_name, name_number, plain_name
 from addnorm.io.xlsx import Xlsx, error_cells, without_far_strays
-from addnorm.messages import message
+from addnorm.messages import Message, message
 from addnorm.notices import collect, notify
 
 SUFFIXES = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods")
@@ -30,7 +30,7 @@ _SUMMARY = re.compile(
     r"\b(summary|totals?|overview|pivot|all|combined)\b|[汇匯彙][总總]|[合总總][计計表]|全部|透视", re.I
 )
 _HELD_OUT = re.compile(r"(test(ing)?|val(id(ation)?)?|dev|eval|holdout|测试|验证)[_-]?(set|data|集|数据)?\d*")
-_MOSTLY = 0.9
+_MOSTLY, _SHARED_COLUMNS = 0.9, 0.75
 
 
 def _load(sheet: Any, book: Xlsx, xml: bytes, strays: list[Cell], find_strays: bool) -> Sheet:
@@ -123,6 +123,13 @@ def _header(sheet: Sheet, path: Path, settings: Settings, expect: Sequence[str])
     return set()
 
 
+def _continues(header: set[str], other: set[str], expect: Sequence[str]) -> bool:
+    """Return whether two sheets have the same header, but for a few columns, such as remarks, that one has added."""
+    shared = header & other
+    is_same = shared in (header, other) and len(shared) >= _SHARED_COLUMNS * len(header | other)
+    return is_same and header.intersection(map(plain_name, expect)) <= other
+
+
 def _without_summaries(tables: list[Table]) -> list[Table]:
     """Drop each sheet that is named as a summary of a longer one, or that only repeats the rows of longer ones."""
     names = [name for name in tables[0].columns if all(match_name(name, one.columns) for one in tables)]
@@ -165,7 +172,11 @@ def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> list
     sheets = _open_sheets(path, settings)
     chosen = max(sheets, key=lambda sheet: _score(sheet, expect))
     header = _header(chosen, path, settings, expect) if settings.join_sheets and sheets[1:] else None
-    alike = [one for one in sheets if one is chosen or (header and _header(one, path, settings, expect) == header)]
+    alike = [
+        one
+        for one in sheets
+        if one is chosen or (header and _continues(header, _header(one, path, settings, expect), expect))
+    ]
     tables = [_table(sheet, path, settings, expect) for sheet in alike]
     read = {str(table.read_as["sheet"]): table for table in (_without_summaries(tables) if tables[1:] else tables)}
     if others := [sheet.name for sheet in sheets if sheet.name not in read and len(sheet.cells)]:
@@ -186,11 +197,18 @@ def join_sheets(tables: Sequence[Table], path: Path) -> Table:
 
 def sheets_for(table: Table, *, scoring: bool) -> Table:
     """Keep a workbook's own split: train without the sheets named like `test`, and score only those."""
-    sheets = {source: str(part.read_as["sheet"]) for source, part in table.parts.items() if "sheet" in part.read_as}
-    held_out = {source for source, name in sheets.items() if _HELD_OUT.fullmatch(plain_name(name))}
-    if table.files is None or not 0 < len(held_out) < len(sheets):
+    sheets = {
+        source: source.arguments
+        for source in table.parts
+        if isinstance(source, Message) and "sheet" in source.arguments
+    }
+    held_out = {source for source, one in sheets.items() if _HELD_OUT.fullmatch(plain_name(one["sheet"]))}
+    kinds = {(one["path"], source in held_out) for source, one in sheets.items()}
+    others = [
+        source for source, one in sheets.items() if (source in held_out) != scoring and (one["path"], scoring) in kinds
+    ]
+    if table.files is None or not others:
         return table
-    others = [source for source in sheets if (source in held_out) != scoring]
     id = "sheets-not-scored" if scoring else "sheets-not-trained-on"
-    notify(message(id, source=table.source, sheets=listing(sheets[source] for source in others)))
+    notify(message(id, source=table.source, sheets=listing(sheets[source]["sheet"] for source in others)))
     return table.take(np.flatnonzero(~np.isin(table.files, others)))

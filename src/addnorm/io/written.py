@@ -48,7 +48,9 @@ def json_cells(texts: Iterable[tuple[int, str]]) -> dict[str, Sequence[Any]]:
     """Return the columns of JSON records, from place 1. Each numbered text holds one record, or a list of them."""
     records: dict[int, dict[str, Any]] = {}
     for place, text in texts:
-        content = json.loads(text, strict=False, parse_float=lambda text: Number(float(text), text))
+        content = json.loads(
+            text, strict=False, parse_constant=lambda _: None, parse_float=lambda text: Number(float(text), text)
+        )
         records.update(enumerate(content if isinstance(content, list) else [content], place))
     names = dict.fromkeys(name for record in records.values() for name in record)
     rows = [records.get(place, {}) for place in range(1, max(records) + 1)]
@@ -63,8 +65,6 @@ def as_json(cell: Any) -> str:
             return "{" + ", ".join(f"{as_json(name)}: {as_json(part)}" for name, part in cell.items()) + "}"
         case list():
             return "[" + ", ".join(map(as_json, cell)) + "]"
-        case float() if not np.isfinite(cell):
-            return "null"
     return json.dumps(cell, ensure_ascii=False).encode(errors="replace").decode()
 
 

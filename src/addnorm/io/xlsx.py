@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from addnorm.io.compression import UNPACKING_ERRORS
 from addnorm.io.strays import Cell, stray_cells
 
 _CELL = re.compile(rb'<c (?=[^>]*?\br="([A-Z]+)(\d+)")[^>]*(?<!/)>.*?</c>', re.DOTALL)
@@ -44,7 +45,7 @@ class Xlsx:
     content: bytes
 
     def part(self, name: str) -> bytes:
-        with suppress(KeyError, zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(self.content)) as archive:
+        with suppress(KeyError, RuntimeError, *UNPACKING_ERRORS), zipfile.ZipFile(io.BytesIO(self.content)) as archive:
             return archive.read(name)
         return b""
 
