@@ -89,15 +89,13 @@ def test_the_summary_gives_the_scores_that_the_saved_model_gets(model, effort):
 
 
 def test_low_effort_is_scikit_learns_model_with_a_temperature(model):
-    ngrams = TfidfVectorizer(analyzer="char", ngram_range=(1, 3), sublinear_tf=True)
+    ngrams = TfidfVectorizer(analyzer="char", ngram_range=(1, 3), sublinear_tf=True, min_df=3)
     reference = make_pipeline(ngrams, LogisticRegression(C=5)).fit(TRAIN["review"], TRAIN["label"] == "好评")
     assert np.corrcoef(logit(positive(model, effort="low")), reference.decision_function(TEST["review"]))[0, 1] > 0.999
 
 
 def test_full_effort_adds_the_ngram_logit_to_that_of_the_exported_bert(model, folder, tmp_path):
-    with collect() as notices:
-        model.export(tmp_path / "hf", format="hf")
-    assert said(notices, "BERT alone has a validation accuracy")
+    model.export(tmp_path / "hf", format="hf", data=TEST, force=True)
     tokens = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")(list(TEST["review"]), padding=True)
     network = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "hf")
     with torch.no_grad():

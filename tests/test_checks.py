@@ -96,7 +96,7 @@ LISTINGS = [f"{n % 4 + 1}室2厅 | {area}平米 | 南 北 | 精装 | 有电梯" 
 def test_columns_that_give_the_target_away_are_named(columns, finding):
     facts = addnorm.inspect({"noise": RNG.normal(size=200), **columns}, "y")
     assert [set(leak["columns"]) for leak in facts["leaks"]] == [columns.keys() - {"y"}]
-    assert said(facts["warnings"], "Possible leak", finding, "--ignore")
+    assert said(facts["warnings"], "Left out", finding, "--type")
 
 
 @given(st.integers(0, 10**6), st.integers(20, 200))

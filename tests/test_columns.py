@@ -134,7 +134,7 @@ def test_column_types(name, values, kind):
 
 
 def test_categories_ignore_spelling_but_keep_codes_apart(notices):
-    features = Features.fit(table(x=["NA", "None", "null", "007", "7", "Yes"]), {"x": "category"})
+    features = Features.fit(table(x=["NA", "None", "null", "007", "7", "Yes"] * 2), {"x": "category"})
     slots = features.encode(table(x=["NA", "None", "null", "007", "7", "Yes", " YES ", "7.0", "new"]))[1][:, 0].tolist()
     assert sorted(slots[:6]) == [1, 2, 3, 4, 5, 6]
     assert slots[6:] == [slots[5], slots[4], 0]

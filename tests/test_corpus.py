@@ -141,9 +141,8 @@ def test_a_validation_file_inside_the_corpus_folder_is_not_trained_on(tmp_path, 
     write_corpus(tmp_path / "train.txt", make_documents(30))
     test = write_corpus(tmp_path / "test.txt", make_documents(7, seed=1))
     assert addnorm.inspect(tmp_path, valid=test)["split"] == {"train": 30, "valid": 7}
-    assert said(notices, "left out of the training text") and not said(notices, "also trained on")
-    addnorm.inspect(test, valid=test)
-    assert said(notices, "7 of the 7")
+    assert said(notices, "left out of the training text")
+    assert addnorm.inspect(test, valid=test)["on_training_rows"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gbk"])
@@ -213,14 +212,6 @@ def test_a_blank_line_after_every_sentence_is_noticed(tmp_path, notices):
     with pytest.raises(AddnormError, match="single sentence"):
         corpus_profile(path, nsp=True)
     assert "nsp" in corpus_profile(path, documents="file").task.heads
-
-
-def test_held_out_documents_that_are_also_trained_on_are_counted(tmp_path, notices):
-    documents = make_documents(40)
-    corpus_profile(write_corpus(tmp_path / "a.txt", documents))
-    assert not said(notices, "also trained on")
-    corpus_profile(write_corpus(tmp_path / "a.txt", documents * 5))
-    assert said(notices, "also trained on")
 
 
 def test_the_cache_is_reused_until_the_text_changes_or_it_is_damaged(tmp_path):

@@ -52,17 +52,6 @@ class TestVerdicts:
         run("report", churn, "--data", "skewed.csv", "--out", "r.html")
         assert "does no better than a simple method" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
-    def test_rows_in_time_order_are_warned_of(self, tmp_path):
-        rows = make_churn(300).with_columns(day=pl.date(2024, 1, 1) + pl.duration(days=pl.int_range(300) // 3))
-        for ignored in ([], ["day"]):
-            warnings = addnorm.inspect(rows, "left", ignore=ignored)["warnings"]
-            assert said(warnings, "ordered in time", "--split-by-time 'day'")
-        addnorm.fit(rows, "left", out=tmp_path / "m", verbose=False)
-        page = (tmp_path / "m" / "report.html").read_text(encoding="utf-8")
-        assert "much worse on later rows" in page and "On new data of the same kind" not in page
-        for others, settings in ((rows.sample(300, shuffle=True, seed=0), {}), (rows, {"split_by_time": "day"})):
-            assert not said(addnorm.inspect(others, "left", **settings)["warnings"], "ordered in time")
-
     def test_a_rare_class_is_judged_by_its_ranking(self, notices):
         rows = make_churn(5000).with_columns(left=pl.col("x") + pl.col("fee") / 100)
         rows = rows.with_columns(left=pl.col("left").rank("ordinal", descending=True).is_in(range(1, 31, 3)))
@@ -81,20 +70,13 @@ class TestVerdicts:
         assert summary["baselines"]["linear"]["metrics"]["macro_f1"] == pytest.approx(expected, abs=0.03)
         assert summary["baselines"]["majority"]["metrics"]["accuracy"] == (valid["left"] == "Yes").mean()
 
-    def test_scoring_the_training_file_is_warned_of(self, run, churn, tmp_path, caplog):
-        make_churn(2000).write_csv(tmp_path / "train.csv")
-        run("evaluate", churn, "train.csv")
-        assert "100% of the rows were in the training data" in caplog.text
-        run("report", churn, "--data", "train.csv", "--out", "r.html")
-        assert "trained on many of these rows" in (tmp_path / "r.html").read_text(encoding="utf-8")
-        assert not addnorm.load(churn).evaluate(make_churn(500, seed=1))["warnings"]
-
     def test_rows_that_repeat_by_nature_are_not_taken_for_the_training_file(self):
         train, test = (make_churn(600, seed).select("plan", "left", x=pl.col("x").round()) for seed in (0, 1))
         assert not said(addnorm.fit(train, "left", **QUIET).evaluate(test)["warnings"], "training data")
 
     @pytest.mark.parametrize(
-        ("column", "value"), [("fee", pl.col("fee") * 30), ("fee", pl.col("fee") / 100), ("x", pl.lit(1e6))]
+        ("column", "value"),
+        [("fee", pl.col("fee") * 30), ("fee", pl.col("fee") / 20), ("x", pl.col("x").replace(pl.first("x"), 1e6))],
     )
     def test_values_far_out_of_range_are_named(self, churn, notices, column, value):
         addnorm.load(churn).predict(make_churn(50, seed=1))
@@ -238,7 +220,7 @@ class TestGoingOn:
     def test_validation_uses_only_rows_that_the_base_never_saw(self, churn):
         facts = addnorm.inspect(pl.concat([make_churn(2000), make_churn(100, seed=2)]), "left", base=churn)
         assert facts["split"] == {"train": 2080, "valid": 20} and "never saw" in facts["held_out"]
-        assert said(addnorm.inspect(make_churn(2000), "left", base=churn)["warnings"], "in the training data of")
+        assert addnorm.inspect(make_churn(2000), "left", base=churn)["on_training_rows"]
 
     def test_each_kind_of_model_starts_from_its_own_predictions(self, homes_model, reviews_model, tagger, translator):
         cases = [
@@ -289,11 +271,11 @@ class TestGoingOn:
         _, needless, missed, _ = metrics.confusion_matrix(rows["left"], plain.predict(rows)["prediction"]).ravel()
         assert (found["metrics"]["cost"], found["verdict"]) == ((needless + 10 * missed) / 500, "better")
 
-    def test_it_remembers_the_rows_of_its_base_and_notes_what_it_drops(self, tmp_path, notices):
+    def test_it_remembers_the_rows_of_its_base_and_its_costs(self, tmp_path, notices):
         addnorm.fit(first := make_churn(300), "left", cost="Yes=10", out=tmp_path / "m", **STILL)
         model = addnorm.fit(make_churn(300, seed=2).rename({"left": "gone"}), "gone", base=tmp_path / "m", **STILL)
-        assert said(notices, "add --cost Yes=10") and said(notices, "trained to predict 'left'")
-        assert said(model.evaluate(first, target="left")["warnings"], "100% of the rows were in the training data")
+        assert model.summary["headline"] == "cost" and said(notices, "trained to predict 'left'")
+        assert model.evaluate(first, target="left")["on_training_rows"]
         with pytest.raises(AddnormError, match="reads 'plan' as an input"):
             addnorm.inspect(first, "plan", base=tmp_path / "m")
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from conftest import ctrl_c_at, make_homes, said
+from conftest import ctrl_c_at, make_homes, profiled, said
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
@@ -94,14 +94,25 @@ def test_numbers_that_work_as_codes_are_learnt_by_their_exact_value(tmp_path):
 
 
 def test_scouts_never_learn_from_validation_rows_and_the_others_do(tmp_path):
-    data = make_homes(200).with_columns(day=pl.int_range(200) + 0.5)
-    changed = data.with_columns(price=pl.when(pl.col("day") > 170).then(pl.col("price") * 2).otherwise("price"))
+    data = make_homes(200)
+    is_held = pl.int_range(200).is_in(profiled(data, target="price").valid.rows)
+    changed = data.with_columns(price=pl.when(is_held).then(pl.col("price") * 2).otherwise("price"))
     heads = []
     for name, rows in (("a", data), ("b", changed)):
-        options = {"split_by_time": "day", "steps": 10, "clip": 0, **SMALL}
+        options = {"steps": 10, "clip": 0, **SMALL}
         assert addnorm.fit(rows, "price", out=tmp_path / name, **options).summary["scouts"] == 2
         heads.append(load_file(tmp_path / name / "weights.safetensors")["head.weight"])
     assert (heads[0] == heads[1]).all(axis=1).tolist() == [True, True, False, False]
+
+
+def test_with_a_split_by_time_only_members_that_saw_the_latest_rows_predict():
+    data = make_homes(200).with_columns(day=pl.int_range(200) + 0.5)
+    model = addnorm.fit(data, "price", split_by_time="day", steps=10, **SMALL)
+    before, bias = model.predict(data)["prediction"], model._network.head.bias.detach()
+    bias[: model.summary["scouts"]] += 1
+    assert model.summary["scouts"] == 1 and model.predict(data)["prediction"].equals(before)
+    bias[-1] += 1
+    assert (model.predict(data)["prediction"] > before).all()
 
 
 def test_no_member_learns_from_a_validation_file_and_its_scores_are_the_models():

@@ -142,12 +142,12 @@ def test_a_model_that_is_no_better_than_a_constant_says_so(notices, capsys):
     assert "does not beat the majority" in capsys.readouterr().err
 
 
-def test_leaks_are_warned_of():
+def test_leaks_are_named():
     homes = make_homes(200)
     assert not said(addnorm.inspect(homes, "price")["warnings"], "leak")
     assert said(addnorm.inspect(homes.with_columns(wan=homes["price"] / 1e4), "price")["warnings"], "'wan' copies")
     assert said(addnorm.inspect(homes.with_columns(code=homes["city"] + "市"), "city")["warnings"], "'code' copies")
-    assert said(addnorm.inspect(homes, "price", valid=homes[:30])["warnings"], "30 of 30 validation rows")
+    assert addnorm.inspect(homes, "price", valid=homes[:30])["on_training_rows"]
 
 
 def test_guesses_are_stated_and_can_be_overridden():

@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 import polars as pl
 import pytest
-from conftest import close_records, make_homes, make_reviews, said
+from conftest import close_records, make_homes, make_reviews
 
 import addnorm
 from addnorm import AddnormError
@@ -81,14 +81,17 @@ def test_a_released_model_and_its_saved_baselines_score_the_same(folder):
 
 @each_that_recorded("drift")
 def test_a_released_model_finds_the_same_drift(folder):
-    assert_holds(addnorm.load(folder).drift(folder / "new.csv"), expected_of(folder)["drift"])
+    found, expected = addnorm.load(folder).drift(folder / "new.csv"), expected_of(folder)["drift"]
+    assert set(expected["drifted"]) <= set(found["drifted"]) <= {*expected["drifted"], "prediction"}
+    inputs = {name: one for name, one in expected["columns"].items() if name != "prediction"}
+    assert_holds(found["columns"], inputs)  # Format 6 could miss a change in the share of empty predictions.
 
 
 @pytest.mark.parametrize("folder", [one for one in FOLDERS if (one / "seen.csv").exists()], ids=lambda path: path.name)
 def test_a_released_model_still_recognises_its_training_rows(folder):
     opened = addnorm.load(folder)
-    assert said(opened.evaluate(folder / "seen.csv")["warnings"], "100%", "training data")
-    assert not said(opened.evaluate(folder / "new.csv")["warnings"], "training data")
+    assert opened.evaluate(folder / "seen.csv")["on_training_rows"]
+    assert "on_training_rows" not in opened.evaluate(folder / "new.csv")
 
 
 @each_that_recorded("embed")

@@ -112,14 +112,14 @@ class TestReport:
         assert sum(map(int, page.locator("#matrix td.own").all_inner_texts())) == (300 if count == 10 else 0)
         assert all(page.evaluate(OVERFLOWING) == [] for _ in views(page))
 
-    def test_a_mistake_has_its_file_line_and_id_and_its_reasons(self, run, page, tmp_path):
+    def test_a_mistake_has_its_file_and_line_and_its_reasons(self, run, page, tmp_path):
         make_churn(400).write_csv(tmp_path / "train.csv")
         (valid := make_churn(200, seed=1)).write_csv(tmp_path / "other.csv")
         run("fit", "train.csv", "--target", "Churn", "--valid", "other.csv", "--steps", 60, "--out", "m")
         page.goto((tmp_path / "m" / "report.html").as_uri())
         for mistake in page.locator("#mistakes article").all_inner_texts():
-            line, id = re.match(r"other\.csv, line (\d+) · id: (\S+)", mistake).groups()
-            assert valid["id"][int(line) - 2] == id and f"Given: {valid['Churn'][int(line) - 2]}" in mistake
+            row = valid.row(int(re.match(r"other\.csv, line (\d+)", mistake)[1]) - 2, named=True)
+            assert f"Given: {row['Churn']}" in mistake and row["id"] not in mistake
         assert "fee" in page.locator(".reasons").first.inner_text()
 
     def test_prices_are_written_in_full_on_the_axes(self, page, homes_model):
@@ -243,9 +243,13 @@ class TestTryIt:
         with opened(page, churn, width):
             assert predict(page) == "Fill in at least one field." and not any("/try" in one for one in page.asked)
             page.click("#example")
-            text = predict(page, {"fee": "5695", "joined": "soon", "a": ""})
+            assert (
+                "Correct the marked fields" in predict(page, {"joined": "soon"}) and not page.locator(".answer").count()
+            )
+            expect(page.get_by_label("joined", exact=True)).to_have_accessible_description(re.compile("not be read"))
+            text = predict(page, {"fee": "5695", "joined": "", "a": ""})
             assert "Check the marked fields" in text and page.locator("[aria-invalid=true]").count() == 3
-            for name, words in {"fee": "far outside the range", "joined": "could not be read", "a": "is empty"}.items():
+            for name, words in {"fee": "far outside the range", "joined": "is empty", "a": "is empty"}.items():
                 expect(page.get_by_label(name, exact=True)).to_have_accessible_description(re.compile(words))
             assert not re.search("file|cell|column|row", page.inner_text("body"))
 
@@ -329,5 +333,5 @@ class TestTryIt:
         rows = make_homes(200).rename({"area": "面积", "age": "房龄", "city": "城市", "price": "价格"})
         page = page.context.browser.new_page(locale="zh-CN")
         with opened(page, Service(addnorm.fit(rows, "价格", steps=20, verbose=False))):
-            assert "请先检查" in predict(page, {"面积": "8000", "房龄": "很新"})
+            assert "请改正" in predict(page, {"面积": "8000", "房龄": "很新"})
             assert not re.search("[A-Za-z]", page.inner_text("body") + page.title())

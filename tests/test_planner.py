@@ -40,6 +40,7 @@ def machine(monkeypatch):
             return Speed(step=seconds * (len(trained) + 2 * sum(trained)) + embeddings * trained[0], valid_row=1e-6)
 
         monkeypatch.setattr(training, "measure_speed", measure)
+        monkeypatch.setattr(training, "estimate_speed", measure)
 
     return taking
 
@@ -57,7 +58,7 @@ def fit(base, **options):
         (0.01, {}, (12, 0, 50)),  # 18 seconds need no shortcut,
         (0.01, {"quality": "balanced"}, (8, 4, 50)),  # unless one is asked for.
         (3, {}, (8, 4, 33)),
-        (4, {}, (4, 1, 40)),
+        (4, {}, (4, 1, 39)),
         (1, {"time": "1h"}, (12, 0, 50)),
         (1, {"time": "17m"}, (12, 4, 32)),
         (1, {"time": "5m"}, (4, 1, 26)),

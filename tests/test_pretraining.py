@@ -96,7 +96,7 @@ def test_a_corpus_of_three_tokens_trains_and_says_that_its_scores_prove_nothing(
 
 def test_a_batch_with_no_target_gives_no_nan():
     stepper = stepper_for(
-        {"text": ["一。二。", "三。四。"] * 10 + ["五"] * 40}, mlm=False, batch_size=1, valid_share=0.01
+        {"text": ["一。二。", "三。四。"] * 10 + ["五"] * 40}, mlm=False, batch_size=1, valid_share=0.01, split="random"
     )
     batches = stepper.passes(np.array([len(stepper.module.train_work) - 1]))
     assert batches[0].counts == {"nsp": 0} and stepper.backward(batches) == 0

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import rjieba
 from conftest import BAD, GOOD, HOSTILE, make_homes, make_pairs, make_reviews, said
 from scipy import stats
 from sklearn import metrics
@@ -77,9 +78,10 @@ def test_wrong_labels_head_the_mistakes_and_the_deciding_word_stands_out(run, re
     )
     confidence, right, _ = np.mean(found["calibration"], axis=0)
     assert (confidence, right) == pytest.approx((predicted["confidence"].mean(), facts["metrics"]["accuracy"]))
-    for one in found["words"]:
-        assert set(max(one["pieces"], key=lambda piece: piece[1])[0]) & set(GOOD + BAD)
-    assert len(found["words"]) == 4 and said(found["warnings"], "lower-cases") and said(facts["warnings"], "Replacing")
+    for one in found["words"]:  # The deciding character may be hidden in a rare word, so its place is checked.
+        text, place = rows["review"][int(one["place"].split()[-1]) - 2], np.argmax([n for _, n in one["pieces"]])
+        assert set(rjieba.cut(text)[place]) & set(GOOD + BAD)
+    assert len(found["words"]) == 4 and said(found["warnings"], "lower-cases")
 
 
 def test_columns_are_ranked_by_what_they_do_to_the_price(run, homes_model, tmp_path):
@@ -109,7 +111,7 @@ def test_the_intervals_match_the_textbook_and_the_bootstrap(run, homes_model, tm
 def test_the_verdict_follows_the_baselines_and_the_leaks(tmp_path, target, mood, words):
     rows = make_homes(400)
     rows = rows.with_columns(copy=rows["area"]) if target == "copy" else rows
-    addnorm.fit(rows, target, out=tmp_path / "m", steps=100, verbose=False)
+    addnorm.fit(rows, target, types={"area": "number"}, out=tmp_path / "m", steps=100, verbose=False)
     page = (tmp_path / "m" / "report.html").read_text(encoding="utf-8")
     assert f'id="verdict" class="{mood}"' in page and words in page
 

@@ -20,6 +20,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import addnorm
+from addnorm import AddnormError
 from addnorm.serving.access import Access
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.batcher import Batcher
@@ -117,7 +118,11 @@ ONE_ODD = [USUAL | {name: cell} for name, cells in CELLS.items() for cell in cel
 @example([[USUAL], [USUAL | {"city": "拉萨"}, USUAL]])
 def test_a_request_gets_the_answer_and_the_notes_that_it_would_alone(dated, requests):
     requests = list(map(PredictRequest, requests))
-    assert dated.answer(requests) == close_records([dated.answer([one])[0] for one in requests])
+    together, alone = dated.answer(requests), [dated.answer([one])[0] for one in requests]
+    together, alone = (
+        [str(one) if isinstance(one, AddnormError) else one for one in part] for part in (together, alone)
+    )
+    assert together == close_records(alone)
 
 
 def test_one_requests_error_reaches_no_other(pretrained):

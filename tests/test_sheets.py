@@ -62,6 +62,11 @@ def test_a_sheet_that_gained_a_column_is_joined_and_one_that_lacks_an_input_is_n
     assert len(read_table(path, Settings(), ["age"])) == 60 - len(MONTHS[name])
 
 
+def test_audit_gives_each_row_of_several_sheets_its_own_label(tmp_path):
+    found = addnorm.audit(write_book(tmp_path / "a.xlsx", MONTHS), "price", verbose=False).sort("row")
+    assert found["given"].cast(float).to_list() == HOMES["price"].to_list()
+
+
 def test_a_row_is_found_again_among_several_sheets(tmp_path):
     table = read_table(write_book(tmp_path / "a.xlsx", MONTHS), Settings())
     assert table.rows_of(table.take([40, 2, 17])).tolist() == [40, 2, 17]
@@ -114,7 +119,7 @@ def test_a_list_of_files_is_read_as_their_rows(tmp_path, reviews_model, kind):
     predicted = model.predict(paths)
     assert predicted["prediction"].equals(model.predict(frame)["prediction"]) and "more" in predicted.columns
     assert model.evaluate(paths)["rows"] == model.drift(paths)["rows"] == len(model.similar(paths, top=1)) == 30
-    assert model.report(tmp_path / "r.html", paths)["rows"] == len(model.embed(list(map(Path, paths)))) == 30
+    assert model.report(tmp_path / "r.html", paths)["rows"] == len(model.embed(paths)) == 30
     frame.drop("review").write_csv(tmp_path / "a.csv")
     with pytest.raises(AddnormError, match=r"a\.csv has no column 'review'"):
         model.predict(paths)

@@ -46,15 +46,19 @@ def test_a_few_words_in_a_numeric_target_count_as_empty(notices):
         addnorm.inspect({"x": [1, 2, 3, 4], "y": ["1", "a", "b", "c"]}, "y", task="regress")
 
 
-def test_a_multiplier_that_only_training_or_only_prediction_has_gets_a_note(tmp_path, notices):
+def test_a_multiplier_that_only_training_or_only_prediction_has_is_refused(tmp_path, notices):
     rows = {"rate": [f"{n}%" for n in range(30)], "cost": [f"{n + 1}万" for n in range(30)], "area": NOISE[:30]}
     addnorm.fit({**rows, "y": NOISE[30:60]}, "y", steps=1, out=tmp_path / "m", report=False, verbose=False)
     model = addnorm.load(tmp_path / "m")
     model.predict({"rate": ["10%", "0"], "cost": ["2万", "1亿"], "area": [1, 2]})
     assert not said(notices, "training cells")
-    model.predict({"rate": [10], "cost": ["2"], "area": ["3万"]})
-    assert said(notices, "'rate'", "have %", "read as 10") and said(notices, "'cost'", "have 万")
-    assert said(notices, "'area'", "plain numbers", "30000")
+    for name, cell, words in [
+        ("rate", 10, "have %.*read as 10"),
+        ("cost", "2", "have 万"),
+        ("area", "3万", "plain.*30000"),
+    ]:
+        with pytest.raises(addnorm.AddnormError, match=f"'{name}'.*{words}"):
+            model.predict({"rate": ["10%"], "cost": ["2万"], "area": [1], name: [cell]})
 
 
 @pytest.mark.parametrize(
@@ -88,5 +92,5 @@ def test_a_leak_does_not_cost_the_user_their_text(others, variety):
     rows = {"text": texts, "label": [0, 1] * 60, **others}
     alone = addnorm.inspect(rows)["columns"]["text"]["type"]
     facts = addnorm.inspect({**rows, "name": ["good", "bad"] * 60})
-    assert facts["columns"]["text"]["type"] == alone == ("category" if others and variety == 4 else "text")
+    assert facts["columns"]["text"]["type"] == alone == ("ignored" if others and variety == 4 else "text")
     assert said(facts["warnings"], "'name' copies the target")

@@ -132,6 +132,7 @@ def test_the_seed_decides_the_weights_and_the_callers_generator_is_left_alone(tm
 @pytest.fixture
 def slow_machine(monkeypatch):
     monkeypatch.setattr(training, "measure_speed", lambda *_: Speed(step=60.0, valid_row=0.01))
+    monkeypatch.setattr(training, "estimate_speed", training.measure_speed)
 
 
 def test_a_cpu_run_plans_for_half_an_hour_and_says_how_to_ask_for_more(slow_machine, notices):

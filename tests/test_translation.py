@@ -144,21 +144,13 @@ def test_validation_gives_the_scores_of_greedy_evaluation(run, tmp_path):
     scores = json.loads(run("evaluate", "m", source, "--target-file", target, "--beam", "1", "--json").stdout)
     assert facts["metrics"] == scores["metrics"] and facts["signatures"] == scores["signatures"]
     assert facts["baselines"]["nearest"]["metrics"]["exact_match"] == 1
-    assert "nearest" in facts["not_beaten"] and said(facts["warnings"], "Possible leak", "60 of 60")
+    assert "nearest" in facts["not_beaten"] and facts["on_training_rows"]
 
 
 def test_no_validation_source_is_trained_on():
     found = dataset_of(pl.concat([PAIRS, PAIRS.with_columns(pl.col("en").str.to_uppercase())]))
     assert 6 <= len(found.valid) == 120 - len(found.train) <= 12
     assert not set(found.valid.table.frame["zh"]) & set(found.train.table.frame["zh"])
-
-
-def test_validation_targets_that_training_has_seen_are_counted(notices):
-    distinct = PAIRS.unique("zh", maintain_order=True)
-    dataset_of(distinct)
-    assert not notices
-    found = dataset_of(distinct.with_columns(en=pl.lit("Say nothing.")))
-    assert said(notices, f"{len(found.valid)} of {len(found.valid)} validation targets also occur in training")
 
 
 def test_sides_that_are_written_alike_share_their_vocabulary(tmp_path):

@@ -174,7 +174,7 @@ class TestCoverage:
     def test_a_rows_usual_error_is_estimated_without_it(self, monkeypatch):
         monkeypatch.setattr(conformal, "_PENALTIES", (3.0,))
         x, y = np.random.default_rng(0).normal(size=(9, 3)), np.arange(9.0)
-        weights, found = conformal._leave_one_out_ridge(x, y)
+        weights, found = conformal._leave_one_out_ridge(x, y, np.arange(9))
         expected = [Ridge(3).fit(np.delete(x, row, 0), np.delete(y, row)).predict(x[[row]])[0] for row in range(9)]
         np.testing.assert_allclose(found, expected)
         np.testing.assert_allclose(x @ weights[:-1] + weights[-1], Ridge(3).fit(x, y).predict(x))

@@ -79,7 +79,14 @@ def test_a_file_that_is_sorted_by_its_labels_needs_the_choice_and_the_model_reme
     with pytest.raises(AddnormError, match=r"column 'y' is empty in \d+ rows.*=unlabelled.*empty_labels=none"):
         addnorm.inspect(frame)
     for choice, rows in (("none", 200), ("unlabelled", (frame["y"] != "").sum())):
-        addnorm.fit(frame, empty_labels=choice, steps=1, out=tmp_path / choice, report=False, verbose=False)
+        addnorm.fit(
+            several_labels(200, seed=5),
+            empty_labels=choice,
+            steps=1,
+            out=tmp_path / choice,
+            report=False,
+            verbose=False,
+        )
         assert addnorm.load(tmp_path / choice).evaluate(frame)["rows"] == rows
     assert addnorm.load(tmp_path / "unlabelled").evaluate(frame, empty_labels="none")["rows"] == 200
 

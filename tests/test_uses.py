@@ -148,8 +148,8 @@ def test_a_head_that_was_never_trained_is_called_random(tiny_bert, tmp_path, not
     transformers.BertForPreTraining(transformers.BertConfig.from_pretrained(folder)).save_pretrained(folder)
     addnorm.load(tiny_bert).fill("[MASK]")
     assert not notices
-    addnorm.load(folder).fill("[MASK]")
-    assert said(notices, "masked LM head", "never trained")
+    with pytest.raises(addnorm.AddnormError, match=r"masked LM head .* never trained"):
+        addnorm.load(folder).fill("[MASK]")
     addnorm.load(folder).evaluate(write_corpus(tmp_path / "a.txt", review_documents(10)))
     assert said(notices, "next-sentence head", "never trained") and said(notices, "blind guess")
 

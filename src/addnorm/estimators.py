@@ -132,7 +132,8 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if isinstance(weights, Mapping):
             name_of = dict(zip(classes.tolist(), names, strict=True))
             weights = {name_of.get(label, label): weight for label, weight in weights.items()}
-        self._train(frame, labels, sample_weight, task="classify", class_weight=weights)
+        every_label = {"missing_labels": "", "check_cells": False}  # Even `nan` and `#N/A` are classes here.
+        self._train(frame, labels, sample_weight, task="classify", class_weight=weights, **every_label)
         self.classes_ = classes
         known = {str(name): place for place, name in enumerate(self.model_.classes or [])}
         self._order = [known[name] for name in names]

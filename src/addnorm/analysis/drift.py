@@ -83,15 +83,16 @@ def _word_change(old: ColumnSummary, new: ColumnSummary) -> _Change:
 
 def _range_changes(old: ColumnSummary, new: ColumnSummary, table: Table, name: str) -> list[_Change]:
     """Test the share of values above the training maximum, and the share below the minimum."""
-    beyond = [(new.bin_counts[-1], "drift-above", {"high": number(old.edges[-1])})]
+    above = new.bin_counts[-1]
+    beyond = [(above, message("drift-above", share=above / new.rows, high=number(old.edges[-1])))]
     if old.lowest is not None:
         edge = replace(old, edges=[float(np.nextafter(old.lowest, -np.inf))])
         below = summarise_column(table, name, old.type, like=edge).bin_counts[0]
-        beyond.append((below, "drift-below", {"low": number(old.lowest)}))
+        beyond.append((below, message("drift-below", share=below / new.rows, low=number(old.lowest))))
     return [
-        _Change(share, float(_excess(1, count, old, new)), message(id, share=share, **limit), share >= 0.01)
-        for count, id, limit in beyond
-        if (share := count / new.rows)
+        _Change(count / new.rows, float(_excess(1, count, old, new)), description, count >= 0.01 * new.rows)
+        for count, description in beyond
+        if count
     ]
 
 

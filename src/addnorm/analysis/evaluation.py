@@ -73,6 +73,8 @@ def rows_to_score(table: Table, *models: tuple[NetworkSpec, Sequence[str]]) -> t
 def as_training_scores(found: dict[str, Any]) -> dict[str, Any]:
     """Mark scores as those of training rows, and drop all that would say what to expect of new rows."""
     kept = {name: value for name, value in found.items() if name not in _ABOUT_NEW_ROWS}
+    if "against" in found:
+        kept["against"] = {**found["against"], "lead": None, "margin": None, "verdict": "unknown"}
     return {**kept, "interval": None, "not_beaten": [], "on_training_rows": True}
 
 

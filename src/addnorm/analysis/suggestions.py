@@ -57,8 +57,7 @@ def suggest_rows(
     pool = distinct_rows(checksums, np.concatenate([labelled, *done]))
     if not len(pool):
         raise DataError(
-            f"{table.source} has no row left to label: each has a {task.target!r}, or was in the training data. For "
-            "several labels, an empty cell trains as 'no label', so keep the unlabelled texts in a file of their own."
+            f"{table.source} has no row left to label: each has a {task.target!r}, or was in the training data."
         )
     if text_columns(columns) and len(pool) > (most := max(_FEWEST_TEXTS, _TEXTS_PER_PICK * top)):
         notify(message("suggest-sampled", count=most, total=len(pool)))

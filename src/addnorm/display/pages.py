@@ -256,10 +256,12 @@ def decile_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
 
 def training_scores(facts: Facts) -> str:
     """Show a score on training rows for what it is, below the validation score that says what to expect."""
-    held_out = facts.get("validation_metrics")
+    held_out, other = facts.get("validation_metrics"), facts.get("against")
     rows = {translate("scores-to-expect"): held_out} if held_out else {}
-    lines = score_lines({**rows, translate("scores-of-training-rows"): facts["metrics"]})
-    return "\n".join([translate("verdict-seen-rows"), *lines])
+    rows[translate("scores-of-training-rows")] = facts["metrics"]
+    lines = score_lines(rows | ({other["model"]: other["metrics"]} if other else {}))
+    warning = translate("against-unknown", name=other["model"]) if other else translate("verdict-seen-rows")
+    return "\n".join([warning, *lines, *_signatures(facts)])
 
 
 def evaluation(facts: Facts) -> str:

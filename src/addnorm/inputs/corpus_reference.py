@@ -34,7 +34,7 @@ def corpus_reference(train: Documents, earlier: Reference | None) -> Reference:
     seen = earlier.seen if earlier else SeenRows(limit=2**32)
     for documents, checksums, _ in _sentences(train.cache):
         seen = SeenRows.of(checksums[train.mask[documents]], seen)
-    return Reference(seen=seen)
+    return Reference(columns={}, seen=seen)
 
 
 def new_documents(cache: TokenCache, reference: Reference | None) -> NDArray[np.bool_] | None:

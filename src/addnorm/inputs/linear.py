@@ -21,6 +21,7 @@ from addnorm.text.language import detect_language
 from addnorm.text.ngrams import Tfidf
 from addnorm.train.batching import split_by_tokens
 
+_ENOUGH_OWNERS = 3  # N-grams are short and stored as hashes. Requiring five rows would cost half a point of accuracy.
 _CHUNK_CHARACTERS = 100_000  # Bounds the memory that prediction takes.
 
 
@@ -54,7 +55,7 @@ class NgramFeatures:
     def fit(cls, train: Table, columns: list[str], *, as_pair: bool, most: int | None = None) -> Self:
         """Learn the n-grams that enough different training rows have: all, or the `most` frequent."""
         sides = [train.strings(name).fill_null("") for name in columns]
-        owners, fewest = np.tile(owners_of(train), len(sides)), enough_owners(train)
+        owners, fewest = np.tile(owners_of(train), len(sides)), min(_ENOUGH_OWNERS, enough_owners(train))
         texts = [*(text for side in sides for text in side), *["text"] * fewest]  # The vocabulary is never empty.
         owners = np.append(owners, owners.max(initial=0) + 1 + np.arange(fewest))
         return cls(columns, as_pair, Tfidf.fit(texts, detect_language(sides[0]) != "Chinese", most, owners, fewest))

@@ -79,7 +79,7 @@ def _packed(checksums: Rows) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Reference:
-    columns: dict[str, ColumnSummary] = field(default_factory=dict)
+    columns: dict[str, ColumnSummary]
     prediction: ColumnSummary | None = None  # Of the validation rows.
     constant: list[float] | None = None  # The outputs of the constant baseline.
     linear: TableModel | None = None
@@ -92,7 +92,7 @@ class Reference:
         counts = np.unique(checksums, return_counts=True)[1]
         repeats = float(counts[counts > 1].sum() / max(1, len(checksums)))
         seen = SeenRows.of(checksums, earlier.seen if earlier else None)
-        return cls(seen=seen, repeats=min(repeats, _MOST_COPIED) if has_copies else repeats)
+        return cls(columns={}, seen=seen, repeats=min(repeats, _MOST_COPIED) if has_copies else repeats)
 
     def new_rows(self, checksums: Rows) -> Rows | None:
         """Return the rows that are known to be new, or None if no more rows were seen than chance explains."""

@@ -55,6 +55,13 @@ def message(id: str, /, **arguments: Any) -> Message:
     return Message(_format("en", id, arguments), id, arguments)
 
 
+def with_arguments(text: Message, arguments: Mapping[str, Any]) -> Message:
+    """Return the same message with other arguments. One that this release no longer has becomes empty."""
+    with suppress(KeyError, ValueError, TypeError, OverflowError):
+        return Message(_format("en", text.id, arguments), text.id, arguments)
+    return Message("")
+
+
 def lookup(prefix: str, key: str, /, **arguments: Any) -> Message:
     """Return the message `prefix-key`. If there is none, as for the name of a user's own task, return the key."""
     with suppress(KeyError):

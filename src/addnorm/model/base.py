@@ -131,11 +131,6 @@ class Model(ABC):
             models = [(one._spec, list(one.columns)) for one in (self, other) if one]
             table.require(name for _, names in models for name in names)
             table, is_seen = rows_to_score(table, *models)
-            if is_seen and other:
-                raise DataError(
-                    f"{table.source}: one of the two models trained on these rows, so they cannot show which is "
-                    "better. Give rows that neither has seen."
-                )
             task, truth = predictor.task, predictor.task.encode(table)
             scored = Scored(task, predictor.predictions(table), truth)
             found = {"task": task.name, **score_rows(scored, saved_baselines(task, self._spec, table))}
@@ -194,7 +189,7 @@ class Model(ABC):
             raise ConfigError(f"pooling={pooling!r} is not valid: expected mean or cls.")
         with collect():
             spec, run = self._encoder()
-            _, texts = read_texts(data, Settings.for_inference(reading, "column"), list(self.columns))
+            _, texts = read_texts(named_files(data), Settings.for_inference(reading, "column"), list(self.columns))
             with progress_bar("embedding", len(texts), "texts") as tick:
                 return embed_texts(spec, run, texts, kind, tick)
 

@@ -57,7 +57,7 @@ def _agreement(tasks: Sequence[LabelledTask], results: Sequence[Array]) -> float
 
 def _timed(side: Predictor | Model, table: Table) -> tuple[Array, float]:
     start = time.perf_counter()
-    results = side.predictions(table) if isinstance(side, Predictor) else side.embed(table.texts("text"))
+    results = side.predictions(table) if isinstance(side, Predictor) else side.embed(table)
     return results, len(table) / (time.perf_counter() - start)
 
 

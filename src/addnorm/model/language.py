@@ -28,7 +28,7 @@ from addnorm.notices import collect, notify
 from addnorm.progress import progress_bar
 from addnorm.store.bases import Base
 from addnorm.store.families import TRAINED_LENGTH
-from addnorm.store.pretrained import HEADS, load_pretrainer, warn_if_untrained
+from addnorm.store.pretrained import HEADS, is_untrained, load_pretrainer, warn_if_untrained
 from addnorm.tasks.modules.pretrain import PretrainModule, warn_if_guessing
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.text.texts import read_texts
@@ -107,7 +107,7 @@ class LanguageModel(TrainedModel):
                 f"max_length={max_length} is past the model's {config.max_positions} positions. Lower it."
             )
         with collect() as warnings:
-            self._require(self._heads[0] if self._heads else "mlm")
+            self._require(self._heads[0] if self._heads else "mlm", to_answer=False)
             corpus = Corpus.open(data, settings)
             tokenizer = self._bert.tokenizer.lowercased_if_needed(
                 self._name
@@ -158,7 +158,7 @@ class LanguageModel(TrainedModel):
     def _with_usual_masks(self, text: str) -> str:
         return text.replace(self._bert.tokenizer.mask_token, "[MASK]")
 
-    def _require(self, head: str) -> None:
+    def _require(self, head: str, *, to_answer: bool = True) -> None:
         if head == "nsp" and not (config := self._spec.config).predicts_next_sentence:
             raise ModelError(f"{self._name} is a {config.family_name}, which has no next-sentence head. Give a BERT.")
         if head not in self._heads:
@@ -168,7 +168,11 @@ class LanguageModel(TrainedModel):
             )
         if head == "mlm" and self._bert.tokenizer.mask_id is None:
             raise ModelError(f"The vocabulary of {self._name} has no [MASK]. Choose another model.")
-        warn_if_untrained(self._network, head, self._name)
+        if to_answer and is_untrained(self._network, head):
+            raise ModelError(
+                f"The {lookup('head-name', head)} head of {self._name} was never trained, so its answers would be "
+                f"random. Choose another model, or train it with addnorm pretrain CORPUS --base {self._name}."
+            )
 
     def _note_unknown(self, texts: list[str]) -> None:
         if unknown := self._bert.tokenizer.unknown_pieces(texts):

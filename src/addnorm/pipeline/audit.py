@@ -140,7 +140,7 @@ def audit_rows(data: Data, given: Mapping[str, Any]) -> tuple[Results, dict[str,
     metrics, constant = task.score(predictions, truth), task.constant_baseline(prior, len(table)).predictions
     if task.mean_loss(metrics) > 0.95 * task.mean_loss(task.score(constant, truth)):
         notify(message("audit-weak-model", target=task.target))
-    scores, rows = _suspicion(task, predictions, truth), np.searchsorted(raw.places, table.places)
+    scores, rows = _suspicion(task, predictions, truth), raw.rows_of(table)
     order = np.argsort(-scores, kind="stable")
     added = [_given(task, raw, table, rows).alias("given"), task.decode(predictions)[0].alias("suggested")]
     added = [column.gather(order) for column in [*added, pl.Series("score", scores)]]

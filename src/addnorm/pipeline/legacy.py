@@ -152,7 +152,7 @@ def saved_settings(saved: SavedRun) -> Settings:
     reading: dict[str, Any] = {"detect_layout": saved.format >= FIRST_WITH_PLAN}
     if saved.format < 7:
         task, facts = (saved.plan.get(part, {}) for part in ("task", "facts"))
-        are_tools_labels = task.get("name") == "multilabel" and "format" in facts.get("read_as", {})
+        are_tools_labels = "separators" in task and "format" in facts.get("read_as", {})
         reading |= dict.fromkeys(("join_sheets", "merge_annotations", "check_cells"), False)
         reading |= {"fill_down": "", "missing_labels": "", "empty_labels": "unlabelled" if are_tools_labels else "none"}
     return Settings.of({**reading, **saved.settings})

@@ -104,7 +104,8 @@ class Service:
         options = request._asdict()
         rows = options.pop("rows")
         if self.embeds:
-            vectors = self.model.embed([row["text"] for row in rows], **options)  # `embed` refuses any of these.
+            rows_as_texts = {"text": [row["text"] for row in rows]}  # In a bare list, a text could name a file.
+            vectors = self.model.embed(rows_as_texts, **options)  # `embed` refuses any of these.
             return pl.Series("prediction", vectors).arr.to_list().to_frame()
         given = len({name for row in rows for name in row})
         return pl.DataFrame(self.model.predict(rows, **options).get_columns()[given:])

@@ -148,10 +148,14 @@ def fills_masks(base: Base) -> bool:
         return base.tokenizer.mask_id is not None and (saved := _SavedWeights(base)).has_mlm and not saved.is_untied
 
 
-def warn_if_untrained(network: BertPretrainer, head: str, name: str) -> None:
-    """Warn if a pre-training head looks untrained: its output bias is still exactly 0, as at initialisation."""
+def is_untrained(network: BertPretrainer, head: str) -> bool:
+    """Return whether a pre-training head's output bias is still exactly 0, as at initialisation."""
     module = getattr(network, head)
-    if module is not None and not module.bias.any():
+    return module is not None and not module.bias.any()
+
+
+def warn_if_untrained(network: BertPretrainer, head: str, name: str) -> None:
+    if is_untrained(network, head):
         notify(message("head-untrained", name=name, head=lookup("head-name", head)))
 
 

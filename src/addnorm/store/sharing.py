@@ -3,12 +3,11 @@
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from addnorm.files import matching_paths, user_path
-from addnorm.messages import Message, message
+from addnorm.messages import Message, with_arguments
 
 HIDDEN = "…"
 _QUOTED_CELLS = ("cell", "cells", "names", "tokens")  # The arguments in which a notice quotes the data.
@@ -38,8 +37,7 @@ def shareable(value: Any, paths: Iterable[str]) -> Any:
             return [cleaned(one) for one in part]
         if isinstance(part, Message) and part.id:
             arguments = {name: argument(name, one) for name, one in part.arguments.items()}
-            with suppress(KeyError, ValueError, TypeError, OverflowError):  # An earlier release's message may be gone.
-                return part if arguments == part.arguments else message(part.id, **arguments)
+            return part if arguments == part.arguments else with_arguments(part, arguments)
         for path, name in names.items() if isinstance(part, str) else ():
             part = part.replace(path, name) if path in part else part
         return part

@@ -35,7 +35,7 @@ def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], u
     where, what = table.in_column(name), lookup("column-type", kind)
     if bad := unreadable.sum():
         cells = listing(table.strings(name).filter(unreadable).unique(maintain_order=True), 3)
-        first = lookup("place", table.place_word, number=table.places[unreadable].min())
+        first = table.place(int(min(np.flatnonzero(unreadable), key=table.places.__getitem__)))
         notify(message("cells-unreadable", where=where, kind=what, count=count, unread=bad, cells=cells, place=first))
     else:
         notify(message("cells-missing", where=where, kind=what, count=count))
@@ -86,11 +86,10 @@ class NumericColumn:
             are_most_outside = (beyond > 0).sum() > max(_FEWEST_OUTSIDE, np.isfinite(values).sum() / 2)
             if len(far := np.flatnonzero(beyond > (0 if are_most_outside else width))):
                 where, cell = table.in_column(self.name), table.strings(self.name)[int(far[0])]
-                finding = message("cells-out-of-range", where=where, count=len(far), cell=cell, low=low, high=high)
                 ratio = np.abs(np.nanmedian(values) / (self.scalers[0].centre or np.nan))
                 if are_most_outside and (ratio > _OTHER_UNIT or 0 < ratio < 1 / _OTHER_UNIT):
-                    raise CellError(finding)
-                notify(finding)
+                    raise CellError(message("column-in-other-unit", where=where, cell=cell, low=low, high=high))
+                notify(message("cells-out-of-range", where=where, count=len(far), cell=cell, low=low, high=high))
 
     def _refuse_unreadable(self, table: Table, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
         """Refuse a column of which most cells cannot be read, unless they are a few words where training had gaps."""

@@ -58,12 +58,10 @@ def _owners(table: Table, copies: Rows | None, names: list[str]) -> tuple[Rows |
     return owners, used
 
 
-def _by_time(table: Table, name: str, times: Floats, id: str, by_owner: bool = False) -> Grouping:
+def _by_time(table: Table, name: str, times: Floats, how: Message, by_owner: bool = False) -> Grouping:
     if empty := int(np.isnan(times).sum()):
         notify(message("split-without-time", where=table.in_column(name), count=empty))
-    return Grouping(
-        replace(table, groups=time_blocks(times, _TIME_BLOCKS)), message(id, column=name), name, times, by_owner
-    )
+    return Grouping(replace(table, groups=time_blocks(times, _TIME_BLOCKS)), how, name, times, by_owner)
 
 
 def _by_column(table: Table, name: str, copies: Rows | None) -> Grouping:
@@ -97,7 +95,7 @@ def group_rows(
     table = replace(table, owners=owners, groups=None)
     if settings.split_by_time is not None:
         name = table.find(settings.split_by_time, "to split by")
-        return _by_time(table, name, read_times(table, name, settings), "split-by-time")
+        return _by_time(table, name, read_times(table, name, settings), message("split-by-time", column=name))
     if settings.split_by_group is not None:
         return _by_column(table, table.find(settings.split_by_group, "to split by"), None if is_random else copies)
     if task_group and table.strings(task_group).n_unique() >= _FEWEST_GROUPS:
@@ -107,7 +105,7 @@ def group_rows(
     types = {name: one.type for name, one in columns.items() if name not in table.metadata_columns}
     if outputs and (trend := find_trend(table, types, outputs, settings)):
         by_owner = bool(identifiers) and "text" not in inputs.values()
-        return _by_time(table, *trend, "split-by-trend", by_owner)
+        return _by_time(table, *trend, message("split-by-trend", column=trend[0]), by_owner)
     if identifiers:
         return Grouping(
             replace(table, groups=owners),

@@ -37,6 +37,7 @@ _ENTITY_NAME = (
     r"|(?P<own>(^|\W)(uid|openid|imei|mrn|vin|serial)$|[学學工卡账帐][号號]$|(住院|病历|病案|门诊|序列)号$|车牌号?$)"
 )
 _ID_NAME = r"(^|\W)(id|uuid|guid|sn|key)$|[^\x00-\x7f]id$|[编編][号號码碼]$|[单單][号號]$"
+_AMOUNT_NAME = r"price|fee|cost|amount|total|size|area|weight|days?$|count|[价價额額费費量积数]"
 _POSTCODE_NAME = r"zip|post ?(al|code)|邮编|邮政|郵遞"
 _PERSON_NAME = rf"^(({_PERSON}|full|first|last|given|family|middle|sur|nick|real) ?)?name$|^({_PERSON})$|姓名|名字|昵称"
 _LATIN_NAME = r"""^(?:[\p{L}&&\p{Latin}]+[ ,.'"()-]*){1,9}$"""
@@ -130,7 +131,12 @@ def _is_repeated_id(table: Table, name: str, kind: str, sample: pl.Series, count
     if typical > _FEW_ROWS or re.search(_ID_NAME, words):
         return bool(typical <= _FEW_ROWS)
     if kind == "number":
-        return _fill_a_range(parse_numbers(table, name).values) and _behave_as_ids(table, name, target, False)
+        is_amount = re.search(_AMOUNT_NAME, words)  # A price of 499 can say something that 498 and 500 do not.
+        return (
+            not is_amount
+            and _fill_a_range(parse_numbers(table, name).values)
+            and _behave_as_ids(table, name, target, False)
+        )
     return _are_codes(sample)
 
 

@@ -26,6 +26,12 @@ def _spellings(table: Table, name: str, marks: Collection[str]) -> list[str]:
     return sorted(cell for cell in cells.unique() if plain_name(cell) in wanted)
 
 
+def _are_classes(table: Table, name: str) -> bool:
+    """Return whether several such words fill most of a column. They then name its classes."""
+    words = _spellings(table, name, (*_MISSING, *_DOUBTFUL, "none"))
+    return len(words) > 2 and 2 * _holding(table, name, words).sum() > table.strings(name).count()
+
+
 def _holding(table: Table, name: str, cells: Collection[str]) -> NDArray[np.bool_]:
     return table.strings(name).is_in(list(cells)).fill_null(False).to_numpy() if cells else np.zeros(len(table), bool)
 
@@ -42,7 +48,11 @@ def missing_labels(table: Table, name: str, setting: str | None, classes: Collec
     """
     errors = table.errors(name)
     kept = [cell for cell in table.strings(name).filter(errors).drop_nulls().unique() if not _without([cell], classes)]
-    marks = _without(_spellings(table, name, _MISSING), classes) if setting is None else []
+    marks = (
+        _without(_spellings(table, name, _MISSING), classes)
+        if setting is None and not _are_classes(table, name)
+        else []
+    )
     return (errors & ~_holding(table, name, kept)) | _holding(
         table, name, marks + _spellings(table, name, listed(setting))
     )
@@ -50,7 +60,13 @@ def missing_labels(table: Table, name: str, setting: str | None, classes: Collec
 
 def doubtful_labels(table: Table, name: str, setting: str | None, classes: Collection[str] = ()) -> NDArray[np.bool_]:
     """Mark the cells such as N/A and -, which may be a class or a placeholder, unless the setting has settled it."""
-    return _holding(table, name, _without(_spellings(table, name, _DOUBTFUL if setting is None else ()), classes))
+    return _holding(
+        table,
+        name,
+        _without(
+            _spellings(table, name, _DOUBTFUL if setting is None and not _are_classes(table, name) else ()), classes
+        ),
+    )
 
 
 def doubtful_placeholders(table: Table, name: str, doubtful: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -129,7 +129,11 @@ def _with_text_types(
 def without_leaks(table: Table, target: str, columns: dict[str, Column]) -> Chosen:
     """Leave out the columns that give the target away, unless the user typed them or no input would remain."""
     found: list[dict[str, Any]] = []
-    for leak in find_leaks(table, used_columns(columns), target):
+    leaks = find_leaks(table, used_columns(columns), target)
+    # If every input gives the target away, the last one stays, and that should be a text rather than a copy.
+    for leak in sorted(
+        leaks, key=lambda one: (columns[one.columns[0]].type == "text", one.finding.id != "leak-copies")
+    ):
         left_out = [name for name in leak.culprits if columns[name].reason.id not in _INSISTED]
         if set(used_columns(columns)) <= set(left_out):
             left_out = []

@@ -143,9 +143,6 @@ class EarlierModel:
         unmet = rows[~np.isin(owners[rows], owners[np.isin(checksums, reference.seen.checksums)])]
         return next((some for some in (unmet, rows) if len(some) >= _FEWEST_NEW_ROWS), rows[:0])
 
-    def has_seen(self, table: Table) -> bool:
-        return self.new_rows(table) is not None
-
 
 def earlier_reference(settings: Settings, *, of_corpus: bool) -> Reference | None:
     """Return the record of what `--base` trained on, if it is one of addnorm's models and of the same kind of data."""

@@ -43,7 +43,7 @@ class CorpusProfile(DataProfile):
     task: Pretrain
     spec: PretrainingSpec
     dataset: CorpusDataset
-    on_training_rows: bool  # Whether the base has trained on the validation documents.
+    on_training_rows: bool  # Whether this run or its base trains on the validation documents.
     files: int
     language: str
     characters: int
@@ -163,7 +163,7 @@ def _vocabulary(stats: CorpusStats, settings: Settings, base: Base | None) -> To
 
 
 def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple[Documents, Documents, bool]:
-    """Return the training and the validation documents, and whether the base model has trained on the latter."""
+    """Return the training and the validation documents, and whether this run or its base trains on the latter."""
     everything, reference = Documents.all(cache), earlier_reference(settings, of_corpus=True)
     if valid is not None:
         other = tokenised(valid, corpus_stats(valid), cache.tokenizer, cache.segmentation.max_length)
@@ -171,10 +171,7 @@ def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple
         if (is_new := new_documents(other, reference)) is not None:
             is_held &= is_new
         if not is_held.any():
-            raise DataError(
-                f"{valid.name} is all in the text that this run or its base trains on, so its score would say nothing "
-                "about new text. Give other text as --valid, or leave it out to have some held out."
-            )
+            return everything, Documents.all(other), True
         if not is_held.all():
             notify(message("corpus-seen-documents", name=valid.name, count=is_held.sum()))
         return everything, Documents.where(other, is_held), False

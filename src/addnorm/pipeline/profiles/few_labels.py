@@ -167,12 +167,13 @@ def _dataset(task: ClassTask, spec: ProbeSpec, train: Subset, valid: Subset, unl
     return FewLabelDataset(**vars(dataset), unlabelled=unlabelled, unlabelled_encoded=encoded)
 
 
-def _subsets(source: Source, task: ClassTask, labelled: Table, columns: list[str]) -> tuple[Subset, Subset]:
+def _split(source: Source, task: ClassTask, labelled: Table, columns: list[str]) -> Split:
     train = Subset(labelled, np.arange(len(labelled)))
     if source.valid is None:
-        return train, train
+        return Split(train, train, message("split-cross-validation"))
     task.encode(other := read_valid(source, task, columns))  # Reports any label that the model will lack.
-    return train, Subset(other, rows_not_in(labelled, other, columns, source.settings))
+    rows, is_seen = rows_not_in(labelled, other, columns)
+    return Split(train, Subset(other, rows), message("split-given"), on_training_rows=is_seen)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,7 +244,6 @@ class FewLabelProfile(LabelledProfile):
                 f"{rows.whole.source} gives fewer than two different texts. Give more, or raise unlabelled_rows."
             )
         labelled = grouped(rows.labelled, columns, fitted, settings).table if len(rows.labelled) else rows.labelled
-        train, valid = _subsets(source, fitted, labelled, texts)
         checks: dict[str, Any] = {
             "balance": None,
             "duplicates": count_duplicates(row_hashes(rows.whole, texts)),
@@ -260,7 +260,7 @@ class FewLabelProfile(LabelledProfile):
             task=fitted,
             task_reason=reason,
             columns=columns,
-            split=Split(train, valid, message("split-cross-validation" if valid is train else "split-given")),
+            split=_split(source, fitted, labelled, texts),
             class_weights=None,
             checks=checks,
             quality="best",
@@ -314,5 +314,5 @@ class FewLabelProfile(LabelledProfile):
         rows = _find_rows(source, task)
         unlabelled, _ = _sample_unlabelled(rows, columns, _language(rows.whole, columns), source.settings)
         return _dataset(
-            task, spec, *_subsets(source, task, with_saved_groups(rows.labelled, plan.split), columns), unlabelled
+            task, spec, *_split(source, task, with_saved_groups(rows.labelled, plan.split), columns)[:2], unlabelled
         )

@@ -41,7 +41,7 @@ class PairProfile(DataProfile):
     task_reason: str
     spec: Seq2SeqSpec
     dataset: PairDataset
-    on_training_rows: bool = False  # Whether the model that this one goes on from trained on the validation pairs.
+    on_training_rows: bool  # Whether this run, or the model that it goes on from, trains on the validation pairs.
 
     @classmethod
     def of(cls, source: Source, task: type[Translate], reason: str) -> Self:
@@ -53,7 +53,7 @@ class PairProfile(DataProfile):
         if earlier := EarlierModel.open(settings):
             return cls._going_on(earlier, source, reason, sides, whole, other)
         words = learn_vocabularies(whole.strings(sides[0]).to_list(), whole.strings(sides[1]).to_list(), settings)
-        dataset = _split(_pairs_within_limit(whole, sides, words, limit), other, sides, words, limit, settings)
+        dataset, is_seen = _split(_pairs_within_limit(whole, sides, words, limit), other, sides, words, limit, settings)
         lengths = dataset.train.lengths
         ratios = (lengths[1] - LENGTH_SLACK / 2) / lengths[0]
         preprocessor = PairPreprocessor(
@@ -72,6 +72,7 @@ class PairProfile(DataProfile):
             task_reason=reason,
             spec=Seq2SeqSpec.of_size(preprocessor, dataset.train, source.settings),
             dataset=dataset,
+            on_training_rows=is_seen,
         )
 
     @classmethod
@@ -93,11 +94,18 @@ class PairProfile(DataProfile):
         pairs = _pairs_within_limit(whole, sides, words, limit)
         new = earlier.new_rows(other or pairs.table, [sides[0]])
         is_seen = new is not None and (other is not None or not len(new))
-        dataset = _split(pairs, other, sides, words, limit, settings, None if is_seen else new)
+        dataset, is_repeated = _split(pairs, other, sides, words, limit, settings, None if is_seen else new)
         longest = max(old.longest_source, int(dataset.train.lengths[0].max()))
         preprocessor = replace(old, columns={sides[0]: "text"}, longest_source=longest)
         spec = replace(spec, preprocessor=preprocessor, label_smoothing=given_or(settings.label_smoothing, 0.1))
-        return cls(source=source, task=task, task_reason=reason, spec=spec, dataset=dataset, on_training_rows=is_seen)
+        return cls(
+            source=source,
+            task=task,
+            task_reason=reason,
+            spec=spec,
+            dataset=dataset,
+            on_training_rows=is_seen or is_repeated,
+        )
 
     def facts(self) -> dict[str, Any]:
         table, preprocessor = self.source.table, self.spec.preprocessor
@@ -198,7 +206,8 @@ def _split(
     limit: int,
     settings: Settings,
     among: Rows | None = None,
-) -> PairDataset:
+) -> tuple[PairDataset, bool]:
+    """Return the two sets of pairs, and whether the validation pairs are training pairs."""
     source = sides[0]
     if (distinct := pairs.table.strings(source).n_unique()) < _MIN_PAIRS:
         raise DataError(
@@ -207,9 +216,7 @@ def _split(
         )
     if other is None:
         train, held = map(pairs.take, _hold_out(pairs.table.strings(source), settings, among))
-    else:
-        train, held = pairs, _pairs_within_limit(other, sides, words, limit)
-        held = held.take(
-            np.random.default_rng(settings.seed).permutation(rows_not_in(train.table, held.table, [source], settings))
-        )
-    return PairDataset(train, held, sides)
+        return PairDataset(train, held, sides), False
+    held = _pairs_within_limit(other, sides, words, limit)
+    rows, is_seen = rows_not_in(pairs.table, held.table, [source])
+    return PairDataset(pairs, held.take(np.random.default_rng(settings.seed).permutation(rows)), sides), is_seen

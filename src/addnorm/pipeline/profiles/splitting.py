@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from addnorm.config import Settings
-from addnorm.errors import ConfigError, DataError
+from addnorm.errors import ConfigError
 from addnorm.inputs.reference import Reference
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.read import read_table
@@ -37,7 +37,7 @@ class Split(NamedTuple):
     valid: Subset
     how: Message  # How the validation rows were chosen.
     by_time: bool = False  # Whether they are the latest.
-    on_training_rows: bool = False  # Whether the model that training goes on from has trained on them.
+    on_training_rows: bool = False  # Whether this run, or the model that it goes on from, trains on them.
 
 
 def grouped(table: Table, columns: dict[str, Column], task: LabelledTask, settings: Settings) -> Grouping:
@@ -60,18 +60,14 @@ def read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
     return without_zero_weights(table, named_column(table, weight))
 
 
-def rows_not_in(train: Table, valid: Table, inputs: Sequence[str], settings: Settings) -> Rows:
-    """Return the rows of a validation file, less any that the training data has more often than chance explains."""
+def rows_not_in(train: Table, valid: Table, inputs: Sequence[str]) -> tuple[Rows, bool]:
+    """Return the rows of a validation file that training lacks, and False; or, if it lacks none, all rows and True."""
     reference = Reference.of_rows(text_checksums(train, inputs), train.owners is not None)
-    if settings.split == "random" or (new := reference.new_rows(text_checksums(valid, inputs))) is None:
-        return np.arange(len(valid))
-    if not len(new):
-        raise DataError(
-            f"{valid.source}: every row is also in the training data, so its score would say nothing about new rows. "
-            "Give other rows as --valid, or leave it out to have some held out."
-        )
+    new = reference.new_rows(text_checksums(valid, inputs))
+    if new is None or not len(new):
+        return np.arange(len(valid)), new is not None
     notify(message("valid-copies", source=valid.source, count=len(valid) - len(new)))
-    return new
+    return new, False
 
 
 def choose_split(
@@ -88,8 +84,9 @@ def choose_split(
         if given := settings.given_among(["split_by_group", "split_by_time"]):
             raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
         task.encode(other := read_valid(source, task, list(inputs)))  # Reports any label that training lacks.
-        order = np.random.default_rng(settings.seed).permutation(rows_not_in(table, other, list(inputs), settings))
-        is_seen = earlier is not None and earlier.has_seen(other)
+        rows, is_seen = rows_not_in(table, other, list(inputs))
+        is_seen |= earlier is not None and earlier.new_rows(other) is not None
+        order = np.random.default_rng(settings.seed).permutation(rows)
         return Split(Subset(table, everything), Subset(other, order), message("split-given"), False, is_seen)
     strata, most = task.strata(table), task.max_valid_rows if text_columns(inputs) else _MAX_VALID_ROWS
     by_time, new = grouping.times is not None, earlier.new_rows(table) if earlier else None
