@@ -56,6 +56,20 @@ def test_a_score_on_training_rows_is_not_what_to_expect(run, tmp_path):
     assert again["on_training_rows"] and run("predict", "again", "old.csv", "--coverage", 0.9).exit_code == 2
 
 
+def test_training_rows_are_recognised_after_a_spreadsheet_has_saved_them():
+    days = [(2021, 1 + n % 12, 1 + n % 28) for n in range(200)]
+    rows = readings(200, 0).with_columns(day=pl.Series(["{}-{:02}-{:02}".format(*day) for day in days]))
+    model = addnorm.fit(rows, "y", steps=5, verbose=False)
+    saved = {"day": ["{}/{}/{}".format(*day) for day in days], "other": [f"{one:.5f}" for one in rows["other"]]}
+    assert model.evaluate(rows.with_columns(pl.DataFrame(saved)))["on_training_rows"]
+
+
+def test_a_column_of_error_values_is_an_error(reader, tmp_path):
+    readings(40, 1).with_columns(reading=pl.lit("#REF!")).write_csv(tmp_path / "new.csv")
+    with pytest.raises(DataError, match=r"column 'reading'.*#REF!"):
+        reader.predict(tmp_path / "new.csv")
+
+
 def test_a_translation_model_knows_its_training_pairs():
     pairs = make_pairs(400).unique(maintain_order=True)
     model = addnorm.fit(pairs[:150], pairs.columns[1], task="translate", steps=2, verbose=False)
@@ -107,7 +121,7 @@ def test_a_column_that_has_lost_its_unit_is_an_error():
     model = addnorm.fit(rows.with_columns(y=km + rng.normal(size=200)), "y", steps=5, verbose=False)
     for name, cells in {"km": km, "rate": share, "price": price / 1e4}.items():
         with pytest.raises(DataError, match=f"column '{name}'"):
-            model.predict(rows.with_columns(pl.Series(name, cells)))
+            model.predict(rows.with_columns(pl.Series(name, cells))[:5])
     in_full = rows.with_columns(km=pl.Series([f"{one * 1e4:,.0f}公里" for one in km]), rate=share / 100)
     np.testing.assert_allclose(model.predict(in_full)["prediction"], model.predict(rows)["prediction"], atol=1e-4)
 

@@ -76,6 +76,8 @@ def test_no_personal_cell_and_no_folder_is_stored(run, tmp_path):
             ],
         ),
         ("经办", [surname + first for surname in "王李张刘陈杨" for first in "伟芳娜敏静丽强磊军洋"]),
+        ("sales_rep", [f"{first} {last}" for first in ("Anna", "John", "Mary") for last in ("Smith", "Ode")] * 10),
+        ("home", [f"{500 + n} Main Street" for n in range(60)]),
         ("证件", [f"11010119900307{n:03}X" for n in range(60)]),
         ("tel", [f"(555) 010-{n:04}" for n in range(60)]),
     ],

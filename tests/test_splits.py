@@ -98,6 +98,7 @@ def test_a_dozen_shops_are_a_category():
         ("device", lambda n: f"{n * 2654435761 % 16**8:08x}"),
         ("ref", lambda n: f"AB-{n:05}"),
         ("k", lambda n: n),
+        ("policy_number", lambda n: 10_000 + n * 7919 % 80_000),
         ("联系", lambda n: 13800000000 + 977 * n),
         ("who", lambda n: f"user{n}@example.com"),
     ],
@@ -122,6 +123,9 @@ def test_an_identifier_makes_groups_however_it_is_written(name, spell):
             ],
         ),
         ("area", list(range(40, 160))),
+        ("mobile_revenue", list(range(1_400_000, 2_600_000, 10_000))),
+        ("employee_num", list(range(10, 130))),
+        ("型号", [f"X{100 + n}" for n in range(120)]),
     ],
 )
 def test_a_column_of_many_meaningful_values_stays_an_input(name, cells):
@@ -151,6 +155,30 @@ def test_the_latest_rows_are_held_out_only_if_the_target_moves_with_the_date():
     assert addnorm.inspect(rows.rename({"date": "出生日期"}), "y")["held_out"] == "at random"
     hidden = rows.with_columns(y=pl.col("y") + 300 * pl.col("heat"))  # The movement is 0.1% of the variance.
     assert "latest" in addnorm.inspect(hidden, "y", types={"heat": "number"})["held_out"]
+
+
+@pytest.mark.parametrize("form", ["{}{:02}", "{}年{}月", "{1:02}/{0}", "{}-W{:02}"])
+def test_a_period_is_a_time_however_it_is_written(form):
+    rng = np.random.default_rng(0)
+    month = rng.permutation(np.repeat(np.arange(48), 6))
+    rows = pl.DataFrame({"month": [form.format(2019 + n // 12, n % 12 + 1) for n in month], "x": rng.normal(size=288)})
+    profile = profiled(rows.with_columns(y=month + rng.normal(size=288)), target="y")
+    assert month[profile.train.rows].max() < month[profile.valid.rows].min()
+
+
+def test_series_that_move_each_its_own_way_are_split_by_time():
+    rng = np.random.default_rng(0)
+    day, shop = np.divmod(np.arange(1200), 12)
+    dates = [str(date(2024, 1, 1) + timedelta(int(one))) for one in day]
+    y = (shop - 5.5) * (day - 50) / 20 + rng.normal(size=1200)  # The mean of all the shops never moves.
+    rows = pl.DataFrame({"date": dates, "shop": [f"S{n}" for n in shop], "y": y})
+    assert "latest" in addnorm.inspect(rows, "y")["held_out"]
+    assert "latest" not in addnorm.inspect(rows.with_columns(rows["date"].shuffle(0)), "y")["held_out"]
+
+
+def test_copies_that_differ_in_one_column_stay_on_one_side():
+    rows = repeats(150, 0, each=6).with_columns(exported=np.random.default_rng(0).uniform(size=900))
+    assert not set.intersection(*sides(profiled(rows, target="y"), "y"))
 
 
 def test_customers_over_time_are_kept_apart_in_both_ways():
@@ -207,6 +235,21 @@ def test_a_reason_that_only_most_leavers_gave_is_left_out_too():
         cancel_reason=pl.when(pl.int_range(800) % 4 > 0).then("cancel_reason").otherwise(pl.lit("无"))
     )
     assert inputs(rows) == ["fee", "months"]
+
+
+def test_a_refund_that_only_leavers_get_and_a_logarithm_are_left_out():
+    rows, rng = churn(800, 0).drop("cancel_reason"), np.random.default_rng(0)
+    refund = np.where((rows["y"] == "Yes").to_numpy() & (rng.random(800) < 0.8), rng.uniform(5, 90, 800).round(2), 0)
+    assert inputs(rows.with_columns(refund=refund)) == ["fee", "months"]
+    assert inputs(rows.select("months", y="fee", log_fee=pl.col("fee").log().round(4))) == ["months"]
+
+
+def test_last_years_figure_is_no_copy_of_this_years():
+    rng = np.random.default_rng(0)
+    before = rng.uniform(100, 5000, 300).round(1)
+    assert "before" in inputs(
+        pl.DataFrame({"before": before, "x": rng.normal(size=300), "y": (before + rng.normal(0, 9, 300)).round(1)})
+    )
 
 
 def test_a_formula_loses_its_parts_or_its_rate():

@@ -1,6 +1,6 @@
 """Scoring a model on labelled rows, with an interval, beside its baselines or another model on the same rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -20,7 +20,6 @@ from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask, linear_description
 from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.classify import Classify
-from addnorm.text.checksums import text_checksums
 
 _FEWEST_NEW_ROWS = 20
 _ABOUT_NEW_ROWS = ("leads", "coverage", "deciles", "calibration")
@@ -45,7 +44,7 @@ def make_reference(
         rows, kind = prediction_table(task.decode(predictions)[0])
         predicted = summarise_column(rows, "prediction", kind)
     return replace(
-        Reference.of_rows(text_checksums(table, list(columns)), table.owners is not None, inherited),
+        Reference.of_rows(table, columns, inherited),
         columns=summarise_columns(table, columns),
         prediction=predicted,
         constant=None if constant is None else constant.tolist(),
@@ -53,14 +52,14 @@ def make_reference(
     )
 
 
-def rows_to_score(table: Table, *models: tuple[NetworkSpec, Sequence[str]]) -> tuple[Table, bool]:
+def rows_to_score(table: Table, *models: tuple[NetworkSpec, Mapping[str, str]]) -> tuple[Table, bool]:
     """Return the rows that none of the models trained on, and False; or, if too few are left, all the rows and True.
 
-    Each model is given as its spec and the table's names for its input columns.
+    Each model is given as its spec and the types of its input columns, under the table's names for them.
     """
     rows = np.arange(len(table))
     for spec, columns in models:
-        if spec.reference and (new := spec.reference.new_rows(text_checksums(table, columns))) is not None:
+        if spec.reference and (new := spec.reference.new_rows(spec.reference.checksums(table, columns))) is not None:
             rows = np.intersect1d(rows, new)
     if len(rows) == len(table):
         return table, False

@@ -9,6 +9,7 @@ import polars as pl
 
 from addnorm.errors import DataError
 from addnorm.inputs.linear import NgramFeatures, table_features
+from addnorm.inputs.reference import Reference
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.results import Results
 from addnorm.io.table import Rows, Table, match_name
@@ -17,7 +18,7 @@ from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor
 from addnorm.tasks.base.classes import ClassTask
-from addnorm.text.checksums import distinct_rows, text_checksums
+from addnorm.text.checksums import distinct_rows
 
 MAX_TOP = 2000
 _SHORTLIST = 10  # Clustering picks from this many of the most uncertain rows for each row wanted.
@@ -47,14 +48,14 @@ def _plain_vectors(table: Table, columns: dict[str, str]) -> Any:
 
 
 def suggest_rows(
-    predictor: Predictor, task: ClassTask, table: Table, top: int, labelled: Rows, score: Scorer
+    predictor: Predictor, task: ClassTask, table: Table, top: int, reference: Reference, score: Scorer
 ) -> Results:
-    """Return up to `top` rows with no label, with the model's guess and an empty target. `labelled` holds checksums."""
+    """Return up to `top` rows with no label, with the model's guess and an empty target."""
     columns, targets = predictor.preprocessor.columns, task.schema.targets
     table.require(columns)
-    checksums, present = text_checksums(table, list(columns)), [match_name(name, table.columns) for name in targets]
+    checksums, present = reference.checksums(table, columns), [match_name(name, table.columns) for name in targets]
     done = [checksums[table.strings(name).is_not_null().to_numpy()] for name in present if name]
-    pool = distinct_rows(checksums, np.concatenate([labelled, *done]))
+    pool = distinct_rows(checksums, np.concatenate([reference.seen.exact_checksums, *done]))
     if not len(pool):
         raise DataError(
             f"{table.source} has no row left to label: each has a {task.target!r}, or was in the training data."

@@ -208,7 +208,8 @@ def scored_rows(facts: Facts) -> Message:
     parts += [message("scores-folds", count=folds)] if (folds := facts.get("folds")) else []
     parts += [lookup("validation-note", note)] if (note := TASKS[facts["task"]].validation_note) else []
     # The stored key `scouts` counts the ensemble members that did not train on the validation rows.
-    parts += [message("scores-members", count=members)] if (members := facts.get("scouts")) else []
+    members = None if "on_training_rows" in facts else facts.get("scouts")
+    parts += [message("scores-members", count=members)] if members else []
     return joined("join-comma", parts)
 
 

@@ -1,6 +1,7 @@
 """What a model keeps of its training data, to compare new rows with: summaries, baselines and checksums."""
 
 import base64
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from addnorm.inputs.linear import TableModel
-from addnorm.io.table import Rows
+from addnorm.io.table import Rows, Table
+from addnorm.text.checksums import text_checksums, value_checksums
 
 _MOST_CHECKSUMS = 200_000
 _TOLERATED_SHARE = 0.05  # Of the rows that chance would not repeat. So few training rows hardly change a score.
@@ -85,14 +87,19 @@ class Reference:
     linear: TableModel | None = None
     seen: SeenRows = SeenRows()
     repeats: float = 0.0  # The share of new rows that are expected to repeat a training row's inputs by chance.
+    by_value: bool = False  # Whether numbers and dates are hashed as values. Format 6 hashed their spelling.
 
     @classmethod
-    def of_rows(cls, checksums: Rows, has_copies: bool, earlier: "Reference | None" = None) -> Self:
+    def of_rows(cls, table: Table, inputs: Mapping[str, str], earlier: "Reference | None" = None) -> Self:
         """Return the record of these rows, and of those of the model that training went on from."""
-        counts = np.unique(checksums, return_counts=True)[1]
+        empty = cls(columns={}, by_value=earlier.by_value if earlier else True)
+        counts = np.unique(checksums := empty.checksums(table, inputs), return_counts=True)[1]
         repeats = float(counts[counts > 1].sum() / max(1, len(checksums)))
         seen = SeenRows.of(checksums, earlier.seen if earlier else None)
-        return cls(columns={}, seen=seen, repeats=min(repeats, _MOST_COPIED) if has_copies else repeats)
+        return replace(empty, seen=seen, repeats=repeats if table.owners is None else min(repeats, _MOST_COPIED))
+
+    def checksums(self, table: Table, inputs: Mapping[str, str]) -> Rows:
+        return value_checksums(table, inputs) if self.by_value else text_checksums(table, list(inputs))
 
     def new_rows(self, checksums: Rows) -> Rows | None:
         """Return the rows that are known to be new, or None if no more rows were seen than chance explains."""

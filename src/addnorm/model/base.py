@@ -27,7 +27,7 @@ from addnorm.files import PathLike
 from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec, embed_texts
 from addnorm.inputs.hints import ColumnHint, column_hints
-from addnorm.inputs.reference import SeenRows
+from addnorm.inputs.reference import Reference
 from addnorm.io.read import Data, named_files
 from addnorm.io.results import Results
 from addnorm.io.table import Table, match_name
@@ -128,7 +128,7 @@ class Model(ABC):
             raise ModelError("against takes a model of labelled rows. In Python, open it with addnorm.load first.")
         with collect() as warnings:
             predictor, table = self._predictor().prepared_labelled(data, reading)
-            models = [(one._spec, list(one.columns)) for one in (self, other) if one]
+            models = [(one._spec, one.columns) for one in (self, other) if one]
             table.require(name for _, names in models for name in names)
             table, is_seen = rows_to_score(table, *models)
             task, truth = predictor.task, predictor.task.encode(table)
@@ -222,8 +222,8 @@ class Model(ABC):
             _, _, table, settings = self.predictor.prepared(data, reading)
             for name in filter(None, (match_name(name, table.columns) for name in task.schema.targets)):
                 table = table.emptied(name, task.placeholders(table, name, settings, task.classes))
-            seen = (self._spec.reference.seen if self._spec.reference else SeenRows()).exact_checksums
-            return suggest_rows(self.predictor, task, table, top, seen, self._scored_with_vectors)
+            reference = self._spec.reference or Reference(columns={})
+            return suggest_rows(self.predictor, task, table, top, reference, self._scored_with_vectors)
 
     def _scored_with_vectors(self, table: Table) -> tuple[Array, Array | None]:
         return self._predictor().predictions(table), None
@@ -269,7 +269,7 @@ class Model(ABC):
         """Return a report's findings for labelled data. `seconds` limits the time spent measuring input importance."""
         predictor, table = self._predictor().prepared_labelled(data, reading)
         predictor.task.encode(table)  # Called only for its notices about unseen labels.
-        table, is_seen = rows_to_score(table, (self._spec, list(self.columns)))
+        table, is_seen = rows_to_score(table, (self._spec, self.columns))
         baselines = saved_baselines(predictor.task, self._spec, table)
         found = examine_rows(predictor, self._spec, table, predictor.predictions(table), baselines, seconds)
         reference = self._spec.reference

@@ -100,7 +100,7 @@ class TranslationModel(TrainedModel):
         if source == target:
             raise ConfigError(f"{target!r} is both the source and the target. Give --source and --target two columns.")
         table = read_pairs(data, settings.target_file, sides, settings, "--target-file")
-        table, is_seen = rows_to_score(table, (self._spec, [source]))
+        table, is_seen = rows_to_score(table, (self._spec, {source: "text"}))
         outputs = [best[0][0] for best in self._translate(table, source, beams, settings)]
         return table, sides, outputs, is_seen
 

@@ -260,9 +260,17 @@ def _is_newer_unit(unit: str) -> bool:
     return GAP in unit or unit in ("/m2", "/m3")
 
 
+def _has_new_months(table: Table, name: str) -> bool:
+    """Return whether a column is a date only since format 7 reads months such as 2019年1月."""
+    cells = tidy(table.strings(name)).drop_nulls()
+    return bool(cells.str.contains(schema.MONTH_SHAPE).sum() > (1 - schema.MOSTLY) * len(cells))
+
+
 def _column_before_6(table: Table, name: str) -> Column:
     """Infer a column's type as before format 6, when codes that mostly start with a digit were numbers."""
     column = schema.infer_column(table, name)
+    if column.type == "date" and _has_new_months(table, name):
+        return schema.text_or_category(strings := table.strings(name), category_keys(strings).drop_nulls().n_unique())
     found = column.reason.id == "column-codes" and schema.readable_numbers(table, name)
     return schema.number_column(*found) if found else column
 
@@ -275,7 +283,7 @@ def _column_before_4(table: Table, name: str) -> Column:
         return schema.infer_column(table, name)
     cells = tidy(strings.drop_nulls().head(200)).drop_nulls()
     is_shaped = cells.str.contains(schema.DATE_SHAPE).sum() >= schema.MOSTLY * max(1, len(cells))
-    if dtype != pl.Duration and is_shaped and schema.parses_as_dates(table, name):
+    if dtype != pl.Duration and is_shaped and schema.parses_as_dates(table, name) and not _has_new_months(table, name):
         return schema.date_column(distinct)
     if dtype != pl.Boolean and (found := schema.readable_numbers(table, name)):
         values, unit = found

@@ -20,11 +20,11 @@ from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.continuing import earlier_reference
 from addnorm.pipeline.run import Run, path_of
 from addnorm.pipeline.training import training_module
+from addnorm.tabular.split import group_numbers
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.modules.base import Outcome, TaskModule, TrainingResult
 from addnorm.tasks.modules.labelled import RowModule
-from addnorm.text.checksums import text_checksums
 
 
 def summarise(run: Run, plan: Plan, dataset: Dataset, result: TrainingResult, baselines: Sequence[Baseline]) -> Model:
@@ -74,7 +74,8 @@ def _reference(module: TaskModule, outcome: Outcome, baselines: Sequence[Baselin
         return corpus_reference(dataset.train, earlier)
     earlier = earlier if spec.continues else None
     if isinstance(dataset, PairDataset):
-        return Reference.of_rows(text_checksums(dataset.train.whole, dataset.sides[:1]), True, earlier)
+        table, source = dataset.train.whole, dataset.sides[0]
+        return Reference.of_rows(replace(table, owners=group_numbers(table, source)), {source: "text"}, earlier)
     if not (isinstance(task, LabelledTask) and isinstance(dataset, LabelledDataset) and len(dataset.train.whole)):
         return None
     constant = module.constant_outputs() if isinstance(module, RowModule) else None

@@ -13,7 +13,7 @@ from addnorm.io.table import Table
 from addnorm.messages import joined, message
 from addnorm.notices import notify
 from addnorm.tabular.dates import parse_dates
-from addnorm.tabular.identifiers import IDENTIFYING, identifier_reason
+from addnorm.tabular.identifiers import IDENTIFYING, identifier_reason, unnamed_identifier
 from addnorm.tabular.leaks import leaking_columns
 from addnorm.tabular.numbers import parse_numbers
 from addnorm.tabular.schema import IGNORED, Column, given_types, infer_column, mean_words, used_columns
@@ -112,6 +112,9 @@ def type_columns(
     columns = {name: column(name) for name in table.columns if name != target}
     given = {*ignored, *typed, group, weight}
     guessed = [name for name in columns if name not in given and name not in table.metadata_columns]
+    if rules.screens and target and not group and not any(one.reason.id in IDENTIFYING for one in columns.values()):
+        found = unnamed_identifier(table, [name for name in guessed if columns[name].type == "number"], target)
+        columns |= {name: Column(IGNORED, reason) for name, reason in found.items()}
     guessed = [name for name in guessed if columns[name].reason.id not in IDENTIFYING]
     if metadata := [name for name in columns if name not in given and name in table.metadata_columns]:
         notify(message("columns-of-format", columns=listing(metadata)))

@@ -1,4 +1,7 @@
-"""Parse dates as people write them: `2024-03-05`, `2024/3/5 14:30`, `2024年3月5日`, `05.03.2024`, `5 Mar 2024`."""
+"""Parse dates as people write them: `2024-03-05`, `2024/3/5 14:30`, `2024年3月5日`, `05.03.2024`, `5 Mar 2024`.
+
+A month alone, as in `2024年3月`, `03/2024` or `Mar 2024`, is its first day.
+"""
 
 from dataclasses import dataclass
 
@@ -17,7 +20,7 @@ _CLOCK = (
 _EXCEL_1970 = 25_569
 _FORMATS = {  # Each regex is checked before its format, because %Y alone would take 5 for a year.
     r"^\d{4}-\d\d?-\d\d?$": "%Y-%m-%d",
-    r"^\d{4}-\d\d?$": "%Y-%m",
+    r"^\d{4}-\d\d$": "%Y-%m",
     r"^(19|20)\d{6}$": "%Y%m%d",
     r"^\d\d?-[a-z]+-\d{4}$": "%d-%B-%Y",
     r"^\d\d?-[a-z]+-\d\d$": "%d-%B-%y",
@@ -57,6 +60,8 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     clock = cells.str.extract_groups(_CLOCK).struct.unnest()
     day = cells.str.replace(_CLOCK, "").str.replace(r"^([0-6]\d)年", "20${1}年").str.replace(r"^(\d\d)年", "19${1}年")
     day = day.str.replace_all(r"[/.,年月日号 -]+", "-").str.strip_chars("-'")
+    day = day.str.replace(r"^(\d\d?)-(\d{4})$", "$2-$1").str.replace(r"^(\d{4})-(\d)$", "$1-0$2")
+    day = day.str.replace(r"^([a-z]{3,9}-\d{4})$", "1-$1")
     # 2024.5 is a number, though it has the shape of a year and month.
     day = day.set(cells.str.contains(r"^\d+\.\d+$").fill_null(False), None)
 

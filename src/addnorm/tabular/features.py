@@ -24,7 +24,7 @@ from addnorm.tabular.scaler import Scaler
 from addnorm.tabular.strings import StringColumn
 
 MAX_CATEGORIES = 10_000  # Per column; rarer categories share the index for unknown values.
-_FEWEST_OUTSIDE = 10
+_FEWEST_OUTSIDE, _FEWEST_IN_OTHER_UNIT = 10, 2
 _OTHER_UNIT = 50  # A column whose median has moved by this factor, out of the training range, is in another unit.
 _EXCEL_DAY_ZERO = (DAY_ZERO - datetime(1970, 1, 1)).days
 
@@ -78,24 +78,29 @@ class NumericColumn:
         notation["is_mostly_words"] = bool(unreadable.sum() > len(known) / 3)
         return cls(name=name, type=kind, scalers=scalers, marks_gaps=bool(np.isnan(values).any()), **notation)
 
-    def _note_far_values(self, table: Table, values: NDArray[np.float64]) -> None:
-        """Report values beyond the training range by more than its width, or by any amount if most values are."""
-        if self.limits and (width := self.limits[1] - self.limits[0]):
-            low, high = self.limits
-            beyond = np.maximum(low - values, values - high)
-            are_most_outside = (beyond > 0).sum() > max(_FEWEST_OUTSIDE, np.isfinite(values).sum() / 2)
-            if len(far := np.flatnonzero(beyond > (0 if are_most_outside else width))):
-                where, cell = table.in_column(self.name), table.strings(self.name)[int(far[0])]
-                ratio = np.abs(np.nanmedian(values) / (self.scalers[0].centre or np.nan))
-                if are_most_outside and (ratio > _OTHER_UNIT or 0 < ratio < 1 / _OTHER_UNIT):
-                    raise CellError(message("column-in-other-unit", where=where, cell=cell, low=low, high=high))
-                notify(message("cells-out-of-range", where=where, count=len(far), cell=cell, low=low, high=high))
+    def _check_range(self, table: Table, values: NDArray[np.float64]) -> None:
+        """Refuse values in another unit. Report those far beyond the training range, or any if most are beyond it."""
+        if not (self.limits and (width := self.limits[1] - self.limits[0])):
+            return
+        low, high = self.limits
+        beyond, where = np.maximum(low - values, values - high), table.in_column(self.name)
+        sizes, outside = np.abs(values[np.abs(values) > 0]), np.flatnonzero((beyond > 0) & (values != 0))
+        if len(outside) > max(_FEWEST_IN_OTHER_UNIT, len(sizes) / 2):
+            ratio = np.median(sizes) / (abs(self.scalers[0].centre) or self.scalers[0].scale)
+            if not 1 / _OTHER_UNIT < ratio < _OTHER_UNIT:
+                cell = table.strings(self.name)[int(outside[0])]
+                raise CellError(message("column-in-other-unit", where=where, cell=cell, low=low, high=high))
+        are_most_outside = (beyond > 0).sum() > max(_FEWEST_OUTSIDE, np.isfinite(values).sum() / 2)
+        if len(far := np.flatnonzero(beyond > (0 if are_most_outside else width))):
+            cell = table.strings(self.name)[int(far[0])]
+            notify(message("cells-out-of-range", where=where, count=len(far), cell=cell, low=low, high=high))
 
     def _refuse_unreadable(self, table: Table, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
         """Refuse a column of which most cells cannot be read, unless they are a few words where training had gaps."""
+        unreadable = unreadable | table.errors(self.name) if missing.all() else unreadable
         if (count := unreadable.sum()) <= (~missing).sum() or self.is_mostly_words:
             return
-        cells = table.strings(self.name).filter(unreadable)
+        cells = table.strings(self.name).filter(unreadable).fill_null("#")
         if not self.marks_gaps or count >= _FEWEST_OUTSIDE or cells.str.contains(r"\d").any():
             kind, shown = lookup("column-type", self.type), listing(cells.unique(maintain_order=True), 3)
             raise CellError(message("column-unreadable", where=table.in_column(self.name), kind=kind, cells=shown))
@@ -113,7 +118,7 @@ class NumericColumn:
             numbers = parse_numbers(table, self.name, self.decimal, self.unit)
             note_ambiguity(table, self.name, numbers)
             refuse_other_scale(table, self.name, numbers, self.multiplier, self.scalers[0].centre, self.limits)
-            self._note_far_values(table, numbers.values)
+            self._check_range(table, numbers.values)
             values, unreadable = numbers.values[:, None], numbers.unreadable
         missing = np.isnan(values[:, 0])
         self._refuse_unreadable(table, missing, unreadable)

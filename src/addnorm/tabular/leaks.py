@@ -21,6 +21,7 @@ _FEWEST_ROWS, _SAMPLE_ROWS = 20, 5000
 _MOST_TRIED, _MOST_TERMS, _MOST_CLASSES = 100, 6, 100
 _COVERAGE = 0.9  # The share of rows that a formula must hold for: real files have typos.
 _ROUNDING = 0.01  # What a formula may leave unexplained, as a share of the target's spread.
+_NOISE = 0.0002  # What it may leave beyond the rounding of its cells, as a share of that spread.
 _RATE_NAME = r"(?i)price|rate|per[\W_A-Z]|unit|[单均單][价價]|[率比]$"
 _AMOUNT_IN_TEXT = r"\d+(?:\.\d+)? ?(平方米|平米|[\p{Han}]|[a-z]+2?)"
 
@@ -54,16 +55,12 @@ def _majority_errors(keys: Codes, labels: Codes) -> int:
     return len(labels) - int(np.maximum.reduceat(counts, starts).sum())
 
 
-def _marks_a_class(is_filled: NDArray[np.bool_], labels: Codes) -> bool:
-    """Return whether a column is filled in for most rows of one class and for no other, as a reason for leaving is."""
+def _marks_a_class(is_filled: NDArray[np.bool_], labels: Codes, least_share: float) -> bool:
+    """Return whether a column is filled in for many rows of one class and for no other, as a reason for leaving is."""
     filled, sizes = np.bincount(labels[is_filled], minlength=labels.max() + 1), np.bincount(labels)
     most, size = filled.max(), sizes[filled.argmax()]
-    others = max(1, len(labels) - size)
-    return bool(
-        most >= max(_FEWEST_ROWS, size / 2)
-        and others >= _FEWEST_ROWS
-        and filled.sum() - most <= 0.01 * min(most, others)
-    )
+    is_pure = filled.sum() - most <= 0.01 * min(most, len(labels) - size)
+    return bool(is_pure and most >= max(_FEWEST_ROWS, least_share * size) and (size / len(labels)) ** most < 1e-6)
 
 
 def _leak_kind(table: Table, name: str, kind: str, labels: Codes) -> str | None:
@@ -79,7 +76,7 @@ def _leak_kind(table: Table, name: str, kind: str, labels: Codes) -> str | None:
         return "decides"
     is_filled = keys > 0 if kind == "number" else tidy(table.strings(name).str.head(20)).is_not_null().to_numpy()
     if not is_filled.all() and (
-        _majority_errors(1 * is_filled, labels) <= allowed or _marks_a_class(is_filled, labels)
+        _majority_errors(1 * is_filled, labels) <= allowed or _marks_a_class(is_filled, labels, 0.25)
     ):
         return "gaps"
     if kind == "number" and classes <= len(table) / 5:
@@ -87,6 +84,8 @@ def _leak_kind(table: Table, name: str, kind: str, labels: Codes) -> str | None:
         changes = np.diff(labels[np.argsort(values)]) != 0
         if changes.sum() < classes and (np.diff(np.sort(values))[changes] > 0).all():
             return "decides"
+        if classes <= 3 and distinct > 5 and _marks_a_class(np.abs(values) > 0, labels, 0.5):  # Such as a refund.
+            return "zeros"
     return None
 
 
@@ -117,6 +116,15 @@ def _exact_fit(x: Floats, y: Floats) -> Floats | None:
     return slopes[:-1] if high > low and residuals[kept].mean() < _ROUNDING * (high - low) / 2.5 else None
 
 
+def _step(values: Floats) -> float:
+    """Return the power of ten that nearly all the values are rounded to."""
+    values = values[np.isfinite(values)]
+    steps = (10.0**power for power in range(6, -7, -1))
+    return next(
+        (step for step in steps if (abs(values - (values / step).round() * step) < 1e-8).mean() >= _COVERAGE), 0.0
+    )
+
+
 def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[tuple[_Amount, float]]:
     """Return the few amounts whose weighted sum (or product of powers) is the target, with their coefficients."""
 
@@ -143,6 +151,14 @@ def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[t
         needed = rest if rest and _exact_fit(x[:, rest], y) is not None else needed
     if len(needed) > _MOST_TERMS or (slopes := _exact_fit(x[:, needed], y)) is None:
         return []
+    misses = y - x[:, needed] @ slopes
+    rounded = [
+        (target, 1.0),
+        *((tried[place][0].values, abs(slope)) for place, slope in zip(needed, slopes, strict=True)),
+    ]
+    allowed = sum(slope * np.nanmedian(prepared(one + _step(one) / 2) - prepared(one)) for one, slope in rounded)
+    if np.median(np.abs(misses - np.median(misses))) > max(allowed, _NOISE * np.ptp(np.quantile(y, [0.1, 0.9]))):
+        return []  # Close, as last year's figure is, but further off than rounding explains.
     terms = {tried[place][0].description: float(slope) for place, slope in zip(needed, slopes, strict=True)}
     return sorted(((a, terms[a.description]) for a in amounts if a.description in terms), key=lambda term: term[1] < 0)
 
@@ -193,6 +209,11 @@ def find_leaks(table: Table, inputs: Mapping[str, str], target: str) -> list[Lea
     while len(leaks) < _MOST_TERMS and (leak := _formula_leak(amounts, values, target)):
         amounts = [amount for amount in amounts if amount.column not in leak.culprits]
         leaks.append(leak)
+    logarithms = np.log(np.where(values > 0, values, np.nan))
+    if len(terms := _formula(amounts, logarithms, product=False)) == 1 and not terms[0][0].description.id:
+        leaks.append(
+            Leak([name := terms[0][0].column], lookup("leak", "copies", input=repr(name), target=target), [name])
+        )
     for amount in amounts:  # Formulas skip a column with many missing values, but it can still copy the target.
         is_gappy = (gaps := np.isnan(amount.values)).mean() >= 1 - _COVERAGE
         if is_gappy and (leak := _formula_leak([amount], np.where(gaps, np.nan, values), target)):

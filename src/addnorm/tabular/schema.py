@@ -26,6 +26,7 @@ _FEWEST_AMOUNTS = 10
 _DATE_NAME = r"(?i:(^|[\W_])date(time)?$|^date[\W_])|[a-z]Date$|日期$"
 _RUNNING_TOTAL = r"(?i:(?<!valid)[\W_]to[\W_]date$)|[a-z]ToDate$"
 DATE_SHAPE = r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d"
+MONTH_SHAPE = r"^(\d\d?[-/]|[a-z]{3,9}[ ,-]+)(19|20)\d\d$|^(19|20)\d\d[-/年] ?\d月?$"
 _DAY_NUMBER, _DECIMAL = r"^[2-5]\d{4}(\.\d+)?$", r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$"
 
 
@@ -107,7 +108,7 @@ def is_date(table: Table, name: str) -> bool:
     cells = tidy(table.strings(name).drop_nulls().head(200)).drop_nulls()
     is_named = bool(re.search(_DATE_NAME, name)) and not re.search(_RUNNING_TOTAL, name)
     is_day_number = cells.str.contains(_DAY_NUMBER) & is_named
-    shaped = is_day_number | cells.str.contains(DATE_SHAPE) & ~cells.str.contains(_DECIMAL)
+    shaped = is_day_number | cells.str.contains(f"{DATE_SHAPE}|{MONTH_SHAPE}") & ~cells.str.contains(_DECIMAL)
     return shaped.sum() >= MOSTLY * max(1, len(cells)) and parses_as_dates(table, name)  # Parse last: it is slow.
 
 

@@ -32,7 +32,6 @@ from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import DataFormat, Task
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.regress import Regress
-from addnorm.text.checksums import text_checksums
 
 _FEWEST_NEW_ROWS = 20
 
@@ -128,16 +127,16 @@ class EarlierModel:
         if isinstance(old, LabelledTask) and plain_name(old.target) != plain_name(task.target):
             notify(message("other-target", name=self.name, theirs=old.target, ours=task.target))
 
-    def new_rows(self, table: Table, columns: list[str] | None = None) -> Rows | None:
+    def new_rows(self, table: Table, columns: dict[str, str] | None = None) -> Rows | None:
         """Return the rows that can validate the earlier model, or None if all can. The result is empty if too few can.
 
         These are the rows that it never saw, from owners of whom it saw no row if there are enough of those.
         """
-        reference, columns = self.spec.reference, columns or list(self.spec.preprocessor.columns)
+        reference, columns = self.spec.reference, columns or self.spec.preprocessor.columns
         if reference is None or not all(match_name(name, table.columns) for name in columns):
             notify(message("base-rows-unknown", name=self.name))
             return None
-        if (rows := reference.new_rows(checksums := text_checksums(table, columns))) is None:
+        if (rows := reference.new_rows(checksums := reference.checksums(table, columns))) is None:
             return None
         owners = owners_of(table)
         unmet = rows[~np.isin(owners[rows], owners[np.isin(checksums, reference.seen.checksums)])]

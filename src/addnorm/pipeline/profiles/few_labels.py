@@ -172,7 +172,7 @@ def _split(source: Source, task: ClassTask, labelled: Table, columns: list[str])
     if source.valid is None:
         return Split(train, train, message("split-cross-validation"))
     task.encode(other := read_valid(source, task, columns))  # Reports any label that the model will lack.
-    rows, is_seen = rows_not_in(labelled, other, columns)
+    rows, is_seen = rows_not_in(labelled, other, dict.fromkeys(columns, "text"))
     return Split(train, Subset(other, rows), message("split-given"), on_training_rows=is_seen)
 
 

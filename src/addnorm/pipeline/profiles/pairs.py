@@ -92,7 +92,7 @@ class PairProfile(DataProfile):
         old, limit = spec.preprocessor, spec.preprocessor.max_length
         words = old.source_tokenizer, old.target_tokenizer
         pairs = _pairs_within_limit(whole, sides, words, limit)
-        new = earlier.new_rows(other or pairs.table, [sides[0]])
+        new = earlier.new_rows(other or pairs.table, {sides[0]: "text"})
         is_seen = new is not None and (other is not None or not len(new))
         dataset, is_repeated = _split(pairs, other, sides, words, limit, settings, None if is_seen else new)
         longest = max(old.longest_source, int(dataset.train.lengths[0].max()))
@@ -218,5 +218,5 @@ def _split(
         train, held = map(pairs.take, _hold_out(pairs.table.strings(source), settings, among))
         return PairDataset(train, held, sides), False
     held = _pairs_within_limit(other, sides, words, limit)
-    rows, is_seen = rows_not_in(pairs.table, held.table, [source])
+    rows, is_seen = rows_not_in(pairs.table, held.table, {source: "text"})
     return PairDataset(pairs, held.take(np.random.default_rng(settings.seed).permutation(rows)), sides), is_seen

@@ -1,6 +1,6 @@
 """The validation rows of a labelled table: those of `--valid`, or ones that are held out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,7 +24,6 @@ from addnorm.tabular.weights import without_zero_weights
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.classify import RARE_SHARE, Classify
-from addnorm.text.checksums import text_checksums
 
 HoldOut = Callable[[Grouping, Rows, int, Settings], tuple[Rows, Rows]]
 
@@ -60,10 +59,10 @@ def read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
     return without_zero_weights(table, named_column(table, weight))
 
 
-def rows_not_in(train: Table, valid: Table, inputs: Sequence[str]) -> tuple[Rows, bool]:
+def rows_not_in(train: Table, valid: Table, inputs: Mapping[str, str]) -> tuple[Rows, bool]:
     """Return the rows of a validation file that training lacks, and False; or, if it lacks none, all rows and True."""
-    reference = Reference.of_rows(text_checksums(train, inputs), train.owners is not None)
-    new = reference.new_rows(text_checksums(valid, inputs))
+    reference = Reference.of_rows(train, inputs)
+    new = reference.new_rows(reference.checksums(valid, inputs))
     if new is None or not len(new):
         return np.arange(len(valid)), new is not None
     notify(message("valid-copies", source=valid.source, count=len(valid) - len(new)))
@@ -84,7 +83,7 @@ def choose_split(
         if given := settings.given_among(["split_by_group", "split_by_time"]):
             raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
         task.encode(other := read_valid(source, task, list(inputs)))  # Reports any label that training lacks.
-        rows, is_seen = rows_not_in(table, other, list(inputs))
+        rows, is_seen = rows_not_in(table, other, inputs)
         is_seen |= earlier is not None and earlier.new_rows(other) is not None
         order = np.random.default_rng(settings.seed).permutation(rows)
         return Split(Subset(table, everything), Subset(other, order), message("split-given"), False, is_seen)
