@@ -28,7 +28,7 @@ from hypothesis import strategies as st
 from scipy.special import expit, logit, softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import brier_score_loss
+from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.pipeline import make_pipeline
 
 import addnorm
@@ -342,3 +342,15 @@ def test_a_rare_label_with_a_low_threshold_still_reaches_bert():
     task = Multilabel(target="label", classes=["common", "rare"], thresholds=[0.5, 0.5])
     assert choose_threshold(task, ngrams, combined) is None
     assert choose_threshold(replace(task, thresholds=[0.5, 0.2]), ngrams, combined) <= task.uncertainty(ngrams)[0]
+
+
+def test_the_threshold_keeps_the_order_of_rows_whose_class_is_clear():
+    rng, task = np.random.default_rng(0), Classify(target="y", classes=["no", "yes"])
+    known = rng.normal(3, 1.5, (20_000, 1))  # The n-grams see only a part of the logit, which seldom changes the class.
+    logits = known + rng.normal(0, 1.2, known.shape)
+    truth, ngrams = rng.random(len(known)) < expit(logits[:, 0]), 0.82 * known
+    threshold = choose_threshold(task, ngrams[:1000], logits[:1000])
+    is_asked = task.uncertainty(ngrams) >= threshold
+    cascade = np.where(is_asked, logits[:, 0], ngrams[:, 0])
+    assert roc_auc_score(truth, logits) - roc_auc_score(truth, cascade) < 0.005 and is_asked.mean() < 0.95
+    assert roc_auc_score(truth, logits) - roc_auc_score(truth, ngrams) > 0.02

@@ -1,5 +1,6 @@
 """Fitting a `Cascade`: its n-gram model, the rows that BERT trains on, the two models' weights, and the threshold."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _MAX_NGRAMS, _MAX_WEIGHTS = 200_000, 10_000_000
 _ERRORS_COVERED, _SAMPLED_SHARE, _ALWAYS_UNCERTAIN, _MIN_TRAINING_ROWS = 0.85, 0.1, 0.3, 2000
 # The accuracy that the cascade may be expected to lose against BERT on every row: a share of the error, within limits.
 _RELATIVE_REGRET, _REGRET_LIMITS = 0.01, (0.0004, 0.002)
+_AUC_REGRET = 0.002  # The ROC AUC that it may be expected to lose. A call list depends on the order of the easy rows.
 _UNSEEN_REGRET = 0.25  # A pseudo-count of lost rows, so that a small validation set cannot justify skipping BERT.
 _TRUSTED_ROWS = 1000  # An n-gram model of this many training rows is kept alone unless BERT clearly adds to it.
 
@@ -91,17 +93,35 @@ def choose_training_rows(uncertainty: Floats, seed: int) -> Rows:
     return np.sort(np.concatenate([uncertain, np.random.default_rng(seed).permutation(easy)[:count]]))
 
 
-def choose_threshold(task: RowTask, ngram_outputs: Floats, combined_outputs: Floats) -> float | None:
-    """Return the highest threshold at which little accuracy is expected to be lost, or None if BERT can be skipped.
+def _expected_auc(scores_NC: Floats, probabilities_NC: Floats) -> float:
+    """Return the ROC AUC of each class's scores, averaged by class size, if rows have these class probabilities."""
+    positive_NC = np.take_along_axis(probabilities_NC, scores_NC.argsort(axis=0), axis=0)
+    negative_NC = 1 - positive_NC
+    ordered_C = (positive_NC * (negative_NC.cumsum(axis=0) - negative_NC / 2)).sum(axis=0)
+    return float((ordered_C / negative_NC.sum(axis=0).clip(1e-12)).sum() / positive_NC.sum())
 
-    The combined model's probabilities give each row's expected error. Counting errors instead would be far noisier.
+
+def choose_threshold(task: RowTask, ngram_outputs: Floats, combined_outputs: Floats) -> float | None:
+    """Return the highest threshold that is expected to lose little accuracy and AUC, or None if BERT can be skipped.
+
+    The combined model's probabilities give the expected losses. Counting errors instead would be far noisier.
     """
-    uncertainty, combined = task.uncertainty(ngram_outputs), task.activate(combined_outputs)
+    uncertainty, alone, combined = (
+        task.uncertainty(ngram_outputs),
+        *map(task.activate, (ngram_outputs, combined_outputs)),
+    )
     least = task.expected_error(combined, combined)
-    regret, order = task.expected_error(combined, task.activate(ngram_outputs)) - least, np.argsort(uncertainty)
+    regret, order = task.expected_error(combined, alone) - least, np.argsort(uncertainty)
     allowed = len(order) * np.clip(_RELATIVE_REGRET * least.mean(), *_REGRET_LIMITS) - _UNSEEN_REGRET
     skipped = int(np.searchsorted(np.cumsum(regret[order]), allowed, side="right"))
-    if uncertainty.min() == 1 or not skipped:
+    if uncertainty.min() == 1:
+        return 0.0
+
+    def auc_loss(count: int) -> float:
+        scores = np.vstack([alone[order[:count]], combined[order[count:]]])
+        return _expected_auc(combined, combined) - _expected_auc(scores, combined[order])
+
+    if not (skipped := bisect_right(range(1, skipped + 1), _AUC_REGRET, key=auc_loss)):
         return 0.0
     return float(uncertainty[order[skipped]]) if skipped < len(order) else None
 
