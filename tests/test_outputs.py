@@ -1,5 +1,6 @@
 """Which files `--out` may replace."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -54,8 +55,36 @@ def test_only_the_commands_own_untouched_output_is_replaced(write, line, out):
 @pytest.mark.parametrize(("line", "out"), [case for case in CASES if not case[0].startswith("compare")])
 def test_an_output_that_has_no_record_is_known_by_its_form(write, monkeypatch, tmp_path, line, out):
     write(line, out)
+    os.utime(out, (0, 0))
     monkeypatch.setenv("ADDNORM_CACHE", str(tmp_path / "another"))
     assert is_refused(write, line, out) == (line.startswith("suggest") or out == "out.npy")
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.xlsx", "out.npy"])
+def test_two_cache_folders_take_turns_and_an_edit_still_shows(write, monkeypatch, tmp_path, out):
+    for night, cache in enumerate("abab"):
+        monkeypatch.setenv("ADDNORM_CACHE", str(tmp_path / cache))
+        make_reviews(8 + night).write_csv("a.csv")
+        assert write("embed MODEL a.csv", out).exit_code == 0
+    Path(out).write_bytes(Path(out).read_bytes()[:-2] + b"x\n")
+    assert is_refused(write, "embed MODEL a.csv", out)
+
+
+def test_an_output_that_lost_its_time_is_known_by_its_record(write):
+    write("embed MODEL a.csv", "out.npy")
+    os.utime("out.npy", (0, 0))
+    assert write("embed MODEL a.csv", "out.npy").exit_code == 0
+
+
+@pytest.mark.parametrize("inputs", [["id"], ["review"], ["review", "label"]])
+def test_a_foreign_table_with_a_column_of_the_same_name_is_kept(write, inputs):
+    frame = make_reviews(8).with_row_index("id").select(inputs)
+    frame.with_columns(prediction=0.3).write_csv("a.tsv", separator="\t", include_bom=True)
+    frame.with_columns(prediction=0.3).write_ndjson("a.jsonl")
+    frame.with_columns(prediction=0.3).write_parquet("a.parquet")
+    assert all(is_refused(write, "predict MODEL a.csv", name) for name in ("a.tsv", "a.jsonl", "a.parquet"))
+    pl.DataFrame({"doc": ["a"], "embedding": [[1.0, 2.0]]}).write_parquet("b.parquet")
+    assert is_refused(write, "embed MODEL a.csv", "b.parquet")
 
 
 def test_work_on_a_copy_of_an_output_is_kept(write):

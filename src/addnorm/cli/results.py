@@ -59,12 +59,11 @@ def deliver(
     results: "Results", noun: str, out: "Output | None", as_json: bool, finish: Finish, **facts: object
 ) -> None:
     """Write records to `out`, or else print them: as JSON under the key `noun`, or as CSV."""
-    from addnorm.io.write import delimited_text, write_table
+    from addnorm.io.write import delimited_text
 
     frame = results.frame
     if out is not None:
-        write_table(results, out.path)
-        out.record()
+        out.write(results)
         finish({**facts, "rows": frame.height, "out": str(out.path)}, f"Wrote {frame.height:,} {noun} to {out.path}.")
     elif as_json:
         finish({**facts, "rows": frame.height, noun: json.loads(frame.write_json())}, "")

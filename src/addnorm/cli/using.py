@@ -145,7 +145,7 @@ def embed(
     with command(as_json) as finish:
         require_one_input(data, text)
         from addnorm.io.results import Results
-        from addnorm.io.write import delimited_text, vector_columns, write_array, write_table
+        from addnorm.io.write import delimited_text, vector_columns, write_array
         from addnorm.text.texts import read_texts
 
         output = claim_table(out, "embed", overwrite, [data], ".npy")
@@ -161,9 +161,9 @@ def embed(
             return print_data(delimited_text(Results(table, vector_columns(vectors, ".csv"))))
         if (path := output.path).suffix.lower() == ".npy":
             write_array(vectors, path)
+            output.record()
         else:
-            write_table(Results(table, vector_columns(vectors, path.suffix)), path)
-        output.record()
+            output.write(Results(table, vector_columns(vectors, path.suffix)))
         return finish(
             {**facts, "out": str(path)}, f"Wrote {plural(len(vectors), 'vector')} of width {facts['width']} to {path}."
         )

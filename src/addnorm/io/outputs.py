@@ -1,7 +1,10 @@
 """The rule for `--out`: replace only the command's own earlier output, unless the user asks to overwrite.
 
-Each output's checksum is kept in the cache folder, so that any later edit shows. A file that has no such record, as
-from another machine or an earlier release, must have exactly the form that the command writes.
+An output is known in one of three ways:
+
+1. Its checksum is in the cache folder. A later edit then shows, and the file is kept.
+2. Its checksum sets the microseconds of its modification time. This stamp serves runs with another cache folder.
+3. It has no checksum in the cache, as from an earlier release, but has exactly the form that is about to be written.
 """
 
 import hashlib
@@ -9,7 +12,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
@@ -19,27 +22,15 @@ from addnorm.config import Settings
 from addnorm.errors import AddnormError, DataError
 from addnorm.files import PathLike, user_path, write_text
 from addnorm.io.read import Data, paths_in, read_table
-from addnorm.io.write import SHEET
+from addnorm.io.results import Results
+from addnorm.io.write import SHEET, SUFFIXES, write_table
 from addnorm.io.xlsx import Xlsx
 from addnorm.notices import collect
 
-_PREDICTED = (
-    r"confidence|probability_[^\n]*|prediction_(start|end|set)|(prediction|score|complete)_\d+|score|complete"
-    r"|top_answers|lower|upper|explanation|base_value"
-)
-# The columns of each command's tables, one on each line. `input` matches those that come from the user's file.
-_COLUMNS = {
-    "predict": rf"(row\n)?(?P<input>.*?\n)prediction\n(({_PREDICTED})\n)*",
-    "embed": r"(?P<input>.*?\n)(embedding(_\d+)?\n)+",
-    "similar": r"(?P<input>.*\n)row\nmatch_row\nmatch_text\nscore\n",
-    "audit": r"row\n(?P<input>.*\n)given\nsuggested\nscore\n",
-}
+# A column that each command adds. The form of `suggest` would not show whether labels have been filled in.
+_ADDED = {"predict": "prediction", "embed": "embedding(_0)?", "similar": "match_row", "audit": "suggested"}
 _PAGE_MARKS = {"report": b'<script type="application/json" id="findings">', "attention": b'"roots": "'}
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+_MILLION = 10**6
 
 
 def _header_as_written(path: Path) -> list[str]:
@@ -64,6 +55,7 @@ class Output:
 
     path: Path
     command: str
+    header: list[str] | None = None  # That of an existing table which only its form can show to be the command's own.
 
     @classmethod
     def claim(cls, path: PathLike, command: str, overwrite: bool, inputs: Sequence[Data] = ()) -> "Output":
@@ -71,22 +63,38 @@ class Output:
         output = cls(user_path(path), command)
         sources = [user_path(source) for data in inputs for source in paths_in(data) or []]
         try:
-            output._check(overwrite, sources)
+            output._check_place(sources)
+            return output if overwrite or output._is_free() else output._claim_by_form()
         except OSError as error:
             raise DataError(f"{path} cannot be written ({error.strerror}). Choose another --out.") from None
-        return output
+
+    def write(self, results: Results) -> None:
+        if self.header is not None and self.header != results.frame.columns:
+            raise self._refusal(f"has other columns than {self.command} writes")
+        write_table(results, self.path)
+        self.record()
 
     def record(self) -> None:
-        """Remember the file that was just written."""
-        with suppress(OSError):  # Without a cache folder, a file is judged by its form.
+        """Remember the file that was just written. Without a record or a stamp, it is later judged by its form."""
+        with suppress(OSError):
+            checksum, status = self._checksum(), self.path.stat()
+            with suppress(OSError):
+                microseconds = status.st_mtime_ns // 1000
+                stamped = microseconds - (microseconds - checksum) % _MILLION  # Never in the future.
+                os.utime(self.path, ns=(status.st_atime_ns, 1000 * stamped))
             self._record.parent.mkdir(parents=True, exist_ok=True)
-            write_text(self._record, f"{self.command} {_checksum(self.path)}")
+            write_text(self._record, str(checksum))
 
     @property
     def _record(self) -> Path:
         return cache_folder("outputs") / hashlib.sha256(os.fsencode(self.path.resolve())).hexdigest()
 
-    def _check(self, overwrite: bool, sources: Sequence[Path]) -> None:
+    def _checksum(self) -> int:
+        """Return a checksum of the command's name and the file's content."""
+        with self.path.open("rb") as file:
+            return int.from_bytes(hashlib.file_digest(file, lambda: hashlib.sha256(self.command.encode())).digest())
+
+    def _check_place(self, sources: Sequence[Path]) -> None:
         path = self.path
         if path.is_dir():
             raise DataError(f"{path} is a folder. Give --out the name of a file.")
@@ -98,31 +106,36 @@ class Output:
         for source in filter(os.path.exists, sources):
             if path.samefile(source) or path.resolve().is_relative_to(source.resolve()):
                 raise DataError(f"{path} is the input file, which is never written over. Choose another --out.")
-        if overwrite or (path.is_file() and not path.stat().st_size):
-            return
-        command, _, checksum = self._recorded().partition(" ")
-        if command == self.command and checksum != _checksum(path):
-            problem = f"has changed since {command} wrote it"
-        elif command != self.command and (command or not self._has_own_form(sources)):
-            problem = f"exists, and is not known to be an earlier output of {self.command}"
-        else:
-            return
-        raise DataError(f"{path} {problem}, so it is never replaced unasked. Choose another --out, or add --overwrite.")
+
+    def _is_free(self) -> bool:
+        """Return whether the file is missing, or empty, or as this command left it."""
+        if not self.path.is_file():
+            return not self.path.exists()
+        checksum, status = self._checksum(), self.path.stat()
+        is_stamped = status.st_mtime_ns // 1000 % _MILLION == checksum % _MILLION
+        return not status.st_size or is_stamped or self._recorded() == str(checksum)
 
     def _recorded(self) -> str:
         with suppress(OSError, UnicodeError):
             return self._record.read_text(encoding="utf-8")
         return ""
 
-    def _has_own_form(self, sources: Sequence[Path]) -> bool:
-        if self.command in _PAGE_MARKS:
-            return is_own_page(self.path, self.command)
-        with collect(muted=True), suppress(AddnormError, pl.exceptions.PolarsError):
-            header = "".join(f"{name}\n" for name in _header_as_written(self.path)) if self.command in _COLUMNS else ""
-            if header and (match := re.fullmatch(_COLUMNS[self.command], header, re.DOTALL)):
-                names = {name.removesuffix("_input") for name in match["input"].split("\n")[:-1]}
-                return len(names) == 1 or any(names <= set(read_table(one, Settings()).columns) for one in sources[:1])
-        return False
+    def _claim_by_form(self) -> "Output":
+        if self._recorded():
+            raise self._refusal("has changed since it was written, or is another command's output")
+        if self.command in _PAGE_MARKS and is_own_page(self.path, self.command):
+            return self
+        if self.command in _ADDED and self.path.suffix.lower() in SUFFIXES:
+            with collect(muted=True), suppress(AddnormError, pl.exceptions.PolarsError):
+                header = _header_as_written(self.path)
+                if any(re.fullmatch(_ADDED[self.command], name) for name in header):
+                    return replace(self, header=header)
+        raise self._refusal(f"exists, and is not known to be an earlier output of {self.command}")
+
+    def _refusal(self, problem: str) -> DataError:
+        return DataError(
+            f"{self.path} {problem}, so it is never replaced unasked. Choose another --out, or add --overwrite."
+        )
 
 
 def is_own_page(path: Path, command: str) -> bool:
