@@ -86,7 +86,9 @@ def test_a_sheets_cell_comes_back_as_the_sheet_shows_it(tmp_path):
     cells = [
         (250.1, "0.00", "250.10"),
         (7, "000000", "000007"),
-        (0.125, "0.0%", "12.5%"),
+        (0.125, "0.0%", "0.125"),
+        (0.1234, "0.0%", "0.1234"),
+        (0.5, "0%", "0.5"),
         (1.2345, "0.00", "1.2345"),  # Rounding would lose digits.
         (1234.5, "#,##0.00", "1234.5"),
         (1.10101199003074e17, "General", "110101199003074000"),
@@ -100,6 +102,8 @@ def test_a_sheets_cell_comes_back_as_the_sheet_shows_it(tmp_path):
     sheet.parent.save(tmp_path / "a.xlsx")
     for suffix in (".csv", ".jsonl", ".parquet"):
         assert cells_in(converted(tmp_path / "a.xlsx", suffix)) == [text for *_, text in cells]
+    frame = Results(read_table(tmp_path / "a.xlsx", Settings(header_row=1)), []).frame
+    assert frame["code"][:7].cast(float).to_list() == [value for value, *_ in cells[:7]]
     written = openpyxl.load_workbook(converted(tmp_path / "a.xlsx", ".xlsx")).active["A"][1:]
     assert [(cell.value, cell.number_format) for cell in written] == [cell[:2] for cell in cells]
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from addnorm.io.table import Table, match_name
 
-_PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)(?:_.)?(?:;.*)?")  # Such as 0.00, 000000 or 0.0%.
+_PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?(?:_.)?(?:;.*)?")  # Such as 0.00 or 000000.
 _LONG_NUMBER = 1e15  # From here on, a float lacks some of its last digits.
 
 
@@ -32,15 +32,15 @@ class ErrorValue:
 
 
 def sheet_number(value: float, format: str | int | None) -> Number | float:
-    """Return a sheet's number with the zeros or the % that its format shows, unless the format would round it."""
+    """Return a sheet's number with the zeros that its format shows, unless the format would round it."""
     if format is None and abs(value) < _LONG_NUMBER:
         return value
     text = np.format_float_positional(value, trim="-")
     if match := _PLAIN_FORMAT.fullmatch(str(format) if isinstance(format, str) else ""):
-        digits, decimals, scale = len(match[1]), len(match[2] or ""), 100 if match[3] else 1
-        shown = f"{abs(value) * scale:0{digits + decimals + bool(decimals)}.{decimals}f}"
-        if abs(value) < _LONG_NUMBER and f"{float(shown) / scale:.15g}" == f"{abs(value):.15g}":
-            text = "-" * (value < 0) + shown + match[3]
+        digits, decimals = len(match[1]), len(match[2] or "")
+        shown = f"{abs(value):0{digits + decimals + bool(decimals)}.{decimals}f}"
+        if abs(value) < _LONG_NUMBER and f"{float(shown):.15g}" == f"{abs(value):.15g}":
+            text = "-" * (value < 0) + shown
     return Number(value, text, format)
 
 

@@ -20,7 +20,7 @@ _STYLED_CELL = re.compile(rb'<c (?=[^>]*?\br="([A-Z]+)(\d+)")[^>]*?\bs="(\d+)"')
 _ERROR = re.compile(rb' t="e"[^>]*(?<!/)>(?:(?!</c>).)*?<v>([^<]+)</v>', re.DOTALL)
 _FORMULA = re.compile(rb"<f(?: [^>]*)?(?:/>|>([^<]*)</f>)\s*(?:<v[^>/]*>([^<]*)</v>)?")
 _RANGE = re.compile(rb"\b([A-Z]+)\$?\d+:\$?\1\$?\d")  # Within one column.
-_PLAIN_FORMATS = {1: "0", 2: "0.00", 9: "0%", 10: "0.00%"}  # Among the built-in formats.
+_PLAIN_FORMATS = {1: "0", 2: "0.00"}  # Among the built-in formats.
 _GENERAL, _TEXT = 0, 49
 _FEWEST_ZEROS = 3
 _SMALL_AREA, _SPARSE = 200_000, 20  # A range of more cells is searched for strays if few of them are filled.
