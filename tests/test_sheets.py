@@ -81,17 +81,45 @@ def test_a_summary_or_a_copy_adds_no_rows(tmp_path, notices, more):
     assert said(notices, "and not")
 
 
+@pytest.mark.parametrize("names", [("1月汇总", "2月汇总", "3月汇总"), ("All Saints", "Total Wine", "North")])
+def test_a_sheet_is_never_dropped_for_its_name(tmp_path, names):
+    path = write_book(tmp_path / "a.xlsx", dict(zip(names, MONTHS.values(), strict=True)))
+    assert len(read_table(path, Settings())) == 60
+
+
+@pytest.mark.parametrize("names", [("Sales", "Dev", "HR"), ("Test 1", "Test 2", "Retest")])
+def test_no_sheet_is_held_out_without_one_for_training(tmp_path, homes_model, names):
+    path = write_book(tmp_path / "a.xlsx", dict(zip(names, MONTHS.values(), strict=True)))
+    assert addnorm.inspect(path, "price")["rows"] == 60
+    path = write_book(path, {name: make_homes(20, seed) for seed, name in enumerate(names, 11)})
+    assert addnorm.load(homes_model).evaluate(path)["rows"] == 60
+
+
+def test_a_model_needs_the_results_of_formulas_only_in_its_own_columns(tmp_path, homes_model):
+    model, formula = addnorm.load(homes_model), pl.lit("=1+1")
+    path = write_book(tmp_path / "a.xlsx", {"a": make_homes(60, 11).with_columns(link=formula)})
+    assert len(model.predict(path)) == model.evaluate(path)["rows"] == model.drift(path)["rows"] == 60
+    for refused in (lambda: addnorm.inspect(path, "price"), lambda: model.evaluate(path, target="link")):
+        with pytest.raises(AddnormError, match="60 formulas"):
+            refused()
+    assert addnorm.inspect(path, "price", ignore=["age,link"])["rows"] == 60
+    with pytest.raises(AddnormError, match="60 formulas"):
+        model.predict(write_book(path, {"a": HOMES.with_columns(age=formula)}))
+
+
 def test_sheets_of_few_distinct_rows_are_no_copies(tmp_path):
     frame = pl.DataFrame({"a": [0, 1] * 10, "b": [0, 0, 1, 1] * 5})
     assert len(read_table(write_book(tmp_path / "a.xlsx", {"x": frame, "y": frame[:8]}), Settings())) == 28
+    sheets = {"x": frame[:12], "y": frame[12:], "both": frame}
+    assert len(read_table(write_book(tmp_path / "a.xlsx", sheets), Settings())) == 20
 
 
-@pytest.mark.parametrize("names", [("train", "test"), ("训练集", "验证集"), ("data", "Test set")])
+@pytest.mark.parametrize("names", [("train", "test"), ("训练集", "验证集"), ("Training data", "Test set")])
 def test_a_workbooks_own_split_is_kept(tmp_path, names):
     path = write_book(tmp_path / "a.xlsx", dict(zip(names, (HOMES[:40], HOMES[40:]), strict=True)))
     model = addnorm.fit(path, "price", steps=1, verbose=False)
     assert (model.summary["rows"], model.evaluate(path)["rows"], len(model.predict(path))) == (40, 20, 60)
-    assert model.evaluate([path, write_book(tmp_path / "b.xlsx", {"more": HOMES[:7]})])["rows"] == 27
+    assert model.evaluate([path, write_book(tmp_path / "b.xlsx", {"more": make_homes(7, 11)})])["rows"] == 27
 
 
 @pytest.mark.parametrize("place", ["XFD1048576", "Z1048576", "A900000", "XFD3", "B300", "AZ7"])
@@ -99,6 +127,26 @@ def test_a_stray_cell_is_skipped_at_no_cost(tmp_path, notices, place):
     path, start = write_book(tmp_path / "a.xlsx", {"a": HOMES, "b": [["x"]]}, **{place: "x"}), time.process_time()
     assert read_table(path, Settings()).frame.shape == (60, 4) and said(notices, "stray", place)
     assert time.process_time() - start < 2  # A million rows take ten times as long.
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        [f"Z{1048570 - n}" for n in range(8)],
+        [f"A{1048570 - n}" for n in range(500)],
+        [f"{column}1048570" for column in "KLMNOPQR"],
+        [f"B{50_000 * n}" for n in range(1, 20)],
+        [f"XFD{n}" for n in range(1, 30)],
+    ],
+)
+def test_many_stray_cells_are_skipped_if_they_are_far_enough(tmp_path, places):
+    path, start = write_book(tmp_path / "a.xlsx", {"a": HOMES}, **dict.fromkeys(places, "x")), time.process_time()
+    assert read_table(path, Settings()).frame.shape == (60, 4) and time.process_time() - start < 2
+
+
+def test_a_table_that_starts_far_down_is_no_stray(tmp_path):
+    cells = {f"A{5000 + n}": f"text {n}" for n in range(20)}
+    assert len(read_table(write_book(tmp_path / "a.xlsx", {"a": []}, **cells), Settings(header_row=5000))) == 19
 
 
 def test_a_stray_cell_in_an_old_workbook_and_a_whole_row_far_below(tmp_path):

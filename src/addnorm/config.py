@@ -404,14 +404,19 @@ class Settings:
                 raise ConfigError(f"There is no setting {name!r}. {suggestion(name, known)}")
         return cls(**given)
 
-    @classmethod
-    def for_inference(cls, given: Mapping[str, Any], *others: str) -> Self:
+    @staticmethod
+    def for_inference(given: Mapping[str, Any], *others: str) -> "InferenceSettings":
         """Build settings for using a trained model: only those for reading files, and `others`, are allowed."""
         allowed = dict.fromkeys((*READING, *LAYOUT, *LABEL_READING, *others))
         for name, value in given.items():
             if name not in allowed and value is not None:
                 raise ConfigError(f"{name!r} is not a setting that applies here. {suggestion(name, allowed)}")
-        return cls.of(given)
+        return InferenceSettings.of(given)
+
+    @property
+    def ignored_names(self) -> list[str]:
+        """The column names that `ignore` may mean: each entry as it is, and the names that it lists, as in `a,b`."""
+        return [name for entry in self.ignore for name in [entry, *listed(entry)]]
 
     @property
     def target_parts(self) -> list[str]:
@@ -442,6 +447,10 @@ class Settings:
     def given(self) -> dict[str, Any]:
         """Return the settings that differ from their defaults, in the form that `Settings.of` accepts."""
         return {item.name: value for item in fields(self) if (value := getattr(self, item.name)) != item.default}
+
+
+class InferenceSettings(Settings):
+    """The settings for using a trained model, which reads only the columns that it expects."""
 
 
 def require_count(name: str, value: object, most: int | None = None) -> None:

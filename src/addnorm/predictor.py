@@ -84,7 +84,7 @@ class Predictor:
 
     def labelled(self, data: Data, reading: Mapping[str, Any]) -> Table:
         task, settings = self.task, self._settings(reading, "target")
-        expected = [*task.schema.targets, *self.columns, *filter(None, [settings.column])]
+        expected = [*task.schema.targets, *self.columns, *filter(None, [settings.column, settings.target])]
         table = self._with_input_alias(read_table(data, settings, expected, find_tags=task.reads_token_tags), settings)
         with collect(muted=True):
             task = task.adapted(table, settings)
@@ -116,7 +116,8 @@ class Predictor:
         wanted = settings.column or self.columns[0]
         if self._reads_lines(data, wanted) and is_lines(data, wanted, settings) and not is_annotated(user_path(data)):
             return read_line_table(user_path(data), wanted, settings)
-        return read_table(data, settings, [*self.columns, wanted], find_tags=self.task.reads_token_tags)
+        expected = [*self.columns, *self.optional_columns, wanted]
+        return read_table(data, settings, expected, find_tags=self.task.reads_token_tags)
 
     def _reads_lines(self, data: Data, column: str) -> bool:
         """Return whether `data` may be a file with no header and one input per line."""

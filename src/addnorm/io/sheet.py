@@ -83,7 +83,11 @@ class Sheet:
                 cells[row, column - self.left] = ErrorValue(text)
                 error_places.setdefault(columns[column - self.left].name, []).append(row + 1)
         written = partial(_written, table.columns, cells, self.left, self.formats)
-        return replace(table, frame=pl.DataFrame(columns), written=written, error_places=error_places)
+        names = dict(enumerate(table.columns, self.left))
+        formulas = {cell: names.get(cell[1], "") for cell in self.unsaved_formulas}
+        return replace(
+            table, frame=pl.DataFrame(columns), written=written, error_places=error_places, unsaved_formulas=formulas
+        )
 
 
 def _written(

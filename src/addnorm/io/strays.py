@@ -18,10 +18,12 @@ def cell_name(cell: Cell) -> str:
 
 
 def _beyond_gap(places: Rows, gap: int) -> NDArray[np.bool_]:
-    """Mark the cells past the first wide gap that has only a few cells beyond it."""
+    """Mark the cells past the first wide gap that has only a few cells beyond it. The farther they reach, the more."""
     used = np.flatnonzero(counts := np.bincount(places))
-    beyond = len(places) - counts[used].cumsum()[:-1]
-    is_edge = (np.diff(used) > gap) & (beyond <= max(_FEW_CELLS, _FEW_SHARE * len(places)))
+    before = counts[used].cumsum()[:-1]
+    sparse = np.where(before > _FEW_CELLS, (used[-1] - used[:-1]) / gap, 0)  # A table may start far below its title.
+    allowed = np.maximum(sparse, max(_FEW_CELLS, _FEW_SHARE * len(places)))
+    is_edge = (np.diff(used) > gap) & (len(places) - before <= allowed)
     return places > used[is_edge.argmax()] if is_edge.any() else np.zeros(len(places), bool)
 
 
@@ -30,7 +32,9 @@ def stray_cells(rows: Rows, columns: Rows) -> list[Cell]:
     if not len(rows):
         return []
     is_stray = _beyond_gap(columns, _COLUMN_GAP)
-    widths = np.bincount(rows)[rows]
     is_far_down = _beyond_gap(np.append(0, rows), _ROW_GAP)[1:]  # A stray can be a sheet's only cell.
-    is_stray |= is_far_down & (widths <= max(1, np.median(widths) / 2))
+    is_table = ~is_far_down | is_far_down.all()
+    widths = np.bincount(rows, weights=np.isin(columns, columns[is_table]))[rows]  # Within the table's columns.
+    usual = np.median(widths[is_table])
+    is_stray |= is_far_down & (widths <= max(1, usual / 2))
     return sorted(zip(rows[is_stray].tolist(), columns[is_stray].tolist(), strict=True))

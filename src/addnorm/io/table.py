@@ -21,8 +21,16 @@ Rows = NDArray[np.int64]
 
 _SHORT_COLUMN = 1000
 _ITEM = r"'[^']*'|[0-9]+"
-# A spreadsheet's error values, in the languages of Excel and of LibreOffice: #N/A, #DIV/0!, #NAME?, #NV, Err:502.
-_ERROR_VALUE = r"^(#((?i)N/?A|N/A N/A)|#(N/[BD]|NV|Н/Д|GETTING_DATA|[¡¿]?[\p{Lu}/0]{3,12}[!?])|Err:5\d\d)$"
+_ERROR_NAMES = (  # A spreadsheet's error values, in the main languages of Excel. Each is followed by ! or ?.
+    "NULL|DIV/0|VALUE|REF|NAME|NUM|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN|PYTHON|EXTERNAL|TIMEOUT|ERROR",
+    "WERT|BEZUG|ZAHL|ÜBERLAUF|KALK",  # German
+    "NUL|VALEUR|NOM|NOMBRE|EPARS|PROPAGATION",  # French
+    "NULO|VALOR|NÚM|NOME|DESBORDAMIENTO|DESPEJAR|NULLO|VALORE|RIF|ESPANSIONE",  # Spanish, Portuguese and Italian
+    "LEEG|DEEL/0|WAARDE|VERW|NAAM|GETAL",  # Dutch
+    "ZERO|DZIEL/0|ARG|ADR|NAZWA|LICZBA",  # Polish
+    "ПУСТО|ДЕЛ/0|ЗНАЧ|ССЫЛКА|ИМЯ|ЧИСЛО",  # Russian
+)
+_ERROR_VALUE = rf"^(#((?i)N/?A|N/A N/A)|#(N/[BD]|NV|Н/Д|GETTING_DATA)|#[¡¿]?({'|'.join(_ERROR_NAMES)})[!?]|Err:5\d\d)$"
 
 
 def plain_name(name: str) -> str:
@@ -83,6 +91,7 @@ class Table:
     # The rest describe one file or sheet, and find a record by its place. `by_file` gives them for a joined table.
     written: Callable[[], Mapping[str, Sequence[Any]]] = dict  # Loads the cells of a sheet or of JSON, from place 1.
     error_places: Mapping[str, list[int]] | None = None  # A sheet's error cells. None if error values are plain cells.
+    unsaved_formulas: Mapping[tuple[int, int], str] = field(default_factory=dict)  # Each such cell's column, or "".
     annotations: Mapping[int, Annotation] = field(default_factory=dict)
     # Training numbers the rows in two ways. None means that each row stands alone.
     owners: Rows | None = None  # The copies of a row, and the rows of one person, have one number and count once.

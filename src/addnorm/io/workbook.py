@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from addnorm.config import Settings, listed
+from addnorm.config import InferenceSettings, Settings
 from addnorm.errors import DataError, listing, plural, suggestion
 from addnorm.io.compression import read_bytes
 from addnorm.io.grid import HEAD_RECORDS, tabulate
@@ -26,10 +27,9 @@ from addnorm.messages import Message, message
 from addnorm.notices import collect, notify
 
 SUFFIXES = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods")
-_SUMMARY = re.compile(
-    r"\b(summary|totals?|overview|pivot|all|combined)\b|[汇匯彙][总總]|[合总總][计計表]|全部|透视", re.I
-)
-_HELD_OUT = re.compile(r"(test(ing)?|val(id(ation)?)?|dev|eval|holdout|测试|验证)[_-]?(set|data|集|数据)?\d*")
+_SPLIT_ENDING = r"[_-]?(set|data|集|数据)?\d*"
+_TRAINING = re.compile(rf"(train(ing)?|训练|訓練){_SPLIT_ENDING}")
+_HELD_OUT = re.compile(rf"(test(ing)?|val(id(ation)?)?|dev|eval|holdout|测试|測試|验证|驗證){_SPLIT_ENDING}")
 _MOSTLY, _SHARED_COLUMNS = 0.9, 0.75
 
 
@@ -130,33 +130,47 @@ def _continues(header: set[str], other: set[str], expect: Sequence[str]) -> bool
     return is_same and header.intersection(map(plain_name, expect)) <= other
 
 
-def _without_summaries(tables: list[Table]) -> list[Table]:
-    """Drop each sheet that is named as a summary of a longer one, or that only repeats the rows of longer ones."""
+def _holds_totals(frame: pl.DataFrame, others: pl.DataFrame) -> bool:
+    """Return whether a sheet's numbers are sums of the other sheets' rows, as in a pivot table."""
+    ours, theirs = (one.cast(pl.Float64, strict=False).to_numpy() for one in (frame, others))
+    is_number = np.isfinite(ours).all(axis=0) & np.isfinite(theirs).any(axis=0)
+    ours, theirs = ours[:, is_number], np.nan_to_num(theirs[:, is_number])
+    is_summed = np.isclose(ours.sum(axis=0), theirs.sum(axis=0)) & (ours.max(axis=0) > theirs.max(axis=0))
+    return bool(2 * len(ours) <= len(theirs) and 2 * is_summed.sum() > len(is_summed))
+
+
+def _without_repeats(tables: list[Table]) -> list[Table]:
+    """Drop each sheet that only repeats the rows of longer ones, or adds them up."""
     names = [name for name in tables[0].columns if all(match_name(name, one.columns) for one in tables)]
-    kept: list[Table] = []
-    seen: Counter[int] = Counter()
-    for table in sorted(tables, key=len, reverse=True):
-        rows = Counter(table.only(names).frame.hash_rows())
+    frames = [table.only(names).frame for table in tables]
+    rows = [Counter(frame.hash_rows()) for frame in frames]
+    longest, *shorter = sorted(range(len(tables)), key=lambda at: -len(tables[at]))
+    if shorter[1:] and rows[longest] == sum((rows[at] for at in shorter), Counter()):
+        return [tables[longest]]
+    kept, seen = [longest], rows[longest].copy()
+    for at in shorter:
         are_distinct = len(seen) >= _MOSTLY * seen.total()  # Otherwise, the same rows would come up by chance.
-        is_copy = (rows & seen).total() >= _MOSTLY * len(table) and (are_distinct or _is_summary(kept[0]))
-        if not kept or not (is_copy or _is_summary(table)):
-            kept.append(table)
-            seen += rows
-    return [table for table in tables if any(table is one for one in kept)]
+        if not (are_distinct and (rows[at] & seen).total() >= _MOSTLY * len(tables[at])):
+            kept.append(at)
+            seen += rows[at]
+    if kept[1:] and _holds_totals(frames[kept[-1]], pl.concat(frames[at] for at in kept[:-1])):
+        kept.pop()
+    return [tables[at] for at in sorted(kept)]
 
 
-def _is_summary(table: Table) -> bool:
-    return bool(_SUMMARY.search(str(table.read_as["sheet"]).replace("_", " ")))
+def _unread_columns(table: Table, settings: Settings, expect: Sequence[str]) -> set[str]:
+    """Return the columns that the user ignores, or that a trained model does not read."""
+    if isinstance(settings, InferenceSettings) and any(match_name(name, table.columns) for name in expect):
+        return set(table.unsaved_formulas.values()) - {match_name(name, table.columns) for name in expect}
+    return set(filter(None, (match_name(name, table.columns) for name in settings.ignored_names)))
 
 
-def _check_cells(sheet: Sheet, table: Table, settings: Settings) -> None:
+def _check_cells(sheet: Sheet, table: Table, settings: Settings, expect: Sequence[str]) -> None:
     if sheet.strays:
         first = cell_name(min(sheet.strays))
         notify(message("strays-skipped", source=table.source, count=len(sheet.strays), cell=first))
-    ignored = {plain_name(name) for names in settings.ignore for name in [names, *listed(names)]}
-    above = [row for _, row in _head(sheet, table.places[0] - 1).records()] if ignored else []
-    skipped = {sheet.left + at for row in above for at, name in enumerate(row) if plain_name(name) in ignored}
-    if cells := [cell for cell in sheet.unsaved_formulas if cell[0] + 1 >= table.places[0] and cell[1] not in skipped]:
+    unread, top = _unread_columns(table, settings, expect), table.places[0] - 1
+    if cells := [cell for cell, name in table.unsaved_formulas.items() if cell[0] >= top and name not in unread]:
         raise DataError(
             f"{table.source} was saved without the results of {plural(len(cells), 'formula')} (first in "
             f"{cell_name(cells[0])}). Open the file in Excel and save it. To read those cells as empty or 0, as they "
@@ -178,12 +192,12 @@ def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> list
         if one is chosen or (header and _continues(header, _header(one, path, settings, expect), expect))
     ]
     tables = [_table(sheet, path, settings, expect) for sheet in alike]
-    read = {str(table.read_as["sheet"]): table for table in (_without_summaries(tables) if tables[1:] else tables)}
+    read = {str(table.read_as["sheet"]): table for table in (_without_repeats(tables) if tables[1:] else tables)}
     if others := [sheet.name for sheet in sheets if sheet.name not in read and len(sheet.cells)]:
         notify(message("sheets-skipped", path=path, count=len(read), sheets=listing(read), others=listing(others)))
     for sheet in sheets if settings.check_cells else []:
         if len(read.get(sheet.name, ())):
-            _check_cells(sheet, read[sheet.name], settings)
+            _check_cells(sheet, read[sheet.name], settings, expect)
     return list(read.values())
 
 
@@ -196,12 +210,14 @@ def join_sheets(tables: Sequence[Table], path: Path) -> Table:
 
 
 def sheets_for(table: Table, *, scoring: bool) -> Table:
-    """Keep a workbook's own split: train without the sheets named like `test`, and score only those."""
+    """Keep the split of a workbook with a sheet like `train`: train without those like `test`, and score only them."""
     sheets = {
         source: source.arguments
         for source in table.parts
         if isinstance(source, Message) and "sheet" in source.arguments
     }
+    split = {one["path"] for one in sheets.values() if _TRAINING.fullmatch(plain_name(one["sheet"]))}
+    sheets = {source: one for source, one in sheets.items() if one["path"] in split}
     held_out = {source for source, one in sheets.items() if _HELD_OUT.fullmatch(plain_name(one["sheet"]))}
     kinds = {(one["path"], source in held_out) for source, one in sheets.items()}
     others = [

@@ -89,7 +89,7 @@ def _unshared_columns(tables: Sequence[Table], targets: Sequence[str], settings:
         headers = "; ".join(f"{table.source} has {listing(table.columns, 10)}" for table in tables)
         raise DataError(f"The files share no input column: {headers}. Give the columns the same names in every file.")
     metadata = [name for name in unshared if any(name in table.metadata_columns for table in tables)]
-    ignored = [name for names in settings.ignore for name in [names, *listed(names)]]
+    ignored = settings.ignored_names
     inputs = [name for name in unshared if name not in metadata and not match_name(name, ignored)]
     labelled = [table for table in tables if any(match_name(name, table.columns) for name in targets)] or tables
     if settings.check_cells:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from addnorm.config import Settings, listed
+from addnorm.config import Settings
 from addnorm.io.table import Table, match_name
 from addnorm.tasks.base.empty_labels import NONE, UNLABELLED, EmptyRows, Mask
 from addnorm.tasks.base.labelled import LabelledTask
@@ -39,8 +39,7 @@ class OptionalTarget(LabelledTask):
         """
         if not (blank | empty).any():
             return blank
-        ignored = [part for names in settings.ignore for part in [names, *listed(names)]]
-        others = [*self.schema.targets, self.target, *table.metadata_columns, *ignored]
+        others = [*self.schema.targets, self.target, *table.metadata_columns, *settings.ignored_names]
         inputs = table.without([name for name in table.columns if match_name(name, others)])
         rows = EmptyRows(
             inputs if inputs.columns else table,
