@@ -67,6 +67,21 @@ def test_empty_cells_that_the_inputs_explain_mean_none_even_before_an_unlabelled
     assert rows_of(emptied(several_labels(500), np.arange(300, 500))) in range(295, 301)
 
 
+@pytest.mark.parametrize("noise", [0, 20])
+def test_empty_cells_mean_none_if_the_inputs_explain_them_in_any_way(noise):
+    x = np.random.default_rng(0).normal(size=(800, 3 + noise)).round(2)
+    labels = ["|".join(name for name, value in zip("abc", row, strict=False) if abs(value) > 0.9) for row in x]
+    assert rows_of(pl.DataFrame(x).with_columns(y=pl.Series(labels))) == 800
+
+
+def test_empty_cells_of_both_kinds_need_the_choice():
+    x = np.random.default_rng(0).normal(size=(600, 3)).round(2)
+    labels = ["|".join(name for name, value in zip("abc", row, strict=True) if value > 0.5) for row in x]
+    frame = pl.DataFrame(x).with_columns(y=pl.Series(labels))
+    with pytest.raises(AddnormError, match="empty_labels=unlabelled"):
+        addnorm.inspect(emptied(frame, np.random.default_rng(1).permutation(600)[:150]))
+
+
 def test_a_column_that_shows_the_annotators_progress_is_no_evidence():
     frame = emptied(always_labelled(400), np.random.default_rng(0).permutation(400)[:200])
     is_done = pl.col("y") != ""
@@ -164,10 +179,19 @@ def test_an_error_value_is_no_class_and_no_label(mark):
 
 @pytest.mark.parametrize(
     "cells",
-    [["None", "mild"], ["无", "有", "多"], ["unknown", "a", "b"], ["+", "-", "++"], ["√", "-"], ["NA", "EU", "AS"]],
+    [
+        *(["None", "mild"], ["无", "有", "多"], ["unknown", "a", "b"], ["+", "-", "++"], ["√", "-"]),
+        *(["NA", "EU", "AS"], ["#WOW!", "#FAIL!", "#love"], ["Nan", "Phuket", "Krabi"], ["Null", "Alternative"]),
+    ],
 )
 def test_a_class_may_have_a_name_like_a_missing_value(cells):
     assert sorted(classes_of(cells)) == sorted(cells)
+
+
+@pytest.mark.parametrize(("mark", "setting"), [("NULL", {"missing_labels": ""}), ("#N/A", {"check_cells": False})])
+def test_the_note_names_the_setting_that_keeps_a_placeholder_as_a_class(notices, mark, setting):
+    assert classes_of(["a", "b", mark]) == ["a", "b"] and said(notices, mark, *setting)
+    assert sorted(classes_of(["a", "b", mark], **setting)) == [mark, "a", "b"]
 
 
 def test_a_doubtful_class_needs_the_choice_and_the_model_remembers_it():
@@ -253,6 +277,25 @@ def test_a_text_that_an_annotator_has_not_reached_is_no_vote_against_its_entitie
     paths = [write_json_lines(tmp_path / f"{name}.jsonl", doccano(WITH_ENTITIES, one)) for name, one in shares.items()]
     found, rows = labels_of(paths)
     assert rows == 180 and all(found.values())
+
+
+def test_a_plain_table_with_a_row_for_each_label_keeps_every_row():
+    rows = [{"id": n, "text": TEXTS[n], "label": label} for n in range(12) for label in (LABELS[n], "delivery")]
+    assert addnorm.inspect(rows)["balance"] == {"bad": 6, "delivery": 12, "good": 6}
+
+
+def test_inspect_takes_several_files_for_a_corpus_only_if_they_have_no_labels(tmp_path):
+    def written(records, suffix):
+        paths = [tmp_path / f"{name}{suffix}" for name in "ab"]
+        for path, half in zip(paths, (records[::2], records[1::2]), strict=True):
+            write_json_lines(path, half) if suffix == ".jsonl" else saved(pl.DataFrame(half), path)
+        return paths
+
+    labelled = [{"text": text, "label": label} for text, label in zip(TEXTS, sorted(LABELS), strict=True)]
+    assert addnorm.inspect(written(doccano(WITH_ENTITIES), ".jsonl"))["task"] == "tag"
+    for suffix in (".jsonl", ".csv"):
+        assert addnorm.inspect(written(labelled, suffix))["task"] == "classify"
+        assert addnorm.inspect(written([{"text": one["text"]} for one in WITH_ENTITIES], suffix))["task"] == "pretrain"
 
 
 def test_the_same_text_under_two_ids_is_two_rows():

@@ -1,20 +1,23 @@
 """`inspect`: describe data as `fit` or `pretrain` would see it, or a saved model, without loading weights or torch."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
 
 from addnorm.config import PRETRAINING, Settings
+from addnorm.errors import DataError
 from addnorm.files import matching_paths
 from addnorm.inputs import stored_spec
 from addnorm.inputs.sizing import describe_shape
 from addnorm.io.compression import inner_suffix
 from addnorm.io.formats.class_folders import class_folders
 from addnorm.io.formats.unsupported import refuse_unsupported
-from addnorm.io.read import Data, is_annotated, paths_in
+from addnorm.io.read import Data, is_annotated, paths_in, read_table
 from addnorm.io.table import Table
+from addnorm.io.text_files import is_json_lines
 from addnorm.messages import message
 from addnorm.messages.storage import plain
 from addnorm.model.hf_heads import imported_task
@@ -33,7 +36,7 @@ from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.choice import has_target, named_task
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.text.text_layout import has_columns
-from addnorm.text.text_tables import is_table
+from addnorm.text.text_tables import is_table, table_pieces
 
 
 def _inspect_checkpoint(path: Path) -> dict[str, Any]:
@@ -81,12 +84,24 @@ def _inspect_data(data: Data, table: Table | None, valid: Data, settings: Settin
     return profile_data(Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu)).preview()
 
 
+def _has_labels(path: Path, settings: Settings) -> bool:
+    """Return whether `fit` would find a target in this file. Of JSON Lines, which may be huge, the start is read."""
+    with collect(muted=True), suppress(DataError, OSError):
+        if path.is_file() and is_json_lines(path):
+            return has_target(next(iter(table_pieces(path, settings))), settings)
+        if path.is_file() and (is_annotated(path) or is_table(path, settings)):
+            return has_target(read_table(path, settings, find_tags=True), settings)
+    return False
+
+
 def _is_corpus(paths: list[Path], settings: Settings) -> bool:
     task = named_task(settings)
     if settings.given_among(["target", "source", "target_file", "classes"]) or (task and task.names_its_inputs):
         return False
-    if len(paths) > 1 or settings.given_among(PRETRAINING):
+    if settings.given_among(PRETRAINING):
         return True
+    if len(paths) > 1:
+        return not any(_has_labels(path, settings) for path in paths)
     if not (paths and (path := paths[0]).exists()):
         return False
     refuse_unsupported(path)

@@ -12,7 +12,8 @@ from addnorm.io.table import Table, plain_name
 from addnorm.messages import message
 from addnorm.notices import notify
 
-_MISSING = ("nan", "null", "\\n", "<na>", "nat", "(blank)", "(空白)")  # Programs write these for an empty cell.
+# Programs write these for an empty cell, in exactly these letters. `Nan` and `Null` are names.
+_MISSING = ("nan", "NaN", "null", "NULL", "\\N", "<NA>", "NaT", "(blank)", "(空白)")
 _DOUBTFUL = ("n/a", "na", "n.a.", "-", "--", "---", "—", "——", "–", "?", "??", "/", "\\", ".")  # People write these.
 _LONGEST = 16  # Bytes.
 
@@ -48,14 +49,10 @@ def missing_labels(table: Table, name: str, setting: str | None, classes: Collec
     """
     errors = table.errors(name)
     kept = [cell for cell in table.strings(name).filter(errors).drop_nulls().unique() if not _without([cell], classes)]
-    marks = (
-        _without(_spellings(table, name, _MISSING), classes)
-        if setting is None and not _are_classes(table, name)
-        else []
-    )
-    return (errors & ~_holding(table, name, kept)) | _holding(
-        table, name, marks + _spellings(table, name, listed(setting))
-    )
+    marks = _spellings(table, name, listed(setting))
+    if setting is None and not _are_classes(table, name):
+        marks = _without([cell for cell in _spellings(table, name, _MISSING) if cell in _MISSING], classes)
+    return (errors & ~_holding(table, name, kept)) | _holding(table, name, marks)
 
 
 def doubtful_labels(table: Table, name: str, setting: str | None, classes: Collection[str] = ()) -> NDArray[np.bool_]:

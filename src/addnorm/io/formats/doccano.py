@@ -23,7 +23,9 @@ def adapt(table: Table) -> Table | None:
         rows = zip(
             table.places.tolist(), table.texts((columns - {"id", "label"}).pop()), table.strings("id"), strict=True
         )
-        return replace(table, annotations={place: Annotation((text, id)) for place, text, id in rows if id})
+        annotations = {place: Annotation((text, id)) for place, text, id in rows if id}
+        has_repeats = len(set(annotations.values())) < len(annotations)  # Such as a row for each label of a text.
+        return None if has_repeats else replace(table, annotations=annotations)
     if not (target and {"id", "text", "Comments"} <= columns):
         return None
     cells = table.values(target)

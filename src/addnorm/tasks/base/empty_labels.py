@@ -1,6 +1,7 @@
 """Decide what an empty target means where a row can have no labels, entities or answer: none, or not labelled yet."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Self
 
 import numpy as np
@@ -24,7 +25,18 @@ NONE, UNLABELLED = "none", "unlabelled"
 _BY_CHANCE = 1e-4  # A run of empty rows that is less likely than this was left by an annotator.
 _FEW_ROWS, _FEW_SHARE = 2, 0.05
 _PROBE_ROWS, _PROBE_CHARACTERS, _FOLDS = 500, 300, 5  # The rows are those of each kind: empty, and labelled.
+_TREES, _LEAF_ROWS = 60, 3
 _ALIKE_AUC, _DIFFERENT_AUC = 0.62, 0.75  # In between, the empty rows are often of both kinds.
+_CLEAREST, _MIXED_SHARE = 0.25, 0.15  # The labelled rows that look most so; the empty rows that may be just like them.
+
+
+class Likeness(Enum):
+    """How the inputs of the empty rows compare with those of the labelled rows."""
+
+    ALIKE = auto()  # As for rows that nobody has reached.
+    DIFFERENT = auto()  # As for rows that have no label.
+    MIXED = auto()  # Some are different, and many are alike.
+    UNCLEAR = auto()
 
 
 def _long_runs(is_empty: Mask) -> Mask:
@@ -38,19 +50,44 @@ def _long_runs(is_empty: Mask) -> Mask:
     return found
 
 
-def _differ(table: Table, empty: Mask, labelled: Mask, settings: Settings) -> bool | None:
-    """Return whether a linear model tells the empty rows from the labelled by their inputs, or None if it is unclear.
-
-    Rows that have no label differ from those that have one. Rows that nobody has reached do not.
-    """
+def _scores(sample: Table, columns: dict[str, str], is_empty: Mask) -> list[NDArray[np.float64]]:
+    """Return how empty each row looks to models that have not seen it: a linear one, and a forest without the texts."""
+    from sklearn.ensemble import RandomForestClassifier
     from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import roc_auc_score
-    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+    from sklearn.model_selection import cross_val_predict
 
+    texts, scores = text_columns(columns), []
+    parts = [NgramFeatures.fit(sample, texts, as_pair=False).encode(sample)] if texts else []
+    if others := {name: kind for name, kind in columns.items() if name not in texts}:
+        parts.append(sparse.csr_array(cells := table_features(sample, others)))
+        forest = RandomForestClassifier(_TREES, min_samples_leaf=_LEAF_ROWS, oob_score=True, random_state=0)
+        scores.append(forest.fit(cells, is_empty).oob_decision_function_[:, 1])
+    linear = LogisticRegression(solver="liblinear", class_weight="balanced", random_state=0)
+    features = sparse.csr_matrix(sparse.hstack(parts).astype(np.float64))
+    return [*scores, cross_val_predict(linear, features, is_empty, cv=_FOLDS, method="decision_function")]
+
+
+def _judged(scores: list[NDArray[np.float64]], is_empty: Mask) -> Likeness:
+    """Judge by the model that best tells the empty rows from the labelled."""
+    from sklearn.metrics import roc_auc_score
+
+    aucs = [roc_auc_score(is_empty, one) for one in scores]
+    auc, best = max(aucs), scores[np.argmax(aucs)]
+    empty, labelled = best[is_empty], best[~is_empty]
+    error = np.sqrt((len(best) + 1) / (12 * len(empty) * len(labelled)))  # That of an AUC of 0.5.
+    if auc < max(_DIFFERENT_AUC, 0.5 + 2.5 * error):
+        return Likeness.ALIKE if auc + error < _ALIKE_AUC else Likeness.UNCLEAR
+    # A row that was skipped is as likely as a labelled row to be among the clearest. A row with no label hardly is.
+    among_clearest = np.sum(empty <= np.quantile(labelled, _CLEAREST))
+    expected = _MIXED_SHARE * _CLEAREST * len(empty)
+    return Likeness.MIXED if among_clearest > expected + np.sqrt(expected) + 1 else Likeness.DIFFERENT
+
+
+def _likeness(table: Table, empty: Mask, labelled: Mask, settings: Settings) -> Likeness:
     rng = np.random.default_rng(0)
     sides = [rng.permutation(np.flatnonzero(mask))[:_PROBE_ROWS] for mask in (empty, labelled)]
     if min(map(len, sides)) < _FOLDS:
-        return None
+        return Likeness.UNCLEAR
     sample, truth = table.take(np.concatenate(sides)), np.repeat([True, False], list(map(len, sides)))
     with collect(muted=True):
         columns = used_columns(type_columns(sample, None, Settings(base=settings.base)))
@@ -61,20 +98,9 @@ def _differ(table: Table, empty: Mask, labelled: Mask, settings: Settings) -> bo
                 del columns[name]
             elif kind == "text":
                 sample = sample.with_column(name, cells.str.head(_PROBE_CHARACTERS))
-        texts = text_columns(columns)
-        parts = [NgramFeatures.fit(sample, texts, as_pair=False).encode(sample)] if texts else []
-        if others := {name: kind for name, kind in columns.items() if name not in texts}:
-            parts.append(sparse.csr_array(table_features(sample, others)))
-    if not parts:
-        return None
-    model, folds = (
-        LogisticRegression(solver="liblinear", class_weight="balanced", random_state=0),
-        StratifiedKFold(_FOLDS),
-    )
-    features = sparse.csr_matrix(sparse.hstack(parts).astype(np.float64))
-    auc = roc_auc_score(truth, cross_val_predict(model, features, truth, cv=folds, method="decision_function"))
-    error = np.sqrt((len(truth) + 1) / (12 * len(sides[0]) * len(sides[1])))  # That of an AUC of 0.5.
-    return True if auc >= max(_DIFFERENT_AUC, 0.5 + 2.5 * error) else False if auc + error < _ALIKE_AUC else None
+        found = _judged(_scores(sample, columns, truth), truth) if columns else Likeness.UNCLEAR
+    # N-grams misjudge so many of a few hundred texts that rows with no label would also seem mixed.
+    return Likeness.DIFFERENT if found is Likeness.MIXED and text_columns(columns) else found
 
 
 @dataclass(frozen=True)
@@ -108,21 +134,22 @@ class EmptyRows:
         empty, is_doccano = self.is_blank | self.is_empty_list, self.table.read_as.get("format") == doccano.FORMAT
         is_deliberate = self.is_empty_list.any() and not is_doccano  # doccano writes `[]` for every new text.
 
-        def differ(rows: Mask) -> bool | None:
-            return _differ(self.table, rows, self.is_labelled, settings) if self.inputs_tell else None
+        def likeness(rows: Mask) -> Likeness:
+            return _likeness(self.table, rows, self.is_labelled, settings) if self.inputs_tell else Likeness.UNCLEAR
 
         runs = _long_runs(empty) if self.is_labelled.any() else empty
         # The rows that have none may have been sorted to the end, or given a file of their own.
-        if (is_deliberate and not self.is_labelled.any()) or (not is_doccano and differ(runs)):
+        are_sorted = not is_doccano and likeness(runs) in (Likeness.DIFFERENT, Likeness.MIXED)
+        if (is_deliberate and not self.is_labelled.any()) or are_sorted:
             return None if usual is None else empty & (usual == UNLABELLED)
         if not (scattered := empty & ~runs).any() or marked_elsewhere[scattered].mean() > 0.5:
             return empty
-        match differ(scattered):
-            case True:
+        match likeness(scattered):
+            case Likeness.DIFFERENT:
                 return runs
-            case False if not is_deliberate:
+            case Likeness.ALIKE if not is_deliberate:
                 return empty
-            case False if usual is None:
+            case Likeness.ALIKE if usual is None:
                 return None
         if is_deliberate or usual == NONE:
             return runs
