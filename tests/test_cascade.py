@@ -337,7 +337,8 @@ def test_a_few_validation_rows_cannot_justify_skipping_bert():
     assert choose_threshold(BINARY, ngrams, network + ngrams) == 0
 
 
-def test_a_rare_label_with_a_low_threshold_still_reaches_bert():
+def test_a_rare_label_with_a_low_threshold_still_reaches_bert(monkeypatch):
+    monkeypatch.setattr("addnorm.tasks.base.cascade_fitting._AUC_REGRET", 1.0)  # Only the decisions count here.
     ngrams, combined = np.tile(logit([0.99, 0.15]), (1000, 1)), np.tile(logit([[0.99, 0.45], [0.99, 0.01]]), (500, 1))
     task = Multilabel(target="label", classes=["common", "rare"], thresholds=[0.5, 0.5])
     assert choose_threshold(task, ngrams, combined) is None

@@ -211,9 +211,8 @@ def find_leaks(table: Table, inputs: Mapping[str, str], target: str) -> list[Lea
         leaks.append(leak)
     logarithms = np.log(np.where(values > 0, values, np.nan))
     if len(terms := _formula(amounts, logarithms, product=False)) == 1 and not terms[0][0].description.id:
-        leaks.append(
-            Leak([name := terms[0][0].column], lookup("leak", "copies", input=repr(name), target=target), [name])
-        )
+        name = terms[0][0].column
+        leaks.append(Leak([name], message("leak-copies", input=repr(name), target=target), [name]))
     for amount in amounts:  # Formulas skip a column with many missing values, but it can still copy the target.
         is_gappy = (gaps := np.isnan(amount.values)).mean() >= 1 - _COVERAGE
         if is_gappy and (leak := _formula_leak([amount], np.where(gaps, np.nan, values), target)):

@@ -52,7 +52,7 @@ def _named_target(table: Table, settings: Settings) -> str | None:
 
 
 def _other_columns(table: Table, taken: str, settings: Settings) -> list[str]:
-    ignored = {table.find(name, "to ignore") for name in settings.ignore}
+    ignored = table.find_all(settings.ignore, "to ignore")
     return [name for name in table.columns if name != taken and name not in ignored]
 
 

@@ -139,7 +139,7 @@ def without_leaks(table: Table, target: str, columns: dict[str, Column]) -> Chos
             left_out = []
         if left_out:
             flags = " ".join(f"--type {f'{name}={columns[name].type}'!r}" for name in left_out)
-            notify(message("leak-left-out", columns=listing(left_out), finding=leak.finding, flags=flags))
+            notify(message("columns-leak", columns=listing(left_out), finding=leak.finding, flags=flags))
             columns = columns | dict.fromkeys(left_out, Column(IGNORED, message("column-leaks")))
         found.append({"columns": leak.columns, "finding": leak.finding, "left_out": left_out})
     return Chosen(columns, found)
