@@ -39,6 +39,14 @@ def _edges(values: Floats) -> list[float]:
     return np.union1d(deciles, np.quantile(np.unique(values), [0.25, 0.5, 0.75], method="lower")).tolist()
 
 
+def _common_categories(table: Table, name: str) -> list[str]:
+    """Return the categories that enough rows have, the commonest first, each as its first cell spells it."""
+    keys = category_keys(cells := table.strings(name))
+    firsts = keys.is_first_distinct()
+    spellings = dict(zip(keys.filter(firsts), cells.filter(firsts), strict=True))
+    return [spellings[key] for key in common_values(table, keys)[:_MOST_CATEGORIES]]
+
+
 def summarise_column(table: Table, name: str, kind: str, like: ColumnSummary | None = None) -> ColumnSummary:
     """Summarise a column, with the bins and the keys of `like` if that is given."""
     table = _sample(table.only([name]), kind)
@@ -62,11 +70,7 @@ def summarise_column(table: Table, name: str, kind: str, like: ColumnSummary | N
         return replace(summary, keys=(keys := like.keys if like else common), key_counts=[words[key] for key in keys])
     if kind != "category":
         return summary
-    groups = pl.DataFrame({"key": category_keys(cells), "cell": cells}).group_by("key").agg(pl.len(), pl.first("cell"))
-    groups = groups.filter(pl.col("key").is_in(common_values(table, category_keys(table.strings(name)))))
-    keys = (
-        like.keys if like else groups.sort("len", "key", descending=[True, False])["cell"][:_MOST_CATEGORIES].to_list()
-    )
+    keys = like.keys if like else _common_categories(table, name)
     places = category_indices(cells, keys).to_numpy() if keys else np.empty(0, np.int64)
     return replace(summary, keys=keys, key_counts=np.bincount(places[places >= 0], minlength=len(keys)).tolist())
 

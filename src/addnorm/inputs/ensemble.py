@@ -36,7 +36,8 @@ _PASS_FLOATS = 4_000_000  # The most floats in the largest tensor of a forward p
 _SCALE_UP_SHARE = 0.75  # The share of the time left to plan for, since time grows faster than the member count.
 _MOST_ROWS_TO_SELECT = 50_000  # With more rows, the network learns weak columns and rare categories by itself.
 _FEW_LEVELS, _MANY_LEVELS = 8, 50
-_FEWEST_OWNERS = 100
+# Where most rows have copies, the quick models get one row of each owner, as the target would otherwise look easy.
+_FEWEST_OWNERS, _MOST_OWNERS = 100, 0.6
 _SKEWED = 0.8  # The skewness that calls for a log link.
 _HIGHEST = 2.0  # With a log link, a prediction is at most this times the largest training value.
 _MAX_MEMBERS, _MAX_STEP_FACTOR = 64, 4
@@ -116,8 +117,9 @@ class EnsembleSpec(RowSpec):
             if kept != features:
                 with collect(muted=True):
                     features, encoded = kept, kept.encode(sample)
-        apart = np.sort(np.unique(owners_of(sample), return_index=True)[1])  # A row's copy would make it look easy.
-        apart = apart if len(apart) >= _FEWEST_OWNERS and sample.groups is not None else np.arange(len(sample))
+        apart = np.sort(np.unique(owners_of(sample), return_index=True)[1])
+        if sample.groups is None or not _FEWEST_OWNERS <= len(apart) <= _MOST_OWNERS * len(sample):
+            apart = np.arange(len(sample))
         numbers, slots = encoded[0][apart], encoded[1][apart]
         roughness = roughness_of(numbers, slots, values[apart])
         difficulty = difficulty_of(numbers, slots, outputs[apart], roughness**2 if target.classes <= 2 else 1.0)
