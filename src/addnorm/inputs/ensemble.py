@@ -173,17 +173,19 @@ class EnsembleSpec(RowSpec):
         limits = [-centre / scale * (1 - 1e-6), float(highest)]  # Rounding must not take a prediction below 0.
         return replace(self, config=replace(self.config, log_link=scale / centre if is_skewed else None, limits=limits))
 
-    def with_scoring_members(self) -> Self:
+    def for_later_rows(self) -> Self:
         """Return the spec for a split by time, where members that lack the latest rows must not predict later ones.
 
-        It validates only at the end: an early step that suits one period by chance does worse on the next.
+        It validates only at the end, as an early step that suits one period by chance does worse on the next. A new
+        network does not learn single dates by their exact value, which later rows never have.
         """
         assert self.preset
-        return replace(
-            self,
-            preset=replace(self.preset, validations=1),
-            config=replace(self.config, has_scoring_members=self.config.members > 1),
-        )
+        inputs, config = self.preprocessor, replace(self.config, has_scoring_members=self.config.members > 1)
+        if not self.continues:
+            names = inputs.features.number_columns
+            exact = [one for one in inputs.exact or [] if inputs.columns[names[one.feature]] != "date"]
+            inputs = replace(inputs, exact=exact)
+        return replace(self, preprocessor=inputs, preset=replace(self.preset, validations=1), config=config)
 
     @property
     def _column_counts(self) -> tuple[int, int, int]:

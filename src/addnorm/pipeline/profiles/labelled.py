@@ -201,7 +201,7 @@ class LabelledProfile(DataProfile):
             spec = MlpSpec.fit(self.train.table, self._table_columns, settings)
         else:
             spec = self.ensemble_spec(settings, train)
-        return spec.with_scoring_members() if self.split.by_time and isinstance(spec, EnsembleSpec) else spec
+        return spec.for_later_rows() if self.split.by_time and isinstance(spec, EnsembleSpec) else spec
 
     @property
     def _target(self) -> Target:
