@@ -302,7 +302,7 @@ class TestSuggest:
             assert row.value > 60 and review.value == pool["review"][row.value - 1] and label.value is None
             label.value = truth[row.value - 1]
         book.save(tmp_path / "next.xlsx")
-        assert "has changed since suggest wrote it" in run("suggest", probe, "pool.csv", "--out", "next.xlsx").stderr
+        assert "has changed since it was written" in run("suggest", probe, "pool.csv", "--out", "next.xlsx").stderr
 
         facts = json.loads(run("fit", "pool.csv", "next.xlsx", "--out", "m", "--set", "report=false", "--json").stdout)
         assert (facts["few_labels"]["labelled"], list(facts["columns"])) == (65, ["label", "review"])

@@ -8,10 +8,8 @@ import pytest
 from conftest import make_reviews, profiled, said
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.linear_model import Ridge
 
 import addnorm
-from addnorm.inputs.conformal import _PENALTIES, _leave_one_out_ridge
 from addnorm.pipeline.cross_validation import _folds
 from addnorm.tabular.split import keep_apart, time_blocks
 
@@ -266,19 +264,6 @@ def test_a_column_that_merely_predicts_well_stays():
     y = np.where(reading + rng.normal(0, 0.15, 600) > 0, "high", "low")
     model = addnorm.fit(pl.DataFrame({"reading": reading, "other": rng.normal(size=600), "y": y}), "y", verbose=False)
     assert list(model.columns) == ["reading", "other"] and model.summary["metrics"]["accuracy"] >= 0.9
-
-
-def test_each_owners_errors_are_estimated_by_a_ridge_that_never_saw_the_owner():
-    rng = np.random.default_rng(0)
-    owners, x = np.repeat(np.arange(15), 3), rng.normal(size=(45, 4))
-    y, firsts = 3 * x[:, 0] + rng.normal(size=45), np.arange(0, 45, 3)
-
-    def refitted(penalty):
-        fits = (Ridge(penalty).fit(x[np.delete(firsts, one)], y[np.delete(firsts, one)]) for one in range(15))
-        return np.concatenate([fit.predict(x[owners == one]) for one, fit in enumerate(fits)])
-
-    expected = min(map(refitted, _PENALTIES), key=lambda guesses: np.square(guesses - y).sum())
-    np.testing.assert_allclose(_leave_one_out_ridge(x, y, owners)[1], expected, atol=1e-9)
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)

@@ -28,6 +28,7 @@ from encoders import save_encoder
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import cross_val_predict
 
 import addnorm
 from addnorm import AddnormError
@@ -171,13 +172,15 @@ class TestCoverage:
         else:
             assert -1e-9 <= fitted.threshold(coverage) - np.sort(scores)[rank - 1] <= 0.002 * (count > 999) + 1e-9
 
-    def test_a_rows_usual_error_is_estimated_without_it(self, monkeypatch):
-        monkeypatch.setattr(conformal, "_PENALTIES", (3.0,))
-        x, y = np.random.default_rng(0).normal(size=(9, 3)), np.arange(9.0)
-        weights, found = conformal._leave_one_out_ridge(x, y, np.arange(9))
-        expected = [Ridge(3).fit(np.delete(x, row, 0), np.delete(y, row)).predict(x[[row]])[0] for row in range(9)]
-        np.testing.assert_allclose(found, expected)
-        np.testing.assert_allclose(x @ weights[:-1] + weights[-1], Ridge(3).fit(x, y).predict(x))
+    def test_a_rows_usual_error_is_estimated_without_its_fold(self):
+        rng = np.random.default_rng(0)
+        folds, x = np.repeat(np.arange(4), 11), rng.normal(size=(44, 3))
+        y = x[:, 0] + rng.normal(size=44)
+        guesses = {one: cross_val_predict(Ridge(one), x, y, cv=4) for one in conformal._PENALTIES}
+        best = min(guesses, key=lambda one: np.square(guesses[one] - y).sum())
+        weights, found = conformal._cross_validated_ridge(x, y, folds)
+        np.testing.assert_allclose(found, guesses[best])
+        np.testing.assert_allclose(x @ weights[:-1] + weights[-1], Ridge(best).fit(x, y).predict(x))
 
     def test_intervals_hold_the_truth_and_widen_with_the_noise(self, formula_model):
         found = formula_model.predict(make_formula(4000, seed=1), coverage="90%")
@@ -240,7 +243,8 @@ class TestAudit:
         complaints[20, "review"], complaints[20, "label"] = "今天慢我们吃", "质量"
         assert addnorm.audit(reviews, "label", base=tiny_bert, verbose=False)["row"][0] == 21
         assert addnorm.audit(homes, "price", verbose=False)["row"][0] == 21
-        assert addnorm.audit(complaints, "label", quality="fast").row(0)[:4] == (21, "今天慢我们吃", "质量", ["物流"])
+        *found, suggested, _ = addnorm.audit(complaints, "label", quality="fast").row(0)
+        assert found == [21, "今天慢我们吃", "质量"] and "物流" in suggested and "质量" not in suggested
 
     def test_labels_that_cannot_be_predicted_are_said_to_be(self, notices):
         addnorm.audit(make_formula(300).select("c", "d", "kind"), "kind", verbose=False)

@@ -44,12 +44,9 @@ def calibrate(task: Task, spec: NetworkSpec, rows: Table, predictions: Array) ->
     with collect(muted=True):
         truth = task.encode(rows)
     if isinstance(task, Regress):
-        return Conformal.for_numbers(
-            predictions,
-            truth,
-            _error_features(spec, rows),
-            owners if len(np.unique(owners := owners_of(rows))) > 1 else np.arange(len(rows)),
-        )
+        groups = owners_of(rows) if rows.groups is None else rows.groups
+        groups = groups if np.ptp(groups) else np.arange(len(rows))
+        return Conformal.for_numbers(predictions, truth, _error_features(spec, rows), groups)
     return Conformal.for_classes(predictions, task.indicators(truth), task.has_unknown(truth))
 
 

@@ -1,6 +1,6 @@
 """Split conformal prediction: intervals and sets of classes that hold the truth for a chosen share of new rows."""
 
-# N rows, G owners, C classes, F features
+# N rows, C classes, F features, P penalties
 
 import math
 from dataclasses import dataclass, field
@@ -14,7 +14,8 @@ from addnorm.io.table import Rows
 from addnorm.metrics import Floats
 
 _MOST_SCORES = 999
-_KNOTS, _PENALTIES = 6, (3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 1e4)
+_KNOTS, _FOLDS = 6, 4
+_PENALTIES = (3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 1e4, 1e9)  # The last gives every row the same width.
 _ERROR_FLOOR = 0.2  # Errors under this share of the mean error say little about a row's difficulty.
 
 
@@ -24,24 +25,24 @@ def _kept_scores(scores: Floats) -> list[float]:
     return ordered[-(-np.arange(1, count + 1) * (len(scores) + 1) // (count + 1)) - 1].tolist()
 
 
-def _leave_one_out_ridge(features_NF: Floats, target_N: Floats, owners_N: Rows) -> tuple[Floats, Floats]:
-    """Return ridge weights, the intercept last, and each row's prediction by the fit to the other owners' rows.
+def _cross_validated_ridge(features_NF: Floats, target_N: Floats, folds_N: Rows) -> tuple[Floats, Floats]:
+    """Return ridge weights, the intercept last, and each row's prediction by the fit to the other folds."""
 
-    The fit takes one row of each owner. A row's copy would otherwise predict its error, and make intervals too narrow.
-    """
-    _, firsts_G, places_N = np.unique(owners_N, return_index=True, return_inverse=True)
-    centre_F, mean, count = features_NF[firsts_G].mean(axis=0), target_N[firsts_G].mean(), len(firsts_G)
-    centred_NF = features_NF - centre_F
-    variances, axes = np.linalg.eigh(centred_NF[firsts_G].T @ centred_NF[firsts_G])
-    turned_NF, own_N, fits = centred_NF @ axes, firsts_G[places_N], []
-    products_NF = turned_NF * turned_NF[own_N]
-    for penalty in _PENALTIES:
-        weights = turned_NF[firsts_G].T @ (target_N[firsts_G] - mean) / (variances + penalty)
-        misses_N = target_N - mean - turned_NF @ weights
-        leverage_N = products_NF @ (1 / (variances + penalty)) + 1 / count  # Of the owner's fitted row, on this row.
-        fits.append((misses_N + leverage_N * (misses_N / (1 - leverage_N).clip(1e-6))[own_N], axes @ weights))
-    misses_N, weights = min(fits, key=lambda fit: np.square(fit[0]).sum())
-    return np.append(weights, mean - centre_F @ weights), target_N - misses_N
+    def weights_of(rows_N: NDArray[np.bool_]) -> Floats:
+        """Return (F + 1, P)."""
+        centre_F, mean = features_NF[rows_N].mean(axis=0), target_N[rows_N].mean()
+        centred_NF = features_NF[rows_N] - centre_F
+        variances_F, axes_FF = np.linalg.eigh(centred_NF.T @ centred_NF)
+        turned_F = axes_FF.T @ (centred_NF.T @ (target_N[rows_N] - mean))
+        weights_FP = axes_FF @ (turned_F[:, None] / (variances_F[:, None] + _PENALTIES))
+        return np.vstack([weights_FP, mean - centre_F @ weights_FP])
+
+    predictions_NP = np.empty((len(target_N), len(_PENALTIES)))
+    for fold in np.unique(folds_N):
+        weights = weights_of(folds_N != fold)
+        predictions_NP[folds_N == fold] = features_NF[folds_N == fold] @ weights[:-1] + weights[-1]
+    best = np.square(predictions_NP - target_N[:, None]).sum(axis=0).argmin()
+    return weights_of(np.ones(len(target_N), bool))[:, best], predictions_NP[:, best]
 
 
 def _with_prediction(features_NF: Floats, predictions_N: Floats, knots: list[float]) -> Floats:
@@ -66,12 +67,18 @@ class Conformal:
         return cls(_kept_scores(np.where(is_unknown_N, 1.0, ((1 - probabilities_NC) * marks_NC).max(axis=1))))
 
     @classmethod
-    def for_numbers(cls, predictions_N: Floats, truth_N: Floats, features_NF: Floats, owners_N: Rows) -> Self:
-        """Score each row by its error over the usual error of such rows, which is estimated without that row."""
+    def for_numbers(cls, predictions_N: Floats, truth_N: Floats, features_NF: Floats, groups_N: Rows) -> Self:
+        """Score each row by its error over the usual error of such rows, which is estimated without its fold.
+
+        A fold is a run of groups. A row's copies, or the days beside it, would predict its error and make intervals
+        too narrow.
+        """
+        ranks_N = np.unique(groups_N, return_inverse=True)[1]
+        folds_N = ranks_N * _FOLDS // (ranks_N.max() + 1)
         errors_N = np.abs(predictions_N - truth_N)
         knots = np.unique(np.quantile(predictions_N, np.linspace(0, 1, _KNOTS))).tolist()
         sizes_N = np.log(errors_N + _ERROR_FLOOR * errors_N.mean() + 1e-300)
-        weights, usual_N = _leave_one_out_ridge(_with_prediction(features_NF, predictions_N, knots), sizes_N, owners_N)
+        weights, usual_N = _cross_validated_ridge(_with_prediction(features_NF, predictions_N, knots), sizes_N, folds_N)
         limits = [float(usual_N.min()), float(usual_N.max())]
         return cls(_kept_scores(errors_N / np.exp(usual_N)), knots, weights.tolist(), limits, bool(truth_N.min() >= 0))
 
