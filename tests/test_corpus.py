@@ -17,7 +17,7 @@ import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
 from addnorm.corpus.reader import END, Corpus
-from addnorm.io import text_files
+from addnorm.io import limits
 from addnorm.text.sentences import split_sentences
 from addnorm.text.stats import CorpusStats
 from addnorm.text.vocabulary import learn_vocabulary
@@ -108,7 +108,7 @@ def test_documents_can_be_lines_or_files(tmp_path):
 
 @pytest.mark.parametrize("length", [9, 10, 11, 20])
 def test_a_line_that_is_read_in_parts_does_not_end_its_document(tmp_path, monkeypatch, length):
-    monkeypatch.setattr(text_files, "LONGEST_LINE", 10)
+    monkeypatch.setattr(limits, "LONGEST_LINE", 10)
     found = lines(write_corpus(tmp_path / "a.txt", [["好" * length, "再见"], ["完"]]))
     assert "".join(line or "|" for line in found) == "好" * length + "再见|完|"
 
@@ -130,8 +130,8 @@ def test_a_large_json_lines_file_is_read_in_pieces_and_a_huge_table_is_refused(t
     table.write_csv(tmp_path / "a.csv")
     expected = lines(tmp_path / "a.csv")
     monkeypatch.setattr("addnorm.text.text_tables._PIECE_CHARACTERS", 100)
-    monkeypatch.setattr("addnorm.text.text_tables._LARGEST_TABLE", 100)
-    monkeypatch.setattr(text_files, "LONGEST_LINE", 20)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(limits, "LONGEST_LINE", 20)
     assert lines(tmp_path / "a.jsonl") == expected
     with pytest.raises(AddnormError, match="past the limit"):
         lines(tmp_path / "a.csv")
@@ -160,7 +160,6 @@ def test_a_txt_file_with_columns_is_still_a_table(tmp_path, encoding):
     ("name", "content", "message"),
     [
         ("a.txt", "好。\n".encode() * 90_000 + b"\xff\n", "a.txt, line 90001: .*--encoding"),
-        ("a.txt", CLEAN.encode("gbk"), "line 1: .*gb18030"),
         ("a.txt", "plain words".encode("utf-16-le"), "NUL .*utf-16"),
         ("a.txt", b" \n\n", "no text"),
         ("a.txt", "\u200b\n\n\u200b".encode(), "invisible"),
@@ -169,7 +168,7 @@ def test_a_txt_file_with_columns_is_still_a_table(tmp_path, encoding):
         ("a.csv", b"a,b\n1,2\n3,4\n", "--column"),
         ("a.csv", b"label\n1\n0\n1\n", "no text in 'label'"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_corpus_that_cannot_work_is_refused_with_the_reason(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

@@ -309,6 +309,24 @@ class TestSuggest:
         left = json.loads(run("suggest", "m", "pool.csv", "--top", 200, "--json").stdout)["suggestions"]
         assert {one["row"] for one in left} == set(range(61, 201)) - {row[0].value for row in rows}
 
+    @pytest.mark.parametrize(("target", "column"), [("y", "kind"), ("prediction", "row"), ("row", "prediction")])
+    def test_a_filled_file_matches_its_source_whatever_its_names_and_cells(self, run, tmp_path, target, column):
+        kinds = [["=a", "-b c", "@c", "'d"][n % 4] for n in range(90)]
+        labels = ["高低"[n % 4 // 2] if n < 60 else None for n in range(90)]
+        pool = pl.DataFrame({"-size": [n * 7 % 90 / 8 for n in range(90)], column: kinds, target: labels})
+        pool.write_csv(tmp_path / "pool.csv")
+        quick = {"steps": 3, "report": False, "verbose": False, "types": {column: "category"}}
+        addnorm.fit(tmp_path / "pool.csv", target, out=tmp_path / "m", **quick)
+        assert run("suggest", "m", "pool.csv", "--top", 12, "--out", "next.csv").exit_code == 0
+        picked = pl.read_csv(tmp_path / "next.csv")
+        assert picked.columns[-1] == target and picked[column].str.starts_with("'=").any()
+        picked.with_columns(pl.lit("高").alias(target)).write_csv(tmp_path / "next.csv")
+
+        model = addnorm.fit([tmp_path / "pool.csv", tmp_path / "next.csv"], target, **quick)
+        assert list(model.columns) == ["-size", column]
+        left = model.suggest(tmp_path / "pool.csv", top=90).to_series()
+        assert set(left) == set(range(61, 91)) - set(picked.to_series())
+
     def test_the_picks_are_less_sure_than_the_others(self, reviews_model):
         model, rows = addnorm.load(reviews_model), make_reviews(300, seed=4).select("review")
         confidence = model.predict(rows)["confidence"]

@@ -337,7 +337,7 @@ def test_an_archive_that_is_not_one_whole_table_is_refused(tmp_path, monkeypatch
         (tmp_path / name).write_bytes(gzip.compress(b"x,y\n1,2\n" * 99)[:20])
         with pytest.raises(AddnormError, match="not a whole"):
             addnorm.inspect(tmp_path / name, "y")
-    monkeypatch.setattr("addnorm.io.compression.MAX_UNPACKED", 100)
+    monkeypatch.setattr("addnorm.io.limits.MAX_UNPACKED_BYTES", 100)
     with pytest.raises(AddnormError, match="past the limit"):
         addnorm.inspect(write_zip(tmp_path / "big.zip", {"a.csv": "x,y\n" * 99}), "y")
 

@@ -115,7 +115,7 @@ def test_one_column_keeps_its_empty_rows_and_its_commas(tmp_path):
         ("a.csv", "", "is empty"),
         ("a.csv", "a,b\n1," + "x" * 1_000_001, "limit of 1,000,000"),
         ("a.csv", (CLEAN * 3000).encode() + b"\x81\xff\n", "--encoding"),
-        ("a.xlsx", CLEAN, "does not open as an Excel workbook"),
+        ("a.xlsx", b"\x88\x7d\x1c\x00" * 99, "does not open as an Excel workbook"),
         ("a.parquet", CLEAN, "does not open as Parquet"),
         ("a.jsonl", '{"a": 1}\n{"a": \n', "line 2: not JSON"),
         ("a.jsonl", "[1]\n", "line 1: not a JSON object"),

@@ -17,7 +17,7 @@ from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.compression import inner_suffix
 from addnorm.io.lines import is_lines, read_line_table
-from addnorm.io.read import Data, as_records, is_annotated, read_each, read_table
+from addnorm.io.read import Data, as_records, read_each, read_table
 from addnorm.io.table import Rows, Table, match_name, name_number
 from addnorm.notices import collect
 from addnorm.progress import Tick, progress_bar
@@ -114,7 +114,7 @@ class Predictor:
 
     def _read(self, data: Data, settings: Settings) -> Table:
         wanted = settings.column or self.columns[0]
-        if self._reads_lines(data, wanted) and is_lines(data, wanted, settings) and not is_annotated(user_path(data)):
+        if self._reads_lines(data, wanted) and is_lines(data, wanted, settings):
             return read_line_table(user_path(data), wanted, settings)
         expected = [*self.columns, *self.optional_columns, wanted]
         return read_table(data, settings, expected, find_tags=self.task.reads_token_tags)

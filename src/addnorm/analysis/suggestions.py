@@ -11,6 +11,7 @@ from addnorm.errors import DataError
 from addnorm.inputs.linear import NgramFeatures, table_features
 from addnorm.inputs.reference import Reference
 from addnorm.inputs.tokens import text_columns
+from addnorm.io.formats.suggested import ADDED, added_names
 from addnorm.io.results import Results
 from addnorm.io.table import Rows, Table, match_name
 from addnorm.messages import message
@@ -70,6 +71,10 @@ def suggest_rows(
     short = np.argsort(margins, kind="stable")[: _SHORTLIST * top]
     vectors = _plain_vectors(table.take(pool[short]), columns) if vectors is None else vectors[short]
     chosen = short[diverse_rows(vectors, 1 - margins[short], min(top, len(pool)))]
-    shown = table.take(pool[chosen]).without([name for name in present if name])
+    earlier = [name for name in table.metadata_columns if name in ADDED]
+    shown = table.take(pool[chosen]).without([*filter(None, present), *earlier])
     empty = [pl.Series(name, [None] * len(chosen), pl.String) for name in targets]
-    return Results(shown, [task.decode(predictions[chosen])[0], *empty], [pl.Series("row", pool[chosen] + 1)])
+    row, guess = added_names([*shown.columns, *targets])
+    return Results(
+        shown, [task.decode(predictions[chosen])[0].alias(guess), *empty], [pl.Series(row, pool[chosen] + 1)]
+    )

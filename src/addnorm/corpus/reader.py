@@ -10,8 +10,10 @@ from typing import Self
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing
 from addnorm.files import matching_paths
+from addnorm.io.decoding import read_lines
+from addnorm.io.limits import LONGEST_LINE
 from addnorm.io.read import Data, is_column, paths_in
-from addnorm.io.text_files import LONGEST_LINE, find_files, read_lines
+from addnorm.io.text_files import find_files
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.stats import END
@@ -56,8 +58,7 @@ class Corpus:
         """Yield stripped lines, and one END after each document. No document is empty."""
         is_open = False
         for source in self.sources:
-            is_text = isinstance(source, Path) and not is_table(source, self.settings)
-            for line in self._text_lines(source) if is_text else self._cell_lines(source):
+            for line in self._cell_lines(source) if is_table(source, self.settings) else self._text_lines(source):
                 if line or is_open:
                     yield line
                 is_open = bool(line)

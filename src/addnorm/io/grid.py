@@ -10,12 +10,12 @@ import polars as pl
 from addnorm.config import Settings
 from addnorm.errors import DataError
 from addnorm.io.header import Header, Record, column_names, filled, find_header
+from addnorm.io.limits import HEAD_RECORDS
 from addnorm.io.sheet import Sheet
 from addnorm.io.table import Table
 from addnorm.messages import lookup
 from addnorm.notices import notify
 
-HEAD_RECORDS = 100  # How far down to look for the header and the separator.
 _CHUNK_CELLS = 50_000  # Cells are Python strings only in chunks of this size, which bounds memory.
 _FEWEST_CHUNK_ROWS = 500
 

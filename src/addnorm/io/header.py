@@ -9,13 +9,13 @@ from statistics import median
 from typing import NamedTuple
 
 from addnorm.errors import DataError, listing
+from addnorm.io.limits import MAX_COLUMNS as MAX_COLUMNS
 from addnorm.io.table import name_number, numbered_name, plain_name
 from addnorm.messages import Message, lookup, message
 from addnorm.notices import notify
 
 Record = tuple[int, list[str]]  # The line or row number, and the cells.
 
-MAX_COLUMNS = 16_384  # As in Excel.
 _MOST_ROWS = 3  # Of a header.
 _FEWEST_ROWS_BELOW = 3  # With fewer rows to compare it with, the first row is the header.
 _MOST_COMPARED = 200  # Columns.
@@ -25,7 +25,7 @@ _MISSING = re.compile(r"\W*|n/?[ad]|nan|null|none|unknown|tbd|#.*|暂?无|未知
 _SENTENCE = re.compile(r"[。！，!]|\S \S+ \S+ \S+ \S|[^\x00-\x7f]{16}")
 _SENTENCE_END = re.compile(r".*[.。!！?？]")
 _UNIT = re.compile(r"[(（\[].*[]）)]|[a-zA-Z%°℃㎡/²³23]{1,4}|[^\x00-\x7f]|\D{0,3}[元米吨人/]\D{0,3}|公[斤里]|小时|分钟")
-_USUAL_NAMES = ("label", "target", "class", "text", "id", "name", "标签", "类别", "文本", "序号", "编号", "姓名")
+USUAL_NAMES = ("label", "target", "class", "text", "id", "name", "标签", "类别", "文本", "序号", "编号", "姓名")
 _COLUMN_NUMBERS = ("甲", "栏次")  # In a yearbook's table, these begin a row that numbers the columns.
 
 
@@ -47,6 +47,11 @@ class _Evidence(NamedTuple):
 
 def filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
+
+
+def is_value(cell: str) -> bool:
+    """Return whether a cell looks like a number or a date."""
+    return bool(_VALUE.fullmatch(cell))
 
 
 def names_found(cells: Sequence[str], expect: Sequence[str]) -> int:
@@ -145,7 +150,7 @@ def _is_data(rows: list[Record], at: int, expect: Sequence[str]) -> bool:
     data, over_numbers, unlike = _evidence(cells, below)
     if expect and all(map(name_number, expect)) and not names_found(cells, expect):
         return data > over_numbers or not (over_numbers or (unlike > data and filled(cells) < len(cells)))
-    is_named = names_found(cells, _USUAL_NAMES) > sum(names_found(row, _USUAL_NAMES) for _, row in below[:20])
+    is_named = names_found(cells, USUAL_NAMES) > sum(names_found(row, USUAL_NAMES) for _, row in below[:20])
     return data > 4 * over_numbers + unlike and len(below) >= _FEWEST_ROWS_BELOW and not is_named
 
 

@@ -11,30 +11,24 @@ import polars as pl
 from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, plural
 from addnorm.files import user_path
-from addnorm.io.compression import inner_suffix, open_unpacked
-from addnorm.io.delimited import decode
-from addnorm.io.read import TABLE_SUFFIXES, Data
-from addnorm.io.table import Table, match_name, name_number
-from addnorm.io.text_files import find_files, is_json_lines
+from addnorm.io.compression import inner_suffix
+from addnorm.io.decoding import read_text
+from addnorm.io.kinds import TABLE_SUFFIXES, Kind, file_kind
+from addnorm.io.read import Data
+from addnorm.io.table import Table
+from addnorm.io.text_files import find_files
 from addnorm.messages import message
-from addnorm.notices import collect, notify
+from addnorm.notices import notify
 
 SOURCE, TARGET = "source", "target"  # Column names for files that have no header.
-_LARGEST_FILE = 500_000_000  # Bytes.
-_HEAD_LINES, _HEADER_LINES = 1000, 10
+_HEAD_LINES = 1000
 
 
 def _lines(path: Path, encoding: str | None) -> list[str]:
     """Return a file's lines, split as `wc -l` does: a split at a stray CR or U+2028 would misalign all later pairs."""
     if path.is_dir():
         raise DataError(f"{path} is a folder. Give a file with one text per line.")
-    with open_unpacked(find_files(path)[0]) as file:
-        data = file.read(_LARGEST_FILE + 1)
-    if len(data) > _LARGEST_FILE:
-        raise DataError(f"{path} is past the limit of {_LARGEST_FILE / 1e6:.0f} MB. Give a part of it.")
-    text, encoding = decode(data, path, encoding)
-    if "\0" in text:
-        raise DataError(f"{path} has NUL characters when read as {encoding}. If it is text, give its --encoding.")
+    text = read_text(find_files(path)[0], encoding)[0]
     if not text:
         raise DataError(f"{path} is empty. Give a file with one text per line.")
     lines = re.split("\r*\n" if "\n" in text else "\r", text)
@@ -51,30 +45,17 @@ def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
         notify(message("lines-have-quotes", path=path))
 
 
-def is_lines(data: Data, column: str | None, settings: Settings, others: Sequence[str] = ()) -> bool:
-    """Return whether `data` is a file of one text per line.
-
-    A .txt file is a table if its header names `column`, or if its lines have tabs and `column` is a `column_N`.
-    The same goes for each of `others`.
-    """
+def kind_of(data: Data, settings: Settings, expect: Sequence[str | None] = ()) -> Kind | None:
+    """Return the kind of the file that `data` names, or None if it names no one file."""
     if not isinstance(data, str | os.PathLike) or not os.path.isfile(path := user_path(data)):  # noqa: PTH113 (Path's raises on a very long name)
-        return False
-    if is_json_lines(path) or _has_table_suffix(path) or settings.describes_table:
-        return False
-    names = [name for name in (column, *others) if name is not None]
-    if not names or inner_suffix(path) != ".txt":
-        return True
-    with collect(muted=True):
-        lines = [line for line in _lines(path, settings.encoding)[:_HEADER_LINES] if line.strip()]
-    if any(map(name_number, names)) and lines and all("\t" in line for line in lines):
-        return False
-    rows = [re.split(r"[\t,;|]", line) for line in lines]
-    headers = rows[:1] + [cells for cells in rows if len(cells) > 1]
-    return not any(match_name(name, [cell.strip('" ') for cell in cells]) for cells in headers for name in names)
+        return None
+    return file_kind(path, settings, [name for name in expect if name])
 
 
-def _has_table_suffix(path: Path) -> bool:
-    return inner_suffix(path) in TABLE_SUFFIXES and inner_suffix(path) != ".txt"
+def is_lines(data: Data, column: str | None, settings: Settings, others: Sequence[str] = ()) -> bool:
+    """Return whether `data` is a file of one text per line, as opposed to a table with `column` or any of `others`."""
+    kind = kind_of(data, settings, [column, *others])
+    return kind is not None and kind.is_text
 
 
 def _table(source: str, columns: dict[str, list[str]]) -> Table:
@@ -97,7 +78,7 @@ def read_aligned(source: Data, target: str, settings: Settings, names: tuple[str
         raise ConfigError("A target file goes with a source file. For data in memory, give both sides as columns.")
     paths = [user_path(source), user_path(target)]
     for path in paths:
-        if _has_table_suffix(path):
+        if inner_suffix(path) in TABLE_SUFFIXES:
             raise DataError(
                 f"{path} is a table, but a target file and its source hold one text per line, with no header. "
                 "Put both sides in one table and name a column with --target, or give two plain text files."

@@ -16,18 +16,35 @@ from addnorm.config import Settings
 from addnorm.errors import DataError, listing, suggestion
 from addnorm.files import matching_paths, user_path
 from addnorm.io import workbook
-from addnorm.io.compression import inner_suffix, is_compressed, read_bytes, read_head
-from addnorm.io.delimited import delimited_table, read_text
-from addnorm.io.formats import adapted, class_folders, conll, fasttext, inline_tags, squad, token_tags
+from addnorm.io.compression import inner_suffix, is_compressed, members_of, read_bytes, several_files
+from addnorm.io.decoding import read_text
+from addnorm.io.delimited import delimited_table
+from addnorm.io.formats import (
+    adapted,
+    class_folders,
+    conll,
+    doccano,
+    fasttext,
+    inline_tags,
+    squad,
+    suggested,
+    token_tags,
+)
 from addnorm.io.formats.unsupported import refuse_unsupported
-from addnorm.io.header import names_found
 from addnorm.io.joining import join_tables
+from addnorm.io.kinds import FORMATS, SUFFIXES, Kind, file_kind
+from addnorm.io.limits import check_size
 from addnorm.io.records import columns_table, json_lines_table, pandas_table, records_table, typed_series
 from addnorm.io.table import Table, match_name
 from addnorm.io.written import json_cells
 from addnorm.messages import message
 
 Data = Any  # A path, a list of `Path` objects, a pandas or Polars frame, a list of dicts, or a dict of lists.
+
+_FILE_NAME = re.compile(
+    rf"[^\0\n，。！？]{{1,1000}}(({'|'.join(map(re.escape, SUFFIXES))})(\.gz|\.bz2|\.xz)?|\.zip)", re.I
+)
+_MOST_SPACES = 2  # In the name of a file that does not exist.
 
 
 def is_pandas(data: Data) -> bool:
@@ -117,47 +134,26 @@ def as_records(data: Data, columns: Sequence[str]) -> Data:
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def _read_json(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+def _json_table(text: str, path: Path, encoding: str) -> Table:
     """Read JSON Lines. A .json file may instead hold SQuAD's format, or one list of objects."""
-    text, encoding = read_text(path, settings.encoding)
-    if inner_suffix(path) == ".json" and not re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text):
-        try:
-            content = json.loads(text, strict=False)
-        except (ValueError, RecursionError) as error:
-            raise DataError(f"{path} is not whole JSON ({error}). Mend it, or export it again.") from None
-        if articles := squad.squad_articles(content):
-            table = records_table(str(path), list(squad.squad_records(articles, path)))
-            return replace(table, place_word="question", read_as={"encoding": encoding, "format": squad.FORMAT})
-        records = content if isinstance(content, list) else [content]
-        if not all(isinstance(record, dict) for record in records):
-            raise DataError(
-                f'{path} is neither in SQuAD\'s format nor a list of rows. Write [{{"column": value}}, ...].'
-            )
-        table, written = records_table(str(path), records), partial(json_cells, [(1, text)])
-        return replace(table, place_word="record", read_as={"encoding": encoding}, written=written)
-    return replace(json_lines_table(path, enumerate(re.split(r"\r\n?|\n", text), 1)), read_as={"encoding": encoding})
+    if inner_suffix(path) != ".json" or re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text):
+        table = json_lines_table(path, enumerate(re.split(r"\r\n?|\n", text), 1))
+        return replace(table, read_as={"encoding": encoding})
+    try:
+        content = json.loads(text, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not whole JSON ({error}). Mend it, or export it again.") from None
+    if articles := squad.squad_articles(content):
+        table = records_table(str(path), list(squad.squad_records(articles, path)))
+        return replace(table, place_word="question", read_as={"encoding": encoding, "format": squad.FORMAT})
+    records = content if isinstance(content, list) else [content]
+    if not all(isinstance(record, dict) for record in records):
+        raise DataError(f'{path} is neither in SQuAD\'s format nor a list of rows. Write [{{"column": value}}, ...].')
+    table, written = records_table(str(path), records), partial(json_cells, [(1, text)])
+    return replace(table, place_word="record", read_as={"encoding": encoding}, written=written)
 
 
-def _read_text(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    """Read a delimited file, or labelled lines: fastText, CoNLL or inline tags.
-
-    A .txt or .tsv file that looks like CoNLL is read as CoNLL, unless the user gave a separator or a header row, or
-    its first line names an expected column and no tag has a type, as B-PER does.
-    """
-    (text, encoding), suffix = read_text(path, settings.encoding), inner_suffix(path)
-    has_names = suffix != ".csv" and names_found(text[:200].partition("\n")[0].split("\t"), expect)
-    has_header = settings.describes_table or (has_names and not conll.has_typed_tags(text))
-    if settings.detect_layout and not settings.describes_table:
-        if fasttext.is_fasttext(text):
-            return fasttext.fasttext_table(text, path, encoding)
-        if inline_tags.has_inline_tags(text):
-            return inline_tags.inline_tag_table(text, path, encoding)
-    if suffix in conll.SUFFIXES or (suffix != ".csv" and conll.is_conll(text) and not has_header):
-        return conll.conll_table(text, path, encoding)
-    return delimited_table(text, path, encoding, settings, expect)
-
-
-def _read_parquet(path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+def _parquet_table(path: Path) -> Table:
     source = read_bytes(path) if is_compressed(path) else path
     try:
         frame, metadata = pl.read_parquet(source, glob=False), pl.read_parquet_metadata(source)
@@ -166,48 +162,61 @@ def _read_parquet(path: Path, settings: Settings, expect: Sequence[str]) -> Tabl
     return token_tags.with_stored_names(columns_table(str(path), frame.columns, frame.get_columns()), metadata)
 
 
-_READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), _read_text),
-    ".jsonl": _read_json,
-    ".parquet": _read_parquet,
+_PARSERS: dict[Kind, Callable[[str, Path, str], Table]] = {
+    Kind.JSON: _json_table,
+    Kind.JSON_LINES: _json_table,
+    Kind.FASTTEXT: fasttext.fasttext_table,
+    Kind.INLINE_TAGS: inline_tags.inline_tag_table,
+    Kind.CONLL: conll.conll_table,
 }
-TABLE_SUFFIXES = (*_READERS, *workbook.SUFFIXES)
-_READERS |= {".json": _read_json} | dict.fromkeys(conll.SUFFIXES, _read_text)
-_SUFFIXES = (*_READERS, *workbook.SUFFIXES)
-_FILE_NAME = re.compile(
-    rf"[^\0\n，。！？]{{1,1000}}(({'|'.join(map(re.escape, _SUFFIXES))})(\.gz|\.bz2|\.xz)?|\.zip)", re.I
-)
-_MOST_SPACES = 2  # In the name of a file that does not exist.
-FORMATS = ".csv, .tsv, .txt, .xlsx, .xls, .jsonl, .parquet, .json, .conll"  # For messages.
 
 
-def is_annotated(path: Path) -> bool:
-    """Return whether a file is JSON or has labelled lines: it loads as a table, whatever `TABLE_SUFFIXES` says."""
-    if (suffix := inner_suffix(path)) != ".txt" and suffix in _SUFFIXES:
-        return suffix not in TABLE_SUFFIXES
-    head = read_head(path).rpartition("\n")[0] if path.is_file() else ""
-    return fasttext.is_fasttext(head) or inline_tags.has_inline_tags(head) or conll.is_conll(head)
+def _read_archive(path: Path, settings: Settings, expect: Sequence[str], finish: Callable[[Table], Table]) -> Table:
+    """Read doccano's export, which has a file for each annotator. Other files, such as train and test, stay apart."""
+    members, tables = members_of(path), []
+    check_size(path, sum(members.values()), is_unpacked=True)
+    if len({member.suffix for member in members}) > 1 or any(map(class_folders.names_a_split, members)):
+        raise several_files(path)
+    for member in members:
+        tables.append(_read_file(member, settings, expect, finish))
+        if not (tables[-1].annotations or tables[-1].read_as.get("format") == doccano.FORMAT):
+            raise several_files(path)
+    return replace(join_tables(tables), source=str(path))
 
 
-def _read_file(path: Path, settings: Settings, expect: Sequence[str]) -> list[Table]:
-    """Return a file's table, or a table for each sheet that is read."""
+def _read_file(path: Path, settings: Settings, expect: Sequence[str], finish: Callable[[Table], Table]) -> Table:
+    """Read a file by its kind. `finish` is applied to each file or sheet, before they are joined."""
+    kind = file_kind(path, settings, expect)
+    if kind is Kind.ARCHIVE:
+        return _read_archive(path, settings, expect, finish)
+    if kind is Kind.WORKBOOK:
+        return workbook.join_sheets(list(map(finish, workbook.read_workbook(path, settings, expect))), path)
+    if kind is Kind.PARQUET:
+        return finish(_parquet_table(path))
+    if kind is Kind.LINES and inner_suffix(path) not in SUFFIXES:
+        raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {FORMATS}.")
+    text, encoding = read_text(path, settings.encoding)
+    parse = _PARSERS.get(kind, partial(delimited_table, settings=settings, expect=expect))
+    return finish(parse(text, path, encoding))
+
+
+def _read_path(path: Path, settings: Settings, expect: Sequence[str], finish: Callable[[Table], Table]) -> Table:
     try:
         if not path.exists():
-            near = [other.name for other in path.parent.glob("*") if inner_suffix(other) in _SUFFIXES]
+            near = [other.name for other in path.parent.glob("*") if inner_suffix(other) in SUFFIXES]
             advice = suggestion(path.name, sorted(near)) if near else "Check the path."
             if not path.suffix:
                 advice = "Give a table's path. To give a text itself, use --text, or a list of texts in Python."
             raise DataError(f"There is no file {path}. {advice}")
+        if not path.is_dir():
+            return _read_file(path, settings, expect, finish)
         refuse_unsupported(path)
-        if path.is_dir():
-            if table := class_folders.class_folder_table(path, settings.encoding):
-                return [table]
-            raise DataError(f"{path} is a folder. Give a table ({FORMATS}), or a folder of .txt files for each class.")
-        if inner_suffix(path) in workbook.SUFFIXES:
-            return workbook.read_workbook(path, settings, expect)
-        if inner_suffix(path) not in _READERS and not is_annotated(path):
-            raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {FORMATS}.")
-        return [_READERS.get(inner_suffix(path), _read_text)(path, settings, expect)]
+        if table := class_folders.class_folder_table(path, settings.encoding):
+            return finish(table)
+        raise DataError(
+            f"{path} is a folder. Give tables ({FORMATS}), or a folder of .txt files for each class. For texts "
+            "without labels, use addnorm pretrain."
+        )
     except OSError as error:
         raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
 
@@ -216,7 +225,9 @@ def _finished(table: Table, settings: Settings, expect: Sequence[str], find_tags
     if not len(table):
         raise DataError(f"{table.source} has no rows of data. It needs column names, with at least one row below.")
     table = replace(table, error_places=(table.error_places or {}) if settings.check_cells else None)
-    return adapted(table, settings, expect, find_tags=find_tags) if settings.detect_layout else table
+    if not settings.detect_layout:
+        return table
+    return adapted(suggested.adapt(table, settings, expect), settings, expect, find_tags=find_tags)
 
 
 def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, find_tags: bool = False) -> Table:
@@ -230,8 +241,7 @@ def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, fi
         return read_each(data, partial(read_table, settings=settings, expect=expect, find_tags=find_tags), expect)
     finished = partial(_finished, settings=settings, expect=expect, find_tags=find_tags)
     if isinstance(data, str | os.PathLike):
-        path = user_path(data)
-        return workbook.join_sheets([finished(table) for table in _read_file(path, settings, expect)], path)
+        return _read_path(user_path(data), settings, expect, finished)
     if isinstance(data, pl.DataFrame):
         table = columns_table(message("source-frame"), data.columns, data.get_columns())
     elif is_pandas(data):

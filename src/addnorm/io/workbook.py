@@ -16,9 +16,10 @@ import polars as pl
 from addnorm.config import InferenceSettings, Settings
 from addnorm.errors import DataError, listing, plural, suggestion
 from addnorm.io.compression import read_bytes
-from addnorm.io.grid import HEAD_RECORDS, tabulate
+from addnorm.io.grid import tabulate
 from addnorm.io.header import names_found
 from addnorm.io.joining import join_tables
+from addnorm.io.limits import HEAD_RECORDS
 from addnorm.io.sheet import Sheet
 from addnorm.io.strays import Cell, cell_name, stray_cells
 from addnorm.io.table import Table, match_name, name_number, plain_name
@@ -26,7 +27,6 @@ from addnorm.io.xlsx import Xlsx, error_cells, without_far_strays
 from addnorm.messages import Message, message
 from addnorm.notices import collect, notify
 
-SUFFIXES = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods")
 _SPLIT_ENDING = r"[_-]?(set|data|集|数据)?\d*"
 _TRAINING = re.compile(rf"(train(ing)?|训练|訓練){_SPLIT_ENDING}")
 _HELD_OUT = re.compile(rf"(test(ing)?|val(id(ation)?)?|dev|eval|holdout|测试|測試|验证|驗證){_SPLIT_ENDING}")
@@ -88,7 +88,7 @@ def _open_sheets(path: Path, settings: Settings) -> list[Sheet]:
             ) from None
         raise DataError(
             f"{path} does not open as an Excel workbook ({str(error).splitlines()[0]}). "
-            "Remove any password and save it again as .xlsx; if it is really a CSV file, name it .csv."
+            "Remove any password and save it again as .xlsx."
         ) from None
     return sheets
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ from addnorm.errors import DataError
 from addnorm.files import matching_paths
 from addnorm.inputs import stored_spec
 from addnorm.inputs.sizing import describe_shape
-from addnorm.io.compression import inner_suffix
 from addnorm.io.formats.class_folders import class_folders
-from addnorm.io.formats.unsupported import refuse_unsupported
-from addnorm.io.read import Data, is_annotated, paths_in, read_table
+from addnorm.io.kinds import Kind
+from addnorm.io.lines import kind_of
+from addnorm.io.read import Data, paths_in
 from addnorm.io.table import Table
-from addnorm.io.text_files import is_json_lines
+from addnorm.io.text_files import find_files
 from addnorm.messages import message
 from addnorm.messages.storage import plain
 from addnorm.model.hf_heads import imported_task
@@ -30,13 +31,14 @@ from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.stored import entry
 from addnorm.tabular.columns import note_unused, type_columns
 from addnorm.tabular.duplicates import count_duplicates, row_hashes
-from addnorm.tabular.schema import describe_columns, used_columns
+from addnorm.tabular.schema import IGNORED, describe_columns, infer_column, used_columns
 from addnorm.tasks import stored_task
 from addnorm.tasks.base.task import DataFormat
-from addnorm.tasks.choice import has_target, named_task
+from addnorm.tasks.choice import has_target
 from addnorm.tasks.pretrain import Pretrain
-from addnorm.text.text_layout import has_columns
 from addnorm.text.text_tables import is_table, table_pieces
+
+_MOST_FILES = 20  # Of a corpus, which are searched for labels.
 
 
 def _inspect_checkpoint(path: Path) -> dict[str, Any]:
@@ -84,34 +86,35 @@ def _inspect_data(data: Data, table: Table | None, valid: Data, settings: Settin
     return profile_data(Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu)).preview()
 
 
-def _has_labels(path: Path, settings: Settings) -> bool:
-    """Return whether `fit` would find a target in this file. Of JSON Lines, which may be huge, the start is read."""
-    with collect(muted=True), suppress(DataError, OSError):
-        if path.is_file() and is_json_lines(path):
-            return has_target(next(iter(table_pieces(path, settings))), settings)
-        if path.is_file() and (is_annotated(path) or is_table(path, settings)):
-            return has_target(read_table(path, settings, find_tags=True), settings)
+def _holds_only_text(path: Path, settings: Settings) -> bool:
+    """Return whether a file is raw text, or a table of texts with nothing that could be a label."""
+    if kind_of(path, settings) in (Kind.LINES, None):
+        return True
+    with collect(muted=True), suppress(DataError):
+        if not is_table(path, settings):
+            return False
+        table = next(iter(table_pieces(path, settings)))  # JSON Lines may be huge.
+        types = {infer_column(table, name).type for name in table.columns}
+        return not has_target(table, settings) and "text" in types and types <= {"text", "date", IGNORED}
     return False
 
 
 def _is_corpus(paths: list[Path], settings: Settings) -> bool:
-    task = named_task(settings)
-    if settings.given_among(["target", "source", "target_file", "classes"]) or (task and task.names_its_inputs):
+    """Return whether the settings ask for pre-training, or the files hold nothing else that `fit` could learn."""
+    if settings.given_among(["target", "source", "target_file", "classes", "task"]):
         return False
     if settings.given_among(PRETRAINING):
         return True
-    if len(paths) > 1:
-        return not any(_has_labels(path, settings) for path in paths)
-    if not (paths and (path := paths[0]).exists()):
+    if not (paths and all(path.exists() for path in paths)):
         return False
-    refuse_unsupported(path)
-    if path.is_dir():
-        if class_folders(path):
-            notify(message("class-folders-as-corpus", path=path))
-        return True
-    if is_annotated(path) or is_table(path, settings):
+    if len(paths) == 1 and not paths[0].is_dir():
+        return kind_of(paths[0], settings) is Kind.LINES
+    if len(paths) == 1 and class_folders(paths[0]):
+        notify(message("class-folders-or-corpus", path=paths[0]))
         return False
-    return not (inner_suffix(path) == ".txt" and has_columns(path, settings.encoding, needs_header=False))
+    with collect(muted=True):
+        files = [file for path in paths for file in find_files(path)]
+    return all(_holds_only_text(file, settings) for file in files[:: 1 + len(files) // _MOST_FILES])
 
 
 def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,8 +133,8 @@ def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any
             one and (one.is_dir() or not one.suffix[1:].isalpha()) and is_checkpoint(one)
         ):  # The suffix test keeps a path such as data/a.csv from being taken for a Hugging Face Hub name.
             result = _inspect_checkpoint(one)
-        elif _is_corpus(paths, settings):
-            result = _inspect_data(data, None, valid, settings)
+        elif settings.task == Pretrain.name or _is_corpus(paths, settings):
+            result = _inspect_data(data, None, valid, replace(settings, task=None))
         else:
             result = _inspect_data(data, read_training_table(paths or data, settings), valid, settings)
     return {**result, "warnings": list(warnings)}

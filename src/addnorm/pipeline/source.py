@@ -1,7 +1,7 @@
 """Reading the user's data for one run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import polars as pl
@@ -10,8 +10,9 @@ from addnorm.config import Settings, listed
 from addnorm.errors import ConfigError, DataError, listing
 from addnorm.files import user_path
 from addnorm.io.joining import all_columns, join_tables
-from addnorm.io.lines import is_lines, read_aligned, read_line_table
-from addnorm.io.read import Data, each_file, is_annotated, read_table
+from addnorm.io.kinds import Kind
+from addnorm.io.lines import is_lines, kind_of, read_aligned, read_line_table
+from addnorm.io.read import Data, each_file, read_table
 from addnorm.io.table import Table, match_name
 from addnorm.io.workbook import sheets_for
 from addnorm.messages import message
@@ -23,8 +24,6 @@ from addnorm.tabular.totals import without_totals
 from addnorm.tasks.choice import named_task
 from addnorm.tasks.translate import translation_flag
 from addnorm.train.budget import Clock
-
-_SUGGESTED = ("row", "prediction")  # The columns that `suggest` adds. They are never inputs.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,16 +53,12 @@ def _read_one(data: Data, settings: Settings, others: Sequence[str]) -> Table:
             f"{data} is not a table with a header. Give the other side's lines as --target-file, or add a row of "
             "column names and name one with --target."
         )
-    is_bare = (settings.classes or others) and is_lines(data, settings.target, settings, others)
-    if is_bare and not is_annotated(user_path(data)):
+    if (settings.classes or others) and is_lines(data, settings.target, settings, others):
         return read_line_table(user_path(data), "text", settings)
     named = [name for name in (settings.target, settings.source) if name]
     find_tags = not is_translation and ((task := named_task(settings)) is None or task.reads_token_tags)
     table = read_table(data, settings, named + settings.target_parts, find_tags=find_tags)
-    table = without_totals(sheets_for(table, scoring=False), settings)
-    if settings.detect_layout and table.columns[0] == _SUGGESTED[0] and _SUGGESTED[1] in table.columns[:-1]:
-        return replace(table, metadata_columns=(*table.metadata_columns, *_SUGGESTED))
-    return table
+    return without_totals(sheets_for(table, scoring=False), settings)
 
 
 def _refuse_renamed(tables: Sequence[Table], unshared: Sequence[str]) -> None:
@@ -110,8 +105,17 @@ def read_training_table(data: Data, settings: Settings) -> Table:
         if len(files) > 1:
             raise ConfigError(f"--target-file goes with one file of texts, but got {listing(files, 4)}. Join them.")
         return read_aligned(files[0], settings.target_file, settings)
-    if len(files) == 2 and not settings.classes and all(is_lines(one, settings.target, settings) for one in files):
-        raise ConfigError(f"{listing(files)} have no header. If one translates the other, give it as --target-file.")
+    is_bare = not settings.classes and all(kind_of(one, settings, [settings.target]) is Kind.LINES for one in files)
+    if is_bare and len(files) == 2:
+        raise ConfigError(
+            f"{listing(files)} have no header. If one translates the other, give it as --target-file. If they are raw "
+            "text, use addnorm pretrain."
+        )
+    if is_bare and not (settings.target or settings.task or settings.source):
+        raise DataError(
+            f"{listing(files, 4)}: these are lines of text, with no column of labels. To pre-train on them, use "
+            "addnorm pretrain. To sort them, list the classes with --classes."
+        )
     headed = [None if is_lines(one, settings.target, settings) else _read_one(one, settings, []) for one in files]
     names = [name for table in headed if table is not None for name in table.columns]
     tables = [

@@ -1,7 +1,7 @@
 """Choosing the task for a table, from the settings or from the table's contents."""
 
 from addnorm.config import Settings, normalise_name
-from addnorm.errors import ConfigError
+from addnorm.errors import ConfigError, DataError, listing
 from addnorm.io.table import Table
 from addnorm.messages import Message, message
 from addnorm.tabular.target import find_target, holds_amounts, named_column, require_target
@@ -13,7 +13,7 @@ from addnorm.tasks.classify import MAX_CLASSES, Classify
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.tasks.regress import Regress
-from addnorm.tasks.translate import Translate, translation_flag
+from addnorm.tasks.translate import Translate, holds_records, translation_flag
 
 Choice = tuple[type[Task], str]  # A task, and the reason for it.
 
@@ -23,7 +23,9 @@ def named_task(settings: Settings) -> type[Task] | None:
     offered = {normalise_name(name): task for name, task in TASKS.items() if task.data_format != DataFormat.CORPUS}
     if settings.task is not None and settings.task not in offered:
         names = ", ".join(task.name for task in offered.values())
-        raise ConfigError(f"task={settings.task!r} is not valid: expected one of {names}.")
+        raise ConfigError(
+            f"task={settings.task!r} is not valid: expected one of {names}. Raw text has addnorm pretrain."
+        )
     return offered.get(settings.task or "")
 
 
@@ -63,7 +65,13 @@ def choose_task(table: Table | None, settings: Settings, *, find_codes: bool = T
     table = without_footer(table, settings)
     if choice := _recognised(table, settings):
         return choice
-    are_amounts, reason = holds_amounts(table, target := require_target(table, settings.target))
+    if holds_records(table, target := require_target(table, settings.target)):
+        raise DataError(
+            f"{table.in_column(target)} holds nested records, such as {listing(table.strings(target).drop_nulls()[:1])}"
+            ", which are not classes, numbers, texts or spans. Copy the field to predict into a column of its own, "
+            f"or choose another --target among {listing(table.columns, 20)}."
+        )
+    are_amounts, reason = holds_amounts(table, target)
     if are_amounts and find_codes and (why := class_code_reason(table, target, MAX_CLASSES, settings)):
         return Classify, why
     return classify_or_regress(are_amounts, reason)

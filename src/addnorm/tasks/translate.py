@@ -9,7 +9,7 @@ from addnorm.io.table import Table, match_name
 from addnorm.messages import Message, message
 from addnorm.notices import collect, notify
 from addnorm.tabular.schema import mean_words
-from addnorm.tabular.target import holds_amounts, named_column
+from addnorm.tabular.target import find_target, holds_amounts, named_column
 from addnorm.tasks.base.task import DataFormat, Task
 
 _MIN_DISTINCT = 21  # A target column with fewer distinct texts may hold classes.
@@ -30,7 +30,10 @@ class Translate(Task):
     @classmethod
     def recognise(cls, table: Table, settings: Settings) -> Message | None:
         is_list = settings.target_parts and not named_column(table, settings.target)
-        target = None if is_list else _named_target(table, settings)
+        with collect(muted=True):
+            target = None if is_list else find_target(table, settings.target)
+        if not (settings.target or target == table.default_target or target == match_name(TARGET, table.columns)):
+            return None
         if target is None or not _holds_texts(table, target, 3) or table.strings(target).n_unique() < _MIN_DISTINCT:
             return None
         has_source = any(_holds_texts(table, name, 3) for name in _other_columns(table, target, settings))
@@ -48,7 +51,17 @@ def translation_flag(settings: Settings) -> str | None:
 
 
 def _named_target(table: Table, settings: Settings) -> str | None:
-    return table.find(settings.target, "to use as the target") if settings.target else match_name(TARGET, table.columns)
+    if settings.target:
+        return table.find(settings.target, "to use as the target")
+    return match_name(TARGET, table.columns) or table.default_target
+
+
+def holds_records(table: Table, name: str) -> bool:
+    """Return whether most of a column's filled cells are JSON objects, or lists of anything but a single value."""
+    cells = (sample := table.only([name]).take(slice(None, None, 1 + len(table) // 1000))).values(name)
+    nested = [cell for cell in cells if isinstance(cell, list | dict)]
+    are_records = any(isinstance(one, dict) or one[1:] or isinstance(one[0], list | dict) for one in nested if one)
+    return are_records and 2 * len(nested) > sample.strings(name).count()
 
 
 def _other_columns(table: Table, taken: str, settings: Settings) -> list[str]:
@@ -61,7 +74,8 @@ def _holds_texts(table: Table, name: str, least_words: float, least_distinct: fl
     cells = table.strings(name).drop_nulls()
     sample = cells.gather_every(1 + len(cells) // 1000)
     are_codes = sample.str.contains(r"^[!-~]*\d[!-~]*$").all()
-    return mean_words(sample) >= least_words and cells.n_unique() > least_distinct * len(cells) and not are_codes
+    is_varied = cells.n_unique() > least_distinct * len(cells)
+    return mean_words(sample) >= least_words and is_varied and not are_codes and not holds_records(table, name)
 
 
 def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:

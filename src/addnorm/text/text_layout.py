@@ -1,43 +1,17 @@
-"""Detecting from a text file's first lines whether the file is a table, and whether its lines are hard-wrapped."""
+"""Rejoining the lines of a text file that were hard-wrapped at a fixed width."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from pathlib import Path
 
 from rich.cells import cell_len
 
-from addnorm.io.compression import read_head
-from addnorm.io.text_files import LONGEST_LINE
+from addnorm.io.limits import LONGEST_LINE
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.sentences import split_sentences
 
 _HEAD_LINES = 200
-
-
-def has_columns(path: Path, encoding: str | None, *, needs_header: bool = True) -> bool:
-    """Return whether one separator splits most lines evenly under a header. A comma and a space suggests prose.
-
-    Without `needs_header`, tabs or a column of numbers are enough.
-    """
-    head = read_head(path, encoding)
-    lines = list(islice(filter(str.strip, re.split(r"[\r\n]", re.sub(r'"[^"\t]*"', "x", head))), _HEAD_LINES))
-    for separator in "\t,;|":
-        rows = [line.split(separator) for line in lines]
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-        if width < 2 or count <= max(2, 0.8 * len(rows)):
-            continue
-        header, *body = (row for row in rows if len(row) == width)
-        are_names = all(len(cell) <= 40 and not re.search(r"[。！？，!]|\S \S+ .*[.?]$", cell) for cell in header)
-        has_numbers = any(all(re.fullmatch(r"[\d\s.+-]+", cell) for cell in cells) for cells in zip(*body, strict=True))
-        is_spaced = separator != "\t" and header[1].startswith(" ")
-        if are_names and sum(bool(cell.strip()) for cell in header) > 1 and (has_numbers or not is_spaced):
-            return True
-        if not needs_header and (has_numbers or (separator == "\t" and all(row[0].strip() for row in body))):
-            return True
-    return False
 
 
 def _wrap_width(lines: list[str]) -> int | None:

@@ -1,6 +1,7 @@
 """Reading one text per record from a list, a file of lines or a table."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,20 +9,21 @@ from pathlib import Path
 from addnorm.config import Settings
 from addnorm.errors import DataError
 from addnorm.files import user_path
+from addnorm.io.decoding import read_text
 from addnorm.io.joining import join_tables
 from addnorm.io.read import Data, are_files, is_column, read_table
 from addnorm.io.table import Table, match_name
-from addnorm.io.text_files import find_files, read_lines
+from addnorm.io.text_files import find_files
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.text.text_tables import is_table, read_text_table, text_column
 
 
 def _lines_of(path: Path, settings: Settings) -> list[str]:
-    lines = "".join(read_lines(find_files(path)[0], settings.encoding)).rstrip()
+    lines = read_text(find_files(path)[0], settings.encoding)[0].rstrip()
     if not lines:
         raise DataError(f"{path} holds no text. Give a file with one text per line.")
-    return lines.split("\n")
+    return re.split(r"\r\n?|\n", lines)
 
 
 def read_texts(
@@ -36,7 +38,7 @@ def read_texts(
         return join_tables([table for table, _ in each]), [text for _, texts in each for text in texts]
     if isinstance(data, str | os.PathLike):
         data = user_path(data)
-        if os.path.isfile(data) and not is_table(data, settings):  # noqa: PTH113 (Path's raises on a very long name)
+        if not is_table(data, settings):
             lines = read_table({"text": _lines_of(data, settings)}, settings)
             data = replace(lines, source=str(data), place_word="line")
     elif (is_column(data) or isinstance(data, list | tuple)) and not any(isinstance(item, Mapping) for item in data):

@@ -5,13 +5,18 @@ from pathlib import Path
 
 from addnorm.errors import DataError, listing
 from addnorm.io.compression import read_bytes
-from addnorm.io.delimited import decode
+from addnorm.io.decoding import decode, detect_encoding
+from addnorm.io.limits import check_size
 from addnorm.io.records import records_table
 from addnorm.io.table import Table
 from addnorm.messages import message
 from addnorm.notices import notify
 
 _SPLIT_NAMES = {"train", "test", "dev", "val", "valid", "validation", "训练集", "测试集", "验证集"}
+
+
+def names_a_split(path: Path) -> bool:
+    return path.stem.lower() in _SPLIT_NAMES
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -30,7 +35,7 @@ def class_folders(path: Path) -> list[Path]:
 
 def class_folder_table(path: Path, encoding: str | None) -> Table | None:
     """Return a table of `file`, `text` and `label`, or None if the folder has no folders of text files."""
-    splits = [entry for entry in _entries(path) if entry.is_dir() and entry.name.lower() in _SPLIT_NAMES]
+    splits = [entry for entry in _entries(path) if entry.is_dir() and names_a_split(entry)]
     if len(splits) > 1:
         raise DataError(
             f"{path} holds {listing(entry.name for entry in splits)}, which are parts of a data set and not classes. "
@@ -39,12 +44,14 @@ def class_folder_table(path: Path, encoding: str | None) -> Table | None:
     if not (folders := class_folders(path)):
         return None
     entries = [entry for folder in (path, *folders) for entry in _entries(folder) if entry not in folders]
-    contents = {entry: read_bytes(entry) for entry in entries if entry.parent != path and _is_text(entry)}
+    texts = [entry for entry in entries if entry.parent != path and _is_text(entry)]
+    check_size(path, sum(entry.stat().st_size for entry in texts))
+    contents = {entry: read_bytes(entry) for entry in texts}
     if others := [entry.relative_to(path).as_posix() for entry in entries if entry not in contents]:
         notify(message("class-folders-others", path=path, count=len(others), files=listing(others, 5)))
-    encoding = encoding or decode(b"".join(contents.values()), path, None)[1]  # One short file is too little to tell.
+    encoding = encoding or detect_encoding(b"".join(contents.values()), path)  # One short file is too little to tell.
     records = [
-        {"file": file.relative_to(path).as_posix(), "text": decode(data, file, encoding)[0].strip()}
+        {"file": file.relative_to(path).as_posix(), "text": decode(data, file, encoding).strip()}
         | {"label": file.parent.name}
         for file, data in contents.items()
     ]

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from addnorm.errors import DataError
-from addnorm.io.compression import inner_suffix, read_head
+from addnorm.io.compression import inner_suffix
 from addnorm.io.table import Table
 
 _AS_SPANS = 'Convert it to CoNLL, or to JSON Lines such as {"text": "我在北京", "label": [[2, 4, "LOC"]]}.'
@@ -45,8 +45,10 @@ def refuse_unsupported(path: Path) -> None:
     suffix = inner_suffix(path) if path.is_file() else ".ann" if any(path.glob("*.ann")) else ""
     if suffix in _BY_SUFFIX:
         raise _refusal(path, *_BY_SUFFIX[suffix])
-    head = read_head(path)[:5000] if suffix in (".zip", ".txt", ".tsv", ".json") else ""
-    for pattern, refusal in _BY_CONTENT.items():  # Reading the head has refused a .zip of several files.
+
+
+def refuse_unsupported_text(path: Path, head: str) -> None:
+    for pattern, refusal in _BY_CONTENT.items():
         if re.match(pattern, head):
             raise _refusal(path, *refusal)
 

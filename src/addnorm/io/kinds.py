@@ -1,0 +1,113 @@
+"""Tell what kind of file a path is, from its content and its suffix. Every command asks here."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path
+
+from addnorm.config import Settings
+from addnorm.errors import DataError
+from addnorm.io.compression import inner_suffix, members_of, open_unpacked
+from addnorm.io.decoding import read_head
+from addnorm.io.dialect import even_rows, find_separator, first_rows, value_columns
+from addnorm.io.formats import conll, fasttext, inline_tags
+from addnorm.io.formats.unsupported import refuse_unsupported, refuse_unsupported_text
+from addnorm.io.header import USUAL_NAMES, is_value, names_found
+from addnorm.io.table import name_number
+from addnorm.notices import collect
+
+_WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".xlsb", ".ods")
+_TABLES, _TABLES_OR_TEXT = (".csv", ".tsv"), (".txt", ".dat", ".data", ".tab")
+TABLE_SUFFIXES = (*_TABLES, *_WORKBOOKS, ".jsonl", ".parquet")
+SUFFIXES = (*TABLE_SUFFIXES, *_TABLES_OR_TEXT, ".json", *conll.SUFFIXES)
+FORMATS = ".csv, .tsv, .txt, .xlsx, .xls, .jsonl, .parquet, .json, .conll"  # For messages.
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_NOT_A_NAME = re.compile(r"[。！？，!]|\S \S+ .*[.?]$|.{41}")
+
+
+class Kind(Enum):
+    ARCHIVE = auto()  # A .zip of several files.
+    WORKBOOK = auto()
+    PARQUET = auto()
+    JSON = auto()
+    JSON_LINES = auto()
+    FASTTEXT = auto()
+    INLINE_TAGS = auto()
+    CONLL = auto()
+    DELIMITED = auto()
+    HEADERLESS = auto()  # Columns without names. A command that wants only texts takes each whole line as one.
+    LINES = auto()
+
+    @property
+    def is_text(self) -> bool:
+        return self in (Kind.HEADERLESS, Kind.LINES)
+
+
+def _table_or_lines(head: str, expect: Sequence[str]) -> Kind:
+    """A table names an expected column, or splits evenly under a header. A comma and a space suggests prose."""
+    if head.startswith("sep=") or names_found(head.replace('"', "").strip().splitlines()[:1], expect):
+        return Kind.DELIMITED
+    if (separator := find_separator(head, expect)) is None:
+        return Kind.LINES
+    even = even_rows(rows := first_rows(head, separator))
+    has_tabs = separator == "\t" and all(row[0].strip() for row in even[1:])
+    if any(names_found(row, expect) for row in rows[:10] if len(row) > 1) or names_found(even[0], USUAL_NAMES) > 1:
+        return Kind.DELIMITED
+    if has_tabs and len(even) == len(rows) and any(map(name_number, expect)):
+        return Kind.DELIMITED
+    if len(even) <= max(2, 0.8 * len(rows)):
+        return Kind.LINES
+    has_values, names = value_columns(even) > 0, [cell.strip() for cell in even[0] if cell.strip()]
+    has_header = len(names) > 1 and not any(map(_NOT_A_NAME.search, names)) and not all(map(is_value, names))
+    if has_values or has_tabs:
+        return Kind.DELIMITED if has_header else Kind.HEADERLESS
+    is_spaced = separator != "\t" and even[0][1].startswith(" ")
+    return Kind.DELIMITED if has_header and not is_spaced and not expect else Kind.LINES
+
+
+def _kind_of_text(head: str, suffix: str, settings: Settings, expect: Sequence[str]) -> Kind:
+    """A file that looks like CoNLL is a table if the user describes one, or if it has a header and no typed tag."""
+    if suffix not in _TABLES and re.match(r'\s*\{ *"[^"\n]*" *:', head):  # Dumps often have no suffix, or a wrong one.
+        return Kind.JSON_LINES
+    if suffix == ".json":
+        return Kind.JSON
+    if settings.detect_layout and not settings.describes_table:
+        if fasttext.is_fasttext(head):
+            return Kind.FASTTEXT
+        if inline_tags.has_inline_tags(head):
+            return Kind.INLINE_TAGS
+    has_names = names_found(head[:200].partition("\n")[0].split("\t"), expect) and not conll.has_typed_tags(head)
+    may_be_conll = suffix != ".csv" and not (has_names or settings.describes_table)
+    if suffix in conll.SUFFIXES or (may_be_conll and conll.is_conll(head)):
+        return Kind.CONLL
+    if suffix in _TABLES_OR_TEXT and not settings.describes_table:
+        return _table_or_lines(head, expect)
+    return Kind.DELIMITED if suffix in SUFFIXES else Kind.LINES
+
+
+def _is_delimited(path: Path, settings: Settings, expect: Sequence[str]) -> bool:
+    """Return whether a file with a workbook's suffix is delimited text, as many exports are."""
+    with suppress(DataError):
+        head = read_head(path, settings.encoding)
+        return not head.lstrip().startswith(("<", "MIME")) and bool(settings.separator or find_separator(head, expect))
+    return False
+
+
+def file_kind(path: Path, settings: Settings, expect: Sequence[str] = ()) -> Kind:
+    """Return a file's kind, or raise if it is in a format that is not read. `expect` names columns that are wanted."""
+    refuse_unsupported(path)
+    if len(members_of(path)) > 1:
+        return Kind.ARCHIVE
+    if (suffix := inner_suffix(path)) in (".parquet", ".jsonl"):
+        return Kind.PARQUET if suffix == ".parquet" else Kind.JSON_LINES
+    with open_unpacked(path) as file:
+        if file.read(4) in _WORKBOOK_STARTS and suffix in SUFFIXES:
+            return Kind.WORKBOOK
+    with collect(muted=True):  # Reading the whole file reports its encoding.
+        if suffix in _WORKBOOKS:
+            return Kind.DELIMITED if _is_delimited(path, settings, expect) else Kind.WORKBOOK
+        head = read_head(path, settings.encoding)
+    if suffix in (".txt", ".tsv", ".json"):
+        refuse_unsupported_text(path, head[:5000])
+    return _kind_of_text(head, suffix, settings, expect)

@@ -1,0 +1,216 @@
+"""Exports that are not clean CSV, the kind of a file, and the task that a file is taken for."""
+
+import csv
+import io
+import json
+import zipfile
+
+import polars as pl
+import pytest
+from conftest import make_reviews, said, write_json_lines
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import addnorm
+from addnorm import AddnormError
+from addnorm.config import Settings
+from addnorm.corpus.reader import Corpus
+from addnorm.io import limits
+from addnorm.io.dialect import split_records, without_guards
+from addnorm.io.kinds import Kind, file_kind
+from addnorm.io.lines import read_line_table
+from addnorm.io.read import read_table
+from addnorm.text.texts import read_texts
+
+HEADER = ["日期", "商户", "金额", "单号", "分类"]
+ROWS = [
+    [
+        f"2025-03-{1 + n:02}",
+        ["青禾面馆", "云间百货", "晨光书店"][n % 3],
+        f"{n * 7.5 + 3:.2f}",
+        f"00{n:022}",
+        "餐购"[n % 2],
+    ]
+    for n in range(20)
+]
+
+
+def export(cell, separator=",", end="\n", header=None):
+    lines = [(header or separator).join(map(str if header else cell, HEADER))]
+    return "\n".join([*lines, *(separator.join(map(cell, row)) + end.strip("\n") for row in ROWS)]) + "\n"
+
+
+def cells_of(table):
+    return [table.columns, *map(list, zip(*(table.strings(name) for name in table.columns), strict=True))]
+
+
+EXPORTS = {
+    "tabs after.csv": export("{}\t".format, header=","),
+    "tabs before.csv": export("\t{}".format, header=","),
+    "tabs inside quotes.csv": "账户明细\n\n" + export('"{}  \t"'.format, end=",\n", header=","),
+    "tabs after quotes.csv": export('"{}"\t'.format, header=","),
+    "tabs before quotes.csv": export('\t"{}"'.format, header=","),
+    "spaces around quotes.csv": export(' "{}"  '.format, ";"),
+    "spaces after quotes.tsv": export('"{}" '.format, "\t"),
+    "equals.csv": export('="{}"'.format),
+    "equals in quotes.csv": export('"=""{}"""'.format),
+    "equals.xls": export('="{}"'.format, "\t"),
+    "backticks.csv": export("`{}".format, header=","),
+    "commas.xlsx": export(str),
+    "spaces.csv": export(str, " "),
+    "aligned.txt": export("{:>26}".format, " "),
+    "spaces.dat": export('"{}"'.format, " "),
+}
+
+
+@pytest.mark.parametrize("expect", [[], ["分类"]])
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_export_reads_as_the_clean_table(tmp_path, name, expect):
+    (tmp_path / name).write_bytes(EXPORTS[name].replace("\n", "\r\n").encode("gbk"))
+    assert cells_of(read_table(tmp_path / name, Settings(), expect)) == [HEADER, *ROWS]
+    assert file_kind(tmp_path / name, Settings(), expect) is Kind.DELIMITED
+
+
+def test_a_guarded_export_has_a_date_and_an_amount(tmp_path):
+    (tmp_path / "a.xls").write_text(EXPORTS["equals.xls"].replace("2025-03-", "202503"), encoding="gbk")
+    columns = addnorm.inspect(tmp_path / "a.xls", "分类")["columns"]
+    assert (columns["日期"]["type"], columns["金额"]["type"]) == ("date", "number")
+
+
+def test_two_single_spaces_enclose_an_empty_cell(tmp_path):
+    rows = [[str(n), "" if n % 4 == 1 else str(n % 7), str(n * n), str(900 + 13 * n)] for n in range(30)]
+    (tmp_path / "a.csv").write_text("\n".join(map(" ".join, [["id", "age", "power", "price"], *rows])))
+    assert read_table(tmp_path / "a.csv", Settings()).frame.rows() == list(map(tuple, rows))
+    assert addnorm.inspect(tmp_path / "a.csv", "price")["task"] == "regress"
+
+
+@pytest.mark.parametrize("cell", ["iPhone {}", "2024-01-{:02} 10:30", "it took {} minutes", "第 {} 单 很好"])
+def test_spaces_within_the_cells_of_one_column_do_not_split_it(tmp_path, cell):
+    (tmp_path / "a.csv").write_text("\n".join(["what", *map(cell.format, range(1, 25))]), encoding="utf-8")
+    assert read_table(tmp_path / "a.csv", Settings()).columns == ["what"]
+
+
+def test_a_workbook_named_csv_is_read(tmp_path):
+    pl.DataFrame(ROWS, HEADER, orient="row").write_excel(tmp_path / "a.xlsx")
+    assert cells_of(read_table((tmp_path / "a.xlsx").rename(tmp_path / "a.csv"), Settings())) == [HEADER, *ROWS]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(
+    st.lists(st.lists(st.text('a好", \t\n=;', max_size=7), min_size=2, max_size=2), min_size=1, max_size=4),
+    st.sampled_from(",;"),
+    st.sampled_from([("", ""), ("", "\t"), ("", "  "), ("\t", ""), (" ", " "), ("=", "")]),
+)
+def test_padding_and_guards_leave_quoted_cells_as_the_csv_module_reads_them(rows, separator, around):
+    def quoted(cell):
+        csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="").writerow([cell])
+        return text.getvalue().join(around)
+
+    rows = [[f"x{cell}" for cell in row] for row in rows]
+    text = "".join(separator.join(map(quoted, row)) + "\n" for row in rows)
+    assert [cells for _, cells in split_records(without_guards(text, separator), separator, "a")] == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "gb18030", "utf-16"])
+@pytest.mark.parametrize("count", [30, 9000])  # The second file is longer than the part that shows its encoding.
+def test_every_reader_of_lines_detects_the_encoding(tmp_path, encoding, count):
+    texts = [f"第{n}天，我们从城里出发，一直走到了很远的地方。" for n in range(count)]
+    (path := tmp_path / "a.txt").write_text("\n".join(texts) + "\n", encoding=encoding)
+    assert [line for line in Corpus.open(path, Settings()).lines() if line] == texts
+    assert read_texts(path, Settings())[1] == texts == read_line_table(path, "text", Settings()).texts("text")
+
+
+def test_one_long_line_is_not_misread_where_its_start_is_cut(tmp_path):
+    (path := tmp_path / "a.txt").write_text("好" * limits.HEAD_BYTES, encoding="utf-8")
+    assert "".join(Corpus.open(path, Settings()).lines()) == "好" * limits.HEAD_BYTES
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.jsonl", "a.xlsx"])
+def test_one_limit_serves_every_file_that_is_read_whole(tmp_path, monkeypatch, name):
+    (path := tmp_path / name).write_text("很好吃\n" * 50, encoding="utf-8")
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
+    for read in (read_table, read_texts):
+        with pytest.raises(AddnormError, match="past the limit"):
+            read(path, Settings())
+
+
+def write_zip(path, files):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, records in files.items():
+            archive.writestr(name, "".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def test_doccanos_zip_has_a_file_for_each_annotator_and_other_files_are_not_joined(tmp_path):
+    rows = make_reviews(40).unique("review", maintain_order=True).select("review", "label").rows()
+
+    def part(first, last):
+        return [
+            {"id": n, "text": text, "label": [label] * (first <= n < last), "Comments": []}
+            for n, (text, label) in enumerate(rows)
+        ]
+
+    path = write_zip(tmp_path / "a.zip", {"anna.jsonl": part(0, 25), "ben.jsonl": part(15, 40)})
+    facts = addnorm.inspect(path)
+    assert (facts["task"], facts["rows"]) == ("classify", len(rows))
+    plain = [{"text": text, "label": label} for text, label in rows]
+    for files in ({"train.jsonl": part(0, 40), "test.jsonl": part(0, 40)}, {"a.jsonl": plain, "b.jsonl": plain}):
+        with pytest.raises(AddnormError, match="Unpack it first"):
+            addnorm.inspect(write_zip(path, files))
+
+
+def stories(**columns):
+    return [
+        {"text": f"他在第{n}年开了一家书店，生意很好。", **{name: cell(n) for name, cell in columns.items()}}
+        for n in range(60)
+    ]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        lambda n: [{"event_type": "创办", "trigger": f"开了第{n}家", "arguments": [{"role": "人", "argument": "他"}]}],
+        lambda n: {"kind": "创办", "year": n % 3},
+        lambda n: [n / 7, n / 9, 0.5],
+    ],
+    ids=["events", "few records", "vectors"],
+)
+def test_nested_records_are_neither_texts_nor_classes(tmp_path, cell):
+    path = write_json_lines(tmp_path / "a.jsonl", stories(events=cell))
+    for command in (addnorm.inspect, addnorm.fit):
+        with pytest.raises(AddnormError, match="'events' holds nested records"):
+            command(path, "events")
+
+
+@pytest.mark.parametrize("target", [lambda n: {"span": f"第{n}年的书店", "at": n}, lambda n: f"第{n}年的书店很赚钱"])
+def test_a_target_beside_a_label_is_asked_about(tmp_path, target):
+    path = write_json_lines(tmp_path / "a.jsonl", stories(target=target, label=lambda n: "真假"[n % 2]))
+    assert addnorm.inspect(path)["task"] is None and addnorm.inspect(path, "label")["task"] == "classify"
+    with pytest.raises(AddnormError, match="--target"):
+        addnorm.fit(path)
+
+
+def test_inspect_takes_files_for_a_corpus_only_if_they_hold_nothing_but_text(tmp_path):
+    def task(columns):
+        paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+        for path, part in zip(paths, pl.DataFrame(stories(**columns)).iter_slices(30), strict=True):
+            part.write_csv(path)
+        return addnorm.inspect(paths)["task"]
+
+    assert task({"id": lambda n: n}) == "pretrain"
+    assert task({"label": lambda n: "好差"[n % 2]}) == "classify"
+    assert task({"情感": lambda n: "好差"[n % 2]}) is None
+    with pytest.raises(AddnormError, match="is a folder"):
+        addnorm.inspect(tmp_path)
+
+
+def test_inspect_and_fit_agree_on_raw_text_and_on_folders_of_classes(tmp_path, notices):
+    for n, story in enumerate(stories()):
+        (folder := tmp_path / "all" / "好差"[n % 2]).mkdir(parents=True, exist_ok=True)
+        (folder / f"{n}.txt").write_text(story["text"], encoding="utf-8")
+    assert addnorm.inspect(tmp_path / "all")["task"] == "classify" and said(notices, "--task pretrain")
+    assert addnorm.inspect(tmp_path / "all", task="pretrain")["task"] == "pretrain"
+    (path := tmp_path / "a.txt").write_text("\n".join(story["text"] for story in stories()), encoding="utf-8")
+    assert addnorm.inspect(path)["task"] == "pretrain"
+    with pytest.raises(AddnormError, match="addnorm pretrain"):
+        addnorm.fit(path)
