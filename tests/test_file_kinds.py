@@ -7,9 +7,11 @@ import zipfile
 
 import polars as pl
 import pytest
+import xlwt
 from conftest import make_reviews, said, write_json_lines
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from python_calamine import CalamineWorkbook
 
 import addnorm
 from addnorm import AddnormError
@@ -17,6 +19,7 @@ from addnorm.config import Settings
 from addnorm.corpus.reader import Corpus
 from addnorm.io import limits
 from addnorm.io.dialect import split_records, without_guards
+from addnorm.io.far_cells import without_far_strays
 from addnorm.io.kinds import Kind, file_kind
 from addnorm.io.lines import read_line_table
 from addnorm.io.read import read_table
@@ -88,6 +91,48 @@ def test_two_single_spaces_enclose_an_empty_cell(tmp_path):
 def test_spaces_within_the_cells_of_one_column_do_not_split_it(tmp_path, cell):
     (tmp_path / "a.csv").write_text("\n".join(["what", *map(cell.format, range(1, 25))]), encoding="utf-8")
     assert read_table(tmp_path / "a.csv", Settings()).columns == ["what"]
+
+
+def test_full_width_commas_separate_the_columns_that_the_user_names(tmp_path):
+    (tmp_path / "a.txt").write_text(export(str, "，"), encoding="utf-8")
+    assert cells_of(read_table(tmp_path / "a.txt", Settings(), ["分类"])) == [HEADER, *ROWS]
+
+
+def write_xls(path, stray):
+    book = xlwt.Workbook()
+    book.add_sheet("notes")
+    sheet = book.add_sheet("a&b")
+    for row, cells in enumerate([HEADER, *ROWS]):
+        for column, cell in enumerate(cells):
+            sheet.write(row, column, cell)
+    sheet.write(*stray, "x")
+    book.save(path)
+
+
+def write_ods(path, stray):
+    def row(cells, before=""):
+        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+        return f"<table:table-row>{before}{''.join(map(cell.format, cells))}</table:table-row>"
+
+    empty = stray[0] - 1 - len(ROWS)
+    gap = f'<table:table-row table:number-rows-repeated="{empty}"><table:table-cell/></table:table-row>'
+    far = row(["x"], f'<table:table-cell table:number-columns-repeated="{stray[1]}"/>')
+    table = f'<table:table table:name="a&amp;b">{"".join(map(row, [HEADER, *ROWS]))}{gap}{far}</table:table>'
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f"<office:body><office:spreadsheet>{table}</office:spreadsheet></office:body>")
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "stray", "cell"),
+    [("a.xls", write_xls, (65_535, 255), "IV65536"), ("a.ods", write_ods, (1_048_575, 16_383), "XFD1048576")],
+)
+def test_a_stray_cell_in_the_far_corner_never_reaches_calamine(tmp_path, notices, name, write, stray, cell):
+    write(tmp_path / name, stray)
+    book = CalamineWorkbook.from_filelike(io.BytesIO(without_far_strays((tmp_path / name).read_bytes())[0]))
+    assert book.get_sheet_by_name("a&b").end == (len(ROWS), len(HEADER) - 1)
+    assert cells_of(read_table(tmp_path / name, Settings())) == [HEADER, *ROWS] and said(notices, "stray", cell)
 
 
 def test_a_workbook_named_csv_is_read(tmp_path):

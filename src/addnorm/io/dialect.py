@@ -10,7 +10,8 @@ from addnorm.errors import DataError
 from addnorm.io.header import Record, filled, is_value, names_found
 from addnorm.io.limits import HEAD_RECORDS, MAX_CELL_LENGTH
 
-_SEPARATORS = "\t;|, "  # A tie goes to the earlier one, which is rarer in ordinary text.
+_SEPARATORS = "\t;|, ，"  # A tie goes to the earlier one, which is rarer in ordinary text.
+_IN_PROSE = " ，"  # These need more evidence than rows that split evenly.
 _QUOTED = r'"(?:[^"]++|"")*+"'
 
 
@@ -141,9 +142,10 @@ def find_separator(text: str, expect: Sequence[str]) -> str | None:
     def score(separator: str) -> tuple[int, float]:
         if separator not in sample or not (even := even_rows(rows := first_rows(sample, separator))):
             return 0, 0.0
-        found = max(names_found(row, expect) for row in (even[:1] if separator == " " else rows) if len(row) > 1)
-        if separator == " " and not (len(even) > max(2, 0.8 * len(rows)) and (found or _are_columns(even))):
-            return 0, 0.0  # Any prose has spaces.
+        found = max(names_found(row, expect) for row in (even[:1] if separator in _IN_PROSE else rows) if len(row) > 1)
+        is_even, are_columns = len(even) > max(2, 0.8 * len(rows)), found or (separator == " " and _are_columns(even))
+        if separator in _IN_PROSE and not (is_even and are_columns):
+            return 0, 0.0
         return found, len(even) / len(rows) + (len(rows[0]) == len(even[0])) / 2
 
     sample = _sample(text)

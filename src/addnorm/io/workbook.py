@@ -16,6 +16,7 @@ import polars as pl
 from addnorm.config import InferenceSettings, Settings
 from addnorm.errors import DataError, listing, plural, suggestion
 from addnorm.io.compression import read_bytes
+from addnorm.io.far_cells import without_far_strays
 from addnorm.io.grid import tabulate
 from addnorm.io.header import names_found
 from addnorm.io.joining import join_tables
@@ -23,7 +24,7 @@ from addnorm.io.limits import HEAD_RECORDS
 from addnorm.io.sheet import Sheet
 from addnorm.io.strays import Cell, cell_name, stray_cells
 from addnorm.io.table import Table, match_name, name_number, plain_name
-from addnorm.io.xlsx import Xlsx, error_cells, without_far_strays
+from addnorm.io.xlsx import Xlsx, error_cells
 from addnorm.messages import Message, message
 from addnorm.notices import collect, notify
 
@@ -33,8 +34,8 @@ _HELD_OUT = re.compile(rf"(test(ing)?|val(id(ation)?)?|dev|eval|holdout|测试|�
 _MOSTLY, _SHARED_COLUMNS = 0.9, 0.75
 
 
-def _load(sheet: Any, book: Xlsx, xml: bytes, strays: list[Cell], find_strays: bool) -> Sheet:
-    """Load a sheet of calamine's. `strays` are those that were already removed from its `xml`."""
+def _load(sheet: Any, book: Xlsx, strays: list[Cell], find_strays: bool) -> Sheet:
+    """Load a sheet of calamine's. `strays` are those that were already removed from the workbook."""
     left = sheet.start[1] if sheet.start else 0
     rows = {at: row for at, row in enumerate(sheet.iter_rows() if sheet.end else []) if row.count("") < len(row)}
     used, numbers = np.array(list(rows.values()), dtype=object, ndmin=2), np.array(list(rows), np.int64)
@@ -48,7 +49,7 @@ def _load(sheet: Any, book: Xlsx, xml: bytes, strays: list[Cell], find_strays: b
     cells[numbers[:height]] = used[:height, : cells.shape[1]]
     ranges = sheet.merged_cell_ranges or []
     merged = [(column - left, top + 1, low + 1) for (top, column), (low, _) in ranges if column >= left]
-    formats = partial(book.number_formats, sheet.name)
+    formats, xml = partial(book.number_formats, sheet.name), book.xml(sheet.name)
     return Sheet(sheet.name, cells, left, merged, strays, error_cells(xml), book.unsaved_formulas(xml), formats)
 
 
@@ -71,15 +72,15 @@ def _sheet_names(book: Any, wanted: str | None, path: Path) -> list[str]:
 def _open_sheets(path: Path, settings: Settings) -> list[Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook  # An older bundle's requirements.txt lacks it.
 
-    xlsx = Xlsx(read_bytes(path))
-    if xlsx.content.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"<":
+    content = read_bytes(path)
+    if content.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"<":
         raise DataError(f"{path} is a web page or XML under a workbook's name. Open it in Excel and save it as .xlsx.")
+    content, far = without_far_strays(content) if settings.check_cells else (content, {})
     try:
-        book, sheets = CalamineWorkbook.from_filelike(io.BytesIO(xlsx.content)), []
+        book, xlsx, sheets = CalamineWorkbook.from_filelike(io.BytesIO(content)), Xlsx(content), []
         for name in _sheet_names(book, settings.sheet, path):
-            xml, strays = without_far_strays(xlsx.xml(name)) if settings.check_cells else (xlsx.xml(name), [])
-            holder = CalamineWorkbook.from_filelike(io.BytesIO(xlsx.with_sheet(name, xml))) if strays else book
-            sheets.append(_load(holder.get_sheet_by_name(name), xlsx, xml, strays, settings.check_cells))
+            strays = far.get(name) or far.get(book.sheet_names.index(name), [])
+            sheets.append(_load(book.get_sheet_by_name(name), xlsx, strays, settings.check_cells))
     except CalamineError as error:
         if "limit exceeded" in str(error):
             raise DataError(

@@ -8,14 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 from pathlib import PurePosixPath
+from typing import Self
 from xml.etree import ElementTree
 
-import numpy as np
-
 from addnorm.io.compression import UNPACKING_ERRORS
-from addnorm.io.strays import Cell, stray_cells
+from addnorm.io.strays import Cell
 
-_CELL = re.compile(rb'<c (?=[^>]*?\br="([A-Z]+)(\d+)")[^>]*(?<!/)>.*?</c>', re.DOTALL)
 _STYLED_CELL = re.compile(rb'<c (?=[^>]*?\br="([A-Z]+)(\d+)")[^>]*?\bs="(\d+)"')
 _ERROR = re.compile(rb' t="e"[^>]*(?<!/)>(?:(?!</c>).)*?<v>([^<]+)</v>', re.DOTALL)
 _FORMULA = re.compile(rb"<f(?: [^>]*)?(?:/>|>([^<]*)</f>)\s*(?:<v[^>/]*>([^<]*)</v>)?")
@@ -23,11 +21,10 @@ _RANGE = re.compile(rb"\b([A-Z]+)\$?\d+:\$?\1\$?\d")  # Within one column.
 _PLAIN_FORMATS = {1: "0", 2: "0.00"}  # Among the built-in formats.
 _GENERAL, _TEXT = 0, 49
 _FEWEST_ZEROS = 3
-_SMALL_AREA, _SPARSE = 200_000, 20  # A range of more cells is searched for strays if few of them are filled.
 
 
 @cache
-def _column(letters: bytes) -> int:
+def column_number(letters: bytes) -> int:
     return reduce(lambda number, letter: 26 * number + letter - ord("@"), letters, 0) - 1
 
 
@@ -35,7 +32,7 @@ def _cell_at(xml: bytes, offset: int) -> tuple[Cell, bytes] | None:
     """Return the cell that contains this offset, and its XML up to there."""
     tag = xml[xml.rfind(b"<c ", 0, offset) : xml.find(b">", offset)]
     match = re.search(rb'\br="([A-Z]+)(\d+)"', tag)
-    return ((int(match[2]) - 1, _column(match[1])), tag) if match else None
+    return ((int(match[2]) - 1, column_number(match[1])), tag) if match else None
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Xlsx:
         return b""
 
     @cached_property
-    def _sheet_parts(self) -> dict[str, str]:
+    def sheet_parts(self) -> dict[str, str]:
         with suppress(KeyError, StopIteration, ElementTree.ParseError):
             book, links = (ElementTree.XML(self.part(f"xl/{x}")) for x in ("workbook.xml", "_rels/workbook.xml.rels"))
             targets = {one.attrib["Id"]: str(PurePosixPath("/xl", one.attrib["Target"]))[1:] for one in links}
@@ -62,17 +59,16 @@ class Xlsx:
 
     def xml(self, sheet: str) -> bytes:
         """Return a sheet's XML, without the prefix that some programs put on its tags."""
-        xml = self.part(self._sheet_parts.get(sheet, ""))
+        xml = self.part(self.sheet_parts.get(sheet, ""))
         if match := re.search(rb"<(\w+):worksheet\b", xml[:1000]):
             xml = re.sub(rb"(</?)%b:" % match[1], rb"\1", xml).replace(b"xmlns:%b=" % match[1], b"xmlns=", 1)
         return xml
 
-    def with_sheet(self, sheet: str, xml: bytes) -> bytes:
-        """Return the workbook's bytes with one sheet's XML replaced."""
+    def with_part(self, part: str, content: bytes) -> Self:
         with zipfile.ZipFile(io.BytesIO(self.content)) as old, zipfile.ZipFile(result := io.BytesIO(), "w") as new:
             for name in old.namelist():
-                new.writestr(name, xml if name == self._sheet_parts[sheet] else old.read(name))
-        return result.getvalue()
+                new.writestr(name, content if name == part else old.read(name))
+        return type(self)(result.getvalue())
 
     def number_formats(self, sheet: str) -> Iterator[tuple[Cell, str | int]]:
         """Yield each cell that has a number format, with the format or else the id of a built-in one."""
@@ -84,7 +80,7 @@ class Xlsx:
             formats = {b"%d" % at: codes.get(id, id) for at, id in enumerate(ids) if id not in (_GENERAL, _TEXT)}
             for letters, row, style in map(re.Match.groups, _STYLED_CELL.finditer(self.xml(sheet) if formats else b"")):
                 if style in formats:
-                    yield (int(row) - 1, _column(letters)), formats[style]
+                    yield (int(row) - 1, column_number(letters)), formats[style]
 
     def unsaved_formulas(self, xml: bytes) -> list[Cell]:
         """Return the formulas that were saved without their results, apart from totals of their own column.
@@ -96,7 +92,7 @@ class Xlsx:
         are_zeros = are_zeros and b'fullCalcOnLoad="1"' in self.part("xl/workbook.xml")
         cells = []
         for match in (match for match in formulas if are_zeros or not match[2]):
-            found, summed = _cell_at(xml, match.start()), map(_column, _RANGE.findall(match[1] or b""))
+            found, summed = _cell_at(xml, match.start()), map(column_number, _RANGE.findall(match[1] or b""))
             if found and b'"str"' not in found[1] and found[0][1] not in summed:  # A text result may really be empty.
                 cells.append(found[0])
         return cells
@@ -105,15 +101,3 @@ class Xlsx:
 def error_cells(xml: bytes) -> dict[Cell, str]:
     found = ((_cell_at(xml, match.start()), match[1]) for match in _ERROR.finditer(xml))
     return {cell[0]: text.decode() for cell, text in found if cell}
-
-
-def without_far_strays(xml: bytes) -> tuple[bytes, list[Cell]]:
-    """Remove and return a sparse sheet's stray cells. calamine would allocate every cell of the range up to them."""
-    last_row = re.match(rb'[^>]*?\br="(\d+)"', xml[xml.rfind(b"<row ") :][:1000])
-    width = max(map(_column, set(re.findall(rb' r="([A-Z]{2,3})\d', xml))), default=25) + 1
-    if not last_row or int(last_row[1]) * width <= max(_SMALL_AREA, _SPARSE * xml.count(b"</c>")):
-        return xml, []
-    cells = {(int(match[2]) - 1, _column(match[1])): match.span() for match in _CELL.finditer(xml)}
-    strays = stray_cells(*np.array(list(cells), np.int64).reshape(-1, 2).T)
-    edges = [0, *(edge for span in sorted(cells[cell] for cell in strays) for edge in span), len(xml)]
-    return b"".join(xml[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)), strays
