@@ -49,6 +49,11 @@ def _columns(table: Table, settings: Settings) -> tuple[str, str, str] | None:
     return (question, context, target) if question and context and target else None
 
 
+def has_answer_columns(table: Table, target: str) -> bool:
+    """Return whether the columns are named as a question and its answer, so that the target's spans are no entities."""
+    return bool(first_named([target], _TARGET_NAMES) and first_named(table.columns, _QUESTION_NAMES))
+
+
 def _top_text(spans: list[Span]) -> str:
     return spans[0].text if spans else ""
 
@@ -108,17 +113,18 @@ class Answer(SpanTask):
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         table = without_placeholders(table, self.target, missing := self.placeholders(table, self.target, settings))
-        rows, values = read_answers(table, self.question, self.context, self.target), table.values(self.target)
-        has_answer, is_blank = np.array(list(map(bool, rows))), np.array([value is None for value in values])
-        are_lists = all(isinstance(value, list | dict) for value in values if value is not None)
-        is_empty_list = np.array([value == [] for value in values])
-        if (impossible := impossible_rows(table)) is not None:  # That column says which rows have no answer.
-            is_open = ~impossible.to_numpy()
-            is_blank, is_empty_list, missing = is_blank & is_open, is_empty_list & is_open, missing & is_open
-            if not (settings.empty_labels or is_open.all()):
-                return self.with_spans(table, rows, is_blank | is_empty_list)
-        unlabelled = self.unlabelled_rows(table, settings, is_blank & ~missing, is_empty_list, has_answer, are_lists)
-        return self.with_spans(table, rows, unlabelled | missing)
+        rows = read_answers(table, self.question, self.context, self.target, settings.check_cells)
+        values, has_answer = table.values(self.target), np.array(list(map(bool, rows)))
+        is_blank, is_empty_list = np.array([x is None for x in values]), np.array([x == [] for x in values])
+        impossible = impossible_rows(table)
+        is_blank, is_empty_list, missing = is_blank & ~impossible, is_empty_list & ~impossible, missing & ~impossible
+        are_lists, is_stated = np.zeros((2, len(table)), bool)
+        for some, _ in table.by_file() if settings.check_cells else [(np.arange(len(table)), table)]:
+            are_lists[some] = all(isinstance(values[row], list | dict | None) for row in some)
+            is_stated[some] = impossible[some].any() and not settings.empty_labels  # The file marks every "no answer".
+        blank, empty = is_blank & ~missing & ~is_stated, is_empty_list & ~is_stated
+        unlabelled = self.unlabelled_rows(table, settings, blank, empty, has_answer, are_lists)
+        return self.with_spans(table, rows, unlabelled | missing | (is_stated & (is_blank | is_empty_list)))
 
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
         truth = self.encode(train := table.take(train_rows))

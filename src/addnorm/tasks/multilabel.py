@@ -70,6 +70,13 @@ def _only_labels(table: Table, target: str, settings: Settings) -> Table:
     return table.emptied(target, missing_labels(table, target, setting) | doubtful_labels(table, target, setting))
 
 
+def _lists_labels(cells: list[Any]) -> bool:
+    """Return whether one file's cells are lists of labels, and some list has several."""
+    lists = [cell for cell in cells if cell is not None]
+    are_labels = all(isinstance(cell, list) and all(isinstance(x, str | int) for x in cell) for cell in lists)
+    return are_labels and any(len(cell) > 1 for cell in lists)
+
+
 def _counts(chosen_NL: Array, true_NL: Array, axis: int) -> Counts:
     """Count true positives, predicted labels and true labels: per label (axis 0) or per row (axis 1)."""
     return np.stack([part.sum(axis=axis) for part in (chosen_NL & true_NL, chosen_NL, true_NL)], axis=-1)
@@ -103,10 +110,9 @@ class Multilabel(ClassTask, OptionalTarget):
             is_number = holds_amounts(sample := _only_labels(sample, target, settings), target)[0]
         if is_number:
             return message("reason-several-labels") if _are_numbered_labels(sample, target, settings) else None
-        cells = [cell for cell in sample.values(target) if cell is not None]
         separators = find_separators(sample, target, settings)
-        rows = [tuple(row) for row in split_labels(sample, target, separators) if row]
-        are_lists = all(isinstance(cell, list) and all(isinstance(x, str | int) for x in cell) for cell in cells)
+        rows = [tuple(row) for row in split_labels(sample, target, settings) if row]
+        are_lists = any(_lists_labels(file.values(target)) for _, file in sample.only([target]).by_file())
         are_combined = len({len(row) for row in rows}) > 1 and len({x for row in rows for x in row}) < len(set(rows))
         are_paths = {row[0] for row in rows}.isdisjoint(label for row in rows for label in row[1:])  # Like food/fruit.
         alone = {row[0] for row in rows if len(row) == 1}
@@ -145,7 +151,7 @@ class Multilabel(ClassTask, OptionalTarget):
             table = without_placeholders(table, name, found)
             table = table.emptied(name, doubtful_labels(table, name, setting, self.classes))
         if self.columns:
-            rows, has_gap, is_blank = read_marks(table, self.columns)
+            rows, has_gap, is_blank = read_marks(table, self.columns, settings)
             unknown, is_empty_list, target = unknown | has_gap, np.zeros(len(table), bool), self.target
         else:
             rows, target = self._listed(table, names[0], settings), names[0]
@@ -156,16 +162,15 @@ class Multilabel(ClassTask, OptionalTarget):
         for some, _ in table.only(names).by_file() if table.files is not None else []:
             unknown[some] |= is_blank[some].all()  # Among several files, one with no label has not been labelled yet.
         has_labels = np.array(list(map(bool, rows))) & ~unknown
-        unknown |= self.unlabelled_rows(table, settings, is_blank & ~unknown, is_empty_list, has_labels)
+        unknown |= self.unlabelled_rows(
+            table, settings, is_blank & ~unknown, is_empty_list, has_labels, np.zeros(len(table), bool)
+        )
         return keep_labelled(table.with_values(target, rows, without=self.columns), ~unknown, target)
 
     def _listed(self, table: Table, name: str, settings: Settings) -> list[list[str]]:
         """Return each cell's labels, sorted and in their usual spelling."""
-        separators = self.separators
-        if self.classes:  # A file read after fitting may use other separators.
-            found = find_separators(table, name, settings)
-            separators += "".join(mark for mark in found if mark not in "".join(self.classes))
-        rows, where = split_labels(table, name, separators), table.in_column(name)
+        trained = (self.classes, self.separators) if self.is_trained else (settings.classes or (), "")
+        rows, where = split_labels(table, name, settings, *trained), table.in_column(name)
         spelling = usual_spellings(pl.Series([label for row in rows for label in row], dtype=pl.String), where)
         return [sorted({spelling[label] for label in row}) for row in rows]
 

@@ -22,14 +22,16 @@ from addnorm.io.categories import category_indices, natural_order
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
-from addnorm.notices import notify
+from addnorm.notices import collect, notify
 from addnorm.tabular.placeholders import missing_labels, without_placeholders
-from addnorm.tabular.target import named_column
+from addnorm.tabular.target import find_target, named_column
+from addnorm.tasks.answer import has_answer_columns
 from addnorm.tasks.base.baselines import dictionary_entities
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
-from addnorm.text.entity_cells import parse_entities, read_entities, without_overlaps
+from addnorm.text.entity_cells import read_entities, without_overlaps
+from addnorm.text.entity_records import parse_entities
 from addnorm.text.spans import Span, first_named, longest_first
 from addnorm.text.windows import Document
 
@@ -38,25 +40,37 @@ if TYPE_CHECKING:
 
 _TEXT_NAMES, _TARGET_NAMES = (
     ("text", "data", "文本", "text_a"),
-    ("label", "labels", "entities", "spans", "实体", "标签"),
+    ("label", "labels", "entities", "spans", "ents", "实体", "标签"),
 )
-_MOST_TYPES = 500
+_MOST_TYPES, _SAMPLE_ROWS = 500, 1000
 _IGNORE_INDEX = -1
 _ENTITY = pl.Struct(
     {"text": pl.String, "type": pl.String, "start": pl.Int64, "end": pl.Int64, "confidence": pl.Float64}
 )
 
 
-def _holds_entities(table: Table, name: str) -> bool:
-    is_filled = (table.strings(name).fill_null("[]") != "[]").to_numpy() & ~missing_labels(table, name, None)
-    some = table.take(np.flatnonzero(is_filled)[:1000])
-    cells = [parse_entities(cell) for cell in some.values(name)]
-    return any(cells) and cells.count(None) <= len(cells) / 2
+def _text_column(table: Table, target: str, settings: Settings) -> str | None:
+    """Return the column that the offsets count in: one with a usual name, or else the longest that holds no lists."""
+    sample = table.head(_SAMPLE_ROWS)
+    names = longest_first(sample, target, settings)
+    texts = [name for name in names if not all(isinstance(x, list | dict | None) for x in sample.values(name))]
+    return first_named(texts, _TEXT_NAMES) or next(iter(texts), None)
+
+
+def _holds_entities(table: Table, name: str, settings: Settings) -> bool:
+    cells = table.strings(name)
+    if not cells.str.contains(r"^[\[{(]").any():
+        return False
+    is_filled = (cells.fill_null("[]") != "[]").to_numpy() & ~missing_labels(table, name, None)
+    some = table.take(np.flatnonzero(is_filled)[:_SAMPLE_ROWS])
+    texts = some.texts(text) if (text := _text_column(some, name, settings)) else [""] * len(some)
+    found = list(map(parse_entities, some.values(name), texts))
+    return any(found) and found.count(None) <= len(found) / 2
 
 
 def _refuse_token_tags(table: Table, name: str, settings: Settings) -> None:
     """Refuse per-token BIO tags, which would be learnt as classes."""
-    cells = table.head(1000).values(name)
+    cells = table.head(_SAMPLE_ROWS).values(name)
     tags = [parse_tag(str(tag)) for cell in cells if cell for tag in (cell if isinstance(cell, list) else [cell])]
     if all(tags) and {tag[0] for tag in tags if tag and tag[1] != "ENTITY"} >= {"O", "B"}:
         found = message("tags-in-table", where=table.in_column(name))
@@ -75,9 +89,17 @@ def _is_conll(table: Table) -> bool:
 
 
 def _target(table: Table, settings: Settings) -> str | None:
-    usual = [table.default_target, *(first_named(table.columns, [name]) for name in _TARGET_NAMES)]
-    found = next((name for name in usual if name and (_is_conll(table) or _holds_entities(table, name))), None)
-    return named_column(table, settings.target) if settings.target else found
+    """Return `--target`, or a column of entities with a usual name, or else the only one if no other is the target."""
+    if settings.target:
+        return named_column(table, settings.target)
+    usual = filter(None, [table.default_target, *(first_named(table.columns, [name]) for name in _TARGET_NAMES)])
+    if found := next((name for name in usual if _is_conll(table) or _holds_entities(table, name, settings)), None):
+        return found
+    with collect(muted=True):
+        others = [] if find_target(table, None) or table.metadata_columns else table.columns
+    sample = table.head(_SAMPLE_ROWS)
+    names = [name for name in others if _holds_entities(sample, name, settings)]
+    return names[0] if len(names) == 1 else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,18 +127,19 @@ class Tag(SpanTask):
         target = _target(table, settings)
         if named := target or first_named(table.columns, _TARGET_NAMES):
             _refuse_token_tags(table, named, settings)
-        return message("reason-spans") if target and _holds_entities(table, target) else None
+        if not (target and _holds_entities(table, target, settings)) or has_answer_columns(table, target):
+            return None
+        return message("reason-spans")
 
     @classmethod
     def find(cls, table: Table, settings: Settings) -> Self:
         target = table.find(settings.target, "to use as the target") if settings.target else _target(table, settings)
-        texts = longest_first(table, target, settings) if target else []
-        if not (target and texts):
+        if not (target and (text := _text_column(table, target, settings))):
             raise DataError(
                 f"{table.source} has no text with entities beside it; its columns are {listing(table.columns, 20)}. "
-                'Give a CoNLL file, or rows such as {"text": "我在北京", "label": [[2, 4, "LOC"]]}.'
+                'Give a CoNLL file, or rows such as {"text": "我在北京", "label": [[2, 4, "LOC"]]}, whose offsets '
+                "count characters."
             )
-        text = first_named(texts, _TEXT_NAMES) or texts[0]
         task = cls(target=target, text=text, ends=settings.span_ends, tag_names=list(settings.tag_names))
         return task.remembering(table, settings)
 
@@ -130,9 +153,10 @@ class Tag(SpanTask):
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         table = without_placeholders(table, self.target, missing := self.placeholders(table, self.target, settings))
-        rows = read_entities(table, self.text, self.target, settings.span_ends or self.ends)
+        rows = read_entities(table, self.text, self.target, settings.span_ends or self.ends, settings.check_cells)
         has_spans, is_blank = np.array(list(map(bool, rows))), table.strings(self.target).is_null().to_numpy()
-        unlabelled = self.unlabelled_rows(table, settings, is_blank & ~missing, ~has_spans & ~is_blank, has_spans, True)
+        blank, empty = is_blank & ~missing, ~has_spans & ~is_blank
+        unlabelled = self.unlabelled_rows(table, settings, blank, empty, has_spans, np.ones(len(table), bool))
         return self.with_spans(table, rows, unlabelled | missing)
 
     def strata(self, table: Table) -> Rows:

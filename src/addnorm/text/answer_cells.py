@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
-import polars as pl
+import numpy as np
+from numpy.typing import NDArray
 
 from addnorm.errors import DataError, listing
 from addnorm.io.table import Table
@@ -16,7 +18,9 @@ _START_NAMES = ("answer_start", "start", "答案位置", "起始位置")
 _NEARBY_CHARACTERS = 40  # Characters on each side of a match that are compared with the question.
 
 
-def parse_answers(value: Any, context: str, plain: str | None) -> list[tuple[str, int | None]] | None:
+def parse_answers(
+    value: Any, context: str, plain: str | None, start_keys: Sequence[str] = _START_NAMES
+) -> list[tuple[str, int | None]] | None:
     """Return each answer's text and offset, or None if the cell is malformed. `plain` is the unparsed cell."""
     if not isinstance(value, list | dict) or (value and plain and plain in context):
         return [(plain, None)] if plain else []
@@ -30,7 +34,8 @@ def parse_answers(value: Any, context: str, plain: str | None) -> list[tuple[str
     ]
     if not all(isinstance(item.get("text"), str | int | float) for item in items):
         return None
-    return [(str(item["text"]), as_offset(item.get("answer_start"))) for item in items if str(item["text"]).strip()]
+    answers = ((str(item["text"]), next((item[key] for key in start_keys if key in item), None)) for item in items)
+    return [(text, as_offset(start)) for text, start in answers if text.strip()]
 
 
 def _nearest(question: str, context: str, places: list[re.Match[str]]) -> re.Match[str]:
@@ -60,14 +65,15 @@ def _locate(question: str, context: str, answer: str, start: int | None) -> tupl
     return Span(-1, -1, answer.strip()), "lost"
 
 
-def impossible_rows(table: Table) -> pl.Series | None:
-    """Return SQuAD's mark of the questions that have no answer, if the table has that column."""
-    flag = first_named(table.columns, ["is_impossible"])
-    return table.strings(flag).str.to_lowercase().is_in(["true", "1"]).fill_null(False) if flag else None
+def impossible_rows(table: Table) -> NDArray[np.bool_]:
+    """Mark the questions that have no answer by SQuAD's column `is_impossible`, if the table has that column."""
+    if (flag := first_named(table.columns, ["is_impossible"])) is None:
+        return np.zeros(len(table), bool)
+    return table.strings(flag).str.to_lowercase().is_in(["true", "1"]).fill_null(False).to_numpy()
 
 
-def read_answers(table: Table, question: str, context: str, target: str) -> list[list[Span]]:
-    """Return each row's accepted answers."""
+def read_answers(table: Table, question: str, context: str, target: str, check_cells: bool) -> list[list[Span]]:
+    """Return each row's accepted answers. Without `check_cells`, an offset in a cell must be named `answer_start`."""
     values, start_column = table.values(target), first_named(table.columns, _START_NAMES)
     starts = table.strings(start_column) if start_column and start_column != target else [None] * len(table)
     impossible = impossible_rows(table)
@@ -75,10 +81,10 @@ def read_answers(table: Table, question: str, context: str, target: str) -> list
     findings = defaultdict(list)
     cells = zip(table.texts(question), table.texts(context), values, table.strings(target), starts, strict=True)
     for row, (asked, text, value, plain, start) in enumerate(cells):
-        if impossible is not None and impossible[row]:
+        if impossible[row]:
             rows.append([])
             continue
-        if (written := parse_answers(value, text, plain)) is None:
+        if (written := parse_answers(value, text, plain, _START_NAMES if check_cells else _START_NAMES[:1])) is None:
             raise DataError(
                 f"{table.where(row)}, column {target!r}: {listing([plain])} is not an answer. Write its text, or "
                 '[{"text": "...", "answer_start": 0}].'

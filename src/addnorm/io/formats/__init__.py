@@ -12,9 +12,8 @@ from addnorm.io.table import Table
 def adapted(table: Table, settings: Settings, expect: Sequence[str], *, find_tags: bool) -> Table:
     """Return the table with its labels in ordinary columns, if its columns show one of the formats."""
     refuse_unsupported_columns(table)
-    exported = label_studio.adapt(table) or doccano.adapt(table)
-    if exported and not settings.merge_annotations:
-        exported = replace(exported, annotations={})
-    if exported and "format" in exported.read_as:
-        return exported
-    return (find_tags and token_tags.adapt(table, settings, expect)) or exported or table
+    check_cells = settings.check_cells
+    exported = label_studio.adapt(table, check_cells, expect) or doccano.adapt(table, check_cells)
+    if find_tags and not (exported and "format" in exported.read_as):
+        exported = token_tags.adapt(table, settings, expect) or exported
+    return replace(exported or table, annotations={}) if not settings.merge_annotations else exported or table

@@ -111,11 +111,11 @@ class EmptyRows:
     is_blank: Mask  # The cell is empty.
     is_empty_list: Mask  # The cell is `[]`.
     is_labelled: Mask
+    are_lists: Mask  # Only `[]` can mean none in the row's file.
     inputs_tell: bool = True  # Whether the inputs can show that a row has none. A question without an answer does not.
-    are_lists: bool = False  # Whether only `[]` can mean none.
 
     def _by_file(self) -> list[tuple[NDArray[np.int64], Self]]:
-        masks = ("is_blank", "is_empty_list", "is_labelled")
+        masks = ("is_blank", "is_empty_list", "is_labelled", "are_lists")
         return [
             (rows, replace(self, table=part, **{name: getattr(self, name)[rows] for name in masks}))
             for rows, part in self.table.by_file()
@@ -127,7 +127,7 @@ class EmptyRows:
         if table.read_as.get("format", doccano.FORMAT) != doccano.FORMAT:  # Such as CoNLL, SQuAD or Label Studio.
             submitted = [place for place, annotation in table.annotations.items() if annotation.is_submitted]
             return self.is_blank & ~np.isin(table.places, submitted)
-        return self.is_blank if self.is_blank.any() and (self.are_lists or self.is_empty_list.any()) else None
+        return self.is_blank if self.is_blank.any() and (self.are_lists.all() or self.is_empty_list.any()) else None
 
     def _inferred(self, settings: Settings, usual: str | None, marked_elsewhere: Mask) -> Mask | None:
         """Return the unlabelled rows, judged by where the empty rows stand and what they hold. None if unclear."""
@@ -174,7 +174,7 @@ class EmptyRows:
             elif meaning == UNLABELLED:
                 found[rows] = empty
             elif meaning == NONE:
-                found[rows] = stated if stated is not None and file.are_lists else False
+                found[rows] = stated if stated is not None and file.are_lists.all() else False
             else:
                 elsewhere = np.array([item in marked for item in file._items(np.ones(len(rows), bool))])
                 if (inferred := file._inferred(settings, usual, elsewhere)) is None:

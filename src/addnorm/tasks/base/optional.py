@@ -31,11 +31,11 @@ class OptionalTarget(LabelledTask):
         return replace(self, has_empty_rows=not all(truth))
 
     def unlabelled_rows(
-        self, table: Table, settings: Settings, blank: Mask, empty: Mask, labelled: Mask, are_lists: bool = False
+        self, table: Table, settings: Settings, blank: Mask, empty: Mask, labelled: Mask, are_lists: Mask
     ) -> Mask:
         """Mark those of the `blank` cells and `empty` lists that are not labelled yet.
 
-        Among lists of spans (`are_lists`), a blank cell never means none, unless its annotation was submitted.
+        In a file of lists of spans (`are_lists`), a blank cell never means none, unless its annotation was submitted.
         """
         if not (blank | empty).any():
             return blank
@@ -46,8 +46,8 @@ class OptionalTarget(LabelledTask):
             blank,
             empty,
             labelled,
-            self.inputs_tell_none and bool(inputs.columns),
             are_lists,
+            self.inputs_tell_none and bool(inputs.columns),
         )
         usual = (NONE if self.has_empty_rows else UNLABELLED) if self.is_trained else None
         return rows.unlabelled(self.target, self.none_of, settings, self.empty_labels, usual)
