@@ -9,6 +9,7 @@ from html import unescape
 
 import numpy as np
 
+from addnorm.io.compression import UNPACKING_ERRORS
 from addnorm.io.strays import Cell, stray_cells
 from addnorm.io.xlsx import Xlsx, column_number
 
@@ -95,8 +96,10 @@ def _in_xls(content: bytes) -> tuple[bytes, Strays]:
 
 def without_far_strays(content: bytes) -> tuple[bytes, Strays]:
     """Return a workbook without the stray cells of its sparse sheets, and those cells. Calamine reports any damage."""
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        with suppress(OSError, ValueError, ImportError):  # An older bundle's requirements.txt lacks olefile.
+    # An older bundle's requirements.txt lacks olefile.
+    with suppress(OSError, ValueError, RuntimeError, ImportError, *UNPACKING_ERRORS):
+        if content.startswith(b"\xd0\xcf\x11\xe0"):
             return _in_xls(content)
-    book = Xlsx(content)
-    return _in_ods(book, xml) if (xml := book.part("content.xml")) else _in_xlsx(book)
+        book = Xlsx(content)
+        return _in_ods(book, xml) if (xml := book.part("content.xml")) else _in_xlsx(book)
+    return content, {}

@@ -86,14 +86,6 @@ def _kind_of_text(head: str, suffix: str, settings: Settings, expect: Sequence[s
     return Kind.DELIMITED if suffix in SUFFIXES else Kind.LINES
 
 
-def _is_delimited(path: Path, settings: Settings, expect: Sequence[str]) -> bool:
-    """Return whether a file with a workbook's suffix is delimited text, as many exports are."""
-    with suppress(DataError):
-        head = read_head(path, settings.encoding)
-        return not head.lstrip().startswith(("<", "MIME")) and bool(settings.separator or find_separator(head, expect))
-    return False
-
-
 def file_kind(path: Path, settings: Settings, expect: Sequence[str] = ()) -> Kind:
     """Return a file's kind, or raise if it is in a format that is not read. `expect` names columns that are wanted."""
     refuse_unsupported(path)
@@ -104,10 +96,12 @@ def file_kind(path: Path, settings: Settings, expect: Sequence[str] = ()) -> Kin
     with open_unpacked(path) as file:
         if file.read(4) in _WORKBOOK_STARTS and suffix in SUFFIXES:
             return Kind.WORKBOOK
-    with collect(muted=True):  # Reading the whole file reports its encoding.
-        if suffix in _WORKBOOKS:
-            return Kind.DELIMITED if _is_delimited(path, settings, expect) else Kind.WORKBOOK
+    head = ""
+    with collect(muted=True), suppress(DataError):  # Reading the whole file reports its encoding, or its damage.
         head = read_head(path, settings.encoding)
+    if suffix in _WORKBOOKS:  # Many exports give that suffix to delimited text, or to a web page.
+        is_text = not head.lstrip().startswith(("<", "MIME")) and (settings.separator or find_separator(head, expect))
+        return Kind.DELIMITED if head and is_text else Kind.WORKBOOK
     if suffix in (".txt", ".tsv", ".json"):
         refuse_unsupported_text(path, head[:5000])
     return _kind_of_text(head, suffix, settings, expect)
