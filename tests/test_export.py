@@ -207,6 +207,9 @@ def test_a_host_that_computes_otherwise_and_a_damaged_graph_are_refused(reviews_
     with pytest.raises(AddnormError, match="stored sample"):
         addnorm.load(copy)
     (copy / "model.onnx").write_bytes((copy / "model.onnx").read_bytes()[:999])
+    with pytest.raises(AddnormError, match=r"model\.onnx is damaged.*checksum"):
+        addnorm.load(copy)
+    (copy / "bundle.json").write_text(json.dumps(manifest | {"checksums": {}}))
     with pytest.raises(AddnormError, match="damaged or incomplete"):
         addnorm.load(copy)
 

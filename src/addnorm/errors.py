@@ -1,6 +1,8 @@
 """Exceptions, and helpers for their messages. A message about bad input says where, what was found and what to do."""
 
 import difflib
+import errno
+import re
 from collections.abc import Iterable
 
 from addnorm.messages import Message, message
@@ -34,12 +36,50 @@ class ModelError(AddnormError):
     """A model cannot be found, read or written."""
 
 
+class WriteError(AddnormError):
+    """The system refused a write. `reason` is its error."""
+
+    def __init__(self, place: object, reason: OSError, otherwise: str = "choose another --out") -> None:
+        super().__init__(place, reason, otherwise)
+        self.place, self.reason, self.otherwise = place, reason, otherwise
+
+    def __str__(self) -> str:
+        remedy = self.otherwise[0].upper() + self.otherwise[1:]
+        if self.reason.errno == errno.EFBIG:
+            remedy = f"Raise the limit on the size of a file, or {self.otherwise}"
+        elif is_out_of_space(self.reason):
+            remedy = f"Free some disk space, or {self.otherwise}"
+        return f"{self.place} cannot be written ({self.reason.strerror}). {remedy}."
+
+
 class TrainingError(AddnormError):
     """Training cannot go on: the loss diverged or memory ran out."""
 
 
 class ProcessLost(Exception):
     """Another process of a distributed run has ended. This is not bad input, and the local training state is intact."""
+
+
+def system_error(error: BaseException | None) -> OSError | None:
+    """Return the operating system's error that `error` is or wraps, with its `strerror` set. Otherwise return None."""
+    if isinstance(error, WriteError):
+        return error.reason
+    if error is None or isinstance(error, AddnormError):
+        return None
+    if isinstance(error, OSError) and error.strerror:
+        return error
+    if quoted := re.search(r"([^:\n]+) \(os error (\d+)\)", str(error)):  # From a library written in Rust.
+        return OSError(int(quoted[2]), quoted[1].strip(), None, int(quoted[2]))  # Windows reads the last number.
+    wrapped = system_error(next((part for part in error.args if isinstance(part, OSError)), error.__cause__))
+    return wrapped or (OSError(None, str(error)) if isinstance(error, OSError) else None)
+
+
+def is_out_of_space(error: BaseException | None) -> bool:
+    """Return whether `error` comes from a full disk, a used-up quota or the limit on the size of a file."""
+    if (reason := system_error(error)) is None:
+        return False
+    has_no_temporary_folder = str(reason.strerror).startswith("No usable temporary")  # `tempfile` hides the cause.
+    return reason.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or has_no_temporary_folder
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

@@ -13,6 +13,7 @@ from addnorm.config import Settings
 from addnorm.display import pages
 from addnorm.display.shell import command_line
 from addnorm.errors import ConfigError
+from addnorm.files import atomic_write
 from addnorm.io.read import read_table
 from addnorm.io.results import Results
 from addnorm.io.write import write_table
@@ -39,7 +40,8 @@ def run_demo(out: Path | None) -> tuple[dict[str, Any], str]:
     parts = train_test_split(range(table.height), test_size=0.2, stratify=table["diagnosis"].to_list(), random_state=0)
     for path, rows in zip((train, test), parts, strict=True):
         write_table(Results(read_table(table[rows], Settings()), []), path)
-    (folder / _REVIEWS).write_bytes((resources.files("addnorm") / "samples" / _REVIEWS).read_bytes())
+    with atomic_write(folder / _REVIEWS) as draft:
+        draft.write_bytes((resources.files("addnorm") / "samples" / _REVIEWS).read_bytes())
 
     log(f"The demo's files are in {folder}\n\n$ {command_line('fit', train, '--target', 'diagnosis', '--out', model)}")
     fit(train, "diagnosis", out=model)

@@ -1,6 +1,7 @@
 """The `addnorm` program and its commands."""
 
 import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,7 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli import reviewing, shipping, training, using
-from addnorm.cli.output import command
+from addnorm.cli.output import command, printing
 from addnorm.errors import ConfigError
 from addnorm.version import __version__
 
@@ -25,7 +26,7 @@ app = typer.Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"addnorm {__version__}")
+        print(f"addnorm {__version__}", flush=True)
         raise typer.Exit
 
 
@@ -87,4 +88,14 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A GBK or ASCII console cannot show every character.
-    app(prog_name="addnorm", windows_expand_args=False)  # Expanding * and ~ would also rewrite --text.
+    try:
+        with command(as_json=False), printing():  # For --help and --version.
+            app(prog_name="addnorm", windows_expand_args=False)  # Expanding * and ~ would also rewrite --text.
+    except typer.Exit as stop:
+        sys.exit(stop.exit_code)
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again at exit, print the exception, and change the exit status.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -3,16 +3,28 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import typer
 
-from addnorm.errors import AddnormError, ProcessLost
+from addnorm.errors import AddnormError, ProcessLost, WriteError, is_out_of_space, system_error
 from addnorm.notices import collect
 from addnorm.terminal import escape_controls, log
 
 Finish = Callable[[Mapping[str, Any], str], None]
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Flush what the block prints, and turn a lack of space into a `WriteError`."""
+    try:
+        yield
+        print(end="", flush=True)  # Unlike `sys.stdout.flush`, this allows for a closed stream.
+    except OSError as error:
+        if not is_out_of_space(error):  # Typer ends quietly if the reader of a pipe has gone.
+            raise
+        raise WriteError("The standard output", error, "redirect it to another disk") from None
 
 
 def _print_json(value: Mapping[str, Any]) -> None:
@@ -25,18 +37,21 @@ def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator
     """Yield `finish(result, text)`, which prints the JSON or the text. Turn bad input or a stop into an exit status."""
 
     def fail(label: str, message: str, status: int) -> typer.Exit:
-        log(f"{label} {message}".strip())
-        if as_json:
-            _print_json({"error": message or label})
+        with suppress(OSError):  # Either stream may be the file that could not be written.
+            log(f"{label} {message}".strip())
+        with suppress(OSError):
+            if as_json:
+                _print_json({"error": message or label})
         return typer.Exit(status)
 
     with collect() as warnings:
 
         def finish(result: Mapping[str, Any], text: str) -> None:
-            if as_json:
-                _print_json({**result, "warnings": warnings})
-            elif text:
-                print(escape_controls(text))
+            with printing():
+                if as_json:
+                    _print_json({**result, "warnings": warnings})
+                elif text:
+                    print(escape_controls(text))
 
         try:
             yield finish
@@ -46,3 +61,8 @@ def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator
             raise fail("Stopped.", f"{error} {after_interrupt()}".strip(), 1) from None
         except KeyboardInterrupt:
             raise fail("Stopped.", after_interrupt(), 1) from None
+        except Exception as error:
+            if not ((reason := system_error(error)) and is_out_of_space(reason)):
+                raise
+            failure = WriteError(reason.filename or "A file", reason, "set TMPDIR to another disk")
+            raise fail("Error:", str(failure), 2) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from addnorm.cli import options as o
-from addnorm.cli.output import Finish
+from addnorm.cli.output import Finish, printing
 from addnorm.errors import ConfigError
 from addnorm.files import user_path
 from addnorm.terminal import escape_controls
@@ -49,10 +49,13 @@ def claim_table(
 
 
 def print_data(text: str) -> None:
-    if sys.stdout.isatty():
-        print(escape_controls(text.rstrip("\n")))
-    else:
-        sys.stdout.buffer.write(text.encode())
+    with printing():
+        if sys.stdout.isatty():
+            print(escape_controls(text.rstrip("\n")))
+        else:
+            left = memoryview(text.encode())
+            while left:  # An unbuffered stream takes what fits, and raises only at the next write.
+                left = left[sys.stdout.buffer.write(left) :]
 
 
 def deliver(

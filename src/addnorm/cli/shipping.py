@@ -1,7 +1,6 @@
 """The commands that deploy a model: export and serve."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -88,7 +87,6 @@ def serve(
             if new_token:
                 text += f"\nRequests need the token {new_token}\nTo keep one token across restarts, set ADDNORM_TOKEN."
             finish({"url": url} | ({"token": new_token} if new_token else {}), text)
-            sys.stdout.flush()
 
         service = Service(load(model, device=device or "auto"), embeddings, effort)
         limits = Limits(body_bytes=max_bytes, rows=max_rows, queue=max_queue, batching=batching)

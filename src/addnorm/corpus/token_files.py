@@ -5,10 +5,9 @@ that fits one example; an epoch visits each row once.
 """
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -115,28 +114,30 @@ def _chunks(lines: Iterable[str]) -> Iterator[list[str]]:
 
 
 def write_tokens(
-    lines: Iterable[str], tokenizer: Tokenizer, segmentation: Segmentation, folder: Path, tick: Callable[[int], None]
+    lines: Iterable[str],
+    tokenizer: Tokenizer,
+    segmentation: Segmentation,
+    files: Mapping[str, BinaryIO],
+    tick: Callable[[int], None],
 ) -> TokenCounts:
-    """Tokenise `lines` into the cache files in `folder`. `tick` receives the number of characters done so far."""
+    """Tokenise `lines` into the `file_types` files. `tick` receives the number of characters done so far."""
     tokenizer, writer, types = tokenizer.literal(), _Writer(segmentation), file_types(tokenizer.size)
     with_words = word_pieces(tokenizer) if segmentation.whole_word else None
     counts, done = np.zeros(tokenizer.size, types["counts"]), 0
-    with ExitStack() as stack:
-        files = {name: stack.enter_context((folder / name).open("wb")) for name in types}
-        for chunk in _chunks(lines):
-            pieces = with_words(chunk) if with_words else [(ids, []) for ids in tokenizer.pieces(chunk)]
-            for sentence, (ids, word_starts) in zip(chunk, pieces, strict=True):
-                if sentence == END:
-                    writer.end_document()
-                else:
-                    writer.add_sentence(sentence, ids, word_starts)
-            for name, values in writer.pending.items():
-                array = np.array(values, types[name])
-                files[name].write(array.tobytes())
-                values.clear()
-                if name == "tokens":
-                    counts += np.bincount(array, minlength=len(counts))
-            tick(done := done + sum(map(len, chunk)))
-        files["counts"].write(counts.tobytes())
+    for chunk in _chunks(lines):
+        pieces = with_words(chunk) if with_words else [(ids, []) for ids in tokenizer.pieces(chunk)]
+        for sentence, (ids, word_starts) in zip(chunk, pieces, strict=True):
+            if sentence == END:
+                writer.end_document()
+            else:
+                writer.add_sentence(sentence, ids, word_starts)
+        for name, values in writer.pending.items():
+            array = np.array(values, types[name])
+            files[name].write(array.tobytes())
+            values.clear()
+            if name == "tokens":
+                counts += np.bincount(array, minlength=len(counts))
+        tick(done := done + sum(map(len, chunk)))
+    files["counts"].write(counts.tobytes())
     writer.totals.unknown = 0 if tokenizer.unk_id is None else int(counts[tokenizer.unk_id])
     return writer.totals

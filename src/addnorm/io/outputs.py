@@ -19,7 +19,7 @@ import polars as pl
 
 from addnorm.cache import cache_folder
 from addnorm.config import Settings
-from addnorm.errors import AddnormError, DataError
+from addnorm.errors import AddnormError, DataError, WriteError
 from addnorm.files import PathLike, user_path, write_text
 from addnorm.io.read import Data, paths_in, read_table
 from addnorm.io.results import Results
@@ -66,7 +66,7 @@ class Output:
             output._check_place(sources)
             return output if overwrite or output._is_free() else output._claim_by_form()
         except OSError as error:
-            raise DataError(f"{path} cannot be written ({error.strerror}). Choose another --out.") from None
+            raise WriteError(path, error) from None
 
     def write(self, results: Results) -> None:
         if self.header is not None and self.header != results.frame.columns:
@@ -76,13 +76,12 @@ class Output:
 
     def record(self) -> None:
         """Remember the file that was just written. Without a record or a stamp, it is later judged by its form."""
-        with suppress(OSError):
+        with suppress(OSError, WriteError):
             checksum, status = self._checksum(), self.path.stat()
             with suppress(OSError):
                 microseconds = status.st_mtime_ns // 1000
                 stamped = microseconds - (microseconds - checksum) % _MILLION  # Never in the future.
                 os.utime(self.path, ns=(status.st_atime_ns, 1000 * stamped))
-            self._record.parent.mkdir(parents=True, exist_ok=True)
             write_text(self._record, str(checksum))
 
     @property

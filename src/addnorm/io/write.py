@@ -3,17 +3,20 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import polars as pl
 import xlsxwriter
 from numpy.typing import NDArray
+from xlsxwriter.xmlwriter import XMLwriter
 
 from addnorm.errors import DataError
 from addnorm.files import atomic_write
@@ -121,21 +124,24 @@ def _written_cell(cell: Any, is_json: bool) -> Any:
 
 def _excel_columns(results: Results) -> Iterator[Iterable[Any]]:
     """Yield each column's cells in the types that they had in the input. Only a CSV file's have to be guessed."""
-    table, frame = results.table, results.frame
-    inputs, is_json = frame.columns[len(results.leading) :][: len(table.columns)], np.zeros(len(table), bool)
-    for rows, part in table.by_file():
-        is_json[rows] = part.typed
+    frame, guessed, is_json = results.frame, set[str](), dict[str, NDArray[np.bool_]]()
+    for table, names in results.sources:
+        guessed.update(() if table.typed else names.values())
+        is_typed = np.zeros(len(table), bool)
+        for rows, part in table.by_file():
+            is_typed[rows] = part.typed
+        is_json |= dict.fromkeys(names.values(), is_typed)
     for column, flat in zip(frame, _flat(frame), strict=True):
         if flat.dtype == pl.String and (flat.str.len_chars() > _EXCEL_CELL).any():
             raise _too_large()
-        is_guessed = not table.typed and flat.dtype == pl.String and column.name in inputs
+        is_guessed = flat.dtype == pl.String and column.name in guessed
         written = results.written.get(column.name)
         if written is None or None in written:
             cells = _as_numbers(flat) if is_guessed else _typed_cells(column, flat)
         else:
             cells = written
         if written is not None:
-            own = map(_written_cell, written, is_json.tolist())
+            own = map(_written_cell, written, is_json[column.name].tolist())
             cells = [other if cell is None else cell for cell, other in zip(own, cells, strict=True)]
         yield cells
 
@@ -147,12 +153,30 @@ def _too_large() -> DataError:
     )
 
 
+@contextmanager
+def _closing_abandoned_files() -> Iterator[None]:
+    """Close the files that XlsxWriter leaves open when it fails. Each would print a traceback once it is collected."""
+    try:
+        yield
+    except BaseException as error:
+        frames = [frame for one in (error, error.__context__) if one for frame, _ in walk_tb(one.__traceback__)]
+        held = [value for frame in frames for value in frame.f_locals.values()]
+        files: list[Any] = [value for value in held if isinstance(value, ZipFile)]
+        files += [vars(one).get(name) for one in held if isinstance(one, XMLwriter) for name in ("fh", "row_data_fh")]
+        for file in filter(None, files):
+            with suppress(OSError, ValueError):
+                file.close()
+        raise
+
+
 def _write_workbook(results: Results, path: Path) -> None:
     frame, columns = results.frame, list(_excel_columns(results))
     if frame.height > _EXCEL_ROWS or frame.width > MAX_COLUMNS:
         raise _too_large()
-    options = dict.fromkeys(("constant_memory", "nan_inf_to_errors"), True)
-    with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
+    # The rows pass through temporary files. These lie beside the draft, and are removed with it.
+    options = {"constant_memory": True, "tmpdir": path.parent, "nan_inf_to_errors": True}
+    with _closing_abandoned_files():
+        book = xlsxwriter.Workbook(path, options)
         sheet = book.add_worksheet(SHEET)
         style = cache(lambda pattern: book.add_format({"num_format": pattern}) if pattern else None)
         sheet.freeze_panes(1, 0)
@@ -169,15 +193,17 @@ def _write_workbook(results: Results, path: Path) -> None:
                     sheet.set_column(place, place, _DATE_WIDTH)  # Excel shows #### for a date that does not fit.
                 else:
                     sheet.write(number, place, cell)
+        book.close()
 
 
 def _write_json_lines(results: Results, path: Path) -> None:
     """Write a record on each line. Cells that were read from JSON keep their own types, nesting and digits."""
-    if not (results.table.typed and results.written):
+    typed = {name for table, names in results.sources if table.typed for name in names.values()}
+    if not (typed and (written := {name: cells for name, cells in results.written.items() if name in typed})):
         return results.frame.write_ndjson(path)
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for row, line in enumerate(results.frame.write_ndjson().split("\n")[:-1]):
-            own = {name: cells[row] for name, cells in results.written.items() if cells[row] is not None}
+            own = {name: cells[row] for name, cells in written.items() if cells[row] is not None}
             file.write(as_json(json.loads(line) | own) + "\n")
     return None
 
@@ -192,20 +218,8 @@ _WRITERS: dict[str, Callable[[Results, Path], None]] = {
 SUFFIXES = tuple(_WRITERS)
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[Path]:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as draft:
-            yield draft
-    except OSError as error:
-        raise DataError(
-            f"{path} cannot be written ({error.strerror or error}). Close it in Excel, or choose another --out."
-        ) from None
-
-
 def write_table(results: Results, path: Path) -> None:
-    with _writing(path) as draft:
+    with atomic_write(path) as draft:
         _WRITERS[path.suffix.lower()](results, draft)
 
 
@@ -218,13 +232,15 @@ def line_text(frame: pl.DataFrame) -> str:
 
 
 def write_lines(results: Results, path: Path) -> None:
-    with _writing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(line_text(results.frame), encoding="utf-8")
 
 
 def write_array(values: NDArray[np.float32], path: Path) -> None:
-    with _writing(path) as draft, draft.open("wb") as file:
-        np.save(file, values, allow_pickle=False)
+    values = np.ascontiguousarray(values)
+    with atomic_write(path) as draft, draft.open("wb") as file:  # `np.save` would not say why a write failed.
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(values))
+        file.write(values.data)
 
 
 def vector_columns(vectors: NDArray[np.float32], suffix: str) -> list[pl.Series]:

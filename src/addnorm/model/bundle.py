@@ -53,10 +53,10 @@ class Bundle(Model):
         return f"<addnorm.Model: an ONNX bundle, {self.task} from {listing(self.columns)}>"
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        tokenizers, ngrams = self._spec.preprocessor.tokenizer_files(), self._spec.ngram_arrays()
-        with bundle.writing_bundle(user_path(path), tokenizers, ngrams, overwrite) as draft:
-            for name in (bundle.MANIFEST, bundle.GRAPH):
-                shutil.copyfile(self._path / name, draft / name)
+        with bundle.writing_bundle(user_path(path), {}, {}, overwrite) as draft:
+            for name in bundle.OWN_FILES:
+                if name in (bundle.MANIFEST, bundle.GRAPH) or (self._path / name).exists():
+                    shutil.copyfile(self._path / name, draft / name)
 
     def export(self, path: PathLike, **_: Any) -> dict[str, Any]:
         raise ModelError(f"{self._path} is already an export. Give the model folder that it was made from.")

@@ -14,8 +14,8 @@ from addnorm.analysis.significance import cross_selected, gap
 from addnorm.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, format_duration
 from addnorm.display import pages
 from addnorm.display.curves import claim_picture, draw_curves
-from addnorm.errors import ConfigError, DataError, listing, plural
-from addnorm.files import PathLike, user_path
+from addnorm.errors import ConfigError, DataError, WriteError, listing, plural
+from addnorm.files import PathLike, user_path, writing
 from addnorm.inputs.datasets import Dataset
 from addnorm.io.outputs import Output
 from addnorm.io.read import Data
@@ -218,9 +218,10 @@ def _prepare(
 
 def _try_draw_curves(results: list[dict[str, Any]], loss: str, picture: Output) -> Path | None:
     try:
-        draw_curves({result["name"]: result["histories"] for result in results}, loss, picture.path)
-    except OSError as error:  # A failed plot must not lose the scores.
-        notify(message("compare-curves-unwritten", path=picture.path, error=error.strerror or error))
+        with writing(picture.path):
+            draw_curves({result["name"]: result["histories"] for result in results}, loss, picture.path)
+    except WriteError as error:  # A failed plot must not lose the scores.
+        notify(message("compare-curves-unwritten", path=picture.path, error=error.reason.strerror))
         return None
     picture.record()
     return picture.path

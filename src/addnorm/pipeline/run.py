@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from addnorm.config import Settings
 from addnorm.display.html import write_page
 from addnorm.display.views import pages_for
-from addnorm.errors import AddnormError, ConfigError, DataError, ModelError
+from addnorm.errors import AddnormError, ConfigError, DataError, ModelError, WriteError
 from addnorm.inputs.base import Array
 from addnorm.inputs.datasets import Dataset
 from addnorm.io.read import Data, paths_in
@@ -192,10 +191,12 @@ class Run(Callback):
         except BaseException as error:
             if not (self.state_file and state.progress.history and self.state_file.parent.exists()):
                 raise
-            with suppress(OSError, SafetensorError):
+            kept = "The last checkpoint"
+            with suppress(WriteError):
                 state.save(self.state_file)
+                kept = "The training"
             if isinstance(error, AddnormError) and self.state_file.exists():
-                raise type(error)(f"{error} The training is kept: run the same command with --resume.") from None
+                raise ModelError(f"{error} {kept} is kept: run the same command with --resume.") from None
             raise
 
     def finish(self, model: Model) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from addnorm.files import write_text
 from addnorm.store import folder
 
-MANIFEST, GRAPH, REQUIREMENTS = "bundle.json", "model.onnx", "requirements.txt"
+MANIFEST, GRAPH, REQUIREMENTS = "bundle.json", folder.GRAPH, "requirements.txt"
 OWN_FILES = (MANIFEST, GRAPH, REQUIREMENTS, folder.TOKENIZER, folder.SECOND_TOKENIZER, folder.NGRAMS)
 
 

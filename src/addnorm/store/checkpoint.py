@@ -1,6 +1,5 @@
 """The folder of an unfinished run: its plan in `run.json`, and its latest state."""
 
-import glob
 import hashlib
 import json
 import shutil
@@ -16,8 +15,8 @@ from safetensors.numpy import save
 
 from addnorm.config import Settings
 from addnorm.errors import ModelError, ProcessLost
-from addnorm.files import atomic_write
-from addnorm.store.folder import FORMAT, read_versioned, reading, run_folder, write_versioned
+from addnorm.files import atomic_write, writing
+from addnorm.store.folder import FORMAT, PLAN_ARRAYS, read_versioned, reading, run_folder, write_versioned
 from addnorm.stored import DamagedFile, parse
 from addnorm.train.schedule import Schedule
 
@@ -58,7 +57,7 @@ class CheckpointDir:
 
     @property
     def arrays_file(self) -> Path:
-        return self.folder / "plan.safetensors"
+        return self.folder / PLAN_ARRAYS
 
     @property
     def state_file(self) -> Path:
@@ -91,17 +90,18 @@ class CheckpointDir:
             raise ModelError(
                 f"{self.folder} is in the way of this run's checkpoints. Move it, or choose another --out."
             )
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise ModelError(f"Another process is training into {self.out}. Wait, or choose another --out.") from None
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise ModelError(
+                    f"Another process is training into {self.out}. Wait, or choose another --out."
+                ) from None
         resumable = False
         try:
             for leftover in self.folder.glob(".*"):  # Hidden files and drafts are left by interrupted writes.
-                leftover.unlink()
-            for draft in self.out.resolve().parent.glob(f".{glob.escape(self.out.resolve().name)}.????????.draft"):
-                shutil.rmtree(draft, ignore_errors=True)
+                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
             yield
         except BaseException as error:
             keeps_plan = is_resumed or isinstance(error, KeyboardInterrupt | ProcessLost)
@@ -115,5 +115,6 @@ class CheckpointDir:
     def _is_ours(self) -> bool:
         ours = ("lock", self.plan_file.name, self.arrays_file.name, self.state_file.name)
         return self.folder.is_dir() and all(
-            item.name in ours or (item.name.startswith(".") and item.is_file()) for item in self.folder.iterdir()
+            item.name in ours or (item.name.startswith(".") and (item.is_file() or item.suffix == ".draft"))
+            for item in self.folder.iterdir()
         )

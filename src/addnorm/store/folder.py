@@ -1,18 +1,19 @@
 """The model folder. docs/model-folder.md describes the format. Nothing here imports torch."""
 
+import glob
 import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.numpy import load, save_file
 
-from addnorm.errors import ConfigError, ModelError
-from addnorm.files import read_json, temporary_path, write_json, write_text
+from addnorm.errors import ConfigError, ModelError, is_out_of_space
+from addnorm.files import checksum, drafting, read_json, sync, write_json, write_text, writing
 from addnorm.messages.storage import with_messages
 from addnorm.stored import DamagedFile, entry, parse
 from addnorm.version import __version__
@@ -21,6 +22,8 @@ FORMAT = 7
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
 SOURCE_TOKENIZER, SECOND_TOKENIZER = "source-tokenizer.json", "second-tokenizer.json"
 NGRAMS, REPORT = "ngrams.safetensors", "report.html"
+GRAPH, PLAN_ARRAYS = "model.onnx", "plan.safetensors"  # Of a bundle, and of an unfinished run.
+_CHECKED = (WEIGHTS, GRAPH, NGRAMS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, PLAN_ARRAYS)
 _SUMMARY = {
     **dict.fromkeys(("columns", "split", "recipe", "metrics", "baselines"), dict),
     **dict.fromkeys(("rows", "epochs", "estimated_seconds", "best_step", "last_step", "training_seconds"), float),
@@ -35,12 +38,14 @@ def reading(path: Path | str) -> Iterator[None]:
     try:
         yield
     except (DamagedFile, ConfigError, OSError, SafetensorError, UnicodeError, json.JSONDecodeError) as error:
+        if is_out_of_space(error):
+            raise
         cause = " ".join(str(error).split())[:200]
         raise ModelError(f"{path} is damaged or incomplete ({cause}). Restore it from a whole copy.") from None
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
-    """Read a JSON file that `write_versioned` wrote, and refuse a format newer than this release."""
+    """Read a JSON file that `write_versioned` wrote. Refuse a newer format, or an altered file beside it."""
     with reading(path):
         saved = read_json(path)
         if entry(saved, "format", int) > FORMAT:
@@ -49,11 +54,22 @@ def read_versioned(path: Path) -> dict[str, Any]:
                 "Upgrade addnorm."
             )
         entry(saved, "addnorm", str)
-        return saved
+        checksums = entry(saved, "checksums", dict, {})  # Formats before 7 have none.
+    for file in _checked_files(path.parent):
+        with reading(file):
+            if file.name in checksums and checksums[file.name] != checksum(file):
+                raise DamagedFile(f"it no longer has the checksum that {path.name} records")
+    return saved
+
+
+def _checked_files(path: Path) -> list[Path]:
+    return [path / name for name in _CHECKED if (path / name).is_file()]
 
 
 def write_versioned(path: Path, content: Mapping[str, Any]) -> None:
-    write_json(path, {"format": FORMAT, "addnorm": __version__, **content})
+    """Write a folder's JSON file, with the checksums of the weights and the tokenizers that are already beside it."""
+    checksums = {file.name: checksum(file) for file in _checked_files(path.parent)}
+    write_json(path, {"format": FORMAT, "addnorm": __version__, "checksums": checksums, **content})
 
 
 def is_model(path: Path) -> bool:
@@ -113,7 +129,7 @@ def run_folder(out: Path) -> Path:
 
 def check_destination(out: Path, overwrite: bool, replaceable: Callable[[Path], bool] = is_model) -> None:
     """Raise if `out` cannot or should not be written. Callers check before training, so that no work is lost."""
-    try:
+    with writing(out):
         if Path.cwd().is_relative_to(out.resolve()) or os.path.ismount(out):
             raise ModelError(
                 f"{out} is a mount point or holds the working directory. Give --out a new folder inside it."
@@ -126,52 +142,53 @@ def check_destination(out: Path, overwrite: bool, replaceable: Callable[[Path], 
                 )
             if not overwrite:
                 raise ModelError(f"{out} already holds a model. Choose another --out, or add --overwrite.")
-        # On Windows, `tempfile` would try millions of names in a folder that cannot be written.
-        probe = temporary_path(next(parent for parent in out.resolve().parents if parent.exists()) / "addnorm")
-        probe.touch(exist_ok=False)
-        probe.unlink()
-    except OSError as error:
-        raise ModelError(f"{out} cannot be written ({error.strerror}). Choose another --out.") from None
+        with drafting(next(place for place in (out.resolve(), *out.resolve().parents) if place.parent.exists())):
+            pass  # A draft can be made here, and abandoned ones no longer take up space.
+
+
+def _settle(old: Path, out: Path, own_files: Sequence[str]) -> None:
+    """Put back a folder that was set aside or, if it has been replaced, move the user's own files to the new one."""
+    if not out.exists():
+        old.rename(out)
+        return
+    for item in list(old.iterdir()):
+        if item.name in own_files:
+            shutil.rmtree(item) if item.is_dir() and not item.is_symlink() else item.unlink()
+        elif not os.path.lexists(out / item.name):
+            item.rename(out / item.name)
+    with suppress(OSError):  # It stays if it holds a file of the user's whose name is taken.
+        old.rmdir()
 
 
 def _swap_in(draft: Path, out: Path, own_files: Sequence[str]) -> None:
     """Move `draft` to `out`. Files that the user added to the old folder move to the new one."""
-    if not out.exists():
-        draft.rename(out)
-        return
-    old = out.rename(temporary_path(out).with_suffix(".old"))
+    for old in out.parent.glob(f".{glob.escape(out.name)}.{'[0-9a-f]' * 8}.old"):
+        if not old.with_suffix(".draft").exists():  # Its writer was killed between the two renamings below.
+            _settle(old, out, own_files)
+    old = draft.parent.with_suffix(".old")
     try:
+        if out.exists():
+            out.rename(old)
         draft.rename(out)
-    except BaseException:
-        old.rename(out)
-        raise
-    for item in old.iterdir():
-        if item.name not in own_files:
-            item.rename(out / item.name)
-    shutil.rmtree(old)
+    finally:
+        if old.exists():
+            _settle(old, out, own_files)
 
 
 @contextmanager
 def writing_folder(out: Path, own_files: Sequence[str]) -> Iterator[Path]:
     """Yield a temporary folder to write `own_files` in, and move it to `out` once it is complete."""
-    place = out.resolve()
-    draft = temporary_path(place)
-    try:
-        draft.mkdir(parents=True)
+    with writing(out), drafting(place := out.resolve()) as draft:
+        draft.mkdir()
         yield draft
-        for weights in draft.glob("*.safetensors"):
-            shutil.copymode(next(draft.glob("*.json")), weights)  # safetensors makes files owner-only.
-            with weights.open("r+b") as file:
-                os.fsync(file.fileno())
+        for file in filter(Path.is_file, draft.iterdir()):
+            shutil.copymode(next(draft.glob("*.json")), file)  # safetensors makes files owner-only.
+            sync(file)
         try:
             _swap_in(draft, place, own_files)
         except OSError as error:  # On Windows, a folder with an open file cannot be renamed.
-            kept = draft.rename(draft.with_name(draft.stem.lstrip(".")))
+            kept = draft.rename(place.with_name(draft.parent.stem.lstrip(".")))
             raise ModelError(f"{out} could not be replaced ({error}). The new model is in {kept}; rename it.") from None
-    except (OSError, SafetensorError) as error:
-        raise ModelError(f"{out} could not be written ({error}). Free some disk space, or check permissions.") from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager
@@ -181,6 +198,6 @@ def writing_model(
     """Write a model folder, yielding the folder in which the caller must write the weights and the input files."""
     check_destination(out, overwrite)
     with writing_folder(out, OWN_FILES) as draft:
-        write_versioned(draft / MANIFEST, manifest)
         write_text(draft / HISTORY, "".join(json.dumps(line) + "\n" for line in history))
         yield draft
+        write_versioned(draft / MANIFEST, manifest)

@@ -8,7 +8,7 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import constants, errors
 
-from addnorm.errors import ModelError
+from addnorm.errors import AddnormError, ModelError, WriteError, is_out_of_space, system_error
 from addnorm.files import user_path
 from addnorm.messages import message
 from addnorm.notices import notify
@@ -22,7 +22,9 @@ def _may_send_token() -> bool:
     return constants.ENDPOINT.lower() in (one.rstrip("/").lower() for one in trusted)
 
 
-def _download_failed(name: str, error: Exception) -> ModelError:
+def _download_failed(name: str, error: Exception) -> AddnormError:
+    if (reason := system_error(error)) and is_out_of_space(reason):
+        return WriteError(f"The download of {name} to {constants.HF_HUB_CACHE}", reason, "set HF_HOME to another disk")
     cause = "the hub has no such public model" if isinstance(error, errors.RepositoryNotFoundError) else None
     root = error.__cause__ or error
     cause = cause or f"{type(root).__name__}: {' '.join(str(root).split())[:120]}"

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from torch import nn
 
-from addnorm.errors import ProcessLost
+from addnorm.errors import ProcessLost, WriteError
 from addnorm.messages import message
 from addnorm.notices import notify
 from addnorm.train.batching import BatchSampler
@@ -135,5 +134,5 @@ class Trainer:
         if self.checkpoint is not None:
             try:
                 self.state.save(self.checkpoint)
-            except (OSError, SafetensorError) as error:
-                notify(message("checkpoint-unwritten", path=self.checkpoint.parent, error=error))
+            except WriteError as error:
+                notify(message("checkpoint-unwritten", path=self.checkpoint.parent, error=error.reason.strerror))

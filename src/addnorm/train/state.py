@@ -1,6 +1,7 @@
 """The state of a training run, and the checkpoint file that stores it."""
 
 import json
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -23,6 +24,14 @@ def require_shapes(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
     ours, stored = ({(name, value.shape) for name, value in side.items()} for side in (network.state_dict(), weights))
     if wrong := sorted({name for name, _ in ours ^ stored}):
         raise DamagedFile(f"the weights do not fit the network, starting with {wrong[0]}")
+
+
+def _checksum(tensors: Mapping[str, Tensor], progress: str) -> str:
+    total = zlib.crc32(progress.encode())
+    for name, value in sorted(tensors.items()):
+        total = zlib.crc32(f"{name}{value.dtype}{list(value.shape)}".encode(), total)
+        total = zlib.crc32(value.numpy(force=True).ravel().data, total)
+    return str(total)
 
 
 @dataclass
@@ -77,17 +86,22 @@ class State:
         tensors = {
             f"{part}/{name}": value.contiguous() for part, values in parts.items() for name, value in values.items()
         }
+        progress = json.dumps(asdict(self.progress))
         with atomic_write(path) as draft:
-            save_file(tensors, draft, metadata={"progress": json.dumps(asdict(self.progress))})
+            save_file(tensors, draft, metadata={"progress": progress, "checksum": _checksum(tensors, progress)})
 
     def load(self, path: Path) -> None:
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:
             with safe_open(path, framework="pt", backend="pread") as file:
-                self.progress = parse(json.loads(entry(file.metadata(), "progress")), Progress)
-                for key in file.keys():  # noqa: SIM118 (not a dict)
-                    part, _, name = key.partition("/")
-                    parts[part][name] = file.get_tensor(key)
+                metadata, tensors = file.metadata(), {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
+            progress = entry(metadata, "progress")
+            if "checksum" in metadata and metadata["checksum"] != _checksum(tensors, progress):
+                raise DamagedFile("it no longer has the checksum that it was written with")
+            self.progress = parse(json.loads(progress), Progress)
+            for key in list(tensors):
+                part, _, name = key.partition("/")
+                parts[part][name] = tensors.pop(key)
             require_shapes(self.network, parts["network"])
             self.network.load_state_dict(parts.pop("network"))
             self.best_weights = parts.pop("best", {})
