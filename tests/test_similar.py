@@ -3,8 +3,10 @@
 import json
 
 import numpy as np
+import openpyxl
 import polars as pl
 import pytest
+import xlsxwriter
 from conftest import make_reviews, said
 from hypothesis import given
 from hypothesis import strategies as st
@@ -51,3 +53,64 @@ def test_the_command_matches_with_another_file(run, tiny_bert, tmp_path):
 def test_bad_input_is_refused(tiny_bert, texts, top, message):
     with pytest.raises(addnorm.AddnormError, match=message):
         addnorm.load(tiny_bert).similar(texts, top=top)
+
+
+QUESTIONS = ["今天的饭菜送到了", "这家店的汤很咸", "我们吃的面很香", "饭菜送到还是冷的"]
+FAQ = {"标准问题": QUESTIONS, "答案": [f"{question[::-1]}，这家店很快送到" for question in QUESTIONS]}
+
+
+def test_a_faq_is_matched_by_its_named_column_and_gives_its_answers(run, tiny_bert):
+    pl.DataFrame(FAQ).write_csv("faq.csv")
+    pl.DataFrame({"用户提问": [QUESTIONS[0] + "了", QUESTIONS[3][1:]]}).write_csv("asked.csv")
+    words = ["similar", tiny_bert, "asked.csv", "--to", "faq.csv", "--top", 1]
+    matches = json.loads(run(*words, "--to-column", "标准问题", "--json").stdout)["matches"]
+    assert list(matches[0]) == ["用户提问", "row", "match_row", "match_text", "score", "match_答案"]
+    found = [(one["match_row"], one["match_text"], one["match_答案"]) for one in matches]
+    assert found == [(row + 1, QUESTIONS[row], FAQ["答案"][row]) for row in (0, 3)]
+    assert "'标准问题', '答案'. Name the one to read with --to-column." in run(*words).stderr
+    assert "Did you mean '标准问题'" in run(*words, "--to-column", "标准").stderr
+    assert "Add --to FILE" in run(*words[:3], "--to-column", "标准问题").stderr
+
+
+def test_long_answers_are_not_taken_for_short_questions(tiny_bert, notices):
+    model, faq = addnorm.load(tiny_bert), FAQ | {"标准问题": ["很慢", "汤咸", "面香", "菜冷"]}
+    with pytest.raises(addnorm.AddnormError, match=r"several text columns.*--to-column"):
+        model.similar(["汤很咸"], to=faq)
+    assert model.similar(FAQ["答案"][2:3], to=faq, top=1)["match_标准问题"].to_list() == ["面香"]
+    assert said(notices, "'答案'", "--to-column") and not said(notices, " --column")
+
+
+def test_no_column_is_lost_to_a_clash_of_names(tiny_bert):
+    asked = {"text": QUESTIONS[1:2], "match_答案": ["mine"], "答案": ["own"]}
+    faq = FAQ | {"text": list("abcd"), "row": [5, 6, 7, 8], "row_to": list("efgh"), "^.*$": list("ijkl")}
+    (found,) = addnorm.load(tiny_bert).similar(asked, to=faq, to_column="标准问题", top=1).drop("score").to_dicts()
+    assert found == {
+        **{"text": QUESTIONS[1], "match_答案_input": "mine", "答案": "own", "row": 1, "match_row": 2},
+        **{"match_text": QUESTIONS[1], "match_答案": FAQ["答案"][1], "match_text_to": "b", "match_row_to": 6},
+        **{"match_row_to_to": "f", "match_^.*$": "j"},
+    }
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".xlsx"])
+def test_the_matched_cells_are_written_as_they_were(run, tiny_bert, tmp_path, suffix):
+    rows = [["q", "code", "count", "note"], *([text, f"00{n}", n, "=A1"] for n, text in enumerate(QUESTIONS))]
+    faq = pl.DataFrame(rows[1:], rows[0], orient="row")
+    {".csv": faq.write_csv, ".jsonl": faq.write_ndjson, ".xlsx": lambda name: save_sheet(rows, name)}[suffix](
+        f"faq{suffix}"
+    )
+    (tmp_path / "asked.txt").write_text(f"{QUESTIONS[3]}\n{QUESTIONS[1]}\n", encoding="utf-8")
+    for out in ("out.xlsx", "out.csv", "out.jsonl", "out.parquet"):
+        words = ["asked.txt", "--to", f"faq{suffix}", "--to-column", "q", "--top", 1, "--out", out]
+        assert run("similar", tiny_bert, *words).exit_code == 0
+    cells = [row[-3:] for row in openpyxl.load_workbook("out.xlsx").active.values]
+    assert cells == [("match_code", "match_count", "match_note"), ("003", 3, "=A1"), ("001", 1, "=A1")]
+    assert (tmp_path / "out.csv").read_text(encoding="utf-8").endswith(",001,1,'=A1\n")
+    for frame in (pl.read_ndjson("out.jsonl"), pl.read_parquet("out.parquet")):
+        assert frame.row(1)[-3:] == ("001", 1 if suffix == ".jsonl" else "1", "=A1")
+
+
+def save_sheet(rows, name):
+    with xlsxwriter.Workbook(name, {"strings_to_formulas": False}) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate(rows):
+            sheet.write_row(number, 0, row)

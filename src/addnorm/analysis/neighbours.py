@@ -3,18 +3,23 @@
 # Q queries, C candidates, B queries in a block, K matches for each, D width
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.errors import DataError
+from addnorm.config import Settings
+from addnorm.errors import DataError, listing
 from addnorm.inputs.embedding import unit_vectors
+from addnorm.io.read import Data
 from addnorm.io.results import Results
-from addnorm.io.table import Rows, Table
+from addnorm.io.table import Rows, Table, match_name
 from addnorm.messages import message
-from addnorm.notices import notify
+from addnorm.notices import collect, notify
 from addnorm.progress import progress_bar
+from addnorm.tabular.schema import IGNORED, infer_column, mean_words
+from addnorm.text.texts import read_texts
 
 Vectors = NDArray[np.float32]
 _BLOCK_SCORES = 2**22  # The most scores held at once.
@@ -44,10 +49,52 @@ def nearest(queries_QD: Vectors, candidates_CD: Vectors | None, top: int) -> tup
     return rows_QK, scores_QK
 
 
+def _require_likeliest(table: Table, chosen: str, texts: Sequence[str]) -> None:
+    """Refuse a guessed column if another holds phrases nearer in length to `texts`, as a FAQ's short questions do."""
+    usual = np.mean([len(text) for text in texts if text] or [1])
+
+    def gap(name: str) -> float:
+        return abs(np.log(table.strings(name).drop_nulls().str.len_chars().to_numpy().mean() / usual))
+
+    for name in table.columns:
+        cells = table.strings(name).drop_nulls()
+        are_phrases = cells.n_unique() > len(table) / 2 and mean_words(cells) >= 2
+        if are_phrases and infer_column(table, name).type in ("category", IGNORED) and gap(name) < gap(chosen):
+            raise DataError(
+                f"{table.source} has several text columns: {listing([name, chosen])}. Name the one to read with "
+                "--to-column."
+            )
+
+
+def read_candidates(
+    data: Data, column: str | None, settings: Settings, usual: Sequence[str], texts: Sequence[str]
+) -> tuple[Table, list[str]]:
+    """Read the rows to match `texts` with. Return the table without its text column, and that column's texts."""
+    settings = replace(settings, column=column or settings.column)
+    try:
+        with collect(muted=True) as notices:
+            table, others = read_texts(data, settings, usual, column_is_optional=not column)
+    except DataError as error:
+        raise DataError(str(error).replace("with --column", "with --to-column")) from None
+    names = filter(None, [match_name(settings.column or "", table.columns), *table.columns])
+    chosen = next((name for name in names if table.strings(name).fill_null("").to_list() == others), None)
+    for notice in notices:
+        if chosen and notice.id == "text-column-chosen":
+            _require_likeliest(table, chosen, texts)
+            notice = message("to-column-chosen", source=table.source, column=chosen)
+        notify(notice)
+    return table.without([chosen or ""]), others
+
+
 def similar_texts(
-    table: Table, texts: Sequence[str], others: Sequence[str] | None, top: int, embed: Callable[[list[str]], Vectors]
+    table: Table,
+    texts: Sequence[str],
+    candidates: tuple[Table, list[str]] | None,
+    top: int,
+    embed: Callable[[list[str]], Vectors],
 ) -> Results:
-    """Match the table's `texts` with `others`, or else with one another. Empty texts are left out."""
+    """Match the table's `texts` with those of `read_candidates`, or else with one another. Empty texts are left out."""
+    rest, others = candidates or (None, None)
     pool = texts if others is None else others
     asking, offered = (np.flatnonzero([bool(text.strip()) for text in side]) for side in (texts, pool))
     if not len(asking) or len(offered) < 1 + (others is None):
@@ -56,11 +103,11 @@ def similar_texts(
         raise DataError(f"--top {top} would give {matches:,} matches; the limit is {_MAX_MATCHES:,}. Lower --top.")
     if empty := len(texts) - len(asking) + (0 if others is None else len(pool) - len(offered)):
         notify(message("similar-empty-texts", count=empty))
-    wanted, candidates = [texts[row] for row in asking.tolist()], [pool[row] for row in offered.tolist()]
-    places = {text: place for place, text in enumerate(dict.fromkeys(wanted + candidates))}  # Each is embedded once.
+    wanted, known = [texts[row] for row in asking.tolist()], [pool[row] for row in offered.tolist()]
+    places = {text: place for place, text in enumerate(dict.fromkeys(wanted + known))}  # Each is embedded once.
     vectors = unit_vectors(embed(list(places)))
     queries_QD = vectors[[places[text] for text in wanted]]
-    found_QK, scores_QK = nearest(queries_QD, None if others is None else vectors[[places[c] for c in candidates]], top)
+    found_QK, scores_QK = nearest(queries_QD, None if others is None else vectors[[places[c] for c in known]], top)
     rows, match_rows = asking.repeat(found_QK.shape[1]), offered[found_QK.ravel()]
     added = [
         pl.Series("row", rows + 1),
@@ -68,4 +115,5 @@ def similar_texts(
         pl.Series("match_text", pool, pl.String).gather(match_rows),
         pl.Series("score", scores_QK.ravel().astype(np.float64).clip(-1, 1).round(6)),
     ]
-    return Results(table.take(rows), added)
+    matched = rest.take(match_rows) if rest is not None and rest.columns else None
+    return Results(table.take(rows), added, matched=matched)

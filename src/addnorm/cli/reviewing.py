@@ -19,6 +19,7 @@ def similar(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A table, or a file with a text per line.")],
     flags: o.Flags,
     to: Annotated[Path | None, typer.Option(metavar="FILE", help="The texts to match with; by default DATA.")] = None,
+    to_column: Annotated[o.Text, typer.Option(metavar="COL", help="The text column of the --to file.")] = None,
     top: Annotated[int, typer.Option(metavar="N", help="Matches for each text.")] = 5,
     out: o.OutTable = None,
     overwrite: o.OverwriteFile = False,
@@ -28,7 +29,7 @@ def similar(
     """Give each text's nearest texts, to find duplicates or match questions. Without --out, they are printed as CSV."""
     with command(as_json) as finish:
         output = claim_table(out, "similar", overwrite, [data, to])
-        results = load_model(model, device).matches(data, to, top, o.settings_from(flags))
+        results = load_model(model, device).matches(data, to, to_column, top, o.settings_from(flags))
         deliver(results, "matches", output, as_json, finish)
 
 

@@ -16,7 +16,7 @@ from addnorm.analysis.evaluation import as_training_scores, compare_models, rows
 from addnorm.analysis.explanations import NetworkAccess, explanation_columns, require_explainable
 from addnorm.analysis.findings import Findings, examine_rows, from_summary
 from addnorm.analysis.intervals import Scored
-from addnorm.analysis.neighbours import similar_texts
+from addnorm.analysis.neighbours import read_candidates, similar_texts
 from addnorm.analysis.suggestions import MAX_TOP, suggest_rows
 from addnorm.config import PREDICTING, Settings, require_count
 from addnorm.display.attention_page import AttentionView, write_attention_page
@@ -193,19 +193,24 @@ class Model(ABC):
             with progress_bar("embedding", len(texts), "texts") as tick:
                 return embed_texts(spec, run, texts, kind, tick)
 
-    def similar(self, data: Data, *, to: Data = None, top: int = 5, **reading: Any) -> Any:
+    def similar(
+        self, data: Data, *, to: Data = None, to_column: str | None = None, top: int = 5, **reading: Any
+    ) -> Any:
         """Return each text's `top` nearest texts in `to`, or else its nearest other texts in `data`, as a Polars frame.
 
         Each match is one record: the input's row, with `row`, `match_row`, `match_text` and the cosine `score` added.
+        `to_column` names the text column of `to`, whose other columns are added too, each as `match_NAME`.
         """
-        return self.matches(named_files(data), named_files(to), top, reading).frame
+        return self.matches(named_files(data), named_files(to), to_column, top, reading).frame
 
-    def matches(self, data: Data, to: Data, top: int, reading: Mapping[str, Any]) -> Results:
+    def matches(self, data: Data, to: Data, to_column: str | None, top: int, reading: Mapping[str, Any]) -> Results:
         require_count("top", top)
+        if to_column is not None and to is None:
+            raise ConfigError("--to-column names a column of the --to file. Add --to FILE, or use --column for DATA.")
         with collect():
             config, settings = self._encoder()[0].config, Settings.for_inference(reading, "column")
             table, texts = read_texts(data, settings, list(self.columns))
-            others = None if to is None else read_texts(to, settings, list(self.columns), column_is_optional=True)[1]
+            others = None if to is None else read_candidates(to, to_column, settings, list(self.columns), texts)
             if not config.sentence_encoder:
                 notify(message("similar-plain-encoder"))
             return similar_texts(table, texts, others, top, lambda some: self.embed({"text": some}))
