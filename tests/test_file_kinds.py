@@ -74,6 +74,36 @@ def test_an_export_reads_as_the_clean_table(tmp_path, name, expect):
     assert file_kind(tmp_path / name, Settings(), expect) is Kind.DELIMITED
 
 
+SENTENCES = [f"我在{city}等了{n}分钟" for n in range(10) for city in ("北京", "上海")]
+SAMPLES = {
+    "a.csv": export(str),
+    "a.tsv": export(str, "\t"),
+    "a.xls": EXPORTS["equals.xls"],
+    "spaces.txt": export(str, " "),
+    "a.jsonl": "".join(json.dumps({"text": text, "n": len(text)}, ensure_ascii=False) + "\n" for text in SENTENCES),
+    "a.json": json.dumps([{"text": text} for text in SENTENCES], ensure_ascii=False, indent=2) + "\n",
+    "fasttext.txt": "".join(f"__label__{text[2:4]} {text}\n" for text in SENTENCES),
+    "conll.txt": "".join(f"我 O\n在 O\n{text[2]} B-LOC\n{text[3]} I-LOC\n等 O\n\n" for text in SENTENCES),
+}
+SAVES = {
+    "Notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "ANSI": lambda text: text.replace("\n", "\r\n").encode("gbk"),
+    "Unicode text": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "old Mac": lambda text: text.replace("\n", "\r").encode(),
+    "typed": lambda text: f"\n{text}\n\n".encode(),
+    "no last line break": lambda text: text.rstrip().encode(),
+}
+
+
+@pytest.mark.parametrize("save", SAVES)
+@pytest.mark.parametrize("name", SAMPLES)
+def test_each_format_reads_the_same_when_saved_again(tmp_path, name, save):
+    (tmp_path / name).write_bytes(SAMPLES[name].encode())
+    (again := tmp_path / f"again {name.upper()}").write_bytes(SAVES[save](SAMPLES[name]))
+    assert len(expected := cells_of(read_table(tmp_path / name, Settings()))) == 21
+    assert cells_of(read_table(again, Settings())) == expected
+
+
 def test_a_guarded_export_has_a_date_and_an_amount(tmp_path):
     (tmp_path / "a.xls").write_text(EXPORTS["equals.xls"].replace("2025-03-", "202503"), encoding="gbk")
     columns = addnorm.inspect(tmp_path / "a.xls", "分类")["columns"]
@@ -202,6 +232,30 @@ def test_doccanos_zip_has_a_file_for_each_annotator_and_other_files_are_not_join
     for files in ({"train.jsonl": part(0, 40), "test.jsonl": part(0, 40)}, {"a.jsonl": plain, "b.jsonl": plain}):
         with pytest.raises(AddnormError, match="Unpack it first"):
             addnorm.inspect(write_zip(path, files))
+
+
+def test_doccanos_zips_of_translations_and_of_fasttext(tmp_path):
+    def part(first, last):
+        return [
+            {"id": n, "text": f"他在第{n}年开了书店", "label": [f"he opened it in year {n}"] * (first <= n < last)}
+            | {"Comments": []}
+            for n in range(60)
+        ]
+
+    files = {"a.jsonl": part(0, 25), "b.jsonl": part(20, 45), "c.jsonl": part(45, 60), "d.jsonl": []}
+    facts = addnorm.inspect(write_zip(tmp_path / "a.zip", files))
+    assert (facts["task"], sum(facts["split"].values())) == ("translate", 60)
+    with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
+        archive.writestr("a.txt", "".join(f"__label__{'好差'[n % 2]} 第{n}单的饭菜味道 \n" for n in range(40)))
+        archive.writestr("b.txt", "".join(f" 第{n}单的饭菜味道 \n" for n in range(40)))
+    assert addnorm.inspect(tmp_path / "b.zip")["rows"] == 40
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.txt", "a.json"])
+@pytest.mark.parametrize("dump", [json.dumps, lambda records: "\n".join(map(json.dumps, records))])
+def test_json_is_read_by_its_content(tmp_path, name, dump):
+    (tmp_path / name).write_text(dump([dict(zip(HEADER, row, strict=True)) for row in ROWS]))
+    assert cells_of(read_table(tmp_path / name, Settings())) == [HEADER, *ROWS]
 
 
 def stories(**columns):

@@ -70,7 +70,7 @@ def _kind_of_text(head: str, suffix: str, settings: Settings, expect: Sequence[s
     """A file that looks like CoNLL is a table if the user describes one, or if it has a header and no typed tag."""
     if suffix not in _TABLES and re.match(r'\s*\{ *"[^"\n]*" *:', head):  # Dumps often have no suffix, or a wrong one.
         return Kind.JSON_LINES
-    if suffix == ".json":
+    if suffix == ".json" or (suffix not in _TABLES and re.match(r'\s*\[\s*\{\s*"', head)):
         return Kind.JSON
     if settings.detect_layout and not settings.describes_table:
         if fasttext.is_fasttext(head):

@@ -44,6 +44,7 @@ Data = Any  # A path, a list of `Path` objects, a pandas or Polars frame, a list
 _FILE_NAME = re.compile(
     rf"[^\0\n，。！？]{{1,1000}}(({'|'.join(map(re.escape, SUFFIXES))})(\.gz|\.bz2|\.xz)?|\.zip)", re.I
 )
+_EMPTY_BYTES = 4  # A file with no records may still hold a line break, or [].
 _MOST_SPACES = 2  # In the name of a file that does not exist.
 
 
@@ -135,8 +136,9 @@ def as_records(data: Data, columns: Sequence[str]) -> Data:
 
 
 def _json_table(text: str, path: Path, encoding: str) -> Table:
-    """Read JSON Lines. A .json file may instead hold SQuAD's format, or one list of objects."""
-    if inner_suffix(path) != ".json" or re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text):
+    """Read JSON Lines, one list of objects, or a .json file in SQuAD's format."""
+    is_whole = inner_suffix(path) == ".json" or re.match(r"\s*\[\s*\{", text)
+    if not is_whole or re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text):
         table = json_lines_table(path, enumerate(re.split(r"\r\n?|\n", text), 1))
         return replace(table, read_as={"encoding": encoding})
     try:
@@ -162,42 +164,49 @@ def _parquet_table(path: Path) -> Table:
     return token_tags.with_stored_names(columns_table(str(path), frame.columns, frame.get_columns()), metadata)
 
 
-_PARSERS: dict[Kind, Callable[[str, Path, str], Table]] = {
-    Kind.JSON: _json_table,
-    Kind.JSON_LINES: _json_table,
-    Kind.FASTTEXT: fasttext.fasttext_table,
-    Kind.INLINE_TAGS: inline_tags.inline_tag_table,
-    Kind.CONLL: conll.conll_table,
-}
+def _text_table(path: Path, kind: Kind, settings: Settings, expect: Sequence[str]) -> Table:
+    if kind is Kind.LINES and inner_suffix(path) not in SUFFIXES:
+        raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {FORMATS}.")
+    text, encoding = read_text(path, settings.encoding)
+    match kind:
+        case Kind.JSON | Kind.JSON_LINES:
+            return _json_table(text, path, encoding)
+        case Kind.FASTTEXT:
+            return fasttext.fasttext_table(text, path, encoding, settings.check_cells)
+        case Kind.INLINE_TAGS:
+            return inline_tags.inline_tag_table(text, path, encoding)
+        case Kind.CONLL:
+            return conll.conll_table(text, path, encoding)
+    return delimited_table(text, path, encoding, settings, expect)
 
 
 def _read_archive(path: Path, settings: Settings, expect: Sequence[str], finish: Callable[[Table], Table]) -> Table:
     """Read doccano's export, which has a file for each annotator. Other files, such as train and test, stay apart."""
-    members, tables = members_of(path), []
-    check_size(path, sum(members.values()), is_unpacked=True)
-    if len({member.suffix for member in members}) > 1 or any(map(class_folders.names_a_split, members)):
+    sizes, tables = members_of(path), []
+    check_size(path, sum(sizes.values()), is_unpacked=True)
+    kinds = {member: file_kind(member, settings, expect) for member in sizes if sizes[member] > _EMPTY_BYTES}
+    if len({member.suffix for member in kinds}) != 1 or any(map(class_folders.names_a_split, kinds)):
         raise several_files(path)
-    for member in members:
-        tables.append(_read_file(member, settings, expect, finish))
-        if not (tables[-1].annotations or tables[-1].read_as.get("format") == doccano.FORMAT):
+    for member, kind in kinds.items():
+        kind = Kind.FASTTEXT if Kind.FASTTEXT in kinds.values() else kind  # An annotator may have labelled nothing.
+        if kind in (Kind.ARCHIVE, Kind.WORKBOOK, Kind.PARQUET):
+            raise several_files(path)
+        tables.append(table := finish(_text_table(member, kind, settings, expect)))
+        if not (table.annotations or table.read_as.get("format") == doccano.FORMAT):
             raise several_files(path)
     return replace(join_tables(tables), source=str(path))
 
 
 def _read_file(path: Path, settings: Settings, expect: Sequence[str], finish: Callable[[Table], Table]) -> Table:
     """Read a file by its kind. `finish` is applied to each file or sheet, before they are joined."""
-    kind = file_kind(path, settings, expect)
-    if kind is Kind.ARCHIVE:
-        return _read_archive(path, settings, expect, finish)
-    if kind is Kind.WORKBOOK:
-        return workbook.join_sheets(list(map(finish, workbook.read_workbook(path, settings, expect))), path)
-    if kind is Kind.PARQUET:
-        return finish(_parquet_table(path))
-    if kind is Kind.LINES and inner_suffix(path) not in SUFFIXES:
-        raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {FORMATS}.")
-    text, encoding = read_text(path, settings.encoding)
-    parse = _PARSERS.get(kind, partial(delimited_table, settings=settings, expect=expect))
-    return finish(parse(text, path, encoding))
+    match kind := file_kind(path, settings, expect):
+        case Kind.ARCHIVE:
+            return _read_archive(path, settings, expect, finish)
+        case Kind.WORKBOOK:
+            return workbook.join_sheets(list(map(finish, workbook.read_workbook(path, settings, expect))), path)
+        case Kind.PARQUET:
+            return finish(_parquet_table(path))
+    return finish(_text_table(path, kind, settings, expect))
 
 
 def _read_path(path: Path, settings: Settings, expect: Sequence[str], finish: Callable[[Table], Table]) -> Table:

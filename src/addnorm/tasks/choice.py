@@ -65,7 +65,8 @@ def choose_task(table: Table | None, settings: Settings, *, find_codes: bool = T
     table = without_footer(table, settings)
     if choice := _recognised(table, settings):
         return choice
-    if holds_records(table, target := require_target(table, settings.target)):
+    target = require_target(table, settings.target)
+    if settings.check_cells and holds_records(table, target):
         raise DataError(
             f"{table.in_column(target)} holds nested records, such as {listing(table.strings(target).drop_nulls()[:1])}"
             ", which are not classes, numbers, texts or spans. Copy the field to predict into a column of its own, "

@@ -9,7 +9,7 @@ from addnorm.io.table import Table, match_name
 from addnorm.messages import Message, message
 from addnorm.notices import collect, notify
 from addnorm.tabular.schema import mean_words
-from addnorm.tabular.target import find_target, holds_amounts, named_column
+from addnorm.tabular.target import agreed_rows, find_target, holds_amounts, named_column
 from addnorm.tasks.base.task import DataFormat, Task
 
 _MIN_DISTINCT = 21  # A target column with fewer distinct texts may hold classes.
@@ -30,16 +30,21 @@ class Translate(Task):
     @classmethod
     def recognise(cls, table: Table, settings: Settings) -> Message | None:
         is_list = settings.target_parts and not named_column(table, settings.target)
-        with collect(muted=True):
-            target = None if is_list else find_target(table, settings.target)
-        if not (settings.target or target == table.default_target or target == match_name(TARGET, table.columns)):
+        if (target := None if is_list else _named_target(table, settings)) is None:
             return None
-        if target is None or not _holds_texts(table, target, 3) or table.strings(target).n_unique() < _MIN_DISTINCT:
-            return None
-        has_source = any(_holds_texts(table, name, 3) for name in _other_columns(table, target, settings))
+        names = [target, *_other_columns(table, target, settings)]
         with collect(muted=True):
-            are_amounts = holds_amounts(table, target)[0]  # With a long unit, they look like words.
-        return message("reason-texts") if has_source and not are_amounts else None
+            if settings.check_cells:
+                if find_target(table, settings.target) != target:  # Such as a `target` beside a `label`.
+                    return None
+                rows = agreed_rows(table, table.strings(target).is_not_null().to_numpy(), target)
+                table = table.take(rows) if len(rows) < len(table) else table
+                names = [name for name in names if not holds_records(table, name)]
+            if target not in names or not _holds_texts(table, target, 3):
+                return None
+            if table.strings(target).n_unique() < _MIN_DISTINCT or holds_amounts(table, target)[0]:
+                return None  # With a long unit, amounts look like words.
+        return message("reason-texts") if any(_holds_texts(table, name, 3) for name in names[1:]) else None
 
 
 def translation_flag(settings: Settings) -> str | None:
@@ -65,7 +70,7 @@ def holds_records(table: Table, name: str) -> bool:
 
 
 def _other_columns(table: Table, taken: str, settings: Settings) -> list[str]:
-    ignored = table.find_all(settings.ignore, "to ignore")
+    ignored = table.find_all(settings.ignore, "to ignore") | set(table.metadata_columns)
     return [name for name in table.columns if name != taken and name not in ignored]
 
 
@@ -74,8 +79,7 @@ def _holds_texts(table: Table, name: str, least_words: float, least_distinct: fl
     cells = table.strings(name).drop_nulls()
     sample = cells.gather_every(1 + len(cells) // 1000)
     are_codes = sample.str.contains(r"^[!-~]*\d[!-~]*$").all()
-    is_varied = cells.n_unique() > least_distinct * len(cells)
-    return mean_words(sample) >= least_words and is_varied and not are_codes and not holds_records(table, name)
+    return mean_words(sample) >= least_words and cells.n_unique() > least_distinct * len(cells) and not are_codes
 
 
 def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:

@@ -39,7 +39,7 @@ def is_fasttext(text: str) -> bool:
     return any(has_labels[:1]) and 2 * sum(has_labels) > len(has_labels)
 
 
-def fasttext_table(text: str, path: Path, encoding: str, check_cells: bool = True) -> Table:
+def fasttext_table(text: str, path: Path, encoding: str, check_cells: bool) -> Table:
     """Return a table of `text` and `label`. The labels are lists if any line has several."""
     lines = _records(text) if check_cells else filled_lines(text)
     is_doccanos = all(line.endswith(" ") or _COMMENT in line for line in lines.values())

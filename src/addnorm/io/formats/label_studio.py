@@ -110,6 +110,8 @@ def _labels(annotation: _Value, source: str, check_cells: bool) -> dict[str, Any
     for result in annotation.get("result") or []:
         if result["type"] == "relation":
             notify(message("label-studio-relations"))
+        elif result["type"] == "choices" and not check_cells:
+            values[result["from_name"]].append({"selected": sorted(result["value"]["choices"])})
         else:
             dropped = set() if check_cells or result["type"] == "labels" else _REGION_KEYS
             values[result["from_name"]].append({key: x for key, x in result["value"].items() if key not in dropped})
