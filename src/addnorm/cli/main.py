@@ -1,6 +1,7 @@
 """The `addnorm` program and its commands."""
 
 import io
+import logging
 import os
 import sys
 from pathlib import Path
@@ -88,6 +89,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A GBK or ASCII console cannot show every character.
+    logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)  # It works without its cache of fonts.
     try:
         with command(as_json=False), printing():  # For --help and --version.
             app(prog_name="addnorm", windows_expand_args=False)  # Expanding * and ~ would also rewrite --text.

@@ -1,6 +1,7 @@
 """Finding the files of a Hugging Face checkpoint, in a folder or on the hub."""
 
 import os
+import warnings
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -79,7 +80,9 @@ class Repository:
         token = None if _may_send_token() else False  # None sends the user's token, if there is one.
         for file in (file for file, known in cached.items() if known is None):
             try:
-                return Path(huggingface_hub.hf_hub_download(self.name, file, token=token))
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Not enough free disk space")  # The error says so.
+                    return Path(huggingface_hub.hf_hub_download(self.name, file, token=token))
             except Exception as error:  # The HTTP client's errors share no base class with the hub's.
                 if _is_absent(error):
                     continue
