@@ -175,6 +175,8 @@ def test_the_second_head_that_format_6_stored_is_ignored(probe, tmp_path):
     old = shutil.copytree(probe, tmp_path / "old") / "weights.safetensors"
     extra = {"plain_head.weight": torch.ones(1, 24), "plain_head.bias": torch.ones(1)}
     save_file(load_file(probe / "weights.safetensors") | extra, old)
+    manifest = json.loads((file := old.with_name("model.json")).read_bytes())
+    file.write_text(json.dumps(manifest | {"checksums": {}}))
     model = addnorm.load(probe)
     state, unpickled = model.__getstate__(), object.__new__(type(model))
     unpickled.__setstate__(state | {"weights": state["weights"] | extra})

@@ -110,6 +110,14 @@ def test_a_guarded_export_has_a_date_and_an_amount(tmp_path):
     assert (columns["日期"]["type"], columns["金额"]["type"]) == ("date", "number")
 
 
+def test_the_summary_below_a_statement_is_no_data(tmp_path, notices):
+    summary = ["-" * 40, "共20笔记录", "已收入:0笔,0.00元", "已支出:20笔,1485.00元", "", "导出时间:[2025-04-01]"]
+    (path := tmp_path / "a.csv").write_text(export(str) + "\n".join(summary), encoding="utf-8")
+    assert cells_of(read_table(path, Settings())) == [HEADER, *ROWS] and said(notices, "last 5 lines", "line 22")
+    path.write_text(export(str) + "2025-04-01,云间百货\n2025-04-02,青禾面馆\n", encoding="utf-8")
+    assert len(read_table(path, Settings())) == 22
+
+
 def test_two_single_spaces_enclose_an_empty_cell(tmp_path):
     rows = [[str(n), "" if n % 4 == 1 else str(n % 7), str(n * n), str(900 + 13 * n)] for n in range(30)]
     (tmp_path / "a.csv").write_text("\n".join(map(" ".join, [["id", "age", "power", "price"], *rows])))

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from rich.cells import cell_len
 
@@ -13,7 +14,8 @@ def escape_controls(text: str) -> str:
 
 
 def log(text: str) -> None:
-    print(escape_controls(text), file=sys.stderr, flush=True)
+    with suppress(OSError):  # A log on a full disk must not stop the work.
+        print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 def aligned(rows: Iterable[Sequence[str]], *, numbers_from: int | None = None) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.display.html import template, write_page
+from addnorm.display.html import template
+from addnorm.files import write_text
 from addnorm.messages import language, lookup, say
 
 
@@ -29,6 +30,5 @@ def write_attention_page(views: Sequence[AttentionView], path: Path) -> None:
         title = say(lookup("attention-view", view.name))
         return {**view.shape(), "title": title, "roots": base64.b64encode(roots.tobytes()).decode()}
 
-    write_page(
-        template("addnorm.display", "attention.html").render(lang=language(), views=list(map(stored, views))), path
-    )
+    page = template("addnorm.display", "attention.html").render(lang=language(), views=list(map(stored, views)))
+    write_text(path, page)

@@ -65,7 +65,6 @@ def draw_curves(panels: Mapping[str, Sequence[History]], loss: str, path: Path, 
         figure.supxlabel("epoch (line: mean of the seeds; band: lowest to highest)", fontsize=9)
         figure.supylabel(loss, fontsize=9)
         figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
-        path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as draft, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure.savefig(draft, format=path.suffix[1:].lower(), dpi=110)

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 import jinja2
 
-from addnorm.errors import ConfigError, DataError
-from addnorm.files import PathLike, user_path, write_text
+from addnorm.errors import ConfigError
+from addnorm.files import PathLike, user_path
 from addnorm.io.outputs import Output
 from addnorm.io.read import Data
 from addnorm.messages import say, translate
@@ -28,11 +27,3 @@ def claim_page(out: PathLike, command: str, overwrite: bool, inputs: Sequence[Da
     if (path := user_path(out)).suffix.lower() not in (".html", ".htm") or os.path.isdir(path):  # noqa: PTH112 (Path's raises on a very long name)
         raise ConfigError(f"A page cannot be written to {path}. Give --out a file name ending in .html.")
     return Output.claim(path, command, overwrite, inputs)
-
-
-def write_page(page: str, path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, page)
-    except OSError as error:
-        raise DataError(f"{path} cannot be written ({error.strerror}). Choose another --out.") from None

@@ -9,15 +9,37 @@ import polars as pl
 
 from addnorm.config import Settings
 from addnorm.errors import DataError
-from addnorm.io.header import Header, Record, column_names, filled, find_header
+from addnorm.io.header import Header, Record, column_names, filled, find_header, is_value
 from addnorm.io.limits import HEAD_RECORDS
 from addnorm.io.sheet import Sheet
 from addnorm.io.table import Table
-from addnorm.messages import lookup
+from addnorm.messages import lookup, message
 from addnorm.notices import notify
 
 _CHUNK_CELLS = 50_000  # Cells are Python strings only in chunks of this size, which bounds memory.
 _FEWEST_CHUNK_ROWS = 500
+_MOST_SUMMARY_LINES = 20
+
+
+def _without_summary(records: Iterable[Record], width: int, source: str, word: str) -> Iterator[Record]:
+    """Skip the summary at the end of a statement: short lines, which begin with words where the rows had values."""
+    held: list[Record] = []
+    last = ""
+    for record in records:
+        if len(record[1]) < width - 1 and len(held) < _MOST_SUMMARY_LINES:
+            held.append(record)
+            continue
+        if held:
+            yield from held
+            held = []
+        last = record[1][0] if len(record[1]) >= width else ""
+        yield record
+    lines = [(place, cells[0].strip()) for place, cells in held if filled(cells)]
+    if len(lines) > 1 and is_value(last.strip()) and lines[0][1] and not is_value(lines[0][1]):
+        first = lookup("place", word, number=lines[0][0])
+        notify(message("summary-skipped", source=source, count=len(lines), place=first))
+    else:
+        yield from held
 
 
 def _data_rows(records: Iterable[Record], header: Header, source: str, word: str) -> Iterator[Record]:
@@ -82,7 +104,10 @@ def tabulate(
     header = find_header(head, header_row=header_row, detect=detect, expect=expect, source=source, word=word)
     names = column_names(header.cells, f"{source}, {word} {header.place or first[0]}")
 
-    rows = _data_rows(chain((record for record in head if record[0] > header.last), rest), header, source, word)
+    rest = chain((record for record in head if record[0] > header.last), rest)
+    if detect and settings.check_cells and not sheet:
+        rest = _without_summary(rest, len(names), source, word)
+    rows = _data_rows(rest, header, source, word)
     schema = dict.fromkeys(names, pl.String)
     frames, places = [pl.DataFrame(schema=schema)], [np.empty(0, np.int64)]
     while chunk := list(islice(rows, max(_FEWEST_CHUNK_ROWS, _CHUNK_CELLS // len(names)))):

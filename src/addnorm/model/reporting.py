@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from addnorm.analysis.findings import Findings
 from addnorm.config import chosen_language
-from addnorm.display.html import claim_page, write_page
+from addnorm.display.html import claim_page
 from addnorm.errors import ConfigError
-from addnorm.files import PathLike, user_path
+from addnorm.files import PathLike, user_path, write_text
 from addnorm.io.outputs import is_own_page
 from addnorm.io.read import Data, paths_in
 from addnorm.messages import message, using_language
@@ -61,6 +61,6 @@ def write_report(
         earlier = embedded_findings(path / folder.REPORT) or {}
     with using_language(earlier.get("lang")), chosen_language(lang):
         found = _findings(model, path, data, reading, earlier)
-        write_page(render(model, path.resolve().name, found), page)
+        write_text(page, render(model, path.resolve().name, found))
     output.record()
     return {"out": str(page), **{key: found.get(key) for key in ("rows", "metrics", "headline", "interval")}}

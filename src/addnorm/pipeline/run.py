@@ -13,9 +13,9 @@ import torch
 from safetensors.numpy import load_file
 
 from addnorm.config import Settings
-from addnorm.display.html import write_page
 from addnorm.display.views import pages_for
 from addnorm.errors import AddnormError, ConfigError, DataError, ModelError, WriteError
+from addnorm.files import write_text
 from addnorm.inputs.base import Array
 from addnorm.inputs.datasets import Dataset
 from addnorm.io.read import Data, paths_in
@@ -210,7 +210,7 @@ class Run(Callback):
             try:
                 with collect(muted=True):
                     found = {**model.examine(seconds), "warnings": self.warnings}
-                write_page(render(model, out.resolve().name, found), out / folder.REPORT)
+                write_text(out / folder.REPORT, render(model, out.resolve().name, found))
             except Exception as error:  # A failed report must not stop the summary from being shown.
                 notify(message("report-unwritten", error=error))
 
