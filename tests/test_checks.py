@@ -107,6 +107,17 @@ def test_a_target_that_is_only_related_to_its_columns_is_no_leak(seed, rows):
     assert addnorm.inspect(data, "y")["leaks"] == []
 
 
+@pytest.mark.parametrize("spread", [0.3, 1.5, 3])
+@pytest.mark.parametrize("change", [0.003, 0.02])
+def test_last_years_figure_is_no_copy_but_another_unit_is(spread, change):
+    rng = np.random.default_rng(0)
+    figures = rng.lognormal(11, spread, (40, 1)) * rng.normal(1.04, change, (40, 3)).cumprod(axis=1)
+    years = dict(zip(("2022年", "2023年", "2024年"), figures.round().T, strict=True))
+    assert addnorm.inspect(years, "2024年")["leaks"] == []
+    for copy in (years["2024年"], (years["2024年"] / 1e4).round(2), (years["2024年"] / 7.1).round(2)):
+        assert [leak["left_out"] for leak in addnorm.inspect({**years, "copy": copy}, "2024年")["leaks"]] == [["copy"]]
+
+
 def test_a_cell_past_the_limit_is_refused_in_any_format_unless_it_is_ignored():
     data = make_homes(30).with_columns(note=pl.Series(["a", "b" * 1_000_001, *"c" * 28]))
     with pytest.raises(AddnormError, match=r"row 2, column 'note'.*1,000,000 characters"):

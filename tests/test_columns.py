@@ -90,6 +90,64 @@ def test_excels_day_numbers_count_as_dates_in_a_date_column():
     assert parse_dates(table(x=["2024-01-01 12:00", "45292.5"]), "x").days.tolist() == [19723.5, 19723.5]
 
 
+@pytest.mark.parametrize(
+    ("month", "spellings"),
+    [
+        ("2019-01", ["2019年1月", "2019年01月份", "二〇一九年一月", "2019M01", "2019 JAN", "Jan-19", "Jan. 2019"]),
+        ("2019-11", ["2019年十一月", "2019年1-11月", "2019年1—11月", "2019-M11", "11/2019"]),
+        ("2019-09", ["Sept 2019", "2019 September"]),
+        ("2019-04", ["2019年第二季度", "2019年2季度", "2019年第1-2季度", "2019Q2", "2019-Q2", "2019 Q2", "Q2 2019"]),
+        ("2019-07", ["2019年下半年", "2019H2", "2019-S2"]),
+    ],
+)
+def test_a_period_of_official_statistics_is_its_first_day(month, spellings):
+    for cell in spellings:
+        assert parse_dates(table(x=[cell]), "x").days[0] == np.datetime64(f"{month}-01").astype(int), cell
+        assert infer_column(table(x=[cell, cell, "2001-02-03"]), "x").type == "date", cell
+
+
+@pytest.mark.parametrize("mark", ["(跳过)", "（跳过）", "(空)", "(Skipped)"])
+def test_a_skipped_question_is_a_missing_value(mark):
+    rows = {
+        "spent": [mark if n % 5 < 2 else str(90 + 7 * n) for n in range(60)],
+        "brand": [(mark, "", "甲", "乙")[n % 4] for n in range(60)],
+        "renews": [mark if n % 10 == 7 else "会" if n % 3 else "不会" for n in range(60)],
+    }
+    facts = addnorm.inspect(rows, "renews")
+    assert (facts["rows"], list(facts["balance"]), facts["columns"]["spent"]["type"]) == (54, ["不会", "会"], "number")
+    facts = addnorm.inspect(rows, "spent")
+    assert (facts["task"], facts["rows"]) == ("regress", 36)
+    slots = Features.fit(table(**rows), {"brand": "category"}).encode(table(**rows))[1][:4, 0].tolist()
+    assert slots[0] == slots[1] and len({0, *slots}) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "lengths", "kind"),
+    [
+        ("x", (19, 32), str),
+        ("x", (19, 32), int),
+        ("x", (12, 18), int),
+        ("凭证号", (19, 32), float),
+        ("流水号", (10, 14), str),
+    ],
+)
+@pytest.mark.parametrize("distinct", [6, 45, 60])
+def test_an_order_number_is_no_quantity(name, lengths, kind, distinct):
+    rng = np.random.default_rng(0)
+    codes = [kind("".join(map(str, rng.integers(1, 10, lengths[n % 2])))) for n in range(distinct)]
+    rows = {name: (codes * 10)[:60], "fee": rng.normal(size=60), "y": rng.integers(2, size=60)}
+    assert addnorm.inspect(rows, "y")["columns"][name]["type"] == ("category" if distinct == 6 else "ignored")
+
+
+@pytest.mark.parametrize("separator", [",", " ", "; "])
+def test_a_cell_of_readings_is_refused_for_what_it_is_and_the_row_number_is_no_input(separator):
+    readings = np.random.default_rng(0).normal(size=(60, 30)).round(2)
+    rows = {"id": list(range(60)), "signal": [separator.join(map(str, one)) for one in readings], "y": [0, 1, 2] * 20}
+    with pytest.raises(addnorm.AddnormError, match="'signal': each cell is a list of numbers"):
+        addnorm.inspect(rows, "y")
+    assert said(addnorm.inspect({**rows, "x": readings[:, 0]}, "y")["warnings"], "'signal'", "about 30 numbers")
+
+
 def test_an_ambiguous_date_is_told_and_can_be_settled(notices):
     dates = table(x=["01/02/1970", "03/04/1970"])
     Features.fit(dates, {"x": "date"})
@@ -126,6 +184,7 @@ CITIES = [first + second + "市" for first in "北南东西中上下新" for sec
         ("下单日期", [45_000 + n for n in range(100)], "date"),
         ("Order Date", [45_000.25 + n for n in range(100)], "date"),
         ("candidate", [45_000 + 7 * n for n in range(100)], "number"),
+        ("mass", [1.5e24 * (n + 1) for n in range(100)], "number"),
         ("rent", [f"{1900 + 3 * n},10" for n in range(100)], "number"),
     ],
 )

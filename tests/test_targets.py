@@ -1,6 +1,7 @@
 """Targets and columns that are easy to misread: class codes, stray words, units, and leaks beside text."""
 
 import numpy as np
+import openpyxl
 import pytest
 from conftest import said
 
@@ -35,6 +36,38 @@ NOISE = RNG.normal(size=320)
 )
 def test_many_whole_numbers_are_classes_only_if_they_behave_as_codes(inputs, name, values, task):
     assert addnorm.inspect({**inputs, name: values}, name)["task"] == task
+
+
+SECTIONS = [f"{chapter}.{section}" for chapter in (1, 2, 3) for section in range(1, 11)] * 10
+
+
+def test_dotted_codes_are_classes_and_categories_and_are_written_as_they_were(run, tmp_path):
+    lines = [f"{n % 30 + noise / 9:.3f},{code}" for n, (noise, code) in enumerate(zip(NOISE, SECTIONS, strict=False))]
+    (tmp_path / "a.csv").write_text("\n".join(["x,section", *lines]))
+    assert addnorm.inspect(tmp_path / "a.csv")["columns"]["section"]["reason"] == "30 distinct values"
+    model = addnorm.fit(tmp_path / "a.csv", "section", steps=40, out=tmp_path / "m", report=False, verbose=False)
+    assert model.task == "classify" and model.predictor.task.classes == SECTIONS[:30]
+    run("predict", "m", "a.csv", "--out", "out.xlsx")
+    _, *rows = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
+    assert [row[1] for row in rows] == SECTIONS
+    assert [row[2] for row in rows] == model.predict(tmp_path / "a.csv")["prediction"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("values", "task", "is_merged"),
+    [
+        ([*SECTIONS[:297], "4", "#N/A", "other"], "classify", False),
+        (list(map(float, SECTIONS)), "classify", True),
+        ([f"{1.1 + n % 29 / 10:.1f}" for n in range(300)], "regress", False),
+        ([f"{1.1 + n % 29 / 10:g}" for n in range(299)] + ["1.10"], "regress", False),
+        ([f"{1.1 + n % 9 / 10:.2f}" for n in range(300)], "regress", False),
+        ([1.1 + n % 9 / 10 for n in range(300)], "regress", False),
+        (["1.2", "1.4", "1.6", "1.8", "2.4", "3.5"] * 50, "regress", False),
+    ],
+)
+def test_decimals_stay_numbers_and_merged_codes_are_told(values, task, is_merged):
+    facts = addnorm.inspect({"x": NOISE[:300], "y": values}, "y")
+    assert (facts["task"], bool(said(facts["warnings"], "1.10", "merged"))) == (task, is_merged)
 
 
 def test_a_few_words_in_a_numeric_target_count_as_empty(notices):

@@ -15,6 +15,7 @@ from addnorm.io.table import Table
 from addnorm.messages import Message, message
 from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor
+from addnorm.tabular.numbers import with_flags_as_numbers
 from addnorm.terminal import number
 
 _ALARM_RATE = 0.01  # The chance of a false alarm in any column, by Bonferroni's correction.
@@ -98,6 +99,8 @@ def _range_changes(old: ColumnSummary, new: ColumnSummary, table: Table, name: s
 
 def _changes(old: ColumnSummary, table: Table, name: str) -> list[_Change]:
     """Return one result for each test that suits the column. New dates are expected, so only their gaps are tested."""
+    if old.type == "number" and (old.lowest, old.edges[-1:]) == (0, [1]):
+        table = with_flags_as_numbers(table, name)
     new = summarise_column(table, name, old.type, like=old)
     gaps = message("drift-empty", before=old.empty / old.rows, after=new.empty / new.rows)
     counts = np.array([[one.empty, one.rows - one.empty] for one in (old, new)])

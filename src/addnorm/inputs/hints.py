@@ -10,8 +10,8 @@ from addnorm.inputs.mixed import MixedPreprocessor
 from addnorm.inputs.reference import ColumnSummary
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.categories import category_keys
+from addnorm.io.numbers import SCALES
 from addnorm.tabular.features import CategoryColumn, NumericColumn
-from addnorm.tabular.numbers import SCALES
 
 _MOST_CATEGORIES = 1000
 _DATE_FORMATS = {"YYYY-MM-DD": "%Y-%m-%d", "YYYY-MM-DD hh:mm": "%Y-%m-%d %H:%M", "hh:mm": "%H:%M"}

@@ -1,12 +1,22 @@
 """Match different spellings of the same category or class."""
 
 import re
+from collections.abc import Collection
 
 import polars as pl
 
 from addnorm.errors import listing
 from addnorm.messages import Message, message
 from addnorm.notices import notify
+
+SKIP_MARKS = (  # What survey tools write for a question that was not answered, in ordinary brackets and lower case.
+    *("(跳过)", "(跳過)", "(空)", "(空白)", "(未填)", "(未填写)", "(未答)", "(未作答)", "(未回答)"),
+    *("(skipped)", "(blank)", "(empty)", "(no answer)", "(no response)", "(not answered)"),
+)
+_FLAGS = [  # Each pair of words for no and yes.
+    *(("0", "1"), ("false", "true"), ("no", "yes"), ("否", "是"), ("n", "y"), ("f", "t")),
+    *(("falsch", "wahr"), ("faux", "vrai"), ("falso", "verdadero")),
+]
 
 
 def category_keys(strings: pl.Series) -> pl.Series:
@@ -24,17 +34,62 @@ def usual_spellings(labels: pl.Series, where: Message) -> dict[str, str]:
     return {name: names[0] for names in groups for name in names}
 
 
-def spelled_as_known(strings: pl.Series, known: list[str]) -> pl.Series:
+def _spelled_as_known(strings: pl.Series, known: list[str]) -> pl.Series:
     """Write strings as `b'...'` if all `known` values are so: up to format 5, binary columns were learnt that way."""
     if not (any(known) and all(name.startswith(("b'", 'b"')) for name in known if name)):
         return strings
     return strings.replace({cell: str(cell.encode()) for cell in strings.unique() if cell and cell[:2] != "b'"})
 
 
-def category_indices(labels: pl.Series, known: list[str]) -> pl.Series:
-    """Return each label's index in `known`, matched by category key, or -1 if it is absent."""
+def without_skips(strings: pl.Series) -> pl.Series:
+    """Return the strings with null for each skipped question, such as (跳过)."""
+    marks = strings.filter(strings.str.contains(r"^[(（].{1,12}[)）]$")).unique()
+    marks = marks.filter(category_keys(marks).is_in(SKIP_MARKS))
+    return strings.set(strings.is_in(marks.to_list()).fill_null(False), None) if len(marks) else strings
+
+
+def flag_values(keys: Collection[str]) -> dict[str, int]:
+    """Return 0 or 1 for the category keys of one pair such as no and yes, if the others hold no digit or flag."""
+    words = {key.lower() for key in keys}
+    pairs = [pair for pair in _FLAGS if words.intersection(pair) and (pair[0] != "f" or words.issuperset(pair))]
+    if len(pairs) != 1 or any(re.search(r"\d", word) for word in words.difference(pairs[0])):
+        return {}
+    return {key: pairs[0].index(key.lower()) for key in keys if key.lower() in pairs[0]}
+
+
+def _without_zeros(key: str) -> str:
+    """Return a category key as a spreadsheet would save it: 7 for 007, and 1.5 for 1.50 or 1,50."""
+    number = re.fullmatch(r"0*(\d+)(?:\.(\d+?)0*|,(\d\d??)0?)?", key)
+    return ".".join(filter(None, number.groups())) if number else key
+
+
+def _other_spellings(keys: list[str], known: Collection[str]) -> dict[str, str]:
+    """Map those of the `keys` that are not `known` to the one known key, if any, that another program writes so."""
+    unknown, numbers = [key for key in keys if key not in known], {_without_zeros(key): key for key in known}
+    found = {key: "" for key in unknown if key in SKIP_MARKS and "" in known}
+    if len(numbers) == len(known):  # Otherwise the zeros tell some of the known keys apart.
+        found |= {key: numbers[number] for key in unknown if (number := _without_zeros(key)) in numbers}
+    flags = {value: key for key, value in flag_values(known).items()}
+    theirs = flag_values([key for key in unknown if key not in found])
+    return found | {key: flags[value] for key, value in theirs.items() if value in flags}
+
+
+def category_indices(
+    labels: pl.Series, known: list[str], where: Message | None = None, exact: bool = False
+) -> pl.Series:
+    """Return each label's index in `known`, matched by category key, or -1 if it is absent.
+
+    Unless `exact`, 3 also matches a known 0003, and 1 a known TRUE. With `where`, a note says so.
+    """
     places = {key: place for place, key in enumerate(category_keys(pl.Series(known, dtype=pl.String)))}
-    return category_keys(spelled_as_known(labels, known)).replace_strict(places, default=-1, return_dtype=pl.Int64)
+    keys = category_keys(_spelled_as_known(labels, known))
+    indices = keys.replace_strict(places, default=-1, return_dtype=pl.Int64)
+    unknown = [] if exact else keys.filter(indices < 0).drop_nulls().unique().sort().to_list()
+    if not (unknown and (others := _other_spellings(unknown, places))):
+        return indices
+    if where and (pairs := [f"{theirs} = {known[places[ours]]}" for theirs, ours in others.items() if ours]):
+        notify(message("spellings-matched", where=where, cells=listing(pairs, 4)))
+    return keys.replace(others).replace_strict(places, default=-1, return_dtype=pl.Int64)
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

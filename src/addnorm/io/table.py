@@ -14,8 +14,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.errors import DataError, listing, suggestion
+from addnorm.errors import CellError, DataError, listing, suggestion
 from addnorm.messages import Message, lookup, message
+from addnorm.notices import notify
 
 Rows = NDArray[np.int64]
 
@@ -75,6 +76,15 @@ class Annotation(NamedTuple):
     is_submitted: bool = False  # Whether the annotator is known to have finished the text.
 
 
+class JoinedColumn(NamedTuple):
+    """What was found in reconciling the ways in which several files write a column."""
+
+    decimal: str | None = None  # The decimal mark of the joined cells.
+    day_first: bool | None = None  # The order of day and month on which the files agree.
+    notes: tuple[Message, ...] = ()
+    conflict: Message | None = None  # Why the files cannot be reconciled.
+
+
 @dataclass(frozen=True)
 class Table:
     source: str  # The table's name in messages.
@@ -88,6 +98,8 @@ class Table:
     filled_columns: tuple[str, ...] = ()  # Those in which each group's name was copied into its other rows.
     files: NDArray[np.object_] | None = None  # The file or sheet that each record came from, if several were joined.
     parts: Mapping[str, Self] = field(default_factory=dict)  # The table of each of those, without its rows.
+    joined: Mapping[str, JoinedColumn] = field(default_factory=dict)  # For the columns whose files differ.
+    original: Self | None = None  # All the joined rows as they were written, in the columns that were respelled.
     # The rest describe one file or sheet, and find a record by its place. `by_file` gives them for a joined table.
     written: Callable[[], Mapping[str, Sequence[Any]]] = dict  # Loads the cells of a sheet or of JSON, from place 1.
     error_places: Mapping[str, list[int]] | None = None  # A sheet's error cells. None if error values are plain cells.
@@ -115,7 +127,7 @@ class Table:
 
     @cached_property
     def rows_by_file(self) -> list[Rows]:
-        """The rows of each file, if several were joined. Each file may spell numbers and dates its own way."""
+        """The rows of each file, if several were joined."""
         if self.files is None:
             return []
         files = pl.DataFrame({"file": self.files.tolist()}).with_row_index("row")
@@ -131,6 +143,28 @@ class Table:
             for rows in self.rows_by_file
         ]
 
+    @property
+    def checks_cells(self) -> bool:
+        """Whether the table was read with the setting `check_cells`."""
+        return any(part.error_places is not None for part in self.parts.values() or [self])
+
+    def as_written(self) -> Self:
+        """Return the table with the cells that were respelled in joining as their own files spell them."""
+        if self.original is None or self.files is None or not self.original.columns:
+            return self
+        old = self.original
+        is_whole = np.array_equal(old.places, self.places) and np.array_equal(np.asarray(old.files), self.files)
+        cells = (old if is_whole else old.take(old.rows_of(self))).frame.to_dict()
+        return replace(self, frame=pl.DataFrame([cells.get(one.name, one) for one in self.frame]), original=None)
+
+    def require_reconciled(self, wanted: str) -> None:
+        """Raise if the joined files write a column that is to be used in ways that conflict. Give its notes if not."""
+        found = self.joined.get(match_name(wanted, self.joined) or "", JoinedColumn())
+        if found.conflict:
+            raise CellError(found.conflict)
+        for note in found.notes:
+            notify(note)
+
     def rows_of(self, some: Self) -> Rows:
         """Return the index in this table of each row of `some`, a table that was taken from it."""
 
@@ -139,6 +173,9 @@ class Table:
 
         rows = {key: row for row, key in enumerate(keys(self))}
         return np.array([rows[key] for key in keys(some)], np.int64)
+
+    def has(self, wanted: str) -> bool:
+        return wanted in self._names or match_name(wanted, self.columns) is not None
 
     def find(self, wanted: str, purpose: str) -> str:
         """Return this table's spelling of a column name. `purpose` completes the error if there is no such column."""
@@ -153,7 +190,7 @@ class Table:
         return {self.find(name, purpose) for names in lists for name in names}
 
     def require(self, names: Iterable[str]) -> None:
-        missing = [name for name in names if name not in self._names and match_name(name, self.columns) is None]
+        missing = [name for name in names if not self.has(name)]
         if missing:
             raise DataError(
                 f"{self.source} has no column {listing(missing, 20)}, which the model needs. Its header has "
@@ -211,7 +248,8 @@ class Table:
     def with_column(self, name: str, cells: pl.Series, without: Iterable[str] = ()) -> Self:
         gone = {match_name(other, self.columns) for other in without} - {name}
         columns = {column.name: column for column in self.frame if column.name not in gone}
-        return replace(self, frame=pl.DataFrame(columns | {name: cells}))
+        original = None if self.original is None else self.original.without([name])
+        return replace(self, frame=pl.DataFrame(columns | {name: cells}), original=original)
 
     def only(self, names: Iterable[str]) -> Self:
         return replace(self, frame=pl.DataFrame({name: self.raw(name) for name in names}))

@@ -21,7 +21,9 @@ from addnorm.inputs.ensemble_presets import LARGE_TABLE, EnsemblePreset, sized
 from addnorm.inputs.mlp import MlpSpec
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.inputs.tabular import TabularPreprocessor
-from addnorm.io.categories import category_keys
+from addnorm.io.categories import category_keys, without_skips
+from addnorm.io.dates import DATE_SHAPE, PERIOD_SHAPE
+from addnorm.io.numbers import GAP, MOSTLY, tidy
 from addnorm.io.table import Rows, Table
 from addnorm.messages import message
 from addnorm.notices import collect
@@ -44,11 +46,11 @@ from addnorm.tabular.columns import ColumnRules, type_columns
 from addnorm.tabular.features import MAX_CATEGORIES, CategoryColumn, Features
 from addnorm.tabular.grouping import Grouping
 from addnorm.tabular.holdout import validation_size
-from addnorm.tabular.numbers import GAP, parse_numbers, tidy
+from addnorm.tabular.numbers import parse_numbers
 from addnorm.tabular.probes import roughness_of
 from addnorm.tabular.schema import IGNORED, Column, mean_words
 from addnorm.tabular.split import split_groups, split_latest, split_rows
-from addnorm.tabular.target import holds_amounts, require_target
+from addnorm.tabular.target import holds_amounts, named_column, require_target
 from addnorm.tabular.totals import without_footer
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask, linear_predictions
@@ -70,7 +72,7 @@ _FIELDS = {
 }
 # The fields that format 6 added to parts of `inputs`, each under the fields by which the part is known.
 _LATER_FIELDS = {
-    ("scalers", "marks_gaps"): ("multiplier", "limits", "is_mostly_words"),
+    ("scalers", "marks_gaps"): ("multiplier", "currency", "limits", "is_mostly_words"),
     ("numeric", "categories"): ("strings",),
     ("members", "ramps"): ("scaled_skip", "log_link", "limits", "has_scoring_members"),
 }
@@ -209,7 +211,7 @@ def _fingerprint(plan: Plan, dataset: Dataset) -> str:
     assert isinstance(dataset, LabelledDataset)
     tokenizer = Tokenizer(tokenizers[TOKENIZER]).with_usual_mask().to_text() if TOKENIZER in tokenizers else None
     digest = hashlib.sha256(json.dumps([task, inputs, tokenizer], sort_keys=True).encode())
-    for table in (dataset.train.table, dataset.valid.table):
+    for table in (dataset.train.table.as_written(), dataset.valid.table.as_written()):
         for name in dataset.columns:
             digest.update(table.strings(name).to_frame().write_csv().encode())
     return digest.hexdigest()
@@ -245,6 +247,8 @@ def _profile(source: Source, format: int) -> DataProfile:
 
 def _task_before_6(table: Table, settings: Settings, format: int) -> Choice:
     """Choose the task without finding class codes. Before format 5, only translation was recognised from a table."""
+    if named := named_column(table, settings.target):
+        table = _with_skips_as_words(table, named)
     if format >= FIRST_WITH_MIXED or settings.task or translation_flag(settings):
         return choose_task(table, settings, find_codes=False)
     if reason := Translate.recognise(table, settings):
@@ -263,12 +267,18 @@ def _is_newer_unit(unit: str) -> bool:
 def _has_new_months(table: Table, name: str) -> bool:
     """Return whether a column is a date only since format 7 reads months such as 2019年1月."""
     cells = tidy(table.strings(name)).drop_nulls()
-    return bool(cells.str.contains(schema.MONTH_SHAPE).sum() > (1 - schema.MOSTLY) * len(cells))
+    return bool(cells.str.contains(PERIOD_SHAPE).sum() > (1 - MOSTLY) * len(cells))
+
+
+def _with_skips_as_words(table: Table, name: str) -> Table:
+    """Make a column's skipped questions, such as (跳过), unreadable again: before format 7 they were not missing."""
+    is_skipped = without_skips(cells := table.strings(name)).is_null() & cells.is_not_null()
+    return table.with_column(name, (cells + "*").zip_with(is_skipped, cells)) if is_skipped.any() else table
 
 
 def _column_before_6(table: Table, name: str) -> Column:
     """Infer a column's type as before format 6, when codes that mostly start with a digit were numbers."""
-    column = schema.infer_column(table, name)
+    column = schema.infer_column(table := _with_skips_as_words(table, name), name)
     if column.type == "date" and _has_new_months(table, name):
         return schema.text_or_category(strings := table.strings(name), category_keys(strings).drop_nulls().n_unique())
     found = column.reason.id == "column-codes" and schema.readable_numbers(table, name)
@@ -277,12 +287,13 @@ def _column_before_6(table: Table, name: str) -> Column:
 
 def _column_before_4(table: Table, name: str) -> Column:
     """Infer a column's type as before format 4: its name never implied a date or category; decimals could be dates."""
+    table = _with_skips_as_words(table, name)
     strings, dtype = table.strings(name), table.raw(name).dtype
     distinct = category_keys(strings.unique()).drop_nulls().n_unique()
     if not strings.count() or (distinct == 1 and strings.count() == len(table)):
         return schema.infer_column(table, name)
     cells = tidy(strings.drop_nulls().head(200)).drop_nulls()
-    is_shaped = cells.str.contains(schema.DATE_SHAPE).sum() >= schema.MOSTLY * max(1, len(cells))
+    is_shaped = cells.str.contains(DATE_SHAPE).sum() >= MOSTLY * max(1, len(cells))
     if dtype != pl.Duration and is_shaped and schema.parses_as_dates(table, name) and not _has_new_months(table, name):
         return schema.date_column(distinct)
     if dtype != pl.Boolean and (found := schema.readable_numbers(table, name)):

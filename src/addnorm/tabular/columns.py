@@ -19,7 +19,14 @@ from addnorm.tabular.numbers import parse_numbers
 from addnorm.tabular.schema import IGNORED, Column, given_types, infer_column, mean_words, used_columns
 
 _PROBE_ROWS = 3000
-_CONTENT_REASONS = ("column-empty", "column-constant", "column-row-id", "column-like-id", *IDENTIFYING)
+_CONTENT_REASONS = (
+    "column-empty",
+    "column-constant",
+    "column-row-id",
+    "column-like-id",
+    "column-number-lists",
+    *IDENTIFYING,
+)
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,8 @@ def type_columns(
         if name in table.metadata_columns and name not in typed:
             return Column(IGNORED, message("column-of-tool"))
         refuse_long_cells(table, name)
+        if typed.get(name, "number") in ("number", "date"):
+            table.require_reconciled(name)
         if name in typed:
             return _user_typed(table, name, typed[name])
         inferred = rules.infer(table, name)
@@ -120,7 +129,8 @@ def type_columns(
         notify(message("columns-of-format", columns=listing(metadata)))
     short = _short_texts(table, target, columns, guessed, bool(settings.base or settings.size), rules)
     columns |= dict.fromkeys(short, Column("text", message("column-short-texts")))
-    if all(column.type == IGNORED for column in columns.values()):
+    has_content = any(column.reason.id in ("column-like-id", "column-number-lists") for column in columns.values())
+    if all(column.type == IGNORED for column in columns.values()) and not (has_content and rules.screens):
         row_ids = [name for name in guessed if columns[name].reason.id == "column-row-id"]
         columns |= dict.fromkeys(row_ids, Column("number", message("column-only-input")))
     return columns

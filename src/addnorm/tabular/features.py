@@ -8,18 +8,23 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.errors import CellError, listing
-from addnorm.io.categories import category_keys, spelled_as_known
+from addnorm.io.categories import category_indices, category_keys, without_skips
 from addnorm.io.sheet import DAY_ZERO
 from addnorm.io.table import Table
 from addnorm.messages import lookup, message
 from addnorm.notices import notify
 from addnorm.tabular.anonymity import common_values
 from addnorm.tabular.dates import calendar, parse_dates
-from addnorm.tabular.numbers import note_ambiguity, parse_numbers, refuse_other_scale
+from addnorm.tabular.numbers import (
+    note_ambiguity,
+    parse_numbers,
+    refuse_other_currency,
+    refuse_other_scale,
+    with_flags_as_numbers,
+)
 from addnorm.tabular.scaler import Scaler
 from addnorm.tabular.strings import StringColumn
 
@@ -52,6 +57,7 @@ class NumericColumn:
     decimal: str = "."
     unit: str = ""
     multiplier: str | None = None  # As `Numbers.multiplier`.
+    currency: str = ""
     day_first: bool | None = False  # None if neither the training cells nor the user settled the order.
     limits: list[float] | None = None  # The lowest and the highest training value. Dates count days from 1970.
     is_mostly_words: bool = False  # Whether many training cells were unreadable, in a column that --type named.
@@ -71,6 +77,7 @@ class NumericColumn:
             numbers = parse_numbers(table, name)
             note_ambiguity(table, name, numbers)
             notation = {"decimal": numbers.decimal, "unit": numbers.unit, "multiplier": numbers.multiplier}
+            notation["currency"] = numbers.currency
             scalers = [Scaler.fit(numbers.values)]
             values, unreadable = numbers.values, numbers.unreadable
         known = values[np.isfinite(values)]
@@ -106,6 +113,7 @@ class NumericColumn:
             raise CellError(message("column-unreadable", where=table.in_column(self.name), kind=kind, cells=shown))
 
     def encode(self, table: Table) -> list[NDArray[np.float32]]:
+        table.require_reconciled(self.name)
         if self.type == "date":
             dates = parse_dates(table, self.name, self.day_first)
             days = dates.days
@@ -115,8 +123,11 @@ class NumericColumn:
                 days = np.where(abs(days) < 30, days + _EXCEL_DAY_ZERO, days)
             values, unreadable = calendar(days), dates.unreadable
         else:
+            if self.limits == [0, 1] and table.checks_cells:
+                table = with_flags_as_numbers(table, self.name)
             numbers = parse_numbers(table, self.name, self.decimal, self.unit)
             note_ambiguity(table, self.name, numbers)
+            refuse_other_currency(table, self.name, numbers, self.currency)
             refuse_other_scale(table, self.name, numbers, self.multiplier, self.scalers[0].centre, self.limits)
             self._check_range(table, numbers.values)
             values, unreadable = numbers.values[:, None], numbers.unreadable
@@ -134,19 +145,17 @@ class CategoryColumn:
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Self:
-        return cls(
-            name=name, keys=common_values(table, category_keys(table.strings(name)).fill_null(""))[:MAX_CATEGORIES]
-        )
+        keys = category_keys(without_skips(table.strings(name))).fill_null("")
+        return cls(name=name, keys=common_values(table, keys)[:MAX_CATEGORIES])
 
     def encode(self, table: Table) -> NDArray[np.int64]:
         """Return each cell's index in `keys`, or -1 if it is unknown."""
-        strings = table.strings(self.name).fill_null("")
-        keys = category_keys(spelled_as_known(strings, self.keys))
-        codes = keys.cast(pl.Enum(self.keys), strict=False).to_physical().cast(pl.Int64)
-        if codes.null_count():
-            cells = listing(strings.filter(codes.is_null()).unique(maintain_order=True), 3)
-            notify(message("cells-unknown", where=table.in_column(self.name), count=codes.null_count(), cells=cells))
-        return codes.fill_null(-1).to_numpy()
+        strings, where = table.strings(self.name).fill_null(""), table.in_column(self.name)
+        codes = category_indices(strings, self.keys, where, exact=not table.checks_cells)
+        if count := (codes < 0).sum():
+            cells = listing(strings.filter(codes < 0).unique(maintain_order=True), 3)
+            notify(message("cells-unknown", where=where, count=count, cells=cells))
+        return codes.to_numpy()
 
 
 @dataclass(frozen=True)

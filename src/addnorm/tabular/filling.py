@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import Settings, listed
+from addnorm.io.numbers import plain_numbers
 from addnorm.io.table import Table, match_name
 from addnorm.messages import message
 from addnorm.notices import notify
-from addnorm.tabular.numbers import plain_numbers
 
 _SAMPLE_ROWS, _LONGEST_NAME = 2000, 60  # A name's length is in bytes.
 

@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
+from addnorm.io.numbers import tidy
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats
 from addnorm.tabular.duplicates import row_hashes
-from addnorm.tabular.numbers import parse_numbers, tidy
+from addnorm.tabular.numbers import parse_numbers
 from addnorm.tabular.personal import PERSON, is_personal, mostly
 from addnorm.tabular.split import group_numbers
 
@@ -34,7 +35,7 @@ _KIND = r"zip|post ?(al|code)|diagnos|icd|type|model|categ|class|week|month|邮�
 _LASTING = r"shop|store|branch|product|item|sku|门店|店铺|商品|产品"  # New rows are about the same ones again.
 _AMOUNT = r"value|price|fee|cost|amount|total|revenue|size|area|weight|days?$|count|[价價额額费費量积数值]"
 # Patterns for cells.
-_CODE = r"^(\p{L}{1,12}[-_#: ]?\d{2,}([-_]\d+)*|\d{3,})$"
+_CODE = r"^(\p{L}{1,12}[-_#: ]?\d{2,}([-_]\d+)*|\d{3,}|\d\.\d{9,}e\+?\d\d)$"
 _RANDOM_CODE = r"^(\p{L}{1,8}[-_])?[a-z:-]*\d[a-z\d:-]*$"
 _PERIOD = r"^(19|20)\d\d-?[qw]\d"
 

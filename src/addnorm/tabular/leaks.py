@@ -9,9 +9,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from addnorm.io.codes import are_dotted_codes
+from addnorm.io.numbers import plain_numbers, tidy
 from addnorm.io.table import Table
 from addnorm.messages import Message, joined, lookup, message
-from addnorm.tabular.numbers import parse_numbers, plain_numbers, tidy
+from addnorm.tabular.numbers import parse_numbers
 from addnorm.tabular.split import group_numbers
 
 Floats = NDArray[np.float64]
@@ -43,7 +45,7 @@ class _Amount:
 
 def _codes(table: Table, name: str) -> Codes:
     """Number a column's distinct values from 1. An empty cell is 0."""
-    if (values := plain_numbers(table.raw(name))) is not None:
+    if (values := plain_numbers(table.raw(name))) is not None and not are_dotted_codes(table.strings(name)):
         return np.where(np.isnan(values), 0, np.unique(values, return_inverse=True)[1] + 1)
     return group_numbers(table, name)
 
@@ -157,7 +159,9 @@ def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[t
         *((tried[place][0].values, abs(slope)) for place, slope in zip(needed, slopes, strict=True)),
     ]
     allowed = sum(slope * np.nanmedian(prepared(one + _step(one) / 2) - prepared(one)) for one, slope in rounded)
-    if np.median(np.abs(misses - np.median(misses))) > max(allowed, _NOISE * np.ptp(np.quantile(y, [0.1, 0.9]))):
+    # Where sizes range widely, as with the figures of regions, a share of the spread is much of a typical value.
+    spread = min(np.ptp(np.quantile(y, [0.1, 0.9])), 2 * (1 if product else np.median(np.abs(y[y != 0]))))
+    if np.median(np.abs(misses - np.median(misses))) > max(allowed, _NOISE * spread):
         return []  # Close, as last year's figure is, but further off than rounding explains.
     terms = {tried[place][0].description: float(slope) for place, slope in zip(needed, slopes, strict=True)}
     return sorted(((a, terms[a.description]) for a in amounts if a.description in terms), key=lambda term: term[1] < 0)

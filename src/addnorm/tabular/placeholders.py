@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from addnorm.config import listed
 from addnorm.errors import DataError, listing, plural
+from addnorm.io.categories import SKIP_MARKS
 from addnorm.io.table import Table, plain_name
 from addnorm.messages import message
 from addnorm.notices import notify
 
 # Programs write these for an empty cell, in exactly these letters. `Nan` and `Null` are names.
-_MISSING = ("nan", "NaN", "null", "NULL", "\\N", "<NA>", "NaT", "(blank)", "(空白)")
+_MISSING = ("nan", "NaN", "null", "NULL", "\\N", "<NA>", "NaT")
 _DOUBTFUL = ("n/a", "na", "n.a.", "-", "--", "---", "—", "——", "–", "?", "??", "/", "\\", ".")  # People write these.
 _LONGEST = 16  # Bytes.
 
@@ -51,7 +52,8 @@ def missing_labels(table: Table, name: str, setting: str | None, classes: Collec
     kept = [cell for cell in table.strings(name).filter(errors).drop_nulls().unique() if not _without([cell], classes)]
     marks = _spellings(table, name, listed(setting))
     if setting is None and not _are_classes(table, name):
-        marks = _without([cell for cell in _spellings(table, name, _MISSING) if cell in _MISSING], classes)
+        marks = [cell for cell in _spellings(table, name, _MISSING) if cell in _MISSING]
+        marks = _without([*marks, *_spellings(table, name, SKIP_MARKS)], classes)
     return (errors & ~_holding(table, name, kept)) | _holding(table, name, marks)
 
 

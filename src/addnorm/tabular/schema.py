@@ -7,14 +7,17 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import Settings
-from addnorm.io.categories import category_keys
+from addnorm.io.categories import category_keys, without_skips
+from addnorm.io.codes import are_dotted_codes, has_leading_zeros, has_long_codes, may_have_merged_codes
+from addnorm.io.dates import date_shaped
+from addnorm.io.numbers import GAP, MOSTLY, plain_numbers, tidy
 from addnorm.io.table import Table
 from addnorm.messages import Message, message
+from addnorm.notices import notify
 from addnorm.tabular.dates import parse_dates
-from addnorm.tabular.numbers import GAP, parse_numbers, plain_numbers, tidy
+from addnorm.tabular.numbers import parse_numbers
 
 IGNORED = "ignored"
-MOSTLY = 0.8  # The share of a column's cells that must read as numbers or dates.
 _SAMPLE_ROWS = 20_000
 _ID_NAME = (
     r"(?i:(^|[\W_]|[^\x00-\x7f])(id|idx|index|no|uid|uuid|row|key)\.?$|^column_\d+$|^unnamed)"
@@ -25,9 +28,10 @@ _FEWEST_AMOUNTS = 10
 # Only the column's name distinguishes an Excel serial date, such as 45356.75 in 2024, from an amount.
 _DATE_NAME = r"(?i:(^|[\W_])date(time)?$|^date[\W_])|[a-z]Date$|日期$"
 _RUNNING_TOTAL = r"(?i:(?<!valid)[\W_]to[\W_]date$)|[a-z]ToDate$"
-DATE_SHAPE = r"\d[^\d]+\d.*\d|\d{4}[-/年]\d|^\d{8}$|\d:\d\d"
-MONTH_SHAPE = r"^(\d\d?[-/]|[a-z]{3,9}[ ,-]+)(19|20)\d\d$|^(19|20)\d\d[-/年] ?\d月?$"
-_DAY_NUMBER, _DECIMAL = r"^[2-5]\d{4}(\.\d+)?$", r"^[+-]?\d+[.,]\d+(e[+-]?\d+)?$"
+_DAY_NUMBER = r"^[2-5]\d{4}(\.\d+)?$"
+_ORDER_NAME = r"(?i:(^|[\W_])(number|num|code|ref|reference)$)|[号號码碼]$"
+_READING = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_READINGS = rf"^[\[(]?\s*{_READING}((\s*[,;|]\s*|\s+){_READING}){{4,}}[\s,;]*[\])]?$"  # Five or more numbers.
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,23 @@ def mean_words(strings: pl.Series) -> float:
     return float(counts.to_numpy().mean()) if len(counts) else 0.0
 
 
-def has_leading_zeros(strings: pl.Series) -> bool:
-    """Return whether cells like 007 are common enough to be codes rather than typos."""
-    return bool(strings.str.contains(r"^0\d+$").sum() > 0.05 * strings.count())
+def holds_codes(table: Table, name: str, values: np.ndarray) -> bool:
+    """Return whether a column that reads as these numbers holds codes: 007, order numbers, or 1.1 beside 1.10."""
+    is_whole = values == values.round()
+    if is_whole.mean() > 0.05 and table.raw(name).dtype == pl.String and has_leading_zeros(table.strings(name)):
+        return True
+    if not table.checks_cells:
+        return False
+    if is_whole.all():  # In a float, only the name tells an order number that has lost digits from a huge amount.
+        if values.max() >= 1e15 and (re.search(_ID_NAME, name) or has_long_codes(table.strings(name))):
+            return True
+        return bool(re.search(_ORDER_NAME, name) and np.median(values) >= 1e9)
+    hundredths = 100 * values[:20]  # A wide table has many columns of decimals, so most must be passed over quickly.
+    if not (np.allclose(hundredths, hundredths.round()) and are_dotted_codes(cells := table.strings(name))):
+        return False
+    if may_have_merged_codes(cells):
+        notify(message("codes-maybe-merged", where=table.in_column(name)))
+    return True
 
 
 def is_row_number(name: str, values: np.ndarray, rows: int) -> bool:
@@ -69,8 +87,7 @@ def readable_numbers(table: Table, name: str) -> tuple[np.ndarray, str] | None:
     values = numbers.values[~np.isnan(numbers.values)]
     if not len(values) or len(values) < MOSTLY * (len(values) + numbers.unreadable.sum()):
         return None
-    may_be_codes = (values == values.round()).mean() > 0.05 and table.raw(name).dtype == pl.String
-    return None if may_be_codes and has_leading_zeros(table.strings(name)) else (values, numbers.unit)
+    return None if holds_codes(table, name, values) else (values, numbers.unit)
 
 
 def number_column(values: np.ndarray, unit: str) -> Column:
@@ -108,7 +125,7 @@ def is_date(table: Table, name: str) -> bool:
     cells = tidy(table.strings(name).drop_nulls().head(200)).drop_nulls()
     is_named = bool(re.search(_DATE_NAME, name)) and not re.search(_RUNNING_TOTAL, name)
     is_day_number = cells.str.contains(_DAY_NUMBER) & is_named
-    shaped = is_day_number | cells.str.contains(f"{DATE_SHAPE}|{MONTH_SHAPE}") & ~cells.str.contains(_DECIMAL)
+    shaped = is_day_number | date_shaped(cells)
     return shaped.sum() >= MOSTLY * max(1, len(cells)) and parses_as_dates(table, name)  # Parse last: it is slow.
 
 
@@ -131,7 +148,7 @@ def infer_column(table: Table, name: str) -> Column:
     """Guess a column's type from its name and its cells."""
     if _has_varied_numbers(table, name) and (column := _numeric_column(table, name)):
         return column
-    strings = table.strings(name)
+    strings = without_skips(table.strings(name))
     count = strings.count()
     distinct = category_keys(strings.unique()).drop_nulls().n_unique()
     if count == 0:
@@ -142,6 +159,9 @@ def infer_column(table: Table, name: str) -> Column:
         return date_column(distinct)
     if table.raw(name).dtype != pl.Boolean and (column := _numeric_column(table, name)):
         return column
+    first = strings.drop_nulls().head(200)
+    if table.checks_cells and distinct > count / 2 and first.str.contains(_READINGS).sum() >= MOSTLY * len(first):
+        return Column(IGNORED, message("column-number-lists", count=first.str.count_matches(_READING).median()))
     return text_or_category(strings, distinct)
 
 
@@ -160,7 +180,11 @@ def text_or_category(strings: pl.Series, distinct: int) -> Column:
 def describe_columns(table: Table, columns: dict[str, Column]) -> dict[str, dict[str, object]]:
     """Return the `columns` entry of `inspect --json`."""
     return {
-        name: {"type": columns[name].type, "reason": columns[name].reason, "empty": table.strings(name).null_count()}
+        name: {
+            "type": columns[name].type,
+            "reason": columns[name].reason,
+            "empty": without_skips(table.strings(name)).null_count(),
+        }
         for name in table.columns
     }
 

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from addnorm.errors import DataError, listing
 from addnorm.io.categories import category_keys
+from addnorm.io.numbers import MOSTLY
 from addnorm.io.table import Rows, Table, match_name, plain_name
 from addnorm.messages import Message, message
 from addnorm.notices import notify
 from addnorm.tabular.numbers import parse_numbers
-from addnorm.tabular.schema import MOSTLY, has_leading_zeros
+from addnorm.tabular.schema import holds_codes
 
 _USUAL_NAMES = ("label", "target", "class", "y", "标签", "类别", "目标")
 _MOST_NUMBERED_CLASSES = 20
@@ -44,11 +45,12 @@ def named_column(table: Table, wanted: str | None) -> str | None:
 
 def holds_amounts(table: Table, target: str) -> tuple[bool, Message]:
     """Return whether a target holds amounts, as opposed to classes, and the reason."""
+    table.require_reconciled(target)
     numbers = parse_numbers(table, target)
     values = numbers.values[~np.isnan(numbers.values)]
     distinct = len(np.unique(values))
     is_numeric = len(values) and len(values) >= MOSTLY * (len(values) + numbers.unreadable.sum())
-    if not is_numeric or table.raw(target).dtype == pl.Boolean or has_leading_zeros(table.strings(target)):
+    if not is_numeric or table.raw(target).dtype == pl.Boolean or holds_codes(table, target, values):
         return False, message("reason-names")
     if distinct <= 2:
         return False, message("count-values", count=distinct)

@@ -9,6 +9,7 @@ from scipy import stats
 
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing
+from addnorm.io.numbers import MOSTLY, tidy
 from addnorm.io.table import Rows, Table
 from addnorm.messages import message
 from addnorm.metrics import Floats
@@ -16,9 +17,9 @@ from addnorm.notices import collect, notify
 from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.duplicates import row_hashes
 from addnorm.tabular.features import Features
-from addnorm.tabular.numbers import note_ambiguity, parse_numbers, tidy
+from addnorm.tabular.numbers import note_ambiguity, parse_numbers
 from addnorm.tabular.probes import unexplained
-from addnorm.tabular.schema import MOSTLY, given_types, is_date
+from addnorm.tabular.schema import given_types, is_date
 from addnorm.tabular.split import time_blocks
 
 _SAMPLE_ROWS, _FEWEST_ROWS, _FEWEST_TIMES = 3000, 50, 4

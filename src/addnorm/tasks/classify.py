@@ -66,7 +66,9 @@ def _label_type(table: Table, target: str, classes: list[str]) -> str:
     is_whole = names.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(names).all()
     if is_whole and (dtype.is_integer() or not table.typed):
         return "integer"
-    return "float" if dtype.is_float() else "boolean" if dtype == pl.Boolean else "string"
+    if dtype.is_float() and names.cast(pl.Float64, strict=False).drop_nulls().n_unique() == len(names):
+        return "float"
+    return "boolean" if dtype == pl.Boolean and names.is_in(["false", "true"]).all() else "string"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +87,7 @@ class Classify(ClassTask):
     tunes_threshold: bool = False
 
     def labelled(self, table: Table, settings: Settings) -> Table:
+        table.require_reconciled(self.target)
         has_list_classes = any(name.startswith("[") for name in self.classes)  # From a release that kept the brackets.
         if settings.detect_layout and not has_list_classes:
             table = with_single_labels(table, self.target)
@@ -228,7 +231,7 @@ class Classify(ClassTask):
     def encode(self, table: Table) -> NDArray[np.int64]:
         """Return each row's index in `classes`, or -1 for an unknown class."""
         labels = table.strings(self.target)
-        truth = category_indices(labels, self.classes).to_numpy()
+        truth = category_indices(labels, self.classes, table.in_column(self.target)).to_numpy()
         if (truth < 0).any():
             where, new = table.in_column(self.target), listing(labels.filter(truth < 0).unique().sort(), 5)
             if (truth < 0).all():

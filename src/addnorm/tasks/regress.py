@@ -17,7 +17,14 @@ from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, regression_metrics
 from addnorm.notices import notify
-from addnorm.tabular.numbers import Numbers, how_read, note_ambiguity, parse_numbers, refuse_other_scale
+from addnorm.tabular.numbers import (
+    Numbers,
+    how_read,
+    note_ambiguity,
+    parse_numbers,
+    refuse_other_currency,
+    refuse_other_scale,
+)
 from addnorm.tabular.scaler import Scaler
 from addnorm.tabular.target import keep_labelled, rows_in_another_unit
 from addnorm.tasks.base.row import RowTask
@@ -60,10 +67,12 @@ class Regress(RowTask):
     decimal: str = "."
     unit: str = ""
     multiplier: str | None = None  # As `Numbers.multiplier`.
+    currency: str = ""
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         """Return the rows with a number. A few cells such as 面议 count as empty, but many are an error."""
-        numbers = parse_numbers(table, target := self.target)
+        table.require_reconciled(target := self.target)
+        numbers = parse_numbers(table, target)
         has_value, unreadable = ~np.isnan(numbers.values), numbers.unreadable
         if unreadable.sum() > has_value.sum():
             _refuse(table, target, unreadable)
@@ -110,6 +119,7 @@ class Regress(RowTask):
             decimal=numbers.decimal,
             unit=numbers.unit,
             multiplier=numbers.multiplier,
+            currency=numbers.currency,
         )
 
     @property
@@ -128,6 +138,7 @@ class Regress(RowTask):
     def encode(self, table: Table) -> Floats:
         numbers = _read(table, self.target, self.decimal, self.unit or None)
         note_ambiguity(table, self.target, numbers)
+        refuse_other_currency(table, self.target, numbers, self.currency)
         refuse_other_scale(table, self.target, numbers, self.multiplier, self.centre or self.scale)
         return numbers.values
 

@@ -104,6 +104,12 @@ def _with_text_types(
     texts = [name for name, column in columns.items() if column.type == "text"]
     others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
     if not texts and not others:
+        if lists := [name for name, column in columns.items() if column.reason.id == "column-number-lists"]:
+            raise DataError(
+                f"{table.in_column(lists[0])}: each cell is a list of numbers, which addnorm cannot read as one input. "
+                "Give each number a column of its own, as Text to Columns does in Excel. If the numbers stand for "
+                f"words, add --type '{lists[0]}=text'."
+            )
         found = "; ".join(f"{name!r}: {column.reason}" for name, column in list(columns.items())[:8])
         raise DataError(
             f"{table.source} has no column to learn {task.target!r} from ({found or 'it is the only one'}). "

@@ -172,10 +172,8 @@ def with_new_rows(spec: EnsembleSpec, train: Table) -> EnsembleSpec:
     features = spec.preprocessor.features
 
     def extended(column: CategoryColumn) -> CategoryColumn:
-        known = set(column.keys)
-        return replace(
-            column, keys=column.keys + [key for key in CategoryColumn.fit(train, column.name).keys if key not in known]
-        )
+        keys = pl.Series(CategoryColumn.fit(train, column.name).keys, dtype=pl.String)
+        return replace(column, keys=column.keys + keys.filter(category_indices(keys, column.keys) < 0).to_list())
 
     features = replace(features, categories=list(map(extended, features.categories)))
     preset, preprocessor = preset_to_go_on(len(train)), replace(spec.preprocessor, features=features)

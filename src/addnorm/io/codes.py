@@ -1,0 +1,44 @@
+"""Codes that are written in digits but are no quantities: `007`, order numbers, and sections such as `1.10`."""
+
+import polars as pl
+
+_LONG_CODE = r"^'?\d{16,}$"  # A float cannot hold so many digits.
+_DOTTED = r"^\d{1,3}\.[1-9]\d?$"
+_PROBE_ROWS = 200
+
+
+def has_leading_zeros(strings: pl.Series) -> bool:
+    """Return whether cells like 007 are common enough to be codes rather than typos."""
+    return bool(strings.str.contains(r"^0\d+$").sum() > 0.05 * strings.count())
+
+
+def has_long_codes(strings: pl.Series) -> bool:
+    """Return whether many cells have 16 digits or more, as order numbers do."""
+    return bool(strings.str.contains(_LONG_CODE).sum() > 0.2 * strings.count())
+
+
+def are_dotted_codes(strings: pl.Series) -> bool:
+    """Return whether the cells count the items of groups: 1.1, 1.2, ... 1.10, 2.1.
+
+    Decimals would include 2.0 or 1.05. Codes show themselves by a 1.10, or by so many rows that a 2.0 is overdue.
+    """
+    first = strings.drop_nulls().head(_PROBE_ROWS)
+    if 2 * first.str.contains(_DOTTED).sum() <= len(first) or first.str.contains(r"\.0").any():
+        return False
+    cells = strings.filter(strings.str.contains(r"^[-+]?\d"))
+    if not (codes := cells.unique()).str.contains(rf"{_DOTTED}|^\d{{1,3}}$").all():
+        return False
+    parts = [tuple(map(int, code.split("."))) for code in codes]
+    pairs = sorted(part for part in parts if part[1:])
+    lasts, items = {pair[0]: pair[1] for pair in pairs}, {item for _, item in pairs}
+    if any(part[0] in lasts for part in parts if not part[1:]):  # A group may lack items, but 2 beside 2.1 is 2.0.
+        return False
+    if 10 in items:
+        return sum(item < 10 for item in items) > 2 and len(items) >= 0.7 * max(items)
+    is_full = len(pairs) >= 0.85 * sum(lasts.values()) > 2 * len(lasts)
+    return is_full and (len(lasts) - 1) * len(cells) >= 8 * len(codes)
+
+
+def may_have_merged_codes(strings: pl.Series) -> bool:
+    """Return whether dotted codes count up to 1.9 but have no 1.10, which a spreadsheet saves as 1.1."""
+    return strings.str.ends_with(".9").any() and not strings.str.ends_with(".10").any()
