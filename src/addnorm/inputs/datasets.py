@@ -29,7 +29,7 @@ class Dataset(ABC):
 
 def _hash_cells(tables: Iterable[Table], columns: Sequence[str]) -> str:
     digest = hashlib.sha256()
-    for table in {id(table): table for table in tables}.values():
+    for table in map(Table.as_written, {id(table): table for table in tables}.values()):
         for name in columns:
             digest.update(table.strings(name).to_frame().write_csv().encode())
     return digest.hexdigest()

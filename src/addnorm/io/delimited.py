@@ -8,7 +8,6 @@ from addnorm.config import Settings
 from addnorm.io.compression import inner_suffix
 from addnorm.io.dialect import find_separator, split_records, without_guards
 from addnorm.io.grid import tabulate
-from addnorm.io.limits import MAX_CELL_LENGTH as MAX_CELL_LENGTH
 from addnorm.io.table import Table
 
 

@@ -9,7 +9,7 @@ from statistics import median
 from typing import NamedTuple
 
 from addnorm.errors import DataError, listing
-from addnorm.io.limits import MAX_COLUMNS as MAX_COLUMNS
+from addnorm.io.limits import MAX_COLUMNS
 from addnorm.io.table import name_number, numbered_name, plain_name
 from addnorm.messages import Message, lookup, message
 from addnorm.notices import notify

@@ -60,7 +60,7 @@ class Results:
 
     def _joined(self, keeps_types: bool) -> pl.DataFrame:
         def columns(table: Table, names: dict[str, str]) -> list[pl.Series]:
-            named = [one.alias(names[one.name]) for one in table.frame]
+            named = [one.alias(names[one.name]) for one in table.as_written().frame]
             if keeps_types and table.typed:
                 return named
             return [spelled(one, self.written.get(one.name, ())) for one in named]

@@ -20,7 +20,7 @@ from xlsxwriter.xmlwriter import XMLwriter
 
 from addnorm.errors import DataError
 from addnorm.files import atomic_write
-from addnorm.io.header import MAX_COLUMNS
+from addnorm.io.limits import MAX_COLUMNS
 from addnorm.io.results import Results
 from addnorm.io.written import ErrorValue, Number, as_json
 from addnorm.messages import message

@@ -8,7 +8,7 @@ import polars as pl
 
 from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, listing
-from addnorm.io.delimited import MAX_CELL_LENGTH
+from addnorm.io.limits import MAX_CELL_LENGTH
 from addnorm.io.table import Table
 from addnorm.messages import joined, message
 from addnorm.notices import notify
