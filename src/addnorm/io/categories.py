@@ -43,7 +43,9 @@ def _spelled_as_known(strings: pl.Series, known: list[str]) -> pl.Series:
 
 def without_skips(strings: pl.Series) -> pl.Series:
     """Return the strings with null for each skipped question, such as (跳过)."""
-    marks = strings.filter(strings.str.contains(r"^[(（].{1,12}[)）]$")).unique()
+    if not (is_bracketed := strings.str.contains_any(["(", "（"])).any():  # A wide table needs this to be quick.
+        return strings
+    marks = strings.filter(is_bracketed & (strings.str.len_bytes() < 30)).unique()
     marks = marks.filter(category_keys(marks).is_in(SKIP_MARKS))
     return strings.set(strings.is_in(marks.to_list()).fill_null(False), None) if len(marks) else strings
 

@@ -1,6 +1,7 @@
 """Split delimited text into cells as exports write it: with any separator, and quoted, padded or guarded."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,11 +13,17 @@ from addnorm.io.limits import HEAD_RECORDS, MAX_CELL_LENGTH
 
 _SEPARATORS = "\t;|, ，"  # A tie goes to the earlier one, which is rarer in ordinary text.
 _IN_PROSE = " ，"  # These need more evidence than rows that split evenly.
+_BLOCK_CHARACTERS = 100_000
 _QUOTED = r'"(?:[^"]++|"")*+"'
 
 
 def _lines(text: str) -> Iterator[str]:
-    return (match.group() for match in re.finditer(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text))
+    """Yield the lines with their ends. `StringIO` is quick, but takes four bytes a character, so it gets blocks."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(text)
+        yield from io.StringIO(text[start:end], newline="")
+        start = end
 
 
 def _sample(text: str) -> str:

@@ -1,5 +1,6 @@
 """Turn the rows of a CSV file or a sheet into a `Table`: find the header, and skip rows that are not data."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -12,7 +13,7 @@ from addnorm.errors import DataError
 from addnorm.io.header import Header, Record, column_names, filled, find_header, is_value
 from addnorm.io.limits import HEAD_RECORDS
 from addnorm.io.sheet import Sheet
-from addnorm.io.table import Table
+from addnorm.io.table import Rows, Table
 from addnorm.messages import lookup, message
 from addnorm.notices import notify
 
@@ -78,6 +79,19 @@ def _data_rows(records: Iterable[Record], header: Header, source: str, word: str
             notify(lookup("odd-rows", kind, source=source, count=len(places), place=first))
 
 
+def _frame(rows: Iterator[Record], names: list[str]) -> tuple[pl.DataFrame, Rows]:
+    """Return the rows and their places. A chunk is one flat list: a list for each row would keep Python's GC busy."""
+    width, frames, places = len(names), [], array("q")
+    while True:
+        cells: list[str] = []
+        for place, row in islice(rows, max(_FEWEST_CHUNK_ROWS, _CHUNK_CELLS // width)):
+            places.append(place)
+            cells += row
+        frames.append(pl.DataFrame([pl.Series(name, cells[at::width], pl.String) for at, name in enumerate(names)]))
+        if not cells:
+            return pl.concat(frames, rechunk=True), np.array(places, np.int64)
+
+
 def tabulate(
     records: Iterable[Record],
     *,
@@ -108,14 +122,9 @@ def tabulate(
     if detect and settings.check_cells and not sheet:
         rest = _without_summary(rest, len(names), source, word)
     rows = _data_rows(rest, header, source, word)
-    schema = dict.fromkeys(names, pl.String)
-    frames, places = [pl.DataFrame(schema=schema)], [np.empty(0, np.int64)]
-    while chunk := list(islice(rows, max(_FEWEST_CHUNK_ROWS, _CHUNK_CELLS // len(names)))):
-        places.append(np.array([number for number, _ in chunk], np.int64))
-        frames.append(pl.DataFrame([cells for _, cells in chunk], schema=schema, orient="row"))
-    frame = pl.concat(frames, rechunk=True)
+    frame, places = _frame(rows, names)
     read_as = {**read_as, "header_row": header.place}
-    table = Table(source, frame, np.concatenate(places), word, typed=False, read_as=read_as)
+    table = Table(source, frame, places, word, typed=False, read_as=read_as)
     table = sheet.completed(table, fill_merged=detect) if sheet else table
     nameless = [name for name, cell in zip(names, header.cells, strict=True) if not cell.strip()]
     empty = [name for name in nameless if (table.frame[name].str.strip_chars() == "").all()]

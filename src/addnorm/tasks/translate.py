@@ -32,19 +32,21 @@ class Translate(Task):
         is_list = settings.target_parts and not named_column(table, settings.target)
         if (target := None if is_list else _named_target(table, settings)) is None:
             return None
-        names = [target, *_other_columns(table, target, settings)]
         with collect(muted=True):
             if settings.check_cells:
                 if find_target(table, settings.target) != target:  # Such as a `target` beside a `label`.
                     return None
                 rows = agreed_rows(table, table.strings(target).is_not_null().to_numpy(), target)
                 table = table.take(rows) if len(rows) < len(table) else table
-                names = [name for name in names if not holds_records(table, name)]
-            if target not in names or not _holds_texts(table, target, 3):
+
+            def is_side(name: str) -> bool:
+                return _holds_texts(table, name, 3) and not (settings.check_cells and holds_records(table, name))
+
+            if not is_side(target) or table.strings(target).n_unique() < _MIN_DISTINCT:
                 return None
-            if table.strings(target).n_unique() < _MIN_DISTINCT or holds_amounts(table, target)[0]:
-                return None  # With a long unit, amounts look like words.
-        return message("reason-texts") if any(_holds_texts(table, name, 3) for name in names[1:]) else None
+            are_amounts = holds_amounts(table, target)[0]  # With a long unit, they look like words.
+        has_source = any(map(is_side, _other_columns(table, target, settings)))
+        return message("reason-texts") if has_source and not are_amounts else None
 
 
 def translation_flag(settings: Settings) -> str | None:
