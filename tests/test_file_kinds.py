@@ -21,7 +21,7 @@ from addnorm.io import limits
 from addnorm.io.dialect import split_records, without_guards
 from addnorm.io.far_cells import without_far_strays
 from addnorm.io.kinds import Kind, file_kind
-from addnorm.io.lines import read_line_table
+from addnorm.io.lines import is_lines, read_line_table
 from addnorm.io.read import read_table
 from addnorm.text.texts import read_texts
 
@@ -113,9 +113,57 @@ def test_a_guarded_export_has_a_date_and_an_amount(tmp_path):
 def test_the_summary_below_a_statement_is_no_data(tmp_path, notices):
     summary = ["-" * 40, "共20笔记录", "已收入:0笔,0.00元", "已支出:20笔,1485.00元", "", "导出时间:[2025-04-01]"]
     (path := tmp_path / "a.csv").write_text(export(str) + "\n".join(summary), encoding="utf-8")
-    assert cells_of(read_table(path, Settings())) == [HEADER, *ROWS] and said(notices, "last 5 lines", "line 22")
-    path.write_text(export(str) + "2025-04-01,云间百货\n2025-04-02,青禾面馆\n", encoding="utf-8")
-    assert len(read_table(path, Settings())) == 22
+    assert cells_of(read_table(path, Settings())) == [HEADER, *ROWS] and said(notices, "5 lines", "line 22")
+    path.write_text(export(str) + "总交易单数,总交易额,,,\n20,1485.00,,,\n", encoding="utf-8")
+    assert cells_of(read_table(path, Settings())) == [HEADER, *ROWS]
+    for more in ("待定,云间百货\n待定,青禾面馆\n", "-----\n" + ",".join(ROWS[0])):
+        path.write_text(export(str) + more, encoding="utf-8")
+        assert len(read_table(path, Settings())) == 22
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("a.tsv", [["code", "label"], *([f"int x = f({n});", str(n % 2)] for n in range(20))]),
+        ("a.tsv", [["verse", "label"], *([f"and the {n}th wave" + ",,."[n % 3], str(n % 2)] for n in range(20))]),
+        ("a.csv", [["question", "query"], *([f"all of {n}", f"SELECT `a`,`b`,`c` FROM t{n}"] for n in range(20))]),
+        ("a.csv", [["product name"], *([f"iPhone {n}"] for n in range(20))]),
+        ("a.xls", [["review"], *([f"第{n}单很好吃"] for n in range(20))]),
+    ],
+    ids=["semicolons", "commas", "backticks", "spaces", "one column"],
+)
+def test_cells_that_look_like_an_exports_marks_stay_whole(tmp_path, name, rows):
+    with (tmp_path / name).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter="\t" if name == "a.tsv" else ",").writerows(rows)
+    assert cells_of(read_table(tmp_path / name, Settings())) == rows
+
+
+@pytest.mark.parametrize(
+    "line", ["send text now{}", "Dinner at Joe, {}.50", "shoes paid 1,9{:02}", "好吃,2024-03-{:02}"]
+)
+def test_lines_that_happen_to_split_evenly_are_texts_to_predict(tmp_path, line):
+    (tmp_path / "a.txt").write_text("\n".join(map(line.format, range(1, 25))), encoding="utf-8")
+    assert is_lines(tmp_path / "a.txt", "text", Settings())
+
+
+def test_aligned_columns_below_comments_and_with_an_empty_cell(tmp_path):
+    lines = ["# Monthly means from the station", *(f"{a:>6}{b:>8}{c:>8}" for a, b, c in [("year", "month", "value")])]
+    lines += [f"{2000 + n:>6}{1 + n % 12:>8}{n * 1.5:>8}" for n in range(30)]
+    (path := tmp_path / "a.txt").write_text("\n".join(lines))
+    assert read_table(path, Settings(), ["value"]).frame.row(1, named=True) == {
+        "year": "2001",
+        "month": "2",
+        "value": "1.5",
+    }
+    path.write_text("\n".join([*lines, f"{2040:>6}{'':>8}{7.5:>8}"]))
+    with pytest.raises(AddnormError, match="line 33: 2 cells for 3 columns"):
+        read_table(path, Settings(), ["value"])
+
+
+def test_one_damaged_byte_is_found_and_is_no_other_encoding(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes("It’s a café by the sea.\n".encode() * 23 + b"so \xe4 on\n")
+    with pytest.raises(AddnormError, match="line 24: these bytes are not utf-8"):
+        read_texts(path, Settings())
 
 
 def test_two_single_spaces_enclose_an_empty_cell(tmp_path):
@@ -295,6 +343,13 @@ def test_a_target_beside_a_label_is_asked_about(tmp_path, target):
     assert addnorm.inspect(path)["task"] is None and addnorm.inspect(path, "label")["task"] == "classify"
     with pytest.raises(AddnormError, match="--target"):
         addnorm.fit(path)
+
+
+def test_a_target_beside_classes_of_any_name_is_asked_about(tmp_path):
+    records = stories(target=lambda n: f"第{n}年的书店很赚钱", stance=lambda n: "真假"[n % 2])
+    with pytest.raises(AddnormError, match=r"classes in 'stance'.*--target"):
+        addnorm.inspect(path := write_json_lines(tmp_path / "a.jsonl", records))
+    assert addnorm.inspect(path, "target", source="text")["task"] == "translate"
 
 
 def test_inspect_takes_files_for_a_corpus_only_if_they_hold_nothing_but_text(tmp_path):

@@ -23,6 +23,9 @@ def detect_encoding(data: bytes, path: Path) -> str:
     matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1)
     if any(match.encoding in ("ascii", "utf_8") for match in matches):
         return "utf-8"  # Valid UTF-8 wins even if it looks odd, as accented names beside Chinese do.
+    text = data[: limits.MAX_CELL_LENGTH].decode("utf-8", "replace")
+    if 0 < 10 * text.count("\ufffd") < len(text) - len(text.encode("ascii", "ignore")):
+        return "utf-8"  # With a few damaged bytes, whose line the caller reports. Windows-1252 would accept them all.
     if (match := matches.best()) is None or match.chaos > _MOST_CHAOS:
         raise DataError(
             f"{path} does not read as UTF-8, GB18030, Big5, UTF-16 or Windows-1252 text. Name its encoding with "

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from addnorm.config import Settings
 from addnorm.io.compression import inner_suffix
-from addnorm.io.dialect import find_separator, split_records, without_guards
+from addnorm.io.dialect import find_separator, split_records, without_backticks, without_guards
 from addnorm.io.grid import tabulate
 from addnorm.io.table import Table
 
@@ -16,8 +16,9 @@ def delimited_table(text: str, path: Path, encoding: str, settings: Settings, ex
     if hint := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's own way to name the separator.
         separator, text = separator or hint.group(1), text[hint.end() :]
     separator = separator or find_separator(text, expect) or ("," if inner_suffix(path) == ".csv" else "\t")
+    records = split_records(without_guards(text, separator) if settings.check_cells else text, separator, str(path))
     return tabulate(
-        split_records(without_guards(text, separator) if settings.check_cells else text, separator, str(path)),
+        without_backticks(records) if settings.check_cells else records,
         source=str(path),
         word="line",
         settings=settings,

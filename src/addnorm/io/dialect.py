@@ -4,11 +4,11 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from addnorm.errors import DataError
-from addnorm.io.header import Record, filled, is_value, names_found
+from addnorm.io.header import Record, filled, is_missing, is_value, names_found
 from addnorm.io.limits import HEAD_RECORDS, MAX_CELL_LENGTH
 
 _SEPARATORS = "\t;|, ，"  # A tie goes to the earlier one, which is rarer in ordinary text.
@@ -37,9 +37,7 @@ def _whole_cell(pattern: str, separator: str) -> str:
 
 
 def without_guards(text: str, separator: str) -> str:
-    """Remove what exports put around a cell to keep Excel from changing it: ="007", or a backtick before every cell."""
-    if (sample := _sample(text)).count(f"{separator}`") > max(sample.count("\n"), sample.count(separator) / 4):
-        text = re.sub(rf"(?<![^\r\n{re.escape(separator)}])`", "", text)
+    """Write ="007" as 007. Exports guard a cell so, to keep Excel from changing it."""
 
     def bare(match: re.Match[str]) -> str:
         if (cell := match[1] or match[2]) is None:
@@ -62,25 +60,14 @@ def _unquoted(text: str, separator: str) -> Iterator[Record]:
         yield number, body.split(separator) if (body := line.rstrip("\r\n")) else []
 
 
-def _evenness(rows: Sequence[list[str]]) -> int:
-    """Count the rows that have the commonest number of cells."""
-    return max(Counter(len(row) for row in rows if filled(row)).values(), default=0)
+def _commonest_width(rows: Iterable[list[str]]) -> tuple[int, int]:
+    """Return the commonest number of cells, and how many rows have it."""
+    return next(iter(Counter(len(row) for row in rows if filled(row)).most_common(1)), (0, 0))
 
 
-def _is_aligned(text: str) -> bool:
-    """Return whether a run of spaces is one separator. Otherwise two spaces enclose an empty cell."""
-    lines = _sample(text).splitlines()
-    return _evenness([line.split() for line in lines]) > _evenness([line.split(" ") for line in lines])
-
-
-def _quoted(text: str, separator: str, source: str, *, strict: bool = True) -> Iterator[Record]:
+def _csv_records(lines: Iterable[str], separator: str, source: str, spaced: bool, strict: bool) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
-    lines, line = _lines(_unpadded(text, separator)), 1
-    if separator != " ":
-        spaced = bool(re.search(f'^[^"]*(?:"[^"]*")?{re.escape(separator)} +"', text[:10_000]))
-    elif spaced := _is_aligned(text):
-        lines = (one.strip() + "\n" for one in lines)
-    reader = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=spaced and separator != "\t")
+    reader, line = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=spaced), 1
     try:
         for cells in reader:
             yield line, cells
@@ -91,6 +78,30 @@ def _quoted(text: str, separator: str, source: str, *, strict: bool = True) -> I
         else:
             problem = 'a cell opens with " but does not end with one. Close it, and write each " inside it as "".'
         raise DataError(f"{source}, line {line}: {problem}") from None
+
+
+def _split_at_spaces(text: str, source: str, strict: bool) -> Iterator[Record]:
+    """A run of spaces is one separator if that gives more even rows. Otherwise two spaces enclose an empty cell."""
+    text = re.sub(r"\A(\s*# .*\n)+", lambda comments: "\n" * comments[0].count("\n"), text)
+    sample = _sample(text).splitlines()
+    width, count = _commonest_width(line.split() for line in sample)
+    is_aligned, has_begun = count > _commonest_width(line.split(" ") for line in sample)[1], False
+    lines = (line.strip() + "\n" for line in _lines(text)) if is_aligned else _lines(text)
+    for line, cells in _csv_records(lines, " ", source, is_aligned, strict):
+        if strict and is_aligned and has_begun and width / 2 < len(cells) < width:
+            raise DataError(
+                f"{source}, line {line}: {len(cells)} cells for {width} columns. Spaces do not show which is empty. "
+                "Write NA in each empty cell."
+            )
+        has_begun |= len(cells) == width
+        yield line, cells
+
+
+def _quoted(text: str, separator: str, source: str, *, strict: bool = True) -> Iterator[Record]:
+    if separator == " ":
+        return _split_at_spaces(_unpadded(text, separator), source, strict)
+    spaced = separator != "\t" and re.search(f'^[^"]*(?:"[^"]*")?{re.escape(separator)} +"', text[:10_000])
+    return _csv_records(_lines(_unpadded(text, separator)), separator, source, bool(spaced), strict)
 
 
 def _quotes_are_literal(text: str, source: str) -> bool:
@@ -114,12 +125,23 @@ def split_records(text: str, separator: str, source: str) -> Iterator[Record]:
     return _unquoted(text, separator) if is_plain else _quoted(text, separator, source)
 
 
+def without_backticks(records: Iterator[Record]) -> Iterator[Record]:
+    """Remove the backtick that WeChat Pay's bills put before every cell."""
+    head = list(islice(records, HEAD_RECORDS))
+    cells = [cell for _, row in head[1:] for cell in row if cell]
+    if sum(cell[0] == "`" and "`" not in cell[1:] for cell in cells) <= 0.7 * len(cells):
+        return chain(head, records)
+    return ((place, [cell.removeprefix("`") for cell in row]) for place, row in chain(head, records))
+
+
 def first_rows(text: str, separator: str) -> list[list[str]]:
     """Return the cells of the first filled rows, even if their quoting is broken."""
     sample = without_guards(_sample(text), separator)
     if separator != "\t":
         return [cells for _, cells in _quoted(sample, separator, "", strict=False) if filled(cells)]
-    sample = re.sub(r'(?<=[,;])"?\t|\t[ "]*(?=[,;])', "", sample)  # A tab beside another separator is padding.
+    # A tab beside another separator is padding, unless one text simply ends in that separator.
+    sample = re.sub(r'(?<=[,;])"\t|\t[ "]*(?=[,;])', "", sample)
+    sample = "".join(re.sub("(?<=[,;])\t", "", x) if x.count(",\t") + x.count(";\t") > 1 else x for x in _lines(sample))
     sample = re.sub(r'(?<![^\t\n])"(?:[^"\t]++|"")*+"', lambda cell: " ".join(cell[0][1:-1].splitlines()), sample)
     return [cells for _, cells in _unquoted(sample, "\t") if filled(cells)]
 
@@ -133,14 +155,16 @@ def even_rows(rows: Sequence[list[str]]) -> list[list[str]]:
 
 def value_columns(rows: Sequence[list[str]]) -> int:
     """Count the columns that hold only numbers or dates below the first row."""
-    columns = ([cell.strip() for cell in column if cell.strip()] for column in zip(*rows[1:], strict=True))
+    columns = (
+        [cell.strip() for cell in column if not is_missing(cell.strip())] for column in zip(*rows[1:], strict=True)
+    )
     return sum(bool(cells) and all(map(is_value, cells)) for cells in columns)
 
 
-def _are_columns(rows: Sequence[list[str]]) -> bool:
+def _are_columns(rows: Sequence[list[str]], is_named: bool) -> bool:
     """Return whether rows that were split at spaces have names above numbers, or else are mostly numbers."""
     values, width = value_columns(rows), len(rows[0])
-    return values > 0 if not any(map(is_value, rows[0])) else 2 * values > width > 2
+    return (is_named or width > 2) and (2 * values > width if any(map(is_value, rows[0])) else values > 0)
 
 
 def find_separator(text: str, expect: Sequence[str]) -> str | None:
@@ -150,13 +174,15 @@ def find_separator(text: str, expect: Sequence[str]) -> str | None:
         if separator not in sample or not (even := even_rows(rows := first_rows(sample, separator))):
             return 0, 0.0
         found = max(names_found(row, expect) for row in (even[:1] if separator in _IN_PROSE else rows) if len(row) > 1)
-        is_even, are_columns = len(even) > max(2, 0.8 * len(rows)), found or (separator == " " and _are_columns(even))
-        if separator in _IN_PROSE and not (is_even and are_columns):
+        are_columns = _are_columns(even, found > 0) if separator == " " else found
+        if separator in _IN_PROSE and not (are_columns and len(even) > max(2, 0.8 * len(rows))):
             return 0, 0.0
         return found, len(even) / len(rows) + (len(rows[0]) == len(even[0])) / 2
 
     sample = _sample(text)
     scores = {separator: score(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
-    is_one_column = not scores[best][0] and names_found(sample.replace('"', "").strip().splitlines()[:1], expect)
+    is_one_column = (best in _IN_PROSE or not scores[best][0]) and names_found(
+        sample.replace('"', "").strip().splitlines()[:1], expect
+    )
     return best if scores[best] > (0, 0.5) and not is_one_column else None

@@ -1,5 +1,6 @@
 """Turn the rows of a CSV file or a sheet into a `Table`: find the header, and skip rows that are not data."""
 
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -20,27 +21,26 @@ from addnorm.notices import notify
 _CHUNK_CELLS = 50_000  # Cells are Python strings only in chunks of this size, which bounds memory.
 _FEWEST_CHUNK_ROWS = 500
 _MOST_SUMMARY_LINES = 20
+_SUMMARY_START = re.compile(r"[-=]{5}|# |共 ?\d+ ?[笔条]|总\w{0,6}[单笔]数|导出时间")
 
 
-def _without_summary(records: Iterable[Record], width: int, source: str, word: str) -> Iterator[Record]:
-    """Skip the summary at the end of a statement: short lines, which begin with words where the rows had values."""
+def _without_summary(records: Iterable[Record], source: str, word: str) -> Iterator[Record]:
+    """Skip the summary at the end of a statement. It follows a row that begins with a date or a number."""
     held: list[Record] = []
-    last = ""
+    last = [""]
     for record in records:
-        if len(record[1]) < width - 1 and len(held) < _MOST_SUMMARY_LINES:
+        cells = record[1]
+        if held or (cells and _SUMMARY_START.match(cells[0]) and is_value(last[0].strip())):
             held.append(record)
+            if len(held) > _MOST_SUMMARY_LINES or (filled(cells) >= filled(last) and is_value(cells[0].strip())):
+                yield from held
+                held = []
             continue
-        if held:
-            yield from held
-            held = []
-        last = record[1][0] if len(record[1]) >= width else ""
+        if cells and cells[0]:
+            last = cells
         yield record
-    lines = [(place, cells[0].strip()) for place, cells in held if filled(cells)]
-    if len(lines) > 1 and is_value(last.strip()) and lines[0][1] and not is_value(lines[0][1]):
-        first = lookup("place", word, number=lines[0][0])
-        notify(message("summary-skipped", source=source, count=len(lines), place=first))
-    else:
-        yield from held
+    if count := sum(filled(cells) > 0 for _, cells in held):
+        notify(message("summary-skipped", source=source, count=count, place=lookup("place", word, number=held[0][0])))
 
 
 def _data_rows(records: Iterable[Record], header: Header, source: str, word: str) -> Iterator[Record]:
@@ -119,8 +119,8 @@ def tabulate(
     names = column_names(header.cells, f"{source}, {word} {header.place or first[0]}")
 
     rest = chain((record for record in head if record[0] > header.last), rest)
-    if detect and settings.check_cells and not sheet:
-        rest = _without_summary(rest, len(names), source, word)
+    if detect and settings.check_cells and len(names) > 2:
+        rest = _without_summary(rest, source, word)
     rows = _data_rows(rest, header, source, word)
     frame, places = _frame(rows, names)
     read_as = {**read_as, "header_row": header.place}

@@ -9,7 +9,7 @@ from statistics import median
 from typing import NamedTuple
 
 from addnorm.errors import DataError, listing
-from addnorm.io.limits import MAX_COLUMNS
+from addnorm.io.limits import HEAD_RECORDS, MAX_COLUMNS
 from addnorm.io.table import name_number, numbered_name, plain_name
 from addnorm.messages import Message, lookup, message
 from addnorm.notices import notify
@@ -52,6 +52,10 @@ def filled(cells: Sequence[str]) -> int:
 def is_value(cell: str) -> bool:
     """Return whether a cell looks like a number or a date."""
     return bool(_VALUE.fullmatch(cell))
+
+
+def is_missing(cell: str) -> bool:
+    return bool(_MISSING.fullmatch(cell))
 
 
 def names_found(cells: Sequence[str], expect: Sequence[str]) -> int:
@@ -152,6 +156,10 @@ def _is_data(rows: list[Record], at: int, expect: Sequence[str]) -> bool:
         return data > over_numbers or not (over_numbers or (unlike > data and filled(cells) < len(cells)))
     is_named = names_found(cells, USUAL_NAMES) > sum(names_found(row, USUAL_NAMES) for _, row in below[:20])
     return data > 4 * over_numbers + unlike and len(below) >= _FEWEST_ROWS_BELOW and not is_named
+
+
+def starts_with_data(rows: Sequence[list[str]]) -> bool:
+    return _is_data(list(enumerate(rows[:HEAD_RECORDS])), 0, ())
 
 
 def _are_distinct(names: Sequence[str], block: Sequence[list[str]]) -> bool:

@@ -13,7 +13,7 @@ from addnorm.io.decoding import read_head
 from addnorm.io.dialect import even_rows, find_separator, first_rows, value_columns
 from addnorm.io.formats import conll, fasttext, inline_tags
 from addnorm.io.formats.unsupported import refuse_unsupported, refuse_unsupported_text
-from addnorm.io.header import USUAL_NAMES, is_value, names_found
+from addnorm.io.header import USUAL_NAMES, is_value, names_found, starts_with_data
 from addnorm.io.table import name_number
 from addnorm.notices import collect
 
@@ -45,25 +45,31 @@ class Kind(Enum):
 
 
 def _table_or_lines(head: str, expect: Sequence[str]) -> Kind:
-    """A table names an expected column, or splits evenly under a header. A comma and a space suggests prose."""
+    """A table names an expected column, or splits evenly under a header. A comma and a space suggests prose.
+
+    Where columns are expected but not named, the file is more likely to be lines, and a header needs more evidence.
+    """
     if head.startswith("sep=") or names_found(head.replace('"', "").strip().splitlines()[:1], expect):
         return Kind.DELIMITED
     if (separator := find_separator(head, expect)) is None:
         return Kind.LINES
-    even = even_rows(rows := first_rows(head, separator))
-    has_tabs = separator == "\t" and all(row[0].strip() for row in even[1:])
-    if any(names_found(row, expect) for row in rows[:10] if len(row) > 1) or names_found(even[0], USUAL_NAMES) > 1:
+    first, *body = even = even_rows(rows := first_rows(head, separator))
+    has_tabs = separator == "\t" and all(row[0].strip() for row in body)
+    is_named = any(names_found(row, expect) for row in rows[:10] if len(row) > 1)
+    if is_named or names_found(first, USUAL_NAMES) > (first is not rows[0] or bool(expect)):
         return Kind.DELIMITED
     if has_tabs and len(even) == len(rows) and any(map(name_number, expect)):
         return Kind.DELIMITED
     if len(even) <= max(2, 0.8 * len(rows)):
         return Kind.LINES
-    has_values, names = value_columns(even) > 0, [cell.strip() for cell in even[0] if cell.strip()]
+    names, is_plain = [cell.strip() for cell in first if cell.strip()], has_tabs or value_columns(even) > 0
     has_header = len(names) > 1 and not any(map(_NOT_A_NAME.search, names)) and not all(map(is_value, names))
-    if has_values or has_tabs:
-        return Kind.DELIMITED if has_header else Kind.HEADERLESS
-    is_spaced = separator != "\t" and even[0][1].startswith(" ")
-    return Kind.DELIMITED if has_header and not is_spaced and not expect else Kind.LINES
+    if expect:
+        has_header = has_header and is_plain and not any(map(is_value, names)) and not starts_with_data(even)
+    if not is_plain and separator != "\t" and first[1].startswith(" "):
+        return Kind.LINES
+    has_classes = any(1 < len(set(column)) < len(even) / 4 for column in zip(*even, strict=True))
+    return Kind.DELIMITED if has_header else Kind.HEADERLESS if is_plain or has_classes else Kind.LINES
 
 
 def _kind_of_text(head: str, suffix: str, settings: Settings, expect: Sequence[str]) -> Kind:
@@ -100,8 +106,8 @@ def file_kind(path: Path, settings: Settings, expect: Sequence[str] = ()) -> Kin
     with collect(muted=True), suppress(DataError):  # Reading the whole file reports its encoding, or its damage.
         head = read_head(path, settings.encoding)
     if suffix in _WORKBOOKS:  # Many exports give that suffix to delimited text, or to a web page.
-        is_text = not head.lstrip().startswith(("<", "MIME")) and (settings.separator or find_separator(head, expect))
-        return Kind.DELIMITED if head and is_text else Kind.WORKBOOK
+        is_text = "\0" not in head and re.match(r"\s*+(?!<|MIME).+[\r\n]", head)
+        return Kind.DELIMITED if is_text else Kind.WORKBOOK
     if suffix in (".txt", ".tsv", ".json"):
         refuse_unsupported_text(path, head[:5000])
     return _kind_of_text(head, suffix, settings, expect)

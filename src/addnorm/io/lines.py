@@ -54,7 +54,7 @@ def kind_of(data: Data, settings: Settings, expect: Sequence[str | None] = ()) -
 
 def is_lines(data: Data, column: str | None, settings: Settings, others: Sequence[str] = ()) -> bool:
     """Return whether `data` is a file of one text per line, as opposed to a table with `column` or any of `others`."""
-    kind = kind_of(data, settings, [column, *others])
+    kind = kind_of(data, settings, [column or "text", *others])
     return kind is not None and kind.is_text
 
 

@@ -94,8 +94,8 @@ def _holds_only_text(path: Path, settings: Settings) -> bool:
         if not is_table(path, settings):
             return False
         table = next(iter(table_pieces(path, settings)))  # JSON Lines may be huge.
-        types = {infer_column(table, name).type for name in table.columns}
-        return not has_target(table, settings) and "text" in types and types <= {"text", "date", IGNORED}
+        types = [kind for name in table.columns if (kind := infer_column(table, name).type) not in ("date", IGNORED)]
+        return types == ["text"] and not has_target(table, settings)
     return False
 
 
@@ -114,7 +114,8 @@ def _is_corpus(paths: list[Path], settings: Settings) -> bool:
         return False
     with collect(muted=True):
         files = [file for path in paths for file in find_files(path)]
-    return all(_holds_only_text(file, settings) for file in files[:: 1 + len(files) // _MOST_FILES])
+    are_texts = (_holds_only_text(file, settings) for file in files[:: 1 + len(files) // _MOST_FILES])
+    return any(are_texts) if all(path.is_dir() for path in paths) else all(are_texts)  # `fit` takes no such folder.
 
 
 def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any]:

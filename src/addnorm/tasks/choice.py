@@ -13,7 +13,7 @@ from addnorm.tasks.classify import MAX_CLASSES, Classify
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.tasks.regress import Regress
-from addnorm.tasks.translate import Translate, holds_records, translation_flag
+from addnorm.tasks.translate import Translate, holds_records, refuse_other_labels, translation_flag
 
 Choice = tuple[type[Task], str]  # A task, and the reason for it.
 
@@ -24,7 +24,7 @@ def named_task(settings: Settings) -> type[Task] | None:
     if settings.task is not None and settings.task not in offered:
         names = ", ".join(task.name for task in offered.values())
         raise ConfigError(
-            f"task={settings.task!r} is not valid: expected one of {names}. Raw text has addnorm pretrain."
+            f"task={settings.task!r} is not valid: expected one of {names}. To pre-train, run addnorm pretrain."
         )
     return offered.get(settings.task or "")
 
@@ -61,6 +61,7 @@ def choose_task(table: Table | None, settings: Settings, *, find_codes: bool = T
         reason = Multilabel.recognise(table, settings) if _has_labels(table, settings) else None
         return (Multilabel, reason) if reason else (Classify, message("set-with", flag="--classes"))
     if (reason := Translate.recognise(table, settings)) and not _recognised(table, settings):
+        refuse_other_labels(table, settings)
         return Translate, reason
     table = without_footer(table, settings)
     if choice := _recognised(table, settings):

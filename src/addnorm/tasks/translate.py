@@ -49,6 +49,19 @@ class Translate(Task):
         return message("reason-texts") if has_source and not are_amounts else None
 
 
+def refuse_other_labels(table: Table, settings: Settings) -> None:
+    """Ask, if only its name makes `target` the text to write, and another column looks like a label."""
+    if settings.target or not settings.check_cells or table.default_target or match_name(SOURCE, table.columns):
+        return
+    target = table.find(TARGET, "to use as the target")
+    counts = {name: table.strings(name).drop_nulls().n_unique() for name in _other_columns(table, target, settings)}
+    if labels := [name for name, count in counts.items() if 1 < count < _MIN_DISTINCT]:
+        raise DataError(
+            f"{table.source} has texts in {target!r}, and classes in {listing(labels)}. Say which column to predict "
+            "with --target."
+        )
+
+
 def translation_flag(settings: Settings) -> str | None:
     """Return the flag that asks for translation, if one does."""
     flags = [f"--{name.replace('_', '-')}" for name in settings.given_among(["target_file", "source"])]

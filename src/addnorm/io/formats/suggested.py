@@ -21,10 +21,12 @@ def adapt(table: Table, settings: Settings, expect: Sequence[str]) -> Table:
     """Mark the added columns, which are never inputs, and restore the cells, so that they match their source rows."""
     row, *others = table.columns
     guess = next((name for name in ("suggest_prediction", "prediction") if name in others[:-1]), None)
-    if row not in ("row", "suggest_row") or guess is None or match_name(row, expect) or match_name(guess, expect):
+    if row not in ("row", "suggest_row") or match_name(row, expect):
         return table
     if settings.check_cells and not table.typed:
         names = pl.Series(table.columns).str.replace(_ESCAPED, "$1")
         cells = [column.alias("cells").str.replace(_ESCAPED, "$1") for column in table.frame]
         table = replace(table, frame=pl.DataFrame(dict(zip(names, cells, strict=True))))
+    if guess is None or match_name(guess, expect):
+        return table
     return replace(table, metadata_columns=(*table.metadata_columns, row, guess))
