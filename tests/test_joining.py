@@ -14,7 +14,7 @@ from conftest import said
 import addnorm
 from addnorm.config import Settings
 from addnorm.errors import DataError
-from addnorm.io.categories import category_keys
+from addnorm.io.categories import category_indices, category_keys
 from addnorm.io.read import read_table
 from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.numbers import parse_numbers
@@ -259,3 +259,64 @@ def test_predict_gives_each_cell_of_several_files_back_as_written(shops_model, t
     np.testing.assert_allclose(frame["confidence"][:40], frame["confidence"][40:], rtol=1e-5)
     for name in ("shop", "member"):
         assert frame[name].to_list() == [*ROWS[name], *map(str, RESAVED[name])]
+
+
+def write_column(path, name, cells):
+    rng = np.random.default_rng(len(cells))
+    rows = {"z": rng.normal(size=len(cells)).round(3), "y": rng.normal(size=len(cells)).round(3), name: cells}
+    pl.DataFrame(rows).write_csv(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["2024Q1", "2024Q2"], ["2024年第1季度", "2024年第2季度"]),
+        (["5%", "10%"], ["0.05", "0.1"]),
+        (["3期", "6期"], ["3", "6"]),
+    ],
+)
+def test_joined_classes_keep_a_spelling_of_the_files_and_each_file_can_be_scored(tmp_path, first, second):
+    paths = [write_column(tmp_path / name, "y", cells * 30) for name, cells in (("a.csv", first), ("b.csv", second))]
+    model = addnorm.fit(paths, "y", steps=2, verbose=False)
+    assert set(map(str, model.classes)) in (set(first), set(second))
+    for cells in (first, second):
+        assert model.evaluate(write_column(tmp_path / "new.csv", "y", cells * 10))["rows"] == 20
+
+
+def test_a_category_is_predicted_alike_whatever_files_come_with_it(tmp_path):
+    train = write_column(tmp_path / "train.csv", "x", ["5%", "10%", "20%"] * 30)
+    model = addnorm.fit(train, "y", types={"x": "category"}, steps=5, verbose=False)
+    paths = [
+        write_column(tmp_path / "a.csv", "x", ["5%", "20%"]),
+        write_column(tmp_path / "b.csv", "x", ["0.05", "0.2"]),
+    ]
+    np.testing.assert_allclose(model.predict(paths)["prediction"], [*model.predict(paths[0])["prediction"]] * 2, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(["3G", "4G"], ["WiFi", "有线"]), (["1A", "2A", "3A"], ["1B", "2B"]), (["1号线", "2号线"], ["101路", "7路"])],
+)
+def test_names_that_begin_with_digits_join_as_categories(tmp_path, first, second):
+    paths = [write_column(tmp_path / "a.csv", "x", first * 20), write_column(tmp_path / "b.csv", "x", second * 30)]
+    assert addnorm.inspect(paths, "y")["columns"]["x"]["reason"] == f"{len(first + second)} distinct values"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"4.{n}" for n in range(1, 10)] * 20 + ["3.1"],
+        [f"{over}.{ball}" for over in range(20) for ball in range(1, 7)] * 5,
+        [str(int(10 ** (14 + n / 80))) for n in range(200)],
+        [str(int(10 ** (16 + n / 30))) for n in range(200)],
+    ],
+    ids=["ratings", "overs", "output", "operations"],
+)
+def test_decimals_and_huge_amounts_are_no_codes(tmp_path, cells):
+    assert addnorm.inspect(write_column(tmp_path / "a.csv", "y", cells), "y")["task"] == "regress"
+
+
+def test_a_new_code_is_not_taken_for_a_known_one_without_its_zero():
+    known = [f"1.{n}" for n in range(1, 10)]
+    assert category_indices(pl.Series(["1.10", "1.2"]), known).to_list() == [-1, 1]

@@ -67,7 +67,7 @@ def test_dotted_codes_are_classes_and_categories_and_are_written_as_they_were(ru
 )
 def test_decimals_stay_numbers_and_merged_codes_are_told(values, task, is_merged):
     facts = addnorm.inspect({"x": NOISE[:300], "y": values}, "y")
-    assert (facts["task"], bool(said(facts["warnings"], "1.10", "merged"))) == (task, is_merged)
+    assert (facts["task"], bool(said(facts["warnings"], ".10", "merged"))) == (task, is_merged)
 
 
 def test_a_few_words_in_a_numeric_target_count_as_empty(notices):

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from addnorm.inputs.reference import ColumnSummary
-from addnorm.io.categories import category_indices, category_keys
+from addnorm.io.categories import category_indices, category_keys, without_skips
+from addnorm.io.numbers import SKIP_MARKS
 from addnorm.io.table import Table
 from addnorm.metrics import Floats
 from addnorm.notices import collect
@@ -50,6 +51,10 @@ def _common_categories(table: Table, name: str) -> list[str]:
 def summarise_column(table: Table, name: str, kind: str, like: ColumnSummary | None = None) -> ColumnSummary:
     """Summarise a column, with the bins and the keys of `like` if that is given."""
     table = _sample(table.only([name]), kind)
+    knows_skips = like is not None and category_keys(pl.Series(like.keys, dtype=pl.String)).is_in(SKIP_MARKS).any()
+    table = (
+        table.with_column(name, without_skips(table.strings(name))) if kind == "category" and not knows_skips else table
+    )
     cells = table.strings(name).drop_nulls()
     summary = ColumnSummary(type=kind, rows=len(table), empty=len(table) - len(cells))
     values = cells.str.len_chars().to_numpy().astype(np.float64) if kind in TEXTS else np.empty(0)

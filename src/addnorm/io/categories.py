@@ -3,16 +3,16 @@
 import re
 from collections.abc import Collection
 
+import numpy as np
 import polars as pl
 
 from addnorm.errors import listing
+from addnorm.io.dates import date_readings, date_shaped
+from addnorm.io.numbers import SKIP_MARKS, number_parts, number_values, standard_unit
+from addnorm.io.table import Table
 from addnorm.messages import Message, message
 from addnorm.notices import notify
 
-SKIP_MARKS = (  # What survey tools write for a question that was not answered, in ordinary brackets and lower case.
-    *("(跳过)", "(跳過)", "(空)", "(空白)", "(未填)", "(未填写)", "(未答)", "(未作答)", "(未回答)"),
-    *("(skipped)", "(blank)", "(empty)", "(no answer)", "(no response)", "(not answered)"),
-)
 _FLAGS = [  # Each pair of words for no and yes.
     *(("0", "1"), ("false", "true"), ("no", "yes"), ("否", "是"), ("n", "y"), ("f", "t")),
     *(("falsch", "wahr"), ("faux", "vrai"), ("falso", "verdadero")),
@@ -59,21 +59,43 @@ def flag_values(keys: Collection[str]) -> dict[str, int]:
     return {key: pairs[0].index(key.lower()) for key in keys if key.lower() in pairs[0]}
 
 
-def _without_zeros(key: str) -> str:
-    """Return a category key as a spreadsheet would save it: 7 for 007, and 1.5 for 1.50 or 1,50."""
-    number = re.fullmatch(r"0*(\d+)(?:\.(\d+?)0*|,(\d\d??)0?)?", key)
-    return ".".join(filter(None, number.groups())) if number else key
+def _meanings(keys: list[str]) -> list[tuple[object, str]]:
+    """Return the date, the number or else the text that each category key stands for, and a number's unit."""
+    parts, dates = number_parts(cells := pl.Series(keys, dtype=pl.String)), date_readings(cells)
+    points = number_values(parts, ".")
+    numbers = np.where(np.isnan(points), number_values(parts, ","), points)
+    is_date = date_shaped(cells).to_numpy() & (dates.month_first == dates.day_first)
+    units = parts.select(pl.concat_str("money", "unit", ignore_nulls=True)).to_series()
+    return [
+        (("date", day), "") if dated else (float(f"{x:.15g}"), standard_unit(unit)) if abs(x) < 1e15 else (key, "")
+        for key, dated, day, x, unit in zip(keys, is_date, dates.day_first, numbers, units, strict=True)
+    ]
 
 
-def _other_spellings(keys: list[str], known: Collection[str]) -> dict[str, str]:
-    """Map those of the `keys` that are not `known` to the one known key, if any, that another program writes so."""
-    unknown, numbers = [key for key in keys if key not in known], {_without_zeros(key): key for key in known}
+def _other_spellings(keys: list[str], known: list[str]) -> dict[str, str]:
+    """Map those of a file's `keys` that are not `known` to the one known key, if any, that has the same value."""
+    unknown, present = sorted(set(keys).difference(known)), set(keys)
     found = {key: "" for key in unknown if key in SKIP_MARKS and "" in known}
-    if len(numbers) == len(known):  # Otherwise the zeros tell some of the known keys apart.
-        found |= {key: numbers[number] for key in unknown if (number := _without_zeros(key)) in numbers}
+    values = {value: (key, unit) for key, (value, unit) in zip(known, _meanings(known), strict=True)}
+    if len(values) == len(known):  # Otherwise the spelling tells some of the known keys apart.
+        for key, (value, unit) in zip(unknown, _meanings(unknown), strict=True):
+            ours, our_unit = values.get(value, (None, ""))
+            is_next_code = re.fullmatch(r"\d+\.10", key) and (ours in present or f"{key[:-2]}9" in known)
+            if ours and not is_next_code and (unit == our_unit or not (unit and our_unit)):
+                found[key] = ours
     flags = {value: key for key, value in flag_values(known).items()}
     theirs = flag_values([key for key in unknown if key not in found])
     return found | {key: flags[value] for key, value in theirs.items() if value in flags}
+
+
+def with_written_spellings(table: Table, name: str) -> Table:
+    """Give each value that joining respelled one of the spellings in the files, as the name of a class needs."""
+    if (written := table.as_written()) is table:
+        return table
+    cells = pl.DataFrame({"new": table.strings(name), "old": written.strings(name)})
+    unchanged = pl.col("old").filter(pl.col("old") == pl.col("new")).first()
+    names = cells.select(pl.coalesce(unchanged, pl.col("old").first()).over("new")).to_series()
+    return table.with_column(table.find(name, "to use as the target"), names)
 
 
 def category_indices(
@@ -81,13 +103,14 @@ def category_indices(
 ) -> pl.Series:
     """Return each label's index in `known`, matched by category key, or -1 if it is absent.
 
-    Unless `exact`, 3 also matches a known 0003, and 1 a known TRUE. With `where`, a note says so.
+    Unless `exact`, 3 also matches 0003, 1 matches TRUE, and 0.05 matches 5%. With `where`, a note says so.
     """
     places = {key: place for place, key in enumerate(category_keys(pl.Series(known, dtype=pl.String)))}
     keys = category_keys(_spelled_as_known(labels, known))
     indices = keys.replace_strict(places, default=-1, return_dtype=pl.Int64)
-    unknown = [] if exact else keys.filter(indices < 0).drop_nulls().unique().sort().to_list()
-    if not (unknown and (others := _other_spellings(unknown, places))):
+    if exact or not (indices < 0).any():
+        return indices
+    if not (others := _other_spellings(keys.drop_nulls().unique().to_list(), list(places))):
         return indices
     if where and (pairs := [f"{theirs} = {known[places[ours]]}" for theirs, ours in others.items() if ours]):
         notify(message("spellings-matched", where=where, cells=listing(pairs, 4)))

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-_LONG_CODE = r"^'?\d{16,}$"  # A float cannot hold so many digits.
+_LONG_CODE = r"^[0-9]{16,}$"  # A float cannot hold so many digits.
 _DOTTED = r"^\d{1,3}\.[1-9]\d?$"
 _PROBE_ROWS = 200
 
@@ -13,8 +13,14 @@ def has_leading_zeros(strings: pl.Series) -> bool:
 
 
 def has_long_codes(strings: pl.Series) -> bool:
-    """Return whether many cells have 16 digits or more, as order numbers do."""
-    return bool(strings.str.contains(_LONG_CODE).sum() > 0.2 * strings.count())
+    """Return whether many cells are order numbers: 16 digits or more, of one form or more exact than any amount."""
+    cells = strings.drop_nulls().gather_every(1 + len(strings) // _PROBE_ROWS).str.strip_prefix("'")
+    codes = cells.filter(cells.str.contains(_LONG_CODE))
+    if len(codes) <= 0.2 * len(cells):
+        return False
+    alike = max(forms.unique_counts().to_numpy().max() for forms in (codes.str.len_bytes(), codes.str.head(2)))
+    exact = [x for x in codes if len(x) > 17 and not x.endswith("000") and (len(x) > 40 or int(float(x)) != int(x))]
+    return alike > 0.8 * len(cells) or 2 * len(exact) > len(codes)
 
 
 def are_dotted_codes(strings: pl.Series) -> bool:
@@ -35,7 +41,7 @@ def are_dotted_codes(strings: pl.Series) -> bool:
         return False
     if 10 in items:
         return sum(item < 10 for item in items) > 2 and len(items) >= 0.7 * max(items)
-    is_full = len(pairs) >= 0.85 * sum(lasts.values()) > 2 * len(lasts)
+    is_full = len(lasts) > 2 and 0 not in lasts and min(lasts.values()) > 1 and len(pairs) >= 0.85 * sum(lasts.values())
     return is_full and (len(lasts) - 1) * len(cells) >= 8 * len(codes)
 
 

@@ -39,6 +39,7 @@ Finding = tuple[JoinedColumn, pl.Series | None]  # The second part respells `_Co
 _SAMPLE_ROWS, _LONGEST_VALUE = 200, 64  # The length of a number, a date or a code is in bytes.
 _FEWEST_ROWS = 10  # A file with fewer can differ from the others by chance.
 _OTHER_UNIT = 20  # Numbers that are this many times the size of others are in another unit.
+_MEASURES = {"mg", "g", "kg", "t", "lb", "oz", "斤", "吨", "mm", "cm", "m", "km", "ft", "ml", "l", "m2", "亩"}
 _MAY_BE_NO_AMOUNT = r"^0\d|^\d{1,3}\.10$|^(19|20)\d{6}$"
 
 
@@ -282,6 +283,9 @@ def _numbers(column: _Column) -> Finding | None:
         for name in names
         if name == "scale" or all(_has_one_unit(parts[name][part]) for part in column.files.values())
     }
+    suffixes = {standard_unit(unit) for unit in units.get("unit", {}).values() if unit}
+    if len(suffixes) > 1 and not suffixes <= _MEASURES and len(set(values)) < _FEWEST_ROWS:
+        return None  # A few names such as 1A beside 1B are categories.
     if conflict := _unit_conflict(column, parts, values, units):
         return conflict
     notes = []
@@ -304,10 +308,11 @@ def _other_kinds(column: _Column) -> Finding | None:
     kinds, column = column.kinds, column.sample
     if len(column.cells) > MOSTLY * len(column.rows) and column.cells["cell"].str.contains(r"^[\w-]+$").all():
         return None
+    are_names = {x: kinds[x] == "numbers" and column.of(x).str.contains(r"\p{L}").any() for x in kinds}  # As 3G is.
     files = {
         kind: file
         for file, kind in kinds.items()
-        if kind and len(column.of(file)) > 1 and column.of(file, "rows").sum() >= _FEWEST_ROWS
+        if kind and not are_names[file] and len(column.of(file)) > 1 and column.of(file, "rows").sum() >= _FEWEST_ROWS
     }
     if len(files) < 2 or ("words" not in files and column.of(files["dates"]).str.contains(r"^\d+$").all()):
         return None

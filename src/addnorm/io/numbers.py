@@ -4,10 +4,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.io.categories import SKIP_MARKS
 from addnorm.io.table import Table
 
 MOSTLY = 0.8  # The share of a column's cells that must read as numbers or dates.
+SKIP_MARKS = (  # What survey tools write for a question that was not answered, in ordinary brackets and lower case.
+    *("(跳过)", "(跳過)", "(空)", "(空白)", "(未填)", "(未填写)", "(未答)", "(未作答)", "(未回答)"),
+    *("(skipped)", "(blank)", "(empty)", "(no answer)", "(no response)", "(not answered)"),
+)
 MISSING_MARKS = (
     *("-", "--", "---", "—", "——", "–", "/", "\\", ".", "?", "\\n", "na", "n/a", "n.a.", "nan", "nat", "null", "none"),
     *("nil", "missing", "unknown", "inf", "-inf", "+inf", "infinity", "-infinity"),
@@ -36,7 +39,7 @@ _SYNONYMS = {
     **dict.fromkeys(("/平米", "/平方米", "/平"), "/m2"),
     **dict.fromkeys(("公里", "千米"), "km"),
     **dict.fromkeys(("公斤", "千克"), "kg"),
-    **{"eur": "€", "克": "g", "米": "m", "厘米": "cm"},
+    **{"eur": "€", "克": "g", "米": "m", "厘米": "cm", "周岁": "岁"},
 }
 
 
@@ -103,8 +106,8 @@ def plain_numbers(column: pl.Series) -> NDArray[np.float64] | None:
 
 
 def standard_unit(unit: str) -> str:
-    """Return the one name that a unit's synonyms share: `km` for 公里."""
-    return _SYNONYMS.get(unit, unit)
+    """Return the one name that a unit's synonyms and its plural share: `km` for 公里 and `kms`."""
+    return _SYNONYMS.get(unit, unit.removesuffix("s") if len(unit) > 2 and "/" not in unit else unit)
 
 
 def usual_part(parts: pl.DataFrame, name: str) -> str:

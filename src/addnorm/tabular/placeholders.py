@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from addnorm.config import listed
 from addnorm.errors import DataError, listing, plural
-from addnorm.io.categories import SKIP_MARKS
+from addnorm.io.numbers import SKIP_MARKS
 from addnorm.io.table import Table, plain_name
 from addnorm.messages import message
 from addnorm.notices import notify

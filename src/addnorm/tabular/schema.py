@@ -29,7 +29,10 @@ _FEWEST_AMOUNTS = 10
 _DATE_NAME = r"(?i:(^|[\W_])date(time)?$|^date[\W_])|[a-z]Date$|日期$"
 _RUNNING_TOTAL = r"(?i:(?<!valid)[\W_]to[\W_]date$)|[a-z]ToDate$"
 _DAY_NUMBER = r"^[2-5]\d{4}(\.\d+)?$"
-_ORDER_NAME = r"(?i:(^|[\W_])(number|num|code|ref|reference)$)|[号號码碼]$"
+_ORDER_NAME = (
+    r"(?i:(order|invoice|account|card|tracking|serial|transaction)[\W_]?num(ber)?$"
+    r"|(^|[\W_])(code|ref|reference)$)|[号號码碼]$"
+)
 _READING = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _READINGS = rf"^[\[(]?\s*{_READING}((\s*[,;|]\s*|\s+){_READING}){{4,}}[\s,;]*[\])]?$"  # Five or more numbers.
 

@@ -16,7 +16,13 @@ from addnorm.config import Settings, given_or
 from addnorm.errors import ConfigError, DataError, listing
 from addnorm.inputs.base import Array, Head
 from addnorm.inputs.linear import LinearModel
-from addnorm.io.categories import category_indices, category_keys, natural_order, usual_spellings
+from addnorm.io.categories import (
+    category_indices,
+    category_keys,
+    natural_order,
+    usual_spellings,
+    with_written_spellings,
+)
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
 from addnorm.metrics import Floats, Metrics, classification_metrics, deciles, per_class_metrics
@@ -88,6 +94,7 @@ class Classify(ClassTask):
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         table.require_reconciled(self.target)
+        table = with_written_spellings(table, self.target) if settings.check_cells else table.as_written()
         has_list_classes = any(name.startswith("[") for name in self.classes)  # From a release that kept the brackets.
         if settings.detect_layout and not has_list_classes:
             table = with_single_labels(table, self.target)

@@ -50,6 +50,8 @@ def _with_class_lists(table: Table, target: str, check_cells: bool) -> Table:
         lists: list[list[str]] = [cell.split("#") if cell else [] for cell in cells]
         names = [name for row in lists for name in row]
         are_joined = all(all(row) and row == sorted(row) for row in lists) and any(row[1:] for row in lists)
+        alone, joined = {row[0] for row in lists if len(row) == 1}, [row for row in lists if row[1:]]
+        are_joined = are_joined and 2 * sum(map(alone.issuperset, joined)) > len(joined)  # Unlike 1#楼 and 2#楼.
         cells = lists if are_joined and len(set(names)) <= max(_MOST_CLASSES, len(names) / 2) else cells
     are_classes = any(isinstance(cell, list) and cell and isinstance(cell[0], str) for cell in cells)
     return table.with_values(target, (cell or None for cell in cells)) if are_classes else table

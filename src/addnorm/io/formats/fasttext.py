@@ -17,7 +17,7 @@ from addnorm.messages import message
 from addnorm.notices import notify
 
 _LABEL = re.compile(r"(?:^|(?<=\s))__label__([^\s,]+)(?: ?,)?")
-_RECORD = re.compile(r'"((?:__label__| )(?:[^"]++|"")*+)"(?:\n|\Z)|(.*)\n?')
+_RECORD = re.compile(r'"((?:__label__| )(?:[^"\n]++|""|\n(?!__label__))*+)"(?:\n|\Z)|(.*)\n?')
 _COMMENT = " __comment__"
 
 
