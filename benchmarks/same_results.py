@@ -40,6 +40,9 @@ JOBS = {
     ),
     "classify-text": (f"fit waimai.csv {BASE}", "waimai.csv"),
     "classify-released-base": ("fit waimai.csv --quality fast --steps 3 --set valid_rows=40", "waimai.csv"),
+    "classify-probe": ("fit waimai.csv --set few_labels=true --base pretrain", "waimai.csv"),
+    "classify-further": ("fit data/titanic/test.csv --target Survived --base classify", "data/titanic/train.csv"),
+    "classify-folds": ("fit data/titanic/train.csv --target Survived --folds 3 --steps 20", "data/titanic/test.csv"),
     "regress": (
         "fit data/bike_sharing/train.csv --target cnt --split-by-time dteday --steps 40",
         "data/bike_sharing/test.csv",
@@ -58,9 +61,10 @@ JOBS = {
     ),
 }
 COMPARISON = "compare data/titanic/train.csv --target Survived --ignore Name --vary lr=0.01,0.03 --seeds 2 --steps 20"
+AUDITS = ("audit data/titanic/train.csv --target Survived", "audit waimai.csv --base pretrain")
 # These keys hold a timing, the format number, or findings whose size follows the time that the report was given.
 UNSTABLE_KEYS = {"seconds", "training_seconds", "estimated_seconds", "epoch_seconds", "rows_per_second"}
-UNSTABLE_KEYS |= {"format", "messages"}
+UNSTABLE_KEYS |= {"format", "messages", "checksums"}
 DURATION = re.compile(r"\b\d+(h\d\dm|m\d\ds|m|s)\b|format \d|格式版本 \d|(?<=%) +[\d,.]+$")
 PROGRESS = re.compile(r"^(step |epoch |validating |reading |tokenising |scoring |predicting |translating |  .* -> )")
 
@@ -133,7 +137,7 @@ def record(data: Path) -> dict[str, object]:
         if test and command.startswith("fit"):
             found["predict"] = hashlib.sha256(json.dumps(as_json(f"predict {name} {test}")).encode()).hexdigest()
         results |= {f"{name}: {part}": value for part, value in found.items()}
-    return results
+    return results | {command: as_json(command) for command in AUDITS}
 
 
 def source_at(commit: str, folder: Path) -> Path:
@@ -171,7 +175,9 @@ def main() -> None:
     for name in changed:
         sides = (json.dumps(side[name], ensure_ascii=False, indent=1, sort_keys=True) for side in (before, after))
         print(name, *list(difflib.unified_diff(*map(str.splitlines, sides), n=0, lineterm=""))[2:40], sep="\n")
-    print(f"{len(before) - len(changed)} of {len(before)} results are the same, over {len(JOBS) + 1} jobs.")
+    print(
+        f"{len(before) - len(changed)} of {len(before)} results are the same, over {len(JOBS) + len(AUDITS) + 1} jobs."
+    )
     sys.exit(bool(changed))
 
 
