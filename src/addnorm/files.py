@@ -43,12 +43,13 @@ def unused_name(path: Path) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def checksum(path: Path, start: int = 0) -> int:
-    """Return the CRC-32 of a file, continuing from the checksum `start`."""
+def checksum(path: Path) -> int:
+    """Return the CRC-32 of a file."""
+    total = 0
     with path.open("rb") as file:
         while block := file.read(2**20):
-            start = zlib.crc32(block, start)
-    return start
+            total = zlib.crc32(block, total)
+    return total
 
 
 @contextmanager

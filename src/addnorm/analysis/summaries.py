@@ -51,10 +51,9 @@ def _common_categories(table: Table, name: str) -> list[str]:
 def summarise_column(table: Table, name: str, kind: str, like: ColumnSummary | None = None) -> ColumnSummary:
     """Summarise a column, with the bins and the keys of `like` if that is given."""
     table = _sample(table.only([name]), kind)
-    knows_skips = like is not None and category_keys(pl.Series(like.keys, dtype=pl.String)).is_in(SKIP_MARKS).any()
-    table = (
-        table.with_column(name, without_skips(table.strings(name))) if kind == "category" and not knows_skips else table
-    )
+    known = pl.Series(like.keys if like else [], dtype=pl.String)
+    if kind == "category" and not category_keys(known).is_in(SKIP_MARKS).any():  # An older model may have learnt one.
+        table = table.with_column(name, without_skips(table.strings(name)))
     cells = table.strings(name).drop_nulls()
     summary = ColumnSummary(type=kind, rows=len(table), empty=len(table) - len(cells))
     values = cells.str.len_chars().to_numpy().astype(np.float64) if kind in TEXTS else np.empty(0)

@@ -37,10 +37,9 @@ def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator
     """Yield `finish(result, text)`, which prints the JSON or the text. Turn bad input or a stop into an exit status."""
 
     def fail(label: str, message: str, status: int) -> typer.Exit:
-        with suppress(OSError):  # Either stream may be the file that could not be written.
-            log(f"{label} {message}".strip())
-        with suppress(OSError):
-            if as_json:
+        log(f"{label} {message}".strip())
+        if as_json:
+            with suppress(OSError):  # The standard output may be the file that could not be written.
                 _print_json({"error": message or label})
         return typer.Exit(status)
 

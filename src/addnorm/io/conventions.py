@@ -6,7 +6,7 @@ otherwise what it found, with the cells in one common spelling if they had sever
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import pairwise, starmap
 from statistics import mode
 
@@ -50,7 +50,6 @@ class _Column:
     name: str
     rows: pl.DataFrame  # The `file` and the `cell` of each row that is not empty.
     tables: Sequence[Table]  # Each file's own.
-    evidence: Callable[[int], int]  # The `table_evidence` of a file.
 
     @cached_property
     def cells(self) -> pl.DataFrame:
@@ -224,7 +223,7 @@ def _decimal_marks(column: _Column, digits: pl.Series, values: dict[str, Floats]
     separators = [one.read_as.get("separator") for one in column.tables]
     with_commas = {separators[file] for file, mark in marks.items() if mark == ","}
     for file in guessed:
-        evidence = 1 if column.tables[file].raw(column.name).dtype.is_numeric() else column.evidence(file)
+        evidence = 1 if column.tables[file].raw(column.name).dtype.is_numeric() else table_evidence(column.tables[file])
         if evidence or (separators[file] in (",", None) and separators[file] not in with_commas):
             marks[file] = "," if evidence < 0 else "."
     for file in (file for file in guessed if file not in marks):
@@ -335,14 +334,14 @@ def reconciled(table: Table, tables: Sequence[Table]) -> Table:
 
     Without `check_cells`, only decimal marks and orders of day and month are reconciled.
     """
-    lengths, evidence = [len(one) for one in tables], cache(lambda file: table_evidence(tables[file]))
+    lengths = [len(one) for one in tables]
     files, ends = np.repeat(np.arange(len(tables)), lengths), np.cumsum([0, *lengths]).tolist()
     joined, respelled = {}, {}
     for name in table.columns:
         if not (rules := _rules(table.raw(name), ends, table.checks_cells)):
             continue
         rows = pl.DataFrame({"file": files, "cell": table.strings(name)})
-        column = _Column(name, rows.drop_nulls(), tables, evidence)
+        column = _Column(name, rows.drop_nulls(), tables)
         if not (column.sample.files and (found := next(filter(None, (rule(column) for rule in rules)), None))):
             continue
         joined[name], spellings = found

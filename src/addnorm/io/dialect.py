@@ -30,9 +30,13 @@ def _sample(text: str) -> str:
     return "".join(islice(_lines(text), 2 * HEAD_RECORDS))[:MAX_CELL_LENGTH]
 
 
+def _padding(separator: str) -> str:
+    return "[" + " \t\xa0\u3000".replace(separator, "") + "]"
+
+
 def _whole_cell(pattern: str, separator: str) -> str:
     """Return a pattern for a cell that is `pattern`, with any padding around it."""
-    edge, padding = rf"[^\r\n{re.escape(separator)}]", "[" + " \t\xa0\u3000".replace(separator, "") + "]*+"
+    edge, padding = rf"[^\r\n{re.escape(separator)}]", f"{_padding(separator)}*+"
     return f"(?<!{edge}){padding}(?:{pattern}){padding}(?!{edge})"
 
 
@@ -50,7 +54,7 @@ def without_guards(text: str, separator: str) -> str:
 
 def _unpadded(text: str, separator: str) -> str:
     """Remove the white space around quoted cells."""
-    edge, padding = rf"[\r\n{re.escape(separator)}]", "[" + " \t\xa0\u3000".replace(separator, "") + "]"
+    edge, padding = rf"[\r\n{re.escape(separator)}]", _padding(separator)
     is_padded = re.search(rf'"(?:{padding}++(?:{edge}|\Z)|(?<={padding}")(?<![\w"]{padding}"))', text)
     return re.sub(_whole_cell(f"({_QUOTED})", separator), r"\1", text) if is_padded else text
 
@@ -153,6 +157,16 @@ def even_rows(rows: Sequence[list[str]]) -> list[list[str]]:
     return [row for row in split if len(row) == widths[0][0]]
 
 
+def are_most(even: Sequence[list[str]], rows: Sequence[list[str]]) -> bool:
+    """Return whether enough of the rows split evenly to be a table."""
+    return len(even) > max(2, 0.8 * len(rows))
+
+
+def is_one_named_column(text: str, expect: Sequence[str]) -> bool:
+    """Return whether the whole first line is one of the `expect` names."""
+    return names_found(text.replace('"', "").strip().splitlines()[:1], expect) > 0
+
+
 def value_columns(rows: Sequence[list[str]]) -> int:
     """Count the columns that hold only numbers or dates below the first row."""
     columns = (
@@ -175,14 +189,12 @@ def find_separator(text: str, expect: Sequence[str]) -> str | None:
             return 0, 0.0
         found = max(names_found(row, expect) for row in (even[:1] if separator in _IN_PROSE else rows) if len(row) > 1)
         are_columns = _are_columns(even, found > 0) if separator == " " else found
-        if separator in _IN_PROSE and not (are_columns and len(even) > max(2, 0.8 * len(rows))):
+        if separator in _IN_PROSE and not (are_columns and are_most(even, rows)):
             return 0, 0.0
         return found, len(even) / len(rows) + (len(rows[0]) == len(even[0])) / 2
 
     sample = _sample(text)
     scores = {separator: score(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
-    is_one_column = (best in _IN_PROSE or not scores[best][0]) and names_found(
-        sample.replace('"', "").strip().splitlines()[:1], expect
-    )
+    is_one_column = (best in _IN_PROSE or not scores[best][0]) and is_one_named_column(sample, expect)
     return best if scores[best] > (0, 0.5) and not is_one_column else None

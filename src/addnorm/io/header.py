@@ -120,15 +120,15 @@ def _compare_values(cell: str, values: list[str], is_series: bool) -> _Evidence:
 
 def _compare(cell: str, others: list[str], is_series: bool) -> _Evidence:
     """Compare a cell with the filled cells below it."""
-    values, shortest = [other for other in others if _VALUE.fullmatch(other)], min(map(len, others))
+    values, shortest = [other for other in others if is_value(other)], min(map(len, others))
     are_values = len(values) >= 0.6 * len(others)
-    if are_values and _VALUE.fullmatch(cell):
+    if are_values and is_value(cell):
         return _compare_values(cell, values, is_series)
     if cell in others:
         return _Evidence(data=min(2, others.count(cell)))
     if are_values:
-        return _Evidence(over_numbers=cell in "%℃㎡" or not _MISSING.fullmatch(cell))
-    if _VALUE.fullmatch(cell) and not values:
+        return _Evidence(over_numbers=cell in "%℃㎡" or not is_missing(cell))
+    if is_value(cell) and not values:
         return _Evidence(unlike=2)
     if 4 * len(set(others)) <= len(others) and median(map(len, others)) < 10:  # Categories, and not one of them.
         return _Evidence(unlike=1)
@@ -142,8 +142,8 @@ def _evidence(cells: Sequence[str], below: Sequence[Record]) -> _Evidence:
     cells = [cell.strip() for cell in cells[:_MOST_COMPARED]]
     rows = [[cell.strip() for cell in row[:_MOST_COMPARED]] for _, row in below]
     rows = [row for row in rows if row != cells] or rows  # The header may be repeated.
-    is_series = _are_numbered_names([cell for cell in cells if _VALUE.fullmatch(cell)])
-    columns = ([one for one in column if not _MISSING.fullmatch(one)] for column in zip_longest(*rows, fillvalue=""))
+    is_series = _are_numbered_names([cell for cell in cells if is_value(cell)])
+    columns = ([one for one in column if not is_missing(one)] for column in zip_longest(*rows, fillvalue=""))
     votes = [_compare(cell, others, is_series) for cell, others in zip(cells, columns, strict=False) if cell and others]
     return _Evidence(*map(sum, zip(*votes, strict=True)))
 
@@ -182,7 +182,7 @@ def _continues_header(upper: list[str], row: list[str], below: Sequence[Record])
             low.strip() and not high.strip() for high, low in zip_longest(upper[1:], row[1:], fillvalue="")
         )
         return bool(evidence.over_numbers or (evidence.unlike > 1 and fills_a_gap))
-    words = [cell for cell in map(str.strip, row) if not (_UNIT.fullmatch(cell) or _MISSING.fullmatch(cell))]
+    words = [cell for cell in map(str.strip, row) if not (_UNIT.fullmatch(cell) or is_missing(cell))]
     are_names = len(set(words)) == len(words) and not any(word[0].isdigit() for word in words)
     return are_names and evidence.over_numbers > bool(words and filled(row) > 1)
 

@@ -10,7 +10,7 @@ from addnorm.config import Settings
 from addnorm.errors import DataError
 from addnorm.io.compression import inner_suffix, members_of, open_unpacked
 from addnorm.io.decoding import read_head
-from addnorm.io.dialect import even_rows, find_separator, first_rows, value_columns
+from addnorm.io.dialect import are_most, even_rows, find_separator, first_rows, is_one_named_column, value_columns
 from addnorm.io.formats import conll, fasttext, inline_tags
 from addnorm.io.formats.unsupported import refuse_unsupported, refuse_unsupported_text
 from addnorm.io.header import USUAL_NAMES, is_value, names_found, starts_with_data
@@ -49,7 +49,7 @@ def _table_or_lines(head: str, expect: Sequence[str]) -> Kind:
 
     Where columns are expected but not named, the file is more likely to be lines, and a header needs more evidence.
     """
-    if head.startswith("sep=") or names_found(head.replace('"', "").strip().splitlines()[:1], expect):
+    if head.startswith("sep=") or is_one_named_column(head, expect):
         return Kind.DELIMITED
     if (separator := find_separator(head, expect)) is None:
         return Kind.LINES
@@ -60,7 +60,7 @@ def _table_or_lines(head: str, expect: Sequence[str]) -> Kind:
         return Kind.DELIMITED
     if has_tabs and len(even) == len(rows) and any(map(name_number, expect)):
         return Kind.DELIMITED
-    if len(even) <= max(2, 0.8 * len(rows)):
+    if not are_most(even, rows):
         return Kind.LINES
     names, is_plain = [cell.strip() for cell in first if cell.strip()], has_tabs or value_columns(even) > 0
     has_header = len(names) > 1 and not any(map(_NOT_A_NAME.search, names)) and not all(map(is_value, names))

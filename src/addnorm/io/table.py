@@ -134,9 +134,9 @@ class Table:
         groups = files.group_by("file", maintain_order=True).agg("row")
         return [rows.to_numpy().astype(np.int64) for rows in groups["row"]]
 
-    def by_file(self) -> list[tuple[Rows, Self]]:
-        """Return the rows of each file or sheet, and those rows as a table of their own."""
-        if self.files is None:
+    def by_file(self, apart: bool = True) -> list[tuple[Rows, Self]]:
+        """Return the rows of each file or sheet, and those rows as a table. Unless `apart`, all count as one file."""
+        if self.files is None or not apart:
             return [(np.arange(len(self)), self)]
         return [
             (rows, replace(self.parts[self.files[rows[0]]], frame=self.frame[rows], places=self.places[rows]))
@@ -157,9 +157,13 @@ class Table:
         cells = (old if is_whole else old.take(old.rows_of(self))).frame.to_dict()
         return replace(self, frame=pl.DataFrame([cells.get(one.name, one) for one in self.frame]), original=None)
 
+    def joined_column(self, wanted: str) -> JoinedColumn:
+        name = wanted if wanted in self._names else match_name(wanted, self.columns)
+        return self.joined.get(name or "", JoinedColumn())
+
     def require_reconciled(self, wanted: str) -> None:
         """Raise if the joined files write a column that is to be used in ways that conflict. Give its notes if not."""
-        found = self.joined.get(match_name(wanted, self.joined) or "", JoinedColumn())
+        found = self.joined_column(wanted)
         if found.conflict:
             raise CellError(found.conflict)
         for note in found.notes:

@@ -22,7 +22,7 @@ from addnorm.errors import DataError
 from addnorm.files import atomic_write
 from addnorm.io.limits import MAX_COLUMNS
 from addnorm.io.results import Results
-from addnorm.io.written import ErrorValue, Number, as_json
+from addnorm.io.written import FORMULA_START, ErrorValue, Number, as_json
 from addnorm.messages import message
 from addnorm.notices import notify
 
@@ -32,7 +32,6 @@ _TIME_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:
 _DATE_WIDTH = 19
 _LISTS_OF_LABELS = ("prediction", "prediction_set", "suggested")  # These are written as a|b.
 _LINE_BREAKS = r"[\r\n]+"
-_FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and cells of operators alone.
 
 
@@ -52,7 +51,7 @@ def _flat(frame: pl.DataFrame) -> list[pl.Series]:
 
 def _escape_formulas(cells: pl.Series) -> tuple[pl.Series, int]:
     """Prefix `'` to the cells that a spreadsheet would run as formulas. Return the cells and how many changed."""
-    risky = (cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)).arg_true()
+    risky = (cells.str.contains(f"^{FORMULA_START}") & ~cells.str.contains(_HARMLESS)).arg_true()
     return cells.clone().scatter(risky, "'" + cells.gather(risky)) if len(risky) else cells, len(risky)
 
 

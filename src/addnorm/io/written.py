@@ -11,6 +11,7 @@ import polars as pl
 
 from addnorm.io.table import Table, match_name
 
+FORMULA_START = r"[=+\-@\t\r]"  # A spreadsheet would run such a cell, so a CSV file has an apostrophe before it.
 _PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?(?:_.)?(?:;.*)?")  # Such as 0.00 or 000000.
 _LONG_NUMBER = 1e15  # From here on, a float lacks some of its last digits.
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from addnorm.io.dates import date_readings
 from addnorm.io.numbers import tidy
-from addnorm.io.table import JoinedColumn, Table
+from addnorm.io.table import Table
 from addnorm.messages import Message
 
 
@@ -26,7 +26,7 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     """
     cells = tidy(table.strings(name))
     readings = date_readings(cells)
-    joined = table.joined.get(table.find(name, "that the model needs"), JoinedColumn()).day_first
+    joined = table.joined_column(name).day_first
     day_first = next((one for one in (readings.shown_order, joined, day_first) if one is not None), None)
     days = readings.day_first if (readings.are_dotted if day_first is None else day_first) else readings.month_first
     return Dates(days, np.isnan(days) & cells.is_not_null().to_numpy(), day_first, readings.doubt(day_first))

@@ -13,7 +13,7 @@ from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
 from addnorm.io.categories import category_keys
 from addnorm.io.records import typed_series
-from addnorm.io.table import Rows, Table, match_name
+from addnorm.io.table import Table, match_name
 from addnorm.messages import message
 from addnorm.notices import notify
 
@@ -25,12 +25,6 @@ _NO = ("0", "false", "no", "n", "N", "否", "无", "×")
 def _split(cell: str, separators: str) -> list[str]:
     cell = re.sub(r"^\[([^][]*)\]$", r"\1", cell)
     return list(filter(None, map(str.strip, re.split(f"[{re.escape(separators)}]", cell) if separators else [cell])))
-
-
-def _files(table: Table, names: Sequence[str], settings: Settings) -> list[tuple[Rows, Table]]:
-    """Return these columns of each file, which has its own way to write labels. Without `check_cells`, all are one."""
-    columns = table.only(names)
-    return columns.by_file() if settings.check_cells else [(np.arange(len(table)), columns)]
 
 
 def joins_labels(labels: Collection[str], marks: str, elsewhere: Collection[str] = ()) -> bool:
@@ -81,7 +75,7 @@ def _separators(files: Sequence[list[Any]], settings: Settings, known: Collectio
 
 def find_separators(table: Table, name: str, settings: Settings) -> str:
     """Return the label separators of all the files' cells in a column."""
-    files = [file.values(name) for _, file in _files(table, [name], settings)]
+    files = [file.values(name) for _, file in table.only([name]).by_file(settings.check_cells)]
     return "".join(dict.fromkeys("".join(_separators(files, settings, ()))))
 
 
@@ -116,7 +110,7 @@ def split_labels(
     table: Table, name: str, settings: Settings, known: Collection[str] = (), usual: str = ""
 ) -> list[list[str]]:
     """Return each row's labels. A trained model gives the labels that are `known`, and its `usual` separators."""
-    parts = _files(table, [name], settings)
+    parts = table.only([name]).by_file(settings.check_cells)
     files = [file.values(name) for _, file in parts]
     filled = [[value for value in values if value is not None] for values in files]
     if _is_multi_hot([value for values in filled for value in values]):
@@ -157,7 +151,7 @@ def read_marks(
         has_gap, is_blank = has_gap | (is_empty & is_no.any()), is_blank & is_empty
         has_zero |= is_no
         marked.append(is_yes)
-    for rows, file in _files(table, names, settings):
+    for rows, file in table.only(names).by_file(settings.check_cells):
         own = table.parts.get(file.source, table).columns
         has_gap[rows] &= has_zero[rows].any() or not all(match_name(name, own) for name in names)
     return [list(compress(names, row)) for row in np.column_stack(marked)], has_gap, is_blank & ~has_gap

@@ -19,7 +19,7 @@ from addnorm.io.numbers import (
     tidy,
     usual_part,
 )
-from addnorm.io.table import JoinedColumn, Table
+from addnorm.io.table import Table
 from addnorm.messages import Message, message
 from addnorm.notices import notify
 
@@ -55,7 +55,7 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
 
     cells = tidy(strings)
     parts = number_parts(cells)
-    joined = table.joined.get(table.find(name, "that the model needs"), JoinedColumn()).decimal
+    joined = table.joined_column(name).decimal
     own = {".": 1, ",": -1}[joined] if joined else point_evidence(parts["digits"])
     evidence = own or (table_evidence(table) if parts["digits"].str.contains("[.,]").any() else 0)
     mark = ("." if evidence > 0 else ",") if evidence else decimal or "."

@@ -119,7 +119,7 @@ class Answer(SpanTask):
         impossible = impossible_rows(table)
         is_blank, is_empty_list, missing = is_blank & ~impossible, is_empty_list & ~impossible, missing & ~impossible
         are_lists, is_stated = np.zeros((2, len(table)), bool)
-        for some, _ in table.by_file() if settings.check_cells else [(np.arange(len(table)), table)]:
+        for some, _ in table.by_file(settings.check_cells):
             are_lists[some] = all(isinstance(values[row], list | dict | None) for row in some)
             is_stated[some] = impossible[some].any() and not settings.empty_labels  # The file marks every "no answer".
         blank, empty = is_blank & ~missing & ~is_stated, is_empty_list & ~is_stated

@@ -163,7 +163,7 @@ def read_entities(table: Table, column: str, target: str, ends: str | None, chec
     A file that does not show its kind of end follows the files whose words show theirs. Without `check_cells`, all
     files are read as one, whatever tool wrote them.
     """
-    files = table.by_file() if check_cells else [(np.arange(len(table)), table)]
+    files = table.by_file(check_cells)
     tools = [str(file.read_as.get("format")) if check_cells else None for _, file in files]
     written = [_written_rows(file, column, target, tool) for (_, file), tool in zip(files, tools, strict=True)]
     kinds = [entity.kind for rows in written for _, entities in rows for entity in entities]

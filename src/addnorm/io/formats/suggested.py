@@ -7,9 +7,10 @@ import polars as pl
 
 from addnorm.config import Settings
 from addnorm.io.table import Table, match_name
+from addnorm.io.written import FORMULA_START
 
 ADDED = ("row", "prediction", "suggest_row", "suggest_prediction")
-_ESCAPED = r"^'([=+\-@\t\r])"  # A CSV file has an apostrophe before what a spreadsheet would run as a formula.
+_ESCAPED = f"^'({FORMULA_START})"
 
 
 def added_names(taken: Sequence[str]) -> list[str]:
