@@ -251,12 +251,19 @@ def test_every_reader_of_lines_detects_the_encoding(tmp_path, encoding, count):
     assert read_texts(path, Settings())[1] == texts == read_line_table(path, "text", Settings()).texts("text")
 
 
+def test_a_nul_on_any_line_of_a_file_of_texts_is_refused(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(b"good food\n" * 5 + b"cold\0soup\n")
+    for read in (lambda: read_texts(path, Settings()), lambda: read_line_table(path, "text", Settings())):
+        with pytest.raises(AddnormError, match="line 6: NUL"):
+            read()
+
+
 def test_one_long_line_is_not_misread_where_its_start_is_cut(tmp_path):
     (path := tmp_path / "a.txt").write_text("好" * limits.HEAD_BYTES, encoding="utf-8")
     assert "".join(Corpus.open(path, Settings()).lines()) == "好" * limits.HEAD_BYTES
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.jsonl", "a.xlsx"])
+@pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.jsonl", "a.xlsx", "a.parquet"])
 def test_one_limit_serves_every_file_that_is_read_whole(tmp_path, monkeypatch, name):
     (path := tmp_path / name).write_text("很好吃\n" * 50, encoding="utf-8")
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)

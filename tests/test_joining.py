@@ -320,3 +320,10 @@ def test_decimals_and_huge_amounts_are_no_codes(tmp_path, cells):
 def test_a_new_code_is_not_taken_for_a_known_one_without_its_zero():
     known = [f"1.{n}" for n in range(1, 10)]
     assert category_indices(pl.Series(["1.10", "1.2"]), known).to_list() == [-1, 1]
+
+
+def test_respelling_an_input_leaves_the_type_of_the_classes(tmp_path):
+    paths = [tmp_path / "a.parquet", tmp_path / "b.parquet"]
+    for path, flags in zip(paths, (["yes", "no"], ["1", "0"]), strict=True):
+        pl.DataFrame({"member": flags * 20, "z": np.arange(40) / 7, "y": [0, 0, 1, 1] * 10}).write_parquet(path)
+    assert addnorm.fit(paths, "y", steps=2, verbose=False).predict(paths)["prediction"].dtype.is_integer()

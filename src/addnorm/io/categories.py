@@ -90,9 +90,9 @@ def _other_spellings(keys: list[str], known: list[str]) -> dict[str, str]:
 
 def with_written_spellings(table: Table, name: str) -> Table:
     """Give each value that joining respelled one of the spellings in the files, as the name of a class needs."""
-    if (written := table.as_written()) is table:
+    if not table.is_respelled(name):
         return table
-    cells = pl.DataFrame({"new": table.strings(name), "old": written.strings(name)})
+    cells = pl.DataFrame({"new": table.strings(name), "old": table.as_written().strings(name)})
     unchanged = pl.col("old").filter(pl.col("old") == pl.col("new")).first()
     names = cells.select(pl.coalesce(unchanged, pl.col("old").first()).over("new")).to_series()
     return table.with_column(table.find(name, "to use as the target"), names)

@@ -41,9 +41,10 @@ def _undecodable(path: Path, line: int, error: UnicodeError, encoding: str) -> D
     return DataError(f"{path}, line {line}: these bytes are not {encoding}. {_ADVICE}")
 
 
-def _refuse_nul(line: str, path: Path, number: int, encoding: str) -> None:
-    if "\0" in line:
-        raise DataError(f"{path}, line {number}: NUL characters, so this is not {encoding} text. {_ADVICE}")
+def _refuse_nul(text: str, path: Path, first_line: int, encoding: str) -> None:
+    if "\0" in text:
+        line = first_line + text.count("\n", 0, text.index("\0"))
+        raise DataError(f"{path}, line {line}: NUL characters, so this is not {encoding} text. {_ADVICE}")
 
 
 def decode(data: bytes, path: Path, encoding: str) -> str:
@@ -59,6 +60,13 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """Return a file's text and the name of its encoding."""
     data = read_bytes(path)
     return decode(data, path, encoding := encoding or detect_encoding(data, path)), encoding
+
+
+def read_plain_text(path: Path, encoding: str | None) -> str:
+    """Return the text of a file of lines, which unlike a table's cells may not hold a NUL anywhere."""
+    text, encoding = read_text(path, encoding)
+    _refuse_nul(text, path, 1, encoding)
+    return text
 
 
 def _head(path: Path) -> bytes:

@@ -12,7 +12,7 @@ from addnorm.config import Settings
 from addnorm.errors import ConfigError, DataError, plural
 from addnorm.files import user_path
 from addnorm.io.compression import inner_suffix
-from addnorm.io.decoding import read_text
+from addnorm.io.decoding import read_plain_text
 from addnorm.io.kinds import TABLE_SUFFIXES, Kind, file_kind
 from addnorm.io.read import Data
 from addnorm.io.table import Table
@@ -28,7 +28,7 @@ def _lines(path: Path, encoding: str | None) -> list[str]:
     """Return a file's lines, split as `wc -l` does: a split at a stray CR or U+2028 would misalign all later pairs."""
     if path.is_dir():
         raise DataError(f"{path} is a folder. Give a file with one text per line.")
-    text = read_text(find_files(path)[0], encoding)[0]
+    text = read_plain_text(find_files(path)[0], encoding)
     if not text:
         raise DataError(f"{path} is empty. Give a file with one text per line.")
     lines = re.split("\r*\n" if "\n" in text else "\r", text)

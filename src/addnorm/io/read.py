@@ -156,6 +156,7 @@ def _json_table(text: str, path: Path, encoding: str) -> Table:
 
 
 def _parquet_table(path: Path) -> Table:
+    check_size(path, path.stat().st_size)
     source = read_bytes(path) if is_compressed(path) else path
     try:
         frame, metadata = pl.read_parquet(source, glob=False), pl.read_parquet_metadata(source)

@@ -148,6 +148,9 @@ class Table:
         """Whether the table was read with the setting `check_cells`."""
         return any(part.error_places is not None for part in self.parts.values() or [self])
 
+    def is_respelled(self, wanted: str) -> bool:
+        return self.original is not None and self.original.has(wanted)
+
     def as_written(self) -> Self:
         """Return the table with the cells that were respelled in joining as their own files spell them."""
         if self.original is None or self.files is None or not self.original.columns:

@@ -152,8 +152,8 @@ class CategoryColumn:
         """Return each cell's index in `keys`, or -1 if it is unknown."""
         strings, where = table.strings(self.name).fill_null(""), table.in_column(self.name)
         codes = category_indices(strings, self.keys, where, exact=not table.checks_cells)
-        if (written := table.as_written()) is not table:  # A cell that is known as written needs no respelling.
-            own = category_indices(written.strings(self.name).fill_null(""), self.keys, exact=True)
+        if table.is_respelled(self.name):  # A cell that is known as written needs no respelling.
+            own = category_indices(table.as_written().strings(self.name).fill_null(""), self.keys, exact=True)
             codes = own.zip_with(own >= 0, codes)
         if count := (codes < 0).sum():
             cells = listing(strings.filter(codes < 0).unique(maintain_order=True), 3)

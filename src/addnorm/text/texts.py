@@ -9,7 +9,7 @@ from pathlib import Path
 from addnorm.config import Settings
 from addnorm.errors import DataError
 from addnorm.files import user_path
-from addnorm.io.decoding import read_text
+from addnorm.io.decoding import read_plain_text
 from addnorm.io.joining import join_tables
 from addnorm.io.read import Data, are_files, is_column, read_table
 from addnorm.io.table import Table, match_name
@@ -20,7 +20,7 @@ from addnorm.text.text_tables import is_table, read_text_table, text_column
 
 
 def _lines_of(path: Path, settings: Settings) -> list[str]:
-    lines = read_text(find_files(path)[0], settings.encoding)[0].rstrip()
+    lines = read_plain_text(find_files(path)[0], settings.encoding).rstrip()
     if not lines:
         raise DataError(f"{path} holds no text. Give a file with one text per line.")
     return re.split(r"\r\n?|\n", lines)
