@@ -54,10 +54,10 @@ def test_dotted_codes_are_classes_and_categories_and_are_written_as_they_were(ru
 
 
 @pytest.mark.parametrize(
-    ("values", "task", "is_merged"),
+    ("values", "task", "is_guessed"),
     [
         ([*SECTIONS[:297], "4", "#N/A", "other"], "classify", False),
-        (list(map(float, SECTIONS)), "classify", True),
+        ([code for code in SECTIONS * 2 if code[2:] != "10"][:300], "classify", True),
         ([f"{1.1 + n % 29 / 10:.1f}" for n in range(300)], "regress", False),
         ([f"{1.1 + n % 29 / 10:g}" for n in range(299)] + ["1.10"], "regress", False),
         ([f"{1.1 + n % 9 / 10:.2f}" for n in range(300)], "regress", False),
@@ -65,9 +65,20 @@ def test_dotted_codes_are_classes_and_categories_and_are_written_as_they_were(ru
         (["1.2", "1.4", "1.6", "1.8", "2.4", "3.5"] * 50, "regress", False),
     ],
 )
-def test_decimals_stay_numbers_and_merged_codes_are_told(values, task, is_merged):
+def test_decimals_stay_numbers_and_guessed_codes_are_told(values, task, is_guessed):
     facts = addnorm.inspect({"x": NOISE[:300], "y": values}, "y")
-    assert (facts["task"], bool(said(facts["warnings"], ".10", "merged"))) == (task, is_merged)
+    assert (facts["task"], bool(said(facts["warnings"], "read as codes"))) == (task, is_guessed)
+
+
+@pytest.mark.parametrize("last", [10, 12])
+def test_codes_that_a_spreadsheet_has_merged_stop_training_until_the_user_chooses(last):
+    codes = [float(f"{chapter}.{section}") for chapter in (1, 2, 3) for section in range(1, last + 1)] * 10
+    rows = {"x": NOISE[:300], "code": codes[:300]}
+    for target, choice in (("code", "--task classify"), ("x", "--type 'code=category'")):
+        with pytest.raises(AddnormError, match=f"'code'.*saved 1.10 as 1.1.*{choice}"):
+            addnorm.inspect(rows, target)
+    assert addnorm.inspect(rows, "code", task="classify")["task"] == "classify"
+    assert addnorm.inspect(rows, "x", types={"code": "category"})["columns"]["code"]["type"] == "category"
 
 
 def test_a_few_words_in_a_numeric_target_count_as_empty(notices):

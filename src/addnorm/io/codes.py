@@ -5,6 +5,7 @@ import polars as pl
 _LONG_CODE = r"^[0-9]{16,}$"  # A float cannot hold so many digits.
 _DOTTED = r"^\d{1,3}\.[1-9]\d?$"
 _PROBE_ROWS = 200
+_TWO_CODES = 1.5  # A code with this many times the usual rows is taken for two.
 
 
 def has_leading_zeros(strings: pl.Series) -> bool:
@@ -45,6 +46,14 @@ def are_dotted_codes(strings: pl.Series) -> bool:
     return is_full and (len(lasts) - 1) * len(cells) >= 8 * len(codes)
 
 
-def may_have_merged_codes(strings: pl.Series) -> bool:
-    """Return whether dotted codes count up to 1.9 but have no 1.10, which a spreadsheet saves as 1.1."""
-    return strings.str.ends_with(".9").any() and not strings.str.ends_with(".10").any()
+def has_merged_codes(strings: pl.Series) -> bool:
+    """Return whether dotted codes show that a spreadsheet saved 1.10 as 1.1.
+
+    They count up to 1.9 and have no 1.10, yet they go on to 1.11, or 1.1 has the rows of two codes.
+    """
+    ninths = strings.filter(strings.str.ends_with(".9"))
+    if not len(ninths) or strings.str.ends_with(".10").any() or not are_dotted_codes(strings):
+        return False
+    long_groups = ninths.unique().str.strip_suffix(".9").to_list()
+    counts = [int(strings.is_in([f"{group}.{item}" for group in long_groups]).sum()) for item in range(1, 10)]
+    return strings.str.ends_with(".11").any() or 8 * counts[0] > _TWO_CODES * sum(counts[1:])

@@ -16,7 +16,15 @@ from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.identifiers import IDENTIFYING, identifier_reason, unnamed_identifier
 from addnorm.tabular.leaks import leaking_columns
 from addnorm.tabular.numbers import parse_numbers
-from addnorm.tabular.schema import IGNORED, Column, given_types, infer_column, mean_words, used_columns
+from addnorm.tabular.schema import (
+    IGNORED,
+    Column,
+    given_types,
+    infer_column,
+    mean_words,
+    refuse_merged_codes,
+    used_columns,
+)
 
 _PROBE_ROWS = 3000
 _CONTENT_REASONS = (
@@ -114,7 +122,8 @@ def type_columns(
             table.require_reconciled(name)
         if name in typed:
             return _user_typed(table, name, typed[name])
-        inferred = rules.infer(table, name)
+        if (inferred := rules.infer(table, name)).type == "category":
+            refuse_merged_codes(table, name, f"--type '{name}=category' or '{name}=number'")
         reason = identifier_reason(table, name, inferred.type, target) if rules.screens else None
         return Column(IGNORED, reason) if reason else inferred
 

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from addnorm.config import Settings
+from addnorm.errors import DataError
 from addnorm.io.categories import category_keys, without_skips
-from addnorm.io.codes import are_dotted_codes, has_leading_zeros, has_long_codes, may_have_merged_codes
+from addnorm.io.codes import are_dotted_codes, has_leading_zeros, has_long_codes, has_merged_codes
 from addnorm.io.dates import date_shaped
 from addnorm.io.numbers import GAP, MOSTLY, plain_numbers, tidy
 from addnorm.io.table import Table
@@ -70,9 +71,18 @@ def holds_codes(table: Table, name: str, values: np.ndarray) -> bool:
     hundredths = 100 * values[:20]  # A wide table has many columns of decimals, so most must be passed over quickly.
     if not (np.allclose(hundredths, hundredths.round()) and are_dotted_codes(cells := table.strings(name))):
         return False
-    if may_have_merged_codes(cells):
-        notify(message("codes-maybe-merged", where=table.in_column(name)))
+    if not cells.str.ends_with(".10").any():
+        notify(message("codes-guessed", where=table.in_column(name)))
     return True
+
+
+def refuse_merged_codes(table: Table, name: str, choices: str) -> None:
+    """`choices` are the flags that read the column as it stands."""
+    if table.checks_cells and has_merged_codes(table.strings(name)):
+        raise DataError(
+            f"{table.in_column(name)} looks like codes in which a spreadsheet has saved 1.10 as 1.1, and so made two "
+            f"codes one. Export the column again as text. If it is right as it stands, add {choices}."
+        )
 
 
 def is_row_number(name: str, values: np.ndarray, rows: int) -> bool:

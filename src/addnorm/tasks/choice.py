@@ -4,6 +4,7 @@ from addnorm.config import Settings, normalise_name
 from addnorm.errors import ConfigError, DataError, listing
 from addnorm.io.table import Table
 from addnorm.messages import Message, message
+from addnorm.tabular.schema import refuse_merged_codes
 from addnorm.tabular.target import find_target, holds_amounts, named_column, require_target
 from addnorm.tabular.totals import without_footer
 from addnorm.tasks import TASKS
@@ -73,6 +74,7 @@ def choose_task(table: Table | None, settings: Settings, *, find_codes: bool = T
             ", which are not classes, numbers, texts or spans. Copy the field to predict into a column of its own, "
             f"or choose another --target among {listing(table.columns, 20)}."
         )
+    refuse_merged_codes(table, target, "--task classify or --task regress")
     are_amounts, reason = holds_amounts(table, target)
     if are_amounts and find_codes and (why := class_code_reason(table, target, MAX_CLASSES, settings)):
         return Classify, why
