@@ -50,7 +50,9 @@ def _with_ngrams(plan: Plan, task: RowTask, spec: TextSpec, dataset: LabelledDat
         settings = replace(settings, ngram_rows=len(sample))  # So that the run can be repeated without its --time.
 
     rows, valid, sampled = dataset.train.rows, dataset.valid, table.take(sample)
-    folds = stratified_folds(np.zeros(len(sample), np.int64), sampled.groups, _NGRAM_FOLDS, settings.seed)
+    folds = stratified_folds(
+        task.strata(dataset.train.whole)[rows[sample]], sampled.groups, _NGRAM_FOLDS, settings.seed
+    )
     targets = Targets(task, dataset.train.truth[rows[sample]], dataset.train_weights(rows[sample]))
     ngrams, outputs = fit_ngram_model(sampled, columns, targets, folds)
     targets = Targets(task, valid.truth[valid.rows], dataset.valid_weights(len(valid.rows)))
@@ -70,7 +72,11 @@ def cross_fit_ensemble(plan: Plan, spec: EnsembleSpec, dataset: LabelledDataset)
     """Train an ensemble whose members each leave out one fold. Return it with each row's fold, or else -1."""
     folds, settings = np.full(len(dataset.train.whole), -1), plan.settings
     rows = dataset.train.rows
-    folds[rows] = stratified_folds(np.zeros(len(rows), np.int64), dataset.train.table.groups, FOLDS, 0)
+    assert isinstance(plan.task, RowTask)
+    strata, seed = plan.task.strata(dataset.train.whole)[rows], settings.seed
+    if plan.schedule:  # A resumed run of format 5, which did not save its folds.
+        strata, seed = np.zeros(len(rows), np.int64), 0
+    folds[rows] = stratified_folds(strata, dataset.train.table.groups, FOLDS, seed)
     own = Settings(seed=settings.seed, device=settings.device, precision=settings.precision)
     plan, dataset = replace(plan, spec=spec, settings=own), replace(dataset, folds=folds)
     recipe = spec.candidate(training_module(plan, dataset).size, own).recipe
