@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 import addnorm
 from addnorm import AddnormError
 from addnorm.config import Settings
-from addnorm.corpus.reader import END, Corpus
+from addnorm.corpus.reader import Corpus
 from addnorm.io import limits
 from addnorm.text.sentences import split_sentences
-from addnorm.text.stats import CorpusStats
+from addnorm.text.stats import END, CorpusStats
 from addnorm.text.vocabulary import learn_vocabulary
 
 DOCUMENTS = [["今天下雨。", "我没出门。"], ["他来了。", "我们吃饭。", "很好。"]]

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from scipy import stats
 from sklearn import metrics
 
-Floats = NDArray[np.float64]
+from addnorm.arrays import Floats
+
 Metrics = dict[str, float]
 Counts = NDArray[np.int64]  # The last axis counts true positives, predicted items and true items.
 

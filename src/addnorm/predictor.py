@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from addnorm.arrays import Array
 from addnorm.config import Settings
 from addnorm.errors import ConfigError
 from addnorm.files import user_path
-from addnorm.inputs.base import Array, ForwardFn, RowPreprocessor, RowSpec
+from addnorm.inputs.base import ForwardFn, RowPreprocessor, RowSpec
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor

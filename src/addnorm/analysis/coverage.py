@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from addnorm.arrays import Array, Floats
 from addnorm.errors import ModelError
-from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.base import NetworkSpec
 from addnorm.inputs.conformal import Conformal
 from addnorm.inputs.mixed import MixedPreprocessor
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.table import Table
-from addnorm.metrics import Floats
 from addnorm.notices import collect
 from addnorm.tabular.anonymity import owners_of
 from addnorm.tasks.base.classes import ClassTask

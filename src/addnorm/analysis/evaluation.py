@@ -8,12 +8,12 @@ import numpy as np
 
 from addnorm.analysis.intervals import Scored, lead, score_interval
 from addnorm.analysis.summaries import prediction_table, summarise_column, summarise_columns
+from addnorm.arrays import Array, Floats
 from addnorm.errors import ModelError
-from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.base import NetworkSpec
 from addnorm.inputs.reference import Reference
 from addnorm.io.table import Rows, Table, plain_name
 from addnorm.messages import message
-from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor
 from addnorm.tasks.base.labelled import LabelledTask

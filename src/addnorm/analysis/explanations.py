@@ -9,13 +9,12 @@ import polars as pl
 
 from addnorm.analysis.shapley import shapley_values
 from addnorm.analysis.word_effects import Saliency, word_effects
+from addnorm.arrays import Array, Floats
 from addnorm.errors import ModelError
-from addnorm.inputs.base import Array
 from addnorm.inputs.mixed import MixedPreprocessor
 from addnorm.inputs.tabular import Arrays, TabularPreprocessor
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Rows, Table
-from addnorm.metrics import Floats
 from addnorm.notices import collect
 from addnorm.predictor import CascadePredictor, Predictor
 from addnorm.progress import progress_bar, verbosity

@@ -14,8 +14,9 @@ from addnorm.analysis.evaluation import score_rows
 from addnorm.analysis.explanations import explanation_columns
 from addnorm.analysis.importance import column_importance, short_enough, word_importance
 from addnorm.analysis.quoting import Quoter
+from addnorm.arrays import Array
 from addnorm.errors import AddnormError
-from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.base import NetworkSpec
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Table, plain_name
 from addnorm.notices import collect

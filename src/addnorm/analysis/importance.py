@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
-from addnorm.inputs.base import Array
+from addnorm.arrays import Array
 from addnorm.inputs.linear import text_lengths
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Table

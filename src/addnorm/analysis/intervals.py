@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from addnorm.inputs.base import Array
+from addnorm.arrays import Array, Floats
 from addnorm.io.table import Rows
-from addnorm.metrics import Floats, Metrics
+from addnorm.metrics import Metrics
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.classify import Classify
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from addnorm.arrays import Floats
 from addnorm.errors import DataError
 from addnorm.inputs.linear import NgramFeatures, table_features
 from addnorm.inputs.reference import Reference
@@ -15,7 +16,6 @@ from addnorm.io.formats.suggested import ADDED, added_names
 from addnorm.io.results import Results
 from addnorm.io.table import Rows, Table, match_name
 from addnorm.messages import message
-from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.predictor import Predictor
 from addnorm.tasks.base.classes import ClassTask

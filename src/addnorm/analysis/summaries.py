@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from addnorm.arrays import Floats
 from addnorm.inputs.reference import ColumnSummary
 from addnorm.io.categories import category_indices, category_keys, without_skips
 from addnorm.io.numbers import SKIP_MARKS
 from addnorm.io.table import Table
-from addnorm.metrics import Floats
 from addnorm.notices import collect
 from addnorm.tabular.anonymity import common_pieces, common_values
 from addnorm.tabular.numbers import parse_numbers

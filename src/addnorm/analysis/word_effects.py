@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from addnorm.inputs.base import Array
+from addnorm.arrays import Array, Floats
 from addnorm.inputs.tokens import TextPreprocessor, text_columns
 from addnorm.io.table import Rows, Table
-from addnorm.metrics import Floats
 from addnorm.predictor import CascadePredictor, Predictor
 from addnorm.text.words import word_spans
 

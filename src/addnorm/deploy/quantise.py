@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
-from addnorm.inputs.base import Array
+from addnorm.arrays import Array
 
 _WEIGHT_PEAK = 63  # 7 bits: with 8, sums saturate on an x86 CPU without VNNI.
 _SHARED = {

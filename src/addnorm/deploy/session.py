@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from addnorm.arrays import Array
 from addnorm.cores import usable_cores
-from addnorm.inputs.base import Array, Feeds, RowPreprocessor
+from addnorm.inputs.base import Feeds, RowPreprocessor
 from addnorm.inputs.passes import in_passes, require_finite
 from addnorm.io.table import Rows
 from addnorm.progress import Tick

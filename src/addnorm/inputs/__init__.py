@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.arrays import Array
+from addnorm.inputs.base import NetworkSpec
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.conformal import Conformal
 from addnorm.inputs.embedding import EncoderSpec

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from addnorm.arrays import Array
 from addnorm.config import Settings
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.conformal import Conformal
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
     from addnorm.train.hardware import Hardware
 
-Array = NDArray[Any]
 ForwardFn = Callable[[Any, Rows, Tick], Array]  # Runs a network on some rows of encoded data, and returns its outputs.
 Feeds = dict[str, Array]  # The inputs of an ONNX graph, by name, in the order of the network's arguments.
 TOKEN_FEEDS = ("input_ids", "attention_mask", "token_type_ids")

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from addnorm.arrays import Floats
 from addnorm.inputs.linear import LinearModel, NgramFeatures
 from addnorm.io.table import Table
-from addnorm.metrics import Floats
 from addnorm.stored import DamagedFile, entry
 from addnorm.text.ngrams import Tfidf
 

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from addnorm.arrays import Floats
 from addnorm.errors import ConfigError
 from addnorm.io.table import Rows
-from addnorm.metrics import Floats
 
 _MOST_SCORES = 999
 _KNOTS, _FOLDS = 6, 4

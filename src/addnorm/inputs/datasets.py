@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from addnorm.arrays import Array
 from addnorm.corpus.documents import Documents
-from addnorm.inputs.base import Array
 from addnorm.io.table import Rows, Subset, Table
 from addnorm.text.subwords import Ids, Subwords
 from addnorm.train.schedule import DataSize

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from addnorm.arrays import Floats
 from addnorm.config import Settings, given_or
 from addnorm.errors import listing
 from addnorm.inputs.base import Candidate, Head, Measure, RowSpec
@@ -17,7 +18,6 @@ from addnorm.inputs.sizing import check_table_network
 from addnorm.inputs.tabular import TabularPreprocessor
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
-from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.stored import entry, parse
 from addnorm.tabular.anonymity import owners_of

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from addnorm.inputs.base import Array, ForwardFn, RowSpec
+from addnorm.arrays import Array
+from addnorm.inputs.base import ForwardFn, RowSpec
 from addnorm.inputs.passes import in_passes, require_finite
 from addnorm.io.table import Rows
 from addnorm.progress import Tick

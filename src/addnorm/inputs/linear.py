@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import log_expit
 
+from addnorm.arrays import Floats
 from addnorm.io.table import Table
-from addnorm.metrics import Floats
 from addnorm.notices import collect
 from addnorm.tabular.anonymity import enough_owners, owners_of
 from addnorm.tabular.features import Features

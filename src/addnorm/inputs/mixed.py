@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from addnorm.arrays import Array
 from addnorm.config import Settings
-from addnorm.inputs.base import Array, Feeds, Head
+from addnorm.inputs.base import Feeds, Head
 from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.inputs.fine_tuning import TEXT_PRESETS, Presets
 from addnorm.inputs.tabular import Arrays, TabularPreprocessor

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from addnorm.arrays import Array
 from addnorm.errors import ModelError
-from addnorm.inputs.base import Array, RowPreprocessor
+from addnorm.inputs.base import RowPreprocessor
 from addnorm.io.table import Rows
 from addnorm.progress import Tick
 from addnorm.train.batching import split_by_tokens

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from addnorm.arrays import Floats
 from addnorm.inputs.passes import require_finite
 from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.text import tokens_per_pass
-from addnorm.metrics import Floats
 from addnorm.nn.probe import FrozenEncoder, LinearProbe
 from addnorm.packed import Packed
 from addnorm.progress import progress_bar

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.inputs.base import Array, Feeds, RowPreprocessor
+from addnorm.arrays import Array
+from addnorm.inputs.base import Feeds, RowPreprocessor
 from addnorm.io.table import Rows, Table
 from addnorm.tabular.features import Features
 from addnorm.tabular.knots import ExactValues, value_slots

@@ -18,13 +18,14 @@ from addnorm.analysis.findings import Findings, examine_rows, from_summary
 from addnorm.analysis.intervals import Scored
 from addnorm.analysis.neighbours import read_candidates, similar_texts
 from addnorm.analysis.suggestions import MAX_TOP, suggest_rows
+from addnorm.arrays import Array
 from addnorm.config import PREDICTING, Settings, require_count
 from addnorm.display.attention_page import AttentionView, write_attention_page
 from addnorm.display.html import claim_page
 from addnorm.display.views import pages_for
 from addnorm.errors import ConfigError, DataError, ModelError
 from addnorm.files import PathLike
-from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
+from addnorm.inputs.base import ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec, embed_texts
 from addnorm.inputs.hints import ColumnHint, column_hints
 from addnorm.inputs.reference import Reference

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from addnorm.arrays import Array
 from addnorm.errors import ModelError, listing
 from addnorm.extras import requires_extra
 from addnorm.files import PathLike, user_path
 from addnorm.inputs import stored_spec
-from addnorm.inputs.base import Array, ForwardFn, RowSpec
+from addnorm.inputs.base import ForwardFn, RowSpec
 from addnorm.inputs.embedding import EncoderSpec
 from addnorm.model.base import EMBED, Model
 from addnorm.predictor import Predictor, predictor_for

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from addnorm.arrays import Array
 from addnorm.config import Settings
 from addnorm.display.pages import export_lines
 from addnorm.errors import ConfigError, ModelError
-from addnorm.inputs.base import Array
 from addnorm.inputs.embedding import unit_vectors
 from addnorm.io.read import Data
 from addnorm.io.table import Table

@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from addnorm.inputs.base import Array
+from addnorm.arrays import Array, Floats
 from addnorm.inputs.forward import forward_fn
 from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import TextPreprocessor
 from addnorm.io.bio import chunks
 from addnorm.io.read import Data
 from addnorm.io.table import Table
-from addnorm.metrics import Floats
 from addnorm.model.base import Model
 from addnorm.model.export_check import check_drop, compare, held_out_rows, require_data
 from addnorm.predictor import Predictor

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.analysis.explanations import NetworkAccess
+from addnorm.arrays import Array, Floats
 from addnorm.config import Settings
 from addnorm.display.attention_page import AttentionView
 from addnorm.errors import DataError, ModelError, listing
-from addnorm.inputs.base import Array, RowSpec
+from addnorm.inputs.base import RowSpec
 from addnorm.inputs.forward import forward_fn, run_network
 from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.probe_features import probe_features
@@ -21,7 +22,6 @@ from addnorm.inputs.text import TextSpec
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.read import Data, read_table
 from addnorm.io.table import Table
-from addnorm.metrics import Floats
 from addnorm.model.attention import encoder_views
 from addnorm.model.exporting import Exportable
 from addnorm.model.hf_check import check_hf_export

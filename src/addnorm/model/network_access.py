@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.analysis.explanations import NetworkAccess
-from addnorm.inputs.base import Array, RowSpec
+from addnorm.arrays import Array, Floats
+from addnorm.inputs.base import RowSpec
 from addnorm.inputs.forward import run_network
 from addnorm.inputs.tabular import Arrays
 from addnorm.io.table import Rows, Table
-from addnorm.metrics import Floats
 from addnorm.nn.backbones.base import Embeddings
 from addnorm.nn.mixed import TextAndTable
 from addnorm.packed import Packed

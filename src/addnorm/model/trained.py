@@ -8,10 +8,11 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from addnorm.arrays import Array
 from addnorm.errors import ConfigError
 from addnorm.files import PathLike, user_path
 from addnorm.inputs import stored_spec
-from addnorm.inputs.base import Array, ForwardFn, NetworkSpec
+from addnorm.inputs.base import ForwardFn, NetworkSpec
 from addnorm.inputs.embedding import EncoderSpec
 from addnorm.inputs.forward import forward_fn
 from addnorm.io.read import Data

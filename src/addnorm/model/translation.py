@@ -8,10 +8,10 @@ import polars as pl
 
 from addnorm.analysis.evaluation import rows_to_score
 from addnorm.analysis.findings import Findings, examine_translations
+from addnorm.arrays import Array
 from addnorm.config import DECODING, Settings, given_or
 from addnorm.display.attention_page import AttentionView
 from addnorm.errors import ConfigError, ModelError
-from addnorm.inputs.base import Array
 from addnorm.inputs.decoding import search_all
 from addnorm.inputs.seq2seq import Seq2SeqSpec
 from addnorm.io.read import Data, as_records

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from addnorm.arrays import Floats
 from addnorm.config import Settings, chosen_language
 from addnorm.errors import ConfigError, DataError
 from addnorm.inputs.base import Head
@@ -19,7 +20,6 @@ from addnorm.io.read import Data, read_table
 from addnorm.io.results import Results
 from addnorm.io.table import Rows, Subset, Table
 from addnorm.messages import message
-from addnorm.metrics import Floats
 from addnorm.nn.ensemble import Ensemble
 from addnorm.notices import collect, notify, omitting
 from addnorm.pipeline.components import cross_fit_ensemble

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from addnorm.analysis.significance import cross_selected, gap
+from addnorm.arrays import Floats
 from addnorm.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, format_duration
 from addnorm.display import pages
 from addnorm.display.curves import claim_picture, draw_curves
@@ -21,7 +22,7 @@ from addnorm.io.outputs import Output
 from addnorm.io.read import Data
 from addnorm.messages import message
 from addnorm.messages.storage import plain
-from addnorm.metrics import Floats, Metrics
+from addnorm.metrics import Metrics
 from addnorm.notices import collect, notify
 from addnorm.pipeline.components import fit_components
 from addnorm.pipeline.plan import Plan

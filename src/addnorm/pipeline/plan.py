@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from addnorm.arrays import Array
 from addnorm.config import Settings
 from addnorm.errors import DataError
 from addnorm.inputs import stored_spec
-from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.base import NetworkSpec
 from addnorm.inputs.datasets import Dataset
 from addnorm.messages import Message
 from addnorm.messages.storage import message_ids, with_messages

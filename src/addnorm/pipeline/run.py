@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from safetensors.numpy import load_file
 
+from addnorm.arrays import Array
 from addnorm.config import Settings
 from addnorm.display.views import pages_for
 from addnorm.errors import AddnormError, ConfigError, DataError, ModelError, WriteError
 from addnorm.files import write_text
-from addnorm.inputs.base import Array
 from addnorm.inputs.datasets import Dataset
 from addnorm.io.read import Data, paths_in
 from addnorm.messages import Message, message

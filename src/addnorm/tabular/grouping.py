@@ -11,10 +11,10 @@ from addnorm.errors import listing
 from addnorm.io.numbers import tidy
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
-from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.tabular.duplicates import copy_numbers
 from addnorm.tabular.identifiers import IDENTIFYING, identifier_reason
+from addnorm.tabular.leaks import Floats
 from addnorm.tabular.schema import IGNORED, Column, infer_column, used_columns
 from addnorm.tabular.split import group_numbers, linked_groups, time_blocks
 from addnorm.tabular.times import find_trend, read_times

@@ -11,8 +11,8 @@ from scipy import stats
 from addnorm.io.numbers import tidy
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
-from addnorm.metrics import Floats
 from addnorm.tabular.duplicates import row_hashes
+from addnorm.tabular.leaks import Floats
 from addnorm.tabular.numbers import parse_numbers
 from addnorm.tabular.personal import PERSON, is_personal, mostly
 from addnorm.tabular.split import group_numbers

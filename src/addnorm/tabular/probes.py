@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 
 from addnorm.cores import usable_cores
-from addnorm.metrics import Floats
+from addnorm.tabular.leaks import Floats
 
 _ROWS, _WAVES, _EMBEDDING_WIDTH, _MOST_FEATURES = 2000, 200, 4, 200
 _PENALTIES = np.logspace(-4, 3, 8)

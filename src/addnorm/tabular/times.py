@@ -12,11 +12,11 @@ from addnorm.errors import DataError, listing
 from addnorm.io.numbers import MOSTLY, tidy
 from addnorm.io.table import Rows, Table
 from addnorm.messages import message
-from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.tabular.dates import parse_dates
 from addnorm.tabular.duplicates import row_hashes
 from addnorm.tabular.features import Features
+from addnorm.tabular.leaks import Floats
 from addnorm.tabular.numbers import note_ambiguity, parse_numbers
 from addnorm.tabular.probes import unexplained
 from addnorm.tabular.schema import given_types, is_date

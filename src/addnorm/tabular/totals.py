@@ -14,8 +14,8 @@ from addnorm.config import Settings
 from addnorm.errors import listing
 from addnorm.io.table import Table, plain_name
 from addnorm.messages import message
-from addnorm.metrics import Floats
 from addnorm.notices import notify
+from addnorm.tabular.leaks import Floats
 from addnorm.tabular.numbers import parse_numbers
 
 _SUM = (

@@ -12,12 +12,13 @@ import numpy as np
 import polars as pl
 from scipy.special import softmax
 
+from addnorm.arrays import Array, Floats
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing
-from addnorm.inputs.base import Array, Head
+from addnorm.inputs.base import Head
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
-from addnorm.metrics import Floats, Metrics, answer_scores
+from addnorm.metrics import Metrics, answer_scores
 from addnorm.notices import collect, notify
 from addnorm.tabular.placeholders import without_placeholders
 from addnorm.tabular.schema import mean_words

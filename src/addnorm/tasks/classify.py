@@ -12,9 +12,10 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import logit
 
+from addnorm.arrays import Array, Floats
 from addnorm.config import Settings, given_or
 from addnorm.errors import ConfigError, DataError, listing
-from addnorm.inputs.base import Array, Head
+from addnorm.inputs.base import Head
 from addnorm.inputs.linear import LinearModel
 from addnorm.io.categories import (
     category_indices,
@@ -25,7 +26,7 @@ from addnorm.io.categories import (
 )
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
-from addnorm.metrics import Floats, Metrics, classification_metrics, deciles, per_class_metrics
+from addnorm.metrics import Metrics, classification_metrics, deciles, per_class_metrics
 from addnorm.notices import notify
 from addnorm.tabular.label_cells import with_single_labels
 from addnorm.tabular.placeholders import doubtful_labels, doubtful_placeholders, without_placeholders

@@ -13,14 +13,15 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
+from addnorm.arrays import Array, Floats
 from addnorm.config import Settings, given_or
 from addnorm.errors import DataError, listing, plural
-from addnorm.inputs.base import Array, Head
+from addnorm.inputs.base import Head
 from addnorm.inputs.linear import LinearModel
 from addnorm.io.categories import category_indices, natural_order, usual_spellings
 from addnorm.io.table import Rows, Table, match_name
 from addnorm.messages import Message, message
-from addnorm.metrics import Counts, Floats, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
+from addnorm.metrics import Counts, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import collect, notify
 from addnorm.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
 from addnorm.tabular.placeholders import doubtful_labels, missing_labels, without_placeholders

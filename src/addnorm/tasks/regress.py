@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from addnorm.arrays import Floats
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
 from addnorm.inputs.base import Head
 from addnorm.inputs.linear import LinearModel
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
-from addnorm.metrics import Floats, Metrics, regression_metrics
+from addnorm.metrics import Metrics, regression_metrics
 from addnorm.notices import notify
 from addnorm.tabular.numbers import (
     Numbers,

@@ -14,14 +14,15 @@ import numpy as np
 import polars as pl
 from scipy.special import log_softmax
 
+from addnorm.arrays import Array, Floats
 from addnorm.config import Settings
 from addnorm.errors import DataError, listing, plural
-from addnorm.inputs.base import Array, Head
+from addnorm.inputs.base import Head
 from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
 from addnorm.io.categories import category_indices, natural_order
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, message
-from addnorm.metrics import Counts, Floats, Metrics, f1_row_errors, per_kind_metrics, set_metrics
+from addnorm.metrics import Counts, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 from addnorm.notices import collect, notify
 from addnorm.tabular.placeholders import missing_labels, without_placeholders
 from addnorm.tabular.target import find_target, named_column

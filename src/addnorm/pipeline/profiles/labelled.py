@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from addnorm.arrays import Floats
 from addnorm.config import (
     FEW_LABELS,
     NEW_BERT,
@@ -29,7 +30,6 @@ from addnorm.inputs.windows import TaggerSpec
 from addnorm.io.categories import category_keys
 from addnorm.io.table import Subset, Table
 from addnorm.messages import Message, joined, message
-from addnorm.metrics import Floats
 from addnorm.notices import collect, notify
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.profiles.base import DataProfile, saved_subset

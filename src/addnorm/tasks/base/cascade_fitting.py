@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, stats
 
-from addnorm.inputs.base import Array
+from addnorm.arrays import Array, Floats
 from addnorm.inputs.cascade import Cascade, NgramModel, blend
 from addnorm.inputs.linear import NgramFeatures
 from addnorm.io.table import Rows, Table
-from addnorm.metrics import Floats
 from addnorm.tasks.base.row import RowTask
 
 _SIGNIFICANT_GAIN = 2.0  # One more parameter lowers the total log loss this much by chance 5% of the time.

@@ -6,11 +6,10 @@ from typing import Self
 
 import polars as pl
 
+from addnorm.arrays import Array, Floats
 from addnorm.errors import ConfigError, listing, suggestion
-from addnorm.inputs.base import Array
 from addnorm.io.categories import category_indices
 from addnorm.io.table import Rows, Table
-from addnorm.metrics import Floats
 from addnorm.tasks.base.row import RowTask
 
 

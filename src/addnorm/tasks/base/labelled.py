@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from addnorm.arrays import Array, Floats
 from addnorm.config import Settings, given_or
 from addnorm.errors import ConfigError
-from addnorm.inputs.base import Array, ForwardFn, Head
+from addnorm.inputs.base import ForwardFn, Head
 from addnorm.io.table import Rows, Table, match_name
 from addnorm.io.workbook import sheets_for
-from addnorm.metrics import ERRORS, Floats, Metrics
+from addnorm.metrics import ERRORS, Metrics
 from addnorm.progress import Tick
 from addnorm.tabular.filling import filled_down
 from addnorm.tabular.placeholders import missing_labels

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import linalg, stats
 from scipy.special import softmax
 
+from addnorm.arrays import Floats
 from addnorm.io.table import Rows
-from addnorm.metrics import Floats
 
 _RIDGE, _NAME_WEIGHT = 2.5, 0.25  # For features whose rows have a mean squared length of 1.
 _INTERCEPT = 0.3  # The value of the constant feature. The ridge penalty shrinks the intercept too.

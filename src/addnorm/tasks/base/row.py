@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from addnorm.arrays import Array, Floats
 from addnorm.config import DEFAULT_CPU_SECONDS, Settings
-from addnorm.inputs.base import Array, ForwardFn
+from addnorm.inputs.base import ForwardFn
 from addnorm.inputs.linear import LinearModel, NgramFeatures, TableModel, feature_matrix, text_lengths
 from addnorm.inputs.tokens import text_columns
 from addnorm.io.table import Rows, Table
 from addnorm.messages import Message, lookup, message
-from addnorm.metrics import Floats, Metrics
+from addnorm.metrics import Metrics
 from addnorm.notices import collect
 from addnorm.progress import Tick
 from addnorm.tabular.features import Features

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from addnorm.arrays import Array, Floats
 from addnorm.errors import DataError
-from addnorm.inputs.base import Array, ForwardFn
+from addnorm.inputs.base import ForwardFn
 from addnorm.inputs.datasets import Examples, LabelledDataset
 from addnorm.io.table import Rows, Table
 from addnorm.messages import message
-from addnorm.metrics import Floats
 from addnorm.notices import notify
 from addnorm.progress import Tick
 from addnorm.tabular.target import keep_labelled

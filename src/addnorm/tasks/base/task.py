@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
+from addnorm.arrays import Array
 from addnorm.config import Settings
-from addnorm.inputs.base import Array, Head
+from addnorm.inputs.base import Head
 from addnorm.inputs.linear import TableModel
 from addnorm.io.table import Table
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from addnorm.arrays import Array
 from addnorm.config import Settings
 from addnorm.files import user_path
-from addnorm.inputs.base import Array, NetworkSpec
+from addnorm.inputs.base import NetworkSpec
 from addnorm.inputs.datasets import Dataset
 from addnorm.io.table import Table
 from addnorm.tasks.base.task import Baseline, Task

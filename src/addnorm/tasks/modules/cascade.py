@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from addnorm.arrays import Array, Floats
 from addnorm.config import EFFORTS
-from addnorm.inputs.base import Array
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.text import TextSpec
 from addnorm.io.table import Rows
 from addnorm.messages import message
-from addnorm.metrics import Floats
 from addnorm.notices import notify
 from addnorm.progress import Tick
 from addnorm.tasks.base.cascade_fitting import Targets, fit_cascade

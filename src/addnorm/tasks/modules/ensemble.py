@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
+from addnorm.arrays import Floats
 from addnorm.inputs.ensemble import EnsembleSpec
 from addnorm.io.table import Rows
-from addnorm.metrics import Floats
 from addnorm.nn.ensemble import FOLDS, Ensemble, scoring_members
 from addnorm.progress import Tick
 from addnorm.tasks.classify import Classify

@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.inputs.base import Array, RowSpec
+from addnorm.arrays import Array, Floats
+from addnorm.inputs.base import RowSpec
 from addnorm.inputs.datasets import LabelledDataset
 from addnorm.inputs.forward import run_network
 from addnorm.inputs.mixed import MixedSpec
 from addnorm.io.table import Rows
 from addnorm.messages import message
-from addnorm.metrics import Floats, Metrics
+from addnorm.metrics import Metrics
 from addnorm.progress import Tick
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask

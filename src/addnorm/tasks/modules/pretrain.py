@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from addnorm.arrays import Array
 from addnorm.corpus.documents import Documents
 from addnorm.corpus.masking import Masked, Masker
 from addnorm.corpus.pairs import NO_LABEL, draw_examples
-from addnorm.inputs.base import Array
 from addnorm.inputs.datasets import CorpusDataset
 from addnorm.inputs.pretraining import PretrainingSpec
 from addnorm.io.table import Rows

@@ -11,13 +11,13 @@ import torch
 from scipy.special import logit
 from torch import nn
 
+from addnorm.arrays import Floats
 from addnorm.errors import DataError
 from addnorm.inputs.cascade import Cascade
 from addnorm.inputs.datasets import FewLabelDataset
 from addnorm.inputs.probe import ProbeSpec
 from addnorm.inputs.probe_features import feature_blocks, name_directions, probe_features
 from addnorm.io.table import Rows
-from addnorm.metrics import Floats
 from addnorm.nn.probe import LinearProbe
 from addnorm.tabular.split import group_numbers, linked_groups, stratified_folds
 from addnorm.tasks.base.cascade_fitting import Targets, best_weights, fit_cascade, fit_ngram_model

@@ -8,10 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.inputs.base import Array
+from addnorm.arrays import Array, Floats
 from addnorm.inputs.forward import run_network
 from addnorm.io.table import Rows
-from addnorm.metrics import Floats
 from addnorm.progress import Tick
 from addnorm.tasks.base.span import SpanTask, by_row
 from addnorm.tasks.modules.labelled import LabelledModule

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.inputs.base import Array
+from addnorm.arrays import Array
 from addnorm.inputs.datasets import PairDataset, Pairs
 from addnorm.inputs.decoding import search_all
 from addnorm.inputs.seq2seq import Seq2SeqSpec
