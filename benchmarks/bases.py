@@ -13,8 +13,8 @@ import polars as pl
 import tasks
 from quality import addnorm
 
-from addnorm.config import Settings
-from addnorm.io.read import read_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
 
 CHINESE = (
     "google-bert/bert-base-chinese",

@@ -16,7 +16,7 @@ import polars as pl
 from trust import read, timed
 
 import addnorm
-from addnorm.notices import collect
+from addnorm.core.notices import collect
 
 CLASSES = {"telco_churn": ("Churn", "Yes"), "adult": ("income", ">50K"), "titanic": ("Survived", "1")}
 TABLES = {

@@ -19,12 +19,12 @@ import transformers
 from fine_tuning_peer import BATCH_SIZE, Peer, spread
 
 import addnorm
-from addnorm.config import Settings
-from addnorm.io.read import read_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
+from addnorm.methods.neural.timing import training_module
+from addnorm.methods.profiles import profile_data
 from addnorm.nn import Packed
-from addnorm.pipeline.profiles import profile_data
 from addnorm.pipeline.source import Source
-from addnorm.pipeline.training import training_module
 from addnorm.train.step import Stepper
 
 CHECKPOINTS = {

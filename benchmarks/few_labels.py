@@ -22,10 +22,10 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 import addnorm
-from addnorm.config import Settings
-from addnorm.inputs.probe import DEFAULT_BASES
-from addnorm.io.read import read_table
-from addnorm.notices import collect
+from addnorm.core.config import Settings
+from addnorm.core.notices import collect
+from addnorm.data.io.read import read_table
+from addnorm.methods.probe.spec import DEFAULT_BASES
 
 NAMES = {"waimai_10k": "0=差评,1=好评", "chnsenticorp": "0=差评,1=好评", "sst2": "0=negative,1=positive"}
 QUIET = {"verbose": False, "report": False}

@@ -28,9 +28,9 @@ from matplotlib.figure import Figure
 from quality import addnorm
 from same_results import source_at
 
-from addnorm.config import EFFORTS, Settings
-from addnorm.files import atomic_write
-from addnorm.io.read import read_table
+from addnorm.core.config import EFFORTS, Settings
+from addnorm.core.files import atomic_write
+from addnorm.data.io.read import read_table
 
 CHINESE, ENGLISH = "google-bert/bert-base-chinese", "google-bert/bert-base-uncased"
 BASES = {"waimai_10k": CHINESE, "tnews": CHINESE, "sst2": ENGLISH, "chnsenticorp": CHINESE}

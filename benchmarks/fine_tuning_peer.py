@@ -9,8 +9,8 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-from addnorm.inputs.tokens import default_max_length
-from addnorm.io.table import Rows
+from addnorm.data.io.table import Rows
+from addnorm.methods.neural.tokens import default_max_length
 
 BATCH_SIZE = 32
 _PASS_TOKENS = 4096  # A larger padded batch runs in parts, at the same width: whole, it can need over 20 GB.

@@ -21,11 +21,11 @@ import torch
 import transformers
 
 import addnorm
-from addnorm.config import Settings
-from addnorm.corpus.pairs import Example, draw_examples
-from addnorm.pipeline.profiles import profile_data
+from addnorm.core.config import Settings
+from addnorm.methods.neural.timing import training_module
+from addnorm.methods.pretraining.pairs import Example, draw_examples
+from addnorm.methods.profiles import profile_data
 from addnorm.pipeline.source import Source
-from addnorm.pipeline.training import training_module
 from addnorm.store.hf_export import write_hf
 from addnorm.train.batching import BatchSampler
 from addnorm.train.protocol import StepContext

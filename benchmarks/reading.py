@@ -21,8 +21,8 @@ REPEATS = 3
 TIMED = """
 import logging, sys, time
 import addnorm, sklearn.ensemble, torch
-from addnorm.config import Settings
-from addnorm.pipeline.profiles import profile_data
+from addnorm.core.config import Settings
+from addnorm.methods.profiles import profile_data
 from addnorm.pipeline.source import Source, read_training_table
 
 logging.disable()

@@ -13,13 +13,13 @@ import time
 import numpy as np
 import torch
 
-from addnorm.config import Settings
-from addnorm.inputs.sizing import layer_parameters
-from addnorm.io.read import read_table
-from addnorm.pipeline.profiles import profile_data
+from addnorm.core.config import Settings
+from addnorm.core.shapes import BertConfig
+from addnorm.data.io.read import read_table
+from addnorm.methods.neural.sizing import layer_parameters
+from addnorm.methods.neural.timing import training_module
+from addnorm.methods.profiles import profile_data
 from addnorm.pipeline.source import Source
-from addnorm.pipeline.training import training_module
-from addnorm.shapes import BertConfig
 from addnorm.train.batching import BatchSampler
 from addnorm.train.hardware import Hardware, training_scope
 from addnorm.train.schedule import full_recipe

@@ -17,11 +17,11 @@ import numpy as np
 import polars as pl
 from quality import addnorm
 
-from addnorm.config import Settings
-from addnorm.files import atomic_write
-from addnorm.io.read import read_table
-from addnorm.tabular.columns import type_columns
-from addnorm.tabular.numbers import parse_numbers
+from addnorm.core.config import Settings
+from addnorm.core.files import atomic_write
+from addnorm.data.io.read import read_table
+from addnorm.data.tabular.columns import type_columns
+from addnorm.data.tabular.numbers import parse_numbers
 
 REVIEW = ["--target", "Recommended IND", "--ignore", "Rating"]
 REVIEW_TEXTS = ["Title", "Review Text"]

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 import addnorm
-from addnorm.display.curves import draw_curves
+from addnorm.report.curves import draw_curves
 
 SEEDS = 3
 PLAIN = {"patience": 0, "clip": 0, "weight_decay": 0, "verbose": False}

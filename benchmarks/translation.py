@@ -22,12 +22,12 @@ import translation_peer as peer
 from quality import addnorm as command
 
 import addnorm
-from addnorm.config import Settings
-from addnorm.io.read import read_table
-from addnorm.pipeline.profiles import profile_data
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
+from addnorm.methods.neural.timing import training_module
+from addnorm.methods.profiles import profile_data
 from addnorm.pipeline.source import Source
-from addnorm.pipeline.training import training_module
-from addnorm.text.bleu import translation_scores
+from addnorm.tasks.bleu import translation_scores
 from addnorm.train.batching import BatchSampler
 from addnorm.train.step import Stepper
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from addnorm.text.subwords import END, START
+from addnorm.methods.translation.subwords import END, START
 
 BATCH, PAD = 64, -100
 

@@ -25,8 +25,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import addnorm
-from addnorm.notices import collect
-from addnorm.text.words import word_spans
+from addnorm.core.notices import collect
+from addnorm.data.text.words import word_spans
 
 TABLES = {
     "california_housing": "median_house_value",

@@ -17,18 +17,18 @@ from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 import addnorm
-from addnorm import messages
 from addnorm.cli.main import app
-from addnorm.config import Settings
-from addnorm.io.results import Results
-from addnorm.io.table import Table
-from addnorm.messages import legacy
-from addnorm.notices import collect
-from addnorm.pipeline.components import fit_components
-from addnorm.pipeline.profiles import profile_data
+from addnorm.core import messages
+from addnorm.core.config import Settings
+from addnorm.core.messages import legacy
+from addnorm.core.notices import collect
+from addnorm.data.io.results import Results
+from addnorm.data.io.table import Table
+from addnorm.methods.mixed.method import fit_components
+from addnorm.methods.neural.timing import training_module
+from addnorm.methods.profiles import profile_data
 from addnorm.pipeline.source import Source, read_training_table
-from addnorm.pipeline.training import training_module
-from addnorm.store.hub import Repository
+from addnorm.store.repository import Repository
 from addnorm.train.schedule import full_recipe
 from addnorm.train.step import Stepper
 

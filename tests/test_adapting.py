@@ -11,10 +11,10 @@ from sklearn.metrics import mean_poisson_deviance
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.read import read_table
-from addnorm.tabular.scaler import Scaler
-from addnorm.tabular.strings import StringColumn
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
+from addnorm.data.tabular.scaler import Scaler
+from addnorm.data.tabular.strings import StringColumn
 
 SMALL = {"members": 2, "hidden": [32], "verbose": False, "report": False}
 

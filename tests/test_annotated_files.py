@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.read import read_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
+from addnorm.data.text.entity_records import parse_entities
 from addnorm.tasks.tag import Tag
-from addnorm.text.entity_records import parse_entities
 
 CITIES, PLACES = ["长沙", "苏州", "厦门", "南京"], ["火车站", "博物馆", "图书馆"]
 

@@ -9,8 +9,8 @@ from conftest import profiled, said, write_json_lines
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.read import read_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
 
 TEXTS = [f"我在南京市等了{n}分钟，{['很快', '太慢'][n % 2]}" for n in range(10, 34)]
 MOODS = ["good", "bad"] * 12

@@ -13,10 +13,10 @@ from seqeval.metrics.sequence_labeling import get_entities
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.bio import chunks, parse_tag
-from addnorm.io.read import read_table
-from addnorm.io.write import write_table
+from addnorm.core.config import Settings
+from addnorm.data.io.bio import chunks, parse_tag
+from addnorm.data.io.read import read_table
+from addnorm.data.io.write import write_table
 from addnorm.tasks.choice import choose_task
 
 SENTENCES = ["张三在北京大学读书", "今天下雨", "李四去了京", "王五到上海"]

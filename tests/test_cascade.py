@@ -33,11 +33,11 @@ from sklearn.pipeline import make_pipeline
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.inputs.cascade import NgramModel
-from addnorm.notices import collect
+from addnorm.core.notices import collect
+from addnorm.methods.cascade.fitting import Targets, choose_threshold, choose_training_rows, fit_cascade
+from addnorm.methods.cascade.predictor import NgramModel
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.service import PredictRequest, Service
-from addnorm.tasks.base.cascade_fitting import Targets, choose_threshold, choose_training_rows, fit_cascade
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.multilabel import Multilabel
 
@@ -124,7 +124,7 @@ def test_chunks_change_no_prediction_and_no_notice(model, monkeypatch):
     texts = pl.DataFrame({"review": [*TEST["review"][:20], None, "好" * 99, *TEST["review"][20:40], "差" * 99]})
     with collect(muted=True) as expected:
         whole = positive(model, texts, effort="full")
-    monkeypatch.setattr("addnorm.predictor._CHUNK_ROWS", 7)
+    monkeypatch.setattr("addnorm.methods.predictor._CHUNK_ROWS", 7)
     with collect(muted=True) as notices:
         np.testing.assert_allclose(positive(model, texts, effort="full"), whole, atol=1e-5)
     assert notices == expected and said(notices, "2 rows", "ran past") and len(notices) == 2
@@ -270,7 +270,7 @@ def test_text_beside_other_columns_sends_every_row_to_the_network(mixed_model, m
     model, rows = addnorm.load(mixed_model), make_listings(30, 5)
     assert model.summary["efforts"]["auto"]["bert_share"] == 1
     whole = model.predict(rows)["prediction"].to_numpy()
-    monkeypatch.setattr("addnorm.predictor._CHUNK_ROWS", 7)
+    monkeypatch.setattr("addnorm.methods.predictor._CHUNK_ROWS", 7)
     np.testing.assert_allclose(model.predict(rows)["prediction"], whole, rtol=1e-5)
 
 
@@ -338,7 +338,7 @@ def test_a_few_validation_rows_cannot_justify_skipping_bert():
 
 
 def test_a_rare_label_with_a_low_threshold_still_reaches_bert(monkeypatch):
-    monkeypatch.setattr("addnorm.tasks.base.cascade_fitting._AUC_REGRET", 1.0)  # Only the decisions count here.
+    monkeypatch.setattr("addnorm.methods.cascade.fitting._AUC_REGRET", 1.0)  # Only the decisions count here.
     ngrams, combined = np.tile(logit([0.99, 0.15]), (1000, 1)), np.tile(logit([[0.99, 0.45], [0.99, 0.01]]), (500, 1))
     task = Multilabel(target="label", classes=["common", "rare"], thresholds=[0.5, 0.5])
     assert choose_threshold(task, ngrams, combined) is None

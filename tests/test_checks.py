@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.tabular.split import split_groups, split_latest
+from addnorm.data.tabular.split import split_groups, split_latest
 
 
 def parts(data, **given):

@@ -14,8 +14,8 @@ import pytest
 from conftest import make_homes, make_reviews
 
 import addnorm
-from addnorm.config import Settings
-from addnorm.display.shell import command_line
+from addnorm.core.config import Settings
+from addnorm.core.shell import command_line
 
 
 def test_fit_shows_the_plan_then_the_scores_and_the_next_command(run, tiny_bert):

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
-from addnorm.config import Settings
-from addnorm.io.joining import join_tables
-from addnorm.io.read import read_table
-from addnorm.tabular.dates import parse_dates
-from addnorm.tabular.features import Features
-from addnorm.tabular.numbers import parse_numbers
-from addnorm.tabular.schema import infer_column
+from addnorm.core.config import Settings
+from addnorm.data.io.joining import join_tables
+from addnorm.data.io.read import read_table
+from addnorm.data.tabular.dates import parse_dates
+from addnorm.data.tabular.features import Features
+from addnorm.data.tabular.numbers import parse_numbers
+from addnorm.data.tabular.schema import infer_column
 
 nan = float("nan")
 

@@ -12,7 +12,7 @@ from scipy import stats
 import addnorm
 from addnorm import AddnormError
 from addnorm.analysis.significance import cross_selected, gap
-from addnorm.display import curves
+from addnorm.report import curves
 
 
 def test_with_steady_seeds_the_margin_is_the_paired_t_interval():
@@ -98,7 +98,7 @@ def test_the_command_draws_a_picture_and_replaces_none_unasked(run):
 
 
 def test_a_budget_cuts_every_variant_alike(monkeypatch):
-    monkeypatch.setattr("addnorm.pipeline.training.measure_speed", lambda *_: addnorm.train.budget.Speed(1.0, 1e-6))
+    monkeypatch.setattr("addnorm.methods.neural.timing.measure_speed", lambda *_: addnorm.train.budget.Speed(1.0, 1e-6))
     result = addnorm.compare(make_homes(200), "price", vary={"hidden": [4, 8]}, seeds=2, time=300, verbose=False)
     first, second = (variant["steps"] for variant in result["variants"])
     assert 40 < first == second <= 300 / 4 and said(result["warnings"], "every run takes")

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.corpus.reader import Corpus
-from addnorm.io import limits
-from addnorm.text.sentences import split_sentences
-from addnorm.text.stats import END, CorpusStats
-from addnorm.text.vocabulary import learn_vocabulary
+from addnorm.core.config import Settings
+from addnorm.data.corpus.reader import Corpus
+from addnorm.data.io import limits
+from addnorm.data.text.sentences import split_sentences
+from addnorm.data.text.stats import END, CorpusStats
+from addnorm.data.text.vocabulary import learn_vocabulary
 
 DOCUMENTS = [["今天下雨。", "我没出门。"], ["他来了。", "我们吃饭。", "很好。"]]
 LINES = [*DOCUMENTS[0], END, *DOCUMENTS[1], END]
@@ -129,7 +129,7 @@ def test_a_large_json_lines_file_is_read_in_pieces_and_a_huge_table_is_refused(t
     table.write_ndjson(tmp_path / "a.jsonl")
     table.write_csv(tmp_path / "a.csv")
     expected = lines(tmp_path / "a.csv")
-    monkeypatch.setattr("addnorm.text.text_tables._PIECE_CHARACTERS", 100)
+    monkeypatch.setattr("addnorm.data.text.text_tables._PIECE_CHARACTERS", 100)
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100)
     monkeypatch.setattr(limits, "LONGEST_LINE", 20)
     assert lines(tmp_path / "a.jsonl") == expected
@@ -257,8 +257,8 @@ def test_a_vocabulary_too_small_for_the_characters_gives_its_coverage(notices):
 def test_a_vocabulary_is_the_same_in_every_process():
     code = """
 import random
-from addnorm.text.stats import CorpusStats
-from addnorm.text.vocabulary import learn_vocabulary
+from addnorm.data.text.stats import CorpusStats
+from addnorm.data.text.vocabulary import learn_vocabulary
 random.seed(0)
 words = ["".join(random.choices("abcdefgh", k=5)) for _ in range(300)] * 3  # Many ties.
 print(ascii(learn_vocabulary(CorpusStats.of(words), 500, True).to_text()))

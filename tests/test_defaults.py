@@ -10,9 +10,9 @@ from conftest import make_documents, make_homes, make_pairs, make_reviews, said,
 from sklearn.metrics import root_mean_squared_error
 
 import addnorm
-from addnorm.errors import DataError
+from addnorm.core.errors import DataError
+from addnorm.methods.neural import timing as training
 from addnorm.model import trained
-from addnorm.pipeline import training
 from addnorm.train.budget import Speed
 
 

@@ -14,9 +14,9 @@ from sklearn import metrics
 
 import addnorm
 from addnorm import AddnormError
+from addnorm.data.tabular.knots import ExactValues, choose_knots, value_slots
+from addnorm.data.tabular.probes import roughness_of
 from addnorm.nn.ensemble import Ensemble, PiecewiseLinear
-from addnorm.tabular.knots import ExactValues, choose_knots, value_slots
-from addnorm.tabular.probes import roughness_of
 
 SMALL = {"members": 4, "hidden": [16], "verbose": False}
 FEATURES = st.lists(st.floats(-8, 8, width=32), min_size=1, max_size=60).map(np.float32)

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from addnorm import AddnormError
-from addnorm.corpus.masking import Masker
-from addnorm.corpus.pairs import NO_LABEL, draw_examples
+from addnorm.methods.pretraining.masking import Masker
+from addnorm.methods.pretraining.pairs import NO_LABEL, draw_examples
 from addnorm.train.batching import BatchSampler
 
 FIRST = 0x4E00

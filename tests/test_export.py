@@ -30,9 +30,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
-from addnorm import AddnormError, cores
-from addnorm.deploy import graph, quantise, session
+from addnorm import AddnormError
+from addnorm.core import cores
 from addnorm.model import export_check
+from addnorm.model.deploy import graph, quantise, session
 from addnorm.nn import Bert, BertConfig, Packed
 from addnorm.nn.padded import Traceable
 
@@ -234,7 +235,7 @@ def test_what_cannot_be_exported_says_why(run, reviews_model, reviews_bundle, ho
 
 def test_a_missing_extra_is_named(run, reviews_bundle, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    monkeypatch.delitem(sys.modules, "addnorm.deploy.session")
+    monkeypatch.delitem(sys.modules, "addnorm.model.deploy.session")
     assert 'pip install ".[onnx]"' in run("predict", reviews_bundle, "--text", "好").stderr
 
 

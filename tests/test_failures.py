@@ -24,11 +24,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
-from addnorm import AddnormError, files
-from addnorm.corpus import token_cache
-from addnorm.io.write import SUFFIXES, write_array, write_table
-from addnorm.store import embedding_cache, folder
-from addnorm.store.hub import Repository
+from addnorm import AddnormError
+from addnorm.core import files
+from addnorm.data.corpus import token_cache
+from addnorm.data.io.write import SUFFIXES, write_array, write_table
+from addnorm.methods.probe import embedding_cache
+from addnorm.store import folder
+from addnorm.store.repository import Repository
 
 resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
@@ -308,7 +310,7 @@ def names(place):
 
 class TestDrafts:
     WRITER = """
-from addnorm.files import atomic_write
+from addnorm.core.files import atomic_write
 with atomic_write(Path("out.csv")) as draft:
     draft.write_text("theirs")
     pause()
@@ -317,7 +319,9 @@ with atomic_write(Path("out.csv")) as draft:
     def test_a_killed_workbook_leaves_its_rows_only_in_a_draft_that_the_next_run_removes(self, tmp_path):
         program = """
 import numpy as np, polars as pl, zipfile
-from addnorm.io import results, table, write
+from addnorm.data.io import results
+from addnorm.data.io import table
+from addnorm.data.io import write
 zipfile.ZipFile.write = pause
 rows = table.Table("a.csv", pl.DataFrame({"name": ["a secret"] * 2000}), np.arange(2000))
 write.write_table(results.Results(rows, []), Path("out.xlsx"))

@@ -26,10 +26,10 @@ from safetensors.torch import load_file
 
 import addnorm
 from addnorm import AddnormError
+from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.nn import Packed
 from addnorm.store.bases import open_base
 from addnorm.store.pretrained import load_encoder
-from addnorm.text.tokenizer import Tokenizer
 
 TEXTS = ["送餐太慢了，饭都凉了", "The food (cold)  is 😡😡 naïve!", "好", "the soup " * 6 + "."]
 STEPS = {**QUICK, "layers": 3, "steps": 2, "ngrams": False, "report": False}

@@ -19,11 +19,11 @@ from sklearn.linear_model import Ridge
 import addnorm
 from addnorm import AddnormError
 from addnorm.analysis.suggestions import diverse_rows
-from addnorm.inputs.probe import DEFAULT_BASES
-from addnorm.inputs.probe_features import name_directions, probe_features
+from addnorm.data.tabular.split import stratified_folds
+from addnorm.methods.probe.fitting import ProbeFitter, Sources, Standardiser
+from addnorm.methods.probe.runtime import name_directions, probe_features
+from addnorm.methods.probe.spec import DEFAULT_BASES
 from addnorm.nn.probe import FrozenEncoder
-from addnorm.tabular.split import stratified_folds
-from addnorm.tasks.base.probe_fitting import ProbeFitter, Sources, Standardiser
 
 TEXTS = ["今天的饭菜很好", "汤很咸", ""]
 

@@ -24,7 +24,7 @@ from conftest import (
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.notices import collect
+from addnorm.core.notices import collect
 from addnorm.tasks import TASKS
 
 SOURCE = Path(addnorm.__file__).parent

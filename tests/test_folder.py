@@ -249,7 +249,9 @@ def test_a_missing_or_mistyped_entry_never_gives_a_traceback(tmp_path, folder):
 
 
 @pytest.mark.parametrize("bug", [KeyError, TypeError, AttributeError, ValueError, RuntimeError, IndexError])
-@pytest.mark.parametrize("place", ["addnorm.nn.heads.BertClassifier.__init__", "addnorm.inputs.text.stored_tokenizer"])
+@pytest.mark.parametrize(
+    "place", ["addnorm.nn.heads.BertClassifier.__init__", "addnorm.methods.neural.text.stored_tokenizer"]
+)
 def test_a_bug_while_opening_a_folder_surfaces_as_itself(reviews_model, monkeypatch, bug, place):
     def broken(*_, **__):
         raise bug("a bug")

@@ -11,8 +11,8 @@ from seqeval.metrics.sequence_labeling import get_entities
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.read import read_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
 
 TEXTS = [f"第{n}单：{['送得很快，还是热的', '等了太久，已经凉了'][n % 2]}" for n in range(12)]
 LABELS = ["good", "bad"] * 6

@@ -14,7 +14,7 @@ from sklearn.metrics import accuracy_score, f1_score, root_mean_squared_error
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.model.hf_check import as_in_transformers
+from addnorm.methods.finetune.hf_pipeline import as_in_transformers
 
 TRAIN, TEST = make_reviews(200), make_reviews(200, seed=1)
 PLAIN = {**QUICK, "ngrams": False}

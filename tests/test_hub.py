@@ -14,7 +14,7 @@ from encoders import as_sentence_encoder, save_encoder
 from huggingface_hub import constants
 
 import addnorm
-from addnorm.store.hub import Repository
+from addnorm.store.repository import Repository
 
 TOKEN, TRUSTED = "hf_made_up", "ADDNORM_TRUSTED_HF_ENDPOINT"
 

@@ -12,13 +12,13 @@ import pytest
 from conftest import said
 
 import addnorm
-from addnorm.config import Settings
-from addnorm.errors import DataError
-from addnorm.io.categories import category_indices, category_keys
-from addnorm.io.read import read_table
-from addnorm.tabular.dates import parse_dates
-from addnorm.tabular.numbers import parse_numbers
-from addnorm.tabular.schema import infer_column
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError
+from addnorm.data.io.categories import category_indices, category_keys
+from addnorm.data.io.read import read_table
+from addnorm.data.tabular.dates import parse_dates
+from addnorm.data.tabular.numbers import parse_numbers
+from addnorm.data.tabular.schema import infer_column
 
 EPOCH, EXCEL_ZERO = datetime.date(1970, 1, 1), datetime.date(1899, 12, 30)
 FLAGS = [("0", "1"), ("FALSE", "TRUE"), ("False", "True"), ("0.0", "1.0"), ("No", "Yes"), ("否", "是")]

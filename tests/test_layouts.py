@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.read import read_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
+from addnorm.data.tabular.totals import without_footer
 from addnorm.pipeline.source import read_training_table
-from addnorm.tabular.totals import without_footer
 
 HEADER = ["branch", "item", "units", "revenue"]
 REVIEWS = ["配送很快，包装也完整", "等了很久，东西还少了一件", "质量不错，价格也合适", "用了两天就坏了，很失望"]
@@ -337,7 +337,7 @@ def test_an_archive_that_is_not_one_whole_table_is_refused(tmp_path, monkeypatch
         (tmp_path / name).write_bytes(gzip.compress(b"x,y\n1,2\n" * 99)[:20])
         with pytest.raises(AddnormError, match="not a whole"):
             addnorm.inspect(tmp_path / name, "y")
-    monkeypatch.setattr("addnorm.io.limits.MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr("addnorm.data.io.limits.MAX_UNPACKED_BYTES", 100)
     with pytest.raises(AddnormError, match="past the limit"):
         addnorm.inspect(write_zip(tmp_path / "big.zip", {"a.csv": "x,y\n" * 99}), "y")
 

@@ -17,8 +17,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
-from addnorm.messages import LOCALES, Message, joined, legacy, message, say, using_language
-from addnorm.messages.storage import message_ids, plain, with_messages
+from addnorm.core.messages import LOCALES, Message, joined, legacy, message, say, using_language
+from addnorm.core.messages.storage import message_ids, plain, with_messages
 
 SOURCE = Path(addnorm.__file__).parent
 RELEASED = Path(__file__).parent / "released"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.text.tokenizer import Tokenizer
+from addnorm.data.text.tokenizer import Tokenizer
 
 
 def test_both_halves_are_learnt_and_shown_beside_each_alone(run, mixed_model):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from addnorm.text.ngrams import Tfidf
+from addnorm.data.text.ngrams import Tfidf
 
 TEXTS = st.lists(st.text("abAB好差😀 \t\n，", max_size=14), min_size=1, max_size=8)
 

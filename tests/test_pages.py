@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 import addnorm
 from addnorm.analysis import importance
-from addnorm.report.page import embedded_findings
+from addnorm.report.rendering import embedded_findings
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.service import Service
 

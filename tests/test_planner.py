@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.inputs import fine_tuning
-from addnorm.inputs.fine_tuning import CASCADE_PRESETS, SPAN_PRESETS, TEXT_PRESETS
-from addnorm.pipeline import training
+from addnorm.core.config import Settings
+from addnorm.core.shapes import BertConfig
+from addnorm.methods.finetune import presets as fine_tuning
+from addnorm.methods.finetune.presets import CASCADE_PRESETS, SPAN_PRESETS, TEXT_PRESETS
+from addnorm.methods.neural import timing as training
 from addnorm.pipeline.source import Source
-from addnorm.shapes import BertConfig
 from addnorm.train import half_weights
 from addnorm.train.budget import Speed
 

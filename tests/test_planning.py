@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from addnorm import AddnormError
-from addnorm.config import Settings, format_duration
-from addnorm.metrics import classification_metrics, regression_metrics
-from addnorm.tabular.split import split_rows
+from addnorm.core.config import Settings, format_duration
+from addnorm.data.tabular.split import split_rows
+from addnorm.tasks.metrics import classification_metrics, regression_metrics
 from addnorm.train.batching import BatchSampler, split_by_tokens
 from addnorm.train.budget import Speed, fit_steps
 from addnorm.train.recipe import Recipe

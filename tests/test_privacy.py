@@ -14,9 +14,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import addnorm
 from addnorm.analysis.quoting import Quoter
-from addnorm.config import Settings
-from addnorm.io.read import read_table
-from addnorm.text.ngrams import Tfidf, _hashes
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
+from addnorm.data.text.ngrams import Tfidf, _hashes
 
 
 def stored(*folders):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.read import read_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
 
 HEADER = ["城市", "评论", "评分"]
 ROWS = [

@@ -15,7 +15,7 @@ from sklearn import metrics
 
 import addnorm
 from addnorm.analysis import intervals
-from addnorm.report.page import embedded_findings
+from addnorm.report.rendering import embedded_findings
 
 SECTIONS = {
     "homes_model": "coverage scores curves residuals columns mistakes",

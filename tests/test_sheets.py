@@ -12,8 +12,8 @@ from conftest import make_homes, make_pairs, make_reviews, said
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.read import read_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
 
 HOMES = make_homes(60)
 MONTHS = {"Jan": HOMES[:15], "Feb": HOMES[15:35], "Mar": HOMES[35:]}

@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import addnorm
 from addnorm.analysis import neighbours
-from addnorm.inputs.embedding import unit_vectors
+from addnorm.methods.neural.embedding import unit_vectors
 
 
 @given(st.integers(2, 30), st.integers(1, 40), st.integers(1, 200), st.booleans())

@@ -27,16 +27,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
-from addnorm.config import Settings
-from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
-from addnorm.io.read import read_table
-from addnorm.metrics import answer_scores
+from addnorm.core.config import Settings
+from addnorm.data.io.bio import best_valid_path, bio_tags, chunks, parse_tag
+from addnorm.data.io.read import read_table
+from addnorm.data.text.spans import Span, trimmed
+from addnorm.data.text.tokenizer import Tokenizer
+from addnorm.data.text.windows import Windows, cut_windows
+from addnorm.methods.span_baselines import closest_clause, dictionary_entities
 from addnorm.tasks import Answer, Tag
-from addnorm.tasks.base.baselines import closest_clause, dictionary_entities
 from addnorm.tasks.base.span import by_row
-from addnorm.text.spans import Span, trimmed
-from addnorm.text.tokenizer import Tokenizer
-from addnorm.text.windows import Windows, cut_windows
+from addnorm.tasks.metrics import answer_scores
 
 TOKENIZER = Tokenizer.of({token: place for place, token in enumerate(VOCAB)}, lowercase=True).literal()
 TAG, ANSWER = Tag(target="label", types=["LOC", "PER"]), Answer(target="answers", can_abstain=True)

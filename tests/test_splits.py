@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import addnorm
+from addnorm.data.tabular.split import keep_apart, time_blocks
 from addnorm.pipeline.cross_validation import _folds
-from addnorm.tabular.split import keep_apart, time_blocks
 
 
 def customers(count, seed, each=5):

@@ -3,7 +3,7 @@ from conftest import said
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from addnorm.text.subwords import END, SMALLEST_VOCABULARY, START, Subwords
+from addnorm.methods.translation.subwords import END, SMALLEST_VOCABULARY, START, Subwords
 
 TEXTS = ["我买了iPhone 15，很喜欢。", "I bought an iPhone 15, and I'm glad.", "他说：“好。” <s></s> <0x41> ▁a"] * 20
 WORDS = Subwords.learn(TEXTS, 1000)

@@ -7,7 +7,7 @@ from conftest import said
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.tabular.target import rows_in_another_unit
+from addnorm.data.tabular.target import rows_in_another_unit
 
 RNG = np.random.default_rng(0)
 CLASSES = np.repeat(np.arange(40), 8)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
-from addnorm.text.language import detect_language
-from addnorm.text.subwords import Subwords
+from addnorm.data.text.language import detect_language
+from addnorm.methods.translation.subwords import Subwords
 
 texts = st.text(st.sampled_from(FILLER + "abcXY 12，é😡\u200b\n"), min_size=1, max_size=30)
 

@@ -14,10 +14,10 @@ from conftest import make_homes, make_reviews, module_for, said, stepper_of
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.inputs import text
-from addnorm.pipeline import training
+from addnorm.methods.mlp.training import EnsembleModule
+from addnorm.methods.neural import text
+from addnorm.methods.neural import timing as training
 from addnorm.store.checkpoint import CheckpointDir
-from addnorm.tasks.modules.ensemble import EnsembleModule
 from addnorm.train import hardware, state
 from addnorm.train.budget import Speed
 from addnorm.train.loop import Trainer

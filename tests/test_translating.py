@@ -11,10 +11,10 @@ from conftest import make_pairs, said
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.inputs import decoding
-from addnorm.io.write import line_text
-from addnorm.tasks.base.baselines import nearest_targets
-from addnorm.text.bleu import choose_bleu_tokenizer
+from addnorm.data.io.write import line_text
+from addnorm.methods.span_baselines import nearest_targets
+from addnorm.methods.translation import runtime as decoding
+from addnorm.tasks.bleu import choose_bleu_tokenizer
 
 NEW = make_pairs(40, seed=2)
 

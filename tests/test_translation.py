@@ -16,9 +16,9 @@ from safetensors.torch import load_file
 
 import addnorm
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.inputs import seq2seq
-from addnorm.io.lines import read_aligned
+from addnorm.core.config import Settings
+from addnorm.data.io.lines import read_aligned
+from addnorm.methods.translation import spec as seq2seq
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import StepContext
 

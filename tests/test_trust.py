@@ -32,15 +32,15 @@ from sklearn.model_selection import cross_val_predict
 
 import addnorm
 from addnorm import AddnormError
+from addnorm.analysis import conformal
+from addnorm.analysis.conformal import Conformal
 from addnorm.analysis.shapley import shapley_values
-from addnorm.config import Settings
-from addnorm.inputs import conformal
-from addnorm.inputs.conformal import Conformal
-from addnorm.inputs.tabular import TabularPreprocessor
-from addnorm.io.read import read_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
+from addnorm.data.tabular.features import Features
+from addnorm.data.text.words import word_spans
+from addnorm.methods.neural.tabular import TabularPreprocessor
 from addnorm.nn import Bert
-from addnorm.tabular.features import Features
-from addnorm.text.words import word_spans
 
 
 def total(row):

@@ -9,10 +9,10 @@ import pytest
 from conftest import as_results, said
 
 from addnorm import AddnormError
-from addnorm.config import Settings
-from addnorm.io.read import read_table
-from addnorm.io.results import Results
-from addnorm.io.write import write_table
+from addnorm.core.config import Settings
+from addnorm.data.io.read import read_table
+from addnorm.data.io.results import Results
+from addnorm.data.io.write import write_table
 
 TEXTS = ["=1+1", "+cmd|x", "@SUM(A1)", "-2+3", "{=A1}", "https://example.org", "-3.5", '好，"吃",\n吗', "007"]
 

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from sklearn.linear_model import PoissonRegressor
 
-from addnorm.inputs.base import Head
-from addnorm.inputs.linear import LinearModel
+from addnorm.data.text.ngram_features import LinearModel
+from addnorm.methods.neural.spec import Head
 from addnorm.tasks import register
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import ScoredPrediction

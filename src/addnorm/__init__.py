@@ -6,7 +6,7 @@ Public names are imported lazily, so that `import addnorm` and `addnorm --help` 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from addnorm.errors import AddnormError
+from addnorm.core.errors import AddnormError
 from addnorm.version import __version__
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from addnorm.config import Settings
-from addnorm.errors import ConfigError, DataError, listing
-from addnorm.io.categories import category_keys
-from addnorm.io.read import is_pandas, read_table
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError, DataError, listing
+from addnorm.data.io.categories import category_keys
+from addnorm.data.io.read import is_pandas, read_table
 from addnorm.model.labelled import LabelledModel
 from addnorm.pipeline.flow import fit
 

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addnorm.arrays import Array, Floats
-from addnorm.errors import ModelError
-from addnorm.inputs.base import NetworkSpec
-from addnorm.inputs.conformal import Conformal
-from addnorm.inputs.mixed import MixedPreprocessor
-from addnorm.inputs.tabular import TabularPreprocessor
-from addnorm.io.table import Table
-from addnorm.notices import collect
-from addnorm.tabular.anonymity import owners_of
+from addnorm.analysis.conformal import Conformal
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.errors import ModelError
+from addnorm.core.notices import collect
+from addnorm.data.io.table import Table
+from addnorm.data.tabular.anonymity import owners_of
+from addnorm.methods.mixed.spec import MixedPreprocessor
+from addnorm.methods.neural.spec import NetworkSpec
+from addnorm.methods.neural.tabular import TabularPreprocessor
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.task import Task
 from addnorm.tasks.classify import Classify

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from addnorm.analysis.reference import ColumnSummary, Reference
 from addnorm.analysis.summaries import TEXTS, prediction_table, summarise_column
-from addnorm.errors import CellError, listing
-from addnorm.inputs.reference import ColumnSummary, Reference
-from addnorm.io.categories import category_indices
-from addnorm.io.table import Table
-from addnorm.messages import Message, message
-from addnorm.notices import collect, notify
-from addnorm.predictor import Predictor
-from addnorm.tabular.numbers import with_flags_as_numbers
-from addnorm.terminal import number
+from addnorm.core.errors import CellError, listing
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import collect, notify
+from addnorm.core.terminal import number
+from addnorm.data.io.categories import category_indices
+from addnorm.data.io.table import Table
+from addnorm.data.tabular.numbers import with_flags_as_numbers
+from addnorm.methods.predictor import Predictor
 
 _ALARM_RATE = 0.01  # The chance of a false alarm in any column, by Bonferroni's correction.
 _LEAST_DISTANCE, _LEAST_WORD_RATIO = 0.05, 1.5  # A smaller change is not reported, however many rows show it.

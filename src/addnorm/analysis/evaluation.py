@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from addnorm.analysis.intervals import Scored, lead, score_interval
+from addnorm.analysis.reference import Reference
 from addnorm.analysis.summaries import prediction_table, summarise_column, summarise_columns
-from addnorm.arrays import Array, Floats
-from addnorm.errors import ModelError
-from addnorm.inputs.base import NetworkSpec
-from addnorm.inputs.reference import Reference
-from addnorm.io.table import Rows, Table, plain_name
-from addnorm.messages import message
-from addnorm.notices import collect, notify
-from addnorm.predictor import Predictor
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.table import Rows, Table, plain_name
+from addnorm.methods.neural.spec import NetworkSpec
+from addnorm.methods.predictor import Predictor
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask, linear_description
 from addnorm.tasks.base.task import Baseline

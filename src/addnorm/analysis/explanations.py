@@ -9,15 +9,15 @@ import polars as pl
 
 from addnorm.analysis.shapley import shapley_values
 from addnorm.analysis.word_effects import Saliency, word_effects
-from addnorm.arrays import Array, Floats
-from addnorm.errors import ModelError
-from addnorm.inputs.mixed import MixedPreprocessor
-from addnorm.inputs.tabular import Arrays, TabularPreprocessor
-from addnorm.inputs.tokens import text_columns
-from addnorm.io.table import Rows, Table
-from addnorm.notices import collect
-from addnorm.predictor import CascadePredictor, Predictor
-from addnorm.progress import progress_bar, verbosity
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.errors import ModelError
+from addnorm.core.notices import collect
+from addnorm.core.progress import progress_bar, verbosity
+from addnorm.data.io.table import Rows, Table
+from addnorm.methods.mixed.spec import MixedPreprocessor
+from addnorm.methods.neural.tabular import Arrays, TabularPreprocessor
+from addnorm.methods.neural.tokens import text_columns
+from addnorm.methods.predictor import CascadePredictor, Predictor
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.row import RowTask
 

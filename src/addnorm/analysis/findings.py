@@ -14,18 +14,18 @@ from addnorm.analysis.evaluation import score_rows
 from addnorm.analysis.explanations import explanation_columns
 from addnorm.analysis.importance import column_importance, short_enough, word_importance
 from addnorm.analysis.quoting import Quoter
-from addnorm.arrays import Array
-from addnorm.errors import AddnormError
-from addnorm.inputs.base import NetworkSpec
-from addnorm.inputs.tokens import text_columns
-from addnorm.io.table import Table, plain_name
-from addnorm.notices import collect
-from addnorm.predictor import Predictor
+from addnorm.core.arrays import Array
+from addnorm.core.errors import AddnormError
+from addnorm.core.notices import collect
+from addnorm.core.terminal import shortened
+from addnorm.data.io.table import Table, plain_name
+from addnorm.methods.neural.spec import NetworkSpec
+from addnorm.methods.neural.tokens import text_columns
+from addnorm.methods.predictor import Predictor
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
+from addnorm.tasks.bleu import translation_scores
 from addnorm.tasks.translate import Translate
-from addnorm.terminal import shortened
-from addnorm.text.bleu import translation_scores
 
 Findings = dict[str, Any]
 

@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
-from addnorm.arrays import Array
-from addnorm.inputs.linear import text_lengths
-from addnorm.inputs.tokens import text_columns
-from addnorm.io.table import Table
-from addnorm.predictor import Predictor
+from addnorm.core.arrays import Array
+from addnorm.data.io.table import Table
+from addnorm.data.text.ngram_features import text_lengths
+from addnorm.data.text.words import word_spans
+from addnorm.methods.neural.tokens import text_columns
+from addnorm.methods.predictor import Predictor
 from addnorm.tasks.base.row import RowTask
-from addnorm.text.words import word_spans
 
 _FIRST_ROWS, _FEWEST_ROWS, _SAMPLE_ROWS, _MOST_ROWS, _MOST_CELLS = 16, 8, 50, 2000, 10_000_000
 _MOST_PIECES, _LONGEST_TEXT = 40, 400

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from addnorm.arrays import Array, Floats
-from addnorm.io.table import Rows
-from addnorm.metrics import Metrics
+from addnorm.core.arrays import Array, Floats
+from addnorm.data.io.table import Rows
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.classify import Classify
+from addnorm.tasks.metrics import Metrics
 
 _GROUPS = 10
 _RESAMPLES, _MOST_RESAMPLED, _FEWEST_RARE = 60, 20_000, 5

@@ -9,17 +9,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.config import Settings
-from addnorm.errors import DataError, listing
-from addnorm.inputs.embedding import unit_vectors
-from addnorm.io.read import Data
-from addnorm.io.results import Results
-from addnorm.io.table import Rows, Table, match_name
-from addnorm.messages import message
-from addnorm.notices import collect, notify
-from addnorm.progress import progress_bar
-from addnorm.tabular.schema import IGNORED, infer_column, mean_words
-from addnorm.text.texts import read_texts
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError, listing
+from addnorm.core.messages import message
+from addnorm.core.notices import collect, notify
+from addnorm.core.progress import progress_bar
+from addnorm.data.io.read import Data
+from addnorm.data.io.results import Results
+from addnorm.data.io.table import Rows, Table, match_name
+from addnorm.data.tabular.schema import IGNORED, infer_column, mean_words
+from addnorm.data.text.texts import read_texts
+from addnorm.methods.neural.embedding import unit_vectors
 
 Vectors = NDArray[np.float32]
 _BLOCK_SCORES = 2**22  # The most scores held at once.

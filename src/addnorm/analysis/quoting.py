@@ -8,11 +8,11 @@ from itertools import accumulate, pairwise
 import numpy as np
 import polars as pl
 
-from addnorm.io.categories import category_keys
-from addnorm.io.table import Table
+from addnorm.data.io.categories import category_keys
+from addnorm.data.io.table import Table
+from addnorm.data.tabular.anonymity import common_pieces, common_values
+from addnorm.data.text.words import word_spans
 from addnorm.store.sharing import HIDDEN
-from addnorm.tabular.anonymity import common_pieces, common_values
-from addnorm.text.words import word_spans
 
 _MOST_ROWS, _MOST_CHARACTERS = 10_000, 1000  # Counting in a part of the data can only hide more.
 _JOINED = re.compile(r"[A-Za-z0-9]+(?:[.@_+/-][A-Za-z0-9]+)+|\d+(?: \d+)+")  # Addresses, and numbers in groups.

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from addnorm.arrays import Floats
-from addnorm.inputs.tabular import Arrays, TabularPreprocessor
-from addnorm.io.table import Rows
+from addnorm.core.arrays import Floats
+from addnorm.data.io.table import Rows
+from addnorm.methods.neural.tabular import Arrays, TabularPreprocessor
 
 _EVALUATIONS, _MOST_PAIRS = 200, 12  # The variants to score for each row, in pairs of an order and its reverse.
 _BLOCK_CELLS = 4_000_000

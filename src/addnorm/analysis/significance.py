@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 from scipy import stats
 
-from addnorm.arrays import Floats
+from addnorm.core.arrays import Floats
 
 
 def cross_selected(validations: Sequence[Floats], error: Callable[[Floats, slice], float]) -> Floats:

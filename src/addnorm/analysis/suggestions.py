@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addnorm.arrays import Floats
-from addnorm.errors import DataError
-from addnorm.inputs.linear import NgramFeatures, table_features
-from addnorm.inputs.reference import Reference
-from addnorm.inputs.tokens import text_columns
-from addnorm.io.formats.suggested import ADDED, added_names
-from addnorm.io.results import Results
-from addnorm.io.table import Rows, Table, match_name
-from addnorm.messages import message
-from addnorm.notices import collect, notify
-from addnorm.predictor import Predictor
+from addnorm.analysis.reference import Reference
+from addnorm.core.arrays import Floats
+from addnorm.core.errors import DataError
+from addnorm.core.messages import message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.formats.suggested import ADDED, added_names
+from addnorm.data.io.results import Results
+from addnorm.data.io.table import Rows, Table, match_name
+from addnorm.data.text.checksums import distinct_rows
+from addnorm.data.text.ngram_features import NgramFeatures, table_features
+from addnorm.methods.neural.tokens import text_columns
+from addnorm.methods.predictor import Predictor
 from addnorm.tasks.base.classes import ClassTask
-from addnorm.text.checksums import distinct_rows
 
 MAX_TOP = 2000
 _SHORTLIST = 10  # Clustering picks from this many of the most uncertain rows for each row wanted.

@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from addnorm.arrays import Floats
-from addnorm.inputs.reference import ColumnSummary
-from addnorm.io.categories import category_indices, category_keys, without_skips
-from addnorm.io.numbers import SKIP_MARKS
-from addnorm.io.table import Table
-from addnorm.notices import collect
-from addnorm.tabular.anonymity import common_pieces, common_values
-from addnorm.tabular.numbers import parse_numbers
-from addnorm.text.words import word_spans
+from addnorm.analysis.reference import ColumnSummary
+from addnorm.core.arrays import Floats
+from addnorm.core.notices import collect
+from addnorm.data.io.categories import category_indices, category_keys, without_skips
+from addnorm.data.io.numbers import SKIP_MARKS
+from addnorm.data.io.table import Table
+from addnorm.data.tabular.anonymity import common_pieces, common_values
+from addnorm.data.tabular.numbers import parse_numbers
+from addnorm.data.text.words import word_spans
 
 _MOST_ROWS, _MOST_TEXTS, _TEXT_CHARACTERS = 50_000, 3000, 300
 _MOST_CATEGORIES, _MOST_WORDS, _LEAST_TEXTS_PER_WORD = 1000, 300, 10

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from addnorm.arrays import Array, Floats
-from addnorm.inputs.tokens import TextPreprocessor, text_columns
-from addnorm.io.table import Rows, Table
-from addnorm.predictor import CascadePredictor, Predictor
-from addnorm.text.words import word_spans
+from addnorm.core.arrays import Array, Floats
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.text.words import word_spans
+from addnorm.methods.neural.tokens import TextPreprocessor, text_columns
+from addnorm.methods.predictor import CascadePredictor, Predictor
 
 _MOST_WORDS = 200  # A longer text is explained in runs of words.
 _TRIED_WITH_NETWORK, _SHOWN = 6, 10  # Each deletion that is tried costs one more prediction.

@@ -9,17 +9,17 @@ import polars as pl
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
-from addnorm.config import Settings
-from addnorm.display import pages
-from addnorm.display.shell import command_line
-from addnorm.errors import ConfigError
-from addnorm.files import atomic_write
-from addnorm.io.read import read_table
-from addnorm.io.results import Results
-from addnorm.io.write import write_table
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError
+from addnorm.core.files import atomic_write
+from addnorm.core.shell import command_line
+from addnorm.core.terminal import aligned, log
+from addnorm.data.io.read import read_table
+from addnorm.data.io.results import Results
+from addnorm.data.io.write import write_table
 from addnorm.model import load
 from addnorm.pipeline.flow import fit
-from addnorm.terminal import aligned, log
+from addnorm.report import pages
 
 _REVIEWS = "reviews_zh.csv"
 

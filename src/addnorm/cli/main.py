@@ -12,7 +12,7 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli import reviewing, shipping, training, using
 from addnorm.cli.output import command, printing
-from addnorm.errors import ConfigError
+from addnorm.core.errors import ConfigError
 from addnorm.version import __version__
 
 app = typer.Typer(

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
-from addnorm.config import FLAGS
-from addnorm.errors import ConfigError
-from addnorm.files import user_path
+from addnorm.core.config import FLAGS
+from addnorm.core.errors import ConfigError
+from addnorm.core.files import user_path
 
 
 def _option(name: str, value: str, text: str, panel: str) -> Any:

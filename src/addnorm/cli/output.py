@@ -8,9 +8,9 @@ from typing import Any
 
 import typer
 
-from addnorm.errors import AddnormError, ProcessLost, WriteError, is_out_of_space, system_error
-from addnorm.notices import collect
-from addnorm.terminal import escape_controls, log
+from addnorm.core.errors import AddnormError, ProcessLost, WriteError, is_out_of_space, system_error
+from addnorm.core.notices import collect
+from addnorm.core.terminal import escape_controls, log
 
 Finish = Callable[[Mapping[str, Any], str], None]
 

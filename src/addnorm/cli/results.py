@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from addnorm.cli import options as o
 from addnorm.cli.output import Finish, printing
-from addnorm.errors import ConfigError
-from addnorm.files import user_path
-from addnorm.terminal import escape_controls
+from addnorm.core.errors import ConfigError
+from addnorm.core.files import user_path
+from addnorm.core.terminal import escape_controls
 
 if TYPE_CHECKING:
-    from addnorm.io.outputs import Output
-    from addnorm.io.results import Results
+    from addnorm.data.io.outputs import Output
+    from addnorm.data.io.results import Results
     from addnorm.model import Model
 
 
@@ -33,8 +33,8 @@ def claim_table(
     out: Path | None, command: str, overwrite: bool, inputs: Sequence[Path | None], *more_suffixes: str
 ) -> "Output | None":
     """Check --out before the command does its work."""
-    from addnorm.io.outputs import Output
-    from addnorm.io.write import SUFFIXES
+    from addnorm.data.io.outputs import Output
+    from addnorm.data.io.write import SUFFIXES
     from addnorm.store.folder import OWN_FILES, is_model
 
     if out is None:
@@ -62,7 +62,7 @@ def deliver(
     results: "Results", noun: str, out: "Output | None", as_json: bool, finish: Finish, **facts: object
 ) -> None:
     """Write records to `out`, or else print them: as JSON under the key `noun`, or as CSV."""
-    from addnorm.io.write import delimited_text
+    from addnorm.data.io.write import delimited_text
 
     frame = results.frame
     if out is not None:

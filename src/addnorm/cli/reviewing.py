@@ -8,9 +8,9 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.cli.results import claim_table, deliver, load_model
-from addnorm.config import chosen_language
-from addnorm.files import unused_name, user_path
-from addnorm.messages import translate
+from addnorm.core.config import chosen_language
+from addnorm.core.files import unused_name, user_path
+from addnorm.core.messages import translate
 
 
 @o.with_flags(**o.USING)

@@ -8,7 +8,7 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.extras import requires_extra
+from addnorm.core.extras import requires_extra
 
 _FORMATS = "onnx: a bundle that runs without torch. hf: a folder that transformers loads."
 _HOST = "0.0.0.0 lets other machines in, with a token."
@@ -32,9 +32,9 @@ def export(
 ) -> None:
     """Write a model as an ONNX bundle, or for transformers."""
     with command(as_json) as finish:
-        from addnorm.display import pages
         from addnorm.model import load
         from addnorm.model.base import EMBED
+        from addnorm.report import pages
 
         out = out or Path(f"{model.resolve().name}-{format_.lower()}" + "-int8" * int8)
         choices: dict[str, Any] = {

@@ -8,10 +8,10 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.config import Settings, chosen_language
-from addnorm.display.shell import command_line
-from addnorm.files import matching_paths, unused_name, user_path
-from addnorm.messages import translate
+from addnorm.core.config import Settings, chosen_language
+from addnorm.core.files import matching_paths, unused_name, user_path
+from addnorm.core.messages import translate
+from addnorm.core.shell import command_line
 from addnorm.train.budget import Clock
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def _train(
 def _describe_saved(
     model: "Model", out: Path, following: Sequence[tuple[object, ...]]
 ) -> tuple[Mapping[str, Any], str]:
-    from addnorm.display.views import pages_for
+    from addnorm.report.views import pages_for
     from addnorm.store.folder import REPORT
 
     facts, report = model.facts, str(out / REPORT) if (out / REPORT).exists() else None
@@ -120,8 +120,8 @@ def compare(
     """Train each variant over several seeds, and say whether one is really better."""
     clock = Clock()
     with command(as_json) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
-        from addnorm.display import pages
         from addnorm.pipeline.comparison import run_comparison
+        from addnorm.report import pages
 
         picture = user_path(curves) if curves else unused_name(Path(f"{data[0].stem}-curves.png"))
         facts = run_comparison(data, valid, given, o.variations(vary), seeds, picture, True, clock, overwrite)
@@ -140,8 +140,8 @@ def inspect(
 ) -> None:
     """Show what fit or pretrain would see and do, without training; or describe a model folder."""
     with command(as_json) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
-        from addnorm.display.views import pages_for
         from addnorm.pipeline.inspection import describe
+        from addnorm.report.views import pages_for
 
         facts = describe(data, valid, given)
         finish(facts, pages_for(facts["task"]).inspection(facts))

@@ -8,8 +8,8 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.cli.results import claim_table, deliver, load_model, print_data, require_one_input
-from addnorm.config import Settings, chosen_language
-from addnorm.errors import ConfigError, plural
+from addnorm.core.config import Settings, chosen_language
+from addnorm.core.errors import ConfigError, plural
 
 _PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
     **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source},
@@ -35,9 +35,9 @@ def predict(
         require_one_input(data, text)
         import polars as pl
 
-        from addnorm.display import pages
-        from addnorm.io.lines import is_lines
-        from addnorm.io.write import line_text, write_lines
+        from addnorm.data.io.lines import is_lines
+        from addnorm.data.io.write import line_text, write_lines
+        from addnorm.report import pages
 
         output = claim_table(out, "predict", overwrite, [data], ".txt")
         trained, reading = load_model(model, device), o.settings_from(flags)
@@ -73,7 +73,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled rows, beside its baselines; or a pre-trained model on a corpus."""
     with command(as_json) as finish, chosen_language(lang):
-        from addnorm.display.views import pages_for
+        from addnorm.report.views import pages_for
 
         other = {"against": load_model(against, device)} if against else {}
         facts = load_model(model, device).evaluation(data, o.settings_from(flags) | other)
@@ -91,7 +91,7 @@ def drift(
 ) -> None:
     """Say which columns of new rows, and whether their predictions, differ from those of training."""
     with command(as_json) as finish, chosen_language(lang):
-        from addnorm.display import pages
+        from addnorm.report import pages
 
         facts = load_model(model, device).drift_facts(data, o.settings_from(flags))
         finish(facts, pages.drift(facts))
@@ -106,7 +106,7 @@ def fill(
 ) -> None:
     """Show the likeliest tokens for each mask in a text."""
     with command(as_json) as finish:
-        from addnorm.display import corpus_pages
+        from addnorm.report import corpus_pages
 
         masks = load_model(model, device).fill(text, top=top)
         finish({"masks": masks}, corpus_pages.masks(masks))
@@ -144,9 +144,9 @@ def embed(
     """Give one vector per text. Without --out, the rows are printed as CSV."""
     with command(as_json) as finish:
         require_one_input(data, text)
-        from addnorm.io.results import Results
-        from addnorm.io.write import delimited_text, vector_columns, write_array
-        from addnorm.text.texts import read_texts
+        from addnorm.data.io.results import Results
+        from addnorm.data.io.write import delimited_text, vector_columns, write_array
+        from addnorm.data.text.texts import read_texts
 
         output = claim_table(out, "embed", overwrite, [data], ".npy")
         trained = load_model(model, device)

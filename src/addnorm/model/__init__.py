@@ -2,7 +2,7 @@
 
 from addnorm.model.base import Model
 from addnorm.model.loading import load
-from addnorm.model.old_pickles import add_aliases
+from addnorm.store.migrations.pickles import add_aliases
 
 add_aliases()
 

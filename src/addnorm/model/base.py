@@ -15,33 +15,33 @@ from addnorm.analysis.drift import measure_drift
 from addnorm.analysis.evaluation import as_training_scores, compare_models, rows_to_score, saved_baselines, score_rows
 from addnorm.analysis.explanations import NetworkAccess, explanation_columns, require_explainable
 from addnorm.analysis.findings import Findings, examine_rows, from_summary
+from addnorm.analysis.hints import ColumnHint, column_hints
 from addnorm.analysis.intervals import Scored
 from addnorm.analysis.neighbours import read_candidates, similar_texts
+from addnorm.analysis.reference import Reference
 from addnorm.analysis.suggestions import MAX_TOP, suggest_rows
-from addnorm.arrays import Array
-from addnorm.config import PREDICTING, Settings, require_count
-from addnorm.display.attention_page import AttentionView, write_attention_page
-from addnorm.display.html import claim_page
-from addnorm.display.views import pages_for
-from addnorm.errors import ConfigError, DataError, ModelError
-from addnorm.files import PathLike
-from addnorm.inputs.base import ForwardFn, NetworkSpec
-from addnorm.inputs.embedding import EncoderSpec, embed_texts
-from addnorm.inputs.hints import ColumnHint, column_hints
-from addnorm.inputs.reference import Reference
-from addnorm.io.read import Data, named_files
-from addnorm.io.results import Results
-from addnorm.io.table import Table, match_name
-from addnorm.messages import message
-from addnorm.messages.storage import message_ids, plain, with_messages
+from addnorm.core.arrays import Array
+from addnorm.core.config import PREDICTING, Settings, require_count
+from addnorm.core.errors import ConfigError, DataError, ModelError
+from addnorm.core.files import PathLike
+from addnorm.core.messages import message
+from addnorm.core.messages.storage import message_ids, plain, with_messages
+from addnorm.core.notices import collect, notify
+from addnorm.core.progress import progress_bar
+from addnorm.core.shapes import POOLINGS
+from addnorm.data.io.read import Data, named_files
+from addnorm.data.io.results import Results
+from addnorm.data.io.table import Table, match_name
+from addnorm.data.text.texts import read_texts
+from addnorm.methods.neural.embedding import EncoderSpec, embed_texts
+from addnorm.methods.neural.spec import ForwardFn, NetworkSpec
+from addnorm.methods.predictor import Predictor
 from addnorm.model.reporting import write_report
-from addnorm.notices import collect, notify
-from addnorm.predictor import Predictor
-from addnorm.progress import progress_bar
-from addnorm.shapes import POOLINGS
+from addnorm.report.attention_page import AttentionView, write_attention_page
+from addnorm.report.html import claim_page
+from addnorm.report.views import pages_for
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.task import Baseline
-from addnorm.text.texts import read_texts
 
 EMBED = "embed"  # Stands in for the task name in a bundle or a server that returns embeddings.
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from addnorm.arrays import Array
-from addnorm.errors import ModelError, listing
-from addnorm.extras import requires_extra
-from addnorm.files import PathLike, user_path
-from addnorm.inputs import stored_spec
-from addnorm.inputs.base import ForwardFn, RowSpec
-from addnorm.inputs.embedding import EncoderSpec
+from addnorm.core.arrays import Array
+from addnorm.core.errors import ModelError, listing
+from addnorm.core.extras import requires_extra
+from addnorm.core.files import PathLike, user_path
+from addnorm.core.stored import DamagedFile, entry
+from addnorm.methods.neural.embedding import EncoderSpec
+from addnorm.methods.neural.spec import ForwardFn, RowSpec
+from addnorm.methods.predictor import Predictor, predictor_for
+from addnorm.methods.specs import stored_spec
 from addnorm.model.base import EMBED, Model
-from addnorm.predictor import Predictor, predictor_for
 from addnorm.store import bundle, folder
-from addnorm.stored import DamagedFile, entry
 from addnorm.tasks import stored_task
 from addnorm.tasks.base.labelled import LabelledTask
 
@@ -36,7 +36,7 @@ class Bundle(Model):
 
     def __init__(self, path: Path, manifest: Mapping[str, Any], graph: str = bundle.GRAPH) -> None:
         with requires_extra("onnx", "An ONNX bundle"):
-            from addnorm.deploy.session import Session
+            from addnorm.model.deploy.session import Session
 
         super().__init__(entry(manifest, "summary", dict), [], str(path))
         spec = stored_spec(manifest, folder.read_tokenizers(path), folder.read_ngrams(path))

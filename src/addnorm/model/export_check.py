@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addnorm.arrays import Array
-from addnorm.config import Settings
-from addnorm.display.pages import export_lines
-from addnorm.errors import ConfigError, ModelError
-from addnorm.inputs.embedding import unit_vectors
-from addnorm.io.read import Data
-from addnorm.io.table import Table
-from addnorm.messages import message
+from addnorm.core.arrays import Array
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError, ModelError
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.read import Data
+from addnorm.data.io.table import Table
+from addnorm.data.text.texts import read_texts
+from addnorm.methods.neural.embedding import unit_vectors
+from addnorm.methods.predictor import Predictor
 from addnorm.model.base import Model
-from addnorm.notices import notify
-from addnorm.predictor import Predictor
+from addnorm.report.pages import export_lines
 from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.text.texts import read_texts
 
 TOLERANCE = 0.01
 _MAX_ROWS, _FEW_ROWS = 3000, 200

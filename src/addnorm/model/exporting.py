@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from addnorm.errors import ConfigError, ModelError
-from addnorm.extras import requires_extra
-from addnorm.inputs.base import RowSpec
-from addnorm.inputs.forward import forward_fn
-from addnorm.inputs.text import TextSpec
-from addnorm.io.read import Data
-from addnorm.messages.storage import plain
+from addnorm.core.errors import ConfigError, ModelError
+from addnorm.core.extras import requires_extra
+from addnorm.core.messages.storage import plain
+from addnorm.core.notices import collect
+from addnorm.data.io.read import Data
+from addnorm.methods.neural.runtime import forward_fn
+from addnorm.methods.neural.spec import RowSpec
+from addnorm.methods.neural.text import TextSpec
 from addnorm.model.bundle import Bundle, difference
 from addnorm.model.export_check import check_drop, compare, held_out_rows, require_data
-from addnorm.notices import collect
 from addnorm.store import bundle, folder
 
 _TOLERANCE = 1e-4
@@ -69,8 +69,8 @@ def export_bundle(
             "Use the model folder itself, or train with fewer --layers or a smaller --base."
         )
     with requires_extra("onnx", "Exporting to ONNX"):
-        from addnorm.deploy.graph import write_graph
-        from addnorm.deploy.quantise import write_int8
+        from addnorm.model.deploy.graph import write_graph
+        from addnorm.model.deploy.quantise import write_int8
 
     summary = {**what.summary, "task": what.task["name"], "network": spec.describe(), "precision": "float"}
     manifest = {"task": what.task, "inputs": spec.to_json(), "summary": summary}

@@ -1,9 +1,9 @@
 """The `TrainedModel` subclass for each data format."""
 
+from addnorm.methods.pretraining.predictor import LanguageModel
+from addnorm.methods.translation.predictor import TranslationModel
 from addnorm.model.labelled import LabelledModel
-from addnorm.model.language import LanguageModel
 from addnorm.model.trained import TrainedModel
-from addnorm.model.translation import TranslationModel
 from addnorm.tasks.base.task import DataFormat, Task
 
 _CLASSES: dict[DataFormat, type[TrainedModel]] = {

@@ -10,31 +10,31 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.analysis.explanations import NetworkAccess
-from addnorm.arrays import Array, Floats
-from addnorm.config import Settings
-from addnorm.display.attention_page import AttentionView
-from addnorm.errors import DataError, ModelError, listing
-from addnorm.inputs.base import RowSpec
-from addnorm.inputs.forward import forward_fn, run_network
-from addnorm.inputs.probe import ProbeSpec
-from addnorm.inputs.probe_features import probe_features
-from addnorm.inputs.text import TextSpec
-from addnorm.inputs.tokens import text_columns
-from addnorm.io.read import Data, read_table
-from addnorm.io.table import Table
-from addnorm.model.attention import encoder_views
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError, ModelError, listing
+from addnorm.core.notices import collect
+from addnorm.data.io.read import Data, read_table
+from addnorm.data.io.table import Table
+from addnorm.methods.finetune.hf_heads import exported_head, head_kind
+from addnorm.methods.finetune.hf_pipeline import check_hf_export
+from addnorm.methods.finetune.imported import describe_imported, imported_spec
+from addnorm.methods.neural.attention import encoder_views
+from addnorm.methods.neural.runtime import forward_fn, run_network
+from addnorm.methods.neural.saliency import network_access
+from addnorm.methods.neural.spec import RowSpec
+from addnorm.methods.neural.text import TextSpec
+from addnorm.methods.neural.tokens import text_columns
+from addnorm.methods.predictor import Predictor, predictor_for
+from addnorm.methods.pretraining.runtime import TextEncoder
+from addnorm.methods.probe.runtime import probe_features
+from addnorm.methods.probe.spec import ProbeSpec
 from addnorm.model.exporting import Exportable
-from addnorm.model.hf_check import check_hf_export
-from addnorm.model.hf_heads import exported_head, head_kind
-from addnorm.model.imported import describe_imported, imported_spec
-from addnorm.model.masks import TextEncoder
-from addnorm.model.network_access import network_access
 from addnorm.model.trained import TrainedModel
 from addnorm.nn import Backbone
 from addnorm.nn.ensemble import Ensemble
 from addnorm.nn.probe import LinearProbe
-from addnorm.notices import collect
-from addnorm.predictor import Predictor, predictor_for
+from addnorm.report.attention_page import AttentionView
 from addnorm.store.bases import Base
 from addnorm.store.pretrained import load_fine_tuned
 from addnorm.store.weights import build_with_weights

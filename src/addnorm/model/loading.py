@@ -3,12 +3,12 @@
 import os
 from importlib.util import find_spec
 
-from addnorm.config import Settings
-from addnorm.errors import ConfigError, MissingLibrary, ModelError
-from addnorm.files import PathLike, user_path
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError, MissingLibrary, ModelError
+from addnorm.core.files import PathLike, user_path
+from addnorm.methods.finetune.hf_heads import imported_task
 from addnorm.model.base import Model
 from addnorm.model.bundle import open_bundle
-from addnorm.model.hf_heads import imported_task
 from addnorm.store import folder
 from addnorm.store.bases import Base, is_checkpoint, open_base, with_sentence_settings
 from addnorm.store.bundle import is_bundle
@@ -29,9 +29,9 @@ def _for_vectors(base: Base) -> Base:
 
 
 def _open_with_torch(name: str, device: str) -> Model:
+    from addnorm.methods.pretraining.predictor import open_checkpoint
     from addnorm.model.kinds import model_class
     from addnorm.model.labelled import open_imported
-    from addnorm.model.language import open_checkpoint
     from addnorm.store.weights import read_weights
     from addnorm.train.hardware import choose_device, explaining_memory_errors
 

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from addnorm.analysis.findings import Findings
-from addnorm.config import chosen_language
-from addnorm.display.html import claim_page
-from addnorm.errors import ConfigError
-from addnorm.files import PathLike, user_path, write_text
-from addnorm.io.outputs import is_own_page
-from addnorm.io.read import Data, paths_in
-from addnorm.messages import message, using_language
-from addnorm.notices import collect, notify
-from addnorm.report.page import Reported, embedded_findings, render
+from addnorm.core.config import chosen_language
+from addnorm.core.errors import ConfigError
+from addnorm.core.files import PathLike, user_path, write_text
+from addnorm.core.messages import message, using_language
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.outputs import is_own_page
+from addnorm.data.io.read import Data, paths_in
+from addnorm.report.html import claim_page
+from addnorm.report.rendering import Reported, embedded_findings, render
 from addnorm.store import folder
 from addnorm.store.sharing import shareable
 

@@ -8,22 +8,22 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from addnorm.arrays import Array
-from addnorm.errors import ConfigError
-from addnorm.files import PathLike, user_path
-from addnorm.inputs import stored_spec
-from addnorm.inputs.base import ForwardFn, NetworkSpec
-from addnorm.inputs.embedding import EncoderSpec
-from addnorm.inputs.forward import forward_fn
-from addnorm.io.read import Data
-from addnorm.messages.storage import message_ids, plain
+from addnorm.core.arrays import Array
+from addnorm.core.errors import ConfigError
+from addnorm.core.files import PathLike, user_path
+from addnorm.core.messages.storage import message_ids, plain
+from addnorm.core.notices import collect
+from addnorm.data.io.read import Data
+from addnorm.methods.neural.embedding import EncoderSpec
+from addnorm.methods.neural.runtime import forward_fn
+from addnorm.methods.neural.spec import ForwardFn, NetworkSpec
+from addnorm.methods.pretraining.runtime import TextEncoder
+from addnorm.methods.specs import stored_spec
 from addnorm.model.base import EMBED, Model
 from addnorm.model.exporting import Exportable, export_bundle
-from addnorm.model.masks import TextEncoder
-from addnorm.model.old_pickles import current_state
-from addnorm.notices import collect
 from addnorm.store import folder
 from addnorm.store.hf_export import write_hf
+from addnorm.store.migrations.pickles import current_state
 from addnorm.store.sharing import shareable
 from addnorm.store.weights import build_with_weights, write_weights
 from addnorm.tasks import stored_task

@@ -1,5 +1,6 @@
 """The networks, as plain `torch.nn.Module`s. This package neither reads files nor trains."""
 
+from addnorm.core.shapes import BertConfig, EncoderConfig, Seq2SeqConfig
 from addnorm.nn.attention import Layout, MultiHeadAttention
 from addnorm.nn.backbones.base import Backbone
 from addnorm.nn.backbones.bert import Bert
@@ -7,11 +8,10 @@ from addnorm.nn.decoder import Decoder, DecoderLayer
 from addnorm.nn.dropout import Dropout
 from addnorm.nn.heads import BertClassifier, BertPretrainer, BertTagger
 from addnorm.nn.mlp import MLP, ClassicMLP, MLPWithBatchNorm, MLPWithBNAndDropout
+from addnorm.nn.packed import Packed
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
 from addnorm.nn.seq2seq import Seq2Seq
 from addnorm.nn.transformer import AddNorm, Encoder, EncoderLayer, FeedForward
-from addnorm.packed import Packed
-from addnorm.shapes import BertConfig, EncoderConfig, Seq2SeqConfig
 
 __all__ = [
     "MLP",

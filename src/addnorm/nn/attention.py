@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from addnorm.errors import ConfigError
+from addnorm.core.errors import ConfigError
 from addnorm.nn.dropout import dropout
 from addnorm.nn.linear import Linear, linear
 

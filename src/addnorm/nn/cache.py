@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from addnorm.nn.attention import MultiHeadAttention, attend_padded
 from addnorm.nn.decoder import DecoderLayer
+from addnorm.nn.packed import Packed
 from addnorm.nn.seq2seq import Seq2Seq
-from addnorm.packed import Packed
 
 
 def _by_head(x: Tensor, parts: int, heads: int) -> Tensor:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
+from addnorm.core.shapes import EncoderConfig
 from addnorm.nn.attention import Layout, MultiHeadAttention
 from addnorm.nn.transformer import AddNorm, FeedForward
-from addnorm.shapes import EncoderConfig
 
 Sublayer = Callable[[Tensor], Tensor]
 

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from addnorm.errors import ConfigError
+from addnorm.core.errors import ConfigError
+from addnorm.core.shapes import BertConfig
 from addnorm.nn.backbones.base import Backbone, initialise
 from addnorm.nn.dropout import Dropout
-from addnorm.packed import Ids, Packed
-from addnorm.shapes import BertConfig
+from addnorm.nn.packed import Ids, Packed
 
 
 class BertClassifier(nn.Module):

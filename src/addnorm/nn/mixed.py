@@ -11,7 +11,7 @@ from addnorm.nn.backbones.base import Backbone, initialise
 from addnorm.nn.dropout import Dropout
 from addnorm.nn.ensemble import Ensemble, Slots
 from addnorm.nn.mlp import MLP
-from addnorm.packed import Packed
+from addnorm.nn.packed import Packed
 
 
 class Joiner(nn.Module):

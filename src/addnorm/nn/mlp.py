@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from addnorm.errors import ConfigError, suggestion
+from addnorm.core.errors import ConfigError, suggestion
 from addnorm.nn.dropout import Dropout
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from addnorm.nn.attention import Kernel, Layout, Sequences
-from addnorm.packed import Packed
+from addnorm.nn.packed import Packed
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from addnorm.nn.backbones.base import Backbone
 from addnorm.nn.heads import MaskedTokenHead
+from addnorm.nn.packed import Packed
 from addnorm.nn.padded import layout_of
-from addnorm.packed import Packed
 
 
 class FrozenEncoder(nn.Module):

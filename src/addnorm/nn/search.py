@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from addnorm.nn.cache import Cache
+from addnorm.nn.packed import Packed
 from addnorm.nn.seq2seq import Seq2Seq
-from addnorm.packed import Packed
 
 
 @dataclass(frozen=True, order=True)

@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from addnorm.core.shapes import Seq2SeqConfig
 from addnorm.nn.decoder import Decoder
 from addnorm.nn.dropout import Dropout
+from addnorm.nn.packed import Packed
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
 from addnorm.nn.transformer import Encoder
-from addnorm.packed import Packed
-from addnorm.shapes import Seq2SeqConfig
 
 
 class Seq2Seq(nn.Module):

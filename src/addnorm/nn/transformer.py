@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from addnorm.errors import ConfigError
+from addnorm.core.errors import ConfigError
+from addnorm.core.shapes import EncoderConfig
 from addnorm.nn.attention import Layout, MultiHeadAttention, Sequences
 from addnorm.nn.dropout import Dropout
 from addnorm.nn.linear import Linear
-from addnorm.shapes import EncoderConfig
 
 
 class AddNorm(nn.Module):

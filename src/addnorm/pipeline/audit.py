@@ -7,34 +7,34 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addnorm.arrays import Floats
-from addnorm.config import Settings, chosen_language
-from addnorm.errors import ConfigError, DataError
-from addnorm.inputs.base import Head
-from addnorm.inputs.cascade import blend
-from addnorm.inputs.forward import run_network
-from addnorm.inputs.probe import DEFAULT_BASES, ProbeSpec
-from addnorm.inputs.probe_features import feature_blocks, probe_features
-from addnorm.inputs.tokens import text_columns
-from addnorm.io.read import Data, read_table
-from addnorm.io.results import Results
-from addnorm.io.table import Rows, Subset, Table
-from addnorm.messages import message
+from addnorm.core.arrays import Floats
+from addnorm.core.config import Settings, chosen_language
+from addnorm.core.errors import ConfigError, DataError
+from addnorm.core.messages import message
+from addnorm.core.notices import collect, notify, omitting
+from addnorm.core.progress import verbosity
+from addnorm.data.io.read import Data, read_table
+from addnorm.data.io.results import Results
+from addnorm.data.io.table import Rows, Subset, Table
+from addnorm.data.tabular.schema import used_columns
+from addnorm.data.tabular.split import stratified_folds
+from addnorm.data.tabular.totals import without_totals
+from addnorm.methods.cascade.fitting import Targets, best_weights, fit_ngram_model
+from addnorm.methods.cascade.predictor import blend
+from addnorm.methods.mixed.method import cross_fit_ensemble
+from addnorm.methods.neural.runtime import run_network
+from addnorm.methods.neural.spec import Head
+from addnorm.methods.neural.tokens import text_columns
+from addnorm.methods.probe.fitting import Standardiser
+from addnorm.methods.probe.runtime import feature_blocks, probe_features
+from addnorm.methods.probe.spec import DEFAULT_BASES, ProbeSpec
 from addnorm.nn.ensemble import Ensemble
-from addnorm.notices import collect, notify, omitting
-from addnorm.pipeline.components import cross_fit_ensemble
 from addnorm.pipeline.plan import Plan
-from addnorm.pipeline.profiles.labelled import LabelledProfile, encode_dataset
 from addnorm.pipeline.source import Source
-from addnorm.progress import verbosity
-from addnorm.tabular.schema import used_columns
-from addnorm.tabular.split import stratified_folds
-from addnorm.tabular.totals import without_totals
-from addnorm.tasks.base.cascade_fitting import Targets, best_weights, fit_ngram_model
 from addnorm.tasks.base.classes import ClassTask
-from addnorm.tasks.base.probe_fitting import Standardiser
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.choice import choose_task
+from addnorm.tasks.problem.labelled import LabelledProfile, encode_dataset
 from addnorm.train.hardware import choose_device, training_scope
 
 _SETTINGS = (

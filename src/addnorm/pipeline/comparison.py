@@ -11,29 +11,29 @@ from typing import Any, Self
 import numpy as np
 
 from addnorm.analysis.significance import cross_selected, gap
-from addnorm.arrays import Floats
-from addnorm.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, format_duration
-from addnorm.display import pages
-from addnorm.display.curves import claim_picture, draw_curves
-from addnorm.errors import ConfigError, DataError, WriteError, listing, plural
-from addnorm.files import PathLike, user_path, writing
-from addnorm.inputs.datasets import Dataset
-from addnorm.io.outputs import Output
-from addnorm.io.read import Data
-from addnorm.messages import message
-from addnorm.messages.storage import plain
-from addnorm.metrics import Metrics
-from addnorm.notices import collect, notify
-from addnorm.pipeline.components import fit_components
+from addnorm.core.arrays import Floats
+from addnorm.core.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, format_duration
+from addnorm.core.errors import ConfigError, DataError, WriteError, listing, plural
+from addnorm.core.files import PathLike, user_path, writing
+from addnorm.core.messages import message
+from addnorm.core.messages.storage import plain
+from addnorm.core.notices import collect, notify
+from addnorm.core.progress import inform, verbosity
+from addnorm.core.terminal import log, number
+from addnorm.data.io.outputs import Output
+from addnorm.data.io.read import Data
+from addnorm.methods.mixed.method import fit_components
+from addnorm.methods.neural.examples import Dataset
+from addnorm.methods.neural.labelled import LabelledModule
+from addnorm.methods.neural.timing import estimate, hardware_for, measure, train, training_module
 from addnorm.pipeline.plan import Plan
-from addnorm.pipeline.profiles.labelled import LabelledProfile
 from addnorm.pipeline.source import Source, read_training_table
-from addnorm.pipeline.training import estimate, hardware_for, measure, train, training_module
-from addnorm.progress import inform, verbosity
+from addnorm.report import pages
+from addnorm.report.curves import claim_picture, draw_curves
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.choice import choose_task
-from addnorm.tasks.modules.labelled import LabelledModule
-from addnorm.terminal import log, number
+from addnorm.tasks.metrics import Metrics
+from addnorm.tasks.problem.labelled import LabelledProfile
 from addnorm.train.budget import SAFETY, Clock
 from addnorm.train.hardware import choose_device, training_scope
 from addnorm.train.protocol import Callback, Validation

@@ -6,18 +6,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from addnorm.errors import ConfigError, DataError
-from addnorm.inputs.datasets import Dataset, LabelledDataset
-from addnorm.io.table import Rows, Table
-from addnorm.messages import translate
+from addnorm.core.errors import ConfigError, DataError
+from addnorm.core.messages import translate
+from addnorm.core.notices import collect
+from addnorm.core.progress import inform
+from addnorm.core.terminal import number
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.split import stratified_folds
+from addnorm.methods.neural.examples import Dataset, LabelledDataset
 from addnorm.model import Model
-from addnorm.notices import collect
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.run import Request
-from addnorm.progress import inform
-from addnorm.tabular.split import stratified_folds
 from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.terminal import number
 from addnorm.train.distributed import current_context
 
 

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from addnorm.config import chosen_language
-from addnorm.display.views import pages_for
-from addnorm.files import PathLike, user_path
-from addnorm.io.read import Data
+from addnorm.core.config import chosen_language
+from addnorm.core.files import PathLike, user_path
+from addnorm.core.terminal import log
+from addnorm.data.io.read import Data
+from addnorm.methods.mixed.method import fit_components
+from addnorm.methods.neural.timing import fit_to_budget, train, training_module
+from addnorm.methods.profiles import profile_data
 from addnorm.model import Model
-from addnorm.pipeline.components import fit_components
 from addnorm.pipeline.cross_validation import with_cross_validation
-from addnorm.pipeline.profiles import profile_data
 from addnorm.pipeline.run import Request, open_run
 from addnorm.pipeline.summary import summarise
-from addnorm.pipeline.training import fit_to_budget, train, training_module
-from addnorm.terminal import log
+from addnorm.report.views import pages_for
 
 
 def run_training(request: Request) -> Model | None:

@@ -8,35 +8,35 @@ from typing import Any
 
 from safetensors import safe_open
 
-from addnorm.config import PRETRAINING, Settings
-from addnorm.errors import DataError
-from addnorm.files import matching_paths
-from addnorm.inputs import stored_spec
-from addnorm.inputs.sizing import describe_shape
-from addnorm.io.formats.class_folders import class_folders
-from addnorm.io.kinds import Kind
-from addnorm.io.lines import kind_of
-from addnorm.io.read import Data, paths_in
-from addnorm.io.table import Table
-from addnorm.io.text_files import find_files
-from addnorm.messages import message
-from addnorm.messages.storage import plain
-from addnorm.model.hf_heads import imported_task
-from addnorm.model.imported import describe_imported
-from addnorm.notices import collect, notify
-from addnorm.pipeline.profiles import profile_data
+from addnorm.core.config import PRETRAINING, Settings
+from addnorm.core.errors import DataError
+from addnorm.core.files import matching_paths
+from addnorm.core.messages import message
+from addnorm.core.messages.storage import plain
+from addnorm.core.notices import collect, notify
+from addnorm.core.stored import entry
+from addnorm.data.io.formats.class_folders import class_folders
+from addnorm.data.io.kinds import Kind
+from addnorm.data.io.lines import kind_of
+from addnorm.data.io.read import Data, paths_in
+from addnorm.data.io.table import Table
+from addnorm.data.io.text_files import find_files
+from addnorm.data.tabular.columns import note_unused, type_columns
+from addnorm.data.tabular.duplicates import count_duplicates, row_hashes
+from addnorm.data.tabular.schema import IGNORED, describe_columns, infer_column, used_columns
+from addnorm.data.text.text_tables import is_table, table_pieces
+from addnorm.methods.finetune.hf_heads import imported_task
+from addnorm.methods.finetune.imported import describe_imported
+from addnorm.methods.neural.sizing import describe_shape
+from addnorm.methods.profiles import profile_data
+from addnorm.methods.specs import stored_spec
 from addnorm.pipeline.source import Source, read_training_table
 from addnorm.store import bundle, folder
 from addnorm.store.bases import is_checkpoint, open_base
-from addnorm.stored import entry
-from addnorm.tabular.columns import note_unused, type_columns
-from addnorm.tabular.duplicates import count_duplicates, row_hashes
-from addnorm.tabular.schema import IGNORED, describe_columns, infer_column, used_columns
 from addnorm.tasks import stored_task
 from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.choice import has_target
 from addnorm.tasks.pretrain import Pretrain
-from addnorm.text.text_tables import is_table, table_pieces
 
 _MOST_FILES = 20  # Of a corpus, which are searched for labels.
 

@@ -14,49 +14,49 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addnorm.config import PLAIN_MLP, Settings
-from addnorm.inputs.datasets import CorpusDataset, Dataset, LabelledDataset, PairDataset
-from addnorm.inputs.ensemble import EnsembleSpec, sample_of
-from addnorm.inputs.ensemble_presets import LARGE_TABLE, EnsemblePreset, sized
-from addnorm.inputs.mlp import MlpSpec
-from addnorm.inputs.seq2seq import Seq2SeqSpec
-from addnorm.inputs.tabular import TabularPreprocessor
-from addnorm.io.categories import category_keys, without_skips
-from addnorm.io.dates import DATE_SHAPE, PERIOD_SHAPE
-from addnorm.io.numbers import GAP, MOSTLY, tidy
-from addnorm.io.table import Rows, Table
-from addnorm.messages import message
-from addnorm.notices import collect
+from addnorm.core.config import PLAIN_MLP, Settings
+from addnorm.core.messages import message
+from addnorm.core.notices import collect
+from addnorm.core.stored import entry, parse
+from addnorm.data.io.categories import category_keys, without_skips
+from addnorm.data.io.dates import DATE_SHAPE, PERIOD_SHAPE
+from addnorm.data.io.numbers import GAP, MOSTLY, tidy
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular import schema
+from addnorm.data.tabular.columns import ColumnRules, type_columns
+from addnorm.data.tabular.features import MAX_CATEGORIES, CategoryColumn, Features
+from addnorm.data.tabular.grouping import Grouping
+from addnorm.data.tabular.holdout import validation_size
+from addnorm.data.tabular.numbers import parse_numbers
+from addnorm.data.tabular.probes import roughness_of
+from addnorm.data.tabular.schema import IGNORED, Column, mean_words
+from addnorm.data.tabular.split import split_groups, split_latest, split_rows
+from addnorm.data.tabular.target import holds_amounts, named_column, require_target
+from addnorm.data.tabular.totals import without_footer
+from addnorm.data.text.tokenizer import Tokenizer
+from addnorm.methods.mlp.ensemble import EnsembleSpec, sample_of
+from addnorm.methods.mlp.plain import MlpSpec
+from addnorm.methods.mlp.presets import LARGE_TABLE, EnsemblePreset, sized
+from addnorm.methods.neural.examples import CorpusDataset, Dataset, LabelledDataset, PairDataset
+from addnorm.methods.neural.tabular import TabularPreprocessor
+from addnorm.methods.neural.timing import training_module, with_schedule
+from addnorm.methods.profiles import PROFILES, profile_data
+from addnorm.methods.translation.spec import Seq2SeqSpec
 from addnorm.pipeline.plan import DataChanged, Plan
-from addnorm.pipeline.profiles import PROFILES, profile_data
-from addnorm.pipeline.profiles import columns as profile_columns
-from addnorm.pipeline.profiles.base import DataProfile
-from addnorm.pipeline.profiles.columns import Chosen
-from addnorm.pipeline.profiles.labelled import LabelledProfile
 from addnorm.pipeline.source import Source
-from addnorm.pipeline.training import training_module, with_schedule
 from addnorm.store.bases import Base, open_base
 from addnorm.store.checkpoint import SavedRun
 from addnorm.store.families import TRAINED_LENGTH
 from addnorm.store.folder import TOKENIZER
 from addnorm.store.hf_tokenizer import read_bert_tokenizer
-from addnorm.stored import entry, parse
-from addnorm.tabular import schema
-from addnorm.tabular.columns import ColumnRules, type_columns
-from addnorm.tabular.features import MAX_CATEGORIES, CategoryColumn, Features
-from addnorm.tabular.grouping import Grouping
-from addnorm.tabular.holdout import validation_size
-from addnorm.tabular.numbers import parse_numbers
-from addnorm.tabular.probes import roughness_of
-from addnorm.tabular.schema import IGNORED, Column, mean_words
-from addnorm.tabular.split import split_groups, split_latest, split_rows
-from addnorm.tabular.target import holds_amounts, named_column, require_target
-from addnorm.tabular.totals import without_footer
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask, linear_predictions
 from addnorm.tasks.choice import Choice, choose_task, classify_or_regress
+from addnorm.tasks.problem import columns as profile_columns
+from addnorm.tasks.problem.base import DataProfile
+from addnorm.tasks.problem.columns import Chosen
+from addnorm.tasks.problem.labelled import LabelledProfile
 from addnorm.tasks.translate import Translate, translation_flag
-from addnorm.text.tokenizer import Tokenizer
 from addnorm.train.schedule import Schedule
 
 FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED, FIRST_WITH_PLAN = 4, 5, 6

@@ -8,17 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from addnorm.arrays import Array
-from addnorm.config import Settings
-from addnorm.errors import DataError
-from addnorm.inputs import stored_spec
-from addnorm.inputs.base import NetworkSpec
-from addnorm.inputs.datasets import Dataset
-from addnorm.messages import Message
-from addnorm.messages.storage import message_ids, with_messages
+from addnorm.core.arrays import Array
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError
+from addnorm.core.messages import Message
+from addnorm.core.messages.storage import message_ids, with_messages
+from addnorm.core.stored import entry, parse
+from addnorm.methods.neural.examples import Dataset
+from addnorm.methods.neural.spec import NetworkSpec
+from addnorm.methods.specs import stored_spec
 from addnorm.store.bases import open_base
 from addnorm.store.checkpoint import SavedRun
-from addnorm.stored import entry, parse
 from addnorm.tasks import stored_task
 from addnorm.tasks.base.task import Task
 from addnorm.train.recipe import Recipe

@@ -12,24 +12,24 @@ from typing import Any
 import torch
 from safetensors.numpy import load_file
 
-from addnorm.arrays import Array
-from addnorm.config import Settings
-from addnorm.display.views import pages_for
-from addnorm.errors import AddnormError, ConfigError, DataError, ModelError, WriteError
-from addnorm.files import write_text
-from addnorm.inputs.datasets import Dataset
-from addnorm.io.read import Data, paths_in
-from addnorm.messages import Message, message
-from addnorm.messages.storage import message_ids, with_messages
+from addnorm.core.arrays import Array
+from addnorm.core.config import Settings
+from addnorm.core.errors import AddnormError, ConfigError, DataError, ModelError, WriteError
+from addnorm.core.files import write_text
+from addnorm.core.messages import Message, message
+from addnorm.core.messages.storage import message_ids, with_messages
+from addnorm.core.notices import collect, notify
+from addnorm.core.progress import inform, verbosity
+from addnorm.data.io.read import Data, paths_in
+from addnorm.methods.neural.examples import Dataset
+from addnorm.methods.neural.timing import hardware_for
+from addnorm.methods.profiles import restore_dataset
 from addnorm.model import Model
-from addnorm.notices import collect, notify
 from addnorm.pipeline import legacy
 from addnorm.pipeline.plan import DataChanged, Plan
-from addnorm.pipeline.profiles import restore_dataset
 from addnorm.pipeline.source import Source, read_training_table
-from addnorm.pipeline.training import hardware_for
-from addnorm.progress import inform, verbosity
-from addnorm.report.page import render
+from addnorm.report.rendering import render
+from addnorm.report.views import pages_for
 from addnorm.store import folder
 from addnorm.store.checkpoint import CheckpointDir, SavedRun
 from addnorm.train.budget import Clock

@@ -6,21 +6,21 @@ from itertools import pairwise
 
 import polars as pl
 
-from addnorm.config import Settings, listed
-from addnorm.errors import ConfigError, DataError, listing
-from addnorm.files import user_path
-from addnorm.io.joining import all_columns, join_tables
-from addnorm.io.kinds import Kind
-from addnorm.io.lines import is_lines, kind_of, read_aligned, read_line_table
-from addnorm.io.read import Data, each_file, read_table
-from addnorm.io.table import Table, match_name
-from addnorm.io.workbook import sheets_for
-from addnorm.messages import message
-from addnorm.notices import collect, notify
+from addnorm.core.config import Settings, listed
+from addnorm.core.errors import ConfigError, DataError, listing
+from addnorm.core.files import user_path
+from addnorm.core.messages import message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.joining import all_columns, join_tables
+from addnorm.data.io.kinds import Kind
+from addnorm.data.io.lines import is_lines, kind_of, read_aligned, read_line_table
+from addnorm.data.io.read import Data, each_file, read_table
+from addnorm.data.io.table import Table, match_name
+from addnorm.data.io.workbook import sheets_for
+from addnorm.data.tabular.filling import filled_down
+from addnorm.data.tabular.target import find_target
+from addnorm.data.tabular.totals import without_totals
 from addnorm.store.bases import Base, open_base
-from addnorm.tabular.filling import filled_down
-from addnorm.tabular.target import find_target
-from addnorm.tabular.totals import without_totals
 from addnorm.tasks.choice import named_task
 from addnorm.tasks.translate import translation_flag
 from addnorm.train.budget import Clock

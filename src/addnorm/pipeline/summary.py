@@ -8,23 +8,23 @@ from typing import Any
 from addnorm.analysis.coverage import calibrate
 from addnorm.analysis.evaluation import make_reference
 from addnorm.analysis.intervals import Scored, score_interval
-from addnorm.config import FLAGS
-from addnorm.display.shell import command_line
-from addnorm.inputs.corpus_reference import corpus_reference
-from addnorm.inputs.datasets import CorpusDataset, Dataset, LabelledDataset, PairDataset
-from addnorm.inputs.reference import Reference
+from addnorm.analysis.reference import Reference
+from addnorm.core.config import FLAGS
+from addnorm.core.notices import collect
+from addnorm.core.shell import command_line
+from addnorm.data.corpus.seen import corpus_reference
+from addnorm.data.tabular.split import group_numbers
+from addnorm.methods.neural.examples import CorpusDataset, Dataset, LabelledDataset, PairDataset
+from addnorm.methods.neural.labelled import RowModule
+from addnorm.methods.neural.timing import training_module
+from addnorm.methods.neural.training import Outcome, TaskModule, TrainingResult
 from addnorm.model import Model
 from addnorm.model.kinds import model_class
-from addnorm.notices import collect
 from addnorm.pipeline.plan import Plan
-from addnorm.pipeline.profiles.continuing import earlier_reference
 from addnorm.pipeline.run import Run, path_of
-from addnorm.pipeline.training import training_module
-from addnorm.tabular.split import group_numbers
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import Baseline
-from addnorm.tasks.modules.base import Outcome, TaskModule, TrainingResult
-from addnorm.tasks.modules.labelled import RowModule
+from addnorm.tasks.problem.earlier import earlier_reference
 
 
 def summarise(run: Run, plan: Plan, dataset: Dataset, result: TrainingResult, baselines: Sequence[Baseline]) -> Model:

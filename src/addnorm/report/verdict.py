@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from addnorm.analysis.findings import Findings
-from addnorm.messages import Message, joined, lookup, message
-from addnorm.metrics import ERRORS
+from addnorm.core.messages import Message, joined, lookup, message
+from addnorm.core.terminal import number, shortened
 from addnorm.tasks import TASKS
-from addnorm.terminal import number, shortened
+from addnorm.tasks.metrics import ERRORS
 
 Summary = Mapping[str, Any]
 

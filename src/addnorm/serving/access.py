@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from addnorm.errors import ConfigError
+from addnorm.core.errors import ConfigError
 
 _HOST = re.compile(r"\[([0-9a-f:.]+)\](?::\d*)?|([\w.-]+?)\.?(?::\d*)?", re.ASCII)
 

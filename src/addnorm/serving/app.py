@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
-from addnorm.errors import AddnormError, CellError
+from addnorm.core.errors import AddnormError, CellError
 from addnorm.serving import try_it
 from addnorm.serving.access import check_token
 from addnorm.serving.batcher import Batcher, QueueFull

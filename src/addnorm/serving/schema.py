@@ -7,8 +7,8 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from addnorm.config import EFFORTS
-from addnorm.inputs.hints import ColumnHint
+from addnorm.analysis.hints import ColumnHint
+from addnorm.core.config import EFFORTS
 from addnorm.serving.service import Service
 
 _EFFORT = "low: n-grams alone; auto: BERT where they are unsure; full: BERT on every row. By default the server's."

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from addnorm.errors import ConfigError
+from addnorm.core.errors import ConfigError
 from addnorm.serving.access import Access
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.service import Service

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from addnorm.config import Settings
-from addnorm.errors import AddnormError, ModelError
-from addnorm.inputs.hints import ColumnHint
-from addnorm.io.read import read_table
-from addnorm.messages import message
+from addnorm.analysis.hints import ColumnHint
+from addnorm.core.config import Settings
+from addnorm.core.errors import AddnormError, ModelError
+from addnorm.core.messages import message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.read import read_table
+from addnorm.methods.predictor import CascadePredictor
 from addnorm.model import Model
 from addnorm.model.base import EMBED
-from addnorm.notices import collect, notify
-from addnorm.predictor import CascadePredictor
 
 Records = list[dict[str, Any]]
 Reply = dict[str, Any]

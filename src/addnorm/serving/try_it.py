@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from addnorm.display.html import template
-from addnorm.inputs.hints import ColumnHint
-from addnorm.messages import Message, lookup, message, say, using_language
+from addnorm.analysis.hints import ColumnHint
+from addnorm.core.messages import Message, lookup, message, say, using_language
+from addnorm.report.html import template
 
 COVERAGE = 0.9  # Of the interval or the prediction set that the page shows.
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"

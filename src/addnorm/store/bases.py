@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from addnorm.config import Settings, given_or
-from addnorm.errors import ConfigError, ModelError
-from addnorm.files import read_json, user_path
-from addnorm.shapes import SIZES, BertConfig
+from addnorm.core.config import Settings, given_or
+from addnorm.core.errors import ConfigError, ModelError
+from addnorm.core.files import read_json, user_path
+from addnorm.core.shapes import SIZES, BertConfig
+from addnorm.core.stored import entry, parse
+from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.store import folder
 from addnorm.store.bundle import is_bundle
 from addnorm.store.families import TRAINED_LENGTH, architectures_of, config_from_hf
 from addnorm.store.hf_tokenizer import read_hf_tokenizer
-from addnorm.store.hub import Repository
+from addnorm.store.repository import Repository
 from addnorm.store.sentence_encoders import read_sentence_encoder
-from addnorm.stored import entry, parse
-from addnorm.text.tokenizer import Tokenizer
 
 _WEIGHT_FILES = (
     *("model.safetensors", "model.safetensors.index.json"),

@@ -6,7 +6,7 @@ from importlib.metadata import requires
 from pathlib import Path
 from typing import Any
 
-from addnorm.files import write_text
+from addnorm.core.files import write_text
 from addnorm.store import folder
 
 MANIFEST, GRAPH, REQUIREMENTS = "bundle.json", folder.GRAPH, "requirements.txt"

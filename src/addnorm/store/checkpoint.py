@@ -13,11 +13,11 @@ from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from safetensors.numpy import save
 
-from addnorm.config import Settings
-from addnorm.errors import ModelError, ProcessLost
-from addnorm.files import atomic_write, writing
+from addnorm.core.config import Settings
+from addnorm.core.errors import ModelError, ProcessLost
+from addnorm.core.files import atomic_write, writing
+from addnorm.core.stored import DamagedFile, parse
 from addnorm.store.folder import FORMAT, PLAN_ARRAYS, read_versioned, reading, run_folder, write_versioned
-from addnorm.stored import DamagedFile, parse
 from addnorm.train.schedule import Schedule
 
 

@@ -12,10 +12,10 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.numpy import load, save_file
 
-from addnorm.errors import ConfigError, ModelError, is_out_of_space
-from addnorm.files import checksum, drafting, read_json, sync, write_json, write_text, writing
-from addnorm.messages.storage import with_messages
-from addnorm.stored import DamagedFile, entry, parse
+from addnorm.core.errors import ConfigError, ModelError, is_out_of_space
+from addnorm.core.files import checksum, drafting, read_json, sync, write_json, write_text, writing
+from addnorm.core.messages.storage import with_messages
+from addnorm.core.stored import DamagedFile, entry, parse
 from addnorm.version import __version__
 
 FORMAT = 7

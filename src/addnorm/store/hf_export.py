@@ -10,15 +10,15 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from addnorm.files import read_json, write_json
-from addnorm.messages import message
-from addnorm.notices import notify
-from addnorm.shapes import BertConfig
+from addnorm.core.files import read_json, write_json
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.core.shapes import BertConfig
+from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.store import folder, sentence_encoders
 from addnorm.store.families import FAMILIES
 from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
 from addnorm.store.hf_tokenizer import write_hf_tokenizer
-from addnorm.text.tokenizer import Tokenizer
 from addnorm.version import __version__
 
 _FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "vocab.txt")

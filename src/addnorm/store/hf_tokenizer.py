@@ -7,11 +7,11 @@ from typing import Any
 import tokenizers
 from tokenizers import AddedToken, decoders, models, pre_tokenizers, processors
 
-from addnorm.errors import ModelError
-from addnorm.files import read_json, write_json, write_text
-from addnorm.store.hub import Repository
-from addnorm.stored import DamagedFile, entry, parse
-from addnorm.text.tokenizer import SPECIAL_TOKENS, Tokenizer
+from addnorm.core.errors import ModelError
+from addnorm.core.files import read_json, write_json, write_text
+from addnorm.core.stored import DamagedFile, entry, parse
+from addnorm.data.text.tokenizer import SPECIAL_TOKENS, Tokenizer
+from addnorm.store.repository import Repository
 
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 _AS_SAVED = ("PreTrainedTokenizerFast", "TokenizersBackend")  # These classes take tokenizer.json as it is.

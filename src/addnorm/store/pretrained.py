@@ -7,20 +7,20 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-from addnorm.errors import ModelError, listing
-from addnorm.files import PathLike
-from addnorm.messages import lookup, message
+from addnorm.core.errors import ModelError, listing
+from addnorm.core.files import PathLike
+from addnorm.core.messages import lookup, message
+from addnorm.core.notices import notify
+from addnorm.core.shapes import BertConfig
+from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.nn.backbones import build_backbone
 from addnorm.nn.backbones.base import Backbone, initialise
 from addnorm.nn.heads import BertPretrainer
-from addnorm.notices import notify
-from addnorm.shapes import BertConfig
 from addnorm.store import folder
 from addnorm.store.bases import Base, open_base
 from addnorm.store.families import FAMILIES, config_from_hf
 from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
 from addnorm.store.weights import build_with_weights, read_pickled_weights, read_weights
-from addnorm.text.tokenizer import Tokenizer
 
 HEADS = ("mlm", "nsp")
 _POOLER = "bert.pooler."

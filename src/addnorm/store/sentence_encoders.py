@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from addnorm.errors import ModelError
-from addnorm.files import read_json, write_json
-from addnorm.shapes import POOLINGS, BertConfig
-from addnorm.store.hub import Repository
-from addnorm.stored import entry, parse
+from addnorm.core.errors import ModelError
+from addnorm.core.files import read_json, write_json
+from addnorm.core.shapes import POOLINGS, BertConfig
+from addnorm.core.stored import entry, parse
+from addnorm.store.repository import Repository
 
 _MODULES, _SETTINGS, _POOLING_FOLDER = "modules.json", "sentence_bert_config.json", "1_Pooling"
 FILES = (_MODULES, _SETTINGS, _POOLING_FOLDER)

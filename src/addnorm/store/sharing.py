@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from addnorm.files import matching_paths, user_path
-from addnorm.messages import Message, with_arguments
+from addnorm.core.files import matching_paths, user_path
+from addnorm.core.messages import Message, with_arguments
 
 HIDDEN = "…"
 _QUOTED_CELLS = ("cell", "cells", "names", "tokens")  # The arguments in which a notice quotes the data.

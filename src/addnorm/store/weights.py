@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from addnorm.errors import ModelError
+from addnorm.core.errors import ModelError
 from addnorm.train.state import require_shapes
 
 Network = TypeVar("Network", bound=nn.Module)

@@ -7,8 +7,8 @@ modules, and is the only part that imports torch at load.
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from addnorm.errors import ModelError, listing
-from addnorm.stored import entry, parse
+from addnorm.core.errors import ModelError, listing
+from addnorm.core.stored import entry, parse
 from addnorm.tasks.answer import Answer
 from addnorm.tasks.base.task import Task
 from addnorm.tasks.classify import Classify

@@ -12,24 +12,24 @@ import numpy as np
 import polars as pl
 from scipy.special import softmax
 
-from addnorm.arrays import Array, Floats
-from addnorm.config import Settings
-from addnorm.errors import DataError, listing
-from addnorm.inputs.base import Head
-from addnorm.io.table import Rows, Table
-from addnorm.messages import Message, message
-from addnorm.metrics import Metrics, answer_scores
-from addnorm.notices import collect, notify
-from addnorm.tabular.placeholders import without_placeholders
-from addnorm.tabular.schema import mean_words
-from addnorm.tabular.target import holds_amounts, named_column
-from addnorm.tasks.base.baselines import closest_clause
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError, listing
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.placeholders import without_placeholders
+from addnorm.data.tabular.schema import mean_words
+from addnorm.data.tabular.target import holds_amounts, named_column
+from addnorm.data.text.answer_cells import impossible_rows, parse_answers, read_answers
+from addnorm.data.text.spans import Span, first_named, longest_first
+from addnorm.data.text.windows import Document
+from addnorm.methods.neural.spec import Head
+from addnorm.methods.span_baselines import closest_clause
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
-from addnorm.text.answer_cells import impossible_rows, parse_answers, read_answers
-from addnorm.text.spans import Span, first_named, longest_first
-from addnorm.text.windows import Document
+from addnorm.tasks.metrics import Metrics, answer_scores
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -1,12 +1,12 @@
 """Choosing the task for a table, from the settings or from the table's contents."""
 
-from addnorm.config import Settings, normalise_name
-from addnorm.errors import ConfigError, DataError, listing
-from addnorm.io.table import Table
-from addnorm.messages import Message, message
-from addnorm.tabular.schema import refuse_merged_codes
-from addnorm.tabular.target import find_target, holds_amounts, named_column, require_target
-from addnorm.tabular.totals import without_footer
+from addnorm.core.config import Settings, normalise_name
+from addnorm.core.errors import ConfigError, DataError, listing
+from addnorm.core.messages import Message, message
+from addnorm.data.io.table import Table
+from addnorm.data.tabular.schema import refuse_merged_codes
+from addnorm.data.tabular.target import find_target, holds_amounts, named_column, require_target
+from addnorm.data.tabular.totals import without_footer
 from addnorm.tasks import TASKS
 from addnorm.tasks.base.class_codes import class_code_reason
 from addnorm.tasks.base.task import DataFormat, Task

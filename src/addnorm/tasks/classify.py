@@ -12,28 +12,28 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from addnorm.arrays import Array, Floats
-from addnorm.config import Settings, given_or
-from addnorm.errors import ConfigError, DataError, listing
-from addnorm.inputs.base import Head
-from addnorm.inputs.linear import LinearModel
-from addnorm.io.categories import (
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import Settings, given_or
+from addnorm.core.errors import ConfigError, DataError, listing
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import notify
+from addnorm.data.io.categories import (
     category_indices,
     category_keys,
     natural_order,
     usual_spellings,
     with_written_spellings,
 )
-from addnorm.io.table import Rows, Table
-from addnorm.messages import Message, message
-from addnorm.metrics import Metrics, classification_metrics, deciles, per_class_metrics
-from addnorm.notices import notify
-from addnorm.tabular.label_cells import with_single_labels
-from addnorm.tabular.placeholders import doubtful_labels, doubtful_placeholders, without_placeholders
-from addnorm.tabular.target import keep_labelled
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.label_cells import with_single_labels
+from addnorm.data.tabular.placeholders import doubtful_labels, doubtful_placeholders, without_placeholders
+from addnorm.data.tabular.target import keep_labelled
+from addnorm.data.text.ngram_features import LinearModel
+from addnorm.methods.neural.spec import Head
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import ScoredPrediction
+from addnorm.tasks.metrics import Metrics, classification_metrics, deciles, per_class_metrics
 
 if TYPE_CHECKING:
     from torch import Tensor

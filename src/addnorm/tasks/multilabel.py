@@ -13,24 +13,24 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
-from addnorm.arrays import Array, Floats
-from addnorm.config import Settings, given_or
-from addnorm.errors import DataError, listing, plural
-from addnorm.inputs.base import Head
-from addnorm.inputs.linear import LinearModel
-from addnorm.io.categories import category_indices, natural_order, usual_spellings
-from addnorm.io.table import Rows, Table, match_name
-from addnorm.messages import Message, message
-from addnorm.metrics import Counts, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
-from addnorm.notices import collect, notify
-from addnorm.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
-from addnorm.tabular.placeholders import doubtful_labels, missing_labels, without_placeholders
-from addnorm.tabular.target import find_target, holds_amounts, keep_labelled, named_column, require_target
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import Settings, given_or
+from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.categories import category_indices, natural_order, usual_spellings
+from addnorm.data.io.table import Rows, Table, match_name
+from addnorm.data.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
+from addnorm.data.tabular.placeholders import doubtful_labels, missing_labels, without_placeholders
+from addnorm.data.tabular.target import find_target, holds_amounts, keep_labelled, named_column, require_target
+from addnorm.data.text.ngram_features import LinearModel
+from addnorm.methods.neural.spec import Head
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.optional import OptionalTarget
 from addnorm.tasks.base.task import ScoredPrediction
 from addnorm.tasks.classify import MAX_CLASSES, binary_models
+from addnorm.tasks.metrics import Counts, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -9,16 +9,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.arrays import Floats
-from addnorm.config import Settings
-from addnorm.errors import DataError, listing, plural
-from addnorm.inputs.base import Head
-from addnorm.inputs.linear import LinearModel
-from addnorm.io.table import Rows, Table
-from addnorm.messages import Message, message
-from addnorm.metrics import Metrics, regression_metrics
-from addnorm.notices import notify
-from addnorm.tabular.numbers import (
+from addnorm.core.arrays import Floats
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import notify
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.numbers import (
     Numbers,
     how_read,
     note_ambiguity,
@@ -26,10 +23,13 @@ from addnorm.tabular.numbers import (
     refuse_other_currency,
     refuse_other_scale,
 )
-from addnorm.tabular.scaler import Scaler
-from addnorm.tabular.target import keep_labelled, rows_in_another_unit
+from addnorm.data.tabular.scaler import Scaler
+from addnorm.data.tabular.target import keep_labelled, rows_in_another_unit
+from addnorm.data.text.ngram_features import LinearModel
+from addnorm.methods.neural.spec import Head
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import ScoredPrediction
+from addnorm.tasks.metrics import Metrics, regression_metrics
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -14,27 +14,27 @@ import numpy as np
 import polars as pl
 from scipy.special import log_softmax
 
-from addnorm.arrays import Array, Floats
-from addnorm.config import Settings
-from addnorm.errors import DataError, listing, plural
-from addnorm.inputs.base import Head
-from addnorm.io.bio import best_valid_path, bio_tags, chunks, parse_tag
-from addnorm.io.categories import category_indices, natural_order
-from addnorm.io.table import Rows, Table
-from addnorm.messages import Message, message
-from addnorm.metrics import Counts, Metrics, f1_row_errors, per_kind_metrics, set_metrics
-from addnorm.notices import collect, notify
-from addnorm.tabular.placeholders import missing_labels, without_placeholders
-from addnorm.tabular.target import find_target, named_column
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.bio import best_valid_path, bio_tags, chunks, parse_tag
+from addnorm.data.io.categories import category_indices, natural_order
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.placeholders import missing_labels, without_placeholders
+from addnorm.data.tabular.target import find_target, named_column
+from addnorm.data.text.entity_cells import read_entities, without_overlaps
+from addnorm.data.text.entity_records import parse_entities
+from addnorm.data.text.spans import Span, first_named, longest_first
+from addnorm.data.text.windows import Document
+from addnorm.methods.neural.spec import Head
+from addnorm.methods.span_baselines import dictionary_entities
 from addnorm.tasks.answer import has_answer_columns
-from addnorm.tasks.base.baselines import dictionary_entities
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
 from addnorm.tasks.base.task import Baseline, ScoredPrediction
-from addnorm.text.entity_cells import read_entities, without_overlaps
-from addnorm.text.entity_records import parse_entities
-from addnorm.text.spans import Span, first_named, longest_first
-from addnorm.text.windows import Document
+from addnorm.tasks.metrics import Counts, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from addnorm.config import Settings
-from addnorm.errors import ConfigError, DataError, listing
-from addnorm.io.lines import SOURCE, TARGET
-from addnorm.io.table import Table, match_name
-from addnorm.messages import Message, message
-from addnorm.notices import collect, notify
-from addnorm.tabular.schema import mean_words
-from addnorm.tabular.target import agreed_rows, find_target, holds_amounts, named_column
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError, DataError, listing
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.lines import SOURCE, TARGET
+from addnorm.data.io.table import Table, match_name
+from addnorm.data.tabular.schema import mean_words
+from addnorm.data.tabular.target import agreed_rows, find_target, holds_amounts, named_column
 from addnorm.tasks.base.task import DataFormat, Task
 
 _MIN_DISTINCT = 21  # A target column with fewer distinct texts may hold classes.

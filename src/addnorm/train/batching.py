@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.io.table import Rows
+from addnorm.data.io.table import Rows
 
 _MOST_SHUFFLED = 2**20
 

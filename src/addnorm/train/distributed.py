@@ -18,7 +18,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from addnorm.errors import ConfigError, ProcessLost
+from addnorm.core.errors import ConfigError, ProcessLost
 
 _PATIENCE = timedelta(hours=6)  # How long other processes wait while rank 0 reads a corpus or validates.
 _CHUNK_BYTES, _PROBE_VALUES = 1 << 26, 1 << 21

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import torch
 
-from addnorm.cores import usable_cores
-from addnorm.errors import AddnormError, ConfigError, TrainingError
-from addnorm.messages import Message, message
-from addnorm.notices import notify
+from addnorm.core.cores import usable_cores
+from addnorm.core.errors import AddnormError, ConfigError, TrainingError
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import notify
 from addnorm.train.distributed import current_context
 
 _OUT_OF_MEMORY = re.compile(

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from addnorm.errors import ProcessLost, WriteError
-from addnorm.messages import message
-from addnorm.notices import notify
+from addnorm.core.errors import ProcessLost, WriteError
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
 from addnorm.train.batching import BatchSampler
 from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
 from addnorm.train.interrupts import Stopped, deferred_interrupts

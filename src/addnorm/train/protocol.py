@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.io.table import Rows
-from addnorm.progress import Tick
+from addnorm.core.progress import Tick
+from addnorm.data.io.table import Rows
 from addnorm.train.hardware import Hardware
 
 Samples = tuple[tuple[str, str, str], ...]  # (source, output, reference) texts, which are shown but never saved.

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from addnorm.config import Settings, format_duration, given_or
-from addnorm.errors import ConfigError
-from addnorm.messages import message
-from addnorm.notices import notify
+from addnorm.core.config import Settings, format_duration, given_or
+from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
 from addnorm.train.batching import batch_count
 from addnorm.train.budget import SAFETY, Speed, fit_steps, fit_validation
 from addnorm.train.recipe import Recipe

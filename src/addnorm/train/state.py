@@ -14,9 +14,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from addnorm.errors import ModelError
-from addnorm.files import atomic_write
-from addnorm.stored import DamagedFile, entry, parse
+from addnorm.core.errors import ModelError
+from addnorm.core.files import atomic_write
+from addnorm.core.stored import DamagedFile, entry, parse
 
 
 def require_shapes(network: nn.Module, weights: Mapping[str, Tensor]) -> None:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from addnorm.errors import TrainingError
-from addnorm.io.table import Rows
-from addnorm.messages import message
-from addnorm.notices import notify
+from addnorm.core.errors import TrainingError
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.table import Rows
 from addnorm.train.batching import split_batches
 from addnorm.train.distributed import SINGLE_PROCESS, DistributedContext
 from addnorm.train.half_weights import HalfWeights

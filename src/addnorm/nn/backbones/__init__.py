@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from addnorm.core.shapes import BertConfig
 from addnorm.nn.backbones.base import Backbone
 from addnorm.nn.backbones.bert import Bert
 from addnorm.nn.backbones.distilbert import DistilBert
 from addnorm.nn.backbones.modernbert import ModernBert
-from addnorm.shapes import BertConfig
 
 _CLASSES: dict[str, Callable[[BertConfig], Backbone]] = {
     **dict.fromkeys(("bert", "ernie", "roberta", "xlm-roberta"), Bert),

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from addnorm.errors import ConfigError
+from addnorm.core.errors import ConfigError
+from addnorm.core.shapes import BertConfig
 from addnorm.nn.attention import Layout, Sequences
 from addnorm.nn.dropout import Dropout
+from addnorm.nn.packed import Ids, Packed
 from addnorm.nn.padded import layout_of
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
 from addnorm.nn.transformer import Encoder, Queries
-from addnorm.packed import Ids, Packed
-from addnorm.shapes import BertConfig
 
 INIT_STD = 0.02
 

@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
+from addnorm.core.shapes import BertConfig
 from addnorm.nn.backbones.base import Backbone, Embeddings, initialise
 from addnorm.nn.transformer import Encoder
-from addnorm.shapes import BertConfig
 
 
 class Bert(Backbone):

@@ -7,10 +7,10 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
+from addnorm.core.shapes import BertConfig
 from addnorm.nn.attention import MultiHeadAttention, Sequences
 from addnorm.nn.backbones.base import Backbone, Embeddings, initialise
 from addnorm.nn.transformer import Encoder, EncoderLayer, Queries
-from addnorm.shapes import BertConfig
 
 
 class RotaryAttention(MultiHeadAttention):

@@ -1,13 +1,13 @@
 """The encoder families that addnorm reads from and writes to Hugging Face's format."""
 
-from addnorm.errors import ModelError
-from addnorm.shapes import FAMILY_NAMES, BertConfig
+from addnorm.core.errors import ModelError
+from addnorm.core.shapes import FAMILY_NAMES, BertConfig
+from addnorm.core.stored import entry
 from addnorm.store.families.base import Family, Json
 from addnorm.store.families.bert import BERT, ERNIE
 from addnorm.store.families.distilbert import DISTILBERT
 from addnorm.store.families.modernbert import MODERNBERT
 from addnorm.store.families.roberta import ROBERTA, XLM_ROBERTA
-from addnorm.stored import entry
 
 FAMILIES: dict[str, Family] = {
     "bert": BERT,

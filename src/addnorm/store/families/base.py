@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from addnorm.errors import ModelError
-from addnorm.shapes import BertConfig
-from addnorm.stored import parse
+from addnorm.core.errors import ModelError
+from addnorm.core.shapes import BertConfig
+from addnorm.core.stored import parse
 
 Json = Mapping[str, Any]
 # Where several Hugging Face modules map to one addnorm module, their weights are concatenated in the listed order.

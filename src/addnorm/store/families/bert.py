@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from addnorm.shapes import BertConfig
+from addnorm.core.shapes import BertConfig
 from addnorm.store.families.base import Family, Json
 
 BERT = Family(

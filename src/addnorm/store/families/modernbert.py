@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from addnorm.shapes import BertConfig
+from addnorm.core.shapes import BertConfig
+from addnorm.core.stored import entry
 from addnorm.store.families.base import Family, Json, unsupported
-from addnorm.stored import entry
 
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 

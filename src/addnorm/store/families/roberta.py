@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from addnorm.shapes import BertConfig
+from addnorm.core.shapes import BertConfig
+from addnorm.core.stored import entry
 from addnorm.store.families.base import Family, Json
 from addnorm.store.families.bert import BERT
-from addnorm.stored import entry
 
 
 class _Roberta(Family):

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from addnorm.config import Settings
-from addnorm.inputs.linear import NgramFeatures, table_features
-from addnorm.inputs.tokens import text_columns
-from addnorm.io.table import Rows, Table
-from addnorm.messages import Message, message
-from addnorm.notices import collect
-from addnorm.tabular.columns import type_columns
-from addnorm.tabular.numbers import parse_numbers
-from addnorm.tabular.schema import used_columns
+from addnorm.core.config import Settings
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import collect
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.columns import type_columns
+from addnorm.data.tabular.numbers import parse_numbers
+from addnorm.data.tabular.schema import used_columns
+from addnorm.data.text.ngram_features import NgramFeatures, table_features
+from addnorm.methods.neural.tokens import text_columns
 
 _CODE_NAME = (
     r"(?i:(^|[\W_])(class|category|cat|code|id|type|intent|topic)(_?(no|num))?$)|[a-z](I[Dd]|Code)$"

@@ -6,10 +6,10 @@ from typing import Self
 
 import polars as pl
 
-from addnorm.arrays import Array, Floats
-from addnorm.errors import ConfigError, listing, suggestion
-from addnorm.io.categories import category_indices
-from addnorm.io.table import Rows, Table
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.errors import ConfigError, listing, suggestion
+from addnorm.data.io.categories import category_indices
+from addnorm.data.io.table import Rows, Table
 from addnorm.tasks.base.row import RowTask
 
 

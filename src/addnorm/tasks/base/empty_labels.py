@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from addnorm.config import Settings
-from addnorm.errors import DataError, plural
-from addnorm.inputs.linear import NgramFeatures, table_features
-from addnorm.inputs.tokens import text_columns
-from addnorm.io.formats import doccano
-from addnorm.io.table import Table
-from addnorm.messages import message
-from addnorm.notices import collect, notify
-from addnorm.tabular.columns import type_columns
-from addnorm.tabular.schema import used_columns
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError, plural
+from addnorm.core.messages import message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.formats import doccano
+from addnorm.data.io.table import Table
+from addnorm.data.tabular.columns import type_columns
+from addnorm.data.tabular.schema import used_columns
+from addnorm.data.text.ngram_features import NgramFeatures, table_features
+from addnorm.methods.neural.tokens import text_columns
 
 Mask = NDArray[np.bool_]
 

@@ -9,20 +9,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.arrays import Array, Floats
-from addnorm.config import Settings, given_or
-from addnorm.errors import ConfigError
-from addnorm.inputs.base import ForwardFn, Head
-from addnorm.io.table import Rows, Table, match_name
-from addnorm.io.workbook import sheets_for
-from addnorm.metrics import ERRORS, Metrics
-from addnorm.progress import Tick
-from addnorm.tabular.filling import filled_down
-from addnorm.tabular.placeholders import missing_labels
-from addnorm.tabular.target import keep_labelled, require_target
-from addnorm.tabular.totals import without_footer, without_totals
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import Settings, given_or
+from addnorm.core.errors import ConfigError
+from addnorm.core.progress import Tick
+from addnorm.data.io.table import Rows, Table, match_name
+from addnorm.data.io.workbook import sheets_for
+from addnorm.data.tabular.filling import filled_down
+from addnorm.data.tabular.placeholders import missing_labels
+from addnorm.data.tabular.target import keep_labelled, require_target
+from addnorm.data.tabular.totals import without_footer, without_totals
+from addnorm.data.text.spans import first_named
+from addnorm.methods.neural.spec import ForwardFn, Head
 from addnorm.tasks.base.task import Baseline, DataFormat, ScoredPrediction, Task
-from addnorm.text.spans import first_named
+from addnorm.tasks.metrics import ERRORS, Metrics
 
 
 @dataclass(frozen=True)

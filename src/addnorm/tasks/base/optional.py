@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from addnorm.config import Settings
-from addnorm.io.table import Table, match_name
+from addnorm.core.config import Settings
+from addnorm.data.io.table import Table, match_name
 from addnorm.tasks.base.empty_labels import NONE, UNLABELLED, EmptyRows, Mask
 from addnorm.tasks.base.labelled import LabelledTask
 

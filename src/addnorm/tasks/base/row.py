@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from addnorm.arrays import Array, Floats
-from addnorm.config import DEFAULT_CPU_SECONDS, Settings
-from addnorm.inputs.base import ForwardFn
-from addnorm.inputs.linear import LinearModel, NgramFeatures, TableModel, feature_matrix, text_lengths
-from addnorm.inputs.tokens import text_columns
-from addnorm.io.table import Rows, Table
-from addnorm.messages import Message, lookup, message
-from addnorm.metrics import Metrics
-from addnorm.notices import collect
-from addnorm.progress import Tick
-from addnorm.tabular.features import Features
-from addnorm.tabular.split import split_rows
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import DEFAULT_CPU_SECONDS, Settings
+from addnorm.core.messages import Message, lookup, message
+from addnorm.core.notices import collect
+from addnorm.core.progress import Tick
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.features import Features
+from addnorm.data.tabular.split import split_rows
+from addnorm.data.text.ngram_features import LinearModel, NgramFeatures, TableModel, feature_matrix, text_lengths
+from addnorm.methods.neural.spec import ForwardFn
+from addnorm.methods.neural.tokens import text_columns
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import Baseline
+from addnorm.tasks.metrics import Metrics
 
 if TYPE_CHECKING:
     from torch import Tensor

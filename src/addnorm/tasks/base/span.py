@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from addnorm.arrays import Array, Floats
-from addnorm.errors import DataError
-from addnorm.inputs.base import ForwardFn
-from addnorm.inputs.datasets import Examples, LabelledDataset
-from addnorm.io.table import Rows, Table
-from addnorm.messages import message
-from addnorm.notices import notify
-from addnorm.progress import Tick
-from addnorm.tabular.target import keep_labelled
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.errors import DataError
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.core.progress import Tick
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.target import keep_labelled
+from addnorm.data.text.offsets import LETTER
+from addnorm.data.text.spans import Span
+from addnorm.data.text.tokenizer import Tokenizer
+from addnorm.data.text.windows import Document, Windows
+from addnorm.methods.neural.examples import Examples, LabelledDataset
+from addnorm.methods.neural.spec import ForwardFn
 from addnorm.tasks.base.empty_labels import Mask
 from addnorm.tasks.base.optional import OptionalTarget
-from addnorm.text.offsets import LETTER
-from addnorm.text.spans import Span
-from addnorm.text.tokenizer import Tokenizer
-from addnorm.text.windows import Document, Windows
 from addnorm.train.batching import split_by_tokens
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from dataclasses import asdict, dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
-from addnorm.arrays import Array
-from addnorm.config import Settings
-from addnorm.inputs.base import Head
-from addnorm.inputs.linear import TableModel
-from addnorm.io.table import Table
+from addnorm.core.arrays import Array
+from addnorm.core.config import Settings
+from addnorm.data.io.table import Table
+from addnorm.data.text.ngram_features import TableModel
+from addnorm.methods.neural.spec import Head
 
 
 class DataFormat(Enum):

@@ -1,0 +1,69 @@
+"""Progress on stderr: a bar on a terminal, and otherwise a plain line at intervals."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from addnorm.core.terminal import log
+
+FIRST_LINE_SECONDS, _LINE_SECONDS = 5.0, 30.0
+_is_verbose = ContextVar("verbose", default=True)
+
+Tick = Callable[[int], None]  # Called with the number of rows done so far.
+
+
+@contextmanager
+def verbosity(is_verbose: bool) -> Iterator[None]:
+    """Show or hide all progress inside the block. Notices are shown either way."""
+    token = _is_verbose.set(is_verbose)
+    try:
+        yield
+    finally:
+        _is_verbose.reset(token)
+
+
+def inform(text: str) -> None:
+    """Print a line of progress, unless progress is hidden."""
+    if _is_verbose.get():
+        log(text)
+
+
+class StatusLine:
+    """A progress bar, or periodic lines if stderr is no terminal. A job shorter than `delay` seconds shows nothing."""
+
+    def __init__(self, total: int | None, delay: float) -> None:
+        self._bar: Progress | None = None
+        if sys.stderr.isatty():
+            columns = (BarColumn(bar_width=None), TextColumn("{task.description}", markup=False))
+            self._bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+            self._task = self._bar.add_task("", total=total)
+        self._due = time.monotonic() + (delay if self._bar else max(delay, FIRST_LINE_SECONDS))
+
+    def show(self, done: int, text: Callable[[], str], *, now: bool = False) -> None:
+        if not _is_verbose.get() or (not now and time.monotonic() < self._due):
+            return
+        self._due = time.monotonic() + (0.1 if self._bar else _LINE_SECONDS)
+        if self._bar:
+            self._bar.update(self._task, completed=done, description=text())
+            self._bar.start()
+        else:
+            log(text())
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+
+@contextmanager
+def progress_bar(doing: str, total: int | None, unit: str) -> Iterator[Tick]:
+    """Show progress such as "predicting 5/20 rows". Yield a function to call with the number done so far."""
+    status, of = StatusLine(total, delay=2.0), f"/{total:,}" if total else ""
+    try:
+        yield lambda done: status.show(done, lambda: f"{doing} {done:,}{of} {unit}")
+    finally:
+        status.close()

@@ -1,0 +1,1 @@
+"""Reading the user's files, and turning their cells into arrays and tokens."""

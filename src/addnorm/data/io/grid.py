@@ -1,0 +1,131 @@
+"""Turn the rows of a CSV file or a sheet into a `Table`: find the header, and skip rows that are not data."""
+
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError
+from addnorm.core.messages import lookup, message
+from addnorm.core.notices import notify
+from addnorm.data.io.header import Header, Record, column_names, filled, find_header, is_value
+from addnorm.data.io.limits import HEAD_RECORDS
+from addnorm.data.io.sheet import Sheet
+from addnorm.data.io.table import Rows, Table
+
+_CHUNK_CELLS = 50_000  # Cells are Python strings only in chunks of this size, which bounds memory.
+_FEWEST_CHUNK_ROWS = 500
+_MOST_SUMMARY_LINES = 20
+_SUMMARY_START = re.compile(r"[-=]{5}|# |共 ?\d+ ?[笔条]|总\w{0,6}[单笔]数|导出时间")
+
+
+def _without_summary(records: Iterable[Record], source: str, word: str) -> Iterator[Record]:
+    """Skip the summary at the end of a statement. It follows a row that begins with a date or a number."""
+    held: list[Record] = []
+    last = [""]
+    for record in records:
+        cells = record[1]
+        if held or (cells and _SUMMARY_START.match(cells[0]) and is_value(last[0].strip())):
+            held.append(record)
+            if len(held) > _MOST_SUMMARY_LINES or (filled(cells) >= filled(last) and is_value(cells[0].strip())):
+                yield from held
+                held = []
+            continue
+        if cells and cells[0]:
+            last = cells
+        yield record
+    if count := sum(filled(cells) > 0 for _, cells in held):
+        notify(message("summary-skipped", source=source, count=count, place=lookup("place", word, number=held[0][0])))
+
+
+def _data_rows(records: Iterable[Record], header: Header, source: str, word: str) -> Iterator[Record]:
+    """Yield the rows at the header's width, skipping and reporting empty rows and repeats of the header."""
+    width, header_rows = len(header.cells), header.rows
+    odd: dict[str, list[int]] = {"empty": [], "header": [], "short": []}
+    gap: list[int] = []
+    for record in records:
+        place, cells = record
+        if len(cells) == width and not gap and cells[0].strip() and cells not in header_rows:  # The usual row.
+            yield record
+            continue
+        if not any(map(str.strip, cells)):
+            gap.append(place)
+            if width > 1 or not cells:
+                continue
+        if width == 1:  # With one column, an empty row between others is an empty text.
+            yield from ((blank, [""]) for blank in gap if blank != place)
+        else:
+            odd["empty"] += gap
+        gap = []
+        if width > 1 and cells in header_rows:
+            odd["header"].append(place)
+            continue
+        if len(cells) > width and filled(cells[width:]):
+            raise DataError(
+                f"{source}, {word} {place}: {len(cells)} fields, but the header has {width}. Put double quotes "
+                "around cells that hold the separator, or give --separator or --header-row if those were misjudged."
+            )
+        if len(cells) < width:
+            odd["short"].append(place)
+        yield place, cells if len(cells) == width else (cells + [""] * width)[:width]
+    for kind, places in odd.items():
+        if places:
+            first = lookup("place", word, number=places[0])
+            notify(lookup("odd-rows", kind, source=source, count=len(places), place=first))
+
+
+def _frame(rows: Iterator[Record], names: list[str]) -> tuple[pl.DataFrame, Rows]:
+    """Return the rows and their places. A chunk is one flat list: a list for each row would keep Python's GC busy."""
+    width, frames, places = len(names), [], array("q")
+    while True:
+        cells: list[str] = []
+        for place, row in islice(rows, max(_FEWEST_CHUNK_ROWS, _CHUNK_CELLS // width)):
+            places.append(place)
+            cells += row
+        frames.append(pl.DataFrame([pl.Series(name, cells[at::width], pl.String) for at, name in enumerate(names)]))
+        if not cells:
+            return pl.concat(frames, rechunk=True), np.array(places, np.int64)
+
+
+def tabulate(
+    records: Iterable[Record],
+    *,
+    source: str,
+    word: str,
+    settings: Settings,
+    expect: Sequence[str],
+    read_as: dict[str, str | int],
+    sheet: Sheet | None = None,
+) -> Table:
+    """Build a table from numbered rows. `word` is what messages call a row: "line" or "row".
+
+    `expect` holds column names that the caller will ask for; they help to tell the header from a title.
+    """
+    header_row, rest = settings.header_row, iter(records)
+    if header_row:
+        rest = (record for record in rest if record[0] >= header_row)
+    first = next((record for record in rest if filled(record[1])), None)
+    if first is None or (header_row and first[0] != header_row):
+        problem = f"has no header at {word} {header_row}" if header_row else "is empty"
+        raise DataError(f"{source} {problem}. It needs a row of column names, with data below.")
+    head = [first, *islice(rest, HEAD_RECORDS)]
+    detect = settings.detect_layout
+    header = find_header(head, header_row=header_row, detect=detect, expect=expect, source=source, word=word)
+    names = column_names(header.cells, f"{source}, {word} {header.place or first[0]}")
+
+    rest = chain((record for record in head if record[0] > header.last), rest)
+    if detect and settings.check_cells and len(names) > 2:
+        rest = _without_summary(rest, source, word)
+    rows = _data_rows(rest, header, source, word)
+    frame, places = _frame(rows, names)
+    read_as = {**read_as, "header_row": header.place}
+    table = Table(source, frame, places, word, typed=False, read_as=read_as)
+    table = sheet.completed(table, fill_merged=detect) if sheet else table
+    nameless = [name for name, cell in zip(names, header.cells, strict=True) if not cell.strip()]
+    empty = [name for name in nameless if (table.frame[name].str.strip_chars() == "").all()]
+    return replace(table, frame=table.frame.drop(name for name in empty if name not in expect))

@@ -1,0 +1,63 @@
+"""Joining the rows of several files, or of a workbook's sheets, into one table."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from addnorm.data.io.conventions import reconciled
+from addnorm.data.io.table import Table, match_name
+
+
+def all_columns(tables: Sequence[Table]) -> list[str]:
+    """Return the name of each column that any of the tables has, in its first spelling."""
+    names: list[str] = []
+    for table in tables:
+        known = set(names)
+        names += [name for name in table.columns if name not in known and not (names and match_name(name, names))]
+    return names
+
+
+def join_tables(tables: Sequence[Table], left_out: Collection[str] = ()) -> Table:
+    """Return the rows of all the tables, each value in one spelling. A column is empty where a table lacks it.
+
+    Files that cannot be reconciled in a column are refused only once it is used: see `Table.require_reconciled`.
+    """
+    if len(tables) == 1:
+        return tables[0]
+    tables = [table.as_written() for table in tables]
+    kept, is_typed = [name for name in all_columns(tables) if name not in left_out], all(one.typed for one in tables)
+
+    def stacked(name: str) -> pl.Series:
+        """Keep a column's type if every table has the same. Otherwise write it as text, as a CSV file would hold it."""
+        types = {table.raw(name).dtype for table in tables if table.has(name)}
+        dtype = types.pop() if is_typed and len(types) == 1 else pl.String
+
+        def cells(table: Table) -> pl.Series:
+            if not table.has(name):
+                return pl.Series("cells", [None] * len(table), dtype)
+            return table.raw(name) if table.raw(name).dtype == dtype else table.strings(name)
+
+        column = pl.concat(map(cells, tables))
+        return column if is_typed else column.fill_null("")
+
+    def files(table: Table) -> np.ndarray:
+        return np.array([table.source], object).repeat(len(table)) if table.files is None else table.files
+
+    first, words = tables[0], {table.place_word for table in tables}
+    metadata = {name for table in tables for name in table.metadata_columns}
+    parts = [part for table in tables for _, part in table.by_file()]
+    table = Table(
+        " + ".join(str(table.source) for table in tables),
+        pl.DataFrame({name: stacked(name) for name in kept}),
+        np.concatenate([table.places for table in tables]),
+        first.place_word if len(words) == 1 else "row",
+        typed=is_typed,
+        read_as=first.read_as,
+        metadata_columns=tuple(name for name in kept if name in metadata),
+        default_target=first.default_target,
+        files=np.concatenate([files(table) for table in tables]),
+        parts={part.source: replace(part, frame=part.frame.clear(), places=part.places[:0]) for part in parts},
+    )
+    return reconciled(table, parts)

@@ -1,0 +1,97 @@
+"""Read files with one text per line, where line numbers matter: two aligned files, or texts to translate."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError, DataError, plural
+from addnorm.core.files import user_path
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.compression import inner_suffix
+from addnorm.data.io.decoding import read_plain_text
+from addnorm.data.io.kinds import TABLE_SUFFIXES, Kind, file_kind
+from addnorm.data.io.read import Data
+from addnorm.data.io.table import Table
+from addnorm.data.io.text_files import find_files
+
+SOURCE, TARGET = "source", "target"  # Column names for files that have no header.
+_HEAD_LINES = 1000
+
+
+def _lines(path: Path, encoding: str | None) -> list[str]:
+    """Return a file's lines, split as `wc -l` does: a split at a stray CR or U+2028 would misalign all later pairs."""
+    if path.is_dir():
+        raise DataError(f"{path} is a folder. Give a file with one text per line.")
+    text = read_plain_text(find_files(path)[0], encoding)
+    if not text:
+        raise DataError(f"{path} is empty. Give a file with one text per line.")
+    lines = re.split("\r*\n" if "\n" in text else "\r", text)
+    _note_signs_of_a_table(path, lines[:_HEAD_LINES])
+    return lines if lines[-1] else lines[:-1]
+
+
+def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
+    head = [line for line in head if line.strip()]
+    quotable = [line for line in head if "," in line or '"' in line]
+    if 2 * sum("\t" in line for line in head) > len(head):
+        notify(message("lines-have-tabs", path=path))
+    elif len(quotable) >= 3 and all(line[0] == line[-1] == '"' for line in quotable):
+        notify(message("lines-have-quotes", path=path))
+
+
+def kind_of(data: Data, settings: Settings, expect: Sequence[str | None] = ()) -> Kind | None:
+    """Return the kind of the file that `data` names, or None if it names no one file."""
+    if not isinstance(data, str | os.PathLike) or not os.path.isfile(path := user_path(data)):  # noqa: PTH113 (Path's raises on a very long name)
+        return None
+    return file_kind(path, settings, [name for name in expect if name])
+
+
+def is_lines(data: Data, column: str | None, settings: Settings, others: Sequence[str] = ()) -> bool:
+    """Return whether `data` is a file of one text per line, as opposed to a table with `column` or any of `others`."""
+    kind = kind_of(data, settings, [column or "text", *others])
+    return kind is not None and kind.is_text
+
+
+def _table(source: str, columns: dict[str, list[str]]) -> Table:
+    frame = pl.DataFrame(columns)
+    return Table(source, frame, np.arange(1, frame.height + 1), "line")
+
+
+def read_line_table(path: Path, column: str, settings: Settings) -> Table:
+    """Read a file as a one-column table with a row for every line, including empty lines."""
+    return _table(str(path), {column: _lines(path, settings.encoding)})
+
+
+def _count_without_trailing_blanks(lines: list[str]) -> int:
+    return next((count for count in range(len(lines), 0, -1) if lines[count - 1].strip()), 0)
+
+
+def read_aligned(source: Data, target: str, settings: Settings, names: tuple[str, str] = (SOURCE, TARGET)) -> Table:
+    """Read two files as a two-column table, pairing line n of `source` with line n of `target`."""
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError("A target file goes with a source file. For data in memory, give both sides as columns.")
+    paths = [user_path(source), user_path(target)]
+    for path in paths:
+        if inner_suffix(path) in TABLE_SUFFIXES:
+            raise DataError(
+                f"{path} is a table, but a target file and its source hold one text per line, with no header. "
+                "Put both sides in one table and name a column with --target, or give two plain text files."
+            )
+    sides = [_lines(path, settings.encoding) for path in paths]
+    counts = [_count_without_trailing_blanks(lines) for lines in sides]
+    if counts[0] != counts[1] and len(sides[0]) != len(sides[1]):
+        raise DataError(
+            f"{paths[0]} has {plural(counts[0], 'line')} but {paths[1]} has {counts[1]:,}. Line n of one must be the "
+            "partner of line n of the other: find where they part, and mend that."
+        )
+    if 0 < min(counts) < max(counts):
+        early = paths[counts.index(min(counts))]
+        notify(message("lines-end-early", path=early, last=min(counts), total=max(counts)))
+    columns = {name: lines[: max(*counts, 1)] for name, lines in zip(names, sides, strict=True)}
+    return _table(message("source-two-files", first=paths[0], second=paths[1]), columns)

@@ -1,0 +1,96 @@
+"""Add prediction columns to the user's rows."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, starmap
+from typing import Any
+
+import polars as pl
+
+from addnorm.core.errors import listing
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.read import Data, is_pandas
+from addnorm.data.io.table import Rows, Table, plain_name
+from addnorm.data.io.written import spelled, written_columns
+
+
+@dataclass(frozen=True)
+class Results:
+    """The user's rows, and the columns that a model adds to them."""
+
+    table: Table
+    added: list[pl.Series]
+    leading: list[pl.Series] = field(default_factory=list)  # Added columns that come before the input's.
+    rows: Rows | None = None  # The input rows that `table` holds, if it is not all of them in order.
+    matched: Table | None = None  # A row of another table for each row. Its columns come last, named `match_NAME`.
+
+    @cached_property
+    def _matched_names(self) -> dict[str, str]:
+        taken, names = {plain_name(column.name) for column in self.added}, {}
+        for name in self.matched.columns if self.matched is not None else []:
+            names[name] = _free_name(f"match_{name}", "_to", taken)
+        return names
+
+    @cached_property
+    def _renamed(self) -> dict[str, str]:
+        added = [column.name for column in self.leading + self.added]
+        return _rename_clashes(self.table.columns, [*added, *self._matched_names.values()])
+
+    @cached_property
+    def sources(self) -> list[tuple[Table, dict[str, str]]]:
+        """The tables whose cells are in `frame`, each with the names that its columns have there."""
+        own = (self.table, {name: self._renamed.get(name, name) for name in self.table.columns})
+        return [own] if self.matched is None else [own, (self.matched, self._matched_names)]
+
+    @cached_property
+    def written(self) -> dict[str, list[Any]]:
+        """The cells from a sheet or from JSON, by the names of their columns in `frame`."""
+        return {names[name]: cells for table, names in self.sources for name, cells in written_columns(table).items()}
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        """The results. A column keeps its type, unless it came from a CSV file or a sheet and so holds strings."""
+        return self._joined(keeps_types=True)
+
+    @property
+    def spelled_frame(self) -> pl.DataFrame:
+        """The results, with each input cell spelled as in its file."""
+        return self._joined(keeps_types=False)
+
+    def _joined(self, keeps_types: bool) -> pl.DataFrame:
+        def columns(table: Table, names: dict[str, str]) -> list[pl.Series]:
+            named = [one.alias(names[one.name]) for one in table.as_written().frame]
+            if keeps_types and table.typed:
+                return named
+            return [spelled(one, self.written.get(one.name, ())) for one in named]
+
+        own, *matched = starmap(columns, self.sources)
+        return pl.DataFrame([*self.leading, *own, *self.added, *chain(*matched)])
+
+    def like(self, data: Data) -> Any:
+        """Return the results as a pandas frame if the user's `data` is one, and otherwise as a Polars frame."""
+        if not is_pandas(data):
+            return self.frame
+        cells = {one.name: one.to_list() if one.dtype.is_nested() else one.to_numpy() for one in self.added}
+        frame = (data if self.rows is None else data.iloc[self.rows]).rename(columns=self._renamed).assign(**cells)
+        for place, column in enumerate(self.leading):
+            frame.insert(place, column.name, column.to_numpy())
+        return frame
+
+
+def _free_name(name: str, suffix: str, taken: set[str]) -> str:
+    """Return `name`, with `suffix` added as often as it takes to be free, and mark it as taken."""
+    while plain_name(name) in taken:
+        name += suffix
+    taken.add(plain_name(name))
+    return name
+
+
+def _rename_clashes(columns: list[str], added: list[str]) -> dict[str, str]:
+    """Return new names for the input columns that share a name with an added column."""
+    taken = {plain_name(name) for name in columns + added}
+    renamed = {name: _free_name(name, "_input", taken) for name in columns if name in added}
+    if renamed:
+        notify(message("input-renamed", old=listing(renamed), new=listing(renamed.values())))
+    return renamed

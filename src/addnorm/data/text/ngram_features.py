@@ -1,0 +1,122 @@
+"""Linear models and their features: character n-grams of texts, or scaled numbers and one-hot categories."""
+
+# N rows, F features, O outputs
+
+import base64
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.special import log_expit
+
+from addnorm.core.arrays import Floats
+from addnorm.core.notices import collect
+from addnorm.data.io.table import Table
+from addnorm.data.tabular.anonymity import enough_owners, owners_of
+from addnorm.data.tabular.features import Features
+from addnorm.data.text.language import detect_language
+from addnorm.data.text.ngrams import Tfidf
+from addnorm.train.batching import split_by_tokens
+
+_ENOUGH_OWNERS = 3  # N-grams are short and stored as hashes. Requiring five rows would cost half a point of accuracy.
+_CHUNK_CHARACTERS = 100_000  # Bounds the memory that prediction takes.
+
+
+class LinearModel(NamedTuple):
+    """A linear model whose outputs mean what a network's do, so that a task turns both into predictions alike."""
+
+    weight: NDArray[Any]  # (F, O)
+    bias: NDArray[Any]  # (O,)
+    one_vs_rest: bool = False  # Whether each column is the logit of one class against all the others.
+
+    def outputs(self, features: Any) -> Floats:
+        """Return (N, O)."""
+        scores = np.asarray(features @ self.weight + self.bias, np.float64)
+        return log_expit(scores) if self.one_vs_rest else scores
+
+
+def text_lengths(table: Table, columns: list[str]) -> NDArray[np.int64]:
+    """Return the number of characters that each row has in these columns."""
+    return np.sum([table.strings(name).str.len_chars().fill_null(0).to_numpy() for name in columns], 0, np.int64)
+
+
+@dataclass(frozen=True)
+class NgramFeatures:
+    """The TF-IDF of each text column, side by side. A pair (a, b) instead gives min(a, b), |a - b| and the cosine."""
+
+    columns: list[str]
+    as_pair: bool
+    tfidf: Tfidf
+
+    @classmethod
+    def fit(cls, train: Table, columns: list[str], *, as_pair: bool, most: int | None = None) -> Self:
+        """Learn the n-grams that enough different training rows have: all, or the `most` frequent."""
+        sides = [train.strings(name).fill_null("") for name in columns]
+        owners, fewest = np.tile(owners_of(train), len(sides)), min(_ENOUGH_OWNERS, enough_owners(train))
+        texts = [*(text for side in sides for text in side), *["text"] * fewest]  # The vocabulary is never empty.
+        owners = np.append(owners, owners.max(initial=0) + 1 + np.arange(fewest))
+        return cls(columns, as_pair, Tfidf.fit(texts, detect_language(sides[0]) != "Chinese", most, owners, fewest))
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) * len(self.tfidf.idf) + self.as_pair
+
+    def in_chunks(self, table: Table) -> Iterator[sparse.csr_array]:
+        """Yield the features of the table's rows, in order, a bounded amount of text at a time."""
+        sides, lengths = [table.strings(name) for name in self.columns], 1 + text_lengths(table, self.columns)
+        for rows in split_by_tokens(np.arange(len(table)), lengths, _CHUNK_CHARACTERS):
+            parts = [self.tfidf.transform(side.slice(rows[0], len(rows)).fill_null("").to_list()) for side in sides]
+            if self.as_pair:
+                a, b = parts
+                parts = [a.minimum(b), abs(a - b), sparse.csr_array(a.multiply(b).sum(axis=1)[:, None])]
+            yield sparse.hstack(parts, format="csr")
+
+    def encode(self, table: Table) -> sparse.csr_array:
+        """Return (N, F)."""
+        return sparse.vstack(list(self.in_chunks(table)), format="csr")
+
+
+def _bag(slots: NDArray[np.int64], width: int) -> sparse.csr_matrix:
+    """Return a row of unit length for each row's n-gram slots. Slot 0 is padding."""
+    values = (slots > 0) / np.sqrt((slots > 0).sum(axis=1, keepdims=True).clip(1))
+    starts = np.arange(len(slots) + 1) * slots.shape[1]
+    return sparse.csr_matrix((values.ravel(), slots.ravel(), starts), shape=(len(slots), width))
+
+
+def feature_matrix(features: Features, table: Table) -> Any:
+    """Return a matrix of numbers scaled as for the MLP, one-hot categories and n-grams."""
+    numbers, slots = features.encode(table)
+    starts = np.arange(len(table) + 1) * slots.shape[1]
+    one_hot = sparse.csr_matrix((np.ones(slots.size), slots.ravel(), starts), shape=(len(table), features.slots))
+    if features.slots <= 200 and not features.strings:
+        return np.hstack([numbers, one_hot.toarray()])
+    bags = (_bag(column.slots(table, 1), 1 + len(column.ngrams)) for column in features.strings)
+    return sparse.hstack([sparse.csr_matrix(numbers), one_hot, *bags], format="csr")
+
+
+def table_features(table: Table, columns: Mapping[str, str]) -> Any:
+    """Return the `feature_matrix` of a table, with the features fitted on that table."""
+    return feature_matrix(Features.fit(table, columns), table)
+
+
+@dataclass(frozen=True)
+class TableModel:
+    """A linear model on a table's features, in a form that JSON can hold."""
+
+    features: Features
+    shape: list[int]
+    weights: str  # The weight matrix above the bias, as base64 of little-endian float32.
+    one_vs_rest: bool
+
+    @classmethod
+    def of(cls, features: Features, linear: LinearModel) -> Self:
+        values = np.vstack([linear.weight, linear.bias]).astype("<f4")
+        return cls(features, list(values.shape), base64.b64encode(values.tobytes()).decode(), linear.one_vs_rest)
+
+    def outputs(self, table: Table) -> Floats:
+        values = np.frombuffer(base64.b64decode(self.weights), "<f4").reshape(self.shape)
+        with collect(muted=True):  # The model itself gives the notices about these cells.
+            return LinearModel(values[:-1], values[-1], self.one_vs_rest).outputs(feature_matrix(self.features, table))

@@ -1,1 +1,0 @@
-"""Output for people to read: plans, training progress, scores and loss curves."""

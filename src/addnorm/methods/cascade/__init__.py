@@ -1,0 +1,1 @@
+"""A cascade: an n-gram model answers first, and another model takes the rows that it is unsure of."""

@@ -1,0 +1,141 @@
+"""Fitting a `Cascade`: its n-gram model, the rows that BERT trains on, the two models' weights, and the threshold."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, stats
+
+from addnorm.core.arrays import Array, Floats
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.text.ngram_features import NgramFeatures
+from addnorm.methods.cascade.predictor import Cascade, NgramModel, blend
+from addnorm.tasks.base.row import RowTask
+
+_SIGNIFICANT_GAIN = 2.0  # One more parameter lowers the total log loss this much by chance 5% of the time.
+_MAX_NGRAMS, _MAX_WEIGHTS = 200_000, 10_000_000
+# BERT trains on the most uncertain rows, up to this share of the n-gram model's expected errors, and on a sample of the
+# others. A row that is likelier than `_ALWAYS_UNCERTAIN` to be wrong is never left out, and nor is any of a small file.
+_ERRORS_COVERED, _SAMPLED_SHARE, _ALWAYS_UNCERTAIN, _MIN_TRAINING_ROWS = 0.85, 0.1, 0.3, 2000
+# The accuracy that the cascade may be expected to lose against BERT on every row: a share of the error, within limits.
+_RELATIVE_REGRET, _REGRET_LIMITS = 0.01, (0.0004, 0.002)
+_AUC_REGRET = 0.002  # The ROC AUC that it may be expected to lose. A call list depends on the order of the easy rows.
+_UNSEEN_REGRET = 0.25  # A pseudo-count of lost rows, so that a small validation set cannot justify skipping BERT.
+_TRUSTED_ROWS = 1000  # An n-gram model of this many training rows is kept alone unless BERT clearly adds to it.
+
+
+class Targets(NamedTuple):
+    """The true values of some rows, and each row's weight in the loss."""
+
+    task: RowTask
+    truth: Array
+    weights: Floats
+
+    def losses(self, outputs: Floats) -> Floats:
+        return self.weights * self.task.calibration_losses(self.task.activate(outputs), self.truth)
+
+
+def best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> list[float]:
+    """Return the non-negative weights of `blend` that minimise the loss, shrunk towards an average if rows are few."""
+    average = np.full(len(outputs), 1 / len(outputs))
+
+    def cost(weights: Floats) -> float:
+        each = targets.losses(blend(prior, weights.tolist(), outputs))
+        return float(each.sum() + np.square(weights - average).sum()) / len(each)
+
+    return optimize.minimize(cost, average, bounds=[(0, None)] * len(outputs)).x.round(4).tolist()
+
+
+def fit_ngram_model(train: Table, columns: list[str], targets: Targets, folds: Rows) -> tuple[NgramModel, Floats]:
+    """Return an n-gram model that is calibrated by cross-validation, and its out-of-fold outputs for `train`.
+
+    For two texts, cross-validation also chooses between features that compare them and features of each alone.
+    """
+    task, truth, weights = targets
+    prior = task.initial_bias(truth)
+    most = min(_MAX_NGRAMS, _MAX_WEIGHTS // len(prior) // len(columns))
+
+    def fit(rows: Rows, as_pair: bool) -> NgramModel:
+        features = NgramFeatures.fit(table := train.take(rows), columns, as_pair=as_pair, most=most)
+        linear = task.linear(features.encode(table), truth[rows], weights[rows], ngrams=True)
+        return NgramModel(features, linear._replace(weight=np.ascontiguousarray(linear.weight, np.float32)), prior)
+
+    def cross_validate(as_pair: bool) -> tuple[bool, float, Floats]:
+        outputs = np.empty((len(train), len(prior)))
+        for fold in np.unique(folds):
+            held_out, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+            outputs[held_out] = fit(rest, as_pair).outputs(train.take(held_out)) if len(rest) else prior
+        (scale,) = best_weights(targets, prior, [outputs])
+        return as_pair, scale, blend(prior, [scale], [outputs])
+
+    tried = map(cross_validate, [True, False] if len(columns) == 2 else [False])
+    as_pair, scale, outputs = min(tried, key=lambda result: targets.losses(result[2]).sum())
+    return replace(fit(np.arange(len(train)), as_pair), scale=scale), outputs
+
+
+def recalibrate(ngrams: NgramModel, table: Table, valid: Targets) -> NgramModel:
+    """Refit the temperature on the validation rows, if they clearly differ from the training rows in difficulty."""
+    outputs = ngrams.outputs(table)
+    (factor,) = best_weights(valid, ngrams.prior, [outputs])
+    gain = valid.losses(outputs).sum() - valid.losses(blend(ngrams.prior, [factor], [outputs])).sum()
+    return replace(ngrams, scale=ngrams.scale * factor) if gain > _SIGNIFICANT_GAIN else ngrams
+
+
+def choose_training_rows(uncertainty: Floats, seed: int) -> Rows:
+    """Return the rows that BERT trains on. A row's own label plays no part, which keeps BERT unbiased."""
+    order = np.argsort(-uncertainty, kind="stable")
+    covering = 1 + np.searchsorted(np.cumsum(uncertainty[order]), _ERRORS_COVERED * uncertainty.sum())
+    uncertain, easy = np.split(order, [max(int(covering), int((uncertainty > _ALWAYS_UNCERTAIN).sum()))])
+    count = max(round(_SAMPLED_SHARE * len(easy)), _MIN_TRAINING_ROWS - len(uncertain))
+    return np.sort(np.concatenate([uncertain, np.random.default_rng(seed).permutation(easy)[:count]]))
+
+
+def _expected_auc(scores_NC: Floats, probabilities_NC: Floats) -> float:
+    """Return the ROC AUC of each class's scores, averaged by class size, if rows have these class probabilities."""
+    positive_NC = np.take_along_axis(probabilities_NC, scores_NC.argsort(axis=0), axis=0)
+    negative_NC = 1 - positive_NC
+    ordered_C = (positive_NC * (negative_NC.cumsum(axis=0) - negative_NC / 2)).sum(axis=0)
+    return float((ordered_C / negative_NC.sum(axis=0).clip(1e-12)).sum() / positive_NC.sum())
+
+
+def choose_threshold(task: RowTask, ngram_outputs: Floats, combined_outputs: Floats) -> float | None:
+    """Return the highest threshold that is expected to lose little accuracy and AUC, or None if BERT can be skipped.
+
+    The combined model's probabilities give the expected losses. Counting errors instead would be far noisier.
+    """
+    uncertainty, alone, combined = (
+        task.uncertainty(ngram_outputs),
+        *map(task.activate, (ngram_outputs, combined_outputs)),
+    )
+    least = task.expected_error(combined, combined)
+    regret, order = task.expected_error(combined, alone) - least, np.argsort(uncertainty)
+    allowed = len(order) * np.clip(_RELATIVE_REGRET * least.mean(), *_REGRET_LIMITS) - _UNSEEN_REGRET
+    skipped = int(np.searchsorted(np.cumsum(regret[order]), allowed, side="right"))
+    if uncertainty.min() == 1:
+        return 0.0
+
+    def auc_loss(count: int) -> float:
+        scores = np.vstack([alone[order[:count]], combined[order[count:]]])
+        return _expected_auc(combined, combined) - _expected_auc(scores, combined[order])
+
+    if not (skipped := bisect_right(range(1, skipped + 1), _AUC_REGRET, key=auc_loss)):
+        return 0.0
+    return float(uncertainty[order[skipped]]) if skipped < len(order) else None
+
+
+def fit_cascade(
+    valid: Targets, ngrams: NgramModel, outputs: tuple[Floats, Floats], ngram_rows: int, *, may_skip: bool
+) -> Cascade:
+    """Fit the weights and the threshold on validation rows, for which `outputs` holds BERT's and the n-gram model's."""
+    network_weight, ngram_weight = best_weights(valid, ngrams.prior, outputs)
+    cascade = Cascade(ngrams, (network_weight, ngram_weight))
+    if not may_skip:
+        return cascade
+    gains = valid.losses(outputs[1]) - valid.losses(combined := cascade.combine(*outputs))
+    needed = stats.sem(gains) if ngram_rows >= _TRUSTED_ROWS and len(gains) > 1 else 0.0
+    if gains.mean() <= needed:
+        return replace(cascade, threshold=None)
+    task = valid.task.tuned(valid.task.activate(combined), valid.truth)
+    return replace(cascade, threshold=choose_threshold(task, outputs[1], combined))

@@ -1,0 +1,1 @@
+"""Fine-tuning BERT on labelled texts, entities or answers."""

@@ -1,0 +1,1 @@
+"""MLPs for a table: an ensemble by default, or one plain MLP."""

@@ -1,0 +1,62 @@
+"""An encoder with no head, whose hidden states give one vector for each text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import notify
+from addnorm.core.progress import Tick
+from addnorm.core.shapes import BertConfig
+from addnorm.data.text.tokenizer import Tokenizer
+from addnorm.methods.neural.spec import ForwardFn
+from addnorm.methods.neural.text import TextSpec
+from addnorm.methods.neural.tokens import TextPreprocessor
+from addnorm.train.batching import split_by_tokens
+
+_PASS_TOKENS = 4000
+
+
+class _PerTokenPreprocessor(TextPreprocessor):
+    per_token = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSpec(TextSpec):
+    """A trained model's BERT encoder with no head. The outputs are the last hidden state of every token."""
+
+    kind = "states"
+    preprocessor_class = _PerTokenPreprocessor
+
+    @classmethod
+    def of(cls, config: BertConfig, tokenizer: Tokenizer, max_length: int, truncate: str = "head") -> Self:
+        preprocessor = _PerTokenPreprocessor({"text": "text"}, tokenizer, max_length, truncate, config.segments)
+        return cls(preprocessor=preprocessor, config=config)
+
+    def describe(self) -> Message:
+        return message("network-bert", family=self.config.family_name, size=self._describe_size())
+
+
+def embed_texts(
+    spec: EncoderSpec, run: ForwardFn, texts: Sequence[str], pooling: str | None, tick: Tick
+) -> NDArray[np.float32]:
+    """Return a vector for each text. With no `pooling`, a sentence encoder uses its own and any other the mean."""
+    inputs, config = spec.preprocessor, spec.config
+    limit, is_own = inputs.max_length, pooling is None and config.sentence_encoder
+    pooling = config.pooling if is_own else pooling
+    encoded = inputs.tokenizer.encode(texts, max_length=limit, truncate=inputs.truncate)
+    if cut := int((encoded.full_lengths > limit).sum()):
+        notify(message("texts-cut", count=cut, share=cut / len(texts), limit=limit, kept=inputs.kept_part))
+    vectors, done = np.empty((len(texts), spec.config.width), np.float32), 0
+    for rows in split_by_tokens(np.argsort(encoded.lengths, kind="stable"), encoded.lengths, _PASS_TOKENS):
+        states = np.split(run(encoded, rows, lambda _: None), np.cumsum(encoded.lengths[rows])[:-1])
+        vectors[rows] = [state[0] if pooling == "cls" else state.mean(axis=0) for state in states]
+        tick(done := done + len(rows))
+    return unit_vectors(vectors) if is_own and config.unit_length else vectors
+
+
+def unit_vectors(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)

@@ -1,0 +1,73 @@
+"""Reaching inside a text model's network for explanations: its gradients, and its head apart from its encoder."""
+
+# T packed tokens, B rows, D width, O outputs
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from addnorm.analysis.explanations import NetworkAccess
+from addnorm.core.arrays import Array, Floats
+from addnorm.data.io.table import Rows, Table
+from addnorm.methods.neural.runtime import run_network
+from addnorm.methods.neural.spec import RowSpec
+from addnorm.methods.neural.tabular import Arrays
+from addnorm.methods.predictor import Predictor
+from addnorm.nn.backbones.base import Embeddings
+from addnorm.nn.mixed import TextAndTable
+from addnorm.nn.packed import Packed
+from addnorm.train.batching import split_by_tokens
+from addnorm.train.hardware import Hardware
+
+_HEAD_ROWS = 2048
+
+
+def _saliency(network: nn.Module, spec: RowSpec, predictor: Predictor, table: Table, predictions: Array) -> list[Any]:
+    """Return, for each row and encoder, the norm of the predicted output's gradient at each token's embedding."""
+    inputs, hardware = predictor.preprocessor, Hardware(next(network.parameters()).device)
+    encoded, embedded, found = inputs.encode(table), [], []
+
+    def keep(_: nn.Module, arguments: tuple[Packed], x_TD: Tensor) -> Tensor:
+        embedded.append((arguments[0], x_TD.detach().requires_grad_()))
+        return embedded[-1][1]
+
+    with ExitStack() as hooks, torch.enable_grad(), hardware.kernels():
+        for module in network.modules():
+            if isinstance(module, Embeddings):
+                hooks.enter_context(module.register_forward_hook(keep))
+        for rows in split_by_tokens(
+            np.arange(len(table)), inputs.work(encoded), spec.pass_limit(hardware, training=True)
+        ):
+            embedded.clear()
+            outputs_BO = network(*inputs.collate(encoded, rows, hardware))
+            if outputs_BO.shape[1] > 1:
+                outputs_BO = outputs_BO[np.arange(len(rows)), predictions[rows].argmax(axis=1)] - outputs_BO.mean(dim=1)
+            gradients = torch.autograd.grad(outputs_BO.sum(), [x_TD for _, x_TD in embedded])
+            norms = [batch.split(one.norm(dim=1).cpu()) for (batch, _), one in zip(embedded, gradients, strict=True)]
+            found += [[tokens.numpy() for tokens in row] for row in zip(*norms, strict=True)]
+    return found
+
+
+def _with_fixed_text(network: nn.Module, spec: RowSpec, table: Table) -> Callable[[Arrays, Rows], Floats]:
+    assert isinstance(network, TextAndTable)
+    device, encoded = next(network.parameters()).device, spec.preprocessor.encode(table)
+    pooled = run_network(
+        lambda batch, *_: network.bert.pooled(batch), spec, encoded, np.arange(len(table)), device, lambda _: None
+    )
+
+    @torch.inference_mode()
+    def run(variants: Arrays, rows: Rows) -> Floats:
+        arrays = [torch.from_numpy(part).to(device) for part in (pooled[rows].astype(np.float32), *variants)]
+        parts = zip(*(array.split(_HEAD_ROWS) for array in arrays), strict=True)
+        return torch.cat([network.from_pooled(*part) for part in parts]).cpu().double().numpy()
+
+    return run
+
+
+def network_access(network: nn.Module, spec: RowSpec, predictor: Predictor) -> NetworkAccess:
+    return NetworkAccess(partial(_saliency, network, spec, predictor), partial(_with_fixed_text, network, spec))

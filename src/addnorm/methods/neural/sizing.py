@@ -1,0 +1,95 @@
+"""Sizing a new Transformer from the user's settings, the size limits and this CPU's cores."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import TypeVar
+
+from addnorm.core.config import Settings, given_or
+from addnorm.core.cores import usable_cores
+from addnorm.core.errors import ConfigError
+from addnorm.core.messages import Message, lookup, message
+from addnorm.core.shapes import SIZES, BertConfig, EncoderConfig, Seq2SeqConfig
+
+Config = TypeVar("Config", bound=EncoderConfig)
+_MAX_PARAMETERS, _MAX_TABLE_PARAMETERS, _MAX_LENGTH = 2e9, 5e8, 8192
+_CORE_RATE, _CORE_SCALING = 8e10, 0.85  # The fp32 operations per second of one AVX2 core, and how more cores add.
+
+
+def resized(usual: Config, settings: Settings) -> Config:
+    """Return `usual` with the user's overrides applied. The heads and the inner width scale with the width."""
+    width, heads = given_or(settings.width, usual.width), usual.heads
+    if settings.width is not None:
+        heads = next(count for count in range(max(4, width // 64), 0, -1) if width % count == 0)
+    heads, activation = given_or(settings.heads, heads), settings.activation or usual.activation
+    if width % heads:
+        raise ConfigError(f"width={width} cannot be split evenly into heads={heads}. Set heads to a divisor of it.")
+    if activation not in ("relu", "gelu"):
+        raise ConfigError(f"The feed-forward activation cannot be {activation}. Set activation to relu or gelu.")
+    return replace(
+        usual,
+        layers=given_or(settings.layers, usual.layers),
+        width=width,
+        heads=heads,
+        inner_width=given_or(settings.inner_width, usual.inner_width * width // usual.width),
+        activation=activation,
+    )
+
+
+def layer_parameters(config: EncoderConfig, attentions: int = 1) -> int:
+    matrices = 3 if config.activation == "geglu" else 2
+    return config.width * (4 * attentions * config.width + matrices * config.inner_width)
+
+
+def check_parameters(count: int) -> None:
+    if count > _MAX_PARAMETERS:
+        raise ConfigError(
+            f"This shape has {count:,} parameters; the limit is {_MAX_PARAMETERS:,.0f}. Lower width or --layers."
+        )
+
+
+def check_table_network(hidden: Sequence[int], members: int) -> None:
+    if (count := members * sum(first * second for first, second in pairwise(hidden))) > _MAX_TABLE_PARAMETERS:
+        raise ConfigError(
+            f"These hidden layers have {count:,} parameters; the limit is {_MAX_TABLE_PARAMETERS:,.0f}. Lower hidden."
+        )
+
+
+def efficiency(width: int) -> float:
+    """Estimate the share of a step's time that is spent in matmuls, which is lower for narrow networks."""
+    return width / (width + 200)
+
+
+def training_rate(width: int) -> float:
+    """Estimate a CPU's floating-point operations per second when it trains a network of this width.
+
+    Nothing is timed, so that a busy machine makes the same plan as an idle one.
+    """
+    return _CORE_RATE * usable_cores() ** _CORE_SCALING * efficiency(width)
+
+
+def new_bert_config(settings: Settings, vocab_size: int) -> BertConfig:
+    """Return the architecture of a BERT that starts from random weights."""
+    layers, width, heads = SIZES[settings.size or "tiny"]
+    if (settings.max_length or 0) > _MAX_LENGTH:
+        raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MAX_LENGTH:,}. Lower it.")
+    if settings.freeze:
+        raise ConfigError("--freeze would keep random weights as they are. Leave it out, or give a --base.")
+    usual = BertConfig(
+        vocab_size=vocab_size,
+        layers=layers,
+        width=width,
+        heads=heads,
+        inner_width=4 * width,
+        positions=settings.positions or "learned",
+        max_positions=max(512, settings.max_length or 0),
+    )
+    config = resized(usual, settings)
+    check_parameters(config.width * vocab_size + config.layers * layer_parameters(config))
+    return config
+
+
+def describe_shape(config: BertConfig | Seq2SeqConfig, layers: Message | None = None) -> Message:
+    layers, positions = layers or message("count-layers", count=config.layers), lookup("positions", config.positions)
+    width, heads, activation = config.width, config.heads, config.activation
+    return message("network-shape", layers=layers, width=width, count=heads, positions=positions, activation=activation)

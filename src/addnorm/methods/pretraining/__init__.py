@@ -1,0 +1,1 @@
+"""Pre-training BERT on raw text: masked LM and next-sentence prediction."""

@@ -1,0 +1,233 @@
+"""Masked LM and next-sentence prediction: their batches, losses and scores."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from addnorm.core.arrays import Array
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.core.progress import Tick, inform, progress_bar
+from addnorm.core.terminal import number
+from addnorm.data.corpus.documents import Documents
+from addnorm.data.io.table import Rows
+from addnorm.methods.neural.examples import CorpusDataset
+from addnorm.methods.neural.training import Outcome, TaskModule, TrainingResult
+from addnorm.methods.pretraining.masking import Masked, Masker
+from addnorm.methods.pretraining.pairs import NO_LABEL, draw_examples
+from addnorm.methods.pretraining.spec import PretrainingSpec
+from addnorm.nn.packed import Packed
+from addnorm.store.weights import build_with_weights
+from addnorm.tasks.base.task import Baseline
+from addnorm.tasks.metrics import Metrics
+from addnorm.tasks.pretrain import METRICS, Pretrain
+from addnorm.train.batching import BatchSampler, split_by_tokens
+from addnorm.train.hardware import Hardware
+from addnorm.train.protocol import Batch, StepContext, Validation
+from addnorm.train.recipe import Recipe
+from addnorm.train.schedule import DataSize
+
+SHORT_LENGTH = 32  # Tokens per example during the first `short_share` of training.
+NSP_WEIGHT = 0.3  # A batch has twenty masked tokens for each pair. At full weight, the pairs' noise slows masked LM.
+_VALID_BLOCK = 64  # Validation rows per seed, so that the examples depend on neither the device nor the row count.
+
+
+def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    return F.cross_entropy(logits.float(), targets, ignore_index=NO_LABEL, reduction="sum")
+
+
+@dataclass(frozen=True)
+class PretrainModule(TaskModule):
+    """The training module for pre-training. Sentence pairs and masks are drawn afresh for every batch."""
+
+    task: Pretrain
+    spec: PretrainingSpec
+    dataset: CorpusDataset
+
+    @property
+    def size(self) -> DataSize:
+        return self.dataset.size
+
+    @property
+    def shown_metrics(self) -> Sequence[str]:
+        return "mlm_loss", "mlm_accuracy", "nsp_accuracy"
+
+    def initial_bias(self) -> Array:
+        """Return the log frequency of each token. Adding 0.5 to every count keeps unseen tokens possible."""
+        smoothed = self.dataset.token_counts + 0.5
+        smoothed[self.dataset.train.cache.tokenizer.special_ids] = 0.5
+        return np.log(smoothed / smoothed.sum())
+
+    @cached_property
+    def _masker(self) -> Masker:
+        return Masker(self.dataset.train.cache.tokenizer)
+
+    def _draw(self, documents: Documents, rows: Rows, rng: np.random.Generator, length: int | None) -> list[Masked]:
+        examples = draw_examples(documents, rows, rng, pairs="nsp" in self.task.heads, length=length)
+        if "mlm" in self.task.heads:
+            return self._masker.mask(examples, rng)
+        return [Masked(example, example.ids, np.empty(0, np.int64)) for example in examples]
+
+    def _work(self, documents: Documents) -> NDArray[np.int64]:
+        """Return the mean length of a sample of examples, broadcast to one entry per row so that it takes no memory."""
+        rows = BatchSampler(len(documents.rows), 256, seed=0, lean=True).at(0)
+        examples = draw_examples(documents, rows, np.random.default_rng(0), pairs="nsp" in self.task.heads)
+        mean = round(sum(len(example.ids) for example in examples) / len(examples))
+        return np.broadcast_to(np.int64(mean), len(documents.rows))
+
+    @cached_property
+    def train_work(self) -> NDArray[np.int64]:
+        return self._work(self.dataset.train)
+
+    @cached_property
+    def valid_work(self) -> NDArray[np.int64]:
+        return self._work(self.dataset.valid)
+
+    def training_examples(self, rows: Rows, step: StepContext) -> list[Masked]:
+        return self._draw(
+            self.dataset.train, rows, step.rng, SHORT_LENGTH if step.done < self.spec.short_share else None
+        )
+
+    def valid_examples(self, rows: int) -> Iterator[list[Masked]]:
+        """Yield the first `rows` validation examples in blocks, in a fixed shuffled order and with fixed masks."""
+        order = BatchSampler(len(self.dataset.valid.rows), _VALID_BLOCK, seed=0, lean=True)
+        for block in range(order.steps_per_epoch):
+            if rows <= 0:
+                return
+            drawn = self._draw(self.dataset.valid, order.at(block), np.random.default_rng([block, 2]), None)
+            yield list(islice(drawn, rows))
+            rows -= len(drawn)
+
+    def _batch(self, part: list[Masked], hardware: Hardware) -> Batch:
+        packed = Packed.of(
+            [item.ids for item in part],
+            [item.example.segments for item in part],
+            device=hardware.device,
+            multiple=hardware.token_multiple,
+        )
+        starts = np.cumsum([0, *packed.lengths[:-1]])
+        chosen = np.concatenate([item.chosen + start for item, start in zip(part, starts, strict=True)])
+        targets = {
+            "mlm": np.concatenate([item.example.ids[item.chosen] for item in part]),
+            "nsp": np.array([item.example.label for item in part]),
+        }
+        targets = {head: values for head, values in targets.items() if head in self.task.heads}
+        return Batch(
+            inputs=(packed, chosen),
+            targets={head: torch.as_tensor(values, device=hardware.device) for head, values in targets.items()},
+            counts={head: int((values != NO_LABEL).sum()) for head, values in targets.items()},
+            work=sum(packed.lengths),
+        )
+
+    def _micro_batches(self, drawn: list[Masked], hardware: Hardware) -> list[Batch]:
+        lengths = np.array([len(item.ids) for item in drawn])
+        parts = split_by_tokens(np.arange(len(drawn)), lengths, self.spec.pass_limit(hardware, training=True))
+        return [self._batch([drawn[place] for place in part], hardware) for part in parts]
+
+    def batches(self, rows: Rows, step: StepContext) -> list[Batch]:
+        return self._micro_batches(self.training_examples(rows, step)[step.shard], self.hardware)
+
+    def loss(self, outputs: Mapping[str, Tensor], batch: Batch) -> dict[str, Tensor]:
+        return {head: self._weight(head) * _summed_loss(outputs[head], batch.targets[head]) for head in batch.targets}
+
+    def _weight(self, head: str) -> float:
+        return NSP_WEIGHT if head == "nsp" and "mlm" in self.task.heads else 1.0
+
+    @torch.inference_mode()
+    def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
+        """Return each head's loss and accuracy. Only running sums are kept, so memory does not grow with `rows`."""
+        hardware, mask_id, done = Hardware(self.hardware.device), self.dataset.valid.cache.tokenizer.mask_id, 0
+        sums: dict[str, float] = defaultdict(float)
+        counts: dict[str, int] = defaultdict(int)
+        for drawn in self.valid_examples(rows):
+            for batch in self._micro_batches(drawn, hardware):
+                packed, chosen = batch.inputs
+                with hardware.kernels():
+                    outputs = network(packed, chosen)
+                for head, targets in batch.targets.items():
+                    right = outputs[head].argmax(dim=1) == targets
+                    parts = {
+                        f"{head}_loss": (_summed_loss(outputs[head], targets), batch.counts[head]),
+                        f"{head}_accuracy": (right.sum(), batch.counts[head]),
+                    }
+                    if head == "mlm":
+                        is_mask = packed.ids[chosen] == mask_id
+                        parts["mask_accuracy"] = (right[is_mask].sum(), is_mask.sum().item())
+                    for name, (total, count) in parts.items():
+                        sums[name] += total.item()
+                        counts[name] += int(count)
+                tick(done := done + len(packed.lengths))
+        metrics = {name: total / counts[name] for name, total in sums.items() if counts[name]}
+        loss = sum(self._weight(head) * metrics.get(f"{head}_loss", 0.0) for head in ("mlm", "nsp"))
+        return Validation(loss, loss, metrics, np.empty(0))
+
+    def pair_count(self, rows: int) -> int:
+        return sum(item.example.label != NO_LABEL for drawn in self.valid_examples(rows) for item in drawn)
+
+    def unigram_scores(self, rows: int) -> Metrics:
+        """Return the baseline scores: a unigram model's on the validation masks, and chance on the sentence pairs."""
+        log_shares = self.initial_bias()
+        loss = right = total = 0
+        for drawn in self.valid_examples(rows):
+            targets = np.concatenate([item.example.ids[item.chosen] for item in drawn])
+            loss -= log_shares[targets].sum()
+            right += (targets == log_shares.argmax()).sum()
+            total += len(targets)
+        scores = {"mlm_loss": float(loss / total), "mlm_accuracy": float(right / total)} if total else {}
+        return scores | ({"nsp_accuracy": 0.5} if "nsp" in self.task.heads and self.dataset.valid.allow_pairs else {})
+
+    def validate_initial(self, network: nn.Module, rows: int) -> Validation:
+        with progress_bar("scoring", rows, "examples") as tick:
+            initial = self.validate(network.eval(), rows, tick)
+        base, layers = self.spec.base, self.spec.config.layers
+        metrics, unigram = initial.metrics, self.unigram_scores(rows)
+        if base and layers < base.config.layers:
+            notify(message("base-fewer-layers", name=base.name, layers=layers))
+        elif base:
+            warn_if_guessing(base.name, metrics, self.spec.preprocessor.tokenizer.size)
+        scores = [f"{name} {number(metrics[name])}" for name in METRICS if name in metrics]
+        baseline = [f"(token frequencies: mlm_loss {number(unigram['mlm_loss'])})"] if "mlm_loss" in unigram else []
+        inform("  ".join(["before step 1", *scores, *baseline]))
+        return initial
+
+    def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
+        assert result.initial
+        best = result.state.progress.best
+        pairs, unigram = self.pair_count(recipe.valid_rows), self.unigram_scores(recipe.valid_rows)
+        worse = ["start"] if self.spec.base and best["valid_loss"] >= result.initial.loss else []
+        scores = {
+            "pairs": pairs,
+            "before": result.initial.metrics,
+            "baselines": {"unigram": {"description": message("baseline-unigram"), "metrics": unigram}},
+            "not_beaten": _not_beaten(best["metrics"], unigram, pairs) + worse,
+        }
+        weights = result.state.network.state_dict()  # The saved network has the dropout that fine-tuning expects.
+        return Outcome(self.task, build_with_weights(lambda: self.spec.build(self.task.head), weights), scores)
+
+
+def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: int) -> list[str]:
+    """Return the names of the baselines that the model fails to beat."""
+    failed = []
+    # Copying the 10% of chosen tokens that stay unchanged can beat the unigram loss, so check accuracy at [MASK] too.
+    if "mlm_loss" in unigram and (
+        metrics["mlm_loss"] >= unigram["mlm_loss"] or metrics.get("mask_accuracy", 0) <= unigram["mlm_accuracy"] + 0.01
+    ):
+        failed.append("unigram")
+    if metrics.get("nsp_accuracy", 2) <= 0.5 + max(1, pairs) ** -0.5:  # Two standard errors.
+        failed.append("coin")
+    return failed
+
+
+def warn_if_guessing(name: str, metrics: Metrics, vocab_size: int) -> None:
+    """Warn if a base model's masked LM loss is about that of a uniform guess."""
+    blind = float(np.log(vocab_size))
+    if metrics.get("mlm_loss", 0.0) >= 0.95 * blind:
+        notify(message("head-guesses", name=name, loss=metrics["mlm_loss"], blind=blind))

@@ -1,0 +1,1 @@
+"""A linear probe on frozen encoders, for texts with few labels or none."""

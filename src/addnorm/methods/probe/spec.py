@@ -1,0 +1,172 @@
+"""The network for few labels: frozen encoders with a linear head. A masked LM reads the text after a prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.core.config import Settings, format_duration
+from addnorm.core.messages import Message, joined, message
+from addnorm.core.notices import notify
+from addnorm.core.stored import entry
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.text.tokenizer import Encoded
+from addnorm.methods.neural.sizing import layer_parameters, training_rate
+from addnorm.methods.neural.spec import SECOND_TOKEN_FEEDS, Candidate, Feeds, Head, Measure
+from addnorm.methods.neural.text import TextSpec
+from addnorm.methods.neural.tokens import TextPreprocessor
+from addnorm.store.bases import Base, open_base
+from addnorm.store.folder import SECOND_TOKENIZER, TOKENIZER
+from addnorm.train.schedule import DataSize, Schedule
+
+if TYPE_CHECKING:
+    from addnorm.nn.probe import FrozenEncoder, LinearProbe
+    from addnorm.train.hardware import Hardware
+
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# A sentence encoder and a masked LM, by language. Each knows what the other misses.
+DEFAULT_BASES = {
+    "Chinese": (_MULTILINGUAL, "google-bert/bert-base-chinese"),
+    "English": ("intfloat/e5-small-v2", "FacebookAI/roberta-base"),
+    "other": (_MULTILINGUAL,),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptPreprocessor(TextPreprocessor):
+    """Encodes a row for each of one or two encoders. The encoded form is a tuple with one `Encoded` for each."""
+
+    prompt: tuple[int, ...] = ()  # The tokens between [CLS] and the text: masks, and then a colon.
+    second: PromptPreprocessor | None = None
+
+    @property
+    def masks(self) -> int:
+        return sum(token == self.tokenizer.mask_id for token in self.prompt)
+
+    def encode_chunks(self, table: Table, chunks: Sequence[Rows]) -> Iterator[Any]:
+        others = self.second.encode_chunks(table, chunks) if self.second else iter([()] * len(chunks))
+        for encoded, other in zip(super().encode_chunks(table, chunks), others, strict=True):
+            yield encoded.with_prefix(self.prompt), *other
+
+    def origins(self, texts: Sequence[str]) -> list[NDArray[np.int64]]:
+        own = np.insert(super().origins(texts)[0], [1] * len(self.prompt), -1, axis=0)
+        return [own, *(self.second.origins(texts) if self.second else [])]
+
+    def work(self, encoded: Any) -> NDArray[np.int64]:
+        return np.max([one.lengths for one in encoded], axis=0)
+
+    def collate(self, encoded: Any, rows: Rows, hardware: Hardware) -> tuple[Any, ...]:
+        return tuple(TextPreprocessor.collate(self, one, rows, hardware)[0] for one in encoded)
+
+    def feeds(self, encoded: Any, rows: Rows) -> Feeds:
+        first, *others = (TextPreprocessor.feeds(self, one, rows) for one in encoded)
+        return first | {
+            name: part for one in others for name, part in zip(SECOND_TOKEN_FEEDS, one.values(), strict=True)
+        }
+
+    def random_rows(self, rows: int, longest: int, rng: np.random.Generator) -> tuple[Encoded, ...]:
+        others = (
+            self.second.random_rows(rows, longest + 3, rng) if self.second else ()
+        )  # The two lengths are unrelated.
+        return super().random_rows(rows, longest, rng).with_prefix(self.prompt), *others
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "prompt": list(self.prompt)}
+
+    def tokenizer_files(self) -> dict[str, str]:
+        return super().tokenizer_files() | ({SECOND_TOKENIZER: self.second.tokenizer.to_text()} if self.second else {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeSpec(TextSpec):
+    """The spec of the first encoder and of the head. `second` describes a second encoder alone."""
+
+    kind = "probe"
+    training_fields = ("names",)
+
+    preprocessor: PromptPreprocessor
+    second: ProbeSpec | None = None
+    names: list[str] | None = None  # A word for each class, or None if the classes are codes.
+
+    @classmethod
+    def of(cls, sample: Table, columns: dict[str, str], settings: Settings, base: Base, is_chinese: bool) -> Self:
+        """Return the spec of one encoder. A masked LM gets a prompt with room for a word: two characters in Chinese."""
+        from addnorm.store.pretrained import fills_masks
+
+        text = TextSpec.fit(sample, columns, settings, base, "best")
+        inputs, config = text.preprocessor, text.config
+        prompt: tuple[Any, ...] = ()
+        if not config.sentence_encoder:
+            config = replace(config, pooling="mean")
+            if fills_masks(base):
+                masks, colon = (2, "：") if is_chinese else (1, ":")
+                prompt = *[inputs.tokenizer.mask_id] * masks, *inputs.tokenizer.pieces([colon])[0]
+        inputs = replace(inputs, max_length=min(inputs.max_length, config.max_positions - len(prompt)))
+        preprocessor = PromptPreprocessor(**vars(inputs), prompt=prompt)
+        return cls(preprocessor=preprocessor, config=config, base_name=base.name, base=base)
+
+    def with_second(self, second: ProbeSpec) -> Self:
+        return replace(self, preprocessor=replace(self.preprocessor, second=second.preprocessor), second=second)
+
+    @property
+    def encoders(self) -> list[ProbeSpec]:
+        return [self] if self.second is None else [self, self.second]
+
+    def describe(self) -> Message:
+        each = (TextSpec.describe(one) for one in self.encoders)
+        return message("network-probe", encoders=joined("join-encoders", each))
+
+    def _probe(self, encoders: Sequence[FrozenEncoder], head: Head) -> LinearProbe:
+        from addnorm.nn.probe import LinearProbe
+
+        return LinearProbe(encoders[0], encoders[1] if encoders[1:] else None, head.outputs).eval()
+
+    def build(self, head: Head) -> LinearProbe:
+        from addnorm.nn.backbones import build_backbone
+        from addnorm.nn.heads import MaskedTokenHead
+        from addnorm.nn.probe import FrozenEncoder
+
+        def build(spec: ProbeSpec) -> FrozenEncoder:
+            masks = spec.preprocessor.masks
+            return FrozenEncoder(build_backbone(spec.config), MaskedTokenHead(spec.config) if masks else None, masks)
+
+        return self._probe([build(one) for one in self.encoders], head)
+
+    def initialise(self, head: Head, settings: Settings) -> LinearProbe:
+        from addnorm.nn.probe import FrozenEncoder
+        from addnorm.store.pretrained import load_pretrainer
+
+        def load(spec: ProbeSpec) -> FrozenEncoder:
+            loaded = load_pretrainer(spec.base or open_base(str(spec.base_name)), spec.config)
+            return FrozenEncoder(loaded.bert, loaded.mlm if spec.preprocessor.masks else None, spec.preprocessor.masks)
+
+        return self._probe([load(one) for one in self.encoders], head)
+
+    def fit_to_budget(self, size: DataSize, settings: Settings, measure: Measure) -> tuple[Candidate, Schedule]:
+        """Return a schedule of no steps, with the estimated time to run the encoders if nothing is cached."""
+        chosen, configs = self.candidate(size, settings), [one.config for one in self.encoders]
+        per_token = sum(2 * one.layers * layer_parameters(one) / training_rate(one.width) for one in configs)
+        seconds = per_token * size.examples * size.mean_work
+        if settings.time and seconds > settings.time:
+            notify(message("time-too-short", time=format_duration(seconds)))
+        recipe = replace(chosen.recipe, steps=0, valid_rows=size.valid_rows)
+        return Candidate(self, settings, recipe), Schedule(recipe, seconds)
+
+    def plan_facts(self, settings: Settings) -> dict[str, Any]:
+        return {"network": self.describe(), "recipe": {"layers": self.config.layers, "freeze": self.config.layers}}
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "second": self.second and self.second.to_json()}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Self:
+        text = TextSpec.from_json(saved, tokenizers)
+        preprocessor = PromptPreprocessor(**vars(text.preprocessor), prompt=entry(saved, "prompt", tuple[int, ...]))
+        spec = cls(preprocessor=preprocessor, config=text.config, base_name=text.base_name)
+        if (second := entry(saved, "second", dict | None)) is None:
+            return spec
+        return spec.with_second(cls.from_json(second, {TOKENIZER: entry(tokenizers, SECOND_TOKENIZER)}))

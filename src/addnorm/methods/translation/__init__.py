@@ -1,0 +1,1 @@
+"""The encoder-decoder Transformer, trained on sentence pairs."""

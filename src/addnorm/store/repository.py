@@ -1,0 +1,98 @@
+"""Finding the files of a Hugging Face checkpoint, in a folder or on the hub."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from http import HTTPStatus
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import constants, errors
+
+from addnorm.core.errors import AddnormError, ModelError, WriteError, is_out_of_space, system_error
+from addnorm.core.files import user_path
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+
+_HUB, _TRUSTED = "https://huggingface.co", "ADDNORM_TRUSTED_HF_ENDPOINT"
+
+
+def _may_send_token() -> bool:
+    """Return whether downloads come from the hub itself over HTTPS, or from an endpoint that the user trusts."""
+    trusted = (_HUB, f"{_HUB}:443", os.environ.get(_TRUSTED, ""))
+    return constants.ENDPOINT.lower() in (one.rstrip("/").lower() for one in trusted)
+
+
+def _download_failed(name: str, error: Exception) -> AddnormError:
+    if (reason := system_error(error)) and is_out_of_space(reason):
+        return WriteError(f"The download of {name} to {constants.HF_HUB_CACHE}", reason, "set HF_HOME to another disk")
+    cause = "the hub has no such public model" if isinstance(error, errors.RepositoryNotFoundError) else None
+    root = error.__cause__ or error
+    cause = cause or f"{type(root).__name__}: {' '.join(str(root).split())[:120]}"
+    login = f" If the mirror needs your Hugging Face token and you trust it, set {_TRUSTED} to its address too."
+    return ModelError(
+        f"{name} is not a folder here, and could not be downloaded ({cause}). Check the name. If huggingface.co is "
+        "out of reach, set the HF_ENDPOINT environment variable to a mirror, or copy the model's config.json, "
+        "weights and tokenizer files into a local folder and give that folder instead."
+        + login
+        * (not _may_send_token())
+    )
+
+
+def _is_absent(error: Exception) -> bool:
+    """Return whether a download failed only because the file is missing. A mirror may say so with a bare 404."""
+    if type(cause := error.__cause__) is errors.HfHubHTTPError:
+        return cause.response.status_code == HTTPStatus.NOT_FOUND
+    return isinstance(error, errors.RemoteEntryNotFoundError)
+
+
+@dataclass(frozen=True)
+class Repository:
+    """A checkpoint's location: a local folder if `name` is one, otherwise a model on the hub."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not self.folder.is_dir():
+            try:
+                huggingface_hub.hf_hub_url(self.name, "config.json")  # Checks the form of the name.
+            except errors.HFValidationError:
+                raise ModelError(
+                    f"There is no folder {self.name}, and it is not a hub name either. Check it."
+                ) from None
+
+    @property
+    def folder(self) -> Path:
+        return user_path(self.name)
+
+    def first(self, *files: str, optional: bool = False) -> Path | None:
+        """Return the first of `files` that the checkpoint has. A cached file is preferred, and needs no network.
+
+        An `optional` file is one that the model works without, but differently. If it is not cached and the hub is out
+        of reach, it counts as absent only with HF_HUB_OFFLINE.
+        """
+        if self.folder.is_dir():
+            return next((self.folder / file for file in files if (self.folder / file).is_file()), None)
+        cached = {file: huggingface_hub.try_to_load_from_cache(self.name, file) for file in files}
+        for path in cached.values():
+            if isinstance(path, str):
+                return Path(path)
+        token = None if _may_send_token() else False  # None sends the user's token, if there is one.
+        for file in (file for file, known in cached.items() if known is None):
+            try:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Not enough free disk space")  # The error says so.
+                    return Path(huggingface_hub.hf_hub_download(self.name, file, token=token))
+            except Exception as error:  # The HTTP client's errors share no base class with the hub's.
+                if _is_absent(error):
+                    continue
+                if not (optional and isinstance(error, errors.LocalEntryNotFoundError)):
+                    raise _download_failed(self.name, error) from None
+                if not huggingface_hub.is_offline_mode():
+                    raise ModelError(
+                        f"{self.name} may have a {file}, which changes its results, but that file is not in the cache "
+                        "and the hub is out of reach. Try again when it can be reached. If the model has no such "
+                        "file, set HF_HUB_OFFLINE=1 to use the cache as it is."
+                    ) from None
+                notify(message("hub-file-unknown", name=self.name, file=file))
+        return None

@@ -1,0 +1,107 @@
+"""The validation rows of a labelled table: those of `--valid`, or ones that are held out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from addnorm.analysis.reference import Reference
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError
+from addnorm.core.messages import Message, message
+from addnorm.core.notices import collect, notify
+from addnorm.data.io.read import read_table
+from addnorm.data.io.table import Rows, Subset, Table
+from addnorm.data.tabular.grouping import Grouping, group_rows
+from addnorm.data.tabular.schema import Column
+from addnorm.data.tabular.target import named_column
+from addnorm.data.tabular.weights import without_zero_weights
+from addnorm.methods.neural.tokens import text_columns
+from addnorm.pipeline.plan import DataChanged
+from addnorm.pipeline.source import Source
+from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.classify import RARE_SHARE, Classify
+from addnorm.tasks.problem.earlier import EarlierModel
+
+HoldOut = Callable[[Grouping, Rows, int, Settings], tuple[Rows, Rows]]
+
+_MAX_VALID_ROWS = 10_000  # The maximum size of the validation set for a table with no text.
+_ENOUGH_RARE_ROWS = 20
+
+
+class Split(NamedTuple):
+    train: Subset
+    valid: Subset
+    how: Message  # How the validation rows were chosen.
+    by_time: bool = False  # Whether they are the latest.
+    on_training_rows: bool = False  # Whether this run, or the model that it goes on from, trains on them.
+
+
+def grouped(table: Table, columns: dict[str, Column], task: LabelledTask, settings: Settings) -> Grouping:
+    outputs = (lambda rows: task.as_numbers(task.encode(rows))) if isinstance(task, RowTask) else None
+    return group_rows(table, columns, task.target, outputs, task.schema.group, settings)
+
+
+def with_saved_groups(table: Table, split: Mapping[str, Any]) -> Table:
+    numbers: dict[str, Any] = {name: split.get(name) for name in ("owners", "groups")}
+    if any(one is not None and len(one) != len(table) for one in numbers.values()):
+        raise DataChanged
+    return replace(table, **numbers)
+
+
+def read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
+    table = read_table(source.valid, source.settings, [*task.schema.targets, *inputs], find_tags=task.reads_token_tags)
+    table, weight = labelled_rows(table, task, inputs, source.settings), source.settings.weight
+    if weight and not named_column(table, weight):
+        notify(message("valid-unweighted", source=table.source, column=weight))
+    return without_zero_weights(table, named_column(table, weight))
+
+
+def rows_not_in(train: Table, valid: Table, inputs: Mapping[str, str]) -> tuple[Rows, bool]:
+    """Return the rows of a validation file that training lacks, and False; or, if it lacks none, all rows and True."""
+    reference = Reference.of_rows(train, inputs)
+    new = reference.new_rows(reference.checksums(valid, inputs))
+    if new is None or not len(new):
+        return np.arange(len(valid)), new is not None
+    notify(message("valid-copies", source=valid.source, count=len(valid) - len(new)))
+    return new, False
+
+
+def choose_split(
+    source: Source,
+    grouping: Grouping,
+    task: LabelledTask,
+    inputs: dict[str, str],
+    earlier: EarlierModel | None,
+    hold_out: HoldOut,
+) -> Split:
+    table, settings = grouping.table, source.settings
+    everything = np.arange(len(table))
+    if source.valid is not None:
+        if given := settings.given_among(["split_by_group", "split_by_time"]):
+            raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
+        task.encode(other := read_valid(source, task, list(inputs)))  # Reports any label that training lacks.
+        rows, is_seen = rows_not_in(table, other, inputs)
+        is_seen |= earlier is not None and earlier.new_rows(other) is not None
+        order = np.random.default_rng(settings.seed).permutation(rows)
+        return Split(Subset(table, everything), Subset(other, order), message("split-given"), False, is_seen)
+    strata, most = task.strata(table), task.max_valid_rows if text_columns(inputs) else _MAX_VALID_ROWS
+    by_time, new = grouping.times is not None, earlier.new_rows(table) if earlier else None
+    if new is None or not len(new):
+        train, valid = hold_out(grouping, strata, most, settings)
+        return Split(Subset(table, train), Subset(table, valid), grouping.how, by_time, new is not None)
+    among_new = grouping._replace(table=table.take(new), times=None if grouping.times is None else grouping.times[new])
+    valid = new[hold_out(among_new, strata[new], most, settings)[1]]
+    how = message("join-comma", first=message("split-new-rows"), second=grouping.how)
+    return Split(Subset(table, np.setdiff1d(everything, valid)), Subset(table, valid), how, by_time)
+
+
+def warn_of_few_rare_rows(split: Split, task: LabelledTask, settings: Settings) -> None:
+    if isinstance(task, Classify) and not settings.folds:
+        with collect(muted=True):
+            counts, held = np.bincount(task.encode(split.train.table)), task.encode(split.valid.table)
+        rare = int((held != counts.argmax()).sum())
+        if counts.max() >= (1 - RARE_SHARE) * counts.sum() and rare < _ENOUGH_RARE_ROWS:
+            notify(message("valid-few-rare-rows", count=rare, name=task.classes[counts.argmax()]))
