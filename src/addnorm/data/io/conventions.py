@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from addnorm.core.arrays import Floats
 from addnorm.core.messages import Message, lookup, message
 from addnorm.data.io.categories import category_keys, flag_values
 from addnorm.data.io.codes import are_dotted_codes, has_leading_zeros
@@ -33,7 +34,6 @@ from addnorm.data.io.numbers import (
 )
 from addnorm.data.io.table import JoinedColumn, Table
 
-Floats = NDArray[np.float64]
 Finding = tuple[JoinedColumn, pl.Series | None]  # The second part respells `_Column.cells`; null keeps a cell.
 
 _SAMPLE_ROWS, _LONGEST_VALUE = 200, 64  # The length of a number, a date or a code is in bytes.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from addnorm.core.arrays import Floats
 from addnorm.core.config import Settings
 from addnorm.core.errors import listing
 from addnorm.core.messages import Message, message
@@ -14,7 +15,6 @@ from addnorm.data.io.numbers import tidy
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.duplicates import copy_numbers
 from addnorm.data.tabular.identifiers import IDENTIFYING, identifier_reason
-from addnorm.data.tabular.leaks import Floats
 from addnorm.data.tabular.schema import IGNORED, Column, infer_column, used_columns
 from addnorm.data.tabular.split import group_numbers, linked_groups, time_blocks
 from addnorm.data.tabular.times import find_trend, read_times

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
+from addnorm.core.arrays import Floats
 from addnorm.core.messages import Message, message
 from addnorm.data.io.numbers import tidy
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.duplicates import row_hashes
-from addnorm.data.tabular.leaks import Floats
 from addnorm.data.tabular.numbers import parse_numbers
 from addnorm.data.tabular.personal import PERSON, is_personal, mostly
 from addnorm.data.tabular.split import group_numbers

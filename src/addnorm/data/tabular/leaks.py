@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from addnorm.core.arrays import Floats
 from addnorm.core.messages import Message, joined, lookup, message
 from addnorm.data.io.codes import are_dotted_codes
 from addnorm.data.io.numbers import plain_numbers, tidy
@@ -16,7 +17,6 @@ from addnorm.data.io.table import Table
 from addnorm.data.tabular.numbers import parse_numbers
 from addnorm.data.tabular.split import group_numbers
 
-Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
 _FEWEST_ROWS, _SAMPLE_ROWS = 20, 5000

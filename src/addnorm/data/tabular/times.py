@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
+from addnorm.core.arrays import Floats
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import message
@@ -16,7 +17,6 @@ from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.dates import parse_dates
 from addnorm.data.tabular.duplicates import row_hashes
 from addnorm.data.tabular.features import Features
-from addnorm.data.tabular.leaks import Floats
 from addnorm.data.tabular.numbers import note_ambiguity, parse_numbers
 from addnorm.data.tabular.probes import unexplained
 from addnorm.data.tabular.schema import given_types, is_date

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from addnorm.core.arrays import Floats
 from addnorm.core.config import Settings
 from addnorm.core.errors import listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Table, plain_name
-from addnorm.data.tabular.leaks import Floats
 from addnorm.data.tabular.numbers import parse_numbers
 
 _SUM = (
