@@ -28,7 +28,7 @@ def _kept_scores(scores: Floats) -> list[float]:
 def _cross_validated_ridge(features_NF: Floats, target_N: Floats, folds_N: Rows) -> tuple[Floats, Floats]:
     """Return ridge weights, the intercept last, and each row's prediction by the fit to the other folds."""
 
-    def weights_of(rows_N: NDArray[np.bool_]) -> Floats:
+    def weights_of(rows_N: Rows) -> Floats:
         """Return (F + 1, P)."""
         centre_F, mean = features_NF[rows_N].mean(axis=0), target_N[rows_N].mean()
         centred_NF = features_NF[rows_N] - centre_F
@@ -37,12 +37,13 @@ def _cross_validated_ridge(features_NF: Floats, target_N: Floats, folds_N: Rows)
         weights_FP = axes_FF @ (turned_F[:, None] / (variances_F[:, None] + _PENALTIES))
         return np.vstack([weights_FP, mean - centre_F @ weights_FP])
 
-    predictions_NP = np.empty((len(target_N), len(_PENALTIES)))
-    for fold in np.unique(folds_N):
-        weights = weights_of(folds_N != fold)
-        predictions_NP[folds_N == fold] = features_NF[folds_N == fold] @ weights[:-1] + weights[-1]
+    def predict(train: Rows, held_out: Rows) -> Floats:
+        weights = weights_of(train)
+        return features_NF[held_out] @ weights[:-1] + weights[-1]
+
+    predictions_NP = out_of_fold(folds_N, predict)
     best = np.square(predictions_NP - target_N[:, None]).sum(axis=0).argmin()
-    return weights_of(np.ones(len(target_N), bool))[:, best], predictions_NP[:, best]
+    return weights_of(np.arange(len(target_N)))[:, best], predictions_NP[:, best]
 
 
 def _with_prediction(features_NF: Floats, predictions_N: Floats, knots: list[float]) -> Floats:

@@ -115,14 +115,6 @@ def score_rows(scored: Scored, baselines: Sequence[Baseline], *, tune: bool = Fa
     return found
 
 
-@dataclass(frozen=True, kw_only=True)
-class _DecidedByOther(Classify):
-    """Scores another model's own decisions with this task's costs and its positive class."""
-
-    other: Classify
-
-    def decide(self, predictions: Floats) -> Rows:
-        return self.other.decide(predictions)
 
 
 def compare_models(ours: Scored, other: Predictor, table: Table, name: str) -> dict[str, Any]:

@@ -33,17 +33,13 @@ FLAGS = (
     *("class_weight", "weight", "split_by_group", "split_by_time", "classes", "unlabelled"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
-# Groups of settings that apply only to some tasks or networks. Where one does not apply, the user gets a notice.
-LABELLED = ("class_weight", "weight", "split_by_group", "split_by_time", "metric", "cost", "folds")
+# Groups of settings that choose a method, or that apply only once a model is trained.
 FEW_LABELS = ("few_labels", "classes", "unlabelled", "unlabelled_rows")
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
 PREDICTING = ("effort", "explain", "coverage", "top")  # The settings of a model of labelled rows, once it is trained.
 DECODING = ("beam", "n_best", "length_penalty")
-TRANSLATING = ("valid_target_file", "decoder_layers", "pre_norm", "label_smoothing", "shared_vocabulary", *DECODING)
 PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Each selects one MLP, not the ensemble.
-TABLE_NETWORK = (*PLAIN_MLP, "hidden", "members")
-TEXT_NETWORK = ("base", "max_length", "truncate", "layers", "freeze", "head_lr", "pretrained", *NEW_BERT)
 SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
 MLP_PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 DEFAULT_CPU_SECONDS = 30 * 60
@@ -428,16 +424,8 @@ class Settings:
         """Whether the user gave a setting that only a table has, so that a text file must be read as one."""
         return self.separator is not None or self.header_row is not None
 
-    @property
-    def has_length(self) -> bool:
-        return self.epochs is not None or self.steps is not None
 
-    def budget(self, on_cpu: bool) -> float | None:
-        """Return the time limit of the whole command in seconds, or None if there is no limit."""
-        return self.time or (DEFAULT_CPU_SECONDS if on_cpu and not self.has_length else None)
 
-    def quality_on(self, on_cpu: bool) -> str:
-        return self.quality or ("balanced" if on_cpu else "best")
 
     def given_among(self, names: Iterable[str]) -> list[str]:
         """Return each of `names` whose setting differs from its default."""

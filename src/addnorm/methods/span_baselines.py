@@ -1,4 +1,4 @@
-"""The baselines for entities, answers and translation. None of them needs a network."""
+"""The baselines for entities and answers. Neither needs a network."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,14 +11,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from addnorm.data.text.language import detect_language
 from addnorm.data.text.spans import Span, trimmed
 
-_MEMORY_CHARACTERS, _LONGEST_KEY, _CHUNK = 1_000_000, 300, 100
 _UNIT = re.compile(r"[0-9A-Za-z\u00c0-\u052f]+|\S")  # A word of a spaced script, or one character.
 _LONGEST_NAME = 60  # Characters.
 _CLAUSE = re.compile(r"(?:[^，。！？；,.!?;\n]|[,.](?=\d))+")
 
 
 def _mentions(text: str, names: Iterable[str], prefixes: set[str]) -> Iterator[tuple[int, int]]:
-    """Yield the offsets of `names` in the text, by greedy longest match. `beginnings` holds every name's prefixes."""
+    """Yield the offsets of `names` in the text, by greedy longest match. `prefixes` holds every name's prefixes."""
     units, taken = [match.span() for match in _UNIT.finditer(text)], 0
     for first, (start, _) in enumerate(units):
         longest = 0
@@ -51,13 +50,13 @@ def closest_clause(question: str, context: str) -> list[Span]:
     return [trimmed(context, *clause.span()) for clause in clauses[:1]]
 
 
-def nearest_targets(sources: pl.Series, targets: pl.Series, new: pl.Series) -> tuple[list[str], int]:
-    """Return the target of each new text's most similar source (a translation memory), and the memory's size."""
-    keys = sources.str.head(_LONGEST_KEY)
-    stride = 1 + int(keys.str.len_chars().sum()) // _MEMORY_CHARACTERS
-    keys, targets = keys.gather_every(stride), targets.gather_every(stride)
-    ngrams = (1, 2) if detect_language(keys) == "Chinese" else (3, 4)
-    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=ngrams, sublinear_tf=True, dtype=np.float32)
-    known, asked = vectorizer.fit_transform(keys).T.tocsr(), vectorizer.transform(new.str.head(_LONGEST_KEY))
-    nearest = [(asked[start : start + _CHUNK] @ known).toarray().argmax(axis=1) for start in range(0, len(new), _CHUNK)]
-    return targets.gather(np.concatenate(nearest)).to_list(), len(keys)
+def entity_baselines(task: Tag, train: Table, valid: Table) -> list[Baseline]:
+    found = dictionary_entities(train.texts(task.text), task.encode(train), valid.texts(task.text))
+    return [Baseline("dictionary", message("baseline-dictionary"), by_row(found))]
+
+
+def answer_baselines(task: Answer, train: Table, valid: Table) -> list[Baseline]:
+    clauses = by_row(map(closest_clause, valid.texts(task.question), valid.texts(task.context)))
+    no_answer = Baseline("no-answer", message("baseline-no-answer"), by_row([] for _ in clauses))
+    overlap = Baseline("overlap", message("baseline-overlap"), clauses)
+    return [no_answer, overlap] if task.can_abstain else [overlap]

@@ -25,14 +25,6 @@ from addnorm.train.recipe import Recipe
 from addnorm.train.schedule import Schedule
 
 
-class DataChanged(DataError):
-    """The data given to a resumed run differs from the data that the run started with."""
-
-    def __init__(self) -> None:
-        super().__init__(
-            "The data or the vocabulary differs from what the unfinished run began with. Restore it, or start again "
-            "with --overwrite in place of --resume."
-        )
 
 
 @dataclass(frozen=True, kw_only=True)

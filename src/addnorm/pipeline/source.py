@@ -26,23 +26,6 @@ from addnorm.tasks.translate import translation_flag
 from addnorm.train.budget import Clock
 
 
-@dataclass(frozen=True, kw_only=True)
-class Source:
-    """The user's data as it was read, with the settings and the clock of the run."""
-
-    data: Data
-    table: Table | None  # None for a corpus, which is streamed from `data`.
-    valid: Data  # The validation data, unread until the task's columns are known.
-    settings: Settings
-    on_cpu: bool
-    clock: Clock = field(default_factory=Clock)
-    may_continue: bool = True  # Whether a `--base` that `fit` trained keeps its head.
-    base_opener: Callable[[str], Base] = open_base
-
-    def open_base(self, name: str) -> Base:
-        """Open a base model. Downloading does not count against the time budget."""
-        with self.clock.paused():
-            return self.base_opener(name)
 
 
 def _read_one(data: Data, settings: Settings, others: Sequence[str]) -> Table:

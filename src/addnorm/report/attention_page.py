@@ -13,15 +13,6 @@ from addnorm.core.messages import language, lookup, say
 from addnorm.report.html import template
 
 
-class AttentionView(NamedTuple):
-    name: str  # `encoder`, `decoder` or `alignment`.
-    queries: list[str]
-    keys: list[str]
-    weights: NDArray[np.float32]  # (layers, heads, queries, keys)
-
-    def shape(self) -> dict[str, Any]:
-        layers, heads = self.weights.shape[:2]
-        return {"name": self.name, "layers": layers, "heads": heads, "queries": self.queries, "keys": self.keys}
 
 
 def write_attention_page(views: Sequence[AttentionView], path: Path) -> None:

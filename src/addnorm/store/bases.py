@@ -62,19 +62,19 @@ class Base:
         config, template = self.config, self.tokenizer.template
         return config.predicts_next_sentence and config.segments > 1 and len(template.between) == template.segment == 1
 
-    def config_for(self, settings: Settings) -> BertConfig:
-        """Return the config with the layers that `settings` keeps. Refuse settings that exceed the checkpoint."""
+    def config_for(self, *, layers: int | None = None, max_length: int | None = None, freeze: int | None = None) -> BertConfig:
+        """Return the config with the first `layers` layers. Refuse settings that exceed the checkpoint."""
         config = self.config
-        layers = given_or(settings.layers, config.layers)
+        kept = given_or(layers, config.layers)
         limits = {
-            "--max-length": (settings.max_length, config.max_positions, f"positions of {self.name}"),
-            "--layers": (settings.layers, config.layers, f"layers of {self.name}"),
-            "--freeze": (settings.freeze, layers, "layers in use"),
+            "--max-length": (max_length, config.max_positions, f"positions of {self.name}"),
+            "--layers": (layers, config.layers, f"layers of {self.name}"),
+            "--freeze": (freeze, kept, "layers in use"),
         }
         for flag, (asked, limit, what) in limits.items():
             if asked is not None and asked > limit:
                 raise ConfigError(f"{flag} {asked} is more than the {limit} {what}. Give {limit} or less.")
-        return replace(config, layers=layers)
+        return replace(config, layers=kept)
 
 
 def _open_ours(source: Repository) -> Base:

@@ -24,10 +24,9 @@ def _requirements() -> str:
 
 
 @contextmanager
-def writing_bundle(out: Path, tokenizers: Mapping[str, str], ngrams: dict[str, Any], overwrite: bool) -> Iterator[Path]:
-    """Yield the folder to write the graph and the manifest in."""
+def writing_bundle(out: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield the folder to write the graph, the input files and the manifest in."""
     folder.check_destination(out, overwrite, is_bundle)
     with folder.writing_folder(out, OWN_FILES) as draft:
         write_text(draft / REQUIREMENTS, _requirements())
-        folder.write_input_files(draft, tokenizers, ngrams)
         yield draft

@@ -27,7 +27,7 @@ class SavedRun:
 
     format: int = FORMAT
     settings: dict[str, Any]
-    schedule: dict[str, Any]
+    schedule: dict[str, Any]  # Empty for a method that takes no steps.
     valid: str | None  # The path of the validation file.
     overwrite: bool
     fingerprint: str
@@ -69,7 +69,8 @@ class CheckpointDir:
         with reading(self.plan_file):
             saved = parse(read_versioned(self.plan_file), SavedRun)
             Settings.of(saved.settings)
-            parse(saved.schedule, Schedule)
+            if saved.schedule:
+                parse(saved.schedule, Schedule)
             if saved.plan_hash != _hash(saved.plan):
                 raise DamagedFile("its plan has been changed")
         return saved

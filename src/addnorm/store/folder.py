@@ -109,17 +109,8 @@ def read_tokenizers(path: Path) -> dict[str, str]:
     return {file.name: file.read_text(encoding="utf-8") for file in files if file.exists()}
 
 
-def read_ngrams(path: Path) -> dict[str, Any]:
-    """Return the arrays of the n-gram model in a model folder or a bundle, or {} if it has none."""
-    return load((path / NGRAMS).read_bytes()) if (path / NGRAMS).exists() else {}
 
 
-def write_input_files(path: Path, tokenizers: Mapping[str, str], ngrams: dict[str, Any]) -> None:
-    """Write the tokenizers and the n-gram model into a model folder or a bundle."""
-    for name, content in tokenizers.items():
-        write_text(path / name, content)
-    if ngrams:
-        save_file(ngrams, path / NGRAMS)
 
 
 def run_folder(out: Path) -> Path:

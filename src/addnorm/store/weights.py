@@ -15,8 +15,6 @@ from addnorm.train.state import require_shapes
 Network = TypeVar("Network", bound=nn.Module)
 
 
-def write_weights(network: nn.Module, path: Path) -> None:
-    save_file({name: value.contiguous() for name, value in network.state_dict().items()}, path)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

@@ -1,7 +1,6 @@
 """The tasks, which define what a model predicts. Each has one file here and one entry in `TASKS`.
 
-`choice` picks the task for a table. `base/` has the base classes and the baselines. `modules/` has the training
-modules, and is the only part that imports torch at load.
+`choice` picks the task for a table, `base/` has the base classes, and `problem/` joins a task with its data.
 """
 
 from collections.abc import Mapping
@@ -34,6 +33,8 @@ def register(task: TaskClass) -> TaskClass:
 
 def stored_task(saved: Mapping[str, Any]) -> Task:
     """Rebuild a task from the `task` entry of a manifest or a plan."""
-    if (name := entry(entry(saved, "task"), "name", str)) not in TASKS:
+    if (name := entry(entry(saved, "task"), "name", str)) == Embed.name:
+        return Embed()
+    if name not in TASKS:
         raise ModelError(f"This model has the task {name!r}, but addnorm knows {listing(TASKS)}. Upgrade addnorm.")
     return parse(saved["task"], TASKS[name])

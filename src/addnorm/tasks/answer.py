@@ -240,10 +240,3 @@ class Answer(SpanTask):
             notify(message("answers-never-declined", count=count))
         return {}
 
-    def baselines(
-        self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings, weights: Floats
-    ) -> list[Baseline]:
-        clauses = by_row(map(closest_clause, valid.texts(self.question), valid.texts(self.context)))
-        no_answer = Baseline("no-answer", message("baseline-no-answer"), by_row([] for _ in clauses))
-        overlap = Baseline("overlap", message("baseline-overlap"), clauses)
-        return [no_answer, overlap] if self.can_abstain else [overlap]

@@ -43,11 +43,10 @@ def classify_or_regress(are_amounts: bool, reason: Message) -> Choice:
     return Regress if are_amounts else Classify, reason
 
 
-def choose_task(table: Table | None, settings: Settings, *, find_codes: bool = True) -> Choice:
+def choose_task(table: Table | None, settings: Settings) -> Choice:
     """Return the task that the settings ask for; else one that recognises the table; else classify or regress.
 
-    The reason for the choice is returned too. A `table` of None means a corpus to pre-train on. Without
-    `find_codes`, over 20 distinct whole numbers are always amounts.
+    The reason for the choice is returned too. A `table` of None means a corpus to pre-train on.
     """
     if table is None:
         return Pretrain, message("reason-corpus")
@@ -76,7 +75,7 @@ def choose_task(table: Table | None, settings: Settings, *, find_codes: bool = T
         )
     refuse_merged_codes(table, target, "--task classify or --task regress")
     are_amounts, reason = holds_amounts(table, target)
-    if are_amounts and find_codes and (why := class_code_reason(table, target, MAX_CLASSES, settings)):
+    if are_amounts and (why := class_code_reason(table, target, MAX_CLASSES, settings)):
         return Classify, why
     return classify_or_regress(are_amounts, reason)
 

@@ -41,30 +41,12 @@ if TYPE_CHECKING:
 MAX_CLASSES = 2000
 _MAX_PROBE_COLUMNS = 20
 RARE_SHARE = 0.1  # If the classes other than the commonest have at most this share, accuracy says little.
+_ENOUGH_RARE_ROWS = 20
 _GOOD_RANKING, _FEWEST_FOR_DECILES = 0.7, 20
 
 
-def _logistic(features: Any, truth: Array, weights: Floats, ngrams: bool) -> Any:
-    """Fit a logistic regression. N-grams far outnumber rows, so they use the faster dual formulation."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
-    dual = LogisticRegression(C=5, solver="liblinear", dual=True, tol=1e-2, random_state=0)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return (dual if ngrams else LogisticRegression(max_iter=200)).fit(features, truth, weights)
 
 
-def binary_models(features: Any, marks: Iterable[Array], weights: Floats, ngrams: bool) -> LinearModel:
-    """Fit one logistic regression per array of 0/1 marks. Marks that never vary get a constant logit."""
-
-    def fit(one: Array) -> tuple[Floats, float]:
-        if one.min() == one.max():
-            return np.zeros(features.shape[1]), logit((one.sum() + 0.5) / (len(one) + 1))
-        model = _logistic(features, one, weights, ngrams)
-        return model.coef_[0], model.intercept_[0]
-
-    columns, biases = zip(*map(fit, marks), strict=True)
-    return LinearModel(np.column_stack(columns), np.array(biases))
 
 
 def _label_type(table: Table, target: str, classes: list[str]) -> str:
@@ -170,6 +152,32 @@ class Classify(ClassTask):
         found[[self.class_index(name, flag) for name in values]] = list(values.values())
         return found
 
+    def class_weights(self, truth: NDArray[np.int64], wanted: str | dict[str, float]) -> Floats:
+        counts = np.bincount(truth, minlength=len(self.classes))
+        usual = counts.sum() / np.count_nonzero(counts)  # For a class that only the validation rows have.
+        weights = np.where(counts, usual / counts.clip(1), 1.0)  # `balanced` equalises the classes.
+        if isinstance(wanted, dict):
+            weights = self.by_class(wanted, "--class-weight")
+        notify(message("class-weights"))
+        return weights * counts.sum() / (weights * counts).sum()
+
+    def note_rare_rows(self, train: Table, valid: Table) -> None:
+        with collect(muted=True):
+            counts, held = np.bincount(self.encode(train)), self.encode(valid)
+        rare = int((held != counts.argmax()).sum())
+        if counts.max() >= (1 - RARE_SHARE) * counts.sum() and rare < _ENOUGH_RARE_ROWS:
+            notify(message("valid-few-rare-rows", count=rare, name=self.classes[counts.argmax()]))
+
+    def inherited_settings(self, earlier: Self, settings: Settings) -> Settings:
+        if (category_indices(pl.Series(earlier.classes), self.classes) < 0).any() or settings.positive or settings.cost:
+            return settings
+        has_costs = earlier.costs and not settings.class_weight
+        costs = dict(zip(earlier.classes, earlier.costs or [], strict=True)) if has_costs else None
+        is_chosen = earlier.positive is not None and (len(self.classes) == 2 or len(earlier.classes) > 2)
+        positive = earlier.classes[earlier.positive or 0] if is_chosen else None
+        threshold = settings.threshold or (earlier.threshold if is_chosen and settings.metric != "macro_f1" else None)
+        return replace(settings, positive=positive, cost=costs, threshold=threshold)
+
     def _with_decision(self, settings: Settings) -> Self:
         positive = 1 if self.positive is None and len(self.classes) == 2 else self.positive
         task = replace(self, positive=positive, threshold=settings.threshold or self.threshold)
@@ -195,8 +203,6 @@ class Classify(ClassTask):
         others = np.where(np.arange(len(self.classes)) == self.positive, -1, stakes).argmax(axis=1)
         return np.where(predictions[:, self.positive] >= self.threshold, self.positive, others)
 
-    def explained(self, predictions: Floats) -> Rows:
-        return self.decide(predictions)
 
     def tuned(self, predictions: Floats, truth: NDArray[np.int64]) -> Self:
         """With `--metric macro_f1` and two classes, return a copy with the threshold that maximises that metric."""
@@ -224,9 +230,6 @@ class Classify(ClassTask):
             return names == "true"
         return names.cast({"integer": pl.Int64, "float": pl.Float64, "string": pl.String}[self.label_type])
 
-    @property
-    def label_names(self) -> list[Any]:
-        return self.labels.to_list()
 
     def class_counts(self, table: Table) -> dict[str, int]:
         return dict(
@@ -307,17 +310,6 @@ class Classify(ClassTask):
             for n, (true, ours, p) in rows
         ]
 
-    def linear(self, features: Any, truth: NDArray[np.int64], weights: Floats, *, ngrams: bool) -> LinearModel:
-        count = len(self.classes)
-        if count == 2:
-            return binary_models(features, [truth], weights, ngrams)
-        if ngrams or len(np.unique(truth)) <= 2:
-            marks = (truth == index for index in range(count))
-            return binary_models(features, marks, weights, ngrams)._replace(one_vs_rest=True)
-        model = _logistic(features, truth, weights, ngrams)
-        weight, bias = np.zeros((features.shape[1], count)), np.full(count, -np.inf)
-        weight[:, model.classes_], bias[model.classes_] = model.coef_.T, model.intercept_
-        return LinearModel(weight, bias)
 
     def details(self, predictions: Floats, truth: NDArray[np.int64]) -> dict[str, Any]:
         chosen, positive = self.decide(predictions), self.positive
@@ -335,17 +327,19 @@ class Classify(ClassTask):
             }
         return found
 
+    def judging(self, other: "Classify", name: str) -> "Classify":
+        if self.classes == other.classes:
+            return _DecidedByOther(**{one.name: getattr(self, one.name) for one in fields(self)}, other=other)
+        if self.metric in ("cost", "pr_auc", "roc_auc"):
+            raise ModelError(f"{name} has other classes, so it has no {self.metric} like this model's. Give another.")
+        return replace(other, target=self.target)
 
-def class_weights(task: LabelledTask, truth: NDArray[np.int64], wanted: str | dict[str, float]) -> Floats:
-    """Return each class's weight in the loss, scaled to average 1 over the rows. `balanced` equalises the classes."""
-    if not isinstance(task, Classify):
-        raise ConfigError(
-            f"--class-weight suits classes, not --task {task.name}. Leave it out, or add --task classify."
-        )
-    counts = np.bincount(truth, minlength=len(task.classes))
-    usual = counts.sum() / np.count_nonzero(counts)  # For a class that only the validation rows have.
-    weights = np.where(counts, usual / counts.clip(1), 1.0)
-    if isinstance(wanted, dict):
-        weights = task.by_class(wanted, "--class-weight")
-    notify(message("class-weights"))
-    return weights * counts.sum() / (weights * counts).sum()
+
+@dataclass(frozen=True, kw_only=True)
+class _DecidedByOther(Classify):
+    """Scores another model's own decisions with this task's costs and its positive class."""
+
+    other: Classify
+
+    def decide(self, predictions: Floats) -> Rows:
+        return self.other.decide(predictions)

@@ -222,9 +222,6 @@ class Multilabel(ClassTask, OptionalTarget):
     def head(self) -> Head:
         return Head(len(self.classes))
 
-    @property
-    def label_names(self) -> list[str]:
-        return self.classes
 
     def describe(self) -> Message:
         id = "predicts-separated-labels" if self.separators else "predicts-labels"
@@ -309,5 +306,3 @@ class Multilabel(ClassTask, OptionalTarget):
         rows = zip(self.classes, scores, self.thresholds, strict=True)
         return {"classes": {name: {**score, "threshold": threshold} for name, score, threshold in rows}}
 
-    def linear(self, features: Any, truth: Array, weights: Floats, *, ngrams: bool) -> LinearModel:
-        return binary_models(features, truth[:, :-1].T, weights, ngrams)

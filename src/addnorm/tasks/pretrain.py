@@ -1,4 +1,4 @@
-"""Pre-training on raw text: masked LM and next-sentence prediction. `modules/pretrain.py` has their losses."""
+"""Pre-training on raw text: masked LM and next-sentence prediction."""
 
 from dataclasses import dataclass
 

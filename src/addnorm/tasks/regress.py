@@ -123,6 +123,11 @@ class Regress(RowTask):
             currency=numbers.currency,
         )
 
+    def continued(self, earlier: Self, table: Table, *, is_head_optional: bool, name: str) -> Self | None:
+        if is_head_optional and self.target != earlier.target:
+            return None
+        return replace(self, centre=earlier.centre, scale=earlier.scale, output_activation=earlier.output_activation)
+
     @property
     def head(self) -> Head:
         return Head(1, self.output_activation)
@@ -147,7 +152,7 @@ class Regress(RowTask):
         return np.array([(truth.mean() - self.centre) / self.scale])
 
     def losses(self, outputs: Tensor, truth: Floats) -> Tensor:
-        errors = outputs[:, 0] - outputs.new_tensor((truth - self.centre) / self.scale)
+        errors = outputs[:, 0] - outputs.new_tensor(self.as_outputs(truth))
         return errors.abs() if self.fits_median else errors.square()
 
     def row_losses(self, predictions: Floats, truth: Floats) -> Floats:
@@ -184,8 +189,5 @@ class Regress(RowTask):
     def mean_loss(self, metrics: Metrics) -> float:
         return metrics["mae"] / self.scale if self.fits_median else (metrics["rmse"] / self.scale) ** 2
 
-    def linear(self, features: Any, truth: Floats, weights: Floats, *, ngrams: bool) -> LinearModel:
-        from sklearn.linear_model import Ridge
-
-        model = Ridge().fit(features, (truth - self.centre) / self.scale, weights)
-        return LinearModel(model.coef_[:, None], np.array([model.intercept_]))
+    def as_outputs(self, truth: Floats) -> Floats:
+        return (truth - self.centre) / self.scale

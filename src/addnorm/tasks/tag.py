@@ -188,6 +188,10 @@ class Tag(SpanTask):
         return Head(len(self.tags))
 
     @property
+    def output_names(self) -> list[str]:
+        return self.tags
+
+    @property
     def kinds(self) -> list[str]:
         return self.types
 
@@ -309,11 +313,6 @@ class Tag(SpanTask):
             notify(message("entities-none-found"))
         return {"types": dict(zip(counts, per_kind_metrics(np.array(list(counts.values())), "entities"), strict=True))}
 
-    def baselines(
-        self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings, weights: Floats
-    ) -> list[Baseline]:
-        found = dictionary_entities(train.texts(self.text), self.encode(train), valid.texts(self.text))
-        return [Baseline("dictionary", message("baseline-dictionary"), by_row(found))]
 
 
 def read_tag(tag: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Translation: any text-to-text task that is learnt from pairs. `modules/translate.py` has the loss."""
+"""Translation: any text-to-text task that is learnt from pairs."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ from addnorm.data.tabular.schema import mean_words
 from addnorm.data.tabular.target import agreed_rows, find_target, holds_amounts, named_column
 from addnorm.tasks.base.task import DataFormat, Task
 
+_COLUMNS = {"prediction": pl.String, "score": pl.Float64, "complete": pl.Boolean}
+Translation = tuple[str, float | None, bool]  # One value for each of `_COLUMNS`.
 _MIN_DISTINCT = 21  # A target column with fewer distinct texts may hold classes.
 
 
@@ -47,6 +49,14 @@ class Translate(Task):
             are_amounts = holds_amounts(table, target)[0]  # With a long unit, they look like words.
         has_source = any(map(is_side, _other_columns(table, target, settings)))
         return message("reason-texts") if has_source and not are_amounts else None
+
+    def decode(self, predictions: Sequence[Sequence[Translation]], n_best: int) -> list[pl.Series]:
+        """Return the columns that `addnorm predict` adds, from each row's best translations."""
+        return [
+            pl.Series(f"{name}_{rank + 1}" if rank else name, [best[rank][place] for best in predictions], kind)
+            for rank in range(n_best)
+            for place, (name, kind) in enumerate(_COLUMNS.items())
+        ]
 
 
 def refuse_other_labels(table: Table, settings: Settings) -> None:

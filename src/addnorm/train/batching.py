@@ -56,15 +56,3 @@ class BatchSampler:
         return _shuffled(self.rows, self.seed, epoch)[start:end]
 
 
-def split_by_tokens(rows: Rows, lengths: NDArray[np.int64], limit: int) -> list[Rows]:
-    """Split rows, in order, into even parts of at most about `limit` tokens, which bounds the memory of one pass."""
-    if not len(rows):
-        return []
-    ends = np.cumsum(lengths[rows])
-    parts = -(-int(ends[-1]) // limit)
-    if parts == 1:
-        return [rows]
-    middles = ends - lengths[rows] / 2
-    return [
-        part for part in np.split(rows, np.searchsorted(middles, ends[-1] * np.arange(1, parts) / parts)) if len(part)
-    ]

@@ -48,7 +48,14 @@ class Validation:
 class TrainingModule(ABC):
     """The batches, the loss and the validation of one task on one dataset."""
 
+    work_unit: ClassVar[str] = "tokens"  # The unit of `Batch.work`, as the progress line names it.
+
     hardware: Hardware
+
+    @property
+    def shown_metrics(self) -> Sequence[str]:
+        """The metrics to print after each validation."""
+        return ()
 
     @property
     @abstractmethod

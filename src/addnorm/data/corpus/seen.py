@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.analysis.reference import Reference, SeenRows
+from addnorm.analysis.record import TrainingRecord, SeenRows
 from addnorm.data.corpus.documents import Documents
 from addnorm.data.corpus.token_cache import TokenCache
 from addnorm.data.io.table import Rows
@@ -30,20 +30,20 @@ def _sentences(cache: TokenCache) -> Iterator[tuple[Rows, Rows, Rows]]:
         yield np.searchsorted(firsts, edges[:-1], side="right") - 1, (hashes >> 32).astype(np.int64), lengths
 
 
-def corpus_reference(train: Documents, earlier: Reference | None) -> Reference:
+def corpus_record(train: Documents, earlier: TrainingRecord | None) -> TrainingRecord:
     seen = earlier.seen if earlier else SeenRows(limit=2**32)
     for documents, checksums, _ in _sentences(train.cache):
         seen = SeenRows.of(checksums[train.mask[documents]], seen)
-    return Reference(columns={}, seen=seen)
+    return TrainingRecord(seen=seen)
 
 
-def new_documents(cache: TokenCache, reference: Reference | None) -> NDArray[np.bool_] | None:
+def new_documents(cache: TokenCache, record: TrainingRecord | None) -> NDArray[np.bool_] | None:
     """Return a mask of the documents that are known to be new to a model, or None if it is known to have seen none."""
-    if reference is None:
+    if record is None:
         return None
     known, new = np.zeros((2, cache.totals.documents), np.int32)
     for documents, checksums, lengths in _sentences(cache):
-        np.add.at(known, documents, lengths * (checksums <= reference.seen.limit))
-        np.add.at(new, documents, lengths * reference.seen.is_new(checksums))
+        np.add.at(known, documents, lengths * (checksums <= record.seen.limit))
+        np.add.at(new, documents, lengths * record.seen.is_new(checksums))
     is_seen = known - new > _SEEN_SHARE * known
     return (known > 0) & ~is_seen if is_seen.any() else None

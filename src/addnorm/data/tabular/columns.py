@@ -37,17 +37,8 @@ _CONTENT_REASONS = (
 )
 
 
-@dataclass(frozen=True)
-class ColumnRules:
-    """The rules that decide columns' types. A run that is resumed from an earlier format brings its own."""
-
-    infer: Callable[[Table, str], Column] = infer_column
-    leaking: Callable[[Table, Mapping[str, str], str], set[str]] = leaking_columns
-    has_strings: bool = True  # Whether a column can get the type "string".
-    screens: bool = True  # Whether identifiers, and columns that give the target away, are left out.
 
 
-CURRENT_RULES = ColumnRules()
 
 
 def refuse_long_cells(table: Table, name: str) -> None:
@@ -75,7 +66,6 @@ def _short_texts(
     columns: dict[str, Column],
     guessed: list[str],
     base_given: bool,
-    rules: ColumnRules,
 ) -> list[str]:
     """Return the columns to treat as text when no other is: short or repeated texts look like categories or ids."""
     if any(column.type == "text" for column in columns.values()):
@@ -89,13 +79,13 @@ def _short_texts(
         return [name for name in words if words[name] >= max(1, min(3, max(words.values())))]
     wordy = [name for name in words if words[name] >= 4]
     others = {name: kind for name, kind in used_columns(columns).items() if name not in wordy}
-    if not 0 < len(wordy) <= 2 or (others and not (target and rules.leaking(table, others, target) >= set(others))):
+    if not 0 < len(wordy) <= 2 or (others and not (target and leaking_columns(table, others, target) >= set(others))):
         return []
     return wordy
 
 
 def type_columns(
-    table: Table, target: str | None, settings: Settings, rules: ColumnRules = CURRENT_RULES
+    table: Table, target: str | None, settings: Settings
 ) -> dict[str, Column]:
     """Return the type of every column but the target, as set by the user or as inferred from its cells."""
     ignored = table.find_all(settings.ignore, "to ignore")
@@ -122,24 +112,24 @@ def type_columns(
             table.require_reconciled(name)
         if name in typed:
             return _user_typed(table, name, typed[name])
-        if (inferred := rules.infer(table, name)).type == "category":
+        if (inferred := infer_column(table, name)).type == "category":
             refuse_merged_codes(table, name, f"--type '{name}=category' or '{name}=number'")
-        reason = identifier_reason(table, name, inferred.type, target) if rules.screens else None
+        reason = identifier_reason(table, name, inferred.type, target)
         return Column(IGNORED, reason) if reason else inferred
 
     columns = {name: column(name) for name in table.columns if name != target}
     given = {*ignored, *typed, group, weight}
     guessed = [name for name in columns if name not in given and name not in table.metadata_columns]
-    if rules.screens and target and not group and not any(one.reason.id in IDENTIFYING for one in columns.values()):
+    if target and not group and not any(one.reason.id in IDENTIFYING for one in columns.values()):
         found = unnamed_identifier(table, [name for name in guessed if columns[name].type == "number"], target)
         columns |= {name: Column(IGNORED, reason) for name, reason in found.items()}
     guessed = [name for name in guessed if columns[name].reason.id not in IDENTIFYING]
     if metadata := [name for name in columns if name not in given and name in table.metadata_columns]:
         notify(message("columns-of-format", columns=listing(metadata)))
-    short = _short_texts(table, target, columns, guessed, bool(settings.base or settings.size), rules)
+    short = _short_texts(table, target, columns, guessed, bool(settings.base or settings.size))
     columns |= dict.fromkeys(short, Column("text", message("column-short-texts")))
     has_content = any(column.reason.id in ("column-like-id", "column-number-lists") for column in columns.values())
-    if all(column.type == IGNORED for column in columns.values()) and not (has_content and rules.screens):
+    if all(column.type == IGNORED for column in columns.values()) and not has_content:
         row_ids = [name for name in guessed if columns[name].reason.id == "column-row-id"]
         columns |= dict.fromkeys(row_ids, Column("number", message("column-only-input")))
     return columns

@@ -1,4 +1,4 @@
-"""Split row indices into training and validation sets: stratified, by group or by time."""
+"""Split row indices into training and validation sets, or into folds: stratified, by group or by time."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,3 +94,9 @@ def linked_groups(first: Rows, second: Rows) -> Rows:
     left, right = (np.unique(numbers, return_inverse=True)[1] for numbers in (first, second))
     links = coo_array((np.ones(len(left)), (left, len(left) + right)), shape=(2 * len(left),) * 2)
     return connected_components(links, directed=False)[1][left].astype(np.int64)
+
+
+def out_of_fold(folds: Rows, predict: Callable[[Rows, Rows], Floats]) -> Floats:
+    """Return a result for each row, from `predict(rows of the other folds, rows of its own fold)`."""
+    parts = [predict(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
+    return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]

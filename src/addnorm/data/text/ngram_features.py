@@ -1,6 +1,6 @@
-"""Linear models and their features: character n-grams of texts, or scaled numbers and one-hot categories."""
+"""Features for linear models: character n-grams of texts, or scaled numbers and one-hot categories."""
 
-# N rows, F features, O outputs
+# N rows, F features
 
 import base64
 from collections.abc import Iterator, Mapping
@@ -25,17 +25,10 @@ _ENOUGH_OWNERS = 3  # N-grams are short and stored as hashes. Requiring five row
 _CHUNK_CHARACTERS = 100_000  # Bounds the memory that prediction takes.
 
 
-class LinearModel(NamedTuple):
-    """A linear model whose outputs mean what a network's do, so that a task turns both into predictions alike."""
 
-    weight: NDArray[Any]  # (F, O)
-    bias: NDArray[Any]  # (O,)
-    one_vs_rest: bool = False  # Whether each column is the logit of one class against all the others.
 
-    def outputs(self, features: Any) -> Floats:
-        """Return (N, O)."""
-        scores = np.asarray(features @ self.weight + self.bias, np.float64)
-        return log_expit(scores) if self.one_vs_rest else scores
+def text_columns(columns: Mapping[str, str]) -> list[str]:
+    return [name for name, kind in columns.items() if kind == "text"]
 
 
 def text_lengths(table: Table, columns: list[str]) -> NDArray[np.int64]:
@@ -102,21 +95,3 @@ def table_features(table: Table, columns: Mapping[str, str]) -> Any:
     return feature_matrix(Features.fit(table, columns), table)
 
 
-@dataclass(frozen=True)
-class TableModel:
-    """A linear model on a table's features, in a form that JSON can hold."""
-
-    features: Features
-    shape: list[int]
-    weights: str  # The weight matrix above the bias, as base64 of little-endian float32.
-    one_vs_rest: bool
-
-    @classmethod
-    def of(cls, features: Features, linear: LinearModel) -> Self:
-        values = np.vstack([linear.weight, linear.bias]).astype("<f4")
-        return cls(features, list(values.shape), base64.b64encode(values.tobytes()).decode(), linear.one_vs_rest)
-
-    def outputs(self, table: Table) -> Floats:
-        values = np.frombuffer(base64.b64decode(self.weights), "<f4").reshape(self.shape)
-        with collect(muted=True):  # The model itself gives the notices about these cells.
-            return LinearModel(values[:-1], values[-1], self.one_vs_rest).outputs(feature_matrix(self.features, table))

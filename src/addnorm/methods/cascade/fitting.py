@@ -1,4 +1,4 @@
-"""Fitting a `Cascade`: its n-gram model, the rows that BERT trains on, the two models' weights, and the threshold."""
+"""Fitting a `Cascade`: the rows that BERT trains on, the two models' weights, and the threshold."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -14,8 +14,6 @@ from addnorm.data.text.ngram_features import NgramFeatures
 from addnorm.methods.cascade.predictor import Cascade, NgramModel, blend
 from addnorm.tasks.base.row import RowTask
 
-_SIGNIFICANT_GAIN = 2.0  # One more parameter lowers the total log loss this much by chance 5% of the time.
-_MAX_NGRAMS, _MAX_WEIGHTS = 200_000, 10_000_000
 # BERT trains on the most uncertain rows, up to this share of the n-gram model's expected errors, and on a sample of the
 # others. A row that is likelier than `_ALWAYS_UNCERTAIN` to be wrong is never left out, and nor is any of a small file.
 _ERRORS_COVERED, _SAMPLED_SHARE, _ALWAYS_UNCERTAIN, _MIN_TRAINING_ROWS = 0.85, 0.1, 0.3, 2000
@@ -26,61 +24,12 @@ _UNSEEN_REGRET = 0.25  # A pseudo-count of lost rows, so that a small validation
 _TRUSTED_ROWS = 1000  # An n-gram model of this many training rows is kept alone unless BERT clearly adds to it.
 
 
-class Targets(NamedTuple):
-    """The true values of some rows, and each row's weight in the loss."""
-
-    task: RowTask
-    truth: Array
-    weights: Floats
-
-    def losses(self, outputs: Floats) -> Floats:
-        return self.weights * self.task.calibration_losses(self.task.activate(outputs), self.truth)
 
 
-def best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> list[float]:
-    """Return the non-negative weights of `blend` that minimise the loss, shrunk towards an average if rows are few."""
-    average = np.full(len(outputs), 1 / len(outputs))
-
-    def cost(weights: Floats) -> float:
-        each = targets.losses(blend(prior, weights.tolist(), outputs))
-        return float(each.sum() + np.square(weights - average).sum()) / len(each)
-
-    return optimize.minimize(cost, average, bounds=[(0, None)] * len(outputs)).x.round(4).tolist()
 
 
-def fit_ngram_model(train: Table, columns: list[str], targets: Targets, folds: Rows) -> tuple[NgramModel, Floats]:
-    """Return an n-gram model that is calibrated by cross-validation, and its out-of-fold outputs for `train`.
-
-    For two texts, cross-validation also chooses between features that compare them and features of each alone.
-    """
-    task, truth, weights = targets
-    prior = task.initial_bias(truth)
-    most = min(_MAX_NGRAMS, _MAX_WEIGHTS // len(prior) // len(columns))
-
-    def fit(rows: Rows, as_pair: bool) -> NgramModel:
-        features = NgramFeatures.fit(table := train.take(rows), columns, as_pair=as_pair, most=most)
-        linear = task.linear(features.encode(table), truth[rows], weights[rows], ngrams=True)
-        return NgramModel(features, linear._replace(weight=np.ascontiguousarray(linear.weight, np.float32)), prior)
-
-    def cross_validate(as_pair: bool) -> tuple[bool, float, Floats]:
-        outputs = np.empty((len(train), len(prior)))
-        for fold in np.unique(folds):
-            held_out, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-            outputs[held_out] = fit(rest, as_pair).outputs(train.take(held_out)) if len(rest) else prior
-        (scale,) = best_weights(targets, prior, [outputs])
-        return as_pair, scale, blend(prior, [scale], [outputs])
-
-    tried = map(cross_validate, [True, False] if len(columns) == 2 else [False])
-    as_pair, scale, outputs = min(tried, key=lambda result: targets.losses(result[2]).sum())
-    return replace(fit(np.arange(len(train)), as_pair), scale=scale), outputs
 
 
-def recalibrate(ngrams: NgramModel, table: Table, valid: Targets) -> NgramModel:
-    """Refit the temperature on the validation rows, if they clearly differ from the training rows in difficulty."""
-    outputs = ngrams.outputs(table)
-    (factor,) = best_weights(valid, ngrams.prior, [outputs])
-    gain = valid.losses(outputs).sum() - valid.losses(blend(ngrams.prior, [factor], [outputs])).sum()
-    return replace(ngrams, scale=ngrams.scale * factor) if gain > _SIGNIFICANT_GAIN else ngrams
 
 
 def choose_training_rows(uncertainty: Floats, seed: int) -> Rows:

@@ -17,27 +17,8 @@ from addnorm.data.text.ngram_features import LinearModel, NgramFeatures
 from addnorm.data.text.ngrams import Tfidf
 
 
-def blend(prior: Floats, weights: Sequence[float], outputs: Sequence[Floats]) -> Floats:
-    """Return a weighted sum of how far each model's outputs are from `prior`, so that the prior counts only once."""
-    return prior + sum(weight * (one - prior) for weight, one in zip(weights, outputs, strict=True))
 
 
-@dataclass(frozen=True)
-class NgramModel:
-    """A calibrated linear model on character n-grams."""
-
-    features: NgramFeatures
-    linear: LinearModel
-    prior: Floats  # The outputs of a model that ignores the text.
-    scale: float = 1.0  # An inverse temperature, which calibrates the outputs.
-
-    def outputs(self, table: Table) -> Floats:
-        """Return the logits or the scaled number of each row, as the network would."""
-        outputs, done = np.empty((len(table), len(self.prior))), 0
-        for features in self.features.in_chunks(table):
-            new = blend(self.prior, [self.scale], [self.linear.outputs(features)])
-            outputs[done : (done := done + len(new))] = new
-        return outputs
 
 
 @dataclass(frozen=True)

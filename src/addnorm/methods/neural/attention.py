@@ -23,7 +23,7 @@ MAX_TOKENS = 128  # The page holds a byte for every pair of tokens in every head
 
 
 @torch.inference_mode()
-def _recorded(network: nn.Module, run: Callable[[], object]) -> dict[str, Tensor]:
+def recorded_attention(network: nn.Module, run: Callable[[], object]) -> dict[str, Tensor]:
     """Run the network on one sequence, and return each attention module's (H, Q, K) weights by its name."""
     names = {module: name for name, module in network.named_modules() if isinstance(module, MultiHeadAttention)}
     found = {}
@@ -46,13 +46,14 @@ def _recorded(network: nn.Module, run: Callable[[], object]) -> dict[str, Tensor
     return found
 
 
-def _stacked(found: dict[str, Tensor], start: str, end: str) -> Any:
+def stacked_layers(found: dict[str, Tensor], start: str, end: str) -> Any:
     layers = [weights for name, weights in found.items() if name.startswith(start) and name.endswith(end)]
     return require_finite(torch.stack(layers).numpy())
 
 
-def encoder_views(encoder: TextEncoder, texts: Sequence[str], prompt: Sequence[int] = ()) -> list[AttentionView]:
-    tokenizer, limit = encoder.tokenizer, min(MAX_TOKENS, encoder.max_length)
+def encoder_views(encoder: EncoderPredictor, texts: Sequence[str], prompt: Sequence[int] = ()) -> list[AttentionView]:
+    inputs, bert = encoder.spec.preprocessor, encoder.network
+    tokenizer, limit = inputs.tokenizer, min(MAX_TOKENS, inputs.max_length)
     encoded = tokenizer.encode(*([text] for text in texts), max_length=limit, truncate="head").with_prefix(prompt)
     if encoded.full_lengths[0] > limit:
         notify(message("attention-cut", limit=limit))
@@ -63,29 +64,8 @@ def encoder_views(encoder: TextEncoder, texts: Sequence[str], prompt: Sequence[i
         texts[side][at] if "\ufffd" in label and side >= 0 else label
         for label, (side, at) in zip(labels, origins.tolist(), strict=True)
     ]
-    batch = Packed.of([encoded.ids(0)], [encoded.segments(0)], device=encoder.hardware.device)
-    weights = _stacked(_recorded(encoder.bert, lambda: encoder.bert(batch)), "encoder.", ".attention")
+    batch = Packed.of([encoded.ids(0)], [encoded.segments(0)], device=device_of(bert))
+    weights = stacked_layers(recorded_attention(bert, lambda: bert(batch)), "encoder.", ".attention")
     return [AttentionView("encoder", labels, labels, weights)]
 
 
-def translation_views(network: Seq2Seq, preprocessor: Any, text: str, beams: int) -> list[AttentionView]:
-    """Translate the text, and return the alignment of the output with it, and both stacks' self-attention."""
-    (source,), limit = preprocessor.source_tokenizer.encode([text]), min(MAX_TOKENS, preprocessor.max_length)
-    if len(source) > limit:
-        notify(message("attention-cut", limit=limit))
-        source = np.append(source[: limit - 1], END)
-    target = list(
-        search_all(network, preprocessor, [source], lambda _: None, beams=beams, length_penalty=1.0)[0][0].ids
-    )
-    target, device = target[:MAX_TOKENS], network.output_bias.device
-    given = Packed.of([[START, *target[:-1]]], device=device)
-    found = _recorded(network, lambda: network(Packed.of([source], device=device), given))
-    read, written = (
-        [words.decode([token]).strip() or {END: "</s>"}.get(token, "␣") for token in ids]
-        for words, ids in ((preprocessor.source_tokenizer, source.tolist()), (preprocessor.target_tokenizer, target))
-    )
-    return [
-        AttentionView("alignment", written, read, _stacked(found, "decoder.", ".cross_attention")),
-        AttentionView("encoder", read, read, _stacked(found, "encoder.", ".attention")),
-        AttentionView("decoder", written, ["<s>", *written[:-1]], _stacked(found, "decoder.", ".attention")),
-    ]

@@ -37,25 +37,49 @@ class EncoderSpec(TextSpec):
         return cls(preprocessor=preprocessor, config=config)
 
     def describe(self) -> Message:
-        return message("network-bert", family=self.config.family_name, size=self._describe_size())
+        return message("network-bert", family=self.config.family_name, size=self.describe_size())
 
 
-def embed_texts(
-    spec: EncoderSpec, run: ForwardFn, texts: Sequence[str], pooling: str | None, tick: Tick
-) -> NDArray[np.float32]:
-    """Return a vector for each text. With no `pooling`, a sentence encoder uses its own and any other the mean."""
-    inputs, config = spec.preprocessor, spec.config
-    limit, is_own = inputs.max_length, pooling is None and config.sentence_encoder
-    pooling = config.pooling if is_own else pooling
-    encoded = inputs.tokenizer.encode(texts, max_length=limit, truncate=inputs.truncate)
-    if cut := int((encoded.full_lengths > limit).sum()):
-        notify(message("texts-cut", count=cut, share=cut / len(texts), limit=limit, kept=inputs.kept_part))
-    vectors, done = np.empty((len(texts), spec.config.width), np.float32), 0
-    for rows in split_by_tokens(np.argsort(encoded.lengths, kind="stable"), encoded.lengths, _PASS_TOKENS):
-        states = np.split(run(encoded, rows, lambda _: None), np.cumsum(encoded.lengths[rows])[:-1])
-        vectors[rows] = [state[0] if pooling == "cls" else state.mean(axis=0) for state in states]
-        tick(done := done + len(rows))
-    return unit_vectors(vectors) if is_own and config.unit_length else vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderPredictor(RowNetwork):
+    """A bare encoder. Its prediction for a text is the text's vector."""
+
+    noun = "text"
+
+    task: Task = field(default_factory=Embed)
+    spec: EncoderSpec
+
+    @classmethod
+    def of(cls, bert: Any, tokenizer: Tokenizer, max_length: int, truncate: str = "head") -> Self:
+        """Return the predictor for a PyTorch `Backbone`."""
+        from addnorm.methods.neural.runtime import TorchForward
+
+        spec = EncoderSpec.of(bert.config, tokenizer, max_length, truncate)
+        return cls(spec=spec, forward=TorchForward(bert, spec))
+
+    def encoder(self) -> Self:
+        return self
+
+    def predictions(self, table: Table) -> Array:
+        return self.embed(table.texts("text"), None)
+
+    def embed(self, texts: Sequence[str], pooling: str | None) -> NDArray[np.float32]:
+        """Return a vector for each text. With no `pooling`, a sentence encoder uses its own and any other the mean."""
+        inputs, config = self.spec.preprocessor, self.spec.config
+        limit, is_own = inputs.max_length, pooling is None and config.sentence_encoder
+        pooling = config.pooling if is_own else pooling
+        encoded = inputs.tokenizer.encode(texts, max_length=limit, truncate=inputs.truncate)
+        if cut := int((encoded.full_lengths > limit).sum()):
+            notify(message("texts-cut", count=cut, share=cut / len(texts), limit=limit, kept=inputs.kept_part))
+        vectors, done = np.empty((len(texts), config.width), np.float32), 0
+        with progress_bar("embedding", len(texts), "texts") as tick:
+            for rows in split_by_tokens(np.argsort(encoded.lengths, kind="stable"), encoded.lengths, _PASS_TOKENS):
+                states = np.split(self.forward(encoded, rows, lambda _: None), np.cumsum(encoded.lengths[rows])[:-1])
+                vectors[rows] = [state[0] if pooling == "cls" else state.mean(axis=0) for state in states]
+                tick(done := done + len(rows))
+        return unit_vectors(vectors) if is_own and config.unit_length else vectors
 
 
 def unit_vectors(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

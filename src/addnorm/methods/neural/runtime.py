@@ -28,10 +28,25 @@ def run_network(
     return in_passes(one_pass, spec.preprocessor, encoded, rows, spec.pass_limit(hardware, training=False), tick)
 
 
-def forward_fn(network: nn.Module, spec: RowSpec) -> ForwardFn:
-    """Return a function that runs a trained network, and refuses outputs that are not finite."""
+@dataclass(frozen=True)
+class TorchForward(Forward):
+    """The forward pass of a trained network, which refuses outputs that are not finite."""
 
-    def run(encoded: Any, rows: Rows, tick: Tick) -> Array:
-        return require_finite(run_network(network, spec, encoded, rows, next(network.parameters()).device, tick))
+    network: nn.Module
+    spec: Any  # A `RowSpec`, unless only `module` is used.
 
-    return run
+    def __call__(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
+        return require_finite(run_network(self.network, self.spec, encoded, rows, device_of(self.network), tick))
+
+    @property
+    def module(self) -> nn.Module:
+        return self.network
+
+
+def device_of(network: nn.Module) -> torch.device:
+    return next(network.parameters()).device
+
+
+def build_stored(spec: NetworkSpec, head: Head, weights: Mapping[str, Any], device: torch.device) -> TorchForward:
+    tensors = {name: torch.as_tensor(value).to(device) for name, value in weights.items()}
+    return TorchForward(build_with_weights(lambda: spec.build(head), tensors), spec)

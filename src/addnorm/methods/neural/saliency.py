@@ -1,4 +1,4 @@
-"""Reaching inside a text model's network for explanations: its gradients, and its head apart from its encoder."""
+"""How much each token matters to a text model's prediction, by the gradient."""
 
 # T packed tokens, B rows, D width, O outputs
 
@@ -24,12 +24,11 @@ from addnorm.nn.packed import Packed
 from addnorm.train.batching import split_by_tokens
 from addnorm.train.hardware import Hardware
 
-_HEAD_ROWS = 2048
 
 
-def _saliency(network: nn.Module, spec: RowSpec, predictor: Predictor, table: Table, predictions: Array) -> list[Any]:
+def gradient_norms(network: nn.Module, spec: RowSpec, table: Table, predictions: Array) -> list[Any]:
     """Return, for each row and encoder, the norm of the predicted output's gradient at each token's embedding."""
-    inputs, hardware = predictor.preprocessor, Hardware(next(network.parameters()).device)
+    inputs, hardware = spec.preprocessor, Hardware(next(network.parameters()).device)
     encoded, embedded, found = inputs.encode(table), [], []
 
     def keep(_: nn.Module, arguments: tuple[Packed], x_TD: Tensor) -> Tensor:
@@ -53,21 +52,5 @@ def _saliency(network: nn.Module, spec: RowSpec, predictor: Predictor, table: Ta
     return found
 
 
-def _with_fixed_text(network: nn.Module, spec: RowSpec, table: Table) -> Callable[[Arrays, Rows], Floats]:
-    assert isinstance(network, TextAndTable)
-    device, encoded = next(network.parameters()).device, spec.preprocessor.encode(table)
-    pooled = run_network(
-        lambda batch, *_: network.bert.pooled(batch), spec, encoded, np.arange(len(table)), device, lambda _: None
-    )
-
-    @torch.inference_mode()
-    def run(variants: Arrays, rows: Rows) -> Floats:
-        arrays = [torch.from_numpy(part).to(device) for part in (pooled[rows].astype(np.float32), *variants)]
-        parts = zip(*(array.split(_HEAD_ROWS) for array in arrays), strict=True)
-        return torch.cat([network.from_pooled(*part) for part in parts]).cpu().double().numpy()
-
-    return run
 
 
-def network_access(network: nn.Module, spec: RowSpec, predictor: Predictor) -> NetworkAccess:
-    return NetworkAccess(partial(_saliency, network, spec, predictor), partial(_with_fixed_text, network, spec))

@@ -16,22 +16,39 @@ _MAX_PARAMETERS, _MAX_TABLE_PARAMETERS, _MAX_LENGTH = 2e9, 5e8, 8192
 _CORE_RATE, _CORE_SCALING = 8e10, 0.85  # The fp32 operations per second of one AVX2 core, and how more cores add.
 
 
-def resized(usual: Config, settings: Settings) -> Config:
+@dataclass(frozen=True, kw_only=True)
+class TransformerOptions(TrainingOptions):
+    """The settings of every method that trains a Transformer, from a base model or from random weights."""
+
+    base: str | None
+    max_length: int | None
+    layers: int | None
+    freeze: int | None
+    size: str | None
+    width: int | None
+    heads: int | None
+    inner_width: int | None
+    positions: str | None
+    activation: str | None
+    vocab_size: int | None
+
+
+def resized(usual: Config, options: TransformerOptions) -> Config:
     """Return `usual` with the user's overrides applied. The heads and the inner width scale with the width."""
-    width, heads = given_or(settings.width, usual.width), usual.heads
-    if settings.width is not None:
+    width, heads = given_or(options.width, usual.width), usual.heads
+    if options.width is not None:
         heads = next(count for count in range(max(4, width // 64), 0, -1) if width % count == 0)
-    heads, activation = given_or(settings.heads, heads), settings.activation or usual.activation
+    heads, activation = given_or(options.heads, heads), options.activation or usual.activation
     if width % heads:
         raise ConfigError(f"width={width} cannot be split evenly into heads={heads}. Set heads to a divisor of it.")
     if activation not in ("relu", "gelu"):
         raise ConfigError(f"The feed-forward activation cannot be {activation}. Set activation to relu or gelu.")
     return replace(
         usual,
-        layers=given_or(settings.layers, usual.layers),
+        layers=given_or(options.layers, usual.layers),
         width=width,
         heads=heads,
-        inner_width=given_or(settings.inner_width, usual.inner_width * width // usual.width),
+        inner_width=given_or(options.inner_width, usual.inner_width * width // usual.width),
         activation=activation,
     )
 
@@ -68,12 +85,12 @@ def training_rate(width: int) -> float:
     return _CORE_RATE * usable_cores() ** _CORE_SCALING * efficiency(width)
 
 
-def new_bert_config(settings: Settings, vocab_size: int) -> BertConfig:
+def new_bert_config(options: TransformerOptions, vocab_size: int) -> BertConfig:
     """Return the architecture of a BERT that starts from random weights."""
-    layers, width, heads = SIZES[settings.size or "tiny"]
-    if (settings.max_length or 0) > _MAX_LENGTH:
-        raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MAX_LENGTH:,}. Lower it.")
-    if settings.freeze:
+    layers, width, heads = SIZES[options.size or "tiny"]
+    if (options.max_length or 0) > _MAX_LENGTH:
+        raise ConfigError(f"--max-length {options.max_length} is past the limit of {_MAX_LENGTH:,}. Lower it.")
+    if options.freeze:
         raise ConfigError("--freeze would keep random weights as they are. Leave it out, or give a --base.")
     usual = BertConfig(
         vocab_size=vocab_size,
@@ -81,10 +98,10 @@ def new_bert_config(settings: Settings, vocab_size: int) -> BertConfig:
         width=width,
         heads=heads,
         inner_width=4 * width,
-        positions=settings.positions or "learned",
-        max_positions=max(512, settings.max_length or 0),
+        positions=options.positions or "learned",
+        max_positions=max(512, options.max_length or 0),
     )
-    config = resized(usual, settings)
+    config = resized(usual, options)
     check_parameters(config.width * vocab_size + config.layers * layer_parameters(config))
     return config
 
@@ -93,3 +110,7 @@ def describe_shape(config: BertConfig | Seq2SeqConfig, layers: Message | None = 
     layers, positions = layers or message("count-layers", count=config.layers), lookup("positions", config.positions)
     width, heads, activation = config.width, config.heads, config.activation
     return message("network-shape", layers=layers, width=width, count=heads, positions=positions, activation=activation)
+
+
+def base_config(base: Base, options: TransformerOptions) -> BertConfig:
+    return base.config_for(layers=options.layers, max_length=options.max_length, freeze=options.freeze)

@@ -18,7 +18,6 @@ from addnorm.methods.neural.spec import Feeds, RowPreprocessor
 if TYPE_CHECKING:
     from addnorm.train.hardware import Hardware
 
-Arrays = tuple[Array, ...]
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,6 @@ class TabularPreprocessor(RowPreprocessor):
     One array holds the slots of categories. The other holds those of `exact` values, and then those of n-grams.
     """
 
-    work_unit = "rows"
     feed_limit = 256
 
     features: Features
@@ -65,6 +63,9 @@ class TabularPreprocessor(RowPreprocessor):
             return numbers, slots
         ngrams = np.zeros((1, sum(column.length for column in self.features.strings)), np.int64)
         return numbers, slots, np.hstack([value_slots(numbers, self.exact), ngrams])
+
+    def variants(self, table: Table, outputs: Callable[[Arrays, Rows], Floats]) -> ColumnVariants:
+        return ColumnVariants(self.encode(table), self.reference_row(), self.owners, outputs)
 
     def work(self, encoded: Arrays) -> NDArray[np.int64]:
         return np.ones(len(encoded[0]), dtype=np.int64)

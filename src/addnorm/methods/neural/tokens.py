@@ -24,8 +24,6 @@ if TYPE_CHECKING:
     from addnorm.train.hardware import Hardware
 
 
-def text_columns(columns: Mapping[str, str]) -> list[str]:
-    return [name for name, kind in columns.items() if kind == "text"]
 
 
 def texts_of(table: Table, name: str) -> list[str]:
@@ -63,7 +61,8 @@ class TextPreprocessor(RowPreprocessor):
         tokenizer: Tokenizer,
         longest: int,
         segments: int,
-        settings: Settings,
+        max_length: int | None,
+        truncate: str | None,
     ) -> Self:
         """Choose the maximum length, up to `longest`, and report the share of unknown tokens."""
         sample = train.take(np.arange(0, len(train), 1 + len(train) // 5000))
@@ -73,8 +72,8 @@ class TextPreprocessor(RowPreprocessor):
         if (share := unknown.total() / lengths.sum()) >= 0.001:
             found = message("tokens-unknown", share=share, tokens=listing(piece for piece, _ in unknown.most_common(5)))
             notify(joined("join-sentences", [found, message("try-another-base")]) if share > 0.05 else found)
-        max_length = given_or(settings.max_length, min(default_max_length(lengths), longest))
-        return cls(columns, tokenizer, max_length, settings.truncate or "head_tail", segments)
+        max_length = given_or(max_length, min(default_max_length(lengths), longest))
+        return cls(columns, tokenizer, max_length, truncate or "head_tail", segments)
 
     @property
     def kept_part(self) -> Message:

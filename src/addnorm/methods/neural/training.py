@@ -1,91 +1,126 @@
-"""`TaskModule`, the base class that binds a task to a network and a dataset for training."""
-
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-from torch import nn
-
-from addnorm.core.arrays import Array
-from addnorm.core.config import Settings
-from addnorm.core.files import user_path
-from addnorm.data.io.table import Table
-from addnorm.methods.neural.examples import Dataset
-from addnorm.methods.neural.spec import NetworkSpec
-from addnorm.methods.neural.warm_start import load_earlier
-from addnorm.tasks.base.task import Baseline, Task
-from addnorm.train.protocol import TrainingModule, Validation
-from addnorm.train.recipe import Recipe
-from addnorm.train.schedule import DataSize
-from addnorm.train.state import State
-
-
-class Outcome(NamedTuple):
-    """The parts of a finished run that its model and its report are built from."""
-
-    task: Task  # Tuned on the validation predictions.
-    network: nn.Module
-    scores: dict[str, Any]  # The entries that the task adds to the summary.
-    rows: Table | None = None  # The validation rows that were scored.
-    predictions: Array | None = None  # The predictions for those rows.
-    spec: NetworkSpec | None = None  # The plan's spec, if the validation rows have changed it.
-
-
-class TrainingResult(NamedTuple):
-    state: State
-    initial: Validation | None  # The validation before the first step, for a task that makes one.
-    outcome: Outcome | None = None  # Only `TaskModule.solve` sets this.
-
+"""The training modules that networks share: the base class, and those for the rows of a labelled table."""
 
 @dataclass(frozen=True)
-class TaskModule(TrainingModule, ABC):
-    """A `TrainingModule` that also initialises the network, computes the baselines and summarises the result."""
+class NetworkModule(TrainingModule):
+    """The batches, the loss and the validation of one network on one problem."""
 
-    task: Task
     spec: NetworkSpec
-    dataset: Dataset
-    settings: Settings
 
     @property
     def size(self) -> DataSize:
         return DataSize(len(self.train_work), float(self.train_work.mean()), len(self.valid_work))
 
-    @property
-    @abstractmethod
-    def shown_metrics(self) -> Sequence[str]:
-        """The metrics to print after each validation."""
-
     @abstractmethod
     def initial_bias(self) -> Array:
         """Return the output layer's initial bias."""
 
-    def start_network(self) -> nn.Module:
-        """Return the network that training starts from. The seed alone decides its random weights."""
-        head = self.task.head._replace(bias=self.initial_bias())
-        self.hardware.seed(self.settings.seed)
-        network = self.spec.initialise(head, self.settings)
-        if self.spec.continues:
-            load_earlier(network, self.task, self.spec, user_path(str(self.settings.base)))
-        return network.to(self.hardware.device)
 
-    def solve(self, network: nn.Module) -> Outcome | None:
-        """Fit the network directly, if its weights have a closed form. Return None if it needs the training loop."""
-        return None
+@dataclass(frozen=True)
+class LabelledModule(NetworkModule):
+    spec: RowSpec
+    problem: LabelledProblem
 
-    def baselines(self) -> list[Baseline]:
-        return []
+    @property
+    def shown_metrics(self) -> Sequence[str]:
+        return [self.problem.task.metric or self.problem.task.headline]
 
-    def validate_initial(self, network: nn.Module, rows: int) -> Validation | None:
-        """Score the network before its first step, if the task's summary shows that."""
-        return None
+    @property
+    def train_encoded(self) -> Any:
+        return encoded_table(self.problem, self.spec.preprocessor, self.problem.train)
+
+    @property
+    def valid_encoded(self) -> Any:
+        return encoded_table(self.problem, self.spec.preprocessor, self.problem.valid)
+
+    @property
+    def examples(self) -> Rows:
+        """The indices, in the encoded training table, that batches are drawn from."""
+        return self.problem.train.rows
+
+    @cached_property
+    def _work(self) -> NDArray[np.int64]:
+        return self.spec.preprocessor.work(self.train_encoded)
+
+    @cached_property
+    def train_work(self) -> NDArray[np.int64]:
+        return self._work[self.examples]
+
+    @property
+    def size(self) -> DataSize:
+        return DataSize(len(self.examples), float(self._work.mean()), len(self.problem.valid.rows))
+
+    def initial_bias(self) -> Array:
+        return self.problem.task.initial_bias(self.problem.train.truth[self.problem.train.rows])
+
+    def batches(self, rows: Rows, step: StepContext) -> list[Batch]:
+        limit = self.spec.pass_limit(self.hardware, training=True)
+        return [
+            Batch(
+                inputs=self.spec.preprocessor.collate(self.train_encoded, part, self.hardware),
+                targets=part,
+                counts=self.counts(part),
+                work=int(self._work[part].sum()),
+            )
+            for part in split_by_tokens(self.examples[rows[step.shard]], self._work, limit)
+        ]
 
     @abstractmethod
-    def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome: ...
+    def counts(self, examples: Rows) -> dict[str, float]:
+        """Return the number of terms that each loss sums over these examples."""
 
-    def plan_facts(self) -> dict[str, Any]:
-        return self.spec.plan_facts(self.settings)
+    def restore_predictions(self, stored: Floats, rows: int) -> Array:
+        """Rebuild the predictions for `rows` rows from their stored form, `Validation.predictions`."""
+        return stored
 
-    def repeat_settings(self, recipe: Recipe) -> dict[str, Any]:
-        """Return the settings that repeat this run on any machine, with no time budget."""
-        return {**self.settings.given(), "steps": recipe.steps}
+    def error(self, predictions: Array, rows: Rows, metrics: Metrics | None = None) -> float:
+        """Return the error that selects the best weights, on these validation rows. `metrics` saves scoring again."""
+        return self.problem.task.error(metrics or self.problem.task.score(predictions, self.problem.valid_truth(rows.max() + 1)[rows]))
+
+
+@dataclass(frozen=True)
+class RowModule(LabelledModule):
+    """The training module of a task that has one target per row."""
+
+    best_by_score: ClassVar[bool]  # Whether the task's main metric, rather than the loss, picks the best weights.
+
+    @cached_property
+    def task(self) -> RowTask:
+        return self.problem.row_task
+
+    @cached_property
+    def valid_work(self) -> NDArray[np.int64]:
+        return self.spec.preprocessor.work(self.valid_encoded)[self.problem.valid.rows]
+
+    def counts(self, examples: Rows) -> dict[str, float]:
+        return {"rows": len(examples)}
+
+    def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
+        truth = self.problem.train.truth[batch.targets]
+        losses = self.task.losses(outputs.float(), truth)
+        return {"rows": (losses * losses.new_tensor(self.problem.train_weights(batch.targets))).sum()}
+
+    def valid_outputs(self, network: Any, rows: int, tick: Tick) -> Floats:
+        return run_network(network, self.spec, self.valid_encoded, self.problem.valid.rows[:rows], self.hardware.device, tick)
+
+    def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
+        return self.score_outputs(self.valid_outputs(network, rows, tick))
+
+    def score_outputs(self, outputs: Floats) -> Validation:
+        """Score the network's outputs for the first validation rows."""
+        truth = self.problem.valid_truth(len(outputs))
+        if not np.isfinite(outputs).all():
+            return Validation(np.nan, np.nan, {}, outputs)
+        predictions = self.task.activate(outputs)
+        metrics = self.task.tuned(predictions, truth).score(predictions, truth)
+        error = self.error(predictions, np.arange(len(truth)), metrics)
+        return Validation(self.task.mean_loss(metrics), error, metrics, predictions)
+
+    def error(self, predictions: Floats, rows: Rows, metrics: Metrics | None = None) -> float:
+        is_asked, truth = self.problem.is_metric_given, self.problem.valid_truth(rows.max() + 1)[rows]
+        by_score = is_asked or self.best_by_score
+        if is_asked or (self.problem.class_weights is None and self.problem.valid.weights is None):
+            metrics = metrics or self.task.score(predictions, truth)
+            return self.task.error(metrics) if by_score else self.task.mean_loss(metrics)
+        errors = (self.task.row_errors if by_score else self.task.row_losses)(predictions, truth)
+        is_known = truth >= 0 if truth.ndim == 1 and self.task.label_names else True
+        return float((errors * self.problem.valid_weights(rows.max() + 1)[rows] * is_known).mean())

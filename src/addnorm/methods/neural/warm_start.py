@@ -1,4 +1,4 @@
-"""Loading an earlier model's weights into a network whose classes or categories may have grown."""
+"""The weights that a network starts from: its output bias, or an earlier model's, whose classes may have grown."""
 
 # K members (1 for a single network), C classes, O outputs
 
@@ -22,13 +22,11 @@ from addnorm.tasks.tag import Tag
 from addnorm.train.state import require_shapes
 
 
-def _output_names(task: Task) -> Sequence[str] | None:
-    return task.classes if isinstance(task, ClassTask) else task.tags if isinstance(task, Tag) else None
 
 
 def _known_outputs(old: Tensor, fresh: Tensor, members: int, before: Task, after: Task) -> Tensor:
     """Return an output layer's tensor with old rows for the classes that it knows, and fresh rows for others."""
-    old_names, names = _output_names(before), _output_names(after)
+    old_names, names = before.output_names, after.output_names
     if old_names is None or names is None or old_names == names:
         return old
 
@@ -43,28 +41,38 @@ def _known_outputs(old: Tensor, fresh: Tensor, members: int, before: Task, after
     return (new_KC.diff(dim=1) if after.head.outputs < len(names) else new_KC).reshape(fresh.shape)
 
 
-def _old_slots(before: Features, after: Features) -> list[int]:
-    """Return the old slot that each slot starts from. A new category starts as its column's unknown one."""
-    slots, start = list(range(len(after.categories))), len(before.categories)
-    for place, (old, new) in enumerate(zip(before.categories, after.categories, strict=True)):
-        slots += [*range(start, start := start + len(old.keys)), *[place] * (len(new.keys) - len(old.keys))]
-    return slots
+def output_layer(network: nn.Module) -> str:
+    return [name for name, module in network.named_modules() if isinstance(module, nn.Linear)][-1]
 
 
-def load_earlier(network: nn.Module, task: Task, spec: NetworkSpec, path: Path) -> None:
-    """Load the model at `path` into the network. A text network has its encoder already, and takes only the head."""
-    manifest, fresh = folder.read_manifest(path), network.state_dict()
-    with folder.reading(path):
-        before, weights = stored_task(manifest), read_weights(path / folder.WEIGHTS)
-        last = [name for name, module in network.named_modules() if isinstance(module, nn.Linear)][-1]
-        members, outputs = 1, [f"{last}.weight", f"{last}.bias"]
-        if isinstance(spec, EnsembleSpec):
-            old_spec = stored_spec(manifest, {}, {})
-            assert isinstance(old_spec, EnsembleSpec)
-            slots = _old_slots(old_spec.preprocessor.features, spec.preprocessor.features)
-            weights["categories.weight"] = weights["categories.weight"][slots]
-            members, outputs = spec.config.members, outputs + ["skip"] * spec.config.scaled_skip
-        known = {name: _known_outputs(weights[name], fresh[name], members, before, task) for name in outputs}
-        weights = (fresh if isinstance(spec, TextSpec) else weights) | known
+def with_output_bias(network: nn.Module, head: Head) -> nn.Module:
+    """Set the output bias to the target's mean or the class priors, so that a final ReLU stays alive."""
+    assert head.bias is not None
+    bias = network.get_parameter(f"{output_layer(network)}.bias")
+    bias.detach().view(-1, len(head.bias)).copy_(torch.from_numpy(head.bias))
+    return network
+
+
+def load_earlier(
+    network: nn.Module,
+    earlier: EarlierModel,
+    task: Task,
+    *,
+    members: int = 1,
+    more_outputs: Sequence[str] = (),
+    rows: Mapping[str, list[int]] | None = None,
+) -> None:
+    """Load an earlier model's weights. A network that has its encoder already takes only the output layer.
+
+    `more_outputs` names further weights with a row for each output. `rows` names weights that have grown, each with the
+    old row that every new row starts from.
+    """
+    fresh, last = network.state_dict(), output_layer(network)
+    with folder.reading(earlier.name):
+        old = {name: torch.from_numpy(value) for name, value in earlier.saved.weights.items()}
+        old |= {name: entry(old, name)[places] for name, places in (rows or {}).items()}
+        outputs = [f"{last}.weight", f"{last}.bias", *more_outputs]
+        known = {name: _known_outputs(entry(old, name), fresh[name], members, earlier.task, task) for name in outputs}
+        weights = (old if earlier.warm_start is WarmStart.NETWORK else fresh) | known
         require_shapes(network, weights)
     network.load_state_dict(weights)

@@ -34,9 +34,38 @@ class ClassTask(RowTask):
     def ranking(self, predictions: Floats) -> Floats:
         return predictions[:, self.positive_for("--top")]
 
-    def explained(self, predictions: Floats) -> Rows:
-        """Return the class of each row whose probability an explanation is about."""
+    @property
+    def labels(self) -> pl.Series:
+        """The classes, in the type that predictions have."""
+        return pl.Series(self.classes)
+
+    @property
+    def label_names(self) -> list[Any]:
+        return self.labels.to_list()
+
+    @property
+    def output_names(self) -> list[str]:
+        return self.classes
+
+    def decide(self, predictions: Floats) -> Rows:
+        """Return each row's one predicted class."""
         return predictions.argmax(axis=1)
+
+    def explained(self, predictions: Floats, settings: Settings) -> Rows:
+        is_about_positive = self.positive is not None and (settings.top or settings.positive)
+        return np.full(len(predictions), self.positive) if is_about_positive else self.decide(predictions)
+
+    def suspicion(self, predictions: Floats, truth: Array) -> Floats:
+        """Return the probability that each row's label is wrong."""
+        return np.abs(self.indicators(truth) - predictions).max(axis=1)
+
+    def continued(self, earlier: Self, table: Table, *, is_head_optional: bool, name: str) -> Self | None:
+        places = category_indices(pl.Series(self.classes), earlier.classes)
+        if (places < 0).all() or (is_head_optional and self.target != earlier.target):
+            return None if is_head_optional else self
+        if new := [one for one, place in zip(self.classes, places, strict=True) if place < 0]:
+            notify(message("classes-new-to-base", name=name, classes=listing(new)))
+        return self.with_classes(table, sorted(earlier.classes + new, key=natural_order))
 
     @abstractmethod
     def with_classes(self, table: Table, classes: list[str]) -> Self:

@@ -110,6 +110,28 @@ class LabelledTask(Task, ABC):
         """Return a copy with the fields that are learnt from the targets, such as the list of classes."""
         return self
 
+    def continued(self, earlier: Self, table: Table, *, is_head_optional: bool, name: str) -> Self | None:
+        """Return a copy that the head of the model `name` can go on with, or None if that head is of no use.
+
+        The head `is_head_optional` if the earlier model has an encoder, which a new head can start from instead.
+        """
+        return self
+
+    def inherited_settings(self, earlier: Self, settings: Settings) -> Settings:
+        """Return the settings with the earlier model's rule for deciding, unless they give their own."""
+        return settings
+
+    def class_counts(self, table: Table) -> dict[str, int] | None:
+        """Return the number of rows of each class or label."""
+        return None
+
+    def class_weights(self, truth: Array, wanted: str | dict[str, float]) -> Floats:
+        """Return each class's weight in the loss, scaled to average 1 over the rows."""
+        raise ConfigError(f"--class-weight suits classes, not --task {self.name}. Leave it out, or add --task classify.")
+
+    def note_rare_rows(self, train: Table, valid: Table) -> None:
+        """Give a notice if the validation rows are too few of a rare kind for their score to mean much."""
+
     @abstractmethod
     def encode(self, table: Table) -> Array:
         """Return each row's target in the form that the loss and the metrics take."""
@@ -134,9 +156,6 @@ class LabelledTask(Task, ABC):
 
     # Predictions
 
-    @abstractmethod
-    def predict(self, run: ForwardFn, encoded: Any, rows: Rows, tick: Tick) -> Array:
-        """Return a prediction for each of these rows, running the network through `run`."""
 
     @abstractmethod
     def decode(self, predictions: Array) -> list[pl.Series]:
@@ -190,11 +209,10 @@ class LabelledTask(Task, ABC):
         """Return what to report beside the metrics, such as the scores of each class."""
         return {}
 
-    @abstractmethod
-    def baselines(
-        self, train: Table, valid: Table, inputs: Mapping[str, str], settings: Settings, weights: Floats
-    ) -> list[Baseline]:
-        """Return the baselines' predictions for `valid`. `weights` are the training rows' weights in the loss."""
+    def judging(self, other: Self, name: str) -> Self:
+        """Return the task that scores the predictions of the model `name`, so that they compare with this task's."""
+        return replace(other, target=self.target)
+
 
 
 def labelled_rows(table: Table, task: LabelledTask, inputs: Sequence[str], settings: Settings) -> Table:

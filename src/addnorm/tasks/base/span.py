@@ -30,9 +30,7 @@ from addnorm.train.batching import split_by_tokens
 if TYPE_CHECKING:
     from torch import Tensor
 
-_CHUNK_TOKENS = 4000  # Outputs are decoded in chunks of this size, so memory does not grow with the file.
-_SPLIT_WORD_SHARE = 0.005  # The share of spans that may split a word and still count as annotation errors.
-_TOKENIZER_SAMPLE = 2000
+SPLIT_WORD_SHARE = 0.005  # The share of spans that may split a word and still count as annotation errors.
 
 
 def by_row(rows: Iterable[list[Span]]) -> Array:
@@ -48,30 +46,11 @@ def keeps_words_whole(texts: Sequence[str], truth: Array) -> bool:
         for span in spans
         if span.start >= 0
     ]
-    return sum(cuts) <= _SPLIT_WORD_SHARE * len(cuts)
+    return sum(cuts) <= SPLIT_WORD_SHARE * len(cuts)
 
 
-def _spans_inside_tokens(tokenizer: Tokenizer, texts: Sequence[str], truth: Array) -> int:
-    """Count the spans that begin or end in the middle of a token."""
-    count = 0
-    for tokens, spans in zip(tokenizer.literal().located(texts), truth, strict=True):
-        starts, ends = tokens.offsets.T
-        edges = [np.array([[span.start], [span.end]]) for span in spans if span.start >= 0]
-        count += sum(bool(((starts < both) & (both < ends)).any()) for both in edges)
-    return count
 
 
-def tokenizer_for_spans(tokenizer: Tokenizer, texts: Sequence[str], truth: Array) -> Tokenizer:
-    """Return the tokenizer, made to split off Chinese characters and symbols if its tokens straddle the spans' ends."""
-    if tokenizer.is_berts:  # BERT's does that already.
-        return tokenizer
-    step = 1 + len(texts) // _TOKENIZER_SAMPLE
-    texts, truth, finer = texts[::step], truth[::step], tokenizer.with_isolated_symbols()
-    mended = _spans_inside_tokens(tokenizer, texts, truth) - _spans_inside_tokens(finer, texts, truth)
-    if (share := mended / max(1, sum(map(len, truth)))) <= _SPLIT_WORD_SHARE:
-        return tokenizer
-    notify(message("spans-finer-tokens", share=share))
-    return finer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,38 +92,7 @@ class SpanTask(OptionalTarget):
     def encode(self, table: Table) -> Array:
         return by_row([Span(*span) for span in spans] for spans in table.values(self.target))
 
-    def predict(self, run: ForwardFn, encoded: Windows, rows: Rows, tick: Tick) -> Array:
-        found: list[list[Span]] = []
-        lengths = encoded.lengths
-        for some in split_by_tokens(rows, encoded.document_lengths, _CHUNK_TOKENS):
-            windows = encoded.of_documents(some)
-            outputs: Any = run(encoded, windows, lambda _: tick(len(found)))
-            each = iter(np.split(outputs, np.cumsum(lengths[windows])[:-1]))
-            for document in (encoded.documents[row] for row in some):
-                found.append(self.spans_in(document, [next(each) for _ in document.windows]))
-            tick(len(found))
-        return by_row(found)
 
 
-def _with_targets(task: SpanTask, examples: Examples) -> tuple[Examples, int, int]:
-    """Return the examples with window targets, and the counts of spans that split a token or word, or fit no window."""
-    windows: Windows = examples.encoded
-    targets: dict[int, Array] = {}
-    inexact = too_long = 0
-    for row in examples.rows:
-        each, count = task.window_targets(windows.documents[row], examples.truth[row])
-        targets.update(enumerate(each, int(windows.firsts[row])))
-        inexact, too_long = (inexact + count, too_long) if each else (inexact, too_long + count)
-    return replace(examples, window_targets=targets), inexact, too_long
 
 
-def with_window_targets(task: SpanTask, dataset: LabelledDataset, max_length: int) -> LabelledDataset:
-    """Return the dataset with a target for each window, and report the spans that cannot be learnt as given."""
-    (train, inexact, too_long), (valid, *_) = _with_targets(task, dataset.train), _with_targets(task, dataset.valid)
-    if not task.loss_count(list(train.window_targets.values())):
-        raise DataError(f"No training row has a target that fits in {max_length} tokens. Raise --max-length.")
-    if inexact:
-        notify(message("spans-inside-word" if task.whole_words else "spans-inside-piece", count=inexact))
-    if too_long:
-        notify(message("answers-too-long", limit=max_length, count=too_long))
-    return replace(dataset, train=train, valid=valid)

@@ -17,15 +17,18 @@ class DataFormat(Enum):
     LABELLED = auto()  # Rows of a table, each with a target.
     PAIRS = auto()  # Source texts, each with a target text.
     CORPUS = auto()  # Raw text.
+    TEXTS = auto()  # Single texts, to be turned into vectors.
 
 
-class Baseline(NamedTuple):
-    """A simple model that the network has to beat."""
 
-    name: str
-    description: str
-    predictions: Array  # One for each validation row.
-    model: TableModel | None = None  # A table's linear model, which is saved so that it can score other rows.
+
+class Head(NamedTuple):
+    """What a task needs from the output layer of a network."""
+
+    outputs: int = 0
+    activation: str = "none"
+    objectives: tuple[str, ...] = ()  # The pre-training heads.
+    bias: Array | None = None  # The initial bias of the output layer. It is set only to start training.
 
 
 class ScoredPrediction(NamedTuple):
@@ -40,7 +43,7 @@ class ScoredPrediction(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """The output side of a model. A task's dataclass fields are stored in the model folder."""
+    """What a model predicts. A task fits no model. Its dataclass fields are stored in the model folder."""
 
     name: ClassVar[str]
     data_format: ClassVar[DataFormat]
@@ -60,6 +63,11 @@ class Task:
     @property
     def head(self) -> Head:
         return Head()
+
+    @property
+    def output_names(self) -> Sequence[str] | None:
+        """The class or the tag that each output stands for. Two classes may share one output."""
+        return None
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, **asdict(self)}

@@ -34,7 +34,7 @@ class Chosen(NamedTuple):
     leaks: list[dict[str, Any]]  # The `leaks` entry of the plan.
 
 
-def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Mapping[str, str]) -> tuple[float, float]:
+def shares_explained(sample: Table, task: RowTask, texts: list[str], others: Mapping[str, str]) -> tuple[float, float]:
     """Return a random forest's R² on the non-text columns, and the share of its error that n-grams of the text explain.
 
     The forest is scored out of bag, and the n-gram ridge by leave-one-out, less one standard error to allow for chance.
@@ -55,29 +55,29 @@ def _shares_explained(sample: Table, task: RowTask, texts: list[str], others: Ma
     return 1 - before.mean() / (target.var(axis=0).sum() or 1), max(0.0, lower_bounds.max() / (before.mean() or 1))
 
 
-def _probe_sample(table: Table, settings: Settings) -> Table:
+def probe_sample(table: Table, settings: Settings) -> Table:
     return table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_PROBE_ROWS])
 
 
 def _text_type(
-    table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings, rules: ColumnRules
+    table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings
 ) -> tuple[str, Message]:
     """Return the type for text columns beside other columns ("text" for BERT, "string" or ignored), and the reason."""
     if given := settings.given_among(["base", "size", *PLAIN_MLP]):
         return "text" if given[0] in ("base", "size") else IGNORED, message("text-by-setting", setting=given[0])
-    sample = _probe_sample(table, settings)
+    sample = probe_sample(table, settings)
     words = max(mean_words(sample.strings(name)) for name in texts)
     is_chinese = detect_language(pl.concat([sample.strings(name) for name in texts])) == "Chinese"
     if words >= _PROSE_WORDS * (2 if is_chinese else 1):
         return "text", message("text-prose-characters" if is_chinese else "text-prose-words", length=words)
-    explained, gain = _shares_explained(sample, task, texts, others)
+    explained, gain = shares_explained(sample, task, texts, others)
     finding = message("text-gain", gain=gain)
     if gain < _MIN_TEXT_GAIN and explained < _WEAK_R2 and words >= _PHRASE_WORDS:
         return "text", message("text-others-weak")
     leads = gain * (1 - explained) > explained  # Whether the text explains more than all the other columns do.
-    if gain >= _MIN_TEXT_GAIN and (leads or not rules.has_strings):
+    if gain >= _MIN_TEXT_GAIN and leads:
         return "text", finding
-    if gain >= _MIN_STRING_GAIN and rules.has_strings:
+    if gain >= _MIN_STRING_GAIN:
         return "string", finding
     return IGNORED, message("text-gain-small", finding=finding, least=_MIN_STRING_GAIN)
 
@@ -90,15 +90,15 @@ def _with_useful_names(
     others = used_columns(columns)
     if not names or not others or "text" in others.values():
         return columns
-    sample = _probe_sample(table, settings)
+    sample = probe_sample(table, settings)
     wordy = (name for name in names if mean_words(sample.strings(name)) >= _NAME_WORDS)
-    gains = {name: _shares_explained(sample, task, [name], others)[1] for name in wordy}
+    gains = {name: shares_explained(sample, task, [name], others)[1] for name in wordy}
     useful = {name: gain for name, gain in gains.items() if gain >= _MIN_STRING_GAIN}
     return columns | {name: Column("string", message("text-gain", gain=gain)) for name, gain in useful.items()}
 
 
 def _with_text_types(
-    table: Table, task: RowTask, columns: dict[str, Column], settings: Settings, rules: ColumnRules
+    table: Table, task: RowTask, columns: dict[str, Column], settings: Settings
 ) -> dict[str, Column]:
     """Return the columns, with text beside other columns typed as text, as strings, or as ignored."""
     texts = [name for name, column in columns.items() if column.type == "text"]
@@ -119,7 +119,7 @@ def _with_text_types(
         return columns
     by_hand = any(columns[name].reason.id == "column-by-hand" for name in texts)
     kind, why = (
-        ("text", message("text-by-hand")) if by_hand else _text_type(table, task, texts, others, settings, rules)
+        ("text", message("text-by-hand")) if by_hand else _text_type(table, task, texts, others, settings)
     )
     if kind == "string":
         notify(message("text-as-strings", columns=listing(texts), reason=why, setting=f"{texts[0]}=text"))
@@ -151,7 +151,7 @@ def without_leaks(table: Table, target: str, columns: dict[str, Column]) -> Chos
     return Chosen(columns, found)
 
 
-def _named_inputs(table: Table, task: LabelledTask) -> dict[str, Column]:
+def named_inputs(table: Table, task: LabelledTask) -> dict[str, Column]:
     """Return the column types for a task whose schema names its inputs. All other columns are ignored."""
     for name in task.schema.inputs:
         refuse_long_cells(table, name)
@@ -160,16 +160,16 @@ def _named_inputs(table: Table, task: LabelledTask) -> dict[str, Column]:
     return inputs | dict.fromkeys(rest, Column(IGNORED, message("column-not-of-task", task=task.name)))
 
 
-def choose_columns(table: Table, task: LabelledTask, settings: Settings, rules: ColumnRules = CURRENT_RULES) -> Chosen:
+def choose_columns(table: Table, task: LabelledTask, settings: Settings) -> Chosen:
     """Return the type of every column but the target. A column that the model does not read is `IGNORED`."""
     if not isinstance(task, RowTask):
-        return Chosen(_named_inputs(table, task), [])
-    columns = type_columns(table, task.target, settings, rules)
+        return Chosen(named_inputs(table, task), [])
+    columns = type_columns(table, task.target, settings)
     is_plain = settings.given_among(PLAIN_MLP)
     if is_plain and (strings := [name for name, column in columns.items() if column.type == "string"]):
         raise ConfigError(f"A plain MLP cannot read {listing(strings)} as strings. Leave out {listing(is_plain)}.")
-    if rules.has_strings and not is_plain:
+    if not is_plain:
         columns = _with_useful_names(table, task, columns, settings)
     note_unused(columns)
-    columns, leaks = without_leaks(table, task.target, columns) if rules.screens else (columns, [])
-    return Chosen(_with_text_types(table, task, columns, settings, rules), leaks)
+    columns, leaks = without_leaks(table, task.target, columns)
+    return Chosen(_with_text_types(table, task, columns, settings), leaks)

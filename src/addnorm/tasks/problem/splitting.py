@@ -28,7 +28,6 @@ from addnorm.tasks.problem.earlier import EarlierModel
 HoldOut = Callable[[Grouping, Rows, int, Settings], tuple[Rows, Rows]]
 
 _MAX_VALID_ROWS = 10_000  # The maximum size of the validation set for a table with no text.
-_ENOUGH_RARE_ROWS = 20
 
 
 class Split(NamedTuple):
@@ -61,8 +60,8 @@ def read_valid(source: Source, task: LabelledTask, inputs: list[str]) -> Table:
 
 def rows_not_in(train: Table, valid: Table, inputs: Mapping[str, str]) -> tuple[Rows, bool]:
     """Return the rows of a validation file that training lacks, and False; or, if it lacks none, all rows and True."""
-    reference = Reference.of_rows(train, inputs)
-    new = reference.new_rows(reference.checksums(valid, inputs))
+    record = TrainingRecord.of_rows(train, inputs)
+    new = record.new_rows(record.checksums(valid, inputs))
     if new is None or not len(new):
         return np.arange(len(valid)), new is not None
     notify(message("valid-copies", source=valid.source, count=len(valid) - len(new)))
@@ -98,10 +97,3 @@ def choose_split(
     return Split(Subset(table, np.setdiff1d(everything, valid)), Subset(table, valid), how, by_time)
 
 
-def warn_of_few_rare_rows(split: Split, task: LabelledTask, settings: Settings) -> None:
-    if isinstance(task, Classify) and not settings.folds:
-        with collect(muted=True):
-            counts, held = np.bincount(task.encode(split.train.table)), task.encode(split.valid.table)
-        rare = int((held != counts.argmax()).sum())
-        if counts.max() >= (1 - RARE_SHARE) * counts.sum() and rare < _ENOUGH_RARE_ROWS:
-            notify(message("valid-few-rare-rows", count=rare, name=task.classes[counts.argmax()]))

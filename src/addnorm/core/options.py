@@ -1,0 +1,19 @@
+"""`Options`: the settings that one method reads. A given setting that no options claim gets a note."""
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A subclass declares each setting that it reads as a field, which `Settings` has already validated.
+
+    A method owns its options, and fills in what it decides, such as a learning rate. The user's `Settings` never change.
+    """
+
+    seed: int
+    time: float | None
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [one.name for one in fields(cls)]
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(**{name: getattr(settings, name) for name in cls.names()})

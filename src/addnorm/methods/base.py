@@ -1,0 +1,120 @@
+"""`Method`: one way of learning. Each has a folder beside this file, and an entry in `METHODS`."""
+
+from __future__ import annotations
+
+if TYPE_CHECKING:
+    from addnorm.train.run import Run
+
+AnyProblem = TypeVar("AnyProblem", bound=Problem)
+
+
+class Baseline(NamedTuple):
+    """The predictions of a simple model that the method has to beat."""
+
+    name: str
+    description: str
+    predictions: Array  # One for each validation row.
+    kept: Mapping[str, Any] = {}  # What the model keeps of the baseline, by field of `Reference`, to score other rows.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    """What `Method.fit` returns."""
+
+    predictor: Predictor
+    predictions: Array | None = None  # For the first validation rows, from a model that did not train on them.
+    results: dict[str, Any] = field(default_factory=dict)  # Entries for the model's summary.
+    history: Sequence[Mapping[str, Any]] = ()  # One entry for each validation during training.
+    baselines: Sequence[Baseline] = ()  # Those that came out of fitting, beside `Method.baselines`.
+    held_out_predictor: LabelledPredictor | None = None  # The part that never saw the validation rows, if not all.
+    rows: Table | None = None  # The validation rows that were scored. `Method.score` sets this.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(ABC, Generic[AnyProblem]):
+    """How to learn. A method is immutable, and its fields are the plan that an unfinished run saves.
+
+    A new run calls `propose`, `set_up`, `baselines`, `prepare`, `fit` and `score`, in that order. `inspect` stops after
+    `propose`. A resumed run calls `from_plan` in place of `propose`, and skips `prepare`.
+    """
+
+    kind: ClassVar[str]  # The name of the method in stored files.
+    Options: ClassVar[type[Any]] = Options  # The settings that the method reads.
+    Problem: ClassVar[type[Any]]
+    training_fields: ClassVar[tuple[str, ...]] = ()  # The fields that a plan stores: JSON values or arrays.
+    warm_start: ClassVar[WarmStart] = WarmStart.ENCODER
+    precision: ClassVar[str] = "fp32"  # The default for the setting `precision`.
+    unused_note: ClassVar[str] = "unused-settings"  # The id of the note on a setting that has no effect.
+
+    options: Any
+
+    @classmethod
+    def suits(cls, source: Source, task: type[Task]) -> bool:
+        """Return whether the method takes this job. If none does, the columns choose among the MLP and BERT."""
+        return False
+
+    @classmethod
+    def propose(cls, problem: AnyProblem, options: Any) -> Self:
+        """Decide what can be decided without torch and without downloading."""
+        return cls(options=options)
+
+    def reads(self) -> set[str]:
+        """Return the names of the settings that have an effect on this method."""
+        return set(self.Options.names())
+
+    def set_up(self, problem: AnyProblem) -> Self:
+        """Open what the method builds on, and encode the data. Bad input is thus refused before any slow work."""
+        return self
+
+    def baselines(self, problem: AnyProblem) -> list[Baseline]:
+        """Return the baselines' predictions. They are made before `prepare`, so that the time budget includes them."""
+        return []
+
+    def prepare(self, problem: AnyProblem, run: Run) -> Self:
+        """Fit any helper models, and fix the schedule."""
+        return self
+
+    @abstractmethod
+    def facts(self, problem: AnyProblem) -> dict[str, Any]:
+        """Return the method's entries in the description of the run, as far as `propose` knows them.
+
+        They must include `network`, which names the model in a few words.
+        """
+
+    def plan_facts(self, problem: AnyProblem, run: Run) -> dict[str, Any]:
+        """Return the method's entries in the description of the run, once it is prepared."""
+        return self.facts(problem)
+
+    @abstractmethod
+    def fit(self, problem: AnyProblem, run: Run) -> Fitted:
+        """Learn from the problem. Under torchrun every process calls this, and only rank 0's result is used."""
+
+    @abstractmethod
+    def score(self, problem: AnyProblem, fitted: Fitted) -> Fitted:
+        """Add the scores of the model and of `fitted.baselines` to the results."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, task: Any, saved: Saved, runtime: Runtime) -> Predictor:
+        """Rebuild the predictor whose `saved` gave this. `runtime` runs a network, for a method that has one."""
+
+    def decided(self) -> dict[str, Any]:
+        """Return the settings that the method reads, with the values that it has chosen for them."""
+        return vars(self.options)
+
+    def repeat_settings(self, problem: AnyProblem) -> dict[str, Any]:
+        """Return the further settings that repeat this run on any machine, with no time budget."""
+        return {}
+
+    def fingerprint(self) -> Any:
+        """Return, as JSON, whatever the plan relies on and does not store, such as a base model's vocabulary."""
+        return None
+
+    def to_plan(self) -> dict[str, Any]:
+        """Return the method's entries in a saved plan. Only those under `training` and `ngrams` may hold arrays."""
+        return {"inputs": {"kind": self.kind}, "training": {name: getattr(self, name) for name in self.training_fields}}
+
+    @classmethod
+    def from_plan(cls, plan: Mapping[str, Any], settings: Settings) -> Self:
+        training = entry(plan, "training", dict)
+        return cls(options=cls.Options.of(settings), **{name: training.get(name) for name in cls.training_fields})

@@ -1,0 +1,27 @@
+"""Combining the outputs of several models, with weights that are fitted on held-out rows."""
+
+
+def blend(prior: Floats, weights: Sequence[float], outputs: Sequence[Floats]) -> Floats:
+    """Return a weighted sum of how far each model's outputs are from `prior`, so that the prior counts only once."""
+    return prior + sum(weight * (one - prior) for weight, one in zip(weights, outputs, strict=True))
+
+
+class Targets(NamedTuple):
+    """The true values of some rows, and each row's weight in the loss."""
+
+    task: RowTask
+    truth: Array
+    weights: Floats
+
+    def losses(self, outputs: Floats) -> Floats:
+        return self.weights * self.task.calibration_losses(self.task.activate(outputs), self.truth)
+
+def best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> list[float]:
+    """Return the non-negative weights of `blend` that minimise the loss, shrunk towards an average if rows are few."""
+    average = np.full(len(outputs), 1 / len(outputs))
+
+    def cost(weights: Floats) -> float:
+        each = targets.losses(blend(prior, weights.tolist(), outputs))
+        return float(each.sum() + np.square(weights - average).sum()) / len(each)
+
+    return optimize.minimize(cost, average, bounds=[(0, None)] * len(outputs)).x.round(4).tolist()

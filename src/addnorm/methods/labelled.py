@@ -1,0 +1,40 @@
+"""`LabelledMethod`: the base class of the methods for a table with a target. It supplies the baselines and the scores."""
+
+_SPAN_BASELINES: dict[str, Callable[..., list[Baseline]]] = {"entities": entity_baselines, "answers": answer_baselines}
+
+
+def score_baselines(problem: LabelledProblem, baselines: Sequence[Baseline], rows: int) -> dict[str, Any]:
+    """Return the `baselines` entry of a summary, for the first `rows` validation rows."""
+    truth, scores = problem.valid_truth(rows), {}
+    for name, description, predictions, _ in baselines:
+        metrics = problem.task.tuned(predictions[:rows], truth).score(predictions[:rows], truth)
+        scores[name] = {"description": description, "metrics": metrics}
+    return scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledMethod(Method[LabelledProblem]):
+    Problem: ClassVar[type[LabelledProblem]] = LabelledProblem
+
+    def baselines(self, problem: LabelledProblem) -> list[Baseline]:
+        if of_spans := _SPAN_BASELINES.get(problem.task.target_type):
+            return of_spans(problem.task, problem.train.table, problem.valid.table)
+        return [fit_constant(problem), linear_baseline(problem)]
+
+    def score(self, problem: LabelledProblem, fitted: Fitted) -> Fitted:
+        """Tune the task on the held-out predictions, and compare those with the baselines'."""
+        if (predictions := fitted.predictions) is None:
+            scores = {"metrics": {}, "baselines": {}, "headline": problem.task.headline, "not_beaten": []}
+            return replace(fitted, results=fitted.results | scores)
+        truth, valid = problem.valid_truth(rows := len(predictions)), problem.valid
+        task, theirs = problem.task.tuned(predictions, truth), score_baselines(problem, fitted.baselines, rows)
+        error = task.error(metrics := task.score(predictions, truth))
+        scores = {
+            "metrics": metrics,
+            **task.details(predictions, truth),
+            "baselines": theirs,
+            "headline": task.main_metric(metrics),
+            "not_beaten": [name for name, one in theirs.items() if task.error(one["metrics"]) <= error],
+        }
+        predictor, scored = fitted.predictor.with_task(task), valid.whole.take(valid.rows[:rows])
+        return replace(fitted, predictor=predictor, results=fitted.results | scores, rows=scored)

@@ -1,0 +1,59 @@
+"""The predictors that run a network. Nothing here imports torch at load."""
+
+from __future__ import annotations
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkPredictor(Predictor):
+    spec: NetworkSpec
+    forward: Forward
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return self.spec.preprocessor.columns
+
+    @property
+    def network(self) -> Any:
+        """The PyTorch network. `Model` refuses whatever would ask a bundle for it."""
+        network: nn.Module | None = self.forward.module
+        assert network is not None
+        return network
+
+    def saved(self) -> Saved:
+        state = {} if self.forward.module is None else self.network.state_dict()
+        weights = {name: value.numpy(force=True) for name, value in state.items()}
+        return Saved(self.spec.to_json(), weights, self.spec.preprocessor.tokenizer_files())
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowNetwork(NetworkPredictor):
+    """A predictor whose network reads rows, in PyTorch or from an ONNX graph."""
+
+    spec: RowSpec
+
+    def for_onnx(self) -> RowNetwork:
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowPredictor(RowNetwork, LabelledPredictor):
+    """A network that gives one output vector for each row of a labelled table."""
+
+    task: Any
+
+    def encode(self, table: Table) -> Any:
+        return self.spec.preprocessor.encode(self.task.schema.select(table, list(self.columns)))
+
+    def check_cells(self, table: Table) -> None:
+        self.encode(table)
+
+    def predictions(self, table: Table) -> Array:
+        encoded = self.encode(table)
+        with progress_bar("predicting", len(table), "rows") as tick:
+            return self.predict_encoded(encoded, np.arange(len(table)), tick)
+
+    def predict_encoded(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
+        return self.task.activate(self.forward(encoded, rows, tick))

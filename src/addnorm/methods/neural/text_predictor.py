@@ -1,0 +1,55 @@
+"""The predictor of every labelled model that has a BERT."""
+
+_CHUNK_ROWS = 10_000  # A cascade holds the tokens of this many rows at a time.
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextPredictor(RowPredictor):
+    noun = "text"
+
+    spec: TextSpec
+
+    def outputs_in_chunks(self, table: Table, asked: Rows) -> Iterator[tuple[Rows, Array]]:
+        """Yield chunks of the `asked` rows with their outputs. Only those rows are tokenised."""
+        starts = range(0, len(asked), _CHUNK_ROWS)
+        chunks = [asked[start : start + _CHUNK_ROWS] for start in starts]
+        encodings = self.spec.preprocessor.encode_chunks(table, chunks)
+        with progress_bar("predicting", len(asked), "rows") as tick:
+            for encoded, rows, start in zip(encodings, chunks, starts, strict=True):
+                yield rows, self.forward(encoded, np.arange(len(rows)), partial(_tick_from, start, tick))
+
+    def encoder(self) -> EncoderPredictor:
+        inputs = self.spec.preprocessor
+        return EncoderPredictor.of(self.network.bert, inputs.tokenizer, inputs.max_length, inputs.truncate)
+
+    def attention(self, texts: Sequence[str]) -> list[AttentionView]:
+        from addnorm.methods.neural.attention import encoder_views
+
+        names = text_columns(self.columns)
+        if not len(names) <= len(texts) <= len(names) + len(self.optional_columns):
+            raise DataError(f"This model needs one text for each of {listing(names)}, but got {len(texts)}.")
+        return encoder_views(self.encoder(), texts, self.prompt)
+
+    @property
+    def prompt(self) -> Sequence[int]:
+        """The tokens that the encoder reads between [CLS] and the text."""
+        return ()
+
+    def explainer(self) -> Explainer:
+        if self.forward.module is None:
+            raise ModelError("An ONNX bundle cannot explain text, which needs gradients. Give the model folder instead.")
+        return Explainer(self.saliency, None)
+
+    def saliency(self, table: Table, predictions: Array) -> list[list[TokenSaliency]]:
+        from addnorm.methods.neural.saliency import gradient_norms
+
+        inputs, found = self.spec.preprocessor, []
+        rows = zip(*map(table.texts, text_columns(self.columns)), strict=True)
+        for texts, norms in zip(rows, gradient_norms(self.network, self.spec, table, predictions), strict=True):
+            origins = inputs.origins([text.strip() for text in texts])  # A model reads its texts trimmed.
+            found.append([TokenSaliency(*both) for both in zip(origins, norms, strict=True)])
+        return found
+
+
+def _tick_from(start: int, tick: Tick, done: int) -> None:
+    tick(start + done)

@@ -1,0 +1,28 @@
+"""`Runtime`: what runs a stored network. PyTorch and ONNX Runtime each supply one."""
+
+from __future__ import annotations
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Forward:
+    """A network's forward pass. This base class stands for a network whose weights have not been read."""
+
+    def __call__(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
+        """Return the network's outputs for these rows of the encoded data."""
+        raise NotImplementedError
+
+    @property
+    def module(self) -> nn.Module | None:
+        """The PyTorch network, which an ONNX graph does not have."""
+        return None
+
+
+# Takes a `NetworkSpec`, the task's head and the weights.
+Runtime = Callable[[Any, Head, Mapping[str, Array]], Forward]
+
+
+def no_runtime(spec: Any, head: Head, weights: Mapping[str, Array]) -> Forward:
+    """Build no network, so that a model folder can be checked without torch."""
+    return Forward()

@@ -1,0 +1,6 @@
+"""Embedding: a vector for each text. Nothing trains on this task, which only an exported encoder has."""
+
+@dataclass(frozen=True, kw_only=True)
+class Embed(Task):
+    name = "embed"
+    data_format = DataFormat.TEXTS
