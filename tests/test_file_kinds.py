@@ -19,10 +19,10 @@ from addnorm.core.config import Settings
 from addnorm.data.corpus.reader import Corpus
 from addnorm.data.io import limits
 from addnorm.data.io.dialect import split_records, without_guards
-from addnorm.data.io.far_cells import without_far_strays
 from addnorm.data.io.kinds import Kind, file_kind
 from addnorm.data.io.lines import is_lines, read_line_table
 from addnorm.data.io.read import read_table
+from addnorm.data.io.strays import without_far_strays
 from addnorm.data.text.texts import read_texts
 
 HEADER = ["日期", "商户", "金额", "单号", "分类"]

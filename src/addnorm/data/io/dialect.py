@@ -1,15 +1,21 @@
-"""Split delimited text into cells as exports write it: with any separator, and quoted, padded or guarded."""
+"""Read CSV, TSV and other delimited text as exports write it: with any separator, and quoted, padded or guarded."""
 
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
+from pathlib import Path
 
+from addnorm.core.config import Settings
 from addnorm.core.errors import DataError
+from addnorm.data.io.compression import inner_suffix
+from addnorm.data.io.grid import tabulate
 from addnorm.data.io.header import Record, filled, is_missing, is_value, names_found
 from addnorm.data.io.limits import HEAD_RECORDS, MAX_CELL_LENGTH
+from addnorm.data.io.table import Table
 
 _SEPARATORS = "\t;|, ，"  # A tie goes to the earlier one, which is rarer in ordinary text.
 _IN_PROSE = " ，"  # These need more evidence than rows that split evenly.
@@ -129,7 +135,7 @@ def split_records(text: str, separator: str, source: str) -> Iterator[Record]:
     return _unquoted(text, separator) if is_plain else _quoted(text, separator, source)
 
 
-def without_backticks(records: Iterator[Record]) -> Iterator[Record]:
+def _without_backticks(records: Iterator[Record]) -> Iterator[Record]:
     """Remove the backtick that WeChat Pay's bills put before every cell."""
     head = list(islice(records, HEAD_RECORDS))
     cells = [cell for _, row in head[1:] for cell in row if cell]
@@ -198,3 +204,13 @@ def find_separator(text: str, expect: Sequence[str]) -> str | None:
     best = max(scores, key=scores.__getitem__)
     is_one_column = (best in _IN_PROSE or not scores[best][0]) and is_one_named_column(sample, expect)
     return best if scores[best] > (0, 0.5) and not is_one_column else None
+
+
+def delimited_table(text: str, path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+    separator = settings.separator
+    if hint := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's own way to name the separator.
+        separator, text = separator or hint.group(1), text[hint.end() :]
+    separator = separator or find_separator(text, expect) or ("," if inner_suffix(path) == ".csv" else "\t")
+    records = split_records(without_guards(text, separator) if settings.check_cells else text, separator, str(path))
+    table = tabulate(_without_backticks(records) if settings.check_cells else records, str(path), settings, expect)
+    return replace(table, read_as={"separator": separator, **table.read_as})

@@ -93,20 +93,13 @@ def _frame(rows: Iterator[Record], names: list[str]) -> tuple[pl.DataFrame, Rows
 
 
 def tabulate(
-    records: Iterable[Record],
-    *,
-    source: str,
-    word: str,
-    settings: Settings,
-    expect: Sequence[str],
-    read_as: dict[str, str | int],
-    sheet: Sheet | None = None,
+    records: Iterable[Record], source: str, settings: Settings, expect: Sequence[str], sheet: Sheet | None = None
 ) -> Table:
-    """Build a table from numbered rows. `word` is what messages call a row: "line" or "row".
+    """Build a table from the numbered lines of a file, or from the numbered rows of a `sheet`.
 
     `expect` holds column names that the caller will ask for; they help to tell the header from a title.
     """
-    header_row, rest = settings.header_row, iter(records)
+    header_row, rest, word = settings.header_row, iter(records), "row" if sheet else "line"
     if header_row:
         rest = (record for record in rest if record[0] >= header_row)
     first = next((record for record in rest if filled(record[1])), None)
@@ -114,18 +107,15 @@ def tabulate(
         problem = f"has no header at {word} {header_row}" if header_row else "is empty"
         raise DataError(f"{source} {problem}. It needs a row of column names, with data below.")
     head = [first, *islice(rest, HEAD_RECORDS)]
-    detect = settings.detect_layout
-    header = find_header(head, header_row=header_row, detect=detect, expect=expect, source=source, word=word)
+    header = find_header(head, settings, expect, source, word)
     names = column_names(header.cells, f"{source}, {word} {header.place or first[0]}")
 
     rest = chain((record for record in head if record[0] > header.last), rest)
-    if detect and settings.check_cells and len(names) > 2:
+    if settings.detect_layout and settings.check_cells and len(names) > 2:
         rest = _without_summary(rest, source, word)
-    rows = _data_rows(rest, header, source, word)
-    frame, places = _frame(rows, names)
-    read_as = {**read_as, "header_row": header.place}
-    table = Table(source, frame, places, word, typed=False, read_as=read_as)
-    table = sheet.completed(table, fill_merged=detect) if sheet else table
+    frame, places = _frame(_data_rows(rest, header, source, word), names)
+    table = Table(source, frame, places, word, typed=False, read_as={"header_row": header.place})
+    table = sheet.completed(table, fill_merged=settings.detect_layout) if sheet else table
     nameless = [name for name, cell in zip(names, header.cells, strict=True) if not cell.strip()]
     empty = [name for name in nameless if (table.frame[name].str.strip_chars() == "").all()]
     return replace(table, frame=table.frame.drop(name for name in empty if name not in expect))

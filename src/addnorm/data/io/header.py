@@ -8,6 +8,7 @@ from itertools import pairwise, takewhile, zip_longest
 from statistics import median
 from typing import NamedTuple
 
+from addnorm.core.config import Settings
 from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import Message, lookup, message
 from addnorm.core.notices import notify
@@ -213,7 +214,7 @@ def _header_block(rows: list[Record], at: int, may_rise: bool) -> tuple[int, int
         last += 1
     while may_rise and first and at - first < _MOST_ROWS - 1 and rows[first - 1][0] == rows[first][0] - 1:
         upper, block = rows[first - 1][1], [cells for _, cells in rows[first : at + 1]]
-        is_title = filled(upper) < 2 or _is_caption(upper) or any(re.search("[:：]", cell) for cell in upper)
+        is_title = filled(upper) < 2 or any(re.search("[:：]", cell) for cell in upper)
         if is_title or _are_distinct(_combined(block, ()), [upper, *block]):
             break
         first -= 1
@@ -251,13 +252,12 @@ def _without_header(rows: list[Record], expect: Sequence[str], source: str) -> H
     return Header(0, rows[0][0] - 1, [""] * width, [])
 
 
-def find_header(
-    head: list[Record], *, header_row: int | None, detect: bool, expect: Sequence[str], source: str, word: str
-) -> Header:
-    """Return the header among a table's first rows, and say what was skipped.
+def find_header(head: list[Record], settings: Settings, expect: Sequence[str], source: str, word: str) -> Header:
+    """Return the header among a table's first rows, and say what was skipped. `word` is "line" or "row".
 
-    `head` starts at `header_row` if the user gave one. Without `detect`, the header is always exactly one row.
+    `head` starts at `header_row` if the user gave one. Without `detect_layout`, the header is always exactly one row.
     """
+    header_row, detect = settings.header_row, settings.detect_layout
     rows = [record for record in head if filled(record[1])]
     if header_row == 0:
         return _without_header(rows, expect, source)

@@ -19,23 +19,30 @@ from addnorm.core.messages import message
 from addnorm.data.io import workbook
 from addnorm.data.io.compression import inner_suffix, is_compressed, members_of, read_bytes, several_files
 from addnorm.data.io.decoding import read_text
-from addnorm.data.io.delimited import delimited_table
+from addnorm.data.io.dialect import delimited_table
 from addnorm.data.io.formats import (
-    adapted,
     class_folders,
     conll,
     doccano,
     fasttext,
     inline_tags,
+    label_studio,
     squad,
     suggested,
     token_tags,
 )
-from addnorm.data.io.formats.unsupported import refuse_unsupported
+from addnorm.data.io.formats.unsupported import refuse_unsupported, refuse_unsupported_columns
 from addnorm.data.io.joining import join_tables
 from addnorm.data.io.kinds import FORMATS, SUFFIXES, Kind, file_kind
 from addnorm.data.io.limits import check_size
-from addnorm.data.io.records import columns_table, json_lines_table, pandas_table, records_table, typed_series
+from addnorm.data.io.records import (
+    columns_table,
+    filled_lines,
+    json_lines_table,
+    pandas_table,
+    records_table,
+    typed_series,
+)
 from addnorm.data.io.table import Table, match_name
 from addnorm.data.io.written import json_cells
 
@@ -135,24 +142,22 @@ def as_records(data: Data, columns: Sequence[str]) -> Data:
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def _json_table(text: str, path: Path, encoding: str) -> Table:
+def _json_table(text: str, path: Path) -> Table:
     """Read JSON Lines, one list of objects, or a .json file in SQuAD's format."""
     is_whole = inner_suffix(path) == ".json" or re.match(r"\s*\[\s*\{", text)
     if not is_whole or re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text):
-        table = json_lines_table(path, enumerate(re.split(r"\r\n?|\n", text), 1))
-        return replace(table, read_as={"encoding": encoding})
+        return json_lines_table(path, filled_lines(text).items())
     try:
         content = json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path} is not whole JSON ({error}). Mend it, or export it again.") from None
     if articles := squad.squad_articles(content):
         table = records_table(str(path), list(squad.squad_records(articles, path)))
-        return replace(table, place_word="question", read_as={"encoding": encoding, "format": squad.FORMAT})
+        return replace(table, place_word="question", read_as={"format": squad.FORMAT})
     records = content if isinstance(content, list) else [content]
     if not all(isinstance(record, dict) for record in records):
         raise DataError(f'{path} is neither in SQuAD\'s format nor a list of rows. Write [{{"column": value}}, ...].')
-    table, written = records_table(str(path), records), partial(json_cells, [(1, text)])
-    return replace(table, place_word="record", read_as={"encoding": encoding}, written=written)
+    return replace(records_table(str(path), records), place_word="record", written=partial(json_cells, {1: text}))
 
 
 def _parquet_table(path: Path) -> Table:
@@ -171,14 +176,16 @@ def _text_table(path: Path, kind: Kind, settings: Settings, expect: Sequence[str
     text, encoding = read_text(path, settings.encoding)
     match kind:
         case Kind.JSON | Kind.JSON_LINES:
-            return _json_table(text, path, encoding)
+            table = _json_table(text, path)
         case Kind.FASTTEXT:
-            return fasttext.fasttext_table(text, path, encoding, settings.check_cells)
+            table = fasttext.fasttext_table(text, path, settings.check_cells)
         case Kind.INLINE_TAGS:
-            return inline_tags.inline_tag_table(text, path, encoding)
+            table = inline_tags.inline_tag_table(text, path)
         case Kind.CONLL:
-            return conll.conll_table(text, path, encoding)
-    return delimited_table(text, path, encoding, settings, expect)
+            table = conll.conll_table(text, path)
+        case _:
+            table = delimited_table(text, path, settings, expect)
+    return replace(table, read_as={"encoding": encoding, **table.read_as})
 
 
 def _read_archive(path: Path, settings: Settings, expect: Sequence[str], finish: Callable[[Table], Table]) -> Table:
@@ -232,12 +239,19 @@ def _read_path(path: Path, settings: Settings, expect: Sequence[str], finish: Ca
 
 
 def _finished(table: Table, settings: Settings, expect: Sequence[str], find_tags: bool) -> Table:
+    """Return the table with its labels in ordinary columns, if its columns show the format of an annotation tool."""
     if not len(table):
         raise DataError(f"{table.source} has no rows of data. It needs column names, with at least one row below.")
     table = replace(table, error_places=(table.error_places or {}) if settings.check_cells else None)
     if not settings.detect_layout:
         return table
-    return adapted(suggested.adapt(table, settings, expect), settings, expect, find_tags=find_tags)
+    table = suggested.adapt(table, settings, expect)
+    refuse_unsupported_columns(table)
+    exported = label_studio.adapt(table, settings.check_cells, expect) or doccano.adapt(table, settings.check_cells)
+    if find_tags and not (exported and "format" in exported.read_as):
+        exported = token_tags.adapt(table, settings, expect) or exported
+    table = exported or table
+    return table if settings.merge_annotations else replace(table, annotations={})
 
 
 def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, find_tags: bool = False) -> Table:

@@ -77,22 +77,26 @@ def pandas_table(frame: Any) -> Table:
     return columns_table(message("source-frame"), frame.columns, [convert(column) for _, column in frame.items()])
 
 
+def labelled_table(path: Path, format: str, lines: Iterable[int], texts: list[str], labels: list[Any]) -> Table:
+    """Return a table of `text` and `label`, for a format without column names. `lines` are where the records begin."""
+    frame = pl.DataFrame({"text": typed_series(texts), "label": typed_series(labels)})
+    return Table(str(path), frame, np.fromiter(lines, np.int64), "line", read_as={"format": format})
+
+
 def filled_lines(text: str) -> dict[int, str]:
     """Return the lines that are not blank, by their numbers from 1."""
     return {number: line for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()}
 
 
 def json_lines_table(path: Path, numbered_lines: Iterable[tuple[int, str]]) -> Table:
-    records, lines = {}, []
-    for number, line in numbered_lines:
-        if line.strip():
-            lines.append((number, line))
-            try:
-                records[number] = json.loads(line, strict=False)
-            except (ValueError, RecursionError) as error:
-                problem = getattr(error, "msg", error)
-                raise DataError(f"{path}, line {number}: not JSON ({problem}). Write one object per line.") from None
-            if not isinstance(records[number], dict):
-                raise DataError(f'{path}, line {number}: not a JSON object. Write one {{"column": value}} per line.')
-    frame = records_table(str(path), list(records.values())).frame
-    return Table(str(path), frame, np.array(list(records), dtype=np.int64), "line", written=partial(json_cells, lines))
+    lines, records = {number: line for number, line in numbered_lines if line.strip()}, []
+    for number, line in lines.items():
+        try:
+            records.append(json.loads(line, strict=False))
+        except (ValueError, RecursionError) as error:
+            problem = getattr(error, "msg", error)
+            raise DataError(f"{path}, line {number}: not JSON ({problem}). Write one object per line.") from None
+        if not isinstance(records[-1], dict):
+            raise DataError(f'{path}, line {number}: not a JSON object. Write one {{"column": value}} per line.')
+    frame = records_table(str(path), records).frame
+    return Table(str(path), frame, np.fromiter(lines, np.int64), "line", written=partial(json_cells, lines))

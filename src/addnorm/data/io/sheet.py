@@ -1,6 +1,6 @@
 """`Sheet`: a worksheet's typed cells and merged ranges, and the cells as the strings that a CSV file would hold."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
 from functools import partial
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.header import Record
-from addnorm.data.io.strays import Cell
 from addnorm.data.io.table import Table
 from addnorm.data.io.written import ErrorValue, sheet_number
+from addnorm.data.io.xlsx import Cell, Xlsx
 
 DAY_ZERO = datetime(1899, 12, 31)  # Excel stores a time of day as a fraction of this day.
 
@@ -50,13 +50,14 @@ def _strings(cells: Sequence[Any], dated_times: bool) -> list[str]:
 @dataclass(frozen=True)
 class Sheet:
     name: str
+    source: str  # The sheet's name in messages.
     cells: NDArray[np.object_]  # From row 1 and the first column that is used. An empty cell or an error is "".
     left: int  # That first column, from 0.
     merged: list[tuple[int, int, int]]  # Each merged range's first column in `cells`, and first and last row from 1.
     strays: list[Cell]  # These are not among `cells`.
     errors: Mapping[Cell, str]
     unsaved_formulas: list[Cell]
-    formats: Callable[[], Iterable[tuple[Cell, str | int]]]  # Loads the number formats, which only output needs.
+    book: Xlsx  # For the number formats, which only output needs.
 
     def records(self, *, dated_times: bool = False) -> Iterator[Record]:
         """Yield the numbered rows as strings. With `dated_times`, a time of day is written with Excel's day zero."""
@@ -82,23 +83,24 @@ class Sheet:
             if row < len(cells) and 0 <= column - self.left < len(columns):
                 cells[row, column - self.left] = ErrorValue(text)
                 error_places.setdefault(columns[column - self.left].name, []).append(row + 1)
-        written = partial(_written, table.columns, cells, self.left, self.formats)
         names = dict(enumerate(table.columns, self.left))
-        formulas = {cell: names.get(cell[1], "") for cell in self.unsaved_formulas}
         return replace(
-            table, frame=pl.DataFrame(columns), written=written, error_places=error_places, unsaved_formulas=formulas
+            table,
+            frame=pl.DataFrame(columns),
+            read_as={"sheet": self.name, **table.read_as},
+            written=partial(_written, replace(self, cells=cells), table.columns),
+            error_places=error_places,
+            unsaved_formulas={cell: names.get(cell[1], "") for cell in self.unsaved_formulas},
         )
 
 
-def _written(
-    names: list[str], cells: NDArray[np.object_], left: int, load: Callable[[], Iterable[tuple[Cell, str | int]]]
-) -> dict[str, Sequence[Any]]:
+def _written(sheet: Sheet, names: list[str]) -> dict[str, Sequence[Any]]:
     """Return the typed cells of each column, with their number formats."""
-    formats = dict(load())
+    formats = dict(sheet.book.number_formats(sheet.name))
     return {
         name: [
             sheet_number(cell, formats.get((row, place))) if type(cell) in (float, int) else cell
             for row, cell in enumerate(column)
         ]
-        for place, (name, column) in enumerate(zip(names, cells.T.tolist(), strict=True), left)
+        for place, (name, column) in enumerate(zip(names, sheet.cells.T.tolist(), strict=True), sheet.left)
     }

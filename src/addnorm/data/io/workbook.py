@@ -12,21 +12,21 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from xlsxwriter.utility import xl_rowcol_to_cell
 
 from addnorm.core.config import InferenceSettings, Settings
 from addnorm.core.errors import DataError, listing, plural, suggestion
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.compression import read_bytes
-from addnorm.data.io.far_cells import without_far_strays
 from addnorm.data.io.grid import tabulate
 from addnorm.data.io.header import names_found
 from addnorm.data.io.joining import join_tables
 from addnorm.data.io.limits import HEAD_RECORDS
 from addnorm.data.io.sheet import Sheet
-from addnorm.data.io.strays import Cell, cell_name, stray_cells
+from addnorm.data.io.strays import stray_cells, without_far_strays, without_sheet_strays
 from addnorm.data.io.table import Table, match_name, name_number, plain_name
-from addnorm.data.io.xlsx import Xlsx, error_cells
+from addnorm.data.io.xlsx import Cell, Xlsx, error_cells
 
 _SPLIT_ENDING = r"[_-]?(set|data|集|数据)?\d*"
 _TRAINING = re.compile(rf"(train(ing)?|训练|訓練){_SPLIT_ENDING}")
@@ -34,8 +34,8 @@ _HELD_OUT = re.compile(rf"(test(ing)?|val(id(ation)?)?|dev|eval|holdout|测试|�
 _MOSTLY, _SHARED_COLUMNS = 0.9, 0.75
 
 
-def _load(sheet: Any, book: Xlsx, strays: list[Cell], find_strays: bool) -> Sheet:
-    """Load a sheet of calamine's. `strays` are those that were already removed from the workbook."""
+def _load(sheet: Any, path: Path, book: Xlsx, xml: bytes, strays: list[Cell], find_strays: bool) -> Sheet:
+    """Load a sheet of calamine's, with what its `xml` adds. `strays` were already removed from the workbook."""
     left = sheet.start[1] if sheet.start else 0
     rows = {at: row for at, row in enumerate(sheet.iter_rows() if sheet.end else []) if row.count("") < len(row)}
     used, numbers = np.array(list(rows.values()), dtype=object, ndmin=2), np.array(list(rows), np.int64)
@@ -49,8 +49,8 @@ def _load(sheet: Any, book: Xlsx, strays: list[Cell], find_strays: bool) -> Shee
     cells[numbers[:height]] = used[:height, : cells.shape[1]]
     ranges = sheet.merged_cell_ranges or []
     merged = [(column - left, top + 1, low + 1) for (top, column), (low, _) in ranges if column >= left]
-    formats, xml = partial(book.number_formats, sheet.name), book.xml(sheet.name)
-    return Sheet(sheet.name, cells, left, merged, strays, error_cells(xml), book.unsaved_formulas(xml), formats)
+    source = message("source-sheet", path=path, sheet=sheet.name)
+    return Sheet(sheet.name, source, cells, left, merged, strays, error_cells(xml), book.unsaved_formulas(xml), book)
 
 
 def _sheet_names(book: Any, wanted: str | None, path: Path) -> list[str]:
@@ -79,8 +79,12 @@ def _open_sheets(path: Path, settings: Settings) -> list[Sheet]:
     try:
         book, xlsx, sheets = CalamineWorkbook.from_filelike(io.BytesIO(content)), Xlsx(content), []
         for name in _sheet_names(book, settings.sheet, path):
+            xml = xlsx.xml(name)
+            if settings.check_cells and (cleaned := without_sheet_strays(xlsx, name, xml)):
+                xlsx, far[name] = cleaned
+                book, xml = CalamineWorkbook.from_filelike(io.BytesIO(xlsx.content)), xlsx.xml(name)
             strays = far.get(name) or far.get(book.sheet_names.index(name), [])
-            sheets.append(_load(book.get_sheet_by_name(name), xlsx, strays, settings.check_cells))
+            sheets.append(_load(book.get_sheet_by_name(name), path, xlsx, xml, strays, settings.check_cells))
     except CalamineError as error:
         if "limit exceeded" in str(error):
             raise DataError(
@@ -103,22 +107,14 @@ def _score(sheet: Sheet, expect: Sequence[str]) -> tuple[int, int]:
     return max(found, default=0), len(sheet.cells)
 
 
-def _table(sheet: Sheet, path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    return tabulate(
-        sheet.records(dated_times=not settings.detect_layout),
-        source=message("source-sheet", path=path, sheet=sheet.name),
-        word="row",
-        settings=settings,
-        expect=expect,
-        read_as={"sheet": sheet.name},
-        sheet=sheet,
-    )
+def _table(sheet: Sheet, settings: Settings, expect: Sequence[str]) -> Table:
+    return tabulate(sheet.records(dated_times=not settings.detect_layout), sheet.source, settings, expect, sheet)
 
 
-def _header(sheet: Sheet, path: Path, settings: Settings, expect: Sequence[str]) -> set[str]:
+def _header(sheet: Sheet, settings: Settings, expect: Sequence[str]) -> set[str]:
     """Return a sheet's column names, or nothing if it has no rows of data. Nameless columns count only if all are."""
     with collect(muted=True), suppress(DataError):
-        table = _table(_head(sheet, (settings.header_row or 0) + 2 * HEAD_RECORDS), path, settings, expect)
+        table = _table(_head(sheet, (settings.header_row or 0) + 2 * HEAD_RECORDS), settings, expect)
         names = [name for name in table.columns if not name_number(name)] or table.columns
         return set(map(plain_name, names)) if len(table) else set()
     return set()
@@ -168,14 +164,14 @@ def _unread_columns(table: Table, settings: Settings, expect: Sequence[str]) -> 
 
 def _check_cells(sheet: Sheet, table: Table, settings: Settings, expect: Sequence[str]) -> None:
     if sheet.strays:
-        first = cell_name(min(sheet.strays))
+        first = xl_rowcol_to_cell(*min(sheet.strays))
         notify(message("strays-skipped", source=table.source, count=len(sheet.strays), cell=first))
     unread, top = _unread_columns(table, settings, expect), table.places[0] - 1
     if cells := [cell for cell, name in table.unsaved_formulas.items() if cell[0] >= top and name not in unread]:
         raise DataError(
             f"{table.source} was saved without the results of {plural(len(cells), 'formula')} (first in "
-            f"{cell_name(cells[0])}). Open the file in Excel and save it. To read those cells as empty or 0, as they "
-            "were saved, add --set check_cells=false."
+            f"{xl_rowcol_to_cell(*cells[0])}). Open the file in Excel and save it. To read those cells as empty or 0, "
+            "as they were saved, add --set check_cells=false."
         )
 
 
@@ -186,13 +182,10 @@ def read_workbook(path: Path, settings: Settings, expect: Sequence[str]) -> list
     """
     sheets = _open_sheets(path, settings)
     chosen = max(sheets, key=lambda sheet: _score(sheet, expect))
-    header = _header(chosen, path, settings, expect) if settings.join_sheets and sheets[1:] else None
-    alike = [
-        one
-        for one in sheets
-        if one is chosen or (header and _continues(header, _header(one, path, settings, expect), expect))
-    ]
-    tables = [_table(sheet, path, settings, expect) for sheet in alike]
+    header_of = partial(_header, settings=settings, expect=expect)
+    header = header_of(chosen) if settings.join_sheets and sheets[1:] else None
+    alike = [one for one in sheets if one is chosen or (header and _continues(header, header_of(one), expect))]
+    tables = [_table(sheet, settings, expect) for sheet in alike]
     read = {str(table.read_as["sheet"]): table for table in (_without_repeats(tables) if tables[1:] else tables)}
     if others := [sheet.name for sheet in sheets if sheet.name not in read and len(sheet.cells)]:
         notify(message("sheets-skipped", path=path, count=len(read), sheets=listing(read), others=listing(others)))

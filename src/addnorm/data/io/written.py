@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +37,7 @@ def sheet_number(value: float, format: str | int | None) -> Number | float:
     if format is None and abs(value) < _LONG_NUMBER:
         return value
     text = np.format_float_positional(value, trim="-")
-    if match := _PLAIN_FORMAT.fullmatch(str(format) if isinstance(format, str) else ""):
+    if isinstance(format, str) and (match := _PLAIN_FORMAT.fullmatch(format)):
         digits, decimals = len(match[1]), len(match[2] or "")
         shown = f"{abs(value):0{digits + decimals + bool(decimals)}.{decimals}f}"
         if abs(value) < _LONG_NUMBER and f"{float(shown):.15g}" == f"{abs(value):.15g}":
@@ -45,10 +45,10 @@ def sheet_number(value: float, format: str | int | None) -> Number | float:
     return Number(value, text, format)
 
 
-def json_cells(texts: Iterable[tuple[int, str]]) -> dict[str, Sequence[Any]]:
+def json_cells(texts: Mapping[int, str]) -> dict[str, Sequence[Any]]:
     """Return the columns of JSON records, from place 1. Each numbered text holds one record, or a list of them."""
     records: dict[int, dict[str, Any]] = {}
-    for place, text in texts:
+    for place, text in texts.items():
         content = json.loads(
             text, strict=False, parse_constant=lambda _: None, parse_float=lambda text: Number(float(text), text)
         )

@@ -12,7 +12,8 @@ from typing import Self
 from xml.etree import ElementTree
 
 from addnorm.data.io.compression import UNPACKING_ERRORS
-from addnorm.data.io.strays import Cell
+
+Cell = tuple[int, int]  # A row and a column, both from 0.
 
 _STYLED_CELL = re.compile(rb'<c (?=[^>]*?\br="([A-Z]+)(\d+)")[^>]*?\bs="(\d+)"')
 _ERROR = re.compile(rb' t="e"[^>]*(?<!/)>(?:(?!</c>).)*?<v>([^<]+)</v>', re.DOTALL)

@@ -1,19 +1,18 @@
 """Read CoNLL files: a token and its tag on each line, and an empty line after each sentence."""
 
-import json
 import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.bio import Tag, parse_tag
 from addnorm.data.io.formats.sentences import entity_rows
+from addnorm.data.io.records import labelled_table
 from addnorm.data.io.table import Table
 
 SUFFIXES = (".conll", ".bio", ".iob", ".iob2", ".bioes", ".bmes", ".ner")
@@ -106,7 +105,7 @@ def _sentences(text: str, path: Path) -> list[list[tuple[int, str, Tag]]]:
     return [sentence for sentence in sentences if sentence]
 
 
-def conll_table(text: str, path: Path, encoding: str) -> Table:
+def conll_table(text: str, path: Path) -> Table:
     """Return a table with a row per sentence: `text`, and `label` with the entities as character spans in JSON."""
     sentences = _sentences(text, path)
     _note_columns(text, path)
@@ -114,13 +113,7 @@ def conll_table(text: str, path: Path, encoding: str) -> Table:
         ends = [n + 1 for n, (_, token, tag) in enumerate(lines[:-1]) if token in _SENTENCE_ENDS and tag[0] == "O"]
         sentences = [lines[start:end] for start, end in zip([0, *ends], [*ends, len(lines)], strict=True)]
         notify(message("conll-cut", path=path, count=len(sentences)))
-    tagged = [[(token, tag) for _, token, tag in sentence] for sentence in sentences]
-    texts, entities, repaired = entity_rows(tagged)
-    if repaired:
-        notify(
-            message("conll-repaired", path=path, count=len(repaired), line=sentences[repaired[0][0]][repaired[0][1]][0])
-        )
-    labels = [json.dumps(row, ensure_ascii=False) for row in entities]
-    frame = pl.DataFrame({"text": texts, "label": labels}, schema={"text": pl.String, "label": pl.String})
-    places = np.array([sentence[0][0] for sentence in sentences], dtype=np.int64)
-    return Table(str(path), frame, places, "line", read_as={"encoding": encoding, "format": "CoNLL"})
+    texts, entities, repaired = entity_rows([[(token, tag) for _, token, tag in sentence] for sentence in sentences])
+    if numbers := [sentences[row][token][0] for row, token in repaired]:
+        notify(message("conll-repaired", path=path, count=len(numbers), line=numbers[0]))
+    return labelled_table(path, "CoNLL", (sentence[0][0] for sentence in sentences), texts, entities)

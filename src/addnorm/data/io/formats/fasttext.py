@@ -8,12 +8,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.formats.doccano import annotations_by_text
-from addnorm.data.io.records import columns_table, filled_lines, typed_series
+from addnorm.data.io.records import filled_lines, labelled_table
 from addnorm.data.io.table import Table
 
 _LABEL = re.compile(r"(?:^|(?<=\s))__label__([^\s,]+)(?: ?,)?")
@@ -39,7 +37,7 @@ def is_fasttext(text: str) -> bool:
     return any(has_labels[:1]) and 2 * sum(has_labels) > len(has_labels)
 
 
-def fasttext_table(text: str, path: Path, encoding: str, check_cells: bool) -> Table:
+def fasttext_table(text: str, path: Path, check_cells: bool) -> Table:
     """Return a table of `text` and `label`. The labels are lists if any line has several."""
     lines = _records(text) if check_cells else filled_lines(text)
     is_doccanos = all(line.endswith(" ") or _COMMENT in line for line in lines.values())
@@ -47,17 +45,8 @@ def fasttext_table(text: str, path: Path, encoding: str, check_cells: bool) -> T
         notify(message("doccano-comments", source=str(path)))
         lines = {number: line.partition(_COMMENT)[0] for number, line in lines.items()}
     labels = [_LABEL.findall(line) or None for line in lines.values()]
-    is_single = all(len(row) == 1 for row in labels if row)
-    columns = [
-        typed_series([_LABEL.sub("", line).strip() for line in lines.values()]),
-        typed_series([row[0] if row and is_single else row for row in labels]),
-    ]
-    table = replace(
-        columns_table(str(path), ["text", "label"], columns),
-        places=np.array(list(lines), np.int64),
-        place_word="line",
-        typed=False,
-        read_as={"encoding": encoding, "format": "fastText"},
-        default_target="label",
-    )
+    if all(len(row) == 1 for row in labels if row):
+        labels = [row and row[0] for row in labels]
+    texts = [_LABEL.sub("", line).strip() for line in lines.values()]
+    table = replace(labelled_table(path, "fastText", lines, texts, labels), typed=False, default_target="label")
     return replace(table, annotations=annotations_by_text(table, lines)) if is_doccanos else table

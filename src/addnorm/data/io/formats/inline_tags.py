@@ -1,14 +1,11 @@
 """Read a sentence on each line, with each token's tag after a slash: `李/B-PER 雷/I-PER 来/O`."""
 
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from addnorm.core.errors import DataError, listing
 from addnorm.data.io.bio import OUTSIDE, Tag, parse_tag
 from addnorm.data.io.formats.sentences import entity_rows
-from addnorm.data.io.records import columns_table, filled_lines, typed_series
+from addnorm.data.io.records import filled_lines, labelled_table
 from addnorm.data.io.table import Table
 
 
@@ -23,16 +20,11 @@ def has_inline_tags(text: str) -> bool:
     return words.count(None) <= 0.05 * len(words) and OUTSIDE in prefixes and len(prefixes) > 1
 
 
-def inline_tag_table(text: str, path: Path, encoding: str) -> Table:
+def inline_tag_table(text: str, path: Path) -> Table:
     """Return a table with a row per sentence: `text`, and `label` with its entities."""
     lines = {number: line.split() for number, line in filled_lines(text).items()}
     for number, words in lines.items():
         if bad := [word for word in words if not _tagged(word)]:
             raise DataError(f"{path}, line {number}: {listing(bad[:1])} has no tag. Add /O, or one such as /B-PER.")
     texts, entities, _ = entity_rows([list(filter(None, map(_tagged, words))) for words in lines.values()])
-    return replace(
-        columns_table(str(path), ["text", "label"], [typed_series(texts), typed_series(entities)]),
-        places=np.array(list(lines), np.int64),
-        place_word="line",
-        read_as={"encoding": encoding, "format": "token/TAG"},
-    )
+    return labelled_table(path, "token/TAG", lines, texts, entities)
