@@ -9,10 +9,11 @@ from tokenizers import AddedToken, decoders, models, pre_tokenizers, processors
 
 from addnorm.core.errors import ModelError
 from addnorm.core.files import read_json, write_json, write_text
-from addnorm.core.stored import DamagedFile, entry, parse
+from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 from addnorm.store.repository import Repository
 
+_CONFIG = "tokenizer_config.json"
 _TOKEN_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 _AS_SAVED = ("PreTrainedTokenizerFast", "TokenizersBackend")  # These classes take tokenizer.json as it is.
 
@@ -23,14 +24,9 @@ def read_vocab(path: Path) -> dict[str, int]:
     return {line.removesuffix("\r"): place for place, line in enumerate(lines)}
 
 
-def _read_config(source: Repository) -> dict[str, Any]:
-    file = source.first("tokenizer_config.json", optional=True)
-    return parse(read_json(file), dict) if file else {}
-
-
 def read_hf_tokenizer(source: Repository) -> Tokenizer:
     """Return the checkpoint's tokenizer.json unchanged, unless it is BERT's or the checkpoint has only older files."""
-    config = _read_config(source)
+    config = source.optional_json(_CONFIG)
     if any(kind in (named := config.get("tokenizer_class") or "") for kind in ("Japanese", "RoFormer")):
         raise ModelError(
             f"{source.name} uses a {named} tokenizer, which first splits words with a dictionary of its own. "
@@ -66,7 +62,7 @@ def _read_byte_level(source: Repository, vocab: Path, config: dict[str, Any]) ->
 
 def read_bert_tokenizer(source: Repository) -> Tokenizer:
     """Build BERT's tokenizer around the checkpoint's vocabulary. As in transformers, tokenizer_config.json decides."""
-    config, file = _read_config(source), source.first("tokenizer.json", "vocab.txt")
+    config, file = source.optional_json(_CONFIG), source.first("tokenizer.json", "vocab.txt")
     assert file
     normalizer: dict[str, Any] = {}
     if file.name == "tokenizer.json":
@@ -78,21 +74,17 @@ def read_bert_tokenizer(source: Repository) -> Tokenizer:
         vocab = read_vocab(file)
         numbered = entry(config, "added_tokens_decoder", dict[str, dict[str, Any]], {})
         added = [{**token, "id": int(place)} for place, token in numbered.items()]
-        if not added and (added_file := source.first("added_tokens.json", optional=True)):
-            added = [{"content": token, "id": place} for token, place in parse(read_json(added_file), dict).items()]
+        added = added or [{"content": token, "id": n} for token, n in source.optional_json("added_tokens.json").items()]
 
     if "mask_token" not in config and SPECIAL_TOKENS["mask"] not in vocab:  # Older checkpoints name it elsewhere.
-        names_file = source.first("special_tokens_map.json", optional=True)
-        config = (parse(read_json(names_file), dict) if names_file else {}) | config
+        config = source.optional_json("special_tokens_map.json") | config
     special = {role: config.get(f"{role}_token") or usual for role, usual in SPECIAL_TOKENS.items()}
     return Tokenizer.of(
         vocab,
         lowercase=config.get("do_lower_case", normalizer.get("lowercase", True)),
         strip_accents=config.get("strip_accents", normalizer.get("strip_accents")),
         split_chinese=config.get("tokenize_chinese_chars", normalizer.get("handle_chinese_chars", True)),
-        special={
-            role: entry(token, "content") if isinstance(token, dict) else token for role, token in special.items()
-        },
+        special={role: entry(one, "content") if isinstance(one, dict) else one for role, one in special.items()},
         added=[
             AddedToken(**{key: token[key] for key in _TOKEN_FIELDS if key in token})
             for token in sorted(added, key=lambda token: entry(token, "id", int))
@@ -117,6 +109,4 @@ def write_hf_tokenizer(tokenizer: Tokenizer, max_length: int, has_segments: bool
         config["tokenizer_class"] = _AS_SAVED[0]
     inputs = ["input_ids", *["token_type_ids"] * has_segments, "attention_mask"]
     write_text(folder / "tokenizer.json", tokenizer.to_text())
-    write_json(
-        folder / "tokenizer_config.json", {**config, "model_input_names": inputs, "model_max_length": max_length}
-    )
+    write_json(folder / _CONFIG, {**config, "model_input_names": inputs, "model_max_length": max_length})

@@ -5,14 +5,16 @@ import warnings
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub import constants, errors
 
 from addnorm.core.errors import AddnormError, ModelError, WriteError, is_out_of_space, system_error
-from addnorm.core.files import user_path
+from addnorm.core.files import read_json, user_path
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
+from addnorm.core.stored import parse
 
 _HUB, _TRUSTED = "https://huggingface.co", "ADDNORM_TRUSTED_HF_ENDPOINT"
 
@@ -34,8 +36,7 @@ def _download_failed(name: str, error: Exception) -> AddnormError:
         f"{name} is not a folder here, and could not be downloaded ({cause}). Check the name. If huggingface.co is "
         "out of reach, set the HF_ENDPOINT environment variable to a mirror, or copy the model's config.json, "
         "weights and tokenizer files into a local folder and give that folder instead."
-        + login
-        * (not _may_send_token())
+        + ("" if _may_send_token() else login)
     )
 
 
@@ -64,6 +65,11 @@ class Repository:
     @property
     def folder(self) -> Path:
         return user_path(self.name)
+
+    def optional_json(self, name: str, kind: Any = dict) -> Any:
+        """Return the content of an optional JSON file as `kind`, which is empty if the file is absent."""
+        file = self.first(name, optional=True)
+        return parse(read_json(file), kind) if file else kind()
 
     def first(self, *files: str, optional: bool = False) -> Path | None:
         """Return the first of `files` that the checkpoint has. A cached file is preferred, and needs no network.

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from addnorm.core.errors import ModelError
-from addnorm.core.files import read_json, write_json
+from addnorm.core.files import write_json
 from addnorm.core.shapes import POOLINGS, BertConfig
 from addnorm.core.stored import entry, parse
 from addnorm.store.repository import Repository
@@ -30,21 +30,15 @@ class SentenceEncoder:
         return replace(config, pooling=self.pooling, sentence_encoder=True, unit_length=self.unit_length)
 
 
-def _read_optional(source: Repository, name: str) -> dict[str, Any]:
-    file = source.first(name, optional=True)
-    return parse(read_json(file), dict) if file else {}
-
-
 def _read_modules(source: Repository) -> list[tuple[str, str]]:
     """Return each module's class and folder. A class from outside sentence-transformers keeps its full name."""
-    file = source.first(_MODULES, optional=True)
-    modules = parse(read_json(file), list[dict[str, Any]]) if file else []
+    modules = source.optional_json(_MODULES, list[dict[str, Any]])
     return [(_LIBRARY.sub("", entry(one, "type", str)), entry(one, "path", str)) for one in modules]
 
 
 def _pooling_modes(source: Repository, path: str) -> list[str]:
     """Return the modes of a pooling module, whose config has either one entry for them all or a flag for each."""
-    if not (saved := _read_optional(source, config := f"{path}/config.json")):
+    if not (saved := source.optional_json(config := f"{path}/config.json")):
         raise ModelError(
             f"{source.name} lacks {config}, which says how its vectors are pooled. Download that file too."
         )
@@ -62,7 +56,7 @@ def require_exact_vectors(source: Repository) -> None:
     modes = [mode for kind, path in modules if kind == "Pooling" for mode in _pooling_modes(source, path)]
     if modes[1:] or not set(modes) <= set(POOLINGS):
         lacking.append(f"{' + '.join(modes)} pooling")
-    settings = _read_optional(source, _MODEL_SETTINGS)
+    settings = source.optional_json(_MODEL_SETTINGS)
     prompts = entry(settings, "prompts", dict | None, None) or {}
     if prompt := prompts.get(entry(settings, "default_prompt_name", str | None, None)):
         lacking.append(f"the default prompt {prompt!r}")
@@ -80,17 +74,17 @@ def read_sentence_encoder(source: Repository) -> SentenceEncoder | None:
     if "Pooling" not in (paths := dict(_read_modules(source))):
         return None
     pooling = next((mode for mode in _pooling_modes(source, paths["Pooling"]) if mode in POOLINGS), "mean")
-    settings = _read_optional(source, _SETTINGS)
+    settings = source.optional_json(_SETTINGS)
     max_length = entry(settings, "max_seq_length", int | None, None)
     if max_length is None:  # Newer versions store the limit with the tokenizer.
-        max_length = entry(_read_optional(source, "tokenizer_config.json"), "model_max_length", int | None, None)
+        max_length = entry(source.optional_json("tokenizer_config.json"), "model_max_length", int | None, None)
     return SentenceEncoder(pooling, "Normalize" in paths, max_length, bool(settings.get("do_lower_case")))
 
 
 def write_sentence_encoder(config: BertConfig, max_length: int, folder: Path) -> None:
-    paths = {"Transformer": "", "Pooling": _POOLING_FOLDER} | (
-        {"Normalize": "2_Normalize"} if config.unit_length else {}
-    )
+    paths = {"Transformer": "", "Pooling": _POOLING_FOLDER}
+    if config.unit_length:
+        paths["Normalize"] = "2_Normalize"
     modules = [
         {"idx": place, "name": str(place), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for place, (kind, path) in enumerate(paths.items())

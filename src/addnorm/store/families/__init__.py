@@ -2,12 +2,11 @@
 
 from addnorm.core.errors import ModelError
 from addnorm.core.shapes import FAMILY_NAMES, BertConfig
-from addnorm.core.stored import entry
+from addnorm.core.stored import entry, parse
 from addnorm.store.families.base import Family, Json
-from addnorm.store.families.bert import BERT, ERNIE
+from addnorm.store.families.bert import BERT, ERNIE, ROBERTA, XLM_ROBERTA
 from addnorm.store.families.distilbert import DISTILBERT
 from addnorm.store.families.modernbert import MODERNBERT
-from addnorm.store.families.roberta import ROBERTA, XLM_ROBERTA
 
 FAMILIES: dict[str, Family] = {
     "bert": BERT,
@@ -36,4 +35,4 @@ def config_from_hf(hf_config: Json, source: str) -> BertConfig:
             f"architectures: {', '.join(FAMILY_NAMES.values())}. Choose a base such as google-bert/bert-base-chinese "
             "or FacebookAI/roberta-base."
         )
-    return FAMILIES[kind].config(kind, hf_config, source)
+    return parse({**FAMILIES[kind].read_settings(hf_config, source), "family": kind}, BertConfig)

@@ -6,7 +6,6 @@ from typing import Any
 
 from addnorm.core.errors import ModelError
 from addnorm.core.shapes import BertConfig
-from addnorm.core.stored import parse
 
 Json = Mapping[str, Any]
 # Where several Hugging Face modules map to one addnorm module, their weights are concatenated in the listed order.
@@ -42,9 +41,6 @@ class Family:
     def write_settings(self, config: BertConfig) -> dict[str, Any]:
         """Return a config.json's entries. Sinusoidal positions need none: they are exported as weights."""
         return {"model_type": config.family, **{key: getattr(config, ours) for ours, key in self.settings.items()}}
-
-    def config(self, kind: str, hf_config: Json, source: str) -> BertConfig:
-        return parse({**self.read_settings(hf_config, source), "family": kind}, BertConfig)
 
     def weight_names(self, name: str, head: str = "") -> list[str]:
         """Return the Hugging Face weights that make up an addnorm weight, or [] if the model has no place for it.
