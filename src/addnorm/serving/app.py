@@ -48,7 +48,7 @@ def _on_validation_error(_: Request, error: Any) -> JSONResponse:
 
 
 def _on_http_error(_: Request, error: Any) -> JSONResponse:
-    return problem(error.status_code, str(error.detail), **(error.headers or {}))
+    return problem(error.status_code, str(error.detail), error.headers)
 
 
 def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[str, ...] | None = ()) -> FastAPI:

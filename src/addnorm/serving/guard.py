@@ -1,6 +1,7 @@
 """ASGI middleware that checks a request's host, bearer token and body size before the body is parsed."""
 
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
@@ -12,9 +13,8 @@ from addnorm.serving.access import host_name, is_loopback
 _PUBLIC_PATHS = ("/", "/health")  # These paths need no token, as they reveal nothing about the model.
 
 
-def problem(status: int, message: str, **headers: str) -> JSONResponse:
-    text = message.encode(errors="replace").decode()
-    return JSONResponse({"error": text}, status, {name.replace("_", "-"): value for name, value in headers.items()})
+def problem(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Guard:
         if not self._is_for_this_server(scope, address):
             return problem(403, "The Host header does not name this server. Start it with --allow-host NAME.")
         if not self._is_authorised(scope):
-            return problem(401, "Send the header Authorization: Bearer TOKEN.", WWW_Authenticate="Bearer")
+            return problem(401, "Send the header Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"})
         return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -12,6 +12,7 @@ from addnorm.core.config import EFFORTS
 from addnorm.serving.service import Service
 
 _EFFORT = "low: n-grams alone; auto: BERT where they are unsure; full: BERT on every row. By default the server's."
+_COVERAGE = "Add an interval or a set that is right this often."
 _CELLS: dict[str, tuple[Any, str]] = {
     "number": (int | float | str | None, "A number, or as it is written in the training file"),
     "string": (str | int | float | None, "A short string, such as a title"),
@@ -32,11 +33,8 @@ def _row_schema(service: Service) -> Any:
     for place, (name, kind) in enumerate([*service.columns.items(), *((name, "text") for name in optional)]):
         (cell, description), hint = _CELLS[kind], asdict(hints.get(name, ColumnHint()))
         example = hint.pop("example")
-        extras = {
-            "x-column-type": kind,
-            "x-position": place,
-            **{f"x-{key}".replace("_", "-"): one for key, one in hint.items() if one},
-        }
+        extras: dict[str, Any] = {"x-column-type": kind, "x-position": place}
+        extras |= {f"x-{key}".replace("_", "-"): one for key, one in hint.items() if one}
         about: dict[str, Any] = {"alias": name, "title": name, "examples": None if example is None else [example]}
         description = f"{description}; null if unknown."
         default = None if name in optional else ...
@@ -47,16 +45,12 @@ def _row_schema(service: Service) -> Any:
 
 def request_schema(service: Service, max_rows: int) -> type[BaseModel]:
     row: Any = _row_schema(service)
-    effort: dict[str, Any] = (
-        {"effort": (Literal[EFFORTS] | None, Field(None, description=_EFFORT))} if service.has_efforts else {}
-    )
-    explain: Any = bool | None, Field(None, description="Add the columns or words that moved each prediction.")
-    coverage: Any = (
-        float | None,
-        Field(None, gt=0, lt=1, description="Add an interval or a set that is right this often."),
-    )
-    rows = list[row], Field(max_length=max_rows)
-    return create_model("Rows", rows=rows, **effort, explain=explain, coverage=coverage)
+    fields: dict[str, Any] = {"rows": (list[row], Field(max_length=max_rows))}
+    if service.has_efforts:
+        fields["effort"] = Literal[EFFORTS] | None, Field(None, description=_EFFORT)
+    fields["explain"] = bool | None, Field(None, description="Add the columns or words that moved each prediction.")
+    fields["coverage"] = float | None, Field(None, gt=0, lt=1, description=_COVERAGE)
+    return create_model("Rows", **fields)
 
 
 def _record(title: str, dtypes: Mapping[str, Any], optional: Collection[str] = ()) -> Any:

@@ -42,11 +42,10 @@ def run_server(
         listener = socket.create_server((address, port), family=family, backlog=2048)
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets this only on sockets it creates.
-        server = uvicorn.Server(
-            uvicorn.Config(
-                app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=_GRACE_SECONDS
-            )
+        config = uvicorn.Config(
+            app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=_GRACE_SECONDS
         )
+        server = uvicorn.Server(config)
         # uvicorn raises the signal again after its shutdown, and the default handlers would then kill the process.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))
