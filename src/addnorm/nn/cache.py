@@ -51,9 +51,8 @@ class Cache:
         return _mixed(attention, qkv_3BHKE[0], earlier[..., :end, :], self.ancestors[..., :end])
 
     def _attend_to_source(self, attention: MultiHeadAttention, source_2BHSE: Tensor, x_BKD: Tensor) -> Tensor:
-        return _mixed(
-            attention, _by_head(attention.queries(x_BKD), 1, attention.heads)[0], source_2BHSE, self.real_B11S
-        )
+        q_BHKE = _by_head(attention.queries(x_BKD), 1, attention.heads)[0]
+        return _mixed(attention, q_BHKE, source_2BHSE, self.real_B11S)
 
     def read(self, tokens_BK: Tensor) -> Tensor:
         """Append one token to each beam, and return (B, K, V): the next-token logits."""

@@ -150,22 +150,15 @@ class Ensemble(nn.Module):
     def each(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
         """Return (K, B, O): every member's outputs."""
         values_BV, ngrams_BL = values_BV[:, : self.exact_columns], values_BV[:, self.exact_columns :]
-        parts = (
-            (self.numbers, numbers_BN),
-            (self.categories, slots_BC),
-            (self.values, values_BV),
-            (self.bags, ngrams_BL),
-        )
+        embeddings = self.numbers, self.categories, self.values, self.bags
+        parts = zip(embeddings, (numbers_BN, slots_BC, values_BV, ngrams_BL), strict=True)
         embedded = [embed(columns) for embed, columns in parts if embed is not None and columns.shape[1]]
         joined = torch.cat(embedded) if embedded[1:] else embedded[0]
         x_KFB = inputs_KFB = joined.reshape(-1, self.members, numbers_BN.shape[0]).transpose(0, 1)
         gain: Tensor | float = 1.0
         if self.scales is not None:  # Scaling the weights that read a column is quicker than scaling its cells.
-            gain = (
-                self.scales.view(self.members, -1, 1)
-                .expand(-1, -1, joined.shape[1] // self.members)
-                .flatten(1)[:, None]
-            )
+            embedding_width = joined.shape[1] // self.members
+            gain = self.scales.view(self.members, -1, 1).expand(-1, -1, embedding_width).flatten(1)[:, None]
         scales_K1F = gain
         for layer in self.layers:
             x_KFB, gain = layer(x_KFB, gain), 1.0

@@ -23,9 +23,8 @@ class FrozenEncoder(nn.Module):
         """Return (B, (1 + masks) * D)."""
         states_TD, layout = self.bert(batch), layout_of(batch)
         starts_B = layout.firsts()[0]
-        vectors = [
-            layout.mean(states_TD) if self.bert.config.pooling == "mean" else states_TD.index_select(0, starts_B)
-        ]
+        by_mean = self.bert.config.pooling == "mean"
+        vectors = [layout.mean(states_TD) if by_mean else states_TD.index_select(0, starts_B)]
         if self.mlm is not None:
             vectors += [self.mlm.transform(states_TD.index_select(0, starts_B + 1 + n)) for n in range(self.masks)]
         return torch.cat(vectors, dim=1)

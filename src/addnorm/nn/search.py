@@ -85,9 +85,8 @@ def beam_search(
             break
         if not is_open_B.all():
             rows = _compacted(is_open_B)
-            sentences_B, limits_B, worst_B, written_BKL = (
-                x[rows] for x in (sentences_B, limits_B, worst_B, written_BKL)
-            )
+            sentences_B, limits_B, worst_B = sentences_B[rows], limits_B[rows], worst_B[rows]
+            written_BKL = written_BKL[rows]
             kept = torch.from_numpy(rows).to(device)
             tokens_BK, scores_BK = tokens_BK[kept], scores_BK[kept]
             cache.keep(kept)
