@@ -40,8 +40,8 @@ def _header_as_written(path: Path) -> list[str]:
             return pl.read_parquet(path, n_rows=0, glob=False).columns
         case ".xlsx":
             book = Xlsx(path.read_bytes()).part("xl/workbook.xml")
-            is_ours = re.findall(b'<sheet name="(.*?)"', book) == [SHEET.encode()] and b'lastEdited="4"' in book
-            return read_table(path, Settings(header_row=1, detect_layout=False)).columns if is_ours else []
+            if re.findall(b'<sheet name="(.*?)"', book) != [SHEET.encode()] or b'lastEdited="4"' not in book:
+                return []
         case ".csv" | ".tsv":
             with path.open("rb") as file:
                 if not re.fullmatch(b"\xef\xbb\xbf[^\r]*", file.readline()):

@@ -27,15 +27,19 @@ class Results:
 
     @cached_property
     def _matched_names(self) -> dict[str, str]:
-        taken, names = {plain_name(column.name) for column in self.added}, {}
-        for name in self.matched.columns if self.matched is not None else []:
-            names[name] = _free_name(f"match_{name}", "_to", taken)
-        return names
+        taken = {plain_name(column.name) for column in self.added}
+        names = self.matched.columns if self.matched is not None else []
+        return {name: _free_name(f"match_{name}", "_to", taken) for name in names}
 
     @cached_property
     def _renamed(self) -> dict[str, str]:
-        added = [column.name for column in self.leading + self.added]
-        return _rename_clashes(self.table.columns, [*added, *self._matched_names.values()])
+        """New names for the input columns that share a name with an added column."""
+        added = [*(column.name for column in self.leading + self.added), *self._matched_names.values()]
+        taken = {plain_name(name) for name in self.table.columns + added}
+        renamed = {name: _free_name(name, "_input", taken) for name in self.table.columns if name in added}
+        if renamed:
+            notify(message("input-renamed", old=listing(renamed), new=listing(renamed.values())))
+        return renamed
 
     @cached_property
     def sources(self) -> list[tuple[Table, dict[str, str]]]:
@@ -85,12 +89,3 @@ def _free_name(name: str, suffix: str, taken: set[str]) -> str:
         name += suffix
     taken.add(plain_name(name))
     return name
-
-
-def _rename_clashes(columns: list[str], added: list[str]) -> dict[str, str]:
-    """Return new names for the input columns that share a name with an added column."""
-    taken = {plain_name(name) for name in columns + added}
-    renamed = {name: _free_name(name, "_input", taken) for name in columns if name in added}
-    if renamed:
-        notify(message("input-renamed", old=listing(renamed), new=listing(renamed.values())))
-    return renamed

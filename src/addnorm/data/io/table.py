@@ -126,8 +126,7 @@ class Table:
         return {}
 
     @cached_property
-    def rows_by_file(self) -> list[Rows]:
-        """The rows of each file, if several were joined."""
+    def _rows_by_file(self) -> list[Rows]:
         if self.files is None:
             return []
         files = pl.DataFrame({"file": self.files.tolist()}).with_row_index("row")
@@ -140,7 +139,7 @@ class Table:
             return [(np.arange(len(self)), self)]
         return [
             (rows, replace(self.parts[self.files[rows[0]]], frame=self.frame[rows], places=self.places[rows]))
-            for rows in self.rows_by_file
+            for rows in self._rows_by_file
         ]
 
     @property
@@ -161,8 +160,7 @@ class Table:
         return replace(self, frame=pl.DataFrame([cells.get(one.name, one) for one in self.frame]), original=None)
 
     def joined_column(self, wanted: str) -> JoinedColumn:
-        name = wanted if wanted in self._names else match_name(wanted, self.columns)
-        return self.joined.get(name or "", JoinedColumn())
+        return self.joined.get(self._match(wanted) or "", JoinedColumn())
 
     def require_reconciled(self, wanted: str) -> None:
         """Raise if the joined files write a column that is to be used in ways that conflict. Give its notes if not."""
@@ -181,13 +179,15 @@ class Table:
         rows = {key: row for row, key in enumerate(keys(self))}
         return np.array([rows[key] for key in keys(some)], np.int64)
 
+    def _match(self, wanted: str) -> str | None:
+        return wanted if wanted in self._names else match_name(wanted, self.columns)
+
     def has(self, wanted: str) -> bool:
-        return wanted in self._names or match_name(wanted, self.columns) is not None
+        return self._match(wanted) is not None
 
     def find(self, wanted: str, purpose: str) -> str:
         """Return this table's spelling of a column name. `purpose` completes the error if there is no such column."""
-        name = wanted if wanted in self._names else match_name(wanted, self.columns)
-        if name is None:
+        if (name := self._match(wanted)) is None:
             raise DataError(f"{self.source} has no column {wanted!r} {purpose}. {suggestion(wanted, self.columns)}")
         return name
 
