@@ -122,10 +122,12 @@ def write_tokens(
 ) -> TokenCounts:
     """Tokenise `lines` into the `file_types` files. `tick` receives the number of characters done so far."""
     tokenizer, writer, types = tokenizer.literal(), _Writer(segmentation), file_types(tokenizer.size)
-    with_words = word_pieces(tokenizer) if segmentation.whole_word else None
     counts, done = np.zeros(tokenizer.size, types["counts"]), 0
     for chunk in _chunks(lines):
-        pieces = with_words(chunk) if with_words else [(ids, []) for ids in tokenizer.pieces(chunk)]
+        if segmentation.whole_word:
+            pieces = list(word_pieces(tokenizer, chunk))
+        else:
+            pieces = [(ids, []) for ids in tokenizer.pieces(chunk)]
         for sentence, (ids, word_starts) in zip(chunk, pieces, strict=True):
             if sentence == END:
                 writer.end_document()

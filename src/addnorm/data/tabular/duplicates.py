@@ -67,12 +67,10 @@ def copy_numbers(table: Table, inputs: Mapping[str, str], target: str) -> Rows |
     for name in texts:
         table = table.with_column(name, category_keys(table.strings(name)))
     copies = _copies(table, [*inputs], 0.0, are_texts=len(texts) == len(inputs))
-    copies = _copies(table, [*inputs, target], _LEAST_SHARE) if copies is None else copies
-    if 2 < len(inputs) <= _MOST_COMPARED and (varying := _varying_column(table, [*inputs, target])) not in (
-        None,
-        target,
-    ):
-        near = _copies(table, [name for name in (*inputs, target) if name != varying], 2 * _LEAST_SHARE)
+    columns = [*inputs, target]
+    copies = _copies(table, columns, _LEAST_SHARE) if copies is None else copies
+    if 2 < len(inputs) <= _MOST_COMPARED and (varying := _varying_column(table, columns)) not in (None, target):
+        near = _copies(table, [name for name in columns if name != varying], 2 * _LEAST_SHARE)
         if near is not None:
             return near if copies is None else linked_groups(near, copies)
     return copies

@@ -31,15 +31,6 @@ class Grouping(NamedTuple):
     by_owner: bool = False  # Whether owners are to be kept apart as well as times.
 
 
-def _linked(first: Rows | None, second: Rows) -> Rows | None:
-    """Return the groups that split neither numbering, or None if too few would be left to hold some out."""
-    groups = second if first is None else linked_groups(first, second)
-    sizes = np.unique(groups, return_counts=True)[1]
-    return (
-        groups if _FEWEST_GROUPS <= len(sizes) < len(groups) and sizes.max() <= _LARGEST_SHARE * len(groups) else None
-    )
-
-
 def _identifies(table: Table, name: str, column: Column, target: str) -> bool:
     if column.reason.id in ("set-with", "column-groups", "column-not-of-base"):  # Left out without a look at its cells.
         with collect(muted=True):
@@ -53,7 +44,11 @@ def _owners(table: Table, copies: Rows | None, names: list[str]) -> tuple[Rows |
     for name in sorted(names, key=lambda name: -table.strings(name).n_unique()):
         is_empty = tidy(table.strings(name)).is_null().to_numpy()
         numbers = np.where(is_empty, len(table) + 1 + np.arange(len(table)), group_numbers(table, name))
-        if len(np.unique(numbers)) < len(table) and (linked := _linked(owners, numbers)) is not None:
+        if len(np.unique(numbers)) == len(table):
+            continue
+        linked = numbers if owners is None else linked_groups(owners, numbers)
+        sizes = np.unique(linked, return_counts=True)[1]
+        if len(sizes) >= _FEWEST_GROUPS and sizes.max() <= _LARGEST_SHARE * len(table):  # Some can be held out.
             owners, used = linked, [*used, name]
     return owners, used
 
@@ -88,9 +83,8 @@ def group_rows(
     """
     inputs, is_random = used_columns(columns), settings.split == "random"
     copies = copy_numbers(table, inputs, target)
-    identifiers = [
-        name for name, one in columns.items() if one.type == IGNORED and _identifies(table, name, one, target)
-    ]
+    ignored = {name: one for name, one in columns.items() if one.type == IGNORED}
+    identifiers = [name for name, one in ignored.items() if _identifies(table, name, one, target)]
     owners, identifiers = _owners(table, copies, identifiers)
     table = replace(table, owners=owners, groups=None)
     if settings.split_by_time is not None:
@@ -107,9 +101,6 @@ def group_rows(
         by_owner = bool(identifiers) and "text" not in inputs.values()
         return _by_time(table, *trend, message("split-by-trend", column=trend[0]), by_owner)
     if identifiers:
-        return Grouping(
-            replace(table, groups=owners),
-            message("split-by-identifier", columns=listing(identifiers, 3)),
-            identifiers[0],
-        )
+        how = message("split-by-identifier", columns=listing(identifiers, 3))
+        return Grouping(replace(table, groups=owners), how, identifiers[0])
     return Grouping(replace(table, groups=copies), message("split-random" if copies is None else "split-by-copies"))

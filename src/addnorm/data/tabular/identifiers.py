@@ -101,9 +101,8 @@ def _is_repeated_id(table: Table, name: str, kind: str, sample: pl.Series, count
         return target is None or not _effect(parse_numbers(table, name).values, _outcomes(table, target)).has_order
     if entity:  # `device` may hold makes.
         return _has_few_rows_each(counts, words) or _are_codes(sample)
-    return _has_few_rows_each(counts, words) and bool(
-        re.search(_ID, words) or (kind != "number" and _are_codes(sample))
-    )
+    looks_like_id = bool(re.search(_ID, words)) or (kind != "number" and _are_codes(sample))
+    return looks_like_id and _has_few_rows_each(counts, words)
 
 
 def _reason(counts: Rows) -> Message:

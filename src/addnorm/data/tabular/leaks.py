@@ -34,7 +34,7 @@ class Leak(NamedTuple):
     culprits: list[str]  # The columns that are presumably unknown when predicting.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Amount:
     """A candidate term of a formula: a number column, or numbers extracted from a text column."""
 
@@ -77,9 +77,8 @@ def _leak_kind(table: Table, name: str, kind: str, labels: Codes) -> str | None:
     if decides:
         return "decides"
     is_filled = keys > 0 if kind == "number" else tidy(table.strings(name).str.head(20)).is_not_null().to_numpy()
-    if not is_filled.all() and (
-        _majority_errors(1 * is_filled, labels) <= allowed or _marks_a_class(is_filled, labels, 0.25)
-    ):
+    has_gaps = not is_filled.all()
+    if has_gaps and (_majority_errors(1 * is_filled, labels) <= allowed or _marks_a_class(is_filled, labels, 0.25)):
         return "gaps"
     if kind == "number" and classes <= len(table) / 5:
         values = parse_numbers(table, name).values
@@ -121,10 +120,10 @@ def _exact_fit(x: Floats, y: Floats) -> Floats | None:
 def _step(values: Floats) -> float:
     """Return the power of ten that nearly all the values are rounded to."""
     values = values[np.isfinite(values)]
-    steps = (10.0**power for power in range(6, -7, -1))
-    return next(
-        (step for step in steps if (abs(values - (values / step).round() * step) < 1e-8).mean() >= _COVERAGE), 0.0
-    )
+    for step in (10.0**power for power in range(6, -7, -1)):
+        if (abs(values - (values / step).round() * step) < 1e-8).mean() >= _COVERAGE:
+            return step
+    return 0.0
 
 
 def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[tuple[_Amount, float]]:
@@ -154,17 +153,14 @@ def _formula(amounts: list[_Amount], target: Floats, *, product: bool) -> list[t
     if len(needed) > _MOST_TERMS or (slopes := _exact_fit(x[:, needed], y)) is None:
         return []
     misses = y - x[:, needed] @ slopes
-    rounded = [
-        (target, 1.0),
-        *((tried[place][0].values, abs(slope)) for place, slope in zip(needed, slopes, strict=True)),
-    ]
+    terms = [(tried[place][0], float(slope)) for place, slope in zip(needed, slopes, strict=True)]
+    rounded = [(target, 1.0), *((amount.values, abs(slope)) for amount, slope in terms)]
     allowed = sum(slope * np.nanmedian(prepared(one + _step(one) / 2) - prepared(one)) for one, slope in rounded)
     # Where sizes range widely, as with the figures of regions, a share of the spread is much of a typical value.
     spread = min(np.ptp(np.quantile(y, [0.1, 0.9])), 2 * (1 if product else np.median(np.abs(y[y != 0]))))
     if np.median(np.abs(misses - np.median(misses))) > max(allowed, _NOISE * spread):
         return []  # Close, as last year's figure is, but further off than rounding explains.
-    terms = {tried[place][0].description: float(slope) for place, slope in zip(needed, slopes, strict=True)}
-    return sorted(((a, terms[a.description]) for a in amounts if a.description in terms), key=lambda term: term[1] < 0)
+    return sorted(terms, key=lambda term: (term[1] < 0, amounts.index(term[0])))
 
 
 def _formula_leak(amounts: list[_Amount], target: Floats, name: str) -> Leak | None:

@@ -63,10 +63,8 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
     ambiguous_row = int(ambiguous[0]) if len(ambiguous) and not own and mark != decimal else None
     unit = usual_part(parts, "unit") if unit is None else unit
     units = parts["unit"].fill_null(unit)
-    alike = (
-        [one for one in units.unique() if standard_unit(one) == standard_unit(unit)] if table.checks_cells else [unit]
-    )
-    values = np.where(units.is_in(alike), number_values(parts, mark), np.nan)
+    synonyms = [one for one in units.unique() if standard_unit(one) == standard_unit(unit)]
+    values = np.where(units.is_in(synonyms if table.checks_cells else [unit]), number_values(parts, mark), np.nan)
     multipliers = parts["scale"].fill_null("").set(pl.Series(~(np.abs(values) > 0)), None)
     unreadable = np.isnan(values) & cells.is_not_null().to_numpy()
     return Numbers(values, unreadable, mark, unit, ambiguous_row, multipliers, usual_part(parts, "money"))
@@ -106,12 +104,9 @@ def refuse_other_scale(
     """
     if usual is None or (numbers.multipliers is None and not usual):
         return
-    sizes = np.abs(numbers.values)
-    marks = (
-        pl.Series([""] * len(sizes)).set(pl.Series(~(sizes > 0)), None)
-        if numbers.multipliers is None
-        else numbers.multipliers
-    )
+    sizes, marks = np.abs(numbers.values), numbers.multipliers
+    if marks is None:
+        marks = pl.Series([""] * len(sizes)).set(pl.Series(~(sizes > 0)), None)
     rows = (marks == "" if usual else marks != "").arg_true().to_numpy()
     if not len(rows):
         return

@@ -59,13 +59,8 @@ def missing_labels(table: Table, name: str, setting: str | None, classes: Collec
 
 def doubtful_labels(table: Table, name: str, setting: str | None, classes: Collection[str] = ()) -> NDArray[np.bool_]:
     """Mark the cells such as N/A and -, which may be a class or a placeholder, unless the setting has settled it."""
-    return _holding(
-        table,
-        name,
-        _without(
-            _spellings(table, name, _DOUBTFUL if setting is None and not _are_classes(table, name) else ()), classes
-        ),
-    )
+    marks = _DOUBTFUL if setting is None and not _are_classes(table, name) else ()
+    return _holding(table, name, _without(_spellings(table, name, marks), classes))
 
 
 def doubtful_placeholders(table: Table, name: str, doubtful: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -51,9 +51,8 @@ def given_types(table: Table, settings: Settings) -> dict[str, str]:
 def mean_words(strings: pl.Series) -> float:
     """Return the mean words per cell. Each character of an unspaced script such as Chinese counts as a word."""
     unspaced = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-    counts = strings.drop_nulls().str.count_matches(
-        rf"[{unspaced}]|[^\s{unspaced}]*[\p{{L}}--{unspaced}][^\s{unspaced}]*"
-    )
+    word = rf"[{unspaced}]|[^\s{unspaced}]*[\p{{L}}--{unspaced}][^\s{unspaced}]*"
+    counts = strings.drop_nulls().str.count_matches(word)
     return float(counts.to_numpy().mean()) if len(counts) else 0.0
 
 

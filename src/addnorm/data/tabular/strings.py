@@ -74,9 +74,8 @@ class StringColumn:
             if np.nanmin(values) < np.nanmax(values) and not is_copy:
                 columns[key] = values
         scalers = [Scaler.fit(values) for values in columns.values()]
-        return cls(
-            name=name, ngrams=ngrams, length=min(max(1, *lengths), _MOST_PER_CELL), keys=[*columns], scalers=scalers
-        )
+        length = min(max(1, *lengths), _MOST_PER_CELL)
+        return cls(name=name, ngrams=ngrams, length=length, keys=[*columns], scalers=scalers)
 
     def numbers(self, table: Table) -> list[NDArray[np.float32]]:
         """Return the scaled numbers. A cell without one gets the median; its n-grams show that it has none."""
@@ -93,7 +92,6 @@ class StringColumn:
             known = [places[ngram] for ngram in _ngrams(cell) if ngram in places]
             slots[row, : len(known)], is_cut[row] = known[: self.length], len(known) > self.length
         if self.length == _MOST_PER_CELL and is_cut.any():
-            notify(
-                message("strings-cut", where=table.in_column(self.name), count=is_cut[rows].sum(), limit=self.length)
-            )
+            where = table.in_column(self.name)
+            notify(message("strings-cut", where=where, count=is_cut[rows].sum(), limit=self.length))
         return slots[rows]

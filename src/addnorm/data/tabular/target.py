@@ -11,10 +11,8 @@ from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
 from addnorm.data.io.categories import category_keys
-from addnorm.data.io.numbers import MOSTLY
 from addnorm.data.io.table import Rows, Table, match_name, plain_name
-from addnorm.data.tabular.numbers import parse_numbers
-from addnorm.data.tabular.schema import holds_codes
+from addnorm.data.tabular.schema import readable_numbers
 
 _USUAL_NAMES = ("label", "target", "class", "y", "标签", "类别", "目标")
 _MOST_NUMBERED_CLASSES = 20
@@ -46,13 +44,10 @@ def named_column(table: Table, wanted: str | None) -> str | None:
 def holds_amounts(table: Table, target: str) -> tuple[bool, Message]:
     """Return whether a target holds amounts, as opposed to classes, and the reason."""
     table.require_reconciled(target)
-    numbers = parse_numbers(table, target)
-    values = numbers.values[~np.isnan(numbers.values)]
-    distinct = len(np.unique(values))
-    is_numeric = len(values) and len(values) >= MOSTLY * (len(values) + numbers.unreadable.sum())
-    if not is_numeric or table.raw(target).dtype == pl.Boolean or holds_codes(table, target, values):
+    if table.raw(target).dtype == pl.Boolean or not (found := readable_numbers(table, target)):
         return False, message("reason-names")
-    if distinct <= 2:
+    values, _ = found
+    if (distinct := len(np.unique(values))) <= 2:
         return False, message("count-values", count=distinct)
     if not (values % 1).any() and distinct <= min(_MOST_NUMBERED_CLASSES, len(values) / 3):
         return False, message("reason-whole-numbers", count=distinct)

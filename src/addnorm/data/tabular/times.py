@@ -135,10 +135,8 @@ def _series(table: Table, types: Mapping[str, str]) -> list[Rows]:
 
 def _share_explained(times: Floats, values_NO: Floats) -> float:
     """Return the largest share of an output's variance that long or short periods explain, or 0 if chance does."""
-    periods, level = (
-        [time_blocks(times, count) for count in (4, 20, len(times) // 5)],
-        _SIGNIFICANCE / values_NO.shape[1],
-    )
+    periods = [time_blocks(times, count) for count in (4, 20, len(times) // 5)]
+    level = _SIGNIFICANCE / values_NO.shape[1]
     return max(_share_between(blocks, values - values.mean(), 1, level) for blocks in periods for values in values_NO.T)
 
 

@@ -86,9 +86,8 @@ def _plausible(table: Table, columns: _Columns, candidates: pl.DataFrame) -> dic
     first = dict(candidates.filter(pl.col("row") < _LONG_TABLE // 10).iter_rows())
     if frequent := {word for word, count in Counter(first.values()).items() if count > _FOOTER_ROWS}:
         frequent -= {first[row] for row in _find_totals(_values(table.head(_LONG_TABLE // 10), columns), first)}
-    return dict(
-        candidates.filter(~pl.col("word").is_in(pl.Series(list(frequent), dtype=pl.String).implode())).iter_rows()
-    )
+    is_refuted = pl.col("word").is_in(pl.Series(list(frequent), dtype=pl.String).implode())
+    return dict(candidates.filter(~is_refuted).iter_rows())
 
 
 def _digits_matched(cells_C: Floats, sums_BC: Floats, counts_BC: Floats, spread_C: Floats, word: str) -> float:
@@ -129,9 +128,8 @@ def _totals_below(values_NC: Floats, candidates: dict[int, str], skipped: list[i
             failures[word] += 1
     totals: set[int] = set()
     for word, by_row in digits.items():
-        holds = len(by_row) > (2 if word else 1) * failures[word] and sum(by_row.values()) >= (
-            _LABEL_DIGITS if word else _UNLABELLED_DIGITS
-        )
+        enough = _LABEL_DIGITS if word else _UNLABELLED_DIGITS
+        holds = len(by_row) > (2 if word else 1) * failures[word] and sum(by_row.values()) >= enough
         ends = range(len(values_NC) - _FOOTER_ROWS, len(values_NC))
         totals |= {row for row, n in by_row.items() if holds or n >= (2.5 if row in ends else _CERTAIN_DIGITS)}
     return totals
@@ -146,10 +144,9 @@ def _find_totals(values_NC: Floats, candidates: dict[int, str]) -> set[int]:
         totals |= _totals_below(values_NC, rest, list(suspects | totals))
         rest = {last - row: word for row, word in rest.items() if row not in totals}
         totals |= {last - row for row in _totals_below(values_NC[::-1], rest, [last - x for x in suspects | totals])}
-    if all(re.match(_STATISTIC, candidates.get(row, "")) for row in (last - 1, last)):
-        totals |= (
-            {last} if candidates[last] != candidates[last - 1] else set()
-        )  # Such as a closing maximum and minimum.
+    closing = {candidates.get(row, "") for row in (last - 1, last)}
+    if len(closing) == 2 and all(re.match(_STATISTIC, word) for word in closing):  # Such as a maximum and a minimum.
+        totals.add(last)
     for row in [*sorted(labelled), *sorted(labelled, reverse=True)] if totals else []:
         if re.match(_STATISTIC, candidates[row]) and (row - 1 in totals or row + 1 in totals):
             totals.add(row)
@@ -195,9 +192,8 @@ def without_totals(table: Table, settings: Settings) -> Table:
     if not totals:
         return table
     labels = listing(dict.fromkeys(_label(table, row) for row in totals[:100]), 4)
-    notify(
-        message("totals-skipped", source=table.source, count=len(totals), place=table.place(totals[0]), labels=labels)
-    )
+    first = table.place(totals[0])
+    notify(message("totals-skipped", source=table.source, count=len(totals), place=first, labels=labels))
     return table.take(np.delete(np.arange(len(table)), totals))
 
 

@@ -29,9 +29,9 @@ def parse_answers(
         if isinstance(texts, list):
             starts = starts if isinstance(starts, list) and len(starts) == len(texts) else [None] * len(texts)
             value = [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
-    items = [
-        item if isinstance(item, dict) else {"text": item} for item in ([value] if isinstance(value, dict) else value)
-    ]
+        else:
+            value = [value]
+    items = [item if isinstance(item, dict) else {"text": item} for item in value]
     if not all(isinstance(item.get("text"), str | int | float) for item in items):
         return None
     answers = ((str(item["text"]), next((item[key] for key in start_keys if key in item), None)) for item in items)

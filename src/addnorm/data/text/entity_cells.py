@@ -64,9 +64,8 @@ def _counts_utf16(rows: _Rows, is_usual: bool) -> bool:
     from rjieba import cut
 
     hits = []
-    for text, entities in islice(
-        ((text, e) for text, e in rows if e and max(text, default="") > "\uffff"), _SAMPLE_ROWS
-    ):
+    with_emoji = ((text, entities) for text, entities in rows if entities and max(text, default="") > "\uffff")
+    for text, entities in islice(with_emoji, _SAMPLE_ROWS):
         words = cut(text)
         starts = {at for word, at in zip(words, accumulate(map(len, words), initial=0), strict=False) if word.isalnum()}
         for entity in entities:

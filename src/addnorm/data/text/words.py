@@ -1,19 +1,18 @@
 """Finding the words of a text, in Chinese too: for whole-word masking, and for explanations."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 from addnorm.core.errors import ConfigError
-from addnorm.data.text.offsets import LETTER, Located
+from addnorm.data.text.offsets import LETTER
 from addnorm.data.text.tokenizer import Tokenizer
 
 _INSIDE_WORD = re.compile(rf"{LETTER}['’]?{LETTER}|(?<={LETTER})['’]{LETTER}")
-WordPieces = Callable[[Sequence[str]], list[tuple[list[int], list[bool]]]]
 
 
-def word_pieces(tokenizer: Tokenizer) -> WordPieces:
-    """Return a function that gives each text's ids (no [CLS] or [SEP]) and whether each token begins a word."""
+def word_pieces(tokenizer: Tokenizer, texts: Sequence[str]) -> Iterator[tuple[list[int], list[bool]]]:
+    """Yield each text's ids (no [CLS] or [SEP]), and whether each token begins a word."""
     try:
         from rjieba import cut
     except ImportError as error:
@@ -21,16 +20,10 @@ def word_pieces(tokenizer: Tokenizer) -> WordPieces:
             f"Whole-word masking needs the word segmenter rjieba, which does not load ({error}). "
             "Run pip install rjieba, or leave out whole_word."
         ) from None
-
-    def begins(text: str, tokens: Located) -> list[bool]:
+    for text, tokens in zip(texts, tokenizer.located(texts), strict=True):
         starts = {0, *accumulate(map(len, cut(text)))}
-        pairs = zip(tokens.begins_word.tolist(), tokens.offsets[:, 0].tolist(), strict=True)
-        return [not place or (is_first and start in starts) for place, (is_first, start) in enumerate(pairs)]
-
-    def pieces(texts: Sequence[str]) -> list[tuple[list[int], list[bool]]]:
-        return [(one.ids, begins(text, one)) for text, one in zip(texts, tokenizer.located(texts), strict=True)]
-
-    return pieces
+        pairs = enumerate(zip(tokens.begins_word.tolist(), tokens.offsets[:, 0].tolist(), strict=True))
+        yield tokens.ids, [not place or (is_first and start in starts) for place, (is_first, start) in pairs]
 
 
 def word_spans(text: str, most: int) -> list[tuple[int, int]]:
