@@ -14,6 +14,7 @@ import addnorm
 from addnorm import AddnormError
 from addnorm.core.config import Settings
 from addnorm.data.io.read import read_table
+from addnorm.data.io.xlsx import Xlsx
 
 HOMES = make_homes(60)
 MONTHS = {"Jan": HOMES[:15], "Feb": HOMES[15:35], "Mar": HOMES[35:]}
@@ -142,6 +143,18 @@ def test_a_stray_cell_is_skipped_at_no_cost(tmp_path, notices, place):
 def test_many_stray_cells_are_skipped_if_they_are_far_enough(tmp_path, places):
     path, start = write_book(tmp_path / "a.xlsx", {"a": HOMES}, **dict.fromkeys(places, "x")), time.process_time()
     assert read_table(path, Settings()).frame.shape == (60, 4) and time.process_time() - start < 2
+
+
+def test_each_sheet_loses_its_own_stray_cell(tmp_path, notices):
+    path = write_book(tmp_path / "a.xlsx", MONTHS, XFD1048576="x")
+    assert read_table(path, Settings()).frame.shape == (60, 4)
+    assert all(said(notices, "stray", "XFD1048576", name) for name in MONTHS)
+
+
+def test_only_the_sheet_that_is_read_is_unpacked_and_only_once(tmp_path, monkeypatch):
+    path, unpacked, xml = write_book(tmp_path / "a.xlsx", MONTHS), [], Xlsx.xml
+    monkeypatch.setattr(Xlsx, "xml", lambda book, sheet: unpacked.append(sheet) or xml(book, sheet))
+    assert len(read_table(path, Settings(sheet="Feb"))) == 20 and unpacked == ["Feb"]
 
 
 def test_a_table_that_starts_far_down_is_no_stray(tmp_path):
