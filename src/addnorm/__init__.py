@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from addnorm.core.errors import AddnormError
+from addnorm.store.migrations.pickles import answer_old_pickles
 from addnorm.version import __version__
 
 if TYPE_CHECKING:
@@ -47,6 +48,9 @@ _MODULE_OF = {
     "load_bert": "store.pretrained",
     "pretrain": "pipeline.flow",
 }
+
+
+answer_old_pickles()
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,6 @@ from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, DataError, listing
 from addnorm.data.io.categories import category_keys
 from addnorm.data.io.read import is_pandas, read_table
-from addnorm.model.labelled import LabelledModel
 from addnorm.pipeline.flow import fit
 
 _MIN_ROWS = 4
@@ -102,12 +101,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             others["weight"] = _unused_name("sample_weight", frame)
             frame = frame.with_columns(pl.Series(others["weight"], sample_weight))
         model = fit(frame.with_columns(y.alias(target)), target, **own, **others)
-        assert isinstance(model, LabelledModel)
         self.model_ = model
 
     def _predictions(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        return self.model_.precise_predictions(self._frame(X, reset=False))
+        assert self.model_.rows
+        return self.model_.rows.precise_predictions(self._frame(X, reset=False))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

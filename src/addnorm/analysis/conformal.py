@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from addnorm.core.arrays import Floats
 from addnorm.core.errors import ConfigError
 from addnorm.data.io.table import Rows
+from addnorm.data.tabular.split import out_of_fold
 
 _MOST_SCORES = 999
 _KNOTS, _FOLDS = 6, 4

@@ -16,7 +16,7 @@ from addnorm.core.terminal import number
 from addnorm.data.io.categories import category_indices
 from addnorm.data.io.table import Table
 from addnorm.data.tabular.numbers import with_flags_as_numbers
-from addnorm.methods.predictor import Predictor
+from addnorm.methods.predictor import LabelledPredictor
 
 _ALARM_RATE = 0.01  # The chance of a false alarm in any column, by Bonferroni's correction.
 _LEAST_DISTANCE, _LEAST_WORD_RATIO = 0.05, 1.5  # A smaller change is not reported, however many rows show it.
@@ -119,7 +119,7 @@ def _changes(old: ColumnSummary, table: Table, name: str) -> list[_Change]:
     return changes + ([_word_change(old, new)] if old.type in TEXTS and old.keys else [])
 
 
-def measure_drift(reference: Reference, predictor: Predictor, table: Table) -> dict[str, Any]:
+def measure_drift(reference: Reference, predictor: LabelledPredictor, table: Table) -> dict[str, Any]:
     """Return the columns that moved, and every column's result, the most changed first."""
     table = predictor.task.schema.select(table, list(reference.columns))
     if len(table) < _FEW_ROWS:

@@ -1,65 +1,52 @@
 """Scoring a model on labelled rows, with an interval, beside its baselines or another model on the same rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from addnorm.analysis.intervals import Scored, lead, score_interval
 from addnorm.analysis.reference import Reference
 from addnorm.analysis.summaries import prediction_table, summarise_column, summarise_columns
-from addnorm.core.arrays import Array, Floats
+from addnorm.core.arrays import Array
 from addnorm.core.errors import ModelError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
-from addnorm.data.io.table import Rows, Table, plain_name
-from addnorm.methods.neural.spec import NetworkSpec
-from addnorm.methods.predictor import Predictor
-from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.tasks.base.row import RowTask, linear_description
-from addnorm.tasks.base.task import Baseline
-from addnorm.tasks.classify import Classify
+from addnorm.core.progress import verbosity
+from addnorm.data.io.table import Table, plain_name
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.methods.base import Baseline
+from addnorm.methods.baselines import constant_baseline, linear_description
+from addnorm.methods.predictor import LabelledPredictor
+from addnorm.tasks.base.row import RowTask
 
 _FEWEST_NEW_ROWS = 20
 _ABOUT_NEW_ROWS = ("leads", "coverage", "deciles", "calibration")
 
 
 def make_reference(
-    task: LabelledTask,
-    spec: NetworkSpec,
+    predictor: LabelledPredictor,
     table: Table,
+    record: TrainingRecord,
     predictions: Array | None,
-    constant: Floats | None,
     baselines: Sequence[Baseline],
-    inherited: Reference | None,
 ) -> Reference:
-    """Return what a model keeps of its training `table`.
-
-    `predictions` are those for the validation rows. `inherited` is the reference of the model that this one continues.
-    """
-    columns = spec.preprocessor.columns
-    predicted = None
-    if isinstance(task, RowTask) and predictions is not None:
-        rows, kind = prediction_table(task.decode(predictions)[0])
+    """Return what a model keeps of its training `table`. `predictions` are those for the validation rows."""
+    predicted, kept = None, {name: value for one in baselines for name, value in one.kept.items()}
+    if predictions is not None and not predictor.task.names_its_inputs:
+        rows, kind = prediction_table(predictor.task.decode(predictions)[0])
         predicted = summarise_column(rows, "prediction", kind)
-    return replace(
-        Reference.of_rows(table, columns, inherited),
-        columns=summarise_columns(table, columns),
-        prediction=predicted,
-        constant=None if constant is None else constant.tolist(),
-        linear=next((one.model for one in baselines if one.model), None),
-    )
+    return Reference(columns=summarise_columns(table, predictor.columns), prediction=predicted, **kept, **vars(record))
 
 
-def rows_to_score(table: Table, *models: tuple[NetworkSpec, Mapping[str, str]]) -> tuple[Table, bool]:
+def rows_to_score(table: Table, *models: tuple[TrainingRecord | None, Mapping[str, str]]) -> tuple[Table, bool]:
     """Return the rows that none of the models trained on, and False; or, if too few are left, all the rows and True.
 
-    Each model is given as its spec and the types of its input columns, under the table's names for them.
+    Each model is given as its record and the types of its input columns, under the table's names for them.
     """
     rows = np.arange(len(table))
-    for spec, columns in models:
-        if spec.reference and (new := spec.reference.new_rows(spec.reference.checksums(table, columns))) is not None:
+    for record, columns in models:
+        if record and (new := record.new_rows(record.checksums(table, columns))) is not None:
             rows = np.intersect1d(rows, new)
     if len(rows) == len(table):
         return table, False
@@ -77,16 +64,18 @@ def as_training_scores(found: dict[str, Any]) -> dict[str, Any]:
     return {**kept, "interval": None, "not_beaten": [], "on_training_rows": True}
 
 
-def saved_baselines(task: LabelledTask, spec: NetworkSpec, table: Table) -> list[Baseline]:
+def saved_baselines(predictor: LabelledPredictor, reference: Reference | None, table: Table) -> list[Baseline]:
     """Return the predictions for these rows of the baselines that were saved with the model."""
-    reference, baselines = spec.reference, []
-    if not isinstance(task, RowTask):
-        return []
+    task, baselines = cast(RowTask, predictor.task), []  # No other task keeps any.
     if reference and reference.constant:
-        baselines.append(task.constant_baseline(np.array(reference.constant), len(table)))
-    if linear := spec.cascade.ngrams if spec.cascade else reference and reference.linear:
-        description = linear_description(None, 0, ngrams=spec.cascade is not None)
-        baselines.append(Baseline("linear", description, task.activate(linear.outputs(table))))
+        baselines.append(constant_baseline(task, np.array(reference.constant), len(table)))
+    if predictor.has_efforts:
+        with verbosity(False):
+            predictions = predictor.at_effort("low").predictions(table)
+        baselines.append(Baseline("linear", linear_description(ngrams=True), predictions))
+    elif reference and reference.linear:
+        predictions = task.activate(reference.linear.outputs(table))
+        baselines.append(Baseline("linear", linear_description(ngrams=False), predictions))
     return baselines
 
 
@@ -115,23 +104,14 @@ def score_rows(scored: Scored, baselines: Sequence[Baseline], *, tune: bool = Fa
     return found
 
 
-
-
-def compare_models(ours: Scored, other: Predictor, table: Table, name: str) -> dict[str, Any]:
+def compare_models(ours: Scored, other: LabelledPredictor, table: Table) -> dict[str, Any]:
     """Score another model on the same rows, and say whether the difference is beyond chance."""
-    task, target = ours.task, ours.task.target
-    if type(other.task) is not type(task):
+    task, target, name = ours.task, ours.task.target, other.name
+    if other.task.name != task.name:
         raise ModelError(f"{name} has the task {other.task.name}, and this model {task.name}. Give two of one kind.")
     if plain_name(other.task.target) != plain_name(target):
         notify(message("other-target", name=name, theirs=other.task.target, ours=target))
-    their_task = replace(other.task, target=target)
-    if isinstance(task, Classify) and isinstance(their_task, Classify):
-        if task.classes == their_task.classes:
-            their_task = _DecidedByOther(
-                **{one.name: getattr(task, one.name) for one in fields(task)}, other=their_task
-            )
-        elif task.metric in ("cost", "pr_auc", "roc_auc"):
-            raise ModelError(f"{name} has other classes, so it has no {task.metric} like this model's. Give another.")
+    their_task = task.judging(other.task, name)
     with collect(muted=True):
         predictions, truth = other.predictions(table), their_task.encode(table)
     theirs = Scored(their_task, predictions, truth)

@@ -3,27 +3,29 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sacrebleu.metrics.chrf import CHRF
 
 from addnorm.analysis import intervals
-from addnorm.analysis.coverage import measure_coverage
+from addnorm.analysis.conformal import Conformal
+from addnorm.analysis.coverage import covering
 from addnorm.analysis.evaluation import score_rows
 from addnorm.analysis.explanations import explanation_columns
 from addnorm.analysis.importance import column_importance, short_enough, word_importance
 from addnorm.analysis.quoting import Quoter
 from addnorm.core.arrays import Array
+from addnorm.core.config import Settings
 from addnorm.core.errors import AddnormError
 from addnorm.core.notices import collect
 from addnorm.core.terminal import shortened
 from addnorm.data.io.table import Table, plain_name
-from addnorm.methods.neural.spec import NetworkSpec
-from addnorm.methods.neural.tokens import text_columns
-from addnorm.methods.predictor import Predictor
+from addnorm.data.text.ngram_features import text_columns
+from addnorm.methods.base import Baseline
+from addnorm.methods.predictor import LabelledPredictor
 from addnorm.tasks.base.row import RowTask
-from addnorm.tasks.base.task import Baseline, ScoredPrediction
+from addnorm.tasks.base.task import ScoredPrediction
 from addnorm.tasks.bleu import translation_scores
 from addnorm.tasks.translate import Translate
 
@@ -75,12 +77,14 @@ def _confusions(scored: Sequence[ScoredPrediction]) -> Findings:
     return found
 
 
-def _reasons(predictor: Predictor, table: Table, predictions: Array, rows: Sequence[int]) -> list[dict[str, Any]]:
+def _reasons(
+    predictor: LabelledPredictor, table: Table, predictions: Array, rows: Sequence[int]
+) -> list[dict[str, Any]]:
     """Return, for each of a table model's `rows`, the columns that moved its prediction most."""
-    if not rows or text_columns(predictor.preprocessor.columns):
+    if not rows or predictor.features is None or text_columns(predictor.columns):
         return [{} for _ in rows]
     chosen = np.array(rows)
-    explained = explanation_columns(predictor, table.take(chosen), predictions[chosen], None)[0]
+    explained = explanation_columns(predictor, table.take(chosen), predictions[chosen], Settings())[0]
     return [{"reasons": [[one["input"], one["amount"]] for one in row[:_REASONS]]} for row in explained.to_list()]
 
 
@@ -94,12 +98,12 @@ def _calibration(scored: Sequence[ScoredPrediction]) -> list[list[float]]:
 
 
 def _importances(
-    predictor: Predictor, task: RowTask, table: Table, ranked: Sequence[ScoredPrediction], seconds: float
+    predictor: LabelledPredictor, task: RowTask, table: Table, ranked: Sequence[ScoredPrediction], seconds: float
 ) -> Findings:
     found: Findings = {}
     if len(predictor.columns) > 1:
         found["columns"] = column_importance(predictor, task, table, seconds)
-    if "text" in predictor.preprocessor.columns.values():
+    if "text" in predictor.columns.values():
         is_short = short_enough(predictor, table)
         short = [one for one in ranked if is_short[one.row]]
         right = list({one.predicted: one for one in reversed(short) if one.is_right}.values())[:2]
@@ -111,8 +115,8 @@ def _importances(
 
 
 def examine_rows(
-    predictor: Predictor,
-    spec: NetworkSpec,
+    predictor: LabelledPredictor,
+    conformal: Conformal | None,
     table: Table,
     predictions: Array,
     baselines: Sequence[Baseline],
@@ -140,19 +144,19 @@ def examine_rows(
             found["residuals"] = np.random.default_rng(0).permutation(np.c_[truth, predictions])[:_POINTS].tolist()
         elif task.target_type == "category":
             found |= _confusions(scored)
-        if isinstance(task, RowTask):
-            found |= _importances(predictor, task, table, ranked, seconds)
+        if not task.names_its_inputs:
+            found |= _importances(predictor, cast(RowTask, task), table, ranked, seconds)
         with suppress(AddnormError):  # The model has no calibration, or too few rows in it.
-            found["coverage"] = measure_coverage(task, spec, table, predictions, truth, _COVERAGE)
+            found["coverage"] = covering(predictor, conformal, _COVERAGE).measure(table, predictions, truth)
         wrong = [one for one in ranked if not one.is_right][:_MISTAKES]
         reasons = _reasons(predictor, table, predictions, [one.row for one in wrong])
-    shown = [name for name, _ in (found.get("columns") or {}).get("rises", [])] or predictor.columns
+    shown = [name for name, _ in (found.get("columns") or {}).get("rises", [])] or list(predictor.columns)
     mistakes = [
         _example(table, list(dict.fromkeys([*dict(why.get("reasons", [])), *shown])), one) | why
         for one, why in zip(wrong, reasons, strict=True)
     ]
-    types = predictor.preprocessor.columns
-    answers_in = [] if isinstance(task, RowTask) else [*types, task.target]
+    types = predictor.columns
+    answers_in = [*types, task.target] if task.names_its_inputs else []
     _hide_rare([*mistakes, *found.get("words", [])], Quoter.of(trained_on or table), types, answers_in)
     return {**found, "calibration": _calibration(scored), "mistakes": mistakes}
 
@@ -193,7 +197,12 @@ def examine_corpus(scores: Mapping[str, Any], rows: int) -> Findings:
     }
 
 
+def validation_rows(summary: Mapping[str, Any]) -> int:
+    """Return the number of rows that a model was scored on. A recipe may leave some of the validation rows out."""
+    return summary.get("recipe", {}).get("valid_rows", summary["split"]["valid"])
+
+
 def from_summary(summary: Mapping[str, Any]) -> Findings:
     """Return the findings that a model's summary alone provides, for a report that has no rows to examine."""
     scores = {name: summary[name] for name in ("metrics", "headline", "classes", "types") if name in summary}
-    return {"rows": summary["recipe"]["valid_rows"], **scores, "is_bare": True}
+    return {"rows": validation_rows(summary), **scores, "is_bare": True}

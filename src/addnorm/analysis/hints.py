@@ -5,13 +5,10 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from addnorm.analysis.reference import ColumnSummary
+from addnorm.analysis.reference import ColumnSummary, Reference
 from addnorm.data.io.categories import category_keys
 from addnorm.data.io.numbers import SCALES
-from addnorm.data.tabular.features import CategoryColumn, NumericColumn
-from addnorm.methods.mixed.spec import MixedPreprocessor
-from addnorm.methods.neural.spec import NetworkSpec
-from addnorm.methods.neural.tabular import TabularPreprocessor
+from addnorm.data.tabular.features import CategoryColumn, Features, NumericColumn
 
 _MOST_CATEGORIES = 1000
 _DATE_FORMATS = {"YYYY-MM-DD": "%Y-%m-%d", "YYYY-MM-DD hh:mm": "%Y-%m-%d %H:%M", "hh:mm": "%H:%M"}
@@ -58,12 +55,9 @@ def _category_hint(column: CategoryColumn, summary: ColumnSummary | None) -> Col
     return ColumnHint(categories=names, example=names[0] if names else None)
 
 
-def column_hints(spec: NetworkSpec) -> dict[str, ColumnHint]:
+def column_hints(features: Features, reference: Reference | None) -> dict[str, ColumnHint]:
     """Return a hint for each column of numbers, dates or categories."""
-    inputs = spec.preprocessor.table if isinstance(spec.preprocessor, MixedPreprocessor) else spec.preprocessor
-    if not isinstance(inputs, TabularPreprocessor):
-        return {}
-    summaries, features = spec.reference.columns if spec.reference else {}, inputs.features
+    summaries = reference.columns if reference else {}
     hints = {one.name: _numeric_hint(one, summaries.get(one.name)) for one in features.numeric}
     hints |= {one.name: _category_hint(one, summaries.get(one.name)) for one in features.categories}
     mostly_empty = {name for name, one in summaries.items() if 2 * one.empty > one.rows}

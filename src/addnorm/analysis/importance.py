@@ -13,17 +13,16 @@ from scipy.special import logit
 
 from addnorm.core.arrays import Array
 from addnorm.data.io.table import Table
-from addnorm.data.text.ngram_features import text_lengths
+from addnorm.data.text.ngram_features import text_columns, text_lengths
 from addnorm.data.text.words import word_spans
-from addnorm.methods.neural.tokens import text_columns
-from addnorm.methods.predictor import Predictor
+from addnorm.methods.predictor import LabelledPredictor
 from addnorm.tasks.base.row import RowTask
 
 _FIRST_ROWS, _FEWEST_ROWS, _SAMPLE_ROWS, _MOST_ROWS, _MOST_CELLS = 16, 8, 50, 2000, 10_000_000
 _MOST_PIECES, _LONGEST_TEXT = 40, 400
 
 
-def _affordable_rows(predictor: Predictor, table: Table, wanted: int, seconds: float) -> int:
+def _affordable_rows(predictor: LabelledPredictor, table: Table, wanted: int, seconds: float) -> int:
     """Estimate how many rows, up to `wanted`, can be predicted in `seconds`. Trials grow to outweigh fixed costs."""
     count = _FIRST_ROWS
     while True:
@@ -35,12 +34,14 @@ def _affordable_rows(predictor: Predictor, table: Table, wanted: int, seconds: f
         count = affordable // 3
 
 
-def column_importance(predictor: Predictor, task: RowTask, table: Table, seconds: float) -> dict[str, Any] | None:
+def column_importance(
+    predictor: LabelledPredictor, task: RowTask, table: Table, seconds: float
+) -> dict[str, Any] | None:
     """Return the relative rise in loss when each column is shuffled, or None for a table of too many columns.
 
     The sample has as many rows as fit in `seconds`, but `_SAMPLE_ROWS` however slow the machine is.
     """
-    rng, names, runs = np.random.default_rng(0), predictor.columns, len(predictor.columns) + 1
+    rng, names, runs = np.random.default_rng(0), list(predictor.columns), len(predictor.columns) + 1
     if (count := min(len(table), _MOST_ROWS, _MOST_CELLS // runs**2)) < min(_FEWEST_ROWS, len(table)):
         return None
     table = table.take(rng.permutation(len(table))[:count])
@@ -71,10 +72,10 @@ def _explained_score(predictions: Array) -> Array:
 
 
 def word_importance(
-    predictor: Predictor, table: Table, rows: Sequence[int], seconds: float
+    predictor: LabelledPredictor, table: Table, rows: Sequence[int], seconds: float
 ) -> Iterator[tuple[int, list[str], list[Any]]]:
     """Yield (row, its other text columns, the pieces of its longest text with their effects from -1 to 1)."""
-    names = [table.find(name, "to explain") for name, kind in predictor.preprocessor.columns.items() if kind == "text"]
+    names = [table.find(name, "to explain") for name, kind in predictor.columns.items() if kind == "text"]
     deadline = time.monotonic() + seconds
     for row in rows:
         one = table.take(np.array([row]))
@@ -85,13 +86,14 @@ def word_importance(
             varied = one.take(np.zeros(len(texts) + 1, np.int64)).with_column(
                 name, pl.Series(["".join(pieces), *texts])
             )
-            whole, *rest = _explained_score(predictor.as_for_row(one).predictions(varied))
+            alike = predictor.at_effort("full" if len(predictor.asked_rows(one)) else "low")  # As for the row itself.
+            whole, *rest = _explained_score(alike.predictions(varied))
             effects = whole - np.array(rest)
             scaled = (effects / (np.abs(effects).max() or 1)).round(2).tolist()
             yield row, [other for other in names if other != name], list(zip(pieces, scaled, strict=True))
 
 
-def short_enough(predictor: Predictor, table: Table) -> Array:
+def short_enough(predictor: LabelledPredictor, table: Table) -> Array:
     """Return a mask of rows that are quick to explain: not empty, and within the median length (clipped to 60-400)."""
-    lengths = text_lengths(table, text_columns(predictor.preprocessor.columns))
+    lengths = text_lengths(table, text_columns(predictor.columns))
     return (lengths > 0) & (lengths <= min(_LONGEST_TEXT, max(60, np.median(lengths))))

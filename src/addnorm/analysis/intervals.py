@@ -9,7 +9,6 @@ from scipy import stats
 from addnorm.core.arrays import Array, Floats
 from addnorm.data.io.table import Rows
 from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.tasks.classify import Classify
 from addnorm.tasks.metrics import Metrics
 
 _GROUPS = 10
@@ -64,7 +63,7 @@ def _bootstrap_margin(statistic: Callable[[Rows], float], scored: Scored) -> flo
     """Return the 95% margin of a statistic of the rows. It is infinite if a class has too few rows to resample."""
     count, rng = len(scored.truth), np.random.default_rng(0)
     if (
-        isinstance(scored.task, Classify)
+        scored.task.target_type == "category"
         and count - np.unique(scored.truth, return_counts=True)[1].max() < _FEWEST_RARE
     ):
         return np.inf

@@ -1,19 +1,9 @@
 """What a model keeps of its training data, to compare new rows with: summaries, baselines and checksums."""
 
-import base64
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Self
+from dataclasses import dataclass, field
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy import stats
-
-from addnorm.data.io.table import Rows, Table
-from addnorm.data.text.checksums import text_checksums, value_checksums
-from addnorm.data.text.ngram_features import TableModel
-
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.methods.baselines import TableModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,17 +23,9 @@ class ColumnSummary:
     unit: str | None = None
 
 
-
-
-
-
 @dataclass(frozen=True, kw_only=True)
 class Reference(TrainingRecord):
     columns: dict[str, ColumnSummary]
     prediction: ColumnSummary | None = None  # Of the validation rows.
     constant: list[float] | None = None  # The outputs of the constant baseline.
     linear: TableModel | None = None
-
-
-
-

@@ -1,13 +1,11 @@
 """Choosing the rows that are most worth labelling next: uncertain ones that are unlike each other."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from addnorm.analysis.reference import Reference
 from addnorm.core.arrays import Floats
 from addnorm.core.errors import DataError
 from addnorm.core.messages import message
@@ -15,17 +13,15 @@ from addnorm.core.notices import collect, notify
 from addnorm.data.io.formats.suggested import ADDED, added_names
 from addnorm.data.io.results import Results
 from addnorm.data.io.table import Rows, Table, match_name
+from addnorm.data.tabular.seen import TrainingRecord
 from addnorm.data.text.checksums import distinct_rows
-from addnorm.data.text.ngram_features import NgramFeatures, table_features
-from addnorm.methods.neural.tokens import text_columns
-from addnorm.methods.predictor import Predictor
+from addnorm.data.text.ngram_features import NgramFeatures, table_features, text_columns
+from addnorm.methods.predictor import LabelledPredictor
 from addnorm.tasks.base.classes import ClassTask
 
 MAX_TOP = 2000
 _SHORTLIST = 10  # Clustering picks from this many of the most uncertain rows for each row wanted.
 _FEWEST_TEXTS, _TEXTS_PER_PICK = 1000, 20  # A text model scores a sample, as BERT is slow.
-# Gives a table's predictions, and a vector for each row if the model has them at no extra cost.
-Scorer = Callable[[Table], tuple[Floats, Floats | None]]
 
 
 def diverse_rows(vectors: Any, weights: Floats, count: int) -> Rows:
@@ -49,14 +45,14 @@ def _plain_vectors(table: Table, columns: dict[str, str]) -> Any:
 
 
 def suggest_rows(
-    predictor: Predictor, task: ClassTask, table: Table, top: int, reference: Reference, score: Scorer
+    predictor: LabelledPredictor, task: ClassTask, table: Table, top: int, record: TrainingRecord
 ) -> Results:
     """Return up to `top` rows with no label, with the model's guess and an empty target."""
-    columns, targets = predictor.preprocessor.columns, task.schema.targets
+    columns, targets = predictor.columns, task.schema.targets
     table.require(columns)
-    checksums, present = reference.checksums(table, columns), [match_name(name, table.columns) for name in targets]
+    checksums, present = record.checksums(table, columns), [match_name(name, table.columns) for name in targets]
     done = [checksums[table.strings(name).is_not_null().to_numpy()] for name in present if name]
-    pool = distinct_rows(checksums, np.concatenate([reference.seen.exact_checksums, *done]))
+    pool = distinct_rows(checksums, np.concatenate([record.seen.exact_checksums, *done]))
     if not len(pool):
         raise DataError(
             f"{table.source} has no row left to label: each has a {task.target!r}, or was in the training data."
@@ -66,7 +62,8 @@ def suggest_rows(
         pool = pool[:most]
     if len(pool) < top:
         notify(message("suggest-few-rows", count=len(pool)))
-    predictions, vectors = score(table.take(pool))
+    found = predictor.outputs_with_vectors(pooled := table.take(pool))
+    predictions, vectors = (task.activate(found[0]), found[1]) if found else (predictor.predictions(pooled), None)
     margins = task.margins(predictions)
     short = np.argsort(margins, kind="stable")[: _SHORTLIST * top]
     vectors = _plain_vectors(table.take(pool[short]), columns) if vectors is None else vectors[short]

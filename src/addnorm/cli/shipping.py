@@ -33,8 +33,8 @@ def export(
     """Write a model as an ONNX bundle, or for transformers."""
     with command(as_json) as finish:
         from addnorm.model import load
-        from addnorm.model.base import EMBED
         from addnorm.report import pages
+        from addnorm.tasks.embed import Embed
 
         out = out or Path(f"{model.resolve().name}-{format_.lower()}" + "-int8" * int8)
         choices: dict[str, Any] = {
@@ -51,7 +51,7 @@ def export(
             if strategy := facts.get("aggregation_strategy"):
                 lines.append(f'Give its pipeline aggregation_strategy="{strategy}", as it was measured with.')
             return finish(facts, "\n".join(lines))
-        users = "embed and serve" if facts["task"] == EMBED else "predict, evaluate and serve"
+        users = "embed and serve" if facts["task"] == Embed.name else "predict, evaluate and serve"
         return finish(facts, f"{pages.bundle(facts)}\nWrote {out}. {users} take it as MODEL, and need no torch for it.")
 
 

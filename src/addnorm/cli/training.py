@@ -34,8 +34,8 @@ def _train(
         return "Run the same command with --resume to go on." if CheckpointDir(folder).plan_file.exists() else ""
 
     with command(as_json, how_to_resume) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
+        from addnorm.pipeline.attempt import Request
         from addnorm.pipeline.flow import run_training
-        from addnorm.pipeline.run import Request
         from addnorm.train.distributed import process_group
         from addnorm.train.hardware import choose_device
 

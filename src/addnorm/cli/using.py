@@ -41,7 +41,7 @@ def predict(
 
         output = claim_table(out, "predict", overwrite, [data], ".txt")
         trained, reading = load_model(model, device), o.settings_from(flags)
-        fits_lines = trained.predicts_lines and (settings := Settings.of(reading)).n_best in (None, 1)
+        fits_lines = trained.inference.predicts_lines and (settings := Settings.of(reading)).n_best in (None, 1)
         if (to_lines := out is not None and out.suffix.lower() == ".txt") and not fits_lines:
             raise ConfigError(
                 "A .txt file takes only a translation model's best output, one per line. Give --out a name ending in "

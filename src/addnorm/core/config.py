@@ -424,9 +424,6 @@ class Settings:
         """Whether the user gave a setting that only a table has, so that a text file must be read as one."""
         return self.separator is not None or self.header_row is not None
 
-
-
-
     def given_among(self, names: Iterable[str]) -> list[str]:
         """Return each of `names` whose setting differs from its default."""
         given = self.given()

@@ -1,5 +1,11 @@
 """`Options`: the settings that one method reads. A given setting that no options claim gets a note."""
 
+from dataclasses import dataclass, fields
+from typing import Self
+
+from addnorm.core.config import Settings
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """A subclass declares each setting that it reads as a field, which `Settings` has already validated.

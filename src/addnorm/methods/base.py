@@ -1,6 +1,23 @@
-"""`Method`: one way of learning. Each has a folder beside this file, and an entry in `METHODS`."""
+"""`Method`: one way of learning. Each has a folder beside this file, and an entry in `registry.METHODS`."""
 
 from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+
+from addnorm.core.arrays import Array
+from addnorm.core.config import Settings
+from addnorm.core.options import Options
+from addnorm.core.stored import entry
+from addnorm.data.io.table import Table
+from addnorm.methods.predictor import LabelledPredictor, Predictor
+from addnorm.methods.runtime import Runtime
+from addnorm.store.saved import Saved
+from addnorm.tasks.problem.base import Problem
+from addnorm.tasks.problem.earlier import WarmStart
+from addnorm.tasks.problem.source import Source
 
 if TYPE_CHECKING:
     from addnorm.train.run import Run
@@ -27,7 +44,9 @@ class Fitted:
     history: Sequence[Mapping[str, Any]] = ()  # One entry for each validation during training.
     baselines: Sequence[Baseline] = ()  # Those that came out of fitting, beside `Method.baselines`.
     held_out_predictor: LabelledPredictor | None = None  # The part that never saw the validation rows, if not all.
-    rows: Table | None = None  # The validation rows that were scored. `Method.score` sets this.
+    # `Method.score` sets these two: the validation rows that were scored, and the table that training drew on.
+    rows: Table | None = None
+    trained_on: Table | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +99,10 @@ class Method(ABC, Generic[AnyProblem]):
 
         They must include `network`, which names the model in a few words.
         """
+
+    def preview(self, problem: AnyProblem) -> dict[str, Any]:
+        """Return the method's entries in what `inspect` shows."""
+        return self.facts(problem)
 
     def plan_facts(self, problem: AnyProblem, run: Run) -> dict[str, Any]:
         """Return the method's entries in the description of the run, once it is prepared."""

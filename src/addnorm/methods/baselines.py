@@ -1,5 +1,23 @@
 """The baselines of a task with one target for each row: a constant, and a linear model."""
 
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from addnorm.core.arrays import Floats
+from addnorm.core.messages import Message, lookup, message
+from addnorm.core.notices import collect
+from addnorm.data.io.table import Table
+from addnorm.data.tabular.features import Features
+from addnorm.data.text.ngram_features import NgramFeatures, feature_matrix, text_columns
+from addnorm.methods.base import Baseline
+from addnorm.methods.linear.fitting import LinearModel, LinearOptions, fit_linear, linear_sample
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.problem.labelled import LabelledProblem
+
 
 @dataclass(frozen=True)
 class TableModel:

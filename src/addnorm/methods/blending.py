@@ -1,5 +1,14 @@
 """Combining the outputs of several models, with weights that are fitted on held-out rows."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from addnorm.core.arrays import Array, Floats
+from addnorm.tasks.base.row import RowTask
+
 
 def blend(prior: Floats, weights: Sequence[float], outputs: Sequence[Floats]) -> Floats:
     """Return a weighted sum of how far each model's outputs are from `prior`, so that the prior counts only once."""
@@ -15,6 +24,7 @@ class Targets(NamedTuple):
 
     def losses(self, outputs: Floats) -> Floats:
         return self.weights * self.task.calibration_losses(self.task.activate(outputs), self.truth)
+
 
 def best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> list[float]:
     """Return the non-negative weights of `blend` that minimise the loss, shrunk towards an average if rows are few."""

@@ -1,5 +1,14 @@
 """`LabelledMethod`: the base class of the methods for a table with a target. It supplies the baselines and the scores."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from addnorm.methods.base import Baseline, Fitted, Method
+from addnorm.methods.baselines import fit_constant, linear_baseline
+from addnorm.methods.span_baselines import answer_baselines, entity_baselines
+from addnorm.tasks.problem.labelled import LabelledProblem
+
 _SPAN_BASELINES: dict[str, Callable[..., list[Baseline]]] = {"entities": entity_baselines, "answers": answer_baselines}
 
 
@@ -15,6 +24,9 @@ def score_baselines(problem: LabelledProblem, baselines: Sequence[Baseline], row
 @dataclass(frozen=True, kw_only=True)
 class LabelledMethod(Method[LabelledProblem]):
     Problem: ClassVar[type[LabelledProblem]] = LabelledProblem
+
+    def facts(self, problem: LabelledProblem) -> dict[str, Any]:
+        return {"network": self.kind, "base": None}
 
     def baselines(self, problem: LabelledProblem) -> list[Baseline]:
         if of_spans := _SPAN_BASELINES.get(problem.task.target_type):
@@ -36,5 +48,10 @@ class LabelledMethod(Method[LabelledProblem]):
             "headline": task.main_metric(metrics),
             "not_beaten": [name for name, one in theirs.items() if task.error(one["metrics"]) <= error],
         }
-        predictor, scored = fitted.predictor.with_task(task), valid.whole.take(valid.rows[:rows])
-        return replace(fitted, predictor=predictor, results=fitted.results | scores, rows=scored)
+        return replace(
+            fitted,
+            predictor=fitted.predictor.with_task(task),
+            results=fitted.results | scores,
+            rows=valid.whole.take(valid.rows[:rows]),
+            trained_on=problem.train.whole,
+        )

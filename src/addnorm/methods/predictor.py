@@ -1,6 +1,33 @@
 """`Predictor`: what a method has learnt. A predictor reads no files, and this module imports no torch."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError, ModelError
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.features import Features
+from addnorm.store.saved import Saved
+from addnorm.tasks.base.labelled import LabelledTask
+
 Arrays = tuple[Array, ...]
+
+
+class AttentionView(NamedTuple):
+    name: str  # `encoder`, `decoder` or `alignment`.
+    queries: list[str]
+    keys: list[str]
+    weights: NDArray[np.float32]  # (layers, heads, queries, keys)
+
+    def shape(self) -> dict[str, Any]:
+        layers, heads = self.weights.shape[:2]
+        return {"name": self.name, "layers": layers, "heads": heads, "queries": self.queries, "keys": self.keys}
 
 
 class ColumnVariants(NamedTuple):
@@ -64,9 +91,13 @@ class LabelledPredictor(Predictor):
     """The predictor of a `LabelledTask`. The members that it adds all have defaults."""
 
     has_efforts: ClassVar[bool] = False  # Whether `--effort` has any effect.
-    knows_column_names: ClassVar[bool] = True  # If not, a model of one text reads whichever column holds text.
 
     task: LabelledTask
+
+    @property
+    def knows_column_names(self) -> bool:
+        """Whether the inputs have names. If not, a model of one text reads whichever column holds text."""
+        return True
 
     @property
     def optional_columns(self) -> list[str]:
@@ -79,6 +110,10 @@ class LabelledPredictor(Predictor):
 
     def with_settings(self, settings: Settings) -> Self:
         return self.at_effort(settings.effort)
+
+    def for_table(self, table: Table) -> Self:
+        """Return the predictor with those of its `optional_columns` that the table has among its `columns`."""
+        return self
 
     def at_effort(self, effort: str | None) -> Self:
         """Return the predictor for an `--effort`. A model with no n-gram model always runs its network."""

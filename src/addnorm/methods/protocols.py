@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from addnorm.core.config import Settings
+from addnorm.data.io.read import Data
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.methods.neural.embedding import EncoderPredictor
+from addnorm.methods.neural.predictor import RowNetwork
+from addnorm.methods.predictor import AttentionView, LabelledPredictor
+
 if TYPE_CHECKING:
     from torch import Tensor
-
-
-class AttentionView(NamedTuple):
-    name: str  # `encoder`, `decoder` or `alignment`.
-    queries: list[str]
-    keys: list[str]
-    weights: NDArray[np.float32]  # (layers, heads, queries, keys)
-
-    def shape(self) -> dict[str, Any]:
-        layers, heads = self.weights.shape[:2]
-        return {"name": self.name, "layers": layers, "heads": heads, "queries": self.queries, "keys": self.keys}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,5 +62,7 @@ class FillsMasks(Protocol):
 
     def follows(self, first: str, second: str) -> float: ...
 
-    def score_corpus(self, data: Data, settings: Settings, record: TrainingRecord | None) -> tuple[dict[str, Any], bool]:
+    def score_corpus(
+        self, data: Data, settings: Settings, record: TrainingRecord | None
+    ) -> tuple[dict[str, Any], bool]:
         """Return the scores on the documents that `record` lacks, and whether all were trained on and scored anyway."""

@@ -2,6 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from addnorm.core.arrays import Array
+from addnorm.core.progress import Tick
+from addnorm.data.io.table import Rows
+from addnorm.tasks.base.task import Head
+
 if TYPE_CHECKING:
     from torch import nn
 
@@ -20,7 +28,7 @@ class Forward:
 
 
 # Takes a `NetworkSpec`, the task's head and the weights.
-Runtime = Callable[[Any, Head, Mapping[str, Array]], Forward]
+Runtime = Callable[[Any, Head, Mapping[str, Any]], Forward]
 
 
 def no_runtime(spec: Any, head: Head, weights: Mapping[str, Array]) -> Forward:

@@ -4,12 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
-import polars as pl
-from sklearn.feature_extraction.text import TfidfVectorizer
-
-from addnorm.data.text.language import detect_language
+from addnorm.core.messages import message
+from addnorm.data.io.table import Table
 from addnorm.data.text.spans import Span, trimmed
+from addnorm.methods.base import Baseline
+from addnorm.tasks.base.span import by_row
 
 _UNIT = re.compile(r"[0-9A-Za-z\u00c0-\u052f]+|\S")  # A word of a spaced script, or one character.
 _LONGEST_NAME = 60  # Characters.

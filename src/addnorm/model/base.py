@@ -1,106 +1,89 @@
-"""`Model`, the interface that every model implements. Nothing here imports torch."""
+"""`Model`, the one public class of a trained model. Nothing here imports torch at load."""
 
 import html
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.analysis.coverage import coverage_columns, require_calibration
-from addnorm.analysis.drift import measure_drift
-from addnorm.analysis.evaluation import as_training_scores, compare_models, rows_to_score, saved_baselines, score_rows
-from addnorm.analysis.explanations import NetworkAccess, explanation_columns, require_explainable
-from addnorm.analysis.findings import Findings, examine_rows, from_summary
-from addnorm.analysis.hints import ColumnHint, column_hints
-from addnorm.analysis.intervals import Scored
+from addnorm.analysis.evaluation import as_training_scores
+from addnorm.analysis.findings import Findings
 from addnorm.analysis.neighbours import read_candidates, similar_texts
-from addnorm.analysis.reference import Reference
-from addnorm.analysis.suggestions import MAX_TOP, suggest_rows
-from addnorm.core.arrays import Array
-from addnorm.core.config import PREDICTING, Settings, require_count
+from addnorm.analysis.suggestions import MAX_TOP
+from addnorm.core.config import Settings, require_count
 from addnorm.core.errors import ConfigError, DataError, ModelError
-from addnorm.core.files import PathLike
+from addnorm.core.files import PathLike, user_path
 from addnorm.core.messages import message
 from addnorm.core.messages.storage import message_ids, plain, with_messages
 from addnorm.core.notices import collect, notify
-from addnorm.core.progress import progress_bar
 from addnorm.core.shapes import POOLINGS
 from addnorm.data.io.read import Data, named_files
 from addnorm.data.io.results import Results
-from addnorm.data.io.table import Table, match_name
 from addnorm.data.text.texts import read_texts
-from addnorm.methods.neural.embedding import EncoderSpec, embed_texts
-from addnorm.methods.neural.spec import ForwardFn, NetworkSpec
-from addnorm.methods.predictor import Predictor
+from addnorm.methods.base import Fitted
+from addnorm.methods.neural.embedding import EncoderPredictor
+from addnorm.methods.protocols import FillsMasks, HasEncoder, ShowsAttention
+from addnorm.model.bundle import copy_bundle
+from addnorm.model.exporting import export_bundle
+from addnorm.model.hf_exporting import export_for_transformers
+from addnorm.model.inference import Inference
+from addnorm.model.kinds import stored_inference
 from addnorm.model.reporting import write_report
-from addnorm.report.attention_page import AttentionView, write_attention_page
+from addnorm.model.rows import RowInference
+from addnorm.report.attention_page import write_attention_page
 from addnorm.report.html import claim_page
 from addnorm.report.views import pages_for
-from addnorm.tasks.base.classes import ClassTask
-from addnorm.tasks.base.task import Baseline
+from addnorm.store import folder
+from addnorm.store.migrations.formats import upgraded, upgraded_weights
+from addnorm.store.saved import Saved
+from addnorm.store.sharing import shareable
 
-EMBED = "embed"  # Stands in for the task name in a bundle or a server that returns embeddings.
 
+class Model:
+    """A trained model, as returned by `fit`, `pretrain` and `load`.
 
-class Model(ABC):
-    """A trained model, as returned by `fit`, `pretrain` and `load`."""
+    The members that docs/reference.md does not list, such as `inference` and `results`, are internal.
+    """
 
-    task: str
-    target: str | None
-    columns: dict[str, str]
-    classes: list[Any] | None
-    _spec: NetworkSpec
-    # The members that docs/reference.md does not list, such as `predictor` and `results`, are internal.
-    predictor: Predictor | None = None  # Only a model of labelled rows has one.
-    examine_training: Callable[[float], Findings] | None = None  # Only a model that has just been trained has one.
-    predicts_lines = False  # Whether the predictions can be written to a text file, one per line.
-
-    def __init__(self, summary: Mapping[str, Any], history: Sequence[Mapping[str, Any]], name: str) -> None:
-        self._name = name
+    def __init__(
+        self,
+        inference: Inference,
+        summary: Mapping[str, Any],
+        history: Sequence[Mapping[str, Any]] = (),
+        *,
+        fitted: Fitted | None = None,
+        bundle: Path | None = None,
+    ) -> None:
+        """`fitted` is the result of the run that has just trained the model. `bundle` is an ONNX bundle's folder."""
+        self.inference, self._fitted, self._bundle = inference, fitted, bundle
+        self.rows = inference if isinstance(inference, RowInference) else None  # Only for a model of labelled rows.
+        self.task, self.target = inference.predictor.task.name, inference.target
+        self.columns = dict(inference.predictor.columns)
+        self.classes = self.rows.predictor.task.label_names if self.rows else None
         self.summary: dict[str, Any] = plain(summary)
         self.history = list(history)
-        self._message_ids = message_ids(summary)
-        self.local_paths: list[str] = []  # The files that the summary names, whose folders are not to be stored.
+        self._name, self._message_ids = inference.predictor.name, message_ids(summary)
+        bases = (summary.get(key) for key in ("base", "continues", "imported"))
+        # The files that the summary names, whose folders are not to be stored.
+        self.local_paths: list[str] = [name for name in bases if name and user_path(name).exists()]
+
+    def __repr__(self) -> str:
+        return f"<addnorm.Model: {'an ONNX bundle, ' if self._bundle else ''}{self.inference.describe()}>"
+
+    def _repr_html_(self) -> str:
+        """Show the model and its validation scores in a notebook."""
+        scores = pages_for(self.task).summary(self.facts) if "split" in self.summary else ""
+        return f"<pre>{html.escape(repr(self))}\n{html.escape(scores)}</pre>"
 
     @property
     def facts(self) -> dict[str, Any]:
         """The summary with its texts restored to `Message` objects, which `say` can translate."""
         return with_messages(self.summary, self._message_ids)
 
-    @property
-    def hints(self) -> dict[str, ColumnHint]:
-        """What a valid cell of each input column looks like."""
-        return column_hints(self._spec) if self.predictor else {}
-
-    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
-        """Return the rows as they were read, and the columns that `predict` adds. This serves labelled rows."""
-        with collect():
-            predictor, table, inputs, settings = self._predictor().prepared(data, reading, *PREDICTING)
-            task, access, coverage = predictor.task, self._network_access(predictor), settings.coverage
-            if settings.explain:
-                require_explainable(predictor, access)
-            if coverage:
-                require_calibration(task, self._spec, coverage)
-                if self._spec.cascade and settings.effort not in (None, "auto"):
-                    raise ConfigError(
-                        "--coverage was calibrated at --effort auto, and holds only there. Leave one out."
-                    )
-            predictions, rows = predictor.predictions(inputs), None
-            if settings.top:
-                rows = np.argsort(-task.ranking(predictions), kind="stable")[: settings.top]
-                table, inputs, predictions = table.take(rows), inputs.take(rows), predictions[rows]
-            added = task.decode(predictions)
-            added += coverage_columns(task, self._spec, inputs, predictions, coverage) if coverage else []
-            about = task.positive if isinstance(task, ClassTask) and (settings.top or settings.positive) else None
-            added += explanation_columns(predictor, inputs, predictions, access, about) if settings.explain else []
-            return Results(table, added, [] if rows is None else [pl.Series("row", rows + 1)], rows)
-
-    def _network_access(self, predictor: Predictor) -> NetworkAccess | None:
-        return None
+    # Predicting and scoring
 
     def predict(self, data: Data, **reading: Any) -> Any:
         """Return the input's rows, in order, with `prediction` added, and for classes their probabilities.
@@ -115,6 +98,10 @@ class Model(ABC):
         """
         return self.results(named_files(data), reading).like(data)
 
+    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
+        with collect():
+            return self.inference.results(data, reading)
+
     def evaluate(self, data: Data, **reading: Any) -> dict[str, Any]:
         """Score the model on labelled rows, or on a corpus if pre-trained. Return what `evaluate --json` prints.
 
@@ -125,19 +112,14 @@ class Model(ABC):
     def evaluation(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         """Return the result of `evaluate` with its `Message` objects, which `say` can translate."""
         other, reading = reading.get("against"), {name: value for name, value in reading.items() if name != "against"}
-        if other is not None and not (isinstance(other, Model) and other.predictor):
-            raise ModelError("against takes a model of labelled rows. In Python, open it with addnorm.load first.")
         with collect() as warnings:
-            predictor, table = self._predictor().prepared_labelled(data, reading)
-            models = [(one._spec, one.columns) for one in (self, other) if one]
-            table.require(name for _, names in models for name in names)
-            table, is_seen = rows_to_score(table, *models)
-            task, truth = predictor.task, predictor.task.encode(table)
-            scored = Scored(task, predictor.predictions(table), truth)
-            found = {"task": task.name, **score_rows(scored, saved_baselines(task, self._spec, table))}
-            if other:
-                found["against"] = compare_models(scored, other._predictor(), table, other._name)
-        return {**self._marked(found, is_seen), "warnings": list(warnings)}
+            if other is None:
+                found, is_seen = self.inference.evaluation(data, reading)
+            elif self.rows and isinstance(other, Model) and other.rows:
+                found, is_seen = self.rows.evaluation(data, reading, other.rows)
+            else:
+                raise ModelError("against takes a model of labelled rows. In Python, open it with addnorm.load first.")
+        return {**self._marked({"task": self.task, **found}, is_seen), "warnings": list(warnings)}
 
     def _marked(self, found: dict[str, Any], is_seen: bool) -> dict[str, Any]:
         """Return scores as they are or, if they are of training rows, marked so and beside the validation scores."""
@@ -152,14 +134,26 @@ class Model(ABC):
         return plain(self.drift_facts(named_files(data), reading))
 
     def drift_facts(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
-        if not (self.predictor and self._spec.reference):
+        if not (self.rows and self.rows.reference):
             raise ModelError(
                 f"{self._name} lacks the summaries of its training rows that drift needs. Only a model that this "
                 "release's fit trained on labelled rows has them. Train it again."
             )
         with collect() as warnings:
-            predictor, _, table, _ = self.predictor.prepared(data, reading)
-            return {**measure_drift(self._spec.reference, predictor, table), "warnings": list(warnings)}
+            return {**self.rows.drift(data, reading), "warnings": list(warnings)}
+
+    def suggest(self, data: Data, *, top: int = 20, **reading: Any) -> Any:
+        """Return the `top` unlabelled rows that are most worth labelling, as a Polars frame with an empty target."""
+        return self.suggestions(named_files(data), top, reading).frame
+
+    def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
+        require_count("top", top, MAX_TOP)
+        if not (self.rows and self.classes):
+            raise ModelError(f"suggest needs a model of classes or labels, and this one's task is {self.task}.")
+        with collect():
+            return self.rows.suggestions(data, top, reading)
+
+    # Reports
 
     def report(
         self, out: PathLike, data: Data = None, *, lang: str | None = None, overwrite: bool = False, **reading: Any
@@ -167,18 +161,31 @@ class Model(ABC):
         """Write the HTML report to `out`, on the labelled rows `data` or else on the validation rows."""
         return write_report(self, Path(self._name), out, named_files(data), lang, overwrite, reading)
 
-    def _repr_html_(self) -> str:
-        """Show the model and its validation scores in a notebook."""
-        scores = pages_for(self.task).summary(self.facts) if "recipe" in self.summary else ""
-        return f"<pre>{html.escape(repr(self))}\n{html.escape(scores)}</pre>"
+    def examine(self, seconds: float) -> Findings:
+        """Return a report's findings: from the validation rows of a model just trained, else from the summary."""
+        return self.inference.examine_validation(self.summary, self._fitted, seconds)
+
+    def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
+        return self._marked(*self.inference.examine_data(data, reading, seconds))
+
+    # What only a model with a BERT can do
 
     def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
         """Return the `top` likeliest tokens for each [MASK] in the text, as `{"token": ..., "probability": ...}`."""
-        raise self._not_pretrained()
+        pretrained = self.inference.able(FillsMasks)
+        require_count("top", top)
+        with collect():
+            return pretrained.fill(text, top)
 
     def follows(self, first: str, second: str) -> float:
         """Return the probability that `second` directly follows `first`, rather than coming from another document."""
-        raise self._not_pretrained()
+        with collect():
+            return self.inference.able(FillsMasks).follows(first, second)
+
+    def _encoder(self) -> EncoderPredictor:
+        if self._bundle and self.rows:
+            raise ModelError(f"{self._bundle} predicts {self.target!r} alone. For vectors, export with --embeddings.")
+        return self.inference.able(HasEncoder).encoder()
 
     def embed(self, data: Data, *, pooling: str | None = None, **reading: Any) -> NDArray[np.float32]:
         """Return one vector per text: a sentence encoder's own, and otherwise the mean of the last hidden states.
@@ -189,10 +196,9 @@ class Model(ABC):
         if (kind := None if pooling is None else str(pooling).lower()) not in (None, *POOLINGS):
             raise ConfigError(f"pooling={pooling!r} is not valid: expected mean or cls.")
         with collect():
-            spec, run = self._encoder()
+            encoder = self._encoder()
             _, texts = read_texts(named_files(data), Settings.for_inference(reading, "column"), list(self.columns))
-            with progress_bar("embedding", len(texts), "texts") as tick:
-                return embed_texts(spec, run, texts, kind, tick)
+            return encoder.embed(texts, kind)
 
     def similar(
         self, data: Data, *, to: Data = None, to_column: str | None = None, top: int = 5, **reading: Any
@@ -209,50 +215,55 @@ class Model(ABC):
         if to_column is not None and to is None:
             raise ConfigError("--to-column names a column of the --to file. Add --to FILE, or use --column for DATA.")
         with collect():
-            config, settings = self._encoder()[0].config, Settings.for_inference(reading, "column")
+            config, settings = self._encoder().spec.config, Settings.for_inference(reading, "column")
             table, texts = read_texts(data, settings, list(self.columns))
             others = None if to is None else read_candidates(to, to_column, settings, list(self.columns), texts)
             if not config.sentence_encoder:
                 notify(message("similar-plain-encoder"))
             return similar_texts(table, texts, others, top, lambda some: self.embed({"text": some}))
 
-    def suggest(self, data: Data, *, top: int = 20, **reading: Any) -> Any:
-        """Return the `top` unlabelled rows that are most worth labelling, as a Polars frame with an empty target."""
-        return self.suggestions(named_files(data), top, reading).frame
-
-    def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
-        require_count("top", top, MAX_TOP)
-        if not (self.predictor and isinstance(task := self.predictor.task, ClassTask)):
-            raise ModelError(f"suggest needs a model of classes or labels, and this one's task is {self.task}.")
-        with collect():
-            _, _, table, settings = self.predictor.prepared(data, reading)
-            for name in filter(None, (match_name(name, table.columns) for name in task.schema.targets)):
-                table = table.emptied(name, task.placeholders(table, name, settings, task.classes))
-            reference = self._spec.reference or Reference(columns={})
-            return suggest_rows(self.predictor, task, table, top, reference, self._scored_with_vectors)
-
-    def _scored_with_vectors(self, table: Table) -> tuple[Array, Array | None]:
-        return self._predictor().predictions(table), None
-
     def attention(self, *texts: str, out: PathLike, overwrite: bool = False) -> dict[str, Any]:
         """Write a page of what each layer and head attends to, for one text per input column, to the file `out`."""
         output = claim_page(out, "attention", overwrite)
         if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
             raise DataError("Give a text that is not empty, and one for each of the model's text columns.")
+        if self._bundle:
+            raise ModelError("An ONNX bundle does not show its attention. Give the model folder that it was made from.")
         with collect():
-            views = self._attention_views([text.encode(errors="replace").decode().strip() for text in texts])
+            views = self.inference.able(ShowsAttention).attention(
+                [text.encode(errors="replace").decode().strip() for text in texts]
+            )
         write_attention_page(views, output.path)
         output.record()
         return {"out": str(output.path), "views": [one.shape() for one in views]}
 
-    def _attention_views(self, texts: Sequence[str]) -> list[AttentionView]:
-        raise ModelError("An ONNX bundle does not show its attention. Give the model folder that it was made from.")
+    # Saving
 
-    @abstractmethod
+    def _stored(self) -> tuple[dict[str, Any], Saved]:
+        """Return the content of model.json, and that of the files beside it."""
+        saved, facts = self.inference.saved(self.local_paths), shareable(self.facts, self.local_paths)
+        described = {"summary": plain(facts), "messages": message_ids(facts)}
+        return {"task": self.inference.predictor.task.to_json(), "inputs": saved.inputs, **described}, saved
+
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model to a folder that loads without internet access or the base model."""
+        if self._bundle:
+            copy_bundle(self._bundle, user_path(path), overwrite)
+            return
+        manifest, saved = self._stored()
+        with folder.writing_model(user_path(path), manifest, self.history, overwrite) as draft:
+            saved.write_input_files(draft)
+            saved.write_weights(draft)
 
-    @abstractmethod
+    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[dict[str, Any]]]:
+        """Pickle the contents of the model's folder, so that the pickle names nothing of addnorm's but `restore`."""
+        if self._bundle:
+            raise TypeError("An ONNX bundle cannot be pickled. Keep its folder, and open that with addnorm.load.")
+        manifest, saved = self._stored()
+        files = {"weights": dict(saved.weights), "tokenizers": saved.tokenizers, "ngrams": saved.ngrams}
+        about = {"history": self.history, "name": user_path(self._name).name}
+        return restore, ({"manifest": {"format": folder.FORMAT, **manifest}, **files, **about},)
+
     def export(
         self,
         path: PathLike,
@@ -270,47 +281,35 @@ class Model(ABC):
         A bundle predicts, or returns vectors if `embeddings` is set. `int8` quantises it and compares it with float on
         `data`; a drop in score past the tolerance is refused unless `force` is set.
         """
-
-    def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
-        """Return a report's findings for labelled data. `seconds` limits the time spent measuring input importance."""
-        predictor, table = self._predictor().prepared_labelled(data, reading)
-        predictor.task.encode(table)  # Called only for its notices about unseen labels.
-        table, is_seen = rows_to_score(table, (self._spec, self.columns))
-        baselines = saved_baselines(predictor.task, self._spec, table)
-        found = examine_rows(predictor, self._spec, table, predictor.predictions(table), baselines, seconds)
-        reference = self._spec.reference
-        return self._marked(found, is_seen) | (
-            {"drift": measure_drift(reference, predictor, table)} if reference else {}
+        out, kind = user_path(path), str(format).lower()
+        if self._bundle:
+            raise ModelError(f"{self._bundle} is already an export. Give the model folder that it was made from.")
+        if kind == "onnx":
+            return export_bundle(
+                Inference(self._encoder()) if embeddings else self.inference,
+                out,
+                origin={name: self.summary[name] for name in ["imported"] if name in self.summary},
+                local_paths=self.local_paths,
+                overwrite=overwrite,
+                int8=int8,
+                data=data,
+                force=force,
+                reading=reading,
+            )
+        if kind != "hf":
+            raise ConfigError(f"There is no export format {format!r}. Give onnx, or hf for transformers.")
+        if embeddings or int8:
+            raise ConfigError("--embeddings and --int8 go with --format onnx. Leave them out.")
+        return export_for_transformers(
+            self.inference, out, overwrite=overwrite, data=data, force=force, reading=reading
         )
 
-    def examine_validation(
-        self, trained_on: Table, rows: Table, predictions: Array | None, baselines: Sequence[Baseline], seconds: float
-    ) -> Findings:
-        """Return a report's findings for the validation set of the run that has just ended."""
-        assert predictions is not None
-        return examine_rows(self._held_out_predictor(), self._spec, rows, predictions, baselines, seconds, trained_on)
 
-    def _held_out_predictor(self) -> Predictor:
-        """Return the predictor without any part that trained on the validation rows."""
-        return self._predictor()
+def restore(state: Mapping[str, Any]) -> Model:
+    """Rebuild a pickled model. Users' pickles name this function, so it must keep its name and its module."""
+    from addnorm.methods.neural.runtime import build_stored
 
-    def examine(self, seconds: float) -> Findings:
-        """Return a report's findings: from the validation rows of a model just trained, else from the summary."""
-        return self.examine_training(seconds) if self.examine_training else self.examine_summary()
-
-    def examine_summary(self) -> Findings:
-        return from_summary(self.summary)
-
-    def _predictor(self) -> Predictor:
-        assert self.predictor
-        return self.predictor
-
-    def _not_pretrained(self) -> ModelError:
-        return ModelError(
-            "This model has no pre-training heads. Give a folder that pretrain wrote, or a released BERT such as "
-            "google-bert/bert-base-chinese."
-        )
-
-    @abstractmethod
-    def _encoder(self) -> tuple[EncoderSpec, ForwardFn]:
-        """Return the spec of the model's bare BERT, and a function that runs it."""
+    manifest = upgraded(state["manifest"])
+    saved = Saved(manifest["inputs"], upgraded_weights(state["weights"]), state["tokenizers"], state["ngrams"])
+    inference = stored_inference(manifest, saved, partial(build_stored, device="cpu"), state["name"])
+    return Model(inference, folder.read_summary(manifest), state["history"])

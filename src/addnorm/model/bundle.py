@@ -1,25 +1,28 @@
-"""An ONNX bundle as a model. Nothing here imports torch."""
+"""Opening and copying an ONNX bundle. Nothing here imports torch."""
+
+from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from addnorm.core.arrays import Array
-from addnorm.core.errors import ModelError, listing
+from addnorm.core.errors import ModelError
 from addnorm.core.extras import requires_extra
-from addnorm.core.files import PathLike, user_path
 from addnorm.core.stored import DamagedFile, entry
-from addnorm.methods.neural.embedding import EncoderSpec
-from addnorm.methods.neural.spec import ForwardFn, RowSpec
-from addnorm.methods.predictor import Predictor, predictor_for
-from addnorm.methods.specs import stored_spec
-from addnorm.model.base import EMBED, Model
+from addnorm.methods.neural.spec import NetworkSpec, RowSpec
+from addnorm.methods.protocols import ExportsToOnnx
+from addnorm.model.inference import Inference
+from addnorm.model.kinds import stored_inference
 from addnorm.store import bundle, folder
-from addnorm.tasks import stored_task
-from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.store.saved import Saved
+from addnorm.tasks.base.task import Head
+
+if TYPE_CHECKING:
+    from addnorm.model.deploy.session import Session
 
 _HOST_TOLERANCE = {"float": 1e-3, "int8": 0.05}  # In int8, a tiny float difference can flip a rounding.
 
@@ -29,63 +32,42 @@ def difference(expected: Array, found: Array) -> float:
     return float(np.abs(expected - found).max() / max(1.0, np.abs(expected).max()))
 
 
-class Bundle(Model):
-    """An exported model, run by ONNX Runtime, that returns either predictions or embeddings."""
+def open_graph(path: Path, manifest: Mapping[str, Any], graph: str = bundle.GRAPH) -> tuple[Inference, Session]:
+    """Return what a bundle's folder predicts with, and the session that runs its graph."""
+    with requires_extra("onnx", "An ONNX bundle"):
+        from addnorm.model.deploy.session import Session
 
-    _spec: RowSpec
+    def runtime(spec: NetworkSpec, head: Head, weights: Mapping[str, Array]) -> Session:
+        if not isinstance(spec, RowSpec):
+            raise DamagedFile("its network is not one that a bundle can hold")
+        return Session(path / graph, spec.preprocessor)
 
-    def __init__(self, path: Path, manifest: Mapping[str, Any], graph: str = bundle.GRAPH) -> None:
-        with requires_extra("onnx", "An ONNX bundle"):
-            from addnorm.model.deploy.session import Session
-
-        super().__init__(entry(manifest, "summary", dict), [], str(path))
-        spec = stored_spec(manifest, folder.read_tokenizers(path), folder.read_ngrams(path))
-        task = None if isinstance(spec, EncoderSpec) else stored_task(manifest)
-        if not (isinstance(spec, RowSpec) and isinstance(task, LabelledTask | None)):
-            raise DamagedFile("its task or its network is not one that a bundle can hold")
-        self._path, self._spec, self.session = path, spec, Session(path / graph, spec.preprocessor)
-        self.task, self.target, self.classes = (
-            (task.name, task.target, task.label_names) if task else (EMBED, None, None)
-        )
-        self.columns = dict(spec.preprocessor.columns)
-        self.predictor = predictor_for(task, spec, self.session.run, self.summary) if task else None
-
-    def __repr__(self) -> str:
-        return f"<addnorm.Model: an ONNX bundle, {self.task} from {listing(self.columns)}>"
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        with bundle.writing_bundle(user_path(path), {}, {}, overwrite) as draft:
-            for name in bundle.OWN_FILES:
-                if name in (bundle.MANIFEST, bundle.GRAPH) or (self._path / name).exists():
-                    shutil.copyfile(self._path / name, draft / name)
-
-    def export(self, path: PathLike, **_: Any) -> dict[str, Any]:
-        raise ModelError(f"{self._path} is already an export. Give the model folder that it was made from.")
-
-    def _predictor(self) -> Predictor:
-        if self.predictor is None:
-            raise ModelError(f"{self._path} gives embeddings, and predicts nothing. Give it to embed.")
-        return self.predictor
-
-    def _encoder(self) -> tuple[EncoderSpec, ForwardFn]:
-        if not isinstance(self._spec, EncoderSpec):
-            raise ModelError(f"{self._path} predicts {self.target!r} alone. For vectors, export with --embeddings.")
-        return self._spec, self.session.run
+    inference = stored_inference(manifest, Saved.read(path, manifest), runtime, str(path))
+    return inference, cast(Session, inference.able(ExportsToOnnx).for_onnx().forward)
 
 
-def open_bundle(path: Path) -> Bundle:
-    """Open a bundle, unless this machine's outputs for the stored sample differ from the exporting machine's."""
-    manifest = folder.read_versioned(path / bundle.MANIFEST)
+def open_bundle(path: Path) -> tuple[Inference, dict[str, Any]]:
+    """Open a bundle, unless this machine's outputs for the stored sample differ from the exporting machine's.
+
+    The bundle's summary is returned too.
+    """
+    manifest = bundle.read_manifest(path)
     with folder.reading(path):
-        opened, sample = Bundle(path, manifest), entry(manifest, "sample")
-        feeds = {
-            name: np.array(entry(one, "values"), entry(one, "type"))
-            for name, one in entry(sample, "feeds", dict).items()
-        }
-        gap = difference(np.array(entry(sample, "outputs")), opened.session(feeds))
-        if not gap <= entry(_HOST_TOLERANCE, entry(opened.summary, "precision")):
+        (inference, session), summary = open_graph(path, manifest), entry(manifest, "summary", dict)
+        sample = entry(manifest, "sample")
+        stored = entry(sample, "feeds", dict)
+        feeds = {name: np.array(entry(one, "values"), entry(one, "type")) for name, one in stored.items()}
+        gap = difference(np.array(entry(sample, "outputs")), session.run(feeds))
+        if not gap <= entry(_HOST_TOLERANCE, entry(summary, "precision")):
             raise ModelError(
                 f"{path}: on this machine its stored sample comes out {gap:.1%} away from what it gave when exported, "
                 "so its predictions would be wrong. Copy it again, or export it on this machine, or without --int8."
             )
-    return opened
+    return inference, summary
+
+
+def copy_bundle(path: Path, out: Path, overwrite: bool) -> None:
+    with bundle.writing_bundle(out, overwrite) as draft:
+        for name in bundle.OWN_FILES:
+            if name in (bundle.MANIFEST, bundle.GRAPH) or (path / name).exists():
+                shutil.copyfile(path / name, draft / name)

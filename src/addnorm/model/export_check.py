@@ -16,8 +16,8 @@ from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
 from addnorm.data.text.texts import read_texts
 from addnorm.methods.neural.embedding import unit_vectors
-from addnorm.methods.predictor import Predictor
-from addnorm.model.base import Model
+from addnorm.methods.predictor import LabelledPredictor, Predictor
+from addnorm.model.reading import read_to_score
 from addnorm.report.pages import export_lines
 from addnorm.tasks.base.labelled import LabelledTask
 
@@ -32,9 +32,9 @@ def require_data(data: Data, reason: str) -> None:
         )
 
 
-def held_out_rows(model: Model, data: Data, reading: Mapping[str, Any]) -> Table:
-    if model.predictor:
-        table = model.predictor.labelled(data, reading)
+def held_out_rows(predictor: Predictor, data: Data, reading: Mapping[str, Any]) -> Table:
+    if isinstance(predictor, LabelledPredictor):
+        table = read_to_score(predictor, data, reading)[1]
     else:
         table, texts = read_texts(data, Settings.for_inference(reading, "column"), ["text"])
         table = table.with_column("text", pl.Series(texts), without=table.columns)
@@ -55,21 +55,21 @@ def _agreement(tasks: Sequence[LabelledTask], results: Sequence[Array]) -> float
     return float((ours == theirs).to_numpy().mean())
 
 
-def _timed(side: Predictor | Model, table: Table) -> tuple[Array, float]:
+def _timed(side: Predictor, table: Table) -> tuple[Array, float]:
     start = time.perf_counter()
-    results = side.predictions(table) if isinstance(side, Predictor) else side.embed(table)
+    results = side.predictions(table)
     return results, len(table) / (time.perf_counter() - start)
 
 
-def compare(table: Table, sides: Mapping[str, Predictor | Model], sizes: Sequence[int] = ()) -> dict[str, Any]:
+def compare(table: Table, sides: Mapping[str, Predictor], sizes: Sequence[int] = ()) -> dict[str, Any]:
     """Score the original and then the export, under their names, with their agreement and the `drop` between them.
 
     `drop` is the loss in the main metric: relative for an error such as RMSE, and 1 minus the mean cosine for the
-    embeddings that a `Model` gives. With `sizes` in bytes, each side also gets its size and its speed.
+    embeddings of an encoder. With `sizes` in bytes, each side also gets its size and its speed.
     """
     results, speeds = zip(*(_timed(side, table) for side in sides.values()), strict=True)
     rows: list[dict[str, float]] = [{}, {}]
-    if tasks := [side.task for side in sides.values() if isinstance(side, Predictor)]:
+    if tasks := [side.task for side in sides.values() if isinstance(side, LabelledPredictor)]:
         task, truth = tasks[0], tasks[0].encode(table)
         scores = [own.score(predictions, truth) for own, predictions in zip(tasks, results, strict=True)]
         before, after = map(task.error, scores)

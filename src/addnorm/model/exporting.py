@@ -1,25 +1,33 @@
-"""Writing an ONNX bundle, and checking it against the network that it came from."""
+"""Writing an ONNX bundle, and checking it against the network that it came from. Nothing here imports torch at load."""
+
+from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import nn
 
+from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, ModelError
 from addnorm.core.extras import requires_extra
 from addnorm.core.messages.storage import plain
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data
-from addnorm.methods.neural.runtime import forward_fn
-from addnorm.methods.neural.spec import RowSpec
-from addnorm.methods.neural.text import TextSpec
-from addnorm.model.bundle import Bundle, difference
+from addnorm.data.text.ngram_features import text_columns
+from addnorm.methods.neural.predictor import RowNetwork
+from addnorm.methods.protocols import ExportsToOnnx
+from addnorm.model.bundle import difference, open_graph
 from addnorm.model.export_check import check_drop, compare, held_out_rows, require_data
+from addnorm.model.inference import Inference
 from addnorm.store import bundle, folder
+from addnorm.store.sharing import shareable
+from addnorm.tasks.base.task import DataFormat
+
+if TYPE_CHECKING:
+    from addnorm.model.deploy.session import Session
 
 _TOLERANCE = 1e-4
 _SHAPES = ((1, 5), (7, 100), (2, 1024))  # The (rows, maximum length) of each batch that checks a graph.
@@ -27,23 +35,13 @@ _INT8_DRAFT = "int8.onnx"
 _MAX_GRAPH_BYTES = 2.1e9  # An ONNX file holds at most 2 GiB.
 
 
-@dataclass(frozen=True)
-class Exportable:
-    """A network to export, with what its bundle's manifest records."""
-
-    network: nn.Module
-    spec: RowSpec
-    task: dict[str, Any]  # The manifest's `task` entry.
-    summary: dict[str, Any]
-
-
-def _check_graph(what: Exportable, written: Bundle) -> float:
+def _check_graph(source: RowNetwork, session: Session) -> float:
     """Check the graph against PyTorch on random rows, in shapes that were not traced. Return the largest difference."""
-    rng, run, gaps = np.random.default_rng(0), forward_fn(what.network, what.spec), []
+    rng, inputs, gaps = np.random.default_rng(0), source.spec.preprocessor, []
     for count, length in _SHAPES:
-        encoded, rows = what.spec.preprocessor.random_rows(count, length, rng), np.arange(count)
-        expected = run(encoded, rows, lambda _: None)
-        gaps.append(difference(expected, written.session(what.spec.preprocessor.feeds(encoded, rows))))
+        encoded, rows = inputs.random_rows(count, length, rng), np.arange(count)
+        expected = source.forward(encoded, rows, lambda _: None)
+        gaps.append(difference(expected, session.run(inputs.feeds(encoded, rows))))
     if not np.max(gaps) <= _TOLERANCE:
         raise ModelError(
             f"The ONNX graph differs from the model by {np.max(gaps):.1e}, past the {_TOLERANCE:.0e} allowed, so "
@@ -52,48 +50,64 @@ def _check_graph(what: Exportable, written: Bundle) -> float:
     return max(gaps)
 
 
-def export_bundle(
-    what: Exportable, out: Path, *, overwrite: bool, int8: bool, data: Data, force: bool, reading: Mapping[str, Any]
-) -> dict[str, Any]:
-    reference, inputs = what.spec.reference, what.spec.preprocessor
-    spec = replace(what.spec, reference=reference and reference.blurred())
-    if int8 and not isinstance(spec, TextSpec):
+def _check_request(source: RowNetwork, int8: bool, data: Data, has_options: bool) -> None:
+    if int8 and not text_columns(source.columns):
         raise ConfigError("--int8 shrinks BERT's layers, and a table model has none. Leave it out.")
     if int8:
         require_data(data, "--int8 changes the predictions.")
-    elif data is not None or force or reading:
+    elif data is not None or has_options:
         raise ConfigError("A float bundle is the model itself. Add --int8, or leave out --data and --force.")
-    if (size := sum(parameter.nbytes for parameter in what.network.parameters())) > _MAX_GRAPH_BYTES:
+    if (size := sum(parameter.nbytes for parameter in source.network.parameters())) > _MAX_GRAPH_BYTES:
         raise ModelError(
             f"This model's weights take {size / 1e9:.1f} GB, and an ONNX file holds {_MAX_GRAPH_BYTES / 1e9} GB. "
             "Use the model folder itself, or train with fewer --layers or a smaller --base."
         )
+
+
+def export_bundle(
+    inference: Inference,
+    out: Path,
+    *,
+    origin: Mapping[str, Any],
+    local_paths: Sequence[str],
+    overwrite: bool,
+    int8: bool,
+    data: Data,
+    force: bool,
+    reading: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Write a bundle. `origin` holds the entries of the model's summary that the bundle's summary repeats."""
+    source = inference.able(ExportsToOnnx).for_onnx()
+    if source.task.data_format == DataFormat.TEXTS:  # Only the encoder is exported.
+        inference, origin = Inference(source), {}
+    _check_request(source, int8, data, bool(force or reading))
     with requires_extra("onnx", "Exporting to ONNX"):
         from addnorm.model.deploy.graph import write_graph
         from addnorm.model.deploy.quantise import write_int8
 
-    summary = {**what.summary, "task": what.task["name"], "network": spec.describe(), "precision": "float"}
-    manifest = {"task": what.task, "inputs": spec.to_json(), "summary": summary}
+    saved = replace(inference, reference=inference.reference and inference.reference.blurred()).saved(local_paths)
+    summary = {**origin, "task": source.task.name, "network": source.spec.describe(), "precision": "float"}
+    summary = shareable(summary, local_paths)
+    manifest = {"task": inference.predictor.task.to_json(), "inputs": saved.inputs, "summary": summary}
+    inputs, network = source.spec.preprocessor, source.network
     feeds = inputs.feeds(inputs.random_rows(2, 8, np.random.default_rng(1)), np.arange(2))
-    with collect(), bundle.writing_bundle(out, inputs.tokenizer_files(), spec.ngram_arrays(), overwrite) as draft:
-        on_cpu = next(what.network.parameters()).device.type == "cpu"
-        write_graph(what.network if on_cpu else copy.deepcopy(what.network).cpu(), feeds, draft / bundle.GRAPH)
-        written = Bundle(draft, manifest)
-        summary["difference"] = _check_graph(what, written)
+    with collect(), bundle.writing_bundle(out, overwrite) as draft:
+        saved.write_input_files(draft)
+        on_cpu = next(network.parameters()).device.type == "cpu"
+        write_graph(network if on_cpu else copy.deepcopy(network).cpu(), feeds, draft / bundle.GRAPH)
+        written, session = open_graph(draft, manifest)
+        summary["difference"] = _check_graph(source, session)
         if int8:
-            table = held_out_rows(written, data, reading)
+            table = held_out_rows(written.predictor, data, reading)
             write_int8(draft / bundle.GRAPH, draft / _INT8_DRAFT)
-            smaller = Bundle(draft, manifest, _INT8_DRAFT)
+            smaller, session = open_graph(draft, manifest, _INT8_DRAFT)
             sizes = [(draft / name).stat().st_size for name in (bundle.GRAPH, _INT8_DRAFT)]
-            sides = {  # At full effort, every row tests the graph.
-                name: one.predictor.at_effort("full") if one.predictor else one
-                for name, one in (("float", written), ("int8", smaller))
-            }
+            full = Settings(effort="full")  # Every row then tests the graph.
+            sides = {"float": written.predictor.with_settings(full), "int8": smaller.predictor.with_settings(full)}
             summary |= {"precision": "int8", "int8": compare(table, sides, sizes)}
             check_drop(summary["int8"], force, "Export without --int8")
             (draft / _INT8_DRAFT).replace(draft / bundle.GRAPH)
-            written = smaller
         stored = {name: {"type": values.dtype.name, "values": values.tolist()} for name, values in feeds.items()}
-        sample = {"feeds": stored, "outputs": written.session(feeds).tolist()}
+        sample = {"feeds": stored, "outputs": session.run(feeds).tolist()}
         folder.write_versioned(draft / bundle.MANIFEST, {**manifest, "sample": sample})
     return {"format": "onnx", "out": str(out), **plain(summary)}

@@ -1,17 +1,35 @@
-"""The `TrainedModel` subclass for each data format."""
+"""The `Inference` class for each format of data, and rebuilding one from what was stored."""
 
-from addnorm.methods.pretraining.predictor import LanguageModel
-from addnorm.methods.translation.predictor import TranslationModel
-from addnorm.model.labelled import LabelledModel
-from addnorm.model.trained import TrainedModel
-from addnorm.tasks.base.task import DataFormat, Task
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
-_CLASSES: dict[DataFormat, type[TrainedModel]] = {
-    DataFormat.LABELLED: LabelledModel,
-    DataFormat.PAIRS: TranslationModel,
-    DataFormat.CORPUS: LanguageModel,
+from addnorm.analysis.conformal import Conformal
+from addnorm.analysis.reference import Reference
+from addnorm.core.stored import entry
+from addnorm.methods.registry import load_predictor
+from addnorm.methods.runtime import Runtime
+from addnorm.model.corpus import CorpusInference
+from addnorm.model.inference import Inference
+from addnorm.model.pairs import PairInference
+from addnorm.model.rows import RowInference
+from addnorm.store.saved import Saved
+from addnorm.tasks import stored_task
+from addnorm.tasks.base.task import DataFormat
+
+_CLASSES: dict[DataFormat, type[Inference]] = {
+    DataFormat.LABELLED: RowInference,
+    DataFormat.PAIRS: PairInference,
+    DataFormat.CORPUS: CorpusInference,
+    DataFormat.TEXTS: Inference,
 }
 
 
-def model_class(task: Task) -> type[TrainedModel]:
+def inference_class(task: Task) -> type[Inference]:
     return _CLASSES[task.data_format]
+
+
+def stored_inference(manifest: Mapping[str, Any], saved: Saved, runtime: Runtime, name: str) -> Inference:
+    predictor = replace(load_predictor(stored_task(manifest), saved, runtime), name=name)
+    conformal = entry(saved.inputs, "conformal", Conformal, None)
+    return inference_class(predictor.task)(predictor, conformal, entry(saved.inputs, "reference", Reference, None))

@@ -1,38 +1,24 @@
 """Opening a model: an addnorm model folder, an ONNX bundle, a Hugging Face folder, or a name on the hub."""
 
 import os
+from functools import partial
 from importlib.util import find_spec
 
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, MissingLibrary, ModelError
 from addnorm.core.files import PathLike, user_path
-from addnorm.methods.finetune.hf_heads import imported_task
+from addnorm.methods.checkpoints import open_checkpoint
 from addnorm.model.base import Model
 from addnorm.model.bundle import open_bundle
+from addnorm.model.kinds import inference_class, stored_inference
 from addnorm.store import folder
-from addnorm.store.bases import Base, is_checkpoint, open_base, with_sentence_settings
+from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.store.bundle import is_bundle
-from addnorm.store.sentence_encoders import require_exact_vectors
-from addnorm.tasks import stored_task
-
-
-def _for_vectors(base: Base) -> Base:
-    """Return a checkpoint that will give its authors' vectors, or refuse it."""
-    from addnorm.store.pretrained import fills_masks
-
-    if not (base.config.sentence_encoder or base.source.folder.is_dir()):
-        if fills_masks(base):
-            return base
-        base = with_sentence_settings(base)  # Its config.json can name a masked LM head that it no longer has.
-    require_exact_vectors(base.source)
-    return base
+from addnorm.store.saved import Saved
 
 
 def _open_with_torch(name: str, device: str) -> Model:
-    from addnorm.methods.pretraining.predictor import open_checkpoint
-    from addnorm.model.kinds import model_class
-    from addnorm.model.labelled import open_imported
-    from addnorm.store.weights import read_weights
+    from addnorm.methods.neural.runtime import build_stored
     from addnorm.train.hardware import choose_device, explaining_memory_errors
 
     path, place = user_path(name), choose_device(device)
@@ -41,15 +27,12 @@ def _open_with_torch(name: str, device: str) -> Model:
     if is_checkpoint(path):
         base = open_base(name if path.exists() else path.as_posix())
         with out_of_memory, folder.reading(name):
-            task = imported_task(base)
-            return open_imported(base, task, place) if task else open_checkpoint(_for_vectors(base), place)
+            predictor, summary = open_checkpoint(base, place)
+            return Model(inference_class(predictor.task)(predictor), summary)
     manifest = folder.read_manifest(path)
     with out_of_memory, folder.reading(path):
-        kind, tokenizers = model_class(stored_task(manifest)), folder.read_tokenizers(path)
-        weights = {key: value.to(place) for key, value in read_weights(path / folder.WEIGHTS).items()}
-        return kind.from_stored(
-            manifest, tokenizers, weights, folder.read_history(path), name, folder.read_ngrams(path)
-        )
+        inference = stored_inference(manifest, Saved.read(path, manifest), partial(build_stored, device=place), name)
+        return Model(inference, folder.read_summary(manifest), folder.read_history(path))
 
 
 def load(path: PathLike, *, device: str = "auto") -> Model:
@@ -63,4 +46,4 @@ def load(path: PathLike, *, device: str = "auto") -> Model:
         return _open_with_torch(name, device)
     if device not in ("auto", "cpu"):
         raise ConfigError(f"An ONNX bundle runs on the CPU. Leave out --device {device}, or give its model folder.")
-    return open_bundle(user_path(name))
+    return Model(*open_bundle(user_path(name)), bundle=user_path(name))

@@ -31,7 +31,7 @@ class _Examinable(Reported, Protocol):
 
 def _findings(model: _Examinable, path: Path, data: Data, reading: Mapping[str, Any], earlier: Findings) -> Findings:
     if data is None:
-        if not (earlier or "recipe" in model.facts):
+        if not (earlier or "split" in model.facts):
             raise ConfigError(f"{path} holds no scores of its own. Give it labelled rows with --data FILE.")
         return earlier or model.examine(_SECONDS)
     with collect(muted=True) as notes:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -22,22 +22,22 @@ from addnorm.core.progress import inform, verbosity
 from addnorm.core.terminal import log, number
 from addnorm.data.io.outputs import Output
 from addnorm.data.io.read import Data
-from addnorm.methods.mixed.method import fit_components
-from addnorm.methods.neural.examples import Dataset
-from addnorm.methods.neural.labelled import LabelledModule
-from addnorm.methods.neural.timing import estimate, hardware_for, measure, train, training_module
-from addnorm.pipeline.plan import Plan
-from addnorm.pipeline.source import Source, read_training_table
+from addnorm.methods.labelled import score_baselines
+from addnorm.methods.neural.method import LabelledNetworkMethod
+from addnorm.pipeline.attempt import hardware_for
+from addnorm.pipeline.choose import make_source, note_unread, propose_for_columns, unread_settings
+from addnorm.pipeline.source import read_training_table
 from addnorm.report import pages
 from addnorm.report.curves import claim_picture, draw_curves
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.choice import choose_task
 from addnorm.tasks.metrics import Metrics
-from addnorm.tasks.problem.labelled import LabelledProfile
+from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.train.budget import SAFETY, Clock
-from addnorm.train.hardware import choose_device, training_scope
+from addnorm.train.hardware import Hardware, choose_device, training_scope
 from addnorm.train.protocol import Callback, Validation
-from addnorm.train.schedule import Schedule, TimeBudget
+from addnorm.train.run import Run
+from addnorm.train.schedule import TimeBudget
 
 _MAX_RUNS = 500
 _MIN_VALID_ROWS = 20  # With fewer validation rows, no difference is reported as significant.
@@ -62,34 +62,31 @@ class _PredictionRecorder(Callback):
 
 @dataclass(frozen=True)
 class _Variant:
-    """One combination of the varied settings (`changes`), with its plan, its data and its measured speed."""
+    """One combination of the varied settings (`changes`), with its problem, its method and its measured speed."""
 
     changes: dict[str, Any]
-    plan: Plan
-    dataset: Dataset
+    problem: LabelledProblem
+    method: LabelledNetworkMethod[Any]
+    hardware: Hardware
     budget: TimeBudget
 
     @classmethod
-    def prepare(cls, changes: dict[str, Any], profile: LabelledProfile) -> Self:
+    def prepare(cls, changes: dict[str, Any], problem: LabelledProblem, method: LabelledNetworkMethod[Any]) -> Self:
         """Plan and time one variant. Its preset depends on `quality`, never on its speed, to keep comparison fair."""
-        if given := profile.settings.given_among(["metric", "cost", "folds", "threshold"]):
+        settings = problem.settings
+        if given := settings.given_among(["metric", "cost", "folds", "threshold"]):
             raise ConfigError(
                 f"compare ranks variants by accuracy, F1 or RMSE, so it takes no {given[0]}. Leave it out."
             )
-        plan, dataset = fit_components(*replace(profile, task=replace(profile.task, metric=None)).make_plan())
-        chosen = plan.spec.candidate(training_module(plan, dataset).size, plan.settings)
-        if profile.base and profile.quality != "best":
-            layers, frozen = chosen.settings.layers or 0, chosen.settings.freeze
-            notify(message("compare-layers", variant=_name(changes), count=layers, frozen=frozen))
-        probe = chosen._replace(settings=replace(chosen.settings, time=100.0))  # Timing takes 1% of this: 1 s.
-        plan = replace(plan, spec=chosen.spec, settings=chosen.settings, schedule=Schedule(chosen.recipe, 0.0))
-        is_timed = profile.settings.time is not None
-        return cls(
-            changes,
-            plan,
-            dataset,
-            measure(plan, dataset, probe, profile.source.clock) if is_timed else estimate(plan, dataset, chosen),
-        )
+        problem = replace(problem, task=replace(problem.task, metric=None))
+        run = Run(hardware_for(method, settings), problem.source.clock, save_every=settings.checkpoint_every)
+        method = method.set_up(problem).with_helpers(problem, run)
+        method = method.without_time_limit(method.module(problem, run.hardware).size)
+        if method.facts(problem)["base"] and (decided := method.decided())["quality"] != "best":
+            notify(message("compare-layers", variant=_name(changes), count=decided["layers"], frozen=decided["freeze"]))
+        timed = replace(method, options=replace(method.options, time=100.0))  # Timing takes 1% of this: 1 s.
+        budget = timed.time_budget(problem, run, is_timed=settings.time is not None)
+        return cls(changes, problem, method, run.hardware, budget)
 
     @property
     def name(self) -> str:
@@ -97,31 +94,22 @@ class _Variant:
 
     @property
     def seconds(self) -> float:
-        return self.budget.building + self.budget.speed.seconds(self.plan.recipe)
-
-    @property
-    def module(self) -> LabelledModule:
-        module = training_module(self.plan, self.dataset)
-        assert isinstance(module, LabelledModule)
-        return module
-
-    def _with_recipe(self, **changes: Any) -> Plan:
-        return replace(self.plan, schedule=Schedule(replace(self.plan.recipe, **changes), 0.0))
+        return self.budget.building + self.budget.speed.seconds(self.method.recipe)
 
     def shortened(self, share: float) -> Self:
-        return replace(self, plan=self._with_recipe(steps=math.ceil(share * self.plan.recipe.steps)))
+        recipe = self.method.recipe
+        return replace(self, method=self.method.with_recipe(replace(recipe, steps=math.ceil(share * recipe.steps))))
 
     def run(self, seed: int) -> tuple[Metrics, Floats, list[dict[str, Any]]]:
         """Train with one seed. Return the scores, the error on each validation row, and the history."""
-        plan = replace(self._with_recipe(seed=seed), settings=replace(self.plan.settings, seed=seed))
-        history = train(plan, self.dataset, callbacks=[recorder := _PredictionRecorder()]).state.progress.history
-        module, rows = self.module, plan.recipe.valid_rows
-        truth, each = (
-            module.valid_truth(rows),
-            [module.restore_predictions(stored, rows) for stored in recorder.predictions],
-        )
+        method = replace(self.method, options=replace(self.method.options, seed=seed))
+        method, recorder = method.with_recipe(replace(method.recipe, seed=seed)), _PredictionRecorder()
+        history = method.train(self.problem, Run(self.hardware, callbacks=[recorder])).progress.history
+        module, rows = method.module(self.problem, self.hardware), method.recipe.valid_rows
+        truth = self.problem.valid_truth(rows)
+        each = [module.restore_predictions(stored, rows) for stored in recorder.predictions]
         predictions = cross_selected(each, lambda guess, half: module.error(guess, np.arange(len(truth))[half]))
-        task = module.task.tuned(predictions, truth)
+        task = self.problem.task.tuned(predictions, truth)
         return task.score(predictions, truth), task.row_errors(predictions, truth), history
 
 
@@ -152,17 +140,18 @@ def _combinations(vary: Mapping[str, Sequence[Any]], given: Mapping[str, Any], s
 
 def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_Variant]:
     """Shorten all variants by the same share to fit the time budget, so that a faster network gets no extra steps."""
-    budget = variants[0].plan.settings.budget(on_cpu=hardware_for(variants[0].plan).device.type == "cpu")
+    options = variants[0].method.options
+    budget = options.budget(on_cpu=variants[0].hardware.device.type == "cpu")
 
     def cost(share: float) -> float:
         return seeds * sum(variant.shortened(share).seconds for variant in variants)
 
-    spent = clock.seconds if variants[0].plan.settings.time else 0.0  # Only --time lets a clock decide.
+    spent = clock.seconds if options.time else 0.0  # Only --time lets a clock decide.
     if budget is None or cost(1) <= (left := SAFETY * (budget - spent)):
         return variants
     needed = format_duration(1.05 * (spent + cost(1) / SAFETY))
     share = next((percent / 100 for percent in range(99, 0, -1) if cost(percent / 100) <= left), None)
-    if variants[0].plan.settings.has_length or share is None:
+    if options.has_length or share is None:
         raise ConfigError(
             f"The {seeds * len(variants)} runs need about {needed} here, and do not fit in {format_duration(budget)}. "
             "Raise --time, or lower --seeds or --steps."
@@ -198,23 +187,29 @@ def _prepare(
     all_settings = [Settings.of({**given, **changes, "ngrams": False}) for changes in combinations]  # BERT alone.
     varies_network = bool(combinations[0].keys() & _NETWORK_SETTINGS)
     table = read_training_table(data, all_settings[0])
-    on_cpu, profiles = choose_device(all_settings[0].device).type == "cpu", []
+    on_cpu, problems, methods = choose_device(all_settings[0].device).type == "cpu", [], []
     for settings in all_settings:
         task, reason = choose_task(table, settings)
         if not issubclass(task, LabelledTask):
             raise ConfigError("compare takes no translation. To compare translation models, fit and evaluate each.")
-        source = Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu, clock=clock)
-        profiles.append(LabelledProfile.of(source, task, reason, "best" if varies_network else None))
-    first = profiles[0]
-    if unused := [name for name in combinations[0] if all(name in one.unused_settings for one in profiles)]:
+        # Without `--quality`, a CPU gets "balanced", and any other device "best".
+        source = make_source(data, table, valid, settings, on_cpu and not varies_network, clock=clock)
+        problems.append(problem := LabelledProblem.of(source, task, reason))
+        methods.append(method := cast(LabelledNetworkMethod[Any], propose_for_columns(problem)))
+        note_unread(problem, method, settings)
+    first, unread = (
+        problems[0],
+        [unread_settings(*both, combinations[0]) for both in zip(problems, methods, strict=True)],
+    )
+    if unused := [name for name in combinations[0] if all(name in names for names in unread)]:
         raise ConfigError(
             f"{listing(unused)} has no effect on this model, so the variants would be alike. Vary another."
         )
-    if any(not np.array_equal(one.valid.rows, first.valid.rows) for one in profiles):
+    if any(not np.array_equal(one.valid.rows, first.valid.rows) for one in problems):
         raise ConfigError("These variants would be validated on different rows. Fix the rows with --valid FILE.")
     if min(len(first.valid.rows), all_settings[0].valid_rows or math.inf) < 2:
         raise DataError("One validation row cannot tell variants apart. Give more rows, or --valid FILE.")
-    return [_Variant.prepare(changes, profile) for changes, profile in zip(combinations, profiles, strict=True)]
+    return list(map(_Variant.prepare, combinations, problems, methods))
 
 
 def _try_draw_curves(results: list[dict[str, Any]], loss: str, picture: Output) -> Path | None:
@@ -243,10 +238,11 @@ def run_comparison(
     output = picture and claim_picture(picture, overwrite)
     with collect() as warnings, verbosity(verbose), training_scope(choose_device(settings.device)):
         variants = _prepare(data, valid, given, combinations, clock)
-        if any(variant.plan.settings.class_weight for variant in variants):
+        if any(variant.problem.settings.class_weight for variant in variants):
             notify(message("compare-class-weights"))
-        module, rows = variants[0].module, variants[0].plan.recipe.valid_rows
-        task, baselines = module.task, module.score_baselines(module.baselines(), rows)
+        problem, method = variants[0].problem, variants[0].method
+        task, rows = problem.task, method.recipe.valid_rows
+        baselines = score_baselines(problem, [*method.baselines(problem), *method.helper_baselines()], rows)
         variants = _fit_to_budget(variants, seeds, clock)
         expected = format_duration(seeds * sum(variant.seconds for variant in variants))
         inform(f"Training {plural(len(variants), 'variant')} with {seeds} seeds each, in about {expected}")
@@ -262,7 +258,7 @@ def run_comparison(
                 {
                     "name": variant.name,
                     "settings": variant.changes,
-                    "steps": variant.plan.recipe.steps,
+                    "steps": variant.method.recipe.steps,
                     "mean": float(np.mean(scores)),
                     "std": float(np.std(scores, ddof=1)),
                     "scores": scores,

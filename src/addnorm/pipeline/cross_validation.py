@@ -1,8 +1,8 @@
 """`fit --folds`: a cross-validated score, from one whole run on the other rows of each fold."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,19 +11,18 @@ from addnorm.core.messages import translate
 from addnorm.core.notices import collect
 from addnorm.core.progress import inform
 from addnorm.core.terminal import number
-from addnorm.data.io.table import Rows, Table
-from addnorm.data.tabular.split import stratified_folds
-from addnorm.methods.neural.examples import Dataset, LabelledDataset
+from addnorm.data.io.table import Rows
 from addnorm.model import Model
-from addnorm.pipeline.plan import Plan
-from addnorm.pipeline.run import Request
-from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.pipeline.attempt import Request
+from addnorm.tasks.problem.base import Problem
+from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.train.distributed import current_context
 
 
-def _folds(table: Table, task: LabelledTask, count: int, seed: int, by_time: bool) -> list[tuple[Rows, Rows]]:
+def _folds(problem: LabelledProblem, count: int) -> list[tuple[Rows, Rows]]:
     """Return each fold's training and test rows. By time, a fold trains only on the rows before its own."""
-    strata, groups = task.strata(table), np.arange(len(table)) if table.groups is None else table.groups
+    table, task, strata, by_time = problem.train.whole, problem.task, problem.strata, problem.by_time
+    groups = np.arange(len(table)) if table.groups is None else table.groups
     if (distinct := len(np.unique(groups))) < (count + 1 if by_time else 2 * count):
         raise DataError(
             f"{table.source} has {distinct} different rows, groups or times, too few for {count} folds. Lower --folds."
@@ -32,7 +31,7 @@ def _folds(table: Table, task: LabelledTask, count: int, seed: int, by_time: boo
         starts = np.linspace(min(distinct // 2, distinct - count), distinct, count + 1).astype(int)
         masks = [(groups < start, (groups >= start) & (groups < end)) for start, end in pairwise(starts)]
     else:
-        folds = stratified_folds(strata, groups, count, seed)
+        folds = problem.folds(np.arange(len(table)), count, problem.settings.seed)
         masks = [(folds != fold, folds == fold) for fold in range(count)]
     if task.metric in ("pr_auc", "roc_auc") and any(np.ptp(strata[test]) == 0 for _, test in masks):
         raise DataError(
@@ -42,15 +41,16 @@ def _folds(table: Table, task: LabelledTask, count: int, seed: int, by_time: boo
     return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in masks]
 
 
-def with_cross_validation(plan: Plan, dataset: Dataset, run: Callable[[Request], Model | None]) -> Plan:
-    """Return the plan with `cross_validation` among its facts. The folds keep groups and times as the split does."""
-    task, settings, columns = plan.task, plan.settings, plan.spec.preprocessor.columns
-    if not (isinstance(task, LabelledTask) and isinstance(dataset, LabelledDataset) and settings.folds):
-        return plan
-    if current_context().size > 1 or plan.spec.continues:
+def cross_validate(posed: Problem, run: Callable[[Request], Model | None]) -> dict[str, Any]:
+    """Return the fact `cross_validation`, if it is asked for. The folds keep groups and times as the split does."""
+    if not ((settings := posed.settings).folds and "folds" in posed.reads()):
+        return {}
+    problem = cast(LabelledProblem, posed)  # No other kind reads that setting.
+    task, columns = problem.task, problem.columns
+    if current_context().size > 1 or problem.earlier:
         raise ConfigError("--folds cannot be used with several processes, or to go on from a model. Leave it out.")
-    table, count, group = dataset.train.whole, settings.folds, settings.split_by_group or task.schema.group
-    folds = _folds(table, task, count, settings.seed, "by_time" in plan.facts)
+    table, count, group = problem.train.whole, settings.folds, settings.split_by_group or task.schema.group
+    folds = _folds(problem, count)
     given = {**settings.given(), "folds": None, "task": task.name, "target": task.target, "metric": settings.metric}
     if not task.names_its_inputs:
         unused = [name for name in table.columns if name not in (*columns, task.target, settings.weight, group)]
@@ -59,9 +59,9 @@ def with_cross_validation(plan: Plan, dataset: Dataset, run: Callable[[Request],
     for fold, (train, test) in enumerate(folds):
         with collect(muted=True):
             model = run(Request(table.take(train), given, verbose=False))
-            assert model and model.predictor
-            held_out, own = table.take(test), model.predictor.task
-            each.append(own.score(model.predictor.predictions(held_out), own.encode(held_out)))
+            assert model and model.rows
+            held_out, own = table.take(test), model.rows.predictor.task
+            each.append(own.score(model.rows.predictor.predictions(held_out), own.encode(held_out)))
         name = task.main_metric(each[-1])
         inform(translate("fold-scored", fold=fold + 1, count=count, metric=name, score=number(each[-1][name])))
     names = [name for name in each[0] if all(name in one for one in each)]
@@ -69,4 +69,4 @@ def with_cross_validation(plan: Plan, dataset: Dataset, run: Callable[[Request],
     name = task.main_metric(means)
     scores = [one[name] for one in each]
     found = {"folds": count, "metric": name, "metrics": means, "scores": scores, "std": float(np.std(scores, ddof=1))}
-    return replace(plan, facts=plan.facts | {"cross_validation": found})
+    return {"cross_validation": found}

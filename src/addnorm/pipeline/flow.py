@@ -1,46 +1,43 @@
 """The training flow that all tasks share, and its Python entry points `fit` and `pretrain`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from addnorm.core.config import chosen_language
 from addnorm.core.files import PathLike, user_path
 from addnorm.core.terminal import log
 from addnorm.data.io.read import Data
-from addnorm.methods.mixed.method import fit_components
-from addnorm.methods.neural.timing import fit_to_budget, train, training_module
-from addnorm.methods.profiles import profile_data
 from addnorm.model import Model
-from addnorm.pipeline.cross_validation import with_cross_validation
-from addnorm.pipeline.run import Request, open_run
+from addnorm.pipeline.attempt import Request, open_attempt
+from addnorm.pipeline.cross_validation import cross_validate
 from addnorm.pipeline.summary import summarise
 from addnorm.report.views import pages_for
+from addnorm.train.budget import Clock
 
 
 def run_training(request: Request) -> Model | None:
     """Plan, train, score and save a model. Under torchrun, every process but rank 0 returns None."""
-    with open_run(request) as run:
-        source = run.read_data()
-        with run.preparing(source):
-            if run.is_resumed:
-                plan, dataset = run.load_plan(source)
-            else:
-                plan, dataset = profile_data(source).make_plan()  # `inspect` stops at the profile.
-        run.check_data(plan, dataset)
-        if plan.settings.folds and not run.is_resumed:
-            plan = with_cross_validation(plan, dataset, run_training)
-        plan, dataset = fit_components(plan, dataset)
+    with open_attempt(request) as attempt:
+        plan = attempt.first_plan(attempt.read_data())
+        attempt.check_data(plan)
+        problem, method, run = plan.problem, plan.method, attempt.run_of(plan.method)
+        facts = {} if attempt.is_resumed else cross_validate(problem, run_training)
         # Baselines are computed before the schedule is fixed, so that the time budget includes them.
-        baselines = training_module(plan, dataset).baselines() if run.context.is_main else []
-        if not run.is_resumed:
-            plan = fit_to_budget(plan, dataset, request.clock)
-            run.save_plan(plan, dataset)
-        run.show_plan(plan)
-        result = train(plan, dataset, run.state_file, [run], run.context)
-        if not run.context.is_main:
-            return None
-        with run.keeping(result.state):
-            run.finish(model := summarise(run, plan, dataset, result, baselines))
+        baselines = method.baselines(problem) if run.context.is_main else []
+        if not attempt.is_resumed:
+            method = method.prepare(problem, run)
+            plan = replace(plan, method=method, facts=plan.facts | facts | method.plan_facts(problem, run))
+            attempt.save_plan(plan, run)
+        attempt.show_plan(plan, run)
+
+        with attempt.keeping():
+            clock, fitted = Clock(), method.fit(problem, run)
+            if not run.context.is_main:
+                return None
+            results = {"device": run.hardware.describe(), "training_seconds": round(clock.seconds, 1), **fitted.results}
+            fitted = method.score(problem, replace(fitted, results=results, baselines=[*baselines, *fitted.baselines]))
+            attempt.finish(model := summarise(attempt, plan, fitted))
     return model
 
 

@@ -25,14 +25,14 @@ from addnorm.data.tabular.columns import note_unused, type_columns
 from addnorm.data.tabular.duplicates import count_duplicates, row_hashes
 from addnorm.data.tabular.schema import IGNORED, describe_columns, infer_column, used_columns
 from addnorm.data.text.text_tables import is_table, table_pieces
-from addnorm.methods.finetune.hf_heads import imported_task
-from addnorm.methods.finetune.imported import describe_imported
-from addnorm.methods.neural.sizing import describe_shape
-from addnorm.methods.profiles import profile_data
-from addnorm.methods.specs import stored_spec
-from addnorm.pipeline.source import Source, read_training_table
+from addnorm.methods.checkpoints import describe_checkpoint
+from addnorm.methods.runtime import no_runtime
+from addnorm.model.kinds import stored_inference
+from addnorm.pipeline.choose import choose, make_source
+from addnorm.pipeline.source import read_training_table
 from addnorm.store import bundle, folder
 from addnorm.store.bases import is_checkpoint, open_base
+from addnorm.store.saved import Saved
 from addnorm.tasks import stored_task
 from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.choice import has_target
@@ -44,14 +44,11 @@ _MOST_FILES = 20  # Of a corpus, which are searched for labels.
 def _inspect_checkpoint(path: Path) -> dict[str, Any]:
     base = open_base(path.as_posix())
     with folder.reading(path):
-        if task := imported_task(base):
-            return {"model": str(path), **describe_imported(base, task)}
-    network = message("network-bert-with", family=base.config.family_name, size=describe_shape(base.config))
-    return {"model": str(path), "task": Pretrain.name, "network": network, "vocabulary": base.tokenizer.size}
+        return {"model": str(path), **describe_checkpoint(base)}
 
 
 def _inspect_bundle(path: Path) -> dict[str, Any]:
-    manifest = folder.read_versioned(path / bundle.MANIFEST)
+    manifest = bundle.read_manifest(path)
     with folder.reading(path):
         origin = {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"]}
         return {**origin, "columns": entry(entry(manifest, "inputs"), "columns"), **entry(manifest, "summary", dict)}
@@ -60,7 +57,7 @@ def _inspect_bundle(path: Path) -> dict[str, Any]:
 def _inspect_model(path: Path) -> dict[str, Any]:
     manifest = folder.read_manifest(path)
     with folder.reading(path), safe_open(path / folder.WEIGHTS, framework="np"):
-        stored_spec(manifest, folder.read_tokenizers(path), folder.read_ngrams(path))  # Detects a damaged folder.
+        stored_inference(manifest, Saved.read(path, manifest), no_runtime, str(path))  # Detects a damaged folder.
         summary = folder.read_summary(manifest)
         if stored_task(manifest).data_format == DataFormat.CORPUS:  # A re-saved checkpoint has no training summary.
             summary = {**_inspect_checkpoint(path), **summary}
@@ -83,7 +80,8 @@ def _inspect_data(data: Data, table: Table | None, valid: Data, settings: Settin
     if table is not None and not has_target(table, settings):
         return _inspect_columns(table, settings)
     on_cpu = settings.device in ("auto", "cpu")  # Detecting a GPU would import torch, so `auto` counts as the CPU.
-    return profile_data(Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu)).preview()
+    problem, method = choose(make_source(data, table, valid, settings, on_cpu))
+    return problem.facts | method.preview(problem)
 
 
 def _holds_only_text(path: Path, settings: Settings) -> bool:

@@ -7,14 +7,15 @@ or a default network is chosen must keep the earlier rule here, or such a run wi
 
 import hashlib
 import json
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
-from addnorm.core.config import PLAIN_MLP, Settings
+from addnorm.core.config import Settings
 from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.core.stored import entry, parse
@@ -23,43 +24,51 @@ from addnorm.data.io.dates import DATE_SHAPE, PERIOD_SHAPE
 from addnorm.data.io.numbers import GAP, MOSTLY, tidy
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular import schema
-from addnorm.data.tabular.columns import ColumnRules, type_columns
+from addnorm.data.tabular.columns import short_texts
 from addnorm.data.tabular.features import MAX_CATEGORIES, CategoryColumn, Features
 from addnorm.data.tabular.grouping import Grouping
 from addnorm.data.tabular.holdout import validation_size
 from addnorm.data.tabular.numbers import parse_numbers
 from addnorm.data.tabular.probes import roughness_of
-from addnorm.data.tabular.schema import IGNORED, Column, mean_words
-from addnorm.data.tabular.split import split_groups, split_latest, split_rows
+from addnorm.data.tabular.schema import IGNORED, Column, given_types, mean_words, used_columns
+from addnorm.data.tabular.split import split_groups, split_latest, split_rows, stratified_folds
 from addnorm.data.tabular.target import holds_amounts, named_column, require_target
 from addnorm.data.tabular.totals import without_footer
+from addnorm.data.text.ngram_features import text_columns
 from addnorm.data.text.tokenizer import Tokenizer
-from addnorm.methods.mlp.ensemble import EnsembleSpec, sample_of
-from addnorm.methods.mlp.plain import MlpSpec
+from addnorm.methods.base import Method
+from addnorm.methods.baselines import constant_baseline, linear_predictions
+from addnorm.methods.mixed.method import MixedMethod
+from addnorm.methods.mlp.ensemble import EnsembleMethod, EnsembleOptions, sample_of, target_values
+from addnorm.methods.mlp.plain import PlainMethod, PlainOptions
 from addnorm.methods.mlp.presets import LARGE_TABLE, EnsemblePreset, sized
-from addnorm.methods.neural.examples import CorpusDataset, Dataset, LabelledDataset, PairDataset
+from addnorm.methods.neural.method import NetworkMethod
 from addnorm.methods.neural.tabular import TabularPreprocessor
-from addnorm.methods.neural.timing import training_module, with_schedule
-from addnorm.methods.profiles import PROFILES, profile_data
-from addnorm.methods.translation.spec import Seq2SeqSpec
-from addnorm.pipeline.plan import DataChanged, Plan
-from addnorm.pipeline.source import Source
-from addnorm.store.bases import Base, open_base
+from addnorm.methods.translation.method import TranslationMethod, TranslationOptions
+from addnorm.methods.translation.problem import PairProblem
+from addnorm.nn.ensemble import FOLDS
+from addnorm.pipeline.choose import choose, method_for_columns
+from addnorm.pipeline.plan import Plan
+from addnorm.store.bases import Base
 from addnorm.store.checkpoint import SavedRun
 from addnorm.store.families import TRAINED_LENGTH
 from addnorm.store.folder import TOKENIZER
 from addnorm.store.hf_tokenizer import read_bert_tokenizer
 from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.tasks.base.row import RowTask, linear_predictions
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.choice import Choice, choose_task, classify_or_regress
-from addnorm.tasks.problem import columns as profile_columns
-from addnorm.tasks.problem.base import DataProfile
-from addnorm.tasks.problem.columns import Chosen
-from addnorm.tasks.problem.labelled import LabelledProfile
+from addnorm.tasks.classify import Classify
+from addnorm.tasks.problem.base import DataChanged
+from addnorm.tasks.problem.columns import Chosen, named_inputs, probe_sample, shares_explained, text_type
+from addnorm.tasks.problem.labelled import LabelledProblem
+from addnorm.tasks.problem.source import Source
 from addnorm.tasks.translate import Translate, translation_flag
+from addnorm.train.run import Run
 from addnorm.train.schedule import Schedule
 
 FIRST_WITH_ENSEMBLES, FIRST_WITH_MIXED, FIRST_WITH_PLAN = 4, 5, 6
+_MIN_TEXT_GAIN = 0.05
 _PROBE_ROWS, _MAX_LOSS_RATIO, _PROSE_WORDS = 3000, 0.9, 8
 # The fields that tasks and network configs had in format 5. Later fields are left out of the fingerprint.
 _FIELDS = {
@@ -117,33 +126,6 @@ def _category_before_7(train: Table, name: str) -> CategoryColumn:
     return CategoryColumn(name=name, keys=counts["key"].head(MAX_CATEGORIES).to_list())
 
 
-class _ProfileBefore6(LabelledProfile):
-    """A profile whose ensemble is chosen by the table's size alone."""
-
-    hold_out = staticmethod(_hold_out_before_6)
-
-    def _table_spec(self, settings: Settings) -> MlpSpec | EnsembleSpec:
-        train = self.train.table
-        if not settings.given_among(PLAIN_MLP):
-            return self.ensemble_spec(settings, train)
-        spec, features = MlpSpec.fit(train, self._table_columns, settings), self._features(settings, train)
-        return replace(spec, preprocessor=replace(spec.preprocessor, features=features))
-
-    def _features(self, settings: Settings, train: Table) -> Features:
-        features = Features.fit(train, self._table_columns, bool(settings.day_first))
-        return replace(features, categories=[_category_before_7(train, one.name) for one in features.categories])
-
-    def ensemble_spec(self, settings: Settings, train: Table) -> EnsembleSpec:
-        columns, classes = self._table_columns, self._target.classes
-        features, sample = self._features(settings, train), sample_of(train)
-        with collect(muted=True):
-            (numbers, slots), target = features.encode(sample), self._target.values(sample)
-        fields = _ENSEMBLE_PRESETS["large" if len(train) >= LARGE_TABLE else "classes" if classes else "amounts"]
-        preset = EnsemblePreset(**fields | {"roughness": fields["roughness"] * roughness_of(numbers, slots, target)})
-        preset = sized(preset, len(train), numbers.shape[1] + slots.shape[1], classes)
-        return EnsembleSpec.of(TabularPreprocessor(columns, features), preset, (numbers, target), len(train), settings)
-
-
 def saved_settings(saved: SavedRun) -> Settings:
     """Return a run's settings, with those that read its files as its format did.
 
@@ -160,30 +142,85 @@ def saved_settings(saved: SavedRun) -> Settings:
     return Settings.of({**reading, **saved.settings})
 
 
-def rebuild_plan(saved: SavedRun, source: Source) -> tuple[Plan, Dataset]:
-    source = replace(
-        source, settings=replace(source.settings, split="random"), base_opener=_base_before_6, may_continue=False
-    )
-    plan, dataset = _profile(source, saved.format).make_plan()
-    if _fingerprint(plan, dataset) != saved.fingerprint:
+def rebuild_plan(saved: SavedRun, source: Source, run_of: Callable[[Method[Any]], Run]) -> Plan:
+    """Return the run's plan. `run_of` gives the `Run` for its method. A base then never kept its head."""
+    source = _SourceBefore6(**vars(source) | {"settings": replace(source.settings, split="random"), "base_model": None})
+    problem, method = _choose(source, saved.format)
+    method, schedule = method.set_up(problem), parse(saved.schedule, Schedule)
+    if _fingerprint(problem, method) != saved.fingerprint:
         raise DataChanged
-    schedule = parse(saved.schedule, Schedule)
-    if isinstance(plan.task, LabelledTask) and not plan.settings.class_weight:  # A rare class was judged by accuracy.
-        plan = replace(plan, task=replace(plan.task, metric=None))
-    if isinstance(plan.spec, Seq2SeqSpec):
-        epochs = training_module(plan, dataset).size.epochs(schedule.recipe)
-        plan = replace(plan, spec=plan.spec.with_dropout_for(epochs, plan.settings))
-    return with_schedule(plan, dataset, schedule), dataset
+    run = run_of(method)
+    if method.kind == MixedMethod.kind:  # Its folds were not saved, and were neither stratified nor seeded by the run.
+        folds = stratified_folds(np.zeros(len(problem.train.rows), np.int64), problem.train.table.groups, FOLDS, 0)
+        method = method.with_helpers(problem, run, folds)
+    if method.kind == TranslationMethod.kind:
+        method = method.with_schedule(schedule, method.module(problem, run.hardware).size)
+    elif problem.task.data_format == DataFormat.LABELLED and not source.settings.class_weight:
+        problem = replace(problem, task=replace(problem.task, metric=None))  # A rare class was judged by accuracy.
+    method = replace(method, schedule=schedule)
+    return Plan(problem, method, problem.facts | method.plan_facts(problem, run))
 
 
-def _base_before_6(name: str) -> Base:
-    """Open a base as before format 6: always with BERT's own tokenizer, and never as a sentence encoder."""
-    base = open_base(name)
-    if base.is_ours or not base.tokenizer.is_wordpiece:
-        return base
-    config = replace(base.config, pooling="cls", sentence_encoder=False, unit_length=False)
-    length = entry(base.hf_config, TRAINED_LENGTH, int, config.max_positions)
-    return replace(base, config=config, tokenizer=read_bert_tokenizer(base.source), trained_length=length)
+def _choose(source: Source, format: int) -> tuple[Any, Any]:
+    """Return the problem and the method, which is never a cascade."""
+    if source.table is None:
+        return choose(source)
+    task, reason = _task_before_6(source.table, source.settings, format)
+    if task.data_format == DataFormat.PAIRS:
+        pairs = PairProblem.of(source, Translate, reason)
+        return pairs, TranslationMethod.propose(pairs, TranslationOptions.of(source.settings))
+
+    class OldProblem(LabelledProblem):
+        hold_out = staticmethod(_hold_out_before_6)
+        choose_columns = staticmethod(partial(_columns_before_6, format=format))
+
+    problem, settings = OldProblem.of(source, cast(type[LabelledTask], task), reason), source.settings
+    kind: Any = method_for_columns(problem)
+    if format < FIRST_WITH_ENSEMBLES and problem.text_columns:
+        settings = replace(settings, quality="best")
+    if kind is EnsembleMethod and format >= FIRST_WITH_ENSEMBLES:
+        return problem, _ensemble_before_6(problem, EnsembleOptions.of(settings))
+    if problem.text_columns:
+        kind = _MixedBefore6 if kind is MixedMethod else kind
+        return problem, kind.propose(problem, kind.Options.of(settings))
+    method = PlainMethod.propose(problem, PlainOptions.of(settings))
+    inputs = replace(method.spec.preprocessor, features=_features_before_7(problem))
+    return problem, replace(method, network=replace(method.spec, preprocessor=inputs))
+
+
+def _features_before_7(problem: LabelledProblem) -> Features:
+    features = Features.fit(train := problem.train.table, problem.table_columns, bool(problem.settings.day_first))
+    return replace(features, categories=[_category_before_7(train, one.name) for one in features.categories])
+
+
+def _ensemble_before_6(problem: LabelledProblem, options: EnsembleOptions) -> EnsembleMethod:
+    """Choose an ensemble by the table's size alone."""
+    train = problem.train.table
+    features, sample, classes = _features_before_7(problem), sample_of(train), len(problem.task.label_names or [])
+    with collect(muted=True):
+        (numbers, slots), target = features.encode(sample), target_values(problem.row_task, sample)
+    fields = _ENSEMBLE_PRESETS["large" if len(train) >= LARGE_TABLE else "classes" if classes else "amounts"]
+    preset = EnsemblePreset(**fields | {"roughness": fields["roughness"] * roughness_of(numbers, slots, target)})
+    preset = sized(preset, len(train), numbers.shape[1] + slots.shape[1], classes)
+    inputs = TabularPreprocessor(problem.table_columns, features)
+    return EnsembleMethod.of(inputs, preset, (numbers, target), len(train), options)
+
+
+class _MixedBefore6(MixedMethod):
+    def propose_ensemble(self, problem: LabelledProblem) -> EnsembleMethod:
+        return _ensemble_before_6(problem, EnsembleOptions.of(Settings(seed=self.options.seed)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SourceBefore6(Source):
+    def open_base(self, name: str, *, with_weights: bool = False) -> Base:
+        """Open a base always with BERT's own tokenizer, and never as a sentence encoder."""
+        base = super().open_base(name, with_weights=with_weights)
+        if base.is_ours or not base.tokenizer.is_wordpiece:
+            return base
+        config = replace(base.config, pooling="cls", sentence_encoder=False, unit_length=False)
+        length = entry(base.hf_config, TRAINED_LENGTH, int, config.max_positions)
+        return replace(base, config=config, tokenizer=read_bert_tokenizer(base.source), trained_length=length)
 
 
 def _without_later_fields(fields: dict[str, Any]) -> dict[str, Any]:
@@ -191,58 +228,29 @@ def _without_later_fields(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in later}
 
 
-def _fingerprint(plan: Plan, dataset: Dataset) -> str:
+def _fingerprint(problem: Any, method: NetworkMethod[Any, Any]) -> str:
     def known(fields: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in fields.items() if name in _FIELDS}
 
-    task, inputs, tokenizers = known(asdict(plan.task)), plan.spec.to_json(), plan.spec.preprocessor.tokenizer_files()
-    inputs = json.loads(json.dumps(inputs), object_hook=_without_later_fields)
-    inputs["network"] = known(inputs["network"])
-    if isinstance(dataset, CorpusDataset):
-        caches = [part.cache.folder.name for part in (dataset.train, dataset.valid)]
-        parts = [*caches, inputs["network"], *(name in plan.task.head.objectives for name in ("mlm", "nsp"))]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-    if isinstance(dataset, PairDataset):
-        stored = {"task": {"name": plan.task.name, **task}, "inputs": inputs}
-        digest = hashlib.sha256(json.dumps([stored, tokenizers], sort_keys=True).encode())
-        for pairs in (dataset.train, dataset.valid):
+    task, tokenizers = known(asdict(problem.task)), method.spec.preprocessor.tokenizer_files()
+    inputs = json.loads(json.dumps(method.spec.to_json()), object_hook=_without_later_fields)
+    inputs["network"], parts = known(inputs["network"]), (problem.train, problem.valid)
+    if problem.task.data_format == DataFormat.CORPUS:
+        heads = [name in problem.task.heads for name in ("mlm", "nsp")]
+        stored = [*(part.cache.folder.name for part in parts), inputs["network"], *heads]
+        return hashlib.sha256(json.dumps(stored).encode()).hexdigest()
+    if problem.task.data_format == DataFormat.PAIRS:
+        stored = [{"task": {"name": problem.task.name, **task}, "inputs": inputs}, tokenizers]
+        digest = hashlib.sha256(json.dumps(stored, sort_keys=True).encode())
+        for pairs in parts:
             digest.update(np.concatenate([*pairs.sources, *pairs.targets]).astype("<i4").tobytes())
         return digest.hexdigest()
-    assert isinstance(dataset, LabelledDataset)
     tokenizer = Tokenizer(tokenizers[TOKENIZER]).with_usual_mask().to_text() if TOKENIZER in tokenizers else None
     digest = hashlib.sha256(json.dumps([task, inputs, tokenizer], sort_keys=True).encode())
-    for table in (dataset.train.table.as_written(), dataset.valid.table.as_written()):
-        for name in dataset.columns:
+    for table in (part.table.as_written() for part in parts):
+        for name in [problem.task.target, *problem.columns]:
             digest.update(table.strings(name).to_frame().write_csv().encode())
     return digest.hexdigest()
-
-
-def _profile(source: Source, format: int) -> DataProfile:
-    if source.table is None:
-        return profile_data(source)
-    task, reason = _task_before_6(source.table, source.settings, format)
-    if not issubclass(task, LabelledTask):
-        return PROFILES[task.data_format].of(source, task, reason)
-    rules = ColumnRules(
-        _column_before_4 if format < FIRST_WITH_ENSEMBLES else _column_before_6,
-        lambda *_: set(),
-        has_strings=False,
-        screens=False,
-    )
-    if format >= FIRST_WITH_MIXED:
-        return _ProfileBefore6.of(source, task, reason, None, partial(profile_columns.choose_columns, rules=rules))
-
-    def choose_columns(table: Table, task: RowTask, settings: Settings) -> Chosen:
-        return Chosen(_text_or_table(table, task, type_columns(table, task.target, settings, rules), settings), [])
-
-    if format >= FIRST_WITH_ENSEMBLES:
-        return _ProfileBefore6.of(source, task, reason, None, choose_columns)
-    profile, settings = _ProfileBefore6.of(source, task, reason, "best", choose_columns), source.settings
-    if profile.language is None:
-        settings = replace(settings, norm=settings.norm or "none")  # Setting `norm` selects the plain MLP.
-    elif profile.base:
-        settings = replace(settings, quality="best")
-    return replace(profile, source=replace(source, settings=settings))
 
 
 def _task_before_6(table: Table, settings: Settings, format: int) -> Choice:
@@ -250,7 +258,11 @@ def _task_before_6(table: Table, settings: Settings, format: int) -> Choice:
     if named := named_column(table, settings.target):
         table = _with_skips_as_words(table, named)
     if format >= FIRST_WITH_MIXED or settings.task or translation_flag(settings):
-        return choose_task(table, settings, find_codes=False)
+        task, reason = choose_task(table, settings)
+        if task is not Classify or settings.task:
+            return task, reason
+        table = without_footer(table, settings)
+        return classify_or_regress(*holds_amounts(table, require_target(table, settings.target)))
     if reason := Translate.recognise(table, settings):
         return Translate, reason
     target = require_target(table := without_footer(table, settings), settings.target)
@@ -317,7 +329,7 @@ def _use_text(table: Table, task: RowTask, texts: dict[str, str], others: dict[s
     with collect(muted=True):
         truth = task.encode(valid)
         predictions = [linear_predictions(task, side, train, np.ones(len(train)), valid)[0] for side in (texts, others)]
-        predictions.append(task.constant_baseline(task.initial_bias(task.encode(train)), len(valid)).predictions)
+        predictions.append(constant_baseline(task, task.initial_bias(task.encode(train)), len(valid)).predictions)
     text, other, constant = (task.mean_loss(task.score(predicted, truth)) for predicted in predictions)
     is_prose = max(mean_words(train.strings(name)) for name in texts) >= _PROSE_WORDS
     return text < _MAX_LOSS_RATIO * other or (is_prose and other > _MAX_LOSS_RATIO * constant)
@@ -333,3 +345,41 @@ def _text_or_table(table: Table, task: RowTask, columns: dict[str, Column], sett
     reads_text = texts and (by_hand or not others or _use_text(table, task, pair, others, settings))
     unused = [name for name in [*texts, *others] if name not in (pair if reads_text else others)]
     return columns | dict.fromkeys(unused, Column(IGNORED, message("column-unread-at-start")))
+
+
+def _types_before_6(table: Table, target: str, settings: Settings, format: int) -> dict[str, Column]:
+    """Type the columns with no search for identifiers or for columns that give the target away."""
+    typed, ignored = given_types(table, settings), table.find_all(settings.ignore, "to ignore")
+    unread = [named_column(table, settings.split_by_group), *table.metadata_columns]
+    infer = _column_before_4 if format < FIRST_WITH_ENSEMBLES else _column_before_6
+
+    def column(name: str) -> Column:
+        if name in ignored or (name in unread and name not in typed):
+            return Column(IGNORED, message("column-unread-at-start"))
+        return Column(typed[name], message("column-by-hand")) if name in typed else infer(table, name)
+
+    columns = {name: column(name) for name in table.columns if name != target}
+    guessed = [name for name in columns if name not in (*typed, *ignored, *unread)]
+    short = short_texts(table, None, columns, guessed, bool(settings.base or settings.size))
+    columns |= dict.fromkeys(short, Column("text", message("column-short-texts")))
+    if not used_columns(columns):
+        row_ids = [name for name in guessed if columns[name].reason.id == "column-row-id"]
+        columns |= dict.fromkeys(row_ids, Column("number", message("column-only-input")))
+    return columns
+
+
+def _columns_before_6(table: Table, task: LabelledTask, settings: Settings, format: int) -> Chosen:
+    """Choose the columns. Text beside other columns went to BERT if it was useful at all, and was never a string."""
+    if task.names_its_inputs:
+        return Chosen(named_inputs(table, task), [])
+    columns, task = _types_before_6(table, task.target, settings, format), cast(RowTask, task)
+    if format < FIRST_WITH_MIXED:
+        return Chosen(_text_or_table(table, task, columns, settings), [])
+    texts = text_columns(inputs := used_columns(columns))
+    others = {name: kind for name, kind in inputs.items() if kind != "text"}
+    if not (texts and others) or any(columns[name].reason.id == "column-by-hand" for name in texts):
+        return Chosen(columns, [])
+    kind, _ = text_type(table, task, texts, others, settings)
+    if kind == "string" and shares_explained(probe_sample(table, settings), task, texts, others)[1] >= _MIN_TEXT_GAIN:
+        kind = "text"
+    return Chosen(columns | dict.fromkeys(texts * (kind != "text"), Column(IGNORED, message("column-unread-text"))), [])

@@ -3,83 +3,73 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from addnorm.core.arrays import Array
-from addnorm.core.config import Settings
-from addnorm.core.errors import DataError
 from addnorm.core.messages import Message
 from addnorm.core.messages.storage import message_ids, with_messages
-from addnorm.core.stored import entry, parse
-from addnorm.methods.neural.examples import Dataset
-from addnorm.methods.neural.spec import NetworkSpec
-from addnorm.methods.specs import stored_spec
-from addnorm.store.bases import open_base
+from addnorm.core.notices import notify
+from addnorm.core.stored import entry
+from addnorm.methods.base import Method
+from addnorm.methods.registry import planned_method
+from addnorm.store import folder
 from addnorm.store.checkpoint import SavedRun
 from addnorm.tasks import stored_task
-from addnorm.tasks.base.task import Task
-from addnorm.train.recipe import Recipe
-from addnorm.train.schedule import Schedule
+from addnorm.tasks.base.task import DataFormat
+from addnorm.tasks.problem.base import DataChanged, Problem
+from addnorm.tasks.problem.source import Source
 
 
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Plan:
-    task: Task
-    spec: NetworkSpec
-    settings: Settings  # The user's settings, plus the values chosen to fit the time budget.
-    split: dict[str, Any]  # The result of `Dataset.split`.
-    facts: dict[str, Any]  # The description of the run, which is printed and copied into the model's summary.
-    notices: tuple[Message, ...] = ()  # Notices from profiling the data, which a resumed run shows again.
-    schedule: Schedule | None = None  # None until the plan has been fitted to the time budget.
+    problem: Problem
+    method: Method[Any]
+    facts: dict[str, Any] = field(default_factory=dict)  # The description of the run, for its plan and its summary.
+    notices: tuple[Message, ...] = ()  # Those about the data, which a resumed run shows again.
 
-    @property
-    def recipe(self) -> Recipe:
-        assert self.schedule
-        return self.schedule.recipe
-
-    def fingerprint(self, dataset: Dataset) -> str:
+    def fingerprint(self) -> str:
         """Return a hash of the inputs that the plan does not store: the data and the base model's vocabulary."""
-        base = self.spec.base if self.spec.base_name else None
-        parts = [dataset.fingerprint(), base and base.tokenizer.vocab]
+        parts = [self.problem.fingerprint(), self.method.fingerprint()]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Return the JSON for `SavedRun.plan`, and the arrays that the JSON refers to by name."""
+        """Return the plan as JSON, and the arrays that the JSON refers to by name."""
         arrays: dict[str, Array] = {}
-        spec, described = self.spec, {"facts": self.facts, "notices": self.notices}
+        own, described = (
+            {"tokenizers": {}, "ngrams": {}, **self.method.to_plan()},
+            {"facts": self.facts, "notices": self.notices},
+        )
+        parts = {"ngrams": own["ngrams"], "training": own["training"], "split": self.problem.split()}
         return {
-            "task": self.task.to_json(),
-            "inputs": spec.to_json(),
-            "tokenizers": spec.preprocessor.tokenizer_files(),
-            "ngrams": _without_arrays(spec.ngram_arrays(), arrays),
-            "training": _without_arrays({name: getattr(spec, name) for name in spec.training_fields}, arrays),
-            "continues": spec.continues,
-            "split": _without_arrays(self.split, arrays),
+            "task": self.problem.task.to_json(),
+            **own,
+            "inputs": {"columns": self.problem.columns, **own["inputs"]},
+            **_without_arrays(parts, arrays),
+            "continues": self.problem.earlier is not None,
             **described,
             "messages": message_ids(described),
         }, arrays
 
     @classmethod
-    def from_stored(cls, run: SavedRun, arrays: Mapping[str, Array], settings: Settings) -> Self:
-        saved = with_messages(run.plan, run.plan.get("messages"))
-        ngrams, training = _with_arrays(saved.get("ngrams", {}), arrays), entry(saved, "training", dict)
-        spec = stored_spec(saved, entry(saved, "tokenizers", dict[str, str]), ngrams)
-        spec = replace(spec, **{name: _with_arrays(training.get(name), arrays) for name in spec.training_fields})
-        spec = replace(spec, continues=entry(saved, "continues", bool, False))
-        return cls(
-            task=stored_task(saved),
-            spec=replace(spec, base=open_base(spec.base_name)) if spec.base_name else spec,
-            settings=settings,
-            split=_with_arrays(entry(saved, "split", dict), arrays),
-            facts=entry(saved, "facts", dict),
-            notices=entry(saved, "notices", tuple[str, ...]),
-            schedule=parse(run.schedule, Schedule),
-        )
+    def from_stored(cls, run: SavedRun, arrays: Mapping[str, Array], source: Source, name: str) -> Self:
+        """Read the plan of the checkpoint `name`, and the data as it specifies. Raise if the data has changed."""
+        with folder.reading(name):
+            saved = {"ngrams": {}, "continues": False, **with_messages(run.plan, run.plan.get("messages"))}
+            saved |= {part: _with_arrays(entry(saved, part, dict), arrays) for part in ("ngrams", "training", "split")}
+            task, method = stored_task(saved), planned_method(saved | {"schedule": run.schedule}, source.settings)
+            facts, notices = entry(saved, "facts", dict), entry(saved, "notices", tuple[str, ...])
+        for notice in notices:
+            notify(notice)
+        if (source.table is None) != (task.data_format == DataFormat.CORPUS):  # `fit` for `pretrain`, or the reverse.
+            raise DataChanged
+        problem = method.Problem.restore(source, task, saved)
+        plan = cls(problem, method.set_up(problem), facts, notices)
+        if plan.fingerprint() != run.fingerprint:
+            raise DataChanged
+        return plan
 
 
 def _without_arrays(value: Any, arrays: dict[str, Array]) -> Any:

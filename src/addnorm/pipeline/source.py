@@ -1,7 +1,6 @@
 """Reading the user's data for one run."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from itertools import pairwise
 
 import polars as pl
@@ -20,12 +19,8 @@ from addnorm.data.io.workbook import sheets_for
 from addnorm.data.tabular.filling import filled_down
 from addnorm.data.tabular.target import find_target
 from addnorm.data.tabular.totals import without_totals
-from addnorm.store.bases import Base, open_base
 from addnorm.tasks.choice import named_task
 from addnorm.tasks.translate import translation_flag
-from addnorm.train.budget import Clock
-
-
 
 
 def _read_one(data: Data, settings: Settings, others: Sequence[str]) -> Table:

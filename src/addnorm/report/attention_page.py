@@ -3,16 +3,14 @@
 import base64
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from addnorm.core.files import write_text
 from addnorm.core.messages import language, lookup, say
+from addnorm.methods.predictor import AttentionView
 from addnorm.report.html import template
-
-
 
 
 def write_attention_page(views: Sequence[AttentionView], path: Path) -> None:

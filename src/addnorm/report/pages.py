@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from addnorm.analysis.findings import validation_rows
 from addnorm.core.config import format_duration
 from addnorm.core.errors import listing, plural
 from addnorm.core.messages import Message, joined, lookup, message, say, translate
@@ -34,7 +35,7 @@ def _leak(leak: Facts) -> Message:
 
 
 def _checks(facts: Facts) -> list[str]:
-    """Return the lines on class balance, duplicates and leaks: none for translation or a summary before format 4."""
+    """Return the lines on class balance, duplicates and leaks: none if the summary has no such checks."""
     if "duplicates" not in facts:
         return []
     lines, rows, duplicates = [], facts["rows"], facts["duplicates"]
@@ -71,8 +72,7 @@ def schedule_lines(facts: Facts) -> list[list[str]]:
 
 
 def _drops_or_freezes_layers(facts: Facts) -> bool:
-    recipe = facts["recipe"]
-    return "quality" in facts and (recipe["layers"] < facts["base_layers"] or recipe["freeze"] > 0)
+    return "quality" in facts and (facts["recipe"]["layers"] < facts["base_layers"] or facts["recipe"]["freeze"] > 0)
 
 
 def _recipe(facts: Facts) -> Message:
@@ -204,7 +204,7 @@ def shortfall(facts: Facts) -> Message:
 
 
 def scored_rows(facts: Facts) -> Message:
-    parts = [message("count-rows", count=facts["recipe"]["valid_rows"])]
+    parts = [message("count-rows", count=validation_rows(facts))]
     parts += [message("scores-folds", count=folds)] if (folds := facts.get("folds")) else []
     parts += [lookup("validation-note", note)] if (note := TASKS[facts["task"]].validation_note) else []
     # The stored key `scouts` counts the ensemble members that did not train on the validation rows.
@@ -228,9 +228,8 @@ def summary(facts: Facts) -> str:
     if not facts["metrics"]:
         return "\n".join([translate("no-measured-score"), *(_few_label_notes(facts) if "few_labels" in facts else [])])
     lines, is_few = [say(shortfall(facts))] if facts["not_beaten"] else [], "few_labels" in facts
-    outcome = (
-        message("solved-in", time=format_duration(facts["training_seconds"])) if is_few else training_outcome(facts)
-    )
+    solved = message("solved-in", time=format_duration(facts["training_seconds"]))
+    outcome = training_outcome(facts) if facts.get("last_step") else solved
     id = "scores-on-seen-rows" if facts.get("on_training_rows") else "scores-validation"
     lines.append(translate(id, rows=scored_rows(facts), outcome=outcome))
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})

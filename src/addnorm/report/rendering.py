@@ -46,7 +46,7 @@ def render(model: Reported, name: str, found: Findings) -> str:
     summary, found = (shareable(part, model.local_paths) for part in (model.facts, found))
     bins = np.reshape(found.get("calibration", []), (-1, 3))
     views = pages_for(summary["task"])
-    plan = views.plan_rows(summary) if "recipe" in summary else []
+    plan = views.plan_rows(summary) if "split" in summary else []
     return template("addnorm.report", "report.html").render(
         charts=charts,
         plain=verdict,

@@ -16,9 +16,9 @@ from addnorm.core.errors import AddnormError, ModelError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.read import read_table
-from addnorm.methods.predictor import CascadePredictor
 from addnorm.model import Model
-from addnorm.model.base import EMBED
+from addnorm.model.rows import RowInference
+from addnorm.tasks.embed import Embed
 
 Records = list[dict[str, Any]]
 Reply = dict[str, Any]
@@ -47,7 +47,7 @@ def _batch_key(rows: Records, columns: Mapping[str, str]) -> Hashable:
 class Service:
     def __init__(self, model: Model, embeddings: bool = False, effort: str | None = None) -> None:
         """Predict one dummy row to find the output columns and warm up. A model with no head serves embeddings."""
-        self.model, self.embeds = model, embeddings or model.task == EMBED
+        self.model, self.embeds = model, embeddings or model.task == Embed.name
         self.effort = Settings.of({"effort": effort}).effort  # For a request that names none.
         try:
             self.outputs = self._probe()
@@ -59,8 +59,12 @@ class Service:
             self.outputs = self._probe()
 
     @property
+    def _rows(self) -> RowInference | None:
+        return None if self.embeds else self.model.rows
+
+    @property
     def task(self) -> str:
-        return EMBED if self.embeds else self.model.task
+        return Embed.name if self.embeds else self.model.task
 
     @property
     def columns(self) -> dict[str, str]:
@@ -72,15 +76,15 @@ class Service:
 
     @property
     def hints(self) -> dict[str, ColumnHint]:
-        return {} if self.embeds else self.model.hints
+        return self._rows.hints if self._rows else {}
 
     @property
     def optional_columns(self) -> list[str]:
-        return self.model.predictor.optional_columns if self.model.predictor and not self.embeds else []
+        return self._rows.predictor.optional_columns if self._rows else []
 
     @property
     def has_efforts(self) -> bool:
-        return isinstance(self.model.predictor, CascadePredictor) and not self.embeds
+        return self._rows is not None and self._rows.predictor.has_efforts
 
     @property
     def _dummy_row(self) -> dict[str, Any]:
@@ -122,10 +126,10 @@ class Service:
 
     def _with_own_notices(self, request: PredictRequest, predictions: list[Any]) -> Reply | Exception:
         """Return the reply that the request would get alone. Cells that pass among other rows may be refused then."""
-        assert self.model.predictor
+        assert self._rows
         try:
             with collect(muted=True) as notices:
-                self.model.predictor.at_effort(request.effort).encode(read_table(request.rows, Settings()))
+                self._rows.predictor.at_effort(request.effort).check_cells(read_table(request.rows, Settings()))
         except AddnormError as error:
             return error
         return {"predictions": predictions, "warnings": notices}
@@ -135,7 +139,7 @@ class Service:
         merged = self._reply_or_error(requests[0]._replace(rows=[row for one in requests for row in one.rows]))
         if len(requests) == 1:
             return [merged]
-        if isinstance(merged, Exception) or (merged["warnings"] and (self.embeds or not self.model.predictor)):
+        if isinstance(merged, Exception) or (merged["warnings"] and not self._rows):
             return [self._reply_or_error(one) for one in requests]
         bounds = pairwise(accumulate((len(one.rows) for one in requests), initial=0))
         parts = (merged["predictions"][start:end] for start, end in bounds)

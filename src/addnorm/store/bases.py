@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from addnorm.core.config import Settings, given_or
+from addnorm.core.config import given_or
 from addnorm.core.errors import ConfigError, ModelError
 from addnorm.core.files import read_json, user_path
 from addnorm.core.shapes import SIZES, BertConfig
@@ -62,7 +62,9 @@ class Base:
         config, template = self.config, self.tokenizer.template
         return config.predicts_next_sentence and config.segments > 1 and len(template.between) == template.segment == 1
 
-    def config_for(self, *, layers: int | None = None, max_length: int | None = None, freeze: int | None = None) -> BertConfig:
+    def config_for(
+        self, *, layers: int | None = None, max_length: int | None = None, freeze: int | None = None
+    ) -> BertConfig:
         """Return the config with the first `layers` layers. Refuse settings that exceed the checkpoint."""
         config = self.config
         kept = given_or(layers, config.layers)

@@ -1,6 +1,6 @@
 """The folder of an ONNX bundle. docs/model-folder.md describes the format."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import requires
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 from addnorm.core.files import write_text
 from addnorm.store import folder
+from addnorm.store.migrations.formats import upgraded
 
 MANIFEST, GRAPH, REQUIREMENTS = "bundle.json", folder.GRAPH, "requirements.txt"
 OWN_FILES = (MANIFEST, GRAPH, REQUIREMENTS, folder.TOKENIZER, folder.SECOND_TOKENIZER, folder.NGRAMS)
@@ -15,6 +16,11 @@ OWN_FILES = (MANIFEST, GRAPH, REQUIREMENTS, folder.TOKENIZER, folder.SECOND_TOKE
 
 def is_bundle(path: Path) -> bool:
     return (path / MANIFEST).is_file()
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    with folder.reading(path):
+        return upgraded(folder.read_versioned(path / MANIFEST))
 
 
 def _requirements() -> str:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from safetensors.numpy import load, save_file
 
 from addnorm.core.errors import ConfigError, ModelError, is_out_of_space
 from addnorm.core.files import checksum, drafting, read_json, sync, write_json, write_text, writing
 from addnorm.core.messages.storage import with_messages
 from addnorm.core.stored import DamagedFile, entry, parse
+from addnorm.store.migrations.formats import upgraded
 from addnorm.version import __version__
 
 FORMAT = 7
@@ -25,10 +25,11 @@ NGRAMS, REPORT = "ngrams.safetensors", "report.html"
 GRAPH, PLAN_ARRAYS = "model.onnx", "plan.safetensors"  # Of a bundle, and of an unfinished run.
 _CHECKED = (WEIGHTS, GRAPH, NGRAMS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, PLAN_ARRAYS)
 _SUMMARY = {
-    **dict.fromkeys(("columns", "split", "recipe", "metrics", "baselines"), dict),
-    **dict.fromkeys(("rows", "epochs", "estimated_seconds", "best_step", "last_step", "training_seconds"), float),
-    **{"task": str, "network": str, "device": str, "not_beaten": list, "command": str | None},
+    **dict.fromkeys(("columns", "split", "metrics", "baselines"), dict),
+    **{"rows": float, "training_seconds": float, "not_beaten": list, "command": str | None},
+    **dict.fromkeys(("task", "network", "device"), str),
 }
+_STEPS_SUMMARY = {"recipe": dict, **dict.fromkeys(("epochs", "estimated_seconds", "best_step", "last_step"), float)}
 OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, NGRAMS, HISTORY, REPORT)
 
 
@@ -78,7 +79,8 @@ def is_model(path: Path) -> bool:
 
 def read_manifest(path: Path) -> dict[str, Any]:
     if is_model(path):
-        return read_versioned(path / MANIFEST)
+        with reading(path):
+            return upgraded(read_versioned(path / MANIFEST))
     if path.name and run_folder(path).is_dir():
         raise ModelError(f"{path} has not finished training. Run the same command with --resume.")
     if (path / "bundle.json").is_file():
@@ -92,7 +94,9 @@ def read_manifest(path: Path) -> dict[str, Any]:
 def read_summary(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Return a model's summary. A trained model's must have the keys that its plan and scores are shown from."""
     summary: dict[str, Any] = entry(manifest, "summary", dict)
-    for key, kind in _SUMMARY.items() if "recipe" in summary else [("task", str)]:
+    for key, kind in _SUMMARY.items() if "split" in summary else [("task", str)]:
+        entry(summary, key, kind)
+    for key, kind in _STEPS_SUMMARY.items() if "recipe" in summary else []:
         entry(summary, key, kind)
     return with_messages(summary, manifest.get("messages"))
 
@@ -107,10 +111,6 @@ def read_tokenizers(path: Path) -> dict[str, str]:
     """Return the content of each tokenizer file in a model folder or a bundle, by file name."""
     files = [path / name for name in (TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER)]
     return {file.name: file.read_text(encoding="utf-8") for file in files if file.exists()}
-
-
-
-
 
 
 def run_folder(out: Path) -> Path:

@@ -1,6 +1,20 @@
 """`Saved`: what a predictor stores, apart from the files that hold it. Nothing here imports torch."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
 from safetensors.numpy import load, load_file, save_file
+
+from addnorm.core.arrays import Array
+from addnorm.core.files import write_text
+from addnorm.core.stored import entry
+from addnorm.store.folder import NGRAMS, WEIGHTS, read_tokenizers
+from addnorm.store.migrations.formats import upgraded_weights
+
 
 class _WeightsFile(Mapping[str, Array]):
     """The arrays of a safetensors file, which is read when the first one is asked for."""
@@ -10,7 +24,7 @@ class _WeightsFile(Mapping[str, Array]):
 
     @cached_property
     def _arrays(self) -> dict[str, Array]:
-        return load_file(self._path, backend="pread")  # Not memory-mapped, so the file can be replaced.
+        return upgraded_weights(load_file(self._path, backend="pread"))  # Not memory-mapped: it may be replaced.
 
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]

@@ -6,15 +6,13 @@ from pathlib import Path
 from typing import TypeVar
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from addnorm.core.errors import ModelError
 from addnorm.train.state import require_shapes
 
 Network = TypeVar("Network", bound=nn.Module)
-
-
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

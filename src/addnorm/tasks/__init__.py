@@ -11,6 +11,7 @@ from addnorm.core.stored import entry, parse
 from addnorm.tasks.answer import Answer
 from addnorm.tasks.base.task import Task
 from addnorm.tasks.classify import Classify
+from addnorm.tasks.embed import Embed
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.tasks.regress import Regress

@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -24,11 +24,9 @@ from addnorm.data.tabular.target import holds_amounts, named_column
 from addnorm.data.text.answer_cells import impossible_rows, parse_answers, read_answers
 from addnorm.data.text.spans import Span, first_named, longest_first
 from addnorm.data.text.windows import Document
-from addnorm.methods.neural.spec import Head
-from addnorm.methods.span_baselines import closest_clause
 from addnorm.tasks.base.labelled import Schema
-from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
-from addnorm.tasks.base.task import Baseline, ScoredPrediction
+from addnorm.tasks.base.span import SpanTask, keeps_words_whole
+from addnorm.tasks.base.task import Head, ScoredPrediction
 from addnorm.tasks.metrics import Metrics, answer_scores
 
 if TYPE_CHECKING:
@@ -239,4 +237,3 @@ class Answer(SpanTask):
         if not self.can_abstain and (count := sum(not spans for spans in truth)):
             notify(message("answers-never-declined", count=count))
         return {}
-

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.special import logit
 
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings, given_or
-from addnorm.core.errors import ConfigError, DataError, listing
+from addnorm.core.errors import ConfigError, DataError, ModelError, listing
 from addnorm.core.messages import Message, message
-from addnorm.core.notices import notify
+from addnorm.core.notices import collect, notify
 from addnorm.data.io.categories import (
     category_indices,
     category_keys,
@@ -28,11 +26,8 @@ from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.label_cells import with_single_labels
 from addnorm.data.tabular.placeholders import doubtful_labels, doubtful_placeholders, without_placeholders
 from addnorm.data.tabular.target import keep_labelled
-from addnorm.data.text.ngram_features import LinearModel
-from addnorm.methods.neural.spec import Head
 from addnorm.tasks.base.classes import ClassTask
-from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.tasks.base.task import ScoredPrediction
+from addnorm.tasks.base.task import Head, ScoredPrediction
 from addnorm.tasks.metrics import Metrics, classification_metrics, deciles, per_class_metrics
 
 if TYPE_CHECKING:
@@ -43,10 +38,6 @@ _MAX_PROBE_COLUMNS = 20
 RARE_SHARE = 0.1  # If the classes other than the commonest have at most this share, accuracy says little.
 _ENOUGH_RARE_ROWS = 20
 _GOOD_RANKING, _FEWEST_FOR_DECILES = 0.7, 20
-
-
-
-
 
 
 def _label_type(table: Table, target: str, classes: list[str]) -> str:
@@ -203,7 +194,6 @@ class Classify(ClassTask):
         others = np.where(np.arange(len(self.classes)) == self.positive, -1, stakes).argmax(axis=1)
         return np.where(predictions[:, self.positive] >= self.threshold, self.positive, others)
 
-
     def tuned(self, predictions: Floats, truth: NDArray[np.int64]) -> Self:
         """With `--metric macro_f1` and two classes, return a copy with the threshold that maximises that metric."""
         if not (self.tunes_threshold and self.positive is not None):
@@ -229,7 +219,6 @@ class Classify(ClassTask):
         if self.label_type == "boolean":
             return names == "true"
         return names.cast({"integer": pl.Int64, "float": pl.Float64, "string": pl.String}[self.label_type])
-
 
     def class_counts(self, table: Table) -> dict[str, int]:
         return dict(
@@ -310,7 +299,6 @@ class Classify(ClassTask):
             for n, (true, ours, p) in rows
         ]
 
-
     def details(self, predictions: Floats, truth: NDArray[np.int64]) -> dict[str, Any]:
         chosen, positive = self.decide(predictions), self.positive
         if len(np.unique(chosen)) == 1 and len(np.unique(truth)) > 1:
@@ -327,7 +315,7 @@ class Classify(ClassTask):
             }
         return found
 
-    def judging(self, other: "Classify", name: str) -> "Classify":
+    def judging(self, other: Classify, name: str) -> Classify:
         if self.classes == other.classes:
             return _DecidedByOther(**{one.name: getattr(self, one.name) for one in fields(self)}, other=other)
         if self.metric in ("cost", "pr_auc", "roc_auc"):

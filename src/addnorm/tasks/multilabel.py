@@ -23,13 +23,11 @@ from addnorm.data.io.table import Rows, Table, match_name
 from addnorm.data.tabular.label_cells import find_separators, joins_labels, read_marks, split_labels
 from addnorm.data.tabular.placeholders import doubtful_labels, missing_labels, without_placeholders
 from addnorm.data.tabular.target import find_target, holds_amounts, keep_labelled, named_column, require_target
-from addnorm.data.text.ngram_features import LinearModel
-from addnorm.methods.neural.spec import Head
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.optional import OptionalTarget
-from addnorm.tasks.base.task import ScoredPrediction
-from addnorm.tasks.classify import MAX_CLASSES, binary_models
+from addnorm.tasks.base.task import Head, ScoredPrediction
+from addnorm.tasks.classify import MAX_CLASSES
 from addnorm.tasks.metrics import Counts, Metrics, f1_of, f1_row_errors, per_kind_metrics, set_metrics
 
 if TYPE_CHECKING:
@@ -222,7 +220,6 @@ class Multilabel(ClassTask, OptionalTarget):
     def head(self) -> Head:
         return Head(len(self.classes))
 
-
     def describe(self) -> Message:
         id = "predicts-separated-labels" if self.separators else "predicts-labels"
         return message(id, count=len(self.classes), mark=self.separators[:1], labels=listing(self.classes))
@@ -305,4 +302,3 @@ class Multilabel(ClassTask, OptionalTarget):
         scores = per_kind_metrics(_counts(predictions >= self.thresholds, truth[:, :-1] > 0, axis=0), "rows")
         rows = zip(self.classes, scores, self.thresholds, strict=True)
         return {"classes": {name: {**score, "threshold": threshold} for name, score, threshold in rows}}
-

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from addnorm.methods.neural.spec import Head
-from addnorm.tasks.base.task import DataFormat, Task
+from addnorm.tasks.base.task import DataFormat, Head, Task
 
 METRICS = ("mlm_loss", "mlm_accuracy", "mask_accuracy", "nsp_accuracy")  # In display order.
 

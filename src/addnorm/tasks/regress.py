@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import polars as pl
@@ -25,10 +25,8 @@ from addnorm.data.tabular.numbers import (
 )
 from addnorm.data.tabular.scaler import Scaler
 from addnorm.data.tabular.target import keep_labelled, rows_in_another_unit
-from addnorm.data.text.ngram_features import LinearModel
-from addnorm.methods.neural.spec import Head
 from addnorm.tasks.base.row import RowTask
-from addnorm.tasks.base.task import ScoredPrediction
+from addnorm.tasks.base.task import Head, ScoredPrediction
 from addnorm.tasks.metrics import Metrics, regression_metrics
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
@@ -28,12 +28,10 @@ from addnorm.data.text.entity_cells import read_entities, without_overlaps
 from addnorm.data.text.entity_records import parse_entities
 from addnorm.data.text.spans import Span, first_named, longest_first
 from addnorm.data.text.windows import Document
-from addnorm.methods.neural.spec import Head
-from addnorm.methods.span_baselines import dictionary_entities
 from addnorm.tasks.answer import has_answer_columns
 from addnorm.tasks.base.labelled import Schema
 from addnorm.tasks.base.span import SpanTask, by_row, keeps_words_whole
-from addnorm.tasks.base.task import Baseline, ScoredPrediction
+from addnorm.tasks.base.task import Head, ScoredPrediction
 from addnorm.tasks.metrics import Counts, Metrics, f1_row_errors, per_kind_metrics, set_metrics
 
 if TYPE_CHECKING:
@@ -312,7 +310,6 @@ class Tag(SpanTask):
         if any(truth) and not any(predictions):
             notify(message("entities-none-found"))
         return {"types": dict(zip(counts, per_kind_metrics(np.array(list(counts.values())), "entities"), strict=True))}
-
 
 
 def read_tag(tag: str) -> tuple[str, str]:

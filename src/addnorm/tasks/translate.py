@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import polars as pl
+
+from addnorm.core.arrays import Array
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, DataError, listing
 from addnorm.core.messages import Message, message
@@ -14,6 +17,7 @@ from addnorm.tasks.base.task import DataFormat, Task
 
 _COLUMNS = {"prediction": pl.String, "score": pl.Float64, "complete": pl.Boolean}
 Translation = tuple[str, float | None, bool]  # One value for each of `_COLUMNS`.
+USUAL_BEAMS = 4
 _MIN_DISTINCT = 21  # A target column with fewer distinct texts may hold classes.
 
 
@@ -50,7 +54,7 @@ class Translate(Task):
         has_source = any(map(is_side, _other_columns(table, target, settings)))
         return message("reason-texts") if has_source and not are_amounts else None
 
-    def decode(self, predictions: Sequence[Sequence[Translation]], n_best: int) -> list[pl.Series]:
+    def decode(self, predictions: Array, n_best: int) -> list[pl.Series]:
         """Return the columns that `addnorm predict` adds, from each row's best translations."""
         return [
             pl.Series(f"{name}_{rank + 1}" if rank else name, [best[rank][place] for best in predictions], kind)
@@ -141,3 +145,10 @@ def find_pair_columns(table: Table, settings: Settings) -> tuple[str, str]:
     if source == target:
         raise ConfigError(f"{target!r} is both the source and the target. Give --source another column.")
     return source or _other_side(table, target, "--source", settings), target
+
+
+def beam_count(settings: Settings) -> int:
+    wanted = settings.n_best or 1
+    if wanted > (beams := settings.beam or max(USUAL_BEAMS, wanted)):
+        raise ConfigError(f"--n-best {wanted} needs at least as many beams, but --beam is {beams}. Raise --beam.")
+    return beams

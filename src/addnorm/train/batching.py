@@ -6,7 +6,6 @@ from functools import lru_cache
 from itertools import count
 
 import numpy as np
-from numpy.typing import NDArray
 
 from addnorm.data.io.table import Rows
 
@@ -54,5 +53,3 @@ class BatchSampler:
         if self.lean and self.rows > _MOST_SHUFFLED:
             return _strided_permutation(np.arange(start, end), self.rows, self.seed, epoch)
         return _shuffled(self.rows, self.seed, epoch)[start:end]
-
-

@@ -1,9 +1,11 @@
 """The interfaces between the training loop and a task: `TrainingModule` and `Callback`."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,10 @@ from torch import Tensor, nn
 from addnorm.core.progress import Tick
 from addnorm.data.io.table import Rows
 from addnorm.train.hardware import Hardware
+
+if TYPE_CHECKING:
+    from addnorm.train.state import State
+
 
 Samples = tuple[tuple[str, str, str], ...]  # (source, output, reference) texts, which are shown but never saved.
 
@@ -93,3 +99,6 @@ class Callback:
 
     def validated(self, entry: Mapping[str, Any], validation: Validation) -> None:
         """Handle the end of a validation, which added `entry` to the history."""
+
+    def finished(self, state: State) -> None:
+        """Handle the end of training, when the network has its best weights."""

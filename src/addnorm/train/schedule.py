@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from addnorm.core.config import Settings, format_duration, given_or
+from addnorm.core.config import DEFAULT_CPU_SECONDS, format_duration, given_or
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
+from addnorm.core.options import Options
 from addnorm.train.batching import batch_count
 from addnorm.train.budget import SAFETY, Speed, fit_steps, fit_validation
 from addnorm.train.recipe import Recipe

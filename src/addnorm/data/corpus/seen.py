@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.analysis.record import TrainingRecord, SeenRows
 from addnorm.data.corpus.documents import Documents
 from addnorm.data.corpus.token_cache import TokenCache
 from addnorm.data.io.table import Rows
+from addnorm.data.tabular.seen import SeenRows, TrainingRecord
 
 _TOKENS, _MULTIPLIER = 16, np.uint64(0x9E3779B97F4A7C15)  # Stored checksums depend on these values.
 _SEEN_SHARE = 0.3  # A document was seen if this share of it was. New documents repeat some headings and stock phrases.

@@ -1,8 +1,5 @@
 """Assign a type to every input column, from the user's settings and from its cells."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 
@@ -37,10 +34,6 @@ _CONTENT_REASONS = (
 )
 
 
-
-
-
-
 def refuse_long_cells(table: Table, name: str) -> None:
     cells = table.raw(name)
     is_large = cells.dtype == pl.String and cells.estimated_size() > MAX_CELL_LENGTH
@@ -60,7 +53,7 @@ def _user_typed(table: Table, name: str, kind: str) -> Column:
     return Column(kind, message("column-by-hand"))
 
 
-def _short_texts(
+def short_texts(
     table: Table,
     target: str | None,
     columns: dict[str, Column],
@@ -84,9 +77,7 @@ def _short_texts(
     return wordy
 
 
-def type_columns(
-    table: Table, target: str | None, settings: Settings
-) -> dict[str, Column]:
+def type_columns(table: Table, target: str | None, settings: Settings) -> dict[str, Column]:
     """Return the type of every column but the target, as set by the user or as inferred from its cells."""
     ignored = table.find_all(settings.ignore, "to ignore")
     typed = given_types(table, settings)
@@ -126,7 +117,7 @@ def type_columns(
     guessed = [name for name in guessed if columns[name].reason.id not in IDENTIFYING]
     if metadata := [name for name in columns if name not in given and name in table.metadata_columns]:
         notify(message("columns-of-format", columns=listing(metadata)))
-    short = _short_texts(table, target, columns, guessed, bool(settings.base or settings.size))
+    short = short_texts(table, target, columns, guessed, bool(settings.base or settings.size))
     columns |= dict.fromkeys(short, Column("text", message("column-short-texts")))
     has_content = any(column.reason.id in ("column-like-id", "column-number-lists") for column in columns.values())
     if all(column.type == IGNORED for column in columns.values()) and not has_content:

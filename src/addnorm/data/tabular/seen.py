@@ -1,9 +1,22 @@
 """Checksums of the rows that a model trained on, by which it tells them from new rows."""
 
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.text.checksums import text_checksums, value_checksums
 
 _MOST_CHECKSUMS = 200_000
 _TOLERATED_SHARE = 0.05  # Of the rows that chance would not repeat. So few training rows hardly change a score.
 _MOST_COPIED = 0.5  # However often training rows were copied, a file with more of them than this is not a new one.
+
 
 @dataclass(frozen=True)
 class SeenRows:
@@ -42,6 +55,7 @@ class SeenRows:
     def is_new(self, checksums: Rows) -> NDArray[np.bool_]:
         """Return a mask of the rows that are known to be absent from the training data."""
         return (checksums <= self.limit) & ~np.isin(checksums % self.modulus, self.checksums)
+
 
 def _packed(checksums: Rows) -> str:
     return base64.b64encode(checksums.astype("<u4").tobytes()).decode()

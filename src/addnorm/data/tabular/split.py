@@ -1,10 +1,13 @@
 """Split row indices into training and validation sets, or into folds: stratified, by group or by time."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from addnorm.core.arrays import Floats
 from addnorm.data.io.categories import category_keys
 from addnorm.data.io.table import Rows, Table
 

@@ -2,29 +2,23 @@
 
 # N rows, F features
 
-import base64
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import log_expit
 
-from addnorm.core.arrays import Floats
-from addnorm.core.notices import collect
+from addnorm.core.arrays import split_by_tokens
 from addnorm.data.io.table import Table
 from addnorm.data.tabular.anonymity import enough_owners, owners_of
 from addnorm.data.tabular.features import Features
 from addnorm.data.text.language import detect_language
 from addnorm.data.text.ngrams import Tfidf
-from addnorm.train.batching import split_by_tokens
 
 _ENOUGH_OWNERS = 3  # N-grams are short and stored as hashes. Requiring five rows would cost half a point of accuracy.
 _CHUNK_CHARACTERS = 100_000  # Bounds the memory that prediction takes.
-
-
 
 
 def text_columns(columns: Mapping[str, str]) -> list[str]:
@@ -93,5 +87,3 @@ def feature_matrix(features: Features, table: Table) -> Any:
 def table_features(table: Table, columns: Mapping[str, str]) -> Any:
     """Return the `feature_matrix` of a table, with the features fitted on that table."""
     return feature_matrix(Features.fit(table, columns), table)
-
-

@@ -1,17 +1,16 @@
 """Fitting a `Cascade`: the rows that BERT trains on, the two models' weights, and the threshold."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, stats
+from scipy import stats
 
-from addnorm.core.arrays import Array, Floats
-from addnorm.data.io.table import Rows, Table
-from addnorm.data.text.ngram_features import NgramFeatures
-from addnorm.methods.cascade.predictor import Cascade, NgramModel, blend
+from addnorm.core.arrays import Floats
+from addnorm.data.io.table import Rows
+from addnorm.methods.blending import Targets, best_weights
+from addnorm.methods.cascade.predictor import Cascade
+from addnorm.methods.linear.ngrams import NgramModel
 from addnorm.tasks.base.row import RowTask
 
 # BERT trains on the most uncertain rows, up to this share of the n-gram model's expected errors, and on a sample of the
@@ -22,14 +21,6 @@ _RELATIVE_REGRET, _REGRET_LIMITS = 0.01, (0.0004, 0.002)
 _AUC_REGRET = 0.002  # The ROC AUC that it may be expected to lose. A call list depends on the order of the easy rows.
 _UNSEEN_REGRET = 0.25  # A pseudo-count of lost rows, so that a small validation set cannot justify skipping BERT.
 _TRUSTED_ROWS = 1000  # An n-gram model of this many training rows is kept alone unless BERT clearly adds to it.
-
-
-
-
-
-
-
-
 
 
 def choose_training_rows(uncertainty: Floats, seed: int) -> Rows:

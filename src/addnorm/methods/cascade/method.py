@@ -1,102 +1,187 @@
-"""Training the BERT of a text model that also keeps an n-gram model."""
+"""The cascade: an n-gram model that answers first, around a method that fine-tunes BERT.
+
+BERT trains and validates alone, so that it also works alone. The two are combined once training has ended.
+"""
+
+from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from torch import nn
 
-from addnorm.core.arrays import Array, Floats
-from addnorm.core.config import EFFORTS
+from addnorm.core.arrays import Floats
+from addnorm.core.config import EFFORTS, Settings
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
-from addnorm.core.progress import Tick
-from addnorm.data.io.table import Rows
-from addnorm.methods.cascade.fitting import Targets, fit_cascade
-from addnorm.methods.cascade.predictor import Cascade
-from addnorm.methods.neural.labelled import RowModule
-from addnorm.methods.neural.text import TextSpec
-from addnorm.methods.neural.training import Outcome, TrainingResult
-from addnorm.tasks.base.row import linear_description
-from addnorm.tasks.base.task import Baseline
-from addnorm.train.protocol import Validation
-from addnorm.train.recipe import Recipe
+from addnorm.core.stored import DamagedFile
+from addnorm.data.text.ngram_features import text_columns
+from addnorm.methods.base import Baseline, Fitted
+from addnorm.methods.baselines import fit_constant, linear_description
+from addnorm.methods.blending import Targets
+from addnorm.methods.cascade.fitting import choose_training_rows, fit_cascade
+from addnorm.methods.cascade.predictor import Cascade, CascadePredictor
+from addnorm.methods.finetune.method import FineTuneMethod
+from addnorm.methods.labelled import LabelledMethod
+from addnorm.methods.linear.fitting import LinearOptions, linear_sample
+from addnorm.methods.linear.ngrams import NgramModel, fit_ngram_model, recalibrate
+from addnorm.methods.neural.spec import encoded_table
+from addnorm.methods.predictor import Predictor
+from addnorm.methods.runtime import Runtime
+from addnorm.store.saved import Saved
+from addnorm.tasks.problem.labelled import LabelledProblem
 
-_TIMED_TOKENS = 500
+if TYPE_CHECKING:
+    from addnorm.train.run import Run
 
 
-@dataclass(frozen=True)
-class CascadeModule(RowModule):
-    """BERT trains and validates alone, so that it also works alone. The cascade is fitted once training has ended."""
+_NGRAM_FOLDS, _TIMED_TOKENS = 3, 500
 
-    spec: TextSpec
 
-    @property
-    def _cascade(self) -> Cascade:
-        assert self.spec.cascade
-        return self.spec.cascade
+@dataclass(frozen=True, kw_only=True)
+class CascadeMethod(LabelledMethod):
+    kind = "cascade"  # A key of `inputs`, whose own `kind` is the inner method's.
+    Options = LinearOptions
+    precision = "auto"
+    unused_note = FineTuneMethod.unused_note
 
-    @property
-    def examples(self) -> Rows:
-        return self.dataset.train.rows if self.spec.training_rows is None else self.spec.training_rows
+    options: LinearOptions
+    inner: FineTuneMethod
+    ngrams: NgramModel | None = None  # Known after `prepare`.
 
-    def initial_bias(self) -> Array:
-        return self.task.initial_bias(self.dataset.train.truth[self.examples])
+    @classmethod
+    def around(cls, inner: Any, settings: Settings) -> Self:
+        return cls(options=LinearOptions.of(settings), inner=replace(inner, in_cascade=True))
 
-    def plan_facts(self) -> dict[str, Any]:
-        return {**super().plan_facts(), "bert_rows": len(self.examples)}
+    def reads(self) -> set[str]:
+        return super().reads() | self.inner.reads()
 
-    @cached_property
-    def _ngram_outputs(self) -> Floats:
-        return self._cascade.ngrams.outputs(self.dataset.valid.table)
+    def facts(self, problem: LabelledProblem) -> dict[str, Any]:
+        return self.inner.facts(problem)
 
-    def simple_baselines(self) -> list[Baseline]:
-        train, valid = self.dataset.train, self.dataset.valid
-        description = linear_description(self.settings.ngram_rows, len(train.rows), ngrams=True)
-        linear = Baseline("linear", description, self.task.activate(self._ngram_outputs))
-        return [self.task.constant_baseline(self.constant_outputs(), len(valid.rows)), linear]
+    def preview(self, problem: LabelledProblem) -> dict[str, Any]:
+        return self.inner.preview(problem)
 
-    def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
-        """Score BERT alone, and keep its outputs in place of its predictions."""
-        outputs = self.valid_outputs(network, rows, tick)
-        return replace(self.score_outputs(outputs), predictions=outputs)
+    def set_up(self, problem: LabelledProblem) -> Self:
+        return replace(self, inner=self.inner.set_up(problem))
 
-    def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
-        state, task, rows = result.state, self.task, recipe.valid_rows
-        outputs, truth = (state.best_predictions.numpy(), self._ngram_outputs[:rows]), self.valid_truth(rows)
-        valid = Targets(task, truth, self.dataset.valid_weights(len(truth)))
-        ngram_rows = self.settings.ngram_rows or len(self.dataset.train.rows)
-        may_skip = self.spec.may_skip_rows(self.settings.quality)
-        cascade = fit_cascade(valid, self._cascade.ngrams, outputs, ngram_rows, may_skip=may_skip)
+    def baselines(self, problem: LabelledProblem) -> list[Baseline]:
+        return [fit_constant(problem)]  # `fit` adds the n-gram model's.
+
+    def prepare(self, problem: LabelledProblem, run: Run) -> Self:
+        method = replace(self, inner=self.inner.with_helpers(problem, run)).with_ngrams(problem, run)
+        return replace(method, inner=method.inner.prepare(problem, run))
+
+    def with_ngrams(self, problem: LabelledProblem, run: Run) -> Self:
+        """Fit the n-gram model, and choose the rows for BERT by how uncertain the n-gram model is out of fold."""
+        task, table, rows, options = problem.row_task, problem.train.table, problem.train.rows, self.options
+        sample = linear_sample(task, table, problem.columns, options)
+        untimed = linear_sample(task, table, problem.columns, replace(options, time=None))
+        if min(len(sample), len(untimed)) < len(table):
+            options = replace(options, ngram_rows=len(sample))  # So that the run can be repeated without its --time.
+
+        folds = problem.folds(rows[sample], _NGRAM_FOLDS, options.seed)
+        targets = Targets(task, problem.train.truth[rows[sample]], problem.train_weights(rows[sample]))
+        ngrams, outputs = fit_ngram_model(table.take(sample), problem.text_columns, targets, folds)
+        calibrated = recalibrate(ngrams, problem.valid.table, _valid_targets(problem, len(problem.valid.rows)))
+
+        inner = self.inner
+        if inner.spec.base_name and inner.may_skip_rows(inner.quality):  # Random weights need every row.
+            uncertainty, others = np.empty(len(table)), np.setdiff1d(np.arange(len(table)), sample)
+            uncertainty[sample] = task.uncertainty(outputs)
+            uncertainty[others] = task.uncertainty(ngrams.outputs(table.take(others)))
+            chosen = choose_training_rows(uncertainty, options.seed).tolist()
+            chosen = run.context.broadcast(chosen)  # Machines may round differently.
+            if len(chosen) < len(table):
+                inner = replace(inner, training_rows=rows[chosen], training_share=len(chosen) / len(table))
+        return replace(self, options=options, inner=inner, ngrams=calibrated)
+
+    def plan_facts(self, problem: LabelledProblem, run: Run) -> dict[str, Any]:
+        rows = problem.train.rows if self.inner.training_rows is None else self.inner.training_rows
+        return self.inner.plan_facts(problem, run) | {"bert_rows": len(rows)}
+
+    def fit(self, problem: LabelledProblem, run: Run) -> Fitted:
+        fitted, task = self.inner.fit(problem, run), problem.row_task
+        if not run.context.is_main:
+            return fitted
+        assert self.ngrams and fitted.predictions is not None
+        bert_outputs, ngram_outputs = fitted.predictions, self.ngrams.outputs(problem.valid.table)
+        outputs, valid = (bert_outputs, ngram_outputs[: len(bert_outputs)]), _valid_targets(problem, len(bert_outputs))
+        ngram_rows, may_skip = self.options.ngram_rows, self.inner.may_skip_rows(self.inner.options.quality)
+        cascade = fit_cascade(valid, self.ngrams, outputs, ngram_rows or len(problem.train.rows), may_skip=may_skip)
         if cascade.threshold is None:
             notify(message("cascade-fell-back"))
-        uncertainty, combined = task.uncertainty(outputs[1]), cascade.combine(*outputs)
-        asked = {effort: cascade.asks_network(uncertainty, effort) for effort in EFFORTS}
-        predictions = {
-            effort: task.activate(np.where(mask[:, None], combined, outputs[1])) for effort, mask in asked.items()
-        }
-        tuned = task.tuned(predictions["auto"], truth)
-        per_row, per_token = self._time_models(state.network)
-        efforts: dict[str, dict[str, Any]] = {
-            effort: {
-                "metrics": tuned.score(predictions[effort], truth),
-                "bert_share": float(mask.mean()),
-                "rows_per_second": round(1 / float(per_row + per_token * (self.valid_work[:rows] * mask).mean()), 1),
-            }
-            for effort, mask in asked.items()
-        }
-        outcome = self.outcome(state.network, predictions["auto"], efforts["auto"]["metrics"], baselines)
-        more = {"efforts": efforts, "bert_metrics": tuned.score(task.activate(outputs[0]), truth)}
-        return outcome._replace(spec=replace(self.spec, cascade=cascade), scores=outcome.scores | more)
 
-    def _time_models(self, network: nn.Module) -> tuple[float, float]:
-        """Return the seconds that the n-gram model takes per row, and that BERT takes per token."""
-        table, rows = self.dataset.valid.table, 1 + int(np.searchsorted(np.cumsum(self.valid_work), _TIMED_TOKENS))
-        start = time.perf_counter()
-        self._cascade.ngrams.outputs(table)
-        between = time.perf_counter()
-        self.valid_outputs(network.eval(), rows, lambda _: None)
-        return (between - start) / len(table), (time.perf_counter() - between) / self.valid_work[:rows].sum()
+        predictor = CascadePredictor.around(fitted.predictor, cascade)
+        predictions, results = _by_effort(problem, predictor, outputs)
+        description = linear_description(ngram_rows, len(problem.train.rows), ngrams=True)
+        return replace(
+            fitted,
+            predictor=predictor,
+            predictions=predictions,
+            results=fitted.results | results,
+            baselines=[Baseline("linear", description, task.activate(ngram_outputs)), *fitted.baselines],
+        )
+
+    @classmethod
+    def load(cls, task: Any, saved: Saved, runtime: Runtime) -> Predictor:
+        raise DamagedFile("a cascade is stored under the kind of the network that it wraps")
+
+    def decided(self) -> dict[str, Any]:
+        return super().decided() | self.inner.decided()
+
+    def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
+        return self.inner.repeat_settings(problem)
+
+    def fingerprint(self) -> Any:
+        return self.inner.fingerprint()
+
+    def to_plan(self) -> dict[str, Any]:
+        plan = self.inner.to_plan()
+        if self.ngrams is None:
+            return plan
+        cascade = Cascade(self.ngrams)
+        return plan | {"inputs": plan["inputs"] | {"cascade": cascade.to_json()}, "ngrams": cascade.arrays()}
+
+    def with_stored_ngrams(self, plan: Mapping[str, Any]) -> Self:
+        columns = text_columns(self.inner.spec.preprocessor.columns)
+        return replace(self, ngrams=Cascade.from_stored(plan["inputs"]["cascade"], plan["ngrams"], columns).ngrams)
+
+
+def _valid_targets(problem: LabelledProblem, rows: int) -> Targets:
+    return Targets(problem.row_task, problem.valid_truth(rows), problem.valid_weights(rows))
+
+
+def _by_effort(
+    problem: LabelledProblem, predictor: CascadePredictor, outputs: tuple[Floats, Floats]
+) -> tuple[Floats, dict[str, Any]]:
+    """Return the validation predictions, and the summary's entries on each effort and on BERT alone."""
+    task, cascade, truth = problem.row_task, predictor.cascade, problem.valid_truth(len(outputs[0]))
+    uncertainty, combined = task.uncertainty(outputs[1]), cascade.combine(*outputs)
+    asked = {effort: cascade.asks_network(uncertainty, effort) for effort in EFFORTS}
+    predictions = {name: task.activate(np.where(mask[:, None], combined, outputs[1])) for name, mask in asked.items()}
+    tuned, seconds = task.tuned(predictions["auto"], truth), _row_seconds(problem, predictor)
+    efforts = {
+        effort: {
+            "metrics": tuned.score(predictions[effort], truth),
+            "bert_share": float(mask.mean()),
+            "rows_per_second": round(1 / float(seconds[0] + (seconds[1][: len(mask)] * mask).mean()), 1),
+        }
+        for effort, mask in asked.items()
+    }
+    return predictions["auto"], {"efforts": efforts, "bert_metrics": tuned.score(task.activate(outputs[0]), truth)}
+
+
+def _row_seconds(problem: LabelledProblem, predictor: CascadePredictor) -> tuple[float, Floats]:
+    """Return the seconds that the n-gram model takes per row, and that BERT takes for each validation row."""
+    inputs, valid = predictor.bert.spec.preprocessor, problem.valid
+    encoded, table = encoded_table(problem, inputs, valid), valid.table
+    tokens = inputs.work(encoded)[valid.rows]
+    timed = 1 + int(np.searchsorted(np.cumsum(tokens), _TIMED_TOKENS))
+    start = time.perf_counter()
+    predictor.cascade.ngrams.outputs(table)
+    between = time.perf_counter()
+    predictor.bert.forward(encoded, valid.rows[:timed], lambda _: None)
+    return (between - start) / len(table), (time.perf_counter() - between) * tokens / tokens[:timed].sum()

@@ -4,21 +4,26 @@ The n-gram model scores every row. BERT runs only on the rows whose n-gram predi
 models' outputs are combined.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from addnorm.core.arrays import Floats
+from addnorm.core.arrays import Array, Floats
 from addnorm.core.stored import DamagedFile, entry
-from addnorm.data.io.table import Table
-from addnorm.data.text.ngram_features import LinearModel, NgramFeatures
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.features import Features
+from addnorm.data.text.ngram_features import NgramFeatures, text_columns
 from addnorm.data.text.ngrams import Tfidf
-
-
-
-
+from addnorm.methods.blending import blend
+from addnorm.methods.linear.fitting import LinearModel
+from addnorm.methods.linear.ngrams import NgramModel
+from addnorm.methods.neural.text_predictor import TextPredictor
+from addnorm.methods.predictor import Arrays, ColumnVariants, Explainer, LabelledPredictor, Predictor
+from addnorm.store.saved import Saved
+from addnorm.tasks.base.row import RowTask
 
 
 @dataclass(frozen=True)
@@ -64,3 +69,88 @@ class Cascade:
         weights = entry(saved, "network_weight", float), entry(saved, "ngram_weight", float)
         ngrams = NgramModel(features, linear, prior, entry(saved, "scale", float))
         return cls(ngrams, weights, entry(saved, "threshold", float | None))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CascadePredictor(LabelledPredictor):
+    """Wraps the predictor of a text model. Only the rows that go to BERT are tokenised."""
+
+    noun = "text"
+    has_efforts = True
+
+    task: RowTask
+    bert: TextPredictor
+    cascade: Cascade
+    effort: str = "auto"
+
+    @classmethod
+    def around(cls, bert: Any, cascade: Cascade) -> Self:
+        return cls(task=bert.task, bert=bert, cascade=cascade)
+
+    @classmethod
+    def load(cls, inner: Predictor, saved: Saved) -> Self:
+        if not (isinstance(inner, TextPredictor) and not inner.task.names_its_inputs):
+            raise DamagedFile("its network cannot have an n-gram model")
+        return cls.around(
+            inner, Cascade.from_stored(saved.inputs["cascade"], saved.ngrams, text_columns(inner.columns))
+        )
+
+    def saved(self) -> Saved:
+        saved = self.bert.saved()
+        return replace(saved, inputs=saved.inputs | {"cascade": self.cascade.to_json()}, ngrams=self.cascade.arrays())
+
+    @property
+    def inner(self) -> Predictor:
+        return self.bert
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return self.bert.columns
+
+    @property
+    def features(self) -> Features | None:
+        return self.bert.features
+
+    def with_task(self, task: Any) -> Self:
+        return replace(self, task=task, bert=self.bert.with_task(task))
+
+    def at_effort(self, effort: str | None) -> Self:
+        return replace(self, effort=effort or self.effort)
+
+    def _ngrams_first(self, table: Table) -> tuple[Floats, NDArray[np.bool_]]:
+        """Return the n-gram model's outputs for all rows, and a mask of the rows that go to BERT."""
+        outputs = self.cascade.ngrams.outputs(table)
+        return outputs, self.cascade.asks_network(self.task.uncertainty(outputs), self.effort)
+
+    def asked_rows(self, table: Table) -> Rows:
+        return np.flatnonzero(self._ngrams_first(table)[1])
+
+    def check_cells(self, table: Table) -> None:
+        table = self.task.schema.select(table, list(self.columns))
+        list(self.bert.spec.preprocessor.encode_chunks(table, [self.asked_rows(table)]))
+
+    def predictions(self, table: Table) -> Array:
+        table = self.task.schema.select(table, list(self.columns))
+        outputs, is_asked = self._ngrams_first(table)
+        for rows, network_outputs in self.bert.outputs_in_chunks(table, np.flatnonzero(is_asked)):
+            outputs[rows] = self.cascade.combine(network_outputs, outputs[rows])
+        return self.task.activate(outputs)
+
+    def outputs_with_vectors(self, table: Table) -> tuple[Floats, Floats] | None:
+        found = self.bert.outputs_with_vectors(table)
+        return found and (self.cascade.combine(found[0], self.cascade.ngrams.outputs(table)), found[1])
+
+    def explainer(self) -> Explainer:
+        saliency, variants = self.bert.explainer()
+
+        def with_ngrams(table: Table) -> ColumnVariants:
+            assert variants
+            own, (ngrams, is_asked) = variants(table), self._ngrams_first(table)
+
+            def outputs(encoded: Arrays, rows: Rows) -> Floats:
+                combined = self.cascade.combine(own.outputs(encoded, rows), ngrams[rows])
+                return np.where(is_asked[rows, None], combined, ngrams[rows])
+
+            return own._replace(outputs=outputs)
+
+        return Explainer(saliency, with_ngrams if variants else None)

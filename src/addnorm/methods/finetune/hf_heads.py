@@ -1,77 +1,156 @@
-"""Converting each task's head to and from the `transformers` format, to export or import a fine-tuned model."""
+"""Each task's head as `transformers` stores it and reads its logits."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
+from addnorm.core.arrays import Floats
 from addnorm.core.errors import ModelError
-from addnorm.core.stored import entry
-from addnorm.store.bases import Base
-from addnorm.store.families import FAMILIES, architectures_of
+from addnorm.methods.finetune.windows import WindowPredictor
+from addnorm.methods.neural.text_predictor import TextPredictor
 from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
-from addnorm.tasks.answer import Answer
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.regress import Regress
-from addnorm.tasks.tag import Tag, read_tag
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_THRESHOLDS, _CAN_ABSTAIN = "addnorm_thresholds", "addnorm_can_abstain"  # Our own entries in an export's config.json.
+    from addnorm.methods.finetune.hf_pipeline import EntityPipeline
 
 
-def head_kind(task: LabelledTask) -> str:
-    """Return the end of the name of the transformers class for this task."""
-    return {Tag: TOKENS, Answer: ANSWERS}.get(type(task), SEQUENCES)
+THRESHOLDS, CAN_ABSTAIN = "addnorm_thresholds", "addnorm_can_abstain"  # Our own entries in an export's config.json.
+USUAL_THRESHOLD = 0.5
+AnyTask = TypeVar("AnyTask", bound=LabelledTask)
 
 
-def imported_task(base: Base) -> LabelledTask | None:
-    """Return the task of a Hugging Face checkpoint, or None if it has no head that addnorm runs."""
-    hf_config, prefix = base.hf_config, FAMILIES[base.config.family].class_prefix
-    heads = [name.removeprefix(prefix) for name in architectures_of(hf_config)]
-    names = hf_config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(entry(hf_config, "num_labels", int, 2))}
-    labels = [str(entry(names, str(place))) for place in range(len(names))]
-    if TOKENS in heads:
-        types = list(dict.fromkeys(kind for _, kind in map(read_tag, labels) if kind))
-        return Tag(target="label", types=types, their_tags=labels)
-    if ANSWERS in heads:
-        return Answer(target="answers", can_abstain=bool(hf_config.get(_CAN_ABSTAIN)))
-    if SEQUENCES not in heads:
-        return None
-    if len(set(labels)) < len(labels):
-        labels = [f"{label}_{place}" for place, label in enumerate(labels)]
-    if hf_config.get("problem_type") == "multi_label_classification":
-        return Multilabel(target="label", classes=labels, thresholds=hf_config.get(_THRESHOLDS, [0.5] * len(labels)))
-    if len(labels) == 1:
-        return Regress(target="label")
-    return None if hf_config.get("problem_type") == "regression" else Classify(target="label", classes=labels)
+def _label_config(labels: Sequence[str], **more: Any) -> dict[str, Any]:
+    return {**more, "id2label": dict(enumerate(labels)), "label2id": {name: at for at, name in enumerate(labels)}}
 
 
-def _config(labels: Sequence[str], **more: Any) -> dict[str, Any]:
-    names = {"id2label": dict(enumerate(labels)), "label2id": {name: place for place, name in enumerate(labels)}}
-    return {**more, **(names if labels else {})}
+class _Likeliest(Classify):
+    """Predicts the likeliest class, but is still scored by the costs."""
+
+    def decide(self, predictions: Floats) -> NDArray[np.int64]:
+        return predictions.argmax(axis=1)
 
 
-def exported_head(task: LabelledTask, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
-    """Return the output layer as `transformers` expects it, and the entries of config.json that describe it."""
-    import torch
+@dataclass(frozen=True)
+class HfHead(ABC, Generic[AnyTask]):
+    class_suffix: ClassVar[str] = SEQUENCES  # The end of the name of the transformers class.
+    Pipeline: ClassVar[type[TextPredictor]] = TextPredictor
 
-    match task:
-        case Classify():
-            if len(bias) == 1:  # The one logit of two classes becomes (0, logit), whose softmax is the same.
-                weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
-            return weight, bias, _config(task.classes, problem_type="single_label_classification")
-        case Regress():
-            config = _config([task.target], problem_type="regression")
-            return weight * task.scale, bias * task.scale + task.centre, config  # The output is in the target's units.
-        case Multilabel():
-            extras = {"problem_type": "multi_label_classification", _THRESHOLDS: task.thresholds}
-            return weight, bias, _config(task.classes, **extras)
-        case Tag():
-            return weight, bias, _config(task.tags)
-        case Answer():
-            return weight, bias, _config([], **{_CAN_ABSTAIN: task.can_abstain})
-    raise ModelError(f"transformers has no head for the task {task.name}. Export it with --format onnx.")
+    task: AnyTask
+
+    @abstractmethod
+    def config(self) -> dict[str, Any]:
+        """Return the entries of config.json that describe the head."""
+
+    def layer(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the output layer as `transformers` expects it."""
+        return weight, bias
+
+    def plain_task(self) -> AnyTask:
+        """Return the task that decides from the logits as `transformers` does."""
+        return self.task
+
+    def lost_parts(self) -> list[str]:
+        """Return the parts of the task that `transformers` does not have."""
+        return []
+
+    @property
+    def has_own_decision(self) -> bool:
+        return False
+
+    def facts(self) -> dict[str, Any]:
+        """Return further entries for `export --json`."""
+        return {}
+
+
+class _ClassHead(HfHead[Classify]):
+    def config(self) -> dict[str, Any]:
+        return _label_config(self.task.classes, problem_type="single_label_classification")
+
+    def layer(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn the one logit of two classes into (0, logit), whose softmax is the same."""
+        import torch
+
+        if len(bias) > 1:
+            return weight, bias
+        return torch.cat([torch.zeros_like(weight), weight]), torch.cat([torch.zeros_like(bias), bias])
+
+    def plain_task(self) -> Classify:
+        return _Likeliest(**vars(self.task))
+
+    def lost_parts(self) -> list[str]:
+        return ["its costs or threshold"] * self.has_own_decision
+
+    @property
+    def has_own_decision(self) -> bool:
+        return bool(self.task.costs or self.task.threshold)
+
+
+class _NumberHead(HfHead[Regress]):
+    def config(self) -> dict[str, Any]:
+        return _label_config([self.task.target], problem_type="regression")
+
+    def layer(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        """Make the output be in the target's units."""
+        return weight * self.task.scale, bias * self.task.scale + self.task.centre
+
+    def lost_parts(self) -> list[str]:
+        return ["its final ReLU"] * (self.task.output_activation == "relu")
+
+
+class _LabelsHead(HfHead[Multilabel]):
+    def config(self) -> dict[str, Any]:
+        extras = {"problem_type": "multi_label_classification", THRESHOLDS: self.task.thresholds}
+        return _label_config(self.task.classes, **extras)
+
+    def plain_task(self) -> Multilabel:
+        return replace(self.task, thresholds=[USUAL_THRESHOLD] * len(self.task.classes))
+
+    def lost_parts(self) -> list[str]:
+        return ["its labels' thresholds"] * (set(self.task.thresholds) != {USUAL_THRESHOLD})
+
+
+class _TagHead(HfHead[Tag]):
+    class_suffix, Pipeline = TOKENS, EntityPipeline
+
+    def config(self) -> dict[str, Any]:
+        return _label_config(self.task.tags)
+
+    def lost_parts(self) -> list[str]:
+        return ["its windows and its search for a valid sequence of tags"]
+
+    def facts(self) -> dict[str, Any]:
+        return {"aggregation_strategy": "first" if self.task.whole_words else "simple"}
+
+
+class _AnswerHead(HfHead[Answer]):
+    class_suffix, Pipeline = ANSWERS, WindowPredictor
+
+    def config(self) -> dict[str, Any]:
+        return {CAN_ABSTAIN: self.task.can_abstain}
+
+
+_HEADS: dict[str, type[HfHead[Any]]] = {
+    Classify.name: _ClassHead,
+    Regress.name: _NumberHead,
+    Multilabel.name: _LabelsHead,
+    Tag.name: _TagHead,
+    Answer.name: _AnswerHead,
+}
+
+
+def hf_head(task: LabelledTask) -> HfHead[Any]:
+    if task.name not in _HEADS:
+        raise ModelError(f"transformers has no head for the task {task.name}. Export it with --format onnx.")
+    return _HEADS[task.name](task)

@@ -1,5 +1,22 @@
 """Fitting a linear model for a task, on all the training rows or on a sample that the time allows."""
 
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import log_expit, logit
+
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import DEFAULT_CPU_SECONDS
+from addnorm.core.options import Options
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.split import split_rows
+from addnorm.data.text.ngram_features import text_columns, text_lengths
+from addnorm.tasks.base.row import RowTask
+
 # N rows, F features, O outputs
 
 
@@ -37,6 +54,7 @@ def _logistic(features: Any, truth: Array, weights: Floats, ngrams: bool) -> Any
     dual = LogisticRegression(C=5, solver="liblinear", dual=True, tol=1e-2, random_state=0)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return (dual if ngrams else LogisticRegression(max_iter=200)).fit(features, truth, weights)
+
 
 def _binary_models(features: Any, marks: Iterable[Array], weights: Floats, ngrams: bool) -> LinearModel:
     """Fit one logistic regression per array of 0/1 marks. Marks that never vary get a constant logit."""

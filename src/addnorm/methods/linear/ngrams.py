@@ -1,5 +1,15 @@
 """A calibrated linear model on the character n-grams of texts."""
 
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from addnorm.core.arrays import Floats
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.split import out_of_fold
+from addnorm.data.text.ngram_features import NgramFeatures
+from addnorm.methods.blending import Targets, best_weights, blend
+from addnorm.methods.linear.fitting import LinearModel, fit_linear
 
 _SIGNIFICANT_GAIN = 2.0  # One more parameter lowers the total log loss this much by chance 5% of the time.
 _MAX_NGRAMS, _MAX_WEIGHTS = 200_000, 10_000_000
@@ -56,9 +66,3 @@ def recalibrate(ngrams: NgramModel, table: Table, valid: Targets) -> NgramModel:
     (factor,) = best_weights(valid, ngrams.prior, [outputs])
     gain = valid.losses(outputs).sum() - valid.losses(blend(ngrams.prior, [factor], [outputs])).sum()
     return replace(ngrams, scale=ngrams.scale * factor) if gain > _SIGNIFICANT_GAIN else ngrams
-
-
-def ngram_outputs_out_of_fold(problem: LabelledProblem, folds: Rows) -> Floats:
-    """Return the outputs for each row of the training table, from an n-gram model of the other folds."""
-    targets = Targets(problem.row_task, problem.train.truth, np.ones(len(folds)))
-    return fit_ngram_model(problem.train.whole, problem.text_columns, targets, folds)[1]

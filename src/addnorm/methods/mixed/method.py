@@ -1,95 +1,118 @@
-"""Training a plan's components: the models that are fitted before the main network, and saved beside it."""
+"""Training on text beside other columns: BERT learns to correct the out-of-fold logits of a tabular ensemble."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
+from addnorm.core.arrays import Array
 from addnorm.core.config import Settings
+from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
 from addnorm.core.progress import verbosity
-from addnorm.data.io.table import Rows
-from addnorm.data.tabular.split import stratified_folds
-from addnorm.methods.cascade.fitting import Targets, choose_training_rows, fit_ngram_model, recalibrate
-from addnorm.methods.cascade.predictor import Cascade
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.features import Features
+from addnorm.methods.base import Baseline
+from addnorm.methods.finetune.method import FineTuneMethod
+from addnorm.methods.finetune.presets import TEXT_PRESETS, Presets
 from addnorm.methods.mixed.spec import MixedSpec
-from addnorm.methods.mlp.ensemble import EnsembleSpec
-from addnorm.methods.neural.examples import Dataset, LabelledDataset
+from addnorm.methods.mlp.ensemble import EnsembleMethod, EnsembleOptions
 from addnorm.methods.neural.text import TextSpec
-from addnorm.methods.neural.timing import train, training_module
-from addnorm.methods.neural.tokens import text_columns
-from addnorm.methods.probe.spec import ProbeSpec
-from addnorm.nn.ensemble import FOLDS
-from addnorm.pipeline.plan import Plan
-from addnorm.tasks.base.row import RowTask, linear_sample
-from addnorm.train.distributed import current_context
-from addnorm.train.schedule import Schedule
-from addnorm.train.state import State
+from addnorm.methods.neural.text_predictor import TextPredictor
+from addnorm.methods.predictor import ColumnVariants, Explainer
+from addnorm.tasks.base.task import Head
+from addnorm.tasks.problem.earlier import WarmStart
+from addnorm.tasks.problem.labelled import LabelledProblem
 
-_NGRAM_FOLDS = 3
+if TYPE_CHECKING:
+    from torch import nn
 
-
-def fit_components(plan: Plan, dataset: Dataset) -> tuple[Plan, Dataset]:
-    """Add a mixed model's ensemble and a text model's n-gram model to the plan, unless the plan holds them already."""
-    spec, task = plan.spec, plan.task
-    if not (isinstance(spec, TextSpec) and isinstance(task, RowTask) and isinstance(dataset, LabelledDataset)):
-        return plan, dataset
-    if isinstance(spec, ProbeSpec):  # A probe fits its n-gram model itself, on its own folds.
-        return plan, dataset
-    if isinstance(spec, MixedSpec):
-        spec, dataset = _with_ensemble(plan, spec, dataset)
-        plan = replace(plan, spec=spec)
-    if plan.schedule or plan.settings.ngrams is False:  # A resumed run keeps what it began with.
-        return plan, dataset
-    return _with_ngrams(plan, task, spec, dataset), dataset
+    from addnorm.methods.neural.training import LabelledModule
+    from addnorm.train.hardware import Hardware
+    from addnorm.train.run import Run
 
 
-def _with_ngrams(plan: Plan, task: RowTask, spec: TextSpec, dataset: LabelledDataset) -> Plan:
-    """Fit the n-gram model, and choose the rows for BERT by how uncertain the n-gram model is out of fold."""
-    settings, table, inputs = plan.settings, dataset.train.table, spec.preprocessor.columns
-    columns, sample = text_columns(inputs), linear_sample(task, table, inputs, settings)
-    if min(len(sample), len(linear_sample(task, table, inputs, replace(settings, time=None)))) < len(table):
-        settings = replace(settings, ngram_rows=len(sample))  # So that the run can be repeated without its --time.
+@dataclass(frozen=True, kw_only=True)
+class MixedPredictor(TextPredictor):
+    spec: MixedSpec
 
-    rows, valid, sampled = dataset.train.rows, dataset.valid, table.take(sample)
-    folds = stratified_folds(
-        task.strata(dataset.train.whole)[rows[sample]], sampled.groups, _NGRAM_FOLDS, settings.seed
-    )
-    targets = Targets(task, dataset.train.truth[rows[sample]], dataset.train_weights(rows[sample]))
-    ngrams, outputs = fit_ngram_model(sampled, columns, targets, folds)
-    targets = Targets(task, valid.truth[valid.rows], dataset.valid_weights(len(valid.rows)))
-    spec = replace(spec, cascade=Cascade(recalibrate(ngrams, valid.table, targets)))
-    if spec.base_name and spec.may_skip_rows(spec.quality):  # Random weights need every row to learn the language.
-        uncertainty, others = np.empty(len(table)), np.setdiff1d(np.arange(len(table)), sample)
-        uncertainty[sample] = task.uncertainty(outputs)
-        uncertainty[others] = task.uncertainty(ngrams.outputs(table.take(others)))
-        chosen = choose_training_rows(uncertainty, settings.seed).tolist()
-        chosen = current_context().broadcast(chosen)  # Machines may round differently.
-        if len(chosen) < len(table):
-            spec = replace(spec, training_rows=rows[chosen], training_share=len(chosen) / len(table))
-    return replace(plan, settings=settings, spec=spec)
+    @property
+    def features(self) -> Features:
+        return self.spec.table.preprocessor.features
+
+    def explainer(self) -> Explainer:
+        def variants(table: Table) -> ColumnVariants:
+            from addnorm.methods.mixed.runtime import with_fixed_text
+
+            return self.spec.table.preprocessor.variants(table, with_fixed_text(self.network, self.spec, table))
+
+        return super().explainer()._replace(variants=variants)
+
+    def for_transformers(self, longest: float | None) -> NoReturn:
+        raise ModelError("transformers has no model for text beside other columns. Export it with --format onnx.")
 
 
-def cross_fit_ensemble(plan: Plan, spec: EnsembleSpec, dataset: LabelledDataset) -> tuple[Rows, State]:
-    """Train an ensemble whose members each leave out one fold. Return it with each row's fold, or else -1."""
-    folds, settings = np.full(len(dataset.train.whole), -1), plan.settings
-    rows = dataset.train.rows
-    assert isinstance(plan.task, RowTask)
-    strata, seed = plan.task.strata(dataset.train.whole)[rows], settings.seed
-    if plan.schedule:  # A resumed run of format 5, which did not save its folds.
-        strata, seed = np.zeros(len(rows), np.int64), 0
-    folds[rows] = stratified_folds(strata, dataset.train.table.groups, FOLDS, seed)
-    own = Settings(seed=settings.seed, device=settings.device, precision=settings.precision)
-    plan, dataset = replace(plan, spec=spec, settings=own), replace(dataset, folds=folds)
-    recipe = spec.candidate(training_module(plan, dataset).size, own).recipe
-    return folds, train(replace(plan, schedule=Schedule(recipe, 0.0)), dataset).state
+@dataclass(frozen=True, kw_only=True)
+class MixedMethod(FineTuneMethod):
+    kind = MixedSpec.kind
+    Spec, Predictor = MixedSpec, MixedPredictor
+    training_fields = ("folds", "table_weights", "table_predictions")
+    warm_start = WarmStart.ENCODER
 
+    ensemble: EnsembleMethod | None = None  # Only planning uses it.
+    # The results of training the ensemble: each row's fold, the weights, and the predictions for the validation set.
+    folds: Rows | None = None
+    table_weights: dict[str, Array] = field(default_factory=dict)
+    table_predictions: Array | None = None
 
-def _with_ensemble(plan: Plan, spec: MixedSpec, dataset: LabelledDataset) -> tuple[MixedSpec, LabelledDataset]:
-    """Cross-fit the tabular ensemble, so that the main network corrects out-of-fold logits on its training rows."""
-    if spec.folds is None:
-        train_part, valid_part = (replace(part, encoded=part.encoded.arrays) for part in (dataset.train, dataset.valid))
+    def reads(self) -> set[str]:
+        return super().reads() | {"select_columns"}
+
+    def propose_ensemble(self, problem: LabelledProblem) -> EnsembleMethod:
+        own = Settings(seed=self.options.seed, select_columns=problem.settings.select_columns)  # The rest are BERT's.
+        return EnsembleMethod.for_rows(problem, problem.train.table, EnsembleOptions.of(own))
+
+    def preview(self, problem: LabelledProblem) -> dict[str, Any]:
+        self.propose_ensemble(problem).preview(problem)  # For its notices.
+        return self.facts(problem)
+
+    def _with_text_spec(self, problem: LabelledProblem, text: TextSpec) -> Self:
+        ensemble = self.propose_ensemble(problem)
+        return replace(self, network=MixedSpec.combine(text, ensemble.spec), ensemble=ensemble)
+
+    def with_helpers(self, problem: LabelledProblem, run: Run, folds: Rows | None = None) -> Self:
+        """Cross-fit the ensemble, on the problem's own folds unless `folds` has one for each training row."""
+        if self.folds is not None:
+            return self
+        assert self.ensemble
         with verbosity(False):
-            folds, state = cross_fit_ensemble(plan, spec.table, replace(dataset, train=train_part, valid=valid_part))
+            folds, state = self.ensemble.cross_fitted(problem, run, folds)
         weights = {name: value.cpu().numpy() for name, value in state.network.state_dict().items()}
-        spec = replace(spec, folds=folds, table_weights=weights, table_predictions=state.best_predictions.numpy())
-    with_folds = replace(dataset.train, encoded=dataset.train.encoded._replace(folds=spec.folds))
-    return spec, replace(dataset, train=with_folds)
+        return replace(self, folds=folds, table_weights=weights, table_predictions=state.best_predictions.numpy())
+
+    def may_skip_rows(self, quality: str | None) -> bool:
+        return False  # The other columns can matter where the text looks clear.
+
+    @property
+    def presets(self) -> Presets:
+        return TEXT_PRESETS
+
+    def module(self, problem: LabelledProblem, hardware: Hardware) -> LabelledModule:
+        from addnorm.methods.mixed.training import MixedModule
+
+        return MixedModule(hardware, self.spec, problem, keeps_outputs=self.in_cascade, folds=self.folds)
+
+    def initialise(self, problem: LabelledProblem, head: Head) -> nn.Module:
+        """Build the network around the trained ensemble, with a correction to its logits that starts near zero."""
+        import torch
+
+        network = super().initialise(problem, head._replace(bias=np.zeros(head.outputs)))
+        weights = {name: torch.tensor(values) for name, values in self.table_weights.items()}
+        network.get_submodule("table").load_state_dict(weights)
+        return network
+
+    def helper_baselines(self) -> list[Baseline]:
+        assert self.table_predictions is not None
+        return [Baseline("table-only", message("baseline-table-only"), self.table_predictions)]

@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.core.arrays import Array
-from addnorm.core.config import Settings
 from addnorm.core.messages import Message, message
 from addnorm.core.stored import entry
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.text.tokenizer import Encoded
-from addnorm.methods.finetune.presets import TEXT_PRESETS, Presets
-from addnorm.methods.mlp.ensemble import EnsembleSpec
-from addnorm.methods.neural.spec import Feeds, Head
-from addnorm.methods.neural.tabular import Arrays, TabularPreprocessor
+from addnorm.methods.mlp.spec import EnsembleSpec
+from addnorm.methods.neural.spec import Feeds
+from addnorm.methods.neural.tabular import TabularPreprocessor
 from addnorm.methods.neural.text import TextSpec
 from addnorm.methods.neural.tokens import TextPreprocessor
+from addnorm.methods.predictor import Arrays
+from addnorm.tasks.base.task import Head
 
 if TYPE_CHECKING:
     from torch import nn
@@ -62,14 +61,9 @@ class MixedPreprocessor(TextPreprocessor):
 @dataclass(frozen=True, kw_only=True)
 class MixedSpec(TextSpec):
     kind = "mixed"
-    training_fields = ("folds", "table_weights", "table_predictions")
 
     table: EnsembleSpec
     joining: dict[str, int] = field(default_factory=lambda: {"hidden": 128, "category_width": 8})  # `Joiner` sizes.
-    # The results of training the ensemble: each row's fold, the weights, and the predictions for the validation set.
-    folds: Rows | None = None
-    table_weights: dict[str, Array] = field(default_factory=dict)
-    table_predictions: Array | None = None
 
     @classmethod
     def combine(cls, text: TextSpec, table: EnsembleSpec, **more: Any) -> Self:
@@ -78,32 +72,16 @@ class MixedSpec(TextSpec):
         fields: dict[str, Any] = {**vars(text), "preprocessor": preprocessor, **more}
         return cls(**fields, table=table)
 
-    def may_skip_rows(self, quality: str | None) -> bool:
-        return False  # The other columns can matter where the text looks clear.
-
-    @property
-    def presets(self) -> Presets:
-        return TEXT_PRESETS
-
     def describe(self) -> Message:
         return message("network-mixed", bert=super().describe(), count=self.table.config.members)
 
-    def _add_head(self, bert: Backbone, head: Head) -> nn.Module:
+    def add_head(self, bert: Backbone, head: Head) -> nn.Module:
         from addnorm.nn.mixed import Joiner, TextAndTable
 
         features = self.table.preprocessor.features
         columns = features.width, len(features.categories)
         joiner = Joiner(bert.config.width, columns, features.slots, head.outputs, **self.joining)
         return TextAndTable(bert, self.table.build(head), joiner)
-
-    def initialise(self, head: Head, settings: Settings) -> nn.Module:
-        """Build the network around the trained ensemble, with a correction to its logits that starts near zero."""
-        import torch
-
-        network = super().initialise(head._replace(bias=np.zeros(head.outputs)), settings)
-        weights = {name: torch.tensor(values) for name, values in self.table_weights.items()}
-        network.get_submodule("table").load_state_dict(weights)
-        return network
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "table": self.table.to_json(), "joining": self.joining}

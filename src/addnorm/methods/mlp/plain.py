@@ -8,20 +8,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from addnorm.core.config import Settings
+from addnorm.core.config import given_or
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import Message, message
 from addnorm.core.stored import entry, parse
-from addnorm.data.io.table import Table
 from addnorm.data.tabular.features import Features
+from addnorm.methods.mlp.base import TableMethod
 from addnorm.methods.neural.sizing import check_table_network
-from addnorm.methods.neural.spec import Head, RowSpec
+from addnorm.methods.neural.spec import RowSpec
 from addnorm.methods.neural.tabular import TabularPreprocessor
-from addnorm.train.schedule import DataSize, Defaults
+from addnorm.tasks.base.task import Head
+from addnorm.tasks.problem.labelled import LabelledProblem
+from addnorm.train.schedule import DataSize, Defaults, TrainingOptions
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from addnorm.methods.mlp.training import TableModule
     from addnorm.train.hardware import Hardware
 
 
@@ -48,25 +51,11 @@ _PRESETS = {  # Each named preset matches the class of that name in `addnorm.nn`
 @dataclass(frozen=True, kw_only=True)
 class MlpSpec(RowSpec):
     kind = "table"
-    precision = "fp32"  # These matmuls are too small to gain from bf16.
-    best_by_score = False  # The best accuracy over many validations is mostly noise.
 
     preprocessor: TabularPreprocessor
     mlp: MlpConfig
     category_width: int = 8
     preset: str | None = None
-
-    @classmethod
-    def fit(cls, train: Table, columns: dict[str, str], settings: Settings) -> Self:
-        features, mlp = Features.fit(train, columns, settings.day_first), _PRESETS[settings.preset]
-        mlp = replace(mlp, **{name: getattr(settings, name) for name in settings.given_among(vars(mlp))})
-        mlp = replace(mlp, hidden=list(mlp.hidden) * (2 if settings.preset and len(mlp.hidden) == 1 else 1))
-        check_table_network(mlp.hidden, 1)
-        if mlp.norm == "batch" and settings.batch_size == 1:
-            raise ConfigError(
-                "BatchNorm cannot train on batches of 1 row. Raise --batch-size, or use --set norm=layer."
-            )
-        return cls(preprocessor=TabularPreprocessor(columns, features), mlp=mlp, preset=settings.preset)
 
     def describe(self) -> Message:
         mlp, name, widths = self.mlp, self.preset or "MLP", ",".join(map(str, self.mlp.hidden)) or "none"
@@ -86,11 +75,6 @@ class MlpSpec(RowSpec):
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
         return 2**62 if training else 8192  # Splitting a training batch would change BatchNorm's statistics.
 
-    def defaults(self, size: DataSize, settings: Settings) -> Defaults:
-        batch_size = int(np.clip(2 ** round(np.log2(size.examples / 32)), 32, 256))
-        epochs = int(np.clip(6000 * batch_size / size.examples, 20, 200))
-        return Defaults(epochs=epochs, batch_size=batch_size, lr=3e-3, weight_decay=0.01, warmup=0.02, patience=30)
-
     def to_json(self) -> dict[str, Any]:
         network = {"mlp": asdict(self.mlp), "category_width": self.category_width, "preset": self.preset}
         return {**super().to_json(), "network": network}
@@ -104,3 +88,56 @@ class MlpSpec(RowSpec):
             category_width=entry(network, "category_width", int),
             preset=entry(network, "preset", str | None),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlainOptions(TrainingOptions):
+    preset: str | None
+    hidden: tuple[int, ...] | None
+    activation: str | None
+    slope: float | None
+    norm: str | None
+    groups: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlainMethod(TableMethod[MlpSpec]):
+    kind = MlpSpec.kind
+    Options, Spec = PlainOptions, MlpSpec
+    precision = "fp32"  # These matmuls are too small to gain from bf16.
+
+    options: PlainOptions
+
+    @classmethod
+    def propose(cls, problem: LabelledProblem, options: PlainOptions) -> Self:
+        if problem.earlier:
+            return cls(options=options, network=cls.earlier_spec(problem.earlier))
+        columns, mlp = problem.table_columns, _PRESETS[options.preset]
+        features = Features.fit(problem.train.table, columns, problem.settings.day_first)
+        mlp = MlpConfig(**{name: given_or(getattr(options, name), usual) for name, usual in vars(mlp).items()})
+        mlp = replace(mlp, hidden=list(mlp.hidden) * (2 if options.preset and len(mlp.hidden) == 1 else 1))
+        check_table_network(mlp.hidden, 1)
+        if mlp.norm == "batch" and options.batch_size == 1:
+            raise ConfigError(
+                "BatchNorm cannot train on batches of 1 row. Raise --batch-size, or use --set norm=layer."
+            )
+        spec = MlpSpec(preprocessor=TabularPreprocessor(columns, features), mlp=mlp, preset=options.preset)
+        return cls(options=options, network=spec)
+
+    def module(self, problem: LabelledProblem, hardware: Hardware) -> TableModule:
+        from addnorm.methods.mlp.training import TableModule
+
+        return TableModule(hardware, self.spec, problem)
+
+    def initialise(self, problem: LabelledProblem, head: Head) -> nn.Module:
+        from addnorm.methods.neural.warm_start import load_earlier, with_output_bias
+
+        network = with_output_bias(self.spec.build(head), head)
+        if problem.earlier:
+            load_earlier(network, problem.earlier, problem.task)
+        return network
+
+    def defaults(self, size: DataSize) -> Defaults:
+        batch_size = int(np.clip(2 ** round(np.log2(size.examples / 32)), 32, 256))
+        epochs = int(np.clip(6000 * batch_size / size.examples, 20, 200))
+        return Defaults(epochs=epochs, batch_size=batch_size, lr=3e-3, weight_decay=0.01, warmup=0.02, patience=30)

@@ -2,7 +2,7 @@
 
 Half of the members, the held-out members, never train on the validation rows. They alone give the validation scores,
 select the best step and calibrate the probabilities. The other members train on all the rows. When the latest rows
-are held out, a quarter of the members score them, and only the others predict. If the dataset has
+are held out, a quarter of the members score them, and only the others predict. If there are
 folds, the ensemble is cross-fitted instead: no member sees the validation rows, and each leaves out one fold.
 """
 
@@ -21,20 +21,26 @@ from torch import Tensor
 from addnorm.core.arrays import Floats
 from addnorm.core.progress import Tick
 from addnorm.data.io.table import Rows
-from addnorm.methods.mlp.ensemble import EnsembleSpec
-from addnorm.methods.neural.labelled import RowModule
+from addnorm.methods.mlp.spec import EnsembleSpec
+from addnorm.methods.neural.training import RowModule
 from addnorm.nn.ensemble import FOLDS, Ensemble, scoring_members
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.regress import Regress
 from addnorm.train.protocol import Batch
-from addnorm.train.recipe import Recipe
 
 _PRIOR_STD = 0.3  # The s.d. of a normal prior on log(confidence), so a few rows cannot move it far.
 
 
 @dataclass(frozen=True)
-class EnsembleModule(RowModule):
+class TableModule(RowModule):
+    work_unit = "rows"
+    best_by_score = False  # The best accuracy over many validations is mostly noise.
+
+
+@dataclass(frozen=True)
+class EnsembleModule(TableModule):
     spec: EnsembleSpec
+    folds: Rows | None = None
 
     @property
     def members(self) -> int:
@@ -43,24 +49,24 @@ class EnsembleModule(RowModule):
     @property
     def held_out_members(self) -> int:
         """The number of members that never train on the validation rows. No member trains on a --valid file."""
-        may_share = self.dataset.is_one_table and self.dataset.folds is None
+        may_share = self.problem.is_one_table and self.folds is None
         if may_share and self.spec.config.has_scoring_members:
             return scoring_members(self.members)
         return max(1, self.members // 2) if may_share else self.members
 
     @cached_property
     def examples(self) -> Rows:
-        train = self.dataset.train
+        train = self.problem.train
         return np.arange(len(train.whole)) if self.held_out_members < self.members else train.rows
 
     @cached_property
     def _is_held_out(self) -> NDArray[np.bool_]:
-        return ~np.isin(np.arange(len(self.dataset.train.truth)), self.dataset.train.rows)
+        return ~np.isin(np.arange(len(self.problem.train.truth)), self.problem.train.rows)
 
     def _trains_on(self, rows: Rows) -> NDArray[np.bool_]:
         """Return whether each member trains on each row, as (K, B)."""
-        if self.dataset.folds is not None:
-            return np.arange(self.members)[:, None] % FOLDS != self.dataset.folds[rows]
+        if self.folds is not None:
+            return np.arange(self.members)[:, None] % FOLDS != self.folds[rows]
         return ~np.outer(np.arange(self.members) < self.held_out_members, self._is_held_out[rows])
 
     def counts(self, examples: Rows) -> dict[str, float]:
@@ -68,8 +74,8 @@ class EnsembleModule(RowModule):
         return {"rows": self._trains_on(examples).sum() / self.members}
 
     def loss(self, outputs: Tensor, batch: Batch) -> dict[str, Tensor]:
-        members, truth = len(outputs), self.dataset.train.truth[batch.targets]
-        weights_KB = self._trains_on(batch.targets) * (self.dataset.train_weights(batch.targets) / members)
+        members, truth = len(outputs), self.problem.train.truth[batch.targets]
+        weights_KB = self._trains_on(batch.targets) * (self.problem.train_weights(batch.targets) / members)
         losses = self._losses(outputs.flatten(0, 1).float(), np.concatenate([truth] * members))
         return {"rows": losses @ losses.new_tensor(weights_KB.ravel())}
 
@@ -84,25 +90,15 @@ class EnsembleModule(RowModule):
     def valid_outputs(self, network: Ensemble, rows: int, tick: Tick) -> Floats:
         outputs = super().valid_outputs(lambda *x: network.each(*x)[: self.held_out_members].mean(dim=0), rows, tick)
         if isinstance(self.task, Classify) and np.isfinite(outputs).all():
-            network.confidence.fill_(self._best_confidence(outputs, self.valid_truth(rows)))
+            network.confidence.fill_(self._best_confidence(outputs, self.problem.valid_truth(rows)))
         return outputs * network.confidence.item()
 
     def _best_confidence(self, logits: Floats, truth: NDArray[Any]) -> float:
         """Return the logit scale that minimises log loss, under a prior: temperature scaling (Guo et al. 2017)."""
-        known, weights = torch.from_numpy(logits[truth >= 0]), self.dataset.valid_weights(len(truth))[truth >= 0]
+        known, weights = torch.from_numpy(logits[truth >= 0]), self.problem.valid_weights(len(truth))[truth >= 0]
 
         def cost(log_factor: float) -> float:
             losses = self.task.losses(known * np.exp(log_factor), truth[truth >= 0]).numpy()
             return float((losses * weights).sum() + (log_factor / _PRIOR_STD) ** 2 / 2)
 
         return float(np.exp(minimize_scalar(cost, bounds=(-3, 1), method="bounded", options={"xatol": 0.005}).x))
-
-    def plan_facts(self) -> dict[str, Any]:
-        # The stored key "scouts" is the number of held-out members.
-        return super().plan_facts() | (
-            {"scouts": self.held_out_members} if self.held_out_members < self.members else {}
-        )
-
-    def repeat_settings(self, recipe: Recipe) -> dict[str, Any]:
-        """Add the batch size if `--epochs` was given, since that can lower it and the steps alone would not."""
-        return super().repeat_settings(recipe) | ({"batch_size": recipe.batch_size} if self.settings.epochs else {})

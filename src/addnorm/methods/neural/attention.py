@@ -12,12 +12,11 @@ from torch import Tensor, nn
 
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
+from addnorm.methods.neural.embedding import EncoderPredictor
 from addnorm.methods.neural.passes import require_finite
-from addnorm.methods.pretraining.runtime import TextEncoder
-from addnorm.methods.translation.runtime import search_all
-from addnorm.methods.translation.subwords import END, START
-from addnorm.nn import Layout, MultiHeadAttention, Packed, Seq2Seq
-from addnorm.report.attention_page import AttentionView
+from addnorm.methods.neural.runtime import device_of
+from addnorm.methods.predictor import AttentionView
+from addnorm.nn import Layout, MultiHeadAttention, Packed
 
 MAX_TOKENS = 128  # The page holds a byte for every pair of tokens in every head.
 
@@ -67,5 +66,3 @@ def encoder_views(encoder: EncoderPredictor, texts: Sequence[str], prompt: Seque
     batch = Packed.of([encoded.ids(0)], [encoded.segments(0)], device=device_of(bert))
     weights = stacked_layers(recorded_attention(bert, lambda: bert(batch)), "encoder.", ".attention")
     return [AttentionView("encoder", labels, labels, weights)]
-
-

@@ -1,21 +1,26 @@
 """An encoder with no head, whose hidden states give one vector for each text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from addnorm.core.arrays import Array, split_by_tokens
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
-from addnorm.core.progress import Tick
+from addnorm.core.progress import progress_bar
 from addnorm.core.shapes import BertConfig
+from addnorm.data.io.table import Table
 from addnorm.data.text.tokenizer import Tokenizer
-from addnorm.methods.neural.spec import ForwardFn
+from addnorm.methods.neural.predictor import RowNetwork
 from addnorm.methods.neural.text import TextSpec
 from addnorm.methods.neural.tokens import TextPreprocessor
-from addnorm.train.batching import split_by_tokens
+from addnorm.methods.runtime import Runtime
+from addnorm.store.saved import Saved
+from addnorm.tasks.base.task import Head
+from addnorm.tasks.embed import Embed
 
 _PASS_TOKENS = 4000
 
@@ -40,8 +45,6 @@ class EncoderSpec(TextSpec):
         return message("network-bert", family=self.config.family_name, size=self.describe_size())
 
 
-
-
 @dataclass(frozen=True, kw_only=True)
 class EncoderPredictor(RowNetwork):
     """A bare encoder. Its prediction for a text is the text's vector."""
@@ -58,6 +61,11 @@ class EncoderPredictor(RowNetwork):
 
         spec = EncoderSpec.of(bert.config, tokenizer, max_length, truncate)
         return cls(spec=spec, forward=TorchForward(bert, spec))
+
+    @classmethod
+    def load(cls, saved: Saved, runtime: Runtime) -> Self:
+        spec = EncoderSpec.from_json(saved.inputs, saved.tokenizers)
+        return cls(spec=spec, forward=runtime(spec, Head(), saved.weights))
 
     def encoder(self) -> Self:
         return self

@@ -2,6 +2,34 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+from addnorm.core.config import Settings
+from addnorm.core.messages import Message, joined
+from addnorm.core.stored import entry
+from addnorm.methods.base import AnyProblem, Baseline, Fitted, Method
+from addnorm.methods.labelled import LabelledMethod
+from addnorm.methods.neural.spec import NetworkSpec, RowSpec, encoded_table
+from addnorm.methods.predictor import Predictor
+from addnorm.methods.runtime import Runtime
+from addnorm.store.saved import Saved
+from addnorm.tasks.base.task import Head
+from addnorm.tasks.problem.labelled import LabelledProblem
+from addnorm.train.recipe import Recipe
+from addnorm.train.schedule import (
+    DataSize,
+    Defaults,
+    Schedule,
+    TimeBudget,
+    TrainingOptions,
+    full_recipe,
+    schedule_by_epoch,
+)
+
 if TYPE_CHECKING:
     from torch import nn
 
@@ -128,8 +156,7 @@ class NetworkMethod(Method[AnyProblem], Generic[AnyProblem, AnySpec]):
         return cls.Predictor(task=task, spec=spec, forward=runtime(spec, task.head, saved.weights))
 
     def to_plan(self) -> dict[str, Any]:
-        assert self.schedule
-        tokenizers, schedule = self.spec.preprocessor.tokenizer_files(), asdict(self.schedule)
+        tokenizers, schedule = self.spec.preprocessor.tokenizer_files(), asdict(self.schedule) if self.schedule else {}
         return super().to_plan() | {"inputs": self.spec.to_json(), "tokenizers": tokenizers, "schedule": schedule}
 
     @classmethod
@@ -150,14 +177,25 @@ class LabelledNetworkMethod(NetworkMethod[LabelledProblem, AnyRowSpec], Labelled
             encoded_table(problem, self.spec.preprocessor, part)
         return self
 
+    def facts(self, problem: LabelledProblem) -> dict[str, Any]:
+        networks = ["BERT"] * bool(problem.text_columns) + ["MLP"] * bool(problem.table_columns)
+        return {"network": joined("join-names", map(Message, networks)), "base": None}
+
     def with_helpers(self, problem: LabelledProblem, run: Run) -> Self:
-        """Return the method with the helper models that its network builds on."""
+        """Return the method with the helper models that its network builds on. They are fitted only once."""
         return self
+
+    def helper_baselines(self) -> list[Baseline]:
+        """Return the predictions of the helper models alone."""
+        return []
+
+    def prepare(self, problem: LabelledProblem, run: Run) -> Self:
+        return NetworkMethod.prepare(self.with_helpers(problem, run), problem, run)
 
     def fit(self, problem: LabelledProblem, run: Run) -> Fitted:
         state, module = self.train(problem, run), self.module(problem, run.hardware)
         predictions = module.restore_predictions(state.best_predictions.numpy(), self.recipe.valid_rows)
-        return self.trained(problem.task, state, predictions=predictions)
+        return self.trained(problem.task, state, predictions=predictions, baselines=self.helper_baselines())
 
     def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
         rows = self.recipe.valid_rows

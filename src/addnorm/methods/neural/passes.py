@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from addnorm.core.arrays import Array
+from addnorm.core.arrays import Array, split_by_tokens
 from addnorm.core.errors import ModelError
 from addnorm.core.progress import Tick
 from addnorm.data.io.table import Rows
 from addnorm.methods.neural.spec import RowPreprocessor
-from addnorm.train.batching import split_by_tokens
 
 
 def in_passes(

@@ -2,6 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from addnorm.core.arrays import Array
+from addnorm.core.progress import Tick, progress_bar
+from addnorm.data.io.table import Rows, Table
+from addnorm.methods.neural.spec import NetworkSpec, RowSpec
+from addnorm.methods.predictor import LabelledPredictor, Predictor
+from addnorm.methods.runtime import Forward
+from addnorm.store.saved import Saved
+
 if TYPE_CHECKING:
     from torch import nn
 
@@ -45,7 +58,8 @@ class RowPredictor(RowNetwork, LabelledPredictor):
     task: Any
 
     def encode(self, table: Table) -> Any:
-        return self.spec.preprocessor.encode(self.task.schema.select(table, list(self.columns)))
+        inputs = self.for_table(table).spec.preprocessor
+        return inputs.encode(self.task.schema.select(table, list(inputs.columns)))
 
     def check_cells(self, table: Table) -> None:
         self.encode(table)

@@ -1,6 +1,7 @@
 """Running a PyTorch network on encoded rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,7 +11,10 @@ from addnorm.core.arrays import Array
 from addnorm.core.progress import Tick
 from addnorm.data.io.table import Rows
 from addnorm.methods.neural.passes import in_passes, require_finite
-from addnorm.methods.neural.spec import ForwardFn, RowSpec
+from addnorm.methods.neural.spec import NetworkSpec, RowSpec
+from addnorm.methods.runtime import Forward
+from addnorm.store.weights import build_with_weights
+from addnorm.tasks.base.task import Head
 from addnorm.train.hardware import Hardware
 
 
@@ -47,6 +51,6 @@ def device_of(network: nn.Module) -> torch.device:
     return next(network.parameters()).device
 
 
-def build_stored(spec: NetworkSpec, head: Head, weights: Mapping[str, Any], device: torch.device) -> TorchForward:
+def build_stored(spec: NetworkSpec, head: Head, weights: Mapping[str, Any], device: torch.device | str) -> TorchForward:
     tensors = {name: torch.as_tensor(value).to(device) for name, value in weights.items()}
     return TorchForward(build_with_weights(lambda: spec.build(head), tensors), spec)

@@ -2,28 +2,19 @@
 
 # T packed tokens, B rows, D width, O outputs
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from addnorm.analysis.explanations import NetworkAccess
-from addnorm.core.arrays import Array, Floats
-from addnorm.data.io.table import Rows, Table
-from addnorm.methods.neural.runtime import run_network
+from addnorm.core.arrays import Array, split_by_tokens
+from addnorm.data.io.table import Table
 from addnorm.methods.neural.spec import RowSpec
-from addnorm.methods.neural.tabular import Arrays
-from addnorm.methods.predictor import Predictor
 from addnorm.nn.backbones.base import Embeddings
-from addnorm.nn.mixed import TextAndTable
 from addnorm.nn.packed import Packed
-from addnorm.train.batching import split_by_tokens
 from addnorm.train.hardware import Hardware
-
 
 
 def gradient_norms(network: nn.Module, spec: RowSpec, table: Table, predictions: Array) -> list[Any]:
@@ -50,7 +41,3 @@ def gradient_norms(network: nn.Module, spec: RowSpec, table: Table, predictions:
             norms = [batch.split(one.norm(dim=1).cpu()) for (batch, _), one in zip(embedded, gradients, strict=True)]
             found += [[tokens.numpy() for tokens in row] for row in zip(*norms, strict=True)]
     return found
-
-
-
-

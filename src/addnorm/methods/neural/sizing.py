@@ -1,15 +1,17 @@
 """Sizing a new Transformer from the user's settings, the size limits and this CPU's cores."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeVar
 
-from addnorm.core.config import Settings, given_or
+from addnorm.core.config import given_or
 from addnorm.core.cores import usable_cores
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import Message, lookup, message
 from addnorm.core.shapes import SIZES, BertConfig, EncoderConfig, Seq2SeqConfig
+from addnorm.store.bases import Base
+from addnorm.train.schedule import TrainingOptions
 
 Config = TypeVar("Config", bound=EncoderConfig)
 _MAX_PARAMETERS, _MAX_TABLE_PARAMETERS, _MAX_LENGTH = 2e9, 5e8, 8192

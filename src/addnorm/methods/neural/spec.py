@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.analysis.conformal import Conformal
-from addnorm.analysis.reference import Reference
 from addnorm.core.arrays import Array
-from addnorm.core.config import Settings
 from addnorm.core.messages import Message
-from addnorm.core.progress import Tick
-from addnorm.data.io.table import Rows, Table
-from addnorm.methods.cascade.predictor import Cascade
+from addnorm.data.io.table import Rows, Subset, Table
 from addnorm.methods.neural.sizing import training_rate
-from addnorm.store.bases import Base
-from addnorm.train.recipe import Recipe
-from addnorm.train.schedule import DataSize, Defaults, Schedule, TimeBudget, full_recipe, schedule_by_epoch
+from addnorm.tasks.base.task import Head
+from addnorm.tasks.problem.base import Problem
 
 if TYPE_CHECKING:
     from torch import nn
@@ -38,7 +32,6 @@ _TABLE_WIDTH = 128
 @dataclass(frozen=True)
 class Preprocessor:
     """Converts columns to arrays. A preprocessor is fitted on the training rows, and saved with the model."""
-
 
     columns: dict[str, str]  # The name and the type of each input column, in the order of the training file.
 

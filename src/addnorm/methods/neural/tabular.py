@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -9,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.core.arrays import Array
+from addnorm.core.arrays import Floats
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.features import Features
 from addnorm.data.tabular.knots import ExactValues, value_slots
 from addnorm.methods.neural.spec import Feeds, RowPreprocessor
+from addnorm.methods.predictor import Arrays, ColumnVariants
 
 if TYPE_CHECKING:
     from addnorm.train.hardware import Hardware
-
 
 
 @dataclass(frozen=True)

@@ -6,30 +6,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
-
-from addnorm.core.config import Settings, given_or
 from addnorm.core.messages import Message, message
-from addnorm.core.notices import notify
 from addnorm.core.shapes import BertConfig
 from addnorm.core.stored import entry
-from addnorm.data.io.table import Rows, Table
-from addnorm.data.text.stats import CorpusStats
-from addnorm.data.text.vocabulary import learn_vocabulary
-from addnorm.methods.finetune.presets import (
-    CASCADE_PRESETS,
-    PAIR_PRESETS,
-    TEXT_PRESETS,
-    FineTuningPreset,
-    Option,
-    Presets,
-    choose_option,
-)
-from addnorm.methods.neural.sizing import new_bert_config, training_rate
-from addnorm.methods.neural.spec import Candidate, Head, Measure, RowSpec
-from addnorm.methods.neural.tokens import TextPreprocessor, stored_tokenizer, text_columns, texts_of
-from addnorm.store.bases import Base
-from addnorm.train.schedule import DataSize, Defaults, Schedule, full_recipe, schedule_by_epoch
+from addnorm.methods.neural.sizing import training_rate
+from addnorm.methods.neural.spec import RowSpec
+from addnorm.methods.neural.tokens import TextPreprocessor, stored_tokenizer
+from addnorm.tasks.base.task import Head
 
 if TYPE_CHECKING:
     from torch import nn
@@ -39,8 +22,6 @@ if TYPE_CHECKING:
 
 _CPU_PASS_TOKENS = 1100  # For BERT-base: enough tokens for the matmuls to reach full throughput, in under 1 GB.
 _GPU_PASS_TOKENS = 8192
-
-
 
 
 def tokens_per_pass(width: int, hardware: Hardware) -> int:
@@ -64,7 +45,6 @@ class TextSpec(RowSpec):
     config: BertConfig
     base_name: str | None = None  # The pre-trained model whose weights training started from, if any.
 
-
     def describe(self) -> Message:
         id = "network-bert-from-base" if self.base_name else "network-bert-random"
         return message(id, family=self.config.family_name, base=self.base_name, size=self.describe_size())
@@ -83,20 +63,11 @@ class TextSpec(RowSpec):
 
         return self.add_head(build_backbone(self.config), head)
 
-
     def pass_limit(self, hardware: Hardware, training: bool) -> int:
         return tokens_per_pass(self.config.width, hardware)
 
     def forward_seconds(self, weights: int) -> float:
         return 2 * weights / training_rate(self.config.width)
-
-
-
-
-
-
-
-
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "base": self.base_name, "network": asdict(self.config)}

@@ -1,5 +1,21 @@
 """The predictor of every labelled model that has a BERT."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from addnorm.core.arrays import Array
+from addnorm.core.errors import DataError, ModelError, listing
+from addnorm.core.progress import Tick, progress_bar
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.text.ngram_features import text_columns
+from addnorm.methods.neural.embedding import EncoderPredictor
+from addnorm.methods.neural.predictor import RowPredictor
+from addnorm.methods.neural.text import TextSpec
+from addnorm.methods.predictor import AttentionView, Explainer, TokenSaliency
+
 _CHUNK_ROWS = 10_000  # A cascade holds the tokens of this many rows at a time.
 
 
@@ -8,6 +24,7 @@ class TextPredictor(RowPredictor):
     noun = "text"
 
     spec: TextSpec
+    is_imported: bool = False  # A Hugging Face checkpoint stores no column names.
 
     def outputs_in_chunks(self, table: Table, asked: Rows) -> Iterator[tuple[Rows, Array]]:
         """Yield chunks of the `asked` rows with their outputs. Only those rows are tokenised."""
@@ -37,7 +54,9 @@ class TextPredictor(RowPredictor):
 
     def explainer(self) -> Explainer:
         if self.forward.module is None:
-            raise ModelError("An ONNX bundle cannot explain text, which needs gradients. Give the model folder instead.")
+            raise ModelError(
+                "An ONNX bundle cannot explain text, which needs gradients. Give the model folder instead."
+            )
         return Explainer(self.saliency, None)
 
     def saliency(self, table: Table, predictions: Array) -> list[list[TokenSaliency]]:

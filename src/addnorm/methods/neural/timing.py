@@ -1,5 +1,16 @@
 """The time that a network's training will take: estimated from its size, or measured on a few steps."""
 
+from collections.abc import Callable
+
+import numpy as np
+from torch import nn
+
+from addnorm.methods.neural.training import NetworkModule
+from addnorm.train.budget import Clock, Speed
+from addnorm.train.recipe import Recipe
+from addnorm.train.run import Run
+from addnorm.train.schedule import TimeBudget, TrainingOptions
+from addnorm.train.speed import estimate_speed, measure_speed
 
 _SAVED_BYTES_PER_SECOND = 400e6
 _COPIES_IN_A_CHECKPOINT = 4  # The weights, the best weights and AdamW's two moments.
@@ -16,7 +27,9 @@ def estimate(module: NetworkModule, start: Start, recipe: Recipe, options: Train
     """Return the budget without reading any clock, so that a busy machine plans as an idle one does."""
     speed = estimate_speed(start(), module, recipe, module.spec.forward_seconds, run.context.size)
     limit = options.budget(on_cpu=module.hardware.device.type == "cpu")
-    return TimeBudget(options, Speed(*run.context.all_max(speed.step, speed.valid_row)), limit, _USUAL_SETUP_SECONDS, 0.0)
+    return TimeBudget(
+        options, Speed(*run.context.all_max(speed.step, speed.valid_row)), limit, _USUAL_SETUP_SECONDS, 0.0
+    )
 
 
 def measure(module: NetworkModule, start: Start, recipe: Recipe, options: TrainingOptions, run: Run) -> TimeBudget:

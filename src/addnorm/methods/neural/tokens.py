@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.core.config import Settings, given_or
+from addnorm.core.config import given_or
 from addnorm.core.errors import listing
 from addnorm.core.messages import Message, joined, message
 from addnorm.core.notices import notify
 from addnorm.core.shapes import BertConfig
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.io.table import Rows, Table
+from addnorm.data.text.ngram_features import text_columns
 from addnorm.data.text.tokenizer import Encoded, Tokenizer
 from addnorm.methods.neural.spec import TOKEN_FEEDS, Feeds, RowPreprocessor
+from addnorm.store.bases import Base
 from addnorm.store.folder import TOKENIZER
 
 if TYPE_CHECKING:
     from addnorm.train.hardware import Hardware
-
-
 
 
 def texts_of(table: Table, name: str) -> list[str]:
@@ -133,3 +133,11 @@ class TextPreprocessor(RowPreprocessor):
 
     def tokenizer_files(self) -> dict[str, str]:
         return {TOKENIZER: self.tokenizer.to_text()}
+
+
+def base_tokenizer(base: Base, max_length: int | None) -> Tokenizer:
+    """Return the tokenizer to use with a base model, and note a `max_length` past what the base trained on."""
+    tokenizer = base.tokenizer.lowercased_if_needed(base.name)
+    if (max_length or 0) > base.trained_length:
+        notify(message("base-shorter", name=base.name, limit=base.trained_length))
+    return tokenizer

@@ -1,5 +1,27 @@
 """The training modules that networks share: the base class, and those for the rows of a labelled table."""
 
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from addnorm.core.arrays import Array, Floats, split_by_tokens
+from addnorm.core.progress import Tick
+from addnorm.data.io.table import Rows
+from addnorm.methods.neural.runtime import run_network
+from addnorm.methods.neural.spec import NetworkSpec, RowSpec, encoded_table
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.metrics import Metrics
+from addnorm.tasks.problem.labelled import LabelledProblem
+from addnorm.train.protocol import Batch, StepContext, TrainingModule, Validation
+from addnorm.train.schedule import DataSize
+
+
 @dataclass(frozen=True)
 class NetworkModule(TrainingModule):
     """The batches, the loss and the validation of one network on one problem."""
@@ -74,7 +96,9 @@ class LabelledModule(NetworkModule):
 
     def error(self, predictions: Array, rows: Rows, metrics: Metrics | None = None) -> float:
         """Return the error that selects the best weights, on these validation rows. `metrics` saves scoring again."""
-        return self.problem.task.error(metrics or self.problem.task.score(predictions, self.problem.valid_truth(rows.max() + 1)[rows]))
+        return self.problem.task.error(
+            metrics or self.problem.task.score(predictions, self.problem.valid_truth(rows.max() + 1)[rows])
+        )
 
 
 @dataclass(frozen=True)
@@ -100,7 +124,9 @@ class RowModule(LabelledModule):
         return {"rows": (losses * losses.new_tensor(self.problem.train_weights(batch.targets))).sum()}
 
     def valid_outputs(self, network: Any, rows: int, tick: Tick) -> Floats:
-        return run_network(network, self.spec, self.valid_encoded, self.problem.valid.rows[:rows], self.hardware.device, tick)
+        return run_network(
+            network, self.spec, self.valid_encoded, self.problem.valid.rows[:rows], self.hardware.device, tick
+        )
 
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
         return self.score_outputs(self.valid_outputs(network, rows, tick))

@@ -2,26 +2,16 @@
 
 # K members (1 for a single network), C classes, O outputs
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from addnorm.data.tabular.features import Features
-from addnorm.methods.mlp.ensemble import EnsembleSpec
-from addnorm.methods.neural.spec import NetworkSpec
-from addnorm.methods.neural.text import TextSpec
-from addnorm.methods.specs import stored_spec
+from addnorm.core.stored import entry
 from addnorm.store import folder
-from addnorm.store.weights import read_weights
-from addnorm.tasks import stored_task
-from addnorm.tasks.base.classes import ClassTask
-from addnorm.tasks.base.task import Task
-from addnorm.tasks.tag import Tag
+from addnorm.tasks.base.task import Head, Task
+from addnorm.tasks.problem.earlier import EarlierModel, WarmStart
 from addnorm.train.state import require_shapes
-
-
 
 
 def _known_outputs(old: Tensor, fresh: Tensor, members: int, before: Task, after: Task) -> Tensor:

@@ -1,38 +1,42 @@
 """A BERT with its pre-training heads: one that `pretrain` made, or a Hugging Face checkpoint."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
 
-import polars as pl
-import torch
-from torch import Tensor
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from addnorm.analysis.findings import Findings, examine_corpus
-from addnorm.core.config import SCORING_A_CORPUS, Settings, given_or, require_count
+import numpy as np
+
+from addnorm.core.arrays import Array
+from addnorm.core.config import Settings, given_or
 from addnorm.core.errors import ConfigError, DataError, ModelError, listing
 from addnorm.core.messages import lookup, message
-from addnorm.core.notices import collect, notify
+from addnorm.core.notices import notify
 from addnorm.core.progress import progress_bar
 from addnorm.data.corpus.documents import Documents
 from addnorm.data.corpus.reader import Corpus
 from addnorm.data.corpus.seen import new_documents
 from addnorm.data.corpus.tokenising import DEFAULT_LENGTH, corpus_stats, tokenised, why_no_pairs
 from addnorm.data.io.read import Data
-from addnorm.data.io.results import Results
-from addnorm.data.text.texts import read_texts
-from addnorm.methods.neural.attention import encoder_views
-from addnorm.methods.neural.examples import CorpusDataset
-from addnorm.methods.pretraining.runtime import MASK, TextEncoder, mask_probabilities, next_probability
-from addnorm.methods.pretraining.spec import PretrainingSpec
-from addnorm.methods.pretraining.training import PretrainModule, warn_if_guessing
-from addnorm.model.trained import TrainedModel
-from addnorm.nn import BertPretrainer
-from addnorm.report.attention_page import AttentionView
+from addnorm.data.io.table import Table
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.text.tokenizer import Tokenizer
+from addnorm.methods.neural.embedding import EncoderPredictor
+from addnorm.methods.neural.predictor import NetworkPredictor, RowNetwork
+from addnorm.methods.predictor import AttentionView
+from addnorm.methods.pretraining.spec import MASK, PretrainingSpec
+from addnorm.methods.protocols import ForTransformers
 from addnorm.store.bases import Base
 from addnorm.store.families import TRAINED_LENGTH
-from addnorm.store.pretrained import HEADS, is_untrained, load_pretrainer, warn_if_untrained
 from addnorm.tasks.pretrain import Pretrain
-from addnorm.train.hardware import Hardware
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from addnorm.methods.pretraining.training import PretrainModule
+
 
 _MAX_SCORED_ROWS = 5000
 _CLASS_ENDS = {
@@ -43,102 +47,107 @@ _CLASS_ENDS = {
 }
 
 
-class LanguageModel(TrainedModel):
-    target = classes = None
-    _spec: PretrainingSpec
-    _network: BertPretrainer
+@dataclass(frozen=True, kw_only=True)
+class PretrainedPredictor(NetworkPredictor):
+    """Its prediction for a text is that text with each [MASK] filled in."""
 
-    def __init__(self, task: Pretrain, spec: PretrainingSpec, network: BertPretrainer, *more: Any) -> None:
-        super().__init__(task, spec, network, *more)
-        self._bert = TextEncoder(network.bert, spec.preprocessor.tokenizer, spec.preprocessor.trained_length)
-        self._heads = task.heads
+    noun = "pre-trained"
 
-    def __repr__(self) -> str:
-        return f"<addnorm.Model: {self._name}, a {self._spec.config.family_name} with the heads {list(self._heads)}>"
+    task: Pretrain
+    spec: PretrainingSpec
 
-    def fill(self, text: str, *, top: int = 5) -> list[list[dict[str, Any]]]:
-        require_count("top", top)
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.spec.preprocessor.tokenizer
+
+    def _mask_probabilities(self, texts: Sequence[str]) -> Iterator[Tensor]:
+        from addnorm.methods.pretraining.runtime import mask_probabilities
+
+        return mask_probabilities(self.spec.preprocessor, self.network, texts)
+
+    def fill(self, text: str, top: int) -> list[list[dict[str, Any]]]:
         if not MASK.search(text := self._with_usual_masks(_valid_text(text))):
             raise DataError("The text has no [MASK]. Put one in place of each token to fill in.")
-        tokenizer = self._bert.tokenizer
-        with collect():
-            self._require("mlm")
-            self._note_unknown([MASK.sub(" ", text)])
-            tops = [row.topk(min(top, len(row))) for row in mask_probabilities(self._bert, self._network, [text])]
+        self._require("mlm")
+        self._note_unknown([MASK.sub(" ", text)])
+        tops, spelling = (
+            [row.topk(min(top, len(row))) for row in self._mask_probabilities([text])],
+            self.tokenizer.spelling,
+        )
         return [
-            [{"token": tokenizer.spelling(i), "probability": p} for p, i in zip(ps.tolist(), ids.tolist(), strict=True)]
+            [{"token": spelling(token), "probability": p} for p, token in zip(ps.tolist(), ids.tolist(), strict=True)]
             for ps, ids in tops
         ]
 
     def follows(self, first: str, second: str) -> float:
-        with collect():
-            self._require("nsp")
-            first, second = _valid_text(first), _valid_text(second)
-            self._note_unknown([first, second])
-            return next_probability(self._bert, self._network, first, second)
+        from addnorm.methods.pretraining.runtime import next_probability
 
-    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
-        with collect():
-            self._require("mlm")
-            table, texts = read_texts(data, Settings.for_inference(reading, "column"), ["text"])
-            texts = list(map(self._with_usual_masks, texts))
-            if unmasked := sum(not MASK.search(text) for text in texts):
-                if unmasked == len(texts):
-                    raise DataError(
-                        "This model has no labels to predict: it fills in [MASK], and the input has none. To "
-                        "predict a column, give the model to fit as --base."
-                    )
-                notify(message("masks-absent", count=unmasked))
-            tokenizer, special = self._bert.tokenizer, torch.tensor(self._bert.tokenizer.special_ids)
-            rows = mask_probabilities(self._bert, self._network, texts)
-            best = (tokenizer.spelling(int(row.index_fill(0, special, -1).argmax())).removeprefix("##") for row in rows)
-            filled = []
-            with progress_bar("predicting", len(texts), "rows") as tick:
-                for text in texts:
-                    filled.append(MASK.sub(lambda _: next(best), text))
-                    tick(len(filled))
-            return Results(table, [pl.Series("prediction", filled, pl.String)])
+        self._require("nsp")
+        first, second = _valid_text(first), _valid_text(second)
+        self._note_unknown([first, second])
+        return next_probability(self.spec.preprocessor, self.network, first, second)
 
-    def evaluation(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
-        settings, config = Settings.for_inference(reading, *SCORING_A_CORPUS), self._bert.bert.config
-        max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, self._bert.max_length))
-        if max_length > config.max_positions:
-            raise ConfigError(
-                f"max_length={max_length} is past the model's {config.max_positions} positions. Lower it."
-            )
-        with collect() as warnings:
-            self._require(self._heads[0] if self._heads else "mlm", to_answer=False)
-            corpus = Corpus.open(data, settings)
-            tokenizer = self._bert.tokenizer.lowercased_if_needed(
-                self._name
-            )  # As in `pretrain`, for comparable scores.
-            cache = tokenised(corpus, corpus_stats(corpus), tokenizer, max_length)
-            documents, is_new = Documents.all(cache), new_documents(cache, self._spec.reference)
-            if not (is_seen := is_new is not None and is_new.sum() < 2) and is_new is not None:
-                documents = Documents.where(cache, is_new)
-                notify(message("corpus-seen-documents", name=corpus.name, count=len(documents)))
-            module, total = self._scoring_module(corpus.name, documents), len(documents.rows)
-            if (rows := min(given_or(settings.valid_rows, _MAX_SCORED_ROWS), total)) < total:
-                notify(message("corpus-partly-scored", count=rows, total=total))
-            with progress_bar("scoring", rows, "examples") as tick:
-                metrics = module.validate(self._network, rows, tick).metrics
-            warn_if_guessing(self._name, metrics, cache.tokenizer.size)
-            unigram = module.unigram_scores(rows)
-        found = {
-            "task": self.task,
-            "rows": rows,
-            "pairs": module.pair_count(rows),
-            "metrics": metrics,
-            "baselines": {"unigram": {"description": message("baseline-own-unigram"), "metrics": unigram}},
-        }
-        return {**self._marked(found, bool(is_seen)), "warnings": list(warnings)}
+    def predictions(self, table: Table) -> Array:
+        import torch
+
+        self._require("mlm")
+        texts = list(map(self._with_usual_masks, table.texts("text")))
+        if unmasked := sum(not MASK.search(text) for text in texts):
+            if unmasked == len(texts):
+                raise DataError(
+                    "This model has no labels to predict: it fills in [MASK], and the input has none. To "
+                    "predict a column, give the model to fit as --base."
+                )
+            notify(message("masks-absent", count=unmasked))
+        special, rows = torch.tensor(self.tokenizer.special_ids), self._mask_probabilities(texts)
+        best = (
+            self.tokenizer.spelling(int(row.index_fill(0, special, -1).argmax())).removeprefix("##") for row in rows
+        )
+        filled = []
+        with progress_bar("predicting", len(texts), "rows") as tick:
+            for text in texts:
+                filled.append(MASK.sub(lambda _: next(best), text))
+                tick(len(filled))
+        return np.array(filled, dtype=object)
+
+    def score_corpus(
+        self, data: Data, settings: Settings, record: TrainingRecord | None
+    ) -> tuple[dict[str, Any], bool]:
+        from addnorm.methods.pretraining.training import warn_if_guessing
+
+        positions = self.spec.config.max_positions
+        max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, self.spec.preprocessor.trained_length))
+        if max_length > positions:
+            raise ConfigError(f"max_length={max_length} is past the model's {positions} positions. Lower it.")
+        self._require(self.task.heads[0] if self.task.heads else "mlm", to_answer=False)
+        corpus = Corpus.open(data, settings)
+        tokenizer = self.tokenizer.lowercased_if_needed(self.name)  # As in `pretrain`, for comparable scores.
+        cache = tokenised(corpus, corpus_stats(corpus), tokenizer, max_length)
+        documents, is_new = Documents.all(cache), new_documents(cache, record)
+        if not (is_seen := is_new is not None and is_new.sum() < 2) and is_new is not None:
+            documents = Documents.where(cache, is_new)
+            notify(message("corpus-seen-documents", name=corpus.name, count=len(documents)))
+
+        module, total = self._scoring_module(corpus.name, documents), len(documents.rows)
+        if (rows := min(given_or(settings.valid_rows, _MAX_SCORED_ROWS), total)) < total:
+            notify(message("corpus-partly-scored", count=rows, total=total))
+        with progress_bar("scoring", rows, "examples") as tick:
+            metrics = module.validate(self.network, rows, tick).metrics
+        warn_if_guessing(self.name, metrics, cache.tokenizer.size)
+        found = module.against_baselines(rows, message("baseline-own-unigram"))
+        return {"rows": rows, "metrics": metrics, **found}, bool(is_seen)
 
     def _scoring_module(self, name: str, documents: Documents) -> PretrainModule:
+        from addnorm.methods.neural.runtime import device_of
+        from addnorm.methods.pretraining.training import PretrainModule
+        from addnorm.store.pretrained import HEADS, warn_if_untrained
+        from addnorm.train.hardware import Hardware
+
         for head in HEADS:
-            warn_if_untrained(self._network, head, self._name)
-            if head not in self._heads and (head == "mlm" or self._spec.config.predicts_next_sentence):
-                notify(message("head-not-scored", name=self._name, head=lookup("head-name", head)))
-        mlm, nsp = "mlm" in self._heads, "nsp" in self._heads
+            warn_if_untrained(self.network, head, self.name)
+            if head not in self.task.heads and (head == "mlm" or self.spec.config.predicts_next_sentence):
+                notify(message("head-not-scored", name=self.name, head=lookup("head-name", head)))
+        mlm, nsp = "mlm" in self.task.heads, "nsp" in self.task.heads
         if nsp and (reason := why_no_pairs(documents)):
             problem = message("nsp-cannot-score", name=name, reason=reason)
             if not mlm:
@@ -146,46 +155,49 @@ class LanguageModel(TrainedModel):
             notify(problem)
             nsp = False
         task = Pretrain(heads=("mlm",) * mlm + ("nsp",) * nsp)
-        return PretrainModule(Hardware(self._device), task, self._spec, CorpusDataset(documents, documents), Settings())
-
-    def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
-        scores = self.evaluate(data, **reading)
-        return self._marked(examine_corpus(scores, scores["rows"]), "on_training_rows" in scores)
-
-    def examine_summary(self) -> Findings:
-        return examine_corpus(self.summary, self.summary["recipe"]["valid_rows"])
+        return PretrainModule(Hardware(device_of(self.network)), self.spec, task, documents, documents)
 
     def _with_usual_masks(self, text: str) -> str:
-        return text.replace(self._bert.tokenizer.mask_token, "[MASK]")
+        return text.replace(self.tokenizer.mask_token, "[MASK]")
 
     def _require(self, head: str, *, to_answer: bool = True) -> None:
-        if head == "nsp" and not (config := self._spec.config).predicts_next_sentence:
-            raise ModelError(f"{self._name} is a {config.family_name}, which has no next-sentence head. Give a BERT.")
-        if head not in self._heads:
+        from addnorm.store.pretrained import is_untrained
+
+        if head == "nsp" and not (config := self.spec.config).predicts_next_sentence:
+            raise ModelError(f"{self.name} is a {config.family_name}, which has no next-sentence head. Give a BERT.")
+        if head not in self.task.heads:
             raise ModelError(
-                f"{self._name} has no {lookup('head-name', head)} head. Choose a model that was pre-trained with one, "
-                f"or train one with addnorm pretrain CORPUS --base {self._name}."
+                f"{self.name} has no {lookup('head-name', head)} head. Choose a model that was pre-trained with one, "
+                f"or train one with addnorm pretrain CORPUS --base {self.name}."
             )
-        if head == "mlm" and self._bert.tokenizer.mask_id is None:
-            raise ModelError(f"The vocabulary of {self._name} has no [MASK]. Choose another model.")
-        if to_answer and is_untrained(self._network, head):
+        if head == "mlm" and self.tokenizer.mask_id is None:
+            raise ModelError(f"The vocabulary of {self.name} has no [MASK]. Choose another model.")
+        if to_answer and is_untrained(self.network, head):
             raise ModelError(
-                f"The {lookup('head-name', head)} head of {self._name} was never trained, so its answers would be "
-                f"random. Choose another model, or train it with addnorm pretrain CORPUS --base {self._name}."
+                f"The {lookup('head-name', head)} head of {self.name} was never trained, so its answers would be "
+                f"random. Choose another model, or train it with addnorm pretrain CORPUS --base {self.name}."
             )
 
     def _note_unknown(self, texts: list[str]) -> None:
-        if unknown := self._bert.tokenizer.unknown_pieces(texts):
+        if unknown := self.tokenizer.unknown_pieces(texts):
             notify(message("vocabulary-lacks", tokens=listing(unknown, 5)))
 
-    def _attention_views(self, texts: Sequence[str]) -> list[AttentionView]:
-        return encoder_views(self._bert, [MASK.sub(lambda _: self._bert.tokenizer.mask_token, text) for text in texts])
+    def encoder(self) -> EncoderPredictor:
+        return EncoderPredictor.of(self.network.bert, self.tokenizer, self.spec.preprocessor.trained_length)
 
-    def _text_encoder(self) -> TextEncoder:
-        return self._bert
+    def attention(self, texts: Sequence[str]) -> list[AttentionView]:
+        from addnorm.methods.neural.attention import encoder_views
 
-    def _for_transformers(self) -> tuple[dict[str, Tensor], str, dict[str, Any]]:
-        return self._network.state_dict(), _CLASS_ENDS[self._heads], {TRAINED_LENGTH: self._bert.max_length}
+        return encoder_views(self.encoder(), [MASK.sub(lambda _: self.tokenizer.mask_token, text) for text in texts])
+
+    def for_onnx(self) -> RowNetwork:
+        return self.encoder()
+
+    def for_transformers(self, longest: float | None) -> ForTransformers:
+        config = {TRAINED_LENGTH: self.spec.preprocessor.trained_length}
+        return ForTransformers(
+            weights=self.network.state_dict(), class_suffix=_CLASS_ENDS[self.task.heads], config=config
+        )
 
 
 def _valid_text(text: object) -> str:
@@ -194,9 +206,12 @@ def _valid_text(text: object) -> str:
     return text.encode(errors="replace").decode()  # A console in another encoding can pass lone surrogates.
 
 
-def open_checkpoint(base: Base, device: torch.device) -> LanguageModel:
+def open_pretrained(base: Base, device: torch.device) -> PretrainedPredictor:
     """Open a Hugging Face encoder with whichever pre-training heads it has."""
+    from addnorm.methods.neural.runtime import TorchForward
+    from addnorm.store.pretrained import HEADS, load_pretrainer
+
     network = load_pretrainer(base, base.config).to(device)
     task = Pretrain(heads=tuple(head for head in HEADS if getattr(network, head) is not None))
     spec = PretrainingSpec.of(base.config, base.tokenizer, base.trained_length)
-    return LanguageModel(task, spec, network, {"task": task.name, "base": base.name}, [], base.name)
+    return PretrainedPredictor(task=task, spec=spec, forward=TorchForward(network, spec), name=base.name)

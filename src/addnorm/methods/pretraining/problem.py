@@ -1,141 +1,144 @@
-"""The profile of a corpus: its vocabulary, its split, and the pre-training objectives that its layout allows."""
+"""A corpus: its vocabulary, its split, and the pre-training objectives that its layout allows."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
-from addnorm.core.config import FEW_LABELS, LABELLED, TABLE_NETWORK, TRANSLATING, Settings, given_or
+from addnorm.core.config import PRETRAINING, Settings, given_or
 from addnorm.core.errors import ConfigError, DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
+from addnorm.core.shapes import BertConfig
 from addnorm.core.stored import entry
 from addnorm.data.corpus.documents import FEWEST_TO_SPLIT, Documents, copies_in, hold_out
 from addnorm.data.corpus.reader import Corpus
-from addnorm.data.corpus.seen import new_documents
+from addnorm.data.corpus.seen import corpus_record, new_documents
 from addnorm.data.corpus.token_cache import TokenCache, cached_tokens
 from addnorm.data.corpus.token_files import Segmentation
 from addnorm.data.corpus.tokenising import DEFAULT_LENGTH, LEAST_PAIR_SHARE, corpus_stats, tokenised, why_no_pairs
+from addnorm.data.tabular.seen import TrainingRecord
 from addnorm.data.text.language import detect_language
 from addnorm.data.text.stats import CorpusStats
 from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.data.text.vocabulary import LEAST_ADDED_COUNT, learn_vocabulary, missing_characters, tokens_to_add
-from addnorm.methods.neural.examples import CorpusDataset
-from addnorm.methods.neural.sizing import new_bert_config
+from addnorm.methods.neural.sizing import TransformerOptions, base_config, new_bert_config
 from addnorm.methods.pretraining.spec import PretrainingSpec
-from addnorm.pipeline.plan import Plan
-from addnorm.pipeline.source import Source
 from addnorm.store.bases import Base
+from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.pretrain import Pretrain
-from addnorm.tasks.problem.base import DataProfile
-from addnorm.tasks.problem.earlier import earlier_reference
+from addnorm.tasks.problem.base import Problem
+from addnorm.tasks.problem.source import Source
+from addnorm.train.schedule import DataSize
 
-_UNUSED_SETTINGS = (
-    *("target", "task", "ignore", "types", "truncate", "head_lr", "pretrained", "output_activation", "day_first"),
-    *(*LABELLED, *FEW_LABELS, *TRANSLATING, "quality", "source", "target_file", *TABLE_NETWORK),
-)
+
+def corpus_size(train: Documents, valid: Documents) -> DataSize:
+    return DataSize(len(train.rows), len(train.tokens) / len(train.rows), len(valid.rows))
+
+
+def starting_config(base: Base | None, options: TransformerOptions) -> BertConfig:
+    """Return the architecture, whose vocabulary may yet grow."""
+    return base_config(base, options) if base else new_bert_config(options, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorpusProfile(DataProfile):
+class CorpusProblem(Problem):
+    settings_read = (*PRETRAINING, "lowercase", "valid_share", "split")
+
     task: Pretrain
-    spec: PretrainingSpec
-    dataset: CorpusDataset
-    on_training_rows: bool  # Whether this run or its base trains on the validation documents.
-    files: int
-    language: str
-    characters: int
-    unknown_characters: dict[str, int]
+    train: Documents
+    valid: Documents  # The same object as `train` if there are too few documents to hold any out.
+    base: Base | None = None  # The base model whose vocabulary a new run uses.
 
     @classmethod
     def of(cls, source: Source, task: type[Pretrain], reason: str) -> Self:
         settings = source.settings
         base = source.open_base(settings.base) if settings.base else None
-        unused = settings.given_among(_UNUSED_SETTINGS if base else (*_UNUSED_SETTINGS, "add_characters"))
-        if given := [name for name in unused if base or name != "activation"]:
-            notify(message("unused-settings-pretraining", settings=listing(given)))
         # The architecture and the paths are checked before the slow passes over the text.
-        config = base.config_for(settings) if base else new_bert_config(settings, 1)
+        config = starting_config(base, TransformerOptions.of(settings))
         allows_pairs = base is None or _base_allows_pairs(base, settings)
-        corpus, valid = _open_corpora(source)
+        corpus, other = _open_corpora(source)
         stats = corpus_stats(corpus)
         tokenizer = _vocabulary(stats, settings, base)
         max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, config.max_positions))
-        train, held, is_seen = _split(tokenised(corpus, stats, tokenizer, max_length), valid, settings)
-        has_pairs = allows_pairs and _use_pairs(corpus.name, train, held, settings)
+        cache = tokenised(corpus, stats, tokenizer, max_length)
+        train, valid, is_seen = _split(cache, other, settings, _earlier_record(source))
+        has_pairs = allows_pairs and _use_pairs(corpus.name, train, valid, settings)
         objectives = {"mlm": settings.mlm is not False, "nsp": has_pairs}
-        spec = PretrainingSpec.of(
-            replace(config, vocab_size=max(config.vocab_size, tokenizer.size)),
-            tokenizer,
-            max(max_length, base.trained_length if base else 0),
-            base=base,
-            base_name=base and base.name,
-            short_share=given_or(settings.short_share, 0.0 if base else 0.5),
-        )
-        return cls(
-            source=source,
-            task=task(heads=tuple(name for name, is_on in objectives.items() if is_on)),
-            spec=spec,
-            dataset=CorpusDataset(train, held),
-            on_training_rows=is_seen,
-            files=sum(isinstance(one, Path) for one in corpus.sources),
-            language=detect_language(pl.Series(stats.sample[:: 1 + len(stats.sample) // 5000])),
-            characters=sum(count for character, count in stats.characters.items() if tokenizer.words(character)),
-            unknown_characters=dict(missing_characters(stats, tokenizer)),
-        )
-
-    def facts(self) -> dict[str, Any]:
-        train, valid, heads = self.dataset.train, self.dataset.valid, self.task.heads
-        totals, segmentation = train.cache.totals, train.cache.segmentation
-        return {
-            "task": self.task.name,
-            "rows": totals.documents,
-            "columns": {},
-            "files": self.files,
-            "documents": totals.documents,
-            "sentences": totals.sentences,
-            "tokens": totals.tokens,
-            "language": self.language,
-            "vocabulary": train.cache.tokenizer.size,
-            "unknown_rate": sum(self.unknown_characters.values()) / self.characters,
-            "unknown_characters": dict(list(self.unknown_characters.items())[:20]),
-            "allows_pairs": "nsp" in heads or why_no_pairs(train) is None,
+        facts = {
+            "task": task.name,
+            **_describe_text(corpus, stats, cache),
+            "allows_pairs": has_pairs or why_no_pairs(train) is None,
             "split": {"train": len(train), "valid": 0 if valid is train else len(valid)},
-            **({"on_training_rows": True} if self.on_training_rows else {}),
-            "objectives": {name: name in heads for name in ("mlm", "nsp")},
-            "whole_word": segmentation.whole_word,
-            "max_length": segmentation.max_length,
-            "base": self.spec.base_name,
-            "network": self.spec.describe(),
+            **({"on_training_rows": True} if is_seen else {}),
+            "objectives": objectives,
+            "base": base and base.name,
         }
-
-    def preview(self) -> dict[str, Any]:
-        facts, mlm = self.facts(), "mlm" in self.task.heads
-        return facts | self.spec.rough_schedule(self.dataset.size, facts["max_length"], mlm, self.settings)
-
-    def prepare(self) -> tuple[PretrainingSpec, CorpusDataset]:
-        if self.spec.base:
-            with self.source.clock.paused():
-                self.spec.base.fetch_weights()
-        return self.spec, self.dataset
+        fitted = task(heads=tuple(name for name, is_on in objectives.items() if is_on))
+        return cls(
+            source=source, task=fitted, columns={"text": "text"}, facts=facts, train=train, valid=valid, base=base
+        )
 
     @classmethod
-    def restore(cls, plan: Plan, source: Source) -> CorpusDataset:
-        assert isinstance(plan.spec, PretrainingSpec)
-        tokenizer, (corpus, other) = plan.spec.preprocessor.tokenizer, _open_corpora(source)
+    def restore(cls, source: Source, task: Pretrain, plan: Mapping[str, Any]) -> Self:
+        tokenizer = PretrainingSpec.from_json(plan["inputs"], plan["tokenizers"]).preprocessor.tokenizer
+        (corpus, other), split = _open_corpora(source), plan["split"]
 
         def cache_of(text: Corpus, part: str) -> TokenCache:
-            segmentation = entry(plan.split.get(part, plan.split["train"]), "segmentation", Segmentation)
+            segmentation = entry(split.get(part, split["train"]), "segmentation", Segmentation)
             return cached_tokens(text, corpus_stats(text), tokenizer, segmentation)
 
         cache = cache_of(corpus, "train")
         caches = {"train": cache, "valid": cache_of(other, "valid") if other else cache}
-        parts = {name: Documents(caches[name], part["starts"], part["ends"]) for name, part in plan.split.items()}
-        return CorpusDataset(
-            parts["train"], parts.get("valid", Documents.all(caches["valid"]) if other else parts["train"])
-        )
+        parts = {name: Documents(caches[name], part["starts"], part["ends"]) for name, part in split.items()}
+        train = parts["train"]
+        valid = parts.get("valid", Documents.all(caches["valid"]) if other else train)
+        return cls(source=source, task=task, columns={"text": "text"}, facts=plan["facts"], train=train, valid=valid)
+
+    def reads(self) -> set[str]:
+        return super().reads() - (set() if self.base else {"add_characters"})
+
+    def split(self) -> dict[str, Any]:
+        parts = {"train": self.train} | ({} if self.valid is self.train else {"valid": self.valid})
+        return {
+            name: {"segmentation": asdict(part.cache.segmentation), "starts": part.starts, "ends": part.ends}
+            for name, part in parts.items()
+        }
+
+    def fingerprint(self) -> str:
+        return self.train.cache.folder.name + self.valid.cache.folder.name  # A cache is named by its text's hash.
+
+    def record(self) -> TrainingRecord:
+        return corpus_record(self.train, _earlier_record(self.source))
+
+
+def _earlier_record(source: Source) -> TrainingRecord | None:
+    """Return the record of the text that `--base` was pre-trained on, if addnorm did that."""
+    model = source.base_model
+    return model.record if model and model.task.data_format == DataFormat.CORPUS else None
+
+
+def _describe_text(corpus: Corpus, stats: CorpusStats, cache: TokenCache) -> dict[str, Any]:
+    totals, tokenizer = cache.totals, cache.tokenizer
+    unknown = dict(missing_characters(stats, tokenizer))
+    characters = sum(count for character, count in stats.characters.items() if tokenizer.words(character))
+    return {
+        "rows": totals.documents,
+        "columns": {},
+        "files": sum(isinstance(one, Path) for one in corpus.sources),
+        "documents": totals.documents,
+        "sentences": totals.sentences,
+        "tokens": totals.tokens,
+        "language": detect_language(pl.Series(stats.sample[:: 1 + len(stats.sample) // 5000])),
+        "vocabulary": tokenizer.size,
+        "unknown_rate": sum(unknown.values()) / characters,
+        "unknown_characters": dict(list(unknown.items())[:20]),
+        "whole_word": cache.segmentation.whole_word,
+        "max_length": cache.segmentation.max_length,
+    }
 
 
 def _open_corpora(source: Source) -> tuple[Corpus, Corpus | None]:
@@ -162,13 +165,15 @@ def _vocabulary(stats: CorpusStats, settings: Settings, base: Base | None) -> To
     return tokenizer.extended(added, base.config.vocab_size) if added else tokenizer
 
 
-def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple[Documents, Documents, bool]:
+def _split(
+    cache: TokenCache, valid: Corpus | None, settings: Settings, record: TrainingRecord | None
+) -> tuple[Documents, Documents, bool]:
     """Return the training and the validation documents, and whether this run or its base trains on the latter."""
-    everything, reference = Documents.all(cache), earlier_reference(settings, of_corpus=True)
+    everything = Documents.all(cache)
     if valid is not None:
         other = tokenised(valid, corpus_stats(valid), cache.tokenizer, cache.segmentation.max_length)
         is_held = ~copies_in(other, everything) | (settings.split == "random")
-        if (is_new := new_documents(other, reference)) is not None:
+        if (is_new := new_documents(other, record)) is not None:
             is_held &= is_new
         if not is_held.any():
             return everything, Documents.all(other), True
@@ -176,7 +181,7 @@ def _split(cache: TokenCache, valid: Corpus | None, settings: Settings) -> tuple
             notify(message("corpus-seen-documents", name=valid.name, count=is_held.sum()))
         return everything, Documents.where(other, is_held), False
     if len(everything) >= FEWEST_TO_SPLIT:
-        is_new = new_documents(cache, reference)
+        is_new = new_documents(cache, record)
         among = np.flatnonzero(is_new) if is_new is not None and is_new.sum() >= 2 else None
         is_held = hold_out(cache, settings.valid_share, settings.seed, among)
         if settings.split != "random":

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,27 +13,25 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from addnorm.core.arrays import Array
-from addnorm.core.messages import message
+from addnorm.core.arrays import Array, split_by_tokens
+from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
 from addnorm.core.progress import Tick, inform, progress_bar
 from addnorm.core.terminal import number
 from addnorm.data.corpus.documents import Documents
 from addnorm.data.io.table import Rows
-from addnorm.methods.neural.examples import CorpusDataset
-from addnorm.methods.neural.training import Outcome, TaskModule, TrainingResult
+from addnorm.methods.neural.training import NetworkModule
 from addnorm.methods.pretraining.masking import Masked, Masker
 from addnorm.methods.pretraining.pairs import NO_LABEL, draw_examples
+from addnorm.methods.pretraining.problem import corpus_size
 from addnorm.methods.pretraining.spec import PretrainingSpec
 from addnorm.nn.packed import Packed
-from addnorm.store.weights import build_with_weights
-from addnorm.tasks.base.task import Baseline
+from addnorm.store.bases import Base
 from addnorm.tasks.metrics import Metrics
 from addnorm.tasks.pretrain import METRICS, Pretrain
-from addnorm.train.batching import BatchSampler, split_by_tokens
+from addnorm.train.batching import BatchSampler
 from addnorm.train.hardware import Hardware
 from addnorm.train.protocol import Batch, StepContext, Validation
-from addnorm.train.recipe import Recipe
 from addnorm.train.schedule import DataSize
 
 SHORT_LENGTH = 32  # Tokens per example during the first `short_share` of training.
@@ -45,16 +44,24 @@ def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class PretrainModule(TaskModule):
+class PretrainModule(NetworkModule):
     """The training module for pre-training. Sentence pairs and masks are drawn afresh for every batch."""
 
-    task: Pretrain
     spec: PretrainingSpec
-    dataset: CorpusDataset
+    task: Pretrain
+    train: Documents
+    valid: Documents
+    short_share: float = 0.0
 
     @property
     def size(self) -> DataSize:
-        return self.dataset.size
+        return corpus_size(self.train, self.valid)
+
+    @cached_property
+    def _token_counts(self) -> Rows:
+        """How often each token occurs in the training documents."""
+        is_held_out = self.valid is not self.train and self.valid.cache is self.train.cache
+        return self.train.cache.mapped("counts") - (self.valid.token_counts() if is_held_out else 0)
 
     @property
     def shown_metrics(self) -> Sequence[str]:
@@ -62,13 +69,13 @@ class PretrainModule(TaskModule):
 
     def initial_bias(self) -> Array:
         """Return the log frequency of each token. Adding 0.5 to every count keeps unseen tokens possible."""
-        smoothed = self.dataset.token_counts + 0.5
-        smoothed[self.dataset.train.cache.tokenizer.special_ids] = 0.5
+        smoothed = self._token_counts + 0.5
+        smoothed[self.train.cache.tokenizer.special_ids] = 0.5
         return np.log(smoothed / smoothed.sum())
 
     @cached_property
     def _masker(self) -> Masker:
-        return Masker(self.dataset.train.cache.tokenizer)
+        return Masker(self.train.cache.tokenizer)
 
     def _draw(self, documents: Documents, rows: Rows, rng: np.random.Generator, length: int | None) -> list[Masked]:
         examples = draw_examples(documents, rows, rng, pairs="nsp" in self.task.heads, length=length)
@@ -85,24 +92,22 @@ class PretrainModule(TaskModule):
 
     @cached_property
     def train_work(self) -> NDArray[np.int64]:
-        return self._work(self.dataset.train)
+        return self._work(self.train)
 
     @cached_property
     def valid_work(self) -> NDArray[np.int64]:
-        return self._work(self.dataset.valid)
+        return self._work(self.valid)
 
     def training_examples(self, rows: Rows, step: StepContext) -> list[Masked]:
-        return self._draw(
-            self.dataset.train, rows, step.rng, SHORT_LENGTH if step.done < self.spec.short_share else None
-        )
+        return self._draw(self.train, rows, step.rng, SHORT_LENGTH if step.done < self.short_share else None)
 
     def valid_examples(self, rows: int) -> Iterator[list[Masked]]:
         """Yield the first `rows` validation examples in blocks, in a fixed shuffled order and with fixed masks."""
-        order = BatchSampler(len(self.dataset.valid.rows), _VALID_BLOCK, seed=0, lean=True)
+        order = BatchSampler(len(self.valid.rows), _VALID_BLOCK, seed=0, lean=True)
         for block in range(order.steps_per_epoch):
             if rows <= 0:
                 return
-            drawn = self._draw(self.dataset.valid, order.at(block), np.random.default_rng([block, 2]), None)
+            drawn = self._draw(self.valid, order.at(block), np.random.default_rng([block, 2]), None)
             yield list(islice(drawn, rows))
             rows -= len(drawn)
 
@@ -144,7 +149,7 @@ class PretrainModule(TaskModule):
     @torch.inference_mode()
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
         """Return each head's loss and accuracy. Only running sums are kept, so memory does not grow with `rows`."""
-        hardware, mask_id, done = Hardware(self.hardware.device), self.dataset.valid.cache.tokenizer.mask_id, 0
+        hardware, mask_id, done = Hardware(self.hardware.device), self.valid.cache.tokenizer.mask_id, 0
         sums: dict[str, float] = defaultdict(float)
         counts: dict[str, int] = defaultdict(int)
         for drawn in self.valid_examples(rows):
@@ -182,12 +187,13 @@ class PretrainModule(TaskModule):
             right += (targets == log_shares.argmax()).sum()
             total += len(targets)
         scores = {"mlm_loss": float(loss / total), "mlm_accuracy": float(right / total)} if total else {}
-        return scores | ({"nsp_accuracy": 0.5} if "nsp" in self.task.heads and self.dataset.valid.allow_pairs else {})
+        return scores | ({"nsp_accuracy": 0.5} if "nsp" in self.task.heads and self.valid.allow_pairs else {})
 
-    def validate_initial(self, network: nn.Module, rows: int) -> Validation:
+    def validate_initial(self, network: nn.Module, rows: int, base: Base | None) -> Validation:
+        """Score the network before its first step."""
         with progress_bar("scoring", rows, "examples") as tick:
             initial = self.validate(network.eval(), rows, tick)
-        base, layers = self.spec.base, self.spec.config.layers
+        layers = self.spec.config.layers
         metrics, unigram = initial.metrics, self.unigram_scores(rows)
         if base and layers < base.config.layers:
             notify(message("base-fewer-layers", name=base.name, layers=layers))
@@ -198,32 +204,10 @@ class PretrainModule(TaskModule):
         inform("  ".join(["before step 1", *scores, *baseline]))
         return initial
 
-    def summarise(self, result: TrainingResult, recipe: Recipe, baselines: Sequence[Baseline]) -> Outcome:
-        assert result.initial
-        best = result.state.progress.best
-        pairs, unigram = self.pair_count(recipe.valid_rows), self.unigram_scores(recipe.valid_rows)
-        worse = ["start"] if self.spec.base and best["valid_loss"] >= result.initial.loss else []
-        scores = {
-            "pairs": pairs,
-            "before": result.initial.metrics,
-            "baselines": {"unigram": {"description": message("baseline-unigram"), "metrics": unigram}},
-            "not_beaten": _not_beaten(best["metrics"], unigram, pairs) + worse,
-        }
-        weights = result.state.network.state_dict()  # The saved network has the dropout that fine-tuning expects.
-        return Outcome(self.task, build_with_weights(lambda: self.spec.build(self.task.head), weights), scores)
-
-
-def _not_beaten(metrics: Metrics, unigram: Metrics, pairs: int) -> list[str]:
-    """Return the names of the baselines that the model fails to beat."""
-    failed = []
-    # Copying the 10% of chosen tokens that stay unchanged can beat the unigram loss, so check accuracy at [MASK] too.
-    if "mlm_loss" in unigram and (
-        metrics["mlm_loss"] >= unigram["mlm_loss"] or metrics.get("mask_accuracy", 0) <= unigram["mlm_accuracy"] + 0.01
-    ):
-        failed.append("unigram")
-    if metrics.get("nsp_accuracy", 2) <= 0.5 + max(1, pairs) ** -0.5:  # Two standard errors.
-        failed.append("coin")
-    return failed
+    def against_baselines(self, rows: int, description: Message) -> dict[str, Any]:
+        """Return the summary's entries on the baselines, for the first `rows` validation examples."""
+        unigram = {"description": description, "metrics": self.unigram_scores(rows)}
+        return {"pairs": self.pair_count(rows), "baselines": {"unigram": unigram}}
 
 
 def warn_if_guessing(name: str, metrics: Metrics, vocab_size: int) -> None:

@@ -14,6 +14,7 @@ from scipy.special import softmax
 
 from addnorm.core.arrays import Floats
 from addnorm.data.io.table import Rows
+from addnorm.data.tabular.split import out_of_fold
 
 _RIDGE, _NAME_WEIGHT = 2.5, 0.25  # For features whose rows have a mean squared length of 1.
 _INTERCEPT = 0.3  # The value of the constant feature. The ridge penalty shrinks the intercept too.
@@ -133,12 +134,7 @@ class ProbeFitter:
 
     def out_of_fold(self, folds_N: Rows, sources: Sources) -> Floats:
         """Return (N, C): each labelled row's scores, from weights that never saw the labels of its fold."""
-        scores_NC = np.empty(self.marks_NC.shape)
-        for fold in np.unique(folds_N):
-            scores_NC[folds_N == fold] = self.labelled_NF[folds_N == fold] @ self.fit(
-                np.flatnonzero(folds_N != fold), sources
-            )
-        return scores_NC
+        return out_of_fold(folds_N, lambda rest, held_out: self.labelled_NF[held_out] @ self.fit(rest, sources))
 
 
 def first_within_error(losses: Sequence[Floats]) -> int:

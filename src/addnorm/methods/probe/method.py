@@ -1,165 +1,185 @@
-"""Fitting and scoring a linear probe. Every labelled row trains it, and cross-validation scores it."""
+"""The method for few labels: a linear probe on frozen encoders, beside an n-gram model. It takes no steps."""
 
-# N labelled rows, F features, C classes, O outputs
+from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
-from scipy.special import logit
-from torch import nn
 
-from addnorm.core.arrays import Floats
-from addnorm.core.errors import DataError
+from addnorm.core.config import Settings, format_duration
+from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.core.options import Options
+from addnorm.core.stored import entry
 from addnorm.data.io.table import Rows
-from addnorm.data.tabular.split import group_numbers, linked_groups, stratified_folds
-from addnorm.data.text.checksums import text_checksums
-from addnorm.methods.cascade.fitting import Targets, best_weights, fit_cascade, fit_ngram_model
-from addnorm.methods.cascade.predictor import Cascade
-from addnorm.methods.neural.examples import FewLabelDataset
-from addnorm.methods.neural.labelled import RowModule
-from addnorm.methods.neural.training import Outcome
-from addnorm.methods.probe.fitting import ProbeFitter, Sources, Standardiser, first_within_error, name_weights
-from addnorm.methods.probe.runtime import feature_blocks, name_directions, probe_features
-from addnorm.methods.probe.spec import ProbeSpec
-from addnorm.nn.probe import LinearProbe
-from addnorm.tasks.base.classes import ClassTask
-from addnorm.tasks.base.row import linear_description
-from addnorm.tasks.base.task import Baseline
-from addnorm.train.recipe import Recipe
-from addnorm.train.schedule import DataSize
+from addnorm.methods.base import Baseline, Fitted
+from addnorm.methods.baselines import constant_baseline, linear_description
+from addnorm.methods.cascade.fitting import fit_cascade
+from addnorm.methods.cascade.predictor import CascadePredictor
+from addnorm.methods.labelled import LabelledMethod
+from addnorm.methods.linear.ngrams import fit_ngram_model
+from addnorm.methods.neural.sizing import layer_parameters, training_rate
+from addnorm.methods.neural.spec import encoded_table
+from addnorm.methods.probe.choosing import has_few_labels
+from addnorm.methods.probe.predictor import ProbePredictor
+from addnorm.methods.probe.problem import FewLabelProblem
+from addnorm.methods.probe.spec import DEFAULT_BASES, ProbeSpec
+from addnorm.methods.runtime import Runtime
+from addnorm.store.bases import Base
+from addnorm.store.saved import Saved
+from addnorm.tasks.problem.labelled import LabelledProblem
+from addnorm.tasks.problem.source import Source
 
-_FOLDS, _MANY_ROWS, _FOLDS_OF_MANY = 10, 500, 5
-_FEWEST_TO_SCORE = 4
-_LEAST_SCALE = 0.1  # Unlucky folds may make the probabilities flat, but must not erase their order.
+if TYPE_CHECKING:
+    from addnorm.train.run import Run
 
 
-@dataclass(frozen=True)
-class ProbeModule(RowModule):
-    task: ClassTask
-    spec: ProbeSpec
-    dataset: FewLabelDataset
+@dataclass(frozen=True, kw_only=True)
+class ProbeOptions(Options):
+    base: str | None
+    max_length: int | None
+    truncate: str | None
+    ngrams: bool | None
 
-    @cached_property
-    def _folds(self) -> Rows | None:
-        """Each labelled row's fold, or None if the rows are too few to score. Equal texts share a fold."""
-        table, group = self.dataset.train.whole, self.settings.split_by_group
-        groups = text_checksums(table, list(self.spec.preprocessor.columns))
-        if len(np.unique(groups)) < _FEWEST_TO_SCORE:
-            return None
-        if group:
-            groups = linked_groups(groups, group_numbers(table, group))
-            if len(np.unique(groups)) == 1:
-                raise DataError(
-                    f"{table.in_column(group)}: the labelled rows are in one group, or in groups that share texts, so "
-                    "none can be held out. Label rows of other groups, or leave out --split-by-group."
-                )
-        elif table.groups is not None:
-            linked = linked_groups(groups, table.groups)
-            groups = linked if np.bincount(linked).max() <= len(table) / 2 else table.groups
-        marks = self.task.indicators(self.dataset.train.truth)
-        rarest = (marks / marks.sum(axis=0).clip(1)).argmax(axis=1)
-        return stratified_folds(
-            rarest, groups, _FOLDS if len(table) < _MANY_ROWS else _FOLDS_OF_MANY, self.settings.seed
-        )
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeMethod(LabelledMethod):
+    kind = ProbeSpec.kind
+    Options, Problem = ProbeOptions, FewLabelProblem
+    precision = "auto"
+    unused_note = "unused-settings-probe"
+
+    options: ProbeOptions
+    network: ProbeSpec | None = None  # Known after `set_up`, like `bases`.
+    bases: Sequence[Base] = ()
 
     @property
-    def size(self) -> DataSize:
-        dataset, work = self.dataset, self.spec.preprocessor.work
-        parts = [
-            dataset.train.encoded,
-            dataset.unlabelled_encoded,
-            *[dataset.valid.encoded] * (not dataset.is_one_table),
-        ]
-        lengths = np.concatenate([work(part) for part in parts])
-        scored = 0 if dataset.is_one_table and self._folds is None else len(dataset.valid.rows)
-        return DataSize(len(lengths), float(lengths.mean()), scored)
+    def spec(self) -> ProbeSpec:
+        assert self.network
+        return self.network
 
-    @cached_property
-    def _lacks_a_class(self) -> bool:
-        """Whether some class is known by its name alone. The labels then say nothing about its share or its texts."""
-        return not self.task.indicators(self.dataset.train.truth).any(axis=0).all()
+    @classmethod
+    def suits(cls, source: Source, task: type[Task]) -> bool:
+        return has_few_labels(source, task)
 
-    def initial_bias(self) -> Floats:
-        """Return the logits of the class shares. With too few labels to tell them, all classes are equally likely."""
-        if self._folds is None or self._lacks_a_class:
-            return np.full(self.task.head.outputs, logit(1 / max(2, len(self.task.classes))))
-        return super().initial_bias()
+    def _base_names(self, problem: LabelledProblem) -> tuple[str, ...]:
+        return (self.options.base,) if self.options.base else DEFAULT_BASES[str(problem.language)]
 
-    def constant_outputs(self) -> Floats:
-        return self.initial_bias() if self._folds is None else super().initial_bias()
+    def facts(self, problem: LabelledProblem) -> dict[str, Any]:
+        names = self._base_names(problem)
+        return {"network": message("network-probe", encoders=" + ".join(names)), "base": names[0]}
 
-    def baselines(self) -> list[Baseline]:
-        return []  # `solve` scores them on its own folds.
+    def set_up(self, problem: Any) -> Self:
+        if self.network:
+            names = [str(one.base_name) for one in self.spec.encoders]
+            method = replace(self, bases=[problem.source.open_base(name, with_weights=True) for name in names])
+        else:
+            method = self._with_encoders(problem)
+        method._lengths(problem)  # Encodes the texts, for the notices about them.
+        return method
 
-    def repeat_settings(self, recipe: Recipe) -> dict[str, Any]:
-        sampled = {"unlabelled_rows": len(self.dataset.unlabelled)} if self.settings.time else {}
-        return {"target": self.task.target, **self.settings.given(), **sampled}
+    def _with_encoders(self, problem: FewLabelProblem) -> Self:
+        sample = problem.unlabelled if len(problem.unlabelled) > len(problem.train.rows) else problem.train.whole
+        limits, bases, specs, failures = (self.options.max_length, self.options.truncate), [], [], {}
+        for name in self._base_names(problem):
+            try:
+                base = problem.source.open_base(name, with_weights=True)
+                specs.append(ProbeSpec.of(sample, problem.columns, base, problem.language, *limits))
+                bases.append(base)
+            except ModelError as error:  # Someone offline may have only one of the two.
+                failures[name] = error
+        if not specs:
+            raise failures[name]
+        for name, cause in failures.items():
+            notify(message("probe-base-missing", name=name, error=str(cause)))
+        return replace(self, network=specs[0].with_second(specs[1]) if specs[1:] else specs[0], bases=bases)
 
-    def _as_outputs(self, per_class: Floats) -> Floats:
-        """Turn a column for each class into the network's outputs, where two classes share one logit."""
-        return np.diff(per_class, axis=1) if self.task.head.outputs < per_class.shape[1] else per_class
-
-    @property
-    def _targets(self) -> Targets:
-        return Targets(self.task, self.dataset.train.truth, np.ones(len(self.dataset.train.rows)))
-
-    def _cross_validate(self, fitter: ProbeFitter, folds_N: Rows) -> tuple[Sources, float, Floats]:
-        """Return the sources to use, the inverse temperature, and the out-of-fold outputs.
-
-        The class names and the unlabelled rows are each kept unless the labels show that they do harm.
-        """
-        prior_O, tried = self.initial_bias(), []
-        for sources in fitter.choices[: 1 if self._lacks_a_class else None]:
-            scores_NO = self._as_outputs(fitter.out_of_fold(folds_N, sources))
-            scale = max(_LEAST_SCALE, *best_weights(self._targets, prior_O, [prior_O + scores_NO]))
-            tried.append((sources, scale, prior_O + scale * scores_NO))
-        return tried[first_within_error([self._targets.losses(outputs) for *_, outputs in tried])]
-
-    def solve(self, network: nn.Module) -> Outcome:
-        assert isinstance(network, LinearProbe)
-        dataset, spec, folds = self.dataset, self.spec, self._folds
-        labelled, unlabelled = (
-            probe_features(network, one) for one in (dataset.train.encoded, dataset.unlabelled_encoded)
+    def _lengths(self, problem: FewLabelProblem) -> Rows:
+        """Return the number of tokens of each text that the encoders must read."""
+        inputs, parts = (
+            self.spec.preprocessor,
+            [problem.train] if problem.is_one_table else [problem.train, problem.valid],
         )
-        scaler = Standardiser.fit(every_row := np.vstack([labelled, unlabelled]), feature_blocks(network))
-        names = (
-            name_weights(name_directions(network, spec, spec.names), scaler, scaler(every_row)) if spec.names else None
-        )
-        fitter = ProbeFitter(scaler(labelled), self.task.indicators(dataset.train.truth), scaler(unlabelled), names)
-        sources, scale, outputs = (
-            (fitter.choices[0], 1.0, None) if folds is None else self._cross_validate(fitter, folds)
-        )
-        weight_FO, bias_O = scaler.folded(scale * self._as_outputs(fitter.fit(dataset.train.rows, sources)))
-        bias_O = bias_O + self.initial_bias()
-        network.head.load_state_dict({"weight": torch.tensor(weight_FO.T), "bias": torch.tensor(bias_O)})
+        encoded = [*(encoded_table(problem, inputs, part) for part in parts), problem.encoded_unlabelled(inputs)]
+        return np.concatenate(list(map(inputs.work, encoded)))
 
-        ngram_outputs = None
-        if folds is not None and outputs is not None and self.settings.ngrams is not False and not self._lacks_a_class:
-            table, columns = dataset.train.whole, list(spec.preprocessor.columns)
-            ngrams, ngram_outputs = fit_ngram_model(table, columns, self._targets, folds)
-            cascade = fit_cascade(self._targets, ngrams, (outputs, ngram_outputs), len(table), may_skip=False)
-            spec = replace(spec, cascade=cascade)
-        if not dataset.is_one_table:
-            outputs = (probe_features(network, dataset.valid.encoded) @ weight_FO + bias_O)[dataset.valid.rows]
-            ngram_outputs = spec.cascade.ngrams.outputs(dataset.valid.table) if spec.cascade else None
-        outcome = self._scored(network, spec.cascade, outputs, ngram_outputs)
-        how = {"folds": len(np.unique(folds)) if folds is not None and dataset.is_one_table else 0}
-        return outcome._replace(spec=spec, scores=outcome.scores | how | {"learnt_from": sources._asdict()})
+    def baselines(self, problem: Any) -> list[Baseline]:
+        """Return the constant baseline. `fit` adds the n-gram model's, which it scores on the probe's own folds."""
+        outputs = problem.prior if problem.scoring_folds is None else problem.task.initial_bias(problem.train.truth)
+        return [constant_baseline(problem.task, outputs, len(problem.valid.rows))]
 
-    def _scored(
-        self, network: nn.Module, cascade: Cascade | None, outputs: Floats | None, ngram_outputs: Floats | None
-    ) -> Outcome:
-        """Score the outputs for the validation rows. A model with no such rows has no score."""
-        task = self.task
-        if outputs is None:
-            return Outcome(task, network, {"metrics": {}, "baselines": {}, "headline": task.headline, "not_beaten": []})
-        truth = self.valid_truth(len(outputs))
-        baselines = [task.constant_baseline(self.constant_outputs(), len(truth))]
-        if cascade and ngram_outputs is not None:
-            baselines.append(Baseline("linear", linear_description(None, 0, ngrams=True), task.activate(ngram_outputs)))
-            outputs = cascade.combine(outputs, ngram_outputs)
-        predictions = task.activate(outputs)
-        return self.outcome(network, predictions, task.tuned(predictions, truth).score(predictions, truth), baselines)
+    def _seconds(self, problem: FewLabelProblem) -> float:
+        """Estimate the time to run the encoders if nothing is cached."""
+        configs = [one.config for one in self.spec.encoders]
+        per_token = sum(2 * one.layers * layer_parameters(one) / training_rate(one.width) for one in configs)
+        return per_token * int(self._lengths(problem).sum())
+
+    def prepare(self, problem: Any, run: Run) -> Self:
+        if self.options.time and (seconds := self._seconds(problem)) > self.options.time:
+            notify(message("time-too-short", time=format_duration(seconds)))
+        return self
+
+    def plan_facts(self, problem: Any, run: Run) -> dict[str, Any]:
+        layers = self.spec.config.layers
+        scored = 0 if problem.is_one_table and problem.scoring_folds is None else len(problem.valid.rows)
+        return self.facts(problem) | {
+            "network": self.spec.describe(),
+            "recipe": {"steps": 0, "valid_rows": scored, "seed": self.options.seed, "layers": layers, "freeze": layers},
+            "epochs": 0.0,
+            "estimated_seconds": round(self._seconds(problem), 1),
+        }
+
+    def fit(self, problem: Any, run: Run) -> Fitted:
+        from addnorm.methods.neural.runtime import TorchForward
+        from addnorm.methods.probe.training import solve
+
+        task, spec, folds = problem.task, self.spec, problem.scoring_folds
+        run.hardware.seed(self.options.seed)
+        network = spec.with_encoders(self.bases, task.head).to(run.hardware.device)
+        sources, out_of_fold_outputs, outputs = solve(problem, spec, network)
+        fitted = Fitted(
+            predictor=ProbePredictor(task=task, spec=spec, forward=TorchForward(network, spec)),
+            predictions=None if outputs is None else task.activate(outputs),
+            results={
+                **{"best_step": 0, "last_step": 0, "loss_curve": [], "learnt_from": sources._asdict()},
+                "folds": len(np.unique(folds)) if folds is not None and problem.is_one_table else 0,
+            },
+        )
+        if out_of_fold_outputs is None or outputs is None or self.options.ngrams is False or problem.lacks_a_class:
+            return fitted
+
+        table, targets = problem.train.whole, problem.targets
+        ngrams, ngram_outputs = fit_ngram_model(table, problem.text_columns, targets, folds)
+        cascade = fit_cascade(targets, ngrams, (out_of_fold_outputs, ngram_outputs), len(table), may_skip=False)
+        ngram_outputs = ngram_outputs if problem.is_one_table else ngrams.outputs(problem.valid.table)
+        return replace(
+            fitted,
+            predictor=CascadePredictor.around(fitted.predictor, cascade),
+            predictions=task.activate(cascade.combine(outputs, ngram_outputs)),
+            baselines=[Baseline("linear", linear_description(ngrams=True), task.activate(ngram_outputs))],
+        )
+
+    def repeat_settings(self, problem: Any) -> dict[str, Any]:
+        return {"unlabelled_rows": len(problem.unlabelled)} if self.options.time else {}
+
+    def fingerprint(self) -> Any:
+        return self.bases[0].tokenizer.vocab
+
+    def to_plan(self) -> dict[str, Any]:
+        return super().to_plan() | {
+            "inputs": self.spec.to_json(),
+            "tokenizers": self.spec.preprocessor.tokenizer_files(),
+        }
+
+    @classmethod
+    def from_plan(cls, plan: Mapping[str, Any], settings: Settings) -> Self:
+        spec = ProbeSpec.from_json(plan["inputs"], entry(plan, "tokenizers", dict[str, str]))
+        return replace(super().from_plan(plan, settings), network=spec)
+
+    @classmethod
+    def load(cls, task: Any, saved: Saved, runtime: Runtime) -> ProbePredictor:
+        spec = ProbeSpec.from_json(saved.inputs, saved.tokenizers)
+        return ProbePredictor(task=task, spec=spec, forward=runtime(spec, task.head, saved.weights))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from addnorm.core.arrays import Floats
+from addnorm.core.arrays import Floats, split_by_tokens
 from addnorm.core.progress import progress_bar
 from addnorm.data.text.tokenizer import Encoded
 from addnorm.methods.neural.passes import require_finite
@@ -18,7 +18,6 @@ from addnorm.methods.probe.embedding_cache import read_vectors, weights_digest, 
 from addnorm.methods.probe.spec import ProbeSpec
 from addnorm.nn.packed import Packed
 from addnorm.nn.probe import FrozenEncoder, LinearProbe
-from addnorm.train.batching import split_by_tokens
 from addnorm.train.hardware import Hardware
 
 _MASK_SHARE = 0.35  # The weight of a masked LM's score for a class name, beside a sentence encoder's.

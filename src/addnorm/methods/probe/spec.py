@@ -9,19 +9,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.core.config import Settings, format_duration
 from addnorm.core.messages import Message, joined, message
-from addnorm.core.notices import notify
 from addnorm.core.stored import entry
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.text.tokenizer import Encoded
-from addnorm.methods.neural.sizing import layer_parameters, training_rate
-from addnorm.methods.neural.spec import SECOND_TOKEN_FEEDS, Candidate, Feeds, Head, Measure
+from addnorm.methods.neural.spec import SECOND_TOKEN_FEEDS, Feeds
 from addnorm.methods.neural.text import TextSpec
-from addnorm.methods.neural.tokens import TextPreprocessor
-from addnorm.store.bases import Base, open_base
+from addnorm.methods.neural.tokens import TextPreprocessor, base_tokenizer
+from addnorm.store.bases import Base
 from addnorm.store.folder import SECOND_TOKENIZER, TOKENIZER
-from addnorm.train.schedule import DataSize, Schedule
+from addnorm.tasks.base.task import Head
 
 if TYPE_CHECKING:
     from addnorm.nn.probe import FrozenEncoder, LinearProbe
@@ -86,28 +83,35 @@ class ProbeSpec(TextSpec):
     """The spec of the first encoder and of the head. `second` describes a second encoder alone."""
 
     kind = "probe"
-    training_fields = ("names",)
 
     preprocessor: PromptPreprocessor
     second: ProbeSpec | None = None
-    names: list[str] | None = None  # A word for each class, or None if the classes are codes.
 
     @classmethod
-    def of(cls, sample: Table, columns: dict[str, str], settings: Settings, base: Base, is_chinese: bool) -> Self:
+    def of(
+        cls,
+        sample: Table,
+        columns: dict[str, str],
+        base: Base,
+        language: str | None,
+        max_length: int | None = None,
+        truncate: str | None = None,
+    ) -> Self:
         """Return the spec of one encoder. A masked LM gets a prompt with room for a word: two characters in Chinese."""
         from addnorm.store.pretrained import fills_masks
 
-        text = TextSpec.fit(sample, columns, settings, base, "best")
-        inputs, config = text.preprocessor, text.config
+        config, tokenizer = base.config_for(max_length=max_length), base_tokenizer(base, max_length)
+        inputs = TextPreprocessor.fit(
+            sample, columns, tokenizer, base.trained_length, config.segments, max_length, truncate
+        )
         prompt: tuple[Any, ...] = ()
         if not config.sentence_encoder:
             config = replace(config, pooling="mean")
             if fills_masks(base):
-                masks, colon = (2, "：") if is_chinese else (1, ":")
-                prompt = *[inputs.tokenizer.mask_id] * masks, *inputs.tokenizer.pieces([colon])[0]
+                masks, colon = (2, "：") if language == "Chinese" else (1, ":")
+                prompt = *[tokenizer.mask_id] * masks, *tokenizer.pieces([colon])[0]
         inputs = replace(inputs, max_length=min(inputs.max_length, config.max_positions - len(prompt)))
-        preprocessor = PromptPreprocessor(**vars(inputs), prompt=prompt)
-        return cls(preprocessor=preprocessor, config=config, base_name=base.name, base=base)
+        return cls(preprocessor=PromptPreprocessor(**vars(inputs), prompt=prompt), config=config, base_name=base.name)
 
     def with_second(self, second: ProbeSpec) -> Self:
         return replace(self, preprocessor=replace(self.preprocessor, second=second.preprocessor), second=second)
@@ -136,28 +140,16 @@ class ProbeSpec(TextSpec):
 
         return self._probe([build(one) for one in self.encoders], head)
 
-    def initialise(self, head: Head, settings: Settings) -> LinearProbe:
+    def with_encoders(self, bases: Sequence[Base], head: Head) -> LinearProbe:
+        """Build the network with the weights of each encoder's base model."""
         from addnorm.nn.probe import FrozenEncoder
         from addnorm.store.pretrained import load_pretrainer
 
-        def load(spec: ProbeSpec) -> FrozenEncoder:
-            loaded = load_pretrainer(spec.base or open_base(str(spec.base_name)), spec.config)
+        def load(spec: ProbeSpec, base: Base) -> FrozenEncoder:
+            loaded = load_pretrainer(base, spec.config)
             return FrozenEncoder(loaded.bert, loaded.mlm if spec.preprocessor.masks else None, spec.preprocessor.masks)
 
-        return self._probe([load(one) for one in self.encoders], head)
-
-    def fit_to_budget(self, size: DataSize, settings: Settings, measure: Measure) -> tuple[Candidate, Schedule]:
-        """Return a schedule of no steps, with the estimated time to run the encoders if nothing is cached."""
-        chosen, configs = self.candidate(size, settings), [one.config for one in self.encoders]
-        per_token = sum(2 * one.layers * layer_parameters(one) / training_rate(one.width) for one in configs)
-        seconds = per_token * size.examples * size.mean_work
-        if settings.time and seconds > settings.time:
-            notify(message("time-too-short", time=format_duration(seconds)))
-        recipe = replace(chosen.recipe, steps=0, valid_rows=size.valid_rows)
-        return Candidate(self, settings, recipe), Schedule(recipe, seconds)
-
-    def plan_facts(self, settings: Settings) -> dict[str, Any]:
-        return {"network": self.describe(), "recipe": {"layers": self.config.layers, "freeze": self.config.layers}}
+        return self._probe(list(map(load, self.encoders, bases)), head)
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "second": self.second and self.second.to_json()}

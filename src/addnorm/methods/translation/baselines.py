@@ -1,7 +1,13 @@
 """The baseline for translation: a translation memory."""
 
+import numpy as np
+import polars as pl
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from addnorm.data.text.language import detect_language
 
 _MEMORY_CHARACTERS, _LONGEST_KEY, _CHUNK = 1_000_000, 300, 100
+
 
 def nearest_targets(sources: pl.Series, targets: pl.Series, new: pl.Series) -> tuple[list[str], int]:
     """Return the target of each new text's most similar source (a translation memory), and the memory's size."""

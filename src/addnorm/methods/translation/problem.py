@@ -1,156 +1,183 @@
-"""The profile of sentence pairs: their two columns, their vocabularies and their split."""
+"""Sentence pairs: their two columns, their vocabularies and their split."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from addnorm.core.config import DECODING, LABELLED, PRETRAINING, TABLE_NETWORK, Settings, given_or
-from addnorm.core.errors import ConfigError, DataError, listing, plural
+from addnorm.core.config import Settings, given_or
+from addnorm.core.errors import ConfigError, DataError, plural
 from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
-from addnorm.data.io.read import Data
 from addnorm.data.io.table import Rows, Subset, Table
 from addnorm.data.tabular.schema import IGNORED, Column, describe_columns
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.tabular.split import group_numbers
 from addnorm.data.text.parallel import drop_empty_pairs, read_pairs
-from addnorm.methods.neural.examples import PairDataset, Pairs
-from addnorm.methods.translation.spec import Seq2SeqSpec, choose_size
-from addnorm.methods.translation.subwords import Subwords
-from addnorm.methods.translation.vocabularies import LENGTH_SLACK, PairPreprocessor, learn_vocabularies
-from addnorm.pipeline.plan import Plan
-from addnorm.pipeline.source import Source
+from addnorm.methods.translation.spec import Seq2SeqSpec
+from addnorm.methods.translation.subwords import Ids, Subwords
+from addnorm.methods.translation.vocabularies import PairPreprocessor, learn_vocabularies
 from addnorm.tasks.bleu import choose_bleu_tokenizer
-from addnorm.tasks.problem.base import DataProfile, saved_subset
-from addnorm.tasks.problem.earlier import EarlierModel
+from addnorm.tasks.problem.base import Problem, hash_cells, saved_subset
+from addnorm.tasks.problem.source import Source
 from addnorm.tasks.problem.splitting import rows_not_in
 from addnorm.tasks.translate import Translate, find_pair_columns
 
 _DEFAULT_MAX_LENGTH, _MAX_LENGTH_LIMIT = 256, 2048
 _MIN_PAIRS, _MAX_VALID_PAIRS = 4, 1000
-_UNUSED_SETTINGS = (
-    *(name for name in (*PRETRAINING, *TABLE_NETWORK) if name not in ("optimizer", "activation")),
-    *("types", "truncate", "head_lr", "pretrained", "lowercase", "output_activation", "quality"),
-    *DECODING,
-    *LABELLED,
-)
+
+
+@dataclass(frozen=True)
+class Pairs(Subset):
+    """A subset of a table's rows, with the token ids of each row's source and target."""
+
+    sources: list[Ids]
+    targets: list[Ids]
+
+    @classmethod
+    def encode(cls, subset: Subset, sides: tuple[str, str], words: tuple[Subwords, Subwords]) -> Self:
+        table = subset.table
+        tokens = (one.encode(table.strings(name).to_list()) for one, name in zip(words, sides, strict=True))
+        return cls(subset.whole, subset.rows, *tokens)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        """The number of tokens in each source, and in each target, as (2, pairs)."""
+        return np.array([[len(ids) for ids in side] for side in (self.sources, self.targets)], dtype=np.int64)
+
+    def take(self, places: Rows) -> Self:
+        sources, targets = ([side[place] for place in places] for side in (self.sources, self.targets))
+        return type(self)(self.whole, self.rows[places], sources, targets)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairProfile(DataProfile):
-    task_reason: str
-    spec: Seq2SeqSpec
-    dataset: PairDataset
-    on_training_rows: bool  # Whether this run, or the model that it goes on from, trains on the validation pairs.
+class PairProblem(Problem):
+    settings_read = (
+        *("source", "target", "target_file", "valid_target_file", "ignore", "valid_share"),
+        *("max_length", "vocab_size", "shared_vocabulary"),
+    )
+
+    task: Translate
+    train: Pairs
+    valid: Pairs
+    preprocessor: PairPreprocessor
 
     @classmethod
     def of(cls, source: Source, task: type[Translate], reason: str) -> Self:
-        table, settings = source.table, source.settings
-        assert table is not None
-        _check_settings(settings, source.valid)
-        sides, limit = find_pair_columns(table, settings), given_or(settings.max_length, _DEFAULT_MAX_LENGTH)
+        settings, earlier = source.settings, source.earlier
+        _check_settings(source)
+        sides = find_pair_columns(source.rows, settings)
         whole, other = _read_tables(source, sides)
-        if earlier := EarlierModel.open(settings):
-            return cls._going_on(earlier, source, reason, sides, whole, other)
-        words = learn_vocabularies(whole.strings(sides[0]).to_list(), whole.strings(sides[1]).to_list(), settings)
-        dataset, is_seen = _split(_pairs_within_limit(whole, sides, words, limit), other, sides, words, limit, settings)
-        lengths = dataset.train.lengths
-        ratios = (lengths[1] - LENGTH_SLACK / 2) / lengths[0]
-        preprocessor = PairPreprocessor(
-            columns={sides[0]: "text"},
-            source_tokenizer=words[0],
-            target_tokenizer=words[1],
-            max_length=limit,
-            longest_source=int(lengths[0].max()),
-            length_ratio=round(max(2.0, 1.2 * float(np.quantile(ratios, 0.999))), 2),
-        )
-        size = settings.size or choose_size(preprocessor, dataset.train, settings, source.on_cpu)
-        source = replace(source, settings=replace(settings, size=size))
+        old = None
+        if earlier:  # It keeps its vocabularies and its length limit.
+            earlier.require_same_network(task, settings)
+            old = Seq2SeqSpec.from_json(earlier.saved.inputs, earlier.saved.tokenizers).preprocessor
+            words, limit = old.tokenizers, old.max_length
+        else:
+            words = learn_vocabularies(whole.strings(sides[0]).to_list(), whole.strings(sides[1]).to_list(), settings)
+            limit = given_or(settings.max_length, _DEFAULT_MAX_LENGTH)
+
+        pairs, columns = _pairs_within_limit(whole, sides, words, limit), {sides[0]: "text"}
+        new = earlier.new_rows(other or pairs.table, columns) if earlier else None
+        is_seen = new is not None and (other is not None or not len(new))
+        _require_enough(pairs, sides[0])
+        if other is None:
+            train, valid = map(pairs.take, _hold_out(pairs.table.strings(sides[0]), settings, None if is_seen else new))
+        else:
+            held = _pairs_within_limit(other, sides, words, limit)
+            rows, are_copies = rows_not_in(pairs.table, held.table, columns)
+            train, valid = pairs, held.take(np.random.default_rng(settings.seed).permutation(rows))
+            is_seen |= are_copies
+
+        if old:
+            inputs = replace(old, columns=columns, longest_source=max(old.longest_source, int(train.lengths[0].max())))
+        else:
+            inputs = PairPreprocessor.fit(columns, words, limit, train.lengths)
+        targets = (whole if earlier else train.table).strings(sides[1])
+        facts = {
+            "task": task.name,
+            "task_reason": reason,
+            **_describe_pairs(source.rows, sides, train, inputs),
+            "split": {"train": len(train), "valid": len(valid)},
+            **({"on_training_rows": True} if is_seen else {}),
+            **({"continues": earlier.name} if earlier else {}),
+        }
         return cls(
             source=source,
-            task=task(target=sides[1], bleu_tokenizer=choose_bleu_tokenizer(dataset.train.table.strings(sides[1]))),
-            task_reason=reason,
-            spec=Seq2SeqSpec.of_size(preprocessor, dataset.train, source.settings),
-            dataset=dataset,
-            on_training_rows=is_seen,
+            task=task(target=sides[1], bleu_tokenizer=choose_bleu_tokenizer(targets)),
+            columns=columns,
+            facts=facts,
+            earlier=earlier,
+            train=train,
+            valid=valid,
+            preprocessor=inputs,
         )
 
     @classmethod
-    def _going_on(
-        cls,
-        earlier: EarlierModel,
-        source: Source,
-        reason: str,
-        sides: tuple[str, str],
-        whole: Table,
-        other: Table | None,
-    ) -> Self:
-        """Profile pairs for an earlier translation model, which keeps its vocabularies and its length limit."""
-        task = Translate(target=sides[1], bleu_tokenizer=choose_bleu_tokenizer(whole.strings(sides[1])))
-        spec, settings = earlier.untrained_spec(source.settings, task), source.settings
-        assert isinstance(spec, Seq2SeqSpec)
-        old, limit = spec.preprocessor, spec.preprocessor.max_length
-        words = old.source_tokenizer, old.target_tokenizer
-        pairs = _pairs_within_limit(whole, sides, words, limit)
-        new = earlier.new_rows(other or pairs.table, {sides[0]: "text"})
-        is_seen = new is not None and (other is not None or not len(new))
-        dataset, is_repeated = _split(pairs, other, sides, words, limit, settings, None if is_seen else new)
-        longest = max(old.longest_source, int(dataset.train.lengths[0].max()))
-        preprocessor = replace(old, columns={sides[0]: "text"}, longest_source=longest)
-        spec = replace(spec, preprocessor=preprocessor, label_smoothing=given_or(settings.label_smoothing, 0.1))
+    def restore(cls, source: Source, task: Translate, plan: Mapping[str, Any]) -> Self:
+        inputs = Seq2SeqSpec.from_json(plan["inputs"], plan["tokenizers"]).preprocessor
+        whole, other = _read_tables(source, sides := (inputs.source, task.target))
         return cls(
             source=source,
             task=task,
-            task_reason=reason,
-            spec=spec,
-            dataset=dataset,
-            on_training_rows=is_seen or is_repeated,
+            columns=inputs.columns,
+            facts=plan["facts"],
+            earlier=source.earlier if plan["continues"] else None,
+            train=Pairs.encode(saved_subset(whole, plan["split"]["train"]), sides, inputs.tokenizers),
+            valid=Pairs.encode(saved_subset(other or whole, plan["split"]["valid"]), sides, inputs.tokenizers),
+            preprocessor=inputs,
         )
 
-    def facts(self) -> dict[str, Any]:
-        table, preprocessor = self.source.table, self.spec.preprocessor
-        train, sides = self.dataset.train, self.dataset.sides
-        assert table is not None
-        columns = dict.fromkeys(table.columns, Column(IGNORED, message("column-unpaired")))
-        vocabularies = preprocessor.source_tokenizer, preprocessor.target_tokenizer
-        id = "column-side-shared" if preprocessor.is_shared else "column-side"
-        for role, name, words, lengths in zip(("source", "target"), sides, vocabularies, train.lengths, strict=True):
-            reason = message(id, role=lookup("role", role), tokens=lengths.mean(), size=len(words))
-            columns[name] = Column("text", reason)
-        return {
-            "task": self.task.name,
-            "task_reason": self.task_reason,
-            "source": sides[0],
-            "target": sides[1],
-            "rows": len(table),
-            "read_as": dict(table.read_as),
-            "columns": describe_columns(table, columns),
-            "split": {"train": len(train), "valid": len(self.dataset.valid)},
-            **({"on_training_rows": True} if self.on_training_rows else {}),
-            "tokens": int(train.lengths.sum()),
-            "base": None,
-            **({"continues": self.settings.base} if self.spec.continues else {}),
-            "network": self.spec.describe(),
-        }
+    @property
+    def sides(self) -> tuple[str, str]:
+        """The source column and the target column."""
+        return self.preprocessor.source, self.task.target
 
-    def prepare(self) -> tuple[Seq2SeqSpec, PairDataset]:
-        return self.spec, self.dataset
+    def valid_texts(self, rows: int) -> list[list[str]]:
+        """Return the sources, and the targets, of the first `rows` validation pairs."""
+        table = self.valid.whole.take(self.valid.rows[:rows])
+        return [table.strings(name).to_list() for name in self.sides]
 
-    @classmethod
-    def restore(cls, plan: Plan, source: Source) -> PairDataset:
-        preprocessor = plan.spec.preprocessor
-        assert isinstance(preprocessor, PairPreprocessor) and isinstance(plan.task, Translate)
-        sides, words = (
-            (preprocessor.source, plan.task.target),
-            (preprocessor.source_tokenizer, preprocessor.target_tokenizer),
-        )
-        whole, other = _read_tables(source, sides)
-        train, valid = saved_subset(whole, plan.split["train"]), saved_subset(other or whole, plan.split["valid"])
-        return PairDataset(Pairs.encode(train, sides, words), Pairs.encode(valid, sides, words), sides)
+    def split(self) -> dict[str, Any]:
+        return {"train": self.train.rows, "valid": self.valid.rows}
+
+    def fingerprint(self) -> str:
+        return hash_cells([self.train.whole, self.valid.whole], self.sides)
+
+    def record(self) -> TrainingRecord:
+        table = replace(self.train.whole, owners=group_numbers(self.train.whole, self.sides[0]))
+        return TrainingRecord.of_rows(table, self.columns, self.earlier.record if self.earlier else None)
+
+    def repeat_settings(self) -> dict[str, Any]:
+        return {"task": self.task.name} | ({} if self.settings.target_file else {"target": self.task.target})
 
 
-def _check_settings(settings: Settings, valid: Data) -> None:
-    if settings.freeze or (settings.base is not None and EarlierModel.open(settings) is None):
+def _describe_pairs(table: Table, sides: tuple[str, str], train: Pairs, inputs: PairPreprocessor) -> dict[str, Any]:
+    columns = dict.fromkeys(table.columns, Column(IGNORED, message("column-unpaired")))
+    id = "column-side-shared" if inputs.is_shared else "column-side"
+    for role, name, words, lengths in zip(("source", "target"), sides, inputs.tokenizers, train.lengths, strict=True):
+        columns[name] = Column("text", message(id, role=lookup("role", role), tokens=lengths.mean(), size=len(words)))
+    return {
+        "source": sides[0],
+        "target": sides[1],
+        "rows": len(table),
+        "read_as": dict(table.read_as),
+        "columns": describe_columns(table, columns),
+        "tokens": int(train.lengths.sum()),
+        "base": None,
+    }
+
+
+def _check_settings(source: Source) -> None:
+    settings = source.settings
+    if settings.freeze or (settings.base is not None and source.earlier is None):
         flag = "--freeze" if settings.freeze else f"--base {settings.base}"
         raise ConfigError(
             f"A translation model starts from random weights or from another translation model, so {flag} does not "
@@ -158,16 +185,21 @@ def _check_settings(settings: Settings, valid: Data) -> None:
         )
     if (settings.max_length or 0) > _MAX_LENGTH_LIMIT:
         raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MAX_LENGTH_LIMIT:,}. Lower it.")
-    if settings.valid_target_file is not None and valid is None:
+    if settings.valid_target_file is not None and source.valid is None:
         raise ConfigError("--valid-target-file needs its source lines as --valid.")
-    if unused := settings.given_among(_UNUSED_SETTINGS):
-        notify(message("unused-settings-translation", settings=listing(unused)))
+
+
+def _require_enough(pairs: Pairs, source: str) -> None:
+    if (distinct := pairs.table.strings(source).n_unique()) < _MIN_PAIRS:
+        raise DataError(
+            f"{pairs.whole.source} leaves {plural(distinct, 'different source text')}. Training and validation need at "
+            f"least {_MIN_PAIRS}, and a useful model needs hundreds or more."
+        )
 
 
 def _read_tables(source: Source, sides: tuple[str, str]) -> tuple[Table, Table | None]:
     """Return the pairs of the training file, and those of the validation file if there is one."""
-    assert source.table is not None
-    whole, settings = drop_empty_pairs(source.table, sides), source.settings
+    whole, settings = drop_empty_pairs(source.rows, sides), source.settings
     if source.valid is None:
         return whole, None
     return whole, read_pairs(source.valid, settings.valid_target_file, sides, settings, "--valid-target-file")
@@ -196,27 +228,3 @@ def _hold_out(sources: pl.Series, settings: Settings, among: Rows | None) -> tup
     count = np.searchsorted(np.cumsum(np.bincount(groups)[order]), wanted, side="right")
     is_held = np.isin(groups, order[: max(1, min(count, len(order) - 1))])
     return np.flatnonzero(~is_held), rng.permutation(np.flatnonzero(is_held))
-
-
-def _split(
-    pairs: Pairs,
-    other: Table | None,
-    sides: tuple[str, str],
-    words: tuple[Subwords, Subwords],
-    limit: int,
-    settings: Settings,
-    among: Rows | None = None,
-) -> tuple[PairDataset, bool]:
-    """Return the two sets of pairs, and whether the validation pairs are training pairs."""
-    source = sides[0]
-    if (distinct := pairs.table.strings(source).n_unique()) < _MIN_PAIRS:
-        raise DataError(
-            f"{pairs.whole.source} leaves {plural(distinct, 'different source text')}. Training and validation need at "
-            f"least {_MIN_PAIRS}, and a useful model needs hundreds or more."
-        )
-    if other is None:
-        train, held = map(pairs.take, _hold_out(pairs.table.strings(source), settings, among))
-        return PairDataset(train, held, sides), False
-    held = _pairs_within_limit(other, sides, words, limit)
-    rows, is_seen = rows_not_in(pairs.table, held.table, {source: "text"})
-    return PairDataset(pairs, held.take(np.random.default_rng(settings.seed).permutation(rows)), sides), is_seen

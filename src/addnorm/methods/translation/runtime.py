@@ -1,9 +1,13 @@
-"""Beam search over many sources, in batches of similar length."""
+"""Running a translation network: beam search over many sources, and the attention of one translation."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.methods.neural.attention import MAX_TOKENS, recorded_attention, stacked_layers
+from addnorm.methods.predictor import AttentionView
 from addnorm.methods.translation.subwords import END, START, Ids
 from addnorm.methods.translation.vocabularies import PairPreprocessor
 from addnorm.nn import Seq2Seq
@@ -44,3 +48,26 @@ def search_all(
         found.update(zip(rows, best, strict=True))
         tick(len(found))
     return [found[row] for row in range(len(sources))]
+
+
+def translation_views(network: Seq2Seq, preprocessor: PairPreprocessor, text: str, beams: int) -> list[AttentionView]:
+    """Translate the text, and return the alignment of the output with it, and both stacks' self-attention."""
+    (source,), limit = preprocessor.source_tokenizer.encode([text]), min(MAX_TOKENS, preprocessor.max_length)
+    if len(source) > limit:
+        notify(message("attention-cut", limit=limit))
+        source = np.append(source[: limit - 1], END)
+    target = list(
+        search_all(network, preprocessor, [source], lambda _: None, beams=beams, length_penalty=1.0)[0][0].ids
+    )
+    target, device = target[:MAX_TOKENS], network.output_bias.device
+    given = Packed.of([[START, *target[:-1]]], device=device)
+    found = recorded_attention(network, lambda: network(Packed.of([source], device=device), given))
+    read, written = (
+        [words.decode([token]).strip() or {END: "</s>"}.get(token, "␣") for token in ids]
+        for words, ids in ((preprocessor.source_tokenizer, source.tolist()), (preprocessor.target_tokenizer, target))
+    )
+    return [
+        AttentionView("alignment", written, read, stacked_layers(found, "decoder.", ".cross_attention")),
+        AttentionView("encoder", read, read, stacked_layers(found, "encoder.", ".attention")),
+        AttentionView("decoder", written, ["<s>", *written[:-1]], stacked_layers(found, "decoder.", ".attention")),
+    ]

@@ -6,10 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from addnorm.core.config import Settings, given_or
 from addnorm.core.errors import ConfigError
 from addnorm.core.shapes import Seq2SeqConfig
 from addnorm.core.stored import DamagedFile, entry
+from addnorm.data.io.table import Rows
 from addnorm.methods.neural.spec import Preprocessor
 from addnorm.methods.translation.subwords import SMALLEST_VOCABULARY, Subwords
 from addnorm.store import folder
@@ -46,6 +49,23 @@ class PairPreprocessor(Preprocessor):
     max_length: int  # The most tokens on either side, the end token included.
     longest_source: int  # The length in tokens of the longest training source.
     length_ratio: float  # A bound on target tokens per source token, which all but the rarest training pairs meet.
+
+    @classmethod
+    def fit(cls, columns: dict[str, str], words: tuple[Subwords, Subwords], limit: int, lengths: Rows) -> Self:
+        """`lengths` holds the number of tokens in each training source, and in each target."""
+        ratios = (lengths[1] - LENGTH_SLACK / 2) / lengths[0]
+        return cls(
+            columns=columns,
+            source_tokenizer=words[0],
+            target_tokenizer=words[1],
+            max_length=limit,
+            longest_source=int(lengths[0].max()),
+            length_ratio=round(max(2.0, 1.2 * float(np.quantile(ratios, 0.999))), 2),
+        )
+
+    @property
+    def tokenizers(self) -> tuple[Subwords, Subwords]:
+        return self.source_tokenizer, self.target_tokenizer
 
     @property
     def source(self) -> str:

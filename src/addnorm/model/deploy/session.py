@@ -13,6 +13,7 @@ from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.io.table import Rows
 from addnorm.methods.neural.passes import in_passes, require_finite
 from addnorm.methods.neural.spec import Feeds, RowPreprocessor
+from addnorm.methods.runtime import Forward
 
 _PASS_COST = 100  # One more run of the graph takes as long as this many tokens of padding.
 
@@ -26,7 +27,7 @@ def _split_by_length(rows: Rows, lengths: Array) -> list[Rows]:
     return [part for half in np.split(rows, [spared.argmax() + 1]) for part in _split_by_length(half, lengths)]
 
 
-class Session:
+class Session(Forward):
     """An ONNX Runtime session on the CPU, with the preprocessor that builds its inputs."""
 
     def __init__(self, path: Path, inputs: RowPreprocessor) -> None:
@@ -40,14 +41,13 @@ class Session:
         self._names = [one.name for one in self._session.get_inputs()]
         self._inputs = inputs
 
-    def __call__(self, feeds: Feeds) -> Array:
+    def run(self, feeds: Feeds) -> Array:
         return self._session.run(None, {name: entry(feeds, name) for name in self._names})[0]
 
-    def run(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
-        """Return the graph's outputs for `rows` of the encoded data. This method is a `ForwardFn`."""
+    def __call__(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
         inputs, work = self._inputs, self._inputs.work(encoded)
 
         def one_pass(part: Rows) -> Array:
-            return np.concatenate([self(inputs.feeds(encoded, some)) for some in _split_by_length(part, work)])
+            return np.concatenate([self.run(inputs.feeds(encoded, some)) for some in _split_by_length(part, work)])
 
         return require_finite(in_passes(one_pass, inputs, encoded, rows, inputs.feed_limit, tick))

@@ -13,8 +13,7 @@ from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.columns import type_columns
 from addnorm.data.tabular.numbers import parse_numbers
 from addnorm.data.tabular.schema import used_columns
-from addnorm.data.text.ngram_features import NgramFeatures, table_features
-from addnorm.methods.neural.tokens import text_columns
+from addnorm.data.text.ngram_features import NgramFeatures, table_features, text_columns
 
 _CODE_NAME = (
     r"(?i:(^|[\W_])(class|category|cat|code|id|type|intent|topic)(_?(no|num))?$)|[a-z](I[Dd]|Code)$"

@@ -2,13 +2,17 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import polars as pl
 
 from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, listing, suggestion
-from addnorm.data.io.categories import category_indices
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.categories import category_indices, natural_order
 from addnorm.data.io.table import Rows, Table
 from addnorm.tasks.base.row import RowTask
 

@@ -16,8 +16,7 @@ from addnorm.data.io.formats import doccano
 from addnorm.data.io.table import Table
 from addnorm.data.tabular.columns import type_columns
 from addnorm.data.tabular.schema import used_columns
-from addnorm.data.text.ngram_features import NgramFeatures, table_features
-from addnorm.methods.neural.tokens import text_columns
+from addnorm.data.text.ngram_features import NgramFeatures, table_features, text_columns
 
 Mask = NDArray[np.bool_]
 

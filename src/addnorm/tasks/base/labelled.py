@@ -1,7 +1,7 @@
 """The base class of tasks that learn a target column of a table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings, given_or
 from addnorm.core.errors import ConfigError
-from addnorm.core.progress import Tick
 from addnorm.data.io.table import Rows, Table, match_name
 from addnorm.data.io.workbook import sheets_for
 from addnorm.data.tabular.filling import filled_down
@@ -20,8 +19,7 @@ from addnorm.data.tabular.placeholders import missing_labels
 from addnorm.data.tabular.target import keep_labelled, require_target
 from addnorm.data.tabular.totals import without_footer, without_totals
 from addnorm.data.text.spans import first_named
-from addnorm.methods.neural.spec import ForwardFn, Head
-from addnorm.tasks.base.task import Baseline, DataFormat, ScoredPrediction, Task
+from addnorm.tasks.base.task import DataFormat, Head, ScoredPrediction, Task
 from addnorm.tasks.metrics import ERRORS, Metrics
 
 
@@ -127,7 +125,9 @@ class LabelledTask(Task, ABC):
 
     def class_weights(self, truth: Array, wanted: str | dict[str, float]) -> Floats:
         """Return each class's weight in the loss, scaled to average 1 over the rows."""
-        raise ConfigError(f"--class-weight suits classes, not --task {self.name}. Leave it out, or add --task classify.")
+        raise ConfigError(
+            f"--class-weight suits classes, not --task {self.name}. Leave it out, or add --task classify."
+        )
 
     def note_rare_rows(self, train: Table, valid: Table) -> None:
         """Give a notice if the validation rows are too few of a rare kind for their score to mean much."""
@@ -155,7 +155,6 @@ class LabelledTask(Task, ABC):
         return np.zeros(self.head.outputs)
 
     # Predictions
-
 
     @abstractmethod
     def decode(self, predictions: Array) -> list[pl.Series]:
@@ -212,7 +211,6 @@ class LabelledTask(Task, ABC):
     def judging(self, other: Self, name: str) -> Self:
         """Return the task that scores the predictions of the model `name`, so that they compare with this task's."""
         return replace(other, target=self.target)
-
 
 
 def labelled_rows(table: Table, task: LabelledTask, inputs: Sequence[str], settings: Settings) -> Table:

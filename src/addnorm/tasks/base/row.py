@@ -3,30 +3,19 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from addnorm.core.arrays import Array, Floats
-from addnorm.core.config import DEFAULT_CPU_SECONDS, Settings
-from addnorm.core.messages import Message, lookup, message
-from addnorm.core.notices import collect
-from addnorm.core.progress import Tick
-from addnorm.data.io.table import Rows, Table
-from addnorm.data.tabular.features import Features
-from addnorm.data.tabular.split import split_rows
-from addnorm.data.text.ngram_features import LinearModel, NgramFeatures, TableModel, feature_matrix, text_lengths
-from addnorm.methods.neural.spec import ForwardFn
-from addnorm.methods.neural.tokens import text_columns
+from addnorm.core.config import Settings
+from addnorm.data.io.table import Rows
 from addnorm.tasks.base.labelled import LabelledTask
-from addnorm.tasks.base.task import Baseline
 from addnorm.tasks.metrics import Metrics
 
 if TYPE_CHECKING:
     from torch import Tensor
-
 
 
 _DEVIATIONS_PER_MAD = 1.4826
@@ -76,13 +65,9 @@ class RowTask(LabelledTask):
         """Return the truth as a few small-valued columns, the most informative first, for checks on the data."""
         return truth.astype(np.float64).reshape(len(truth), -1)
 
-
-
-
     def constant_outputs(self, truth: Array, weights: Floats) -> Floats:
         """Return the outputs of the best prediction that ignores the inputs: the mean, or the class frequencies."""
         return self.initial_bias(truth)
-
 
     def explained(self, predictions: Floats, settings: Settings) -> Rows | None:
         """Return the class of each row whose probability an explanation is about, or None if it is about a number."""

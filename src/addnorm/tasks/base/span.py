@@ -5,27 +5,19 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from addnorm.core.arrays import Array, Floats
-from addnorm.core.errors import DataError
-from addnorm.core.messages import message
-from addnorm.core.notices import notify
-from addnorm.core.progress import Tick
-from addnorm.data.io.table import Rows, Table
+from addnorm.data.io.table import Table
 from addnorm.data.tabular.target import keep_labelled
 from addnorm.data.text.offsets import LETTER
 from addnorm.data.text.spans import Span
-from addnorm.data.text.tokenizer import Tokenizer
-from addnorm.data.text.windows import Document, Windows
-from addnorm.methods.neural.examples import Examples, LabelledDataset
-from addnorm.methods.neural.spec import ForwardFn
+from addnorm.data.text.windows import Document
 from addnorm.tasks.base.empty_labels import Mask
 from addnorm.tasks.base.optional import OptionalTarget
-from addnorm.train.batching import split_by_tokens
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,10 +39,6 @@ def keeps_words_whole(texts: Sequence[str], truth: Array) -> bool:
         if span.start >= 0
     ]
     return sum(cuts) <= SPLIT_WORD_SHARE * len(cuts)
-
-
-
-
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,8 +79,3 @@ class SpanTask(OptionalTarget):
 
     def encode(self, table: Table) -> Array:
         return by_row([Span(*span) for span in spans] for spans in table.values(self.target))
-
-
-
-
-

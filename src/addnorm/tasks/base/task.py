@@ -1,5 +1,6 @@
 """`Task`, the base class of all tasks, and the small types that tasks share."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
@@ -7,8 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 from addnorm.core.arrays import Array
 from addnorm.core.config import Settings
 from addnorm.data.io.table import Table
-from addnorm.data.text.ngram_features import TableModel
-from addnorm.methods.neural.spec import Head
 
 
 class DataFormat(Enum):
@@ -18,8 +17,6 @@ class DataFormat(Enum):
     PAIRS = auto()  # Source texts, each with a target text.
     CORPUS = auto()  # Raw text.
     TEXTS = auto()  # Single texts, to be turned into vectors.
-
-
 
 
 class Head(NamedTuple):

@@ -1,5 +1,18 @@
 """`Problem`: a task with its data, as far as that can be decided without a method and without torch."""
 
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self, TypeVar
+
+from addnorm.core.config import Settings
+from addnorm.core.errors import DataError
+from addnorm.data.io.table import Rows, Subset, Table
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.tasks.problem.earlier import EarlierModel
+from addnorm.tasks.problem.source import Source
+
 T = TypeVar("T")
 
 

@@ -12,7 +12,7 @@ from addnorm.core.errors import ConfigError, DataError, listing
 from addnorm.core.messages import Message, lookup, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.table import Table
-from addnorm.data.tabular.columns import CURRENT_RULES, ColumnRules, note_unused, refuse_long_cells, type_columns
+from addnorm.data.tabular.columns import note_unused, refuse_long_cells, type_columns
 from addnorm.data.tabular.leaks import find_leaks
 from addnorm.data.tabular.schema import IGNORED, Column, mean_words, used_columns
 from addnorm.data.text.language import detect_language
@@ -59,7 +59,7 @@ def probe_sample(table: Table, settings: Settings) -> Table:
     return table.take(np.random.default_rng(settings.seed).permutation(len(table))[:_PROBE_ROWS])
 
 
-def _text_type(
+def text_type(
     table: Table, task: RowTask, texts: list[str], others: Mapping[str, str], settings: Settings
 ) -> tuple[str, Message]:
     """Return the type for text columns beside other columns ("text" for BERT, "string" or ignored), and the reason."""
@@ -97,9 +97,7 @@ def _with_useful_names(
     return columns | {name: Column("string", message("text-gain", gain=gain)) for name, gain in useful.items()}
 
 
-def _with_text_types(
-    table: Table, task: RowTask, columns: dict[str, Column], settings: Settings
-) -> dict[str, Column]:
+def _with_text_types(table: Table, task: RowTask, columns: dict[str, Column], settings: Settings) -> dict[str, Column]:
     """Return the columns, with text beside other columns typed as text, as strings, or as ignored."""
     texts = [name for name, column in columns.items() if column.type == "text"]
     others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
@@ -118,9 +116,7 @@ def _with_text_types(
     if not (texts and others):
         return columns
     by_hand = any(columns[name].reason.id == "column-by-hand" for name in texts)
-    kind, why = (
-        ("text", message("text-by-hand")) if by_hand else _text_type(table, task, texts, others, settings)
-    )
+    kind, why = ("text", message("text-by-hand")) if by_hand else text_type(table, task, texts, others, settings)
     if kind == "string":
         notify(message("text-as-strings", columns=listing(texts), reason=why, setting=f"{texts[0]}=text"))
         return columns | dict.fromkeys(texts, Column(kind, message("column-strings")))

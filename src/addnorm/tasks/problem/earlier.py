@@ -1,5 +1,22 @@
 """One of addnorm's own models, given as `--base`: what a new run keeps of its columns, classes and network."""
 
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeVar, cast
+
+import numpy as np
+
+from addnorm.core.config import NEW_BERT, PLAIN_MLP, Settings
+from addnorm.core.errors import ConfigError, listing
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.table import Rows, Table, match_name, plain_name
+from addnorm.data.tabular.anonymity import owners_of
+from addnorm.data.tabular.schema import IGNORED, Column
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.store.saved import Saved
+from addnorm.tasks.base.labelled import LabelledTask
+
 AnyTask = TypeVar("AnyTask", bound=Task)
 _FEWEST_NEW_ROWS = 20
 _SHAPING = (
@@ -33,7 +50,7 @@ class EarlierModel:
         """Return the earlier model's task, if it is of the same kind as `task`."""
         return cast(AnyTask, self.task) if self.task.name == task.name else None
 
-    def require_same_network(self, task: Task, settings: Settings) -> None:
+    def require_same_network(self, task: Task | type[Task], settings: Settings) -> None:
         """Refuse another task, and settings of the shape, for a model whose whole network goes on training."""
         if self.task.name != task.name:
             raise ConfigError(

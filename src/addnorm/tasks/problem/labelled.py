@@ -1,5 +1,38 @@
 """`LabelledProblem`: a table with a target, its input columns, and its training and validation rows."""
 
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from addnorm.core.arrays import Array, Floats
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError, DataError, plural
+from addnorm.core.messages import message
+from addnorm.core.notices import collect
+from addnorm.data.io.categories import category_keys
+from addnorm.data.io.table import Rows, Subset, Table
+from addnorm.data.tabular.duplicates import count_duplicates, row_hashes
+from addnorm.data.tabular.schema import Column, describe_columns, used_columns
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.tabular.split import stratified_folds
+from addnorm.data.tabular.target import named_column
+from addnorm.data.tabular.totals import without_footer
+from addnorm.data.tabular.weights import row_weights, without_zero_weights
+from addnorm.data.text.language import detect_language
+from addnorm.data.text.ngram_features import text_columns
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.problem.base import Problem, hash_cells, saved_subset
+from addnorm.tasks.problem.columns import Chosen, choose_columns, without_leaks
+from addnorm.tasks.problem.earlier import EarlierModel, WarmStart
+from addnorm.tasks.problem.source import Source
+from addnorm.tasks.problem.splitting import Split, choose_split, grouped, read_valid, with_saved_groups
+
 AnyLabelledTask = TypeVar("AnyLabelledTask", bound=LabelledTask)
 _MIN_ROWS = 4
 
@@ -16,7 +49,17 @@ class LabelledRows(Subset):
 class LabelledProblem(Problem):
     settings_read = (
         *("target", "task", "ignore", "types", "day_first", "output_activation"),
-        *("valid_share", "split", "split_by_group", "split_by_time", "class_weight", "weight", "metric", "cost", "folds"),
+        *(
+            "valid_share",
+            "split",
+            "split_by_group",
+            "split_by_time",
+            "class_weight",
+            "weight",
+            "metric",
+            "cost",
+            "folds",
+        ),
     )
 
     task: LabelledTask
@@ -47,7 +90,9 @@ class LabelledProblem(Problem):
         fitted = configured(fitted, truth := fitted.encode(table)[rows], source)
         if earlier:
             earlier.note_changes(fitted)
-        facts = describe_rows(fitted, reason, columns, split, leaks) | ({"continues": earlier.name} if earlier else {})
+        facts = describe_rows(fitted, reason, columns, split) | check_rows(fitted, table, inputs)
+        facts |= {"leaks": leaks, "language": language_of(table, text_columns(inputs))}
+        facts |= {"continues": earlier.name} if earlier else {}
         if not settings.folds:
             fitted.note_rare_rows(split.train.table, split.valid.table)
         return cls.of_rows(
@@ -119,7 +164,7 @@ class LabelledProblem(Problem):
         return TrainingRecord.of_rows(self.train.whole, self.columns, self.earlier.record if self.earlier else None)
 
     def reads(self) -> set[str]:
-        return super().reads() | set(self.task.settings)
+        return super().reads() | set(self.task.settings) | ({"base"} if self.earlier else set())
 
     def repeat_settings(self) -> dict[str, Any]:
         return {"target": self.task.target}
@@ -199,13 +244,9 @@ def configured(task: AnyLabelledTask, truth: Array, source: Source) -> AnyLabell
     return task.configured(truth, task.inherited_settings(earlier, source.settings) if earlier else source.settings)
 
 
-def describe_rows(
-    task: LabelledTask, reason: str, columns: dict[str, Column], split: Split, leaks: list[dict[str, Any]]
-) -> dict[str, Any]:
-    """Return the facts of a labelled problem."""
-    table, inputs = split.train.whole, used_columns(columns)
-    target = Column(task.target_type, message("column-target", description=task.describe()))
-    texts = [table.strings(name) for name in text_columns(inputs)]
+def describe_rows(task: LabelledTask, reason: str, columns: dict[str, Column], split: Split) -> dict[str, Any]:
+    """Return the facts of a labelled problem that say what is learnt from which rows."""
+    table, target = split.train.whole, Column(task.target_type, message("column-target", description=task.describe()))
     return {
         "task": task.name,
         "task_reason": reason,
@@ -216,8 +257,14 @@ def describe_rows(
         "split": {"train": len(split.train.rows), "valid": len(split.valid.rows)},
         "held_out": split.how,
         **{name: True for name in ("by_time", "on_training_rows") if getattr(split, name)},
-        "balance": task.class_counts(table),
-        "duplicates": count_duplicates(row_hashes(table, inputs), category_keys(table.strings(task.target))),
-        "leaks": leaks,
-        "language": detect_language(pl.concat(texts)) if texts else None,
     }
+
+
+def check_rows(task: LabelledTask, table: Table, inputs: Mapping[str, str]) -> dict[str, Any]:
+    """Count the rows of each class, and the duplicate rows."""
+    duplicates = count_duplicates(row_hashes(table, inputs), category_keys(table.strings(task.target)))
+    return {"balance": task.class_counts(table), "duplicates": duplicates}
+
+
+def language_of(table: Table, texts: Sequence[str]) -> str | None:
+    return detect_language(pl.concat([table.strings(name) for name in texts])) if texts else None

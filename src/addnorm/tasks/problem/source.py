@@ -1,5 +1,16 @@
 """`Source`: everything that the user gave to one run."""
 
+from dataclasses import dataclass, field
+
+from addnorm.core.config import Settings
+from addnorm.data.io.read import Data
+from addnorm.data.io.table import Table
+from addnorm.store.bases import Base, open_base
+from addnorm.tasks.base.task import DataFormat
+from addnorm.tasks.problem.earlier import EarlierModel
+from addnorm.train.budget import Clock
+
+
 @dataclass(frozen=True, kw_only=True)
 class Source:
     """The user's data as it was read, with the settings and the clock of the run."""

@@ -6,24 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from addnorm.analysis.reference import Reference
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import Message, message
-from addnorm.core.notices import collect, notify
+from addnorm.core.notices import notify
 from addnorm.data.io.read import read_table
 from addnorm.data.io.table import Rows, Subset, Table
 from addnorm.data.tabular.grouping import Grouping, group_rows
 from addnorm.data.tabular.schema import Column
+from addnorm.data.tabular.seen import TrainingRecord
 from addnorm.data.tabular.target import named_column
 from addnorm.data.tabular.weights import without_zero_weights
-from addnorm.methods.neural.tokens import text_columns
-from addnorm.pipeline.plan import DataChanged
-from addnorm.pipeline.source import Source
+from addnorm.data.text.ngram_features import text_columns
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.tasks.base.row import RowTask
-from addnorm.tasks.classify import RARE_SHARE, Classify
+from addnorm.tasks.problem.base import DataChanged
 from addnorm.tasks.problem.earlier import EarlierModel
+from addnorm.tasks.problem.source import Source
 
 HoldOut = Callable[[Grouping, Rows, int, Settings], tuple[Rows, Rows]]
 
@@ -95,5 +94,3 @@ def choose_split(
     valid = new[hold_out(among_new, strata[new], most, settings)[1]]
     how = message("join-comma", first=message("split-new-rows"), second=grouping.how)
     return Split(Subset(table, np.setdiff1d(everything, valid)), Subset(table, valid), how, by_time)
-
-

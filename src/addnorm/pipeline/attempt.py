@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +21,22 @@ from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.notices import collect, notify
 from addnorm.core.progress import inform, verbosity
 from addnorm.data.io.read import Data, paths_in
-from addnorm.methods.neural.examples import Dataset
-from addnorm.methods.neural.timing import hardware_for
-from addnorm.methods.profiles import restore_dataset
+from addnorm.methods.base import Method
 from addnorm.model import Model
 from addnorm.pipeline import legacy
-from addnorm.pipeline.plan import DataChanged, Plan
-from addnorm.pipeline.source import Source, read_training_table
+from addnorm.pipeline.choose import choose, make_source
+from addnorm.pipeline.plan import Plan
+from addnorm.pipeline.source import read_training_table
 from addnorm.report.rendering import render
 from addnorm.report.views import pages_for
 from addnorm.store import folder
 from addnorm.store.checkpoint import CheckpointDir, SavedRun
+from addnorm.tasks.problem.source import Source
 from addnorm.train.budget import Clock
 from addnorm.train.distributed import DistributedContext, current_context
-from addnorm.train.hardware import choose_device, training_scope
+from addnorm.train.hardware import Hardware, choose_device, training_scope
 from addnorm.train.protocol import Callback
+from addnorm.train.run import Run
 from addnorm.train.state import State
 
 _CHANGEABLE_ON_RESUME = ("device", "checkpoint_every", "lang", "report")
@@ -69,7 +70,7 @@ class Request:
 
 
 @dataclass
-class Run(Callback):
+class Attempt(Callback):
     """One attempt at a `Request`, new or resumed. Only the process of rank 0 has a checkpoint folder."""
 
     request: Request
@@ -80,7 +81,7 @@ class Run(Callback):
     arrays: dict[str, Array]  # The arrays of the saved plan.
     warnings: list[Message]  # Every notice so far.
     lock: ExitStack = field(default_factory=ExitStack)
-    _data_notices: tuple[Message, ...] = ()
+    _state: State | None = None  # That of the training loop, once it has ended.
 
     @property
     def is_resumed(self) -> bool:
@@ -116,84 +117,77 @@ class Run(Callback):
         data, settings = self.request.data, self.settings
         table = None if self.request.is_corpus else read_training_table(data, settings)
         on_cpu = choose_device(settings.device).type == "cpu"
-        return Source(
-            data=data, table=table, valid=self.valid, settings=settings, on_cpu=on_cpu, clock=self.request.clock
-        )
+        return make_source(data, table, self.valid, settings, on_cpu, clock=self.request.clock)
 
-    @contextmanager
-    def preparing(self, source: Source) -> Iterator[None]:
-        """Record the block's notices for the plan. For a corpus, rank 0 runs first, to fill the token cache."""
-        earlier = len(self.warnings)
-        with self.context.main_first() if source.table is None else nullcontext():
-            yield
-        self._data_notices = tuple(self.warnings[earlier:])
+    def first_plan(self, source: Source) -> Plan:
+        """Return the saved plan, or else a new one that is yet to be prepared. For a corpus, rank 0 runs first."""
+        with self.context.main_first() if source.table is None else nullcontext():  # It fills the token cache.
+            if self.saved and not self.saved.plan:
+                return legacy.rebuild_plan(self.saved, source, self.run_of)
+            if self.saved:
+                return Plan.from_stored(self.saved, self.arrays, source, f"The checkpoint of {self.request.out}")
+            earlier = len(self.warnings)
+            problem, method = choose(source)
+            return Plan(problem, method.set_up(problem), problem.facts, tuple(self.warnings[earlier:]))
 
-    def load_plan(self, source: Source) -> tuple[Plan, Dataset]:
-        """Read the saved plan and encode the data as it specifies. Raise `DataChanged` if the data has changed."""
-        assert self.saved
-        if self.saved.format < legacy.FIRST_WITH_PLAN:
-            return legacy.rebuild_plan(self.saved, source)
-        with folder.reading(f"The checkpoint of {self.request.out}"):
-            plan = Plan.from_stored(self.saved, self.arrays, self.settings)
-        for notice in plan.notices:
-            notify(notice)
-        dataset = restore_dataset(plan, source)
-        if plan.fingerprint(dataset) != self.saved.fingerprint:
-            raise DataChanged
-        return plan, dataset
+    def run_of(self, method: Method[Any]) -> Run:
+        hardware, seconds = hardware_for(method, self.settings), self.settings.checkpoint_every
+        return Run(hardware, self.request.clock, self.state_file, seconds, self.context, [self])
 
-    def check_data(self, plan: Plan, dataset: Dataset) -> None:
+    def decided_settings(self, plan: Plan) -> Settings:
+        """Return the user's settings, with the values that the method has chosen for the ones that it reads."""
+        return replace(self.settings, **plan.method.decided())
+
+    def check_data(self, plan: Plan) -> None:
         """Raise `DataError` if the processes of a distributed run have different data or settings."""
         if self.context.size > 1:
-            inputs = hashlib.sha256(
-                json.dumps([plan.spec.to_json(), plan.spec.preprocessor.tokenizer_files()]).encode()
-            )
-            ours = [
-                plan.fingerprint(dataset),
-                inputs.hexdigest(),
-                repr(replace(plan.settings, device="auto", lang=None)),
-            ]
+            stored = plan.method.to_plan()
+            inputs = hashlib.sha256(json.dumps([stored["inputs"], stored.get("tokenizers")]).encode()).hexdigest()
+            ours = [plan.fingerprint(), inputs, repr(replace(self.decided_settings(plan), device="auto", lang=None))]
             if self.context.all_sum(self.context.broadcast(ours) != ours)[0]:
                 raise DataError(
                     "The data, the base or the settings differ between the processes. Give every machine the same "
                     "files, at the same paths, and the same flags."
                 )
 
-    def save_plan(self, plan: Plan, dataset: Dataset) -> None:
-        if self.checkpoints and plan.schedule:
-            stored, arrays = replace(plan, notices=self._data_notices).to_stored()
+    def save_plan(self, plan: Plan, run: Run) -> None:
+        if self.checkpoints:
+            stored, arrays = plan.to_stored()
             saved = SavedRun(
-                settings=plan.settings.given(),
-                schedule=asdict(plan.schedule),
+                settings=self.decided_settings(plan).given(),
+                schedule=stored.pop("schedule", {}),
                 valid=path_of(self.valid),
                 overwrite=self.request.overwrite,
-                fingerprint=plan.fingerprint(dataset),
-                machine=(machine := _describe_machine(plan)),
+                fingerprint=plan.fingerprint(),
+                machine=(machine := _describe_machine(run)),
                 messages=message_ids({"machine": machine}),
                 plan=stored,
             )
             self.checkpoints.begin(saved, arrays)
 
-    def show_plan(self, plan: Plan) -> None:
-        if self.saved and (machine := _describe_machine(plan)) != self.saved.machine:
+    def show_plan(self, plan: Plan, run: Run) -> None:
+        if self.saved and (machine := _describe_machine(run)) != self.saved.machine:
             notify(message("resume-other-machine", before=self.saved.machine, now=machine))
-        inform(pages_for(plan.task.name).plan({**plan.facts, "device": hardware_for(plan).describe()}))
+        inform(pages_for(plan.problem.task.name).plan({**plan.facts, "device": run.hardware.describe()}))
 
     def started(self, step: int, steps: int) -> None:
         if self.saved:
             notify(message("resume-step", step=step, total=steps))
 
+    def finished(self, state: State) -> None:
+        self._state = state
+
     @contextmanager
-    def keeping(self, state: State) -> Iterator[None]:
+    def keeping(self) -> Iterator[None]:
         """Write a checkpoint of the finished training if the block fails, so that `--resume` has only to save."""
         try:
             yield
         except BaseException as error:
-            if not (self.state_file and state.progress.history and self.state_file.parent.exists()):
+            if not (self.state_file and self._state and self.state_file.parent.exists()):
                 raise
             kept = "The last checkpoint"
             with suppress(WriteError):
-                state.save(self.state_file)
+                self._state.save(self.state_file)
                 kept = "The training"
             if isinstance(error, AddnormError) and self.state_file.exists():
                 raise ModelError(f"{error} {kept} is kept: run the same command with --resume.") from None
@@ -215,8 +209,12 @@ class Run(Callback):
                 notify(message("report-unwritten", error=error))
 
 
-def _describe_machine(plan: Plan) -> Message:
-    return message("join-comma", first=hardware_for(plan).describe(), second=f"torch {torch.__version__}")
+def hardware_for(method: Method[Any], settings: Settings) -> Hardware:
+    return Hardware.choose(settings.device, method.precision if settings.precision == "auto" else settings.precision)
+
+
+def _describe_machine(run: Run) -> Message:
+    return message("join-comma", first=run.hardware.describe(), second=f"torch {torch.__version__}")
 
 
 def _resumed_settings(saved: Settings, given: Mapping[str, Any]) -> Settings:
@@ -234,17 +232,17 @@ def _resumed_settings(saved: Settings, given: Mapping[str, Any]) -> Settings:
     return replace(saved, **{name: getattr(now, name) for name in names if name in _CHANGEABLE_ON_RESUME})
 
 
-def _check_destination(run: Run, checkpoints: CheckpointDir) -> None:
-    out, nothing_to_resume = checkpoints.out, run.request.resume and not run.saved
-    if nothing_to_resume and not run.overwrite and folder.is_model(out):
+def _check_destination(attempt: Attempt, checkpoints: CheckpointDir) -> None:
+    out, nothing_to_resume = checkpoints.out, attempt.request.resume and not attempt.saved
+    if nothing_to_resume and not attempt.overwrite and folder.is_model(out):
         raise ModelError(
             f"{out} holds a finished model, and there is no unfinished run to resume. Use it as it is, or train again "
             "with --overwrite."
         )
-    folder.check_destination(out, run.overwrite)
+    folder.check_destination(out, attempt.overwrite)
     if nothing_to_resume:
         notify(message("resume-nothing", path=out))
-    elif not (run.request.resume or run.overwrite) and checkpoints.plan_file.exists():
+    elif not (attempt.request.resume or attempt.overwrite) and checkpoints.plan_file.exists():
         raise ModelError(
             f"{checkpoints.folder} holds an unfinished run for {out}. Add --resume to go on with it, or --overwrite to "
             "start again."
@@ -263,8 +261,8 @@ def _read_saved(
 
 
 @contextmanager
-def open_run(request: Request) -> Iterator[Run]:
-    """Yield the `Run` for a request, with its output folder checked and locked. Only rank 0 prints or writes."""
+def open_attempt(request: Request) -> Iterator[Attempt]:
+    """Yield the `Attempt` for a request, with its output folder checked and locked. Only rank 0 prints or writes."""
     settings, context = Settings.of(request.given), current_context()
     if request.resume and request.out is None:
         raise ConfigError("resume=True needs out=, the folder that the interrupted run was writing.")
@@ -273,10 +271,10 @@ def open_run(request: Request) -> Iterator[Run]:
     with collect(muted=not context.is_main) as warnings, verbosity(request.verbose and context.is_main):
         if saved:
             settings = _resumed_settings(legacy.saved_settings(saved), request.given)
-        run = Run(request, settings, context, checkpoints, saved, arrays, warnings)
-        with run.lock:
+        attempt = Attempt(request, settings, context, checkpoints, saved, arrays, warnings)
+        with attempt.lock:
             if checkpoints:
-                _check_destination(run, checkpoints)
-                run.lock.enter_context(checkpoints.locked(run.is_resumed))
-            with training_scope(choose_device(settings.device), is_resumed=run.is_resumed):
-                yield run
+                _check_destination(attempt, checkpoints)
+                run.lock.enter_context(checkpoints.locked(attempt.is_resumed))
+            with training_scope(choose_device(settings.device), is_resumed=attempt.is_resumed):
+                yield attempt

@@ -1,0 +1,35 @@
+"""The predictor of a linear probe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from addnorm.core.arrays import Floats
+from addnorm.core.errors import ModelError
+from addnorm.data.io.table import Table
+from addnorm.methods.neural.text_predictor import TextPredictor
+from addnorm.methods.probe.spec import ProbeSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbePredictor(TextPredictor):
+    spec: ProbeSpec
+
+    @property
+    def prompt(self) -> Sequence[int]:
+        return self.spec.preprocessor.prompt
+
+    def outputs_with_vectors(self, table: Table) -> tuple[Floats, Floats] | None:
+        """Score the rows through the embedding cache, so that later rounds of labelling take seconds."""
+        if self.forward.module is None:
+            return None
+        from addnorm.methods.probe.runtime import probe_features
+
+        features, head = probe_features(self.network, self.spec.preprocessor.encode(table)), self.network.head
+        return features @ head.weight.numpy(force=True).T + head.bias.numpy(force=True), features
+
+    def for_transformers(self, longest: float | None) -> NoReturn:
+        raise ModelError(
+            "transformers has no model for a linear probe, which fit chooses for few labels. Export it with "
+            "--format onnx, or train with --set few_labels=false."
+        )

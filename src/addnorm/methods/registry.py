@@ -1,0 +1,79 @@
+"""`METHODS`, and rebuilding a predictor or a method from what was stored."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from addnorm.core.config import Settings
+from addnorm.core.files import user_path
+from addnorm.core.stored import DamagedFile, entry
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.methods.base import Method
+from addnorm.methods.cascade.method import CascadeMethod
+from addnorm.methods.cascade.predictor import CascadePredictor
+from addnorm.methods.finetune.method import FineTuneMethod
+from addnorm.methods.finetune.tagger import TaggerMethod
+from addnorm.methods.mixed.method import MixedMethod
+from addnorm.methods.mlp.ensemble import EnsembleMethod
+from addnorm.methods.mlp.plain import PlainMethod
+from addnorm.methods.neural.embedding import EncoderPredictor, EncoderSpec
+from addnorm.methods.predictor import Predictor
+from addnorm.methods.pretraining.method import PretrainingMethod
+from addnorm.methods.probe.method import ProbeMethod
+from addnorm.methods.runtime import Runtime, no_runtime
+from addnorm.methods.translation.method import TranslationMethod
+from addnorm.store import folder
+from addnorm.store.saved import Saved
+from addnorm.tasks import stored_task
+from addnorm.tasks.problem.earlier import EarlierModel
+
+# The first method that `suits` a job takes it. A method that is registered later is asked first.
+METHODS: dict[str, type[Method[Any]]] = {
+    method.kind: method
+    for method in (
+        *(EnsembleMethod, PlainMethod, FineTuneMethod, TaggerMethod, MixedMethod),
+        *(PretrainingMethod, TranslationMethod, ProbeMethod),
+    )
+}
+MethodClass = TypeVar("MethodClass", bound=type[Method[Any]])
+
+
+def register(method: MethodClass) -> MethodClass:
+    """Add a method that is defined outside this package to `METHODS`. Use it as a class decorator."""
+    METHODS[method.kind] = method
+    return method
+
+
+def _stored_method(inputs: Mapping[str, Any]) -> type[Method[Any]]:
+    if (kind := entry(inputs, "kind", str)) not in METHODS:
+        raise DamagedFile(f"no method is of the kind {kind!r}")
+    return METHODS[kind]
+
+
+def load_predictor(task: Task, saved: Saved, runtime: Runtime) -> Predictor:
+    if saved.inputs.get("kind") == EncoderSpec.kind:
+        return EncoderPredictor.load(saved, runtime)
+    predictor = _stored_method(saved.inputs).load(task, saved, runtime)
+    return CascadePredictor.load(predictor, saved) if CascadeMethod.kind in saved.inputs else predictor
+
+
+def planned_method(plan: Mapping[str, Any], settings: Settings) -> Method[Any]:
+    """Rebuild the method of an unfinished run."""
+    method = _stored_method(inputs := entry(plan, "inputs", dict)).from_plan(plan, settings)
+    return CascadeMethod.around(method, settings).with_stored_ngrams(plan) if CascadeMethod.kind in inputs else method
+
+
+def open_earlier(name: str | None) -> EarlierModel | None:
+    """Open the model `--base` without its weights, if it is one of addnorm's."""
+    if name is None or not folder.is_model(path := user_path(name)):
+        return None
+    manifest = folder.read_manifest(path)
+    with folder.reading(path):
+        task, saved = stored_task(manifest), Saved.read(path, manifest)
+        return EarlierModel(
+            name=name,
+            task=task,
+            saved=saved,
+            columns=load_predictor(task, saved, no_runtime).columns,
+            record=entry(saved.inputs, "reference", TrainingRecord, None),
+            warm_start=_stored_method(saved.inputs).warm_start,
+        )

@@ -1,0 +1,85 @@
+"""`Inference`: how a model reads, predicts and scores one format of data. Nothing here imports torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+from addnorm.analysis.conformal import Conformal
+from addnorm.analysis.findings import Findings, from_summary
+from addnorm.analysis.reference import Reference
+from addnorm.core.errors import ModelError, listing
+from addnorm.data.io.read import Data
+from addnorm.data.io.results import Results
+from addnorm.methods.base import Fitted
+from addnorm.methods.predictor import Predictor
+from addnorm.methods.protocols import ExportsToOnnx, ExportsToTransformers, FillsMasks, HasEncoder, ShowsAttention
+from addnorm.store.saved import Saved
+from addnorm.store.sharing import shareable
+
+Capability = TypeVar("Capability")
+_NO_BERT = "This is a {noun} model and holds no BERT, which this needs. Give a text model."
+_REFUSALS: dict[Any, str] = {
+    HasEncoder: _NO_BERT,
+    ShowsAttention: _NO_BERT,
+    ExportsToTransformers: _NO_BERT,
+    ExportsToOnnx: "A {noun} model has no ONNX export. Use its folder, with predict or serve.",
+    FillsMasks: "This model has no pre-training heads. Give a folder that pretrain wrote, or a released BERT such as "
+    "google-bert/bert-base-chinese.",
+}
+
+
+@dataclass(frozen=True)
+class Inference:
+    """A predictor, with what its model keeps of the training data. This base class serves a bare encoder."""
+
+    predicts_lines: ClassVar[bool] = False  # Whether the predictions can be written to a text file, one per line.
+
+    predictor: Predictor
+    conformal: Conformal | None = None  # The calibration for `--coverage`.
+    reference: Reference | None = None
+
+    @classmethod
+    def of_run(cls, problem: Any, fitted: Fitted) -> Self:
+        return cls(fitted.predictor, reference=Reference(columns={}, **vars(problem.record())))
+
+    def saved(self, local_paths: Sequence[str]) -> Saved:
+        """Return what a model folder or a bundle stores. A base model among `local_paths` loses its folder."""
+        saved, parts = self.predictor.saved(), {"conformal": self.conformal, "reference": self.reference}
+        inputs = saved.inputs | {name: asdict(part) for name, part in parts.items() if part}
+        return replace(
+            saved, inputs=inputs | ({"base": shareable(inputs["base"], local_paths)} if "base" in inputs else {})
+        )
+
+    def able(self, protocol: Callable[..., Capability]) -> Capability:
+        """Return the predictor as one that follows an optional protocol, or tell the user that it does not."""
+        if not isinstance(self.predictor.inner, cast(Any, protocol)):
+            raise ModelError(_REFUSALS[protocol].format(noun=self.predictor.noun))
+        return cast(Capability, self.predictor.inner)
+
+    @property
+    def target(self) -> str | None:
+        return None
+
+    def describe(self) -> str:
+        """Return a few words on what is predicted from what, for `repr`."""
+        inputs = listing(self.predictor.columns)
+        return " ".join([self.predictor.task.name, *([repr(self.target)] if self.target else []), "from", inputs])
+
+    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
+        """Return the rows as they were read, and the columns that `predict` adds."""
+        raise self._predicts_nothing()
+
+    def evaluation(self, data: Data, reading: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+        """Return the scores on the data, and whether the model was trained on it."""
+        raise self._predicts_nothing()
+
+    def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> tuple[Findings, bool]:
+        """Return a report's findings like `evaluation`. `seconds` limits the time spent measuring input importance."""
+        raise self._predicts_nothing()
+
+    def examine_validation(self, summary: Mapping[str, Any], fitted: Fitted | None, seconds: float) -> Findings:
+        """Return a report's findings: from the run that has just ended, or without `fitted` from the summary alone."""
+        return from_summary(summary)
+
+    def _predicts_nothing(self) -> ModelError:
+        return ModelError(f"{self.predictor.name} gives embeddings, and predicts nothing. Give it to embed.")

@@ -1,0 +1,116 @@
+"""Using a model of labelled rows, which predicts in the target's own labels or units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self, cast
+
+import numpy as np
+import polars as pl
+
+from addnorm.analysis.coverage import calibrate, covering
+from addnorm.analysis.drift import measure_drift
+from addnorm.analysis.evaluation import compare_models, make_reference, rows_to_score, saved_baselines, score_rows
+from addnorm.analysis.explanations import explanation_columns, require_explainable
+from addnorm.analysis.findings import Findings, examine_rows, from_summary
+from addnorm.analysis.hints import ColumnHint, column_hints
+from addnorm.analysis.intervals import Scored
+from addnorm.analysis.suggestions import suggest_rows
+from addnorm.core.arrays import Floats
+from addnorm.core.config import PREDICTING, Settings
+from addnorm.core.errors import ConfigError
+from addnorm.core.notices import collect
+from addnorm.data.io.read import Data, read_table
+from addnorm.data.io.results import Results
+from addnorm.data.io.table import match_name
+from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.methods.base import Fitted
+from addnorm.methods.predictor import LabelledPredictor
+from addnorm.model.inference import Inference
+from addnorm.model.reading import read_to_predict, read_to_score
+from addnorm.tasks.base.classes import ClassTask
+from addnorm.tasks.problem.labelled import LabelledProblem
+
+
+@dataclass(frozen=True)
+class RowInference(Inference):
+    predictor: LabelledPredictor
+
+    @classmethod
+    def of_run(cls, problem: LabelledProblem, fitted: Fitted) -> Self:
+        predictor, table = cast(LabelledPredictor, fitted.predictor), problem.train.whole
+        conformal = reference = None
+        if fitted.rows is not None and fitted.predictions is not None and "on_training_rows" not in problem.facts:
+            conformal = calibrate(predictor, fitted.rows, fitted.predictions)
+        if len(table):
+            reference = make_reference(predictor, table, problem.record(), fitted.predictions, fitted.baselines)
+        return cls(predictor, conformal, reference)
+
+    @property
+    def target(self) -> str:
+        return self.predictor.task.target
+
+    @property
+    def hints(self) -> dict[str, ColumnHint]:
+        """What a valid cell of each input column looks like."""
+        return column_hints(features, self.reference) if (features := self.predictor.features) else {}
+
+    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
+        predictor, table, inputs, settings = read_to_predict(self.predictor, data, reading, *PREDICTING)
+        if settings.explain:
+            require_explainable(predictor)
+        coverage = covering(predictor, self.conformal, settings.coverage) if settings.coverage else None
+        if coverage and predictor.has_efforts and settings.effort not in (None, "auto"):
+            raise ConfigError("--coverage was calibrated at --effort auto, and holds only there. Leave one out.")
+
+        predictions, rows = predictor.predictions(inputs), None
+        if settings.top:
+            rows = np.argsort(-predictor.task.ranking(predictions), kind="stable")[: settings.top]
+            table, inputs, predictions = table.take(rows), inputs.take(rows), predictions[rows]
+        added = predictor.task.decode(predictions)
+        added += coverage.columns(inputs, predictions) if coverage else []
+        added += explanation_columns(predictor, inputs, predictions, settings) if settings.explain else []
+        return Results(table, added, [] if rows is None else [pl.Series("row", rows + 1)], rows)
+
+    def precise_predictions(self, data: Data) -> Floats:
+        """Return probabilities or numbers. A table model runs in float64, so that batching does not affect them."""
+        with collect():
+            return self.predictor.in_double_precision().predictions(read_table(data, Settings()))
+
+    def evaluation(
+        self, data: Data, reading: Mapping[str, Any], other: "RowInference | None" = None
+    ) -> tuple[dict[str, Any], bool]:
+        predictor, table = read_to_score(self.predictor, data, reading)
+        models = [(one.reference, one.predictor.columns) for one in (self, other) if one]
+        table.require(name for _, names in models for name in names)
+        table, is_seen = rows_to_score(table, *models)
+        truth = predictor.task.encode(table)
+        scored = Scored(predictor.task, predictor.predictions(table), truth)
+        found = score_rows(scored, saved_baselines(predictor, self.reference, table))
+        return found | ({"against": compare_models(scored, other.predictor, table)} if other else {}), is_seen
+
+    def drift(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
+        assert self.reference
+        predictor, _, table, _ = read_to_predict(self.predictor, data, reading)
+        return measure_drift(self.reference, predictor, table)
+
+    def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
+        task = cast(ClassTask, self.predictor.task)
+        _, _, table, settings = read_to_predict(self.predictor, data, reading)
+        for name in filter(None, (match_name(name, table.columns) for name in task.schema.targets)):
+            table = table.emptied(name, task.placeholders(table, name, settings, task.classes))
+        return suggest_rows(self.predictor, task, table, top, self.reference or TrainingRecord())
+
+    def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> tuple[Findings, bool]:
+        predictor, table = read_to_score(self.predictor, data, reading)
+        predictor.task.encode(table)  # Called only for its notices about unseen labels.
+        table, is_seen = rows_to_score(table, (self.reference, predictor.columns))
+        baselines = saved_baselines(predictor, self.reference, table)
+        found = examine_rows(predictor, self.conformal, table, predictor.predictions(table), baselines, seconds)
+        return found | ({"drift": measure_drift(self.reference, predictor, table)} if self.reference else {}), is_seen
+
+    def examine_validation(self, summary: Mapping[str, Any], fitted: Fitted | None, seconds: float) -> Findings:
+        if fitted is None or fitted.rows is None or fitted.predictions is None:
+            return from_summary(summary)
+        predictor = (fitted.held_out_predictor or self.predictor).with_task(self.predictor.task)
+        rows, predictions = fitted.rows, fitted.predictions
+        return examine_rows(predictor, self.conformal, rows, predictions, fitted.baselines, seconds, fitted.trained_on)

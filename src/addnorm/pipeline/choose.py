@@ -1,0 +1,85 @@
+"""Choosing the task, the problem and the method for the user's data and settings. Nothing here imports torch."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+from addnorm.core.config import LABEL_READING, LAYOUT, PLAIN_MLP, PREDICTING, Settings
+from addnorm.core.errors import ConfigError, listing
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.read import Data
+from addnorm.data.io.table import Table
+from addnorm.methods.base import Method
+from addnorm.methods.cascade.method import CascadeMethod
+from addnorm.methods.finetune.method import FineTuneMethod
+from addnorm.methods.finetune.tagger import TaggerMethod
+from addnorm.methods.mixed.method import MixedMethod
+from addnorm.methods.mlp.ensemble import EnsembleMethod
+from addnorm.methods.mlp.plain import PlainMethod
+from addnorm.methods.registry import METHODS, open_earlier
+from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.choice import choose_task
+from addnorm.tasks.problem.base import Problem
+from addnorm.tasks.problem.earlier import WarmStart
+from addnorm.tasks.problem.labelled import LabelledProblem
+from addnorm.tasks.problem.source import Source
+
+# The settings that every run reads, whatever its method.
+_OF_EVERY_RUN = (*READING, *LAYOUT, *LABEL_READING, "task", "device", "checkpoint_every", "lang", "report")
+_SWITCHES = ("few_labels", "ngrams")  # A run that lacks what one of these turns off has done as it was asked.
+
+
+def make_source(data: Data, table: Table | None, valid: Data, settings: Settings, on_cpu: bool, **more: Any) -> Source:
+    base_model = open_earlier(settings.base)
+    return Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu, base_model=base_model, **more)
+
+
+def method_for_columns(problem: LabelledProblem) -> type[Method[Any]]:
+    """Return BERT for text, an MLP for other columns, and both for both."""
+    if problem.earlier and problem.earlier.warm_start is WarmStart.NETWORK:
+        return METHODS[problem.earlier.kind]
+    if problem.task.names_its_inputs:
+        return TaggerMethod
+    if problem.text_columns:
+        return MixedMethod if problem.table_columns else FineTuneMethod
+    return PlainMethod if problem.settings.given_among(PLAIN_MLP) else EnsembleMethod
+
+
+def propose_for_columns(problem: LabelledProblem) -> Method[Any]:
+    kind, settings = method_for_columns(problem), problem.settings
+    method = kind.propose(problem, kind.Options.of(settings))
+    has_ngrams = kind in (FineTuneMethod, MixedMethod) and settings.ngrams is not False
+    return CascadeMethod.around(method, settings) if has_ngrams else method
+
+
+def unread_settings(problem: Problem, method: Method[Any], names: Iterable[str]) -> list[str]:
+    """Return those of the settings `names` that have no effect on this run."""
+    read = {*_OF_EVERY_RUN, *problem.reads(), *method.reads()}
+    return [name for name in names if name not in read]
+
+
+def note_unread(problem: Problem, method: Method[Any], settings: Settings) -> None:
+    given = [name for name, value in settings.given().items() if value or name not in _SWITCHES]
+    unread = unread_settings(problem, method, given)
+    if method.unused_note == FineTuneMethod.unused_note and (for_probe := [one for one in unread if one in FEW_LABELS]):
+        notify(message("unused-settings-fine-tuning", settings=listing(for_probe)))
+        unread = [name for name in unread if name not in for_probe]
+    if unread:
+        notify(message(method.unused_note, settings=listing(unread)))
+
+
+def choose(source: Source) -> tuple[Problem, Method[Any]]:
+    """Choose the task, pose the problem and propose a method. `inspect` stops here."""
+    settings = source.settings
+    if given := settings.given_among(PREDICTING):
+        raise ConfigError(f"{given[0]} is a setting of prediction. Give --{given[0]} to predict instead.")
+    task, reason = choose_task(source.table, settings)
+    # A method that asks for the job is chosen before the split, which its own problem class may make differently.
+    if kind := next((one for one in reversed(METHODS.values()) if one.suits(source, task)), None):
+        problem = kind.Problem.of(source, task, reason)
+        method = kind.propose(problem, kind.Options.of(settings))
+    else:
+        problem = LabelledProblem.of(source, cast(type[LabelledTask], task), reason)
+        method = propose_for_columns(problem)
+    note_unread(problem, method, settings)
+    return problem, method
