@@ -6,6 +6,9 @@ import string
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,17 +21,19 @@ from typer.testing import CliRunner
 
 import addnorm
 from addnorm.cli.main import app
-from addnorm.core import messages
 from addnorm.core.config import Settings
-from addnorm.core.messages import legacy
 from addnorm.core.notices import collect
 from addnorm.data.io.results import Results
 from addnorm.data.io.table import Table
-from addnorm.methods.mixed.method import fit_components
-from addnorm.methods.neural.timing import training_module
-from addnorm.methods.profiles import profile_data
-from addnorm.pipeline.source import Source, read_training_table
+from addnorm.methods.cascade.method import CascadeMethod
+from addnorm.methods.mlp.training import EnsembleModule
+from addnorm.model.reading import read_to_score
+from addnorm.pipeline.attempt import hardware_for
+from addnorm.pipeline.choose import choose, make_source
+from addnorm.pipeline.source import read_training_table
+from addnorm.store.migrations.sentences import SENTENCE_KEYS
 from addnorm.store.repository import Repository
+from addnorm.train.run import Run
 from addnorm.train.schedule import full_recipe
 from addnorm.train.step import Stepper
 
@@ -39,6 +44,7 @@ torch.set_num_threads(1)  # The networks here are too small to gain from more.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.pop("ADDNORM_LANG", None)
 
+RELEASED = Path(__file__).parent / "released"
 GOOD, BAD, FILLER = "好香快棒", "差慢冷咸", "今天的饭菜送到了我们吃很还是这家店面汤"
 HOSTILE = '</script><img src="x">{{7}}$a$'
 VOCAB = ["[PAD]", "，", "[UNK]", "[MASK]", "[SEP]", "[CLS]", *GOOD, *BAD, *FILLER, *string.ascii_lowercase]
@@ -113,19 +119,60 @@ def review_documents(count):
     return np.array(make_reviews(4 * count)["review"].to_list()).reshape(count, 4).tolist()
 
 
-def profiled(data, *, corpus=False, **given):
+def chosen(data, *, corpus=False, **given):
+    """The problem and the method, as `inspect` has them."""
     settings = Settings.of(given)
-    table = None if corpus else read_training_table(data, settings)
-    return profile_data(Source(data=data, table=table, valid=None, settings=settings, on_cpu=True))
+    return choose(make_source(data, None if corpus else read_training_table(data, settings), None, settings, True))
 
 
-def module_for(data, **given):
-    return training_module(*fit_components(*profiled(data, **given).make_plan()))
+def problem_of(data, **given):
+    return chosen(data, **given)[0]
 
 
-def stepper_of(module):
-    defaults = module.spec.defaults(module.size, module.settings)
-    return Stepper(module.start_network().train(), module, full_recipe(module.size, defaults, module.settings))
+class Training(NamedTuple):
+    """A problem, and the method that trains its network, with every helper model fitted."""
+
+    problem: object
+    method: object
+    hardware: object
+    ngrams: object = None
+
+    @property
+    def module(self):
+        return self.method.module(self.problem, self.hardware)
+
+    def network(self):
+        return self.method.start_network(self.problem, self.module)
+
+    def stepper(self):
+        recipe = full_recipe(size := (module := self.module).size, self.method.defaults(size), self.method.options)
+        return Stepper(self.network().train(), module, recipe)
+
+
+def training_of(data, **given):
+    problem, method = chosen(data, **given)
+    method, run = method.set_up(problem), Run(hardware_for(method, problem.settings))
+    if isinstance(method, CascadeMethod):
+        method = replace(method, inner=method.inner.with_helpers(problem, run)).with_ngrams(problem, run)
+        return Training(problem, method.inner, run.hardware, method.ngrams)
+    return Training(problem, method, run.hardware)
+
+
+def network_of(model):
+    return model.inference.predictor.inner.network
+
+
+def labelled_rows_of(model, data):
+    return read_to_score(model.rows.predictor, data, {})[1]
+
+
+def untranslated(value, key=""):
+    """The sentences in a summary or in findings that have no Chinese."""
+    if isinstance(value, dict):
+        return [text for name, part in value.items() for text in untranslated(part, name)]
+    if isinstance(value, list):
+        return [text for part in value for text in untranslated(part, key)]
+    return [value] * (key in SENTENCE_KEYS and type(value) is str)
 
 
 @contextmanager
@@ -134,7 +181,7 @@ def ctrl_c_at(stop):
     passes = Stepper.passes
 
     def interrupted(self, rows, step):
-        is_component = getattr(self.module.dataset, "folds", None) is not None
+        is_component = isinstance(self.module, EnsembleModule) and self.module.folds is not None
         if step == stop and not is_component:
             signal.raise_signal(signal.SIGINT)
         return passes(self, rows, step)
@@ -334,11 +381,3 @@ def mixed_model(tmp_path_factory, tiny_bert):
     out = tmp_path_factory.mktemp("models") / "mixed"
     addnorm.fit(make_listings(500), "price", out=out, base=tiny_bert, steps=200, **QUICK)
     return out
-
-
-@pytest.fixture
-def old_english(monkeypatch):
-    """The English texts that were shown in Chinese without a message id, as if an older release had stored them."""
-    texts = []
-    monkeypatch.setattr(messages, "in_chinese", lambda text: texts.append(text) or legacy.in_chinese(text))
-    return texts

@@ -14,7 +14,7 @@ from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
 from addnorm.core.progress import verbosity
 from addnorm.data.io.table import Table, plain_name
-from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.base import Baseline
 from addnorm.methods.baselines import constant_baseline, linear_description
 from addnorm.methods.predictor import LabelledPredictor

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.baselines import TableModel
 
 

@@ -13,9 +13,9 @@ from addnorm.core.notices import collect, notify
 from addnorm.data.io.formats.suggested import ADDED, added_names
 from addnorm.data.io.results import Results
 from addnorm.data.io.table import Rows, Table, match_name
-from addnorm.data.tabular.seen import TrainingRecord
 from addnorm.data.text.checksums import distinct_rows
 from addnorm.data.text.ngram_features import NgramFeatures, table_features, text_columns
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.predictor import LabelledPredictor
 from addnorm.tasks.base.classes import ClassTask
 

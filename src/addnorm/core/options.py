@@ -10,7 +10,7 @@ from addnorm.core.config import Settings
 class Options:
     """A subclass declares each setting that it reads as a field, which `Settings` has already validated.
 
-    A method owns its options, and fills in what it decides, such as a learning rate. The user's `Settings` never change.
+    A method fills in what it decides, such as a learning rate. The user's `Settings` never change.
     """
 
     seed: int

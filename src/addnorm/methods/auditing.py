@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,17 +18,14 @@ from addnorm.methods.blending import Targets, best_weights, blend
 from addnorm.methods.linear.fitting import fit_linear
 from addnorm.methods.linear.ngrams import fit_ngram_model
 from addnorm.methods.mlp.ensemble import EnsembleMethod, EnsembleOptions
+from addnorm.methods.neural.runtime import run_network
 from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.probe.fitting import Standardiser
+from addnorm.methods.probe.runtime import feature_blocks, probe_features
 from addnorm.methods.probe.spec import DEFAULT_BASES, ProbeSpec
 from addnorm.tasks.base.task import Head
 from addnorm.tasks.problem.labelled import LabelledProblem
-
-if TYPE_CHECKING:
-    from addnorm.methods.neural.runtime import run_network
-    from addnorm.methods.probe.runtime import feature_blocks, probe_features
-    from addnorm.train.run import Run
-
+from addnorm.train.run import Run
 
 _FOLDS = 5
 _MOST_EMBEDDED = 50_000  # With more rows, n-grams alone do well, and an encoder would take too long on a CPU.

@@ -15,6 +15,7 @@ from addnorm.data.io.table import Table
 from addnorm.methods.predictor import LabelledPredictor, Predictor
 from addnorm.methods.runtime import Runtime
 from addnorm.store.saved import Saved
+from addnorm.tasks.base.task import Task
 from addnorm.tasks.problem.base import Problem
 from addnorm.tasks.problem.earlier import WarmStart
 from addnorm.tasks.problem.source import Source

@@ -1,4 +1,4 @@
-"""`LabelledMethod`: the base class of the methods for a table with a target. It supplies the baselines and the scores."""
+"""`LabelledMethod`: the base class of the methods for a table with a target, with their baselines and scores."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

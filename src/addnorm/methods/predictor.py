@@ -15,6 +15,7 @@ from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.features import Features
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.task import Task
 
 Arrays = tuple[Array, ...]
 

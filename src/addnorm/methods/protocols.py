@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from addnorm.core.config import Settings
 from addnorm.data.io.read import Data
-from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.neural.embedding import EncoderPredictor
 from addnorm.methods.neural.predictor import RowNetwork
 from addnorm.methods.predictor import AttentionView, LabelledPredictor

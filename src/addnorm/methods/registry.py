@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from addnorm.core.config import Settings
 from addnorm.core.files import user_path
 from addnorm.core.stored import DamagedFile, entry
-from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.base import Method
 from addnorm.methods.cascade.method import CascadeMethod
 from addnorm.methods.cascade.predictor import CascadePredictor
@@ -24,6 +24,7 @@ from addnorm.methods.translation.method import TranslationMethod
 from addnorm.store import folder
 from addnorm.store.saved import Saved
 from addnorm.tasks import stored_task
+from addnorm.tasks.base.task import Task
 from addnorm.tasks.problem.earlier import EarlierModel
 
 # The first method that `suits` a job takes it. A method that is registered later is asked first.

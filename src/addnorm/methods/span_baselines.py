@@ -8,7 +8,9 @@ from addnorm.core.messages import message
 from addnorm.data.io.table import Table
 from addnorm.data.text.spans import Span, trimmed
 from addnorm.methods.base import Baseline
+from addnorm.tasks.answer import Answer
 from addnorm.tasks.base.span import by_row
+from addnorm.tasks.tag import Tag
 
 _UNIT = re.compile(r"[0-9A-Za-z\u00c0-\u052f]+|\S")  # A word of a spaced script, or one character.
 _LONGEST_NAME = 60  # Characters.

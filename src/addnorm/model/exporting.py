@@ -13,7 +13,7 @@ import numpy as np
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, ModelError
 from addnorm.core.extras import requires_extra
-from addnorm.core.messages.storage import plain
+from addnorm.core.messages.storage import message_ids, plain
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data
 from addnorm.data.text.ngram_features import text_columns
@@ -109,5 +109,7 @@ def export_bundle(
             (draft / _INT8_DRAFT).replace(draft / bundle.GRAPH)
         stored = {name: {"type": values.dtype.name, "values": values.tolist()} for name, values in feeds.items()}
         sample = {"feeds": stored, "outputs": session.run(feeds).tolist()}
-        folder.write_versioned(draft / bundle.MANIFEST, {**manifest, "sample": sample})
+        folder.write_versioned(
+            draft / bundle.MANIFEST, {**manifest, "messages": message_ids(summary), "sample": sample}
+        )
     return {"format": "onnx", "out": str(out), **plain(summary)}

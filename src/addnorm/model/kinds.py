@@ -15,7 +15,7 @@ from addnorm.model.pairs import PairInference
 from addnorm.model.rows import RowInference
 from addnorm.store.saved import Saved
 from addnorm.tasks import stored_task
-from addnorm.tasks.base.task import DataFormat
+from addnorm.tasks.base.task import DataFormat, Task
 
 _CLASSES: dict[DataFormat, type[Inference]] = {
     DataFormat.LABELLED: RowInference,

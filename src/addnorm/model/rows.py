@@ -22,7 +22,7 @@ from addnorm.core.notices import collect
 from addnorm.data.io.read import Data, read_table
 from addnorm.data.io.results import Results
 from addnorm.data.io.table import match_name
-from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.base import Fitted
 from addnorm.methods.predictor import LabelledPredictor
 from addnorm.model.inference import Inference

@@ -275,6 +275,6 @@ def open_attempt(request: Request) -> Iterator[Attempt]:
         with attempt.lock:
             if checkpoints:
                 _check_destination(attempt, checkpoints)
-                run.lock.enter_context(checkpoints.locked(attempt.is_resumed))
+                attempt.lock.enter_context(checkpoints.locked(attempt.is_resumed))
             with training_scope(choose_device(settings.device), is_resumed=attempt.is_resumed):
                 yield attempt

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, cast
 
-from addnorm.core.config import LABEL_READING, LAYOUT, PLAIN_MLP, PREDICTING, Settings
+from addnorm.core.config import FEW_LABELS, LABEL_READING, LAYOUT, PLAIN_MLP, PREDICTING, READING, Settings
 from addnorm.core.errors import ConfigError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify

@@ -51,7 +51,7 @@ def _inspect_bundle(path: Path) -> dict[str, Any]:
     manifest = bundle.read_manifest(path)
     with folder.reading(path):
         origin = {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"]}
-        return {**origin, "columns": entry(entry(manifest, "inputs"), "columns"), **entry(manifest, "summary", dict)}
+        return {**origin, "columns": entry(entry(manifest, "inputs"), "columns"), **folder.read_summary(manifest)}
 
 
 def _inspect_model(path: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from addnorm.core.stored import entry, parse
 from addnorm.report import charts, pages, verdict
 from addnorm.report.html import template
 from addnorm.report.views import pages_for
+from addnorm.store.migrations.sentences import with_chinese
 from addnorm.store.sharing import shareable
 
 _EMBEDDED_FINDINGS = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
@@ -78,4 +79,5 @@ def embedded_findings(path: Path) -> Findings | None:
     if metrics := entry(found, "metrics", dict):
         entry(metrics, entry(found, "headline", str), float)
     entry(found, "rows", int)
-    return with_messages(found, found.pop("messages", None)) | {"lang": "zh" if '<html lang="zh' in page else "en"}
+    found = with_chinese(with_messages(found, found.pop("messages", None)))
+    return found | {"lang": "zh" if '<html lang="zh' in page else "en"}

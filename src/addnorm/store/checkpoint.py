@@ -33,7 +33,9 @@ class SavedRun:
     fingerprint: str
     machine: str
     messages: Any = None  # The message id of `machine`. The plan holds the ids of its own messages.
-    plan: dict[str, Any] = field(default_factory=dict)  # Every other decision. Formats before 6 do not have it.
+    plan: dict[str, Any] = field(
+        default_factory=dict
+    )  # Every other decision. `pipeline.legacy` rebuilds a missing one.
     plan_hash: str | None = None  # `CheckpointDir.begin` sets this hash, so that an edited plan is never used.
 
 

@@ -55,7 +55,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
                 "Upgrade addnorm."
             )
         entry(saved, "addnorm", str)
-        checksums = entry(saved, "checksums", dict, {})  # Formats before 7 have none.
+        checksums = entry(saved, "checksums", dict, {})
     for file in _checked_files(path.parent):
         with reading(file):
             if file.name in checksums and checksums[file.name] != checksum(file):

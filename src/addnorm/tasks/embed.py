@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from addnorm.tasks.base.task import DataFormat
+from addnorm.tasks.base.task import DataFormat, Task
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,6 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import Any, Self
 
-from addnorm.core.messages.legacy import in_chinese
-
 LOCALES = Path(__file__).parent / "locales"
 _language = ContextVar("language", default="en")
 
@@ -89,11 +87,9 @@ def using_language(code: str | None) -> Iterator[None]:
 
 
 def say(text: str) -> str:
-    """Return a message in the user's language. A plain string is taken for English that an older release stored."""
-    if language() == "en":
+    """Return a message in the user's language. A plain string stays as it is."""
+    if language() == "en" or not isinstance(text, Message):
         return str(text)
-    if not isinstance(text, Message):
-        return in_chinese(text) or text
     arguments = {name: say(one) if isinstance(one, Message) else one for name, one in text.arguments.items()}
     # A stored message can be garbled, or have an id or arguments that a later release dropped.
     with suppress(KeyError, ValueError, TypeError, OverflowError):

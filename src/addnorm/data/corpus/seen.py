@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from addnorm.data.corpus.documents import Documents
 from addnorm.data.corpus.token_cache import TokenCache
 from addnorm.data.io.table import Rows
-from addnorm.data.tabular.seen import SeenRows, TrainingRecord
+from addnorm.data.text.seen import SeenRows, TrainingRecord
 
 _TOKENS, _MULTIPLIER = 16, np.uint64(0x9E3779B97F4A7C15)  # Stored checksums depend on these values.
 _SEEN_SHARE = 0.3  # A document was seen if this share of it was. New documents repeat some headings and stock phrases.

@@ -12,18 +12,19 @@ from numpy.typing import NDArray
 
 from addnorm.core.arrays import Floats
 from addnorm.core.errors import ModelError
+from addnorm.methods.finetune.hf_pipeline import EntityPipeline
 from addnorm.methods.finetune.windows import WindowPredictor
 from addnorm.methods.neural.text_predictor import TextPredictor
 from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
+from addnorm.tasks.answer import Answer
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.regress import Regress
+from addnorm.tasks.tag import Tag
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from addnorm.methods.finetune.hf_pipeline import EntityPipeline
 
 
 THRESHOLDS, CAN_ABSTAIN = "addnorm_thresholds", "addnorm_can_abstain"  # Our own entries in an export's config.json.

@@ -10,11 +10,12 @@ from addnorm.methods.runtime import Runtime
 from addnorm.store.bases import Base
 from addnorm.store.families import FAMILIES, architectures_of
 from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
+from addnorm.tasks.answer import Answer
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.regress import Regress
-from addnorm.tasks.tag import read_tag
+from addnorm.tasks.tag import Tag, read_tag
 
 
 def imported_task(base: Base) -> LabelledTask | None:

@@ -256,6 +256,7 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
     def cross_fitted(self, problem: LabelledProblem, run: Run, folds: Rows | None = None) -> tuple[Rows, State]:
         """Train members that each leave out one fold of the training rows. Return each row's fold, or else -1, too."""
         from addnorm.nn.ensemble import FOLDS
+        from addnorm.train.run import Run
 
         rows, by_row = problem.train.rows, np.full(len(problem.train.whole), -1)
         by_row[rows] = problem.folds(rows, FOLDS, self.options.seed) if folds is None else folds

@@ -19,7 +19,7 @@ from addnorm.methods.neural.text import TextSpec
 from addnorm.methods.neural.tokens import TextPreprocessor
 from addnorm.methods.runtime import Runtime
 from addnorm.store.saved import Saved
-from addnorm.tasks.base.task import Head
+from addnorm.tasks.base.task import Head, Task
 from addnorm.tasks.embed import Embed
 
 _PASS_TOKENS = 4000

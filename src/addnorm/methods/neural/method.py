@@ -17,7 +17,7 @@ from addnorm.methods.neural.spec import NetworkSpec, RowSpec, encoded_table
 from addnorm.methods.predictor import Predictor
 from addnorm.methods.runtime import Runtime
 from addnorm.store.saved import Saved
-from addnorm.tasks.base.task import Head
+from addnorm.tasks.base.task import Head, Task
 from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.train.recipe import Recipe
 from addnorm.train.schedule import (
@@ -100,7 +100,7 @@ class NetworkMethod(Method[AnyProblem], Generic[AnyProblem, AnySpec]):
         return (measure if is_timed else estimate)(module, start, self.recipe, self.options, run)
 
     def prepare(self, problem: AnyProblem, run: Run) -> Self:
-        """Fix the schedule. Only `--time` lets a timing decide; otherwise it gives just the time that the plan shows."""
+        """Fix the schedule. Only `--time` lets a timing decide; otherwise it gives just the time shown."""
         size, is_timed = self.module(problem, run.hardware).size, bool(self.options.time)
         chosen = self.within_budget(size, lambda one: one.time_budget(problem, run, is_timed=is_timed))
         if is_timed:

@@ -18,7 +18,7 @@ from addnorm.methods.pretraining.predictor import PretrainedPredictor
 from addnorm.methods.pretraining.problem import CorpusProblem, corpus_size, starting_config
 from addnorm.methods.pretraining.spec import PretrainingSpec
 from addnorm.store.bases import Base
-from addnorm.tasks.base.task import DataFormat, Head
+from addnorm.tasks.base.task import DataFormat, Head, Task
 from addnorm.tasks.metrics import Metrics
 from addnorm.tasks.problem.source import Source
 from addnorm.train.schedule import DataSize, Defaults, schedule_evenly

@@ -20,7 +20,7 @@ from addnorm.data.corpus.seen import new_documents
 from addnorm.data.corpus.tokenising import DEFAULT_LENGTH, corpus_stats, tokenised, why_no_pairs
 from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
-from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.methods.neural.embedding import EncoderPredictor
 from addnorm.methods.neural.predictor import NetworkPredictor, RowNetwork

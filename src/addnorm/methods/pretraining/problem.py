@@ -20,8 +20,8 @@ from addnorm.data.corpus.seen import corpus_record, new_documents
 from addnorm.data.corpus.token_cache import TokenCache, cached_tokens
 from addnorm.data.corpus.token_files import Segmentation
 from addnorm.data.corpus.tokenising import DEFAULT_LENGTH, LEAST_PAIR_SHARE, corpus_stats, tokenised, why_no_pairs
-from addnorm.data.tabular.seen import TrainingRecord
 from addnorm.data.text.language import detect_language
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.data.text.stats import CorpusStats
 from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.data.text.vocabulary import LEAST_ADDED_COUNT, learn_vocabulary, missing_characters, tokens_to_add

@@ -1,6 +1,6 @@
 """Deciding whether a table's labels are few enough for a linear probe, in place of fine-tuning."""
 
-from addnorm.core.config import NEW_BERT, PLAIN_MLP
+from addnorm.core.config import FEW_LABELS, NEW_BERT, PLAIN_MLP
 from addnorm.core.errors import ConfigError
 from addnorm.core.notices import collect
 from addnorm.data.tabular.columns import type_columns
@@ -8,6 +8,7 @@ from addnorm.data.tabular.schema import used_columns
 from addnorm.methods.probe.problem import find_rows, found_task, with_classes
 from addnorm.methods.probe.spec import ProbeSpec
 from addnorm.tasks.base.classes import ClassTask
+from addnorm.tasks.base.task import Task
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.problem.columns import choose_columns
 from addnorm.tasks.problem.source import Source

@@ -30,6 +30,7 @@ from addnorm.methods.probe.spec import DEFAULT_BASES, ProbeSpec
 from addnorm.methods.runtime import Runtime
 from addnorm.store.bases import Base
 from addnorm.store.saved import Saved
+from addnorm.tasks.base.task import Task
 from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.tasks.problem.source import Source
 

@@ -22,7 +22,7 @@ from addnorm.methods.translation.problem import PairProblem, Pairs
 from addnorm.methods.translation.spec import Seq2SeqSpec
 from addnorm.methods.translation.vocabularies import PairPreprocessor
 from addnorm.store.saved import Saved
-from addnorm.tasks.base.task import DataFormat, Head
+from addnorm.tasks.base.task import DataFormat, Head, Task
 from addnorm.tasks.bleu import translation_scores
 from addnorm.tasks.problem.earlier import WarmStart
 from addnorm.tasks.problem.source import Source

@@ -15,9 +15,9 @@ from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows, Subset, Table
 from addnorm.data.tabular.schema import IGNORED, Column, describe_columns
-from addnorm.data.tabular.seen import TrainingRecord
 from addnorm.data.tabular.split import group_numbers
 from addnorm.data.text.parallel import drop_empty_pairs, read_pairs
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.translation.spec import Seq2SeqSpec
 from addnorm.methods.translation.subwords import Ids, Subwords
 from addnorm.methods.translation.vocabularies import PairPreprocessor, learn_vocabularies

@@ -6,15 +6,21 @@ A release can save a model that an earlier one trained, so each step checks the 
 from collections.abc import Mapping
 from typing import Any
 
+from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.stored import entry
+from addnorm.store.migrations.sentences import with_chinese
 
 
 def _from_6(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Move two facts that prediction needs out of the summary: the main metric, and that the model was imported."""
+    """Give the summary's sentences their Chinese, and copy what prediction needs from it: the metric and the origin."""
     task, inputs, summary = (entry(manifest, name, dict) for name in ("task", "inputs", "summary"))
     if task.get("metric") is None and "headline" in summary:
         task = task | {"metric": summary["headline"]}
-    return manifest | {"task": task, "inputs": inputs | ({"imported": True} if "imported" in summary else {})}
+    return manifest | {
+        "task": task,
+        "inputs": inputs | ({"imported": True} if "imported" in summary else {}),
+        "messages": message_ids(with_chinese(with_messages(summary, manifest.get("messages")))),
+    }
 
 
 _STEPS = {6: _from_6}  # Each upgrades a manifest of that format or an earlier one. Other formats only added entries.

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError
 from addnorm.data.io.table import Rows, Subset, Table
-from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.text.seen import TrainingRecord
+from addnorm.tasks.base.task import Task
 from addnorm.tasks.problem.earlier import EarlierModel
 from addnorm.tasks.problem.source import Source
 

@@ -13,9 +13,10 @@ from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows, Table, match_name, plain_name
 from addnorm.data.tabular.anonymity import owners_of
 from addnorm.data.tabular.schema import IGNORED, Column
-from addnorm.data.tabular.seen import TrainingRecord
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.task import Task
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 _FEWEST_NEW_ROWS = 20

@@ -17,14 +17,15 @@ from addnorm.core.notices import collect
 from addnorm.data.io.categories import category_keys
 from addnorm.data.io.table import Rows, Subset, Table
 from addnorm.data.tabular.duplicates import count_duplicates, row_hashes
+from addnorm.data.tabular.holdout import hold_out
 from addnorm.data.tabular.schema import Column, describe_columns, used_columns
-from addnorm.data.tabular.seen import TrainingRecord
 from addnorm.data.tabular.split import stratified_folds
 from addnorm.data.tabular.target import named_column
 from addnorm.data.tabular.totals import without_footer
 from addnorm.data.tabular.weights import row_weights, without_zero_weights
 from addnorm.data.text.language import detect_language
 from addnorm.data.text.ngram_features import text_columns
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.problem.base import Problem, hash_cells, saved_subset

@@ -30,7 +30,7 @@ class Source:
 
     @property
     def earlier(self) -> EarlierModel | None:
-        """The model `--base`, if `fit` trained it and its weights are to be used. A pre-trained one is only an encoder."""
+        """The model `--base`, if `fit` trained it and its weights are used. A pre-trained one is only an encoder."""
         model = self.base_model
         is_used = model and model.task.data_format != DataFormat.CORPUS and self.settings.pretrained is not False
         return model if is_used else None

@@ -14,10 +14,10 @@ from addnorm.data.io.read import read_table
 from addnorm.data.io.table import Rows, Subset, Table
 from addnorm.data.tabular.grouping import Grouping, group_rows
 from addnorm.data.tabular.schema import Column
-from addnorm.data.tabular.seen import TrainingRecord
 from addnorm.data.tabular.target import named_column
 from addnorm.data.tabular.weights import without_zero_weights
 from addnorm.data.text.ngram_features import text_columns
+from addnorm.data.text.seen import TrainingRecord
 from addnorm.tasks.base.labelled import LabelledTask, labelled_rows
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.problem.base import DataChanged
