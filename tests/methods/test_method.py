@@ -14,6 +14,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import addnorm
 from addnorm.methods.registry import METHODS
+from addnorm.serving.app import Limits, make_app
 from addnorm.serving.service import Service
 
 NEW = [-0.9, 0.02, 0.6]
@@ -49,7 +50,9 @@ def test_a_method_from_one_file_is_fitted_saved_loaded_reported_and_served(toy_m
     assert run("report", "m", "--data", "valid.csv", "--lang", "zh", "--out", "again.html").exit_code == 0
     assert 'id="residuals"' in (tmp_path / "again.html").read_text(encoding="utf-8")
 
-    with TestClient(app_for(Service(model))) as client:
+    with TestClient(
+        make_app(Service(model), Limits(body_bytes=20_000, rows=50, queue=8, batching=True), None)
+    ) as client:
         reply = client.post("/predict", json={"rows": [{"x": x} for x in NEW]}).json()
     assert [row["prediction"] for row in reply["predictions"]] == pytest.approx(expected)
 

@@ -14,6 +14,8 @@ from typing import Any, cast
 
 import numpy as np
 import polars as pl
+from tokenizers import Tokenizer as Backend
+from tokenizers.processors import BertProcessing
 
 from addnorm.core.config import Settings
 from addnorm.core.messages import message
@@ -228,6 +230,13 @@ def _without_later_fields(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in later}
 
 
+def _with_usual_mask(text: str) -> str:
+    """Return a tokenizer's file as it was stored before format 6, when it did not name its mask token."""
+    ours, backend = Tokenizer(text), Backend.from_str(text)
+    backend.post_processor = BertProcessing(*((ours.token(id), id) for id in (ours.sep_id, ours.cls_id)))
+    return Tokenizer(backend.to_str()).to_text()
+
+
 def _fingerprint(problem: Any, method: NetworkMethod[Any, Any]) -> str:
     def known(fields: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in fields.items() if name in _FIELDS}
@@ -245,7 +254,7 @@ def _fingerprint(problem: Any, method: NetworkMethod[Any, Any]) -> str:
         for pairs in parts:
             digest.update(np.concatenate([*pairs.sources, *pairs.targets]).astype("<i4").tobytes())
         return digest.hexdigest()
-    tokenizer = Tokenizer(tokenizers[TOKENIZER]).with_usual_mask().to_text() if TOKENIZER in tokenizers else None
+    tokenizer = _with_usual_mask(tokenizers[TOKENIZER]) if TOKENIZER in tokenizers else None
     digest = hashlib.sha256(json.dumps([task, inputs, tokenizer], sort_keys=True).encode())
     for table in (part.table.as_written() for part in parts):
         for name in [problem.task.target, *problem.columns]:

@@ -271,13 +271,6 @@ class Tokenizer:
         backend.add_tokens(new)
         return type(self)(backend.to_str())
 
-    def with_usual_mask(self) -> Self:
-        """Return a copy that does not name its mask token, as tokenizers were stored up to format 5."""
-        copy = type(self)(self.to_text())
-        ends = {"cls": self.token(self.cls_id), "sep": self.token(self.sep_id)}
-        copy._backend.post_processor = _post_processor(self._backend, SPECIAL_TOKENS | ends)
-        return type(self)(copy.to_text())
-
     def literal(self) -> Self:
         """Return a copy that treats a `[SEP]` or `[MASK]` in the input as ordinary text."""
         copy = type(self)(self.to_text())
