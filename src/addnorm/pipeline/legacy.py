@@ -146,7 +146,7 @@ def saved_settings(saved: SavedRun) -> Settings:
 
 def rebuild_plan(saved: SavedRun, source: Source, run_of: Callable[[Method[Any]], Run]) -> Plan:
     """Return the run's plan. `run_of` gives the `Run` for its method. A base then never kept its head."""
-    source = _SourceBefore6(**vars(source) | {"settings": replace(source.settings, split="random"), "base_model": None})
+    source = replace(_SourceBefore6(**vars(source)), settings=replace(source.settings, split="random"), base_model=None)
     problem, method = _choose(source, saved.format)
     method, schedule = method.set_up(problem), parse(saved.schedule, Schedule)
     if _fingerprint(problem, method) != saved.fingerprint:
@@ -272,8 +272,8 @@ def _task_before_6(table: Table, settings: Settings, format: int) -> Choice:
             return task, reason
         table = without_footer(table, settings)
         return classify_or_regress(*holds_amounts(table, require_target(table, settings.target)))
-    if reason := Translate.recognise(table, settings):
-        return Translate, reason
+    if why := Translate.recognise(table, settings):
+        return Translate, why
     target = require_target(table := without_footer(table, settings), settings.target)
     if format < FIRST_WITH_ENSEMBLES and _is_newer_unit(parse_numbers(table, target).unit):
         return classify_or_regress(False, message("reason-names"))

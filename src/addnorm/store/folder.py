@@ -24,12 +24,15 @@ SOURCE_TOKENIZER, SECOND_TOKENIZER = "source-tokenizer.json", "second-tokenizer.
 NGRAMS, REPORT = "ngrams.safetensors", "report.html"
 GRAPH, PLAN_ARRAYS = "model.onnx", "plan.safetensors"  # Of a bundle, and of an unfinished run.
 _CHECKED = (WEIGHTS, GRAPH, NGRAMS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, PLAN_ARRAYS)
-_SUMMARY = {
+_SUMMARY: dict[str, Any] = {
     **dict.fromkeys(("columns", "split", "metrics", "baselines"), dict),
     **{"rows": float, "training_seconds": float, "not_beaten": list, "command": str | None},
     **dict.fromkeys(("task", "network", "device"), str),
 }
-_STEPS_SUMMARY = {"recipe": dict, **dict.fromkeys(("epochs", "estimated_seconds", "best_step", "last_step"), float)}
+_STEPS_SUMMARY: dict[str, Any] = {
+    "recipe": dict,
+    **dict.fromkeys(("epochs", "estimated_seconds", "best_step", "last_step"), float),
+}
 OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, NGRAMS, HISTORY, REPORT)
 
 

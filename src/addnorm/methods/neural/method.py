@@ -13,8 +13,8 @@ from addnorm.core.messages import Message, joined
 from addnorm.core.stored import entry
 from addnorm.methods.base import AnyProblem, Baseline, Fitted, Method
 from addnorm.methods.labelled import LabelledMethod
+from addnorm.methods.neural.predictor import NetworkPredictor
 from addnorm.methods.neural.spec import NetworkSpec, RowSpec, encoded_table
-from addnorm.methods.predictor import Predictor
 from addnorm.methods.runtime import Runtime
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.task import Head, Task
@@ -151,7 +151,7 @@ class NetworkMethod(Method[AnyProblem], Generic[AnyProblem, AnySpec]):
     # Storage
 
     @classmethod
-    def load(cls, task: Any, saved: Saved, runtime: Runtime) -> Predictor:
+    def load(cls, task: Any, saved: Saved, runtime: Runtime) -> NetworkPredictor:
         spec = cls.Spec.from_json(saved.inputs, saved.tokenizers)
         return cls.Predictor(task=task, spec=spec, forward=runtime(spec, task.head, saved.weights))
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -48,7 +48,7 @@ class LabelledRows(Subset):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelledProblem(Problem):
-    settings_read = (
+    settings_read: ClassVar[tuple[str, ...]] = (
         *("target", "task", "ignore", "types", "day_first", "output_activation"),
         *(
             "valid_share",
