@@ -6,15 +6,10 @@ Each finished run is kept in results/bases.json and not repeated. Times from dif
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import polars as pl
-import tasks
-from quality import addnorm
-
-from addnorm.core.config import Settings
-from addnorm.data.io.read import read_table
+from common import Runs, command, read, sample
 
 CHINESE = (
     "google-bert/bert-base-chinese",
@@ -35,17 +30,17 @@ TRAIN_ROWS, TEST_ROWS = 1000, 800
 
 def write_sample(root: Path, name: str, part: str, rows: int, out: Path) -> Path:
     """Write a sample with the same column names for every part: sst2's two files name the text differently."""
-    frame = read_table(next((root / name).glob(f"{part}.*")), Settings()).frame.rename({"score": "label"}, strict=False)
+    frame = read(root, name, part).rename({"score": "label"}, strict=False)
     texts = {f"text_{place}": pl.col(column) for place, column in enumerate(frame.drop("label").columns)}
-    tasks.sample(frame.select("label", **texts), rows).write_csv(path := out / f"{name}-{part}.csv")
+    sample(frame.select("label", **texts), rows).write_csv(path := out / f"{name}-{part}.csv")
     return path
 
 
 def run(root: Path, name: str, base: str, out: Path) -> dict:
     train, test = write_sample(root, name, "train", TRAIN_ROWS, out), write_sample(root, name, "test", TEST_ROWS, out)
     flags = ["--base", base, "--quality", "balanced", "--set", "report=false", "--overwrite"]
-    facts, seconds, _ = addnorm("fit", train, "--target", "label", *flags, "--out", out / "model")
-    metrics = addnorm("evaluate", out / "model", test)[0]["metrics"]
+    facts, seconds, _ = command("fit", train, "--target", "label", *flags, "--out", out / "model")
+    metrics = command("evaluate", out / "model", test)[0]["metrics"]
     recipe = {key: facts["recipe"][key] for key in ("layers", "freeze", "steps")}
     return {"score": round(metrics.get("accuracy") or metrics["spearman"], 3), "seconds": round(seconds), **recipe}
 
@@ -56,15 +51,11 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="+", default=[""], help="run only the bases whose names hold one of these")
     args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    kept = args.out / "bases.json"
-    runs = json.loads(kept.read_text()) if kept.exists() else {}
+    runs = Runs(args.out / "bases.json")
     for name, bases in DATA_SETS.items():
         for base in bases:
             if (key := f"{name} {base}") not in runs and any(part in base for part in args.only):
-                runs[key] = run(args.root, name, base, args.out)
-                kept.write_text(json.dumps(runs, indent=1))
-                print(key, json.dumps(runs[key]), flush=True)
+                runs.add(key, run(args.root, name, base, args.out))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ Prints one JSON line per result.
 
 import argparse
 import json
+import logging
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +17,6 @@ import polars as pl
 from trust import read, timed
 
 import addnorm
-from addnorm.core.notices import collect
 
 CLASSES = {"telco_churn": ("Churn", "Yes"), "adult": ("income", ">50K"), "titanic": ("Survived", "1")}
 TABLES = {
@@ -110,10 +110,10 @@ def main() -> None:
     parser.add_argument("root", type=Path, help="holds a folder per data set, with train.csv and test.csv")
     parser.add_argument("parts", nargs="+", choices=parts)
     args = parser.parse_args()
-    with collect(muted=True):
-        for part in args.parts:
-            for result in parts[part](args.root):
-                print(json.dumps(result, ensure_ascii=False), flush=True)
+    logging.disable(logging.WARNING)
+    for part in args.parts:
+        for result in parts[part](args.root):
+            print(json.dumps(result, ensure_ascii=False), flush=True)
 
 
 if __name__ == "__main__":

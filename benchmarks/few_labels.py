@@ -2,12 +2,12 @@
 
     python benchmarks/few_labels.py DATA fewclue setfit suggest switch
 
-The part `setfit` needs the package sentence-transformers. Prints one JSON line per result. Test texts go through the
-embedding cache, so that they are embedded once for all the models that are scored on them.
+The part `setfit` needs the package sentence-transformers. Prints one JSON line per result.
 """
 
 import argparse
 import json
+import logging
 import os
 import tempfile
 import time
@@ -17,24 +17,20 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import tasks
 import torch
+from common import labelled_texts, sample
 from sklearn.linear_model import LogisticRegression
 
 import addnorm
-from addnorm.core.config import Settings
-from addnorm.core.notices import collect
-from addnorm.data.io.read import read_table
-from addnorm.methods.probe.spec import DEFAULT_BASES
 
 NAMES = {"waimai_10k": "0=差评,1=好评", "chnsenticorp": "0=差评,1=好评", "sst2": "0=negative,1=positive"}
+ENCODERS = {"Chinese": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "English": "intfloat/e5-small-v2"}
 QUIET = {"verbose": False, "report": False}
 TEST_ROWS = 600
 
 
 def rows_of(root: Path, name: str, part: str) -> pl.DataFrame:
-    frame = read_table(next((root / name).glob(f"{part}.*")), Settings()).frame
-    return frame.select("label", text=pl.exclude("label")).filter(pl.col("text").str.strip_chars() != "")
+    return labelled_texts(root, name, part).filter(pl.col("text").str.strip_chars() != "")
 
 
 def per_class(rows: pl.DataFrame, count: int, seed: int) -> pl.DataFrame:
@@ -42,9 +38,7 @@ def per_class(rows: pl.DataFrame, count: int, seed: int) -> pl.DataFrame:
 
 
 def accuracy(model: addnorm.Model, test: pl.DataFrame) -> float:
-    table = model.predictor.labelled(test, {})
-    predictions, _ = model._scored_with_vectors(table)
-    return round(float((predictions.argmax(axis=1) == model.predictor.task.encode(table)).mean()), 4)
+    return round(model.evaluate(test)["metrics"]["accuracy"], 4)
 
 
 def timed_fit(*data: object, **settings: object) -> tuple[addnorm.Model, int]:
@@ -89,8 +83,8 @@ def setfit_accuracy(base: str, train: pl.DataFrame, test: pl.DataFrame) -> tuple
 
 def setfit(root: Path, seeds: int = 3) -> Iterator[dict]:
     for name, classes in NAMES.items():
-        base = DEFAULT_BASES["English" if name == "sst2" else "Chinese"][0]
-        rows, test = rows_of(root, name, "train"), tasks.sample(rows_of(root, name, "test"), TEST_ROWS)
+        base = ENCODERS["English" if name == "sst2" else "Chinese"]
+        rows, test = rows_of(root, name, "train"), sample(rows_of(root, name, "test"), TEST_ROWS)
         for seed in range(seeds):
             train = per_class(rows, 8, seed)
             model, seconds = timed_fit(train, "label", base=base, classes=classes)
@@ -102,7 +96,7 @@ def setfit(root: Path, seeds: int = 3) -> Iterator[dict]:
 def suggest(root: Path, seeds: int = 2) -> Iterator[dict]:
     """Start from the class names, and label 20 suggested rows in each of five rounds. The pool has 1,000 rows."""
     for name in ("waimai_10k", "tnews"):
-        pool, test = tasks.sample(rows_of(root, name, "train"), 1000), tasks.sample(rows_of(root, name, "test"), 1000)
+        pool, test = sample(rows_of(root, name, "train"), 1000), sample(rows_of(root, name, "test"), 1000)
         classes = NAMES.get(name) or sorted(pool["label"].unique())
 
         def fit(
@@ -124,11 +118,11 @@ def suggest(root: Path, seeds: int = 2) -> Iterator[dict]:
 def switch(root: Path) -> Iterator[dict]:
     """Score the default just below and just above the number of labels at which the method changes."""
     for name in ("waimai_10k", "sst2", "tnews"):
-        rows, test = rows_of(root, name, "train"), tasks.sample(rows_of(root, name, "test"), 1000)
+        rows, test = rows_of(root, name, "train"), sample(rows_of(root, name, "test"), 1000)
         classes = NAMES.get(name) or sorted(rows["label"].unique())
         most = max(1000, 100 * (kinds := rows["label"].n_unique()))
         for count in (8 * kinds, 32 * kinds, most, most + 1):
-            model, seconds = timed_fit(tasks.sample(rows, count), "label", classes=classes)
+            model, seconds = timed_fit(sample(rows, count), "label", classes=classes)
             is_probe = "few_labels" in model.summary
             yield {"data": name, "rows": count, "probe": is_probe, "test": accuracy(model, test), "seconds": seconds}
 
@@ -140,7 +134,8 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--cache", help="the embedding cache to use; by default an empty one")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, collect(muted=True):
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as scratch:
         os.environ["ADDNORM_CACHE"] = args.cache or scratch
         for part in args.parts:
             for result in parts[part](args.root):

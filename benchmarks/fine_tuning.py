@@ -1,20 +1,18 @@
 """Text models beside `transformers` at the same precision: training time, accuracy, and prediction at each --effort.
 
-    python benchmarks/fine_tuning.py DATA --out results
+    python benchmarks/fine_tuning.py DATA --out results --precision bf16 --only default shuffled grouped
 
+Give --precision fp32 on a CPU without bf16 instructions, where `fit` would choose it.
 Each finished run is kept in results/runs.json and not repeated, so the same command goes on after an interruption.
 Times from different machines do not compare: start a new folder on a new machine. The memory figures need Linux.
 """
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -23,14 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import tasks
-from matplotlib.figure import Figure
-from quality import addnorm
-from same_results import source_at
-
-from addnorm.core.config import EFFORTS, Settings
-from addnorm.core.files import atomic_write
-from addnorm.data.io.read import read_table
+from common import Runs, command, labelled_texts, sample
 
 CHINESE, ENGLISH = "google-bert/bert-base-chinese", "google-bert/bert-base-uncased"
 BASES = {"waimai_10k": CHINESE, "tnews": CHINESE, "sst2": ENGLISH, "chnsenticorp": CHINESE}
@@ -40,30 +31,26 @@ RECIPES = {
     "fast": ["--quality", "fast"],
     "full": ["--quality", "best", "--epochs", "1", "--set", "ngrams=false"],
 }
-OTHER_TASKS = ("peoples_daily_ner", "cmrc2018", "stsb_en", "ocnli", *(key for key in tasks.FITS if "clothing" in key))
+EFFORTS = ("low", "auto", "full")
 PEERS = ("shuffled", "grouped")
-WITHOUT_CASCADE = "c83b590"  # The last release that sent every row to BERT.
-SAMPLE_ROWS, TIMED_ROWS = 10_000, 400
-Runs = dict[str, dict]
+SAMPLE_ROWS = 10_000
 
 
 def _time_peer(path: Path, name: str, kind: str, precision: str, steps: int) -> dict:
     from fine_tuning_peer import Peer
 
-    from addnorm.train.hardware import Hardware
-
-    rows, precision = read_table(path, Settings()).frame, Hardware.choose("cpu", precision).precision
+    rows = pl.read_parquet(path)
     texts, labels = rows.drop("label").to_series().fill_null("").to_list(), rows["label"].rank("dense").to_numpy() - 1
     peer = Peer(BASES[name], texts, labels.astype(np.int64), precision)
-    if kind == "predict":
-        return {"texts_per_second": len(rows) / peer.extrapolate(peer.predict_step, False, steps)["seconds"]}
-    return {**peer.extrapolate(peer.train_step, kind == "grouped", steps), "precision": precision}
+    grouped = kind.endswith("grouped")
+    if kind.startswith("predict"):
+        return {"texts_per_second": len(rows) / peer.extrapolate(peer.predict_step, grouped, steps)["seconds"]}
+    return {**peer.extrapolate(peer.train_step, grouped, steps), "precision": precision}
 
 
-def run_script(name: str, *words: object, env: dict[str, str] | None = None) -> dict:
-    return json.loads(
-        subprocess.check_output([sys.executable, Path(__file__).with_name(name), *map(str, words)], env=env)
-    )
+def time_predictions(model: Path, test: Path, efforts: Sequence[str]) -> dict:
+    script = Path(__file__).with_name("predicting.py")
+    return json.loads(subprocess.check_output([sys.executable, script, model, test, *efforts]))
 
 
 @dataclass(frozen=True)
@@ -73,20 +60,16 @@ class Benchmark:
     precision: str
     peer_steps: int
 
-    def rows(self, name: str, part: str) -> pl.DataFrame:
-        rows = read_table(next((self.root / name).glob(f"{part}.*")), Settings()).frame
-        return rows.select("label", text=pl.exclude("label"))  # sst2's two files name the text differently.
-
     def file(self, name: str, part: str, most: int = SAMPLE_ROWS) -> Path:
         path = self.out / f"{name}-{part}-{most}.parquet"
-        tasks.sample(self.rows(name, part), most).write_parquet(path)
+        sample(labelled_texts(self.root, name, part), most).write_parquet(path)
         return path
 
     def fit(self, name: str, recipe: str, flags: list[str]) -> dict:
         model, flags = self.out / f"{name}-{recipe}", [*flags, "--set", f"precision={self.precision}", "--overwrite"]
-        facts, seconds, memory = addnorm("fit", self.file(name, "train"), "--target", "label", *flags, "--out", model)
+        facts, seconds, memory = command("fit", self.file(name, "train"), "--target", "label", *flags, "--out", model)
         efforts = {"default": EFFORTS, "30s": ["low", "auto"]}.get(recipe, ["auto"])
-        tested = run_script("predicting.py", model, self.file(name, "test"), *efforts)
+        tested = time_predictions(model, self.file(name, "test"), efforts)
         kept = ("estimated_seconds", "training_seconds", "base", "recipe", "device", "bert_rows")
         return {
             "accuracy": tested["auto"]["accuracy"],
@@ -98,26 +81,16 @@ class Benchmark:
 
     def time_peer(self, name: str, kind: str) -> dict:
         """In a process of its own: Linux would count this one's peak memory in that of every later child."""
-        path = self.file(name, "test" if kind == "predict" else "train")
+        path = self.file(name, "test" if kind.startswith("predict") else "train")
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             return pool.submit(_time_peer, path, name, kind, self.precision, self.peer_steps).result()
-
-    def predict_without_cascade(self, name: str) -> dict:
-        """Time the older release's default network. One training step is enough, as the weights do not affect speed."""
-        with tempfile.TemporaryDirectory() as scratch:
-            env, model = os.environ | {"PYTHONPATH": str(source_at(WITHOUT_CASCADE, Path(scratch)))}, f"{scratch}/model"
-            flags = ["--target", "label", "--quality", "balanced", "--steps", "1", "--set", "valid_rows=10"]
-            fit = [sys.executable, "-m", "addnorm", "fit", self.file(name, "train"), *flags, "--out", model]
-            subprocess.run(fit, env=env, check=True, capture_output=True)
-            timed = run_script("predicting.py", model, self.file(name, "test", TIMED_ROWS), env=env)
-        return {"texts_per_second": timed["default"]["texts_per_second"]}
 
     def predict_command(self, count: int, effort: str) -> dict:
         """Time the whole `predict` command, on `waimai_10k`'s test texts repeated to `count` rows.
 
         At full effort the model has one layer, to save time. More layers add nothing that grows with the texts.
         """
-        texts, path = self.rows("waimai_10k", "test").drop("label"), self.out / "texts.csv"
+        texts, path = labelled_texts(self.root, "waimai_10k", "test").drop("label"), self.out / "texts.csv"
         header, _, body = texts.write_csv().partition("\n")
         with path.open("w", encoding="utf-8") as file:  # In parts, or this process's memory would count as the child's.
             file.writelines([header + "\n", *[body] * (count // len(texts))])
@@ -125,8 +98,8 @@ class Benchmark:
         model, out = self.out / "waimai_10k-default", self.out / "predictions.csv"
         if effort == "full":
             model, flags = self.out / "shallow", ["--layers", 1, "--steps", 1, "--set", "valid_rows=10", "--overwrite"]
-            addnorm("fit", self.file("waimai_10k", "train"), "--target", "label", *flags, "--out", model)
-        _, seconds, memory = addnorm("predict", model, path, "--effort", effort, "--out", out)
+            command("fit", self.file("waimai_10k", "train"), "--target", "label", *flags, "--out", model)
+        _, seconds, memory = command("predict", model, path, "--effort", effort, "--out", out)
         return {"texts_per_second": count / seconds, "peak_gb": memory}
 
     def jobs(self) -> Iterator[tuple[str, Callable[[], dict]]]:
@@ -135,48 +108,12 @@ class Benchmark:
                 yield f"{name} {recipe}", partial(self.fit, name, recipe, flags)
             for kind in PEERS:
                 yield f"{name} {kind}", partial(self.time_peer, name, kind)
-            yield f"{name} without cascade", partial(self.predict_without_cascade, name)
-        yield "waimai_10k padded", partial(self.time_peer, "waimai_10k", "predict")
+        for kind in PEERS:
+            yield f"waimai_10k predict {kind}", partial(self.time_peer, "waimai_10k", f"predict {kind}")
         for effort in EFFORTS:
             for count in [10_000] if effort == "auto" else [10_000, 1_000_000]:
                 yield f"predict {count} {effort}", partial(self.predict_command, count, effort)
-        for key in OTHER_TASKS:
-            yield key, partial(tasks.fit, self.root, self.out, key)
         yield "chnsenticorp best", partial(self.fit, "chnsenticorp", "best", ["--quality", "best"])
-        words = [self.root / "waimai_10k" / "train.csv", "--target", "label", "--precision"]
-        for precision in ("fp32", "auto"):
-            yield f"{precision} step", partial(run_script, "speed.py", *words, precision)
-        yield "help", starting
-
-
-def starting() -> dict:
-    def seconds() -> float:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "addnorm", "--help"], check=True, capture_output=True)
-        return time.perf_counter() - start
-
-    return {"seconds": statistics.median(seconds() for _ in range(9))}
-
-
-def draw(runs: Runs, path: Path) -> None:
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
-    for axes, name in zip(figure.subplots(1, len(BASES), sharex=True), BASES, strict=True):
-        points = {recipe: run for recipe in ("30s", "fast", "default", "full") if (run := runs.get(f"{name} {recipe}"))}
-        minutes, scores = [run["seconds"] / 60 for run in points.values()], [run["accuracy"] for run in points.values()]
-        axes.plot(minutes, scores, "o-", color="#0072b2")
-        for label, *point in zip(points, minutes, scores, strict=True):
-            axes.annotate(label, point, xytext=(5, -10), textcoords="offset points", fontsize=8)
-        for kind, style in (("shuffled", "-"), ("grouped", ":")):
-            if run := runs.get(f"{name} {kind}"):
-                axes.axvline(run["seconds"] / 60, color="#d55e00", linestyle=style, label=f"transformers, {kind}")
-        axes.set(xscale="log", title=name)
-        axes.xaxis.set_major_formatter("{x:g}")
-        if scores:  # One scale for all, or a gap within chance would fill a panel.
-            axes.set_ylim(min(scores) - 0.015, max(min(scores) + 0.025, max(scores) + 0.005))
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
-    figure.supxlabel("minutes (transformers: one epoch)", fontsize=10)
-    figure.supylabel("test accuracy", fontsize=10)
-    figure.savefig(path, dpi=100)
 
 
 def report(runs: Runs) -> None:
@@ -196,9 +133,9 @@ def report(runs: Runs) -> None:
             if run := runs.get(f"{name} {kind}"):
                 sooner[kind].append(run["seconds"] / default["seconds"])
                 print(f"  trains {sooner[kind][-1]:.1f} times sooner than {kind} transformers")
-        for other in ("without cascade", "padded"):
-            if run := runs.get(f"{name} {other}"):
-                print(f"  predicts {auto['texts_per_second'] / run['texts_per_second']:.1f} times as fast as {other}")
+            if run := runs.get(f"{name} predict {kind}"):
+                ratio = auto["texts_per_second"] / run["texts_per_second"]
+                print(f"  predicts {ratio:.1f} times as fast as {kind} transformers")
     for kind, ratios in sooner.items():
         if len(ratios) == len(BASES):
             print(f"Geometric mean: {statistics.geometric_mean(ratios):.1f} times sooner than {kind} transformers")
@@ -209,19 +146,13 @@ def main() -> None:
     parser.add_argument("root", type=Path, help="holds a folder per data set, with train.* and test.*")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="+", default=[""], help="make only the runs whose names end in one of these")
-    parser.add_argument("--precision", choices=["auto", "fp32"], default="auto", help="of training, in both libraries")
+    parser.add_argument("--precision", choices=["bf16", "fp32"], required=True, help="of training, in both libraries")
     parser.add_argument("--peer-steps", type=int, default=30, help="the steps of transformers to time")
     args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    kept = args.out / "runs.json"
-    runs = json.loads(kept.read_text()) if kept.exists() else {}
+    runs = Runs(args.out / "runs.json")
     for key, job in Benchmark(args.root, args.out, args.precision, args.peer_steps).jobs():
         if key not in runs and key.endswith(tuple(args.only)):
-            runs[key] = job()
-            print(key, json.dumps(runs[key]), flush=True)
-            with atomic_write(kept) as draft:
-                draft.write_text(json.dumps(runs, indent=1))
-    draw(runs, args.out / "fine-tuning.png")
+            runs.add(key, job())
     report(runs)
 
 

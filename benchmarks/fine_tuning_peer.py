@@ -9,9 +9,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-from addnorm.data.io.table import Rows
-from addnorm.methods.neural.tokens import default_max_length
-
+Rows = np.ndarray
 BATCH_SIZE = 32
 _PASS_TOKENS = 4096  # A larger padded batch runs in parts, at the same width: whole, it can need over 20 GB.
 
@@ -33,7 +31,8 @@ class Peer:
         self.tokenizer = AutoTokenizer.from_pretrained(
             self.base, **{"do_lower_case": True} if "chinese" in self.base else {}
         )
-        max_length = default_max_length(np.array([len(row) for row in self.tokenizer(self.texts)["input_ids"]]))
+        usual = np.quantile([len(row) for row in self.tokenizer(self.texts)["input_ids"]], 0.95)
+        max_length = next((length for length in (128, 256) if usual <= length), 512)  # As addnorm chooses it.
         self.ids = self.tokenizer(self.texts, truncation=True, max_length=max_length)["input_ids"]
         self.lengths = np.array([len(row) for row in self.ids])
         self.network = AutoModelForSequenceClassification.from_pretrained(

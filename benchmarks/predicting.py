@@ -2,8 +2,7 @@
 
     python benchmarks/predicting.py MODEL TEST.parquet low auto full
 
-The times leave out starting Python and loading the model. With no effort named, the script also runs with a release
-that has no --effort. It prints one JSON object.
+The times leave out starting Python and loading the model. It prints one JSON object.
 """
 
 import json
@@ -30,11 +29,10 @@ def main() -> None:
     folder, path, *efforts = sys.argv[1:]
     model, rows = addnorm.load(folder), pl.read_parquet(path)
     results, confidence, is_right = {}, {}, {}
-    for effort in efforts or ["default"]:
-        settings = {"effort": effort} if efforts else {}
-        model.predict(rows[:20], **settings)
+    for effort in efforts:
+        model.predict(rows[:20], effort=effort)
         start = time.perf_counter()
-        predicted = model.predict(rows, **settings)
+        predicted = model.predict(rows, effort=effort)
         seconds = time.perf_counter() - start
         confidence[effort] = predicted["confidence"].to_numpy()
         is_right[effort] = (predicted["prediction"].cast(pl.String) == rows["label"].cast(pl.String)).to_numpy()

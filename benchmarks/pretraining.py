@@ -13,7 +13,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from quality import addnorm
+from common import command
 
 
 def main() -> None:
@@ -30,9 +30,9 @@ def main() -> None:
         with train.open("wb") as file:
             for _ in range(args.copies):
                 file.write((args.corpus / "train.txt").read_bytes() + b"\n")
-        run, seconds, memory = addnorm("pretrain", train, *flags, "--out", model)
-        scores = addnorm("evaluate", model, test)[0]
-        base = {"test_of_base": addnorm("evaluate", args.base, test)[0]["metrics"]} if args.base else {}
+        run, seconds, memory = command("pretrain", train, *flags, "--out", model)
+        scores = command("evaluate", model, test)[0]
+        base = {"test_of_base": command("evaluate", args.base, test)[0]["metrics"]} if args.base else {}
     result = {
         "corpus": args.corpus.name,
         "copies": args.copies,

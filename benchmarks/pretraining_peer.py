@@ -45,7 +45,7 @@ class Race:
         self.ours = self.module.start_network().train()
         self.folder = scratch / "peer"
         shape = (self.ours.bert.config, self.documents.cache.tokenizer)
-        write_hf(self.folder, {}, *shape, max_length=128, extras={}, overwrite=False)
+        write_hf(self.folder, {}, *shape, head="ForPreTraining", max_length=128, extras={}, overwrite=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder)
         self.collator = transformers.DataCollatorForLanguageModeling(tokenizer)
 

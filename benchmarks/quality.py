@@ -1,6 +1,6 @@
 """Test scores, time and peak memory of `addnorm fit` as a user runs it. Linux only, for the memory figure.
 
-    python benchmarks/quality.py DATA waimai_10k sst2
+    python benchmarks/quality.py DATA stsb_en peoples_daily_ner
     python benchmarks/quality.py DATA ocnli --time 10m
 
 Flags after the data sets go to `addnorm fit`. Prints one JSON line per data set.
@@ -8,32 +8,23 @@ Flags after the data sets go to `addnorm fit`. Prints one JSON line per data set
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
+
+from common import command
 
 DATA_SETS = {
     "waimai_10k": ["--target", "label"],
     "chnsenticorp": ["--target", "label"],
-    "sst2": ["--target", "label"],
     "afqmc": ["--target", "label"],
     "ocnli": ["--target", "label"],
     "stsb_en": ["--target", "score"],
+    "used_cars_zh": ["--target", "price"],
+    "clothing_reviews": ["--target", "Recommended IND", "--ignore", "Rating"],
+    "peoples_daily_ner": [],
+    "wnut17": [],
+    "cmrc2018": [],
 }
-
-
-def addnorm(*words: object) -> tuple[dict, float, float]:
-    """Return the command's JSON result, its seconds and its peak resident memory in GB."""
-    start = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "addnorm", *map(str, words), "--json"], stdout=subprocess.PIPE)
-    result = json.loads(process.stdout.read())
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(result["error"])
-    return result, time.monotonic() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 def main() -> None:
@@ -45,18 +36,17 @@ def main() -> None:
         train, test = (next((args.root / name).glob(f"{split}.*")) for split in ("train", "test"))
         with tempfile.TemporaryDirectory() as scratch:
             model = Path(scratch, "model")
-            fit, seconds, memory = addnorm("fit", train, *DATA_SETS[name], *flags, "--out", model)
-            scores, _, _ = addnorm("evaluate", model, test)
+            fit, seconds, memory = command("fit", train, *DATA_SETS[name], *flags, "--out", model)
+            scores, _, _ = command("evaluate", model, test)
         result = {
             "data": name,
             "flags": flags,
             "test": scores["metrics"],
             "validation": fit["metrics"],
-            "validation_of_linear_baseline": fit["baselines"]["linear"]["metrics"],
+            "validation_of_baselines": {key: one["metrics"] for key, one in fit["baselines"].items()},
             "command_seconds": round(seconds),
             "peak_gb": round(memory, 2),
-            **{key: fit[key] for key in ("estimated_seconds", "training_seconds", "epochs", "best_step", "last_step")},
-            "device": fit["device"],
+            **{key: fit.get(key) for key in ("estimated_seconds", "training_seconds", "epochs", "device")},
         }
         print(json.dumps(result), flush=True)
 

@@ -1,6 +1,6 @@
-"""int8 beside `transformers`, and the server under load. Linux only, for the memory figures.
+"""An int8 bundle, and the server under load. Linux only, for the memory figures.
 
-addnorm fit DATA/waimai_10k/train.csv --target label --set ngrams=false --out waimai
+addnorm fit DATA/waimai_10k/train.csv --target label --out waimai
 python benchmarks/shipping.py int8 waimai DATA/waimai_10k/test.csv --out waimai-int8
 python benchmarks/shipping.py load waimai-int8 DATA/waimai_10k/test.csv
 pip install schemathesis
@@ -24,7 +24,7 @@ import polars as pl
 
 import addnorm
 
-CLIENTS, BATCH_SIZE, TURNS = 16, 32, 5
+CLIENTS = 16
 
 
 def timed(action, *args) -> tuple[object, float]:
@@ -33,37 +33,16 @@ def timed(action, *args) -> tuple[object, float]:
 
 
 def int8(args: argparse.Namespace) -> dict:
-    """The peer gets the same weights, and so the same depth. Both take turns on parts of the sorted texts."""
-    import torch
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
+    """Export the model, and check that a text's probabilities do not depend on the other texts in its batch."""
     model = addnorm.load(args.model, device="cpu")
     facts = model.export(args.out, format="onnx", int8=True, data=args.data, force=True, overwrite=True)
     bundle, texts = addnorm.load(args.out), pl.read_csv(args.data)[next(iter(model.columns))].to_list()
-    with tempfile.TemporaryDirectory() as scratch:
-        model.export(folder := Path(scratch) / "hf", format="hf", data=args.data, force=True)
-        network = AutoModelForSequenceClassification.from_pretrained(folder)
-        tokenizer = AutoTokenizer.from_pretrained(folder)
-
-        @torch.inference_mode()
-        def peer(some: list[str]) -> None:
-            for start in range(0, len(some), BATCH_SIZE):
-                network(
-                    **tokenizer(some[start : start + BATCH_SIZE], padding=True, truncation=True, return_tensors="pt")
-                )
-
-        ranked = sorted(texts, key=lambda text: len(tokenizer.tokenize(text)))
-        peer(ranked[:BATCH_SIZE])
-        parts = [ranked[part[0] : part[-1] + 1] for part in np.array_split(np.arange(len(ranked)), TURNS)]
-        seconds = np.sum([[timed(side, part)[1] for side in (bundle.predict, peer)] for part in parts], axis=0)
     together = bundle.predict(texts[:300])
     alone = pl.concat([bundle.predict([text]) for text in texts[:300]])
     chances = [column for column in together.columns if column.startswith("probability_")]
     shifts = np.abs((together[chances] - alone[chances]).to_numpy()).max(axis=1)
     return {
         "export": facts,
-        "texts_per_second": dict(zip(("int8", "transformers"), len(texts) / seconds, strict=True)),
-        "times": seconds[1] / seconds[0],
         "alone_against_batched": {
             "mean": shifts.mean(),
             "largest": shifts.max(),
@@ -94,7 +73,8 @@ async def hammer(url: str, rows: list[dict], pid: int) -> tuple[list, list[float
         reader, writer = await asyncio.open_connection(urlsplit(url).hostname, urlsplit(url).port)
         for place, row in todo:
             body, start = json.dumps({"rows": [row]}).encode(), time.perf_counter()
-            head = f"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+            head = f"POST /predict HTTP/1.1\r\nHost: {urlsplit(url).netloc}\r\nContent-Type: application/json\r\n"
+            head += f"Content-Length: {len(body)}"
             writer.write(head.encode() + b"\r\n\r\n" + body)
             answer = (await reader.readuntil(b"\r\n\r\n")).lower()
             content = await reader.readexactly(int(answer.split(b"content-length:")[1].split()[0]))

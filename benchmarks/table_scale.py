@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from quality import addnorm
+from common import command
 
 _CHUNK = 50_000  # A child process starts with its parent's memory counted as its own.
 
@@ -37,7 +37,7 @@ def main():
             with data.open("wb") as file:
                 for start in range(0, rows, _CHUNK):
                     chunk(min(_CHUNK, rows - start), rng).write_csv(file, include_header=not start)
-            fit, seconds, memory = addnorm("fit", data, "--target", "label", *flags, "--out", Path(scratch, "model"))
+            fit, seconds, memory = command("fit", data, "--target", "label", *flags, "--out", Path(scratch, "model"))
         result = {
             "rows": rows,
             "command_seconds": round(seconds),

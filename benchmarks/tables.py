@@ -5,7 +5,7 @@
     python benchmarks/tables.py DATA --parts untouched --peers CatBoost LightGBM scikit-learn
 
 Prints a Markdown table of mean test errors (log loss or RMSE) and mean seconds of training for each part: the two
-groups of `table_bed.py`, some tables with columns of noise, and a table with short strings.
+groups of `table_bed.py`, and some tables with columns of noise.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import addnorm
 
 NOISE_COLUMNS = 50
 WITH_NOISE = ["phoneme", "california_housing", "wine_quality_white", "modeldata/mlc_churn", "modeldata/concrete"]
-PARTS = [*GROUPS, "noise", "strings"]
+PARTS = [*GROUPS, "noise"]
 
 
 def words(x):
@@ -101,20 +101,11 @@ def print_noise(makers, args):
         print_row(f"`{name}`", *(f"{growth:+.1%}" for growth in noisy / clean - 1))
 
 
-def print_strings(args):
-    """`tasks.py` gives CatBoost's scores on this table, for which it needs addnorm's parsing of the numbers."""
-    folder = args.root / "used_cars_zh"
-    for seed in range(args.seeds):
-        start = time.perf_counter()
-        model = addnorm.fit(folder / "train.csv", "price", seed=seed, quality=args.quality, verbose=False)
-        seconds, rmse = time.perf_counter() - start, model.evaluate(folder / "test.csv")["metrics"]["rmse"]
-        print(f"used_cars_zh, seed {seed}: RMSE {rmse:.2f} ({seconds:.1f} s)", flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("root", type=Path, help="holds a folder per data set, with train.csv and test.csv")
     parser.add_argument("--parts", nargs="*", default=PARTS, choices=PARTS)
+    parser.add_argument("--skip", nargs="+", default=[], choices=TABLES, metavar="TABLE", help="tables to leave out")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--quality", help="addnorm's --quality")
     parser.add_argument("--precision", default="auto", help="addnorm's precision")
@@ -131,11 +122,9 @@ def main():
     makers = {"addnorm": ours, **{name: PEERS[name] for name in args.peers}}
     for part in args.parts:
         if part in GROUPS:
-            print_group(makers, GROUPS[part], args)
-        elif part == "noise":
-            print_noise(makers, args)
+            print_group(makers, [name for name in GROUPS[part] if name not in args.skip], args)
         else:
-            print_strings(args)
+            print_noise(makers, args)
 
 
 if __name__ == "__main__":

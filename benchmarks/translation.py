@@ -19,7 +19,7 @@ from pathlib import Path
 
 import torch
 import translation_peer as peer
-from quality import addnorm as command
+from common import command
 
 import addnorm
 from addnorm.core.config import Settings

@@ -1,22 +1,23 @@
-"""Coverage beside CatBoost, `audit` beside cleanlab, and the faithfulness and speed of explanations.
+"""Coverage beside CatBoost, the speed of explanations, and `audit` beside cleanlab.
 
-    python benchmarks/trust.py DATA coverage audit words
+    python benchmarks/trust.py DATA coverage audit
 
 Needs the packages catboost, lightgbm and cleanlab. Prints one JSON line per result.
 """
 
 import argparse
 import json
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 
+import common
 import numpy as np
 import pandas as pd
 import polars as pl
-import tasks
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -25,8 +26,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import addnorm
-from addnorm.core.notices import collect
-from addnorm.data.text.words import word_spans
 
 TABLES = {
     "california_housing": "median_house_value",
@@ -42,9 +41,7 @@ LEAKS = ["instant", "casual", "registered"]  # In bike_sharing.
 
 
 def read(root: Path, name: str, part: str) -> pl.DataFrame:
-    (path,) = (root / name).glob(f"{part}.?sv")
-    layout = {"separator": "\t", "quote_char": None} if path.suffix == ".tsv" else {}
-    return pl.read_csv(path, infer_schema_length=None, **layout).drop(LEAKS, strict=False)
+    return common.read(root, name, part, typed=True).drop(LEAKS, strict=False)
 
 
 def timed(job: Callable[[], object]) -> tuple[object, float]:
@@ -128,41 +125,16 @@ def audit(root: Path) -> Iterator[dict]:
         yield {"data": name, "seed": seed, "flipped": count, **found}
 
 
-def words(root: Path) -> Iterator[dict]:
-    """Delete each text's top three words, or three at random. The model trains on 3,000 reviews."""
-    model = addnorm.fit(tasks.sample(read(root, "waimai_10k", "train"), 3000), "label", quality="fast", verbose=False)
-    texts = [text for text in read(root, "waimai_10k", "test")["review"] if len(word_spans(text, 999)) > 6]
-    texts, rng = tasks.sample(pl.DataFrame({"review": texts}), 300)["review"].to_list(), np.random.default_rng(0)
-    for effort in ("auto", "full"):
-        model.predict(texts[:20], effort=effort, explain=True)
-        predicting = timed(lambda effort=effort: model.predict(texts, effort=effort))[1]
-        found, explaining = timed(lambda effort=effort: model.predict(texts, effort=effort, explain=True))
-        chosen = {
-            "top": [[(one["start"], one["end"]) for one in row[:3]] for row in found["explanation"].to_list()],
-            "random": [rng.permutation(word_spans(text, 999))[:3].tolist() for text in texts],
-        }
-        falls = {}
-        for kind, spans in chosen.items():
-            shorter = [
-                "".join(character for at, character in enumerate(text) if not any(a <= at < b for a, b in own))
-                for text, own in zip(texts, spans, strict=True)
-            ]
-            after = model.predict(shorter, effort=effort)
-            kept = [after[f"probability_{name}"][row] for row, name in enumerate(found["prediction"])]
-            falls[kind] = round(found["confidence"].mean() - np.mean(kept), 4)
-        yield {"effort": effort, "falls": falls, "times the prediction": round(explaining / predicting, 1)}
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (coverage, audit, words)}
+    parts = {part.__name__: part for part in (coverage, audit)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("root", type=Path, help="holds a folder per data set, with train.csv and test.csv")
     parser.add_argument("parts", nargs="+", choices=parts)
     args = parser.parse_args()
-    with collect(muted=True):
-        for part in args.parts:
-            for result in parts[part](args.root):
-                print(json.dumps(result), flush=True)
+    logging.disable(logging.WARNING)
+    for part in args.parts:
+        for result in parts[part](args.root):
+            print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,54 @@
+"""What the benchmarks share: running a command, reading a data set, and keeping finished runs."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+
+def command(*words: object) -> tuple[dict, float, float]:
+    """Run an addnorm command. Return its JSON result, its seconds and its peak resident memory in GB (on Linux)."""
+    start = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-m", "addnorm", *map(str, words), "--json"], stdout=subprocess.PIPE)
+    result = json.loads(process.stdout.read())
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(result["error"])
+    return result, time.monotonic() - start, usage.ru_maxrss * 1024 / 1e9
+
+
+def read(root: Path, name: str, part: str, *, typed: bool = False) -> pl.DataFrame:
+    """Read one part of a data set, such as "train". Every column holds strings, unless `typed`."""
+    (path,) = (root / name).glob(f"{part}.?sv")
+    layout = {"separator": "\t", "quote_char": None} if path.suffix == ".tsv" else {}
+    return pl.read_csv(path, infer_schema=typed, infer_schema_length=None, **layout)
+
+
+def labelled_texts(root: Path, name: str, part: str) -> pl.DataFrame:
+    """Return the columns `label` and `text`. The two files of sst2 name the text differently."""
+    return read(root, name, part).select("label", text=pl.exclude("label"))
+
+
+def sample(rows: pl.DataFrame, count: int) -> pl.DataFrame:
+    return rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:count])]
+
+
+class Runs(dict[str, dict]):
+    """Finished runs by name, kept in a JSON file so that an interrupted benchmark goes on where it stopped."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(json.loads(path.read_text()) if path.exists() else {})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.path = path
+
+    def add(self, name: str, result: dict) -> None:
+        self[name] = result
+        print(name, json.dumps(result), flush=True)
+        draft = self.path.with_suffix(".draft")
+        draft.write_text(json.dumps(self, indent=1))
+        draft.replace(self.path)
