@@ -22,11 +22,11 @@ import transformers
 
 import addnorm
 from addnorm.core.config import Settings
-from addnorm.methods.neural.timing import training_module
 from addnorm.methods.pretraining.pairs import Example, draw_examples
-from addnorm.methods.profiles import profile_data
-from addnorm.pipeline.source import Source
+from addnorm.pipeline.attempt import hardware_for
+from addnorm.pipeline.choose import choose
 from addnorm.store.hf_export import write_hf
+from addnorm.tasks.problem.source import Source
 from addnorm.train.batching import BatchSampler
 from addnorm.train.protocol import StepContext
 from addnorm.train.step import Stepper
@@ -38,11 +38,12 @@ class Race:
     def __init__(self, corpus: Path, size: str, batch_size: int | None, scratch: Path) -> None:
         self.settings = Settings.of({"size": size, "batch_size": batch_size, "short_share": 0})
         source = Source(data=corpus / "train.txt", table=None, valid=None, settings=self.settings, on_cpu=True)
-        self.module = training_module(*profile_data(source).make_plan())
-        self.hardware, self.documents = self.module.hardware, self.module.dataset.train
-        self.recipe = self.module.spec.candidate(self.module.size, self.settings).recipe
+        problem, method = choose(source)
+        self.hardware, self.documents = hardware_for(method, self.settings), problem.train
+        self.module = method.module(problem, self.hardware)
+        self.recipe = method.without_time_limit(self.module.size).recipe
         self.order = BatchSampler(len(self.module.train_work), self.recipe.batch_size, seed=0)
-        self.ours = self.module.start_network().train()
+        self.ours = method.start_network(problem, self.module).train()
         self.folder = scratch / "peer"
         shape = (self.ours.bert.config, self.documents.cache.tokenizer)
         write_hf(self.folder, {}, *shape, head="ForPreTraining", max_length=128, extras={}, overwrite=False)
@@ -112,7 +113,9 @@ class Race:
             self.peer_step(pairs, lr * min(done / WARMUP, (1 - done) / (1 - WARMUP)))
             tokens += sum(len(one.ids) for one in pairs)
         self.peer.save_pretrained(self.folder)
-        held_out = self.module.validate(addnorm.load(self.folder)._network, 400, lambda _: None).metrics
+        held_out = self.module.validate(
+            addnorm.load(self.folder).inference.predictor.network, 400, lambda _: None
+        ).metrics
         result = {"lr": lr, "seconds": seconds, "steps": step, "tokens": tokens, "validation": held_out}
         print(json.dumps(result), flush=True)
         return result

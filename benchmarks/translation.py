@@ -24,10 +24,10 @@ from common import command
 import addnorm
 from addnorm.core.config import Settings
 from addnorm.data.io.read import read_table
-from addnorm.methods.neural.timing import training_module
-from addnorm.methods.profiles import profile_data
-from addnorm.pipeline.source import Source
+from addnorm.pipeline.attempt import hardware_for
+from addnorm.pipeline.choose import choose
 from addnorm.tasks.bleu import translation_scores
+from addnorm.tasks.problem.source import Source
 from addnorm.train.batching import BatchSampler
 from addnorm.train.step import Stepper
 
@@ -43,8 +43,8 @@ def prepared(args):
     settings = Settings.of({"target": args.target, "size": args.size or "mini", "device": "cpu", "precision": "fp32"})
     data, valid = args.data / "train.tsv", args.data / "dev.tsv"
     source = Source(data=data, table=read_table(data, settings), valid=valid, settings=settings, on_cpu=True)
-    module = training_module(*profile_data(source).make_plan())
-    return module.dataset, module.spec.config, module
+    problem, method = choose(source)
+    return problem, method, method.module(problem, hardware_for(method, settings))
 
 
 def plain(config):
@@ -83,13 +83,14 @@ def tune(args):
 
 
 def train_peer(args):
-    found, config, module = prepared(args)
+    found, method, module = prepared(args)
+    config = method.spec.config
     run = peer.train(
         model := plain(config), found.train.sources, found.train.targets, args.peer_lr, seconds=60 * args.minutes
     )
     texts, references = test_sides(args, found.sides)
     scores = translation_scores(
-        peer_translations(model, module.spec.preprocessor, texts), references, module.task.bleu_tokenizer
+        peer_translations(model, module.spec.preprocessor, texts), references, found.task.bleu_tokenizer
     )
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     report(**run, epochs=run["tokens"] / int(found.train.lengths.sum()), peak_gb=memory, **scores)
@@ -100,12 +101,13 @@ def speed(args):
 
     The matched peer has our batch size, and like us no dropout inside attention or the feed-forward block.
     """
-    found, config, module = prepared(args)
+    found, method, module = prepared(args)
+    config = method.spec.config
     peers = {"peer": plain(config), "matched": plain(config)}
     for layer in [*peers["matched"].core.encoder.layers, *peers["matched"].core.decoder.layers]:
         layer.dropout.p = layer.self_attn.dropout = getattr(layer, "multihead_attn", layer.self_attn).dropout = 0.0
-    recipe = module.spec.candidate(module.size, module.settings).recipe
-    stepper = Stepper(module.start_network(), module, recipe)
+    recipe = method.without_time_limit(module.size).recipe
+    stepper = Stepper(method.start_network(found, module), module, recipe)
     order, step = BatchSampler(len(found.train), recipe.batch_size, 0), 0
     tokens, seconds = Counter(), Counter()
     for turn in range(TURNS + 1):
@@ -156,10 +158,13 @@ def with_our_weights(network):
 def decode(args):
     """From texts to texts. The test file runs from short to long, so the peer's batches hold little padding."""
     model = addnorm.load(args.out, device="cpu")
-    twin, (texts, _) = with_our_weights(model._network), test_sides(args, (*model.columns, model.target))
+    twin, (texts, _) = (
+        with_our_weights(model.inference.predictor.network),
+        test_sides(args, (*model.columns, model.target)),
+    )
     sides = {
         "ours": lambda texts: model.predict(texts, beam=BEAM)["prediction"].to_list(),
-        "peer": lambda texts: peer_translations(twin, model._preprocessor, texts),
+        "peer": lambda texts: peer_translations(twin, model.inference.predictor.spec.preprocessor, texts),
     }
     outputs, rates = {}, {}
     for name, translate in sides.items():

@@ -27,7 +27,6 @@ from addnorm.data.io.results import Results
 from addnorm.data.io.table import Table
 from addnorm.methods.cascade.method import CascadeMethod
 from addnorm.methods.mlp.training import EnsembleModule
-from addnorm.model.reading import read_to_score
 from addnorm.pipeline.attempt import hardware_for
 from addnorm.pipeline.choose import choose, make_source
 from addnorm.pipeline.source import read_training_table
@@ -163,7 +162,7 @@ def network_of(model):
 
 
 def labelled_rows_of(model, data):
-    return read_to_score(model.rows.predictor, data, {})[1]
+    return model.rows.rows_to_check(data, {})
 
 
 def untranslated(value, key=""):

@@ -32,7 +32,7 @@ class ForTransformers:
 
 @runtime_checkable
 class HasEncoder(Protocol):
-    def encoder(self) -> EncoderPredictor:
+    def bare_encoder(self) -> EncoderPredictor:
         """Return the model's BERT without its head."""
 
 

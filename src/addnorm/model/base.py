@@ -185,7 +185,7 @@ class Model:
     def _encoder(self) -> EncoderPredictor:
         if self._bundle and self.rows:
             raise ModelError(f"{self._bundle} predicts {self.target!r} alone. For vectors, export with --embeddings.")
-        return self.inference.able(HasEncoder).encoder()
+        return self.inference.able(HasEncoder).bare_encoder()
 
     def embed(self, data: Data, *, pooling: str | None = None, **reading: Any) -> NDArray[np.float32]:
         """Return one vector per text: a sentence encoder's own, and otherwise the mean of the last hidden states.

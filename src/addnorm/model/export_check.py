@@ -8,16 +8,14 @@ import numpy as np
 import polars as pl
 
 from addnorm.core.arrays import Array
-from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, ModelError
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
-from addnorm.data.text.texts import read_texts
 from addnorm.methods.neural.embedding import unit_vectors
 from addnorm.methods.predictor import LabelledPredictor, Predictor
-from addnorm.model.reading import read_to_score
+from addnorm.model.inference import Inference
 from addnorm.report.pages import export_lines
 from addnorm.tasks.base.labelled import LabelledTask
 
@@ -32,12 +30,8 @@ def require_data(data: Data, reason: str) -> None:
         )
 
 
-def held_out_rows(predictor: Predictor, data: Data, reading: Mapping[str, Any]) -> Table:
-    if isinstance(predictor, LabelledPredictor):
-        table = read_to_score(predictor, data, reading)[1]
-    else:
-        table, texts = read_texts(data, Settings.for_inference(reading, "column"), ["text"])
-        table = table.with_column("text", pl.Series(texts), without=table.columns)
+def held_out_rows(inference: Inference, data: Data, reading: Mapping[str, Any]) -> Table:
+    table = inference.rows_to_check(data, reading)
     if len(table) > _MAX_ROWS:
         notify(message("int8-sampled", source=table.source, count=_MAX_ROWS, total=len(table)))
     elif len(table) < _FEW_ROWS:

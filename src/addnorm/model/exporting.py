@@ -98,7 +98,7 @@ def export_bundle(
         written, session = open_graph(draft, manifest)
         summary["difference"] = _check_graph(source, session)
         if int8:
-            table = held_out_rows(written.predictor, data, reading)
+            table = held_out_rows(written, data, reading)
             write_int8(draft / bundle.GRAPH, draft / _INT8_DRAFT)
             smaller, session = open_graph(draft, manifest, _INT8_DRAFT)
             sizes = [(draft / name).stat().st_size for name in (bundle.GRAPH, _INT8_DRAFT)]

@@ -7,16 +7,16 @@ from typing import Any
 from addnorm.core.errors import ConfigError
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data
-from addnorm.methods.predictor import Predictor
 from addnorm.methods.protocols import ExportsToTransformers, ForTransformers, HasEncoder
 from addnorm.model.export_check import check_drop, compare, held_out_rows, require_data
 from addnorm.model.inference import Inference
 
 
 def _check(
-    ours: Predictor, exported: ForTransformers, data: Data, force: bool, reading: Mapping[str, Any]
+    inference: Inference, exported: ForTransformers, data: Data, force: bool, reading: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Refuse an export that would predict worse than the model. Return the entries for `export --json`."""
+    ours = inference.predictor
     if exported.pipeline is None:
         if data is not None or reading:
             raise ConfigError("transformers runs this model as it is, so nothing is measured. Leave out --data.")
@@ -25,7 +25,7 @@ def _check(
         require_data(data, f"transformers would run this model without {', and without '.join(differences)}.")
     if data is None:
         return {}
-    facts = compare(held_out_rows(ours, data, reading), {"addnorm": ours, "transformers": exported.pipeline})
+    facts = compare(held_out_rows(inference, data, reading), {"addnorm": ours, "transformers": exported.pipeline})
     if exported.has_own_decision:  # The main metric can miss a lost rule for deciding, as an AUC does.
         facts["drop"] = max(facts["drop"], 1 - facts["agreement"])
     check_drop(facts, force, "Export with --format onnx, which keeps the whole model")
@@ -37,11 +37,11 @@ def export_for_transformers(
 ) -> dict[str, Any]:
     from addnorm.store.hf_export import write_hf
 
-    reference, encoder = inference.reference, inference.able(HasEncoder).encoder().spec
+    reference, encoder = inference.reference, inference.able(HasEncoder).bare_encoder().spec
     longest = sum(max(column.edges, default=0) for column in reference.columns.values()) if reference else None
     exported, inputs = inference.able(ExportsToTransformers).for_transformers(longest), encoder.preprocessor
     with collect():
-        facts = _check(inference.predictor, exported, data, force, reading)
+        facts = _check(inference, exported, data, force, reading)
         write_hf(
             out,
             exported.weights,

@@ -4,12 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar, cast
 
+import polars as pl
+
 from addnorm.analysis.conformal import Conformal
 from addnorm.analysis.findings import Findings, from_summary
 from addnorm.analysis.reference import Reference
+from addnorm.core.config import Settings
 from addnorm.core.errors import ModelError, listing
 from addnorm.data.io.read import Data
 from addnorm.data.io.results import Results
+from addnorm.data.io.table import Table
+from addnorm.data.text.texts import read_texts
 from addnorm.methods.base import Fitted
 from addnorm.methods.predictor import Predictor
 from addnorm.methods.protocols import ExportsToOnnx, ExportsToTransformers, FillsMasks, HasEncoder, ShowsAttention
@@ -64,6 +69,11 @@ class Inference:
         """Return a few words on what is predicted from what, for `repr`."""
         inputs = listing(self.predictor.columns)
         return " ".join([self.predictor.task.name, *([repr(self.target)] if self.target else []), "from", inputs])
+
+    def rows_to_check(self, data: Data, reading: Mapping[str, Any]) -> Table:
+        """Read the rows on which an export is compared with its model."""
+        table, texts = read_texts(data, Settings.for_inference(reading, "column"), ["text"])
+        return table.with_column("text", pl.Series(texts), without=table.columns)
 
     def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
         """Return the rows as they were read, and the columns that `predict` adds."""

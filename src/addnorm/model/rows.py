@@ -21,7 +21,7 @@ from addnorm.core.errors import ConfigError
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data, read_table
 from addnorm.data.io.results import Results
-from addnorm.data.io.table import match_name
+from addnorm.data.io.table import Table, match_name
 from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.base import Fitted
 from addnorm.methods.predictor import LabelledPredictor
@@ -53,6 +53,9 @@ class RowInference(Inference):
     def hints(self) -> dict[str, ColumnHint]:
         """What a valid cell of each input column looks like."""
         return column_hints(features, self.reference) if (features := self.predictor.features) else {}
+
+    def rows_to_check(self, data: Data, reading: Mapping[str, Any]) -> Table:
+        return read_to_score(self.predictor, data, reading)[1]
 
     def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
         predictor, table, inputs, settings = read_to_predict(self.predictor, data, reading, *PREDICTING)

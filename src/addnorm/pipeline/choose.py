@@ -48,7 +48,7 @@ def method_for_columns(problem: LabelledProblem) -> type[Method[Any]]:
 def propose_for_columns(problem: LabelledProblem) -> Method[Any]:
     kind, settings = method_for_columns(problem), problem.settings
     method = kind.propose(problem, kind.Options.of(settings))
-    has_ngrams = kind in (FineTuneMethod, MixedMethod) and settings.ngrams is not False
+    has_ngrams = "ngrams" in method.reads() and settings.ngrams is not False
     return CascadeMethod.around(method, settings) if has_ngrams else method
 
 

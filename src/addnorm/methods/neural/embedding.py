@@ -67,7 +67,7 @@ class EncoderPredictor(RowNetwork):
         spec = EncoderSpec.from_json(saved.inputs, saved.tokenizers)
         return cls(spec=spec, forward=runtime(spec, Head(), saved.weights))
 
-    def encoder(self) -> Self:
+    def bare_encoder(self) -> Self:
         return self
 
     def predictions(self, table: Table) -> Array:

@@ -35,7 +35,7 @@ class TextPredictor(RowPredictor):
             for encoded, rows, start in zip(encodings, chunks, starts, strict=True):
                 yield rows, self.forward(encoded, np.arange(len(rows)), partial(_tick_from, start, tick))
 
-    def encoder(self) -> EncoderPredictor:
+    def bare_encoder(self) -> EncoderPredictor:
         inputs = self.spec.preprocessor
         return EncoderPredictor.of(self.network.bert, inputs.tokenizer, inputs.max_length, inputs.truncate)
 
@@ -45,7 +45,7 @@ class TextPredictor(RowPredictor):
         names = text_columns(self.columns)
         if not len(names) <= len(texts) <= len(names) + len(self.optional_columns):
             raise DataError(f"This model needs one text for each of {listing(names)}, but got {len(texts)}.")
-        return encoder_views(self.encoder(), texts, self.prompt)
+        return encoder_views(self.bare_encoder(), texts, self.prompt)
 
     @property
     def prompt(self) -> Sequence[int]:

@@ -182,16 +182,18 @@ class PretrainedPredictor(NetworkPredictor):
         if unknown := self.tokenizer.unknown_pieces(texts):
             notify(message("vocabulary-lacks", tokens=listing(unknown, 5)))
 
-    def encoder(self) -> EncoderPredictor:
+    def bare_encoder(self) -> EncoderPredictor:
         return EncoderPredictor.of(self.network.bert, self.tokenizer, self.spec.preprocessor.trained_length)
 
     def attention(self, texts: Sequence[str]) -> list[AttentionView]:
         from addnorm.methods.neural.attention import encoder_views
 
-        return encoder_views(self.encoder(), [MASK.sub(lambda _: self.tokenizer.mask_token, text) for text in texts])
+        return encoder_views(
+            self.bare_encoder(), [MASK.sub(lambda _: self.tokenizer.mask_token, text) for text in texts]
+        )
 
     def for_onnx(self) -> RowNetwork:
-        return self.encoder()
+        return self.bare_encoder()
 
     def for_transformers(self, longest: float | None) -> ForTransformers:
         config = {TRAINED_LENGTH: self.spec.preprocessor.trained_length}
