@@ -31,6 +31,7 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
     for path in [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")]
 }
+NOT_GUIDES = {"docs/architecture.md", "docs/benchmarks.md"}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NOT_RUN = re.compile(
     r"addnorm (demo|serve|compare|export .* onnx|predict \S+-onnx)|DATA|=A,B"
@@ -45,17 +46,16 @@ def commands(page):
 def write_files(folder):
     homes, reviews, pairs, complaints = make_homes(40), make_reviews(40), make_pairs(40), make_complaints(40)
     marks = {name: pl.col("label").str.contains(name).cast(int) for name in ("物流", "质量")}
-    everything = pl.concat([homes, reviews, pairs], how="horizontal")
     tables = {
-        "reviews.csv test.csv labelled.xlsx": reviews,
+        "reviews.csv test.csv": reviews,
         "inbox.csv": make_reviews(80, 1).with_columns(label=pl.when(pl.int_range(80) < 30).then("label")),
         "inbox-unlabelled.csv": make_reviews(80, 1).drop("label"),
-        "homes.csv homes.xlsx": homes.with_columns(unit_price=pl.col("price") / pl.col("area")),
-        "new.csv new.xlsx": everything.with_columns(unit_price=1),
+        "homes.csv new.csv": homes,
+        "listings.xlsx": homes.rename({"price": "totalPrice"}),
         "customers.xlsx test-customers.xlsx new-customers.xlsx january.xlsx": homes.with_columns(
             gender=pl.int_range(40) % 3, SeniorCitizen=pl.int_range(40) % 2, Churn=pl.Series(["Yes", "No"] * 20)
         ),
-        "pairs.tsv test.tsv": pairs,
+        "pairs.tsv": pairs,
         "orders.xlsx": make_listings(40).with_columns(是否退货=reviews["label"]),
         "complaints.xlsx": complaints.select("review", 问题类型="label", 价格=pl.int_range(40) % 2, **marks),
     }
@@ -66,11 +66,9 @@ def write_files(folder):
             )
     for name in ("train.zh", "test.zh", "new.zh", "train.en", "test.en"):
         (folder / name).write_text("\n".join(pairs[name[-2:]]), encoding="utf-8")
-    for name in ("names.conll", "train.conll", "test.conll"):
-        (folder / name).write_text("".join(f"{t[0]} B-PER\n{t[1]} O\n\n" for t in reviews["review"]), encoding="utf-8")
+    (folder / "train.conll").write_text("".join(f"{t[0]} B-PER\n{t[1]} O\n\n" for t in reviews["review"]), "utf-8")
     articles = [{"paragraphs": [{"context": row.pop("context"), "qas": [row]} for row in make_questions(20)]}]
-    for name in ("squad.json", "train.json", "test.json"):
-        write_json(folder / name, {"data": articles})
+    write_json(folder / "squad.json", {"data": articles})
     (folder / "texts").mkdir()
     for name in ("texts/a.txt", "novels.txt"):
         write_corpus(folder / name, review_documents(30))
@@ -98,6 +96,17 @@ def test_the_examples_run(run, tmp_path, monkeypatch, tiny_bert, reviews_model, 
             exec(block.replace('time="15m"', "steps=2").replace("Classifier()", "Classifier(steps=2)"), names)
 
 
+@pytest.mark.parametrize("page", sorted(PAGES.keys() - NOT_GUIDES))
+def test_a_page_begins_with_a_command_and_what_it_prints(page):
+    command, output = list(BLOCK.finditer(PAGES[page]))[:2]
+    title, introduction = PAGES[page][: command.start()].strip().split("\n\n")
+    assert title.startswith("# ")
+    assert page.startswith("README") or len(re.findall(r"\.\s", introduction)) < 2  # At most two sentences.
+    assert (command[1], output[1]) in {("", "text"), ("python", "text")}
+    assert output[2].strip()
+    assert not PAGES[page][command.end() : output.start()].strip()
+
+
 def test_both_readmes_give_the_same_commands_and_links():
     assert commands("README.zh.md") == commands("README.md")
     links = [set(re.findall(r"\]\((docs/[\w-]+\.md[^)]*)\)", PAGES[page])) for page in ("README.md", "README.zh.md")]
@@ -122,7 +131,7 @@ def test_the_benchmarks_import_only_what_the_package_has(script):
 
 
 def test_the_lines_quoted_for_each_idea_are_in_the_source():
-    quoted = re.findall(r"\]\(\.\./(\S+)\)\n\n```py\n(.*?)\n```", PAGES["docs/ideas.md"], re.DOTALL)
-    assert len(quoted) == PAGES["docs/ideas.md"].count("```py")
+    quoted = re.findall(r"\]\(\.\./(\S+)\)\n\n```py\n(.*?)\n```", PAGES["docs/networks.md"], re.DOTALL)
+    assert len(quoted) == PAGES["docs/networks.md"].count("```py\n") > 0
     for name, lines in quoted:
         assert set(lines.splitlines()) <= {line.strip() for line in (ROOT / name).read_text("utf-8").splitlines()}
