@@ -81,7 +81,7 @@ def test_the_examples_run(run, tmp_path, monkeypatch, tiny_bert, reviews_model, 
     shutil.copytree(tiny_bert, tmp_path / DEFAULT_BASES["Chinese"][0])
     tags = {"id2label": dict(enumerate(["O", "B-PER", "I-PER"]))}
     save_bert(tmp_path / "dslim" / "bert-base-NER", transformers.BertForTokenClassification, **tags)
-    monkeypatch.setattr("addnorm.tasks.problem.labelled.default_base", lambda *_, **__: str(tiny_bert))
+    monkeypatch.setattr("addnorm.methods.finetune.method.default_base", lambda *_, **__: str(tiny_bert))
     if not any(line.endswith("--out reviews") for line in commands(page)):
         shutil.copytree(reviews_model, tmp_path / "reviews")
     for line in commands(page):

@@ -79,7 +79,7 @@ class TestShapleyValues:
             groups = [group for size in range(4) for group in combinations(others, size)]
             return sum((worth([*group, column]) - worth(group)) / (4 * math.comb(3, len(group))) for group in groups)
 
-        _, bases, amounts = shapley_values(inputs, encoded, lambda variants, _: model(variants[0]))
+        _, bases, amounts = shapley_values(inputs.variants(table, None), lambda variants, _: model(variants[0]))
         np.testing.assert_allclose(amounts.T, [shapley(column) for column in range(4)], atol=1e-5)
         np.testing.assert_allclose(bases, 3)
 
@@ -251,7 +251,7 @@ class TestAttention:
     @pytest.mark.parametrize("family", ["bert", "modernbert"])
     def test_the_weights_agree_with_transformers(self, tmp_path, family):
         base, text = save_encoder(tmp_path, family), "the food is good, the soup (cold)."
-        (view,) = addnorm.load(base)._attention_views([text])
+        (view,) = addnorm.load(base).inference.predictor.attention([text])
         theirs = transformers.AutoModel.from_pretrained(base, attn_implementation="eager")
         with torch.no_grad():
             batch = transformers.AutoTokenizer.from_pretrained(base)(text, return_tensors="pt")
@@ -265,13 +265,13 @@ class TestAttention:
         page.goto((tmp_path / "a.html").as_uri())
         assert "".join(page.locator("#map tbody th").all_inner_texts()) == f"<s>{HOSTILE.replace(' ', '␣')}</s>"
         page.locator("#overview button").nth(6).click()
-        (view,) = addnorm.load(base)._attention_views([HOSTILE])
+        (view,) = addnorm.load(base).inference.predictor.attention([HOSTILE])
         shown = page.locator("#map tbody tr").nth(2).locator("td").nth(1).get_attribute("title")
         assert float(shown.rpartition(" ")[2]) == pytest.approx(view.weights[1, 2, 2, 1], abs=0.01)
         assert len(page.asked) == 1 and page.locator("img").count() == 0
 
     def test_a_translation_is_aligned_with_its_source(self, translator):
-        alignment, _, decoder = addnorm.load(translator)._attention_views(["五二七。"])
+        alignment, _, decoder = addnorm.load(translator).inference.predictor.attention(["五二七。"])
         assert "".join(alignment.queries) == "Sayfivetwoseven.</s>" and "".join(alignment.keys) == "五二七。</s>"
         np.testing.assert_allclose(alignment.weights.sum(axis=-1), 1, atol=1e-5)
         assert not np.triu(decoder.weights, 1).any()

@@ -134,7 +134,7 @@ def test_dotted_dates_are_day_first():
         model = addnorm.fit(
             train, "y", steps=5, valid=iso.with_columns(pl.col("Monat").str.replace("-01$", "-15")), verbose=False
         )
-        assert model.hints["Monat"].range == ["2021-01-01", "2023-12-01"]
+        assert model.rows.hints["Monat"].range == ["2021-01-01", "2023-12-01"]
         assert model.predict(rows)["prediction"].equals(model.predict(iso)["prediction"])
 
 

@@ -53,7 +53,7 @@ def test_no_personal_cell_and_no_folder_is_stored(run, tmp_path):
     model, content = addnorm.load("model"), stored(tmp_path / "model", tmp_path / "bundle")
     cells = {str(cell) for name in rows.columns[:4] for cell in rows[name]}
     assert not [cell for cell in [*cells, "zzrare", "askdoctorwu", "private"] if cell.encode() in content]
-    assert list(model.columns) == ["job", "dose"] and sorted(model.hints["job"].categories) == ["clerk", "nurse"]
+    assert list(model.columns) == ["job", "dose"] and sorted(model.rows.hints["job"].categories) == ["clerk", "nurse"]
     assert "people.csv, line " in (tmp_path / "model" / "report.html").read_text(encoding="utf-8")
 
     rows.with_columns(dose=pl.lit(3) + pl.int_range(480) / 99).write_csv(folder / "new.csv")

@@ -64,7 +64,7 @@ class Method(ABC, Generic[AnyProblem]):
     training_fields: ClassVar[tuple[str, ...]] = ()  # The fields that a plan stores: JSON values or arrays.
     warm_start: ClassVar[WarmStart] = WarmStart.ENCODER
     precision: ClassVar[str] = "fp32"  # The default for the setting `precision`.
-    unused_note: ClassVar[str] = "unused-settings"  # The id of the note on a setting that has no effect.
+    unused_note: ClassVar[str] = "other"  # The note on an unread setting is the message `unused-settings-` and this.
 
     options: Any
 

@@ -135,6 +135,7 @@ class Ensemble(nn.Module):
         self.first_predicting = scoring_members(members) * has_scoring_members
         self.log_link, self.limits, self.exact_columns = log_link, limits, columns[2]
         self.lr_factors = {"numbers": 1.0, "categories": 0.3, "values": 1.0, "layers": 1.0, "head": 1.0}
+        # The columns' scales learn quickly, so that weak columns fade within a short run.
         self.lr_factors |= {"bags": 1.0, "scales": 8.0, "skip": 0.3}
         widths = [embedding * (count := sum(columns) + len(bag_lengths)), *hidden]
         self.numbers = PiecewiseLinear(columns[0], ramps, embedding * members)

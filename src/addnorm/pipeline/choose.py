@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from addnorm.core.config import FEW_LABELS, LABEL_READING, LAYOUT, PLAIN_MLP, PREDICTING, READING, Settings
 from addnorm.core.errors import ConfigError, listing
-from addnorm.core.messages import message
+from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
@@ -65,7 +65,7 @@ def note_unread(problem: Problem, method: Method[Any], settings: Settings) -> No
         notify(message("unused-settings-fine-tuning", settings=listing(for_probe)))
         unread = [name for name in unread if name not in for_probe]
     if unread:
-        notify(message(method.unused_note, settings=listing(unread)))
+        notify(lookup("unused-settings", method.unused_note, settings=listing(unread)))
 
 
 def choose(source: Source) -> tuple[Problem, Method[Any]]:

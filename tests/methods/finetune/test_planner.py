@@ -55,6 +55,10 @@ def machine(monkeypatch):
     return taking
 
 
+def options_of(**given):
+    return fine_tuning.FineTuneOptions.of(Settings(**given))
+
+
 def fit(base, **options):
     return addnorm.fit(DATA, "label", base=base, device="cpu", few_labels=False, verbose=False, **options)
 
@@ -117,7 +121,7 @@ def test_a_shortcut_keeps_what_the_user_gave_and_fits_the_base(depth, layers, fr
     layers = layers and min(layers, depth)
     freeze = freeze and min(freeze, layers or depth)
     config = BertConfig(vocab_size=1, layers=depth)
-    spelt = shortcut.resolve_settings(config, Settings(layers=layers, freeze=freeze, lr=0.5, dropout=0.3), 1e-4, 1)
+    spelt = shortcut.resolved(config, options_of(layers=layers, freeze=freeze, lr=0.5, dropout=0.3), 1e-4, 1)
     assert spelt.freeze <= spelt.layers <= depth and (spelt.lr, spelt.dropout) == (0.5, 0.3)
     assert layers in (None, spelt.layers)
     assert spelt.freeze < spelt.layers if freeze is None else spelt.freeze == freeze
@@ -129,7 +133,7 @@ def test_a_shortcut_keeps_what_the_user_gave_and_fits_the_base(depth, layers, fr
 )
 def test_a_smaller_base_takes_fewer_shortcuts(layers, width, expected):
     config = BertConfig(vocab_size=1, layers=layers, width=width, inner_width=4 * width)
-    assert TEXT_PRESETS.all[TEXT_PRESETS.index("balanced", config)].depths(layers, Settings()) == expected
+    assert TEXT_PRESETS.all[TEXT_PRESETS.index("balanced", config)].depths(layers, options_of()) == expected
 
 
 @pytest.mark.parametrize("flags", [[], ["--time", "40m"]])
@@ -181,12 +185,12 @@ def test_a_recipe_that_proves_too_slow_gives_way_to_the_next(deep_bert, machine)
 
 @pytest.mark.parametrize(("epochs", "expected"), [(1, (0, 1e-4)), (2, (0, 1e-4)), (3, (0.1, 4e-5))])
 def test_only_a_short_run_goes_without_dropout_and_at_a_higher_rate(epochs, expected):
-    spelt = TEXT_PRESETS.balanced.resolve_settings(BertConfig(vocab_size=1), Settings(), 4e-5, epochs)
+    spelt = TEXT_PRESETS.balanced.resolved(BertConfig(vocab_size=1), options_of(), 4e-5, epochs)
     assert (spelt.dropout, spelt.lr) == expected
 
 
 def test_a_short_run_of_two_layers_doubles_the_rate_again():
-    assert CASCADE_PRESETS.balanced.resolve_settings(BertConfig(vocab_size=1), Settings(), 4e-5, 1).lr == 2e-4
+    assert CASCADE_PRESETS.balanced.resolved(BertConfig(vocab_size=1), options_of(), 4e-5, 1).lr == 2e-4
 
 
 def test_a_gpu_takes_no_shortcut(deep_bert, machine, monkeypatch):

@@ -181,8 +181,8 @@ def test_the_second_head_that_format_6_stored_is_ignored(probe, tmp_path):
     manifest = json.loads((file := old.with_name("model.json")).read_bytes())
     file.write_text(json.dumps(manifest | {"checksums": {}}))
     model = addnorm.load(probe)
-    state, unpickled = model.__getstate__(), object.__new__(type(model))
-    unpickled.__setstate__(state | {"weights": state["weights"] | extra})
+    restore, (state,) = model.__reduce__()
+    unpickled = restore(state | {"weights": state["weights"] | extra})
     assert all(one.predict(TEXTS).equals(model.predict(TEXTS)) for one in (addnorm.load(old.parent), unpickled))
 
 

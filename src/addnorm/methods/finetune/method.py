@@ -70,7 +70,7 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
     Predictor: ClassVar[type[TextPredictor]] = FineTunedPredictor
     training_fields: ClassVar[tuple[str, ...]] = ("training_rows",)
     warm_start = WarmStart.HEAD
-    unused_note = "unused-settings-text"
+    unused_note = "text"
 
     options: FineTuneOptions
     base_name: str | None = None  # None if the shape and the vocabulary are new too.

@@ -44,7 +44,7 @@ class TablePredictor(RowPredictor):
 class TableMethod(LabelledNetworkMethod[AnyTableSpec]):
     Predictor = TablePredictor
     warm_start = WarmStart.NETWORK
-    unused_note = "unused-settings-table"
+    unused_note = "table"
 
     @classmethod
     def earlier_spec(cls, earlier: EarlierModel) -> AnyTableSpec:

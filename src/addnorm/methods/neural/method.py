@@ -194,6 +194,8 @@ class LabelledNetworkMethod(NetworkMethod[LabelledProblem, AnyRowSpec], Labelled
 
     def fit(self, problem: LabelledProblem, run: Run) -> Fitted:
         state, module = self.train(problem, run), self.module(problem, run.hardware)
+        if not run.context.is_main:  # Only rank 0 validates.
+            return self.trained(problem.task, state)
         predictions = module.restore_predictions(state.best_predictions.numpy(), self.recipe.valid_rows)
         return self.trained(problem.task, state, predictions=predictions, baselines=self.helper_baselines())
 

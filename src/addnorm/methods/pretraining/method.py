@@ -45,7 +45,7 @@ class PretrainingMethod(NetworkMethod[CorpusProblem, PretrainingSpec]):
     kind = PretrainingSpec.kind
     Options, Problem, Spec, Predictor = PretrainingOptions, CorpusProblem, PretrainingSpec, PretrainedPredictor
     training_fields = ("base_name", "short_share")
-    unused_note = "unused-settings-pretraining"
+    unused_note = "pretraining"
 
     options: PretrainingOptions
     base_name: str | None = None

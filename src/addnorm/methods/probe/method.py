@@ -51,7 +51,7 @@ class ProbeMethod(LabelledMethod):
     kind = ProbeSpec.kind
     Options, Problem = ProbeOptions, FewLabelProblem
     precision = "auto"
-    unused_note = "unused-settings-probe"
+    unused_note = "probe"
 
     options: ProbeOptions
     network: ProbeSpec | None = None  # Known after `set_up`, like `bases`.

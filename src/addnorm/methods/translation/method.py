@@ -111,7 +111,7 @@ class TranslationMethod(NetworkMethod[PairProblem, Seq2SeqSpec]):
     Options, Problem, Spec, Predictor = TranslationOptions, PairProblem, Seq2SeqSpec, TranslationPredictor
     training_fields = ("starts_aligned", "label_smoothing")
     warm_start = WarmStart.NETWORK
-    unused_note = "unused-settings-translation"
+    unused_note = "translation"
 
     options: TranslationOptions
     starts_aligned: bool = False  # Whether cross-attention is initialised to attend to the same source position.
