@@ -42,6 +42,7 @@ transformers.logging.set_verbosity_error()
 torch.set_num_threads(1)  # The networks here are too small to gain from more.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.pop("ADDNORM_LANG", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each new process would compile the whole package again.
 
 RELEASED = Path(__file__).parent / "released"
 GOOD, BAD, FILLER = "好香快棒", "差慢冷咸", "今天的饭菜送到了我们吃很还是这家店面汤"

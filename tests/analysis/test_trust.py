@@ -279,3 +279,10 @@ class TestAttention:
     def test_a_table_model_has_none(self, run, homes_model):
         result = run("attention", homes_model, "--text", "a")
         assert result.exit_code == 2 and "table model" in result.stderr
+
+
+def test_an_audit_never_starts_from_the_weights_of_a_model_that_saw_the_labels(tmp_path, notices):
+    rows = make_homes(120)
+    addnorm.fit(rows, "price", out=tmp_path / "m", steps=5, report=False, verbose=False)
+    assert addnorm.audit(rows, "price", base=tmp_path / "m")["row"].equals(addnorm.audit(rows, "price")["row"])
+    assert not said(notices, "'base'")

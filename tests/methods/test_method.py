@@ -89,7 +89,7 @@ NEW_BERT = {"size": "tiny", "steps": 5}
         (make_homes(50), {"target": "price", "members": 2, "select_columns": False}, {"layers": 2, "beam": 2}),
         (make_homes(50), {"target": "price", "norm": "layer", "hidden": [4]}, {"select_columns": True}),
         (REVIEWS, {**NEW_BERT, "ngram_rows": 30, "truncate": "head"}, {"members": 2, "select_columns": True}),
-        (REVIEWS, {"few_labels": True, "ngrams": False, "max_length": 20}, {"lr": 0.1, "members": 2}),
+        (REVIEWS, {"few_labels": True, "ngrams": False, "day_first": True}, {"lr": 0.1, "members": 2}),
         (make_entities(30), {**NEW_BERT, "ngrams": False}, {"truncate": "head", "ngram_rows": 9}),
         (make_pairs(30), {"target": "en", "pre_norm": True, "optimizer": "adamw"}, {"quality": "best", "ngrams": True}),
         (CORPUS, {"task": "pretrain", "short_share": 0.1, "lowercase": False}, {"folds": 2, "ngram_rows": 9}),
@@ -100,3 +100,8 @@ def test_a_setting_that_the_method_does_not_read_gets_a_note(data, read, unread)
         note for note in addnorm.inspect(data, **read, **unread)["warnings"] if "effect" in note or "not use" in note
     ]
     assert {name for name in read | unread if said(notes, repr(name))} == set(unread)
+
+
+def test_a_warm_start_notes_the_settings_that_the_earlier_model_has_fixed(homes_model):
+    notes = addnorm.inspect(make_homes(200, seed=5), "price", base=homes_model, dropout=0.3, lr=0.1)["warnings"]
+    assert said(notes, "on which 'dropout' has no effect")

@@ -117,6 +117,9 @@ def test_a_released_unfinished_run_still_resumes(tmp_path, monkeypatch, folder):
     train = addnorm.pretrain if data.suffix == ".txt" else addnorm.fit
     resumed, expected = train(data, out=kept / "model", resume=True, verbose=False), expected_of(kept)
     assert [entry["valid_loss"] for entry in resumed.history] == pytest.approx(expected["valid_loss"], rel=1e-3)
+    if folder.parent.name < "format-6":  # The command must not fall to today's split, or to today's network.
+        assert "split=random" in resumed.summary["command"]
+        assert ("norm=none" in resumed.summary["command"]) == (folder.parts[-2:] == ("format-3", "unfinished-table"))
     if "predictions" in expected:
         saved = addnorm.load(kept / "model")
         assert (saved.columns, saved.classes) == (expected["columns"], expected["classes"])

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, Type
 
 from addnorm.core.arrays import Array
 from addnorm.core.config import Settings
+from addnorm.core.errors import listing
+from addnorm.core.messages import lookup
+from addnorm.core.notices import notify
 from addnorm.core.options import Options
 from addnorm.core.stored import entry
 from addnorm.data.io.table import Table
@@ -63,6 +66,7 @@ class Method(ABC, Generic[AnyProblem]):
     Problem: ClassVar[type[Any]]
     training_fields: ClassVar[tuple[str, ...]] = ()  # The fields that a plan stores: JSON values or arrays.
     warm_start: ClassVar[WarmStart] = WarmStart.ENCODER
+    suits_cascade: ClassVar[bool] = False  # Whether an n-gram model is put before it, unless `ngrams` is off.
     precision: ClassVar[str] = "fp32"  # The default for the setting `precision`.
     unused_note: ClassVar[str] = "other"  # The note on an unread setting is the message `unused-settings-` and this.
 
@@ -81,6 +85,10 @@ class Method(ABC, Generic[AnyProblem]):
     def reads(self) -> set[str]:
         """Return the names of the settings that have an effect on this method."""
         return set(self.Options.names())
+
+    def note_unread(self, names: Sequence[str]) -> None:
+        """Tell the user that these settings, which they gave, have no effect."""
+        notify(lookup("unused-settings", self.unused_note, settings=listing(names)))
 
     def set_up(self, problem: AnyProblem) -> Self:
         """Open what the method builds on, and encode the data. Bad input is thus refused before any slow work."""

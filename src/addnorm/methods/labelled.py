@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from addnorm.methods.base import Baseline, Fitted, Method
 from addnorm.methods.baselines import fit_constant, linear_baseline
 from addnorm.methods.span_baselines import answer_baselines, entity_baselines
 from addnorm.tasks.problem.labelled import LabelledProblem
 
+AnyLabelledProblem = TypeVar("AnyLabelledProblem", bound=LabelledProblem)
 _SPAN_BASELINES: dict[str, Callable[..., list[Baseline]]] = {"entities": entity_baselines, "answers": answer_baselines}
 
 
@@ -22,18 +23,18 @@ def score_baselines(problem: LabelledProblem, baselines: Sequence[Baseline], row
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelledMethod(Method[LabelledProblem]):
+class LabelledMethod(Method[AnyLabelledProblem]):
     Problem: ClassVar[type[LabelledProblem]] = LabelledProblem
 
-    def facts(self, problem: LabelledProblem) -> dict[str, Any]:
+    def facts(self, problem: AnyLabelledProblem) -> dict[str, Any]:
         return {"network": self.kind, "base": None}
 
-    def baselines(self, problem: LabelledProblem) -> list[Baseline]:
+    def baselines(self, problem: AnyLabelledProblem) -> list[Baseline]:
         if of_spans := _SPAN_BASELINES.get(problem.task.target_type):
             return of_spans(problem.task, problem.train.table, problem.valid.table)
         return [fit_constant(problem), linear_baseline(problem)]
 
-    def score(self, problem: LabelledProblem, fitted: Fitted) -> Fitted:
+    def score(self, problem: AnyLabelledProblem, fitted: Fitted) -> Fitted:
         """Tune the task on the held-out predictions, and compare those with the baselines'."""
         if (predictions := fitted.predictions) is None:
             scores = {"metrics": {}, "baselines": {}, "headline": problem.task.headline, "not_beaten": []}

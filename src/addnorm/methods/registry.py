@@ -1,6 +1,7 @@
 """`METHODS`, and rebuilding a predictor or a method from what was stored."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from addnorm.core.config import Settings
@@ -27,7 +28,7 @@ from addnorm.tasks import stored_task
 from addnorm.tasks.base.task import Task
 from addnorm.tasks.problem.earlier import EarlierModel
 
-# The first method that `suits` a job takes it. A method that is registered later is asked first.
+# The last method that `suits` a job takes it. If none does, the columns choose among the first five.
 METHODS: dict[str, type[Method[Any]]] = {
     method.kind: method
     for method in (
@@ -73,7 +74,8 @@ def open_earlier(name: str | None) -> EarlierModel | None:
         return EarlierModel(
             name=name,
             task=task,
-            saved=saved,
+            saved=replace(saved, weights={}),
+            read_weights=lambda: Saved.read(path, manifest).weights,
             columns=load_predictor(task, saved, no_runtime).columns,
             record=entry(saved.inputs, "reference", TrainingRecord, None),
             warm_start=_stored_method(saved.inputs).warm_start,

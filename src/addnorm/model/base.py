@@ -40,6 +40,7 @@ from addnorm.store import folder
 from addnorm.store.migrations.formats import upgraded, upgraded_weights
 from addnorm.store.saved import Saved
 from addnorm.store.sharing import shareable
+from addnorm.tasks.base.classes import ClassTask
 
 
 class Model:
@@ -148,10 +149,10 @@ class Model:
 
     def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
         require_count("top", top, MAX_TOP)
-        if not (self.rows and self.classes):
+        if not (self.rows and isinstance(task := self.rows.predictor.task, ClassTask)):
             raise ModelError(f"suggest needs a model of classes or labels, and this one's task is {self.task}.")
         with collect():
-            return self.rows.suggestions(data, top, reading)
+            return self.rows.suggestions(task, data, top, reading)
 
     # Reports
 

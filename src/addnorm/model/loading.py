@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, MissingLibrary, ModelError
 from addnorm.core.files import PathLike, user_path
-from addnorm.methods.checkpoints import open_checkpoint
+from addnorm.methods.hugging_face import open_checkpoint
 from addnorm.model.base import Model
 from addnorm.model.bundle import open_bundle
 from addnorm.model.kinds import inference_class, stored_inference

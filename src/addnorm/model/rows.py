@@ -96,8 +96,7 @@ class RowInference(Inference):
         predictor, _, table, _ = read_to_predict(self.predictor, data, reading)
         return measure_drift(self.reference, predictor, table)
 
-    def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
-        task = cast(ClassTask, self.predictor.task)
+    def suggestions(self, task: ClassTask, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
         _, _, table, settings = read_to_predict(self.predictor, data, reading)
         for name in filter(None, (match_name(name, table.columns) for name in task.schema.targets)):
             table = table.emptied(name, task.placeholders(table, name, settings, task.classes))

@@ -134,16 +134,12 @@ class Attempt(Callback):
         hardware, seconds = hardware_for(method, self.settings), self.settings.checkpoint_every
         return Run(hardware, self.request.clock, self.state_file, seconds, self.context, [self])
 
-    def decided_settings(self, plan: Plan) -> Settings:
-        """Return the user's settings, with the values that the method has chosen for the ones that it reads."""
-        return replace(self.settings, **plan.method.decided())
-
     def check_data(self, plan: Plan) -> None:
         """Raise `DataError` if the processes of a distributed run have different data or settings."""
         if self.context.size > 1:
             stored = plan.method.to_plan()
             inputs = hashlib.sha256(json.dumps([stored["inputs"], stored.get("tokenizers")]).encode()).hexdigest()
-            ours = [plan.fingerprint(), inputs, repr(replace(self.decided_settings(plan), device="auto", lang=None))]
+            ours = [plan.fingerprint(), inputs, repr(replace(plan.settings, device="auto", lang=None))]
             if self.context.all_sum(self.context.broadcast(ours) != ours)[0]:
                 raise DataError(
                     "The data, the base or the settings differ between the processes. Give every machine the same "
@@ -154,7 +150,7 @@ class Attempt(Callback):
         if self.checkpoints:
             stored, arrays = plan.to_stored()
             saved = SavedRun(
-                settings=self.decided_settings(plan).given(),
+                settings=plan.settings.given(),
                 schedule=stored.pop("schedule", {}),
                 valid=path_of(self.valid),
                 overwrite=self.request.overwrite,

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from addnorm.core.config import Settings, chosen_language
-from addnorm.core.errors import ConfigError, DataError
+from addnorm.core.errors import ConfigError, DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify, omitting
 from addnorm.core.progress import verbosity
@@ -50,6 +50,8 @@ def audit_rows(data: Data, given: Mapping[str, Any]) -> tuple[Results, dict[str,
     with omitting(*_ABOUT_VALIDATION):
         problem = LabelledProblem.of(make_source(data, table, None, settings, on_cpu=True), kind, reason)
     task, table, truth = problem.row_task, problem.train.whole, problem.train.truth
+    if settings.base and not (problem.text_columns or problem.earlier):
+        notify(message("unused-settings-table", settings=listing(["base"])))
     if len(table) < _FEWEST_ROWS:
         raise DataError(f"{table.source} has {len(table)} labelled rows, and audit needs at least {_FEWEST_ROWS}.")
     with training_scope(run.hardware.device):

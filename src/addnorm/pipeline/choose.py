@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, cast
 
-from addnorm.core.config import FEW_LABELS, LABEL_READING, LAYOUT, PLAIN_MLP, PREDICTING, READING, Settings
-from addnorm.core.errors import ConfigError, listing
-from addnorm.core.messages import lookup, message
-from addnorm.core.notices import notify
+from addnorm.core.config import LABEL_READING, LAYOUT, PLAIN_MLP, PREDICTING, READING, Settings
+from addnorm.core.errors import ConfigError
 from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
 from addnorm.methods.base import Method
@@ -25,7 +23,7 @@ from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.tasks.problem.source import Source
 
 # The settings that every run reads, whatever its method.
-_OF_EVERY_RUN = (*READING, *LAYOUT, *LABEL_READING, "task", "device", "checkpoint_every", "lang", "report")
+_OF_EVERY_RUN = (*READING, *LAYOUT, *LABEL_READING, "device", "checkpoint_every", "lang", "report")
 _SWITCHES = ("few_labels", "ngrams")  # A run that lacks what one of these turns off has done as it was asked.
 
 
@@ -48,7 +46,7 @@ def method_for_columns(problem: LabelledProblem) -> type[Method[Any]]:
 def propose_for_columns(problem: LabelledProblem) -> Method[Any]:
     kind, settings = method_for_columns(problem), problem.settings
     method = kind.propose(problem, kind.Options.of(settings))
-    has_ngrams = "ngrams" in method.reads() and settings.ngrams is not False
+    has_ngrams = method.suits_cascade and settings.ngrams is not False
     return CascadeMethod.around(method, settings) if has_ngrams else method
 
 
@@ -58,14 +56,10 @@ def unread_settings(problem: Problem, method: Method[Any], names: Iterable[str])
     return [name for name in names if name not in read]
 
 
-def note_unread(problem: Problem, method: Method[Any], settings: Settings) -> None:
-    given = [name for name, value in settings.given().items() if value or name not in _SWITCHES]
-    unread = unread_settings(problem, method, given)
-    if method.unused_note == FineTuneMethod.unused_note and (for_probe := [one for one in unread if one in FEW_LABELS]):
-        notify(message("unused-settings-fine-tuning", settings=listing(for_probe)))
-        unread = [name for name in unread if name not in for_probe]
-    if unread:
-        notify(lookup("unused-settings", method.unused_note, settings=listing(unread)))
+def note_unread(problem: Problem, method: Method[Any]) -> None:
+    given = [name for name, value in problem.settings.given().items() if value or name not in _SWITCHES]
+    if unread := unread_settings(problem, method, given):
+        method.note_unread(unread)
 
 
 def choose(source: Source) -> tuple[Problem, Method[Any]]:
@@ -81,5 +75,5 @@ def choose(source: Source) -> tuple[Problem, Method[Any]]:
     else:
         problem = LabelledProblem.of(source, cast(type[LabelledTask], task), reason)
         method = propose_for_columns(problem)
-    note_unread(problem, method, settings)
+    note_unread(problem, method)
     return problem, method

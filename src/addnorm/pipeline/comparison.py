@@ -196,7 +196,7 @@ def _prepare(
         source = make_source(data, table, valid, settings, on_cpu and not varies_network, clock=clock)
         problems.append(problem := LabelledProblem.of(source, task, reason))
         methods.append(method := cast(LabelledNetworkMethod[Any], propose_for_columns(problem)))
-        note_unread(problem, method, settings)
+        note_unread(problem, method)
     first, unread = (
         problems[0],
         [unread_settings(*both, combinations[0]) for both in zip(problems, methods, strict=True)],

@@ -25,7 +25,7 @@ from addnorm.data.tabular.columns import note_unused, type_columns
 from addnorm.data.tabular.duplicates import count_duplicates, row_hashes
 from addnorm.data.tabular.schema import IGNORED, describe_columns, infer_column, used_columns
 from addnorm.data.text.text_tables import is_table, table_pieces
-from addnorm.methods.checkpoints import describe_checkpoint
+from addnorm.methods.hugging_face import describe_checkpoint
 from addnorm.methods.runtime import no_runtime
 from addnorm.model.kinds import stored_inference
 from addnorm.pipeline.choose import choose, make_source

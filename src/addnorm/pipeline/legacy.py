@@ -183,8 +183,9 @@ def _choose(source: Source, format: int) -> tuple[Any, Any]:
     if kind is EnsembleMethod and format >= FIRST_WITH_ENSEMBLES:
         return problem, _ensemble_before_6(problem, EnsembleOptions.of(settings))
     if problem.text_columns:
-        kind = _MixedBefore6 if kind is MixedMethod else kind
+        kind = _MixedBefore6 if problem.table_columns else kind
         return problem, kind.propose(problem, kind.Options.of(settings))
+    settings = replace(settings, norm=settings.norm or "none") if format < FIRST_WITH_ENSEMBLES else settings
     method = PlainMethod.propose(problem, PlainOptions.of(settings))
     inputs = replace(method.spec.preprocessor, features=_features_before_7(problem))
     return problem, replace(method, network=replace(method.spec, preprocessor=inputs))

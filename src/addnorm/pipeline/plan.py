@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from addnorm.core.arrays import Array
+from addnorm.core.config import Settings
 from addnorm.core.messages import Message
 from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.notices import notify
@@ -29,6 +30,11 @@ class Plan:
     method: Method[Any]
     facts: dict[str, Any] = field(default_factory=dict)  # The description of the run, for its plan and its summary.
     notices: tuple[Message, ...] = ()  # Those about the data, which a resumed run shows again.
+
+    @property
+    def settings(self) -> Settings:
+        """The user's settings, with the values that the method has chosen for those that it reads."""
+        return replace(self.problem.settings, **self.method.decided())
 
     def fingerprint(self) -> str:
         """Return a hash of the inputs that the plan does not store: the data and the base model's vocabulary."""

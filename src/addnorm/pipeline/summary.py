@@ -19,7 +19,7 @@ from addnorm.tasks.base.labelled import LabelledTask
 def summarise(attempt: Attempt, plan: Plan, fitted: Fitted) -> Model:
     """Return the trained model, with its summary and what it keeps of its data."""
     problem, request = plan.problem, attempt.request
-    given = problem.repeat_settings() | attempt.decided_settings(plan).given() | plan.method.repeat_settings(problem)
+    given = problem.repeat_settings() | plan.settings.given() | plan.method.repeat_settings(problem)
     command = (words := request.command_words) and _repeat_command(words, path_of(attempt.valid), given)
     summary = {**plan.facts, **fitted.results, "command": command}
     fitted = replace(fitted, predictor=replace(fitted.predictor, name=str(request.out or "the model")))

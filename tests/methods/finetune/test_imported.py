@@ -113,3 +113,15 @@ def test_an_export_loads_whole_and_predicts_the_same(request, tmp_path, fixture,
         assert ours(again[0]) == entities(tmp_path / "hf", rows[0]["text"])
         expected, again = (spans[0].struct.unnest().drop("confidence").to_struct() for spans in (expected, again))
     assert again.to_list() == expected.to_list()
+
+
+def test_a_saved_import_reads_pairs_even_if_only_its_summary_says_that_it_is_one(tmp_path):
+    imported = addnorm.load(save_bert(tmp_path / "hf", transformers.BertForSequenceClassification))
+    imported.save(tmp_path / "m")
+    manifest = json.loads((file := tmp_path / "m" / "model.json").read_bytes())
+    del manifest["inputs"]["imported"]
+    file.write_text(json.dumps(manifest))
+    pair = {"text": ["好香"], "text_pair": ["差慢"]}
+    expected = imported.predict(pair)["confidence"]
+    assert addnorm.load(tmp_path / "m").predict(pair)["confidence"].equals(expected)
+    assert not imported.predict({"text": ["好香"]})["confidence"].equals(expected)

@@ -6,7 +6,7 @@ BERT trains and validates alone, so that it also works alone. The two are combin
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -41,11 +41,10 @@ _NGRAM_FOLDS, _TIMED_TOKENS = 3, 500
 
 
 @dataclass(frozen=True, kw_only=True)
-class CascadeMethod(LabelledMethod):
+class CascadeMethod(LabelledMethod[LabelledProblem]):
     kind = "cascade"  # A key of `inputs`, whose own `kind` is the inner method's.
     Options = LinearOptions
     precision = "auto"
-    unused_note = FineTuneMethod.unused_note
 
     options: LinearOptions
     inner: FineTuneMethod
@@ -57,6 +56,9 @@ class CascadeMethod(LabelledMethod):
 
     def reads(self) -> set[str]:
         return super().reads() | self.inner.reads()
+
+    def note_unread(self, names: Sequence[str]) -> None:
+        self.inner.note_unread(names)
 
     def facts(self, problem: LabelledProblem) -> dict[str, Any]:
         return self.inner.facts(problem)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 
-from addnorm.core.config import NEW_BERT, Settings, given_or
+from addnorm.core.config import FEW_LABELS, NEW_BERT, Settings, given_or
+from addnorm.core.errors import listing
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
 from addnorm.core.shapes import BertConfig
 from addnorm.core.stored import entry
 from addnorm.data.io.table import Rows
@@ -70,6 +73,7 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
     Predictor: ClassVar[type[TextPredictor]] = FineTunedPredictor
     training_fields: ClassVar[tuple[str, ...]] = ("training_rows",)
     warm_start = WarmStart.HEAD
+    suits_cascade = True
     unused_note = "text"
 
     options: FineTuneOptions
@@ -94,6 +98,12 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
     def reads(self) -> set[str]:
         unread = {*NEW_BERT, "activation"} if self.base_name else {"pretrained", "quality"}
         return (super().reads() | {"ngrams", "ngram_rows"}) - unread
+
+    def note_unread(self, names: Sequence[str]) -> None:
+        if for_probe := [name for name in names if name in FEW_LABELS]:
+            notify(message("unused-settings-fine-tuning", settings=listing(for_probe)))
+        if others := [name for name in names if name not in for_probe]:
+            super().note_unread(others)
 
     def facts(self, problem: LabelledProblem) -> dict[str, Any]:
         return super().facts(problem) | {"base": self.base_name}

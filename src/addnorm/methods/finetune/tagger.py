@@ -64,6 +64,7 @@ class TaggerPredictor(FineTunedPredictor, WindowPredictor):
 class TaggerMethod(FineTuneMethod):
     kind = TaggerSpec.kind
     Spec, Predictor = TaggerSpec, TaggerPredictor
+    suits_cascade = False
 
     def reads(self) -> set[str]:
         return super().reads() - {"truncate", "ngrams", "ngram_rows"}

@@ -46,6 +46,14 @@ class TableMethod(LabelledNetworkMethod[AnyTableSpec]):
     warm_start = WarmStart.NETWORK
     unused_note = "table"
 
+    start: EarlierModel | None = None  # The model whose network goes on training, in the size that it has.
+
+    def reads(self) -> set[str]:
+        return super().reads() - ({"dropout"} if self.start else set())
+
+    def set_up(self, problem: LabelledProblem) -> Self:
+        return LabelledNetworkMethod.set_up(replace(self, start=problem.earlier), problem)  # A resumed run lacks it.
+
     @classmethod
     def earlier_spec(cls, earlier: EarlierModel) -> AnyTableSpec:
         return cls.Spec.from_json(earlier.saved.inputs, {})

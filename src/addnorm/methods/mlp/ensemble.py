@@ -34,6 +34,7 @@ from addnorm.methods.neural.sizing import check_table_network
 from addnorm.methods.neural.tabular import TabularPreprocessor
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import Head
+from addnorm.tasks.problem.earlier import EarlierModel
 from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.tasks.regress import Regress
 from addnorm.train.schedule import DataSize, Defaults, TimeBudget, TrainingOptions, schedule_by_epoch, with_steps
@@ -87,13 +88,12 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
     # Only planning uses the fields below.
     preset: EnsemblePreset | None = None
     train_rows: int = 0
-    is_trained: bool = False  # Whether the ensemble goes on from an earlier one, whose size it keeps.
 
     @classmethod
     def propose(cls, problem: LabelledProblem, options: EnsembleOptions) -> Self:
         train = problem.train.whole if problem.by_time else problem.train.table
         if problem.earlier:
-            method = cls._going_on(cls.earlier_spec(problem.earlier), train, options)
+            method = cls._going_on(problem.earlier, train, options)
         else:
             method = cls.for_rows(problem, train, options)
         return method._for_later_rows() if problem.by_time else method
@@ -169,12 +169,13 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
         )
 
     @classmethod
-    def _going_on(cls, earlier: EnsembleSpec, train: Table, options: EnsembleOptions) -> Self:
+    def _going_on(cls, start: EarlierModel, train: Table, options: EnsembleOptions) -> Self:
         """Return a trained ensemble with a short schedule for these rows, and with their new categories added."""
+        earlier = cls.earlier_spec(start)
         preset, features = preset_to_go_on(len(train)), with_new_categories(earlier.preprocessor.features, train)
         spec = replace(earlier, preprocessor=replace(earlier.preprocessor, features=features))
         method = cls(options=options, network=spec, numbers_lr=preset.numbers_lr)
-        return replace(method, preset=preset, train_rows=len(train), is_trained=True)
+        return replace(method, preset=preset, train_rows=len(train), start=start)
 
     def _for_later_rows(self) -> Self:
         """Return the method for a split by time, where members that lack the latest rows must not predict later ones.
@@ -184,7 +185,7 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
         """
         assert self.preset
         inputs, config = self.spec.preprocessor, self.spec.config
-        if not self.is_trained:
+        if not self.start:
             names = inputs.features.number_columns
             exact = [one for one in inputs.exact or [] if inputs.columns[names[one.feature]] != "date"]
             inputs = replace(inputs, exact=exact)
@@ -192,7 +193,10 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
         return replace(self, network=spec, preset=replace(self.preset, validations=1))
 
     def reads(self) -> set[str]:
-        return super().reads() - ({"quality"} if self.options.quality == "fast" else set())
+        unread = (
+            {"quality", "select_columns"} if self.start else {"quality"} if self.options.quality == "fast" else set()
+        )
+        return super().reads() - unread
 
     def module(self, problem: LabelledProblem, hardware: Hardware) -> EnsembleModule:
         from addnorm.methods.mlp.training import EnsembleModule
@@ -207,7 +211,7 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
         network, config = self.spec.build(head), self.spec.config
         network.lr_factors["numbers"] = self.numbers_lr
         with_output_bias(network, head)
-        if earlier := problem.earlier:
+        if earlier := self.start:
             slots = old_slots(self.earlier_spec(earlier).preprocessor.features, self.spec.preprocessor.features)
             skip, grown = ["skip"] * config.scaled_skip, {"categories.weight": slots}
             load_earlier(network, earlier, problem.task, members=config.members, more_outputs=skip, rows=grown)
@@ -221,7 +225,7 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
 
     def within_budget(self, size: DataSize, budget: Budget) -> Self:
         chosen, defaults = self.without_time_limit(size), self.defaults(size)
-        if self.options.time and not self.is_trained:
+        if self.options.time and not self.start:
             members, steps = chosen._scaled_up(budget(chosen))
             if members != self.spec.config.members:
                 larger = replace(self.spec, config=replace(self.spec.config, members=members))
@@ -260,7 +264,7 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
 
         rows, by_row = problem.train.rows, np.full(len(problem.train.whole), -1)
         by_row[rows] = problem.folds(rows, FOLDS, self.options.seed) if folds is None else folds
-        method, problem = replace(self, folds=by_row), replace(problem, is_metric_given=False)  # The loss decides.
+        method = replace(self, folds=by_row)
         method = method.without_time_limit(method.module(problem, run.hardware).size)
         return by_row, method.train(problem, Run(run.hardware))
 

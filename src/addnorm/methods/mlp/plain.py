@@ -111,7 +111,7 @@ class PlainMethod(TableMethod[MlpSpec]):
     @classmethod
     def propose(cls, problem: LabelledProblem, options: PlainOptions) -> Self:
         if problem.earlier:
-            return cls(options=options, network=cls.earlier_spec(problem.earlier))
+            return cls(options=options, network=cls.earlier_spec(problem.earlier), start=problem.earlier)
         columns, mlp = problem.table_columns, _PRESETS[options.preset]
         features = Features.fit(problem.train.table, columns, problem.settings.day_first)
         mlp = MlpConfig(**{name: given_or(getattr(options, name), usual) for name, usual in vars(mlp).items()})
@@ -133,8 +133,8 @@ class PlainMethod(TableMethod[MlpSpec]):
         from addnorm.methods.neural.warm_start import load_earlier, with_output_bias
 
         network = with_output_bias(self.spec.build(head), head)
-        if problem.earlier:
-            load_earlier(network, problem.earlier, problem.task)
+        if self.start:
+            load_earlier(network, self.start, problem.task)
         return network
 
     def defaults(self, size: DataSize) -> Defaults:

@@ -47,6 +47,10 @@ class EnsembleModule(TableModule):
         return self.spec.config.members
 
     @property
+    def follows_given_metric(self) -> bool:
+        return self.folds is None and super().follows_given_metric  # Cross-fitted logits need a low loss.
+
+    @property
     def held_out_members(self) -> int:
         """The number of members that never train on the validation rows. No member trains on a --valid file."""
         may_share = self.problem.is_one_table and self.folds is None

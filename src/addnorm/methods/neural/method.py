@@ -166,7 +166,7 @@ class NetworkMethod(Method[AnyProblem], Generic[AnyProblem, AnySpec]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelledNetworkMethod(NetworkMethod[LabelledProblem, AnyRowSpec], LabelledMethod):
+class LabelledNetworkMethod(NetworkMethod[LabelledProblem, AnyRowSpec], LabelledMethod[LabelledProblem]):
     """A method that trains a network on the rows of a labelled table."""
 
     @abstractmethod

@@ -111,6 +111,11 @@ class RowModule(LabelledModule):
     def task(self) -> RowTask:
         return self.problem.row_task
 
+    @property
+    def follows_given_metric(self) -> bool:
+        """Whether a metric that the user named picks the best weights."""
+        return self.problem.settings.metric is not None
+
     @cached_property
     def valid_work(self) -> NDArray[np.int64]:
         return self.spec.preprocessor.work(self.valid_encoded)[self.problem.valid.rows]
@@ -142,7 +147,7 @@ class RowModule(LabelledModule):
         return Validation(self.task.mean_loss(metrics), error, metrics, predictions)
 
     def error(self, predictions: Floats, rows: Rows, metrics: Metrics | None = None) -> float:
-        is_asked, truth = self.problem.is_metric_given, self.problem.valid_truth(rows.max() + 1)[rows]
+        is_asked, truth = self.follows_given_metric, self.problem.valid_truth(rows.max() + 1)[rows]
         by_score = is_asked or self.best_by_score
         if is_asked or (self.problem.class_weights is None and self.problem.valid.weights is None):
             metrics = metrics or self.task.score(predictions, truth)

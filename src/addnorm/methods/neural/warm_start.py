@@ -59,7 +59,7 @@ def load_earlier(
     """
     fresh, last = network.state_dict(), output_layer(network)
     with folder.reading(earlier.name):
-        old = {name: torch.from_numpy(value) for name, value in earlier.saved.weights.items()}
+        old = {name: torch.from_numpy(value) for name, value in earlier.read_weights().items()}
         old |= {name: entry(old, name)[places] for name, places in (rows or {}).items()}
         outputs = [f"{last}.weight", f"{last}.bias", *more_outputs]
         known = {name: _known_outputs(entry(old, name), fresh[name], members, earlier.task, task) for name in outputs}

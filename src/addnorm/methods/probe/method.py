@@ -31,7 +31,6 @@ from addnorm.methods.runtime import Runtime
 from addnorm.store.bases import Base
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.task import Task
-from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.tasks.problem.source import Source
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class ProbeOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProbeMethod(LabelledMethod):
+class ProbeMethod(LabelledMethod[FewLabelProblem]):
     kind = ProbeSpec.kind
     Options, Problem = ProbeOptions, FewLabelProblem
     precision = "auto"
@@ -66,14 +65,14 @@ class ProbeMethod(LabelledMethod):
     def suits(cls, source: Source, task: type[Task]) -> bool:
         return has_few_labels(source, task)
 
-    def _base_names(self, problem: LabelledProblem) -> tuple[str, ...]:
+    def _base_names(self, problem: FewLabelProblem) -> tuple[str, ...]:
         return (self.options.base,) if self.options.base else DEFAULT_BASES[str(problem.language)]
 
-    def facts(self, problem: LabelledProblem) -> dict[str, Any]:
+    def facts(self, problem: FewLabelProblem) -> dict[str, Any]:
         names = self._base_names(problem)
         return {"network": message("network-probe", encoders=" + ".join(names)), "base": names[0]}
 
-    def set_up(self, problem: Any) -> Self:
+    def set_up(self, problem: FewLabelProblem) -> Self:
         if self.network:
             names = [str(one.base_name) for one in self.spec.encoders]
             method = replace(self, bases=[problem.source.open_base(name, with_weights=True) for name in names])
@@ -107,7 +106,7 @@ class ProbeMethod(LabelledMethod):
         encoded = [*(encoded_table(problem, inputs, part) for part in parts), problem.encoded_unlabelled(inputs)]
         return np.concatenate(list(map(inputs.work, encoded)))
 
-    def baselines(self, problem: Any) -> list[Baseline]:
+    def baselines(self, problem: FewLabelProblem) -> list[Baseline]:
         """Return the constant baseline. `fit` adds the n-gram model's, which it scores on the probe's own folds."""
         outputs = problem.prior if problem.scoring_folds is None else problem.task.initial_bias(problem.train.truth)
         return [constant_baseline(problem.task, outputs, len(problem.valid.rows))]
@@ -118,12 +117,12 @@ class ProbeMethod(LabelledMethod):
         per_token = sum(2 * one.layers * layer_parameters(one) / training_rate(one.width) for one in configs)
         return per_token * int(self._lengths(problem).sum())
 
-    def prepare(self, problem: Any, run: Run) -> Self:
+    def prepare(self, problem: FewLabelProblem, run: Run) -> Self:
         if self.options.time and (seconds := self._seconds(problem)) > self.options.time:
             notify(message("time-too-short", time=format_duration(seconds)))
         return self
 
-    def plan_facts(self, problem: Any, run: Run) -> dict[str, Any]:
+    def plan_facts(self, problem: FewLabelProblem, run: Run) -> dict[str, Any]:
         layers = self.spec.config.layers
         scored = 0 if problem.is_one_table and problem.scoring_folds is None else len(problem.valid.rows)
         return self.facts(problem) | {
@@ -133,7 +132,7 @@ class ProbeMethod(LabelledMethod):
             "estimated_seconds": round(self._seconds(problem), 1),
         }
 
-    def fit(self, problem: Any, run: Run) -> Fitted:
+    def fit(self, problem: FewLabelProblem, run: Run) -> Fitted:
         from addnorm.methods.neural.runtime import TorchForward
         from addnorm.methods.probe.training import solve
 
@@ -149,7 +148,9 @@ class ProbeMethod(LabelledMethod):
                 "folds": len(np.unique(folds)) if folds is not None and problem.is_one_table else 0,
             },
         )
-        if out_of_fold_outputs is None or outputs is None or self.options.ngrams is False or problem.lacks_a_class:
+        if self.options.ngrams is False or problem.lacks_a_class:
+            return fitted
+        if folds is None or out_of_fold_outputs is None or outputs is None:  # The labels are too few to score.
             return fitted
 
         table, targets = problem.train.whole, problem.targets
@@ -163,7 +164,7 @@ class ProbeMethod(LabelledMethod):
             baselines=[Baseline("linear", linear_description(ngrams=True), task.activate(ngram_outputs))],
         )
 
-    def repeat_settings(self, problem: Any) -> dict[str, Any]:
+    def repeat_settings(self, problem: FewLabelProblem) -> dict[str, Any]:
         return {"unlabelled_rows": len(problem.unlabelled)} if self.options.time else {}
 
     def fingerprint(self) -> Any:

@@ -158,7 +158,10 @@ def _split(source: Source, task: ClassTask, labelled: Table, columns: list[str])
 class FewLabelProblem(LabelledProblem):
     """The labelled rows, if any, and a sample of the unlabelled ones. With no --valid file, `valid` is `train`."""
 
-    settings_read = ("target", "ignore", "types", "split", "split_by_group", "metric", "cost", *FEW_LABELS)
+    settings_read = (
+        *("target", "task", "ignore", "types", "day_first", "metric", "cost", *FEW_LABELS),
+        *("split", "split_by_group", "split_by_time", "folds"),
+    )
 
     task: ClassTask
     unlabelled: Table
@@ -197,19 +200,14 @@ class FewLabelProblem(LabelledProblem):
         facts["columns"] |= describe_columns(rows.whole.without(set(rows.whole.columns) - set(columns)), columns)
         few = {"labelled": len(labelled), "unlabelled": len(unlabelled), "unlabelled_total": total, "names": names}
         facts |= {"few_labels": few, "rows": len(labelled) or len(rows.whole), "language": language}
-        return cls._of_split(source, fitted, split, columns=inputs, facts=facts, unlabelled=unlabelled)
+        return cls.of_rows(source, fitted, split.train, split.valid, columns=inputs, facts=facts, unlabelled=unlabelled)
 
     @classmethod
     def restore(cls, source: Source, task: Any, plan: Mapping[str, Any]) -> Self:
         rows, columns, facts = find_rows(source, task), plan["inputs"]["columns"], plan["facts"]
         unlabelled, _ = _sample_unlabelled(rows, list(columns), facts["language"], source.settings)
         split = _split(source, task, with_saved_groups(rows.labelled, plan["split"]), list(columns))
-        return cls._of_split(source, task, split, columns=columns, facts=facts, unlabelled=unlabelled)
-
-    @classmethod
-    def _of_split(cls, source: Source, task: ClassTask, split: Split, **more: Any) -> Self:
-        unweighted = replace(source, settings=replace(source.settings, weight=None))
-        return cls.of_rows(unweighted, task, split.train, split.valid, **more)
+        return cls.of_rows(source, task, split.train, split.valid, columns=columns, facts=facts, unlabelled=unlabelled)
 
     def fingerprint(self) -> str:
         return super().fingerprint() + hash_cells([self.unlabelled], list(self.columns))

@@ -136,6 +136,9 @@ class TranslationMethod(NetworkMethod[PairProblem, Seq2SeqSpec]):
             options=options, network=_new_spec(inputs, options), starts_aligned=is_aligned, label_smoothing=smoothing
         )
 
+    def reads(self) -> set[str]:
+        return super().reads() - {"max_length"}  # The problem reads it, unless an earlier model brings its own.
+
     def baselines(self, problem: PairProblem) -> list[Baseline]:
         known, (source, target) = problem.train.table, problem.sides
         new = problem.valid.table.strings(source)[: self.options.valid_rows or MOST_SCORED]

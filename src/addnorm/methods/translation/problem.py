@@ -60,7 +60,7 @@ class Pairs(Subset):
 @dataclass(frozen=True, kw_only=True)
 class PairProblem(Problem):
     settings_read = (
-        *("source", "target", "target_file", "valid_target_file", "ignore", "valid_share"),
+        *("task", "source", "target", "target_file", "valid_target_file", "ignore", "valid_share"),
         *("max_length", "vocab_size", "shared_vocabulary"),
     )
 
@@ -144,6 +144,9 @@ class PairProblem(Problem):
         """Return the sources, and the targets, of the first `rows` validation pairs."""
         table = self.valid.whole.take(self.valid.rows[:rows])
         return [table.strings(name).to_list() for name in self.sides]
+
+    def reads(self) -> set[str]:
+        return super().reads() - ({"max_length"} if self.earlier else set())
 
     def split(self) -> dict[str, Any]:
         return {"train": self.train.rows, "valid": self.valid.rows}

@@ -1,6 +1,6 @@
 """Upgrading the content of a model folder or a bundle to today's format.
 
-A release can save a model that an earlier one trained, so each step checks the content and not only the number.
+A release can save a model that an earlier one trained, so a step also checks the content.
 """
 
 from collections.abc import Mapping
@@ -12,18 +12,21 @@ from addnorm.store.migrations.sentences import with_chinese
 
 
 def _from_6(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Give the summary's sentences their Chinese, and copy what prediction needs from it: the metric and the origin."""
-    task, inputs, summary = (entry(manifest, name, dict) for name in ("task", "inputs", "summary"))
+    """Give the summary's sentences their Chinese, and copy the main metric from the summary to the task."""
+    task, summary = (entry(manifest, name, dict) for name in ("task", "summary"))
     if task.get("metric") is None and "headline" in summary:
         task = task | {"metric": summary["headline"]}
-    return manifest | {
-        "task": task,
-        "inputs": inputs | ({"imported": True} if "imported" in summary else {}),
-        "messages": message_ids(with_chinese(with_messages(summary, manifest.get("messages")))),
-    }
+    messages = message_ids(with_chinese(with_messages(summary, manifest.get("messages"))))
+    return manifest | {"task": task, "messages": messages}
 
 
-_STEPS = {6: _from_6}  # Each upgrades a manifest of that format or an earlier one. Other formats only added entries.
+def _from_7(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Mark the inputs of an imported model, of which only the summary may say that it is one."""
+    is_imported = "imported" in entry(manifest, "summary", dict)
+    return manifest | {"inputs": entry(manifest, "inputs", dict) | {"imported": True}} if is_imported else manifest
+
+
+_STEPS = {6: _from_6, 7: _from_7}  # Each is for that format and all earlier ones. Other formats only added entries.
 
 
 def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """One of addnorm's own models, given as `--base`: what a new run keeps of its columns, classes and network."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeVar, cast
 
 import numpy as np
 
+from addnorm.core.arrays import Array
 from addnorm.core.config import NEW_BERT, PLAIN_MLP, Settings
 from addnorm.core.errors import ConfigError, listing
 from addnorm.core.messages import message
@@ -38,7 +40,8 @@ class WarmStart(Enum):
 class EarlierModel:
     name: str
     task: Task
-    saved: Saved
+    saved: Saved  # Without its weights.
+    read_weights: Callable[[], Mapping[str, Array]]
     columns: dict[str, str]
     record: TrainingRecord | None
     warm_start: WarmStart

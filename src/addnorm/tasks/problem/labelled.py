@@ -68,7 +68,6 @@ class LabelledProblem(Problem):
     valid: LabelledRows
     class_weights: Floats | None = None
     by_time: bool = False  # Whether the validation rows are the latest.
-    is_metric_given: bool = False  # Whether the user asked for the task's metric, which then picks the best weights.
 
     choose_columns = staticmethod(choose_columns)
     hold_out = staticmethod(hold_out)
@@ -127,14 +126,13 @@ class LabelledProblem(Problem):
         """Return the problem for a split, with the targets and the weights of its rows. `more` sets other fields."""
 
         def labelled(subset: Subset) -> LabelledRows:
-            table, column = subset.whole, source.settings.weight
+            table, column = subset.whole, source.settings.weight if "weight" in cls.settings_read else None
             weights = row_weights(table, column) if column and named_column(table, column) else None
             return LabelledRows(table, subset.rows, task.encode(table), weights)
 
         own = labelled(train)
         held = replace(own, rows=valid.rows) if valid.whole is train.whole else labelled(valid)
-        is_given = source.settings.metric is not None
-        return cls(source=source, task=task, train=own, valid=held, is_metric_given=is_given, **more)
+        return cls(source=source, task=task, train=own, valid=held, **more)
 
     @classmethod
     def restore(cls, source: Source, task: LabelledTask, plan: Mapping[str, Any]) -> Self:
