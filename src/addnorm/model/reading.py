@@ -63,10 +63,8 @@ def _settings(predictor: LabelledPredictor, given: Mapping[str, Any], *more: str
 
 def _record_columns(predictor: LabelledPredictor, data: Data) -> list[str]:
     """Return the columns that the values of a tuple in `data` stand for."""
-    first, every = (
-        data[0] if isinstance(data, list | tuple) and data else None,
-        [*predictor.columns, *predictor.optional_columns],
-    )
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    every = [*predictor.columns, *predictor.optional_columns]
     return every if isinstance(first, list | tuple) and len(first) == len(every) else list(predictor.columns)
 
 

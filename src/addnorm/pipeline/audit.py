@@ -56,10 +56,8 @@ def audit_rows(data: Data, given: Mapping[str, Any]) -> tuple[Results, dict[str,
         raise DataError(f"{table.source} has {len(table)} labelled rows, and audit needs at least {_FEWEST_ROWS}.")
     with training_scope(run.hardware.device):
         predictions = audit_predictions(problem, run)
-    metrics, constant = (
-        task.score(predictions, truth),
-        constant_baseline(task, task.initial_bias(truth), len(table)).predictions,
-    )
+    metrics = task.score(predictions, truth)
+    constant = constant_baseline(task, task.initial_bias(truth), len(table)).predictions
     if task.mean_loss(metrics) > 0.95 * task.mean_loss(task.score(constant, truth)):
         notify(message("audit-weak-model", target=task.target))
     scores, rows = task.suspicion(predictions, truth), raw.rows_of(table)

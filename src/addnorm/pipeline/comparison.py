@@ -197,10 +197,8 @@ def _prepare(
         problems.append(problem := LabelledProblem.of(source, task, reason))
         methods.append(method := cast(LabelledNetworkMethod[Any], propose_for_columns(problem)))
         note_unread(problem, method)
-    first, unread = (
-        problems[0],
-        [unread_settings(*both, combinations[0]) for both in zip(problems, methods, strict=True)],
-    )
+    first = problems[0]
+    unread = [unread_settings(*both, combinations[0]) for both in zip(problems, methods, strict=True)]
     if unused := [name for name in combinations[0] if all(name in names for names in unread)]:
         raise ConfigError(
             f"{listing(unused)} has no effect on this model, so the variants would be alike. Vary another."

@@ -44,10 +44,8 @@ class Plan:
     def to_stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Return the plan as JSON, and the arrays that the JSON refers to by name."""
         arrays: dict[str, Array] = {}
-        own, described = (
-            {"tokenizers": {}, "ngrams": {}, **self.method.to_plan()},
-            {"facts": self.facts, "notices": self.notices},
-        )
+        own = {"tokenizers": {}, "ngrams": {}, **self.method.to_plan()}
+        described = {"facts": self.facts, "notices": self.notices}
         parts = {"ngrams": own["ngrams"], "training": own["training"], "split": self.problem.split()}
         return {
             "task": self.problem.task.to_json(),

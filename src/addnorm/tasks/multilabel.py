@@ -154,10 +154,8 @@ class Multilabel(ClassTask, OptionalTarget):
             unknown, is_empty_list, target = unknown | has_gap, np.zeros(len(table), bool), self.target
         else:
             rows, target = self._listed(table, names[0], settings), names[0]
-            is_blank, is_empty_list = (
-                table.strings(target).is_null().to_numpy(),
-                (table.strings(target) == "[]").fill_null(False).to_numpy(),
-            )
+            is_blank = table.strings(target).is_null().to_numpy()
+            is_empty_list = (table.strings(target) == "[]").fill_null(False).to_numpy()
         for some, _ in table.only(names).by_file() if table.files is not None else []:
             unknown[some] |= is_blank[some].all()  # Among several files, one with no label has not been labelled yet.
         has_labels = np.array(list(map(bool, rows))) & ~unknown

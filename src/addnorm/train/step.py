@@ -115,10 +115,8 @@ class Stepper:
     def passes(self, rows: Rows, step: int = 0) -> list[Batch]:
         """Return this process's batches for a step. A process with no rows gets a dummy batch of zero weight."""
         rng, done = np.random.default_rng([self.recipe.seed, step, 1]), step / self.recipe.steps
-        step_context, parts = (
-            StepContext(rng, done, slice(self.context.rank, None, self.context.size)),
-            split_batches(rows, self.recipe.batch_size),
-        )
+        step_context = StepContext(rng, done, slice(self.context.rank, None, self.context.size))
+        parts = split_batches(rows, self.recipe.batch_size)
         if batches := [batch for part in parts for batch in self.module.batches(part, step_context)]:
             return batches
         idle = self.module.batches(rows[:1], StepContext(rng, done))[0]

@@ -1,6 +1,5 @@
 """A Hugging Face model that was fine-tuned elsewhere. Nothing here imports torch at load."""
 
-from addnorm.core.files import read_json
 from addnorm.core.stored import entry
 from addnorm.methods.finetune.hf_heads import CAN_ABSTAIN, THRESHOLDS, USUAL_THRESHOLD, hf_head
 from addnorm.methods.finetune.method import FineTuneMethod
@@ -46,8 +45,8 @@ def open_imported(base: Base, task: LabelledTask, runtime: Runtime) -> TextPredi
     """Return the checkpoint's predictor. Its tokenizer keeps the settings that the model was trained with."""
     from addnorm.store.pretrained import load_fine_tuned
 
-    file = base.source.first("tokenizer_config.json", optional=True)
-    stated = entry(read_json(file) if file else {}, "model_max_length", float | None, None) or base.trained_length
+    tokenizer_config = base.source.optional_json("tokenizer_config.json")
+    stated = entry(tokenizer_config, "model_max_length", float | None, None) or base.trained_length
     method = TaggerMethod if task.names_its_inputs else FineTuneMethod
     columns, limit = dict.fromkeys(task.schema.inputs or ["text"], "text"), int(min(stated, base.trained_length))
     preprocessor = method.Spec.preprocessor_class(columns, base.tokenizer, limit, "head", base.config.segments)

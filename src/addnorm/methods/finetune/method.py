@@ -234,9 +234,5 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
 
     @classmethod
     def load(cls, task: Any, saved: Saved, runtime: Runtime) -> TextPredictor:
-        spec, is_imported = (
-            cls.Spec.from_json(saved.inputs, saved.tokenizers),
-            entry(saved.inputs, "imported", bool, False),
-        )
-        forward = runtime(spec, task.head, saved.weights)
-        return cls.Predictor(task=task, spec=spec, forward=forward, is_imported=is_imported)
+        predictor = cast(TextPredictor, super().load(task, saved, runtime))
+        return replace(predictor, is_imported=entry(saved.inputs, "imported", bool, False))

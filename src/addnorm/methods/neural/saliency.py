@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from addnorm.core.arrays import Array, split_by_tokens
 from addnorm.data.io.table import Table
+from addnorm.methods.neural.runtime import device_of
 from addnorm.methods.neural.spec import RowSpec
 from addnorm.nn.backbones.base import Embeddings
 from addnorm.nn.packed import Packed
@@ -19,7 +20,7 @@ from addnorm.train.hardware import Hardware
 
 def gradient_norms(network: nn.Module, spec: RowSpec, table: Table, predictions: Array) -> list[Any]:
     """Return, for each row and encoder, the norm of the predicted output's gradient at each token's embedding."""
-    inputs, hardware = spec.preprocessor, Hardware(next(network.parameters()).device)
+    inputs, hardware = spec.preprocessor, Hardware(device_of(network))
     encoded, embedded, found = inputs.encode(table), [], []
 
     def keep(_: nn.Module, arguments: tuple[Packed], x_TD: Tensor) -> Tensor:

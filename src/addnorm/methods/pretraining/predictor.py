@@ -70,10 +70,8 @@ class PretrainedPredictor(NetworkPredictor):
             raise DataError("The text has no [MASK]. Put one in place of each token to fill in.")
         self._require("mlm")
         self._note_unknown([MASK.sub(" ", text)])
-        tops, spelling = (
-            [row.topk(min(top, len(row))) for row in self._mask_probabilities([text])],
-            self.tokenizer.spelling,
-        )
+        tops = [row.topk(min(top, len(row))) for row in self._mask_probabilities([text])]
+        spelling = self.tokenizer.spelling
         return [
             [{"token": spelling(token), "probability": p} for p, token in zip(ps.tolist(), ids.tolist(), strict=True)]
             for ps, ids in tops

@@ -99,10 +99,8 @@ class ProbeMethod(LabelledMethod[FewLabelProblem]):
 
     def _lengths(self, problem: FewLabelProblem) -> Rows:
         """Return the number of tokens of each text that the encoders must read."""
-        inputs, parts = (
-            self.spec.preprocessor,
-            [problem.train] if problem.is_one_table else [problem.train, problem.valid],
-        )
+        inputs = self.spec.preprocessor
+        parts = [problem.train] if problem.is_one_table else [problem.train, problem.valid]
         encoded = [*(encoded_table(problem, inputs, part) for part in parts), problem.encoded_unlabelled(inputs)]
         return np.concatenate(list(map(inputs.work, encoded)))
 

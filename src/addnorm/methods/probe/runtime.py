@@ -13,6 +13,7 @@ from addnorm.core.arrays import Floats, split_by_tokens
 from addnorm.core.progress import progress_bar
 from addnorm.data.text.tokenizer import Encoded
 from addnorm.methods.neural.passes import require_finite
+from addnorm.methods.neural.runtime import device_of
 from addnorm.methods.neural.text import tokens_per_pass
 from addnorm.methods.probe.embedding_cache import read_vectors, weights_digest, write_vectors
 from addnorm.methods.probe.spec import ProbeSpec
@@ -26,7 +27,7 @@ _MASK_SHARE = 0.35  # The weight of a masked LM's score for a class name, beside
 @torch.inference_mode()
 def encoder_vectors(encoder: FrozenEncoder, encoded: Encoded) -> Tensor:
     """Return `encoder.read` for every sequence, on the CPU. Each pass is cached at once, so stopping loses little."""
-    config, hardware = encoder.bert.config, Hardware(encoder.bert.embeddings.tokens.weight.device)
+    config, hardware = encoder.bert.config, Hardware(device_of(encoder))
     modules = [encoder.bert.embeddings, encoder.bert.encoder, *filter(None, [encoder.mlm])]
     digest = weights_digest(modules, (config, encoder.masks))
     keys = [

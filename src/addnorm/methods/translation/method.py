@@ -14,6 +14,7 @@ from addnorm.core.shapes import TRANSLATION_SIZES, Seq2SeqConfig
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.methods.base import Baseline, Fitted
 from addnorm.methods.neural.method import Budget, NetworkMethod
+from addnorm.methods.neural.predictor import NetworkPredictor
 from addnorm.methods.neural.sizing import TransformerOptions, check_parameters, resized, training_rate
 from addnorm.methods.runtime import Runtime
 from addnorm.methods.translation.baselines import nearest_targets
@@ -217,9 +218,9 @@ class TranslationMethod(NetworkMethod[PairProblem, Seq2SeqSpec]):
         return replace(fitted, results=fitted.results | scores, rows=scored_pairs, trained_on=problem.train.whole)
 
     @classmethod
-    def load(cls, task: Any, saved: Saved, runtime: Runtime) -> TranslationPredictor:
-        spec = Seq2SeqSpec.from_json(saved.inputs, saved.tokenizers)
-        forward = runtime(spec, task.head, saved.weights)
-        if forward.module and not all(weight.isfinite().all() for weight in forward.module.parameters()):
+    def load(cls, task: Any, saved: Saved, runtime: Runtime) -> NetworkPredictor:
+        predictor = super().load(task, saved, runtime)
+        network = predictor.forward.module
+        if network and not all(weight.isfinite().all() for weight in network.parameters()):
             raise DamagedFile("some weights are NaN or infinite")  # A search would hide them.
-        return TranslationPredictor(task=task, spec=spec, forward=forward)
+        return predictor

@@ -7,6 +7,7 @@ import numpy as np
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.methods.neural.attention import MAX_TOKENS, recorded_attention, stacked_layers
+from addnorm.methods.neural.runtime import device_of
 from addnorm.methods.predictor import AttentionView
 from addnorm.methods.translation.subwords import END, START, Ids
 from addnorm.methods.translation.vocabularies import PairPreprocessor
@@ -38,7 +39,7 @@ def search_all(
     length_penalty: float = 1.0,
 ) -> list[list[Hypothesis]]:
     """Return each source's hypotheses, best first, with the sources in their original order."""
-    config, hardware = network.config, Hardware(network.output_bias.device)
+    config, hardware = network.config, Hardware(device_of(network))
     limits = [preprocessor.limit(len(ids)) for ids in sources]
     found: dict[int, list[Hypothesis]] = {}
     for rows in _batches(limits, beams, _MAX_CACHE_FLOATS // (2 * config.decoder_layers * config.width)):
@@ -59,7 +60,7 @@ def translation_views(network: Seq2Seq, preprocessor: PairPreprocessor, text: st
     target = list(
         search_all(network, preprocessor, [source], lambda _: None, beams=beams, length_penalty=1.0)[0][0].ids
     )
-    target, device = target[:MAX_TOKENS], network.output_bias.device
+    target, device = target[:MAX_TOKENS], device_of(network)
     given = Packed.of([[START, *target[:-1]]], device=device)
     found = recorded_attention(network, lambda: network(Packed.of([source], device=device), given))
     read, written = (
