@@ -36,6 +36,10 @@ FLAGS = (
 # Groups of settings that choose a method, or that apply only once a model is trained.
 FEW_LABELS = ("few_labels", "classes", "unlabelled", "unlabelled_rows")
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
+FINE_TUNING = (  # Each of these asks for BERT's layers to be trained by steps.
+    *("epochs", "steps", "lr", "head_lr", "batch_size", "accumulate", "layers", "freeze", "dropout", "weight_decay"),
+    *("warmup", "patience", "validate_every", "pretrained", *NEW_BERT),
+)
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
 PREDICTING = ("effort", "explain", "coverage", "top")  # The settings of a model of labelled rows, once it is trained.
 DECODING = ("beam", "n_best", "length_penalty")
@@ -294,6 +298,7 @@ class Settings:
     # A text model's n-gram model
     ngrams: bool | None = _setting(_boolean)
     ngram_rows: int | None = _setting(_count)
+    bert_rows: int | None = _setting(_count)
     effort: str | None = _setting(_choice(*EFFORTS))
     # What `predict` adds
     explain: bool | None = _setting(_boolean)

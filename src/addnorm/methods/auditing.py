@@ -21,9 +21,8 @@ from addnorm.methods.mlp.ensemble import EnsembleMethod, EnsembleOptions
 from addnorm.methods.neural.runtime import run_network
 from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.probe.fitting import Standardiser
-from addnorm.methods.probe.runtime import feature_blocks, probe_features
+from addnorm.methods.probe.runtime import feature_blocks, new_probe, probe_features
 from addnorm.methods.probe.spec import DEFAULT_BASES, ProbeSpec
-from addnorm.tasks.base.task import Head
 from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.train.run import Run
 
@@ -48,7 +47,7 @@ def _encoder_outputs(problem: LabelledProblem, run: Run, folds: Rows) -> Floats:
     table, truth = problem.train.whole, problem.train.truth
     base = problem.source.open_base(problem.settings.base or DEFAULT_BASES[str(problem.language)][0])
     spec = ProbeSpec.of(table, dict.fromkeys(problem.text_columns, "text"), base, problem.language)
-    network = spec.with_encoders([base], Head(1)).to(run.hardware.device)
+    network = new_probe(problem, spec, [base], run.hardware.device)
     vectors = probe_features(network, spec.preprocessor.encode(table))
     features = 2 * Standardiser.fit(vectors, feature_blocks(network))(vectors)
 

@@ -48,6 +48,7 @@ class Fitted:
     history: Sequence[Mapping[str, Any]] = ()  # One entry for each validation during training.
     baselines: Sequence[Baseline] = ()  # Those that came out of fitting, beside `Method.baselines`.
     held_out_predictor: LabelledPredictor | None = None  # The part that never saw the validation rows, if not all.
+    method: Method[Any] | None = None  # The method that repeats the model, if the plan's tried others beside it.
     # `Method.score` sets these two: the validation rows that were scored, and the table that training drew on.
     rows: Table | None = None
     trained_on: Table | None = None
@@ -57,8 +58,8 @@ class Fitted:
 class Method(ABC, Generic[AnyProblem]):
     """How to learn. A method is immutable, and its fields are the plan that an unfinished run saves.
 
-    A new run calls `propose`, `set_up`, `baselines`, `prepare`, `fit` and `score`, in that order. `inspect` stops after
-    `propose`. A resumed run calls `from_plan` in place of `propose`, and skips `prepare`.
+    A new run calls `propose`, `set_up`, `baselines`, `prepare`, `advance`, `fit` and `score`, in that order. `inspect`
+    stops after `propose`. A resumed run calls `from_plan` in place of `propose`, and skips `prepare`.
     """
 
     kind: ClassVar[str]  # The name of the method in stored files.
@@ -100,6 +101,10 @@ class Method(ABC, Generic[AnyProblem]):
 
     def prepare(self, problem: AnyProblem, run: Run) -> Self:
         """Fit any helper models, and fix the schedule."""
+        return self
+
+    def advance(self, problem: AnyProblem, run: Run) -> Self:
+        """Do any first stage of learning that decides the rest of the plan. A changed method is saved as the plan."""
         return self
 
     @abstractmethod

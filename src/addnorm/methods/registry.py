@@ -13,6 +13,7 @@ from addnorm.methods.cascade.method import CascadeMethod
 from addnorm.methods.cascade.predictor import CascadePredictor
 from addnorm.methods.finetune.method import FineTuneMethod
 from addnorm.methods.finetune.tagger import TaggerMethod
+from addnorm.methods.ladder.method import LadderMethod
 from addnorm.methods.mixed.method import MixedMethod
 from addnorm.methods.mlp.ensemble import EnsembleMethod
 from addnorm.methods.mlp.plain import PlainMethod
@@ -45,6 +46,11 @@ def register(method: MethodClass) -> MethodClass:
     return method
 
 
+def cascade_for(inner: Method[Any]) -> type[CascadeMethod]:
+    """Return the method that puts an n-gram model before this one. For text alone, that is the whole ladder."""
+    return LadderMethod if inner.kind == FineTuneMethod.kind else CascadeMethod
+
+
 def _stored_method(inputs: Mapping[str, Any]) -> type[Method[Any]]:
     if (kind := entry(inputs, "kind", str)) not in METHODS:
         raise DamagedFile(f"no method is of the kind {kind!r}")
@@ -61,7 +67,7 @@ def load_predictor(task: Task, saved: Saved, runtime: Runtime) -> Predictor:
 def planned_method(plan: Mapping[str, Any], settings: Settings) -> Method[Any]:
     """Rebuild the method of an unfinished run."""
     method = _stored_method(inputs := entry(plan, "inputs", dict)).from_plan(plan, settings)
-    return CascadeMethod.around(method, settings).with_stored_ngrams(plan) if CascadeMethod.kind in inputs else method
+    return cascade_for(method).around(method, settings).with_stored(plan) if CascadeMethod.kind in inputs else method
 
 
 def open_earlier(name: str | None) -> EarlierModel | None:

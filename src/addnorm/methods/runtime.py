@@ -26,6 +26,18 @@ class Forward:
         """The PyTorch network, which an ONNX graph does not have."""
         return None
 
+    @property
+    def predicting(self) -> nn.Module | None:
+        """The PyTorch network as it predicts: `module`, or a copy that runs some layers in int8 and has no gradient."""
+        return None
+
+    def in_float(self) -> Forward:
+        """Return the pass with no int8 layers, unless it is a graph's."""
+        return self
+
+    def weights(self) -> dict[str, Array]:
+        return {}
+
 
 # Takes a `NetworkSpec`, the task's head and the weights.
 Runtime = Callable[[Any, Head, Mapping[str, Any]], Forward]

@@ -37,6 +37,7 @@ from addnorm.report.attention_page import write_attention_page
 from addnorm.report.html import claim_page
 from addnorm.report.views import pages_for
 from addnorm.store import folder
+from addnorm.store.int8 import with_float_weights, without_float_weights
 from addnorm.store.migrations.formats import upgraded, upgraded_weights
 from addnorm.store.saved import Saved
 from addnorm.store.sharing import shareable
@@ -261,7 +262,11 @@ class Model:
         if self._bundle:
             raise TypeError("An ONNX bundle cannot be pickled. Keep its folder, and open that with addnorm.load.")
         manifest, saved = self._stored()
-        files = {"weights": dict(saved.weights), "tokenizers": saved.tokenizers, "ngrams": saved.ngrams}
+        files = {
+            "weights": without_float_weights(saved.weights),
+            "tokenizers": saved.tokenizers,
+            "ngrams": saved.ngrams,
+        }
         about = {"history": self.history, "name": user_path(self._name).name}
         return restore, ({"manifest": {"format": folder.FORMAT, **manifest}, **files, **about},)
 
@@ -311,6 +316,7 @@ def restore(state: Mapping[str, Any]) -> Model:
     from addnorm.methods.neural.runtime import build_stored
 
     manifest = upgraded(state["manifest"])
-    saved = Saved(manifest["inputs"], upgraded_weights(state["weights"]), state["tokenizers"], state["ngrams"])
+    weights = with_float_weights(upgraded_weights(state["weights"]))
+    saved = Saved(manifest["inputs"], weights, state["tokenizers"], state["ngrams"])
     inference = stored_inference(manifest, saved, partial(build_stored, device="cpu"), state["name"])
     return Model(inference, folder.read_summary(manifest), state["history"])

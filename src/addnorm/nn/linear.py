@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_LARGE = 100_000  # The fewest weights for which oneDNN's copies of the input and the output pay off.
+LARGE = 100_000  # The fewest weights for which oneDNN's copies of the input and the output pay off.
 _ROW_MULTIPLE = 64  # oneDNN compiles and keeps a kernel for each shape, so the number of rows is rounded up.
 
 
@@ -26,7 +26,7 @@ def linear(x_TI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
     """Return `F.linear` of the arguments, up to rounding."""
     if (
         torch.compiler.is_compiling()
-        or not (x_TI.is_cpu and prefers_onednn() and weight_OI.numel() >= _LARGE)
+        or not (x_TI.is_cpu and prefers_onednn() and weight_OI.numel() >= LARGE)
         or not (x_TI.dtype == torch.float32 and x_TI.ndim == 2 and len(x_TI) >= _ROW_MULTIPLE)
         or torch.is_autocast_enabled("cpu")
     ):

@@ -62,3 +62,11 @@ class Packed:
     def split(self, x_TD: Tensor) -> list[Tensor]:
         """Split a (T, D) tensor into one (length, D) tensor per sequence."""
         return list(x_TD[: sum(self.lengths)].split(list(self.lengths)))
+
+
+@dataclass(frozen=True)
+class WithStates(Packed):
+    """A packed batch that has already passed through the embeddings and the first `depth` layers."""
+
+    states: Tensor  # (T, D)
+    depth: int

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from addnorm.nn.attention import Sequences
 from addnorm.nn.backbones.base import Backbone
 from addnorm.nn.heads import MaskedTokenHead
 from addnorm.nn.packed import Packed
@@ -21,7 +22,10 @@ class FrozenEncoder(nn.Module):
 
     def read(self, batch: Packed) -> Tensor:
         """Return (B, (1 + masks) * D)."""
-        states_TD, layout = self.bert(batch), layout_of(batch)
+        return self.vectors(self.bert(batch), layout_of(batch))
+
+    def vectors(self, states_TD: Tensor, layout: Sequences) -> Tensor:
+        """Return what `read` does, from the encoder's output."""
         starts_B = layout.firsts()[0]
         by_mean = self.bert.config.pooling == "mean"
         vectors = [layout.mean(states_TD) if by_mean else states_TD.index_select(0, starts_B)]

@@ -86,6 +86,8 @@ class Queries(NamedTuple):
 class Encoder(nn.Module):
     """A stack of encoder layers over packed sequences of the given lengths."""
 
+    can_skip_rows = True  # Whether the last layer can compute some rows without the others.
+
     def __init__(self, config: EncoderConfig, pre_norm: bool = False) -> None:
         super().__init__()
         self.layers = nn.ModuleList(EncoderLayer(config, pre_norm) for _ in range(config.layers))
@@ -94,9 +96,23 @@ class Encoder(nn.Module):
         """Return (T, D): each token's last hidden state."""
         return self.run(x_TD, Layout.of(lengths, device=x_TD.device))
 
-    def run(self, x_TD: Tensor, layout: Sequences, only: Queries | None = None) -> Tensor:
-        """Return the last hidden states: (T, D), or (R, D) if the last layer is to compute `only` some rows."""
-        *lower, last = self.layers
-        for layer in lower:
+    def through(self, x_TD: Tensor, layout: Sequences, start: int, stop: int) -> Tensor:
+        """Pass hidden states through the layers from `start` up to, but not including, `stop`."""
+        for layer in self.layers[start:stop]:
             x_TD = layer(x_TD, layout)
-        return last(x_TD, layout) if only is None else last(x_TD, only.layout, x_TD.index_select(0, only.rows_R))
+        return x_TD
+
+    def output(self, x_TD: Tensor) -> Tensor:
+        """Return the encoder's output, from that of its last layer."""
+        return x_TD
+
+    def run(self, x_TD: Tensor, layout: Sequences, only: Queries | None = None, start: int = 0) -> Tensor:
+        """Return the last hidden states: (T, D), or (R, D) if the last layer is to compute `only` some rows.
+
+        `x_TD` is the input of the layer `start`.
+        """
+        if only is not None and self.can_skip_rows and start < len(self.layers):
+            x_TD = self.through(x_TD, layout, start, -1)
+            return self.output(self.layers[-1](x_TD, only.layout, x_TD.index_select(0, only.rows_R)))
+        x_TD = self.through(x_TD, layout, start, len(self.layers))
+        return self.output(x_TD if only is None else x_TD.index_select(0, only.rows_R))

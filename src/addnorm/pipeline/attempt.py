@@ -27,6 +27,7 @@ from addnorm.pipeline import legacy
 from addnorm.pipeline.choose import choose, make_source
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.source import read_training_table
+from addnorm.report import pages
 from addnorm.report.rendering import render
 from addnorm.report.views import pages_for
 from addnorm.store import folder
@@ -153,7 +154,7 @@ class Attempt(Callback):
                 settings=plan.settings.given(),
                 schedule=stored.pop("schedule", {}),
                 valid=path_of(self.valid),
-                overwrite=self.request.overwrite,
+                overwrite=self.overwrite,
                 fingerprint=plan.fingerprint(),
                 machine=(machine := _describe_machine(run)),
                 messages=message_ids({"machine": machine}),
@@ -165,6 +166,10 @@ class Attempt(Callback):
         if self.saved and (machine := _describe_machine(run)) != self.saved.machine:
             notify(message("resume-other-machine", before=self.saved.machine, now=machine))
         inform(pages_for(plan.problem.task.name).plan({**plan.facts, "device": run.hardware.describe()}))
+
+    def show_changes(self, before: Plan, after: Plan, run: Run) -> None:
+        device = {"device": run.hardware.describe()}
+        inform(pages.plan_changes(before.facts | device, after.facts | device))
 
     def started(self, step: int, steps: int) -> None:
         if self.saved:

@@ -8,13 +8,12 @@ from addnorm.core.errors import ConfigError
 from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
 from addnorm.methods.base import Method
-from addnorm.methods.cascade.method import CascadeMethod
 from addnorm.methods.finetune.method import FineTuneMethod
 from addnorm.methods.finetune.tagger import TaggerMethod
 from addnorm.methods.mixed.method import MixedMethod
 from addnorm.methods.mlp.ensemble import EnsembleMethod
 from addnorm.methods.mlp.plain import PlainMethod
-from addnorm.methods.registry import METHODS, open_earlier
+from addnorm.methods.registry import METHODS, cascade_for, open_earlier
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.choice import choose_task
 from addnorm.tasks.problem.base import Problem
@@ -47,7 +46,7 @@ def propose_for_columns(problem: LabelledProblem) -> Method[Any]:
     kind, settings = method_for_columns(problem), problem.settings
     method = kind.propose(problem, kind.Options.of(settings))
     has_ngrams = method.suits_cascade and settings.ngrams is not False
-    return CascadeMethod.around(method, settings) if has_ngrams else method
+    return cascade_for(method).around(method, settings) if has_ngrams else method
 
 
 def unread_settings(problem: Problem, method: Method[Any], names: Iterable[str]) -> list[str]:

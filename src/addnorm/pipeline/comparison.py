@@ -23,6 +23,7 @@ from addnorm.core.terminal import log, number
 from addnorm.data.io.outputs import Output
 from addnorm.data.io.read import Data
 from addnorm.methods.labelled import score_baselines
+from addnorm.methods.neural.frozen import sharing_frozen
 from addnorm.methods.neural.method import LabelledNetworkMethod
 from addnorm.pipeline.attempt import hardware_for
 from addnorm.pipeline.choose import make_source, note_unread, propose_for_columns, unread_settings
@@ -233,8 +234,8 @@ def run_comparison(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     combinations, settings = _combinations(vary, given, seeds), Settings.of(given)
-    output = picture and claim_picture(picture, overwrite)
-    with collect() as warnings, verbosity(verbose), training_scope(choose_device(settings.device)):
+    output, device = picture and claim_picture(picture, overwrite), choose_device(settings.device)
+    with collect() as warnings, verbosity(verbose), training_scope(device), sharing_frozen(is_repeated=True):
         variants = _prepare(data, valid, given, combinations, clock)
         if any(variant.problem.settings.class_weight for variant in variants):
             notify(message("compare-class-weights"))

@@ -8,6 +8,7 @@ from addnorm.core.config import chosen_language
 from addnorm.core.files import PathLike, user_path
 from addnorm.core.terminal import log
 from addnorm.data.io.read import Data
+from addnorm.methods.neural.frozen import sharing_frozen
 from addnorm.model import Model
 from addnorm.pipeline.attempt import Request, open_attempt
 from addnorm.pipeline.cross_validation import cross_validate
@@ -18,25 +19,29 @@ from addnorm.train.budget import Clock
 
 def run_training(request: Request) -> Model | None:
     """Plan, train, score and save a model. Under torchrun, every process but rank 0 returns None."""
-    with open_attempt(request) as attempt:
+    with open_attempt(request) as attempt, sharing_frozen(is_repeated=bool(attempt.settings.folds)):
         plan = attempt.first_plan(attempt.read_data())
         attempt.check_data(plan)
-        problem, method, run = plan.problem, plan.method, attempt.run_of(plan.method)
+        problem, run = plan.problem, attempt.run_of(plan.method)
         facts = {} if attempt.is_resumed else cross_validate(problem, run_training)
         # Baselines are computed before the schedule is fixed, so that the time budget includes them.
-        baselines = method.baselines(problem) if run.context.is_main else []
+        baselines = plan.method.baselines(problem) if run.context.is_main else []
         if not attempt.is_resumed:
-            method = method.prepare(problem, run)
-            plan = replace(plan, method=method, facts=plan.facts | facts | method.plan_facts(problem, run))
+            plan = replace(plan, facts=plan.facts | facts).with_method(plan.method.prepare(problem, run), run)
             attempt.save_plan(plan, run)
         attempt.show_plan(plan, run)
 
         with attempt.keeping():
-            clock, fitted = Clock(), method.fit(problem, run)
+            clock = Clock()
+            if (method := plan.method.advance(problem, run)) is not plan.method:
+                attempt.save_plan(later := plan.with_method(method, run), run)
+                attempt.show_changes(plan, plan := later, run)
+            fitted = method.fit(problem, run)
             if not run.context.is_main:
                 return None
             results = {"device": run.hardware.describe(), "training_seconds": round(clock.seconds, 1), **fitted.results}
             fitted = method.score(problem, replace(fitted, results=results, baselines=[*baselines, *fitted.baselines]))
+            plan = plan.with_method(fitted.method, run) if fitted.method else plan
             attempt.finish(model := summarise(attempt, plan, fitted))
     return model
 

@@ -184,7 +184,7 @@ def _choose(source: Source, format: int) -> tuple[Any, Any]:
         return problem, _ensemble_before_6(problem, EnsembleOptions.of(settings))
     if problem.text_columns:
         kind = _MixedBefore6 if problem.table_columns else kind
-        return problem, kind.propose(problem, kind.Options.of(settings))
+        return problem, replace(kind.propose(problem, kind.Options.of(settings)), int8=False)
     settings = replace(settings, norm=settings.norm or "none") if format < FIRST_WITH_ENSEMBLES else settings
     method = PlainMethod.propose(problem, PlainOptions.of(settings))
     inputs = replace(method.spec.preprocessor, features=_features_before_7(problem))

@@ -1,10 +1,12 @@
 """`Plan`: every decision about a run. The plan is saved before training, and a resumed run only reads it."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -23,6 +25,9 @@ from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.problem.base import DataChanged, Problem
 from addnorm.tasks.problem.source import Source
 
+if TYPE_CHECKING:
+    from addnorm.train.run import Run
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -35,6 +40,10 @@ class Plan:
     def settings(self) -> Settings:
         """The user's settings, with the values that the method has chosen for those that it reads."""
         return replace(self.problem.settings, **self.method.decided())
+
+    def with_method(self, method: Method[Any], run: Run) -> Self:
+        """Return the plan with a method that is prepared, and with that method's facts."""
+        return replace(self, method=method, facts=self.facts | method.plan_facts(self.problem, run))
 
     def fingerprint(self) -> str:
         """Return a hash of the inputs that the plan does not store: the data and the base model's vocabulary."""

@@ -76,6 +76,9 @@ def _drops_or_freezes_layers(facts: Facts) -> bool:
 
 
 def _recipe(facts: Facts) -> Message:
+    if facts.get("rung") == "head":
+        recipe = message("plan-head" if facts["head"] else "plan-head-first")
+        return message("plan-named-recipe", quality=facts["quality"], recipe=recipe)
     if not _drops_or_freezes_layers(facts):
         return message("plan-full-recipe")
     kept, frozen = facts["recipe"]["layers"], facts["recipe"]["freeze"]
@@ -119,9 +122,11 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         lines.append([message("label-network"), facts["network"]])
     if "bert_rows" in facts:
         lines.append([message("label-ngrams"), _ngrams(facts["bert_rows"], facts["split"]["train"])])
+    if facts.get("head") and facts["rung"] != "head":
+        lines.append([message("label-first-tried"), message("plan-head-tried", count=facts["head"]["rows"])])
     if "quality" in facts:
         lines.append([message("label-recipe"), _recipe(facts)])
-    if "recipe" in facts and "few_labels" in facts:
+    if "recipe" in facts and not facts["recipe"]["steps"]:
         time = message("plan-time-uncached", time=format_duration(facts["estimated_seconds"]))
         lines += [[message("label-device"), facts["device"]], [message("label-time"), time]]
     elif "recipe" in facts:
@@ -132,6 +137,12 @@ def plan_rows(facts: Facts) -> list[list[str]]:
 def plan(facts: Facts) -> str:
     columns = [translate("label-columns"), *aligned(column_rows(facts))]
     return "\n".join([*columns, *_checks(facts), translate("label-plan"), *aligned(plan_rows(facts))])
+
+
+def plan_changes(before: Facts, after: Facts) -> str:
+    """Return the lines of a plan that are new since its first stage."""
+    earlier = plan_rows(before)
+    return "\n".join([translate("label-plan-changes"), *aligned(row for row in plan_rows(after) if row not in earlier)])
 
 
 def baseline_scores(facts: Facts) -> dict[str, Facts]:

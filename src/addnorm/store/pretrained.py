@@ -20,6 +20,7 @@ from addnorm.store import folder
 from addnorm.store.bases import Base, open_base
 from addnorm.store.families import FAMILIES, config_from_hf
 from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
+from addnorm.store.int8 import with_float_weights
 from addnorm.store.weights import build_with_weights, read_pickled_weights, read_weights
 
 HEADS = ("mlm", "nsp")
@@ -35,7 +36,10 @@ class _SavedWeights:
         for file in base.fetch_weights():
             self._found |= (read_pickled_weights if file.suffix == ".bin" else read_weights)(file)
         self.head = ""  # The kind of fine-tuned head whose names the checkpoint uses.
-        if not base.is_ours:
+        if base.is_ours:
+            arrays = with_float_weights({name: value.numpy() for name, value in self._found.items()})
+            self._found = {name: torch.from_numpy(value) for name, value in arrays.items()}
+        else:
             self._found = {self._family.normalise(name): value for name, value in self._found.items()}
             if (bias := self._found.get(f"{self._family.decoder}.bias")) is not None:
                 self._found.setdefault(self._parts("mlm.bias")[0], bias)
@@ -81,7 +85,7 @@ class _SavedWeights:
         return weights
 
 
-def _new_pooler(pooler: nn.Module, is_identity: bool) -> dict[str, Tensor]:
+def new_pooler(pooler: nn.Module, is_identity: bool) -> dict[str, Tensor]:
     for module in pooler.to_empty(device="cpu").modules():
         if isinstance(module, nn.LayerNorm):
             module.reset_parameters()
@@ -104,7 +108,7 @@ def _build(saved: _SavedWeights, config: BertConfig, heads: Mapping[str, bool]) 
     with torch.device("meta"):
         empty = build()
     is_identity = config.sentence_encoder and not saved.base.is_ours
-    weights = _new_pooler(empty.bert.pooler, is_identity) if is_identity or not saved.has_pooler else {}
+    weights = new_pooler(empty.bert.pooler, is_identity) if is_identity or not saved.has_pooler else {}
     return build_with_weights(build, weights | saved.take(name for name in empty.state_dict() if name not in weights))
 
 

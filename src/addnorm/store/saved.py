@@ -13,6 +13,7 @@ from addnorm.core.arrays import Array
 from addnorm.core.files import write_text
 from addnorm.core.stored import entry
 from addnorm.store.folder import NGRAMS, WEIGHTS, read_tokenizers
+from addnorm.store.int8 import with_float_weights, without_float_weights
 from addnorm.store.migrations.formats import upgraded_weights
 
 
@@ -24,7 +25,8 @@ class _WeightsFile(Mapping[str, Array]):
 
     @cached_property
     def _arrays(self) -> dict[str, Array]:
-        return upgraded_weights(load_file(self._path, backend="pread"))  # Not memory-mapped: it may be replaced.
+        stored = load_file(self._path, backend="pread")  # Not memory-mapped: it may be replaced.
+        return with_float_weights(upgraded_weights(stored))
 
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
@@ -57,4 +59,5 @@ class Saved:
             save_file(dict(self.ngrams), path / NGRAMS)
 
     def write_weights(self, path: Path) -> None:
-        save_file({name: np.require(value, requirements="C") for name, value in self.weights.items()}, path / WEIGHTS)
+        weights = without_float_weights(self.weights)
+        save_file({name: np.require(value, requirements="C") for name, value in weights.items()}, path / WEIGHTS)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -65,17 +66,39 @@ def choose_threshold(task: RowTask, ngram_outputs: Floats, combined_outputs: Flo
     return float(uncertainty[order[skipped]]) if skipped < len(order) else None
 
 
+class HeldOut(NamedTuple):
+    """Some rows, with BERT's and the n-gram model's outputs from weights that did not see them."""
+
+    targets: Targets
+    outputs: tuple[Floats, Floats]
+
+    def followed_by(self, other: "HeldOut") -> "HeldOut":
+        both = zip((*self.targets[1:], *self.outputs), (*other.targets[1:], *other.outputs), strict=True)
+        truth, weights, network, ngrams = map(np.concatenate, both)
+        return HeldOut(Targets(self.targets.task, truth, weights), (network, ngrams))
+
+
 def fit_cascade(
-    valid: Targets, ngrams: NgramModel, outputs: tuple[Floats, Floats], ngram_rows: int, *, may_skip: bool
+    valid: Targets,
+    ngrams: NgramModel,
+    outputs: tuple[Floats, Floats],
+    ngram_rows: int,
+    *,
+    may_skip: bool,
+    more: HeldOut | None = None,
 ) -> Cascade:
-    """Fit the weights and the threshold on validation rows, for which `outputs` holds BERT's and the n-gram model's."""
-    network_weight, ngram_weight = best_weights(valid, ngrams.prior, outputs)
+    """Fit the weights and the threshold on validation rows, for which `outputs` holds BERT's and the n-gram model's.
+
+    The rows `more` count for the weights too. They may be harder than usual, so they do not count for the threshold.
+    """
+    targets, known = more.followed_by(HeldOut(valid, outputs)) if more else (valid, outputs)
+    network_weight, ngram_weight = best_weights(targets, ngrams.prior, known)
     cascade = Cascade(ngrams, (network_weight, ngram_weight))
     if not may_skip:
         return cascade
-    gains = valid.losses(outputs[1]) - valid.losses(combined := cascade.combine(*outputs))
+    gains = targets.losses(known[1]) - targets.losses(cascade.combine(*known))
     needed = stats.sem(gains) if ngram_rows >= _TRUSTED_ROWS and len(gains) > 1 else 0.0
     if gains.mean() <= needed:
         return replace(cascade, threshold=None)
-    task = valid.task.tuned(valid.task.activate(combined), valid.truth)
+    task = valid.task.tuned(valid.task.activate(combined := cascade.combine(*outputs)), valid.truth)
     return replace(cascade, threshold=choose_threshold(task, outputs[1], combined))

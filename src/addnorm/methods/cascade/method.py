@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from addnorm.data.text.ngram_features import text_columns
 from addnorm.methods.base import Baseline, Fitted
 from addnorm.methods.baselines import fit_constant, linear_description
 from addnorm.methods.blending import Targets
-from addnorm.methods.cascade.fitting import choose_training_rows, fit_cascade
+from addnorm.methods.cascade.fitting import HeldOut, choose_training_rows, fit_cascade
 from addnorm.methods.cascade.predictor import Cascade, CascadePredictor
 from addnorm.methods.finetune.method import FineTuneMethod
 from addnorm.methods.labelled import LabelledMethod
@@ -43,16 +43,17 @@ _NGRAM_FOLDS, _TIMED_TOKENS = 3, 500
 @dataclass(frozen=True, kw_only=True)
 class CascadeMethod(LabelledMethod[LabelledProblem]):
     kind = "cascade"  # A key of `inputs`, whose own `kind` is the inner method's.
-    Options = LinearOptions
+    Options: ClassVar[type[Any]] = LinearOptions
     precision = "auto"
 
     options: LinearOptions
     inner: FineTuneMethod
     ngrams: NgramModel | None = None  # Known after `prepare`.
+    ngram_outputs: Floats | None = None  # For each training row, from an n-gram model that did not see it.
 
     @classmethod
     def around(cls, inner: Any, settings: Settings) -> Self:
-        return cls(options=LinearOptions.of(settings), inner=replace(inner, in_cascade=True))
+        return cls(options=cls.Options.of(settings), inner=replace(inner, in_cascade=True))
 
     def reads(self) -> set[str]:
         return super().reads() | self.inner.reads()
@@ -87,32 +88,35 @@ class CascadeMethod(LabelledMethod[LabelledProblem]):
         folds = problem.folds(rows[sample], _NGRAM_FOLDS, options.seed)
         targets = Targets(task, problem.train.truth[rows[sample]], problem.train_weights(rows[sample]))
         ngrams, outputs = fit_ngram_model(table.take(sample), problem.text_columns, targets, folds)
-        calibrated = recalibrate(ngrams, problem.valid.table, _valid_targets(problem, len(problem.valid.rows)))
+        calibrated = recalibrate(ngrams, problem.valid.table, valid_targets(problem, len(problem.valid.rows)))
 
-        inner = self.inner
+        inner, unseen = self.inner, None
         if inner.spec.base_name and inner.may_skip_rows(inner.quality):  # Random weights need every row.
-            uncertainty, others = np.empty(len(table)), np.setdiff1d(np.arange(len(table)), sample)
-            uncertainty[sample] = task.uncertainty(outputs)
-            uncertainty[others] = task.uncertainty(ngrams.outputs(table.take(others)))
-            chosen = choose_training_rows(uncertainty, options.seed).tolist()
+            unseen, others = np.empty((len(table), outputs.shape[1])), np.setdiff1d(np.arange(len(table)), sample)
+            unseen[sample], unseen[others] = outputs, ngrams.outputs(table.take(others))
+            chosen = choose_training_rows(task.uncertainty(unseen), options.seed).tolist()
             chosen = run.context.broadcast(chosen)  # Machines may round differently.
             if len(chosen) < len(table):
                 inner = replace(inner, training_rows=rows[chosen], training_share=len(chosen) / len(table))
-        return replace(self, options=options, inner=inner, ngrams=calibrated)
+        return replace(self, options=options, inner=inner, ngrams=calibrated, ngram_outputs=unseen)
 
     def plan_facts(self, problem: LabelledProblem, run: Run) -> dict[str, Any]:
         rows = problem.train.rows if self.inner.training_rows is None else self.inner.training_rows
         return self.inner.plan_facts(problem, run) | {"bert_rows": len(rows)}
 
     def fit(self, problem: LabelledProblem, run: Run) -> Fitted:
-        fitted, task = self.inner.fit(problem, run), problem.row_task
-        if not run.context.is_main:
-            return fitted
+        fitted = self.inner.fit(problem, run)
+        return self.joined(problem, fitted) if run.context.is_main else fitted
+
+    def joined(self, problem: LabelledProblem, fitted: Fitted, more: HeldOut | None = None) -> Fitted:
+        """Put the n-gram model before a fitted network. `more` has other rows than the validation rows to weigh on."""
+        task = problem.row_task
         assert self.ngrams and fitted.predictions is not None
         bert_outputs, ngram_outputs = fitted.predictions, self.ngrams.outputs(problem.valid.table)
-        outputs, valid = (bert_outputs, ngram_outputs[: len(bert_outputs)]), _valid_targets(problem, len(bert_outputs))
+        outputs, valid = (bert_outputs, ngram_outputs[: len(bert_outputs)]), valid_targets(problem, len(bert_outputs))
         ngram_rows, may_skip = self.options.ngram_rows, self.inner.may_skip_rows(self.inner.options.quality)
-        cascade = fit_cascade(valid, self.ngrams, outputs, ngram_rows or len(problem.train.rows), may_skip=may_skip)
+        known_rows = ngram_rows or len(problem.train.rows)
+        cascade = fit_cascade(valid, self.ngrams, outputs, known_rows, may_skip=may_skip, more=more)
         if cascade.threshold is None:
             notify(message("cascade-fell-back"))
 
@@ -147,12 +151,13 @@ class CascadeMethod(LabelledMethod[LabelledProblem]):
         cascade = Cascade(self.ngrams)
         return plan | {"inputs": plan["inputs"] | {"cascade": cascade.to_json()}, "ngrams": cascade.arrays()}
 
-    def with_stored_ngrams(self, plan: Mapping[str, Any]) -> Self:
+    def with_stored(self, plan: Mapping[str, Any]) -> Self:
+        """Return the method with what `to_plan` stored beside the inner method."""
         columns = text_columns(self.inner.spec.preprocessor.columns)
         return replace(self, ngrams=Cascade.from_stored(plan["inputs"]["cascade"], plan["ngrams"], columns).ngrams)
 
 
-def _valid_targets(problem: LabelledProblem, rows: int) -> Targets:
+def valid_targets(problem: LabelledProblem, rows: int) -> Targets:
     return Targets(problem.row_task, problem.valid_truth(rows), problem.valid_weights(rows))
 
 
@@ -182,6 +187,7 @@ def _row_seconds(problem: LabelledProblem, predictor: CascadePredictor) -> tuple
     encoded, table = encoded_table(problem, inputs, valid), valid.table
     tokens = inputs.work(encoded)[valid.rows]
     timed = 1 + int(np.searchsorted(np.cumsum(tokens), _TIMED_TOKENS))
+    predictor.bert.forward(encoded, valid.rows[:timed], lambda _: None)  # The first pass also compiles kernels.
     start = time.perf_counter()
     predictor.cascade.ngrams.outputs(table)
     between = time.perf_counter()

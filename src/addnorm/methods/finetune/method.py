@@ -18,6 +18,7 @@ from addnorm.data.io.table import Rows
 from addnorm.data.text.ngram_features import text_columns
 from addnorm.data.text.stats import CorpusStats
 from addnorm.data.text.vocabulary import learn_vocabulary
+from addnorm.methods.base import Fitted
 from addnorm.methods.finetune.choosing import Candidate, choose_candidate
 from addnorm.methods.finetune.predictor import FineTunedPredictor
 from addnorm.methods.finetune.presets import (
@@ -44,7 +45,7 @@ from addnorm.train.schedule import DataSize, Defaults, full_recipe, schedule_by_
 if TYPE_CHECKING:
     from torch import nn
 
-    from addnorm.methods.neural.training import LabelledModule
+    from addnorm.methods.finetune.training import BertModule, FrozenLayers
     from addnorm.train.hardware import Hardware
     from addnorm.train.run import Run
 
@@ -71,7 +72,7 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
     Options = FineTuneOptions
     Spec: ClassVar[type[TextSpec]] = TextSpec
     Predictor: ClassVar[type[TextPredictor]] = FineTunedPredictor
-    training_fields: ClassVar[tuple[str, ...]] = ("training_rows",)
+    training_fields: ClassVar[tuple[str, ...]] = ("training_rows", "int8")
     warm_start = WarmStart.HEAD
     suits_cascade = True
     unused_note = "text"
@@ -81,6 +82,7 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
     base: Base | None = None  # Opened by `set_up`. With `pretrained=false`, it supplies no weights.
     training_rows: Rows | None = None  # The rows that BERT trains on, if a cascade leaves some out.
     in_cascade: bool = False  # If so, a validation keeps the network's outputs in place of its predictions.
+    int8: bool = False  # Whether frozen layers, and any others that lose nothing by it, may run in int8.
     # Only planning uses the fields below.
     training_share: float = 1.0  # The share of the training rows that are in `training_rows`.
     quality: str = "best"  # The user's `--quality`, or else the default for the device.
@@ -93,7 +95,7 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
         if problem.earlier and options.layers is None:  # The head reads the top layer.
             options = replace(options, layers=problem.earlier.saved.inputs["network"]["layers"])
         base_name = None if options.size or options.width else options.base or usual
-        return cls(options=options, base_name=base_name, quality=quality)
+        return cls(options=options, base_name=base_name, quality=quality, int8=options.precision == "auto")
 
     def reads(self) -> set[str]:
         unread = {*NEW_BERT, "activation"} if self.base_name else {"pretrained", "quality"}
@@ -140,10 +142,43 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
     def _pretrained(self) -> Base | None:
         return self.base if self.spec.base_name else None
 
-    def module(self, problem: LabelledProblem, hardware: Hardware) -> LabelledModule:
+    def _frozen_layers(self, module: BertModule) -> FrozenLayers | None:
+        from addnorm.methods.finetune.training import FrozenLayers
+        from addnorm.methods.neural.frozen import runs_in_int8
+
+        base, depth = self._pretrained, self.options.freeze
+        if not (self.int8 and base and depth and runs_in_int8(base.config, module.hardware.device)):
+            return None
+        return FrozenLayers(base, depth, self.schedule is not None and module.size.epochs(self.recipe) > 1)
+
+    def module(self, problem: LabelledProblem, hardware: Hardware) -> BertModule:
+        module = self._module(problem, hardware)
+        return replace(module, frozen_layers=self._frozen_layers(module))
+
+    def _module(self, problem: LabelledProblem, hardware: Hardware) -> BertModule:
         from addnorm.methods.finetune.training import TextModule
 
         return TextModule(hardware, self.spec, problem, self.training_rows, self.in_cascade)
+
+    def start_network(self, problem: LabelledProblem, module: Any) -> nn.Module:
+        network = super().start_network(problem, module)
+        module.give_frozen_layers(network.bert)
+        return network
+
+    def fit(self, problem: LabelledProblem, run: Run) -> Fitted:
+        """Train, and then let the trained layers predict in int8 too if the validation rows lose nothing by it."""
+        from addnorm.methods.neural.frozen import runs_in_int8, sample_batch
+
+        fitted, config, rows = super().fit(problem, run), self.spec.config, self.recipe.valid_rows
+        if not (run.context.is_main and self.int8 and runs_in_int8(config, run.hardware.device)):
+            return fitted
+        module, network = self.module(problem, run.hardware), cast(TextPredictor, fitted.predictor).network
+        best = next(entry for entry in fitted.history if entry["step"] == fitted.results["best_step"])
+        sample = sample_batch(self.spec.preprocessor.tokenizer, config, problem.language)
+        if found := module.validate_in_int8(network, sample, rows, best):
+            fitted = replace(fitted, predictions=module.restore_predictions(found.predictions, rows))
+        layers = config.layers if found else module.frozen_layers.depth if module.frozen_layers else 0
+        return replace(fitted, results=fitted.results | {"int8_layers": layers})
 
     def initialise(self, problem: LabelledProblem, head: Head) -> nn.Module:
         from addnorm.methods.neural.warm_start import load_earlier, with_output_bias

@@ -24,7 +24,7 @@ from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.train.schedule import DataSize
 
 if TYPE_CHECKING:
-    from addnorm.methods.neural.training import LabelledModule
+    from addnorm.methods.finetune.training import BertModule
     from addnorm.train.hardware import Hardware
 
 
@@ -93,7 +93,7 @@ class TaggerMethod(FineTuneMethod):
             notify(message("answers-too-long", limit=inputs.max_length, count=too_long))
         return method
 
-    def module(self, problem: LabelledProblem, hardware: Hardware) -> LabelledModule:
+    def _module(self, problem: LabelledProblem, hardware: Hardware) -> BertModule:
         from addnorm.methods.finetune.training import SpanModule
 
         return SpanModule(hardware, self.spec, problem)

@@ -1,8 +1,9 @@
 """The training modules of BERT: on whole texts, and on the windows of documents with entities or answers."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -10,19 +11,84 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from addnorm.core.arrays import Array, Floats
-from addnorm.core.progress import Tick
+from addnorm.core.notices import collect
+from addnorm.core.progress import Tick, progress_bar
 from addnorm.data.io.table import Rows
 from addnorm.data.text.spans import Span
 from addnorm.data.text.windows import Windows
 from addnorm.methods.finetune.windows import predict_spans, window_targets
+from addnorm.methods.neural.frozen import Frozen, frozen_encoder
 from addnorm.methods.neural.runtime import run_network
 from addnorm.methods.neural.training import LabelledModule, RowModule
+from addnorm.nn.backbones.base import Backbone
+from addnorm.nn.int8 import in_int8, quantise_layers, set_quantised
+from addnorm.nn.packed import Packed
+from addnorm.store.bases import Base
 from addnorm.tasks.base.span import SpanTask, by_row
-from addnorm.train.protocol import Batch, Validation
+from addnorm.train.protocol import Batch, StepContext, Validation
+
+# The rises in the validation loss and error that int8 may bring. Rounding alone moves both this much either way.
+_LOSS_MARGIN, _ERROR_MARGIN = 0.02, 0.005
+
+
+class FrozenLayers(NamedTuple):
+    """The bottom layers of a base, whose outputs are computed in int8 and cached."""
+
+    base: Base
+    depth: int
+    keeps_training_rows: bool  # One epoch has no use for their states. Those of validation rows are always kept.
+
+
+@dataclass(frozen=True, kw_only=True)
+class BertModule(LabelledModule):
+    """A training module whose network may get its batches from frozen layers outside it."""
+
+    frozen_layers: FrozenLayers | None = None
+
+    @cached_property
+    def frozen(self) -> Frozen:
+        layers = self.frozen_layers
+        assert layers
+        with collect(muted=True):  # Loading the network gives the notices about its base.
+            return frozen_encoder(self.problem, layers.base, layers.depth, self.hardware.device, int8=True)
+
+    def _lifted(self, batch: Packed, *others: Tensor, is_training: bool) -> tuple[Any, ...]:
+        if layers := self.frozen_layers:
+            batch = self.frozen.lifted(batch, layers.depth, keeps=layers.keeps_training_rows or not is_training)
+        return batch, *others
+
+    def batches(self, rows: Rows, step: StepContext) -> list[Batch]:
+        return [replace(one, inputs=self._lifted(*one.inputs, is_training=True)) for one in super().batches(rows, step)]
+
+    def on_frozen_states(self, network: nn.Module) -> Callable[..., Tensor]:
+        return lambda *inputs: network(*self._lifted(*inputs, is_training=False))
+
+    def give_frozen_layers(self, bert: Backbone) -> None:
+        """Put the quantised layers in the place of the encoder's own, so that it predicts as it was trained."""
+        if self.frozen_layers:
+            lower = self.frozen.encoder.bert.lowest(self.frozen_layers.depth)
+            bert.embeddings = lower.embeddings
+            for place, layer in enumerate(lower.encoder.layers):
+                bert.encoder.layers[place] = layer
+
+    def validate_in_int8(
+        self, network: nn.Module, sample: Packed, rows: int, best: Mapping[str, Any]
+    ) -> Validation | None:
+        """Quantise the trained layers too, and validate. If that is worse than the entry `best`, undo it."""
+        if not (linears := quantise_layers(cast(Backbone, network.bert), sample)):
+            return None
+        with progress_bar("checking int8", rows, "rows") as tick:
+            found = self.validate(in_int8(network), rows, tick)
+        loss, error = best["valid_loss"], best["valid_error"]
+        if found.loss <= loss + _LOSS_MARGIN * (loss + 0.1) and found.error <= error + _ERROR_MARGIN * max(1, error):
+            return found
+        for linear in linears:
+            set_quantised(linear, None)
+        return None
 
 
 @dataclass(frozen=True)
-class TextModule(RowModule):
+class TextModule(BertModule, RowModule):
     best_by_score = True  # BERT grows overconfident, and its loss rises, while its accuracy still improves.
 
     training_rows: Rows | None = None
@@ -36,12 +102,12 @@ class TextModule(RowModule):
         return self.task.initial_bias(self.problem.train.truth[self.examples])
 
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
-        validation = self.score_outputs(outputs := self.valid_outputs(network, rows, tick))
+        validation = self.score_outputs(outputs := self.valid_outputs(self.on_frozen_states(network), rows, tick))
         return replace(validation, predictions=outputs) if self.keeps_outputs else validation
 
 
 @dataclass(frozen=True)
-class SpanModule(LabelledModule):
+class SpanModule(BertModule):
     """The training examples are windows. The validation rows are whole documents."""
 
     @property
@@ -76,7 +142,9 @@ class SpanModule(LabelledModule):
 
         def run(encoded: Windows, windows: Rows, tick: Tick) -> Floats:
             nonlocal total, count
-            outputs = run_network(network, self.spec, encoded, windows, self.hardware.device, tick)
+            outputs = run_network(
+                self.on_frozen_states(network), self.spec, encoded, windows, self.hardware.device, tick
+            )
             each = zip(windows, torch.from_numpy(outputs).split(encoded.lengths[windows].tolist()), strict=True)
             if scored := [(part, known[window]) for window, part in each if window in known]:
                 parts, targets = zip(*scored, strict=True)

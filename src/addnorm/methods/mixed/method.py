@@ -29,7 +29,7 @@ from addnorm.tasks.problem.labelled import LabelledProblem
 if TYPE_CHECKING:
     from torch import nn
 
-    from addnorm.methods.neural.training import LabelledModule
+    from addnorm.methods.finetune.training import BertModule
     from addnorm.train.hardware import Hardware
     from addnorm.train.run import Run
 
@@ -46,7 +46,8 @@ class MixedPredictor(TextPredictor):
         def variants(table: Table) -> ColumnVariants:
             from addnorm.methods.mixed.runtime import with_fixed_text
 
-            return self.spec.table.preprocessor.variants(table, with_fixed_text(self.network, self.spec, table))
+            network: Any = self.forward.predicting
+            return self.spec.table.preprocessor.variants(table, with_fixed_text(network, self.spec, table))
 
         return super().explainer()._replace(variants=variants)
 
@@ -58,7 +59,7 @@ class MixedPredictor(TextPredictor):
 class MixedMethod(FineTuneMethod):
     kind = MixedSpec.kind
     Spec, Predictor = MixedSpec, MixedPredictor
-    training_fields = ("folds", "table_weights", "table_predictions")
+    training_fields = ("folds", "table_weights", "table_predictions", "int8")
     warm_start = WarmStart.ENCODER
 
     ensemble: EnsembleMethod | None = None  # Only planning uses it.
@@ -99,7 +100,7 @@ class MixedMethod(FineTuneMethod):
     def presets(self) -> Presets:
         return TEXT_PRESETS
 
-    def module(self, problem: LabelledProblem, hardware: Hardware) -> LabelledModule:
+    def _module(self, problem: LabelledProblem, hardware: Hardware) -> BertModule:
         from addnorm.methods.mixed.training import MixedModule
 
         return MixedModule(hardware, self.spec, problem, keeps_outputs=self.in_cascade, folds=self.folds)

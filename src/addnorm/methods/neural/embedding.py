@@ -60,7 +60,7 @@ class EncoderPredictor(RowNetwork):
         from addnorm.methods.neural.runtime import TorchForward
 
         spec = EncoderSpec.of(bert.config, tokenizer, max_length, truncate)
-        return cls(spec=spec, forward=TorchForward(bert, spec))
+        return cls(spec=spec, forward=TorchForward(bert, spec, uses_int8=False))
 
     @classmethod
     def load(cls, saved: Saved, runtime: Runtime) -> Self:

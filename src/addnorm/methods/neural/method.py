@@ -162,7 +162,8 @@ class NetworkMethod(Method[AnyProblem], Generic[AnyProblem, AnySpec]):
     @classmethod
     def from_plan(cls, plan: Mapping[str, Any], settings: Settings) -> Self:
         spec = cls.Spec.from_json(plan["inputs"], entry(plan, "tokenizers", dict[str, str]))
-        return replace(super().from_plan(plan, settings), network=spec, schedule=entry(plan, "schedule", Schedule))
+        schedule = entry(plan, "schedule", Schedule) if plan["schedule"] else None
+        return replace(super().from_plan(plan, settings), network=spec, schedule=schedule)
 
 
 @dataclass(frozen=True, kw_only=True)

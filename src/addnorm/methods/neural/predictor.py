@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,9 +36,7 @@ class NetworkPredictor(Predictor):
         return network
 
     def saved(self) -> Saved:
-        state = {} if self.forward.module is None else self.network.state_dict()
-        weights = {name: value.numpy(force=True) for name, value in state.items()}
-        return Saved(self.spec.to_json(), weights, self.spec.preprocessor.tokenizer_files())
+        return Saved(self.spec.to_json(), self.forward.weights(), self.spec.preprocessor.tokenizer_files())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +46,7 @@ class RowNetwork(NetworkPredictor):
     spec: RowSpec
 
     def for_onnx(self) -> RowNetwork:
-        return self
+        return replace(self, forward=self.forward.in_float())
 
 
 @dataclass(frozen=True, kw_only=True)

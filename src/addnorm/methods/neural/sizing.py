@@ -15,6 +15,7 @@ from addnorm.train.schedule import TrainingOptions
 
 Config = TypeVar("Config", bound=EncoderConfig)
 _MAX_PARAMETERS, _MAX_TABLE_PARAMETERS, _MAX_LENGTH = 2e9, 5e8, 8192
+_INT8_GAIN = 2.2  # The rate of int8 over that of fp32.
 _CORE_RATE, _CORE_SCALING = 8e10, 0.85  # The fp32 operations per second of one AVX2 core, and how more cores add.
 
 
@@ -85,6 +86,11 @@ def training_rate(width: int) -> float:
     Nothing is timed, so that a busy machine makes the same plan as an idle one.
     """
     return _CORE_RATE * usable_cores() ** _CORE_SCALING * efficiency(width)
+
+
+def frozen_seconds(config: EncoderConfig) -> float:
+    """Estimate a CPU's seconds for one token to pass through all of an encoder's layers in int8."""
+    return 2 * config.layers * layer_parameters(config) / (_INT8_GAIN * training_rate(config.width))
 
 
 def new_bert_config(options: TransformerOptions, vocab_size: int) -> BertConfig:

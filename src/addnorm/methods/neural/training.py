@@ -153,5 +153,5 @@ class RowModule(LabelledModule):
             metrics = metrics or self.task.score(predictions, truth)
             return self.task.error(metrics) if by_score else self.task.mean_loss(metrics)
         errors = (self.task.row_errors if by_score else self.task.row_losses)(predictions, truth)
-        is_known = truth >= 0 if truth.ndim == 1 and self.task.label_names else True
+        is_known = self.task.is_learnable(truth)
         return float((errors * self.problem.valid_weights(rows.max() + 1)[rows] * is_known).mean())

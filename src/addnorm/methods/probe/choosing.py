@@ -1,6 +1,6 @@
 """Deciding whether a table's labels are few enough for a linear probe, in place of fine-tuning."""
 
-from addnorm.core.config import FEW_LABELS, NEW_BERT, PLAIN_MLP
+from addnorm.core.config import FEW_LABELS, FINE_TUNING, PLAIN_MLP
 from addnorm.core.errors import ConfigError
 from addnorm.core.notices import collect
 from addnorm.data.tabular.columns import type_columns
@@ -16,10 +16,9 @@ from addnorm.tasks.problem.source import Source
 # A probe is used up to this many labelled rows for each class, or far fewer if other columns would be left out.
 _MOST_PER_CLASS, _MOST_BESIDE_COLUMNS, _MOST_ROWS = 100, 20, 3000
 _ROWS_TO_FINE_TUNE = 1000  # With fewer rows, fine-tuning trails a probe on sentiment and topics, even for two classes.
-_FINE_TUNING = (  # Each of these settings asks for the training loop.
-    *("quality", "epochs", "steps", "lr", "head_lr", "batch_size", "accumulate", "layers", "freeze", "dropout"),
-    *("weight_decay", "warmup", "patience", "validate_every", "valid_rows", "valid_share", "pretrained"),
-    *("split_by_time", "class_weight", "weight", "folds", *NEW_BERT, *PLAIN_MLP),
+_WITH_VALIDATION = (  # Each of these settings asks for a method that holds out validation rows.
+    *(*FINE_TUNING, "quality", "bert_rows", "valid_rows", "valid_share"),
+    *("split_by_time", "class_weight", "weight", "folds", *PLAIN_MLP),
 )
 
 
@@ -31,7 +30,7 @@ def has_few_labels(source: Source, task: type[Task]) -> bool:
             raise ConfigError(f"--classes and few_labels suit classes, not the task {task.name}. Leave them out.")
         return False
     has_head = source.earlier is not None and source.earlier.kind != ProbeSpec.kind  # A probe would throw it away.
-    is_open = not (settings.given_among(_FINE_TUNING) or has_head)
+    is_open = not (settings.given_among(_WITH_VALIDATION) or has_head)
     if settings.few_labels is not None or not (is_open or settings.classes):
         return bool(settings.few_labels)
     with collect(muted=True):

@@ -21,7 +21,7 @@ from addnorm.methods.cascade.fitting import fit_cascade
 from addnorm.methods.cascade.predictor import CascadePredictor
 from addnorm.methods.labelled import LabelledMethod
 from addnorm.methods.linear.ngrams import fit_ngram_model
-from addnorm.methods.neural.sizing import layer_parameters, training_rate
+from addnorm.methods.neural.sizing import frozen_seconds
 from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.probe.choosing import has_few_labels
 from addnorm.methods.probe.predictor import ProbePredictor
@@ -43,6 +43,7 @@ class ProbeOptions(Options):
     max_length: int | None
     truncate: str | None
     ngrams: bool | None
+    precision: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,9 +112,7 @@ class ProbeMethod(LabelledMethod[FewLabelProblem]):
 
     def _seconds(self, problem: FewLabelProblem) -> float:
         """Estimate the time to run the encoders if nothing is cached."""
-        configs = [one.config for one in self.spec.encoders]
-        per_token = sum(2 * one.layers * layer_parameters(one) / training_rate(one.width) for one in configs)
-        return per_token * int(self._lengths(problem).sum())
+        return sum(frozen_seconds(one.config) for one in self.spec.encoders) * int(self._lengths(problem).sum())
 
     def prepare(self, problem: FewLabelProblem, run: Run) -> Self:
         if self.options.time and (seconds := self._seconds(problem)) > self.options.time:
@@ -132,11 +131,12 @@ class ProbeMethod(LabelledMethod[FewLabelProblem]):
 
     def fit(self, problem: FewLabelProblem, run: Run) -> Fitted:
         from addnorm.methods.neural.runtime import TorchForward
+        from addnorm.methods.probe.runtime import new_probe
         from addnorm.methods.probe.training import solve
 
         task, spec, folds = problem.task, self.spec, problem.scoring_folds
         run.hardware.seed(self.options.seed)
-        network = spec.with_encoders(self.bases, task.head).to(run.hardware.device)
+        network = new_probe(problem, spec, self.bases, run.hardware.device)
         sources, out_of_fold_outputs, outputs = solve(problem, spec, network)
         fitted = Fitted(
             predictor=ProbePredictor(task=task, spec=spec, forward=TorchForward(network, spec)),

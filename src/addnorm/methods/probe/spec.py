@@ -113,6 +113,15 @@ class ProbeSpec(TextSpec):
         inputs = replace(inputs, max_length=min(inputs.max_length, config.max_positions - len(prompt)))
         return cls(preprocessor=PromptPreprocessor(**vars(inputs), prompt=prompt), config=config, base_name=base.name)
 
+    @classmethod
+    def of_text(cls, text: TextSpec) -> Self:
+        """Return the spec of an encoder that reads a fine-tuned model's tokens, with no prompt."""
+        config = text.config if text.config.sentence_encoder else replace(text.config, pooling="mean")
+        return cls(preprocessor=PromptPreprocessor(**vars(text.preprocessor)), config=config, base_name=text.base_name)
+
+    def with_layers(self, layers: int) -> Self:
+        return replace(self, config=replace(self.config, layers=layers))
+
     def with_second(self, second: ProbeSpec) -> Self:
         return replace(self, preprocessor=replace(self.preprocessor, second=second.preprocessor), second=second)
 
@@ -124,7 +133,7 @@ class ProbeSpec(TextSpec):
         each = (TextSpec.describe(one) for one in self.encoders)
         return message("network-probe", encoders=joined("join-encoders", each))
 
-    def _probe(self, encoders: Sequence[FrozenEncoder], head: Head) -> LinearProbe:
+    def around(self, encoders: Sequence[FrozenEncoder], head: Head) -> LinearProbe:
         from addnorm.nn.probe import LinearProbe
 
         return LinearProbe(encoders[0], encoders[1] if encoders[1:] else None, head.outputs).eval()
@@ -138,18 +147,7 @@ class ProbeSpec(TextSpec):
             masks = spec.preprocessor.masks
             return FrozenEncoder(build_backbone(spec.config), MaskedTokenHead(spec.config) if masks else None, masks)
 
-        return self._probe([build(one) for one in self.encoders], head)
-
-    def with_encoders(self, bases: Sequence[Base], head: Head) -> LinearProbe:
-        """Build the network with the weights of each encoder's base model."""
-        from addnorm.nn.probe import FrozenEncoder
-        from addnorm.store.pretrained import load_pretrainer
-
-        def load(spec: ProbeSpec, base: Base) -> FrozenEncoder:
-            loaded = load_pretrainer(base, spec.config)
-            return FrozenEncoder(loaded.bert, loaded.mlm if spec.preprocessor.masks else None, spec.preprocessor.masks)
-
-        return self._probe(list(map(load, self.encoders, bases)), head)
+        return self.around([build(one) for one in self.encoders], head)
 
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "second": self.second and self.second.to_json()}

@@ -2,7 +2,10 @@
 
 # T packed tokens, B sequences, M chosen tokens, D width
 
+import copy
 from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,7 +15,7 @@ from addnorm.core.errors import ConfigError
 from addnorm.core.shapes import BertConfig
 from addnorm.nn.attention import Layout, Sequences
 from addnorm.nn.dropout import Dropout
-from addnorm.nn.packed import Ids, Packed
+from addnorm.nn.packed import Ids, Packed, WithStates
 from addnorm.nn.padded import layout_of
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
 from addnorm.nn.transformer import Encoder, Queries
@@ -103,10 +106,24 @@ class Backbone(nn.Module, ABC):
             self.embeddings.requires_grad_(False)
             self.encoder.layers[:layers].requires_grad_(False)
 
+    def lowest(self, layers: int) -> Self:
+        """Return an encoder of the first `layers` layers, which shares this one's weights."""
+        own = [
+            one
+            for part in self.modules()
+            for one in (*part.parameters(False), vars(part).get("int8"))
+            if one is not None
+        ]
+        lower = copy.deepcopy(self, {id(one): one for one in own})
+        lower.config, lower.encoder.layers = replace(self.config, layers=layers), lower.encoder.layers[:layers]
+        return lower
+
     def _states(self, batch: Packed, layout: Sequences, only: Queries | None = None) -> Tensor:
         if max(batch.lengths, default=0) > self.config.max_positions:
             raise ConfigError(
                 f"A sequence has {max(batch.lengths)} tokens, but this {self.config.family_name} has "
                 f"{self.config.max_positions} positions. Cut the sequence to fit."
             )
+        if isinstance(batch, WithStates):
+            return self.encoder.run(batch.states, layout, only, batch.depth)
         return self.encoder.run(self.embeddings(batch), layout, only)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.core.shapes import BertConfig
-from addnorm.nn.attention import MultiHeadAttention, Sequences
+from addnorm.nn.attention import MultiHeadAttention
 from addnorm.nn.backbones.base import Backbone, Embeddings, initialise
-from addnorm.nn.transformer import Encoder, EncoderLayer, Queries
+from addnorm.nn.transformer import Encoder, EncoderLayer
 
 
 class RotaryAttention(MultiHeadAttention):
@@ -38,6 +38,8 @@ class RotaryAttention(MultiHeadAttention):
 
 
 class ModernEncoder(Encoder):
+    can_skip_rows = False  # `RotaryAttention` reads positions off whole sequences.
+
     def __init__(self, config: BertConfig) -> None:
         nn.Module.__init__(self)
         layers = [EncoderLayer(config, pre_norm=True, bias=False) for _ in range(config.layers)]
@@ -47,9 +49,8 @@ class ModernEncoder(Encoder):
         self.layers = nn.ModuleList(layers)
         self.norm = nn.LayerNorm(config.width, eps=config.eps, bias=False)
 
-    def run(self, x_TD: Tensor, layout: Sequences, only: Queries | None = None) -> Tensor:
-        x_TD = super().run(x_TD, layout)  # `RotaryAttention` reads positions off whole sequences, so all rows attend.
-        return self.norm(x_TD if only is None else x_TD.index_select(0, only.rows_R))
+    def output(self, x_TD: Tensor) -> Tensor:
+        return self.norm(x_TD)
 
 
 class ModernBert(Backbone):

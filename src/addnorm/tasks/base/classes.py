@@ -55,6 +55,9 @@ class ClassTask(RowTask):
         """Return each row's one predicted class."""
         return predictions.argmax(axis=1)
 
+    def least_squares_targets(self, truth: Array) -> Floats:
+        return self.indicators(truth)[:, -self.head.outputs :]
+
     def explained(self, predictions: Floats, settings: Settings) -> Rows:
         is_about_positive = self.positive is not None and (settings.top or settings.positive)
         return np.full(len(predictions), self.positive) if is_about_positive else self.decide(predictions)

@@ -61,6 +61,14 @@ class RowTask(LabelledTask):
         """Return, for a target of numbers, the output that would predict each row exactly. Linear models fit that."""
         return truth
 
+    def least_squares_targets(self, truth: Array) -> Floats:
+        """Return a column for each output, whose least-squares fit orders the rows as that output should."""
+        return self.as_outputs(truth)[:, None]
+
+    def is_learnable(self, truth: Array) -> Array:
+        """Return a mask of the rows whose target the model could predict. A class that training lacks is not."""
+        return truth >= 0 if truth.ndim == 1 and self.label_names else np.full(len(truth), True)
+
     def as_numbers(self, truth: Array) -> Floats:
         """Return the truth as a few small-valued columns, the most informative first, for checks on the data."""
         return truth.astype(np.float64).reshape(len(truth), -1)
