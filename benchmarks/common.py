@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -11,15 +12,31 @@ import numpy as np
 import polars as pl
 
 
-def command(*words: object) -> tuple[dict, float, float]:
-    """Run an addnorm command. Return its JSON result, its seconds and its peak resident memory in GB (on Linux)."""
-    start = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "addnorm", *map(str, words), "--json"], stdout=subprocess.PIPE)
-    result = json.loads(process.stdout.read())
-    _, status, usage = os.wait4(process.pid, 0)
+def environment(source: Path | None = None, **more: str) -> dict[str, str]:
+    """Return the environment in which Python imports addnorm from `source`, or else the installed one."""
+    return {**os.environ, **({"PYTHONPATH": str(source)} if source else {}), **more}
+
+
+def command(*words: object, source: Path | None = None) -> tuple[dict, float, float]:
+    """Run an addnorm command with an empty cache. Return its JSON result, its seconds and its peak GB (on Linux)."""
+    with tempfile.TemporaryDirectory() as cache:
+        start, line = time.monotonic(), [sys.executable, "-m", "addnorm", *map(str, words), "--json"]
+        process = subprocess.Popen(line, stdout=subprocess.PIPE, env=environment(source, ADDNORM_CACHE=cache))
+        result = json.loads(process.stdout.read())
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - start
     if status:
         raise SystemExit(result["error"])
-    return result, time.monotonic() - start, usage.ru_maxrss * 1024 / 1e9
+    return result, seconds, usage.ru_maxrss * 1024 / 1e9
+
+
+def source_at(commit: str, folder: Path) -> Path:
+    """Unpack a commit's `src` into `folder`, and return the path to put on PYTHONPATH."""
+    archive = subprocess.run(
+        ["git", "archive", commit, "src"], cwd=Path(__file__).parents[1], capture_output=True, check=True
+    )
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder / "src"
 
 
 def read(root: Path, name: str, part: str, *, typed: bool = False) -> pl.DataFrame:

@@ -1,13 +1,22 @@
-"""How long `transformers` takes to fine-tune and to predict, as most people run it. `fine_tuning.py` calls this."""
+"""How long `transformers` takes to fine-tune and to predict, as most people run it and at its best.
+
+`fine_tuning.py` calls this.
+"""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
+from onnxruntime.quantization import quantize_dynamic
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from transformers.trainer_pt_utils import LengthGroupedSampler
+
+from addnorm.methods.neural.tokens import default_max_length
+from addnorm.train.hardware import Hardware
 
 Rows = np.ndarray
 BATCH_SIZE = 32
@@ -25,14 +34,13 @@ class Peer:
     base: str
     texts: list[str]
     labels: Rows
-    precision: str  # Of training. Prediction is always in fp32, as in addnorm.
 
     def __post_init__(self) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(
             self.base, **{"do_lower_case": True} if "chinese" in self.base else {}
         )
-        usual = np.quantile([len(row) for row in self.tokenizer(self.texts)["input_ids"]], 0.95)
-        max_length = next((length for length in (128, 256) if usual <= length), 512)  # As addnorm chooses it.
+        self.has_bf16 = Hardware.choose("cpu", "auto").precision == "bf16"
+        max_length = default_max_length(np.array([len(row) for row in self.tokenizer(self.texts)["input_ids"]]))
         self.ids = self.tokenizer(self.texts, truncation=True, max_length=max_length)["input_ids"]
         self.lengths = np.array([len(row) for row in self.ids])
         self.network = AutoModelForSequenceClassification.from_pretrained(
@@ -43,9 +51,10 @@ class Peer:
     def padded(self, rows: Rows) -> int:
         return int(self.lengths[rows].max()) * len(rows)
 
-    def batches(self, grouped: bool) -> list[Rows]:
-        order = np.random.default_rng(0).permutation(len(self.texts))
-        if grouped:
+    def batches(self, kind: str) -> list[Rows]:
+        """Return batches that are `shuffled`, `grouped` as by `Trainer(group_by_length=True)`, or `sorted`."""
+        order = np.argsort(self.lengths) if kind == "sorted" else np.random.default_rng(0).permutation(len(self.texts))
+        if kind == "grouped":
             generator = torch.Generator().manual_seed(0)
             order = np.array(list(LengthGroupedSampler(BATCH_SIZE, lengths=self.lengths.tolist(), generator=generator)))
         return np.split(order, range(BATCH_SIZE, len(order), BATCH_SIZE))
@@ -56,20 +65,39 @@ class Peer:
     def train_step(self, rows: Rows) -> None:
         batch = {**self._pad(rows), "labels": torch.as_tensor(self.labels[rows])}
         for part in np.array_split(np.arange(len(rows)), -(-self.padded(rows) // _PASS_TOKENS)):
-            with torch.autocast("cpu", torch.bfloat16, enabled=self.precision == "bf16"):  # As `Trainer(bf16=True)`.
+            with torch.autocast("cpu", torch.bfloat16, enabled=self.has_bf16):  # As `Trainer(bf16=True)`.
                 loss = self.network.train()(**{name: value[part] for name, value in batch.items()}).loss
             (loss * len(part) / len(rows)).backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), 1.0)
         self.optimizer.step()
         self.optimizer.zero_grad()
 
-    @torch.inference_mode()
-    def predict_step(self, rows: Rows) -> None:
-        self.network.eval()(**self._pad(rows))
+    @torch.no_grad()
+    def predict_step(self, rows: Rows, at_best: bool) -> None:
+        network = self.network.eval()
+        (network.bfloat16() if at_best and self.has_bf16 else network)(**self._pad(rows))
 
-    def extrapolate(self, step: Callable[[Rows], None], grouped: bool, count: int) -> dict[str, float]:
+    def onnx_step(self, graph: Path) -> Callable[[Rows], None]:
+        """Return prediction by ONNX Runtime, with its own int8 quantisation. `graph` is made if it is absent."""
+        names = ["input_ids", "attention_mask"]
+        if not graph.exists():
+            example, free = (
+                self._pad(np.array([self.lengths.argmin(), self.lengths.argmax()])),
+                {0: "rows", 1: "length"},
+            )
+            plain = graph.with_suffix(".float")
+            inputs, axes = tuple(example[name] for name in names), dict.fromkeys(names, free)
+            torch.onnx.export(self.network.eval(), inputs, plain, input_names=names, dynamic_axes=axes, dynamo=False)
+            quantize_dynamic(plain, graph)
+            plain.unlink()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(graph, options)
+        return lambda rows: session.run(None, {name: value.numpy() for name, value in self._pad(rows).items()})
+
+    def extrapolate(self, step: Callable[[Rows], None], kind: str, count: int) -> dict[str, float]:
         """Time `count` batches, after one to warm up, and scale by padded tokens to all of them."""
-        batches = self.batches(grouped)
+        batches = self.batches(kind)
         chosen = spread(batches, [self.padded(rows) for rows in batches], count)
         step(chosen[0])
         start = time.perf_counter()

@@ -19,6 +19,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from common import source_at
+
 ROOT = Path(__file__).resolve().parent.parent
 NEW_BERT = "--set width=32 --layers 2 --max-length 64 --steps 12 --set validate_every=6"
 BASE = "--base pretrain --steps 12 --set validate_every=6"
@@ -138,13 +140,6 @@ def record(data: Path) -> dict[str, object]:
             found["predict"] = hashlib.sha256(json.dumps(as_json(f"predict {name} {test}")).encode()).hexdigest()
         results |= {f"{name}: {part}": value for part, value in found.items()}
     return results | {command: as_json(command) for command in AUDITS}
-
-
-def source_at(commit: str, folder: Path) -> Path:
-    """Unpack a commit's `src` into `folder`, and return the path to put on PYTHONPATH."""
-    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder / "src"
 
 
 def record_from(source: Path, data: Path, out: Path) -> dict[str, object]:

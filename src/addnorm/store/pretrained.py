@@ -21,7 +21,7 @@ from addnorm.store.bases import Base, open_base
 from addnorm.store.families import FAMILIES, config_from_hf
 from addnorm.store.families.base import ANSWERS, SEQUENCES, TOKENS
 from addnorm.store.int8 import with_float_weights
-from addnorm.store.weights import build_with_weights, read_pickled_weights, read_weights
+from addnorm.store.weights import build_empty, build_with_weights, read_pickled_weights, read_weights
 
 HEADS = ("mlm", "nsp")
 _POOLER = "bert.pooler."
@@ -105,8 +105,7 @@ def _build(saved: _SavedWeights, config: BertConfig, heads: Mapping[str, bool]) 
     def build() -> BertPretrainer:
         return BertPretrainer(build_backbone(config), **heads)
 
-    with torch.device("meta"):
-        empty = build()
+    empty = build_empty(build)
     is_identity = config.sentence_encoder and not saved.base.is_ours
     weights = new_pooler(empty.bert.pooler, is_identity) if is_identity or not saved.has_pooler else {}
     return build_with_weights(build, weights | saved.take(name for name in empty.state_dict() if name not in weights))

@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from addnorm.core.errors import ModelError
 from addnorm.train.state import require_shapes
@@ -38,10 +39,19 @@ def read_pickled_weights(path: Path) -> dict[str, Tensor]:
     return weights
 
 
+class _SkipRandomWeights(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return kwargs["tensor"] if func is nn.init.normal_ else func(*args, **(kwargs or {}))
+
+
+def build_empty(build: Callable[[], Network]) -> Network:
+    """Build a network whose weights have shapes and no values. Even drawing those would take a second of imports."""
+    with torch.device("meta"), _SkipRandomWeights():
+        return build()
+
+
 def build_with_weights(build: Callable[[], Network], weights: Mapping[str, Tensor]) -> Network:
     """Build a network around existing weights, without drawing random ones first."""
-    with torch.device("meta"):
-        network = build()
-    require_shapes(network, weights)
+    require_shapes(network := build_empty(build), weights)
     network.load_state_dict(weights, assign=True)
     return network.eval()

@@ -1,32 +1,37 @@
 """Fitting a linear head to frozen features by ridge regression, and scoring it on rows that it did not see."""
 
-# N rows, F features, O outputs
+from __future__ import annotations
 
+# N rows, F features, O outputs
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
-from scipy import linalg, optimize
+from scipy import optimize
 
 from addnorm.core.arrays import Array, Floats
 from addnorm.data.io.table import Rows
 from addnorm.methods.blending import Targets
 from addnorm.methods.probe.fitting import Standardiser
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
 VALIDATION = -1  # The fold of the validation rows, which no head trains on.
 _PENALTIES = (1.0, 2.5, 6.0, 15.0)  # For features whose rows have a mean squared length of 1.
 
 
-def ridge_path(features_NF: Floats, targets_NO: Floats, penalties: Sequence[float]) -> list[Floats]:
+def ridge_path(features_NF: Tensor, targets_NO: Tensor, penalties: Sequence[float]) -> Tensor:
     """Return ridge regression's (F, O) weights for each penalty, by the smaller of its two systems of equations."""
     is_dual = len(features_NF) < features_NF.shape[1]
     gram = features_NF @ features_NF.T if is_dual else features_NF.T @ features_NF
     known = targets_NO if is_dual else features_NF.T @ targets_NO
-    systems = (gram + penalty * np.eye(len(gram), dtype=gram.dtype) for penalty in penalties)
-    solved = (linalg.cho_solve(linalg.cho_factor(one, overwrite_a=True, check_finite=False), known) for one in systems)
-    return [features_NF.T @ one if is_dual else one for one in solved]
+    factors = (torch.linalg.cholesky(gram + penalty * torch.eye(len(gram))) for penalty in penalties)
+    solved = torch.stack([torch.cholesky_solve(known, one) for one in factors])
+    return features_NF.T @ solved if is_dual else solved
 
 
 class Calibration(NamedTuple):
@@ -78,21 +83,22 @@ class Sample:
 
     def trial(self, features_NF: Array, widths: Sequence[int], *, share: float = 1.0) -> Trial:
         """Return the head with the best penalty. With a `share` below 1, it trains on only the first rows."""
-        scaler, roots_N1 = Standardiser.fit(features_NF, widths), np.sqrt(self.targets.weights)[:, None]
+        scaler = Standardiser.fit(features_NF, widths)
         marks_NO, training = self.targets.task.least_squares_targets(self.targets.truth), self.folds_N != VALIDATION
         training &= training.cumsum() <= np.ceil(share * training.sum())
-        standard_NF, centred_NO = scaler(features_NF).astype(np.float32), marks_NO - marks_NO[training].mean(axis=0)
-        weighted = [(roots_N1 * part).astype(np.float32) for part in (standard_NF, centred_NO)]
+        standard_NF = torch.tensor(scaler(features_NF), dtype=torch.float32)
+        centred_NO = torch.tensor(marks_NO - marks_NO[training].mean(axis=0), dtype=torch.float32)
         scores = np.zeros((len(_PENALTIES), *marks_NO.shape))
         for fold in np.unique(self.folds_N)[::-1]:  # The last is `VALIDATION`, whose head has every training row.
             if (rest := training & (self.folds_N != fold)).any():
-                weights = ridge_path(weighted[0][rest], weighted[1][rest], _PENALTIES)
-                scores[:, self.folds_N == fold] = [standard_NF[self.folds_N == fold] @ one for one in weights]
+                roots_N1 = torch.tensor(self.targets.weights[rest, None], dtype=torch.float32).sqrt()
+                weights = ridge_path(roots_N1 * standard_NF[rest], roots_N1 * centred_NO[rest], _PENALTIES)
+                scores[:, self.folds_N == fold] = (standard_NF[self.folds_N == fold] @ weights).numpy()
         # Labels are decided one by one, and a rare one's scores are small. Classes compete, and so share one scale.
         spreads = scores.std(axis=1 if self.targets.truth.ndim > 1 else (1, 2), keepdims=True).clip(min=1e-9)
         losses = [self.loss(one) for one in scores / spreads]
         best = int(np.argmin(losses))
-        return Trial(losses[best], scores[best] / spreads[best], *scaler.folded(weights[best] / spreads[best]))
+        return Trial(losses[best], scores[best] / spreads[best], *scaler.folded(weights[best].numpy() / spreads[best]))
 
     def calibrated(self, trial: Trial) -> Trial:
         """Return the head with the scale and the bias that make its scores outputs, such as logits, on their own."""

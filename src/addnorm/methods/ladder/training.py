@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from addnorm.core.arrays import Floats, split_by_tokens
@@ -164,6 +165,10 @@ class HeadSearch:
         return gain > needed and done + more <= self.most_seconds
 
     def solve(self) -> SolvedHead:
+        with threadpool_limits(1, user_api="blas"):  # NumPy's idle threads would spin on the cores that torch needs.
+            return self._solve()
+
+    def _solve(self) -> SolvedHead:
         problem, rows, clock = self.problem, self.problem.train.rows[self._order], self.run.clock
         readers = [
             _Reader(problem, one, self.run.hardware.device, self._depths(one), self.kept_depth * (place == 0))
