@@ -19,12 +19,13 @@ Hashes = NDArray[np.uint64]
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Stored vocabularies depend on this value.
 _BOUNDARY = "\0"  # No n-gram crosses this character.
+_GAP = f" {_BOUNDARY} "  # Between two words, each of which has a space on either side.
 
 
 def _hashes(texts: Sequence[str], by_word: bool) -> tuple[NDArray[np.int32], Hashes]:
     """Return the text's index and the hash of every n-gram: of 3 to 5 characters within a word, or else of 1 to 3."""
     if by_word:
-        parts = ["".join(f" {word} {_BOUNDARY}" for word in text.lower().split()) for text in texts]
+        parts = [f" {_GAP.join(words)} {_BOUNDARY}" if (words := text.lower().split()) else "" for text in texts]
     else:
         parts = [re.sub(r"\s\s+", " ", text.lower()) + _BOUNDARY for text in texts]
     points = np.frombuffer("".join(parts).encode("utf-32-le", errors="replace"), "<u4")

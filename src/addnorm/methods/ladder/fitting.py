@@ -20,18 +20,26 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-VALIDATION = -1  # The fold of the validation rows, which no head trains on.
+ONLY_SCORED = -1  # The fold of rows that no head trains on.
 _PENALTIES = (1.0, 2.5, 6.0, 15.0)  # For features whose rows have a mean squared length of 1.
 
 
-def ridge_path(features_NF: Tensor, targets_NO: Tensor, penalties: Sequence[float]) -> Tensor:
-    """Return ridge regression's (F, O) weights for each penalty, by the smaller of its two systems of equations."""
-    is_dual = len(features_NF) < features_NF.shape[1]
-    gram = features_NF @ features_NF.T if is_dual else features_NF.T @ features_NF
-    known = targets_NO if is_dual else features_NF.T @ targets_NO
-    factors = (torch.linalg.cholesky(gram + penalty * torch.eye(len(gram))) for penalty in penalties)
-    solved = torch.stack([torch.cholesky_solve(known, one) for one in factors])
-    return features_NF.T @ solved if is_dual else solved
+class Ridge:
+    """Ridge regression by the smaller of its two systems of equations. Fits that leave out rows share one product."""
+
+    def __init__(self, features_NF: Tensor, targets_NO: Tensor) -> None:
+        self._features_NF, self._targets_NO = features_NF, targets_NO
+        self._is_dual = len(features_NF) < features_NF.shape[1]
+        self._gram = features_NF @ features_NF.T if self._is_dual else features_NF.T @ features_NF
+
+    def weights(self, kept_N: Array, penalties: Sequence[float]) -> Tensor:
+        """Return the (F, O) weights for each penalty, fitted to the rows of a mask."""
+        features, targets, others = self._features_NF[kept_N], self._targets_NO[kept_N], self._features_NF[~kept_N]
+        gram = self._gram[kept_N][:, kept_N] if self._is_dual else self._gram - others.T @ others
+        known = targets if self._is_dual else features.T @ targets
+        factors = (torch.linalg.cholesky(gram + penalty * torch.eye(len(gram))) for penalty in penalties)
+        solved = torch.stack([torch.cholesky_solve(known, one) for one in factors])
+        return features.T @ solved if self._is_dual else solved
 
 
 class Calibration(NamedTuple):
@@ -60,9 +68,10 @@ def calibrate(targets: Targets, prior_O: Floats, scores: Sequence[Floats]) -> Ca
 
 
 class Trial(NamedTuple):
-    """A head that is trained on all the training rows that it may use."""
+    """A head that is trained on all the rows that it may use."""
 
     loss: float  # That of the held-out scores together with the n-gram model's outputs.
+    penalty: float
     scores_NO: Floats  # Each from weights that did not see the row.
     weight_FO: Floats
     bias_O: Floats
@@ -81,31 +90,29 @@ class Sample:
         """Return the loss of the n-gram model at its best together with any other models' scores."""
         return calibrate(self.targets, self.prior_O, [self.ngram_outputs_NO - self.prior_O, *scores]).loss
 
-    def trial(self, features_NF: Array, widths: Sequence[int], *, share: float = 1.0) -> Trial:
-        """Return the head with the best penalty. With a `share` below 1, it trains on only the first rows."""
-        scaler = Standardiser.fit(features_NF, widths)
-        marks_NO, training = self.targets.task.least_squares_targets(self.targets.truth), self.folds_N != VALIDATION
-        training &= training.cumsum() <= np.ceil(share * training.sum())
-        standard_NF = torch.tensor(scaler(features_NF), dtype=torch.float32)
-        centred_NO = torch.tensor(marks_NO - marks_NO[training].mean(axis=0), dtype=torch.float32)
-        scores = np.zeros((len(_PENALTIES), *marks_NO.shape))
-        for fold in np.unique(self.folds_N)[::-1]:  # The last is `VALIDATION`, whose head has every training row.
-            if (rest := training & (self.folds_N != fold)).any():
-                roots_N1 = torch.tensor(self.targets.weights[rest, None], dtype=torch.float32).sqrt()
-                weights = ridge_path(roots_N1 * standard_NF[rest], roots_N1 * centred_NO[rest], _PENALTIES)
-                scores[:, self.folds_N == fold] = (standard_NF[self.folds_N == fold] @ weights).numpy()
+    def trial(self, features_NF: Array, widths: Sequence[int], penalty: float | None, *, every: int = 1) -> Trial:
+        """Fit a head, by default with the penalty that is best out of fold. `every=2` trains on every second row."""
+        scaler, penalties = Standardiser.fit(features_NF, widths), [penalty] if penalty else _PENALTIES
+        marks_NO = self.targets.task.least_squares_targets(self.targets.truth)
+        usable = (self.folds_N != ONLY_SCORED) & (np.arange(len(marks_NO)) % every == 0)
+        parts = scaler(features_NF), marks_NO - marks_NO[usable].mean(axis=0), np.sqrt(self.targets.weights[:, None])
+        standard_NF, centred_NO, roots_N1 = (torch.tensor(one, dtype=torch.float32) for one in parts)
+        ridge = Ridge((roots_N1 * standard_NF)[usable], (roots_N1 * centred_NO)[usable])
+        scores = np.zeros((len(penalties), *marks_NO.shape))
+        for held_out in (self.folds_N == fold for fold in np.unique(self.folds_N)):
+            scores[:, held_out] = (standard_NF[held_out] @ ridge.weights(~held_out[usable], penalties)).numpy()
         # Labels are decided one by one, and a rare one's scores are small. Classes compete, and so share one scale.
         spreads = scores.std(axis=1 if self.targets.truth.ndim > 1 else (1, 2), keepdims=True).clip(min=1e-9)
         losses = [self.loss(one) for one in scores / spreads]
         best = int(np.argmin(losses))
-        return Trial(losses[best], scores[best] / spreads[best], *scaler.folded(weights[best].numpy() / spreads[best]))
+        weight_FO = ridge.weights(usable[usable], [penalties[best]])[0].numpy() / spreads[best]
+        return Trial(losses[best], penalties[best], scores[best] / spreads[best], *scaler.folded(weight_FO))
 
     def calibrated(self, trial: Trial) -> Trial:
         """Return the head with the scale and the bias that make its scores outputs, such as logits, on their own."""
         _, (scale,), bias_O = calibrate(self.targets, self.prior_O, [trial.scores_NO])
-        return Trial(
-            trial.loss, scale * trial.scores_NO + bias_O, scale * trial.weight_FO, scale * trial.bias_O + bias_O
-        )
+        scores_NO, weight_FO = scale * trial.scores_NO + bias_O, scale * trial.weight_FO
+        return trial._replace(scores_NO=scores_NO, weight_FO=weight_FO, bias_O=scale * trial.bias_O + bias_O)
 
 
 def reading_order(uncertainty: Floats, seed: int) -> Rows:

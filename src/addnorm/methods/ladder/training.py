@@ -20,7 +20,7 @@ from addnorm.core.arrays import Floats, split_by_tokens
 from addnorm.core.progress import progress_bar
 from addnorm.data.io.table import Rows
 from addnorm.methods.blending import Targets
-from addnorm.methods.ladder.fitting import VALIDATION, Sample, Trial, calibrate, reading_order
+from addnorm.methods.ladder.fitting import ONLY_SCORED, Sample, Trial, calibrate, reading_order
 from addnorm.methods.ladder.head import FIRST_ROWS, Candidate, SolvedHead
 from addnorm.methods.ladder.runtime import plain_pooler
 from addnorm.methods.neural.sizing import frozen_seconds
@@ -29,13 +29,13 @@ from addnorm.methods.probe.runtime import depth_vectors, open_frozen
 from addnorm.tasks.problem.labelled import LabelledProblem, LabelledRows
 from addnorm.train.run import Run
 
-_FOLDS = 4
+_FOLDS = 5
 _DEPTH_SHARES = (1 / 2, 3 / 4, 1)
 # Shares of the held-out loss: what fewer layers may add to it, and what a second encoder must take off it.
-_DEPTH_TOLERANCE, _SECOND_GAIN = 0.01, 0.04
-# The sample doubles if the last doubling took this share off the loss for each second that the next will take.
+_DEPTH_TOLERANCE, _SECOND_GAIN = 0.005, 0.04
+# More rows are read if they are expected to take this share off the loss for each second that they take.
 # The owner of a file of more rows than `_USUAL_ROWS` is taken to wait longer, in proportion.
-_GAIN_PER_SECOND, _USUAL_ROWS = 0.001, 10_000
+_GAIN_PER_SECOND, _USUAL_ROWS = 0.002, 10_000
 # The head has stalled if it takes less than this share off the n-gram model's loss, or alone has this many times that
 # loss. Neither matters once the two have left less than `_SOLVED` of a constant prediction's loss.
 _LEAST_GAIN, _FAR_BEHIND, _SOLVED = 0.03, 1.5, 0.03
@@ -79,11 +79,11 @@ class _Reader:
         return [bert.pool_sentences(self.vectors[depth].to(self.device)).cpu()]
 
 
-def _trial(sample: Sample, chosen: Sequence[tuple[_Reader, int]], share: float = 1.0) -> Trial:
+def _trial(sample: Sample, chosen: Sequence[tuple[_Reader, int]], penalty: float | None, every: int = 1) -> Trial:
     """Fit a head on these encoders at these depths: a `BertClassifier`'s for one, and a `LinearProbe`'s for two."""
     view = _Reader.blocks if len(chosen) > 1 else _Reader.pooled
     blocks = [block for one in chosen for block in view(*one)]
-    return sample.trial(torch.cat(blocks, dim=1).numpy(), [one.shape[1] for one in blocks], share=share)
+    return sample.trial(torch.cat(blocks, dim=1).numpy(), [one.shape[1] for one in blocks], penalty, every=every)
 
 
 @dataclass(kw_only=True)
@@ -108,8 +108,16 @@ class HeadSearch:
         return reading_order(self.problem.row_task.uncertainty(self.ngram_outputs[1]), self.seed)[: self.fixed_rows]
 
     @cached_property
-    def _folds(self) -> Rows:
-        return self.problem.folds(self.problem.train.rows, _FOLDS, self.seed)
+    def _folds(self) -> list[Rows]:
+        """The folds of the validation rows, and those of the training rows.
+
+        The validation rows must be read anyway, so the head learns from them too, and they are scored out of fold.
+        Those of a file of their own are only scored. So are the latest rows, which must be scored by earlier ones.
+        """
+        problem, valid = self.problem, self.problem.valid.rows
+        if problem.is_one_table and "by_time" not in problem.facts:
+            return np.split(problem.folds(np.concatenate([valid, problem.train.rows]), _FOLDS, self.seed), [len(valid)])
+        return [np.full(len(valid), ONLY_SCORED), problem.folds(problem.train.rows, _FOLDS, self.seed)]
 
     def _depths(self, candidate: Candidate) -> list[int]:
         shares = _DEPTH_SHARES[:1] if self.is_fast else _DEPTH_SHARES
@@ -139,7 +147,7 @@ class HeadSearch:
         weights = np.concatenate([problem.valid_weights(valid), problem.train_weights(rows)])
         return Sample(
             Targets(problem.row_task, truth, weights),
-            np.concatenate([np.full(valid, VALIDATION), self._folds[places]]),
+            np.concatenate([self._folds[0][:valid], self._folds[1][places]]),
             np.vstack([self.ngram_outputs[0][:valid], self.ngram_outputs[1][places]]),
             problem.task.initial_bias(problem.train.truth[problem.train.rows]),
         )
@@ -149,7 +157,11 @@ class HeadSearch:
         chosen: list[tuple[_Reader, int]] = []
         kept: Trial | None = None
         for reader in readers:
-            trials = {depth: _trial(sample, [*chosen, (reader, depth)]) for depth in reader.depths}
+            deepest = _trial(sample, [*chosen, (reader, reader.depths[-1])], None)
+            trials = {
+                depth: _trial(sample, [*chosen, (reader, depth)], deepest.penalty) for depth in reader.depths[:-1]
+            }
+            trials[reader.depths[-1]] = deepest
             least = min(one.loss for one in trials.values())
             depth = next(depth for depth, one in trials.items() if one.loss <= (1 + _DEPTH_TOLERANCE) * least)
             if kept is None or trials[depth].loss <= (1 - _SECOND_GAIN) * kept.loss:
@@ -157,12 +169,15 @@ class HeadSearch:
         assert kept
         return chosen, kept
 
-    def _pays(self, gain: float, readers: Sequence[_Reader], count: int) -> bool:
-        """Return whether to double a sample of `count` rows, whose last doubling took the share `gain` off the loss."""
+    def _pays(self, sample: Sample, chosen: Sequence[tuple[_Reader, int]], trial: Trial, count: int) -> bool:
+        """Return whether to read as many training rows again, judging by what half of the sample is worth."""
         rows = self.problem.train.rows[self._order]
-        done, more = (sum(one.seconds(part) for one in readers) for part in (rows[:count], rows[count : 2 * count]))
-        needed = 0.0 if self.reads_on else _GAIN_PER_SECOND * more * min(1.0, _USUAL_ROWS / len(rows))
-        return gain > needed and done + more <= self.most_seconds
+        done, more = rows[:count], rows[count : 2 * count]
+        spent, seconds = (sum(reader.seconds(part) for reader, _ in chosen) for part in (done, more))
+        doublings = math.log2(1 + len(more) / (sample.folds_N != ONLY_SCORED).sum())
+        gain = doublings * (_trial(sample, chosen, trial.penalty, every=2).loss / trial.loss - 1)
+        needed = 0.0 if self.reads_on else _GAIN_PER_SECOND * seconds * min(1.0, _USUAL_ROWS / len(rows))
+        return gain > needed and spent + seconds <= self.most_seconds
 
     def solve(self) -> SolvedHead:
         with threadpool_limits(1, user_api="blas"):  # NumPy's idle threads would spin on the cores that torch needs.
@@ -180,13 +195,11 @@ class HeadSearch:
         chosen, trial = self._choose(sample := self._sample(valid, count), readers)
         readers = [reader for reader, _ in chosen]
         while FIRST_ROWS <= count < len(rows):
-            if self.fixed_rows is None:
-                gain = _trial(sample, chosen, share=0.5).loss / trial.loss - 1
-                if self.is_fast or not self._pays(gain, readers, count):
-                    break
+            if self.fixed_rows is None and (self.is_fast or not self._pays(sample, chosen, trial, count)):
+                break
             if not (more := self._read(readers, problem.train, rows[count : 2 * count], self.deadline)):
                 break
-            trial = _trial(sample := self._sample(valid, count := count + more), chosen)
+            trial = _trial(sample := self._sample(valid, count := count + more), chosen, trial.penalty)
         trial = sample.calibrated(trial)
         return SolvedHead(
             layers=[depth for _, depth in chosen],
