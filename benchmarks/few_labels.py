@@ -1,6 +1,6 @@
-"""Models of few labels: accuracy and intervals, class names alone, SetFit, `suggest`, and the change of method.
+"""Models of few labels: accuracy and intervals, class names alone, SetFit, `suggest`, and doubling the labels.
 
-    python benchmarks/few_labels.py DATA fewclue setfit suggest switch
+    python benchmarks/few_labels.py DATA fewclue setfit suggest doubling
 
 The part `setfit` needs the package sentence-transformers. Prints one JSON line per result.
 """
@@ -11,9 +11,12 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from itertools import combinations, takewhile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -22,11 +25,27 @@ from common import labelled_texts, sample
 from sklearn.linear_model import LogisticRegression
 
 import addnorm
+from addnorm.nn import Backbone, Packed
+from addnorm.nn.probe import FrozenEncoder
 
 NAMES = {"waimai_10k": "0=差评,1=好评", "chnsenticorp": "0=差评,1=好评", "sst2": "0=negative,1=positive"}
 ENCODERS = {"Chinese": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "English": "intfloat/e5-small-v2"}
 QUIET = {"verbose": False, "report": False}
 TEST_ROWS = 600
+WORDS = [
+    "今天",
+    "一个",
+    "真的",
+    "没有",
+    "可以",
+    "最好",
+    "这些",
+    "知道",
+    "第一",
+    "自己",
+    "现在",
+    "为何",
+]  # They share no topic.
 
 
 def rows_of(root: Path, name: str, part: str) -> pl.DataFrame:
@@ -48,14 +67,21 @@ def timed_fit(*data: object, **settings: object) -> tuple[addnorm.Model, int]:
 
 def fewclue(root: Path) -> Iterator[dict]:
     for name in ("fewclue_eprstmt", "fewclue_tnews"):
-        test, pool, runs = rows_of(root, name, "test"), root / name / "unlabelled.csv", []
+        test, pool, runs, vectors = rows_of(root, name, "test"), root / name / "unlabelled.csv", [], {}
         for place in range(5):
             model, seconds = timed_fit(root / name / f"train_{place}.csv", "label", unlabelled=pool)
-            score, (low, high) = accuracy(model, test), model.summary["interval"]
+            with remembering(vectors):
+                score, (low, high) = accuracy(model, test), model.summary["interval"]
             runs.append({"test": score, "cv": model.summary["metrics"]["accuracy"], "held": low <= score <= high})
             runs[-1] |= {"seconds": seconds, **model.summary["learnt_from"]}
+        with tempfile.TemporaryDirectory() as scratch:
+            model.save(folder := Path(scratch, "model"))
+            yield {"data": name, "folder_mb": round(sum(file.stat().st_size for file in folder.iterdir()) / 1e6)}
         yield {"data": name, "mean": round(np.mean([run["test"] for run in runs]), 4), "runs": runs}
-        yield {"data": name, "names alone": accuracy(addnorm.fit(pool, classes=model.classes, **QUIET), test)}
+        model = addnorm.fit(pool, classes=model.classes, **QUIET)
+        with remembering(vectors):
+            score = accuracy(model, test)
+        yield {"data": name, "names alone": score}
 
 
 def setfit_accuracy(base: str, train: pl.DataFrame, test: pl.DataFrame) -> tuple[float, int]:
@@ -115,25 +141,75 @@ def suggest(root: Path, seeds: int = 2) -> Iterator[dict]:
         yield {"data": name, "suggested": accuracy(fit(chosen)[0], test), "random": random, "round seconds": seconds}
 
 
-def switch(root: Path) -> Iterator[dict]:
-    """Score the default just below and just above the number of labels at which the method changes."""
-    for name in ("waimai_10k", "sst2", "tnews"):
-        rows, test = rows_of(root, name, "train"), sample(rows_of(root, name, "test"), 1000)
-        classes = NAMES.get(name) or sorted(rows["label"].unique())
-        most = max(1000, 100 * (kinds := rows["label"].n_unique()))
-        for count in (8 * kinds, 32 * kinds, most, most + 1):
-            model, seconds = timed_fit(sample(rows, count), "label", classes=classes)
-            is_probe = "few_labels" in model.summary
-            yield {"data": name, "rows": count, "probe": is_probe, "test": accuracy(model, test), "seconds": seconds}
+def word_task(root: Path) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return training and test headlines, half of which have one of `WORDS`. The label says which half."""
+    texts = rows_of(root, "tnews", "train")["text"].unique(maintain_order=True)
+    rows = pl.DataFrame({"label": texts.str.contains_any(WORDS).cast(pl.Int8), "text": texts})
+    rows = per_class(rows, rows["label"].sum(), 0).sample(fraction=1, shuffle=True, seed=0)
+    return rows[1000:], rows[:1000]
+
+
+@contextmanager
+def remembering(vectors: dict) -> Iterator[None]:
+    """Let frozen encoders read each test text once, whichever model they are in. The predictions stay the same."""
+
+    def once(read: Callable) -> Callable:
+        def remembered(self: torch.nn.Module, batch: Packed) -> torch.Tensor:
+            ids, config = batch.split(batch.ids), getattr(self, "bert", self).config
+            keys = [(read.__name__, config, one.numpy().tobytes()) for one in ids]
+            if new := {key: one.numpy() for key, one in zip(keys, ids, strict=True) if key not in vectors}:
+                vectors.update(zip(new, read(self, Packed.of(new.values())), strict=True))
+            return torch.stack([vectors[key] for key in keys])
+
+        return remembered
+
+    with (
+        patch.object(FrozenEncoder, "read", once(FrozenEncoder.read)),
+        patch.object(Backbone, "pooled", once(Backbone.pooled)),
+    ):
+        yield
+
+
+def doubling(root: Path, names: Sequence[str], most: int, seeds: int = 3) -> Iterator[dict]:
+    """Score the default as the labels double, up to `most`. Each seed's samples are nested. 1,000 rows are tested."""
+    for name in names:
+        rows, test = word_task(root) if name == "words" else (rows_of(root, name, part) for part in ("train", "test"))
+        rows, test, vectors, before = sample(rows, most), sample(test, 1000), {}, None
+        for count in [*takewhile(len(rows).__gt__, (125 * 2**power for power in range(20))), len(rows)]:
+            scores, kinds = [], []
+            for seed in range(seeds):
+                chosen = rows.sample(fraction=1, shuffle=True, seed=seed)[:count]
+                model = addnorm.fit(chosen, "label", seed=seed, classes=NAMES.get(name), **QUIET)
+                kinds.append("probe" if "few_labels" in model.summary else model.summary["rung"])
+                with nullcontext() if model.history else remembering(vectors):
+                    scores.append(
+                        round(
+                            (model.predict(test)["prediction"].cast(pl.String) == test["label"].cast(pl.String)).mean(),
+                            4,
+                        )
+                    )
+            mean = round(np.mean(scores), 4)
+            yield {
+                "data": name,
+                "rows": count,
+                "mean": mean,
+                "gain": before and round(mean - before, 4),
+                "each": scores,
+                "kinds": kinds,
+            }
+            before = mean
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (fewclue, setfit, suggest, switch)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("root", type=Path, help="holds a folder per data set")
-    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("parts", nargs="+", choices=["fewclue", "setfit", "suggest", "doubling"])
+    parser.add_argument("--sets", nargs="+", default=[*NAMES, "tnews", "words"], help="the data sets of doubling")
+    parser.add_argument("--most", type=int, default=10_000, help="the most labels of doubling")
     parser.add_argument("--cache", help="the embedding cache to use; by default an empty one")
     args = parser.parse_args()
+    parts = {part.__name__: part for part in (fewclue, setfit, suggest)}
+    parts["doubling"] = partial(doubling, names=args.sets, most=args.most)
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["ADDNORM_CACHE"] = args.cache or scratch

@@ -224,6 +224,12 @@ def tiny_bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def wide_bert(tmp_path_factory):
+    """Just wide enough to run in int8."""
+    return save_bert(tmp_path_factory.mktemp("bases") / "wide", hidden_size=320, num_hidden_layers=4)
+
+
+@pytest.fixture(scope="session")
 def homes_model(tmp_path_factory):
     out = tmp_path_factory.mktemp("models") / "房价"
     addnorm.fit(make_homes(600), "price", out=out, epochs=40, hidden=[48, 48], dropout=0, lr=0.01, verbose=False)

@@ -22,6 +22,7 @@ from addnorm.methods.base import Fitted
 from addnorm.methods.finetune.choosing import Candidate, choose_candidate
 from addnorm.methods.finetune.predictor import FineTunedPredictor
 from addnorm.methods.finetune.presets import (
+    CACHED_PAIR_PRESETS,
     CASCADE_PRESETS,
     PAIR_PRESETS,
     TEXT_PRESETS,
@@ -216,9 +217,16 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
         return quality != "best"
 
     @property
+    def compares_texts(self) -> bool:
+        return len(text_columns(self.spec.preprocessor.columns)) > 1 and self.training_share > _PAIR_SHARE
+
+    @property
     def presets(self) -> Presets:
-        if len(text_columns(self.spec.preprocessor.columns)) > 1 and self.training_share > _PAIR_SHARE:
-            return PAIR_PRESETS
+        from addnorm.nn.int8 import has_int8_kernel, is_wide_enough
+
+        if self.compares_texts:
+            is_cached = self.int8 and has_int8_kernel() and is_wide_enough(self.spec.config)
+            return CACHED_PAIR_PRESETS if is_cached else PAIR_PRESETS
         return TEXT_PRESETS if self.training_rows is None else CASCADE_PRESETS
 
     def _candidate(self, preset: FineTuningPreset, base: BertConfig, size: DataSize) -> Candidate:

@@ -44,6 +44,11 @@ class FineTuningPreset:
         kept, frozen = self.depths(config.layers, options)
         return (3 * kept - 2 * frozen) * layer_parameters(config) / efficiency(config.width)
 
+    def run_cost(self, config: BertConfig) -> float:
+        """Return the relative time of all epochs, if the frozen layers run only once."""
+        frozen = self.depths(config.layers, _NONE_GIVEN)[1] * layer_parameters(config) / efficiency(config.width)
+        return self.epochs * self.cost(config, _NONE_GIVEN) - (self.epochs - 1) * frozen
+
     def resolved(self, config: BertConfig, options: FineTuneOptions, usual_lr: float, epochs: float) -> FineTuneOptions:
         """Return the options with this preset's choices filled in, so a run can resume or repeat without timing."""
         kept, frozen = self.depths(config.layers, options)
@@ -68,9 +73,7 @@ class Presets:
 
     def index(self, quality: str, config: BertConfig) -> int:
         """Return a quality's index in `all`. A base smaller than BERT-base gets deeper presets for the same time."""
-        allowed = self.balanced.epochs * self.balanced.cost(_BERT_BASE, _NONE_GIVEN)
-        costs = [one.epochs * one.cost(config, _NONE_GIVEN) for one in self.deeper]
-        raised = sum(cost <= allowed for cost in costs)
+        raised = sum(one.run_cost(config) <= self.balanced.run_cost(_BERT_BASE) for one in self.deeper)
         return {"fast": raised, "balanced": len(self.cheaper) + raised, "best": len(self.all) - 1}[quality]
 
     def quality_of(self, config: BertConfig, layers: int, frozen: int) -> str | None:
@@ -90,4 +93,6 @@ TEXT_PRESETS = Presets((_SHALLOW,), _MEDIUM, (_DEEP, *_THOROUGH))
 CASCADE_PRESETS = Presets((_of_twelve(4, 3),), _of_twelve(6, 4), (_MEDIUM, _DEEP, *_THOROUGH))
 # Pairs, entities and answers need BERT's top layers.
 PAIR_PRESETS = Presets((_SHALLOW, _MEDIUM), _UPPER_HALF, _THOROUGH)
+# With the frozen layers in int8 and cached, a second epoch of fewer layers takes the same time and scores higher.
+CACHED_PAIR_PRESETS = replace(PAIR_PRESETS, balanced=_of_twelve(12, 9, epochs=2))
 SPAN_PRESETS = Presets((_SHALLOW, _MEDIUM, _UPPER_HALF), _of_twelve(12, 6, epochs=2), _THOROUGH)

@@ -1,11 +1,11 @@
-"""Fitting a linear head to frozen features by ridge regression, and scoring it on rows that it did not see."""
+"""Fitting a linear head to frozen features, and scoring it on rows that it did not see."""
 
 from __future__ import annotations
 
-# N rows, F features, O outputs
-from collections.abc import Sequence
+# N rows, U rows to train on, F features, K fits, O outputs
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 ONLY_SCORED = -1  # The fold of rows that no head trains on.
 _PENALTIES = (1.0, 2.5, 6.0, 15.0)  # For features whose rows have a mean squared length of 1.
+_LOGISTIC_PENALTY = 0.03  # The multiple of ridge regression's best penalty that suits the log loss.
 
 
 class Ridge:
@@ -48,23 +49,30 @@ class Calibration(NamedTuple):
     bias_O: Floats
 
 
+def _minimise(cost: Callable[[Tensor], Tensor], start: Tensor, **options: Any) -> tuple[float, Tensor]:
+    """Return the least value of `cost` that L-BFGS finds, and where it is."""
+
+    def with_gradient(values: Floats) -> tuple[float, Floats]:
+        point = torch.tensor(values, dtype=start.dtype).view_as(start).requires_grad_()
+        (gradient,) = torch.autograd.grad(value := cost(point), point)
+        return value.item(), gradient.flatten().double().numpy()
+
+    found = optimize.minimize(with_gradient, start.flatten(), jac=True, method="L-BFGS-B", tol=1e-5, **options)
+    return float(found.fun), torch.tensor(found.x, dtype=start.dtype).view_as(start)
+
+
 def calibrate(targets: Targets, prior_O: Floats, scores: Sequence[Floats]) -> Calibration:
     """Fit a bias, and a scale for each model's scores, whose sum has the least loss (Platt scaling)."""
     task, count, rows = targets.task, len(scores), np.flatnonzero(targets.task.is_learnable(targets.truth))
     stacked, weights = torch.tensor(np.stack(scores, axis=2)[rows]), torch.tensor(targets.weights[rows])
-    start = np.concatenate([np.full(count, 1 / count), prior_O])
+    start = torch.tensor([*[1 / count] * count, *prior_O], dtype=torch.float64)
 
-    def cost(values: Floats) -> tuple[float, Floats]:
-        point = torch.tensor(values, requires_grad=True)
+    def cost(point: Tensor) -> Tensor:
         total = weights @ task.losses(stacked @ point[:count] + point[count:], targets.truth[rows])
-        pull = (point - torch.tensor(start)).square().sum() / 10  # Keeps separable rows and absent classes finite.
-        (mean := (total + pull) / max(1, len(rows))).backward()
-        assert point.grad is not None
-        return mean.item(), point.grad.numpy()
+        return (total + (point - start).square().sum() / 10) / len(rows)  # Keeps separable rows' scale finite.
 
-    bounds = [(0, None)] * count + [(None, None)] * len(prior_O)
-    found = optimize.minimize(cost, start, jac=True, bounds=bounds, options={"ftol": 1e-5})
-    return Calibration(float(found.fun), found.x[:count], found.x[count:])
+    loss, found = _minimise(cost, start, bounds=[(0, None)] * count + [(None, None)] * len(prior_O))
+    return Calibration(loss, found[:count].numpy(), found[count:].numpy())
 
 
 class Trial(NamedTuple):
@@ -107,6 +115,25 @@ class Sample:
         best = int(np.argmin(losses))
         weight_FO = ridge.weights(usable[usable], [penalties[best]])[0].numpy() / spreads[best]
         return Trial(losses[best], penalties[best], scores[best] / spreads[best], *scaler.folded(weight_FO))
+
+    def by_log_loss(self, features_NF: Array, widths: Sequence[int], penalty: float) -> Trial:
+        """Fit a head by logistic regression. With many classes, ridge scores leave the top one overconfident."""
+        scaler, (task, truth, weights_N) = Standardiser.fit(features_NF, widths), self.targets
+        standard_NF, prior_O = (torch.tensor(one, dtype=torch.float32) for one in (scaler(features_NF), self.prior_O))
+        usable = (self.folds_N != ONLY_SCORED) & task.is_learnable(truth)
+        left_out, own_N = np.unique([ONLY_SCORED, *self.folds_N], return_inverse=True)  # The first fit has every row.
+        shares_UK = weights_N[usable, None] * (self.folds_N[usable, None] != left_out)
+        usable_UF, shares = standard_NF[usable], torch.tensor(shares_UK.ravel(), dtype=torch.float32)
+
+        def cost(weight_FKO: Tensor) -> Tensor:
+            outputs = torch.tensordot(usable_UF, weight_FKO, 1).flatten(0, 1) + prior_O
+            losses = task.losses(outputs, np.repeat(truth[usable], len(left_out), axis=0))
+            return shares @ losses + _LOGISTIC_PENALTY * penalty * weight_FKO.square().sum()
+
+        start = torch.zeros(standard_NF.shape[1], len(left_out), len(prior_O))
+        _, weight_FKO = _minimise(cost, start, options={"maxiter": 50})
+        scores_NO = torch.tensordot(standard_NF, weight_FKO, 1)[np.arange(len(truth)), own_N[1:]].double().numpy()
+        return Trial(self.loss(scores_NO), penalty, scores_NO, *scaler.folded(weight_FKO[:, 0].numpy()))
 
     def calibrated(self, trial: Trial) -> Trial:
         """Return the head with the scale and the bias that make its scores outputs, such as logits, on their own."""

@@ -21,7 +21,7 @@ from addnorm.methods.blending import Targets, best_weights, blend
 from addnorm.methods.cascade.fitting import HeldOut
 from addnorm.methods.cascade.method import CascadeMethod, valid_targets
 from addnorm.methods.finetune.method import FineTuneMethod
-from addnorm.methods.finetune.presets import PAIR_PRESETS, FineTuneOptions
+from addnorm.methods.finetune.presets import FineTuneOptions
 from addnorm.methods.ladder.head import FIRST_ROWS, Candidate, SolvedHead, head_spec
 from addnorm.methods.linear.fitting import LinearOptions
 from addnorm.methods.neural.sizing import frozen_seconds
@@ -91,7 +91,7 @@ class LadderMethod(CascadeMethod):
         method, time = self.with_ngrams(problem, run), self.options.time
         inner = method.inner
         # A linear head cannot compare two texts, and its pass is not shared between processes.
-        is_of_use = self.options.bert_rows or (inner.presets is not PAIR_PRESETS and run.context.size == 1)
+        is_of_use = self.options.bert_rows or (not inner.compares_texts and run.context.size == 1)
         if not (self.has_head and is_of_use):
             return replace(method, has_head=False, inner=inner.prepare(problem, run))
         if time and inner.options.quality is None and method._first_seconds(problem) > 4 * (time - run.clock.seconds):

@@ -16,7 +16,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
-from addnorm.core.arrays import Floats, split_by_tokens
+from addnorm.core.arrays import Array, Floats, split_by_tokens
 from addnorm.core.progress import progress_bar
 from addnorm.data.io.table import Rows
 from addnorm.methods.blending import Targets
@@ -33,9 +33,9 @@ _FOLDS = 5
 _DEPTH_SHARES = (1 / 2, 3 / 4, 1)
 # Shares of the held-out loss: what fewer layers may add to it, and what a second encoder must take off it.
 _DEPTH_TOLERANCE, _SECOND_GAIN = 0.005, 0.04
-# More rows are read if they are expected to take this share off the loss for each second that they take.
+# More rows are read if they are expected to take this much off a row's loss for each second that they take.
 # The owner of a file of more rows than `_USUAL_ROWS` is taken to wait longer, in proportion.
-_GAIN_PER_SECOND, _USUAL_ROWS = 0.002, 10_000
+_GAIN_PER_SECOND, _USUAL_ROWS = 0.0007, 10_000
 # The head has stalled if it takes less than this share off the n-gram model's loss, or alone has this many times that
 # loss. Neither matters once the two have left less than `_SOLVED` of a constant prediction's loss.
 _LEAST_GAIN, _FAR_BEHIND, _SOLVED = 0.03, 1.5, 0.03
@@ -79,11 +79,11 @@ class _Reader:
         return [bert.pool_sentences(self.vectors[depth].to(self.device)).cpu()]
 
 
-def _trial(sample: Sample, chosen: Sequence[tuple[_Reader, int]], penalty: float | None, every: int = 1) -> Trial:
-    """Fit a head on these encoders at these depths: a `BertClassifier`'s for one, and a `LinearProbe`'s for two."""
+def _features(chosen: Sequence[tuple[_Reader, int]]) -> tuple[Array, list[int]]:
+    """Return what a head reads of these encoders at these depths, and the widths of its parts."""
     view = _Reader.blocks if len(chosen) > 1 else _Reader.pooled
     blocks = [block for one in chosen for block in view(*one)]
-    return sample.trial(torch.cat(blocks, dim=1).numpy(), [one.shape[1] for one in blocks], penalty, every=every)
+    return torch.cat(blocks, dim=1).numpy(), [one.shape[1] for one in blocks]
 
 
 @dataclass(kw_only=True)
@@ -157,9 +157,10 @@ class HeadSearch:
         chosen: list[tuple[_Reader, int]] = []
         kept: Trial | None = None
         for reader in readers:
-            deepest = _trial(sample, [*chosen, (reader, reader.depths[-1])], None)
+            deepest = sample.trial(*_features([*chosen, (reader, reader.depths[-1])]), None)
             trials = {
-                depth: _trial(sample, [*chosen, (reader, depth)], deepest.penalty) for depth in reader.depths[:-1]
+                depth: sample.trial(*_features([*chosen, (reader, depth)]), deepest.penalty)
+                for depth in reader.depths[:-1]
             }
             trials[reader.depths[-1]] = deepest
             least = min(one.loss for one in trials.values())
@@ -175,7 +176,9 @@ class HeadSearch:
         done, more = rows[:count], rows[count : 2 * count]
         spent, seconds = (sum(reader.seconds(part) for reader, _ in chosen) for part in (done, more))
         doublings = math.log2(1 + len(more) / (sample.folds_N != ONLY_SCORED).sum())
-        gain = doublings * (_trial(sample, chosen, trial.penalty, every=2).loss / trial.loss - 1)
+        half = sample.trial(*_features(chosen), trial.penalty, every=2)
+        labels = trial.scores_NO.shape[1] if sample.targets.truth.ndim > 1 else 1  # Their loss is a mean over labels.
+        gain = doublings * labels * (half.loss - trial.loss)
         needed = 0.0 if self.reads_on else _GAIN_PER_SECOND * seconds * min(1.0, _USUAL_ROWS / len(rows))
         return gain > needed and spent + seconds <= self.most_seconds
 
@@ -199,7 +202,10 @@ class HeadSearch:
                 break
             if not (more := self._read(readers, problem.train, rows[count : 2 * count], self.deadline)):
                 break
-            trial = _trial(sample := self._sample(valid, count := count + more), chosen, trial.penalty)
+            sample = self._sample(valid, count := count + more)
+            trial = sample.trial(*_features(chosen), trial.penalty)
+        if sample.targets.truth.ndim == 1 and problem.task.head.outputs > 1:
+            trial = min(sample.by_log_loss(*_features(chosen), trial.penalty), trial, key=lambda one: one.loss)
         trial = sample.calibrated(trial)
         return SolvedHead(
             layers=[depth for _, depth in chosen],
