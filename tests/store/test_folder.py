@@ -109,6 +109,11 @@ def test_a_released_probe_that_had_no_labels_still_predicts_the_same(run):
     assert run("inspect", folder).exit_code == 0
 
 
+def test_a_released_int8_model_predicts_the_same_but_for_this_cpus_rounding():
+    saved = expected_of(folder := RELEASED / "format-7/int8/head")
+    assert_holds(addnorm.load(folder).predict(saved["rows"]).to_dicts(), saved["predictions"], slack=0.03)
+
+
 @pytest.mark.parametrize("folder", UNFINISHED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_released_unfinished_run_still_resumes(tmp_path, monkeypatch, folder):
     """It ends as its release would have ended it, even where a new run would read or split the file differently."""

@@ -38,7 +38,7 @@ FEW_LABELS = ("few_labels", "classes", "unlabelled", "unlabelled_rows")
 NEW_BERT = ("size", "width", "heads", "inner_width", "positions", "vocab_size", "lowercase")
 FINE_TUNING = (  # Each of these asks for BERT's layers to be trained by steps.
     *("epochs", "steps", "lr", "head_lr", "batch_size", "accumulate", "layers", "freeze", "dropout", "weight_decay"),
-    *("warmup", "patience", "validate_every", "pretrained", *NEW_BERT),
+    *("warmup", "clip", "patience", "validate_every", "pretrained", *NEW_BERT),
 )
 PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
 PREDICTING = ("effort", "explain", "coverage", "top")  # The settings of a model of labelled rows, once it is trained.

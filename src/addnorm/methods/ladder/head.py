@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 from addnorm.core.arrays import Floats
+from addnorm.core.errors import ModelError
 from addnorm.data.io.table import Rows
 from addnorm.methods.neural.text import TextSpec
 from addnorm.methods.neural.tokens import TextPreprocessor
@@ -36,6 +37,8 @@ class SolvedHead:
 
 def head_spec(candidates: Sequence[Candidate], layers: Sequence[int]) -> TextSpec:
     """Return the spec of a head on so many layers of the first candidate, and of the second if `layers` has two."""
+    if len(candidates) < len(layers):
+        raise ModelError("This run's second encoder cannot be opened now. Make it available, and add --resume again.")
     first, *others = (one.spec.with_layers(count) for one, count in zip(candidates, layers, strict=False))
     if others:
         return first.with_second(others[0])

@@ -16,6 +16,7 @@ from addnorm.core.config import DEFAULT_CPU_SECONDS, FINE_TUNING, Settings, form
 from addnorm.core.errors import ModelError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
+from addnorm.core.shapes import BertConfig
 from addnorm.methods.base import Fitted
 from addnorm.methods.blending import Targets, best_weights, blend
 from addnorm.methods.cascade.fitting import HeldOut
@@ -38,8 +39,8 @@ if TYPE_CHECKING:
 # The encoder that a head may read beside the default base. It is the other one of a model of few labels, so that more
 # labels never cost an encoder that helps. Beside Chinese BERT, the multilingual one helps only with very few labels.
 _SECOND_BASES = {"English": DEFAULT_BASES["English"][1], "other": DEFAULT_BASES["other"][0]}
-_TRAINED_COST = 5  # The time of a trained layer over that of a frozen one in int8.
 _QUICK_SECONDS = 10.0  # Fine-tuning is always tried if it is estimated to take no longer.
+_FAST_BEYOND = 3  # If the first rows would take this many times the time left, fewer layers read more of them.
 _FINISH_SECONDS = 4.0  # Fitting the head, saving the model and writing the report.
 
 
@@ -76,11 +77,14 @@ class LadderMethod(CascadeMethod):
         name = None if options.base or self._is_fast else _SECOND_BASES.get(str(problem.language))
         return [first, *(problem.once(_second_candidate, problem, name) if name else [])]
 
-    def _first_seconds(self, problem: LabelledProblem) -> float:
-        """Estimate the time in which the head's encoders read the validation rows and the first training rows."""
+    def _first_seconds(self, problem: LabelledProblem, configs: Sequence[BertConfig] = ()) -> float:
+        """Estimate the time to read the validation rows and the first training rows, by default for all candidates."""
+        from addnorm.methods.probe.runtime import token_seconds
+
         rows = min(FIRST_ROWS, len(problem.train.rows)) + self._valid_rows(problem)
         tokens = rows * encoded_table(problem, self.inner.spec.preprocessor, problem.train).lengths.mean()
-        return tokens * sum(frozen_seconds(one.spec.config) for one in self._candidates(problem)) / (1 + self._is_fast)
+        configs = configs or [one.spec.config for one in self._candidates(problem)]
+        return tokens * sum(token_seconds(problem, one) for one in configs) / (1 + self._is_fast)
 
     def _valid_rows(self, problem: LabelledProblem) -> int:
         if self.head:
@@ -94,7 +98,8 @@ class LadderMethod(CascadeMethod):
         is_of_use = self.options.bert_rows or (not inner.compares_texts and run.context.size == 1)
         if not (self.has_head and is_of_use):
             return replace(method, has_head=False, inner=inner.prepare(problem, run))
-        if time and inner.options.quality is None and method._first_seconds(problem) > 4 * (time - run.clock.seconds):
+        left = (time or math.inf) - run.clock.seconds
+        if inner.options.quality is None and method._first_seconds(problem, [inner.spec.config]) > _FAST_BEYOND * left:
             inner = replace(inner, options=replace(inner.options, quality="fast"))
         return replace(method, inner=inner)
 
@@ -112,12 +117,8 @@ class LadderMethod(CascadeMethod):
 
         assert self.ngrams and self.ngram_outputs is not None
         inner, options = self._fine_tuning(problem), self.options
-        usual = inner.without_time_limit(size := inner.module(problem, run.hardware).size)
-        config, frozen = usual.spec.config, usual.options.freeze or 0
-        cost = frozen + _TRAINED_COST * (config.layers - frozen)
-        seconds = (
-            frozen_seconds(replace(config, layers=cost)) * size.epochs(usual.recipe) * size.examples * size.mean_work
-        )
+        usual = inner.without_time_limit(inner.module(problem, run.hardware).size)
+        seconds, layers = _training_seconds(problem, usual, run), usual.module(problem, run.hardware).frozen_layers
         deadline = (options.time or math.inf) - _FINISH_SECONDS
         may_climb = not (options.bert_rows or self._is_fast)
         has_room = may_climb and run.clock.seconds + self._first_seconds(problem) + seconds <= deadline
@@ -128,7 +129,7 @@ class LadderMethod(CascadeMethod):
             ngram_outputs=(self.ngrams.outputs(problem.valid.table), self.ngram_outputs),
             seed=options.seed,
             is_fast=self._is_fast,
-            kept_depth=frozen if has_room and usual.module(problem, run.hardware).frozen_layers else 0,
+            kept_depth=layers.depth if layers and has_room else 0,
             fixed_rows=options.bert_rows,
             valid_rows=self._valid_rows(problem),
             deadline=deadline,
@@ -173,7 +174,8 @@ class LadderMethod(CascadeMethod):
         if self._stops_at_head:
             return self._with_head(problem, run)
         fitted = self.inner.fit(problem, run)
-        assert fitted.predictions is not None
+        if fitted.predictions is None:  # Only rank 0 has them.
+            return fitted
         rows = min(len(fitted.predictions), len(self.head.valid_outputs))
         if self._loss(problem, fitted.predictions[:rows]) <= self._loss(problem, self.head.valid_outputs[:rows]):
             return self.joined(problem, fitted)
@@ -204,8 +206,10 @@ class LadderMethod(CascadeMethod):
     def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
         if not (self.head and self._stops_at_head):
             return super().repeat_settings(problem)
-        rows = self._valid_rows(problem)
-        return {"bert_rows": len(self.head.rows)} | ({"valid_rows": rows} if rows < len(problem.valid.rows) else {})
+        rows, quality = self._valid_rows(problem), self.inner.options.quality or "balanced"
+        return {"quality": quality, "bert_rows": len(self.head.rows)} | (
+            {"valid_rows": rows} if rows < len(problem.valid.rows) else {}
+        )
 
     def to_plan(self) -> dict[str, Any]:
         plan = super().to_plan()
@@ -218,6 +222,16 @@ class LadderMethod(CascadeMethod):
             return replace(super().with_stored(plan), has_head=False)
         head = ladder["head"] and SolvedHead(**ladder["head"])
         return replace(super().with_stored(plan), has_head=True, ngram_outputs=ladder["ngram_outputs"], head=head)
+
+
+def _training_seconds(problem: LabelledProblem, method: FineTuneMethod, run: Run) -> float:
+    """Estimate the time of fine-tuning, without building its network. A trained layer costs three passes."""
+    from addnorm.methods.probe.runtime import token_seconds
+
+    config, size = method.spec.config, method.module(problem, run.hardware).size
+    frozen = (method.options.freeze or 0) / config.layers
+    per_token = frozen * token_seconds(problem, config) + 3 * (1 - frozen) * frozen_seconds(config, int8=False)
+    return per_token * size.epochs(method.recipe) * size.examples * size.mean_work
 
 
 def _without(values: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:

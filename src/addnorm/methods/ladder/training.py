@@ -23,9 +23,8 @@ from addnorm.methods.blending import Targets
 from addnorm.methods.ladder.fitting import ONLY_SCORED, Sample, Trial, calibrate, reading_order
 from addnorm.methods.ladder.head import FIRST_ROWS, Candidate, SolvedHead
 from addnorm.methods.ladder.runtime import plain_pooler
-from addnorm.methods.neural.sizing import frozen_seconds
 from addnorm.methods.neural.spec import encoded_table
-from addnorm.methods.probe.runtime import depth_vectors, open_frozen
+from addnorm.methods.probe.runtime import depth_vectors, open_frozen, token_seconds
 from addnorm.tasks.problem.labelled import LabelledProblem, LabelledRows
 from addnorm.train.run import Run
 
@@ -40,6 +39,8 @@ _GAIN_PER_SECOND, _USUAL_ROWS = 0.0007, 10_000
 # loss. Neither matters once the two have left less than `_SOLVED` of a constant prediction's loss.
 _LEAST_GAIN, _FAR_BEHIND, _SOLVED = 0.03, 1.5, 0.03
 _FEWEST_ROWS, _VALID_SHARE, _CHUNK_TOKENS = 100, 0.35, 2000  # Under a time limit.
+# Fitting takes these seconds for each row, feature and output. The ridge fits cost as much as this many outputs.
+_CELL_SECONDS, _RIDGE_OUTPUTS = 1e-8, 30
 
 
 @dataclass
@@ -67,7 +68,7 @@ class _Reader:
 
     def seconds(self, rows: Rows) -> float:
         config = replace(self.candidate.spec.config, layers=max(self.depths))
-        return frozen_seconds(config) * int(self.encoded(self.problem.train).lengths[rows].sum())
+        return token_seconds(self.problem, config) * int(self.encoded(self.problem.train).lengths[rows].sum())
 
     def blocks(self, depth: int) -> list[Tensor]:
         """Return the sentence vectors, and the vectors at any masks, as a `LinearProbe`'s head reads them."""
@@ -200,7 +201,9 @@ class HeadSearch:
         while FIRST_ROWS <= count < len(rows):
             if self.fixed_rows is None and (self.is_fast or not self._pays(sample, chosen, trial, count)):
                 break
-            if not (more := self._read(readers, problem.train, rows[count : 2 * count], self.deadline)):
+            cells = (valid + 2 * count) * len(trial.weight_FO) * (trial.weight_FO.shape[1] + _RIDGE_OUTPUTS)
+            until = self.deadline - _CELL_SECONDS * cells
+            if not (more := self._read(readers, problem.train, rows[count : 2 * count], until)):
                 break
             sample = self._sample(valid, count := count + more)
             trial = sample.trial(*_features(chosen), trial.penalty)

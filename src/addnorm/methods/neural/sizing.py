@@ -88,9 +88,9 @@ def training_rate(width: int) -> float:
     return _CORE_RATE * usable_cores() ** _CORE_SCALING * efficiency(width)
 
 
-def frozen_seconds(config: EncoderConfig) -> float:
-    """Estimate a CPU's seconds for one token to pass through all of an encoder's layers in int8."""
-    return 2 * config.layers * layer_parameters(config) / (_INT8_GAIN * training_rate(config.width))
+def frozen_seconds(config: EncoderConfig, *, int8: bool) -> float:
+    """Estimate a CPU's seconds for one token to pass through all of an encoder's layers, with no gradient."""
+    return 2 * config.layers * layer_parameters(config) / training_rate(config.width) / (_INT8_GAIN if int8 else 1)
 
 
 def new_bert_config(options: TransformerOptions, vocab_size: int) -> BertConfig:

@@ -21,7 +21,6 @@ from addnorm.methods.cascade.fitting import fit_cascade
 from addnorm.methods.cascade.predictor import CascadePredictor
 from addnorm.methods.labelled import LabelledMethod
 from addnorm.methods.linear.ngrams import fit_ngram_model
-from addnorm.methods.neural.sizing import frozen_seconds
 from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.probe.choosing import has_few_labels
 from addnorm.methods.probe.predictor import ProbePredictor
@@ -112,7 +111,9 @@ class ProbeMethod(LabelledMethod[FewLabelProblem]):
 
     def _seconds(self, problem: FewLabelProblem) -> float:
         """Estimate the time to run the encoders if nothing is cached."""
-        return sum(frozen_seconds(one.config) for one in self.spec.encoders) * int(self._lengths(problem).sum())
+        from addnorm.methods.probe.runtime import token_seconds
+
+        return sum(token_seconds(problem, one.config) for one in self.spec.encoders) * int(self._lengths(problem).sum())
 
     def prepare(self, problem: FewLabelProblem, run: Run) -> Self:
         if self.options.time and (seconds := self._seconds(problem)) > self.options.time:

@@ -30,6 +30,6 @@ class ProbePredictor(TextPredictor):
 
     def for_transformers(self, longest: float | None) -> NoReturn:
         raise ModelError(
-            "transformers has no model for a linear probe, which fit chooses for few labels. Export it with "
-            "--format onnx, or train with --set few_labels=false."
+            "transformers has no model for a linear probe on two encoders or on a prompt, as this one is. Export it "
+            "with --format onnx, or train with --set few_labels=false."
         )

@@ -11,11 +11,13 @@ from torch import Tensor
 
 from addnorm.core.arrays import Floats, split_by_tokens
 from addnorm.core.progress import Tick, progress_bar
+from addnorm.core.shapes import BertConfig
 from addnorm.data.io.table import Rows
 from addnorm.data.text.tokenizer import Encoded
-from addnorm.methods.neural.frozen import Frozen, FrozenCache, frozen_encoder
+from addnorm.methods.neural.frozen import Frozen, FrozenCache, frozen_encoder, runs_in_int8
 from addnorm.methods.neural.passes import require_finite
 from addnorm.methods.neural.runtime import device_of
+from addnorm.methods.neural.sizing import frozen_seconds
 from addnorm.methods.neural.text import tokens_per_pass
 from addnorm.methods.probe.embedding_cache import read_vectors, weights_digest, write_vectors
 from addnorm.methods.probe.spec import ProbeSpec
@@ -69,6 +71,12 @@ def open_frozen(problem: LabelledProblem, spec: ProbeSpec, base: Base, device: t
     """Return the encoder of a spec, with the weights of its base model."""
     int8 = problem.settings.precision == "auto"
     return frozen_encoder(problem, base, spec.config.layers, device, int8=int8, prompt=spec.preprocessor.prompt)
+
+
+def token_seconds(problem: LabelledProblem, config: BertConfig) -> float:
+    """Estimate this CPU's seconds for one token to pass through a frozen encoder."""
+    int8 = problem.settings.precision == "auto" and runs_in_int8(config, torch.device("cpu"))
+    return frozen_seconds(config, int8=int8)
 
 
 def new_probe(problem: LabelledProblem, spec: ProbeSpec, bases: Sequence[Base], device: torch.device) -> LinearProbe:
