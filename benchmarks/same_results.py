@@ -11,7 +11,6 @@ import argparse
 import difflib
 import hashlib
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -19,7 +18,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import source_at
+from common import environment, source_at
 
 ROOT = Path(__file__).resolve().parent.parent
 NEW_BERT = "--set width=32 --layers 2 --max-length 64 --steps 12 --set validate_every=6"
@@ -146,9 +145,8 @@ def record_from(source: Path, data: Path, out: Path) -> dict[str, object]:
     """Record the results of the package in `source`, unless `out` already holds them."""
     if not out.exists():
         with tempfile.TemporaryDirectory() as scratch:
-            environment = {**os.environ, "PYTHONPATH": str(source), "ADDNORM_CACHE": scratch}
             command = [sys.executable, __file__, "", str(data), "--record", str(out)]
-            subprocess.run(command, cwd=scratch, env=environment, check=True)
+            subprocess.run(command, cwd=scratch, env=environment(source, ADDNORM_CACHE=scratch), check=True)
     return json.loads(out.read_bytes())
 
 

@@ -1,6 +1,7 @@
 """The configs of the Transformer networks. They are outside `nn` so that planning does not import torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from addnorm.core.errors import ConfigError
 
@@ -88,6 +89,10 @@ class BertConfig(EncoderConfig):
     def predicts_next_sentence(self) -> bool:
         """Whether this family is pre-trained with a pooler and a next-sentence head."""
         return self.family in ("bert", "ernie")
+
+    def for_vectors(self) -> Self:
+        """Return the config with the pooling that suits frozen weights: a sentence encoder's own, or else the mean."""
+        return self if self.sentence_encoder else replace(self, pooling="mean")
 
 
 @dataclass(frozen=True, kw_only=True)

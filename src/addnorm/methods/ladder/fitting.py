@@ -1,24 +1,20 @@
 """Fitting a linear head to frozen features, and scoring it on rows that it did not see."""
 
-from __future__ import annotations
-
 # N rows, U rows to train on, F features, K fits, O outputs
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import optimize
+from torch import Tensor
 
 from addnorm.core.arrays import Array, Floats
 from addnorm.data.io.table import Rows
 from addnorm.methods.blending import Targets
 from addnorm.methods.probe.fitting import Standardiser
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 ONLY_SCORED = -1  # The fold of rows that no head trains on.
 _PENALTIES = (1.0, 2.5, 6.0, 15.0)  # For features whose rows have a mean squared length of 1.
@@ -117,7 +113,7 @@ class Sample:
         return Trial(losses[best], penalties[best], scores[best] / spreads[best], *scaler.folded(weight_FO))
 
     def by_log_loss(self, features_NF: Array, widths: Sequence[int], penalty: float) -> Trial:
-        """Fit a head by logistic regression. With many classes, ridge scores leave the top one overconfident."""
+        """Fit a head by logistic regression, whose held-out loss can be lower than ridge's with many classes."""
         scaler, (task, truth, weights_N) = Standardiser.fit(features_NF, widths), self.targets
         standard_NF, prior_O = (torch.tensor(one, dtype=torch.float32) for one in (scaler(features_NF), self.prior_O))
         usable = (self.folds_N != ONLY_SCORED) & task.is_learnable(truth)

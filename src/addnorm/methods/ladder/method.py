@@ -68,8 +68,12 @@ class LadderMethod(CascadeMethod):
         return super().reads() - (set() if self.has_head else {"bert_rows"})
 
     @property
+    def _quality(self) -> str:
+        return self.inner.options.quality or "balanced"
+
+    @property
     def _is_fast(self) -> bool:
-        return self.inner.options.quality == "fast"
+        return self._quality == "fast"
 
     def _candidates(self, problem: LabelledProblem) -> list[Candidate]:
         base, options = self.inner.base, self.inner.options
@@ -106,8 +110,7 @@ class LadderMethod(CascadeMethod):
     def _fine_tuning(self, problem: LabelledProblem) -> FineTuneMethod:
         """Return the inner method with what only planning uses, which a resumed run has not stored."""
         rows = problem.train.rows if self.inner.training_rows is None else self.inner.training_rows
-        quality = self.inner.options.quality or "balanced"
-        return replace(self.inner, quality=quality, training_share=len(rows) / len(problem.train.rows))
+        return replace(self.inner, quality=self._quality, training_share=len(rows) / len(problem.train.rows))
 
     def advance(self, problem: LabelledProblem, run: Run) -> Self:
         """Fit the head. Plan fine-tuning too if the head has stalled, if it is quick, or if `--time` has room."""
@@ -160,7 +163,7 @@ class LadderMethod(CascadeMethod):
             "rung": "head",
             "head": head,
             "recipe": {"steps": 0, "valid_rows": scored, "seed": self.options.seed, "layers": layers, "freeze": layers},
-            "quality": self.inner.options.quality or "balanced",
+            "quality": self._quality,
             "base_layers": candidates[0].base.config.layers,
             "epochs": 0.0,
             "estimated_seconds": round(min(self._first_seconds(problem), self.options.time or math.inf), 1),
@@ -206,10 +209,9 @@ class LadderMethod(CascadeMethod):
     def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
         if not (self.head and self._stops_at_head):
             return super().repeat_settings(problem)
-        rows, quality = self._valid_rows(problem), self.inner.options.quality or "balanced"
-        return {"quality": quality, "bert_rows": len(self.head.rows)} | (
-            {"valid_rows": rows} if rows < len(problem.valid.rows) else {}
-        )
+        rows = self._valid_rows(problem)
+        fewer = {"valid_rows": rows} if rows < len(problem.valid.rows) else {}
+        return {"quality": self._quality, "bert_rows": len(self.head.rows), **fewer}
 
     def to_plan(self) -> dict[str, Any]:
         plan = super().to_plan()

@@ -25,8 +25,8 @@ from addnorm.tasks.problem.labelled import LabelledProblem
 
 CACHE_BYTES = 2 * 1024**3  # The most hidden states to keep: 700,000 tokens of BERT-base. Others are computed again.
 
-# Model-written texts, on which an encoder's activations are measured for quantising. The user's own texts would do no
-# better, and would make every cached vector depend on the file that it came from.
+# Model-written texts, on which an encoder's activations are measured for quantising. The user's own texts would
+# make every cached vector depend on the file that it came from.
 _CHINESE = (
     "等了一个多小时才送到，菜都凉了，不过味道还行。",
     "央行宣布下调存款准备金率0.5个百分点，A股午后反弹",
@@ -143,8 +143,7 @@ def frozen_encoder(
     """
     cache, key = _cache.get() or problem.once(FrozenCache), (base.name, device, int8, tuple(prompt), problem.language)
     if key not in cache.encoders or cache.encoders[key].encoder.bert.config.layers < layers:
-        config = replace(base.config, layers=layers)
-        config = config if config.sentence_encoder else replace(config, pooling="mean")
+        config = replace(base.config, layers=layers).for_vectors()
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)  # For a pooler that the base lacks.
             loaded = load_pretrainer(base, config).requires_grad_(False)

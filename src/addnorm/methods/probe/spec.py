@@ -100,23 +100,21 @@ class ProbeSpec(TextSpec):
         """Return the spec of one encoder. A masked LM gets a prompt with room for a word: two characters in Chinese."""
         from addnorm.store.pretrained import fills_masks
 
-        config, tokenizer = base.config_for(max_length=max_length), base_tokenizer(base, max_length)
+        config, tokenizer = base.config_for(max_length=max_length).for_vectors(), base_tokenizer(base, max_length)
         inputs = TextPreprocessor.fit(
             sample, columns, tokenizer, base.trained_length, config.segments, max_length, truncate
         )
         prompt: tuple[Any, ...] = ()
-        if not config.sentence_encoder:
-            config = replace(config, pooling="mean")
-            if fills_masks(base):
-                masks, colon = (2, "：") if language == "Chinese" else (1, ":")
-                prompt = *[tokenizer.mask_id] * masks, *tokenizer.pieces([colon])[0]
+        if not config.sentence_encoder and fills_masks(base):
+            masks, colon = (2, "：") if language == "Chinese" else (1, ":")
+            prompt = *[tokenizer.mask_id] * masks, *tokenizer.pieces([colon])[0]
         inputs = replace(inputs, max_length=min(inputs.max_length, config.max_positions - len(prompt)))
         return cls(preprocessor=PromptPreprocessor(**vars(inputs), prompt=prompt), config=config, base_name=base.name)
 
     @classmethod
     def of_text(cls, text: TextSpec) -> Self:
         """Return the spec of an encoder that reads a fine-tuned model's tokens, with no prompt."""
-        config = text.config if text.config.sentence_encoder else replace(text.config, pooling="mean")
+        config = text.config.for_vectors()
         return cls(preprocessor=PromptPreprocessor(**vars(text.preprocessor)), config=config, base_name=text.base_name)
 
     def with_layers(self, layers: int) -> Self:
