@@ -19,7 +19,7 @@ test: .venv/.installed-dev
 
 # Compiles the catalogues. The .mo files are committed, so that running addnorm needs only Python's own gettext.
 messages: .venv/.installed-dev
-	$(BIN)/pybabel --quiet compile --domain addnorm --directory src/addnorm/core/messages/locales
+	$(BIN)/pybabel --quiet compile --domain "addnorm errors data_errors cli" --directory src/addnorm/core/messages/locales
 
 # Installs the committed tree as a user would, with the newest libraries that pyproject.toml allows. Then, outside
 # the checkout and with the hub switched off, runs the demo, a text model, pre-training and translation.

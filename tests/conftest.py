@@ -42,6 +42,8 @@ transformers.logging.set_verbosity_error()
 torch.set_num_threads(1)  # The networks here are too small to gain from more.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ.pop("ADDNORM_LANG", None)
+os.environ.pop("LC_ALL", None)
+os.environ["LC_MESSAGES"] = "C"  # Messages are in English, whatever the locale.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each new process would compile the whole package again.
 
 RELEASED = Path(__file__).parent / "released"

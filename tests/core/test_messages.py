@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import addnorm
-from addnorm.core.messages import LOCALES, Message, joined, message, say, using_language
+from addnorm.core.messages import CATALOGUES, LOCALES, Message, joined, message, say, using_language
 from addnorm.core.messages.storage import message_ids, plain, with_messages
 from addnorm.report.rendering import embedded_findings
 from addnorm.store.migrations import sentences
@@ -26,14 +26,15 @@ from addnorm.store.migrations import sentences
 SOURCE = Path(addnorm.__file__).parent
 
 
-def catalogue(language):
-    with (LOCALES / language / "LC_MESSAGES" / "addnorm.po").open("rb") as file:
+def catalogue(language, name):
+    with (LOCALES / language / "LC_MESSAGES" / f"{name}.po").open("rb") as file:
         return read_po(file)
 
 
 def templates(language):
     """Each id's templates: one, or one per plural form."""
-    entries = [entry for entry in catalogue(language) if entry.id]
+    entries = [entry for name in CATALOGUES for entry in catalogue(language, name) if entry.id]
+    assert len({entry.id for entry in entries}) == len(entries), "An id is in two catalogues."
     return {
         one.id[0] if one.pluralizable else one.id: one.string if one.pluralizable else [one.string] for one in entries
     }
@@ -58,9 +59,10 @@ def test_no_english_sentence_is_left_as_its_own_chinese():
 
 
 @pytest.mark.parametrize("language", ["en", "zh"])
-def test_the_compiled_catalogue_is_up_to_date(language):
-    write_mo(compiled := io.BytesIO(), catalogue(language))
-    stored = (LOCALES / language / "LC_MESSAGES" / "addnorm.mo").read_bytes()
+@pytest.mark.parametrize("name", CATALOGUES)
+def test_the_compiled_catalogue_is_up_to_date(language, name):
+    write_mo(compiled := io.BytesIO(), catalogue(language, name))
+    stored = (LOCALES / language / "LC_MESSAGES" / f"{name}.mo").read_bytes()
     read = [gettext.GNUTranslations(io.BytesIO(data))._catalog for data in (stored, compiled.getvalue())]
     assert read[0] | {"": ""} == read[1] | {"": ""}, "Run `make messages`."  # The entry "" is the dated header.
 

@@ -9,6 +9,7 @@ from typing import Any
 import typer
 
 from addnorm.core.errors import AddnormError, ProcessLost, WriteError, is_out_of_space, system_error
+from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.core.terminal import escape_controls, log
 
@@ -24,7 +25,7 @@ def printing() -> Iterator[None]:
     except OSError as error:
         if not is_out_of_space(error):  # Typer ends quietly if the reader of a pipe has gone.
             raise
-        raise WriteError("The standard output", error, "redirect it to another disk") from None
+        raise WriteError(message("unwritten-stdout"), error, message("remedy-redirect")) from None
 
 
 def _print_json(value: Mapping[str, Any]) -> None:
@@ -63,5 +64,5 @@ def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator
         except Exception as error:
             if not ((reason := system_error(error)) and is_out_of_space(reason)):
                 raise
-            failure = WriteError(reason.filename or "A file", reason, "set TMPDIR to another disk")
+            failure = WriteError(reason.filename or message("unwritten-some-file"), reason, message("remedy-tmpdir"))
             raise fail("Error:", str(failure), 2) from None

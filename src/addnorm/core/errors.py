@@ -4,12 +4,20 @@ import difflib
 import errno
 import re
 from collections.abc import Iterable
+from typing import Any
 
-from addnorm.core.messages import Message, message
+from addnorm.core.messages import Message, message, say
 
 
 class AddnormError(ValueError):
-    """Bad input of any kind. The command line prints it without a traceback and exits with status 2."""
+    """Bad input of any kind. The command line prints it without a traceback and exits with status 2.
+
+    `message` is the English text, for programs to read. `str` gives it in the language in use where it was raised.
+    """
+
+    def __init__(self, message: Message) -> None:
+        super().__init__(say(message))
+        self.message = message
 
 
 class ConfigError(AddnormError):
@@ -25,11 +33,7 @@ class DataError(AddnormError):
 
 
 class CellError(DataError):
-    """A column holds cells that a model would misread. `finding` says so, as a message that can be translated."""
-
-    def __init__(self, finding: Message) -> None:
-        super().__init__(finding)
-        self.finding = finding
+    """A column holds cells that a model would misread."""
 
 
 class ModelError(AddnormError):
@@ -37,19 +41,19 @@ class ModelError(AddnormError):
 
 
 class WriteError(AddnormError):
-    """The system refused a write. `reason` is its error."""
+    """The system refused a write. `reason` is its error, and `otherwise` a remedy that begins in lower case."""
 
-    def __init__(self, place: object, reason: OSError, otherwise: str = "choose another --out") -> None:
-        super().__init__(place, reason, otherwise)
-        self.place, self.reason, self.otherwise = place, reason, otherwise
+    def __init__(self, place: object, reason: OSError, otherwise: Message | None = None) -> None:
+        self.place, self.reason, self.otherwise = place, reason, otherwise or message("remedy-other-out")
+        remedy = Message(self.otherwise[0].upper() + self.otherwise[1:], self.otherwise.id, self.otherwise.arguments)
+        if reason.errno == errno.EFBIG:
+            remedy = message("remedy-file-limit", otherwise=self.otherwise)
+        elif is_out_of_space(reason):
+            remedy = message("remedy-free-space", otherwise=self.otherwise)
+        super().__init__(message("cannot-write", place=place, reason=reason.strerror, remedy=remedy))
 
-    def __str__(self) -> str:
-        remedy = self.otherwise[0].upper() + self.otherwise[1:]
-        if self.reason.errno == errno.EFBIG:
-            remedy = f"Raise the limit on the size of a file, or {self.otherwise}"
-        elif is_out_of_space(self.reason):
-            remedy = f"Free some disk space, or {self.otherwise}"
-        return f"{self.place} cannot be written ({self.reason.strerror}). {remedy}."
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.place, self.reason, self.otherwise)
 
 
 class TrainingError(AddnormError):
@@ -89,11 +93,12 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     return shown if len(texts) <= most else message("and-more", shown=shown, count=len(texts) - most)
 
 
-def suggestion(wanted: str, choices: Iterable[str]) -> str:
+def suggestion(wanted: str, choices: Iterable[str]) -> Message:
     """Return a sentence that suggests the choice closest to `wanted`, or lists the choices if none is close."""
     choices = list(choices)
-    close = difflib.get_close_matches(wanted, choices, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(choices, most=40)}."
+    if close := difflib.get_close_matches(wanted, choices, n=1):
+        return message("did-you-mean", choice=repr(close[0]))
+    return message("choose-from", choices=listing(choices, most=40))
 
 
 def plural(count: int, noun: str) -> str:

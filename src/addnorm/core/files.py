@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from addnorm.core.errors import WriteError, system_error
+from addnorm.core.messages import message
 
 PathLike = str | os.PathLike[str]
 _LOCK, _WAS_LOCKED = "lock", "was-locked"  # The second file is made once the writer holds the lock on the first.
@@ -63,7 +64,7 @@ def writing(path: Path) -> Iterator[None]:
         # Excel locks the file that it shows, and so only the last step fails: the renaming of the draft.
         is_locked = isinstance(reason, PermissionError) and os.access(path.parent, os.W_OK) and os.path.isfile(path)  # noqa: PTH113 (Path's raises without permission)
         if is_locked and path.suffix.lower() in _SPREADSHEETS:
-            raise WriteError(path, reason, "close it in Excel, or choose another --out") from None
+            raise WriteError(path, reason, message("remedy-close-excel")) from None
         raise WriteError(path, reason) from None
 
 

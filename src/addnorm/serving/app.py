@@ -90,7 +90,7 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
         except HTTPException as error:
             if not isinstance(cause := error.__cause__, CellError):
                 raise
-            rows, reply = [], {"predictions": [], "warnings": [cause.finding]}  # The page marks the field.
+            rows, reply = [], {"predictions": [], "warnings": [cause.message]}  # The page marks the field.
         lang = try_it.browser_language(accept_language)
         notes = try_it.form_notes(rows[0] if rows else {}, hints, reply["warnings"], lang)
         return JSONResponse({"predictions": reply["predictions"], "notes": notes})

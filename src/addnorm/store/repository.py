@@ -27,7 +27,9 @@ def _may_send_token() -> bool:
 
 def _download_failed(name: str, error: Exception) -> AddnormError:
     if (reason := system_error(error)) and is_out_of_space(reason):
-        return WriteError(f"The download of {name} to {constants.HF_HUB_CACHE}", reason, "set HF_HOME to another disk")
+        return WriteError(
+            message("unwritten-download", name=name, path=constants.HF_HUB_CACHE), reason, message("remedy-hf-home")
+        )
     cause = "the hub has no such public model" if isinstance(error, errors.RepositoryNotFoundError) else None
     root = error.__cause__ or error
     cause = cause or f"{type(root).__name__}: {' '.join(str(root).split())[:120]}"

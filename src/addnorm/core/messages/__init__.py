@@ -5,6 +5,8 @@ English text, so JSON and errors can hold it as any string; `say` gives it in th
 """
 
 import gettext
+import locale
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -13,7 +15,8 @@ from pathlib import Path
 from typing import Any, Self
 
 LOCALES = Path(__file__).parent / "locales"
-_language = ContextVar("language", default="en")
+CATALOGUES = ("addnorm", "errors", "data_errors", "cli")  # An id is in one of them.
+_language: ContextVar[str | None] = ContextVar("language", default=None)
 
 
 class Message(str):
@@ -30,7 +33,10 @@ class Message(str):
 
 @cache
 def _catalogue(language: str) -> gettext.NullTranslations:
-    return gettext.translation("addnorm", LOCALES, [language])
+    whole = gettext.NullTranslations()
+    for name in CATALOGUES:
+        whole.add_fallback(gettext.translation(name, LOCALES, [language]))
+    return whole
 
 
 def _format(language: str, id: str, arguments: Mapping[str, Any]) -> str:
@@ -72,14 +78,22 @@ def joined(id: str, parts: Iterable[Message]) -> Message:
     return reduce(lambda first, second: message(id, first=first, second=second), parts)
 
 
+def system_language() -> str:
+    """Return `zh` if the system's locale asks for Chinese messages, and otherwise `en`."""
+    variables = (os.environ.get(name) for name in ("LC_ALL", "LC_MESSAGES", "LANG"))
+    name = next(filter(None, variables), None) or locale.setlocale(locale.LC_CTYPE)  # Windows sets no variable.
+    return "zh" if name.lower().startswith(("zh", "chinese")) else "en"
+
+
 def language() -> str:
-    return _language.get()
+    """Return the language that was chosen for the enclosing block, or else the system's."""
+    return _language.get() or system_language()
 
 
 @contextmanager
 def using_language(code: str | None) -> Iterator[None]:
     """Make `say` use this language inside the block. None keeps the language of the enclosing block."""
-    token = _language.set(code or language())
+    token = _language.set(code or _language.get())
     try:
         yield
     finally:

@@ -111,7 +111,9 @@ def cached_tokens(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, segm
         totals = _stored_totals(folder) or _write_entry(folder, tokenise)
     except WriteError as error:
         if stats.length > _MOST_IN_MEMORY:
-            raise WriteError(f"The token cache {root}", error.reason, "name another folder in ADDNORM_CACHE") from None
+            raise WriteError(
+                message("unwritten-token-cache", path=root), error.reason, message("remedy-other-cache")
+            ) from None
         notify(message("token-cache-unwritten", error=error.reason.strerror))
         totals = tokenise(files := {name: io.BytesIO() for name in types})
         in_memory = {name: file.getvalue() for name, file in files.items()}
