@@ -22,7 +22,7 @@ import transformers
 
 import addnorm
 from addnorm.core.config import Settings
-from addnorm.methods.pretraining.pairs import Example, draw_examples
+from addnorm.methods.pretraining.examples import Example, draw_examples
 from addnorm.pipeline.attempt import hardware_for
 from addnorm.pipeline.choose import choose
 from addnorm.store.hf_export import write_hf

@@ -160,10 +160,6 @@ def training_of(data, **given):
     return Training(problem, method, run.hardware)
 
 
-def network_of(model):
-    return model.inference.predictor.inner.network
-
-
 def labelled_rows_of(model, data):
     return model.rows.rows_to_check(data, {})
 

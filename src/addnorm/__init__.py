@@ -12,6 +12,7 @@ from addnorm.version import __version__
 
 if TYPE_CHECKING:
     from addnorm import nn
+    from addnorm.data.text.vocabulary import learn_tokenizer
     from addnorm.estimators import Classifier, Regressor
     from addnorm.model import Model, load
     from addnorm.pipeline.audit import audit
@@ -30,6 +31,7 @@ __all__ = [
     "compare",
     "fit",
     "inspect",
+    "learn_tokenizer",
     "load",
     "load_bert",
     "nn",
@@ -44,6 +46,7 @@ _MODULE_OF = {
     "compare": "pipeline.comparison",
     "fit": "pipeline.flow",
     "inspect": "pipeline.inspection",
+    "learn_tokenizer": "data.text.vocabulary",
     "load": "model",
     "load_bert": "store.pretrained",
     "pretrain": "pipeline.flow",

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from conftest import make_homes, network_of
+from conftest import make_homes
 from scipy.special import erf
 from torch import nn
 
@@ -63,9 +63,9 @@ def test_presets_and_what_fit_makes_of_them(preset, block):
     assert preset(8, input_dim=3, output_dim=2)(torch.randn(5, 3)).shape == (5, 2)
     options = {"preset": preset.__name__, "steps": 1, "verbose": False}
     plain = addnorm.fit(make_homes(40), "price", **options)
-    assert layers(network_of(plain).mlp) == layers(preset(output_activation=None))
+    assert layers(plain.network.mlp) == layers(preset(output_activation=None))
     floored = addnorm.fit(make_homes(40), "price", output_activation="relu", hidden=16, **options)
-    assert layers(network_of(floored).mlp) == layers(preset(16))
+    assert layers(floored.network.mlp) == layers(preset(16))
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5, 0.9])

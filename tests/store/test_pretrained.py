@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 import torch
 import transformers
-from conftest import VOCAB, make_reviews, network_of, released, said, save_bert
+from conftest import VOCAB, make_reviews, released, said, save_bert
 from safetensors.torch import load_file, save_file
 
 import addnorm
@@ -144,8 +144,8 @@ def test_unusable_checkpoints_are_refused_by_name(copy, damage, message):
 
 
 def test_our_own_model_serves_as_a_base_and_gets_a_new_head_for_another_task(reviews_model, notices):
-    old, rows = network_of(addnorm.load(reviews_model)), make_reviews(60).with_columns(label=pl.int_range(60) / 7)
-    new = network_of(addnorm.fit(rows, "label", base=reviews_model, freeze=3, steps=1, verbose=False))
+    old, rows = addnorm.load(reviews_model).network, make_reviews(60).with_columns(label=pl.int_range(60) / 7)
+    new = addnorm.fit(rows, "label", base=reviews_model, freeze=3, steps=1, verbose=False).network
     torch.testing.assert_close(new.bert.encoder.state_dict(), old.bert.encoder.state_dict())
     assert not torch.allclose(new.head.weight, old.head.weight, atol=0.02)
     assert said(notices, "head is left out")

@@ -10,7 +10,7 @@ import time
 
 import pytest
 import torch
-from conftest import make_homes, make_reviews, network_of, said, training_of
+from conftest import make_homes, make_reviews, said, training_of
 
 import addnorm
 from addnorm import AddnormError
@@ -75,7 +75,7 @@ def test_updates_equal_a_plain_adamw_loop_with_clipping(tiny_bert, monkeypatch):
 
 def test_layers_and_freeze(tiny_bert):
     before = addnorm.load_bert(tiny_bert)[0].state_dict()
-    after = network_of(fit(make_reviews(60), "label", base=tiny_bert, layers=2, freeze=1, steps=3)).bert.state_dict()
+    after = fit(make_reviews(60), "label", base=tiny_bert, layers=2, freeze=1, steps=3).network.bert.state_dict()
     changed = {name for name in after if not torch.equal(before[name], after[name])}
     assert changed == {name for name in before if name.startswith(("encoder.layers.1.", "pooler."))}
     assert not any("layers.2." in name for name in after)

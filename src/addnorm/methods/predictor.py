@@ -1,7 +1,7 @@
 """`Predictor`: what a method has learnt. A predictor reads no files, and this module imports no torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,6 +13,7 @@ from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, ModelError
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.features import Features
+from addnorm.data.text.token_batch import TensorTokenizer
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.base.task import Task
@@ -78,6 +79,10 @@ class Predictor(ABC):
     def inner(self) -> "Predictor":
         """The predictor without a cascade around it. It is the one that may follow the optional `protocols`."""
         return self
+
+    def network_and_tokenizers(self) -> tuple[Any, Sequence[TensorTokenizer]]:
+        """Return the `torch.nn.Module`, which an ONNX bundle lacks, and the tokenizers of the input and the output."""
+        return None, ()
 
     def with_task(self, task: Any) -> Self:
         return replace(self, task=task)

@@ -85,6 +85,21 @@ class Model:
         """The summary with its texts restored to `Message` objects, which `say` can translate."""
         return with_messages(self.summary, self._message_ids)
 
+    @property
+    def network(self) -> Any:
+        """The trained `torch.nn.Module` itself, in evaluation mode. An ONNX bundle has None."""
+        return self.inference.predictor.inner.network_and_tokenizers()[0]
+
+    @property
+    def tokenizer(self) -> Any:
+        """The tokenizer of the network's input. A model that reads no text has None."""
+        return next(iter(self.inference.predictor.inner.network_and_tokenizers()[1]), None)
+
+    @property
+    def target_tokenizer(self) -> Any:
+        """The tokenizer of a translation model's output. Any other model has None."""
+        return next(iter(self.inference.predictor.inner.network_and_tokenizers()[1][1:]), None)
+
     # Predicting and scoring
 
     def predict(self, data: Data, **reading: Any) -> Any:

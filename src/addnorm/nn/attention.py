@@ -1,180 +1,128 @@
-"""Multi-head attention over packed sequences.
+"""Multi-head attention, over padded (batch, length, width) tensors or over packed sequences."""
 
-Attention is the only operation that needs padding. Sequences of similar length are gathered into a few padded groups,
-attended to, and scattered back; the rest of the network sees real tokens only.
-"""
+# B sequences, Q queries, K keys, D width, H heads, E head width
 
-# T packed tokens, D width, H heads, E head width, B sequences in a group, Q and K its padded query and key lengths
-
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import ClassVar, Self
+from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.nn.dropout import dropout
+from addnorm.nn.layouts import Sequences
 from addnorm.nn.linear import Linear, linear
+from addnorm.nn.masks import combined_mask, real_tokens
 
-_SHORTEST_SHARE = 0.7  # The least ratio of lengths in a group: lower wastes work on padding, higher makes more groups.
 # cuDNN's attention is left out: it compiles a kernel for each new shape, and nearly every group has a new shape.
 _CUDA_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-def _group_by_length(lengths: NDArray[np.int64]) -> list[list[int]]:
-    groups: list[list[int]] = []
-    for index in np.argsort(-lengths, kind="stable").tolist():
-        if not groups or lengths[index] < _SHORTEST_SHARE * lengths[groups[-1][0]]:
-            groups.append([])
-        groups[-1].append(index)
-    return groups
-
-
-def _padded_group(lengths: NDArray[np.int64], members: list[int]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """Return the packed row at each position of a padded group, and a mask of the positions that are not padding."""
-    starts = (np.cumsum(lengths) - lengths)[members, None]
-    steps = np.arange(lengths[members].max())
-    real = steps < lengths[members, None]
-    return starts + steps * real, real
-
-
-Kernel = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]  # Attends within one padded group: `attend_padded`.
-
-
-class Sequences(ABC):
-    """How packed rows form sequences, with the operations that need to know that."""
-
-    picks_queries: ClassVar[bool] = False  # Whether `attend` takes every row's query, even if few rows attend.
-
-    @abstractmethod
-    def attend(self, q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, heads: int, kernel: Kernel) -> Tensor:
-        """Return the attention output for each packed query."""
-
-    @abstractmethod
-    def firsts(self) -> tuple[Tensor, "Sequences"]:
-        """Return the packed row of each sequence's first token, and the layout in which only those rows attend."""
-
-    @abstractmethod
-    def mean(self, x_TD: Tensor) -> Tensor:
-        """Return (B, D): the mean of each sequence's rows."""
-
-
-@dataclass(frozen=True)
-class Layout(Sequences):
-    """The indices and masks that say which packed rows attend to which. Built once per batch, for all layers."""
-
-    lengths: list[int]
-    query_rows: Tensor  # The packed row at each padded position, group after group.
-    key_rows: Tensor
-    query_cells: Tensor  # The padded position of each packed query row.
-    query_counts: list[int]  # B * Q for each group.
-    masks: list[Tensor]  # (B, 1, 1, K) for each group, true on real keys.
-    causal: bool = False  # Whether a token sees only itself and the tokens before it.
-
-    @classmethod
-    def of(
-        cls,
-        lengths: Sequence[int],
-        query_lengths: Sequence[int] | None = None,
-        *,
-        causal: bool = False,
-        device: torch.device | str = "cpu",
-    ) -> Self:
-        """Build a layout in which sequence b attends to itself, or `query_lengths[b]` queries attend to it."""
-        keys = np.asarray(lengths, dtype=np.int64)
-        queries = keys if query_lengths is None else np.asarray(query_lengths, dtype=np.int64)
-        groups = _group_by_length(keys)
-        key_groups = [_padded_group(keys, members) for members in groups]
-        query_groups = [_padded_group(queries, members) for members in groups]
-        query_rows = np.concatenate([rows.ravel() for rows, _ in query_groups])
-        real_cells = np.flatnonzero(np.concatenate([real.ravel() for _, real in query_groups]))
-        return cls(
-            lengths=keys.tolist(),
-            query_rows=torch.as_tensor(query_rows, device=device),
-            key_rows=torch.as_tensor(np.concatenate([rows.ravel() for rows, _ in key_groups]), device=device),
-            query_cells=torch.as_tensor(real_cells[np.argsort(query_rows[real_cells])], device=device),
-            query_counts=[rows.size for rows, _ in query_groups],
-            masks=[torch.as_tensor(real, device=device)[:, None, None] for _, real in key_groups],
-            causal=causal,
-        )
-
-    def attend(self, q_TD: Tensor, k_TD: Tensor, v_TD: Tensor, heads: int, kernel: Kernel) -> Tensor:
-        """Return the attention output for each packed query. Filler rows after the last sequence get zeros."""
-        if q_TD.device.type == "cpu" and torch.is_autocast_enabled("cpu"):
-            with torch.autocast("cpu", enabled=False):  # bf16 would compile a kernel for each group's shape.
-                return self.attend(q_TD.float(), k_TD.float(), v_TD.float(), heads, kernel)
-        width = q_TD.shape[1]
-        key_counts = [mask.numel() for mask in self.masks]
-        queries = q_TD.index_select(0, self.query_rows).split(self.query_counts)
-        keys = k_TD.index_select(0, self.key_rows).split(key_counts)
-        values = v_TD.index_select(0, self.key_rows).split(key_counts)
-        results = []
-        for mask_B11K, *group in zip(self.masks, queries, keys, values, strict=True):
-            q_BHQE, k_BHKE, v_BHKE = (x.view(len(mask_B11K), -1, heads, width // heads).transpose(1, 2) for x in group)
-            # Padding comes last, so a causal mask hides it too.
-            mask = mask_B11K.new_ones(2 * [mask_B11K.shape[-1]]).tril() if self.causal else mask_B11K
-            results.append(kernel(q_BHQE, k_BHKE, v_BHKE, mask).transpose(1, 2).reshape(-1, width))
-        out_TD = torch.cat(results).index_select(0, self.query_cells)
-        filler = len(q_TD) - len(out_TD)
-        return F.pad(out_TD, (0, 0, 0, filler)) if filler else out_TD
-
-    def firsts(self) -> tuple[Tensor, Sequences]:
-        device = self.key_rows.device
-        starts_B = torch.tensor([0, *accumulate(self.lengths[:-1])], device=device)
-        return starts_B, self.of(self.lengths, [1] * len(self.lengths), device=device)
-
-    def mean(self, x_TD: Tensor) -> Tensor:
-        return torch.stack([part.mean(dim=0) for part in x_TD[: sum(self.lengths)].split(self.lengths)])
+def attention_weights(q_BHQE: Tensor, k_BHKE: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Return softmax(Q K^T / sqrt(E)) over the keys where `mask` is true. B and H may be any leading axes, or none."""
+    scores_BHQK = (q_BHQE * q_BHQE.shape[-1] ** -0.5) @ k_BHKE.mT
+    if mask is not None:
+        scores_BHQK = scores_BHQK + torch.where(mask.bool(), 0.0, -torch.inf)
+    return scores_BHQK.softmax(dim=-1)
 
 
 def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, p: float = 0.0) -> Tensor:
-    """Return softmax(Q K^T / sqrt(E)) V over the keys where `mask`, which broadcasts to (B, H, Q, K), is true."""
+    """Return `attention_weights`, after dropout at the rate `p`, times the values."""
     is_cuda = q_BHQE.device.type == "cuda"
     if p == 0 or is_cuda:
         with sdpa_kernel(_CUDA_BACKENDS) if is_cuda else nullcontext():
             return F.scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=mask, dropout_p=p)
     # The fused CPU and MPS kernels have no dropout, and torch's fallback draws its random numbers slowly.
-    scores_BHQK = (q_BHQE * q_BHQE.shape[-1] ** -0.5) @ k_BHKE.mT
-    weights_BHQK = (scores_BHQK + torch.where(mask, 0.0, -torch.inf)).softmax(dim=-1)
-    return dropout(weights_BHQK, p).to(v_BHKE.dtype) @ v_BHKE
+    return dropout(attention_weights(q_BHQE, k_BHKE, mask), p).to(v_BHKE.dtype) @ v_BHKE
 
 
 class MultiHeadAttention(nn.Module):
-    """Multi-head attention over packed sequences, with one fused projection for queries, keys and values."""
+    """Multi-head attention, with one fused projection for queries, keys and values."""
 
     def __init__(self, width: int, heads: int, dropout: float = 0.0, *, bias: bool = True) -> None:
         super().__init__()
         if heads < 1 or width % heads:
-            raise ConfigError(f"width={width} cannot be split evenly into heads={heads}. Set heads to a divisor of it.")
+            raise ConfigError(message("nn-heads", width=width, heads=heads))
+        self.width = width
         self.heads = heads
         self.dropout = dropout
         self.qkv = Linear(width, 3 * width, bias)
         self.out = Linear(width, width, bias)
 
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor | Sequences | None = None,
+        value: Tensor | None = None,
+        mask: Tensor | Sequences | None = None,
+        *,
+        padding_mask: Tensor | None = None,
+        return_weights: bool = False,
+    ) -> Any:
+        """Return (B, Q, D): what each query gathers from the values. `key` defaults to `query`, and `value` to `key`.
+
+        `mask` is (Q, K), (B, Q, K) or (B, H, Q, K), and `padding_mask` is (B, K). Both are true at the keys to see.
+        With `return_weights`, also return the (B, H, Q, K) attention weights, before dropout.
+        Packed (tokens, D) vectors take a `Layout` in place of the mask, or for self-attention in place of the key.
+        """
+        if isinstance(key, Sequences):
+            key, mask = None, key
+        key = query if key is None else key
+        value = key if value is None else value
+        if not isinstance(mask, Sequences):
+            output_BQD, weights_BHQK = self._padded(query, key, value, mask, padding_mask, return_weights)
+            return (output_BQD, weights_BHQK) if return_weights else output_BQD
+        if return_weights or padding_mask is not None:
+            raise ConfigError(message("nn-packed-takes-no-mask"))
+        q, k, v = self._projected(key if mask.picks_queries else query, key, value)
+        return self.out(mask.attend(q, k, v, self.heads, self.kernel))
+
+    def _padded(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, padding: Tensor | None, weighs: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        for x in (query, key, value):
+            if x.ndim != 3 or x.shape[2] != self.width:
+                raise ConfigError(message("nn-vectors-shape", width=self.width, found=str(tuple(x.shape))))
+        mask = combined_mask(mask, real_tokens(padding, key), self.heads, query.shape[1])
+        is_blind = ~mask.any(dim=-1, keepdim=True)  # A query that may see no key gathers zeros, and not NaN.
+        q_BHQE, k_BHKE, v_BHKE = map(self.split_heads, self._projected(query, key, value))
+        mixed_BHQE = self.kernel(q_BHQE, k_BHKE, v_BHKE, mask | is_blind).masked_fill(is_blind, 0)
+        output_BQD = self.out(mixed_BHQE.transpose(1, 2).flatten(2))
+        if not weighs:
+            return output_BQD, None
+        return output_BQD, attention_weights(*self.positioned(q_BHQE, k_BHKE, mask | is_blind)).masked_fill(is_blind, 0)
+
+    def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
+        """Return the queries, keys and values. Those that come from one tensor share a matmul."""
+        if query is key is value:
+            return self.qkv(query).chunk(3, dim=-1)
+        if key is value:
+            return self.queries(query), *self.keys_and_values(key).chunk(2, dim=-1)
+        return self.queries(query), self._part(key, 1, 2), self._part(value, 2, 3)
+
+    def _part(self, x: Tensor, start: int, stop: int) -> Tensor:
+        """Apply some thirds of the fused projection."""
+        rows, bias = slice(start * self.width, stop * self.width), self.qkv.bias
+        return linear(x, self.qkv.weight[rows], None if bias is None else bias[rows])
+
     def queries(self, x: Tensor) -> Tensor:
-        width = self.qkv.in_features
-        return linear(x, self.qkv.weight[:width], self.qkv.bias[:width])
+        return self._part(x, 0, 1)
 
     def keys_and_values(self, x: Tensor) -> Tensor:
         """Return the keys and the values, concatenated along the last dimension."""
-        width = self.qkv.in_features
-        return linear(x, self.qkv.weight[width:], self.qkv.bias[width:])
+        return self._part(x, 1, 3)
+
+    def split_heads(self, x_BQD: Tensor) -> Tensor:
+        """Return (B, H, Q, E): each head's slice of the width."""
+        return x_BQD.unflatten(2, (self.heads, -1)).transpose(1, 2)
+
+    def positioned(self, q_BHQE: Tensor, k_BHKE: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the queries, keys and mask to attend with. A subclass may work the positions into them."""
+        return q_BHQE, k_BHKE, mask
 
     def kernel(self, q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor) -> Tensor:
+        q_BHQE, k_BHKE, mask = self.positioned(q_BHQE, k_BHKE, mask)
         return attend_padded(q_BHQE, k_BHKE, v_BHKE, mask, self.dropout if self.training else 0.0)
-
-    def forward(self, x_TD: Tensor, layout: Sequences, queries: Tensor | None = None) -> Tensor:
-        """Attend to `x_TD` from each of its own rows, or from each row of `queries`."""
-        if queries is None or layout.picks_queries:
-            q, k, v = self.qkv(x_TD).chunk(3, dim=-1)
-        else:
-            q, (k, v) = self.queries(queries), self.keys_and_values(x_TD).chunk(2, dim=-1)
-        return self.out(layout.attend(q, k, v, self.heads, self.kernel))

@@ -1,14 +1,18 @@
 """The Transformer decoder: causal self-attention, cross-attention and feed-forward, each with its Add & Norm."""
 
-# T packed target tokens, S packed source tokens, D width
+# B sequences, T target tokens, S source tokens, D width
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from torch import Tensor, nn
 
 from addnorm.core.shapes import EncoderConfig
-from addnorm.nn.attention import Layout, MultiHeadAttention
-from addnorm.nn.transformer import AddNorm, FeedForward
+from addnorm.nn.attention import MultiHeadAttention
+from addnorm.nn.layouts import Layout
+from addnorm.nn.masks import causal_mask
+from addnorm.nn.transformer import AddNorm, FeedForward, masking, run_layers
 
 Sublayer = Callable[[Tensor], Tensor]
 
@@ -29,11 +33,36 @@ class DecoderLayer(nn.Module):
         x = self.after_cross_attention(x, attend_to_source(self.after_cross_attention.before(x)))
         return self.after_feed_forward(x, self.feed_forward(self.after_feed_forward.before(x)))
 
-    def forward(self, x_TD: Tensor, causal: Layout, memory_SD: Tensor, cross: Layout) -> Tensor:
-        """Return (T, D). `memory_SD` is the encoder's output."""
-        return self.with_attention(
-            x_TD, lambda x: self.attention(x, causal), lambda x: self.cross_attention(memory_SD, cross, x)
+    def forward(
+        self,
+        x: Tensor,
+        memory: Tensor,
+        padding_mask: Tensor | Layout | None = None,
+        memory_padding_mask: Tensor | Layout | None = None,
+        *,
+        return_weights: bool = False,
+    ) -> Any:
+        """Return the output, and with `return_weights` also a pair: the self-attention and cross-attention weights.
+
+        `x` is (B, T, D), and `memory`, the encoder's output, is (B, S, D). The layer applies the causal mask itself.
+        Packed vectors take layouts as the two padding masks, of which the first is causal.
+        """
+        causal = None if isinstance(padding_mask, Layout) else causal_mask(x.shape[1], x.device)
+        weights = []
+
+        def attend(attention: MultiHeadAttention, keys: Tensor | None, masks: dict[str, Any], x: Tensor) -> Tensor:
+            found = attention(x, keys, **masks, return_weights=return_weights)
+            if not return_weights:
+                return found
+            weights.append(found[1])
+            return found[0]
+
+        x = self.with_attention(
+            x,
+            partial(attend, self.attention, None, masking(padding_mask, causal)),
+            partial(attend, self.cross_attention, memory, masking(memory_padding_mask)),
         )
+        return (x, tuple(weights)) if return_weights else x
 
 
 class Decoder(nn.Module):
@@ -43,10 +72,22 @@ class Decoder(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(DecoderLayer(config, pre_norm) for _ in range(config.layers))
 
-    def forward(self, x_TD: Tensor, lengths: Sequence[int], memory_SD: Tensor, source_lengths: Sequence[int]) -> Tensor:
-        """Return (T, D): each target token's last hidden state."""
-        causal = Layout.of(lengths, causal=True, device=x_TD.device)
-        cross = Layout.of(source_lengths, lengths, device=x_TD.device)
-        for layer in self.layers:
-            x_TD = layer(x_TD, causal, memory_SD, cross)
-        return x_TD
+    def forward(
+        self,
+        x: Tensor,
+        memory: Tensor,
+        padding_mask: Tensor | Sequence[int] | None = None,
+        memory_padding_mask: Tensor | Sequence[int] | None = None,
+        *,
+        return_weights: bool = False,
+    ) -> Any:
+        """Return each target token's last hidden state, and with `return_weights` a list of each layer's weights.
+
+        The arguments are those of `DecoderLayer`. Packed vectors take the lengths as the two padding masks.
+        """
+        own: Any = padding_mask
+        theirs: Any = memory_padding_mask
+        if x.ndim == 2 and own is not None and theirs is not None:
+            own, theirs = Layout.of(own, causal=True, device=x.device), Layout.of(theirs, own, device=x.device)
+        x, weights = run_layers(self.layers, x, memory, own, theirs, return_weights=return_weights)
+        return (x, weights) if return_weights else x

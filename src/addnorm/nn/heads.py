@@ -1,16 +1,17 @@
 """An encoder with an output head: for classification or regression, for tagging, or for pre-training."""
 
-# B sequences, T packed tokens, O outputs, M chosen tokens, D width, V vocabulary
+# B sequences, L longest length, T packed tokens, O outputs, M chosen tokens, D width, V vocabulary
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.core.shapes import BertConfig
 from addnorm.nn.backbones.base import Backbone, initialise
 from addnorm.nn.dropout import Dropout
-from addnorm.nn.packed import Ids, Packed
+from addnorm.nn.packed import Ids, Packed, packed, shaped_like
 
 
 class BertClassifier(nn.Module):
@@ -19,15 +20,17 @@ class BertClassifier(nn.Module):
     def __init__(self, bert: Backbone, output_dim: int, *, output_activation: str | None = None) -> None:
         super().__init__()
         if output_activation not in (None, "none", "relu"):
-            raise ConfigError(f"output_activation={output_activation!r} is not valid: expected relu or None.")
+            raise ConfigError(message("nn-output-activation", value=repr(output_activation)))
         self.bert = bert
         self.dropout = Dropout(bert.config.dropout)
         self.head = nn.Linear(bert.config.width, output_dim).apply(initialise)
         self.activation = nn.ReLU() if output_activation == "relu" else nn.Identity()
 
-    def forward(self, batch: Packed) -> Tensor:
+    def forward(
+        self, ids: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None
+    ) -> Tensor:
         """Return (B, O): each sequence's logits or number."""
-        return self.activation(self.head(self.dropout(self.bert.pooled(batch))))
+        return self.activation(self.head(self.dropout(self.bert.pooled(ids, padding_mask, segments))))
 
 
 class BertTagger(nn.Module):
@@ -40,10 +43,13 @@ class BertTagger(nn.Module):
         self.head = nn.Linear(bert.config.width, output_dim).apply(initialise)
         bert.pooler.requires_grad_(bert.pools_tokens)
 
-    def forward(self, batch: Packed) -> Tensor:
-        """Return (T, O): each token's logits."""
-        states_TD = self.bert(batch)
-        return self.head(self.dropout(self.bert.pool(states_TD) if self.bert.pools_tokens else states_TD))
+    def forward(
+        self, ids: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None
+    ) -> Tensor:
+        """Return each token's logits: (B, L, O) for (B, L) ids, and (T, O) for a packed batch."""
+        states_TD = self.bert(packed(ids, padding_mask, segments))
+        logits_TO = self.head(self.dropout(self.bert.pool(states_TD) if self.bert.pools_tokens else states_TD))
+        return shaped_like(ids, padding_mask, logits_TO)
 
 
 class MaskedTokenHead(nn.Module):
@@ -75,12 +81,26 @@ class BertPretrainer(nn.Module):
         self.mlm = MaskedTokenHead(bert.config) if mlm else None
         self.nsp = nn.Linear(bert.config.width, 2).apply(initialise) if nsp else None
 
-    def forward(self, batch: Packed, chosen_M: Ids = ()) -> dict[str, Tensor]:
-        """Return the logits: `mlm` is (M, V), at the token indices `chosen_M`; `nsp` is (B, 2), "is next" first."""
+    def forward(
+        self,
+        ids: Packed | Tensor,
+        chosen_M: Ids = (),
+        *,
+        padding_mask: Tensor | None = None,
+        segments: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """Return the logits of each head. `nsp` is (B, 2), with "is next" first.
+
+        `mlm` is (B, L, V) for (B, L) ids. For a packed batch it is (M, V), at the token indices `chosen_M` alone.
+        """
+        if (batch := packed(ids, padding_mask, segments)) is not ids:
+            if len(chosen_M):
+                raise ConfigError(message("nn-chosen-needs-packed"))
+            chosen_M = range(len(batch.ids))
         pooled_BD, states_MD = self.bert.pooled_and_chosen(batch, chosen_M)
         logits = {}
         if self.mlm is not None:
-            logits["mlm"] = self.mlm(states_MD, self.bert.embeddings.tokens.weight)
+            logits["mlm"] = shaped_like(ids, padding_mask, self.mlm(states_MD, self.bert.embeddings.tokens.weight))
         if self.nsp is not None:
             logits["nsp"] = self.nsp(pooled_BD)
         return logits

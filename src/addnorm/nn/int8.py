@@ -21,8 +21,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from addnorm.core.shapes import BertConfig
-from addnorm.nn.attention import Layout
 from addnorm.nn.backbones.base import Backbone
+from addnorm.nn.layouts import Layout
 from addnorm.nn.linear import LARGE
 from addnorm.nn.packed import Packed
 from addnorm.nn.transformer import Encoder, Queries

@@ -8,6 +8,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from addnorm.core.errors import ConfigError, suggestion
+from addnorm.core.messages import message
 from addnorm.nn.dropout import Dropout
 
 
@@ -15,7 +16,9 @@ def _pick(kind: str, name: str | None, makers: dict[str, Callable[[], nn.Module]
     if name is None or name == "none":
         return []
     if name not in makers:
-        raise ConfigError(f"There is no {kind} {name!r}. {suggestion(name, [*makers, 'none'])}")
+        raise ConfigError(
+            message("nn-no-such-layer", kind=kind, name=repr(name), hint=suggestion(name, [*makers, "none"]))
+        )
     return [makers[name]()]
 
 
@@ -32,10 +35,7 @@ def _activation(name: str | None, slope: float) -> list[nn.Module]:
 
 def _norm(name: str | None, width: int, groups: int) -> list[nn.Module]:
     if name == "group" and (groups < 1 or width % groups or width == groups):
-        raise ConfigError(
-            f"A layer of width {width} cannot be split into groups={groups} equal groups of 2 or more. "
-            "Set groups to a smaller divisor of every hidden width."
-        )
+        raise ConfigError(message("nn-groups", width=width, groups=groups))
     makers: dict[str, Callable[[], nn.Module]] = {
         "batch": lambda: nn.BatchNorm1d(width),
         "layer": lambda: nn.LayerNorm(width),
@@ -67,7 +67,7 @@ class MLP(nn.Module):
         super().__init__()
         widths = [input_dim, *hidden]
         if min(*widths, output_dim) < 1:
-            raise ConfigError(f"Every layer needs a width of 1 or more, but the widths are {[*widths, output_dim]}.")
+            raise ConfigError(message("nn-widths", widths=[*widths, output_dim]))
         layers: list[nn.Module] = []
         for width_in, width in pairwise(widths):
             layers += [nn.Linear(width_in, width), *_norm(norm, width, groups), *_activation(activation, slope)]

@@ -11,7 +11,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
+from addnorm.nn.masks import real_tokens
+
 Ids = Sequence[int] | NDArray[np.integer]
+
+
+def as_ids(ids_BL: Tensor) -> Tensor:
+    """Return a user's padded ids as int64, and refuse any other shape or type."""
+    ids_BL = torch.as_tensor(ids_BL)
+    if ids_BL.ndim != 2 or ids_BL.is_floating_point() or not ids_BL.numel():
+        raise ConfigError(message("nn-ids-shape", kind=ids_BL.dtype, found=str(tuple(ids_BL.shape))))
+    return ids_BL.long()
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,7 @@ class Packed:
         ids = list(ids)
         lengths = tuple(len(row) for row in ids)
         if not lengths or min(lengths) == 0:
-            raise ValueError("A packed batch needs at least one sequence, and at least one token in each.")
+            raise ConfigError(message("nn-packed-empty"))
         total = sum(lengths)
         flat_3T = np.zeros((3, total + -total % multiple), dtype=np.int64)
         flat_3T[0, :total] = np.concatenate(ids)
@@ -50,18 +62,38 @@ class Packed:
         return cls(ids_T, segments_T, positions_T, lengths)
 
     @classmethod
-    def from_padded(cls, ids_BL: Tensor, mask_BL: Tensor, segments_BL: Tensor | None = None) -> Self:
-        """Pack a padded batch, whose mask is 1 on real tokens."""
-        keep_BL = mask_BL.bool().cpu()
-
-        def real(x_BL: Tensor) -> list[Ids]:
-            return [row[keep].numpy() for row, keep in zip(x_BL.cpu(), keep_BL, strict=True)]
-
-        return cls.of(real(ids_BL), None if segments_BL is None else real(segments_BL), device=ids_BL.device)
+    def from_padded(cls, ids_BL: Tensor, mask_BL: Tensor | None = None, segments_BL: Tensor | None = None) -> Self:
+        """Pack a padded batch, whose mask is 1 on real tokens. Positions count only the real tokens."""
+        real_BL = real_tokens(mask_BL, ids_BL := as_ids(ids_BL))
+        segments_BL = torch.zeros_like(ids_BL) if segments_BL is None else as_ids(segments_BL).to(ids_BL.device)
+        positions_BL = real_BL.cumsum(dim=1) - 1
+        return cls(ids_BL[real_BL], segments_BL[real_BL], positions_BL[real_BL], tuple(real_BL.sum(dim=1).tolist()))
 
     def split(self, x_TD: Tensor) -> list[Tensor]:
         """Split a (T, D) tensor into one (length, D) tensor per sequence."""
         return list(x_TD[: sum(self.lengths)].split(list(self.lengths)))
+
+
+def packed(batch: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None) -> Packed:
+    """Return a network's input as a packed batch, whether it is one already or (B, L) ids."""
+    if not isinstance(batch, Packed):
+        return Packed.from_padded(batch, padding_mask, segments)
+    if padding_mask is not None or segments is not None:
+        raise ConfigError(message("nn-packed-takes-no-mask"))
+    return batch
+
+
+def shaped_like(batch: Packed | Tensor, padding_mask: Tensor | None, x_TD: Tensor) -> Tensor:
+    """Return a network's output in the form of its input: packed, or (B, L, D) with zeros at the padding."""
+    if isinstance(batch, Packed):
+        return x_TD
+    real_BL = real_tokens(padding_mask, as_ids(batch))
+    return x_TD.new_zeros(*real_BL.shape, x_TD.shape[1]).index_put((real_BL,), x_TD)
+
+
+def require_positions(batch: Packed, positions: int, network: str) -> None:
+    if (length := max(batch.lengths, default=0)) > positions:
+        raise ConfigError(message("nn-sequence-too-long", length=length, network=network, positions=positions))
 
 
 @dataclass(frozen=True)

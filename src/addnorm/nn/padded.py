@@ -12,7 +12,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from addnorm.nn.attention import Kernel, Layout, Sequences
+from addnorm.nn.layouts import Kernel, Layout, Sequences
 from addnorm.nn.packed import Packed
 
 

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from addnorm.nn.attention import Sequences
 from addnorm.nn.backbones.base import Backbone
 from addnorm.nn.heads import MaskedTokenHead
+from addnorm.nn.layouts import Sequences
 from addnorm.nn.packed import Packed
 from addnorm.nn.padded import layout_of
 

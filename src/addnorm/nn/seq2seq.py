@@ -1,6 +1,6 @@
 """The full encoder-decoder Transformer (Vaswani et al. 2017)."""
 
-# S packed source tokens, T packed target tokens, D width, V target vocabulary
+# B sequences, S source tokens, T target tokens, D width, V target vocabulary
 
 from dataclasses import replace
 
@@ -8,10 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.core.shapes import Seq2SeqConfig
 from addnorm.nn.decoder import Decoder
 from addnorm.nn.dropout import Dropout
-from addnorm.nn.packed import Packed
+from addnorm.nn.packed import Packed, packed, require_positions, shaped_like
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
 from addnorm.nn.transformer import Encoder
 
@@ -41,16 +43,32 @@ class Seq2Seq(nn.Module):
     def embed(self, table: nn.Embedding, ids: Tensor, positions: Tensor) -> Tensor:
         return self.dropout(table(ids) * self.config.width**0.5 + self.positions(positions))
 
-    def encode(self, source: Packed) -> Tensor:
-        """Return (S, D): the encoder's output."""
-        x_SD = self.embed(self.source_tokens or self.target_tokens, source.ids, source.positions)
-        return self.encoder_norm(self.encoder(x_SD, source.lengths))
+    def encode(self, source: Packed | Tensor, padding_mask: Tensor | None = None) -> Tensor:
+        """Return the encoder's output: (B, S, D) for (B, S) ids, and (S, D) for a packed batch."""
+        batch = packed(source, padding_mask)
+        require_positions(batch, self.config.max_positions, "Seq2Seq")
+        x_SD = self.embed(self.source_tokens or self.target_tokens, batch.ids, batch.positions)
+        return shaped_like(source, padding_mask, self.encoder_norm(self.encoder(x_SD, batch.lengths)))
 
     def logits(self, x: Tensor) -> Tensor:
         """Return the logits over the target vocabulary, given the decoder's output."""
         return F.linear(self.decoder_norm(x), self.target_tokens.weight, self.output_bias)
 
-    def forward(self, source: Packed, given: Packed) -> Tensor:
-        """Return (T, V): the next-token logits. `given` holds the targets shifted right, behind a start token."""
-        x_TD = self.embed(self.target_tokens, given.ids, given.positions)
-        return self.logits(self.decoder(x_TD, given.lengths, self.encode(source), source.lengths))
+    def forward(
+        self,
+        source: Packed | Tensor,
+        given: Packed | Tensor,
+        source_padding_mask: Tensor | None = None,
+        target_padding_mask: Tensor | None = None,
+    ) -> Tensor:
+        """Return the next-token logits: (B, T, V) for (B, T) ids, and (T, V) for a packed batch.
+
+        `given` holds the targets shifted right, behind a start token. The padding masks are true at real tokens.
+        """
+        sources, targets = packed(source, source_padding_mask), packed(given, target_padding_mask)
+        if len(sources.lengths) != len(targets.lengths):
+            raise ConfigError(message("nn-batches-differ", first=len(sources.lengths), second=len(targets.lengths)))
+        require_positions(targets, self.config.max_positions, "Seq2Seq")
+        x_TD = self.embed(self.target_tokens, targets.ids, targets.positions)
+        states_TD = self.decoder(x_TD, self.encode(sources), targets.lengths, sources.lengths)
+        return shaped_like(given, target_padding_mask, self.logits(states_TD))

@@ -10,7 +10,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from addnorm.nn.attention import Kernel, Sequences
+from addnorm.nn.layouts import Kernel, Sequences
 
 
 @dataclass(frozen=True)

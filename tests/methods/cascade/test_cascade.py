@@ -19,7 +19,6 @@ from conftest import (
     make_complaints,
     make_listings,
     make_reviews,
-    network_of,
     said,
     training_of,
 )
@@ -134,7 +133,7 @@ def test_chunks_change_no_prediction_and_no_notice(model, monkeypatch):
 
 def test_low_effort_never_runs_bert(folder):
     model = addnorm.load(folder)
-    network_of(model).register_forward_pre_hook(lambda *_: pytest.fail("BERT ran"))
+    model.network.register_forward_pre_hook(lambda *_: pytest.fail("BERT ran"))
     assert len(positive(model, pl.DataFrame({"review": ["好", "", None, "😀\0"]}), effort="low")) == 4
 
 

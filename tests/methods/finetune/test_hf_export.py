@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import torch
 import transformers
-from conftest import FILLER, QUICK, labelled_rows_of, make_complaints, make_entities, make_reviews, network_of, said
+from conftest import FILLER, QUICK, labelled_rows_of, make_complaints, make_entities, make_reviews, said
 from encoders import save_encoder
 from sklearn.metrics import accuracy_score, f1_score, root_mean_squared_error
 
@@ -126,7 +126,7 @@ def test_entities_are_those_of_the_pipeline_with_any_tokenizer(tmp_path, family)
     base = save_encoder(tmp_path / "base", family, transformers.AutoModel)
     model = addnorm.fit(rows := make_entities(30), base=base, steps=1, max_length=30, **QUICK)
     torch.manual_seed(0)
-    torch.nn.init.normal_(network_of(model).head.weight, std=9)  # Every tag then occurs, in any order.
+    torch.nn.init.normal_(model.network.head.weight, std=9)  # Every tag then occurs, in any order.
     model.export(tmp_path / "hf", format="hf", data=rows, force=True)
     texts = ["the soup was cold, ab12 很好", "今天 café 😡 好香x  of the", "hello there " * 20, FILLER * 3]
     table = labelled_rows_of(model, [{"text": text, "label": [[0, 1, "PER"]]} for text in texts])

@@ -11,7 +11,6 @@ from conftest import (
     make_homes,
     make_questions,
     make_reviews,
-    network_of,
     said,
     save_bert,
     training_of,
@@ -90,7 +89,7 @@ def test_the_recipe_follows_the_flags_and_the_machine(deep_bert, machine, monkey
     monkeypatch.setattr("addnorm.train.step.Stepper.backward", lambda *_: 1.0)
     monkeypatch.setattr("addnorm.train.step.Stepper.update", lambda *_: None)
     model = fit(deep_bert, **options)
-    recipe, layers = model.summary["recipe"], network_of(model).bert.encoder.layers
+    recipe, layers = model.summary["recipe"], model.network.bert.encoder.layers
     assert (recipe["layers"], recipe["freeze"], recipe["steps"]) == expected
     assert (len(layers), sum(not layer.attention.qkv.weight.requires_grad for layer in layers)) == expected[:2]
 
@@ -215,9 +214,9 @@ def test_a_quality_that_does_not_apply_or_exist_is_named():
 @pytest.mark.parametrize("options", [{"freeze": 1}, {"freeze": 0, "accumulate": 2}])
 def test_lasting_bf16_weights_train_as_autocast_does(tiny_bert, monkeypatch, options):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
-    plain = network_of(fit(tiny_bert, steps=4, lr=0.01, **options)).state_dict()
+    plain = fit(tiny_bert, steps=4, lr=0.01, **options).network.state_dict()
     monkeypatch.setattr(half_weights, "_LARGE", 900)
     calls, original = [], half_weights._accumulate_gradient
     monkeypatch.setattr(half_weights, "_accumulate_gradient", lambda *args: calls.append(original(*args)))
-    torch.testing.assert_close(network_of(fit(tiny_bert, steps=4, lr=0.01, **options)).state_dict(), plain)
+    torch.testing.assert_close(fit(tiny_bert, steps=4, lr=0.01, **options).network.state_dict(), plain)
     assert calls

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from conftest import ctrl_c_at, make_homes, network_of, problem_of, said
+from conftest import ctrl_c_at, make_homes, problem_of, said
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
@@ -108,7 +108,7 @@ def test_scouts_never_learn_from_validation_rows_and_the_others_do(tmp_path):
 def test_with_a_split_by_time_only_members_that_saw_the_latest_rows_predict():
     data = make_homes(200).with_columns(day=pl.int_range(200) + 0.5)
     model = addnorm.fit(data, "price", split_by_time="day", steps=10, **SMALL)
-    before, bias = model.predict(data)["prediction"], network_of(model).head.bias.detach()
+    before, bias = model.predict(data)["prediction"], model.network.head.bias.detach()
     bias[: model.summary["scouts"]] += 1
     assert model.summary["scouts"] == 1 and model.predict(data)["prediction"].equals(before)
     bias[-1] += 1

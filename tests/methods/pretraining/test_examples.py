@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from addnorm import AddnormError
-from addnorm.methods.pretraining.masking import Masker
-from addnorm.methods.pretraining.pairs import NO_LABEL, draw_examples
+from addnorm.methods.pretraining.examples import draw_examples, mask_examples
+from addnorm.nn.objectives import NO_LABEL, Masker
 from addnorm.train.batching import BatchSampler
 
 FIRST = 0x4E00
@@ -28,6 +28,11 @@ def dataset_of(texts, **settings):
 
 def epoch(documents, seed=0, **options):
     return draw_examples(documents, np.arange(len(documents.rows)), np.random.default_rng(seed), **options)
+
+
+def masked_examples(examples, tokenizer):
+    masker = Masker(tokenizer.mask_id, tokenizer.size, tokenizer.special_ids)
+    return mask_examples(examples, masker, 0.15, np.random.default_rng(0))
 
 
 def sides(example, tokenizer):
@@ -92,7 +97,7 @@ def test_masking_takes_15_percent_split_80_10_10_and_spares_special_tokens(whole
     texts = ["我们今天去北京大学面试。他喜欢弹琵琶，也喜欢计算机科学。" * 4 + text for text in numbered([[9]] * 100)]
     found = dataset_of(texts, whole_word=whole_word)
     tokenizer, examples = found.train.cache.tokenizer, epoch(found.train, pairs=True) * 30
-    masked = Masker(tokenizer).mask(examples, np.random.default_rng(0))
+    masked = masked_examples(examples, tokenizer)
     now, was = (
         np.concatenate([ids[one.chosen] for one, ids in zip(masked, rows, strict=True)])
         for rows in ([m.ids for m in masked], [e.ids for e in examples])
@@ -107,7 +112,7 @@ def test_masking_takes_15_percent_split_80_10_10_and_spares_special_tokens(whole
 @pytest.mark.parametrize(("whole_word", "expected"), [(True, {"我", "喜欢", "琵琶"}), (False, set("我喜欢琵琶"))])
 def test_what_is_masked_together(whole_word, expected):
     found = dataset_of(["我喜欢琵琶"], whole_word=whole_word)
-    masked = Masker(found.train.cache.tokenizer).mask(epoch(found.train, pairs=False) * 100, np.random.default_rng(0))
+    masked = masked_examples(epoch(found.train, pairs=False) * 100, found.train.cache.tokenizer)
     assert {
         "".join(map(found.train.cache.tokenizer.token, one.example.ids[one.chosen].tolist())) for one in masked
     } == expected
@@ -115,7 +120,7 @@ def test_what_is_masked_together(whole_word, expected):
 
 def test_the_pieces_of_an_english_word_are_masked_together():
     found = dataset_of(["zq café"], whole_word=True)
-    masked = Masker(found.train.cache.tokenizer).mask(epoch(found.train, pairs=False) * 50, np.random.default_rng(0))
+    masked = masked_examples(epoch(found.train, pairs=False) * 50, found.train.cache.tokenizer)
     assert {tuple(one.chosen) for one in masked} == {(1, 2), (3, 4, 5, 6)}
 
 

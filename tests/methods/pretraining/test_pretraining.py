@@ -13,7 +13,6 @@ from conftest import (
     ctrl_c_at,
     make_documents,
     make_reviews,
-    network_of,
     review_documents,
     said,
     save_bert,
@@ -114,7 +113,7 @@ def test_masks_are_fresh_at_every_step_and_examples_start_short(corpus):
 def test_the_loss_and_its_gradient_are_those_of_transformers(corpus, tmp_path):
     stepper = stepper_for(corpus, batch_size=6, precision="fp32")
     addnorm.pretrain(corpus, steps=5, **SMALL).export(tmp_path / "hf", format="hf")
-    stepper.network = network_of(addnorm.load(tmp_path / "hf"))
+    stepper.network = addnorm.load(tmp_path / "hf").network
     theirs = transformers.BertForPreTraining.from_pretrained(tmp_path / "hf")
     (batch,) = stepper.passes(np.arange(6))
     packed, chosen = batch.inputs

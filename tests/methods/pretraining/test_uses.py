@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import torch
 import transformers
-from conftest import make_reviews, network_of, released, review_documents, said, save_bert, write_corpus
+from conftest import make_reviews, released, review_documents, said, save_bert, write_corpus
 
 import addnorm
 from addnorm import AddnormError
@@ -29,7 +29,7 @@ def assert_heads_agree(model, name, first, second):
     theirs, encoded = network(**batch), model.inference.predictor.tokenizer.encode([first], [second])
     assert encoded.ids(0).tolist() == batch["input_ids"][0].tolist()
     with torch.no_grad():
-        ours = network_of(model)(Packed.of([encoded.ids(0)], [encoded.segments(0)]), range(len(encoded.flat)))
+        ours = model.network(Packed.of([encoded.ids(0)], [encoded.segments(0)]), range(len(encoded.flat)))
     torch.testing.assert_close(ours["mlm"], theirs.prediction_logits[0], atol=1e-3, rtol=0)
     torch.testing.assert_close(ours["nsp"], theirs.seq_relationship_logits, atol=1e-3, rtol=0)
     assert model.follows(first, second) == pytest.approx(

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import torch
 import transformers
-from conftest import make_complaints, make_homes, make_reviews, network_of, said, serving
+from conftest import make_complaints, make_homes, make_reviews, said, serving
 from encoders import as_sentence_encoder, save_encoder
 from hypothesis import given
 from hypothesis import strategies as st
@@ -94,7 +94,7 @@ class TestFitting:
 
 def test_a_class_name_is_scored_by_the_masked_lm(tiny_bert):
     model = addnorm.fit({"text": make_reviews(20)["review"].to_list()}, classes=["好香", "差慢"], base=tiny_bert)
-    network, spec = network_of(model), model.rows.predictor.inner.spec
+    network, spec = model.network, model.rows.predictor.inner.spec
     features = probe_features(
         network, spec.preprocessor.encode(read_to_predict(model.rows.predictor, TEXTS[:1], {}).inputs)
     )

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import sacrebleu
-from conftest import make_pairs, network_of, said
+from conftest import make_pairs, said
 
 import addnorm
 from addnorm import AddnormError
@@ -77,14 +77,14 @@ def test_n_best_come_with_falling_scores(run, translator, model):
 
 
 def test_an_output_with_no_end_is_flagged_and_still_has_its_n_best(model, notices):
-    network_of(model).output_bias.detach()[1] = -1e4
+    model.network.output_bias.detach()[1] = -1e4
     row = model.predict(["", "一二三。"], n_best=3).row(1, named=True)
     assert [row["complete"], row["complete_2"], row["complete_3"]] == [False] * 3 and row["prediction_3"]
     assert said(notices, "1 output stopped at the length limit", "row 2")
 
 
 def test_bytes_that_spell_no_character_are_noted(model, notices):
-    network_of(model).output_bias.detach()[2 + 0xFF] = 1e4
+    model.network.output_bias.detach()[2 + 0xFF] = 1e4
     assert set(model.predict(["一二三。"], beam=1)["prediction"][0]) == {"\ufffd"}
     assert said(notices, "1 output had bytes that spell no character")
 

@@ -1,6 +1,7 @@
 """An encoder's tokenizer: texts to token ids in the model's own template, truncated to a maximum length."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,10 +18,13 @@ from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.stored import DamagedFile
 from addnorm.data.text.offsets import Located, isolating_symbols, locate
+from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _CHUNK = 1024
 _MASK_ROLE = "mask_token"
+_WIDE = r"[\u3000-\u303f\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]"
+_SPACE_IN_CHINESE = re.compile(rf"(?<={_WIDE}) | (?={_WIDE})")  # WordPiece decodes with a space after each character.
 
 Ids = NDArray[np.int32]
 
@@ -106,7 +110,7 @@ class Template(NamedTuple):
         ends, pair = backend.encode("").ids, backend.encode("a 0 的", "a 0 的")
         sides = pair.sequence_ids
         if len(ends) != 2 or 1 not in sides or sides[1] != 0 or sides[-2] != 1 or [pair.ids[0], pair.ids[-1]] != ends:
-            raise DamagedFile("tokenizer.json does not put one special token, such as [CLS] and [SEP], at each end")
+            raise DamagedFile(message("tokenizer-ends"))
         middle = slice(1 + sides.count(0), sides.index(1))
         return cls(ends[0], ends[1], tuple(pair.ids[middle]), pair.type_ids[-1], pair.type_ids[middle].count(0))
 
@@ -123,7 +127,7 @@ class Template(NamedTuple):
         return ids, 1 + len(parts[0]) + self.between_first if self.segment and len(parts) > 1 else len(ids)
 
 
-class Tokenizer:
+class Tokenizer(TensorTokenizer):
     """Any tokenizer.json of an encoder: WordPiece, byte-level BPE or SentencePiece. Instances are immutable."""
 
     def __init__(self, text: str) -> None:
@@ -131,13 +135,13 @@ class Tokenizer:
         try:
             self._backend = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # The library raises no narrower type.
-            raise DamagedFile(f"tokenizer.json: {error}") from None
+            raise DamagedFile(message("tokenizer-unreadable", reason=error)) from None
         self._backend.no_padding()
         self._backend.no_truncation()
         self.is_wordpiece = isinstance(self._backend.model, models.WordPiece)
         unknown = self._backend.token_to_id(getattr(self._backend.model, "unk_token", None) or "")
         if self.is_wordpiece and unknown is None:
-            raise DamagedFile("tokenizer.json lacks [UNK]")
+            raise DamagedFile(message("tokenizer-no-unk"))
         self.template = Template.of(self._backend)
         self.cls_id, self.sep_id = self.template.cls_id, self.template.sep_id
         self.unk_id: int | None = self._special_named("unk") if unknown is None else unknown
@@ -156,6 +160,23 @@ class Tokenizer:
         known = {"cls": self.cls_id, "sep": self.sep_id, "unk": self.unk_id, "mask": self.mask_id}
         return known[role] if role in known else self._special_named(role)
 
+    @property
+    def pad_id(self) -> int:
+        return self.role_id("pad") or 0
+
+    def __call__(
+        self, texts: Sequence[str], pairs: Sequence[str] | None = None, *, max_length: int = 512
+    ) -> TokenBatch:
+        """Return a text or several, each as `[CLS] text [SEP]` or `[CLS] text [SEP] pair [SEP]`, in padded tensors."""
+        encoded = self.encode(texts, pairs, max_length=max_length)
+        rows = range(len(encoded.lengths))
+        return self._batch([encoded.ids(row) for row in rows], [encoded.segments(row) for row in rows])
+
+    def _text_of(self, ids: list[int], keep_special: bool) -> str:
+        hidden = () if keep_special else {self.cls_id, self.sep_id, self.role_id("pad")}
+        text = self._backend.decode([one for one in ids if one not in hidden], skip_special_tokens=False)
+        return _SPACE_IN_CHINESE.sub("", text) if self.is_wordpiece else text
+
     @classmethod
     def of(
         cls,
@@ -169,7 +190,7 @@ class Tokenizer:
     ) -> Self:
         for role in ("unk", "cls", "sep"):
             if special[role] not in vocab:
-                raise ModelError(f"The vocabulary has no {special[role]} token, which BERT needs. Check vocab.txt.")
+                raise ModelError(message("tokenizer-lacks", token=special[role]))
         backend = tokenizers.Tokenizer(models.WordPiece(dict(vocab), unk_token=special["unk"]))
         backend.normalizer = normalizers.BertNormalizer(
             handle_chinese_chars=split_chinese, strip_accents=strip_accents, lowercase=lowercase
@@ -288,10 +309,10 @@ class Tokenizer:
         """Encode rows such as `[CLS] text [SEP] pair [SEP]`. `truncate="head_tail"` keeps both ends of a long text."""
         sides = [as_texts(side) for side in ([texts] if pairs is None else [texts, pairs, *more])]
         if len(set(counts := [len(side) for side in sides])) > 1:
-            raise DataError(f"The lists of texts to pair have the lengths {counts}. Give lists of one length.")
+            raise DataError(message("tokenizer-pair-counts", counts=counts))
         room = max_length - self.template.specials(len(sides))
         if room < 1:
-            raise ConfigError(f"max_length={max_length} leaves no room beside [CLS] and [SEP]. Raise it.")
+            raise ConfigError(message("tokenizer-no-room", length=max_length))
         chunks, lengths, first_lengths, full_lengths = [np.empty(0, np.int32)], [0], [], []
         for start in range(0, counts[0], _CHUNK):
             flat: list[int] = []

@@ -2,14 +2,15 @@
 
 import string
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import tokenizers
 
+from addnorm.core.config import Settings
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.text.stats import CorpusStats
-from addnorm.data.text.tokenizer import SPECIAL_TOKENS, Tokenizer
+from addnorm.data.text.tokenizer import SPECIAL_TOKENS, Tokenizer, as_texts
 
 DEFAULT_SIZE = 30_000
 _MIN_PIECE_COUNT = 40  # A rarer piece would have too few examples to learn its embedding from.
@@ -87,3 +88,8 @@ def tokens_to_add(stats: CorpusStats, tokenizer: Tokenizer) -> list[str]:
     frequent = [c for c, count in missing_characters(stats, tokenizer).items() if count >= LEAST_ADDED_COUNT]
     vocab = tokenizer.vocab
     return [form for character in frequent for form in _forms(character, tokenizer) if form not in vocab]
+
+
+def learn_tokenizer(texts: Sequence[str], *, vocab_size: int | None = None, lowercase: bool = True) -> Tokenizer:
+    """Learn BERT's kind of tokenizer, WordPiece, from some texts, as `pretrain` does from its corpus."""
+    return learn_vocabulary(CorpusStats.of(as_texts(texts)), Settings(vocab_size=vocab_size).vocab_size, lowercase)

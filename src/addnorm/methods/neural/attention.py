@@ -1,6 +1,6 @@
 """Recording a network's attention weights for one input."""
 
-# H heads, Q queries, K keys, E head width
+# H heads, Q queries, K keys
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -16,7 +16,8 @@ from addnorm.methods.neural.embedding import EncoderPredictor
 from addnorm.methods.neural.passes import require_finite
 from addnorm.methods.neural.runtime import device_of
 from addnorm.methods.predictor import AttentionView
-from addnorm.nn import Layout, MultiHeadAttention, Packed
+from addnorm.nn import MultiHeadAttention, Packed
+from addnorm.nn.masks import causal_mask
 
 MAX_TOKENS = 128  # The page holds a byte for every pair of tokens in every head.
 
@@ -27,20 +28,14 @@ def recorded_attention(network: nn.Module, run: Callable[[], object]) -> dict[st
     names = {module: name for name, module in network.named_modules() if isinstance(module, MultiHeadAttention)}
     found = {}
 
-    def record(module: MultiHeadAttention, arguments: Any) -> None:
-        x, layout, queries = arguments[0], arguments[1], (*arguments, None)[2]
-        q, k = module.qkv(x if queries is None else queries).chunk(3, dim=1)[0], module.qkv(x).chunk(3, dim=1)[1]
-        q_1HQE, k_1HKE = (one.unflatten(1, (module.heads, -1)).transpose(0, 1)[None] for one in (q, k))
-        mask = torch.ones(len(q), len(k), dtype=torch.bool, device=x.device)
-        identity = torch.eye(len(k), device=x.device).expand(
-            1, module.heads, -1, -1
-        )  # As values, it gives the weights.
-        is_causal = isinstance(layout, Layout) and layout.causal
-        found[names[module]] = module.kernel(q_1HQE, k_1HKE, identity, mask.tril() if is_causal else mask)[0].cpu()
+    def record(module: MultiHeadAttention, arguments: tuple[Tensor, ...], named: dict[str, Any]) -> None:
+        query, key = (arguments[0] if x is None else x for x in arguments[:2])
+        mask = causal_mask(len(key), key.device) if named["mask"].causal else None
+        found[names[module]] = module.forward(query[None], key[None], mask=mask, return_weights=True)[1][0].cpu()
 
     with ExitStack() as hooks:
         for module in names:
-            hooks.enter_context(module.register_forward_pre_hook(record))
+            hooks.enter_context(module.register_forward_pre_hook(record, with_kwargs=True))
         run()
     return found
 

@@ -15,8 +15,8 @@ from torch import Tensor
 from addnorm.core.shapes import BertConfig
 from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.methods.neural.runtime import device_of
-from addnorm.nn.attention import Layout
 from addnorm.nn.int8 import has_int8_kernel, in_int8, is_wide_enough, quantise_for_good
+from addnorm.nn.layouts import Layout
 from addnorm.nn.packed import Packed, WithStates
 from addnorm.nn.probe import FrozenEncoder
 from addnorm.store.bases import Base

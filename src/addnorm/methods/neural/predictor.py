@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from addnorm.core.arrays import Array
 from addnorm.core.progress import Tick, progress_bar
 from addnorm.data.io.table import Rows, Table
+from addnorm.data.text.token_batch import TensorTokenizer
 from addnorm.methods.neural.spec import NetworkSpec, RowSpec
 from addnorm.methods.predictor import LabelledPredictor, Predictor
 from addnorm.methods.runtime import Forward
@@ -34,6 +36,9 @@ class NetworkPredictor(Predictor):
         network: nn.Module | None = self.forward.module
         assert network is not None
         return network
+
+    def network_and_tokenizers(self) -> tuple[nn.Module | None, Sequence[TensorTokenizer]]:
+        return self.forward.module, self.spec.preprocessor.tokenizers
 
     def saved(self) -> Saved:
         return Saved(self.spec.to_json(), self.forward.weights(), self.spec.preprocessor.tokenizer_files())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from addnorm.core.arrays import Array
 from addnorm.core.messages import Message
 from addnorm.data.io.table import Rows, Subset, Table
+from addnorm.data.text.token_batch import TensorTokenizer
 from addnorm.methods.neural.sizing import training_rate
 from addnorm.tasks.base.task import Head
 from addnorm.tasks.problem.base import Problem
@@ -37,6 +38,11 @@ class Preprocessor:
 
     def to_json(self) -> dict[str, Any]:
         return {"columns": self.columns}
+
+    @property
+    def tokenizers(self) -> Sequence[TensorTokenizer]:
+        """The tokenizer of the input, if that is text, and then that of the output, if that is text too."""
+        return ()
 
     def tokenizer_files(self) -> dict[str, str]:
         """Return the content of each tokenizer file, by file name."""

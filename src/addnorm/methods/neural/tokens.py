@@ -131,6 +131,10 @@ class TextPreprocessor(RowPreprocessor):
     def to_json(self) -> dict[str, Any]:
         return {**super().to_json(), "max_length": self.max_length, "truncate": self.truncate}
 
+    @property
+    def tokenizers(self) -> Sequence[Tokenizer]:
+        return [self.tokenizer]
+
     def tokenizer_files(self) -> dict[str, str]:
         return {TOKENIZER: self.tokenizer.to_text()}
 

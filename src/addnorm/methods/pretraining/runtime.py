@@ -15,9 +15,9 @@ from addnorm.data.text.tokenizer import truncate_pair_lengths
 from addnorm.methods.neural.passes import require_finite
 from addnorm.methods.neural.runtime import device_of
 from addnorm.methods.neural.text import tokens_per_pass
-from addnorm.methods.pretraining.pairs import IS_NEXT
 from addnorm.methods.pretraining.spec import MASK, CorpusPreprocessor
 from addnorm.nn import BertPretrainer, Packed
+from addnorm.nn.objectives import IS_NEXT
 from addnorm.train.hardware import Hardware
 
 _MAX_UNSHARED_WINDOWS = 50  # With more masks, neighbours share a window, so the time is linear in the text's length.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -33,6 +33,10 @@ class CorpusPreprocessor(Preprocessor):
 
     def to_json(self) -> dict[str, Any]:
         return {"trained_length": self.trained_length}
+
+    @property
+    def tokenizers(self) -> Sequence[Tokenizer]:
+        return [self.tokenizer]
 
     def tokenizer_files(self) -> dict[str, str]:
         return {TOKENIZER: self.tokenizer.to_text()}

@@ -21,10 +21,10 @@ from addnorm.core.terminal import number
 from addnorm.data.corpus.documents import Documents
 from addnorm.data.io.table import Rows
 from addnorm.methods.neural.training import NetworkModule
-from addnorm.methods.pretraining.masking import Masked, Masker
-from addnorm.methods.pretraining.pairs import NO_LABEL, draw_examples
+from addnorm.methods.pretraining.examples import Masked, draw_examples, mask_examples
 from addnorm.methods.pretraining.problem import corpus_size
 from addnorm.methods.pretraining.spec import PretrainingSpec
+from addnorm.nn.objectives import CHOSEN_SHARE, NO_LABEL, Masker
 from addnorm.nn.packed import Packed
 from addnorm.store.bases import Base
 from addnorm.tasks.metrics import Metrics
@@ -75,12 +75,14 @@ class PretrainModule(NetworkModule):
 
     @cached_property
     def _masker(self) -> Masker:
-        return Masker(self.train.cache.tokenizer)
+        tokenizer = self.train.cache.tokenizer
+        assert tokenizer.mask_id is not None
+        return Masker(tokenizer.mask_id, tokenizer.size, tokenizer.special_ids)
 
     def _draw(self, documents: Documents, rows: Rows, rng: np.random.Generator, length: int | None) -> list[Masked]:
         examples = draw_examples(documents, rows, rng, pairs="nsp" in self.task.heads, length=length)
         if "mlm" in self.task.heads:
-            return self._masker.mask(examples, rng)
+            return mask_examples(examples, self._masker, CHOSEN_SHARE, rng)
         return [Masked(example, example.ids, np.empty(0, np.int64)) for example in examples]
 
     def _work(self, documents: Documents) -> NDArray[np.int64]:

@@ -14,6 +14,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.stored import DamagedFile
+from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch
 from addnorm.data.text.tokenizer import as_texts
 
 Ids = NDArray[np.int32]
@@ -41,7 +42,9 @@ def _bpe(model: models.BPE) -> Tokenizer:
     return tokenizer
 
 
-class Subwords:
+class Subwords(TensorTokenizer):
+    start_id, end_id, pad_id = START, END, END
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
 
@@ -91,5 +94,15 @@ class Subwords:
             for encoding in self._tokenizer.encode_batch_fast(texts[start : start + _CHUNK])
         ]
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode([token for token in ids if token > END]))
+    def __call__(self, texts: Sequence[str]) -> TokenBatch:
+        """Return a text or several, each followed by the end token, in padded tensors."""
+        return self._batch(self.encode(texts))
+
+    def token(self, place: int) -> str:
+        return str(self._tokenizer.id_to_token(place))
+
+    def pieces(self, texts: Sequence[str]) -> list[list[int]]:
+        return [ids[:-1].tolist() for ids in self.encode(texts)]
+
+    def _text_of(self, ids: list[int], keep_special: bool) -> str:
+        return str(self._tokenizer.decode([token for token in ids if keep_special or token > END]))

@@ -1,6 +1,6 @@
 """`Backbone`: a pre-trainable text encoder, made of embeddings, a stack of layers and a pooler."""
 
-# T packed tokens, B sequences, M chosen tokens, D width
+# T packed tokens, B sequences, L longest length, M chosen tokens, D width
 
 import copy
 from abc import ABC, abstractmethod
@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from addnorm.core.errors import ConfigError
 from addnorm.core.shapes import BertConfig
-from addnorm.nn.attention import Layout, Sequences
 from addnorm.nn.dropout import Dropout
-from addnorm.nn.packed import Ids, Packed, WithStates
+from addnorm.nn.layouts import Layout, Sequences
+from addnorm.nn.packed import Ids, Packed, WithStates, packed, require_positions, shaped_like
 from addnorm.nn.padded import layout_of
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
 from addnorm.nn.transformer import Encoder, Queries
@@ -73,13 +72,21 @@ class Backbone(nn.Module, ABC):
     def pool(self, states: Tensor) -> Tensor:
         """Apply the pooler, with its activation, to each row."""
 
-    def forward(self, batch: Packed) -> Tensor:
-        """Return (T, D): every token's last hidden state."""
-        return self._states(batch, layout_of(batch))
+    def forward(
+        self, ids: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None
+    ) -> Tensor:
+        """Return every token's last hidden state: (B, L, D) for (B, L) ids, and (T, D) for a packed batch.
 
-    def pooled(self, batch: Packed) -> Tensor:
+        `padding_mask` is true at real tokens. Padding is never computed, and its states are zeros.
+        """
+        batch = packed(ids, padding_mask, segments)
+        return shaped_like(ids, padding_mask, self._states(batch, layout_of(batch)))
+
+    def pooled(
+        self, ids: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None
+    ) -> Tensor:
         """Return (B, D): each sequence's [CLS] state, or the mean of its states, through the pooler."""
-        layout = layout_of(batch)
+        layout = layout_of(batch := packed(ids, padding_mask, segments))
         if self.config.pooling == "cls":
             return self.pool_sentences(self._states(batch, layout, Queries(*layout.firsts())))
         return self.pool_sentences(layout.mean(self._states(batch, layout)))
@@ -119,11 +126,7 @@ class Backbone(nn.Module, ABC):
         return lower
 
     def _states(self, batch: Packed, layout: Sequences, only: Queries | None = None) -> Tensor:
-        if max(batch.lengths, default=0) > self.config.max_positions:
-            raise ConfigError(
-                f"A sequence has {max(batch.lengths)} tokens, but this {self.config.family_name} has "
-                f"{self.config.max_positions} positions. Cut the sequence to fit."
-            )
+        require_positions(batch, self.config.max_positions, self.config.family_name)
         if isinstance(batch, WithStates):
             return self.encoder.run(batch.states, layout, only, batch.depth)
         return self.encoder.run(self.embeddings(batch), layout, only)

@@ -21,7 +21,7 @@ class RotaryAttention(MultiHeadAttention):
         self.theta = config.global_theta if is_global else config.local_theta
         self.reach = None if is_global else config.window // 2
 
-    def kernel(self, q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor) -> Tensor:
+    def positioned(self, q_BHQE: Tensor, k_BHKE: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         head_width, positions_L = q_BHQE.shape[-1], torch.arange(k_BHKE.shape[2], device=mask.device)
         frequencies_F = 1 / self.theta ** (torch.arange(0, head_width, 2, device=mask.device) / head_width)
         angles_LF = positions_L[:, None] * frequencies_F
@@ -34,7 +34,7 @@ class RotaryAttention(MultiHeadAttention):
         if self.reach is not None:
             distances_LL = (positions_L[:, None] - positions_L).abs()
             mask = (mask & (distances_LL <= self.reach)) | (distances_LL == 0)  # Padding needs one key, or gives NaN.
-        return super().kernel(rotated(q_BHQE), rotated(k_BHKE), v_BHKE, mask)
+        return rotated(q_BHQE), rotated(k_BHKE), mask
 
 
 class ModernEncoder(Encoder):

@@ -1,5 +1,6 @@
 """Drawing pre-training examples from a tokenised corpus: `[CLS] A [SEP] B [SEP]`, or `[CLS] text [SEP]`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,8 @@ from numpy.typing import NDArray
 from addnorm.data.corpus.documents import Documents
 from addnorm.data.corpus.token_files import SPECIALS_IN_A_PAIR
 from addnorm.data.io.table import Rows
+from addnorm.nn.objectives import IS_NEXT, NO_LABEL, NOT_NEXT, Masker
 
-IS_NEXT, NOT_NEXT, NO_LABEL = 0, 1, -100  # 0 and 1 mean the same as in released BERT weights.
 _SHORTENED_SHARE = 0.1  # The share of pairs that are shortened, so that the model also sees short inputs.
 
 
@@ -93,3 +94,23 @@ def draw_examples(
             place = (row - first_row[document] + (part + rng.random()) / count) / row_count
             examples.append(draw(document, place, length - SPECIALS_IN_A_PAIR))
     return examples
+
+
+@dataclass(frozen=True)
+class Masked:
+    """An example after masking. `ids` is the network's input."""
+
+    example: Example
+    ids: Rows
+    chosen: Rows  # Positions in `ids` to predict. The targets are `example.ids[chosen]`.
+
+
+def mask_examples(examples: Sequence[Example], masker: Masker, share: float, rng: np.random.Generator) -> list[Masked]:
+    """Mask `share` of each example's tokens."""
+    lengths_B = [len(example.ids) for example in examples]
+    ids_T = np.concatenate([example.ids for example in examples])
+    starts_T = np.concatenate([example.word_starts for example in examples])
+    masked_T, chosen_T = masker.mask(ids_T, lengths_B, starts_T, share, rng)
+    cuts = np.cumsum(lengths_B)[:-1]
+    parts = zip(examples, np.split(masked_T, cuts), np.split(chosen_T, cuts), strict=True)
+    return [Masked(example, ids, np.flatnonzero(chosen)) for example, ids, chosen in parts]
