@@ -10,13 +10,39 @@ from addnorm.core.messages import Message, translate
 logger = logging.getLogger("addnorm")
 _collected: ContextVar[tuple[list[Message], bool] | None] = ContextVar("notices", default=None)
 
+_held: ContextVar[list[Message] | None] = ContextVar("held", default=None)
+
+_URGENT = ("checkpoint-unwritten", "resume-step")  # These are of no use once the run has ended.
+# The beginnings of ids, from the weightiest notices down. All other notices follow them.
+_BY_WEIGHT = (
+    # The model is of little use, or its score cannot be trusted.
+    (
+        *("class-always-predicted", "class-only-ranked", "entities-none-found", "head-guesses", "no-labels"),
+        *("corpus-too-small", "base-rows-unknown", "valid-few-rare-rows", "split-new-class", "report-unwritten"),
+    ),
+    # The target, or the file's layout, was guessed or may be wrong.
+    (
+        *("columns-leak", "target-", "number-ambiguous", "header-like-data", "codes-guessed", "empty-as-"),
+        *("labels-missing", "annotations-disputed", "label-studio-disputed", "answer-offset-", "lines-end-early"),
+    ),
+    # Rows, cells or settings were not used.
+    (
+        *("rows-unlabelled", "odd-rows-", "totals-skipped", "sheets-skipped", "pairs-empty", "pairs-too-long"),
+        *("cells-unreadable", "text-is-unread", "few-labels-text-only", "unused-settings-", "time-too-short"),
+    ),
+    # Columns were left out, texts were cut, or training was shortened.
+    ("columns-", "rows-cut", "fitted-to-", "class-in-one-row", "labels-rare", "cascade-fell-back", "valid-copies"),
+)
+
 
 def notify(text: Message) -> None:
     """Record and log a notice, unless the enclosing `collect` block already has it."""
     seen, show = _collected.get() or ([], True)
     if text not in seen:
         seen.append(text)
-        if show:
+        if show and (held := _held.get()) is not None and text.id not in _URGENT:
+            held.append(text)
+        elif show:
             logger.warning("%s", translate("notice", text=text))
 
 
@@ -39,3 +65,20 @@ def omitting(*ids: str) -> Iterator[None]:
     for notice in notices:
         if notice.id not in ids:
             notify(notice)
+
+
+def _rank(notice: Message) -> int:
+    return next((rank for rank, ids in enumerate(_BY_WEIGHT) if notice.id.startswith(ids)), len(_BY_WEIGHT))
+
+
+@contextmanager
+def logging_at_end() -> Iterator[None]:
+    """Log the block's notices when it ends, however it ends, with the weightiest first."""
+    held: list[Message] = []
+    token = _held.set(held)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+        for notice in sorted(held, key=_rank):
+            logger.warning("%s", translate("notice", text=notice))

@@ -9,27 +9,33 @@ from contextvars import ContextVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from addnorm.core.messages import lookup, translate
 from addnorm.core.terminal import log
 
 FIRST_LINE_SECONDS, _LINE_SECONDS = 5.0, 30.0
-_is_verbose = ContextVar("verbose", default=True)
+QUIET, BRIEF, DETAILED = 0, 1, 2
+_level = ContextVar("verbosity", default=BRIEF)
 
 Tick = Callable[[int], None]  # Called with the number of rows done so far.
 
 
 @contextmanager
-def verbosity(is_verbose: bool) -> Iterator[None]:
-    """Show or hide all progress inside the block. Notices are shown either way."""
-    token = _is_verbose.set(is_verbose)
+def verbosity(level: int) -> Iterator[None]:
+    """Show no progress inside the block, or brief or detailed progress. Notices are shown at any level."""
+    token = _level.set(level)
     try:
         yield
     finally:
-        _is_verbose.reset(token)
+        _level.reset(token)
+
+
+def is_detailed() -> bool:
+    return _level.get() >= DETAILED
 
 
 def inform(text: str) -> None:
     """Print a line of progress, unless progress is hidden."""
-    if _is_verbose.get():
+    if _level.get():
         log(text)
 
 
@@ -45,7 +51,7 @@ class StatusLine:
         self._due = time.monotonic() + (delay if self._bar else max(delay, FIRST_LINE_SECONDS))
 
     def show(self, done: int, text: Callable[[], str], *, now: bool = False) -> None:
-        if not _is_verbose.get() or (not now and time.monotonic() < self._due):
+        if not _level.get() or (not now and time.monotonic() < self._due):
             return
         self._due = time.monotonic() + (0.1 if self._bar else _LINE_SECONDS)
         if self._bar:
@@ -63,7 +69,8 @@ class StatusLine:
 def progress_bar(doing: str, total: int | None, unit: str) -> Iterator[Tick]:
     """Show progress such as "predicting 5/20 rows". Yield a function to call with the number done so far."""
     status, of = StatusLine(total, delay=2.0), f"/{total:,}" if total else ""
+    verb, noun = lookup("progress-doing", doing), lookup("progress-unit", unit)
     try:
-        yield lambda done: status.show(done, lambda: f"{doing} {done:,}{of} {unit}")
+        yield lambda done: status.show(done, lambda: translate("progress", doing=verb, done=f"{done:,}{of}", unit=noun))
     finally:
         status.close()

@@ -19,7 +19,7 @@ from addnorm.core.files import write_text
 from addnorm.core.messages import Message, message
 from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.notices import collect, notify
-from addnorm.core.progress import inform, verbosity
+from addnorm.core.progress import BRIEF, inform, is_detailed, verbosity
 from addnorm.data.io.read import Data, paths_in
 from addnorm.methods.base import Method
 from addnorm.model import Model
@@ -27,7 +27,7 @@ from addnorm.pipeline import legacy
 from addnorm.pipeline.choose import choose, make_source
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.source import read_training_table
-from addnorm.report import pages
+from addnorm.report import brief, pages
 from addnorm.report.rendering import render
 from addnorm.report.views import pages_for
 from addnorm.store import folder
@@ -59,7 +59,7 @@ class Request:
     out: Path | None = None
     resume: bool = False
     overwrite: bool = False
-    verbose: bool = True
+    verbose: int = BRIEF
     is_corpus: bool = False
     clock: Clock = field(default_factory=Clock)
 
@@ -165,11 +165,12 @@ class Attempt(Callback):
     def show_plan(self, plan: Plan, run: Run) -> None:
         if self.saved and (machine := _describe_machine(run)) != self.saved.machine:
             notify(message("resume-other-machine", before=self.saved.machine, now=machine))
-        inform(pages_for(plan.problem.task.name).plan({**plan.facts, "device": run.hardware.describe()}))
+        shown = pages_for(plan.problem.task.name) if is_detailed() else brief
+        inform(shown.plan({**plan.facts, "device": run.hardware.describe()}))
 
     def show_changes(self, before: Plan, after: Plan, run: Run) -> None:
         device = {"device": run.hardware.describe()}
-        inform(pages.plan_changes(before.facts | device, after.facts | device))
+        inform((pages if is_detailed() else brief).plan_changes(before.facts | device, after.facts | device))
 
     def started(self, step: int, steps: int) -> None:
         if self.saved:
@@ -269,7 +270,7 @@ def open_attempt(request: Request) -> Iterator[Attempt]:
         raise ConfigError("resume=True needs out=, the folder that the interrupted run was writing.")
     checkpoints = CheckpointDir(request.out) if request.out is not None and context.is_main else None
     saved, arrays = _read_saved(checkpoints if request.resume else None, context)
-    with collect(muted=not context.is_main) as warnings, verbosity(request.verbose and context.is_main):
+    with collect(muted=not context.is_main) as warnings, verbosity(request.verbose * context.is_main):
         if saved:
             settings = _resumed_settings(legacy.saved_settings(saved), request.given)
         attempt = Attempt(request, settings, context, checkpoints, saved, arrays, warnings)

@@ -1,11 +1,14 @@
 """The training flow that all tasks share, and its Python entry points `fit` and `pretrain`."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from addnorm.core.config import chosen_language
 from addnorm.core.files import PathLike, user_path
+from addnorm.core.notices import collect, logging_at_end
+from addnorm.core.progress import BRIEF, DETAILED
 from addnorm.core.terminal import log
 from addnorm.data.io.read import Data
 from addnorm.methods.neural.frozen import sharing_frozen
@@ -13,6 +16,7 @@ from addnorm.model import Model
 from addnorm.pipeline.attempt import Request, open_attempt
 from addnorm.pipeline.cross_validation import cross_validate
 from addnorm.pipeline.summary import summarise
+from addnorm.report import brief
 from addnorm.report.views import pages_for
 from addnorm.train.budget import Clock
 
@@ -46,12 +50,25 @@ def run_training(request: Request) -> Model | None:
     return model
 
 
+def notes_last(verbose: int) -> AbstractContextManager[None]:
+    """Hold a run's notes back until its outcome has been printed. Detailed output gives each as it arises."""
+    return nullcontext() if verbose >= DETAILED else logging_at_end()
+
+
+def outcome(model: Model, verbose: int) -> str:
+    """Return the verdict on a model that has just been trained, or in detailed output all of its scores."""
+    if verbose >= DETAILED:
+        return pages_for(model.task).summary(model.facts)
+    with collect(muted=True):
+        return brief.outcome(model.facts, model.examine(0.0))
+
+
 def _run_from_python(request: Request) -> Model:
-    with chosen_language(request.given.get("lang")):
+    with chosen_language(request.given.get("lang")), notes_last(request.verbose):
         model = run_training(request)
         assert model  # Only the command line runs distributed, so this process has rank 0.
         if request.verbose:
-            log(pages_for(model.task).summary(model.facts))
+            log(outcome(model, request.verbose))
     return model
 
 
@@ -63,14 +80,15 @@ def fit(
     valid: Data = None,
     resume: bool = False,
     overwrite: bool = False,
-    verbose: bool = True,
+    verbose: int = BRIEF,
     **settings: Any,
 ) -> Model:
     """Train a model that predicts the column `target` from the others. Several targets must each be 0 or 1.
 
     `data` and `valid` are paths, or pandas or Polars frames; `data` may also be a list of paths.
-    With `out`, the model is saved there, and a run that
-    is interrupted can continue with `resume=True`. `settings` are the command-line options, with `_` for `-`:
+    With `out`, the model is saved there, and a run that is interrupted can continue with `resume=True`.
+    `verbose` is 0 for notes alone, 1 for a brief account, and 2 for every detail.
+    `settings` are the command-line options, with `_` for `-`:
     `time="10m"`, `base="..."`, `ignore=["id"]`, `types={"zip": "category"}`. docs/reference.md lists them.
     """
     folder = None if out is None else user_path(out)
@@ -84,7 +102,7 @@ def pretrain(
     valid: Data = None,
     resume: bool = False,
     overwrite: bool = False,
-    verbose: bool = True,
+    verbose: int = BRIEF,
     **settings: Any,
 ) -> Model:
     """Pre-train a BERT on raw text, either from scratch at a given `size` or starting from a `base` model.

@@ -235,6 +235,13 @@ def _few_label_notes(facts: Facts) -> list[str]:
     return lines + [translate("probe-without-unlabelled")] * bool(few["unlabelled"] and not used["unlabelled"])
 
 
+def cross_validation_lines(facts: Facts) -> list[str]:
+    if not (folds := facts.get("cross_validation")):
+        return []
+    mean, spread = number(folds["metrics"][folds["metric"]]), number(folds["std"])
+    return [translate("scores-cross-validated", count=folds["folds"], metric=folds["metric"], mean=mean, spread=spread)]
+
+
 def summary(facts: Facts) -> str:
     if not facts["metrics"]:
         return "\n".join([translate("no-measured-score"), *(_few_label_notes(facts) if "few_labels" in facts else [])])
@@ -245,11 +252,7 @@ def summary(facts: Facts) -> str:
     lines.append(translate(id, rows=scored_rows(facts), outcome=outcome))
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
     lines += _few_label_notes(facts) if is_few else []
-    if folds := facts.get("cross_validation"):
-        mean, spread = number(folds["metrics"][folds["metric"]]), number(folds["std"])
-        lines.append(
-            translate("scores-cross-validated", count=folds["folds"], metric=folds["metric"], mean=mean, spread=spread)
-        )
+    lines += cross_validation_lines(facts)
     return "\n".join(lines + _titled(effort_table(facts)) + _titled(class_table(facts)) + _signatures(facts))
 
 

@@ -18,6 +18,7 @@ _MOST_NAMED, _LONGEST_NAME = 3, 60
 class Verdict(NamedTuple):
     text: Message
     mood: str  # The CSS class: `good`, `unsure` or `bad`.
+    kind: str = "alone"  # Selects the same verdict's wording as one sentence, for a terminal.
 
 
 def _quoted(name: str) -> Message:
@@ -59,23 +60,28 @@ def rivals(summary: Summary, found: Findings) -> list[tuple[Message, float]]:
     ]
 
 
+def _sign(summary: Summary, found: Findings) -> int:
+    """Return 1 if a higher headline score is better, and -1 if a lower one is."""
+    name, task = found["headline"], TASKS[summary["task"]]
+    return -1 if name in ERRORS or (name == task.headline and task.is_error) else 1
+
+
 def _against_baselines(summary: Summary, found: Findings) -> Verdict:
     if not (theirs := rivals(summary, found)):
         was_kept = summary.get("baselines")
         return Verdict(message("verdict-baselines-not-kept" if was_kept else "verdict-no-baselines"), "unsure")
-    name, task = found["headline"], TASKS[summary["task"]]
-    sign = -1 if name in ERRORS or (name == task.headline and task.is_error) else 1
+    name, sign = found["headline"], _sign(summary, found)
     score, best = max((sign * value, baseline) for baseline, value in theirs)
     if sign * found["metrics"][name] <= score or (not found.get("data") and summary["not_beaten"]):
-        return Verdict(message("verdict-behind", baseline=best), "bad")
+        return Verdict(message("verdict-behind", baseline=best), "bad", "behind")
     if not ("leads" in found or found.get("interval")):
-        return Verdict(message("verdict-ahead"), "unsure")
+        return Verdict(message("verdict-ahead"), "unsure", "ahead")
     low, high = sorted(sign * end for end in found["interval"] or [found["metrics"][name]] * 2)
     if not found.get("leads", low > score):
-        return Verdict(message("verdict-within-chance", baseline=best), "unsure")
+        return Verdict(message("verdict-within-chance", baseline=best), "unsure", "within_chance")
     if found.get("data") and name in summary.get("metrics", {}) and high < sign * summary["metrics"][name]:
         return Verdict(message("verdict-worse-than-validation"), "unsure")
-    return Verdict(message("verdict-clearly-better", baseline=best), "good")
+    return Verdict(message("verdict-clearly-better", baseline=best), "good", "clearly_better")
 
 
 def doubts(found: Findings) -> list[Message]:
@@ -96,8 +102,21 @@ def keeps_a_leak(summary: Summary) -> bool:
 
 def verdict(summary: Summary, found: Findings) -> Verdict:
     if is_on_training_rows(summary, found):
-        return Verdict(message("verdict-seen-rows"), "bad")
+        return Verdict(message("verdict-seen-rows"), "bad", "seen")
     judged = _against_baselines(summary, found) if found["metrics"] else Verdict(message("no-measured-score"), "unsure")
     if keeps_a_leak(summary):
         return judged._replace(mood="bad")
     return judged._replace(mood="unsure") if judged.mood == "good" and doubts(found) else judged
+
+
+def verdict_sentence(summary: Summary, found: Findings) -> Message:
+    """Say in one sentence how well a model that has just been trained does, as its report judges it."""
+    if not found["metrics"]:
+        return message("no-measured-score")
+    if "start" in summary["not_beaten"]:
+        return message("shortfall-base")
+    metric, sign = found["headline"], _sign(summary, found)
+    baseline, other = max(rivals(summary, found), key=lambda one: (sign * one[1], one[0]), default=("", 0.0))
+    score = message("outcome-score", count=found["rows"], metric=metric, value=number(found["metrics"][metric]))
+    judged = lookup("judged", verdict(summary, found).kind, score=score, baseline=baseline, other=number(other))
+    return message("outcome-with-leak" if keeps_a_leak(summary) else "outcome", judged=judged)

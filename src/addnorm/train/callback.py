@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from addnorm.core.config import format_duration
-from addnorm.core.progress import FIRST_LINE_SECONDS, StatusLine, inform
+from addnorm.core.messages import lookup, message, translate
+from addnorm.core.progress import FIRST_LINE_SECONDS, StatusLine, inform, is_detailed
 from addnorm.core.terminal import number, shortened
 from addnorm.train.protocol import Callback, Validation
 from addnorm.train.recipe import Recipe
 
 
 class ProgressCallback(Callback):
-    """A callback that shows the step, the loss, the speed in `unit`s a second, and each validation's `metrics`."""
+    """A callback that shows the step, the loss, the speed in `unit`s a second, and in detail each validation."""
 
     def __init__(self, recipe: Recipe, unit: str, metrics: Sequence[str]) -> None:
         self._status, self._recipe, self._unit, self._metrics = StatusLine(recipe.steps, 0.0), recipe, unit, metrics
@@ -24,8 +25,8 @@ class ProgressCallback(Callback):
     def _line(self) -> str:
         seconds, steps = max(time.monotonic() - self._began, 1e-9), self._recipe.steps
         left = format_duration(seconds / (self._step - self._start) * (steps - self._step))
-        speed = f"{self._work / seconds:,.0f} {self._unit}/s"
-        return f"step {self._step:,}/{steps:,}  loss {number(self._loss)}  {speed}  {left} left"
+        speed = message("progress-speed", speed=self._work / seconds, unit=lookup("progress-unit", self._unit))
+        return translate("progress-step", step=self._step, steps=steps, loss=number(self._loss), speed=speed, left=left)
 
     def started(self, step: int, steps: int) -> None:
         self._start = self._step = step
@@ -38,13 +39,15 @@ class ProgressCallback(Callback):
         self._status.show(step, self._line, now=step == self._recipe.steps)
 
     def validating(self, rows_done: int) -> None:
-        self._status.show(self._step, lambda: f"validating {rows_done:,}/{self._recipe.valid_rows:,} rows")
+        total = self._recipe.valid_rows
+        self._status.show(self._step, lambda: translate("progress-validating", done=rows_done, total=total))
 
     def validated(self, entry: Mapping[str, Any], validation: Validation) -> None:
         has_last_samples = validation.samples and entry["step"] == self._recipe.steps
-        if has_last_samples or time.monotonic() - self._reported >= FIRST_LINE_SECONDS:
+        if is_detailed() and (has_last_samples or time.monotonic() - self._reported >= FIRST_LINE_SECONDS):
             self._reported, metrics = time.monotonic(), validation.metrics
             scores = [f"{name} {number(metrics[name])}" for name in self._metrics if name in metrics]
-            inform("  ".join([f"epoch {entry['epoch']:.3g}", f"validation loss {number(validation.loss)}", *scores]))
+            start = translate("progress-validated", epoch=entry["epoch"], loss=number(validation.loss))
+            inform("  ".join([start, *scores]))
             for source, output, reference in (map(shortened, sample) for sample in validation.samples):
-                inform(f"  {source}  ->  {output}  (reference: {reference})")
+                inform("  " + translate("progress-sample", source=source, output=output, reference=reference))

@@ -77,7 +77,7 @@ class BertModule(LabelledModule):
         """Quantise the trained layers too, and validate. If that is worse than the entry `best`, undo it."""
         if not (linears := quantise_layers(cast(Backbone, network.bert), sample)):
             return None
-        with progress_bar("checking int8", rows, "rows") as tick:
+        with progress_bar("int8", rows, "rows") as tick:
             found = self.validate(in_int8(network), rows, tick)
         loss, error = best["valid_loss"], best["valid_error"]
         if found.loss <= loss + _LOSS_MARGIN * (loss + 0.1) and found.error <= error + _ERROR_MARGIN * max(1, error):

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from addnorm.core.arrays import Array, split_by_tokens
-from addnorm.core.messages import Message, message
+from addnorm.core.messages import Message, message, translate
 from addnorm.core.notices import notify
-from addnorm.core.progress import Tick, inform, progress_bar
+from addnorm.core.progress import Tick, inform, is_detailed, progress_bar
 from addnorm.core.terminal import number
 from addnorm.data.corpus.documents import Documents
 from addnorm.data.io.table import Rows
@@ -202,8 +202,9 @@ class PretrainModule(NetworkModule):
         elif base:
             warn_if_guessing(base.name, metrics, self.spec.preprocessor.tokenizer.size)
         scores = [f"{name} {number(metrics[name])}" for name in METRICS if name in metrics]
-        baseline = [f"(token frequencies: mlm_loss {number(unigram['mlm_loss'])})"] if "mlm_loss" in unigram else []
-        inform("  ".join(["before step 1", *scores, *baseline]))
+        scores += [translate("progress-unigram", loss=number(unigram["mlm_loss"]))] if "mlm_loss" in unigram else []
+        if is_detailed():
+            inform("  ".join([translate("progress-before"), *scores]))
         return initial
 
     def against_baselines(self, rows: int, description: Message) -> dict[str, Any]:

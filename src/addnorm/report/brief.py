@@ -1,0 +1,48 @@
+"""What `fit` and `pretrain` print by default: the main lines of the plan, and one sentence of verdict."""
+
+from collections import Counter
+
+from addnorm.analysis.findings import Findings
+from addnorm.core.errors import listing
+from addnorm.core.messages import joined, lookup, message, say, translate
+from addnorm.core.terminal import aligned
+from addnorm.report.pages import Facts, cross_validation_lines
+from addnorm.report.verdict import verdict_sentence
+from addnorm.report.views import pages_for
+
+_MOST_NAMED = 4
+
+
+def _columns_row(facts: Facts) -> list[str]:
+    """Count the input columns by type, and name those that are left out."""
+    types = {name: one["type"] for name, one in facts["columns"].items() if name != facts["target"]}
+    left_out = [name for name, kind in types.items() if kind == "ignored"]
+    counts = Counter(kind for kind in types.values() if kind != "ignored").most_common()
+    used = [message("brief-columns", kind=lookup("column-type", kind), count=count) for kind, count in counts]
+    text = joined("join-comma", used or [message("brief-no-columns")])
+    text = message("brief-left-out", used=text, columns=listing(left_out, _MOST_NAMED)) if left_out else text
+    return [translate("brief-inputs"), say(text)]
+
+
+def _rows(facts: Facts) -> list[list[str]]:
+    hidden = {
+        *(translate("label-base"), translate("label-ngrams"), translate("label-first-tried")),
+        *(translate("label-schedule"), translate("label-vocabulary"), translate("label-pairs")),
+    }
+    first, *others = (row for row in pages_for(facts["task"]).plan_rows(facts) if row[0] not in hidden)
+    return [first, *([_columns_row(facts)] if facts["columns"] else []), *others]
+
+
+def plan(facts: Facts) -> str:
+    return "\n".join([translate("label-plan"), *aligned(_rows(facts))])
+
+
+def plan_changes(before: Facts, after: Facts) -> str:
+    """Return the lines of a plan that are new since its first stage."""
+    earlier = _rows(before)
+    return "\n".join([translate("label-plan-changes"), *aligned(row for row in _rows(after) if row not in earlier)])
+
+
+def outcome(facts: Facts, found: Findings) -> str:
+    """Return the verdict, and the cross-validated score if the user asked for one."""
+    return "\n".join([say(verdict_sentence(facts, found)), *cross_validation_lines(facts)])
