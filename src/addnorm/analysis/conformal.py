@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from addnorm.core.arrays import Floats
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.data.io.table import Rows
 from addnorm.data.tabular.split import out_of_fold
 
@@ -88,8 +89,12 @@ class Conformal:
         count = len(self.scores)
         if (rank := math.ceil(round((count + 1) * coverage, 9))) > count:
             raise ConfigError(
-                f"--coverage {coverage:g} is more than this model can promise from its {count:,} calibration scores. "
-                f"Give at most {math.floor(1000 * count / (count + 1)) / 1000:g}."
+                message(
+                    "coverage-too-high",
+                    coverage=coverage,
+                    scores=count,
+                    most=math.floor(1000 * count / (count + 1)) / 1000,
+                )
             )
         return self.scores[max(1, rank) - 1]
 

@@ -9,6 +9,7 @@ import polars as pl
 from addnorm.analysis.conformal import Conformal
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.data.io.table import Table
 from addnorm.data.tabular.anonymity import owners_of
@@ -93,12 +94,9 @@ class PredictionSets:
 def covering(predictor: LabelledPredictor, conformal: Conformal | None, share: float) -> Intervals | PredictionSets:
     """Return what `--coverage` adds to this model's predictions. Raise if the model cannot promise that share."""
     if (task := predictor.task).names_its_inputs:
-        raise ModelError(f"--coverage suits classes, labels and numbers, not the task {task.name}. Leave it out.")
+        raise ModelError(message("flag-unsuited-task", flag="--coverage", task=task.name))
     if conformal is None:
-        raise ModelError(
-            "--coverage needs scores of held-out rows, and this model has none: it was trained elsewhere, by an "
-            "earlier release, or without labels. Train it again with fit, on labelled rows."
-        )
+        raise ModelError(message("coverage-no-scores"))
     conformal.threshold(share)
     return (
         PredictionSets(task, conformal, share)

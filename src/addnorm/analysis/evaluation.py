@@ -108,7 +108,7 @@ def compare_models(ours: Scored, other: LabelledPredictor, table: Table) -> dict
     """Score another model on the same rows, and say whether the difference is beyond chance."""
     task, target, name = ours.task, ours.task.target, other.name
     if other.task.name != task.name:
-        raise ModelError(f"{name} has the task {other.task.name}, and this model {task.name}. Give two of one kind.")
+        raise ModelError(message("compare-other-task", name=name, theirs=other.task.name, ours=task.name))
     if plain_name(other.task.target) != plain_name(target):
         notify(message("other-target", name=name, theirs=other.task.target, ours=target))
     their_task = task.judging(other.task, name)

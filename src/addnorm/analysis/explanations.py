@@ -10,6 +10,7 @@ from addnorm.analysis.word_effects import word_effects
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings
 from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.core.progress import progress_bar, verbosity
 from addnorm.data.io.table import Rows, Table
@@ -25,9 +26,7 @@ Entries = list[list[dict[str, Any]]]
 
 def require_explainable(predictor: LabelledPredictor) -> Explainer:
     if predictor.task.names_its_inputs:
-        raise ModelError(
-            f"--explain suits classes, labels and numbers, not the task {predictor.task.name}. Leave it out."
-        )
+        raise ModelError(message("flag-unsuited-task", flag="--explain", task=predictor.task.name))
     return predictor.explainer()
 
 

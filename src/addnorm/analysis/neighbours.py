@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError, listing
-from addnorm.core.messages import message
+from addnorm.core.messages import message, with_arguments
 from addnorm.core.notices import collect, notify
 from addnorm.core.progress import progress_bar
 from addnorm.data.io.read import Data
@@ -60,10 +60,8 @@ def _require_likeliest(table: Table, chosen: str, texts: Sequence[str]) -> None:
         cells = table.strings(name).drop_nulls()
         are_phrases = cells.n_unique() > len(table) / 2 and mean_words(cells) >= 2
         if are_phrases and infer_column(table, name).type in ("category", IGNORED) and gap(name) < gap(chosen):
-            raise DataError(
-                f"{table.source} has several text columns: {listing([name, chosen])}. Name the one to read with "
-                "--to-column."
-            )
+            both = listing([name, chosen])
+            raise DataError(message("texts-in-several-columns", source=table.source, columns=both, flag="--to-column"))
 
 
 def read_candidates(
@@ -75,7 +73,9 @@ def read_candidates(
         with collect(muted=True) as notices:
             table, others = read_texts(data, settings, usual, column_is_optional=not column)
     except DataError as error:
-        raise DataError(str(error).replace("with --column", "with --to-column")) from None
+        if error.message.arguments.get("flag") != "--column":
+            raise
+        raise DataError(with_arguments(error.message, {**error.message.arguments, "flag": "--to-column"})) from None
     names = filter(None, [match_name(settings.column or "", table.columns), *table.columns])
     chosen = next((name for name in names if table.strings(name).fill_null("").to_list() == others), None)
     for notice in notices:
@@ -98,9 +98,9 @@ def similar_texts(
     pool = texts if others is None else others
     asking, offered = (np.flatnonzero([bool(text.strip()) for text in side]) for side in (texts, pool))
     if not len(asking) or len(offered) < 1 + (others is None):
-        raise DataError("There are no two texts to compare. Give a file with several texts, or another with --to.")
+        raise DataError(message("similar-too-few-texts"))
     if (matches := len(asking) * min(top, len(offered))) > _MAX_MATCHES:
-        raise DataError(f"--top {top} would give {matches:,} matches; the limit is {_MAX_MATCHES:,}. Lower --top.")
+        raise DataError(message("similar-too-many-matches", top=top, matches=matches, limit=_MAX_MATCHES))
     if empty := len(texts) - len(asking) + (0 if others is None else len(pool) - len(offered)):
         notify(message("similar-empty-texts", count=empty))
     wanted, known = [texts[row] for row in asking.tolist()], [pool[row] for row in offered.tolist()]

@@ -54,9 +54,7 @@ def suggest_rows(
     done = [checksums[table.strings(name).is_not_null().to_numpy()] for name in present if name]
     pool = distinct_rows(checksums, np.concatenate([record.seen.exact_checksums, *done]))
     if not len(pool):
-        raise DataError(
-            f"{table.source} has no row left to label: each has a {task.target!r}, or was in the training data."
-        )
+        raise DataError(message("suggest-nothing-left", source=table.source, target=task.target))
     if text_columns(columns) and len(pool) > (most := max(_FEWEST_TEXTS, _TEXTS_PER_PICK * top)):
         notify(message("suggest-sampled", count=most, total=len(pool)))
         pool = pool[:most]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from addnorm.core.errors import ModelError, listing
+from addnorm.core.messages import message
 from addnorm.core.stored import entry, parse
 from addnorm.tasks.answer import Answer
 from addnorm.tasks.base.task import Task
@@ -37,5 +38,5 @@ def stored_task(saved: Mapping[str, Any]) -> Task:
     if (name := entry(entry(saved, "task"), "name", str)) == Embed.name:
         return Embed()
     if name not in TASKS:
-        raise ModelError(f"This model has the task {name!r}, but addnorm knows {listing(TASKS)}. Upgrade addnorm.")
+        raise ModelError(message("task-from-later-release", task=name, tasks=listing(TASKS)))
     return parse(saved["task"], TASKS[name])

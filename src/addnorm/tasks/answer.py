@@ -64,7 +64,7 @@ class Answer(SpanTask):
     name = "answer"
     other_metrics = ("exact_match",)
     target_type = "answers"
-    none_of = "answer in their context"
+    none_of = "answers"
     inputs_tell_none = False
     max_valid_rows = 500  # A row takes as long to score as ten short texts.
     settings = ("n_best",)
@@ -99,10 +99,7 @@ class Answer(SpanTask):
         if settings.target:
             table.find(settings.target, "to use as the target")
         if not (columns := _columns(table, settings)):
-            raise DataError(
-                f"{table.source} has the columns {listing(table.columns, 20)}, but answers need three. Name them "
-                "question, context and answer, or give a .json file in SQuAD's format."
-            )
+            raise DataError(message("answers-no-columns", source=table.source, columns=listing(table.columns, 20)))
         return cls(question=columns[0], context=columns[1], target=columns[2]).remembering(table, settings)
 
     @property
@@ -129,8 +126,7 @@ class Answer(SpanTask):
         truth = self.encode(train := table.take(train_rows))
         if not (lengths := [len(span.text) for spans in truth for span in spans if span.start >= 0]):
             raise DataError(
-                f"{table.source}, column {self.target!r}: no answer is a stretch of its {self.context!r}. Copy each "
-                "answer from its context. For answers in other words, use --task translate or classify."
+                message("answers-not-in-context", source=table.source, column=self.target, context=self.context)
             )
         return (
             replace(

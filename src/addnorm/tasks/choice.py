@@ -24,9 +24,7 @@ def named_task(settings: Settings) -> type[Task] | None:
     offered = {normalise_name(name): task for name, task in TASKS.items() if task.data_format != DataFormat.CORPUS}
     if settings.task is not None and settings.task not in offered:
         names = ", ".join(task.name for task in offered.values())
-        raise ConfigError(
-            f"task={settings.task!r} is not valid: expected one of {names}. To pre-train, run addnorm pretrain."
-        )
+        raise ConfigError(message("task-unknown", task=settings.task, tasks=names))
     return offered.get(settings.task or "")
 
 
@@ -55,7 +53,7 @@ def choose_task(table: Table | None, settings: Settings) -> Choice:
     if task := named_task(settings):
         parts = [] if named_column(table, settings.target) else settings.target_parts
         if task is not Multilabel and parts and all(named_column(table, part) for part in parts):
-            raise ConfigError(f"--task {task.name} takes one target. Give one, or use --task multilabel.")
+            raise ConfigError(message("task-takes-one-target", task=task.name))
         return task, message("set-with", flag="--task")
     if settings.classes:
         reason = Multilabel.recognise(table, settings) if _has_labels(table, settings) else None
@@ -69,11 +67,14 @@ def choose_task(table: Table | None, settings: Settings) -> Choice:
     target = require_target(table, settings.target)
     if settings.check_cells and holds_records(table, target):
         raise DataError(
-            f"{table.in_column(target)} holds nested records, such as {listing(table.strings(target).drop_nulls()[:1])}"
-            ", which are not classes, numbers, texts or spans. Copy the field to predict into a column of its own, "
-            f"or choose another --target among {listing(table.columns, 20)}."
+            message(
+                "target-is-records",
+                where=table.in_column(target),
+                cell=listing(table.strings(target).drop_nulls()[:1]),
+                columns=listing(table.columns, 20),
+            )
         )
-    refuse_merged_codes(table, target, "--task classify or --task regress")
+    refuse_merged_codes(table, target, "--task classify", "--task regress")
     are_amounts, reason = holds_amounts(table, target)
     if are_amounts and (why := class_code_reason(table, target, MAX_CLASSES, settings)):
         return Classify, why

@@ -84,14 +84,18 @@ class Classify(ClassTask):
         count = keys.n_unique()
         if count == 1:
             raise DataError(
-                f"{table.source}, column {target!r}: every row has the one class {table.strings(target)[0]!r}. "
-                "Training needs rows of two or more classes; check --target."
+                message("classes-only-one", source=table.source, column=target, name=table.strings(target)[0])
             )
         if count > MAX_CLASSES or (count > 0.5 * len(table) and count > 20) or count == len(table):
             raise DataError(
-                f"{table.source}, column {target!r}: {count:,} classes in {len(table):,} rows are too many to learn "
-                f"(the limit is {MAX_CLASSES:,}, with several rows each). Check --target, add rows, or use "
-                "--task regress if the values are amounts, or --task translate if they are texts to write."
+                message(
+                    "classes-too-many",
+                    source=table.source,
+                    column=target,
+                    classes=count,
+                    rows=len(table),
+                    limit=MAX_CLASSES,
+                )
             )
         return keys.rank("dense").cast(pl.Int64).to_numpy()
 
@@ -120,9 +124,9 @@ class Classify(ClassTask):
         counts, is_binary = np.bincount(truth, minlength=len(self.classes)), len(self.classes) == 2
         costs = self.by_class(settings.cost, "--cost") if settings.cost else None
         if settings.metric in ("roc_auc", "pr_auc") and not is_binary:
-            raise ConfigError(f"--metric {settings.metric} needs two classes. Give macro_f1 or log_loss.")
+            raise ConfigError(message("flag-metric-needs-two-classes", metric=settings.metric))
         if settings.metric == "cost" and costs is None:
-            raise ConfigError("--metric cost needs the costs. Add --cost, as in --cost Yes=10.")
+            raise ConfigError(message("flag-metric-needs-cost"))
         metric = super().configured(truth, replace(settings, cost=None)).metric
         if metric is None and (costs is not None or settings.class_weight):
             metric = "macro_f1" if costs is None else "cost"  # Both give up accuracy on purpose.
@@ -236,7 +240,7 @@ class Classify(ClassTask):
             where, new = table.in_column(self.target), listing(labels.filter(truth < 0).unique().sort(), 5)
             if (truth < 0).all():
                 known = listing(self.classes)
-                raise DataError(f"{where}: {new}: none is a class of the model. Use the same labels: {known}.")
+                raise DataError(message("classes-all-unknown", where=where, new=new, known=known))
             notify(message("class-unseen", where=where, classes=new, count=(truth < 0).sum()))
         return truth
 
@@ -319,7 +323,7 @@ class Classify(ClassTask):
         if self.classes == other.classes:
             return _DecidedByOther(**{one.name: getattr(self, one.name) for one in fields(self)}, other=other)
         if self.metric in ("cost", "pr_auc", "roc_auc"):
-            raise ModelError(f"{name} has other classes, so it has no {self.metric} like this model's. Give another.")
+            raise ModelError(message("classes-differ-in-other-model", name=name, metric=self.metric))
         return replace(other, target=self.target)
 
 

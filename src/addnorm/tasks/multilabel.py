@@ -15,7 +15,7 @@ from scipy.special import expit, logit
 
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings, given_or
-from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.categories import category_indices, natural_order, usual_spellings
@@ -57,10 +57,7 @@ def _are_numbered_labels(table: Table, target: str, settings: Settings) -> bool:
     if table.read_as.get("separator") == ";":  # Excel writes that where the comma is the decimal mark.
         return False
     examples = listing(cells.filter(cells.str.contains(",")).unique().sort(), 3)
-    raise DataError(
-        f"{table.in_column(target)}: cells such as {examples} may be numbers, or several labels. Add --task regress "
-        "if they are numbers, or --task multilabel if the commas separate labels."
-    )
+    raise DataError(message("labels-or-numbers", where=table.in_column(target), cells=examples))
 
 
 def _only_labels(table: Table, target: str, settings: Settings) -> Table:
@@ -177,9 +174,14 @@ class Multilabel(ClassTask, OptionalTarget):
         counts = Counter(label for row in rows for label in row)
         if len({tuple(row) for row in rows}) == 1 or len(counts) > min(MAX_CLASSES, max(20, counts.total() / 2)):
             raise DataError(
-                f"{table.source}, column {self.target!r}: {plural(len(counts), 'label')} in {len(rows):,} rows cannot "
-                f"be learnt. Rows must differ, and the limit is {MAX_CLASSES:,} labels, with several rows each. "
-                "Check --target."
+                message(
+                    "labels-unlearnable",
+                    source=table.source,
+                    column=self.target,
+                    count=len(counts),
+                    rows=len(rows),
+                    limit=MAX_CLASSES,
+                )
             )
         ranks = {label: rank for rank, (label, _) in enumerate(counts.most_common(), 1)}
         return np.array([max((ranks[label] for label in row), default=0) for row in rows])
@@ -233,7 +235,7 @@ class Multilabel(ClassTask, OptionalTarget):
             where, new = table.in_column(self.target), listing(labels.filter(places < 0).unique().sort(), 5)
             if (places < 0).all():
                 known = listing(self.classes)
-                raise DataError(f"{where}: {new}: none is a label of the model. Use the same labels: {known}.")
+                raise DataError(message("labels-all-unknown", where=where, new=new, known=known))
             notify(message("labels-unseen", where=where, labels=new))
         truth = np.zeros((len(rows), len(self.classes) + 1), np.int16)
         np.add.at(truth, (np.repeat(np.arange(len(rows)), list(map(len, rows))), places), 1)

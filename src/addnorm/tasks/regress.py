@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from addnorm.core.arrays import Floats
 from addnorm.core.config import Settings
-from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows, Table
@@ -38,8 +38,13 @@ _LARGEST = 1e150  # The largest target allowed, so that squared errors stay fini
 def _refuse(table: Table, target: str, is_bad: NDArray[np.bool_]) -> None:
     if len(bad := np.flatnonzero(is_bad)):
         raise DataError(
-            f"{table.where(bad[0])}, column {target!r}: {table.strings(target)[int(bad[0])][:40]!r} is not a number "
-            f"like the others ({plural(len(bad), 'such cell')}). Mend or empty it, or train with --task classify."
+            message(
+                "target-not-number",
+                where=table.where(bad[0]),
+                column=target,
+                cell=table.strings(target)[int(bad[0])][:40],
+                count=len(bad),
+            )
         )
 
 
@@ -83,10 +88,7 @@ class Regress(RowTask):
     def strata(self, table: Table) -> NDArray[np.int64]:
         values = _read(table, target := self.target).values
         if np.ptp(values) == 0:
-            raise DataError(
-                f"{table.source}, column {target!r}: every row has the one value {values[0]:g}, so there is nothing "
-                "to learn. Check --target."
-            )
+            raise DataError(message("target-constant", source=table.source, column=target, value=values[0]))
         return super().strata(table)
 
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
@@ -95,8 +97,7 @@ class Regress(RowTask):
         values, relu = numbers.values, settings.output_activation == "relu"
         if relu and values.min() < 0:
             raise DataError(
-                f"{table.where(int(values.argmin()))}, column {target!r}: {values.min():g} is negative, which "
-                "output_activation=relu can never predict. Remove that setting."
+                message("target-negative", where=table.where(int(values.argmin())), column=target, value=values.min())
             )
         squares = (values - values.mean()) ** 2
         if len(values) >= 100 and squares.max() > 0.5 * squares.sum():

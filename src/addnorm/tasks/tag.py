@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings
-from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.bio import best_valid_path, bio_tags, chunks, parse_tag
@@ -76,7 +76,7 @@ def _refuse_token_tags(table: Table, name: str, settings: Settings) -> None:
         if any(isinstance(cell, list) for cell in cells):
             raise DataError(found)
         if settings.detect_layout and not settings.task:
-            raise DataError(f"{found} To classify each row on its own, add --task classify.")
+            raise DataError(message("tags-or-classes", finding=found))
 
 
 def _format_spans(spans: Sequence[Span]) -> str:
@@ -134,11 +134,7 @@ class Tag(SpanTask):
     def find(cls, table: Table, settings: Settings) -> Self:
         target = table.find(settings.target, "to use as the target") if settings.target else _target(table, settings)
         if not (target and (text := _text_column(table, target, settings))):
-            raise DataError(
-                f"{table.source} has no text with entities beside it; its columns are {listing(table.columns, 20)}. "
-                'Give a CoNLL file, or rows such as {"text": "我在北京", "label": [[2, 4, "LOC"]]}, whose offsets '
-                "count characters."
-            )
+            raise DataError(message("entities-no-columns", source=table.source, columns=listing(table.columns, 20)))
         task = cls(target=target, text=text, ends=settings.span_ends, tag_names=list(settings.tag_names))
         return task.remembering(table, settings)
 
@@ -164,8 +160,9 @@ class Tag(SpanTask):
         counts = Counter(span.kind for spans in truth for span in spans)
         if not 0 < len(counts) <= _MOST_TYPES:
             raise DataError(
-                f"{table.source}, column {self.target!r} has {plural(len(counts), 'type')} of entity; training needs "
-                f"from 1 to {_MOST_TYPES}. Mark entities, each with a type such as PER."
+                message(
+                    "entities-type-count", source=table.source, column=self.target, count=len(counts), limit=_MOST_TYPES
+                )
             )
         ranks = {kind: rank for rank, (kind, _) in enumerate(counts.most_common(), 1)}
         return np.array([max((ranks[span.kind] for span in spans), default=0) for spans in truth])

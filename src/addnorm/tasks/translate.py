@@ -70,17 +70,14 @@ def refuse_other_labels(table: Table, settings: Settings) -> None:
     target = table.find(TARGET, "to use as the target")
     counts = {name: table.strings(name).drop_nulls().n_unique() for name in _other_columns(table, target, settings)}
     if labels := [name for name, count in counts.items() if 1 < count < _MIN_DISTINCT]:
-        raise DataError(
-            f"{table.source} has texts in {target!r}, and classes in {listing(labels)}. Say which column to predict "
-            "with --target."
-        )
+        raise DataError(message("pairs-or-classes", source=table.source, target=target, columns=listing(labels)))
 
 
 def translation_flag(settings: Settings) -> str | None:
     """Return the flag that asks for translation, if one does."""
     flags = [f"--{name.replace('_', '-')}" for name in settings.given_among(["target_file", "source"])]
     if flags and settings.task not in (None, Translate.name):
-        raise ConfigError(f"{flags[0]} is for translating, not for --task {settings.task}. Leave one of them out.")
+        raise ConfigError(message("flag-only-for-translating", flag=flags[0], task=settings.task))
     return "--task" if settings.task == Translate.name else next(iter(flags), None)
 
 
@@ -115,15 +112,15 @@ def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:
     """Return the column that pairs with `taken`: the only other column, or the only other one that holds text."""
     others = _other_columns(table, taken, settings)
     if not others:
-        raise DataError(
-            f"{table.source} has no column beside {taken!r}. Add one, or give two files with --target-file."
-        )
+        raise DataError(message("pairs-one-column", source=table.source, column=taken))
     if len(others) == 1:
         return others[0]
     found = [name for name in others if _holds_texts(table, name, 0.5, least_distinct=0.05)]
     if len(found) != 1:
         raise DataError(
-            f"{table.source}: the partner of {taken!r} could be {listing(found or others)}. Name it with {flag}."
+            message(
+                "pairs-unclear-partner", source=table.source, column=taken, columns=listing(found or others), flag=flag
+            )
         )
     unused = listing(name for name in others if name != found[0])
     notify(message("pairs-columns", column=found[0], partner=taken, unused=unused, flag=flag))
@@ -137,18 +134,15 @@ def find_pair_columns(table: Table, settings: Settings) -> tuple[str, str]:
     source = settings.source and table.find(settings.source, "to use as the source")
     target = _named_target(table, settings)
     if target is None and not source:
-        raise DataError(
-            f"Say which column to write with --target. The header of {table.source} has {listing(table.columns, 20)}; "
-            "if those are texts, add a row of column names above them."
-        )
+        raise DataError(message("pairs-target-not-named", source=table.source, columns=listing(table.columns, 20)))
     target = target or _other_side(table, str(source), "--target", settings)
     if source == target:
-        raise ConfigError(f"{target!r} is both the source and the target. Give --source another column.")
+        raise ConfigError(message("pairs-same-column", column=target))
     return source or _other_side(table, target, "--source", settings), target
 
 
 def beam_count(settings: Settings) -> int:
     wanted = settings.n_best or 1
     if wanted > (beams := settings.beam or max(USUAL_BEAMS, wanted)):
-        raise ConfigError(f"--n-best {wanted} needs at least as many beams, but --beam is {beams}. Raise --beam.")
+        raise ConfigError(message("flag-too-few-beams", wanted=wanted, beams=beams))
     return beams

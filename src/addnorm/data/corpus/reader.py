@@ -77,11 +77,11 @@ class Corpus:
         if paths is None:
             return cls(message("source-input"), [{"text": list(data)} if is_column(data) else data], settings)
         if not paths or any(re.search("[\n。]|.{250}", path) and not os.path.lexists(path) for path in paths):
-            raise DataError('A corpus is a path, a list of paths, or a table. Give texts as {"text": texts}.')
+            raise DataError(message("corpus-not-paths"))
         try:
             files = [file for path in paths for match in matching_paths(path) for file in find_files(match)]
         except OSError as error:
-            raise DataError(f"{listing(paths, 3)} cannot be read ({error.strerror}). Check the path.") from None
+            raise DataError(message("corpus-unreadable", paths=listing(paths, 3), reason=error.strerror)) from None
         once = list({file.resolve(): file for file in files}.values())
         if len(once) < len(files):
             notify(message("files-repeated", count=len(files) - len(once)))

@@ -52,10 +52,7 @@ class TokenCache:
                 is_empty = not os.fstat(file.fileno()).st_size
                 data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
-            raise DataError(
-                f"The token cache {self.folder} cannot be read ({error.strerror}). Run the command again, with "
-                "--resume if it was training."
-            ) from None
+            raise DataError(message("corpus-cache-unreadable", path=self.folder, reason=error.strerror)) from None
         return np.frombuffer(data, self.types[name])
 
 

@@ -21,7 +21,7 @@ def corpus_stats(corpus: Corpus) -> CorpusStats:
     with progress_bar("reading", None, "characters") as tick:
         stats = CorpusStats.of(corpus.lines(), tick)
     if not stats.lines:
-        raise DataError(f"{corpus.name} holds no text. Give files with some.")
+        raise DataError(message("corpus-no-text", name=corpus.name))
     return stats
 
 
@@ -37,14 +37,14 @@ def tokenised(corpus: Corpus, stats: CorpusStats, tokenizer: Tokenizer, max_leng
 
     totals = cache.totals
     if not totals.tokens:
-        raise DataError(f"{corpus.name} holds only spaces and invisible characters. Give files with some text.")
+        raise DataError(message("corpus-only-spaces", name=corpus.name))
     if (share := totals.unknown / totals.tokens) >= 0.001:
         found = message("corpus-unknown-share", name=corpus.name, share=share)
         if missing := missing_characters(stats, tokenizer):
             found = message("most-often", finding=found, characters=listing(list(missing)[:8]))
         advice = message("try-adding-characters")
         if share > 0.5:
-            raise DataError(f"{found}. Check --encoding, or choose a model for this language. {advice}")
+            raise DataError(message("corpus-mostly-unknown", finding=found, advice=advice))
         notify(message("corpus-unknown-tokens", finding=found, advice=advice))
     if totals.section_cuts:
         before, after = stats.documents, totals.documents

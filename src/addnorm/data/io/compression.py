@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from addnorm.core.errors import DataError, listing
+from addnorm.core.messages import message
 from addnorm.data.io import limits
 
 _OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -49,11 +50,8 @@ def inner_suffix(path: Path) -> str:
 
 
 def several_files(path: Path) -> DataError:
-    names = listing([member.name for member in members_of(path)], 5) or "no file"
-    return DataError(
-        f"{path} holds {names}, but a .zip is read only if it holds one file, or a file for each of doccano's "
-        "annotators. Unpack it first."
-    )
+    names = listing([member.name for member in members_of(path)], 5)
+    return DataError(message("zip-several-files" if names else "zip-empty", path=path, names=names))
 
 
 def _open_member(archive: zipfile.ZipFile, outer: Path, path: Path) -> IO[bytes]:
@@ -61,7 +59,7 @@ def _open_member(archive: zipfile.ZipFile, outer: Path, path: Path) -> IO[bytes]
     if path not in members and (path != outer or len(members) != 1):
         raise several_files(outer)
     if (member := members.get(path) or next(iter(members.values()))).flag_bits & 1:
-        raise DataError(f"{outer} needs a password. Unpack it first.")
+        raise DataError(message("zip-has-password", path=outer))
     return archive.open(member)
 
 
@@ -77,9 +75,9 @@ def open_unpacked(path: Path) -> Iterator[IO[bytes]]:
             yield stack.enter_context(file)
     except (*UNPACKING_ERRORS, OSError) as error:
         if isinstance(error, OSError) and error.errno:
-            raise DataError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
+            raise DataError(message("file-unreadable", path=path, reason=error.strerror)) from None
         kind = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz"}.get(path.suffix.lower(), "zip")
-        raise DataError(f"{path} is not a whole {kind} file ({error}). Copy or compress it again.") from None
+        raise DataError(message("archive-broken", path=path, kind=kind, reason=error)) from None
 
 
 def read_bytes(path: Path) -> bytes:

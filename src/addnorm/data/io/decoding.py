@@ -16,7 +16,6 @@ from addnorm.data.io.compression import open_unpacked, read_bytes
 # Listing ascii makes charset_normalizer accept valid UTF-8 before it tries the other encodings.
 _ENCODINGS = ["ascii", "utf_8", "gb18030", "big5", "utf_16", "cp1252"]
 _MOST_CHAOS = 0.2  # charset_normalizer's default limit on the share of implausible characters.
-_ADVICE = "Give its --encoding (gb18030 for ANSI text from Chinese Windows, utf-16 for its Unicode), or mend that line."
 
 
 def detect_encoding(data: bytes, path: Path) -> str:
@@ -27,10 +26,7 @@ def detect_encoding(data: bytes, path: Path) -> str:
     if 0 < 10 * text.count("\ufffd") < len(text) - len(text.encode("ascii", "ignore")):
         return "utf-8"  # With a few damaged bytes, whose line the caller reports. Windows-1252 would accept them all.
     if (match := matches.best()) is None or match.chaos > _MOST_CHAOS:
-        raise DataError(
-            f"{path} does not read as UTF-8, GB18030, Big5, UTF-16 or Windows-1252 text. Name its encoding with "
-            "--encoding, which also shows the line of a damaged byte, or save it again as CSV UTF-8."
-        )
+        raise DataError(message("encoding-unknown", path=path))
     notify(message("encoding-guessed", path=path, encoding=(encoding := match.encoding.replace("_", "-"))))
     return encoding
 
@@ -38,13 +34,13 @@ def detect_encoding(data: bytes, path: Path) -> str:
 def _undecodable(path: Path, line: int, error: UnicodeError, encoding: str) -> DataError:
     if isinstance(error, UnicodeDecodeError):
         line += error.object[: error.start].decode(encoding, errors="ignore").count("\n")
-    return DataError(f"{path}, line {line}: these bytes are not {encoding}. {_ADVICE}")
+    return DataError(message("encoding-bad-bytes", path=path, line=line, encoding=encoding))
 
 
 def _refuse_nul(text: str, path: Path, first_line: int, encoding: str) -> None:
     if "\0" in text:
         line = first_line + text.count("\n", 0, text.index("\0"))
-        raise DataError(f"{path}, line {line}: NUL characters, so this is not {encoding} text. {_ADVICE}")
+        raise DataError(message("encoding-nul", path=path, line=line, encoding=encoding))
 
 
 def decode(data: bytes, path: Path, encoding: str) -> str:

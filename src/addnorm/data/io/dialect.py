@@ -11,6 +11,7 @@ from pathlib import Path
 
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError
+from addnorm.core.messages import message
 from addnorm.data.io.compression import inner_suffix
 from addnorm.data.io.grid import tabulate
 from addnorm.data.io.header import Record, filled, is_missing, is_value, names_found
@@ -83,11 +84,8 @@ def _csv_records(lines: Iterable[str], separator: str, source: str, spaced: bool
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        if "field limit" in str(error):
-            problem = f"a cell runs past the limit of {MAX_CELL_LENGTH:,} characters. Shorten it, or close its quote."
-        else:
-            problem = 'a cell opens with " but does not end with one. Close it, and write each " inside it as "".'
-        raise DataError(f"{source}, line {line}: {problem}") from None
+        id = "csv-cell-too-long" if "field limit" in str(error) else "csv-open-quote"
+        raise DataError(message(id, source=source, line=line, limit=MAX_CELL_LENGTH)) from None
 
 
 def _split_at_spaces(text: str, source: str, strict: bool) -> Iterator[Record]:
@@ -99,10 +97,7 @@ def _split_at_spaces(text: str, source: str, strict: bool) -> Iterator[Record]:
     lines = (line.strip() + "\n" for line in _lines(text)) if is_aligned else _lines(text)
     for line, cells in _csv_records(lines, " ", source, is_aligned, strict):
         if strict and is_aligned and has_begun and width / 2 < len(cells) < width:
-            raise DataError(
-                f"{source}, line {line}: {len(cells)} cells for {width} columns. Spaces do not show which is empty. "
-                "Write NA in each empty cell."
-            )
+            raise DataError(message("csv-spaces-hide-gap", source=source, line=line, cells=len(cells), columns=width))
         has_begun |= len(cells) == width
         yield line, cells
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError
-from addnorm.core.messages import lookup, message
+from addnorm.core.messages import Message, lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.header import Header, Record, column_names, filled, find_header, is_value
 from addnorm.data.io.limits import HEAD_RECORDS
@@ -43,6 +43,10 @@ def _without_summary(records: Iterable[Record], source: str, word: str) -> Itera
         notify(message("summary-skipped", source=source, count=count, place=lookup("place", word, number=held[0][0])))
 
 
+def _where(source: str, word: str, number: int) -> Message:
+    return message("at-place", source=source, place=lookup("place", word, number=number))
+
+
 def _data_rows(records: Iterable[Record], header: Header, source: str, word: str) -> Iterator[Record]:
     """Yield the rows at the header's width, skipping and reporting empty rows and repeats of the header."""
     width, header_rows = len(header.cells), header.rows
@@ -66,10 +70,8 @@ def _data_rows(records: Iterable[Record], header: Header, source: str, word: str
             odd["header"].append(place)
             continue
         if len(cells) > width and filled(cells[width:]):
-            raise DataError(
-                f"{source}, {word} {place}: {len(cells)} fields, but the header has {width}. Put double quotes "
-                "around cells that hold the separator, or give --separator or --header-row if those were misjudged."
-            )
+            where = _where(source, word, place)
+            raise DataError(message("csv-extra-fields", where=where, fields=len(cells), columns=width))
         if len(cells) < width:
             odd["short"].append(place)
         yield place, cells if len(cells) == width else (cells + [""] * width)[:width]
@@ -104,11 +106,11 @@ def tabulate(
         rest = (record for record in rest if record[0] >= header_row)
     first = next((record for record in rest if filled(record[1])), None)
     if first is None or (header_row and first[0] != header_row):
-        problem = f"has no header at {word} {header_row}" if header_row else "is empty"
-        raise DataError(f"{source} {problem}. It needs a row of column names, with data below.")
+        place = lookup("place", word, number=header_row)
+        raise DataError(message("header-missing" if header_row else "table-empty", source=source, place=place))
     head = [first, *islice(rest, HEAD_RECORDS)]
     header = find_header(head, settings, expect, source, word)
-    names = column_names(header.cells, f"{source}, {word} {header.place or first[0]}")
+    names = column_names(header.cells, _where(source, word, header.place or first[0]))
 
     rest = chain((record for record in head if record[0] > header.last), rest)
     if settings.detect_layout and settings.check_cells and len(names) > 2:

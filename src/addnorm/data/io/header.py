@@ -71,10 +71,10 @@ def _names(cells: Sequence[str]) -> list[str]:
 def column_names(cells: Sequence[str], where: str) -> list[str]:
     """Return the trimmed column names, with `column_N` for an empty one. A repeated name is an error."""
     if len(cells) > MAX_COLUMNS:
-        raise DataError(f"{where}: {len(cells):,} columns is past the limit of {MAX_COLUMNS:,}. Remove some.")
+        raise DataError(message("header-too-wide", where=where, columns=len(cells), limit=MAX_COLUMNS))
     names = _names(cells)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise DataError(f"{where}: more than one column is named {listing(repeated)}. Give each its own name.")
+        raise DataError(message("header-repeats-name", where=where, names=listing(repeated)))
     return names
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from addnorm.core.messages import Message, message
 from addnorm.data.io.conventions import reconciled
 from addnorm.data.io.table import Table, match_name
 
@@ -17,6 +18,15 @@ def all_columns(tables: Sequence[Table]) -> list[str]:
         known = set(names)
         names += [name for name in table.columns if name not in known and not (names and match_name(name, names))]
     return names
+
+
+def _joined_name(names: Sequence[str]) -> str:
+    """Join the names with a plus. Halving them keeps the message shallow, however many sheets there are."""
+    if not any(isinstance(name, Message) for name in names):
+        return " + ".join(names)
+    if not (half := len(names) // 2):
+        return names[0]
+    return message("table-joined-names", first=_joined_name(names[:half]), second=_joined_name(names[half:]))
 
 
 def join_tables(tables: Sequence[Table], left_out: Collection[str] = ()) -> Table:
@@ -49,7 +59,7 @@ def join_tables(tables: Sequence[Table], left_out: Collection[str] = ()) -> Tabl
     metadata = {name for table in tables for name in table.metadata_columns}
     parts = [part for table in tables for _, part in table.by_file()]
     table = Table(
-        " + ".join(str(table.source) for table in tables),
+        _joined_name([table.source for table in tables]),
         pl.DataFrame({name: stacked(name) for name in kept}),
         np.concatenate([table.places for table in tables]),
         first.place_word if len(words) == 1 else "row",

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from addnorm.core.config import Settings
-from addnorm.core.errors import ConfigError, DataError, plural
+from addnorm.core.errors import ConfigError, DataError
 from addnorm.core.files import user_path
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
@@ -27,10 +27,10 @@ _HEAD_LINES = 1000
 def _lines(path: Path, encoding: str | None) -> list[str]:
     """Return a file's lines, split as `wc -l` does: a split at a stray CR or U+2028 would misalign all later pairs."""
     if path.is_dir():
-        raise DataError(f"{path} is a folder. Give a file with one text per line.")
+        raise DataError(message("lines-are-folder", path=path))
     text = read_plain_text(find_files(path)[0], encoding)
     if not text:
-        raise DataError(f"{path} is empty. Give a file with one text per line.")
+        raise DataError(message("lines-empty", path=path))
     lines = re.split("\r*\n" if "\n" in text else "\r", text)
     _note_signs_of_a_table(path, lines[:_HEAD_LINES])
     return lines if lines[-1] else lines[:-1]
@@ -75,21 +75,15 @@ def _count_without_trailing_blanks(lines: list[str]) -> int:
 def read_aligned(source: Data, target: str, settings: Settings, names: tuple[str, str] = (SOURCE, TARGET)) -> Table:
     """Read two files as a two-column table, pairing line n of `source` with line n of `target`."""
     if not isinstance(source, str | os.PathLike):
-        raise ConfigError("A target file goes with a source file. For data in memory, give both sides as columns.")
+        raise ConfigError(message("lines-in-memory"))
     paths = [user_path(source), user_path(target)]
     for path in paths:
         if inner_suffix(path) in TABLE_SUFFIXES:
-            raise DataError(
-                f"{path} is a table, but a target file and its source hold one text per line, with no header. "
-                "Put both sides in one table and name a column with --target, or give two plain text files."
-            )
+            raise DataError(message("lines-are-table", path=path))
     sides = [_lines(path, settings.encoding) for path in paths]
     counts = [_count_without_trailing_blanks(lines) for lines in sides]
     if counts[0] != counts[1] and len(sides[0]) != len(sides[1]):
-        raise DataError(
-            f"{paths[0]} has {plural(counts[0], 'line')} but {paths[1]} has {counts[1]:,}. Line n of one must be the "
-            "partner of line n of the other: find where they part, and mend that."
-        )
+        raise DataError(message("lines-unequal", first=paths[0], count=counts[0], second=paths[1], other=counts[1]))
     if 0 < min(counts) < max(counts):
         early = paths[counts.index(min(counts))]
         notify(message("lines-end-early", path=early, last=min(counts), total=max(counts)))

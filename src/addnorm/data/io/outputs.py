@@ -21,6 +21,7 @@ from addnorm.core.cache import cache_folder
 from addnorm.core.config import Settings
 from addnorm.core.errors import AddnormError, DataError, WriteError
 from addnorm.core.files import PathLike, user_path, write_text
+from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data, paths_in, read_table
 from addnorm.data.io.results import Results
@@ -70,7 +71,7 @@ class Output:
 
     def write(self, results: Results) -> None:
         if self.header is not None and self.header != results.frame.columns:
-            raise self._refusal(f"has other columns than {self.command} writes")
+            raise DataError(message("output-other-columns", path=self.path, command=self.command))
         write_table(results, self.path)
         self.record()
 
@@ -96,15 +97,15 @@ class Output:
     def _check_place(self, sources: Sequence[Path]) -> None:
         path = self.path
         if path.is_dir():
-            raise DataError(f"{path} is a folder. Give --out the name of a file.")
+            raise DataError(message("output-is-folder", path=path))
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise DataError(f"{path} cannot be written, as {folder} is no writable folder. Choose another --out.")
+            raise DataError(message("output-folder-unwritable", path=path, folder=folder))
         if not path.exists():
             return
         for source in filter(os.path.exists, sources):
             if path.samefile(source) or path.resolve().is_relative_to(source.resolve()):
-                raise DataError(f"{path} is the input file, which is never written over. Choose another --out.")
+                raise DataError(message("output-is-input", path=path))
 
     def _is_free(self) -> bool:
         """Return whether the file is missing, or empty, or as this command left it."""
@@ -121,7 +122,7 @@ class Output:
 
     def _claim_by_form(self) -> "Output":
         if self._recorded():
-            raise self._refusal("has changed since it was written, or is another command's output")
+            raise DataError(message("output-changed", path=self.path))
         if self.command in _PAGE_MARKS and is_own_page(self.path, self.command):
             return self
         if self.command in _ADDED and self.path.suffix.lower() in SUFFIXES:
@@ -129,12 +130,7 @@ class Output:
                 header = _header_as_written(self.path)
                 if any(re.fullmatch(_ADDED[self.command], name) for name in header):
                     return replace(self, header=header)
-        raise self._refusal(f"exists, and is not known to be an earlier output of {self.command}")
-
-    def _refusal(self, problem: str) -> DataError:
-        return DataError(
-            f"{self.path} {problem}, so it is never replaced unasked. Choose another --out, or add --overwrite."
-        )
+        raise DataError(message("output-unknown", path=self.path, command=self.command))
 
 
 def is_own_page(path: Path, command: str) -> bool:

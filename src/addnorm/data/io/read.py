@@ -86,14 +86,11 @@ def named_files(data: Data) -> Data:
         return data
     if not all(isinstance(item, os.PathLike) or _is_file_name(item) for item in data):
         if any(isinstance(item, os.PathLike) for item in data):
-            raise DataError("This list holds both paths and other inputs. Give files, or inputs, but not both.")
+            raise DataError(message("input-mixed-list"))
         return data
     paths = each_file(data)
     if missing := [path for path in paths if not os.path.lexists(path)]:
-        raise DataError(
-            f"There is no file {listing(missing, 4)}. Check the path. If the list holds texts, give them with their "
-            'column\'s name, as in {"text": texts}.'
-        )
+        raise DataError(message("file-missing-in-list", paths=listing(missing, 4)))
     return paths
 
 
@@ -101,7 +98,7 @@ def each_file(data: Data) -> list[Data]:
     """Return the files that a path, a pattern or a list of those names. Other data is returned as the only item."""
     paths = [path for pattern in paths_in(data) or [] for path in matching_paths(pattern)]
     if len({path.resolve() for path in paths}) < len(paths):
-        raise DataError(f"A file is given twice among {listing(paths, 6)}. Give each once.")
+        raise DataError(message("file-given-twice", paths=listing(paths, 6)))
     return paths or [data]
 
 
@@ -136,8 +133,7 @@ def as_records(data: Data, columns: Sequence[str]) -> Data:
     for row in rows:
         if len(row) != len(columns):
             raise DataError(
-                f"This model needs {len(columns)} value(s) per input, for {listing(columns, 40)} in that order, "
-                f"but got {len(row)}."
+                message("input-wrong-width", needed=len(columns), columns=listing(columns, 40), given=len(row))
             )
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
@@ -150,13 +146,13 @@ def _json_table(text: str, path: Path) -> Table:
     try:
         content = json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{path} is not whole JSON ({error}). Mend it, or export it again.") from None
+        raise DataError(message("json-broken", path=path, reason=error)) from None
     if articles := squad.squad_articles(content):
         table = records_table(str(path), list(squad.squad_records(articles, path)))
         return replace(table, place_word="question", read_as={"format": squad.FORMAT})
     records = content if isinstance(content, list) else [content]
     if not all(isinstance(record, dict) for record in records):
-        raise DataError(f'{path} is neither in SQuAD\'s format nor a list of rows. Write [{{"column": value}}, ...].')
+        raise DataError(message("json-not-rows", path=path))
     return replace(records_table(str(path), records), place_word="record", written=partial(json_cells, {1: text}))
 
 
@@ -166,13 +162,13 @@ def _parquet_table(path: Path) -> Table:
     try:
         frame, metadata = pl.read_parquet(source, glob=False), pl.read_parquet_metadata(source)
     except pl.exceptions.PolarsError as error:
-        raise DataError(f"{path} does not open as Parquet ({str(error).splitlines()[0]}). Write it again.") from None
+        raise DataError(message("parquet-broken", path=path, reason=str(error).splitlines()[0])) from None
     return token_tags.with_stored_names(columns_table(str(path), frame.columns, frame.get_columns()), metadata)
 
 
 def _text_table(path: Path, kind: Kind, settings: Settings, expect: Sequence[str]) -> Table:
     if kind is Kind.LINES and inner_suffix(path) not in SUFFIXES:
-        raise DataError(f"{path} is not in a table format that addnorm reads. Save it as one of {FORMATS}.")
+        raise DataError(message("file-not-table", path=path, formats=FORMATS))
     text, encoding = read_text(path, settings.encoding)
     match kind:
         case Kind.JSON | Kind.JSON_LINES:
@@ -221,27 +217,24 @@ def _read_path(path: Path, settings: Settings, expect: Sequence[str], finish: Ca
     try:
         if not path.exists():
             near = [other.name for other in path.parent.glob("*") if inner_suffix(other) in SUFFIXES]
-            advice = suggestion(path.name, sorted(near)) if near else "Check the path."
+            advice = suggestion(path.name, sorted(near)) if near else message("file-check-path")
             if not path.suffix:
-                advice = "Give a table's path. To give a text itself, use --text, or a list of texts in Python."
-            raise DataError(f"There is no file {path}. {advice}")
+                advice = message("file-or-text")
+            raise DataError(message("file-missing", path=path, advice=advice))
         if not path.is_dir():
             return _read_file(path, settings, expect, finish)
         refuse_unsupported(path)
         if table := class_folders.class_folder_table(path, settings.encoding):
             return finish(table)
-        raise DataError(
-            f"{path} is a folder. Give tables ({FORMATS}), or a folder of .txt files for each class. For texts "
-            "without labels, use addnorm pretrain."
-        )
+        raise DataError(message("file-is-folder", path=path, formats=FORMATS))
     except OSError as error:
-        raise DataError(f"{path} cannot be read ({error.strerror or error}). Check its permissions.") from None
+        raise DataError(message("file-unreadable", path=path, reason=error.strerror or error)) from None
 
 
 def _finished(table: Table, settings: Settings, expect: Sequence[str], find_tags: bool) -> Table:
     """Return the table with its labels in ordinary columns, if its columns show the format of an annotation tool."""
     if not len(table):
-        raise DataError(f"{table.source} has no rows of data. It needs column names, with at least one row below.")
+        raise DataError(message("table-no-rows", source=table.source))
     table = replace(table, error_places=(table.error_places or {}) if settings.check_cells else None)
     if not settings.detect_layout:
         return table
@@ -275,8 +268,5 @@ def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, fi
     elif isinstance(data, Mapping) and all(isinstance(cells, list | tuple | np.ndarray) for cells in data.values()):
         table = columns_table(message("source-input"), list(data), [typed_series(cells) for cells in data.values()])
     else:
-        raise DataError(
-            f"This {type(data).__name__} is not a table. Give a path, a pandas or Polars DataFrame, a list of dicts "
-            "or a dict of lists."
-        )
+        raise DataError(message("input-not-table", kind=type(data).__name__))
     return finished(table)

@@ -54,7 +54,7 @@ def _decoded(column: pl.Series) -> pl.Series:
 
 def columns_table(source: str, names: Sequence[Any], columns: Sequence[pl.Series]) -> Table:
     if len({len(column) for column in columns}) > 1:
-        raise DataError(f"The columns of {source} differ in length. Give each one value per row.")
+        raise DataError(message("table-uneven-columns", source=source))
     names = column_names([str(name) for name in names], source)
     frame = pl.DataFrame(dict(zip(names, map(_decoded, columns), strict=True)))
     return Table(source, frame, np.arange(1, frame.height + 1))
@@ -95,8 +95,8 @@ def json_lines_table(path: Path, numbered_lines: Iterable[tuple[int, str]]) -> T
             records.append(json.loads(line, strict=False))
         except (ValueError, RecursionError) as error:
             problem = getattr(error, "msg", error)
-            raise DataError(f"{path}, line {number}: not JSON ({problem}). Write one object per line.") from None
+            raise DataError(message("json-line-broken", path=path, line=number, reason=problem)) from None
         if not isinstance(records[-1], dict):
-            raise DataError(f'{path}, line {number}: not a JSON object. Write one {{"column": value}} per line.')
+            raise DataError(message("json-line-not-object", path=path, line=number))
     frame = records_table(str(path), records).frame
     return Table(str(path), frame, np.fromiter(lines, np.int64), "line", written=partial(json_cells, lines))

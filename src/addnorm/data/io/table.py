@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,21 @@ from addnorm.core.errors import CellError, DataError, listing, suggestion
 from addnorm.core.messages import Message, lookup, message
 from addnorm.core.notices import notify
 
+# Why a column is looked for. Each has a message, such as `no-column-to-ignore`.
+Purpose = Literal[
+    "that the model needs",
+    "to audit",
+    "to explain",
+    "to fill down",
+    "to give a type",
+    "to ignore",
+    "to split by",
+    "to take the text from",
+    "to use as a target",
+    "to use as the source",
+    "to use as the target",
+    "to weight the rows by",
+]
 Rows = NDArray[np.int64]
 
 _SHORT_COLUMN = 1000
@@ -185,13 +200,14 @@ class Table:
     def has(self, wanted: str) -> bool:
         return self._match(wanted) is not None
 
-    def find(self, wanted: str, purpose: str) -> str:
-        """Return this table's spelling of a column name. `purpose` completes the error if there is no such column."""
+    def find(self, wanted: str, purpose: Purpose) -> str:
+        """Return this table's spelling of a column name. `purpose` picks the error if there is no such column."""
         if (name := self._match(wanted)) is None:
-            raise DataError(f"{self.source} has no column {wanted!r} {purpose}. {suggestion(wanted, self.columns)}")
+            key, advice = purpose.replace(" ", "-"), suggestion(wanted, self.columns)
+            raise DataError(lookup("no-column", key, source=self.source, column=wanted, advice=advice))
         return name
 
-    def find_all(self, wanted: Iterable[str], purpose: str) -> set[str]:
+    def find_all(self, wanted: Iterable[str], purpose: Purpose) -> set[str]:
         """Return this table's spelling of each name. A name that is no column's may list several, as in `a,b`."""
         lists = ([name] if match_name(name, self.columns) else re.split("[,，]", name) for name in wanted)
         return {self.find(name, purpose) for names in lists for name in names}
@@ -200,8 +216,12 @@ class Table:
         missing = [name for name in names if not self.has(name)]
         if missing:
             raise DataError(
-                f"{self.source} has no column {listing(missing, 20)}, which the model needs. Its header has "
-                f"{listing(self.columns, 20)}. Add or rename the columns, with their names in the first row."
+                message(
+                    "table-lacks-inputs",
+                    source=self.source,
+                    missing=listing(missing, 20),
+                    columns=listing(self.columns, 20),
+                )
             )
 
     def raw(self, wanted: str) -> pl.Series:

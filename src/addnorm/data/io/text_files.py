@@ -18,7 +18,7 @@ _NOT_TEXT = (".doc", ".docx", ".pdf", ".epub", ".rtf")
 
 def _files_under(folder: Path) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
-        raise DataError(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.")
+        raise DataError(message("file-unreadable", path=error.filename, reason=error.strerror))
 
     for root, folders, names in os.walk(folder, onerror=refuse):
         # A model that is saved among the texts must not become part of them.
@@ -34,13 +34,14 @@ def find_files(path: Path) -> list[Path]:
     """Return `path` if it is a file, or else the text files and tables in and below that folder, sorted by name."""
     if not path.exists():
         near = sorted(other.name for other in path.parent.glob("*"))
-        raise DataError(f"There is no file or folder {path}. {suggestion(path.name, near) if near else 'Check it.'}")
+        advice = suggestion(path.name, near) if near else message("file-check-it")
+        raise DataError(message("file-or-folder-missing", path=path, advice=advice))
     if not path.is_dir():
         if not path.is_file():
-            raise DataError(f"{path} is a pipe or a device, and a corpus is read twice. Save it as a file.")
+            raise DataError(message("file-is-pipe", path=path))
         refuse_unsupported(path)
         if inner_suffix(path) in _NOT_TEXT:
-            raise DataError(f"{path} is not plain text. Save it as .txt, or as a table: {FORMATS}.")
+            raise DataError(message("file-not-plain-text", path=path, formats=FORMATS))
         return [path]
     usable = {
         file: file.is_file() and Path(file.name.lower().removesuffix(".gz")).suffix in _FOLDER_SUFFIXES
@@ -48,8 +49,8 @@ def find_files(path: Path) -> list[Path]:
     }
     others = [file.relative_to(path) for file in usable if not usable[file]]
     if not any(usable.values()):
-        holds = f", only {listing(others, 5)}" if others else ""
-        raise DataError(f"{path} holds no .txt, .md, .gz or table files{holds}. Put the texts in it as .txt files.")
+        id = "folder-of-other-files" if others else "folder-without-texts"
+        raise DataError(message(id, path=path, others=listing(others, 5)))
     if others:
         notify(message("files-of-other-kinds", path=path, count=len(others), files=listing(others, 5)))
     return [file for file in usable if usable[file]]

@@ -15,7 +15,7 @@ import polars as pl
 from xlsxwriter.utility import xl_rowcol_to_cell
 
 from addnorm.core.config import InferenceSettings, Settings
-from addnorm.core.errors import DataError, listing, plural, suggestion
+from addnorm.core.errors import DataError, listing, suggestion
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.compression import read_bytes
@@ -65,7 +65,7 @@ def _sheet_names(book: Any, wanted: str | None, path: Path) -> list[str]:
     if name is None and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
         name = names[int(wanted) - 1]
     if name is None:
-        raise DataError(f"{path} has no sheet {wanted!r}. {suggestion(wanted, names)}")
+        raise DataError(message("workbook-no-sheet", path=path, sheet=wanted, advice=suggestion(wanted, names)))
     return [name]
 
 
@@ -74,7 +74,7 @@ def _open_sheets(path: Path, settings: Settings) -> list[Sheet]:
 
     content = read_bytes(path)
     if content.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] == b"<":
-        raise DataError(f"{path} is a web page or XML under a workbook's name. Open it in Excel and save it as .xlsx.")
+        raise DataError(message("workbook-is-markup", path=path))
     content, far = without_far_strays(content) if settings.check_cells else (content, {})
     try:
         book, xlsx, sheets = CalamineWorkbook.from_filelike(io.BytesIO(content)), Xlsx(content), []
@@ -87,14 +87,8 @@ def _open_sheets(path: Path, settings: Settings) -> list[Sheet]:
             sheets.append(_load(book.get_sheet_by_name(name), path, xlsx, xml, strays, settings.check_cells))
     except CalamineError as error:
         if "limit exceeded" in str(error):
-            raise DataError(
-                f"{path} has cells so far apart that the sheet is too large to read. In Excel, Ctrl+End goes to the "
-                "farthest. Delete those, or save the table as CSV."
-            ) from None
-        raise DataError(
-            f"{path} does not open as an Excel workbook ({str(error).splitlines()[0]}). "
-            "Remove any password and save it again as .xlsx."
-        ) from None
+            raise DataError(message("workbook-too-sparse", path=path)) from None
+        raise DataError(message("workbook-broken", path=path, reason=str(error).splitlines()[0])) from None
     return sheets
 
 
@@ -169,9 +163,9 @@ def _check_cells(sheet: Sheet, table: Table, settings: Settings, expect: Sequenc
     unread, top = _unread_columns(table, settings, expect), table.places[0] - 1
     if cells := [cell for cell, name in table.unsaved_formulas.items() if cell[0] >= top and name not in unread]:
         raise DataError(
-            f"{table.source} was saved without the results of {plural(len(cells), 'formula')} (first in "
-            f"{xl_rowcol_to_cell(*cells[0])}). Open the file in Excel and save it. To read those cells as empty or 0, "
-            "as they were saved, add --set check_cells=false."
+            message(
+                "workbook-unsaved-formulas", source=table.source, count=len(cells), cell=xl_rowcol_to_cell(*cells[0])
+            )
         )
 
 

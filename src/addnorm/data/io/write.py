@@ -146,10 +146,7 @@ def _excel_columns(results: Results) -> Iterator[Iterable[Any]]:
 
 
 def _too_large() -> DataError:
-    return DataError(
-        f"Excel holds {_EXCEL_ROWS:,} rows, {MAX_COLUMNS:,} columns and {_EXCEL_CELL:,} characters a cell, and these "
-        "predictions need more. Write them as .csv or .parquet."
-    )
+    return DataError(message("output-past-excel", rows=_EXCEL_ROWS, columns=MAX_COLUMNS, characters=_EXCEL_CELL))
 
 
 @contextmanager

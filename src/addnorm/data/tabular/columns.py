@@ -5,7 +5,7 @@ import polars as pl
 
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, DataError, listing
-from addnorm.core.messages import joined, message
+from addnorm.core.messages import joined, lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.limits import MAX_CELL_LENGTH
 from addnorm.data.io.table import Table
@@ -38,18 +38,16 @@ def refuse_long_cells(table: Table, name: str) -> None:
     cells = table.raw(name)
     is_large = cells.dtype == pl.String and cells.estimated_size() > MAX_CELL_LENGTH
     if is_large and len(rows := (cells.str.len_chars() > MAX_CELL_LENGTH).arg_true()):
-        raise DataError(
-            f"{table.where(rows[0])}, column {name!r}: a cell runs past the limit of {MAX_CELL_LENGTH:,} characters. "
-            "Shorten it, or leave the column out with --ignore."
-        )
+        raise DataError(message("cell-too-long", where=table.where(rows[0]), column=name, limit=MAX_CELL_LENGTH))
 
 
 def _user_typed(table: Table, name: str, kind: str) -> Column:
     if kind in ("number", "date"):
         values = parse_numbers(table, name).values if kind == "number" else parse_dates(table, name).days
         if np.isnan(values).all():
-            cells = listing(table.strings(name).drop_nulls().head(3)) or "all are empty"
-            raise DataError(f"{table.source}, column {name!r}: no cell reads as a {kind} ({cells}). Change its --type.")
+            cells = listing(table.strings(name).drop_nulls().head(3)) or message("cells-all-empty")
+            expected = lookup("column-type", kind)
+            raise DataError(message("cells-not-of-type", where=table.in_column(name), kind=expected, cells=cells))
     return Column(kind, message("column-by-hand"))
 
 
@@ -82,12 +80,12 @@ def type_columns(table: Table, target: str | None, settings: Settings) -> dict[s
     ignored = table.find_all(settings.ignore, "to ignore")
     typed = given_types(table, settings)
     if target in ignored or target in typed:
-        raise ConfigError(f"{target!r} is the target, so --ignore and --type do not apply to it. --task sets its kind.")
+        raise ConfigError(message("target-typed-or-ignored", target=target))
 
     group = None if settings.split_by_group is None else table.find(settings.split_by_group, "to split by")
     weight = table.find(settings.weight, "to weight the rows by") if settings.weight else None
     if weight and weight == target:
-        raise ConfigError(f"{target!r} is the target, so it cannot also be the --weight. Copy it to another column.")
+        raise ConfigError(message("target-is-weight", target=target))
 
     def column(name: str) -> Column:
         if name == group and name not in typed:
@@ -104,7 +102,7 @@ def type_columns(table: Table, target: str | None, settings: Settings) -> dict[s
         if name in typed:
             return _user_typed(table, name, typed[name])
         if (inferred := infer_column(table, name)).type == "category":
-            refuse_merged_codes(table, name, f"--type '{name}=category' or '{name}=number'")
+            refuse_merged_codes(table, name, f"--type '{name}=category'", f"'{name}=number'")
         reason = identifier_reason(table, name, inferred.type, target)
         return Column(IGNORED, reason) if reason else inferred
 

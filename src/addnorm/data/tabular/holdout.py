@@ -3,7 +3,7 @@
 import numpy as np
 
 from addnorm.core.config import Settings
-from addnorm.core.errors import DataError, plural
+from addnorm.core.errors import DataError
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows
@@ -32,8 +32,7 @@ def _latest(grouping: Grouping, strata: Rows, held_out: int, seed: int) -> tuple
     ):
         train, valid = apart
     if not len(valid) or len(np.unique(strata[train])) == 1 < len(np.unique(strata)):
-        problem = "the earlier rows are all of one class" if len(valid) else "no row is later than another"
-        raise DataError(f"{where}: {problem}. Add earlier rows, or hold out random ones with --set split=random.")
+        raise DataError(message("split-earlier-one-class" if len(valid) else "split-none-later", where=where))
     if new := int((~np.isin(strata[valid], strata[train])).sum()):
         notify(message("split-new-class", where=where, count=new))
     return train, valid
@@ -51,11 +50,8 @@ def hold_out(grouping: Grouping, strata: Rows, most: int, settings: Settings) ->
     else:
         train, valid = split_groups(groups, strata, held_out, settings.seed)
         if not len(valid):
-            raise DataError(
-                f"{table.in_column(grouping.column) if grouping.column else table.source}: with "
-                f"{plural(count, 'group')}, none can be held out without taking all rows, or a whole class, from "
-                "training. Split by another column, or add --set split=random."
-            )
+            where = table.in_column(grouping.column) if grouping.column else table.source
+            raise DataError(message("split-too-few-groups", where=where, count=count))
     if len(valid) > max(2 * held_out, len(table) / 2):
         notify(message("split-too-large", how=grouping.how, count=len(valid), total=len(table)))
     return train, valid

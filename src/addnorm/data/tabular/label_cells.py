@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.core.config import Settings
-from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.categories import category_keys
@@ -120,10 +120,7 @@ def split_labels(
     usual = "".join(mark for mark in usual if mark not in "".join(known))
     for (rows, file), values, own in zip(parts, files, _separators(files, settings, known), strict=True):
         if _is_multi_hot(some := [value for value in values if value is not None]) and len(some[0]) > 2:
-            raise DataError(
-                f"{file.in_column(name)} has a 0 or a 1 for each of {len(some[0])} labels, and the other files write "
-                "their labels differently. Write the labels' names in every file."
-            )
+            raise DataError(message("labels-mixed-forms", where=file.in_column(name), labels=len(some[0])))
         for row, value in zip(rows.tolist(), values, strict=True):
             found[row] = list(dict.fromkeys(_labels(value, own + usual)))
     return found
@@ -144,9 +141,13 @@ def read_marks(
         is_empty = cells.is_null().to_numpy()
         if len(bad := np.flatnonzero(~(is_yes | is_no | is_empty))):
             raise DataError(
-                f"{table.where(bad[0])}, column {name!r}: {listing([cells[int(bad[0])]])} is neither 0 nor 1 "
-                f"({plural(len(bad), 'such cell')}). Several targets must each be 0/1 or yes/no; otherwise train a "
-                "model for each."
+                message(
+                    "labels-not-zero-or-one",
+                    where=table.where(bad[0]),
+                    column=name,
+                    cell=listing([cells[int(bad[0])]]),
+                    count=len(bad),
+                )
             )
         has_gap, is_blank = has_gap | (is_empty & is_no.any()), is_blank & is_empty
         has_zero |= is_no

@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.core.config import listed
-from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.numbers import SKIP_MARKS
@@ -78,9 +78,14 @@ def doubtful_placeholders(table: Table, name: str, doubtful: NDArray[np.bool_]) 
     found = _holding(table, name, marks)
     if marks and not others.str.contains(r"(?i)^(-?[\d.]+|true|false)$").all():
         raise DataError(
-            f"{table.in_column(name)}: {listing(marks)}, in {plural(found.sum(), 'row')} (first at "
-            f"{table.place(int(found.argmax()))}), may be a class or may mean 'not labelled yet'. To leave those rows "
-            f'out, add --set "missing_labels={",".join(marks)}". To learn it as a class, add --set missing_labels=.'
+            message(
+                "target-doubtful-placeholder",
+                where=table.in_column(name),
+                marks=listing(marks),
+                count=found.sum(),
+                place=table.place(int(found.argmax())),
+                setting=",".join(marks),
+            )
         )
     return found
 

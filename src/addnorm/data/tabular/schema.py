@@ -75,13 +75,11 @@ def holds_codes(table: Table, name: str, values: np.ndarray) -> bool:
     return True
 
 
-def refuse_merged_codes(table: Table, name: str, choices: str) -> None:
-    """`choices` are the flags that read the column as it stands."""
+def refuse_merged_codes(table: Table, name: str, first: str, second: str) -> None:
+    """`first` and `second` are the flags that read the column as it stands."""
     if table.checks_cells and has_merged_codes(table.strings(name)):
-        raise DataError(
-            f"{table.in_column(name)} looks like codes in which a spreadsheet has saved 1.10 as 1.1, and so made two "
-            f"codes one. Export the column again as text. If it is right as it stands, add {choices}."
-        )
+        choices = message("codes-either-flag", first=first, second=second)
+        raise DataError(message("codes-run-together", where=table.in_column(name), choices=choices))
 
 
 def is_row_number(name: str, values: np.ndarray, rows: int) -> bool:

@@ -33,7 +33,7 @@ def find_target(table: Table, wanted: str | None) -> str | None:
 
 def require_target(table: Table, wanted: str | None) -> str:
     if (target := find_target(table, wanted)) is None:
-        raise DataError(f"Say which column to predict with --target. {table.source} has {listing(table.columns, 40)}.")
+        raise DataError(message("target-not-named", source=table.source, columns=listing(table.columns, 40)))
     return target
 
 
@@ -104,10 +104,7 @@ def keep_labelled(table: Table, keep: NDArray[np.bool_], target: str) -> Table:
     if len(rows := agreed_rows(table, keep, target)) < len(table):
         table, keep = table.take(rows), keep[rows]
     if not keep.any():
-        raise DataError(
-            f"{table.source}, column {target!r}: no row has a value. Fill it in, or check --target. To sort "
-            "texts without labels, list the classes with --classes."
-        )
+        raise DataError(message("target-all-empty", source=table.source, column=target))
     if keep.all():
         return table
     first = table.place(int(keep.argmin()))

@@ -50,8 +50,12 @@ def read_times(table: Table, name: str, settings: Settings) -> Floats:
     else:
         if types.get(name) != "number" and _is_date_out_of_order(cells := table.strings(name).drop_nulls()):
             raise DataError(
-                f"{where}: {listing(cells.unique(maintain_order=True), 3)} look like dates, but as numbers are not in "
-                f"order of time. Write them as 2024-01 or 2024-01-25; if they are numbers, add --type '{name}=number'."
+                message(
+                    "time-numbers-out-of-order",
+                    where=where,
+                    cells=listing(cells.unique(maintain_order=True), 3),
+                    column=name,
+                )
             )
         numbers = parse_numbers(table, name)
         times, unreadable = numbers.values, numbers.unreadable
@@ -59,11 +63,10 @@ def read_times(table: Table, name: str, settings: Settings) -> Floats:
     if unreadable.any():
         row = int(unreadable.argmax())
         raise DataError(
-            f"{table.where(row)}, column {name!r}: {listing([table.strings(name)[row]])} cannot be put in order of "
-            "time. Mend or empty it, or give --split-by-time a column of dates or numbers."
+            message("time-unreadable", where=table.where(row), column=name, cell=listing([table.strings(name)[row]]))
         )
     if not (times > np.nanmin(times, initial=np.inf)).any():
-        raise DataError(f"{where}: no row is later than another. Give --split-by-time a column that varies.")
+        raise DataError(message("time-constant", where=where))
     return times
 
 

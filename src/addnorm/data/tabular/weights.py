@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Table
@@ -15,12 +15,9 @@ def row_weights(table: Table, wanted: str) -> NDArray[np.float64]:
     values = parse_numbers(table, name := table.find(wanted, "to weight the rows by")).values
     if len(bad := np.flatnonzero(~(values >= 0))):
         cell = listing([table.strings(name)[int(bad[0])] or ""])
-        raise DataError(
-            f"{table.where(bad[0])}, column {name!r}: {cell} is not a weight ({plural(len(bad), 'such cell')}). "
-            "Give every row a number of 0 or more."
-        )
+        raise DataError(message("weight-invalid", where=table.where(bad[0]), column=name, cell=cell, count=len(bad)))
     if not values.any():
-        raise DataError(f"{table.source}, column {name!r}: every weight is zero. Give some rows a weight above zero.")
+        raise DataError(message("weights-all-zero", source=table.source, column=name))
     values = values / values.max()
     return values / values.mean()
 

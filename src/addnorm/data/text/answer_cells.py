@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.core.errors import DataError, listing
-from addnorm.core.messages import lookup
+from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Table
 from addnorm.data.text.spans import Span, as_offset, first_named, trimmed
@@ -85,10 +85,7 @@ def read_answers(table: Table, question: str, context: str, target: str, check_c
             rows.append([])
             continue
         if (written := parse_answers(value, text, plain, _START_NAMES if check_cells else _START_NAMES[:1])) is None:
-            raise DataError(
-                f"{table.where(row)}, column {target!r}: {listing([plain])} is not an answer. Write its text, or "
-                '[{"text": "...", "answer_start": 0}].'
-            )
+            raise DataError(message("answers-bad-cell", where=table.where(row), column=target, cell=listing([plain])))
         placed = [_locate(asked, text, answer, as_offset(start) if at is None else at) for answer, at in written]
         for _, finding in placed:
             findings[finding].append(row)

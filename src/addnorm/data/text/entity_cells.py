@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from addnorm.core.errors import DataError, listing, plural
+from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
 from addnorm.data.io.categories import usual_spellings
@@ -87,10 +87,7 @@ def _written_rows(file: Table, column: str, target: str, tool: str | None) -> _R
     rows = []
     for row, (text, cell) in enumerate(zip(file.texts(column), file.values(target), strict=True)):
         if (entities := [] if cell is None else parse_entities(cell, text)) is None:
-            raise DataError(
-                f"{file.where(row)}, column {target!r}: {listing([cell])} is not a list of entities. Write them as "
-                '[[start, end, "TYPE"], ...], and [] for none.'
-            )
+            raise DataError(message("entities-bad-cell", where=file.where(row), column=target, cell=listing([cell])))
         rows.append((text, [_past_apostrophe(text, entity) for entity in entities]))
     if not _counts_utf16(rows, tool == doccano.FORMAT):
         return rows
@@ -124,9 +121,14 @@ def _ends(file: Table, rows: _Rows, declared: str | None, tool: str | None, chec
         return _Ends()
     text, (start, end, _, _) = next((text, one) for text, one in pairs if text[one.end : one.end + 1].isalnum())
     raise DataError(
-        f"{file.source} does not show whether an entity's end is its last character: the span from {start} to {end} "
-        f"may be {text[start:end]!r} or {text[start : end + 1]!r}. Add --set span_ends=exclusive for the former, or "
-        "span_ends=inclusive for the latter."
+        message(
+            "entities-unclear-ends",
+            source=file.source,
+            start=start,
+            end=end,
+            shorter=text[start:end],
+            longer=text[start : end + 1],
+        )
     )
 
 
@@ -135,14 +137,26 @@ def _checked_span(text: str, entity: RawEntity, more: int, table: Table, row: in
     span = trimmed(text, start, end, entity.kind)
     if not 0 <= start < end <= len(text) or not span.text:
         raise DataError(
-            f"{table.where(row)}: the {entity.kind!r} from {start} to {entity.end} marks nothing in a text of "
-            f"{plural(len(text), 'character')}. Count characters from 0, or declare "
-            f"--set span_ends={'exclusive' if more else 'inclusive'}."
+            message(
+                "entities-empty-span",
+                where=table.where(row),
+                kind=entity.kind,
+                start=start,
+                end=entity.end,
+                count=len(text),
+                ends="exclusive" if more else "inclusive",
+            )
         )
     if entity.text is not None and _BLANKS.sub("", entity.text) != _BLANKS.sub("", span.text):
         raise DataError(
-            f"{table.where(row)}: the entity {listing([entity.text])} is given from {start} to {entity.end}, "
-            f"where the text has {listing([span.text])}. Mend its offsets."
+            message(
+                "entities-wrong-offsets",
+                where=table.where(row),
+                entity=listing([entity.text]),
+                start=start,
+                end=entity.end,
+                found=listing([span.text]),
+            )
         )
     return span
 

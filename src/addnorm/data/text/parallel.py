@@ -7,7 +7,7 @@ import numpy as np
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError, listing
 from addnorm.core.files import user_path
-from addnorm.core.messages import message
+from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.lines import is_lines, read_aligned, read_line_table
 from addnorm.data.io.read import Data, are_files, read_each, read_table
@@ -20,8 +20,13 @@ def _require(table: Table, columns: Sequence[str]) -> None:
     for name, flag in zip(columns, ("--source", "--target"), strict=False):
         if match_name(name, table.columns) is None:
             raise DataError(
-                f"{table.source} has no column {name!r}; its header has {listing(table.columns, 20)}. Rename the "
-                f"column to {name!r}. predict and evaluate can instead be given its name with {flag}."
+                message(
+                    "pairs-column-missing",
+                    source=table.source,
+                    column=name,
+                    columns=listing(table.columns, 20),
+                    flag=flag,
+                )
             )
 
 
@@ -30,7 +35,7 @@ def read_pairs(data: Data, target_file: str | None, sides: tuple[str, str], sett
     if target_file is not None:
         return drop_empty_pairs(read_aligned(data, target_file, settings, sides), sides)
     if is_lines(data, sides[0], settings):
-        raise DataError(f"{data} has no columns {listing(sides)}. If it holds one side's lines, add {flag}.")
+        raise DataError(message("pairs-one-side-only", source=data, columns=listing(sides), flag=flag))
     table = sheets_for(read_table(data, settings, sides, find_tags=False), scoring=True)
     _require(table, sides)
     return drop_empty_pairs(table, sides)
@@ -53,7 +58,7 @@ def drop_empty_pairs(table: Table, sides: tuple[str, str]) -> Table:
     keep = keep & ~table.errors(sides[0]) & ~table.errors(sides[1])
     table, keep = table.take(rows := agreed_rows(table, keep, sides[1])), keep[rows]
     if not keep.any():
-        raise DataError(f"{table.source}: no {table.place_word} has text in both {listing(sides)}. Fill both sides in.")
+        raise DataError(lookup("pairs-no-whole", table.place_word, source=table.source, columns=listing(sides)))
     if not keep.all():
         first = table.place(int(keep.argmin()))
         notify(message("pairs-empty", source=table.source, count=(~keep).sum(), place=first))

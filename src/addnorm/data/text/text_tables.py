@@ -41,8 +41,9 @@ def text_column(table: Table, wanted: str | None) -> str:
         return table.columns[0]
     texts = [name for name in table.columns if infer_column(table, name).type == "text"]
     if len(chosen := texts if len(texts) == 1 else usual) != 1:
-        found = f"several text columns: {listing(texts)}" if texts else f"no text in {listing(table.columns, 20)}"
-        raise (DataError if texts else NoTextError)(f"{table.source} has {found}. Name the one to read with --column.")
+        id = "texts-in-several-columns" if texts else "texts-in-no-column"
+        columns = listing(texts) if texts else listing(table.columns, 20)
+        raise (DataError if texts else NoTextError)(message(id, source=table.source, columns=columns, flag="--column"))
     notify(message("text-column-chosen", source=table.source, column=chosen[0]))
     return chosen[0]
 

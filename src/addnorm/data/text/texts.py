@@ -22,7 +22,7 @@ from addnorm.data.text.text_tables import is_table, read_text_table, text_column
 def _lines_of(path: Path, settings: Settings) -> list[str]:
     lines = read_plain_text(find_files(path)[0], settings.encoding).rstrip()
     if not lines:
-        raise DataError(f"{path} holds no text. Give a file with one text per line.")
+        raise DataError(message("texts-none-in-file", path=path))
     return re.split(r"\r\n?|\n", lines)
 
 
@@ -44,7 +44,7 @@ def read_texts(
     elif (is_column(data) or isinstance(data, list | tuple)) and not any(isinstance(item, Mapping) for item in data):
         rows = [item if isinstance(item, list | tuple) else [item] for item in data]
         if any(len(row) != 1 for row in rows):
-            raise DataError("This takes one text per input, but an input has several values. Give a list of texts.")
+            raise DataError(message("texts-several-values"))
         data = {"text": [row[0] for row in rows]}
     table = read_text_table(data, settings)
     known = match_name(usual[0], table.columns) if len(usual) == 1 else None

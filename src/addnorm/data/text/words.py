@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.data.text.offsets import LETTER
 from addnorm.data.text.tokenizer import Tokenizer
 
@@ -16,10 +17,7 @@ def word_pieces(tokenizer: Tokenizer, texts: Sequence[str]) -> Iterator[tuple[li
     try:
         from rjieba import cut
     except ImportError as error:
-        raise ConfigError(
-            f"Whole-word masking needs the word segmenter rjieba, which does not load ({error}). "
-            "Run pip install rjieba, or leave out whole_word."
-        ) from None
+        raise ConfigError(message("corpus-needs-segmenter", reason=error)) from None
     for text, tokens in zip(texts, tokenizer.located(texts), strict=True):
         starts = {0, *accumulate(map(len, cut(text)))}
         pairs = enumerate(zip(tokens.begins_word.tolist(), tokens.offsets[:, 0].tolist(), strict=True))

@@ -27,12 +27,12 @@ class ClassTask(RowTask):
     def class_index(self, name: str, flag: str) -> int:
         if (place := category_indices(pl.Series([name.strip()]), self.classes)[0]) < 0:
             advice = suggestion(name, self.classes)
-            raise ConfigError(f"{flag} names {name!r}, which is no class of {self.target!r}. {advice}")
+            raise ConfigError(message("flag-unknown-class", flag=flag, name=name, target=self.target, advice=advice))
         return int(place)
 
     def positive_for(self, flag: str) -> int:
         if self.positive is None:
-            raise ConfigError(f"{flag} needs to know the class. Add --positive with one of {listing(self.classes)}.")
+            raise ConfigError(message("flag-needs-positive", flag=flag, classes=listing(self.classes)))
         return self.positive
 
     def ranking(self, predictions: Floats) -> Floats:

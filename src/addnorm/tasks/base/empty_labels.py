@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from addnorm.core.config import Settings
-from addnorm.core.errors import DataError, plural
-from addnorm.core.messages import message
+from addnorm.core.errors import DataError
+from addnorm.core.messages import lookup, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.formats import doccano
 from addnorm.data.io.table import Table
@@ -155,11 +155,11 @@ class EmptyRows:
         are_few = scattered.sum() <= max(_FEW_ROWS, _FEW_SHARE * (~runs).sum())
         return empty if usual or are_few else None
 
-    def unlabelled(self, target: str, what: str, settings: Settings, chosen: str | None, usual: str | None) -> Mask:
+    def unlabelled(self, target: str, none_of: str, settings: Settings, chosen: str | None, usual: str | None) -> Mask:
         """Mark the empty rows that are not labelled yet. Raise if neither the file nor the user says which they are.
 
         `chosen` is the user's setting in training. `usual` is what such rows meant there, if this is a later file.
-        `what` completes "a row has no ...".
+        `none_of` is the key of the message that completes "a row has no ...".
         """
         found, files = np.zeros(len(self.table), bool), self._by_file()
         marked = {item for _, one in files for item in one._items(one.is_labelled)} - {None}
@@ -177,12 +177,8 @@ class EmptyRows:
             else:
                 elsewhere = np.array([item in marked for item in file._items(np.ones(len(rows), bool))])
                 if (inferred := file._inferred(settings, usual, elsewhere)) is None:
-                    raise DataError(
-                        f"{where} is empty in {plural(empty.sum(), 'row')} (first at "
-                        f"{file.table.place(int(empty.argmax()))}), and the file does not show what that means. If "
-                        "they are not labelled yet, add --set empty_labels=unlabelled to leave them out. If they have "
-                        f"no {what}, add --set empty_labels=none."
-                    )
+                    place, what = file.table.place(int(empty.argmax())), lookup("empty-of", none_of)
+                    raise DataError(message("empty-unclear", where=where, count=empty.sum(), place=place, what=what))
                 found[rows] = inferred
                 if inferred.any():
                     notify(message("empty-as-unlabelled", where=where, count=inferred.sum()))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings, given_or
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.data.io.table import Rows, Table, match_name
 from addnorm.data.io.workbook import sheets_for
 from addnorm.data.tabular.filling import filled_down
@@ -125,9 +126,7 @@ class LabelledTask(Task, ABC):
 
     def class_weights(self, truth: Array, wanted: str | dict[str, float]) -> Floats:
         """Return each class's weight in the loss, scaled to average 1 over the rows."""
-        raise ConfigError(
-            f"--class-weight suits classes, not --task {self.name}. Leave it out, or add --task classify."
-        )
+        raise ConfigError(message("flag-class-weight-unsuited", task=self.name))
 
     def note_rare_rows(self, train: Table, valid: Table) -> None:
         """Give a notice if the validation rows are too few of a rare kind for their score to mean much."""
@@ -162,7 +161,7 @@ class LabelledTask(Task, ABC):
 
     def ranking(self, predictions: Array) -> Floats:
         """Return the number by which `predict --top` orders the rows, the highest first."""
-        raise ConfigError(f"--top suits classes, labels and numbers, not the task {self.name}. Leave it out.")
+        raise ConfigError(message("flag-unsuited-task", flag="--top", task=self.name))
 
     def tuned(self, predictions: Array, truth: Array) -> Self:
         """Return a copy with the fields that are tuned on validation predictions, such as thresholds."""
@@ -180,9 +179,9 @@ class LabelledTask(Task, ABC):
     def configured(self, truth: Array, settings: Settings) -> Self:
         """Return a copy with the main metric, and any rule for deciding, that the settings and the targets call for."""
         if settings.cost:
-            raise ConfigError(f"--cost suits one class for each row, not --task {self.name}. Leave it out.")
+            raise ConfigError(message("flag-cost-unsuited", task=self.name))
         if settings.metric not in (None, *(known := (self.headline, *self.other_metrics))):
-            raise ConfigError(f"--metric {settings.metric} does not suit this target. Give one of: {', '.join(known)}.")
+            raise ConfigError(message("flag-metric-unsuited", metric=settings.metric, metrics=", ".join(known)))
         return replace(self, metric=settings.metric)
 
     def main_metric(self, metrics: Metrics) -> str:

@@ -13,7 +13,7 @@ from addnorm.tasks.base.labelled import LabelledTask
 class OptionalTarget(LabelledTask):
     """A task for which an empty target may mean either "none" or "not labelled yet"."""
 
-    none_of: ClassVar[str]  # Completes "a row has no ...".
+    none_of: ClassVar[str]  # The key of the message `empty-of-...`, which completes "a row has no ...".
     inputs_tell_none: ClassVar[bool] = True
 
     empty_labels: str | None = None  # The setting of training, which is the default for later files.

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError
+from addnorm.core.messages import message
 from addnorm.data.io.table import Rows, Subset, Table
 from addnorm.data.text.seen import TrainingRecord
 from addnorm.tasks.base.task import Task
@@ -21,10 +22,7 @@ class DataChanged(DataError):
     """The data given to a resumed run differs from the data that the run started with."""
 
     def __init__(self) -> None:
-        super().__init__(
-            "The data or the vocabulary differs from what the unfinished run began with. Restore it, or start again "
-            "with --overwrite in place of --resume."
-        )
+        super().__init__(message("resume-data-changed"))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import polars as pl
 
 from addnorm.core.config import PLAIN_MLP, Settings
 from addnorm.core.errors import ConfigError, DataError, listing
-from addnorm.core.messages import Message, lookup, message
+from addnorm.core.messages import Message, joined, lookup, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.table import Table
 from addnorm.data.tabular.columns import note_unused, refuse_long_cells, type_columns
@@ -103,16 +103,10 @@ def _with_text_types(table: Table, task: RowTask, columns: dict[str, Column], se
     others = {name: column.type for name, column in columns.items() if column.type not in ("text", IGNORED)}
     if not texts and not others:
         if lists := [name for name, column in columns.items() if column.reason.id == "column-number-lists"]:
-            raise DataError(
-                f"{table.in_column(lists[0])}: each cell is a list of numbers, which addnorm cannot read as one input. "
-                "Give each number a column of its own, as Text to Columns does in Excel. If the numbers stand for "
-                f"words, add --type '{lists[0]}=text'."
-            )
-        found = "; ".join(f"{name!r}: {column.reason}" for name, column in list(columns.items())[:8])
-        raise DataError(
-            f"{table.source} has no column to learn {task.target!r} from ({found or 'it is the only one'}). "
-            "Add one, or put one to use with --type COLUMN=text, category or number."
-        )
+            raise DataError(message("inputs-are-number-lists", where=table.in_column(lists[0]), column=lists[0]))
+        found = [message("about-place", where=repr(name), text=one.reason) for name, one in columns.items()]
+        reasons = joined("inputs-join-reasons", found[:8]) if found else message("inputs-only-target")
+        raise DataError(message("inputs-none", source=table.source, target=task.target, reasons=reasons))
     if not (texts and others):
         return columns
     by_hand = any(columns[name].reason.id == "column-by-hand" for name in texts)
@@ -163,7 +157,7 @@ def choose_columns(table: Table, task: LabelledTask, settings: Settings) -> Chos
     columns = type_columns(table, task.target, settings)
     is_plain = settings.given_among(PLAIN_MLP)
     if is_plain and (strings := [name for name, column in columns.items() if column.type == "string"]):
-        raise ConfigError(f"A plain MLP cannot read {listing(strings)} as strings. Leave out {listing(is_plain)}.")
+        raise ConfigError(message("inputs-strings-in-plain-mlp", columns=listing(strings), settings=listing(is_plain)))
     if not is_plain:
         columns = _with_useful_names(table, task, columns, settings)
     note_unused(columns)

@@ -57,20 +57,15 @@ class EarlierModel:
     def require_same_network(self, task: Task | type[Task], settings: Settings) -> None:
         """Refuse another task, and settings of the shape, for a model whose whole network goes on training."""
         if self.task.name != task.name:
-            raise ConfigError(
-                f"{self.name} has the task {self.task.name}, and these rows {task.name}. Leave out --base, or give "
-                f"--task {self.task.name}."
-            )
+            raise ConfigError(message("earlier-other-task", name=self.name, theirs=self.task.name, ours=task.name))
         if given := settings.given_among(_SHAPING):
-            raise ConfigError(
-                f"--base brings its own columns and shape, so {listing(given)} cannot be set. Leave one out."
-            )
+            raise ConfigError(message("earlier-fixes-shape", settings=listing(given)))
 
     def columns_in(self, table: Table, target: str) -> dict[str, Column]:
         """Return the types of a table model's own columns. Any other column is ignored."""
         table.require(own := self.columns)
         if match_name(target, own):
-            raise ConfigError(f"{self.name} reads {target!r} as an input, so it cannot predict it. Leave out --base.")
+            raise ConfigError(message("earlier-reads-target", name=self.name, target=target))
         used = {
             table.find(name, "that the model needs"): Column(kind, message("column-of-base"))
             for name, kind in own.items()

@@ -11,7 +11,7 @@ import polars as pl
 
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings
-from addnorm.core.errors import ConfigError, DataError, plural
+from addnorm.core.errors import ConfigError, DataError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.data.io.categories import category_keys
@@ -224,17 +224,11 @@ class LabelledProblem(Problem):
 
 def _check_trainable(table: Table, task: LabelledTask, settings: Settings) -> None:
     if len(table) < _MIN_ROWS:
-        raise DataError(
-            f"{table.source} has {plural(len(table), 'labelled row')}. Training and validation need at least "
-            f"{_MIN_ROWS}, and a useful model needs dozens or more. To sort texts with fewer labels, list the "
-            "classes with --classes."
-        )
+        raise DataError(message("rows-too-few", source=table.source, count=len(table), least=_MIN_ROWS))
     if settings.weight and task.names_its_inputs:
-        raise ConfigError(f"--weight suits one target per row, not --task {task.name}. Remove it.")
+        raise ConfigError(message("flag-weight-unsuited", task=task.name))
     if settings.output_activation != "none" and task.target_type != "number":
-        raise ConfigError(
-            f"output_activation suits a number, not --task {task.name}. Remove it, or add --task regress."
-        )
+        raise ConfigError(message("flag-activation-unsuited", task=task.name))
 
 
 def configured(task: AnyLabelledTask, truth: Array, source: Source) -> AnyLabelledTask:

@@ -79,7 +79,7 @@ def choose_split(
     everything = np.arange(len(table))
     if source.valid is not None:
         if given := settings.given_among(["split_by_group", "split_by_time"]):
-            raise ConfigError(f"--valid and --{given[0].replace('_', '-')} both choose the validation rows. Give one.")
+            raise ConfigError(message("split-chosen-twice", flag=given[0].replace("_", "-")))
         task.encode(other := read_valid(source, task, list(inputs)))  # Reports any label that training lacks.
         rows, is_seen = rows_not_in(table, other, inputs)
         is_seen |= earlier is not None and earlier.new_rows(other) is not None

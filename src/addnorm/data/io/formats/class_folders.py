@@ -37,10 +37,7 @@ def class_folder_table(path: Path, encoding: str | None) -> Table | None:
     """Return a table of `file`, `text` and `label`, or None if the folder has no folders of text files."""
     splits = [entry for entry in _entries(path) if entry.is_dir() and names_a_split(entry)]
     if len(splits) > 1:
-        raise DataError(
-            f"{path} holds {listing(entry.name for entry in splits)}, which are parts of a data set and not classes. "
-            "Give the training part, and another as --valid."
-        )
+        raise DataError(message("class-folders-are-splits", path=path, folders=listing(entry.name for entry in splits)))
     if not (folders := class_folders(path)):
         return None
     entries = [entry for folder in (path, *folders) for entry in _entries(folder) if entry not in folders]

@@ -98,10 +98,7 @@ def _sentences(text: str, path: Path) -> list[list[tuple[int, str, Tag]]]:
         elif not sentences[0] and (titles := titles + 1) <= _LONGEST_TITLE:
             notify(message("conll-title", path=path, line=number))
         else:
-            raise DataError(
-                f"{path}, line {number}: {listing([tag_text])} is not a tag. Write a token, a tab or a space, and then "
-                "the letter O or a tag such as B-PER."
-            )
+            raise DataError(message("conll-bad-tag", path=path, line=number, tag=listing([tag_text])))
     return [sentence for sentence in sentences if sentence]
 
 

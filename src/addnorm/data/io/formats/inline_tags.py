@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from addnorm.core.errors import DataError, listing
+from addnorm.core.messages import message
 from addnorm.data.io.bio import OUTSIDE, Tag, parse_tag
 from addnorm.data.io.formats.sentences import entity_rows
 from addnorm.data.io.records import filled_lines, labelled_table
@@ -25,6 +26,6 @@ def inline_tag_table(text: str, path: Path) -> Table:
     lines = {number: line.split() for number, line in filled_lines(text).items()}
     for number, words in lines.items():
         if bad := [word for word in words if not _tagged(word)]:
-            raise DataError(f"{path}, line {number}: {listing(bad[:1])} has no tag. Add /O, or one such as /B-PER.")
+            raise DataError(message("tags-word-untagged", path=path, line=number, word=listing(bad[:1])))
     texts, entities, _ = entity_rows([list(filter(None, map(_tagged, words))) for words in lines.values()])
     return labelled_table(path, "token/TAG", lines, texts, entities)

@@ -134,13 +134,12 @@ def _from_tasks(table: Table, column: str, check_cells: bool) -> Table:
             opinions.append([_labels(one, table.source, check_cells) for one in done])
             kinds |= {x.get("from_name"): x["type"] for one in done for x in one.get("result") or []}
         except (AttributeError, KeyError, TypeError):
-            raise DataError(f"{table.where(row)} is not a whole Label Studio task. Export the project again.") from None
+            raise DataError(message("label-studio-broken-task", where=table.where(row))) from None
     pairs = [pair for task in opinions for labels in task for pair in labels.items()]
     controls, no_spans = list(dict(pairs)), {name: list[Any]() for name, label in pairs if _are_spans(label)}
     if kinds and not controls:
         raise DataError(
-            f"{table.source} has only {listing(sorted(set(kinds.values())))} results, which addnorm does not read. "
-            "Label whole texts or spans of plain text, with controls such as Choices, Labels, Rating or TextArea."
+            message("label-studio-other-results", source=table.source, kinds=listing(sorted(set(kinds.values()))))
         )
     if disputed := [row for row, task in enumerate(opinions) if any(labels != task[0] for labels in task)]:
         notify(
@@ -189,10 +188,7 @@ def _from_flat(table: Table, check_cells: bool, expect: Sequence[str]) -> Table:
     controls = [name for name in others if is_in_order or _DATA_PREFIX + name in columns]
     submitted, start = table.strings("annotation_id").is_not_null(), r"^\[?\{" if check_cells else r'^\[?\{"(cho|tax)'
     if is_json and submitted.any() and not expect and len(set(columns) - set(_METADATA)) == 1:
-        raise DataError(
-            f"{table.source} does not have both texts and labels. JSON-MIN writes a control's labels over a text of "
-            "the same name. Export the project as JSON."
-        )
+        raise DataError(message("label-studio-overwritten", source=table.source))
     nested = [name for name in columns if table.strings(name).str.contains(start).any()]
     found = {name: labels for name in nested if (labels := _flat_labels(table, name, submitted))}
     unread = [
@@ -205,10 +201,7 @@ def _from_flat(table: Table, check_cells: bool, expect: Sequence[str]) -> Table:
                 unread.append(name)
                 notify(message("label-studio-skipped", source=table.source, control=name))
     if wanted := next((name for name in unread if name != "history" and match_name(name, expect)), None):
-        raise DataError(
-            f"{table.in_column(wanted)} describes single regions, not whole texts. To learn the regions' choices, "
-            "export the project as JSON, which keeps their offsets."
-        )
+        raise DataError(message("label-studio-regions", where=table.in_column(wanted)))
     for name in found.keys() - unread:
         cells = typed_series(found[name])
         table = table.with_column(name, cells if table.typed else cells.cast(pl.String).fill_null(""))

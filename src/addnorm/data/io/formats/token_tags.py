@@ -81,20 +81,12 @@ def _meanings(table: Table, name: str, found: set[str], names: Sequence[str]) ->
     where, spelled = table.in_column(name), {tag: tag for tag in found}
     if all(re.fullmatch("-?[0-9]+", tag) for tag in found):
         if not names:
-            raise DataError(
-                f"{where}: the tags are numbers, which do not say where an entity begins or what type it has. Give "
-                "their names in order from 0, such as --set tag_names=O,B-PER,I-PER,B-LOC,I-LOC."
-            )
+            raise DataError(message("tags-are-numbers", where=where))
         if unnamed := sorted(int(tag) for tag in found if not 0 <= int(tag) < len(names)):
-            raise DataError(
-                f"{where}: the tag {unnamed[0]} has no name among the {len(names)} tag_names. Give them all."
-            )
+            raise DataError(message("tags-unnamed-number", where=where, tag=unnamed[0], names=len(names)))
         spelled = {tag: names[int(tag)] for tag in found}
     if OUTSIDE not in map(str.upper, spelled.values()) and not all(map(parse_tag, spelled.values())):
-        raise DataError(
-            f"{where} has a tag for each token ({listing(sorted(spelled.values()), 4)}), such as parts of speech. "
-            "addnorm learns only entities: write O for other tokens, and B- or I- before each entity's type."
-        )
+        raise DataError(message("tags-not-entities", where=where, tags=listing(sorted(spelled.values()), 4)))
     has_prefixes = any("-" in tag and parse_tag(tag) for tag in spelled.values())
     return {tag: parse_tag(text) or (None if has_prefixes else ("I", text)) for tag, text in spelled.items()}
 
@@ -105,9 +97,9 @@ def _with_entities(table: Table, tokens: str, name: str, names: Sequence[str]) -
     for row, (cell, tags) in enumerate(zip(cells := table.values(tokens), rows, strict=True)):
         words = _tokens(cell, len(tags))
         if tags and len(words) != len(tags):
-            raise DataError(f"{table.where(row)}: {len(words)} tokens, but {len(tags)} tags. Give each token one tag.")
+            raise DataError(message("tags-unequal", where=table.where(row), tokens=len(words), tags=len(tags)))
         if bad := [tag for tag in tags if meanings[tag] is None]:
-            raise DataError(f"{table.where(row)}: {listing(bad[:1])} is not a tag. Write O, or a tag such as B-PER.")
+            raise DataError(message("tags-bad-tag", where=table.where(row), tag=listing(bad[:1])))
         parsed = [meanings[tag] or (OUTSIDE, "") for tag in tags] or [(OUTSIDE, "")] * len(words)
         sentences.append(list(zip(words, parsed, strict=True)))
     texts, entities, repaired = entity_rows(sentences)
