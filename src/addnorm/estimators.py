@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, DataError, listing
+from addnorm.core.messages import message
 from addnorm.data.io.categories import category_keys
 from addnorm.data.io.read import is_pandas, read_table
 from addnorm.pipeline.flow import fit
@@ -65,7 +66,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _target(self, X: Any, y: Any) -> NDArray[Any]:
         if y is None:
-            raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            raise DataError(message("setting-estimator-without-y", estimator=type(self).__name__))
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self), warn=True)
         check_consistent_length(X, y)
         return y
@@ -80,7 +81,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return frame, y, None
         weights = np.asarray(np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight, float)
         if weights.shape != y.shape:
-            raise DataError(f"sample_weight has the shape {weights.shape}, but {len(y)} rows need one weight each.")
+            raise DataError(message("setting-sample-weight-shape", shape=weights.shape, rows=len(y)))
         kept = weights != 0 if weights.any() else weights == 0  # `addnorm.fit` explains that all weights are zero.
         return frame.filter(kept), y[kept], weights[kept]
 
@@ -90,7 +91,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         is_seed = isinstance(state, numbers.Integral)
         own |= {"seed": state if is_seed else check_random_state(state).randint(2**31), **fixed}
         if twice := sorted(others.keys() & {"target", "class_weight", *own}):
-            raise ConfigError(f"settings cannot hold {listing(twice)}, which the estimator sets. Use its parameter.")
+            raise ConfigError(message("setting-of-estimator", settings=listing(twice)))
         if not hasattr(self, "feature_names_in_"):
             given = Settings.of({name: others.get(name) for name in ("ignore", "split_by_group", "types")})
             numeric = [c.name for c in frame if c.dtype.is_numeric() and c.cast(float).is_finite().any()]

@@ -13,6 +13,7 @@ from addnorm.cli import options as o
 from addnorm.cli import reviewing, shipping, training, using
 from addnorm.cli.output import command, printing
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.version import __version__
 
 app = typer.Typer(
@@ -68,7 +69,7 @@ for function in (
 def train() -> None:
     """Point to `fit`. Typer's own suggestion for this word would be `pretrain`."""
     with command(as_json=False):
-        raise ConfigError("There is no command train. Use addnorm fit DATA --target COLUMN.")
+        raise ConfigError(message("run-no-train-command"))
 
 
 @app.command()

@@ -13,6 +13,7 @@ import typer
 from addnorm.core.config import FLAGS
 from addnorm.core.errors import ConfigError
 from addnorm.core.files import user_path
+from addnorm.core.messages import message
 
 
 def _option(name: str, value: str, text: str, panel: str) -> Any:
@@ -149,7 +150,7 @@ def _assignments(flag: str, items: Texts, shape: str) -> dict[str, str]:
     pairs = [item.rpartition("=") if flag == "--type" else item.partition("=") for item in items or []]
     for item, (name, equals, _) in zip(items or [], pairs, strict=True):
         if not (name and equals):
-            raise ConfigError(f"{flag} {item} is not valid: expected {flag} {shape}.")
+            raise ConfigError(message("setting-not-an-assignment", flag=flag, item=item, shape=shape))
     return {name: value for name, _, value in pairs}
 
 
@@ -157,7 +158,7 @@ def _read_config(path: str) -> dict[str, Any]:
     try:
         return tomllib.loads(user_path(path).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise ConfigError(f"--config {path} cannot be read as TOML in UTF-8 ({error}). Check the file.") from None
+        raise ConfigError(message("setting-config-unreadable", path=path, error=error)) from None
 
 
 def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:

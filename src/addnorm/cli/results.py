@@ -10,6 +10,7 @@ from addnorm.cli import options as o
 from addnorm.cli.output import Finish, printing
 from addnorm.core.errors import ConfigError
 from addnorm.core.files import user_path
+from addnorm.core.messages import message
 from addnorm.core.terminal import escape_controls
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def load_model(model: Path, device: str | None) -> "Model":
 
 def require_one_input(data: Path | None, text: o.Texts) -> None:
     if (data is None) == (not text):
-        raise ConfigError(f"Give either a DATA file or --text; {'both were' if text else 'neither was'} given.")
+        raise ConfigError(message("text-and-data" if text else "text-nor-data"))
 
 
 def claim_table(
@@ -40,11 +41,11 @@ def claim_table(
     if out is None:
         return None
     if (out := user_path(out)).suffix.lower() not in (suffixes := [*SUFFIXES, *more_suffixes]):
-        raise ConfigError(f"Cannot write results to {out}. Give --out a file name ending in {', '.join(suffixes)}.")
+        raise ConfigError(message("setting-results-suffix", path=out, suffixes=", ".join(suffixes)))
     is_checkpoint = (out.parent / "config.json").is_file() and out.name in ("vocab.txt", "merges.txt")
     is_bundle = (out.parent / "bundle.json").is_file() and out.name == "requirements.txt"
     if is_checkpoint or is_bundle or (is_model(out.parent) and out.name in OWN_FILES):
-        raise ConfigError(f"{out} is part of a model. Choose another --out.")
+        raise ConfigError(message("setting-out-in-model", path=out))
     return Output.claim(out, command, overwrite, inputs)
 
 

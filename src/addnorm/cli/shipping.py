@@ -9,6 +9,7 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.core.extras import requires_extra
+from addnorm.core.messages import message
 
 _FORMATS = "onnx: a bundle that runs without torch. hf: a folder that transformers loads."
 _HOST = "0.0.0.0 lets other machines in, with a token."
@@ -76,7 +77,7 @@ def serve(
 
         token = os.environ.get("ADDNORM_TOKEN") if token is None else token  # typer would take an empty one for none.
         check_token(token)
-        with requires_extra("serve", "Serving"):
+        with requires_extra("serve", message("run-purpose-serve")):
             from addnorm.serving.app import Limits
             from addnorm.serving.server import run_server
         from addnorm.model import load

@@ -10,6 +10,7 @@ from addnorm.cli.output import command
 from addnorm.cli.results import claim_table, deliver, load_model, print_data, require_one_input
 from addnorm.core.config import Settings, chosen_language
 from addnorm.core.errors import ConfigError, plural
+from addnorm.core.messages import message
 
 _PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
     **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source},
@@ -43,10 +44,7 @@ def predict(
         trained, reading = load_model(model, device), o.settings_from(flags)
         fits_lines = trained.inference.predicts_lines and (settings := Settings.of(reading)).n_best in (None, 1)
         if (to_lines := out is not None and out.suffix.lower() == ".txt") and not fits_lines:
-            raise ConfigError(
-                "A .txt file takes only a translation model's best output, one per line. Give --out a name ending in "
-                ".csv, .tsv, .xlsx, .jsonl or .parquet."
-            )
+            raise ConfigError(message("setting-lines-suffix"))
         frame = (results := trained.results(data or [text], reading)).frame
         is_plain = out is None and not as_json
         if output and to_lines:

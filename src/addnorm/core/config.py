@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, Self
 
-from addnorm.core.errors import ConfigError, listing, suggestion
-from addnorm.core.messages import using_language
+from addnorm.core.errors import ConfigError, cause_of, invalid_setting, listing, suggestion
+from addnorm.core.messages import Message, message, using_language
 from addnorm.core.shapes import SIZES
 
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
@@ -49,10 +49,10 @@ MLP_PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 DEFAULT_CPU_SECONDS = 30 * 60
 _WIDEST_LAYER = 65_536
 
-Parser = Callable[[Any], Any]  # Takes a value or its string form; raises a ValueError that says what it expected.
+Parser = Callable[[Any], Any]  # Takes a value or its string form; raises a ValueError whose message is what it wants.
 
 
-def _number(wanted: str, allowed: Callable[[float], bool], kind: type = float) -> Parser:
+def _number(wanted: Message, allowed: Callable[[float], bool], kind: type = float) -> Parser:
     def parse(value: Any) -> Any:
         try:
             number = float(value)
@@ -65,20 +65,26 @@ def _number(wanted: str, allowed: Callable[[float], bool], kind: type = float) -
     return parse
 
 
-_count = _number("a whole number, 1 or more", lambda n: n >= 1, int)
-_whole_number = _number("a whole number, 0 or more", lambda n: n >= 0, int)
-_beams = _number("a whole number from 1 to 64", lambda n: 1 <= n <= 64, int)
-_positive = _number("a number above 0", lambda n: n > 0)
-_weight = _number("a weight", lambda n: 1e-6 <= n <= 1e6)
-_not_negative = _number("a number, 0 or more", lambda n: n >= 0)
-_fraction = _number("a fraction from 0 up to, but not including, 1", lambda n: 0 <= n < 1)
+def _whole(least: int, most: int | None = None) -> Parser:
+    wanted = message("setting-wants-whole-between" if most else "setting-wants-whole", least=least, most=most)
+    return _number(wanted, lambda n: least <= n <= (most or math.inf), int)
+
+
+def _between(least: float, most: float) -> Parser:
+    return _number(message("setting-wants-between", least=least, most=most), lambda n: least <= n <= most)
+
+
+_count, _whole_number, _beams, _weight = _whole(1), _whole(0), _whole(1, 64), _between(1e-6, 1e6)
+_positive = _number(message("setting-wants-positive"), lambda n: n > 0)
+_not_negative = _number(message("setting-wants-not-negative"), lambda n: n >= 0)
+_fraction = _number(message("setting-wants-fraction"), lambda n: 0 <= n < 1)
 
 
 def _share(value: Any) -> float:
     """Parse a fraction between 0 and 1, which may be written as a percentage such as `90%`."""
     is_percentage = isinstance(value, str) and value.strip().endswith(("%", "％"))
     scale = 100 if is_percentage else 1
-    parse = _number("a fraction between 0 and 1, such as 0.9", lambda n: 0 < n < scale)
+    parse = _number(message("setting-wants-probability"), lambda n: 0 < n < scale)
     return parse(value.strip()[:-1] if is_percentage else value) / scale
 
 
@@ -92,7 +98,7 @@ def _choice(*choices: str) -> Parser:
         for choice in choices:
             if normalise_name(choice) == normalise_name(value):
                 return choice
-        raise ValueError("one of " + ", ".join(choices))
+        raise ValueError(message("setting-wants-choice", choices=", ".join(choices)))
 
     return parse
 
@@ -110,7 +116,7 @@ def _duration(value: Any) -> float:
         text += "s"
     seconds = sum(float(number) * {"h": 3600, "m": 60, "s": 1}[unit[0]] for number, unit in re.findall(part, text))
     if not re.fullmatch(f"({part})+", text) or seconds <= 0:
-        raise ValueError("a length of time such as 90s, 10m or 1h30m")
+        raise ValueError(message("setting-wants-duration"))
     return seconds
 
 
@@ -128,9 +134,9 @@ def format_duration(seconds: float) -> str:
 def _widths(value: Any) -> tuple[int, ...]:
     parts = value if isinstance(value, list | tuple) else re.findall(r"[^\s,\[\]]+", str(value))
     try:
-        return tuple(_number("", lambda n: 1 <= n <= _WIDEST_LAYER, int)(part) for part in parts)
+        return tuple(map(_whole(1, _WIDEST_LAYER), parts))
     except ValueError:
-        raise ValueError(f"layer widths such as 256,256, each at most {_WIDEST_LAYER:,}") from None
+        raise ValueError(message("setting-wants-widths", most=_WIDEST_LAYER)) from None
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -144,7 +150,7 @@ def _tag_names(value: Any) -> tuple[str, ...]:
 def _target(value: Any) -> str:
     """Return the target column's name. Several names are joined into one line of CSV, as in `--target a,b`."""
     if hasattr(value, "dtype") and len(getattr(value, "shape", ())):
-        raise ValueError("the name of a column. Put the values in the table, and give their column's name")
+        raise ValueError(message("setting-wants-column"))
     if not isinstance(value, list | tuple) or len(value) == 1:
         return _names(value)[0] if isinstance(value, list | tuple) else str(value)
     return _list(value)
@@ -165,7 +171,7 @@ def listed(line: str | None) -> list[str]:
 
 def _types(value: Any) -> dict[str, str]:
     if not isinstance(value, Mapping):
-        raise ValueError("a table of column names and their types")
+        raise ValueError(message("setting-wants-types"))
     return {str(name): _choice(*COLUMN_TYPES)(kind) for name, kind in value.items()}
 
 
@@ -181,7 +187,7 @@ def _class_weight(value: Any) -> str | dict[str, float] | None:
     except ValueError:
         weights = {}
     if not weights:
-        raise ValueError("balanced, or classes with weights from 0.000001 to 1000000, such as yes=5,no=1")
+        raise ValueError(message("setting-wants-class-weights"))
     return weights
 
 
@@ -189,7 +195,7 @@ def _costs(value: Any) -> dict[str, float]:
     with suppress(ValueError):
         if isinstance(costs := _class_weight(value), dict):
             return costs
-    raise ValueError("classes with the cost of missing each, from 0.000001 to 1000000, such as Yes=10")
+    raise ValueError(message("setting-wants-costs"))
 
 
 def _classes(value: Any) -> dict[str, str]:
@@ -200,7 +206,7 @@ def _classes(value: Any) -> dict[str, str]:
         value = {pair[0]: pair[-1] for pair in pairs} if len({pair[0] for pair in pairs}) == len(pairs) else {}
     names = {str(code).strip(): str(name).strip() for code, name in value.items()}
     if len({code.lower() for code in names}) < max(2, len(value)) or not all([*names, *names.values()]):
-        raise ValueError("two or more different classes, such as sport,finance or 0=bad,1=good")
+        raise ValueError(message("setting-wants-classes"))
     return names
 
 
@@ -208,11 +214,11 @@ def _encoding(value: Any) -> str:
     try:
         b"a".decode(str(value), errors="ignore")
     except LookupError:
-        raise ValueError("an encoding such as utf-8, gb18030, big5 or utf-16") from None
+        raise ValueError(message("setting-wants-encoding")) from None
     return codecs.lookup(value).name
 
 
-def _path(wanted: str) -> Parser:
+def _path(wanted: Message) -> Parser:
     def parse(value: Any) -> str:
         if not isinstance(value, str | os.PathLike):
             raise ValueError(wanted)
@@ -224,14 +230,14 @@ def _path(wanted: str) -> Parser:
 def _separator(value: Any) -> str:
     text = "\t" if value in ("tab", "\\t") else str(value)
     if len(text) != 1 or text in '"\r\n':
-        raise ValueError("one character, or tab")
+        raise ValueError(message("setting-wants-separator"))
     return text
 
 
 def _device(value: Any) -> str:
     text = str(value).lower()
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", text):
-        raise ValueError("auto, cpu, cuda, cuda:N or mps")
+        raise ValueError(message("setting-wants-device"))
     return text
 
 
@@ -269,7 +275,7 @@ class Settings:
     task: str | None = _setting(normalise_name)  # Checked against the registered tasks when one is chosen.
     ignore: tuple[str, ...] = _setting(_names, ())
     types: dict[str, str] | None = _setting(_types)  # noqa: RUF009 (returns a field)
-    valid_share: float | None = _setting(_number("a fraction between 0 and 1", lambda n: 0 < n < 1))
+    valid_share: float | None = _setting(_number(message("setting-wants-share"), lambda n: 0 < n < 1))
     split: str | None = _setting(_choice("auto", "random"))
     split_by_group: str | None = _setting(str)
     split_by_time: str | None = _setting(str)
@@ -280,11 +286,11 @@ class Settings:
     cost: dict[str, float] | None = _setting(_costs)  # noqa: RUF009
     positive: str | None = _setting(str)
     threshold: float | None = _setting(_share)
-    folds: int | None = _setting(_number("a whole number from 2 to 20", lambda n: 2 <= n <= 20, int))
+    folds: int | None = _setting(_whole(2, 20))
     # BERT
-    base: str | None = _setting(_path("a hub name, or the path of a saved model"))
+    base: str | None = _setting(_path(message("setting-wants-base")))
     quality: str | None = _setting(_choice(*QUALITIES))
-    max_length: int | None = _setting(_number("a whole number, 5 or more", lambda n: n >= 5, int))
+    max_length: int | None = _setting(_whole(5))
     truncate: str | None = _setting(_choice("head_tail", "head"))
     layers: int | None = _setting(_count)
     freeze: int | None = _setting(_whole_number)
@@ -293,7 +299,7 @@ class Settings:
     # Few labels
     few_labels: bool | None = _setting(_boolean)
     classes: dict[str, str] | None = _setting(_classes)  # noqa: RUF009
-    unlabelled: str | None = _setting(_path("the path of a table or a text file"))
+    unlabelled: str | None = _setting(_path(message("setting-wants-texts-path")))
     unlabelled_rows: int | None = _setting(_whole_number)
     # A text model's n-gram model
     ngrams: bool | None = _setting(_boolean)
@@ -310,7 +316,7 @@ class Settings:
     heads: int | None = _setting(_count)
     inner_width: int | None = _setting(_count)
     positions: str | None = _setting(_choice("learned", "sinusoidal"))
-    vocab_size: int | None = _setting(_number("a whole number from 10 to 1000000", lambda n: 10 <= n <= 1e6, int))
+    vocab_size: int | None = _setting(_whole(10, 1_000_000))
     lowercase: bool | None = _setting(_boolean)
     # Pre-training
     column: str | None = _setting(str)
@@ -323,17 +329,17 @@ class Settings:
     short_share: float | None = _setting(_fraction)
     # Translation
     source: str | None = _setting(str)
-    target_file: str | None = _setting(_path("the path of a text file"))
-    valid_target_file: str | None = _setting(_path("the path of a text file"))
+    target_file: str | None = _setting(_path(message("setting-wants-text-path")))
+    valid_target_file: str | None = _setting(_path(message("setting-wants-text-path")))
     decoder_layers: int | None = _setting(_count)
     pre_norm: bool | None = _setting(_boolean)
     label_smoothing: float | None = _setting(_fraction)
     shared_vocabulary: bool | None = _setting(_boolean)
     beam: int | None = _setting(_beams)
     n_best: int | None = _setting(_beams)
-    length_penalty: float | None = _setting(_number("a number from 0 to 5", lambda n: 0 <= n <= 5))
+    length_penalty: float | None = _setting(_between(0, 5))
     # MLP
-    members: int | None = _setting(_number("a whole number from 1 to 256", lambda n: 1 <= n <= 256, int))
+    members: int | None = _setting(_whole(1, 256))
     select_columns: bool | None = _setting(_boolean)
     preset: str | None = _setting(_choice(*MLP_PRESETS))
     hidden: tuple[int, ...] | None = _setting(_widths)
@@ -358,7 +364,7 @@ class Settings:
     validate_every: int | None = _setting(_count)
     valid_rows: int | None = _setting(_count)
     checkpoint_every: float = _setting(_duration, 120.0)
-    seed: int = _setting(_number("a whole number from 0 to 4294967295", lambda n: 0 <= n < 2**32, int), 0)
+    seed: int = _setting(_whole(0, 2**32 - 1), 0)
     device: str = _setting(_device, "auto")
     precision: str = _setting(_choice("auto", "fp32", "bf16"), "auto")
     # Output
@@ -373,28 +379,24 @@ class Settings:
                 object.__setattr__(self, item.name, item.default if value is None else item.metadata["parse"](value))
             except (TypeError, ValueError) as error:
                 shown = f"<{type(value).__name__}>" if len(getattr(value, "shape", ())) else repr(value)
-                raise ConfigError(f"{item.name}={shown} is not valid: expected {error}.") from None
+                raise invalid_setting(item.name, shown, cause_of(error)) from None
         self._refuse_conflicts()
 
     def _refuse_conflicts(self) -> None:
         if self.epochs is not None and self.steps is not None:
-            raise ConfigError("--epochs and --steps both set the length of the run. Give one of them.")
+            raise ConfigError(message("setting-epochs-and-steps"))
         if self.base is not None and (shaped := self.given_among(NEW_BERT)):
-            raise ConfigError(
-                f"--base brings its own shape and vocabulary, so {listing(shaped)} cannot be set. Leave one out."
-            )
+            raise ConfigError(message("setting-shape-with-base", settings=listing(shaped)))
         if self.target_file is not None and (named := self.given_among(["target", "source"])):
-            raise ConfigError(
-                f"--target-file takes files with no columns, so --{named[0]} does not apply. Leave it out."
-            )
+            raise ConfigError(message("setting-column-with-target-file", name=named[0]))
         if self.split_by_group is not None and self.split_by_time is not None:
-            raise ConfigError("--split-by-group and --split-by-time both choose the validation rows. Give one of them.")
+            raise ConfigError(message("setting-two-splits"))
         if self.cost and self.class_weight:
-            raise ConfigError("--cost needs true probabilities, which --class-weight distorts. Give one of them.")
+            raise ConfigError(message("setting-cost-with-class-weight"))
         if self.members is not None and (plain := self.given_among(PLAIN_MLP)):
-            raise ConfigError(f"{listing(plain)} asks for one plain MLP, which has no members. Leave one of them out.")
+            raise ConfigError(message("setting-members-of-plain-mlp", settings=listing(plain)))
         if self.mlm is False and self.nsp is False:
-            raise ConfigError("With mlm and nsp both off there is nothing to learn. Leave one of them on.")
+            raise ConfigError(message("setting-no-objective"))
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -402,7 +404,7 @@ class Settings:
         known = [item.name for item in fields(cls)]
         for name in given:
             if name not in known:
-                raise ConfigError(f"There is no setting {name!r}. {suggestion(name, known)}")
+                raise ConfigError(message("setting-unknown", name=name, suggestion=suggestion(name, known)))
         return cls(**given)
 
     @staticmethod
@@ -411,7 +413,7 @@ class Settings:
         allowed = dict.fromkeys((*READING, *LAYOUT, *LABEL_READING, *others))
         for name, value in given.items():
             if name not in allowed and value is not None:
-                raise ConfigError(f"{name!r} is not a setting that applies here. {suggestion(name, allowed)}")
+                raise ConfigError(message("setting-not-here", name=name, suggestion=suggestion(name, allowed)))
         return InferenceSettings.of(given)
 
     @property
@@ -446,8 +448,8 @@ class InferenceSettings(Settings):
 def require_count(name: str, value: object, most: int | None = None) -> None:
     """Refuse an argument that is not a whole number from 1 to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= (most or math.inf):
-        expected = "1 or more" if most is None else f"from 1 to {most:,}"
-        raise ConfigError(f"{name}={value!r} is not valid: expected a whole number, {expected}.")
+        expected = message("setting-wants-count-up-to" if most else "setting-wants-whole", least=1, most=most)
+        raise invalid_setting(name, repr(value), expected)
 
 
 def given_or(value: Any, default: Any) -> Any:

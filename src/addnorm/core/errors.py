@@ -63,6 +63,21 @@ class TrainingError(AddnormError):
 class ProcessLost(Exception):
     """Another process of a distributed run has ended. This is not bad input, and the local training state is intact."""
 
+    def __init__(self, message: Message) -> None:
+        super().__init__(say(message))
+        self.message = message
+
+
+def invalid_setting(name: str, value: object, expected: Message) -> ConfigError:
+    return ConfigError(message("setting-invalid", name=name, value=value, expected=expected))
+
+
+def cause_of(error: BaseException) -> Message:
+    """Return an error's text as one short line, to quote in another message. A library's text is never translated."""
+    texts = (getattr(error, "message", None), *error.args)
+    text = next((one for one in texts if isinstance(one, Message)), Message(str(error)))
+    return Message(" ".join(text.split())[:200], text.id, text.arguments)
+
 
 def system_error(error: BaseException | None) -> OSError | None:
     """Return the operating system's error that `error` is or wraps, with its `strerror` set. Otherwise return None."""

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from addnorm.core.errors import ConfigError
+from addnorm.core.errors import invalid_setting
+from addnorm.core.messages import message
 
 # BERT's layers, width and heads. `tiny` has four heads, to fit the attention patterns that initialise pre-training.
 SIZES = {"tiny": (2, 128, 4), "mini": (4, 256, 4), "small": (4, 512, 8), "base": (12, 768, 12)}
@@ -28,7 +29,8 @@ POOLINGS = ("mean", "cls")
 
 def _check_positions(kind: str) -> None:
     if kind not in ("learned", "sinusoidal"):
-        raise ConfigError(f"positions={kind!r} is not valid: expected learned or sinusoidal.")
+        expected = message("setting-wants-either", first="learned", second="sinusoidal")
+        raise invalid_setting("positions", repr(kind), expected)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +49,10 @@ class EncoderConfig:
     def __post_init__(self) -> None:
         for name in ("width", "layers", "heads", "inner_width"):
             if getattr(self, name) < 1:
-                raise ConfigError(f"{name}={getattr(self, name)} is not valid: expected 1 or more.")
+                raise invalid_setting(name, getattr(self, name), message("setting-wants-one-or-more"))
         for name in ("dropout", "attention_dropout"):
             if not 0 <= getattr(self, name) < 1:
-                raise ConfigError(f"{name}={getattr(self, name)} is not valid: expected 0 or more, and less than 1.")
+                raise invalid_setting(name, getattr(self, name), message("setting-wants-rate"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +77,11 @@ class BertConfig(EncoderConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.family not in FAMILY_NAMES:
-            raise ConfigError(f"family={self.family!r} is not valid: expected one of {', '.join(FAMILY_NAMES)}.")
+            expected = message("setting-wants-choice", choices=", ".join(FAMILY_NAMES))
+            raise invalid_setting("family", repr(self.family), expected)
         if self.pooling not in POOLINGS:
-            raise ConfigError(f"pooling={self.pooling!r} is not valid: expected mean or cls.")
+            expected = message("setting-wants-either", first="mean", second="cls")
+            raise invalid_setting("pooling", repr(self.pooling), expected)
         if self.family != "modernbert":
             _check_positions(self.positions)
 
@@ -117,4 +121,4 @@ class Seq2SeqConfig(EncoderConfig):
         super().__post_init__()
         _check_positions(self.positions)
         if self.decoder_layers < 1:
-            raise ConfigError(f"decoder_layers={self.decoder_layers} is not valid: expected 1 or more.")
+            raise invalid_setting("decoder_layers", self.decoder_layers, message("setting-wants-one-or-more"))

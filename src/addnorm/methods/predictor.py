@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, ModelError
+from addnorm.core.messages import Message, message
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.features import Features
 from addnorm.store.saved import Saved
@@ -56,10 +57,10 @@ class Explainer(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Predictor(ABC):
-    noun: ClassVar[str] = "table"  # Completes "This is a ... model" in an error.
+    noun: ClassVar[Message] = message("model-kind-table")  # Completes "This is a ... model" in an error.
 
     task: Task
-    name: str = "the model"  # How errors and notices refer to the model.
+    name: str = message("model-unnamed")  # How errors and notices refer to the model.
 
     @property
     @abstractmethod
@@ -119,9 +120,7 @@ class LabelledPredictor(Predictor):
     def at_effort(self, effort: str | None) -> Self:
         """Return the predictor for an `--effort`. A model with no n-gram model always runs its network."""
         if effort == "low":
-            raise ConfigError(
-                "--effort low predicts with n-grams alone, and this model has no n-gram model. Leave it out."
-            )
+            raise ConfigError(message("setting-effort-without-ngrams"))
         return self
 
     def asked_rows(self, table: Table) -> Rows:
@@ -141,4 +140,4 @@ class LabelledPredictor(Predictor):
         return None
 
     def explainer(self) -> Explainer:
-        raise ModelError(f"--explain is not available for {self.name}. Leave it out.")
+        raise ModelError(message("model-cannot-explain", name=self.name))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from addnorm.core.config import Settings
+from addnorm.core.messages import Message
 from addnorm.data.io.read import Data
 from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.neural.embedding import EncoderPredictor
@@ -25,7 +26,7 @@ class ForTransformers:
     class_suffix: str  # The end of the name of the transformers class.
     config: dict[str, Any]  # Further entries for config.json.
     pipeline: LabelledPredictor | None = None  # What transformers would predict. None if it runs the model as it is.
-    differences: Sequence[str] = ()  # The parts of the model that transformers does not have.
+    differences: Sequence[Message] = ()  # The parts of the model that transformers does not have.
     has_own_decision: bool = False  # Whether costs or a threshold decide, which a metric such as the AUC would miss.
     facts: Mapping[str, Any] = field(default_factory=dict)  # Further entries for `export --json`.
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from addnorm.core.config import Settings
 from addnorm.core.files import user_path
+from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.base import Method
@@ -53,7 +54,7 @@ def cascade_for(inner: Method[Any]) -> type[CascadeMethod]:
 
 def _stored_method(inputs: Mapping[str, Any]) -> type[Method[Any]]:
     if (kind := entry(inputs, "kind", str)) not in METHODS:
-        raise DamagedFile(f"no method is of the kind {kind!r}")
+        raise DamagedFile(message("stored-unknown-method", kind=kind))
     return METHODS[kind]
 
 

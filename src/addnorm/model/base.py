@@ -14,9 +14,9 @@ from addnorm.analysis.findings import Findings
 from addnorm.analysis.neighbours import read_candidates, similar_texts
 from addnorm.analysis.suggestions import MAX_TOP
 from addnorm.core.config import Settings, require_count
-from addnorm.core.errors import ConfigError, DataError, ModelError
+from addnorm.core.errors import ConfigError, DataError, ModelError, invalid_setting
 from addnorm.core.files import PathLike, user_path
-from addnorm.core.messages import message
+from addnorm.core.messages import message, translate
 from addnorm.core.messages.storage import message_ids, plain, with_messages
 from addnorm.core.notices import collect, notify
 from addnorm.core.shapes import POOLINGS
@@ -120,7 +120,7 @@ class Model:
             elif self.rows and isinstance(other, Model) and other.rows:
                 found, is_seen = self.rows.evaluation(data, reading, other.rows)
             else:
-                raise ModelError("against takes a model of labelled rows. In Python, open it with addnorm.load first.")
+                raise ModelError(message("model-against-unlabelled"))
         return {**self._marked({"task": self.task, **found}, is_seen), "warnings": list(warnings)}
 
     def _marked(self, found: dict[str, Any], is_seen: bool) -> dict[str, Any]:
@@ -137,10 +137,7 @@ class Model:
 
     def drift_facts(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         if not (self.rows and self.rows.reference):
-            raise ModelError(
-                f"{self._name} lacks the summaries of its training rows that drift needs. Only a model that this "
-                "release's fit trained on labelled rows has them. Train it again."
-            )
+            raise ModelError(message("model-without-reference", name=self._name))
         with collect() as warnings:
             return {**self.rows.drift(data, reading), "warnings": list(warnings)}
 
@@ -151,7 +148,7 @@ class Model:
     def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
         require_count("top", top, MAX_TOP)
         if not (self.rows and isinstance(task := self.rows.predictor.task, ClassTask)):
-            raise ModelError(f"suggest needs a model of classes or labels, and this one's task is {self.task}.")
+            raise ModelError(message("model-cannot-suggest", task=self.task))
         with collect():
             return self.rows.suggestions(task, data, top, reading)
 
@@ -186,7 +183,7 @@ class Model:
 
     def _encoder(self) -> EncoderPredictor:
         if self._bundle and self.rows:
-            raise ModelError(f"{self._bundle} predicts {self.target!r} alone. For vectors, export with --embeddings.")
+            raise ModelError(message("model-bundle-without-vectors", path=self._bundle, target=self.target))
         return self.inference.able(HasEncoder).bare_encoder()
 
     def embed(self, data: Data, *, pooling: str | None = None, **reading: Any) -> NDArray[np.float32]:
@@ -196,7 +193,7 @@ class Model:
         A `pooling` of "mean" or "cls" returns that of the states, with no normalisation, from any model.
         """
         if (kind := None if pooling is None else str(pooling).lower()) not in (None, *POOLINGS):
-            raise ConfigError(f"pooling={pooling!r} is not valid: expected mean or cls.")
+            raise invalid_setting("pooling", repr(pooling), message("setting-wants-either", first="mean", second="cls"))
         with collect():
             encoder = self._encoder()
             _, texts = read_texts(named_files(data), Settings.for_inference(reading, "column"), list(self.columns))
@@ -215,7 +212,7 @@ class Model:
     def matches(self, data: Data, to: Data, to_column: str | None, top: int, reading: Mapping[str, Any]) -> Results:
         require_count("top", top)
         if to_column is not None and to is None:
-            raise ConfigError("--to-column names a column of the --to file. Add --to FILE, or use --column for DATA.")
+            raise ConfigError(message("setting-to-column-alone"))
         with collect():
             config, settings = self._encoder().spec.config, Settings.for_inference(reading, "column")
             table, texts = read_texts(data, settings, list(self.columns))
@@ -228,9 +225,9 @@ class Model:
         """Write a page of what each layer and head attends to, for one text per input column, to the file `out`."""
         output = claim_page(out, "attention", overwrite)
         if not texts or not all(isinstance(text, str) and text.strip() for text in texts):
-            raise DataError("Give a text that is not empty, and one for each of the model's text columns.")
+            raise DataError(message("text-empty"))
         if self._bundle:
-            raise ModelError("An ONNX bundle does not show its attention. Give the model folder that it was made from.")
+            raise ModelError(message("model-bundle-without-attention"))
         with collect():
             views = self.inference.able(ShowsAttention).attention(
                 [text.encode(errors="replace").decode().strip() for text in texts]
@@ -260,7 +257,7 @@ class Model:
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[dict[str, Any]]]:
         """Pickle the contents of the model's folder, so that the pickle names nothing of addnorm's but `restore`."""
         if self._bundle:
-            raise TypeError("An ONNX bundle cannot be pickled. Keep its folder, and open that with addnorm.load.")
+            raise TypeError(translate("model-bundle-pickled"))
         manifest, saved = self._stored()
         files = {
             "weights": without_float_weights(saved.weights),
@@ -289,7 +286,7 @@ class Model:
         """
         out, kind = user_path(path), str(format).lower()
         if self._bundle:
-            raise ModelError(f"{self._bundle} is already an export. Give the model folder that it was made from.")
+            raise ModelError(message("export-of-export", path=self._bundle))
         if kind == "onnx":
             return export_bundle(
                 Inference(self._encoder()) if embeddings else self.inference,
@@ -303,9 +300,9 @@ class Model:
                 reading=reading,
             )
         if kind != "hf":
-            raise ConfigError(f"There is no export format {format!r}. Give onnx, or hf for transformers.")
+            raise ConfigError(message("export-unknown-format", format=repr(format)))
         if embeddings or int8:
-            raise ConfigError("--embeddings and --int8 go with --format onnx. Leave them out.")
+            raise ConfigError(message("export-only-for-onnx"))
         return export_for_transformers(
             self.inference, out, overwrite=overwrite, data=data, force=force, reading=reading
         )

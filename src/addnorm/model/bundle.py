@@ -12,6 +12,7 @@ import numpy as np
 from addnorm.core.arrays import Array
 from addnorm.core.errors import ModelError
 from addnorm.core.extras import requires_extra
+from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.methods.neural.spec import NetworkSpec, RowSpec
 from addnorm.methods.protocols import ExportsToOnnx
@@ -34,12 +35,12 @@ def difference(expected: Array, found: Array) -> float:
 
 def open_graph(path: Path, manifest: Mapping[str, Any], graph: str = bundle.GRAPH) -> tuple[Inference, Session]:
     """Return what a bundle's folder predicts with, and the session that runs its graph."""
-    with requires_extra("onnx", "An ONNX bundle"):
+    with requires_extra("onnx", message("run-purpose-bundle")):
         from addnorm.model.deploy.session import Session
 
     def runtime(spec: NetworkSpec, head: Head, weights: Mapping[str, Array]) -> Session:
         if not isinstance(spec, RowSpec):
-            raise DamagedFile("its network is not one that a bundle can hold")
+            raise DamagedFile(message("stored-network-not-for-bundle"))
         return Session(path / graph, spec.preprocessor)
 
     inference = stored_inference(manifest, Saved.read(path, manifest), runtime, str(path))
@@ -59,10 +60,7 @@ def open_bundle(path: Path) -> tuple[Inference, dict[str, Any]]:
         feeds = {name: np.array(entry(one, "values"), entry(one, "type")) for name, one in stored.items()}
         gap = difference(np.array(entry(sample, "outputs")), session.run(feeds))
         if not gap <= entry(_HOST_TOLERANCE, entry(summary, "precision")):
-            raise ModelError(
-                f"{path}: on this machine its stored sample comes out {gap:.1%} away from what it gave when exported, "
-                "so its predictions would be wrong. Copy it again, or export it on this machine, or without --int8."
-            )
+            raise ModelError(message("model-bundle-differs", path=path, gap=gap))
     return inference, summary
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from addnorm.core.arrays import Array
 from addnorm.core.errors import ConfigError, ModelError
-from addnorm.core.messages import message
+from addnorm.core.messages import Message, message, using_language
 from addnorm.core.notices import notify
 from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
@@ -23,11 +23,9 @@ TOLERANCE = 0.01
 _MAX_ROWS, _FEW_ROWS = 3000, 200
 
 
-def require_data(data: Data, reason: str) -> None:
+def require_data(data: Data, reason: Message) -> None:
     if data is None:
-        raise ConfigError(
-            f"{reason} The export is therefore measured first. Add --data FILE, with rows that were not trained on."
-        )
+        raise ConfigError(message("export-needs-data", reason=reason))
 
 
 def held_out_rows(inference: Inference, data: Data, reading: Mapping[str, Any]) -> Table:
@@ -80,12 +78,20 @@ def compare(table: Table, sides: Mapping[str, Predictor], sizes: Sequence[int] =
     return facts | dict(zip(sides, rows, strict=True))
 
 
-def check_drop(facts: Mapping[str, Any], force: bool, advice: str) -> None:
+def _measurements(facts: Mapping[str, Any]) -> Message:
+    """Return the table of an export's scores as a message. Each language needs its own layout."""
+    tables = {}
+    for code in ("en", "zh"):
+        with using_language(code):
+            tables[code] = "\n".join(export_lines(facts))
+    return message("stored-sentence", english=tables["en"], chinese=tables["zh"])
+
+
+def check_drop(facts: Mapping[str, Any], force: bool, advice: Message) -> None:
     """Refuse an export that is worse than the tolerance allows. `advice` names the way to a faithful one."""
     if facts["drop"] <= TOLERANCE:
         return
     finding = message("export-drop", drop=facts["drop"], tolerance=TOLERANCE)
     if not force:
-        refusal = f"{finding}, so nothing was written. {advice}, or add --force."
-        raise ModelError("\n".join([refusal, *export_lines(facts)]))
+        raise ModelError(message("export-refused", finding=finding, advice=advice, scores=_measurements(facts)))
     notify(message("int8-forced", finding=finding))

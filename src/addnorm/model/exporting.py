@@ -13,6 +13,7 @@ import numpy as np
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, ModelError
 from addnorm.core.extras import requires_extra
+from addnorm.core.messages import message
 from addnorm.core.messages.storage import message_ids, plain
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data
@@ -43,25 +44,19 @@ def _check_graph(source: RowNetwork, session: Session) -> float:
         expected = source.forward(encoded, rows, lambda _: None)
         gaps.append(difference(expected, session.run(inputs.feeds(encoded, rows))))
     if not np.max(gaps) <= _TOLERANCE:
-        raise ModelError(
-            f"The ONNX graph differs from the model by {np.max(gaps):.1e}, past the {_TOLERANCE:.0e} allowed, so "
-            "nothing was written. Use the model folder itself, or other versions of torch and onnxruntime."
-        )
+        raise ModelError(message("export-graph-differs", gap=np.max(gaps), tolerance=_TOLERANCE))
     return max(gaps)
 
 
 def _check_request(source: RowNetwork, int8: bool, data: Data, has_options: bool) -> None:
     if int8 and not text_columns(source.columns):
-        raise ConfigError("--int8 shrinks BERT's layers, and a table model has none. Leave it out.")
+        raise ConfigError(message("export-int8-of-table"))
     if int8:
-        require_data(data, "--int8 changes the predictions.")
+        require_data(data, message("export-int8-changes"))
     elif data is not None or has_options:
-        raise ConfigError("A float bundle is the model itself. Add --int8, or leave out --data and --force.")
+        raise ConfigError(message("export-float-unmeasured"))
     if (size := sum(parameter.nbytes for parameter in source.network.parameters())) > _MAX_GRAPH_BYTES:
-        raise ModelError(
-            f"This model's weights take {size / 1e9:.1f} GB, and an ONNX file holds {_MAX_GRAPH_BYTES / 1e9} GB. "
-            "Use the model folder itself, or train with fewer --layers or a smaller --base."
-        )
+        raise ModelError(message("export-too-large", size=size / 1e9, most=_MAX_GRAPH_BYTES / 1e9))
 
 
 def export_bundle(
@@ -81,7 +76,7 @@ def export_bundle(
     if source.task.data_format == DataFormat.TEXTS:  # Only the encoder is exported.
         inference, origin = Inference(source), {}
     _check_request(source, int8, data, bool(force or reading))
-    with requires_extra("onnx", "Exporting to ONNX"):
+    with requires_extra("onnx", message("run-purpose-export")):
         from addnorm.model.deploy.graph import write_graph
         from addnorm.model.deploy.quantise import write_int8
 
@@ -105,7 +100,7 @@ def export_bundle(
             full = Settings(effort="full")  # Every row then tests the graph.
             sides = {"float": written.predictor.with_settings(full), "int8": smaller.predictor.with_settings(full)}
             summary |= {"precision": "int8", "int8": compare(table, sides, sizes)}
-            check_drop(summary["int8"], force, "Export without --int8")
+            check_drop(summary["int8"], force, message("export-without-int8"))
             (draft / _INT8_DRAFT).replace(draft / bundle.GRAPH)
         stored = {name: {"type": values.dtype.name, "values": values.tolist()} for name, values in feeds.items()}
         sample = {"feeds": stored, "outputs": session.run(feeds).tolist()}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import joined, message
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data
 from addnorm.methods.protocols import ExportsToTransformers, ForTransformers, HasEncoder
@@ -19,16 +20,16 @@ def _check(
     ours = inference.predictor
     if exported.pipeline is None:
         if data is not None or reading:
-            raise ConfigError("transformers runs this model as it is, so nothing is measured. Leave out --data.")
+            raise ConfigError(message("export-hf-unmeasured"))
         return {}
-    if differences := ["its n-gram model"] * (ours.inner is not ours) + [*exported.differences]:
-        require_data(data, f"transformers would run this model without {', and without '.join(differences)}.")
+    if differences := [message("export-loses-ngrams")] * (ours.inner is not ours) + [*exported.differences]:
+        require_data(data, message("export-loses", parts=joined("export-join-losses", differences)))
     if data is None:
         return {}
     facts = compare(held_out_rows(inference, data, reading), {"addnorm": ours, "transformers": exported.pipeline})
     if exported.has_own_decision:  # The main metric can miss a lost rule for deciding, as an AUC does.
         facts["drop"] = max(facts["drop"], 1 - facts["agreement"])
-    check_drop(facts, force, "Export with --format onnx, which keeps the whole model")
+    check_drop(facts, force, message("export-as-onnx"))
     return {"measured": facts, **exported.facts}
 
 

@@ -11,26 +11,18 @@ from addnorm.analysis.findings import Findings, from_summary
 from addnorm.analysis.reference import Reference
 from addnorm.core.config import Settings
 from addnorm.core.errors import ModelError, listing
+from addnorm.core.messages import message
 from addnorm.data.io.read import Data
 from addnorm.data.io.results import Results
 from addnorm.data.io.table import Table
 from addnorm.data.text.texts import read_texts
 from addnorm.methods.base import Fitted
 from addnorm.methods.predictor import Predictor
-from addnorm.methods.protocols import ExportsToOnnx, ExportsToTransformers, FillsMasks, HasEncoder, ShowsAttention
+from addnorm.methods.protocols import ExportsToOnnx, FillsMasks
 from addnorm.store.saved import Saved
 from addnorm.store.sharing import shareable
 
 Capability = TypeVar("Capability")
-_NO_BERT = "This is a {noun} model and holds no BERT, which this needs. Give a text model."
-_REFUSALS: dict[Any, str] = {
-    HasEncoder: _NO_BERT,
-    ShowsAttention: _NO_BERT,
-    ExportsToTransformers: _NO_BERT,
-    ExportsToOnnx: "A {noun} model has no ONNX export. Use its folder, with predict or serve.",
-    FillsMasks: "This model has no pre-training heads. Give a folder that pretrain wrote, or a released BERT such as "
-    "google-bert/bert-base-chinese.",
-}
 
 
 @dataclass(frozen=True)
@@ -58,7 +50,10 @@ class Inference:
     def able(self, protocol: Callable[..., Capability]) -> Capability:
         """Return the predictor as one that follows an optional protocol, or tell the user that it does not."""
         if not isinstance(self.predictor.inner, cast(Any, protocol)):
-            raise ModelError(_REFUSALS[protocol].format(noun=self.predictor.noun))
+            if protocol is FillsMasks:
+                raise ModelError(message("model-not-pretrained"))
+            id = "model-without-onnx" if protocol is ExportsToOnnx else "model-without-bert"
+            raise ModelError(message(id, kind=self.predictor.noun))
         return cast(Capability, self.predictor.inner)
 
     @property
@@ -92,4 +87,4 @@ class Inference:
         return from_summary(summary)
 
     def _predicts_nothing(self) -> ModelError:
-        return ModelError(f"{self.predictor.name} gives embeddings, and predicts nothing. Give it to embed.")
+        return ModelError(message("model-only-embeds", name=self.predictor.name))

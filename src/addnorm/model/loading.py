@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, MissingLibrary, ModelError
 from addnorm.core.files import PathLike, user_path
+from addnorm.core.messages import message
 from addnorm.methods.hugging_face import open_checkpoint
 from addnorm.model.base import Model
 from addnorm.model.bundle import open_bundle
@@ -22,8 +23,8 @@ def _open_with_torch(name: str, device: str) -> Model:
     from addnorm.train.hardware import choose_device, explaining_memory_errors
 
     path, place = user_path(name), choose_device(device)
-    advice = "Close other programs" + ("." if place.type == "cpu" else ", or give --device cpu.")
-    out_of_memory = explaining_memory_errors(ModelError(f"Memory ran out on {place} while opening {name}. {advice}"))
+    id = "model-out-of-memory" if place.type == "cpu" else "model-out-of-gpu-memory"
+    out_of_memory = explaining_memory_errors(ModelError(message(id, device=place, name=name)))
     if is_checkpoint(path):
         base = open_base(name if path.exists() else path.as_posix())
         with out_of_memory, folder.reading(name):
@@ -40,10 +41,8 @@ def load(path: PathLike, *, device: str = "auto") -> Model:
     name, device = os.fspath(path), Settings.of({"device": device}).device
     if not is_bundle(user_path(name)):
         if not find_spec("torch"):
-            raise MissingLibrary(
-                f"{name} is no ONNX bundle, and other models need torch. Check the path, or install it."
-            )
+            raise MissingLibrary(message("model-needs-torch", name=name))
         return _open_with_torch(name, device)
     if device not in ("auto", "cpu"):
-        raise ConfigError(f"An ONNX bundle runs on the CPU. Leave out --device {device}, or give its model folder.")
+        raise ConfigError(message("model-bundle-on-cpu", device=device))
     return Model(*open_bundle(user_path(name)), bundle=user_path(name))

@@ -8,6 +8,7 @@ from addnorm.analysis.evaluation import rows_to_score
 from addnorm.analysis.findings import Findings, examine_translations, from_summary
 from addnorm.core.config import DECODING, Settings
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.data.io.read import Data, as_records
 from addnorm.data.io.results import Results
 from addnorm.data.io.table import Table
@@ -47,7 +48,7 @@ class PairInference(Inference):
         settings = Settings.for_inference(reading, "source", "target", "target_file", "beam", "length_penalty")
         source, target = sides = settings.source or self._source, settings.target or self.target
         if source == target:
-            raise ConfigError(f"{target!r} is both the source and the target. Give --source and --target two columns.")
+            raise ConfigError(message("setting-source-is-target", column=target))
         table = read_pairs(data, settings.target_file, sides, settings, "--target-file")
         table, is_seen = rows_to_score(table, (self.reference, {source: "text"}))
         return table, sides, self._best_texts(table, settings), is_seen

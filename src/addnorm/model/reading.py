@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError
 from addnorm.core.files import user_path
+from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.data.io.compression import inner_suffix
 from addnorm.data.io.lines import is_lines, read_line_table
@@ -57,7 +58,7 @@ def read_to_score(
 def _settings(predictor: LabelledPredictor, given: Mapping[str, Any], *more: str) -> Settings:
     task, column = predictor.task, ["column"] * (len(predictor.columns) == 1)
     if wrong := [name for name in ClassTask.settings if given.get(name) is not None and name not in task.settings]:
-        raise ConfigError(f"--{wrong[0]} suits classes and labels, not the task {task.name}. Leave it out.")
+        raise ConfigError(message("setting-only-for-classes", name=wrong[0], task=task.name))
     return Settings.for_inference({**task.reading, **given}, *task.settings, "effort", *more, *column)
 
 

@@ -32,7 +32,7 @@ class _Examinable(Reported, Protocol):
 def _findings(model: _Examinable, path: Path, data: Data, reading: Mapping[str, Any], earlier: Findings) -> Findings:
     if data is None:
         if not (earlier or "split" in model.facts):
-            raise ConfigError(f"{path} holds no scores of its own. Give it labelled rows with --data FILE.")
+            raise ConfigError(message("model-without-scores", path=path))
         return earlier or model.examine(_SECONDS)
     with collect(muted=True) as notes:
         found = model.examine_data(data, reading, _SECONDS)

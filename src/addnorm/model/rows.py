@@ -18,6 +18,7 @@ from addnorm.analysis.suggestions import suggest_rows
 from addnorm.core.arrays import Floats
 from addnorm.core.config import PREDICTING, Settings
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data, read_table
 from addnorm.data.io.results import Results
@@ -63,7 +64,7 @@ class RowInference(Inference):
             require_explainable(predictor)
         coverage = covering(predictor, self.conformal, settings.coverage) if settings.coverage else None
         if coverage and predictor.has_efforts and settings.effort not in (None, "auto"):
-            raise ConfigError("--coverage was calibrated at --effort auto, and holds only there. Leave one out.")
+            raise ConfigError(message("setting-coverage-with-effort"))
 
         predictions, rows = predictor.predictions(inputs), None
         if settings.top:

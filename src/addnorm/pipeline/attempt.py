@@ -142,10 +142,7 @@ class Attempt(Callback):
             inputs = hashlib.sha256(json.dumps([stored["inputs"], stored.get("tokenizers")]).encode()).hexdigest()
             ours = [plan.fingerprint(), inputs, repr(replace(plan.settings, device="auto", lang=None))]
             if self.context.all_sum(self.context.broadcast(ours) != ours)[0]:
-                raise DataError(
-                    "The data, the base or the settings differ between the processes. Give every machine the same "
-                    "files, at the same paths, and the same flags."
-                )
+                raise DataError(message("run-processes-differ"))
 
     def save_plan(self, plan: Plan, run: Run) -> None:
         if self.checkpoints:
@@ -186,12 +183,12 @@ class Attempt(Callback):
         except BaseException as error:
             if not (self.state_file and self._state and self.state_file.parent.exists()):
                 raise
-            kept = "The last checkpoint"
+            kept = "run-checkpoint-kept"
             with suppress(WriteError):
                 self._state.save(self.state_file)
-                kept = "The training"
+                kept = "run-training-kept"
             if isinstance(error, AddnormError) and self.state_file.exists():
-                raise ModelError(f"{error} {kept} is kept: run the same command with --resume.") from None
+                raise ModelError(message(kept, error=error.message)) from None
             raise
 
     def finish(self, model: Model) -> None:
@@ -226,28 +223,20 @@ def _resumed_settings(saved: Settings, given: Mapping[str, Any]) -> Settings:
         if name == "time" and asked != was:
             notify(message("resume-keeps-steps"))
         elif name not in _CHANGEABLE_ON_RESUME and asked != was:
-            raise ConfigError(
-                f"The run began with {name} {'unset' if was is None else repr(was)}, not {asked!r}. Leave that "
-                "setting out to resume, or start again with --overwrite in place of --resume."
-            )
+            id = "run-setting-added" if was is None else "run-setting-changed"
+            raise ConfigError(message(id, name=name, was=repr(was), asked=repr(asked)))
     return replace(saved, **{name: getattr(now, name) for name in names if name in _CHANGEABLE_ON_RESUME})
 
 
 def _check_destination(attempt: Attempt, checkpoints: CheckpointDir) -> None:
     out, nothing_to_resume = checkpoints.out, attempt.request.resume and not attempt.saved
     if nothing_to_resume and not attempt.overwrite and folder.is_model(out):
-        raise ModelError(
-            f"{out} holds a finished model, and there is no unfinished run to resume. Use it as it is, or train again "
-            "with --overwrite."
-        )
+        raise ModelError(message("run-already-finished", path=out))
     folder.check_destination(out, attempt.overwrite)
     if nothing_to_resume:
         notify(message("resume-nothing", path=out))
     elif not (attempt.request.resume or attempt.overwrite) and checkpoints.plan_file.exists():
-        raise ModelError(
-            f"{checkpoints.folder} holds an unfinished run for {out}. Add --resume to go on with it, or --overwrite to "
-            "start again."
-        )
+        raise ModelError(message("run-unfinished", folder=checkpoints.folder, path=out))
 
 
 def _read_saved(
@@ -266,7 +255,7 @@ def open_attempt(request: Request) -> Iterator[Attempt]:
     """Yield the `Attempt` for a request, with its output folder checked and locked. Only rank 0 prints or writes."""
     settings, context = Settings.of(request.given), current_context()
     if request.resume and request.out is None:
-        raise ConfigError("resume=True needs out=, the folder that the interrupted run was writing.")
+        raise ConfigError(message("run-resume-without-out"))
     checkpoints = CheckpointDir(request.out) if request.out is not None and context.is_main else None
     saved, arrays = _read_saved(checkpoints if request.resume else None, context)
     with collect(muted=not context.is_main) as warnings, verbosity(request.verbose and context.is_main):

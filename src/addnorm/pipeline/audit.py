@@ -45,7 +45,7 @@ def audit_rows(data: Data, given: Mapping[str, Any]) -> tuple[Results, dict[str,
     raw = read_table(data, settings, [*filter(None, [settings.target]), *settings.target_parts])
     kind, reason = choose_task(table := without_totals(raw, settings), settings)
     if not issubclass(kind, RowTask):
-        raise ConfigError(f"audit suits classes, labels and numbers, not the task {kind.name}. Check --target.")
+        raise ConfigError(message("run-audit-task", task=kind.name))
     run = Run(Hardware.choose(settings.device, "auto"))
     with omitting(*_ABOUT_VALIDATION):
         problem = LabelledProblem.of(make_source(data, table, None, settings, on_cpu=True), kind, reason)
@@ -53,7 +53,7 @@ def audit_rows(data: Data, given: Mapping[str, Any]) -> tuple[Results, dict[str,
     if settings.base and not (problem.text_columns or problem.earlier):
         notify(message("unused-settings-table", settings=listing(["base"])))
     if len(table) < _FEWEST_ROWS:
-        raise DataError(f"{table.source} has {len(table)} labelled rows, and audit needs at least {_FEWEST_ROWS}.")
+        raise DataError(message("run-audit-too-few-rows", source=table.source, rows=len(table), least=_FEWEST_ROWS))
     with training_scope(run.hardware.device):
         predictions = audit_predictions(problem, run)
     metrics = task.score(predictions, truth)

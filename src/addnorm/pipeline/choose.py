@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from addnorm.core.config import LABEL_READING, LAYOUT, PLAIN_MLP, PREDICTING, READING, Settings
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
 from addnorm.methods.base import Method
@@ -65,7 +66,7 @@ def choose(source: Source) -> tuple[Problem, Method[Any]]:
     """Choose the task, pose the problem and propose a method. `inspect` stops here."""
     settings = source.settings
     if given := settings.given_among(PREDICTING):
-        raise ConfigError(f"{given[0]} is a setting of prediction. Give --{given[0]} to predict instead.")
+        raise ConfigError(message("setting-of-prediction", name=given[0]))
     task, reason = choose_task(source.table, settings)
     # A method that asks for the job is chosen before the split, which its own problem class may make differently.
     if kind := next((one for one in reversed(METHODS.values()) if one.suits(source, task)), None):

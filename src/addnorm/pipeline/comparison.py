@@ -76,9 +76,7 @@ class _Variant:
         """Plan and time one variant. Its preset depends on `quality`, never on its speed, to keep comparison fair."""
         settings = problem.settings
         if given := settings.given_among(["metric", "cost", "folds", "threshold"]):
-            raise ConfigError(
-                f"compare ranks variants by accuracy, F1 or RMSE, so it takes no {given[0]}. Leave it out."
-            )
+            raise ConfigError(message("run-compare-refuses", name=given[0]))
         problem = replace(problem, task=replace(problem.task, metric=None))
         run = Run(hardware_for(method, settings), problem.source.clock, save_every=settings.checkpoint_every)
         method = method.set_up(problem).with_helpers(problem, run)
@@ -120,21 +118,21 @@ def _name(changes: Mapping[str, Any]) -> str:
 
 def _combinations(vary: Mapping[str, Sequence[Any]], given: Mapping[str, Any], seeds: int) -> list[dict[str, Any]]:
     if not isinstance(seeds, int) or seeds < 2:
-        raise ConfigError(f"--seeds {seeds} shows no spread. Give a whole number, 2 or more.")
+        raise ConfigError(message("run-compare-one-seed", seeds=seeds))
     if not vary or not isinstance(vary, Mapping):
-        raise ConfigError("Say what to compare, as in --vary base=A,B.")
+        raise ConfigError(message("run-compare-nothing"))
     for name, values in vary.items():
         if name in _FIXED:
-            raise ConfigError(f"{name} cannot be varied: all variants share it. Vary a setting such as base or lr.")
+            raise ConfigError(message("run-compare-fixed", name=name))
         if given.get(name) is not None:
-            raise ConfigError(f"{name} is both given and varied. Leave one of the two out.")
+            raise ConfigError(message("run-compare-given-and-varied", name=name))
         if not isinstance(values, list | tuple) or len(values) < 2:
-            raise ConfigError(f"--vary {name} needs two or more values, as in --vary {name}=A,B.")
+            raise ConfigError(message("run-compare-one-value", name=name))
         parsed = [getattr(Settings.of({name: value}), name) for value in values]
         if any(parsed.count(value) > 1 for value in parsed):
-            raise ConfigError(f"--vary {name} has the same value twice in {listing(values)}. Give each once.")
+            raise ConfigError(message("run-compare-same-value", name=name, values=listing(values)))
     if (runs := seeds * math.prod(map(len, vary.values()))) > _MAX_RUNS:
-        raise ConfigError(f"That makes {runs:,} runs; the limit is {_MAX_RUNS}. Vary less, or lower --seeds.")
+        raise ConfigError(message("run-compare-too-many", runs=runs, most=_MAX_RUNS))
     choices = [[os.fspath(v) if isinstance(v, os.PathLike) else v for v in values] for values in vary.values()]
     return [dict(zip(vary, values, strict=True)) for values in product(*choices)]
 
@@ -154,8 +152,7 @@ def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_
     share = next((percent / 100 for percent in range(99, 0, -1) if cost(percent / 100) <= left), None)
     if options.has_length or share is None:
         raise ConfigError(
-            f"The {seeds * len(variants)} runs need about {needed} here, and do not fit in {format_duration(budget)}. "
-            "Raise --time, or lower --seeds or --steps."
+            message("run-compare-past-time", runs=seeds * len(variants), needed=needed, budget=format_duration(budget))
         )
     notify(message("compare-shortened", budget=format_duration(budget), share=share, needed=needed))
     return [variant.shortened(share) for variant in variants]
@@ -192,7 +189,7 @@ def _prepare(
     for settings in all_settings:
         task, reason = choose_task(table, settings)
         if not issubclass(task, LabelledTask):
-            raise ConfigError("compare takes no translation. To compare translation models, fit and evaluate each.")
+            raise ConfigError(message("run-compare-translation"))
         # Without `--quality`, a CPU gets "balanced", and any other device "best".
         source = make_source(data, table, valid, settings, on_cpu and not varies_network, clock=clock)
         problems.append(problem := LabelledProblem.of(source, task, reason))
@@ -201,13 +198,11 @@ def _prepare(
     first = problems[0]
     unread = [unread_settings(*both, combinations[0]) for both in zip(problems, methods, strict=True)]
     if unused := [name for name in combinations[0] if all(name in names for names in unread)]:
-        raise ConfigError(
-            f"{listing(unused)} has no effect on this model, so the variants would be alike. Vary another."
-        )
+        raise ConfigError(message("run-compare-no-effect", settings=listing(unused)))
     if any(not np.array_equal(one.valid.rows, first.valid.rows) for one in problems):
-        raise ConfigError("These variants would be validated on different rows. Fix the rows with --valid FILE.")
+        raise ConfigError(message("run-compare-other-rows"))
     if min(len(first.valid.rows), all_settings[0].valid_rows or math.inf) < 2:
-        raise DataError("One validation row cannot tell variants apart. Give more rows, or --valid FILE.")
+        raise DataError(message("run-compare-one-row"))
     return list(map(_Variant.prepare, combinations, problems, methods))
 
 

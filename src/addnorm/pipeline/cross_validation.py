@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from addnorm.core.errors import ConfigError, DataError
-from addnorm.core.messages import translate
+from addnorm.core.messages import message, translate
 from addnorm.core.notices import collect
 from addnorm.core.progress import inform
 from addnorm.core.terminal import number
@@ -24,9 +24,7 @@ def _folds(problem: LabelledProblem, count: int) -> list[tuple[Rows, Rows]]:
     table, task, strata, by_time = problem.train.whole, problem.task, problem.strata, problem.by_time
     groups = np.arange(len(table)) if table.groups is None else table.groups
     if (distinct := len(np.unique(groups))) < (count + 1 if by_time else 2 * count):
-        raise DataError(
-            f"{table.source} has {distinct} different rows, groups or times, too few for {count} folds. Lower --folds."
-        )
+        raise DataError(message("run-too-few-rows-for-folds", source=table.source, distinct=distinct, count=count))
     if by_time:  # The earlier half is never scored: a model of so few rows would say little about the final one.
         starts = np.linspace(min(distinct // 2, distinct - count), distinct, count + 1).astype(int)
         masks = [(groups < start, (groups >= start) & (groups < end)) for start, end in pairwise(starts)]
@@ -34,10 +32,7 @@ def _folds(problem: LabelledProblem, count: int) -> list[tuple[Rows, Rows]]:
         folds = problem.folds(np.arange(len(table)), count, problem.settings.seed)
         masks = [(folds != fold, folds == fold) for fold in range(count)]
     if task.metric in ("pr_auc", "roc_auc") and any(np.ptp(strata[test]) == 0 for _, test in masks):
-        raise DataError(
-            f"{table.source} has too few rows of the rarer class for each of {count} folds to get one, which "
-            f"{task.metric} needs. Lower --folds."
-        )
+        raise DataError(message("run-class-too-rare-for-folds", source=table.source, count=count, metric=task.metric))
     return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in masks]
 
 
@@ -48,7 +43,7 @@ def cross_validate(posed: Problem, run: Callable[[Request], Model | None]) -> di
     problem = cast(LabelledProblem, posed)  # No other kind reads that setting.
     task, columns = problem.task, problem.columns
     if current_context().size > 1 or problem.earlier:
-        raise ConfigError("--folds cannot be used with several processes, or to go on from a model. Leave it out.")
+        raise ConfigError(message("run-folds-unavailable"))
     table, count, group = problem.train.whole, settings.folds, settings.split_by_group or task.schema.group
     folds = _folds(problem, count)
     given = {**settings.given(), "folds": None, "task": task.name, "target": task.target, "metric": settings.metric}

@@ -8,7 +8,7 @@ import polars as pl
 from addnorm.core.config import Settings, listed
 from addnorm.core.errors import ConfigError, DataError, listing
 from addnorm.core.files import user_path
-from addnorm.core.messages import message
+from addnorm.core.messages import joined, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.joining import all_columns, join_tables
 from addnorm.data.io.kinds import Kind
@@ -27,10 +27,7 @@ def _read_one(data: Data, settings: Settings, others: Sequence[str]) -> Table:
     """Read one file. It holds one unlabelled text per line if it names neither the target nor any of `others`."""
     is_translation = translation_flag(settings)
     if is_translation and not (settings.target or settings.source) and is_lines(data, None, settings):
-        raise DataError(
-            f"{data} is not a table with a header. Give the other side's lines as --target-file, or add a row of "
-            "column names and name one with --target."
-        )
+        raise DataError(message("run-lines-without-translation", source=data))
     if (settings.classes or others) and is_lines(data, settings.target, settings, others):
         return read_line_table(user_path(data), "text", settings)
     named = [name for name in (settings.target, settings.source) if name]
@@ -47,8 +44,7 @@ def _refuse_renamed(tables: Sequence[Table], unshared: Sequence[str]) -> None:
             is_renamed = not (match_name(ours, second.columns) or match_name(theirs, first.columns))
             if is_renamed and match_name(ours, unshared) and match_name(theirs, unshared):
                 raise DataError(
-                    f"{first.source} has the column {ours!r} where {second.source} has {theirs!r}. If they are the "
-                    "same, give them one name. If not, leave one out with --ignore."
+                    message("run-column-renamed", first=first.source, ours=ours, second=second.source, theirs=theirs)
                 )
 
 
@@ -59,8 +55,8 @@ def _unshared_columns(tables: Sequence[Table], targets: Sequence[str], settings:
     names = [name for name in all_columns(tables) if not match_name(name, targets)]
     unshared = [name for name in names if not all(match_name(name, table.columns) for table in tables)]
     if unshared == names:
-        headers = "; ".join(f"{table.source} has {listing(table.columns, 10)}" for table in tables)
-        raise DataError(f"The files share no input column: {headers}. Give the columns the same names in every file.")
+        headers = (message("run-file-has-columns", source=t.source, columns=listing(t.columns, 10)) for t in tables)
+        raise DataError(message("run-no-shared-column", headers=joined("run-join-files", headers)))
     metadata = [name for name in unshared if any(name in table.metadata_columns for table in tables)]
     ignored = settings.ignored_names
     inputs = [name for name in unshared if name not in metadata and not match_name(name, ignored)]
@@ -81,19 +77,13 @@ def read_training_table(data: Data, settings: Settings) -> Table:
     files = each_file(data)
     if settings.target_file is not None:
         if len(files) > 1:
-            raise ConfigError(f"--target-file goes with one file of texts, but got {listing(files, 4)}. Join them.")
+            raise ConfigError(message("run-target-file-with-several", files=listing(files, 4)))
         return read_aligned(files[0], settings.target_file, settings)
     is_bare = not settings.classes and all(kind_of(one, settings, [settings.target]) is Kind.LINES for one in files)
     if is_bare and len(files) == 2:
-        raise ConfigError(
-            f"{listing(files)} have no header. If one translates the other, give it as --target-file. If they are raw "
-            "text, use addnorm pretrain."
-        )
+        raise ConfigError(message("run-two-files-of-lines", files=listing(files)))
     if is_bare and not (settings.target or settings.task or settings.source):
-        raise DataError(
-            f"{listing(files, 4)}: these are lines of text, with no column of labels. To pre-train on them, use "
-            "addnorm pretrain. To sort them, list the classes with --classes."
-        )
+        raise DataError(message("run-lines-without-labels", files=listing(files, 4)))
     headed = [None if is_lines(one, settings.target, settings) else _read_one(one, settings, []) for one in files]
     names = [name for table in headed if table is not None for name in table.columns]
     tables = [

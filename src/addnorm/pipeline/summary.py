@@ -9,6 +9,7 @@ from addnorm.core.config import FLAGS
 from addnorm.core.notices import collect
 from addnorm.core.shell import command_line
 from addnorm.methods.base import Fitted
+from addnorm.methods.predictor import Predictor
 from addnorm.model import Model
 from addnorm.model.kinds import inference_class
 from addnorm.pipeline.attempt import Attempt, path_of
@@ -22,7 +23,8 @@ def summarise(attempt: Attempt, plan: Plan, fitted: Fitted) -> Model:
     given = problem.repeat_settings() | plan.settings.given() | plan.method.repeat_settings(problem)
     command = (words := request.command_words) and _repeat_command(words, path_of(attempt.valid), given)
     summary = {**plan.facts, **fitted.results, "command": command}
-    fitted = replace(fitted, predictor=replace(fitted.predictor, name=str(request.out or "the model")))
+    name = str(request.out) if request.out else Predictor.name
+    fitted = replace(fitted, predictor=replace(fitted.predictor, name=name))
     if not fitted.history and fitted.rows is not None and fitted.predictions is not None:  # No step was chosen on them.
         task = cast(LabelledTask, fitted.predictor.task)
         with collect(muted=True):

@@ -11,6 +11,7 @@ import numpy as np
 
 from addnorm.core.errors import ConfigError
 from addnorm.core.files import atomic_write
+from addnorm.core.messages import message
 from addnorm.data.io.outputs import Output
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _CHINESE_FONTS = ("Microsoft YaHei", "PingFang SC", "Noto Sans CJK SC", "Noto Sa
 
 def claim_picture(path: Path, overwrite: bool) -> Output:
     if path.suffix.lower() not in (".png", ".svg") or path.is_dir():
-        raise ConfigError(f"The curves cannot be written to {path}. Give --out a file name ending in .png or .svg.")
+        raise ConfigError(message("setting-curves-suffix", path=path))
     return Output.claim(path, "compare", overwrite)
 
 

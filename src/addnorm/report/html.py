@@ -8,7 +8,7 @@ import jinja2
 
 from addnorm.core.errors import ConfigError
 from addnorm.core.files import PathLike, user_path
-from addnorm.core.messages import say, translate
+from addnorm.core.messages import message, say, translate
 from addnorm.core.terminal import number
 from addnorm.data.io.outputs import Output
 from addnorm.data.io.read import Data
@@ -25,5 +25,5 @@ def template(package: str, name: str) -> jinja2.Template:
 
 def claim_page(out: PathLike, command: str, overwrite: bool, inputs: Sequence[Data] = ()) -> Output:
     if (path := user_path(out)).suffix.lower() not in (".html", ".htm") or os.path.isdir(path):  # noqa: PTH112 (Path's raises on a very long name)
-        raise ConfigError(f"A page cannot be written to {path}. Give --out a file name ending in .html.")
+        raise ConfigError(message("setting-page-suffix", path=path))
     return Output.claim(path, command, overwrite, inputs)

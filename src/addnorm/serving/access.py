@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 
 _HOST = re.compile(r"\[([0-9a-f:.]+)\](?::\d*)?|([\w.-]+?)\.?(?::\d*)?", re.ASCII)
 
@@ -29,9 +30,9 @@ def is_loopback(host: str) -> bool | None:
 
 def check_token(token: str | None) -> None:
     if token is not None and not token.strip():
-        raise ConfigError("The token is empty. Give ADDNORM_TOKEN or --token a secret, or leave both unset.")
+        raise ConfigError(message("serve-token-empty"))
     if token is not None and not re.fullmatch(r"[!-~]+", token):
-        raise ConfigError("The token must be ASCII letters, digits and marks, with no spaces. Choose another.")
+        raise ConfigError(message("serve-token-characters"))
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Access:
         """Return the rules for a server on `host`, which resolves to `address`. Off loopback it always has a token."""
         check_token(token)
         if wrong := [name for name in allowed_hosts if not host_name(name)]:
-            raise ConfigError(f"--allow-host {wrong[0]!r} is not a host name. Give one such as models.example.com.")
+            raise ConfigError(message("serve-not-a-host", host=wrong[0]))
         hosts = tuple(filter(None, map(host_name, [host, *allowed_hosts])))
         if is_loopback(address):
             return cls(token, hosts)

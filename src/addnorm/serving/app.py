@@ -10,6 +10,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from addnorm.core.errors import AddnormError, CellError
+from addnorm.core.messages import say, using_language
 from addnorm.serving import try_it
 from addnorm.serving.access import check_token
 from addnorm.serving.batcher import Batcher, QueueFull
@@ -71,7 +72,7 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
             advice = f"{limits.queue:,} requests are already waiting. Try again shortly."
             raise HTTPException(429, advice, {"Retry-After": "1"}) from None
         except AddnormError as error:
-            raise HTTPException(422, str(error)) from error
+            raise HTTPException(422, error.message) from error
 
     @app.post(
         "/predict",
@@ -85,13 +86,14 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
 
     @app.post("/try", include_in_schema=False)
     async def predict_for_page(body: rows_schema, accept_language: _Language = "") -> JSONResponse:
+        lang = try_it.browser_language(accept_language)
         try:
             rows, reply = await answer(body, bool(explanations), page_coverage)
         except HTTPException as error:
             if not isinstance(cause := error.__cause__, CellError):
-                raise
+                with using_language(lang):
+                    return problem(error.status_code, say(error.detail), error.headers)
             rows, reply = [], {"predictions": [], "warnings": [cause.message]}  # The page marks the field.
-        lang = try_it.browser_language(accept_language)
         notes = try_it.form_notes(rows[0] if rows else {}, hints, reply["warnings"], lang)
         return JSONResponse({"predictions": reply["predictions"], "notes": notes})
 

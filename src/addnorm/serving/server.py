@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import uvicorn
 
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.serving.access import Access
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.service import Service
@@ -20,7 +21,7 @@ def _explaining_socket_errors(host: str, port: int) -> Iterator[None]:
     try:
         yield
     except (OSError, UnicodeError) as error:
-        raise ConfigError(f"Cannot listen on {host}, port {port} ({error}). Choose another --host or --port.") from None
+        raise ConfigError(message("serve-cannot-listen", host=host, port=port, error=error)) from None
 
 
 def run_server(

@@ -9,6 +9,7 @@ from typing import Any
 from addnorm.core.config import given_or
 from addnorm.core.errors import ConfigError, ModelError
 from addnorm.core.files import read_json, user_path
+from addnorm.core.messages import message
 from addnorm.core.shapes import SIZES, BertConfig
 from addnorm.core.stored import entry, parse
 from addnorm.data.text.tokenizer import Tokenizer
@@ -40,8 +41,12 @@ class Base:
     def __post_init__(self) -> None:
         if self.tokenizer.size > self.config.vocab_size:
             raise ModelError(
-                f"{self.name} has {self.tokenizer.size:,} tokens but only {self.config.vocab_size:,} embedding rows. "
-                "Use the tokenizer files that came with these weights."
+                message(
+                    "base-tokens-past-embeddings",
+                    name=self.name,
+                    tokens=self.tokenizer.size,
+                    rows=self.config.vocab_size,
+                )
             )
 
     @property
@@ -69,21 +74,22 @@ class Base:
         config = self.config
         kept = given_or(layers, config.layers)
         limits = {
-            "--max-length": (max_length, config.max_positions, f"positions of {self.name}"),
-            "--layers": (layers, config.layers, f"layers of {self.name}"),
-            "--freeze": (freeze, kept, "layers in use"),
+            "--max-length": (max_length, config.max_positions, message("base-positions-of", name=self.name)),
+            "--layers": (layers, config.layers, message("base-layers-of", name=self.name)),
+            "--freeze": (freeze, kept, message("base-layers-in-use")),
         }
         for flag, (asked, limit, what) in limits.items():
             if asked is not None and asked > limit:
-                raise ConfigError(f"{flag} {asked} is more than the {limit} {what}. Give {limit} or less.")
+                raise ConfigError(message("setting-past-base", flag=flag, asked=asked, limit=limit, what=what))
         return replace(config, layers=kept)
 
 
 def _open_ours(source: Repository) -> Base:
     manifest = folder.read_manifest(source.folder)
     inputs, recipe = entry(manifest, "inputs", dict), entry(entry(manifest, "summary"), "recipe", dict, {})
-    if kind := {"table": "table", "ensemble": "table", "source": "translation"}.get(entry(inputs, "kind", str)):
-        raise ModelError(f"{source.name} is a {kind} model and holds no BERT. Give a text model as --base.")
+    if (kind := entry(inputs, "kind", str)) in ("table", "ensemble", "source"):
+        id = "model-kind-translation" if kind == "source" else "model-kind-table"
+        raise ModelError(message("base-without-bert", name=source.name, kind=message(id)))
     config = entry(inputs, "network", BertConfig)
     tokenizer = Tokenizer(entry(folder.read_tokenizers(source.folder), folder.TOKENIZER))
     trained_length = entry(inputs, "trained_length", int, config.max_positions)
@@ -113,10 +119,7 @@ def _open_checkpoint(source: Repository, hf_config: dict[str, Any]) -> Base:
 def _weight_files(source: Repository) -> list[Path]:
     file = source.first(*_WEIGHT_FILES)
     if file is None:
-        raise ModelError(
-            f"{source.name} has neither model.safetensors nor pytorch_model.bin. Add its PyTorch weights, or choose "
-            "another base."
-        )
+        raise ModelError(message("base-without-weights", name=source.name))
     if file.suffix != ".json":
         return [file]
     shards = sorted(set(entry(read_json(file), "weight_map", dict[str, str]).values()))
@@ -140,15 +143,12 @@ def open_base(name: str) -> Base:
     if path.name and not path.exists() and folder.run_folder(path).is_dir():
         folder.read_manifest(path)  # Raises the error for unfinished training.
     if name in SIZES and not path.is_dir():
-        raise ModelError(f"There is no model folder {name}. For a new BERT of that size, give --size {name}.")
+        raise ModelError(message("base-is-a-size", name=name))
     source = Repository(name)
     with folder.reading(name):
         if folder.is_model(path) or is_bundle(path):
             return _open_ours(source)
         config_file = source.first("config.json")
         if config_file is None:
-            raise ModelError(
-                f"{name} has no config.json. Check the name: give a Hugging Face encoder, by folder or hub name, or "
-                "an addnorm text model."
-            )
+            raise ModelError(message("base-without-config", name=name))
         return _open_checkpoint(source, parse(read_json(config_file), dict))

@@ -16,6 +16,7 @@ from safetensors.numpy import save
 from addnorm.core.config import Settings
 from addnorm.core.errors import ModelError, ProcessLost
 from addnorm.core.files import atomic_write, writing
+from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, parse
 from addnorm.store.folder import FORMAT, PLAN_ARRAYS, read_versioned, reading, run_folder, write_versioned
 from addnorm.train.schedule import Schedule
@@ -74,7 +75,7 @@ class CheckpointDir:
             if saved.schedule:
                 parse(saved.schedule, Schedule)
             if saved.plan_hash != _hash(saved.plan):
-                raise DamagedFile("its plan has been changed")
+                raise DamagedFile(message("stored-plan-changed"))
         return saved
 
     def begin(self, run: SavedRun, arrays: dict[str, NDArray[Any]]) -> None:
@@ -90,17 +91,13 @@ class CheckpointDir:
         """Lock the folder against other processes. On exit, delete the folder unless the run can be resumed."""
         lock = FileLock(self.folder / "lock", timeout=0)
         if self.folder.exists() and not self._is_ours():
-            raise ModelError(
-                f"{self.folder} is in the way of this run's checkpoints. Move it, or choose another --out."
-            )
+            raise ModelError(message("run-folder-in-the-way", folder=self.folder))
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
             except Timeout:
-                raise ModelError(
-                    f"Another process is training into {self.out}. Wait, or choose another --out."
-                ) from None
+                raise ModelError(message("run-locked", path=self.out)) from None
         resumable = False
         try:
             for leftover in self.folder.glob(".*"):  # Hidden files and drafts are left by interrupted writes.

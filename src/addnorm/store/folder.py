@@ -11,8 +11,9 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from addnorm.core.errors import ConfigError, ModelError, is_out_of_space
+from addnorm.core.errors import ConfigError, ModelError, cause_of, is_out_of_space
 from addnorm.core.files import checksum, drafting, read_json, sync, write_json, write_text, writing
+from addnorm.core.messages import message
 from addnorm.core.messages.storage import with_messages
 from addnorm.core.stored import DamagedFile, entry, parse
 from addnorm.store.migrations.formats import upgraded
@@ -44,8 +45,7 @@ def reading(path: Path | str) -> Iterator[None]:
     except (DamagedFile, ConfigError, OSError, SafetensorError, UnicodeError, json.JSONDecodeError) as error:
         if is_out_of_space(error):
             raise
-        cause = " ".join(str(error).split())[:200]
-        raise ModelError(f"{path} is damaged or incomplete ({cause}). Restore it from a whole copy.") from None
+        raise ModelError(message("store-damaged", path=path, cause=cause_of(error))) from None
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -54,15 +54,14 @@ def read_versioned(path: Path) -> dict[str, Any]:
         saved = read_json(path)
         if entry(saved, "format", int) > FORMAT:
             raise ModelError(
-                f"{path} is in format {saved['format']}, but addnorm {__version__} reads up to format {FORMAT}. "
-                "Upgrade addnorm."
+                message("store-newer-format", path=path, format=saved["format"], version=__version__, newest=FORMAT)
             )
         entry(saved, "addnorm", str)
         checksums = entry(saved, "checksums", dict, {})
     for file in _checked_files(path.parent):
         with reading(file):
             if file.name in checksums and checksums[file.name] != checksum(file):
-                raise DamagedFile(f"it no longer has the checksum that {path.name} records")
+                raise DamagedFile(message("stored-checksum-differs", file=path.name))
     return saved
 
 
@@ -85,13 +84,12 @@ def read_manifest(path: Path) -> dict[str, Any]:
         with reading(path):
             return upgraded(read_versioned(path / MANIFEST))
     if path.name and run_folder(path).is_dir():
-        raise ModelError(f"{path} has not finished training. Run the same command with --resume.")
+        raise ModelError(message("store-unfinished", path=path))
     if (path / "bundle.json").is_file():
-        raise ModelError(f"{path} is an ONNX bundle. Give the model folder that it was made from.")
+        raise ModelError(message("store-is-bundle", path=path))
     if (path / "config.json").is_file():
-        raise ModelError(f"{path} is a Hugging Face checkpoint. Give it to fill, embed or evaluate, or as --base.")
-    problem = f"{path} has no {MANIFEST}" if path.is_dir() else f"There is no model folder {path}"
-    raise ModelError(f"{problem}. Give the folder that fit or pretrain wrote.")
+        raise ModelError(message("store-is-checkpoint", path=path))
+    raise ModelError(message("store-without-manifest" if path.is_dir() else "store-missing", path=path, file=MANIFEST))
 
 
 def read_summary(manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,17 +123,12 @@ def check_destination(out: Path, overwrite: bool, replaceable: Callable[[Path], 
     """Raise if `out` cannot or should not be written. Callers check before training, so that no work is lost."""
     with writing(out):
         if Path.cwd().is_relative_to(out.resolve()) or os.path.ismount(out):
-            raise ModelError(
-                f"{out} is a mount point or holds the working directory. Give --out a new folder inside it."
-            )
+            raise ModelError(message("store-mount-point", path=out))
         if out.exists() and not (out.is_dir() and not any(out.iterdir())):
             if not replaceable(out):
-                raise ModelError(
-                    f"{out} exists and is not a model folder of this kind, so it is never replaced. "
-                    "Choose another --out."
-                )
+                raise ModelError(message("store-not-replaceable", path=out))
             if not overwrite:
-                raise ModelError(f"{out} already holds a model. Choose another --out, or add --overwrite.")
+                raise ModelError(message("store-holds-model", path=out))
         with drafting(next(place for place in (out.resolve(), *out.resolve().parents) if place.parent.exists())):
             pass  # A draft can be made here, and abandoned ones no longer take up space.
 
@@ -182,7 +175,7 @@ def writing_folder(out: Path, own_files: Sequence[str]) -> Iterator[Path]:
             _swap_in(draft, place, own_files)
         except OSError as error:  # On Windows, a folder with an open file cannot be renamed.
             kept = draft.rename(place.with_name(draft.parent.stem.lstrip(".")))
-            raise ModelError(f"{out} could not be replaced ({error}). The new model is in {kept}; rename it.") from None
+            raise ModelError(message("store-not-replaced", path=out, error=error, kept=kept)) from None
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from tokenizers import AddedToken, decoders, models, pre_tokenizers, processors
 
 from addnorm.core.errors import ModelError
 from addnorm.core.files import read_json, write_json, write_text
+from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 from addnorm.store.repository import Repository
@@ -28,16 +29,10 @@ def read_hf_tokenizer(source: Repository) -> Tokenizer:
     """Return the checkpoint's tokenizer.json unchanged, unless it is BERT's or the checkpoint has only older files."""
     config = source.optional_json(_CONFIG)
     if any(kind in (named := config.get("tokenizer_class") or "") for kind in ("Japanese", "RoFormer")):
-        raise ModelError(
-            f"{source.name} uses a {named} tokenizer, which first splits words with a dictionary of its own. "
-            "Choose another base."
-        )
+        raise ModelError(message("base-tokenizer-with-dictionary", name=source.name, tokenizer=named))
     file = source.first("tokenizer.json", "vocab.txt", "vocab.json")
     if file is None:
-        raise ModelError(
-            f"{source.name} has no tokenizer.json, vocab.txt or vocab.json. Add its tokenizer files. If it has only a "
-            "SentencePiece model, load its tokenizer with transformers and call save_pretrained."
-        )
+        raise ModelError(message("base-without-tokenizer", name=source.name))
     if file.name == "vocab.json":
         return _read_byte_level(source, file, config)
     if file.name == "tokenizer.json":
@@ -52,7 +47,7 @@ def _read_byte_level(source: Repository, vocab: Path, config: dict[str, Any]) ->
     try:
         backend = tokenizers.Tokenizer(models.BPE.from_file(str(vocab), str(source.first("merges.txt"))))
     except Exception as error:  # The library raises no narrower type.
-        raise DamagedFile(f"vocab.json and merges.txt: {error}") from None
+        raise DamagedFile(message("stored-vocabulary-unreadable", error=error)) from None
     ends: Any = [(token, entry(backend.get_vocab(), token)) for token in ("</s>", "<s>")]
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(config.get("add_prefix_space")))
     backend.post_processor, backend.decoder = processors.RobertaProcessing(*ends), decoders.ByteLevel()

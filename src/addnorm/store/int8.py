@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from addnorm.core.arrays import Array
+from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, entry
 
 PREFIX, PARTS = "int8.", ("values", "scales", "factors", "bias")
@@ -21,7 +22,7 @@ def quantised_parts(weights: Mapping[str, Array]) -> dict[str, dict[str, Array]]
         found[name] = parts = {part: entry(weights, f"{PREFIX}{name}.{part}") for part in PARTS}
         values, scales, factors, bias = parts.values()
         if values.dtype != np.int8 or values.shape != (scales.size, factors.size) or bias.size not in (0, scales.size):
-            raise DamagedFile(f"the int8 weights of {name} do not fit together")
+            raise DamagedFile(message("stored-int8-inconsistent", name=name))
     return found
 
 

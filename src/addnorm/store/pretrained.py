@@ -73,9 +73,7 @@ class _SavedWeights:
         """Return copies of these weights in fp32, and release the stored ones."""
         wanted = {name: self._parts(name) for name in names}
         if missing := [part for parts in wanted.values() for part in parts if part not in self._found]:
-            raise ModelError(
-                f"{self.base.name} lacks the weights {listing(missing, 3)}. Download it again, or choose another."
-            )
+            raise ModelError(message("base-lacks-weights", name=self.base.name, weights=listing(missing, 3)))
         weights, uses = {}, Counter(part for parts in wanted.values() for part in parts)
         for name, parts in wanted.items():
             weights[name] = torch.cat([self._found[part].float() for part in parts])
@@ -128,7 +126,7 @@ def load_fine_tuned(base: Base, head: str) -> tuple[dict[str, Tensor], Tensor, T
     saved.head = head
     weight, bias = saved.take(["head.weight", "head.bias"]).values()
     if head == SEQUENCES and not saved.has_pooler:
-        raise ModelError(f"{base.name} lacks the weights of its pooler. Download it again, or choose another.")
+        raise ModelError(message("base-lacks-pooler", name=base.name))
     return _build(saved, base.config, {"mlm": False, "nsp": False}).state_dict(), weight, bias
 
 

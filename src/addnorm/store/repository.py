@@ -10,7 +10,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import constants, errors
 
-from addnorm.core.errors import AddnormError, ModelError, WriteError, is_out_of_space, system_error
+from addnorm.core.errors import AddnormError, ModelError, WriteError, cause_of, is_out_of_space, system_error
 from addnorm.core.files import read_json, user_path
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
@@ -30,15 +30,12 @@ def _download_failed(name: str, error: Exception) -> AddnormError:
         return WriteError(
             message("unwritten-download", name=name, path=constants.HF_HUB_CACHE), reason, message("remedy-hf-home")
         )
-    cause = "the hub has no such public model" if isinstance(error, errors.RepositoryNotFoundError) else None
+    cause = message("base-not-public") if isinstance(error, errors.RepositoryNotFoundError) else None
     root = error.__cause__ or error
-    cause = cause or f"{type(root).__name__}: {' '.join(str(root).split())[:120]}"
-    login = f" If the mirror needs your Hugging Face token and you trust it, set {_TRUSTED} to its address too."
+    quoted = f"{type(root).__name__}: {cause_of(root)[:120]}"
+    failure = message("base-download-failed", name=name, cause=cause or quoted)
     return ModelError(
-        f"{name} is not a folder here, and could not be downloaded ({cause}). Check the name. If huggingface.co is "
-        "out of reach, set the HF_ENDPOINT environment variable to a mirror, or copy the model's config.json, "
-        "weights and tokenizer files into a local folder and give that folder instead."
-        + ("" if _may_send_token() else login)
+        failure if _may_send_token() else message("base-mirror-login", failure=failure, variable=_TRUSTED)
     )
 
 
@@ -60,9 +57,7 @@ class Repository:
             try:
                 huggingface_hub.hf_hub_url(self.name, "config.json")  # Checks the form of the name.
             except errors.HFValidationError:
-                raise ModelError(
-                    f"There is no folder {self.name}, and it is not a hub name either. Check it."
-                ) from None
+                raise ModelError(message("base-not-a-name", name=self.name)) from None
 
     @property
     def folder(self) -> Path:
@@ -97,10 +92,6 @@ class Repository:
                 if not (optional and isinstance(error, errors.LocalEntryNotFoundError)):
                     raise _download_failed(self.name, error) from None
                 if not huggingface_hub.is_offline_mode():
-                    raise ModelError(
-                        f"{self.name} may have a {file}, which changes its results, but that file is not in the cache "
-                        "and the hub is out of reach. Try again when it can be reached. If the model has no such "
-                        "file, set HF_HUB_OFFLINE=1 to use the cache as it is."
-                    ) from None
+                    raise ModelError(message("base-file-unknown", name=self.name, file=file)) from None
                 notify(message("hub-file-unknown", name=self.name, file=file))
         return None

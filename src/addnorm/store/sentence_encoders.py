@@ -7,6 +7,7 @@ from typing import Any
 
 from addnorm.core.errors import ModelError
 from addnorm.core.files import write_json
+from addnorm.core.messages import Message, joined, message
 from addnorm.core.shapes import POOLINGS, BertConfig
 from addnorm.core.stored import entry, parse
 from addnorm.store.repository import Repository
@@ -39,9 +40,7 @@ def _read_modules(source: Repository) -> list[tuple[str, str]]:
 def _pooling_modes(source: Repository, path: str) -> list[str]:
     """Return the modes of a pooling module, whose config has either one entry for them all or a flag for each."""
     if not (saved := source.optional_json(config := f"{path}/config.json")):
-        raise ModelError(
-            f"{source.name} lacks {config}, which says how its vectors are pooled. Download that file too."
-        )
+        raise ModelError(message("base-without-pooling", name=source.name, file=config))
     if modes := saved.get("pooling_mode"):
         return [modes] if isinstance(modes, str) else parse(modes, list[str])
     flags = [key for key, is_on in saved.items() if key.startswith("pooling_mode_") and is_on]
@@ -52,20 +51,19 @@ def require_exact_vectors(source: Repository) -> None:
     """Refuse a sentence encoder whose vectors need a step that addnorm lacks. Training from it needs none of them."""
     if not (modules := _read_modules(source)):
         return
-    lacking = [f"a {kind} module" for kind, _ in modules if kind not in _APPLIED]
+    lacking = [message("base-step-module", kind=kind) for kind, _ in modules if kind not in _APPLIED]
     modes = [mode for kind, path in modules if kind == "Pooling" for mode in _pooling_modes(source, path)]
     if modes[1:] or not set(modes) <= set(POOLINGS):
-        lacking.append(f"{' + '.join(modes)} pooling")
+        lacking.append(message("base-step-pooling", modes=" + ".join(modes)))
     settings = source.optional_json(_MODEL_SETTINGS)
     prompts = entry(settings, "prompts", dict | None, None) or {}
     if prompt := prompts.get(entry(settings, "default_prompt_name", str | None, None)):
-        lacking.append(f"the default prompt {prompt!r}")
+        lacking.append(message("base-step-prompt", prompt=repr(prompt)))
     if settings.get("truncate_dim"):
-        lacking.append("truncate_dim")
+        lacking.append(Message("truncate_dim"))
     if lacking:
         raise ModelError(
-            f"{source.name} makes its vectors with {' and '.join(dict.fromkeys(lacking))}, which addnorm does not "
-            "apply. Choose a sentence encoder with mean or [CLS] pooling alone. This one can still be a --base for fit."
+            message("base-inexact-vectors", name=source.name, steps=joined("base-join-steps", dict.fromkeys(lacking)))
         )
 
 

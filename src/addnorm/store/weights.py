@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
 from addnorm.train.state import require_shapes
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -32,10 +33,7 @@ def read_pickled_weights(path: Path) -> dict[str, Tensor]:
     if not (
         isinstance(weights, dict) and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in weights.items())
     ):
-        raise ModelError(
-            f"{path} is damaged, or holds something other than named tensors. Such a file could run code, so addnorm "
-            "does not open it. Download it again, or choose a base that has model.safetensors."
-        )
+        raise ModelError(message("base-unsafe-weights", path=path))
     return weights
 
 

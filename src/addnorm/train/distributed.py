@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 
 from addnorm.core.errors import ConfigError, ProcessLost
+from addnorm.core.messages import message
 
 _PATIENCE = timedelta(hours=6)  # How long other processes wait while rank 0 reads a corpus or validates.
 _CHUNK_BYTES, _PROBE_VALUES = 1 << 26, 1 << 21
@@ -43,7 +44,7 @@ class DistributedContext:
         except RuntimeError as error:  # gloo has no exception type of its own.
             if self.size == 1 or not (isinstance(error, dist.DistError) or "gloo" in str(error)):
                 raise
-            raise ProcessLost("Another process of this run has ended, or cannot be reached.") from None
+            raise ProcessLost(message("run-process-lost")) from None
 
     def _reduced(self, values: Sequence[float], operation: Any) -> list[float]:
         if self.size == 1:
@@ -126,10 +127,10 @@ def process_group(device: torch.device) -> Iterator[DistributedContext]:
         yield SINGLE_PROCESS
         return
     if device.type == "mps" or device.index is not None:
-        raise ConfigError(f"Under torchrun, give --device cpu or cuda, not {device}: each process takes its own GPU.")
+        raise ConfigError(message("run-torchrun-device", device=device))
     if device.type == "cuda":
         if (place := int(os.environ["LOCAL_RANK"])) >= (count := torch.cuda.device_count()):
-            raise ConfigError(f"This machine has {count} GPU(s), one for each process. Lower --nproc-per-node.")
+            raise ConfigError(message("run-too-few-gpus", count=count))
         torch.cuda.set_device(place)
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     token = _context.set(DistributedContext(dist.get_rank(), dist.get_world_size()))

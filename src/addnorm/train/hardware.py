@@ -35,9 +35,7 @@ def choose_device(name: str) -> torch.device:
     present = {"cuda": gpus, "mps": int(torch.backends.mps.is_available()), "cpu": 1}
     device = torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
     if (device.index or 0) >= present[device.type]:
-        raise ConfigError(
-            f"PyTorch finds no {name} device here. Use --device cpu, or install a PyTorch build for your GPU."
-        )
+        raise ConfigError(message("run-no-device", name=name))
     return device
 
 
@@ -117,14 +115,9 @@ def training_scope(device: torch.device, *, is_resumed: bool = False) -> Iterato
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it hands each step's
     # tensors back to the system, and the page faults of getting them again double the time of a small network.
     torch.empty(31 << 20, dtype=torch.uint8)
-    advice = "The checkpoint is intact. Close other programs, or give another --device, and --resume again."
-    if not is_resumed:
-        advice = (
-            "Lower --batch-size (--set accumulate=N keeps the same total), --max-length, --layers or the hidden "
-            "widths, and start again with --overwrite. If another program held the memory, close it and add --resume."
-        )
+    out_of_memory = message("run-out-of-memory-resumed" if is_resumed else "run-out-of-memory", device=device)
     with (
-        explaining_memory_errors(TrainingError(f"Memory ran out on {device}. {advice}")),
+        explaining_memory_errors(TrainingError(out_of_memory)),
         torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
         torch.enable_grad(),
     ):

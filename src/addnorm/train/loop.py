@@ -87,7 +87,7 @@ class Trainer:
         batches = self.stepper.passes(self.order.at(progress.step), progress.step)
         loss = self.stepper.backward(batches)
         if not math.isfinite(loss):
-            raise diverged("loss", self.recipe)
+            raise diverged(message("run-loss"), self.recipe)
         self.stepper.update(self.recipe.lr_factor(progress.step))
         progress.stepped(loss, math.ceil(self.recipe.steps / _CURVE_POINTS))
         for callback in self.callbacks:
@@ -111,7 +111,7 @@ class Trainer:
             loss, error = self.context.broadcast(None)
             result = Validation(loss, error, {}, np.empty(0))
         if not math.isfinite(result.loss):
-            raise diverged("validation loss", self.recipe)
+            raise diverged(message("run-validation-loss"), self.recipe)
         entry = {
             "step": progress.step,
             "epoch": round(progress.step / self.order.steps_per_epoch, 3),

@@ -136,10 +136,7 @@ class TimeBudget:
             return Schedule(recipe, cost(recipe))
         needed, budget = format_duration(1.05 * (self.spent + cost(full) / SAFETY)), format_duration(self.limit)
         if self.options.has_length and cost(recipe) > self.left:
-            raise ConfigError(
-                f"{full.steps:,} steps need about {needed} here, but --time is {budget}. "
-                "Raise --time, or leave out --epochs and --steps so that the schedule is fitted to it."
-            )
+            raise ConfigError(message("run-steps-past-time", steps=full.steps, needed=needed, budget=budget))
         if recipe.steps < full.steps:
             id = "fitted-to-time" if self.options.time else "fitted-to-default"
             notify(message(id, budget=budget, steps=recipe.steps, total=full.steps, needed=needed))

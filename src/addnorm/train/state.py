@@ -14,8 +14,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from addnorm.core.errors import ModelError
+from addnorm.core.errors import ModelError, cause_of
 from addnorm.core.files import atomic_write
+from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, entry, parse
 
 
@@ -23,7 +24,7 @@ def require_shapes(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
     """Refuse stored weights whose names or shapes are not those of the network."""
     ours, stored = ({(name, value.shape) for name, value in side.items()} for side in (network.state_dict(), weights))
     if wrong := sorted({name for name, _ in ours ^ stored}):
-        raise DamagedFile(f"the weights do not fit the network, starting with {wrong[0]}")
+        raise DamagedFile(message("stored-weights-misfit", name=wrong[0]))
 
 
 def _checksum(tensors: Mapping[str, Tensor], progress: str) -> str:
@@ -97,7 +98,7 @@ class State:
                 metadata, tensors = file.metadata(), {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
             progress = entry(metadata, "progress")
             if "checksum" in metadata and metadata["checksum"] != _checksum(tensors, progress):
-                raise DamagedFile("it no longer has the checksum that it was written with")
+                raise DamagedFile(message("stored-checksum-changed"))
             self.progress = parse(json.loads(progress), Progress)
             for key in list(tensors):
                 part, _, name = key.partition("/")
@@ -110,6 +111,4 @@ class State:
                 moments = {int(index) - first: parts.pop(index) for index in list(parts) if int(index) >= first}
                 optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
         except (OSError, SafetensorError, DamagedFile, json.JSONDecodeError) as error:
-            raise ModelError(
-                f"The checkpoint {path} is damaged ({str(error).splitlines()[0]}). Start again with --overwrite."
-            ) from None
+            raise ModelError(message("run-checkpoint-damaged", path=path, cause=cause_of(error))) from None

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from addnorm.core.errors import TrainingError
-from addnorm.core.messages import message
+from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows
 from addnorm.train.batching import split_batches
@@ -26,11 +26,8 @@ _LARGE_TABLE = 1000  # An embedding table with more rows than this gets sparse g
 _BESIDE_MUON = 0.2  # AdamW's share of Muon's learning rate; positions, norms, biases and the pooler need a lower one.
 
 
-def diverged(what: str, recipe: Recipe) -> TrainingError:
-    return TrainingError(
-        f"Training diverged: the {what} became NaN or infinite. Lower --lr (it was {recipe.lr:g}), "
-        "for example tenfold, and start again with --overwrite."
-    )
+def diverged(what: Message, recipe: Recipe) -> TrainingError:
+    return TrainingError(message("run-diverged", what=what, lr=recipe.lr))
 
 
 def _rates(name: str, parameter: Tensor, recipe: Recipe, factors: Mapping[str, float]) -> tuple[float, float]:
@@ -146,7 +143,7 @@ class Stepper:
         gradients = [p.grad.flatten() for p in self._trained if p.grad is not None]
         norm = torch.stack([gradient.dot(gradient) for gradient in gradients]).sum().sqrt()  # Quicker than `norm`.
         if not math.isfinite(norm):
-            raise diverged("loss or its gradient", self.recipe)
+            raise diverged(message("run-loss-or-gradient"), self.recipe)
         if 0 < self.recipe.clip < norm:
             nn.utils.clip_grads_with_norm_(self._trained, self.recipe.clip, norm)
         for optimizer in self.optimizers:

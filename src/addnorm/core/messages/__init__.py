@@ -49,6 +49,8 @@ def _format(language: str, id: str, arguments: Mapping[str, Any]) -> str:
 
 def _storable(value: Any) -> Any:
     """Return an argument as a value that JSON can hold: a numpy number as a plain one, and a path as text."""
+    if isinstance(value, Exception) and isinstance(text := getattr(value, "message", None), Message):
+        return text  # `str` would give the user's language.
     value = value.item() if hasattr(value, "item") else value
     return value if isinstance(value, str | int | float) else str(value)
 

@@ -133,7 +133,7 @@ class CascadeMethod(LabelledMethod[LabelledProblem]):
 
     @classmethod
     def load(cls, task: Any, saved: Saved, runtime: Runtime) -> Predictor:
-        raise DamagedFile("a cascade is stored under the kind of the network that it wraps")
+        raise DamagedFile(message("stored-bare-cascade"))
 
     def decided(self) -> dict[str, Any]:
         return super().decided() | self.inner.decided()

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.core.arrays import Array, Floats
+from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.features import Features
@@ -60,12 +61,12 @@ class Cascade:
     @classmethod
     def from_stored(cls, saved: Mapping[str, Any], arrays: Mapping[str, Any], columns: list[str]) -> Self:
         if not arrays:
-            raise DamagedFile("its n-gram model is missing")
+            raise DamagedFile(message("stored-ngrams-missing"))
         tfidf = Tfidf(entry(saved, "by_word", bool), entry(arrays, "hashes"), entry(arrays, "idf"))
         features, prior = NgramFeatures(columns, entry(saved, "as_pair", bool), tfidf), entry(arrays, "prior")
         linear = LinearModel(entry(arrays, "weight"), entry(arrays, "bias"), entry(saved, "one_vs_rest", bool))
         if linear.weight.shape != (features.width, len(prior)) or not np.isfinite(linear.weight).all():
-            raise DamagedFile("its n-gram weights do not fit its n-grams")
+            raise DamagedFile(message("stored-ngrams-misfit"))
         weights = entry(saved, "network_weight", float), entry(saved, "ngram_weight", float)
         ngrams = NgramModel(features, linear, prior, entry(saved, "scale", float))
         return cls(ngrams, weights, entry(saved, "threshold", float | None))
@@ -75,7 +76,7 @@ class Cascade:
 class CascadePredictor(LabelledPredictor):
     """Wraps the predictor of a text model. Only the rows that go to BERT are tokenised."""
 
-    noun = "text"
+    noun = message("model-kind-text")
     has_efforts = True
 
     task: RowTask
@@ -90,7 +91,7 @@ class CascadePredictor(LabelledPredictor):
     @classmethod
     def load(cls, inner: Predictor, saved: Saved) -> Self:
         if not (isinstance(inner, TextPredictor) and not inner.task.names_its_inputs):
-            raise DamagedFile("its network cannot have an n-gram model")
+            raise DamagedFile(message("stored-ngrams-unexpected"))
         return cls.around(
             inner, Cascade.from_stored(saved.inputs["cascade"], saved.ngrams, text_columns(inner.columns))
         )

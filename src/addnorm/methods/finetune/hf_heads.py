@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from addnorm.core.arrays import Floats
 from addnorm.core.errors import ModelError
+from addnorm.core.messages import Message, message
 from addnorm.methods.finetune.hf_pipeline import EntityPipeline
 from addnorm.methods.finetune.windows import WindowPredictor
 from addnorm.methods.neural.text_predictor import TextPredictor
@@ -62,7 +63,7 @@ class HfHead(ABC, Generic[AnyTask]):
         """Return the task that decides from the logits as `transformers` does."""
         return self.task
 
-    def lost_parts(self) -> list[str]:
+    def lost_parts(self) -> list[Message]:
         """Return the parts of the task that `transformers` does not have."""
         return []
 
@@ -90,8 +91,8 @@ class _ClassHead(HfHead[Classify]):
     def plain_task(self) -> Classify:
         return _Likeliest(**vars(self.task))
 
-    def lost_parts(self) -> list[str]:
-        return ["its costs or threshold"] * self.has_own_decision
+    def lost_parts(self) -> list[Message]:
+        return [message("export-loses-decision")] * self.has_own_decision
 
     @property
     def has_own_decision(self) -> bool:
@@ -106,8 +107,8 @@ class _NumberHead(HfHead[Regress]):
         """Make the output be in the target's units."""
         return weight * self.task.scale, bias * self.task.scale + self.task.centre
 
-    def lost_parts(self) -> list[str]:
-        return ["its final ReLU"] * (self.task.output_activation == "relu")
+    def lost_parts(self) -> list[Message]:
+        return [message("export-loses-relu")] * (self.task.output_activation == "relu")
 
 
 class _LabelsHead(HfHead[Multilabel]):
@@ -118,8 +119,8 @@ class _LabelsHead(HfHead[Multilabel]):
     def plain_task(self) -> Multilabel:
         return replace(self.task, thresholds=[USUAL_THRESHOLD] * len(self.task.classes))
 
-    def lost_parts(self) -> list[str]:
-        return ["its labels' thresholds"] * (set(self.task.thresholds) != {USUAL_THRESHOLD})
+    def lost_parts(self) -> list[Message]:
+        return [message("export-loses-thresholds")] * (set(self.task.thresholds) != {USUAL_THRESHOLD})
 
 
 class _TagHead(HfHead[Tag]):
@@ -128,8 +129,8 @@ class _TagHead(HfHead[Tag]):
     def config(self) -> dict[str, Any]:
         return _label_config(self.task.tags)
 
-    def lost_parts(self) -> list[str]:
-        return ["its windows and its search for a valid sequence of tags"]
+    def lost_parts(self) -> list[Message]:
+        return [message("export-loses-windows")]
 
     def facts(self) -> dict[str, Any]:
         return {"aggregation_strategy": "first" if self.task.whole_words else "simple"}
@@ -153,5 +154,5 @@ _HEADS: dict[str, type[HfHead[Any]]] = {
 
 def hf_head(task: LabelledTask) -> HfHead[Any]:
     if task.name not in _HEADS:
-        raise ModelError(f"transformers has no head for the task {task.name}. Export it with --format onnx.")
+        raise ModelError(message("export-hf-without-head", task=task.name))
     return _HEADS[task.name](task)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from addnorm.core.errors import ModelError, listing
+from addnorm.core.messages import message
 from addnorm.data.io.table import Table, match_name
 from addnorm.methods.finetune.hf_heads import hf_head
 from addnorm.methods.neural.text_predictor import TextPredictor
@@ -38,10 +39,7 @@ class FineTunedPredictor(TextPredictor):
 
     def for_transformers(self, longest: float | None) -> ForTransformers:
         if len(self.columns) > 2:
-            raise ModelError(
-                f"transformers reads one text or a pair, and this model reads {listing(self.columns)}. Export it with "
-                "--format onnx."
-            )
+            raise ModelError(message("export-hf-many-texts", columns=listing(self.columns)))
         head, weights = hf_head(self.task), self.network.state_dict()
         if self.spec.preprocessor.per_token and not self.network.bert.pools_tokens:
             weights = {name: value for name, value in weights.items() if not name.startswith("bert.pooler.")}
@@ -49,7 +47,7 @@ class FineTunedPredictor(TextPredictor):
         exported = ForTransformers(weights=weights, class_suffix=head.class_suffix, config=head.config())
         if self.is_imported:  # It came from transformers, and goes back unchanged.
             return exported
-        cuts_texts = ["the end of a long text"] * self._may_lose_ends(longest)
+        cuts_texts = [message("export-loses-ends")] * self._may_lose_ends(longest)
         return replace(
             exported,
             pipeline=self.as_in_transformers(),

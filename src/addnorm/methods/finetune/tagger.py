@@ -84,9 +84,7 @@ class TaggerMethod(FineTuneMethod):
         windows = encoded_table(problem, inputs, problem.train)
         targets, inexact, too_long = problem.once(window_targets, task, windows, problem.train)
         if not task.loss_count(list(targets.values())):
-            raise DataError(
-                f"No training row has a target that fits in {inputs.max_length} tokens. Raise --max-length."
-            )
+            raise DataError(message("run-no-target-fits", length=inputs.max_length))
         if inexact:
             notify(message("spans-inside-word" if task.whole_words else "spans-inside-piece", count=inexact))
         if too_long:

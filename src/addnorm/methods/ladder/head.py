@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from addnorm.core.arrays import Floats
 from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
 from addnorm.data.io.table import Rows
 from addnorm.methods.neural.text import TextSpec
 from addnorm.methods.neural.tokens import TextPreprocessor
@@ -38,7 +39,7 @@ class SolvedHead:
 def head_spec(candidates: Sequence[Candidate], layers: Sequence[int]) -> TextSpec:
     """Return the spec of a head on so many layers of the first candidate, and of the second if `layers` has two."""
     if len(candidates) < len(layers):
-        raise ModelError("This run's second encoder cannot be opened now. Make it available, and add --resume again.")
+        raise ModelError(message("run-second-encoder-missing"))
     first, *others = (one.spec.with_layers(count) for one, count in zip(candidates, layers, strict=False))
     if others:
         return first.with_second(others[0])

@@ -254,6 +254,6 @@ def _second_candidate(problem: LabelledProblem, name: str) -> list[Candidate]:
                 problem.train.table, problem.columns, base, problem.language, settings.max_length, settings.truncate
             )
     except ModelError as error:
-        notify(message("probe-base-missing", name=name, error=str(error)))
+        notify(message("probe-base-missing", name=name, error=error.message))
         return []
     return [Candidate(spec, base)]

@@ -52,7 +52,7 @@ class MixedPredictor(TextPredictor):
         return super().explainer()._replace(variants=variants)
 
     def for_transformers(self, longest: float | None) -> NoReturn:
-        raise ModelError("transformers has no model for text beside other columns. Export it with --format onnx.")
+        raise ModelError(message("export-hf-mixed"))
 
 
 @dataclass(frozen=True, kw_only=True)

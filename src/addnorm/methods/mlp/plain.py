@@ -118,9 +118,7 @@ class PlainMethod(TableMethod[MlpSpec]):
         mlp = replace(mlp, hidden=list(mlp.hidden) * (2 if options.preset and len(mlp.hidden) == 1 else 1))
         check_table_network(mlp.hidden, 1)
         if mlp.norm == "batch" and options.batch_size == 1:
-            raise ConfigError(
-                "BatchNorm cannot train on batches of 1 row. Raise --batch-size, or use --set norm=layer."
-            )
+            raise ConfigError(message("setting-batch-norm-one-row"))
         spec = MlpSpec(preprocessor=TabularPreprocessor(columns, features), mlp=mlp, preset=options.preset)
         return cls(options=options, network=spec)
 

@@ -49,7 +49,7 @@ class EncoderSpec(TextSpec):
 class EncoderPredictor(RowNetwork):
     """A bare encoder. Its prediction for a text is the text's vector."""
 
-    noun = "text"
+    noun = message("model-kind-text")
 
     task: Task = field(default_factory=Embed)
     spec: EncoderSpec

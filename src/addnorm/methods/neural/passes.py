@@ -7,6 +7,7 @@ import numpy as np
 
 from addnorm.core.arrays import Array, split_by_tokens
 from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
 from addnorm.core.progress import Tick
 from addnorm.data.io.table import Rows
 from addnorm.methods.neural.spec import RowPreprocessor
@@ -31,5 +32,5 @@ def in_passes(
 
 def require_finite(outputs: Array) -> Array:
     if not np.isfinite(outputs).all():
-        raise ModelError("The model's weights give NaN or infinite outputs. Restore it from a whole copy.")
+        raise ModelError(message("model-outputs-not-finite"))
     return outputs

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.core.arrays import Array
+from addnorm.core.messages import message
 from addnorm.core.progress import Tick
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.io.table import Rows
@@ -74,7 +75,7 @@ def build_stored(spec: NetworkSpec, head: Head, weights: Mapping[str, Any], devi
     network = build_with_weights(lambda: spec.build(head), floats)
     for name, parts in quantised_parts(weights).items():
         if entry(floats, f"{name}.weight").shape != parts["values"].shape:
-            raise DamagedFile(f"the int8 weights of {name} do not fit the network")
+            raise DamagedFile(message("stored-int8-misfit", name=name))
         tensors = {part: torch.as_tensor(value) for part, value in parts.items()}
         set_quantised(network.get_submodule(name), Quantised(**tensors))
     return TorchForward(network, spec)

@@ -43,9 +43,9 @@ def resized(usual: Config, options: TransformerOptions) -> Config:
         heads = next(count for count in range(max(4, width // 64), 0, -1) if width % count == 0)
     heads, activation = given_or(options.heads, heads), options.activation or usual.activation
     if width % heads:
-        raise ConfigError(f"width={width} cannot be split evenly into heads={heads}. Set heads to a divisor of it.")
+        raise ConfigError(message("setting-uneven-heads", width=width, heads=heads))
     if activation not in ("relu", "gelu"):
-        raise ConfigError(f"The feed-forward activation cannot be {activation}. Set activation to relu or gelu.")
+        raise ConfigError(message("setting-feed-forward-activation", activation=activation))
     return replace(
         usual,
         layers=given_or(options.layers, usual.layers),
@@ -63,16 +63,12 @@ def layer_parameters(config: EncoderConfig, attentions: int = 1) -> int:
 
 def check_parameters(count: int) -> None:
     if count > _MAX_PARAMETERS:
-        raise ConfigError(
-            f"This shape has {count:,} parameters; the limit is {_MAX_PARAMETERS:,.0f}. Lower width or --layers."
-        )
+        raise ConfigError(message("setting-network-too-large", count=count, most=_MAX_PARAMETERS))
 
 
 def check_table_network(hidden: Sequence[int], members: int) -> None:
     if (count := members * sum(first * second for first, second in pairwise(hidden))) > _MAX_TABLE_PARAMETERS:
-        raise ConfigError(
-            f"These hidden layers have {count:,} parameters; the limit is {_MAX_TABLE_PARAMETERS:,.0f}. Lower hidden."
-        )
+        raise ConfigError(message("setting-hidden-too-large", count=count, most=_MAX_TABLE_PARAMETERS))
 
 
 def efficiency(width: int) -> float:
@@ -97,9 +93,9 @@ def new_bert_config(options: TransformerOptions, vocab_size: int) -> BertConfig:
     """Return the architecture of a BERT that starts from random weights."""
     layers, width, heads = SIZES[options.size or "tiny"]
     if (options.max_length or 0) > _MAX_LENGTH:
-        raise ConfigError(f"--max-length {options.max_length} is past the limit of {_MAX_LENGTH:,}. Lower it.")
+        raise ConfigError(message("setting-length-past-limit", length=options.max_length, most=_MAX_LENGTH))
     if options.freeze:
-        raise ConfigError("--freeze would keep random weights as they are. Leave it out, or give a --base.")
+        raise ConfigError(message("setting-freeze-without-base"))
     usual = BertConfig(
         vocab_size=vocab_size,
         layers=layers,

@@ -8,6 +8,7 @@ import numpy as np
 
 from addnorm.core.arrays import Array
 from addnorm.core.errors import DataError, ModelError, listing
+from addnorm.core.messages import message
 from addnorm.core.progress import Tick, progress_bar
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.text.ngram_features import text_columns
@@ -21,7 +22,7 @@ _CHUNK_ROWS = 10_000  # A cascade holds the tokens of this many rows at a time.
 
 @dataclass(frozen=True, kw_only=True)
 class TextPredictor(RowPredictor):
-    noun = "text"
+    noun = message("model-kind-text")
 
     spec: TextSpec
     is_imported: bool = False  # A Hugging Face checkpoint stores no column names.
@@ -44,7 +45,7 @@ class TextPredictor(RowPredictor):
 
         names = text_columns(self.columns)
         if not len(names) <= len(texts) <= len(names) + len(self.optional_columns):
-            raise DataError(f"This model needs one text for each of {listing(names)}, but got {len(texts)}.")
+            raise DataError(message("text-one-per-column", columns=listing(names), given=len(texts)))
         return encoder_views(self.bare_encoder(), texts, self.prompt)
 
     @property
@@ -54,9 +55,7 @@ class TextPredictor(RowPredictor):
 
     def explainer(self) -> Explainer:
         if self.forward.module is None:
-            raise ModelError(
-                "An ONNX bundle cannot explain text, which needs gradients. Give the model folder instead."
-            )
+            raise ModelError(message("model-bundle-cannot-explain"))
         return Explainer(self.saliency, None)
 
     def saliency(self, table: Table, predictions: Array) -> list[list[TokenSaliency]]:

@@ -38,7 +38,7 @@ def default_max_length(lengths: NDArray[np.int64]) -> int:
 def stored_tokenizer(tokenizers: Mapping[str, str], config: BertConfig) -> Tokenizer:
     tokenizer = Tokenizer(entry(tokenizers, TOKENIZER))
     if tokenizer.size > config.vocab_size:
-        raise DamagedFile(f"{TOKENIZER} has more tokens than the network has embeddings")
+        raise DamagedFile(message("stored-too-many-tokens", file=TOKENIZER))
     return tokenizer
 
 

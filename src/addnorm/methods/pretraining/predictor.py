@@ -51,7 +51,7 @@ _CLASS_ENDS = {
 class PretrainedPredictor(NetworkPredictor):
     """Its prediction for a text is that text with each [MASK] filled in."""
 
-    noun = "pre-trained"
+    noun = message("model-kind-pretrained")
 
     task: Pretrain
     spec: PretrainingSpec
@@ -67,7 +67,7 @@ class PretrainedPredictor(NetworkPredictor):
 
     def fill(self, text: str, top: int) -> list[list[dict[str, Any]]]:
         if not MASK.search(text := self._with_usual_masks(_valid_text(text))):
-            raise DataError("The text has no [MASK]. Put one in place of each token to fill in.")
+            raise DataError(message("text-without-mask"))
         self._require("mlm")
         self._note_unknown([MASK.sub(" ", text)])
         tops = [row.topk(min(top, len(row))) for row in self._mask_probabilities([text])]
@@ -92,10 +92,7 @@ class PretrainedPredictor(NetworkPredictor):
         texts = list(map(self._with_usual_masks, table.texts("text")))
         if unmasked := sum(not MASK.search(text) for text in texts):
             if unmasked == len(texts):
-                raise DataError(
-                    "This model has no labels to predict: it fills in [MASK], and the input has none. To "
-                    "predict a column, give the model to fit as --base."
-                )
+                raise DataError(message("text-without-mask-to-predict"))
             notify(message("masks-absent", count=unmasked))
         special, rows = torch.tensor(self.tokenizer.special_ids), self._mask_probabilities(texts)
         best = (
@@ -116,7 +113,7 @@ class PretrainedPredictor(NetworkPredictor):
         positions = self.spec.config.max_positions
         max_length = given_or(settings.max_length, min(DEFAULT_LENGTH, self.spec.preprocessor.trained_length))
         if max_length > positions:
-            raise ConfigError(f"max_length={max_length} is past the model's {positions} positions. Lower it.")
+            raise ConfigError(message("setting-length-past-positions", length=max_length, positions=positions))
         self._require(self.task.heads[0] if self.task.heads else "mlm", to_answer=False)
         corpus = Corpus.open(data, settings)
         tokenizer = self.tokenizer.lowercased_if_needed(self.name)  # As in `pretrain`, for comparable scores.
@@ -162,19 +159,13 @@ class PretrainedPredictor(NetworkPredictor):
         from addnorm.store.pretrained import is_untrained
 
         if head == "nsp" and not (config := self.spec.config).predicts_next_sentence:
-            raise ModelError(f"{self.name} is a {config.family_name}, which has no next-sentence head. Give a BERT.")
+            raise ModelError(message("model-family-without-nsp", name=self.name, family=config.family_name))
         if head not in self.task.heads:
-            raise ModelError(
-                f"{self.name} has no {lookup('head-name', head)} head. Choose a model that was pre-trained with one, "
-                f"or train one with addnorm pretrain CORPUS --base {self.name}."
-            )
+            raise ModelError(message("model-without-head", name=self.name, head=lookup("head-name", head)))
         if head == "mlm" and self.tokenizer.mask_id is None:
-            raise ModelError(f"The vocabulary of {self.name} has no [MASK]. Choose another model.")
+            raise ModelError(message("model-without-mask-token", name=self.name))
         if to_answer and is_untrained(self.network, head):
-            raise ModelError(
-                f"The {lookup('head-name', head)} head of {self.name} was never trained, so its answers would be "
-                f"random. Choose another model, or train it with addnorm pretrain CORPUS --base {self.name}."
-            )
+            raise ModelError(message("model-head-untrained", head=lookup("head-name", head), name=self.name))
 
     def _note_unknown(self, texts: list[str]) -> None:
         if unknown := self.tokenizer.unknown_pieces(texts):
@@ -202,7 +193,7 @@ class PretrainedPredictor(NetworkPredictor):
 
 def _valid_text(text: object) -> str:
     if not isinstance(text, str):
-        raise DataError(f"Expected one text, but got a {type(text).__name__}. Give a string.")
+        raise DataError(message("text-not-a-string", type=type(text).__name__))
     return text.encode(errors="replace").decode()  # A console in another encoding can pass lone surrogates.
 
 

@@ -153,11 +153,11 @@ def _vocabulary(stats: CorpusStats, settings: Settings, base: Base | None) -> To
         return learn_vocabulary(stats, settings.vocab_size, given_or(settings.lowercase, True))
     tokenizer = base.tokenizer.lowercased_if_needed(base.name)
     if tokenizer.mask_id is None and settings.mlm is not False:
-        raise ConfigError(f"The vocabulary of {base.name} has no [MASK]. Choose another base, or add --set mlm=false.")
+        raise ConfigError(message("base-without-mask-token", name=base.name))
     if not settings.add_characters:
         return tokenizer
     if settings.freeze:
-        raise ConfigError("--freeze would leave the embeddings of the added characters untrained. Leave one out.")
+        raise ConfigError(message("setting-freeze-with-added-characters"))
     added = tokens_to_add(stats, tokenizer)
     characters = [token for token in added if len(token) == 1]
     id = "vocabulary-extended" if added else "vocabulary-not-extended"
@@ -197,7 +197,7 @@ def _base_allows_pairs(base: Base, settings: Settings) -> bool:
     if base.takes_sentence_pairs or settings.nsp is False:
         return base.takes_sentence_pairs
     if settings.nsp or settings.mlm is False:
-        raise ConfigError(f"{base.name} has no next-sentence prediction. Train masked LM alone, or give a BERT.")
+        raise ConfigError(message("base-without-nsp", name=base.name))
     notify(message("nsp-not-in-base", name=base.name))
     return False
 
@@ -209,7 +209,7 @@ def _use_pairs(name: str, train: Documents, valid: Documents, settings: Settings
     is_required = settings.nsp or settings.mlm is False
     if reason := why_no_pairs(train, 0.0 if settings.nsp and settings.mlm is not False else LEAST_PAIR_SHARE):
         if is_required:
-            raise DataError(f"{name} cannot train next-sentence prediction: {reason}. Or train masked LM alone.")
+            raise DataError(message("text-cannot-train-nsp", name=name, reason=reason))
         notify(message("nsp-not-trained", name=name, reason=reason))
         return False
     totals = train.cache.totals
@@ -219,6 +219,6 @@ def _use_pairs(name: str, train: Documents, valid: Documents, settings: Settings
     if not valid.allow_pairs:
         problem = message("nsp-few-held-out")
         if settings.mlm is False:
-            raise DataError(f"{problem}, so nothing can be scored. Give other text with --valid.")
+            raise DataError(message("text-nothing-to-score", problem=problem))
         notify(message("nsp-not-scored", problem=problem))
     return True

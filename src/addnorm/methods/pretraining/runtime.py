@@ -65,7 +65,7 @@ def next_probability(inputs: CorpusPreprocessor, network: BertPretrainer, first:
     tokenizer = inputs.tokenizer
     a, b = tokenizer.pieces([first, second])
     if not (a and b):
-        raise DataError(f"The {'second' if a else 'first'} sentence is empty. Give two sentences.")
+        raise DataError(message("text-second-empty" if a else "text-first-empty"))
     kept_a, kept_b = truncate_pair_lengths(len(a), len(b), inputs.trained_length - tokenizer.template.specials(2))
     if kept_a + kept_b < len(a) + len(b):
         notify(message("sentence-pair-cut", limit=inputs.trained_length))

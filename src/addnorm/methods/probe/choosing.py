@@ -2,6 +2,7 @@
 
 from addnorm.core.config import FEW_LABELS, FINE_TUNING, PLAIN_MLP
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.data.tabular.columns import type_columns
 from addnorm.data.tabular.schema import used_columns
@@ -27,7 +28,7 @@ def has_few_labels(source: Source, task: type[Task]) -> bool:
     settings = source.settings
     if not issubclass(task, ClassTask):
         if settings.few_labels or settings.classes:
-            raise ConfigError(f"--classes and few_labels suit classes, not the task {task.name}. Leave them out.")
+            raise ConfigError(message("setting-few-labels-for-task", task=task.name))
         return False
     has_head = source.earlier is not None and source.earlier.kind != ProbeSpec.kind  # A probe would throw it away.
     is_open = not (settings.given_among(_WITH_VALIDATION) or has_head)

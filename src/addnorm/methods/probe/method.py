@@ -94,7 +94,7 @@ class ProbeMethod(LabelledMethod[FewLabelProblem]):
         if not specs:
             raise failures[name]
         for name, cause in failures.items():
-            notify(message("probe-base-missing", name=name, error=str(cause)))
+            notify(message("probe-base-missing", name=name, error=cause.message))
         return replace(self, network=specs[0].with_second(specs[1]) if specs[1:] else specs[0], bases=bases)
 
     def _lengths(self, problem: FewLabelProblem) -> Rows:

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from addnorm.core.arrays import Floats
 from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
 from addnorm.data.io.table import Table
 from addnorm.methods.neural.text_predictor import TextPredictor
 from addnorm.methods.probe.spec import ProbeSpec
@@ -29,7 +30,4 @@ class ProbePredictor(TextPredictor):
         return features @ head.weight.numpy(force=True).T + head.bias.numpy(force=True), features
 
     def for_transformers(self, longest: float | None) -> NoReturn:
-        raise ModelError(
-            "transformers has no model for a linear probe on two encoders or on a prompt, as this one is. Export it "
-            "with --format onnx, or train with --set few_labels=false."
-        )
+        raise ModelError(message("export-hf-probe"))

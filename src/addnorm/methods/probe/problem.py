@@ -78,14 +78,18 @@ def with_classes(rows: FoundRows, settings: Settings) -> ClassTask:
     new = listed.filter(category_indices(listed, known) < 0).to_list() if known else listed.to_list()
     if known and len(new) == len(listed) > 0:
         raise ConfigError(
-            f"--classes lists {listing(new)}, but the labels of {task.target!r} are {listing(known)}. "
-            f"To name those, write --classes {known[0]}=NAME,... If they are not the labels, give --target a new name."
+            message(
+                "setting-classes-not-labels",
+                classes=listing(new),
+                target=task.target,
+                labels=listing(known),
+                label=known[0],
+            )
         )
     for code, name in (settings.classes or {}).items():
         if name != code and name not in listed and plain_name(name) in map(plain_name, known):
             raise DataError(
-                f"{table.in_column(task.target)}: some rows have the label {name!r}, which --classes gives as the name "
-                f"of {code!r}. Write {code} in those cells."
+                message("setting-class-name-as-label", where=table.in_column(task.target), name=name, code=code)
             )
     if known and new:
         notify(message("classes-without-labels", classes=listing(new)))
@@ -114,7 +118,7 @@ def _text_only(rows: FoundRows, settings: Settings) -> dict[str, Column]:
         )
     note_unused(columns)
     if not text_columns(inputs := used_columns(columns)):
-        raise DataError(f"{table.source} has no column of text, which few labels need. Name one with --type COL=text.")
+        raise DataError(message("setting-few-labels-without-text", source=table.source))
     if others := [name for name, kind in inputs.items() if kind != "text"]:
         notify(message("few-labels-text-only", columns=listing(others)))
     return columns | dict.fromkeys(others, Column(IGNORED, message("column-too-few-labels")))
@@ -170,24 +174,19 @@ class FewLabelProblem(LabelledProblem):
     def of(cls, source: Source, task: Any, reason: str) -> Self:
         settings, rows = source.settings, find_rows(source, found_task(source, task))
         if len(rows.labelled) > _MOST_ROWS_ASKED:
-            raise ConfigError(f"few_labels takes at most {_MOST_ROWS_ASKED:,} labelled rows. Leave it out.")
+            raise ConfigError(message("setting-few-labels-too-many", most=_MOST_ROWS_ASKED))
         fitted = with_classes(rows, settings)
         columns, leaks = without_leaks(rows.labelled, fitted.target, _text_only(rows, settings))
         fitted = configured(fitted, fitted.encode(rows.labelled), source)
         inputs, names = used_columns(columns), _class_names(fitted, settings)
         if not (names or len(rows.labelled)):
-            raise ConfigError(
-                "With no labels, each class needs a name that says what its texts are about. Write, for example, "
-                "--classes 0=negative,1=positive."
-            )
+            raise ConfigError(message("setting-classes-need-names"))
         if names is None:
             notify(message("classes-are-codes", example=",".join(f"{code}=..." for code in fitted.classes[:2])))
         language = str(language_of(rows.whole, texts := list(inputs)))
         unlabelled, total = _sample_unlabelled(rows, texts, language, settings)
         if len(rows.labelled) + len(unlabelled) < 2:
-            raise DataError(
-                f"{rows.whole.source} gives fewer than two different texts. Give more, or raise unlabelled_rows."
-            )
+            raise DataError(message("text-fewer-than-two", source=rows.whole.source))
 
         if len(labelled := rows.labelled):
             labelled = grouped(labelled, columns, fitted, settings).table
@@ -252,10 +251,7 @@ class FewLabelProblem(LabelledProblem):
         if group:
             groups = linked_groups(groups, group_numbers(table, group))
             if len(np.unique(groups)) == 1:
-                raise DataError(
-                    f"{table.in_column(group)}: the labelled rows are in one group, or in groups that share texts, so "
-                    "none can be held out. Label rows of other groups, or leave out --split-by-group."
-                )
+                raise DataError(message("setting-labels-in-one-group", where=table.in_column(group)))
         elif table.groups is not None:
             linked = linked_groups(groups, table.groups)
             groups = linked if np.bincount(linked).max() <= len(table) / 2 else table.groups

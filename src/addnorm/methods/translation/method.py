@@ -222,5 +222,5 @@ class TranslationMethod(NetworkMethod[PairProblem, Seq2SeqSpec]):
         predictor = super().load(task, saved, runtime)
         network = predictor.forward.module
         if network and not all(weight.isfinite().all() for weight in network.parameters()):
-            raise DamagedFile("some weights are NaN or infinite")  # A search would hide them.
+            raise DamagedFile(message("stored-weights-not-finite"))  # A search would hide them.
         return predictor

@@ -9,7 +9,7 @@ import numpy as np
 from addnorm.core.arrays import Array
 from addnorm.core.config import Settings, given_or
 from addnorm.core.errors import ConfigError
-from addnorm.core.messages import lookup
+from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
 from addnorm.core.progress import progress_bar
 from addnorm.data.io.table import Table
@@ -22,7 +22,7 @@ from addnorm.tasks.translate import USUAL_BEAMS, Translation, beam_count
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationPredictor(NetworkPredictor):
-    noun = "translation"
+    noun = message("model-kind-translation")
 
     spec: Seq2SeqSpec
     source: str | None = None  # The column to read, if it is not the one of training.
@@ -70,5 +70,5 @@ class TranslationPredictor(NetworkPredictor):
         from addnorm.methods.translation.runtime import translation_views
 
         if len(texts) > 1:
-            raise ConfigError("A translation model reads one text. Give --text once.")
+            raise ConfigError(message("text-one-to-translate"))
         return translation_views(self.network, self.spec.preprocessor, texts[0], USUAL_BEAMS)

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from addnorm.core.config import Settings, given_or
-from addnorm.core.errors import ConfigError, DataError, plural
+from addnorm.core.errors import ConfigError, DataError
 from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows, Subset, Table
@@ -182,22 +182,16 @@ def _check_settings(source: Source) -> None:
     settings = source.settings
     if settings.freeze or (settings.base is not None and source.earlier is None):
         flag = "--freeze" if settings.freeze else f"--base {settings.base}"
-        raise ConfigError(
-            f"A translation model starts from random weights or from another translation model, so {flag} does not "
-            "apply. Leave it out."
-        )
+        raise ConfigError(message("setting-not-for-translation", flag=flag))
     if (settings.max_length or 0) > _MAX_LENGTH_LIMIT:
-        raise ConfigError(f"--max-length {settings.max_length} is past the limit of {_MAX_LENGTH_LIMIT:,}. Lower it.")
+        raise ConfigError(message("setting-length-past-limit", length=settings.max_length, most=_MAX_LENGTH_LIMIT))
     if settings.valid_target_file is not None and source.valid is None:
-        raise ConfigError("--valid-target-file needs its source lines as --valid.")
+        raise ConfigError(message("setting-valid-target-alone"))
 
 
 def _require_enough(pairs: Pairs, source: str) -> None:
     if (distinct := pairs.table.strings(source).n_unique()) < _MIN_PAIRS:
-        raise DataError(
-            f"{pairs.whole.source} leaves {plural(distinct, 'different source text')}. Training and validation need at "
-            f"least {_MIN_PAIRS}, and a useful model needs hundreds or more."
-        )
+        raise DataError(message("text-too-few-pairs", source=pairs.whole.source, count=distinct, least=_MIN_PAIRS))
 
 
 def _read_tables(source: Source, sides: tuple[str, str]) -> tuple[Table, Table | None]:
@@ -216,7 +210,9 @@ def _pairs_within_limit(table: Table, sides: tuple[str, str], words: tuple[Subwo
         return pairs
     advice = message("try-longer-pairs", longest=longer.max())
     if not fits.any():
-        raise DataError(f"{table.source}: all {plural(len(table), 'pair')} are longer than {limit} tokens. {advice}")
+        raise DataError(
+            message("text-all-pairs-too-long", source=table.source, count=len(table), limit=limit, advice=advice)
+        )
     name, count, total, first = table.source, (~fits).sum(), len(table), table.place(int(fits.argmin()))
     notify(message("pairs-too-long", source=name, count=count, total=total, limit=limit, place=first, advice=advice))
     return pairs.take(np.flatnonzero(fits))

@@ -74,7 +74,7 @@ class Subwords:
         try:
             return cls(Tokenizer.from_str(text))
         except Exception as error:  # The library raises no narrower type.
-            raise DamagedFile(f"the tokenizer does not open: {error}") from None
+            raise DamagedFile(message("stored-tokenizer-unopened", error=error)) from None
 
     def to_json(self) -> str:
         return str(self._tokenizer.to_str())

@@ -10,6 +10,7 @@ import numpy as np
 
 from addnorm.core.config import Settings, given_or
 from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message
 from addnorm.core.shapes import Seq2SeqConfig
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.io.table import Rows
@@ -33,7 +34,7 @@ def learn_vocabularies(sources: list[str], targets: list[str], settings: Setting
     """Learn both vocabularies. Sides with similar characters share one, and its embeddings, so copying is easy."""
     most = given_or(settings.vocab_size, _DEFAULT_VOCAB_SIZE)
     if most < SMALLEST_VOCABULARY:
-        raise ConfigError(f"vocab_size={most} leaves no room for the 256 bytes. Give {SMALLEST_VOCABULARY} or more.")
+        raise ConfigError(message("setting-vocabulary-too-small", size=most, least=SMALLEST_VOCABULARY))
     if given_or(settings.shared_vocabulary, _overlap(sources, targets) >= _SHARED_FROM):
         both = Subwords.learn(sources + targets, most, shared=True)
         return both, both
@@ -90,7 +91,7 @@ class PairPreprocessor(Preprocessor):
     def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str], config: Seq2SeqConfig) -> Self:
         def words(name: str, size: int) -> Subwords:
             if len(found := Subwords.from_json(entry(tokenizers, name))) != size:
-                raise DamagedFile(f"{name} has {len(found):,} tokens, not {size:,}")
+                raise DamagedFile(message("stored-token-count", file=name, found=len(found), size=size))
             return found
 
         target_tokenizer, source_size = words(folder.TOKENIZER, config.target_vocab_size), config.source_vocab_size

@@ -8,6 +8,7 @@ import onnxruntime
 
 from addnorm.core.arrays import Array
 from addnorm.core.cores import usable_cores
+from addnorm.core.messages import message
 from addnorm.core.progress import Tick
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.io.table import Rows
@@ -37,7 +38,7 @@ class Session(Forward):
         try:
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base class.
-            raise DamagedFile(f"{path.name}: {error}") from None
+            raise DamagedFile(message("about-place", where=path.name, text=error)) from None
         self._names = [one.name for one in self._session.get_inputs()]
         self._inputs = inputs
 

@@ -1,6 +1,7 @@
 """The encoder families that addnorm reads from and writes to Hugging Face's format."""
 
 from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
 from addnorm.core.shapes import FAMILY_NAMES, BertConfig
 from addnorm.core.stored import entry, parse
 from addnorm.store.families.base import Family, Json
@@ -29,10 +30,8 @@ def config_from_hf(hf_config: Json, source: str) -> BertConfig:
     kind = entry(hf_config, "model_type", str | None, None)
     kind = kind or next((name for name in architectures if not name.startswith("Bert")), "bert")
     if kind not in FAMILIES or FAMILIES[kind].settings["width"] not in hf_config:
-        named = f"does not describe a {FAMILY_NAMES[kind]}" if kind in FAMILIES else f"is a {kind} model"
-        raise ModelError(
-            f"{source} {named}{''.join(f' ({name})' for name in architectures[:1])}; addnorm loads only these "
-            f"architectures: {', '.join(FAMILY_NAMES.values())}. Choose a base such as google-bert/bert-base-chinese "
-            "or FacebookAI/roberta-base."
-        )
+        id = "base-not-its-family" if kind in FAMILIES else "base-other-family"
+        named, architecture = FAMILY_NAMES.get(kind, kind), "".join(f" ({name})" for name in architectures[:1])
+        families = ", ".join(FAMILY_NAMES.values())
+        raise ModelError(message(id, source=source, kind=named, architecture=architecture, families=families))
     return parse({**FAMILIES[kind].read_settings(hf_config, source), "family": kind}, BertConfig)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from addnorm.core.errors import ModelError
+from addnorm.core.messages import message
 from addnorm.core.shapes import BertConfig
 
 Json = Mapping[str, Any]
@@ -66,4 +67,4 @@ class Family:
 
 
 def unsupported(source: str, key: str, value: object) -> ModelError:
-    return ModelError(f"{source} has {key}={value!r}, which addnorm does not implement. Choose another base.")
+    return ModelError(message("base-unsupported", source=source, key=key, value=repr(value)))
