@@ -4,23 +4,58 @@ import io
 import logging
 import os
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from addnorm.cli import options as o
 from addnorm.cli import reviewing, shipping, training, using
+from addnorm.cli.help import Command, complaint, print_help
 from addnorm.cli.output import command, printing
+from addnorm.core.config import chosen_language
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import message
+from addnorm.core.shell import command_line
 from addnorm.version import __version__
 
+
+class Program(TyperGroup):
+    """Chooses the language before anything is parsed, for --help, for every command and for every error."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        lang = next(one for one in self.params if one.name == "lang")
+        for each in self.commands.values():
+            each.params += [lang] * all(one.name != "lang" for one in each.params)
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        print_help(self, ctx)
+
+    def main(self, args: Sequence[str] | None = None, *_: Any, standalone_mode: bool = True, **options: Any) -> Any:
+        words = sys.argv[1:] if args is None else list(args)
+        options["prog_name"] = "addnorm"
+        wanted, as_json = o.early_flags(words)
+        try:
+            with command(as_json):
+                language = chosen_language(wanted or os.environ.get("ADDNORM_LANG"))
+            with language, command(as_json=False), printing():
+                try:
+                    status = super().main(words, standalone_mode=False, **options)
+                except typer.TyperException as error:
+                    asked = command_line(*[word for word in words if word in self.commands][:1])
+                    problem = complaint(error.format_message())
+                    raise ConfigError(message("command-see-help", problem=problem, command=asked)) from None
+        except typer.Exit as stop:
+            status = stop.exit_code
+        return sys.exit(status) if standalone_mode else status
+
+
 app = typer.Typer(
-    help="From the file you have to a trained, checked model: for tables, for text, and for translation.",
-    epilog="Start with: addnorm demo, or addnorm fit reviews.csv --target label",
+    cls=Program,
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -32,35 +67,35 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
+@app.callback(invoke_without_command=True)
 def _program(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    context: typer.Context,
+    lang: Annotated[o.Text, typer.Option(metavar="en|zh", expose_value=False)] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version)] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand is None:
+        context.get_help()
+        raise typer.Exit(2)
 
 
-_EPILOG = "With --set: mlm=false, nsp=false, whole_word=true, add_characters=true, documents=line, positions=sinusoidal"
+def demo(out: Annotated[Path | None, typer.Option(metavar="DIR")] = None, as_json: o.Json = False) -> None:
+    with command(as_json) as finish:
+        from addnorm.cli.demo import run_demo
 
-app.command()(training.fit)
-app.command(epilog=_EPILOG)(training.pretrain)
-for function in (
-    training.compare,
-    training.inspect,
-    using.predict,
-    using.evaluate,
-    using.drift,
-    using.fill,
-    using.follows,
-    using.embed,
-    reviewing.similar,
-    reviewing.suggest,
-    reviewing.audit,
-    reviewing.attention,
-    shipping.export,
-    shipping.serve,
-    reviewing.report,
-):
-    app.command()(function)
+        finish(*run_demo(out))
+
+
+_JOBS: dict[str, list[Callable[..., None]]] = {
+    "start": [demo, training.inspect],
+    "train": [training.fit, training.compare, reviewing.suggest],
+    "check": [using.evaluate, reviewing.report, reviewing.audit, using.drift],
+    "use": [using.predict, using.embed, reviewing.similar],
+    "bert": [training.pretrain, using.fill, using.follows, reviewing.attention],
+    "ship": [shipping.export, shipping.serve],
+}
+for job, functions in _JOBS.items():
+    for function in functions:
+        app.command(cls=Command, rich_help_panel=job)(function)
 
 
 @app.command(
@@ -68,22 +103,7 @@ for function in (
 )
 def train() -> None:
     """Point to `fit`. Typer's own suggestion for this word would be `pretrain`."""
-    with command(as_json=False):
-        raise ConfigError(message("run-no-train-command"))
-
-
-@app.command()
-def demo(
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep its files here, not in a temporary folder.")
-    ] = None,
-    as_json: o.Json = False,
-) -> None:
-    """Train, score and predict on a table that comes with the install. Nothing is downloaded."""
-    with command(as_json) as finish:
-        from addnorm.cli.demo import run_demo
-
-        finish(*run_demo(out))
+    raise ConfigError(message("run-no-train-command"))
 
 
 def main() -> None:
@@ -92,10 +112,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # A GBK or ASCII console cannot show every character.
     logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)  # It works without its cache of fonts.
     try:
-        with command(as_json=False), printing():  # For --help and --version.
-            app(prog_name="addnorm", windows_expand_args=False)  # Expanding * and ~ would also rewrite --text.
-    except typer.Exit as stop:
-        sys.exit(stop.exit_code)
+        app(windows_expand_args=False)  # Expanding * and ~ would also rewrite --text.
     finally:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             try:

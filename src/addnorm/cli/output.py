@@ -9,7 +9,7 @@ from typing import Any
 import typer
 
 from addnorm.core.errors import AddnormError, ProcessLost, WriteError, is_out_of_space, system_error
-from addnorm.core.messages import message
+from addnorm.core.messages import Message, joined, message, say
 from addnorm.core.notices import collect
 from addnorm.core.terminal import escape_controls, log
 
@@ -34,14 +34,14 @@ def _print_json(value: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator[Finish]:
+def command(as_json: bool, after_interrupt: Callable[[], Message | None] = lambda: None) -> Iterator[Finish]:
     """Yield `finish(result, text)`, which prints the JSON or the text. Turn bad input or a stop into an exit status."""
 
-    def fail(label: str, message: str, status: int) -> typer.Exit:
-        log(f"{label} {message}".strip())
+    def fail(status: int, label: Message, *sentences: Message | None) -> typer.Exit:
+        log(say(joined("join-sentences", [label, *filter(None, sentences)])))
         if as_json:
             with suppress(OSError):  # The standard output may be the file that could not be written.
-                _print_json({"error": message or label})
+                _print_json({"error": " ".join(filter(None, sentences)) or label})
         return typer.Exit(status)
 
     with collect() as warnings:
@@ -56,13 +56,13 @@ def command(as_json: bool, after_interrupt: Callable[[], str] = str) -> Iterator
         try:
             yield finish
         except AddnormError as error:
-            raise fail("Error:", str(error), 2) from None
+            raise fail(2, message("command-error"), error.message) from None
         except ProcessLost as error:
-            raise fail("Stopped.", f"{error} {after_interrupt()}".strip(), 1) from None
+            raise fail(1, message("command-stopped"), error.message, after_interrupt()) from None
         except KeyboardInterrupt:
-            raise fail("Stopped.", after_interrupt(), 1) from None
+            raise fail(1, message("command-stopped"), after_interrupt()) from None
         except Exception as error:
             if not ((reason := system_error(error)) and is_out_of_space(reason)):
                 raise
             failure = WriteError(reason.filename or message("unwritten-some-file"), reason, message("remedy-tmpdir"))
-            raise fail("Error:", str(failure), 2) from None
+            raise fail(2, message("command-error"), failure.message) from None

@@ -10,7 +10,7 @@ from addnorm.cli import options as o
 from addnorm.cli.output import Finish, printing
 from addnorm.core.errors import ConfigError
 from addnorm.core.files import user_path
-from addnorm.core.messages import message
+from addnorm.core.messages import lookup, message, say
 from addnorm.core.terminal import escape_controls
 
 if TYPE_CHECKING:
@@ -68,7 +68,8 @@ def deliver(
     frame = results.frame
     if out is not None:
         out.write(results)
-        finish({**facts, "rows": frame.height, "out": str(out.path)}, f"Wrote {frame.height:,} {noun} to {out.path}.")
+        text = say(lookup("result-wrote", noun, count=frame.height, path=out.path))
+        finish({**facts, "rows": frame.height, "out": str(out.path)}, text)
     elif as_json:
         finish({**facts, "rows": frame.height, noun: json.loads(frame.write_json())}, "")
     else:

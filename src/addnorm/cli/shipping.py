@@ -9,29 +9,24 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.core.extras import requires_extra
-from addnorm.core.messages import message
+from addnorm.core.messages import message, translate
 
-_FORMATS = "onnx: a bundle that runs without torch. hf: a folder that transformers loads."
-_HOST = "0.0.0.0 lets other machines in, with a token."
-_TOKEN = "Require this bearer token; by default ADDNORM_TOKEN."
-_ALLOW_HOST = "Also answer to this name, as behind a proxy. Repeatable."
-_Embeddings = Annotated[bool, typer.Option("--embeddings", help="Give a text model's vectors, not its predictions.")]
+_Embeddings = Annotated[bool, typer.Option("--embeddings")]
 
 
 @o.with_flags(**o.TEXT_READING)
 def export(
     model: o.ModelFolder,
-    format_: Annotated[str, typer.Option("--format", metavar="FORMAT", help=_FORMATS)],
+    format_: Annotated[str, typer.Option("--format", metavar="FORMAT")],
     flags: o.Flags,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The new folder; by default MODEL-FORMAT.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR")] = None,
     overwrite: o.Overwrite = False,
     embeddings: _Embeddings = False,
-    int8: Annotated[bool, typer.Option("--int8", help="Make BERT smaller and quicker. Needs --data.")] = False,
-    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Held-out rows to measure it on.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Write it even if it scores worse than allowed.")] = False,
+    int8: Annotated[bool, typer.Option("--int8")] = False,
+    data: Annotated[Path | None, typer.Option(metavar="FILE")] = None,
+    force: Annotated[bool, typer.Option("--force")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Write a model as an ONNX bundle, or for transformers."""
     with command(as_json) as finish:
         from addnorm.model import load
         from addnorm.report import pages
@@ -48,30 +43,29 @@ def export(
         facts = load(model, device="cpu").export(out, format=format_, **o.settings_from(flags) | choices)
         if facts["format"] == "hf":
             lines = pages.export_lines(facts["measured"]) if "measured" in facts else []
-            lines.append(f"Wrote {out}. transformers loads it with from_pretrained.")
+            lines.append(translate("result-hf", path=out))
             if strategy := facts.get("aggregation_strategy"):
-                lines.append(f'Give its pipeline aggregation_strategy="{strategy}", as it was measured with.')
+                lines.append(translate("result-hf-strategy", strategy=strategy))
             return finish(facts, "\n".join(lines))
-        users = "embed and serve" if facts["task"] == Embed.name else "predict, evaluate and serve"
-        return finish(facts, f"{pages.bundle(facts)}\nWrote {out}. {users} take it as MODEL, and need no torch for it.")
+        wrote = translate("result-bundle-of-vectors" if facts["task"] == Embed.name else "result-bundle", path=out)
+        return finish(facts, f"{pages.bundle(facts)}\n{wrote}")
 
 
 def serve(
     model: o.ModelFolder,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help=_HOST)] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free one.")] = 8000,
-    token: Annotated[o.Text, typer.Option(help=_TOKEN)] = None,
-    allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_ALLOW_HOST)] = None,
-    max_bytes: Annotated[int, typer.Option(metavar="N", min=1, help="Of one request's body.")] = 1_000_000,
-    max_rows: Annotated[int, typer.Option(metavar="N", min=1, help="In one request.")] = 1000,
-    max_queue: Annotated[int, typer.Option(metavar="N", min=1, help="Requests that may wait.")] = 256,
-    batching: Annotated[bool, typer.Option(help="Let requests that wait share a pass.")] = True,
+    host: Annotated[str, typer.Option(metavar="ADDRESS")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535)] = 8000,
+    token: Annotated[o.Text, typer.Option(metavar="SECRET")] = None,
+    allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME")] = None,
+    max_bytes: Annotated[int, typer.Option(metavar="N", min=1)] = 1_000_000,
+    max_rows: Annotated[int, typer.Option(metavar="N", min=1)] = 1000,
+    max_queue: Annotated[int, typer.Option(metavar="N", min=1)] = 256,
+    batching: bool = True,
     embeddings: _Embeddings = False,
     effort: o.Effort = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Answer POST /predict over HTTP, with a page at / to try the model."""
     with command(as_json) as finish:
         from addnorm.serving.access import check_token
 
@@ -84,9 +78,9 @@ def serve(
         from addnorm.serving.service import Service
 
         def ready(url: str, new_token: str | None) -> None:
-            text = f"Ready at {url}. Open it in a browser, or POST to {url}/predict. Ctrl-C stops it."
+            text = translate("result-serving", url=url)
             if new_token:
-                text += f"\nRequests need the token {new_token}\nTo keep one token across restarts, set ADDNORM_TOKEN."
+                text += "\n" + translate("result-token", token=new_token)
             finish({"url": url} | ({"token": new_token} if new_token else {}), text)
 
         service = Service(load(model, device=device or "auto"), embeddings, effort)

@@ -8,37 +8,42 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.core.config import Settings, chosen_language
+from addnorm.core.config import Settings
 from addnorm.core.files import matching_paths, unused_name, user_path
-from addnorm.core.messages import translate
+from addnorm.core.messages import Message, message, translate
 from addnorm.core.shell import command_line
 from addnorm.train.budget import Clock
 
 if TYPE_CHECKING:
     from addnorm.model import Model
 
-_TABLE = "A .csv, .tsv, .txt, .xlsx, .jsonl or .parquet table; a CoNLL file; SQuAD's .json"
-_CORPUS = "Text files, .gz files, folders or tables"
 NextCommands = Callable[["Model", Path], Sequence[tuple[object, ...]]]  # Takes a model and its folder.
 
 
 def _train(
-    data: list[Path], flags: o.Flags, out: Path | None, as_json: bool, next_commands: NextCommands, **arguments: Any
+    data: list[Path],
+    flags: o.Flags,
+    out: Path | None,
+    as_json: bool,
+    verbose: bool,
+    next_commands: NextCommands,
+    **arguments: Any,
 ) -> None:
     """Run `fit` or `pretrain`. Under torchrun, only the process of rank 0 prints a result."""
     clock, folder = Clock(), user_path(out or f"{matching_paths(data[0])[0].stem or 'corpus'}-model")
 
-    def how_to_resume() -> str:
+    def how_to_resume() -> Message | None:
         from addnorm.store.checkpoint import CheckpointDir
 
-        return "Run the same command with --resume to go on." if CheckpointDir(folder).plan_file.exists() else ""
+        return message("command-resume") if CheckpointDir(folder).plan_file.exists() else None
 
-    with command(as_json, how_to_resume) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
+    with command(as_json, how_to_resume) as finish:
         from addnorm.pipeline.attempt import Request
         from addnorm.pipeline.flow import run_training
         from addnorm.train.distributed import process_group
         from addnorm.train.hardware import choose_device
 
+        given = o.settings_from(flags)
         with process_group(choose_device(Settings.of(given).device)):
             if model := run_training(Request(data, given, out=folder, clock=clock, **arguments)):
                 finish(*_describe_saved(model, folder, next_commands(model, folder)))
@@ -59,18 +64,15 @@ def _describe_saved(
 
 @o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)
 def fit(
-    data: Annotated[
-        list[Path], typer.Argument(metavar="DATA", help=f"{_TABLE}; or several. With --target-file, one text per line.")
-    ],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA")],
     flags: o.Flags,
     out: o.Out = None,
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     valid: o.Valid = None,
+    verbose: o.Verbose = False,
     as_json: o.Json = False,
 ) -> None:
-    """Work out the task, show the plan, train, score against baselines, and save the model."""
-
     def next_commands(model: "Model", folder: Path) -> list[tuple[object, ...]]:
         texts = ["--text", "..."] * len(model.columns) if set(model.columns.values()) == {"text"} else []
         has_two_files = o.settings_from(flags).get("target_file")
@@ -80,21 +82,20 @@ def fit(
         predict = ("predict", folder, *(texts or ["NEW.csv", "--out", "predictions.xlsx"]))
         return [("evaluate", folder, *test), predict, *suggest]
 
-    _train(data, flags, out, as_json, next_commands, valid=valid, resume=resume, overwrite=overwrite)
+    _train(data, flags, out, as_json, verbose, next_commands, valid=valid, resume=resume, overwrite=overwrite)
 
 
 @o.with_flags(**o.TRAINING, lang=o.Lang, **o.TEXT_READING)
 def pretrain(
-    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=f"{_CORPUS}.")],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA")],
     flags: o.Flags,
     out: o.Out = None,
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     valid: o.Valid = None,
+    verbose: o.Verbose = False,
     as_json: o.Json = False,
 ) -> None:
-    """Train a BERT on raw text: masked LM and next sentence."""
-
     def next_commands(model: "Model", folder: Path) -> list[tuple[object, ...]]:
         facts, labelled = model.summary, ("LABELLED.csv", "--target", "COLUMN")
         sample = "我[MASK]天去面试" if facts["language"] == "Chinese" else "It is one of [MASK] largest."
@@ -103,45 +104,46 @@ def pretrain(
         variants = against_base if facts["base"] else ["--base", str(folder), "--vary", "pretrained=true,false"]
         return [*fill, ("fit", *labelled, "--base", folder), ("compare", *labelled, *variants)]
 
-    _train(data, flags, out, as_json, next_commands, valid=valid, resume=resume, overwrite=overwrite, is_corpus=True)
+    arguments = {"valid": valid, "resume": resume, "overwrite": overwrite, "is_corpus": True}
+    _train(data, flags, out, as_json, verbose, next_commands, **arguments)
 
 
 @o.with_flags(**o.LABELLED, **o.TRAINING, **o.READING)
 def compare(
-    data: Annotated[list[Path], typer.Argument(metavar="DATA", help=f"{_TABLE}.")],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA")],
     flags: o.Flags,
-    curves: o.Curves = None,
+    curves: Annotated[Path | None, typer.Option("--out", metavar="FILE")] = None,
     overwrite: o.OverwriteFile = False,
-    vary: Annotated[o.Texts, typer.Option(metavar="NAME=A,B", help="A setting and its values. Repeatable.")] = None,
-    seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each variant.")] = 3,
+    vary: Annotated[o.Texts, typer.Option(metavar="NAME=A,B")] = None,
+    seeds: Annotated[int, typer.Option(metavar="N")] = 3,
     valid: o.Valid = None,
     as_json: o.Json = False,
 ) -> None:
-    """Train each variant over several seeds, and say whether one is really better."""
     clock = Clock()
-    with command(as_json) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
+    with command(as_json) as finish:
         from addnorm.pipeline.comparison import run_comparison
         from addnorm.report import pages
 
         picture = user_path(curves) if curves else unused_name(Path(f"{data[0].stem}-curves.png"))
-        facts = run_comparison(data, valid, given, o.variations(vary), seeds, picture, True, clock, overwrite)
+        given, varied = o.settings_from(flags), o.variations(vary)
+        facts = run_comparison(data, valid, given, varied, seeds, picture, True, clock, overwrite)
         finish(facts, pages.comparison(facts))
 
 
-@o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.TEXT_READING)
+@o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, **o.TEXT_READING)
 def inspect(
-    data: Annotated[list[Path], typer.Argument(metavar="DATA", help="What fit or pretrain takes, or a model.")],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA")],
     flags: o.Flags,
-    out: o.Out = None,  # Unused, like `resume` and `overwrite`: `inspect` accepts any `fit` or `pretrain` command.
+    out: o.Out = None,  # Unused, like `resume`, `overwrite` and `verbose`: it takes any `fit` or `pretrain` command.
     resume: o.Resume = False,
     overwrite: o.Overwrite = False,
     valid: o.Valid = None,
+    verbose: o.Verbose = False,
     as_json: o.Json = False,
 ) -> None:
-    """Show what fit or pretrain would see and do, without training; or describe a model folder."""
-    with command(as_json) as finish, chosen_language((given := o.settings_from(flags)).get("lang")):
+    with command(as_json) as finish:
         from addnorm.pipeline.inspection import describe
         from addnorm.report.views import pages_for
 
-        facts = describe(data, valid, given)
+        facts = describe(data, valid, o.settings_from(flags))
         finish(facts, pages_for(facts["task"]).inspection(facts))

@@ -8,31 +8,28 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.cli.results import claim_table, deliver, load_model, print_data, require_one_input
-from addnorm.core.config import Settings, chosen_language
-from addnorm.core.errors import ConfigError, plural
-from addnorm.core.messages import message
+from addnorm.core.config import Settings
+from addnorm.core.errors import ConfigError
+from addnorm.core.messages import message, translate
 
 _PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
     **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source},
     **{"threshold": o.Threshold, "positive": o.Positive, **o.USING},
 }
-_PREDICTIONS = ".csv, .tsv, .xlsx, .jsonl or .parquet; for translations alone, .txt."
 
 
 @o.with_flags(top=o.Top, explain=o.Explain, coverage=o.Coverage, n_best=o.NBest, **_PREDICTING)
 def predict(
     model: o.ModelFolder,
     flags: o.Flags,
-    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A table with the model's columns.")] = None,
-    text: Annotated[o.Texts, typer.Option(help="One input in place of DATA; give it once per input column.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help=_PREDICTIONS)] = None,
+    data: Annotated[Path | None, typer.Argument(metavar="DATA")] = None,
+    text: Annotated[o.Texts, typer.Option("--text", metavar="TEXT")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE")] = None,
     overwrite: o.OverwriteFile = False,
-    lang: o.Lang = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Add a prediction to each row. Without --out, the rows are printed as CSV; a file of lines gives lines."""
-    with command(as_json) as finish, chosen_language(lang):
+    with command(as_json) as finish:
         require_one_input(data, text)
         import polars as pl
 
@@ -50,7 +47,8 @@ def predict(
         if output and to_lines:
             write_lines(results, output.path)
             output.record()
-            finish({"rows": frame.height, "out": str(output.path)}, f"Wrote {frame.height:,} predictions to {out}.")
+            wrote = translate("result-wrote-predictions", count=frame.height, path=out)
+            finish({"rows": frame.height, "out": str(output.path)}, wrote)
         elif is_plain and text:
             finish({}, pages.prediction(pl.DataFrame(results.added).row(0, named=True)))
         elif is_plain and fits_lines and is_lines(data, flags["source"] or next(iter(trained.columns)), settings):
@@ -62,15 +60,13 @@ def predict(
 @o.with_flags(target=o.TrueValues, target_file=o.TargetFile, **_PREDICTING)
 def evaluate(
     model: o.ModelFolder,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A labelled table, or a corpus.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA")],
     flags: o.Flags,
-    against: Annotated[Path | None, typer.Option(metavar="MODEL", help="Another model, to compare row by row.")] = None,
-    lang: o.Lang = None,
+    against: Annotated[Path | None, typer.Option(metavar="MODEL")] = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Score a model on labelled rows, beside its baselines; or a pre-trained model on a corpus."""
-    with command(as_json) as finish, chosen_language(lang):
+    with command(as_json) as finish:
         from addnorm.report.views import pages_for
 
         other = {"against": load_model(against, device)} if against else {}
@@ -81,14 +77,12 @@ def evaluate(
 @o.with_flags(**o.USING)
 def drift(
     model: o.ModelFolder,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="New rows, which need no labels.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA")],
     flags: o.Flags,
-    lang: o.Lang = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Say which columns of new rows, and whether their predictions, differ from those of training."""
-    with command(as_json) as finish, chosen_language(lang):
+    with command(as_json) as finish:
         from addnorm.report import pages
 
         facts = load_model(model, device).drift_facts(data, o.settings_from(flags))
@@ -97,12 +91,11 @@ def drift(
 
 def fill(
     model: o.ModelFolder,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="A text with [MASK] in place of each token to fill.")],
-    top: Annotated[int, typer.Option(metavar="N", help="Tokens to show for each mask.")] = 5,
+    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    top: Annotated[int, typer.Option(metavar="N")] = 5,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Show the likeliest tokens for each mask in a text."""
     with command(as_json) as finish:
         from addnorm.report import corpus_pages
 
@@ -112,34 +105,28 @@ def fill(
 
 def follows(
     model: o.ModelFolder,
-    first: Annotated[str, typer.Argument(metavar="A", help="A sentence.")],
-    second: Annotated[str, typer.Argument(metavar="B", help="The sentence that may come next.")],
+    first: Annotated[str, typer.Argument(metavar="A")],
+    second: Annotated[str, typer.Argument(metavar="B")],
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Give the probability that sentence B follows sentence A."""
     with command(as_json) as finish:
         probability = load_model(model, device).follows(first, second)
-        finish({"probability": probability}, f"probability that B follows A: {probability:.4f}")
+        finish({"probability": probability}, translate("result-follows", probability=probability))
 
 
 @o.with_flags(**o.USING)
 def embed(
     model: o.ModelFolder,
     flags: o.Flags,
-    data: Annotated[
-        Path | None, typer.Argument(metavar="[DATA]", help="A table, or a file with a text per line.")
-    ] = None,
-    text: Annotated[o.Texts, typer.Option(help="A text in place of DATA. Repeatable.")] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help=".npy, .parquet, .jsonl, .csv, .tsv or .xlsx.")
-    ] = None,
+    data: Annotated[Path | None, typer.Argument(metavar="DATA")] = None,
+    text: Annotated[o.Texts, typer.Option("--text", metavar="TEXT")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE")] = None,
     overwrite: o.OverwriteFile = False,
-    pooling: Annotated[o.Text, typer.Option(metavar="KIND", help="mean or cls; by default the model's own.")] = None,
+    pooling: Annotated[o.Text, typer.Option(metavar="KIND")] = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    """Give one vector per text. Without --out, the rows are printed as CSV."""
     with command(as_json) as finish:
         require_one_input(data, text)
         from addnorm.data.io.results import Results
@@ -162,6 +149,5 @@ def embed(
             output.record()
         else:
             output.write(Results(table, vector_columns(vectors, path.suffix)))
-        return finish(
-            {**facts, "out": str(path)}, f"Wrote {plural(len(vectors), 'vector')} of width {facts['width']} to {path}."
-        )
+        wrote = translate("result-vectors", count=len(vectors), width=facts["width"], path=path)
+        return finish({**facts, "out": str(path)}, wrote)

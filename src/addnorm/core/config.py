@@ -13,7 +13,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from addnorm.core.errors import ConfigError, cause_of, invalid_setting, listing, suggestion
-from addnorm.core.messages import Message, message, using_language
+from addnorm.core.messages import Message, language_code, message, using_language
 from addnorm.core.shapes import SIZES
 
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
@@ -242,9 +242,7 @@ def _device(value: Any) -> str:
 
 
 def _language(value: Any) -> str:
-    """Return `en` or `zh` for a language's code, its name, or a locale such as zh-CN."""
-    names = {"chinese": "zh", "中文": "zh", "cn": "zh", "english": "en"}
-    return _choice("en", "zh")(names.get(str(value).lower(), re.split("[-_]", str(value))[0]))
+    return _choice("en", "zh")(language_code(value))
 
 
 def _setting(parse: Parser, default: Any = None) -> Any:
@@ -456,6 +454,6 @@ def given_or(value: Any, default: Any) -> Any:
     return default if value is None else value
 
 
-def chosen_language(wanted: object) -> AbstractContextManager[None]:
-    """Set the language of messages inside a `with` block: `wanted`, or else the environment's ADDNORM_LANG."""
-    return using_language(Settings.of({"lang": wanted or os.environ.get("ADDNORM_LANG") or None}).lang)
+def chosen_language(wanted: Any) -> AbstractContextManager[None]:
+    """Set the language of messages inside a `with` block to the user's `lang`, if one is given."""
+    return using_language(Settings(lang=wanted or None).lang)

@@ -9,7 +9,7 @@ from addnorm.analysis.findings import Findings
 from addnorm.core.config import chosen_language
 from addnorm.core.errors import ConfigError
 from addnorm.core.files import PathLike, user_path, write_text
-from addnorm.core.messages import message, using_language
+from addnorm.core.messages import asked_language, message, using_language
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.outputs import is_own_page
 from addnorm.data.io.read import Data, paths_in
@@ -59,8 +59,9 @@ def write_report(
     output = claim_page(page, "report", overwrite or is_models_own, [data, reading.get("target_file")])
     with folder.reading(path / folder.REPORT):
         earlier = embedded_findings(path / folder.REPORT) or {}
-    with using_language(earlier.get("lang")), chosen_language(lang):
+    with chosen_language(lang):
         found = _findings(model, path, data, reading, earlier)
-        write_text(page, render(model, path.resolve().name, found))
+        with using_language(asked_language() or earlier.get("lang")):
+            write_text(page, render(model, path.resolve().name, found))
     output.record()
     return {"out": str(page), **{key: found.get(key) for key in ("rows", "metrics", "headline", "interval")}}

@@ -12,10 +12,10 @@ import numpy as np
 
 from addnorm.analysis.significance import cross_selected, gap
 from addnorm.core.arrays import Floats
-from addnorm.core.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, format_duration
-from addnorm.core.errors import ConfigError, DataError, WriteError, listing, plural
+from addnorm.core.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, chosen_language, format_duration
+from addnorm.core.errors import ConfigError, DataError, WriteError, listing
 from addnorm.core.files import PathLike, user_path, writing
-from addnorm.core.messages import message
+from addnorm.core.messages import Message, joined, message, translate
 from addnorm.core.messages.storage import plain
 from addnorm.core.notices import collect, notify
 from addnorm.core.progress import inform, verbosity
@@ -165,15 +165,15 @@ def _verdict(errors: Mapping[str, Floats], headline: str) -> dict[str, Any]:
     too_few_rows = errors[best].shape[1] < _MIN_VALID_ROWS
     close = [name for name, (difference, margin) in gaps.items() if difference <= margin or too_few_rows]
     rival = (close or others)[0]
-    lead = f"{number(gaps[rival][0])} in {headline} (95% margin {number(gaps[rival][1])})"
+    lead = message("result-lead", gap=number(gaps[rival][0]), metric=headline, margin=number(gaps[rival][1]))
     if not close:
-        verdict = f"{best} is clearly {'best' if others[1:] else 'better'}: it leads {rival} by {lead}."
+        sentences = [message("result-best" if others[1:] else "result-better", best=best, rival=rival, lead=lead)]
     else:
-        beaten = f" It is clearly better than the other {len(others) - len(close)}." if len(close) < len(others) else ""
-        verdict = (
-            f"There is no clear difference between {' and '.join([best, *close])}: the first leads by {lead}.{beaten}"
-        )
-    verdict += f" Under {_MIN_VALID_ROWS} validation rows never show a clear one." * too_few_rows
+        sentences = [message("result-close", variants=joined("join-names", map(Message, [best, *close])), lead=lead)]
+        sentences += [message("result-beats-others", count=len(others) - len(close))] * (len(close) < len(others))
+    verdict = joined(
+        "join-sentences", sentences + [message("result-too-few-rows", least=_MIN_VALID_ROWS)] * too_few_rows
+    )
     differences = {name: {"difference": difference, "margin": margin} for name, (difference, margin) in gaps.items()}
     return {"winner": None if close else best, "verdict": verdict, "behind_the_best": differences}
 
@@ -239,13 +239,16 @@ def run_comparison(
         baselines = score_baselines(problem, [*method.baselines(problem), *method.helper_baselines()], rows)
         variants = _fit_to_budget(variants, seeds, clock)
         expected = format_duration(seeds * sum(variant.seconds for variant in variants))
-        inform(f"Training {plural(len(variants), 'variant')} with {seeds} seeds each, in about {expected}")
+        inform(translate("result-compare-start", count=len(variants), seeds=seeds, time=expected))
         results, errors = [], {}
         for variant in variants:
             runs = []
             for seed in range(settings.seed, settings.seed + seeds):
                 runs.append(variant.run(seed))
-                inform(f"{variant.name}  seed {seed}  {task.headline} {number(runs[-1][0][task.headline])}")
+                score = number(runs[-1][0][task.headline])
+                inform(
+                    translate("result-compare-run", variant=variant.name, seed=seed, metric=task.headline, score=score)
+                )
             scores = [metrics[task.headline] for metrics, _, _ in runs]
             errors[variant.name] = np.array([row_errors for _, row_errors, _ in runs])
             results.append(
@@ -266,7 +269,7 @@ def run_comparison(
         "rows": rows,
         "seeds": seeds,
         "variants": results,
-        "baselines": plain(baselines),
+        "baselines": baselines,
         "curves": picture and str(picture),
         **_verdict(errors, task.headline),
         "warnings": plain(warnings),
@@ -292,7 +295,8 @@ def compare(
     """
     picture = None if out is None else user_path(out)
     given = {"target": target, **settings}
-    result = run_comparison(data, valid, given, vary, seeds, picture, verbose, Clock(), overwrite)
-    if verbose:
-        log(pages.comparison(result))
-    return result
+    with chosen_language(settings.get("lang")):
+        result = run_comparison(data, valid, given, vary, seeds, picture, verbose, Clock(), overwrite)
+        if verbose:
+            log(pages.comparison(result))
+    return result | {name: plain(result[name]) for name in ("baselines", "verdict")}

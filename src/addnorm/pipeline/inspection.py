@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors import safe_open
 
-from addnorm.core.config import PRETRAINING, Settings
+from addnorm.core.config import PRETRAINING, Settings, chosen_language
 from addnorm.core.errors import DataError
 from addnorm.core.files import matching_paths
 from addnorm.core.messages import message
@@ -143,4 +143,5 @@ def inspect(
     data: Data, target: str | Sequence[str] | None = None, *, valid: Data = None, **settings: Any
 ) -> dict[str, Any]:
     """Describe a table as `fit` would see it, a corpus as `pretrain` would, or a model folder."""
-    return plain(describe(data, valid, {"target": target, **settings}))
+    with chosen_language(settings.get("lang")):
+        return plain(describe(data, valid, {"target": target, **settings}))

@@ -5,7 +5,7 @@ from typing import Any
 
 from addnorm.analysis.findings import validation_rows
 from addnorm.core.config import format_duration
-from addnorm.core.errors import listing, plural
+from addnorm.core.errors import listing
 from addnorm.core.messages import Message, joined, lookup, message, say, translate
 from addnorm.core.terminal import aligned, number, shortened
 from addnorm.tasks import TASKS
@@ -307,15 +307,17 @@ def drift(facts: Facts) -> str:
 
 def comparison(facts: Facts) -> str:
     metric = facts["metric"]
-    rows = [["", f"mean {metric}", "spread", "lowest", "highest", "steps"]]
+    header = [lookup("result-column", name, metric=metric) for name in ("mean", "spread", "lowest", "highest", "steps")]
+    rows = [["", *map(say, header)]]
     for one in facts["variants"]:
         values = (one["mean"], one["std"], min(one["scores"]), max(one["scores"]))
         rows.append([one["name"], *map(number, values), f"{one['steps']:,}"])
     for one in facts["baselines"].values():
-        rows.append([f"baseline: {one['description']}", number(one["metrics"][metric]), "", "", "", ""])
-    title = f"{facts['seeds']} seeds each, on the same {plural(facts['rows'], 'validation row')}"
-    lines = [f"{title}; the spread is their standard deviation", *aligned(rows, numbers_from=1), facts["verdict"]]
-    return "\n".join(lines + [f"The curves are in {facts['curves']}."] * bool(facts["curves"]))
+        name = translate("scores-baseline", description=one["description"])
+        rows.append([name, number(one["metrics"][metric]), "", "", "", ""])
+    title = translate("result-compare-title", seeds=facts["seeds"], count=facts["rows"])
+    lines = [title, *aligned(rows, numbers_from=1), say(facts["verdict"])]
+    return "\n".join(lines + [translate("result-curves", path=facts["curves"])] * bool(facts["curves"]))
 
 
 def export_lines(facts: Facts) -> list[str]:
@@ -360,7 +362,7 @@ def trained_model(facts: Facts, *sections: str) -> str:
 def _spans(spans: list[Facts]) -> list[str]:
     def cells(span: Facts) -> list[str]:
         place = f"{span['start']}-{span['end']}" if span["text"] else ""
-        return [span["text"] or "(no answer)", span.get("type", ""), place, f"{span['confidence']:.4f}"]
+        return [span["text"] or translate("result-no-answer"), span.get("type", ""), place, f"{span['confidence']:.4f}"]
 
     return aligned(map(cells, spans), numbers_from=2)
 
@@ -375,12 +377,13 @@ def prediction(record: Facts) -> str:
     """Format one prediction, with whatever `--coverage` and `--explain` have added."""
     lines = [_bare_prediction(record)]
     if "lower" in record:
-        lines.append(f"interval: {number(record['lower'])} to {number(record['upper'])}")
+        lines.append(translate("result-interval", low=number(record["lower"]), high=number(record["upper"])))
     if "prediction_set" in record:
-        lines.append(f"prediction set: {', '.join(map(str, record['prediction_set'])) or '(empty)'}")
+        classes = ", ".join(map(str, record["prediction_set"]))
+        lines.append(translate("result-set", classes=classes or message("result-empty")))
     if "explanation" in record:
         amounts = [[one["input"], "+" * (one["amount"] > 0) + number(one["amount"])] for one in record["explanation"]]
-        lines += ["explanation:", *aligned(amounts[:_MAX_CLASS_ROWS], numbers_from=1)]
+        lines += [translate("result-explanation"), *aligned(amounts[:_MAX_CLASS_ROWS], numbers_from=1)]
     return "\n".join(lines)
 
 
@@ -388,15 +391,17 @@ def _bare_prediction(record: Facts) -> str:
     """Format one prediction, with its most probable classes, its spans or its n-best outputs."""
     value = record["prediction"]
     if "top_answers" in record:
-        return "\n".join([f"prediction: {value or '(no answer)'}", *_spans(record["top_answers"])])
-    if isinstance(value, list) and len(record) == 1:
-        return "\n".join([f"prediction: {len(value)} {'entity' if len(value) == 1 else 'entities'}", *_spans(value)])
-    if isinstance(value, list):
-        return "\n".join([f"prediction: {', '.join(value) or '(no label)'}", *_top_classes(record, len(value) + 5)])
-    if "prediction_2" in record and "confidence" not in record:
+        details, value = _spans(record["top_answers"]), value or message("result-no-answer")
+    elif isinstance(value, list) and len(record) == 1:
+        details, value = _spans(value), message("result-entities", count=len(value))
+    elif isinstance(value, list):
+        details, value = _top_classes(record, len(value) + 5), ", ".join(value) or message("result-no-label")
+    elif "confidence" in record:
+        first = translate("result-confident", value=value, confidence=record["confidence"])
+        return "\n".join([first, *_top_classes(record, 5)])
+    elif "prediction_2" in record:
         outputs = [name for name in record if name.startswith("prediction")]
-        rows = [[f"{record[name.replace('prediction', 'score')] or 0:.4f}", record[name]] for name in outputs]
-        return "\n".join([f"prediction: {record['prediction']}", *aligned(rows)])
-    if "confidence" not in record:
-        return f"prediction: {value if isinstance(value, str) else number(value)}"
-    return "\n".join([f"prediction: {value} (confidence {record['confidence']:.4f})", *_top_classes(record, 5)])
+        details = aligned([f"{record[name.replace('prediction', 'score')] or 0:.4f}", record[name]] for name in outputs)
+    else:
+        details, value = [], value if isinstance(value, str) else number(value)
+    return "\n".join([translate("result-prediction", value=value), *details])

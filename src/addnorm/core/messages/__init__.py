@@ -7,6 +7,7 @@ English text, so JSON and errors can hold it as any string; `say` gives it in th
 import gettext
 import locale
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -87,9 +88,19 @@ def system_language() -> str:
     return "zh" if name.lower().startswith(("zh", "chinese")) else "en"
 
 
+def language_code(name: object) -> str | None:
+    """Return `en` or `zh` for a language's code, its name, or a locale such as zh-CN. Return None for any other."""
+    names = {"en": "en", "english": "en", "zh": "zh", "chinese": "zh", "中文": "zh", "cn": "zh"}
+    return names.get(re.split("[-_]", str(name).strip().lower())[0])
+
+
+def asked_language() -> str | None:
+    """Return the language that was chosen for the enclosing block, or else in ADDNORM_LANG, if any."""
+    return _language.get() or language_code(os.environ.get("ADDNORM_LANG"))
+
+
 def language() -> str:
-    """Return the language that was chosen for the enclosing block, or else the system's."""
-    return _language.get() or system_language()
+    return asked_language() or system_language()
 
 
 @contextmanager
