@@ -24,6 +24,7 @@ from addnorm.report.rendering import embedded_findings
 from addnorm.store.migrations import sentences
 
 SOURCE = Path(addnorm.__file__).parent
+TYPED_WORDS = {"cls", "learned", "mean", "sinusoidal", "torch"}
 
 
 def catalogue(language, name):
@@ -81,19 +82,33 @@ def choices(node, function):
     return []
 
 
+def calls_in(scope):
+    """Yield each call below a node, with the outermost function that holds it, or else its statement."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.ClassDef):
+            yield from calls_in(node)
+        else:
+            yield from ((call, node) for call in ast.walk(node) if isinstance(call, ast.Call))
+
+
+TREES = {path.relative_to(SOURCE): ast.parse(path.read_bytes()) for path in sorted(SOURCE.rglob("*.py"))}
+CALLS = [
+    (f"{path}:{call.lineno}", call.func.id, call, scope)
+    for path, tree in TREES.items()
+    if path.parent.name != "messages"
+    for call, scope in calls_in(tree)
+    if isinstance(call.func, ast.Name)
+]
+MAKERS = ("message", "translate", "lookup", "joined")
+
+
 def python_calls():
     """Yield the place, the possible ids and the argument names of each call that makes a message."""
-    for path in sorted(SOURCE.rglob("*.py")):
-        functions = [one for one in ast.walk(ast.parse(path.read_bytes())) if isinstance(one, ast.FunctionDef)]
-        for function in functions if path.parent.name != "messages" else []:
-            for call in (one for one in ast.walk(function) if isinstance(one, ast.Call)):
-                if (name := ast.unparse(call.func)) not in ("message", "translate", "lookup", "joined"):
-                    continue
-                ids = choices(call.args[0], function)
-                if name == "lookup":
-                    ids = [id for id in ENGLISH for prefix in ids if id.startswith(f"{prefix}-")]
-                given = {"first", "second"} if name == "joined" else {one.arg for one in call.keywords}
-                yield f"{path.name}:{call.lineno}", ids, given
+    for place, name, call, scope in (one for one in CALLS if one[1] in MAKERS):
+        ids = choices(call.args[0], scope)
+        if name == "lookup":
+            ids = [id for id in ENGLISH for prefix in ids if id.startswith(f"{prefix}-")]
+        yield place, ids, {"first", "second"} if name == "joined" else {one.arg for one in call.keywords}
 
 
 def template_calls():
@@ -110,6 +125,78 @@ def test_the_source_uses_every_message_and_gives_each_its_arguments():
     assert [place for place, ids, _ in calls if not ids] == []
     assert {id for _, ids, _ in calls for id in ids} == set(ENGLISH)
     assert [(place, id) for place, ids, given in calls for id in ids if placeholders(ENGLISH[id]) - given] == []
+
+
+def error_classes():
+    """The names of the exceptions whose text a user reads."""
+    classes = [node for tree in TREES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+    found = {"AddnormError", "ProcessLost", "DamagedFile"}
+    while more := {one.name for one in classes if found & set(map(ast.unparse, one.bases))} - found:
+        found |= more
+    return found
+
+
+def written_text(node, scope, seen=()):
+    """The text that the source itself puts into an expression's value, through variables and string operations."""
+    match node:
+        case ast.Constant(value=str() as text):
+            return [text]
+        case ast.Name(id=name) if name not in seen:
+            assignments = [one for one in ast.walk(scope) if isinstance(one, ast.Assign)]
+            values = [one.value for one in assignments if ast.unparse(one.targets[0]) == name]
+            return [text for value in values for text in written_text(value, scope, (*seen, name))]
+        case ast.JoinedStr(values=parts) | ast.BoolOp(values=parts):
+            pass
+        case ast.FormattedValue(value=part) | ast.Call(func=ast.Attribute(value=part, attr="join" | "format")):
+            parts = [part]
+        case ast.IfExp(body=first, orelse=second) | ast.BinOp(left=first, right=second):
+            parts = [first, second]
+        case ast.Call(func=ast.Name(id="Message"), args=[part]):  # Without an id, it is never translated.
+            parts = [part]
+        case _:
+            return []
+    return [text for part in parts for text in written_text(part, scope, seen)]
+
+
+def english_words(text):
+    """The words of a text that are not typed as they are, as flags, settings, values and the names of files are."""
+    words = re.findall(r"(?<![^\s(])[A-Za-z][a-z]+(?![^\s),;:.]|\.\w)", text)
+    return [word for word in words if word not in TYPED_WORDS]
+
+
+def test_no_error_is_built_from_text_in_the_source():
+    errors = error_classes()
+    assert {"ConfigError", "CellError", "WriteError"} < errors
+    raised = [one for one in CALLS if one[1] in errors or (one[1] == "ValueError" and one[0].startswith("core"))]
+    found = [place for place, _, call, scope in raised if any(written_text(one, scope) for one in call.args)]
+    assert found == [], "Give each error a message(...), with its English and its Chinese in a catalogue."
+
+
+def test_no_english_enters_a_message_through_an_argument():
+    found = [
+        (place, words)
+        for place, name, call, scope in CALLS
+        if name in MAKERS
+        for argument in call.keywords
+        if (words := english_words(" ".join(written_text(argument.value, scope))))
+    ]
+    assert found == [], "Make the argument a message(...) too. If users type the word as it is, add it to TYPED_WORDS."
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ('f"{count} rows"', ["rows"]),
+        ('" and ".join(names)', ["and"]),
+        ('name + (" is empty" if empty else "")', ["is", "empty"]),
+        ('Message("No rows.")', ["No", "rows"]),
+        ('f"--max-length {n}, day_first=true, model.json"', []),
+        ('message("count-rows", count=2)', []),
+    ],
+)
+def test_the_search_for_english_tells_words_from_names(code, words):
+    node = ast.parse(code, mode="eval").body
+    assert english_words(" ".join(written_text(node, node))) == words
 
 
 @pytest.mark.parametrize(("count", "english"), [(1, "1 row"), (0, "0 rows"), (1234, "1,234 rows")])

@@ -130,6 +130,14 @@ def test_one_requests_error_reaches_no_other(pretrained):
     assert good == {"predictions": [{"prediction": "一丁丂"}], "warnings": []} and "[MASK]" in str(bad)
 
 
+def test_a_chinese_locale_changes_no_reply_and_the_page_follows_the_browser(pretrained, monkeypatch):
+    monkeypatch.setenv("LC_MESSAGES", "zh_CN.UTF-8")
+    client, body = TestClient(app_for(Service(addnorm.load(pretrained)))), {"rows": [{"text": "一丁"}]}
+    assert client.post("/predict", json=body).json()["error"].startswith("This model has no labels")
+    for language, start in [("en", "This model has no labels"), ("zh-CN", "本模型不预测标签")]:
+        assert client.post("/try", json=body, headers={"accept-language": language}).json()["error"].startswith(start)
+
+
 @pytest.mark.parametrize(("batch_rows", "passes"), [(256, [5]), (2, [2, 2, 1]), (1, [1] * 5)])
 def test_waiting_requests_share_a_pass(batch_rows, passes):
     seen = []
