@@ -24,7 +24,7 @@ from addnorm.report.rendering import embedded_findings
 from addnorm.store.migrations import sentences
 
 SOURCE = Path(addnorm.__file__).parent
-TYPED_WORDS = {"cls", "learned", "mean", "sinusoidal", "torch"}
+TYPED_WORDS = {"cls", "exclusive", "inclusive", "learned", "mean", "sinusoidal", "torch"}
 
 
 def catalogue(language, name):

@@ -57,7 +57,7 @@ def test_the_environment_sets_the_language_of_a_run_but_not_of_its_json(run, tmp
     assert "根据列名选用了" in (tmp_path / "m" / "report.html").read_text(encoding="utf-8")
     assert json.loads(run("inspect", "m", "--json").stdout)["held_out"] == "at random"
     assert "this model" in run("inspect", "m", "--lang", "en").stdout
-    assert "one of en, zh" in run("inspect", "m", "--lang", "fr").stderr
+    assert "可选的有 en, zh" in run("inspect", "m", "--lang", "fr").stderr
 
 
 def test_wrong_labels_head_the_mistakes_and_the_deciding_word_stands_out(run, reviews_model, tmp_path):

@@ -49,6 +49,8 @@ def test_a_weak_bert_without_its_ngrams_is_refused_unless_forced(run, tiny_bert,
     words = ["export", "m", "--format", "hf", "--data", "test.csv"]
     for result, advice in [(run(*words[:4]), "n-gram model"), (run(*words), "--force")]:
         assert (result.exit_code, advice in result.stderr, (tmp_path / "m-hf").exists()) == (2, True, False)
+    refused = run(*words, "--json", "--lang", "zh")
+    assert refused.stdout == run(*words, "--json").stdout and "tolerance" not in refused.stderr
     facts = json.loads(run(*words, "--force", "--json").stdout)
     sides = model.predict(TEST)["prediction"].to_numpy(), their_labels("m-hf", TEST)
     ours, theirs = (accuracy_score(TEST["label"], side) for side in sides)
