@@ -12,10 +12,10 @@ import numpy as np
 
 from addnorm.analysis.significance import cross_selected, gap
 from addnorm.core.arrays import Floats
-from addnorm.core.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, format_duration
-from addnorm.core.errors import ConfigError, DataError, WriteError, listing, plural
+from addnorm.core.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, chosen_language, format_duration
+from addnorm.core.errors import ConfigError, DataError, WriteError, listing
 from addnorm.core.files import PathLike, user_path, writing
-from addnorm.core.messages import message
+from addnorm.core.messages import Message, joined, message, translate
 from addnorm.core.messages.storage import plain
 from addnorm.core.notices import collect, notify
 from addnorm.core.progress import inform, verbosity
@@ -76,9 +76,7 @@ class _Variant:
         """Plan and time one variant. Its preset depends on `quality`, never on its speed, to keep comparison fair."""
         settings = problem.settings
         if given := settings.given_among(["metric", "cost", "folds", "threshold"]):
-            raise ConfigError(
-                f"compare ranks variants by accuracy, F1 or RMSE, so it takes no {given[0]}. Leave it out."
-            )
+            raise ConfigError(message("run-compare-refuses", name=given[0]))
         problem = replace(problem, task=replace(problem.task, metric=None))
         run = Run(hardware_for(method, settings), problem.source.clock, save_every=settings.checkpoint_every)
         method = method.set_up(problem).with_helpers(problem, run)
@@ -120,21 +118,21 @@ def _name(changes: Mapping[str, Any]) -> str:
 
 def _combinations(vary: Mapping[str, Sequence[Any]], given: Mapping[str, Any], seeds: int) -> list[dict[str, Any]]:
     if not isinstance(seeds, int) or seeds < 2:
-        raise ConfigError(f"--seeds {seeds} shows no spread. Give a whole number, 2 or more.")
+        raise ConfigError(message("run-compare-one-seed", seeds=seeds))
     if not vary or not isinstance(vary, Mapping):
-        raise ConfigError("Say what to compare, as in --vary base=A,B.")
+        raise ConfigError(message("run-compare-nothing"))
     for name, values in vary.items():
         if name in _FIXED:
-            raise ConfigError(f"{name} cannot be varied: all variants share it. Vary a setting such as base or lr.")
+            raise ConfigError(message("run-compare-fixed", name=name))
         if given.get(name) is not None:
-            raise ConfigError(f"{name} is both given and varied. Leave one of the two out.")
+            raise ConfigError(message("run-compare-given-and-varied", name=name))
         if not isinstance(values, list | tuple) or len(values) < 2:
-            raise ConfigError(f"--vary {name} needs two or more values, as in --vary {name}=A,B.")
+            raise ConfigError(message("run-compare-one-value", name=name))
         parsed = [getattr(Settings.of({name: value}), name) for value in values]
         if any(parsed.count(value) > 1 for value in parsed):
-            raise ConfigError(f"--vary {name} has the same value twice in {listing(values)}. Give each once.")
+            raise ConfigError(message("run-compare-same-value", name=name, values=listing(values)))
     if (runs := seeds * math.prod(map(len, vary.values()))) > _MAX_RUNS:
-        raise ConfigError(f"That makes {runs:,} runs; the limit is {_MAX_RUNS}. Vary less, or lower --seeds.")
+        raise ConfigError(message("run-compare-too-many", runs=runs, most=_MAX_RUNS))
     choices = [[os.fspath(v) if isinstance(v, os.PathLike) else v for v in values] for values in vary.values()]
     return [dict(zip(vary, values, strict=True)) for values in product(*choices)]
 
@@ -154,8 +152,7 @@ def _fit_to_budget(variants: list[_Variant], seeds: int, clock: Clock) -> list[_
     share = next((percent / 100 for percent in range(99, 0, -1) if cost(percent / 100) <= left), None)
     if options.has_length or share is None:
         raise ConfigError(
-            f"The {seeds * len(variants)} runs need about {needed} here, and do not fit in {format_duration(budget)}. "
-            "Raise --time, or lower --seeds or --steps."
+            message("run-compare-past-time", runs=seeds * len(variants), needed=needed, budget=format_duration(budget))
         )
     notify(message("compare-shortened", budget=format_duration(budget), share=share, needed=needed))
     return [variant.shortened(share) for variant in variants]
@@ -168,15 +165,15 @@ def _verdict(errors: Mapping[str, Floats], headline: str) -> dict[str, Any]:
     too_few_rows = errors[best].shape[1] < _MIN_VALID_ROWS
     close = [name for name, (difference, margin) in gaps.items() if difference <= margin or too_few_rows]
     rival = (close or others)[0]
-    lead = f"{number(gaps[rival][0])} in {headline} (95% margin {number(gaps[rival][1])})"
+    lead = message("result-lead", gap=number(gaps[rival][0]), metric=headline, margin=number(gaps[rival][1]))
     if not close:
-        verdict = f"{best} is clearly {'best' if others[1:] else 'better'}: it leads {rival} by {lead}."
+        sentences = [message("result-best" if others[1:] else "result-better", best=best, rival=rival, lead=lead)]
     else:
-        beaten = f" It is clearly better than the other {len(others) - len(close)}." if len(close) < len(others) else ""
-        verdict = (
-            f"There is no clear difference between {' and '.join([best, *close])}: the first leads by {lead}.{beaten}"
-        )
-    verdict += f" Under {_MIN_VALID_ROWS} validation rows never show a clear one." * too_few_rows
+        sentences = [message("result-close", variants=joined("join-names", map(Message, [best, *close])), lead=lead)]
+        sentences += [message("result-beats-others", count=len(others) - len(close))] * (len(close) < len(others))
+    verdict = joined(
+        "join-sentences", sentences + [message("result-too-few-rows", least=_MIN_VALID_ROWS)] * too_few_rows
+    )
     differences = {name: {"difference": difference, "margin": margin} for name, (difference, margin) in gaps.items()}
     return {"winner": None if close else best, "verdict": verdict, "behind_the_best": differences}
 
@@ -192,7 +189,7 @@ def _prepare(
     for settings in all_settings:
         task, reason = choose_task(table, settings)
         if not issubclass(task, LabelledTask):
-            raise ConfigError("compare takes no translation. To compare translation models, fit and evaluate each.")
+            raise ConfigError(message("run-compare-translation"))
         # Without `--quality`, a CPU gets "balanced", and any other device "best".
         source = make_source(data, table, valid, settings, on_cpu and not varies_network, clock=clock)
         problems.append(problem := LabelledProblem.of(source, task, reason))
@@ -201,13 +198,11 @@ def _prepare(
     first = problems[0]
     unread = [unread_settings(*both, combinations[0]) for both in zip(problems, methods, strict=True)]
     if unused := [name for name in combinations[0] if all(name in names for names in unread)]:
-        raise ConfigError(
-            f"{listing(unused)} has no effect on this model, so the variants would be alike. Vary another."
-        )
+        raise ConfigError(message("run-compare-no-effect", settings=listing(unused)))
     if any(not np.array_equal(one.valid.rows, first.valid.rows) for one in problems):
-        raise ConfigError("These variants would be validated on different rows. Fix the rows with --valid FILE.")
+        raise ConfigError(message("run-compare-other-rows"))
     if min(len(first.valid.rows), all_settings[0].valid_rows or math.inf) < 2:
-        raise DataError("One validation row cannot tell variants apart. Give more rows, or --valid FILE.")
+        raise DataError(message("run-compare-one-row"))
     return list(map(_Variant.prepare, combinations, problems, methods))
 
 
@@ -244,13 +239,16 @@ def run_comparison(
         baselines = score_baselines(problem, [*method.baselines(problem), *method.helper_baselines()], rows)
         variants = _fit_to_budget(variants, seeds, clock)
         expected = format_duration(seeds * sum(variant.seconds for variant in variants))
-        inform(f"Training {plural(len(variants), 'variant')} with {seeds} seeds each, in about {expected}")
+        inform(translate("result-compare-start", count=len(variants), seeds=seeds, time=expected))
         results, errors = [], {}
         for variant in variants:
             runs = []
             for seed in range(settings.seed, settings.seed + seeds):
                 runs.append(variant.run(seed))
-                inform(f"{variant.name}  seed {seed}  {task.headline} {number(runs[-1][0][task.headline])}")
+                score = number(runs[-1][0][task.headline])
+                inform(
+                    translate("result-compare-run", variant=variant.name, seed=seed, metric=task.headline, score=score)
+                )
             scores = [metrics[task.headline] for metrics, _, _ in runs]
             errors[variant.name] = np.array([row_errors for _, row_errors, _ in runs])
             results.append(
@@ -271,7 +269,7 @@ def run_comparison(
         "rows": rows,
         "seeds": seeds,
         "variants": results,
-        "baselines": plain(baselines),
+        "baselines": baselines,
         "curves": picture and str(picture),
         **_verdict(errors, task.headline),
         "warnings": plain(warnings),
@@ -297,7 +295,8 @@ def compare(
     """
     picture = None if out is None else user_path(out)
     given = {"target": target, **settings}
-    result = run_comparison(data, valid, given, vary, seeds, picture, verbose, Clock(), overwrite)
-    if verbose:
-        log(pages.comparison(result))
-    return result
+    with chosen_language(settings.get("lang")):
+        result = run_comparison(data, valid, given, vary, seeds, picture, verbose, Clock(), overwrite)
+        if verbose:
+            log(pages.comparison(result))
+    return result | {name: plain(result[name]) for name in ("baselines", "verdict")}
