@@ -3,6 +3,7 @@ import io
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from dataclasses import fields
@@ -126,11 +127,20 @@ def test_a_mistake_gives_status_2_one_message_and_no_files(run, homes_model, tmp
     assert [path.name for path in tmp_path.iterdir()] == ["homes.csv"]
 
 
-def test_the_demo_trains_scores_and_predicts(run):
-    result = json.loads(run("demo", "--out", "demo", "--json").stdout)
-    assert result["metrics"]["accuracy"] > 0.88
-    assert openpyxl.load_workbook(result["predictions"]).active.max_row == result["rows"] + 1
-    assert addnorm.inspect("demo/reviews_zh.csv", "label")["language"] == "Chinese"
+def test_each_network_of_the_demo_earns_its_place(run):
+    lines = (shown := run("demo", "--out", "demo")).stdout.splitlines()
+    assert len(lines) <= 25 and "Note:" not in shown.stderr
+    verdicts = [line for line in lines if "The model scores" in line]
+    assert [bool(re.search("(better than|ahead of) the best simple method [^,]*$", one)) for one in verdicts] == [
+        True
+    ] * 3
+    assert any(line.startswith("  drink ") for line in lines) and "  She will drink tea in Beijing tomorrow." in lines
+    assert "她明天在北京喝茶" not in Path("demo/pairs.csv").read_text("utf-8")
+    assert openpyxl.load_workbook("demo/predictions.xlsx").active.max_row == 501
+    os.chdir("demo")
+    for command in re.findall("Try next: addnorm (.*)", shown.stdout):
+        assert run(*shlex.split(command)).exit_code == 0
+    assert addnorm.inspect("reviews_zh.csv", "label")["language"] == "Chinese"
 
 
 def python(code, *words, **env):

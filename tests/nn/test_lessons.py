@@ -68,7 +68,9 @@ def test_a_text_models_network_and_tokenizer_give_its_predictions(tiny_bert):
     batch = model.tokenizer(reviews["review"].to_list())
     assert isinstance(model.network, torch.nn.Module) and not model.network.training
     found = model.network(batch.ids, batch.padding_mask).sigmoid()[:, 0].detach()
-    assert found.tolist() == pytest.approx(model.predict(reviews)[f"probability_{model.classes[1]}"].to_list(), abs=1e-5)
+    assert found.tolist() == pytest.approx(
+        model.predict(reviews)[f"probability_{model.classes[1]}"].to_list(), abs=1e-5
+    )
     assert model.target_tokenizer is None
 
 

@@ -82,7 +82,7 @@ def demo(out: Annotated[Path | None, typer.Option(metavar="DIR")] = None, as_jso
     with command(as_json) as finish:
         from addnorm.cli.demo import run_demo
 
-        finish(*run_demo(out))
+        finish(run_demo(out, lambda line: None if as_json else finish({}, line)), "")
 
 
 _JOBS: dict[str, list[Callable[..., None]]] = {

@@ -38,28 +38,31 @@ def _train(
         return message("command-resume") if CheckpointDir(folder).plan_file.exists() else None
 
     with command(as_json, how_to_resume) as finish:
+        from addnorm.core.progress import BRIEF, DETAILED
         from addnorm.pipeline.attempt import Request
-        from addnorm.pipeline.flow import run_training
+        from addnorm.pipeline.flow import notes_last, outcome, run_training
         from addnorm.train.distributed import process_group
         from addnorm.train.hardware import choose_device
 
-        given = o.settings_from(flags)
-        with process_group(choose_device(Settings.of(given).device)):
-            if model := run_training(Request(data, given, out=folder, clock=clock, **arguments)):
-                finish(*_describe_saved(model, folder, next_commands(model, folder)))
+        given, level = o.settings_from(flags), DETAILED if verbose else BRIEF
+        with process_group(choose_device(Settings.of(given).device)), notes_last(level):
+            if model := run_training(Request(data, given, out=folder, verbose=level, clock=clock, **arguments)):
+                result, lines = _describe_saved(model, folder, next_commands(model, folder), verbose)
+                finish(result, "" if as_json else "\n".join([outcome(model, level), *lines]))
 
 
 def _describe_saved(
-    model: "Model", out: Path, following: Sequence[tuple[object, ...]]
-) -> tuple[Mapping[str, Any], str]:
-    from addnorm.report.views import pages_for
+    model: "Model", out: Path, following: Sequence[tuple[object, ...]], verbose: bool
+) -> tuple[Mapping[str, Any], list[str]]:
+    """Return the result for `--json`, and the lines that say where the model is and what to do with it."""
     from addnorm.store.folder import REPORT
 
     facts, report = model.facts, str(out / REPORT) if (out / REPORT).exists() else None
-    lines = [pages_for(model.task).summary(facts), translate("model-saved", path=out, command=facts["command"])]
-    lines += [translate("report-saved", path=report)] if report else []
+    saved = translate("model-saved-briefly", path=out, command=command_line("inspect", out))
+    saved = translate("model-saved", path=out, command=facts["command"]) if verbose else saved
+    lines = [saved, *([translate("report-saved", path=report)] if report else [])]
     lines += [translate("next-commands"), *("  " + command_line(*words) for words in following)]
-    return {"model": str(out), **facts, "report": report}, "\n".join(lines)
+    return {"model": str(out), **facts, "report": report}, lines
 
 
 @o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)

@@ -114,7 +114,3 @@ def suggestion(wanted: str, choices: Iterable[str]) -> Message:
     if close := difflib.get_close_matches(wanted, choices, n=1):
         return message("did-you-mean", choice=repr(close[0]))
     return message("choose-from", choices=listing(choices, most=40))
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
