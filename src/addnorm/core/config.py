@@ -40,7 +40,17 @@ FINE_TUNING = (  # Each of these asks for BERT's layers to be trained by steps.
     *("epochs", "steps", "lr", "head_lr", "batch_size", "accumulate", "layers", "freeze", "dropout", "weight_decay"),
     *("warmup", "clip", "patience", "validate_every", "pretrained", *NEW_BERT),
 )
-PRETRAINING = ("column", "documents", "mlm", "nsp", "whole_word", "add_characters", "optimizer", "short_share")
+PRETRAINING = (
+    "column",
+    "documents",
+    "mlm",
+    "nsp",
+    "whole_word",
+    "add_characters",
+    "optimizer",
+    "short_share",
+    "bag_of_words",
+)
 PREDICTING = ("effort", "explain", "coverage", "top")  # The settings of a model of labelled rows, once it is trained.
 DECODING = ("beam", "n_best", "length_penalty")
 PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Each selects one MLP, not the ensemble.
@@ -325,6 +335,7 @@ class Settings:
     add_characters: bool | None = _setting(_boolean)
     optimizer: str | None = _setting(_choice("muon", "adamw"))
     short_share: float | None = _setting(_fraction)
+    bag_of_words: float | None = _setting(_not_negative)
     # Translation
     source: str | None = _setting(str)
     target_file: str | None = _setting(_path(message("setting-wants-text-path")))

@@ -34,9 +34,9 @@ class Masker:
 
     def __init__(self, mask_id: int, vocab_size: int, special_ids: Iterable[int]) -> None:
         self._mask_id = mask_id
-        self._is_plain = np.ones(vocab_size, np.bool_)
-        self._is_plain[[mask_id, *special_ids]] = False
-        self._plain_ids = np.flatnonzero(self._is_plain)
+        self.is_plain = np.ones(vocab_size, np.bool_)
+        self.is_plain[[mask_id, *special_ids]] = False
+        self._plain_ids = np.flatnonzero(self.is_plain)
 
     def mask(
         self, ids_T: Rows, lengths_B: Sequence[int], starts_T: Flags, share: float, rng: np.random.Generator
@@ -45,7 +45,7 @@ class Masker:
 
         Whole words, which begin at `starts_T`, are chosen until they make up `share` of each sequence's tokens.
         """
-        owner_T, plain_T = np.repeat(np.arange(len(lengths_B)), lengths_B), self._is_plain[ids_T]
+        owner_T, plain_T = np.repeat(np.arange(len(lengths_B)), lengths_B), self.is_plain[ids_T]
         word_T = np.cumsum(starts_T) - 1
         size_W, owner_W = np.bincount(word_T, plain_T), owner_T[starts_T]
         plain_B = np.bincount(owner_T, plain_T)

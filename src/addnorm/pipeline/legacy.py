@@ -166,7 +166,7 @@ def rebuild_plan(saved: SavedRun, source: Source, run_of: Callable[[Method[Any]]
 def _choose(source: Source, format: int) -> tuple[Any, Any]:
     """Return the problem and the method, which is never a cascade."""
     if source.table is None:
-        return choose(source)
+        return choose(replace(source, settings=replace(source.settings, bag_of_words=0)))
     task, reason = _task_before_6(source.table, source.settings, format)
     if task.data_format == DataFormat.PAIRS:
         pairs = PairProblem.of(source, Translate, reason)

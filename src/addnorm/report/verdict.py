@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from addnorm.analysis.findings import Findings
 from addnorm.core.messages import Message, joined, lookup, message
 from addnorm.core.terminal import number, shortened
+from addnorm.report import corpus_pages
 from addnorm.tasks import TASKS
 from addnorm.tasks.metrics import ERRORS
 
@@ -72,7 +73,8 @@ def _against_baselines(summary: Summary, found: Findings) -> Verdict:
         return Verdict(message("verdict-baselines-not-kept" if was_kept else "verdict-no-baselines"), "unsure")
     name, sign = found["headline"], _sign(summary, found)
     score, best = max((sign * value, baseline) for baseline, value in theirs)
-    if sign * found["metrics"][name] <= score or (not found.get("data") and summary["not_beaten"]):
+    # Losing to a coin, on next sentences, says nothing about the baseline that is named here.
+    if sign * found["metrics"][name] <= score or (not found.get("data") and set(summary["not_beaten"]) - {"coin"}):
         return Verdict(message("verdict-behind", baseline=best), "bad", "behind")
     if not ("leads" in found or found.get("interval")):
         return Verdict(message("verdict-ahead"), "unsure", "ahead")
@@ -113,8 +115,8 @@ def verdict_sentence(summary: Summary, found: Findings) -> Message:
     """Say in one sentence how well a model that has just been trained does, as its report judges it."""
     if not found["metrics"]:
         return message("no-measured-score")
-    if "start" in summary["not_beaten"]:
-        return message("shortfall-base")
+    if {"start", "coin"} & set(summary["not_beaten"]):  # The headline score of pre-training shows neither of these.
+        return corpus_pages.shortfall(summary)
     metric, sign = found["headline"], _sign(summary, found)
     baseline, other = max(rivals(summary, found), key=lambda one: (sign * one[1], one[0]), default=("", 0.0))
     score = message("outcome-score", count=found["rows"], metric=metric, value=number(found["metrics"][metric]))

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 from conftest import (
     VOCAB,
@@ -20,6 +21,7 @@ from conftest import (
     write_corpus,
 )
 from safetensors.torch import load_file
+from torch.nn.utils.rnn import pad_sequence
 
 import addnorm
 from addnorm import AddnormError
@@ -58,7 +60,7 @@ def test_both_objectives_are_learnt_and_scored_from_before_the_first_step(pretra
 
 
 def test_a_model_that_learnt_nothing_says_so_first(run, corpus):
-    result = run("pretrain", corpus, "--steps", 1, "--lr", 1e-9, "--set", "width=8")
+    result = run("pretrain", corpus, "--steps", 1, "--lr", 1e-9, "--set", "width=8", "--verbose")
     assert result.stdout.startswith("This model fills masks no better than token frequencies")
     assert result.stderr.index("before step 1") < result.stderr.index("step 1/1")
 
@@ -103,6 +105,35 @@ def test_a_batch_with_no_target_gives_no_nan():
     assert all(parameter.isfinite().all() for parameter in stepper.network.parameters())
 
 
+def test_the_losses_are_the_cross_entropies_of_padded_logits(corpus):
+    stepper = stepper_for(corpus, bag_of_words=0.5)
+    (batch,), network = stepper.passes(np.arange(6)), stepper.network
+    (packed, chosen), found = batch.inputs, stepper.module.loss(network(*batch.inputs), batch)
+    originals, count = packed.ids.clone(), batch.counts["mlm"]
+    originals[chosen[:count]] = batch.targets["mlm"]
+    ids, segments, texts = (pad_sequence(packed.split(x), True) for x in (packed.ids, packed.segments, originals))
+    real = texts != 0
+    logits = network(ids, padding_mask=real, segments=segments)["mlm"]
+    bags = [
+        F.cross_entropy(row[0].expand(len(text), -1), text, reduction="none")[text > 4]
+        for row, text in zip(logits, texts, strict=True)
+    ]
+    assert batch.counts["bag_of_words"] == len(torch.cat(bags))
+    torch.testing.assert_close(found["bag_of_words"], 0.5 * torch.cat(bags).sum())
+    torch.testing.assert_close(
+        found["mlm"], F.cross_entropy(logits[real][chosen[:count]], batch.targets["mlm"], reduction="sum")
+    )
+
+
+def test_cls_learns_its_texts_words_unless_that_is_off_or_there_is_a_base(pretrained, corpus):
+    model = addnorm.load(pretrained)
+    batch = model.tokenizer("一丁丂七丄一丁丂")
+    best = model.network(batch.ids.to(model.network.mlm.bias.device))["mlm"][0, 0].topk(6).indices
+    assert set(model.tokenizer.decode(best)) >= set("一丁丂七丄")
+    for settings in ({**SMALL, "bag_of_words": 0}, {"base": pretrained, "verbose": False}):
+        assert "bag_of_words_loss" not in addnorm.pretrain(corpus, steps=1, valid_rows=8, **settings).summary["metrics"]
+
+
 def test_masks_are_fresh_at_every_step_and_examples_start_short(corpus):
     stepper, rows = stepper_for(corpus, max_length=128, steps=10), np.arange(8)
     early, again, later, late = (stepper.passes(rows, step)[0].inputs for step in (0, 0, 1, 9))
@@ -111,7 +142,7 @@ def test_masks_are_fresh_at_every_step_and_examples_start_short(corpus):
 
 
 def test_the_loss_and_its_gradient_are_those_of_transformers(corpus, tmp_path):
-    stepper = stepper_for(corpus, batch_size=6, precision="fp32")
+    stepper = stepper_for(corpus, batch_size=6, precision="fp32", bag_of_words=0)
     addnorm.pretrain(corpus, steps=5, **SMALL).export(tmp_path / "hf", format="hf")
     stepper.network = addnorm.load(tmp_path / "hf").network
     theirs = transformers.BertForPreTraining.from_pretrained(tmp_path / "hf")
@@ -154,6 +185,7 @@ def test_the_printed_command_repeats_a_timed_run(run, corpus, tmp_path):
 def test_a_validation_file_gets_the_scores_that_evaluate_gives(corpus, tmp_path):
     test = write_corpus(tmp_path / "test.txt", make_documents(20, seed=1))
     model = addnorm.pretrain(corpus, valid=test, steps=3, valid_rows=999, **SMALL)
+    del model.summary["metrics"]["bag_of_words_loss"]  # Other models do not train on it, so `evaluate` leaves it out.
     assert model.evaluate(test)["metrics"] == model.evaluate(test)["metrics"] == model.summary["metrics"]
 
 

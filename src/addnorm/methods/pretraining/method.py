@@ -38,19 +38,21 @@ _WIDEST_FOR_MUON = 512  # Muon's cost per step grows with the cube of the width.
 class PretrainingOptions(TransformerOptions):
     optimizer: str | None
     short_share: float | None
+    bag_of_words: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainingMethod(NetworkMethod[CorpusProblem, PretrainingSpec]):
     kind = PretrainingSpec.kind
     Options, Problem, Spec, Predictor = PretrainingOptions, CorpusProblem, PretrainingSpec, PretrainedPredictor
-    training_fields = ("base_name", "short_share")
+    training_fields = ("base_name", "short_share", "bag_of_words")
     unused_note = "pretraining"
 
     options: PretrainingOptions
     base_name: str | None = None
     base: Base | None = None  # Opened by `set_up`.
     short_share: float = 0.0  # The share of the run, from its start, that trains on short sequences.
+    bag_of_words: float | None = None  # The weight of that loss. A plan from before format 7 has none.
 
     @classmethod
     def suits(cls, source: Source, task: type[Task]) -> bool:
@@ -67,6 +69,7 @@ class PretrainingMethod(NetworkMethod[CorpusProblem, PretrainingSpec]):
             network=PretrainingSpec.of(config, cache.tokenizer, length, base_name=name),
             base_name=name,
             short_share=given_or(options.short_share, 0.0 if base else 0.5),
+            bag_of_words=given_or(options.bag_of_words, 0.0 if base else 1.0) * ("mlm" in problem.task.heads),
         )
 
     def reads(self) -> set[str]:
@@ -101,7 +104,8 @@ class PretrainingMethod(NetworkMethod[CorpusProblem, PretrainingSpec]):
     def module(self, problem: CorpusProblem, hardware: Hardware) -> PretrainModule:
         from addnorm.methods.pretraining.training import PretrainModule
 
-        return PretrainModule(hardware, self.spec, problem.task, problem.train, problem.valid, self.short_share)
+        data = problem.task, problem.train, problem.valid
+        return PretrainModule(hardware, self.spec, *data, self.short_share, self.bag_of_words or 0.0)
 
     def initialise(self, problem: CorpusProblem, head: Head) -> nn.Module:
         """Build the network from the base model, or from scratch if there is none."""

@@ -1,4 +1,10 @@
-"""Masked LM and next-sentence prediction: their batches, losses and scores."""
+"""Masked LM and next-sentence prediction: their batches, losses and scores.
+
+Masked LM teaches a small network mostly to complete words, which needs no idea of what a text is about. So the masked
+LM head is also asked, at [CLS], for all of the text's tokens: a bag-of-words loss (Ma et al. 2024).
+"""
+
+# M chosen tokens, B examples, V vocabulary
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,8 +45,19 @@ NSP_WEIGHT = 0.3  # A batch has twenty masked tokens for each pair. At full weig
 _VALID_BLOCK = 64  # Validation rows per seed, so that the examples depend on neither the device nor the row count.
 
 
-def _summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    return F.cross_entropy(logits.float(), targets, ignore_index=NO_LABEL, reduction="sum")
+def _summed_losses(outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return each objective's cross-entropy. The `mlm` logits have a row for each chosen token, then for each [CLS]."""
+    losses = {}
+    if "mlm" in targets:
+        log_p_MV, chosen_M = outputs["mlm"].float().log_softmax(dim=1), targets["mlm"]
+        # One lookup serves both objectives, so that the backward pass fills only one (M, V) gradient.
+        cells = torch.stack([torch.arange(len(chosen_M), device=chosen_M.device), chosen_M])
+        cells = torch.cat([cells, targets.get("bag_of_words", cells[:, :0])], dim=1)
+        picked = -log_p_MV.flatten().index_select(0, cells[0] * log_p_MV.shape[1] + cells[1])
+        losses = {"mlm": picked[: len(chosen_M)].sum(), "bag_of_words": picked[len(chosen_M) :].sum()}
+    if "nsp" in targets:
+        losses["nsp"] = F.cross_entropy(outputs["nsp"].float(), targets["nsp"], ignore_index=NO_LABEL, reduction="sum")
+    return {name: losses[name] for name in targets}
 
 
 @dataclass(frozen=True)
@@ -52,6 +69,7 @@ class PretrainModule(NetworkModule):
     train: Documents
     valid: Documents
     short_share: float = 0.0
+    bag_of_words: float = 0.0  # The weight of the bag-of-words loss.
 
     @property
     def size(self) -> DataSize:
@@ -127,10 +145,16 @@ class PretrainModule(NetworkModule):
             "nsp": np.array([item.example.label for item in part]),
         }
         targets = {head: values for head, values in targets.items() if head in self.task.heads}
+        counts = {head: int((values != NO_LABEL).sum()) for head, values in targets.items()}
+        if self.bag_of_words:
+            ids = np.concatenate([item.example.ids for item in part])
+            rows = len(chosen) + np.repeat(np.arange(len(part)), packed.lengths)  # Each token's [CLS] in the logits.
+            targets["bag_of_words"] = np.stack([rows, ids])[:, self._masker.is_plain[ids]]
+            counts["bag_of_words"], chosen = targets["bag_of_words"].shape[1], np.concatenate([chosen, starts])
         return Batch(
             inputs=(packed, chosen),
             targets={head: torch.as_tensor(values, device=hardware.device) for head, values in targets.items()},
-            counts={head: int((values != NO_LABEL).sum()) for head, values in targets.items()},
+            counts=counts,
             work=sum(packed.lengths),
         )
 
@@ -143,10 +167,11 @@ class PretrainModule(NetworkModule):
         return self._micro_batches(self.training_examples(rows, step)[step.shard], self.hardware)
 
     def loss(self, outputs: Mapping[str, Tensor], batch: Batch) -> dict[str, Tensor]:
-        return {head: self._weight(head) * _summed_loss(outputs[head], batch.targets[head]) for head in batch.targets}
+        return {name: self._weights[name] * loss for name, loss in _summed_losses(outputs, batch.targets).items()}
 
-    def _weight(self, head: str) -> float:
-        return NSP_WEIGHT if head == "nsp" and "mlm" in self.task.heads else 1.0
+    @property
+    def _weights(self) -> dict[str, float]:
+        return {"mlm": 1.0, "nsp": NSP_WEIGHT if "mlm" in self.task.heads else 1.0, "bag_of_words": self.bag_of_words}
 
     @torch.inference_mode()
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
@@ -159,22 +184,23 @@ class PretrainModule(NetworkModule):
                 packed, chosen = batch.inputs
                 with hardware.kernels():
                     outputs = network(packed, chosen)
-                for head, targets in batch.targets.items():
-                    right = outputs[head].argmax(dim=1) == targets
-                    parts = {
-                        f"{head}_loss": (_summed_loss(outputs[head], targets), batch.counts[head]),
-                        f"{head}_accuracy": (right.sum(), batch.counts[head]),
-                    }
-                    if head == "mlm":
-                        is_mask = packed.ids[chosen] == mask_id
-                        parts["mask_accuracy"] = (right[is_mask].sum(), is_mask.sum().item())
-                    for name, (total, count) in parts.items():
-                        sums[name] += total.item()
-                        counts[name] += int(count)
+                losses = _summed_losses(outputs, batch.targets)
+                parts = {}
+                for name, loss in losses.items():
+                    parts[f"{name}_loss"] = loss, batch.counts[name]
+                    if name in self.task.heads:
+                        right = outputs[name][: len(targets := batch.targets[name])].argmax(dim=1) == targets
+                        parts[f"{name}_accuracy"] = right.sum(), batch.counts[name]
+                    if name == "mlm":
+                        is_mask = packed.ids[chosen[: len(right)]] == mask_id
+                        parts["mask_accuracy"] = right[is_mask].sum(), int(is_mask.sum())
+                for name, (total, count) in parts.items():
+                    sums[name] += total.item()
+                    counts[name] += count
                 tick(done := done + len(packed.lengths))
         metrics = {name: total / counts[name] for name, total in sums.items() if counts[name]}
-        loss = sum(self._weight(head) * metrics.get(f"{head}_loss", 0.0) for head in ("mlm", "nsp"))
-        return Validation(loss, loss, metrics, np.empty(0))
+        whole = sum(weight * metrics.get(f"{name}_loss", 0.0) for name, weight in self._weights.items())
+        return Validation(whole, whole, metrics, np.empty(0))
 
     def pair_count(self, rows: int) -> int:
         return sum(item.example.label != NO_LABEL for drawn in self.valid_examples(rows) for item in drawn)
