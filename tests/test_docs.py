@@ -23,6 +23,7 @@ from conftest import (
     write_corpus,
 )
 
+import addnorm
 from addnorm.core.files import write_json
 from addnorm.methods.probe.spec import DEFAULT_BASES
 
@@ -82,7 +83,7 @@ def test_the_examples_run(run, tmp_path, monkeypatch, tiny_bert, reviews_model, 
     tags = {"id2label": dict(enumerate(["O", "B-PER", "I-PER"]))}
     save_bert(tmp_path / "dslim" / "bert-base-NER", transformers.BertForTokenClassification, **tags)
     monkeypatch.setattr("addnorm.methods.finetune.method.default_base", lambda *_, **__: str(tiny_bert))
-    if not any(line.endswith("--out reviews") for line in commands(page)):
+    if not any(re.search("--out reviews( |$)", line) for line in commands(page)):
         shutil.copytree(reviews_model, tmp_path / "reviews")
     for line in commands(page):
         words = shlex.split(re.sub(r" --time \w+", "", line), comments=True)[1:]
@@ -90,7 +91,7 @@ def test_the_examples_run(run, tmp_path, monkeypatch, tiny_bert, reviews_model, 
         words = ["0.5" if before == "--coverage" else word for before, word in pairwise(["", *words])]  # Few rows.
         result = run(*words, *["--help"] * bool(NOT_RUN.search(line)))  # Which still refuses a flag that is not there.
         assert result.exit_code == 0, f"{line}\n{result.stderr}"
-    names = {"addnorm": __import__("addnorm")}
+    names = {"addnorm": addnorm}
     for kind, block in BLOCK.findall(PAGES[page]):
         if kind == "python":
             exec(block.replace('time="15m"', "steps=2").replace("Classifier()", "Classifier(steps=2)"), names)
@@ -130,8 +131,5 @@ def test_the_benchmarks_import_only_what_the_package_has(script):
     assert [(module, name) for module, name in names if not hasattr(import_module(module), name)] == []
 
 
-def test_the_lines_quoted_for_each_idea_are_in_the_source():
-    quoted = re.findall(r"\]\(\.\./(\S+)\)\n\n```py\n(.*?)\n```", PAGES["docs/networks.md"], re.DOTALL)
-    assert len(quoted) == PAGES["docs/networks.md"].count("```py\n") > 0
-    for name, lines in quoted:
-        assert set(lines.splitlines()) <= {line.strip() for line in (ROOT / name).read_text("utf-8").splitlines()}
+def test_the_manual_names_everything_that_nn_exports():
+    assert [name for name in addnorm.nn.__all__ if not re.search(rf"\b{name}\b", PAGES["docs/networks.md"])] == []
