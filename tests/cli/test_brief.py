@@ -30,7 +30,7 @@ def test_fit_prints_a_short_plan_a_verdict_and_then_each_note_once_by_weight(run
     monkeypatch.setattr(notes.logger, "propagate", False)  # As outside pytest, whose handler would take the notes.
     lines = run(*FIT).output.splitlines()
     assert len(lines) <= 25 and lines[0] == "Plan" and "left out: 'id'" in lines[2]
-    (verdict,) = [place for place, line in enumerate(lines) if line.startswith("The model scores rmse")]
+    (verdict,) = [place for place, line in enumerate(lines) if line.startswith("The model's rmse")]
     assert lines[verdict + 2].startswith("The report is in m")
     found = [(place, line) for place, line in enumerate(lines) if line.startswith("Note:")]
     assert min(found)[0] > verdict and len({line for _, line in found}) == len(found)
@@ -55,7 +55,7 @@ def test_a_stopped_run_still_gives_its_notes(homes, caplog):
     ("settings", "verdict", "in_report"),
     [
         ({"steps": 150, "hidden": [48], "dropout": 0}, "clearly better", "It is clearly better"),
-        ({"steps": 1, "lr": 1e-6}, "does no better", "it does no better"),
+        ({"steps": 1, "lr": 1e-6}, "no better than", "it does no better"),
     ],
 )
 def test_the_verdict_is_the_reports_with_or_without_a_folder(settings, verdict, in_report, tmp_path, capsys):

@@ -130,7 +130,7 @@ def test_a_mistake_gives_status_2_one_message_and_no_files(run, homes_model, tmp
 def test_each_network_of_the_demo_earns_its_place(run):
     lines = (shown := run("demo", "--out", "demo")).stdout.splitlines()
     assert len(lines) <= 25 and "Note:" not in shown.stderr
-    verdicts = [line for line in lines if "The model scores" in line]
+    verdicts = [line for line in lines if "The model's" in line]
     assert [bool(re.search("(better than|ahead of) the best simple method [^,]*$", one)) for one in verdicts] == [
         True
     ] * 3

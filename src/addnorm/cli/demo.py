@@ -45,7 +45,7 @@ class _Tour:
         self.show("  " + outcome(model, BRIEF))
 
     def suggest(self, *words: object) -> None:
-        self.show(f"  {translate('demo-try')} {command_line(*words)}\n")
+        self.show(f"  {translate('demo-try', command=command_line(*words))}\n")
 
     def table(self) -> dict[str, Any]:
         rows, out, predictions = demo_data.machines(), self.folder / "model", self.folder / "predictions.xlsx"
