@@ -137,7 +137,7 @@ class TestWords:
         model = addnorm.fit(make_reviews(400), "label", base=tiny_bert, steps=100, ngrams=False, max_length=30, **QUICK)
         passes, pooled = [], Bert.pooled
         monkeypatch.setattr(
-            Bert, "pooled", lambda self, batch: passes.append(len(batch.lengths)) or pooled(self, batch)
+            Bert, "pooled", lambda self, batch, *_: passes.append(len(batch.lengths)) or pooled(self, batch)
         )
         (entries,) = model.predict(["今天的饭菜送到了我们" * 5 + "，差，这家店面"], explain=True)[
             "explanation"

@@ -11,7 +11,8 @@ from conftest import ctrl_c_at, make_homes
 
 import addnorm
 from addnorm.core import notices as notes
-from addnorm.core.messages import LOCALES
+from addnorm.core.messages import LOCALES, Message
+from addnorm.report.verdict import verdict_sentence
 
 FIT = "fit", "homes.csv", "--target", "price", "--out", "m", "--steps", "40"
 
@@ -70,3 +71,19 @@ def test_every_weight_names_a_note():
     ids = re.findall('^msgid "(.+)"', (LOCALES / "en/LC_MESSAGES/addnorm.po").read_text("utf-8"), re.MULTILINE)
     starts = [*notes._URGENT, *(start for tier in notes._BY_WEIGHT for start in tier)]
     assert [start for start in starts if not any(id.startswith(start) for id in ids)] == []
+
+
+@pytest.mark.parametrize(
+    ("summary", "notes", "words"),
+    [
+        ({"leaks": [{"left_out": []}]}, [], "though a column may give the target away"),
+        ({}, [Message("", "valid-few-rare-rows")], "mostly chance"),
+        ({"not_beaten": ["coin"]}, [], "clearly better than the best simple method .*, though .* a coin"),
+        ({"not_beaten": ["unigram"]}, [], "^This model fills masks no better than token frequencies"),
+    ],
+)
+def test_the_verdict_says_what_undermines_a_good_score(summary, notes, words):
+    baselines = {"unigram": {"metrics": {"mlm_accuracy": 0.1}}}
+    summary = {"task": "pretrain", "not_beaten": [], "split": {"valid": 9}, "baselines": baselines, **summary}
+    found = {"rows": 9, "headline": "mlm_accuracy", "metrics": {"mlm_accuracy": 0.6}, "interval": [0.5, 0.7]}
+    assert re.search(words, verdict_sentence(summary, found | {"warnings": notes}))

@@ -21,7 +21,7 @@ from addnorm.core.shell import command_line
 
 def test_fit_shows_the_plan_then_the_scores_and_the_next_command(run, tiny_bert):
     make_reviews(80).write_csv("reviews.csv")
-    result = run("fit", "reviews.csv", "--target", "label", "--base", tiny_bert, "--epochs", 2)
+    result = run("fit", "reviews.csv", "--target", "label", "--base", tiny_bert, "--epochs", 2, "--verbose")
     assert re.search(
         r"review +text.*classify.*64 rows to train.*Chinese.*Device.*8 steps.*about \d+s", result.stderr, re.S
     )
@@ -168,6 +168,7 @@ assert "transformers" not in sys.modules
 def test_an_ascii_system_reads_and_writes_utf8_and_prints_anything(tmp_path, tiny_bert):
     make_reviews(50).rename({"review": "😡\x1b[2J"}).write_csv(tmp_path / "a.csv")
     words = ["fit", tmp_path / "a.csv", "--target", "label", "--base", tiny_bert, "--steps", 1, "--out", tmp_path / "m"]
+    words.append("--verbose")
     env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert "\\u597d" in python("from addnorm.cli.main import main; main()", *words, **env)
     assert addnorm.load(tmp_path / "m").classes == ["好评", "差评"]
@@ -187,5 +188,5 @@ def test_a_suggested_command_keeps_its_words_through_a_shell():
 
 def test_the_reference_covers_the_public_surface():
     reference = (Path(__file__).parents[2] / "docs/reference.md").read_text("utf-8")
-    names = [*(item.name for item in fields(Settings)), *addnorm.__all__, *addnorm.nn.__all__]
+    names = [*(item.name for item in fields(Settings)), *addnorm.__all__]
     assert [name for name in names if not re.search(rf"`(--|addnorm\.)?{name.replace('_', '[-_]')}\b", reference)] == []

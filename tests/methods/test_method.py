@@ -36,7 +36,7 @@ def waves(run):
 
 def test_a_method_from_one_file_is_fitted_saved_loaded_reported_and_served(toy_method, waves, run, tmp_path):
     result = run("fit", "train.csv", "--target", "y", "--valid", "valid.csv", "--set", "members=1", "--out", "m")
-    assert "baseline: linear" in result.stdout and "neighbours" in result.stderr
+    assert "clearly better" in result.stdout and "neighbours" in result.stderr
     expected = KNeighborsRegressor(1).fit(waves[["x"]].to_numpy(), waves["y"]).predict(np.c_[NEW])
 
     model = addnorm.load("m")

@@ -114,6 +114,9 @@ def test_seq2seq_on_padded_ids_equals_torchs_transformer():
     states = twin(x, y, tgt_mask=future, src_key_padding_mask=~seen, memory_key_padding_mask=~seen)
     expected = states @ ours.target_tokens.weight.T + ours.output_bias
     torch.testing.assert_close(ours(source, shown, seen, written), expected * written[..., None], atol=1e-5, rtol=0)
+    logits, (encoders, decoders) = ours(source, shown, seen, written, return_weights=True)
+    torch.testing.assert_close(logits, ours(source, shown, seen, written))
+    assert (encoders[1].shape, decoders[2][1].shape) == ((4, 4, 10, 10), (4, 4, 7, 10))
     torch.testing.assert_close(ours(source, shown, seen)[written], expected[written], atol=1e-5, rtol=0)
 
 
@@ -142,7 +145,11 @@ def test_bert_on_a_tokenizers_tensors_equals_transformers(tiny_bert):
     names = "input_ids", "attention_mask", "token_type_ids"
     assert [one.long().tolist() for one in tensors] == [inputs[name].tolist() for name in names]
     assert ours.tokens[0] == inputs.tokens(0)
-    expected = transformers.BertModel.from_pretrained(tiny_bert)(**inputs)
+    reference = transformers.BertModel.from_pretrained(tiny_bert, attn_implementation="eager")
+    expected, real_rows = reference(**inputs, output_attentions=True), ours.padding_mask[:, None, :, None]
+    states, weights = bert(ours, return_weights=True)
+    torch.testing.assert_close(states, bert(ours.to("cpu")))
+    torch.testing.assert_close(torch.stack(weights) * real_rows, torch.stack(expected.attentions) * real_rows)
     torch.testing.assert_close(bert(*tensors), expected.last_hidden_state * ours.padding_mask[..., None])
     torch.testing.assert_close(bert.pooled(*tensors), expected.pooler_output)
 
@@ -158,6 +165,7 @@ def test_every_head_gives_padded_ids_what_it_gives_packed_ones(sizes, family):
     torch.testing.assert_close(classifier(ids, seen), classifier(batch))
     torch.testing.assert_close(classifier(ids[:1, : sizes[0]]), classifier(batch)[:1])
     torch.testing.assert_close(tagger(ids, seen)[seen], tagger(batch))
+    torch.testing.assert_close(bert(ids, seen, return_weights=True)[0][seen], bert(batch))
     logits = pretrainer(ids, padding_mask=seen)
     torch.testing.assert_close(logits | {"mlm": logits["mlm"][seen]}, pretrainer(batch, range(sum(sizes))))
 
@@ -170,7 +178,13 @@ def test_every_head_gives_padded_ids_what_it_gives_packed_ones(sizes, family):
         (lambda layer, x: layer(x, padding_mask=real([3])), r"needs \(2, 3\)"),
         (lambda layer, x: layer(x, mask=real([3, 2])), "as padding_mask"),
         (lambda layer, x: layer(x, mask=nn.Transformer.generate_square_subsequent_mask(3)), "mask == 0"),
-        (lambda layer, x: layer(x[0], Layout.of([3]), return_weights=True), "no padding"),
+        (lambda layer, x: layer(x, mask=torch.zeros(3, 3)), "opposite of torch.nn"),
+        (lambda layer, x: layer(x, mask=~causal_mask(3)), "opposite of torch.nn"),
+        (lambda _, x: attention_weights(x, x, nn.Transformer.generate_square_subsequent_mask(3)), "mask == 0"),
+        (lambda layer, x: layer(x[0], Layout.of([3]), return_weights=True), "no attention weights"),
+        (lambda layer, x: layer(x[0], Layout.of([3]), x[1]), "query, key, value, layout"),
+        (lambda _, x: network().encoder(torch.zeros(3, 24), torch.ones(3).long()), r"give x\[None\]"),
+        (lambda _, x: addnorm.learn_tokenizer(["我爱"])([("我", "爱")]), "For pairs"),
         (lambda _, x: network()(torch.tensor([1, 2]), torch.tensor([[1]])), r"ids\[None\]"),
         (lambda _, x: network()(torch.tensor([[1], [2]]), torch.tensor([[1]])), "2 and 1 sequences"),
         (lambda _, x: network(max_positions=2).encode(torch.tensor([[1, 2, 3]])), "3 tokens"),

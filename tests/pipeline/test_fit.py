@@ -139,7 +139,7 @@ def test_a_model_that_is_no_better_than_a_constant_says_so(notices, capsys):
     assert model.summary["baselines"]["majority"]["metrics"]["accuracy"] == 0.98
     assert model.summary["classes"]["rare"]["recall"] == 0
     assert said(notices, "predicts 'usual' for every row")
-    assert "does not beat the majority" in capsys.readouterr().err
+    assert "no better than a simple method (always giving one common answer" in capsys.readouterr().err
 
 
 def test_leaks_are_named():

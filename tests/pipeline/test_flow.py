@@ -65,7 +65,7 @@ def test_a_task_from_one_file_trains_saves_resumes_and_predicts(toy_task, run, t
     x = rng.uniform(-1, 1, 600)
     pl.DataFrame({"x": x, "visits": rng.poisson(3 + 20 * x**2)}).write_csv("visits.csv")
     words = ["fit", "visits.csv", "--target", "visits", "--task", "count", "--steps", 60]
-    assert "baseline: linear" in run(*words, "--out", "whole").stdout
+    assert "baseline: linear" in run(*words, "--out", "whole", "--verbose").stdout
     with ctrl_c_at(25):
         addnorm.fit("visits.csv", "visits", task="count", steps=60, out="resumed", verbose=False)
     assert said(json.loads(run(*words, "--out", "resumed", "--resume", "--json").stdout)["warnings"], "from step 26")

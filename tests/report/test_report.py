@@ -52,7 +52,7 @@ def test_the_loss_curve_holds_the_mean_of_each_stretch_of_steps():
 def test_the_environment_sets_the_language_of_a_run_but_not_of_its_json(run, tmp_path, monkeypatch):
     make_homes(60).rename({"age": "Time", "price": "y"}).write_csv(tmp_path / "a.csv")
     monkeypatch.setenv("ADDNORM_LANG", "zh")
-    result = run("fit", "a.csv", "--steps", 2, "--out", "m")
+    result = run("fit", "a.csv", "--steps", 2, "--out", "m", "--verbose")
     assert "48 行用于训练" in result.stderr and "\n  Time " in result.stderr and "验证结果" in result.stdout
     assert "根据列名选用了" in (tmp_path / "m" / "report.html").read_text(encoding="utf-8")
     assert json.loads(run("inspect", "m", "--json").stdout)["held_out"] == "at random"

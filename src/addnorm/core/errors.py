@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from addnorm.core.messages import Message, message, say
+from addnorm.core.messages import Message, lookup, message, say
 
 
 class AddnormError(ValueError):
@@ -50,7 +50,9 @@ class WriteError(AddnormError):
             remedy = message("remedy-file-limit", otherwise=self.otherwise)
         elif is_out_of_space(reason):
             remedy = message("remedy-free-space", otherwise=self.otherwise)
-        super().__init__(message("cannot-write", place=place, reason=reason.strerror, remedy=remedy))
+        known = lookup("system-error", errno.errorcode.get(reason.errno or 0, "").lower())
+        cause = known if known == reason.strerror else reason.strerror
+        super().__init__(message("cannot-write", place=place, reason=cause, remedy=remedy))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.place, self.reason, self.otherwise)

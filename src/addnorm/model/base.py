@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.analysis.evaluation import as_training_scores
-from addnorm.analysis.findings import Findings, from_summary
+from addnorm.analysis.findings import Findings
 from addnorm.analysis.neighbours import read_candidates, similar_texts
 from addnorm.analysis.suggestions import MAX_TOP
 from addnorm.core.config import Settings, require_count
@@ -67,7 +67,7 @@ class Model:
         self.classes = self.rows.predictor.task.label_names if self.rows else None
         self.summary: dict[str, Any] = plain(summary)
         self.history = list(history)
-        self._findings: Findings | None = None
+        self.findings: Findings = {}  # What the verdict on a model that has just been trained rests on.
         self._name, self._message_ids = inference.predictor.name, message_ids(summary)
         bases = (summary.get(key) for key in ("base", "continues", "imported"))
         # The files that the summary names, whose folders are not to be stored.
@@ -178,10 +178,7 @@ class Model:
 
     def examine(self, seconds: float) -> Findings:
         """Return a report's findings: from the validation rows of a model just trained, else from the summary."""
-        if self._findings is None:
-            self._findings = from_summary(self.summary)  # This stays if the examination fails.
-            self._findings = self.inference.examine_validation(self.summary, self._fitted, seconds)
-        return self._findings
+        return self.inference.examine_validation(self.summary, self._fitted, seconds)
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings:
         return self._marked(*self.inference.examine_data(data, reading, seconds))

@@ -15,18 +15,20 @@ from addnorm.core.messages import message
 from addnorm.nn.dropout import dropout
 from addnorm.nn.layouts import Sequences
 from addnorm.nn.linear import Linear, linear
-from addnorm.nn.masks import combined_mask, real_tokens
+from addnorm.nn.masks import checked_mask, combined_mask, real_tokens
 
 # cuDNN's attention is left out: it compiles a kernel for each new shape, and nearly every group has a new shape.
 _CUDA_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
+def _weights(q_BHQE: Tensor, k_BHKE: Tensor, mask: Tensor) -> Tensor:
+    scores_BHQK = (q_BHQE * q_BHQE.shape[-1] ** -0.5) @ k_BHKE.mT
+    return (scores_BHQK + torch.where(mask, 0.0, -torch.inf)).softmax(dim=-1)
+
+
 def attention_weights(q_BHQE: Tensor, k_BHKE: Tensor, mask: Tensor | None = None) -> Tensor:
     """Return softmax(Q K^T / sqrt(E)) over the keys where `mask` is true. B and H may be any leading axes, or none."""
-    scores_BHQK = (q_BHQE * q_BHQE.shape[-1] ** -0.5) @ k_BHKE.mT
-    if mask is not None:
-        scores_BHQK = scores_BHQK + torch.where(mask.bool(), 0.0, -torch.inf)
-    return scores_BHQK.softmax(dim=-1)
+    return _weights(q_BHQE, k_BHKE, checked_mask(torch.tensor(True) if mask is None else mask, q_BHQE.device))
 
 
 def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, p: float = 0.0) -> Tensor:
@@ -36,7 +38,7 @@ def attend_padded(q_BHQE: Tensor, k_BHKE: Tensor, v_BHKE: Tensor, mask: Tensor, 
         with sdpa_kernel(_CUDA_BACKENDS) if is_cuda else nullcontext():
             return F.scaled_dot_product_attention(q_BHQE, k_BHKE, v_BHKE, attn_mask=mask, dropout_p=p)
     # The fused CPU and MPS kernels have no dropout, and torch's fallback draws its random numbers slowly.
-    return dropout(attention_weights(q_BHQE, k_BHKE, mask), p).to(v_BHKE.dtype) @ v_BHKE
+    return dropout(_weights(q_BHQE, k_BHKE, mask), p).to(v_BHKE.dtype) @ v_BHKE
 
 
 class MultiHeadAttention(nn.Module):
@@ -69,6 +71,8 @@ class MultiHeadAttention(nn.Module):
         Packed (tokens, D) vectors take a `Layout` in place of the mask, or for self-attention in place of the key.
         """
         if isinstance(key, Sequences):
+            if value is not None:
+                raise ConfigError(message("nn-layout-order"))
             key, mask = None, key
         key = query if key is None else key
         value = key if value is None else value
@@ -93,7 +97,7 @@ class MultiHeadAttention(nn.Module):
         output_BQD = self.out(mixed_BHQE.transpose(1, 2).flatten(2))
         if not weighs:
             return output_BQD, None
-        return output_BQD, attention_weights(*self.positioned(q_BHQE, k_BHKE, mask | is_blind)).masked_fill(is_blind, 0)
+        return output_BQD, _weights(*self.positioned(q_BHQE, k_BHKE, mask | is_blind)).masked_fill(is_blind, 0)
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
         """Return the queries, keys and values. Those that come from one tensor share a matmul."""

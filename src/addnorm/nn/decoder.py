@@ -87,7 +87,7 @@ class Decoder(nn.Module):
         """
         own: Any = padding_mask
         theirs: Any = memory_padding_mask
-        if x.ndim == 2 and own is not None and theirs is not None:
+        if isinstance(own, Sequence) and isinstance(theirs, Sequence):
             own, theirs = Layout.of(own, causal=True, device=x.device), Layout.of(theirs, own, device=x.device)
         x, weights = run_layers(self.layers, x, memory, own, theirs, return_weights=return_weights)
         return (x, weights) if return_weights else x

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from addnorm.core.config import require_count
 from addnorm.nn.cache import Cache
-from addnorm.nn.packed import Packed, packed
+from addnorm.nn.packed import Tokens, packed
 from addnorm.nn.seq2seq import Seq2Seq
 
 
@@ -22,7 +22,7 @@ def shift_right(targets_BT: Tensor, start_id: int) -> Tensor:
 @torch.no_grad()
 def generate_steps(
     network: Seq2Seq,
-    source: Packed | Tensor,
+    source: Tokens,
     padding_mask: Tensor | None = None,
     *,
     start_id: int,
@@ -49,7 +49,7 @@ def generate_steps(
 
 def generate(
     network: Seq2Seq,
-    source: Packed | Tensor,
+    source: Tokens,
     padding_mask: Tensor | None = None,
     *,
     start_id: int,

@@ -11,7 +11,7 @@ from addnorm.core.messages import message
 from addnorm.core.shapes import BertConfig
 from addnorm.nn.backbones.base import Backbone, initialise
 from addnorm.nn.dropout import Dropout
-from addnorm.nn.packed import Ids, Packed, packed, shaped_like
+from addnorm.nn.packed import Ids, Tokens, packed, shaped_like
 
 
 class BertClassifier(nn.Module):
@@ -26,9 +26,7 @@ class BertClassifier(nn.Module):
         self.head = nn.Linear(bert.config.width, output_dim).apply(initialise)
         self.activation = nn.ReLU() if output_activation == "relu" else nn.Identity()
 
-    def forward(
-        self, ids: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, ids: Tokens, padding_mask: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
         """Return (B, O): each sequence's logits or number."""
         return self.activation(self.head(self.dropout(self.bert.pooled(ids, padding_mask, segments))))
 
@@ -43,9 +41,7 @@ class BertTagger(nn.Module):
         self.head = nn.Linear(bert.config.width, output_dim).apply(initialise)
         bert.pooler.requires_grad_(bert.pools_tokens)
 
-    def forward(
-        self, ids: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, ids: Tokens, padding_mask: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
         """Return each token's logits: (B, L, O) for (B, L) ids, and (T, O) for a packed batch."""
         states_TD = self.bert(packed(ids, padding_mask, segments))
         logits_TO = self.head(self.dropout(self.bert.pool(states_TD) if self.bert.pools_tokens else states_TD))
@@ -83,7 +79,7 @@ class BertPretrainer(nn.Module):
 
     def forward(
         self,
-        ids: Packed | Tensor,
+        ids: Tokens,
         chosen_M: Ids = (),
         *,
         padding_mask: Tensor | None = None,

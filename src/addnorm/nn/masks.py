@@ -20,6 +20,15 @@ def _as_booleans(mask: Tensor) -> Tensor:
     return mask.bool()
 
 
+def checked_mask(mask: Tensor, device: torch.device) -> Tensor:
+    """Return a user's attention mask as booleans. Refuse one that follows `torch.nn`, where false or 0 means "see"."""
+    mask = _as_booleans(mask).to(device)
+    is_square = mask.ndim > 1 and mask.shape[-1] == mask.shape[-2]
+    if not mask.any() or (is_square and (mask != causal_mask(mask.shape[-1], device)).all()):
+        raise ConfigError(message("nn-mask-inverted"))
+    return mask
+
+
 def real_tokens(padding_mask_BL: Tensor | None, batch_BL: Tensor) -> Tensor:
     """Return (B, L): true at each real token of a padded batch. With no mask, every token is real."""
     shape = batch_BL.shape[:2]
@@ -43,4 +52,4 @@ def combined_mask(mask: Tensor | None, real_BK: Tensor, heads: int, queries: int
     spread = mask[:, None] if mask.ndim == 3 else mask[None, None] if mask.ndim == 2 else mask
     if spread.ndim != 4 or any(size not in (1, wanted) for size, wanted in zip(spread.shape, full, strict=True)):
         raise ConfigError(message("nn-mask-shape", found=str(tuple(mask.shape)), wanted=str(full[2:])))
-    return _as_booleans(spread).to(real_BK.device) & real_BK[:, None, None]
+    return checked_mask(spread, real_BK.device) & real_BK[:, None, None]

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import message
+from addnorm.data.text.token_batch import TokenBatch
 from addnorm.nn.masks import real_tokens
 
 Ids = Sequence[int] | NDArray[np.integer]
@@ -74,20 +75,30 @@ class Packed:
         return list(x_TD[: sum(self.lengths)].split(list(self.lengths)))
 
 
-def packed(batch: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None) -> Packed:
-    """Return a network's input as a packed batch, whether it is one already or (B, L) ids."""
-    if not isinstance(batch, Packed):
+Tokens = Packed | TokenBatch | Tensor  # A network's input: packed, as a tokenizer returns it, or (B, L) ids.
+
+
+def packed(batch: Tokens, padding_mask: Tensor | None = None, segments: Tensor | None = None) -> Packed:
+    """Return a network's input as a packed batch."""
+    if not isinstance(batch, Packed | TokenBatch):
         return Packed.from_padded(batch, padding_mask, segments)
     if padding_mask is not None or segments is not None:
+        raise ConfigError(message("nn-has-own-mask"))
+    return batch if isinstance(batch, Packed) else Packed.from_padded(batch.ids, batch.padding_mask, batch.segments)
+
+
+def padding_mask_of(batch: Tokens, padding_mask: Tensor | None) -> Tensor:
+    """Return (B, L): true at the real tokens of a network's padded input."""
+    if isinstance(batch, Packed):
         raise ConfigError(message("nn-packed-takes-no-mask"))
-    return batch
+    return batch.padding_mask if isinstance(batch, TokenBatch) else real_tokens(padding_mask, as_ids(batch))
 
 
-def shaped_like(batch: Packed | Tensor, padding_mask: Tensor | None, x_TD: Tensor) -> Tensor:
+def shaped_like(batch: Tokens, padding_mask: Tensor | None, x_TD: Tensor) -> Tensor:
     """Return a network's output in the form of its input: packed, or (B, L, D) with zeros at the padding."""
     if isinstance(batch, Packed):
         return x_TD
-    real_BL = real_tokens(padding_mask, as_ids(batch))
+    real_BL = padding_mask_of(batch, padding_mask)
     return x_TD.new_zeros(*real_BL.shape, x_TD.shape[1]).index_put((real_BL,), x_TD)
 
 

@@ -144,7 +144,7 @@ class Encoder(nn.Module):
         `x` is (B, L, D) with the masks of `MultiHeadAttention`, or packed (T, D) with the lengths as the padding mask.
         """
         keys: Any = padding_mask
-        if x.ndim == 2 and keys is not None:
+        if isinstance(keys, Sequence):
             keys = Layout.of(keys, device=x.device)
         x, weights = run_layers(self.layers, x, keys, mask=mask, return_weights=return_weights)
         return (self.output(x), weights) if return_weights else self.output(x)

@@ -19,7 +19,7 @@ from addnorm.core.files import write_text
 from addnorm.core.messages import Message, message
 from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.notices import collect, notify
-from addnorm.core.progress import BRIEF, inform, is_detailed, verbosity
+from addnorm.core.progress import BRIEF, QUIET, inform, is_detailed, verbosity
 from addnorm.data.io.read import Data, paths_in
 from addnorm.methods.base import Method
 from addnorm.model import Model
@@ -193,18 +193,21 @@ class Attempt(Callback):
             raise
 
     def finish(self, model: Model) -> None:
-        """Save the model, remove the checkpoints, and then write the report."""
-        if not self.checkpoints:
+        """Save the model, remove the checkpoints, and then examine the model for its report and its verdict."""
+        report = self.checkpoints.out / folder.REPORT if self.checkpoints and self.settings.report else None
+        if self.checkpoints:
+            model.save(self.checkpoints.out, overwrite=self.overwrite)
+            self.lock.close()
+        if not (report or self.request.verbose):
             return
-        model.save(out := self.checkpoints.out, overwrite=self.overwrite)
-        self.lock.close()
-        if self.settings.report:
-            seconds = max(_MIN_REPORT_SECONDS, _REPORT_SHARE * model.summary["training_seconds"])
-            try:
-                with collect(muted=True):
-                    found = {**model.examine(seconds), "warnings": self.warnings}
-                write_text(out / folder.REPORT, render(model, out.resolve().name, found))
-            except Exception as error:  # A failed report must not stop the summary from being shown.
+        seconds = max(_MIN_REPORT_SECONDS, _REPORT_SHARE * model.summary["training_seconds"]) if report else 0.0
+        try:
+            with collect(muted=True):
+                model.findings = {**model.examine(seconds), "warnings": self.warnings}
+            if report:
+                write_text(report, render(model, report.parent.resolve().name, model.findings))
+        except Exception as error:  # A failed report must not stop the outcome from being shown.
+            if report:
                 notify(message("report-unwritten", error=error))
 
 
@@ -259,7 +262,7 @@ def open_attempt(request: Request) -> Iterator[Attempt]:
         raise ConfigError(message("run-resume-without-out"))
     checkpoints = CheckpointDir(request.out) if request.out is not None and context.is_main else None
     saved, arrays = _read_saved(checkpoints if request.resume else None, context)
-    with collect(muted=not context.is_main) as warnings, verbosity(request.verbose * context.is_main):
+    with collect(muted=not context.is_main) as warnings, verbosity(request.verbose if context.is_main else QUIET):
         if saved:
             settings = _resumed_settings(legacy.saved_settings(saved), request.given)
         attempt = Attempt(request, settings, context, checkpoints, saved, arrays, warnings)

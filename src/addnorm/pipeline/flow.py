@@ -5,10 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+from addnorm.analysis.findings import from_summary
 from addnorm.core.config import chosen_language
 from addnorm.core.files import PathLike, user_path
-from addnorm.core.notices import collect, logging_at_end
-from addnorm.core.progress import BRIEF, DETAILED
+from addnorm.core.notices import logging_at_end
+from addnorm.core.progress import BRIEF, DETAILED, QUIET
 from addnorm.core.terminal import log
 from addnorm.data.io.read import Data
 from addnorm.methods.neural.frozen import sharing_frozen
@@ -59,8 +60,7 @@ def outcome(model: Model, verbose: int) -> str:
     """Return the verdict on a model that has just been trained, or in detailed output all of its scores."""
     if verbose >= DETAILED:
         return pages_for(model.task).summary(model.facts)
-    with collect(muted=True):
-        return brief.outcome(model.facts, model.examine(0.0))
+    return brief.outcome(model.facts, model.findings or from_summary(model.summary))
 
 
 def _run_from_python(request: Request) -> Model:
@@ -91,8 +91,8 @@ def fit(
     `settings` are the command-line options, with `_` for `-`:
     `time="10m"`, `base="..."`, `ignore=["id"]`, `types={"zip": "category"}`. docs/reference.md lists them.
     """
-    folder = None if out is None else user_path(out)
-    return _run_from_python(Request(data, {"target": target, **settings}, valid, folder, resume, overwrite, verbose))
+    folder, level = None if out is None else user_path(out), verbose or QUIET
+    return _run_from_python(Request(data, {"target": target, **settings}, valid, folder, resume, overwrite, level))
 
 
 def pretrain(
@@ -110,5 +110,5 @@ def pretrain(
     `corpus` is a path or a list of paths (text files, folders, `.gz` files, tables), or a table in memory such as
     `{"text": texts}`. The other arguments are those of `fit`; docs/reference.md lists the settings.
     """
-    folder = None if out is None else user_path(out)
-    return _run_from_python(Request(corpus, settings, valid, folder, resume, overwrite, verbose, is_corpus=True))
+    folder, level = None if out is None else user_path(out), verbose or QUIET
+    return _run_from_python(Request(corpus, settings, valid, folder, resume, overwrite, level, is_corpus=True))

@@ -24,6 +24,8 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         vocabulary = message("most-often", finding=vocabulary, characters=listing(unknown))
     both = message("objective-whole-word" if facts["whole_word"] else "objective-mlm"), message("objective-nsp")
     objectives, split = joined("join-and", compress(both, facts["objectives"].values())), facts["split"]
+    if facts.get("recipe", {}).get("bag_of_words"):
+        objectives = message("objective-with-bag", objectives=objectives)
     lines: list[list[str]] = [
         [message("label-corpus"), joined("join-comma", counts)],
         [message("label-vocabulary"), vocabulary],

@@ -115,10 +115,13 @@ def verdict_sentence(summary: Summary, found: Findings) -> Message:
     """Say in one sentence how well a model that has just been trained does, as its report judges it."""
     if not found["metrics"]:
         return message("no-measured-score")
-    if {"start", "coin"} & set(summary["not_beaten"]):  # The headline score of pre-training shows neither of these.
+    if {"start", "unigram"} & set(summary["not_beaten"]):  # In pre-training, the loss decides these.
         return corpus_pages.shortfall(summary)
     metric, sign = found["headline"], _sign(summary, found)
     baseline, other = max(rivals(summary, found), key=lambda one: (sign * one[1], one[0]), default=("", 0.0))
     score = message("outcome-score", count=found["rows"], metric=metric, value=number(found["metrics"][metric]))
     judged = lookup("judged", verdict(summary, found).kind, score=score, baseline=baseline, other=number(other))
-    return message("outcome-with-leak" if keeps_a_leak(summary) else "outcome", judged=judged)
+    caveats = {"leak": keeps_a_leak(summary), "rare": doubts(found), "coin": "coin" in summary["not_beaten"]}
+    if caveat := next((name for name, holds in caveats.items() if holds), None):
+        return message("outcome-though", judged=judged, caveat=lookup("caveat", caveat))
+    return message("outcome", judged=judged)

@@ -156,7 +156,7 @@ def test_a_network_that_does_not_beat_the_ngrams_says_so_first(deep_bert, machin
     machine(1)
     DATA.write_csv("reviews.csv")
     words = ["fit", "reviews.csv", "--base", deep_bert, "--steps", 6, "--device", "cpu", "--set", "ngrams=false"]
-    first = run(*words).stdout.splitlines()[0]
+    first = run(*words, "--verbose").stdout.splitlines()[0]
     assert "does not beat" in first and "n-gram baseline" in first and "--quality best" in first
 
 

@@ -234,7 +234,7 @@ class TestNoLabels:
     def test_the_model_says_that_it_has_no_score(self, run, two_bases, tmp_path):
         (tmp_path / "texts.txt").write_text("\n".join(make_reviews(80)["review"]), encoding="utf-8")
         result = run("fit", "texts.txt", "--classes", "0=差评，1=好评", "--out", "m")
-        assert "no measured score" in result.stdout and "--classes '0=差评,1=好评'" in result.stdout
+        assert "no measured score" in result.stdout and "--classes '0=差评,1=好评'" in run("inspect", "m").stdout
         assert "no measured score" in run("inspect", "m").stdout
         assert run("report", "m").exit_code == 0 and "no measured score" in (tmp_path / "m/report.html").read_text()
         assert run("suggest", "m", "texts.txt", "--top", 6, "--out", "next.csv").exit_code == 0

@@ -127,7 +127,9 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch, stop):
 
 def test_the_printed_command_repeats_a_timed_run_and_the_folder_holds_no_row(run, tmp_path):
     PAIRS.write_csv("p.csv")
-    result = run("fit", "p.csv", "--target", "en", "--time", "2s", "--set", "width=16", "--out", "a", "--json")
+    result = run(
+        "fit", "p.csv", "--target", "en", "--time", "2s", "--set", "width=16", "--out", "a", "--json", "--verbose"
+    )
     facts = json.loads(result.stdout)
     assert "--time" not in facts["command"] and "--size tiny" in facts["command"]
     assert any(f"{zh}  ->  " in result.stderr and f"(reference: {en})" in result.stderr for zh, en in PAIRS.rows())

@@ -25,6 +25,17 @@ class TokenBatch:
     padding_mask: Tensor  # (B, L), true at real tokens.
     segments: Tensor  # (B, L), 1 in the second text of a pair.
 
+    def to(self, device: Any) -> TokenBatch:
+        return TokenBatch(self.tokens, self.ids.to(device), self.padding_mask.to(device), self.segments.to(device))
+
+
+def strings(texts: Sequence[str]) -> list[str]:
+    """Return a user's text or texts as a list, and refuse anything else, such as a list of pairs."""
+    found = [texts] if isinstance(texts, str) else list(texts)
+    if not found or not all(isinstance(text, str) for text in found):
+        raise DataError(message("tokenizer-no-text"))
+    return found
+
 
 class TensorTokenizer(ABC):
     """The methods that an encoder's tokenizer and a translation model's have in common."""
@@ -64,8 +75,6 @@ class TensorTokenizer(ABC):
     def _batch(self, rows: Sequence[Any], segments: Sequence[Any] = ()) -> TokenBatch:
         import torch
 
-        if not rows:
-            raise DataError(message("tokenizer-no-text"))
         lengths_B = np.array([len(row) for row in rows])
         real_BL = np.arange(lengths_B.max()) < lengths_B[:, None]
         ids_BL, segments_BL = np.full(real_BL.shape, self.pad_id, np.int64), np.zeros(real_BL.shape, np.int64)

@@ -18,7 +18,7 @@ from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.stored import DamagedFile
 from addnorm.data.text.offsets import Located, isolating_symbols, locate
-from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch
+from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch, strings
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _CHUNK = 1024
@@ -168,7 +168,7 @@ class Tokenizer(TensorTokenizer):
         self, texts: Sequence[str], pairs: Sequence[str] | None = None, *, max_length: int = 512
     ) -> TokenBatch:
         """Return a text or several, each as `[CLS] text [SEP]` or `[CLS] text [SEP] pair [SEP]`, in padded tensors."""
-        encoded = self.encode(texts, pairs, max_length=max_length)
+        encoded = self.encode(strings(texts), None if pairs is None else strings(pairs), max_length=max_length)
         rows = range(len(encoded.lengths))
         return self._batch([encoded.ids(row) for row in rows], [encoded.segments(row) for row in rows])
 

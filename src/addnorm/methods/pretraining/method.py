@@ -158,7 +158,11 @@ class PretrainingMethod(NetworkMethod[CorpusProblem, PretrainingSpec]):
         return replace(chosen, schedule=schedule_evenly(budget(chosen), chosen.recipe, scored_first=True))
 
     def recipe_facts(self) -> dict[str, Any]:
-        return {"layers": self.spec.config.layers, "freeze": self.options.freeze or 0, "short_share": self.short_share}
+        shares = {"short_share": self.short_share, "bag_of_words": self.bag_of_words or 0.0}
+        return {"layers": self.spec.config.layers, "freeze": self.options.freeze or 0, **shares}
+
+    def repeat_settings(self, problem: CorpusProblem) -> dict[str, Any]:
+        return super().repeat_settings(problem) | ({"bag_of_words": 0} if self.bag_of_words is None else {})
 
     def fit(self, problem: CorpusProblem, run: Run) -> Fitted:
         from addnorm.methods.neural.runtime import build_stored

@@ -1,7 +1,7 @@
 """Masked LM and next-sentence prediction: their batches, losses and scores.
 
 Masked LM teaches a small network mostly to complete words, which needs no idea of what a text is about. So the masked
-LM head is also asked, at [CLS], for all of the text's tokens: a bag-of-words loss (Ma et al. 2024).
+LM head is also asked, at [CLS], for all of the text's tokens: a bag-of-words loss.
 """
 
 # M chosen tokens, B examples, V vocabulary
@@ -178,14 +178,14 @@ class PretrainModule(NetworkModule):
         """Return each head's loss and accuracy. Only running sums are kept, so memory does not grow with `rows`."""
         hardware, mask_id, done = Hardware(self.hardware.device), self.valid.cache.tokenizer.mask_id, 0
         sums: dict[str, float] = defaultdict(float)
-        counts: dict[str, int] = defaultdict(int)
+        counts: dict[str, float] = defaultdict(float)
         for drawn in self.valid_examples(rows):
             for batch in self._micro_batches(drawn, hardware):
                 packed, chosen = batch.inputs
                 with hardware.kernels():
                     outputs = network(packed, chosen)
                 losses = _summed_losses(outputs, batch.targets)
-                parts = {}
+                parts: dict[str, tuple[Tensor, float]] = {}
                 for name, loss in losses.items():
                     parts[f"{name}_loss"] = loss, batch.counts[name]
                     if name in self.task.heads:

@@ -14,7 +14,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.stored import DamagedFile
-from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch
+from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch, strings
 from addnorm.data.text.tokenizer import as_texts
 
 Ids = NDArray[np.int32]
@@ -85,6 +85,10 @@ class Subwords(TensorTokenizer):
     def __len__(self) -> int:
         return int(self._tokenizer.get_vocab_size())
 
+    @property
+    def size(self) -> int:
+        return len(self)
+
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         """Return each text's token ids, followed by the end token."""
         texts = as_texts(texts)
@@ -96,7 +100,7 @@ class Subwords(TensorTokenizer):
 
     def __call__(self, texts: Sequence[str]) -> TokenBatch:
         """Return a text or several, each followed by the end token, in padded tensors."""
-        return self._batch(self.encode(texts))
+        return self._batch(self.encode(strings(texts)))
 
     def token(self, place: int) -> str:
         return str(self._tokenizer.id_to_token(place))

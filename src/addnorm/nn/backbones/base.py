@@ -5,7 +5,7 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from addnorm.core.shapes import BertConfig
 from addnorm.nn.dropout import Dropout
 from addnorm.nn.layouts import Layout, Sequences
-from addnorm.nn.packed import Ids, Packed, WithStates, packed, require_positions, shaped_like
+from addnorm.nn.packed import Ids, Packed, Tokens, WithStates, packed, padding_mask_of, require_positions, shaped_like
 from addnorm.nn.padded import layout_of
 from addnorm.nn.positions import LearnedPositions, SinusoidalPositions
 from addnorm.nn.transformer import Encoder, Queries
@@ -73,18 +73,27 @@ class Backbone(nn.Module, ABC):
         """Apply the pooler, with its activation, to each row."""
 
     def forward(
-        self, ids: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None
-    ) -> Tensor:
+        self,
+        ids: Tokens,
+        padding_mask: Tensor | None = None,
+        segments: Tensor | None = None,
+        *,
+        return_weights: bool = False,
+    ) -> Any:
         """Return every token's last hidden state: (B, L, D) for (B, L) ids, and (T, D) for a packed batch.
 
-        `padding_mask` is true at real tokens. Padding is never computed, and its states are zeros.
+        `padding_mask` is true at real tokens, and the states of padding are zeros.
+        With `return_weights`, also return a list of each layer's attention weights.
         """
         batch = packed(ids, padding_mask, segments)
-        return shaped_like(ids, padding_mask, self._states(batch, layout_of(batch)))
+        if not return_weights:
+            return shaped_like(ids, padding_mask, self._states(batch, layout_of(batch)))
+        require_positions(batch, self.config.max_positions, self.config.family_name)
+        real_BL, x_BLD = padding_mask_of(ids, padding_mask), shaped_like(ids, padding_mask, self.embeddings(batch))
+        states_BLD, weights = self.encoder(x_BLD, real_BL, return_weights=True)
+        return states_BLD * real_BL[..., None], weights
 
-    def pooled(
-        self, ids: Packed | Tensor, padding_mask: Tensor | None = None, segments: Tensor | None = None
-    ) -> Tensor:
+    def pooled(self, ids: Tokens, padding_mask: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
         """Return (B, D): each sequence's [CLS] state, or the mean of its states, through the pooler."""
         layout = layout_of(batch := packed(ids, padding_mask, segments))
         if self.config.pooling == "cls":
