@@ -36,7 +36,7 @@ WARMUP = 0.06
 
 class Race:
     def __init__(self, corpus: Path, size: str, batch_size: int | None, scratch: Path) -> None:
-        self.settings = Settings.of({"size": size, "batch_size": batch_size, "short_share": 0})
+        self.settings = Settings.of({"size": size, "batch_size": batch_size, "short_share": 0, "bag_of_words": 0})
         source = Source(data=corpus / "train.txt", table=None, valid=None, settings=self.settings, on_cpu=True)
         problem, method = choose(source)
         self.hardware, self.documents = hardware_for(method, self.settings), problem.train
