@@ -35,6 +35,10 @@ _BY_WEIGHT = (
 )
 
 
+def _log(notice: Message) -> None:
+    logger.warning("%s", translate("notice", text=notice))
+
+
 def notify(text: Message) -> None:
     """Record and log a notice, unless the enclosing `collect` block already has it."""
     seen, show = _collected.get() or ([], True)
@@ -43,7 +47,7 @@ def notify(text: Message) -> None:
         if show and (held := _held.get()) is not None and text.id not in _URGENT:
             held.append(text)
         elif show:
-            logger.warning("%s", translate("notice", text=text))
+            _log(text)
 
 
 @contextmanager
@@ -81,4 +85,4 @@ def logging_at_end() -> Iterator[None]:
     finally:
         _held.reset(token)
         for notice in sorted(held, key=_rank):
-            logger.warning("%s", translate("notice", text=notice))
+            _log(notice)

@@ -167,7 +167,8 @@ class Attempt(Callback):
 
     def show_changes(self, before: Plan, after: Plan, run: Run) -> None:
         device = {"device": run.hardware.describe()}
-        inform((pages if is_detailed() else brief).plan_changes(before.facts | device, after.facts | device))
+        rows_of = pages.plan_rows if is_detailed() else brief.plan_rows
+        inform(pages.plan_changes(rows_of(before.facts | device), rows_of(after.facts | device)))
 
     def started(self, step: int, steps: int) -> None:
         if self.saved:
@@ -198,7 +199,7 @@ class Attempt(Callback):
         if self.checkpoints:
             model.save(self.checkpoints.out, overwrite=self.overwrite)
             self.lock.close()
-        if not (report or self.request.verbose):
+        if not (report or self.request.verbose == BRIEF):  # Only the brief output has a verdict.
             return
         seconds = max(_MIN_REPORT_SECONDS, _REPORT_SHARE * model.summary["training_seconds"]) if report else 0.0
         try:

@@ -24,7 +24,7 @@ def _columns_row(facts: Facts) -> list[str]:
     return [translate("brief-inputs"), say(text)]
 
 
-def _rows(facts: Facts) -> list[list[str]]:
+def plan_rows(facts: Facts) -> list[list[str]]:
     hidden = {
         *(translate("label-base"), translate("label-ngrams"), translate("label-first-tried")),
         *(translate("label-schedule"), translate("label-vocabulary"), translate("label-pairs")),
@@ -34,13 +34,7 @@ def _rows(facts: Facts) -> list[list[str]]:
 
 
 def plan(facts: Facts) -> str:
-    return "\n".join([translate("label-plan"), *aligned(_rows(facts))])
-
-
-def plan_changes(before: Facts, after: Facts) -> str:
-    """Return the lines of a plan that are new since its first stage."""
-    earlier = _rows(before)
-    return "\n".join([translate("label-plan-changes"), *aligned(row for row in _rows(after) if row not in earlier)])
+    return "\n".join([translate("label-plan"), *aligned(plan_rows(facts))])
 
 
 def outcome(facts: Facts, found: Findings) -> str:

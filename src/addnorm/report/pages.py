@@ -139,10 +139,9 @@ def plan(facts: Facts) -> str:
     return "\n".join([*columns, *_checks(facts), translate("label-plan"), *aligned(plan_rows(facts))])
 
 
-def plan_changes(before: Facts, after: Facts) -> str:
-    """Return the lines of a plan that are new since its first stage."""
-    earlier = plan_rows(before)
-    return "\n".join([translate("label-plan-changes"), *aligned(row for row in plan_rows(after) if row not in earlier)])
+def plan_changes(before: Sequence[list[str]], after: Sequence[list[str]]) -> str:
+    """Return the rows of a plan that are new since its first stage."""
+    return "\n".join([translate("label-plan-changes"), *aligned(row for row in after if row not in before)])
 
 
 def baseline_scores(facts: Facts) -> dict[str, Facts]:

@@ -67,12 +67,17 @@ def _sign(summary: Summary, found: Findings) -> int:
     return -1 if name in ERRORS or (name == task.headline and task.is_error) else 1
 
 
+def _best_rival(summary: Summary, found: Findings) -> tuple[Message, float] | None:
+    sign = _sign(summary, found)
+    return max(rivals(summary, found), key=lambda one: (sign * one[1], one[0]), default=None)
+
+
 def _against_baselines(summary: Summary, found: Findings) -> Verdict:
-    if not (theirs := rivals(summary, found)):
+    if not (rival := _best_rival(summary, found)):
         was_kept = summary.get("baselines")
         return Verdict(message("verdict-baselines-not-kept" if was_kept else "verdict-no-baselines"), "unsure")
     name, sign = found["headline"], _sign(summary, found)
-    score, best = max((sign * value, baseline) for baseline, value in theirs)
+    best, score = rival[0], sign * rival[1]
     # Losing to a coin, on next sentences, says nothing about the baseline that is named here.
     if sign * found["metrics"][name] <= score or (not found.get("data") and set(summary["not_beaten"]) - {"coin"}):
         return Verdict(message("verdict-behind", baseline=best), "bad", "behind")
@@ -117,8 +122,8 @@ def verdict_sentence(summary: Summary, found: Findings) -> Message:
         return message("no-measured-score")
     if {"start", "unigram"} & set(summary["not_beaten"]):  # In pre-training, the loss decides these.
         return corpus_pages.shortfall(summary)
-    metric, sign = found["headline"], _sign(summary, found)
-    baseline, other = max(rivals(summary, found), key=lambda one: (sign * one[1], one[0]), default=("", 0.0))
+    metric = found["headline"]
+    baseline, other = _best_rival(summary, found) or ("", 0.0)
     score = message("outcome-score", count=found["rows"], metric=metric, value=number(found["metrics"][metric]))
     judged = lookup("judged", verdict(summary, found).kind, score=score, baseline=baseline, other=number(other))
     caveats = {"leak": keeps_a_leak(summary), "rare": doubts(found), "coin": "coin" in summary["not_beaten"]}

@@ -29,9 +29,14 @@ class TokenBatch:
         return TokenBatch(self.tokens, self.ids.to(device), self.padding_mask.to(device), self.segments.to(device))
 
 
+def as_texts(texts: Sequence[str]) -> list[str]:
+    """Return a list of texts. A bare string is one text, and not a text for each of its characters."""
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
 def strings(texts: Sequence[str]) -> list[str]:
     """Return a user's text or texts as a list, and refuse anything else, such as a list of pairs."""
-    found = [texts] if isinstance(texts, str) else list(texts)
+    found = as_texts(texts)
     if not found or not all(isinstance(text, str) for text in found):
         raise DataError(message("tokenizer-no-text"))
     return found

@@ -18,7 +18,7 @@ from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.stored import DamagedFile
 from addnorm.data.text.offsets import Located, isolating_symbols, locate
-from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch, strings
+from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch, as_texts, strings
 
 SPECIAL_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _CHUNK = 1024
@@ -27,11 +27,6 @@ _WIDE = r"[\u3000-\u303f\u3400-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003
 _SPACE_IN_CHINESE = re.compile(rf"(?<={_WIDE}) | (?={_WIDE})")  # WordPiece decodes with a space after each character.
 
 Ids = NDArray[np.int32]
-
-
-def as_texts(texts: Sequence[str]) -> list[str]:
-    """Return a list of texts. A bare string is one text, and not a text for each of its characters."""
-    return [texts] if isinstance(texts, str) else list(texts)
 
 
 @dataclass(frozen=True)

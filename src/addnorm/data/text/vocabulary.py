@@ -10,7 +10,8 @@ from addnorm.core.config import Settings
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.text.stats import CorpusStats
-from addnorm.data.text.tokenizer import SPECIAL_TOKENS, Tokenizer, as_texts
+from addnorm.data.text.token_batch import as_texts
+from addnorm.data.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 DEFAULT_SIZE = 30_000
 _MIN_PIECE_COUNT = 40  # A rarer piece would have too few examples to learn its embedding from.

@@ -14,8 +14,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.stored import DamagedFile
-from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch, strings
-from addnorm.data.text.tokenizer import as_texts
+from addnorm.data.text.token_batch import TensorTokenizer, TokenBatch, as_texts, strings
 
 Ids = NDArray[np.int32]
 
