@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 import torch
 import transformers
+from addnorm.model.deploy import graph, quantise, session
 from conftest import (
     FILLER,
     RELEASED,
@@ -34,7 +35,6 @@ import addnorm
 from addnorm import AddnormError
 from addnorm.core import cores
 from addnorm.model import export_check
-from addnorm.model.deploy import graph, quantise, session
 from addnorm.nn import Bert, BertConfig, Packed
 from addnorm.nn.padded import Traceable
 

@@ -2,13 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.core.extras import requires_extra
+from addnorm.core.files import user_path
 from addnorm.core.messages import message, translate
 
 _Embeddings = Annotated[bool, typer.Option("--embeddings")]
@@ -23,6 +24,7 @@ def export(
     overwrite: o.Overwrite = False,
     embeddings: _Embeddings = False,
     int8: Annotated[bool, typer.Option("--int8")] = False,
+    max_size: Annotated[o.Text, typer.Option(metavar="SIZE")] = None,
     data: Annotated[Path | None, typer.Option(metavar="FILE")] = None,
     force: Annotated[bool, typer.Option("--force")] = False,
     as_json: o.Json = False,
@@ -32,15 +34,11 @@ def export(
         from addnorm.report import pages
         from addnorm.tasks.embed import Embed
 
-        out = out or Path(f"{model.resolve().name}-{format_.lower()}" + "-int8" * int8)
-        choices: dict[str, Any] = {
-            "overwrite": overwrite,
-            "embeddings": embeddings,
-            "int8": int8,
-            "data": data,
-            "force": force,
-        }
-        facts = load(model, device="cpu").export(out, format=format_, **o.settings_from(flags) | choices)
+        out = out or Path(f"{model.resolve().name}-{format_.lower()}" + ("-small" if max_size else "-int8" * int8))
+        choices = {"embeddings": embeddings, "int8": int8, "max_size": max_size, "data": data, "force": force}
+        facts = load(model, device="cpu").exported(
+            user_path(out), format_, overwrite, o.settings_from(flags), **choices
+        )
         if facts["format"] == "hf":
             lines = pages.export_lines(facts["measured"]) if "measured" in facts else []
             lines.append(translate("result-hf", path=out))

@@ -130,6 +130,15 @@ def _duration(value: Any) -> float:
     return seconds
 
 
+def byte_count(name: str, value: Any) -> int:
+    """Parse a size such as `30MB`, `1.5 GB` or `512KiB`. A bare number is bytes, and is refused under 1,000."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmg])(i)?)?b?", str(value).strip().lower())
+    size = found and float(found[1]) * (1024 if found[3] else 1000) ** " kmg".index(found[2] or " ")
+    if not size or size < 1000:
+        raise invalid_setting(name, repr(value), message("setting-wants-size"))
+    return int(size)
+
+
 def format_duration(seconds: float) -> str:
     """Format seconds as a value for the `time` setting, rounded up: `45s`, `2m30s`, `17m`, `1h05m`."""
     whole = math.ceil(seconds)

@@ -11,7 +11,7 @@ from addnorm.core.messages import Message
 from addnorm.data.io.read import Data
 from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.neural.embedding import EncoderPredictor
-from addnorm.methods.neural.predictor import RowNetwork
+from addnorm.methods.neural.predictor import NetworkPredictor
 from addnorm.methods.predictor import AttentionView, LabelledPredictor
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class ShowsAttention(Protocol):
 
 @runtime_checkable
 class ExportsToOnnx(Protocol):
-    def for_onnx(self) -> RowNetwork:
+    def for_onnx(self) -> NetworkPredictor:
         """Return the network that the bundle's graph computes."""
 
 

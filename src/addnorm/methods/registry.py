@@ -11,7 +11,7 @@ from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.base import Method
 from addnorm.methods.cascade.method import CascadeMethod
-from addnorm.methods.cascade.predictor import CascadePredictor
+from addnorm.methods.cascade.predictor import CascadePredictor, NgramPredictor
 from addnorm.methods.finetune.method import FineTuneMethod
 from addnorm.methods.finetune.tagger import TaggerMethod
 from addnorm.methods.ladder.method import LadderMethod
@@ -61,6 +61,8 @@ def _stored_method(inputs: Mapping[str, Any]) -> type[Method[Any]]:
 def load_predictor(task: Task, saved: Saved, runtime: Runtime) -> Predictor:
     if saved.inputs.get("kind") == EncoderSpec.kind:
         return EncoderPredictor.load(saved, runtime)
+    if saved.inputs.get("kind") == NgramPredictor.kind:
+        return NgramPredictor.load(task, saved)
     predictor = _stored_method(saved.inputs).load(task, saved, runtime)
     return CascadePredictor.load(predictor, saved) if CascadeMethod.kind in saved.inputs else predictor
 

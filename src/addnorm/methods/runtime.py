@@ -21,6 +21,10 @@ class Forward:
         """Return the network's outputs for these rows of the encoded data."""
         raise NotImplementedError
 
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        """Return all the outputs of an ONNX graph for these inputs."""
+        raise NotImplementedError
+
     @property
     def module(self) -> nn.Module | None:
         """The PyTorch network, which an ONNX graph does not have."""

@@ -13,8 +13,9 @@ from addnorm.analysis.evaluation import as_training_scores
 from addnorm.analysis.findings import Findings
 from addnorm.analysis.neighbours import read_candidates, similar_texts
 from addnorm.analysis.suggestions import MAX_TOP
-from addnorm.core.config import Settings, require_count
+from addnorm.core.config import Settings, byte_count, require_count
 from addnorm.core.errors import ConfigError, DataError, ModelError, invalid_setting
+from addnorm.core.extras import requires_extra
 from addnorm.core.files import PathLike, user_path
 from addnorm.core.messages import message, translate
 from addnorm.core.messages.storage import message_ids, plain, with_messages
@@ -27,7 +28,6 @@ from addnorm.methods.base import Fitted
 from addnorm.methods.neural.embedding import EncoderPredictor
 from addnorm.methods.protocols import FillsMasks, HasEncoder, ShowsAttention
 from addnorm.model.bundle import copy_bundle
-from addnorm.model.exporting import export_bundle
 from addnorm.model.hf_exporting import export_for_transformers
 from addnorm.model.inference import Inference
 from addnorm.model.kinds import stored_inference
@@ -291,37 +291,44 @@ class Model:
         overwrite: bool = False,
         embeddings: bool = False,
         int8: bool = False,
+        max_size: str | int | None = None,
         data: Data = None,
         force: bool = False,
         **reading: Any,
     ) -> dict[str, Any]:
         """Write an ONNX bundle (`onnx`) or a folder for `transformers` (`hf`). Return what `export --json` prints.
 
-        A bundle predicts, or returns vectors if `embeddings` is set. `int8` quantises it and compares it with float on
-        `data`; a drop in score past the tolerance is refused unless `force` is set.
+        A bundle predicts, or returns vectors if `embeddings` is set. `int8` quantises it, and `max_size`, such as
+        "30MB", shrinks it to fit. Both are measured on `data`, and a drop past the tolerance needs `force`.
         """
-        out, kind = user_path(path), str(format).lower()
+        choices = {"embeddings": embeddings, "int8": int8, "max_size": max_size, "data": data, "force": force}
+        return plain(self.exported(user_path(path), format, overwrite, reading, **choices))
+
+    def exported(
+        self, out: Path, format: str, overwrite: bool, reading: Mapping[str, Any], **choices: Any
+    ) -> dict[str, Any]:
+        """Return the result of `export` with its `Message` objects, which `say` can translate."""
+        embeddings, size = choices.pop("embeddings"), choices.pop("max_size")
         if self._bundle:
             raise ModelError(message("export-of-export", path=self._bundle))
-        if kind == "onnx":
+        if (kind := str(format).lower()) == "onnx":
+            max_bytes = None if size is None else byte_count("max_size", size)
+            with requires_extra("onnx", message("run-purpose-export")):
+                from addnorm.model.exporting import Request, export_bundle
+
             return export_bundle(
                 Inference(self._encoder()) if embeddings else self.inference,
                 out,
+                Request(max_bytes=max_bytes, reading=reading, **choices),
                 origin={name: self.summary[name] for name in ["imported"] if name in self.summary},
                 local_paths=self.local_paths,
                 overwrite=overwrite,
-                int8=int8,
-                data=data,
-                force=force,
-                reading=reading,
             )
         if kind != "hf":
             raise ConfigError(message("export-unknown-format", format=repr(format)))
-        if embeddings or int8:
+        if choices.pop("int8") or embeddings or size is not None:
             raise ConfigError(message("export-only-for-onnx"))
-        return export_for_transformers(
-            self.inference, out, overwrite=overwrite, data=data, force=force, reading=reading
-        )
+        return export_for_transformers(self.inference, out, overwrite=overwrite, reading=reading, **choices)
 
 
 def restore(state: Mapping[str, Any]) -> Model:

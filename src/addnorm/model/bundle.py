@@ -1,31 +1,28 @@
 """Opening and copying an ONNX bundle. Nothing here imports torch."""
 
-from __future__ import annotations
-
+import mmap
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
 from addnorm.core.arrays import Array
 from addnorm.core.errors import ModelError
-from addnorm.core.extras import requires_extra
 from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, entry
-from addnorm.methods.neural.spec import NetworkSpec, RowSpec
-from addnorm.methods.protocols import ExportsToOnnx
+from addnorm.methods.neural.spec import NetworkSpec
 from addnorm.model.inference import Inference
 from addnorm.model.kinds import stored_inference
+from addnorm.model.session import Session, run_graph, start_session
 from addnorm.store import bundle, folder
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.task import Head
 
-if TYPE_CHECKING:
-    from addnorm.model.deploy.session import Session
-
-_HOST_TOLERANCE = {"float": 1e-3, "int8": 0.05}  # In int8, a tiny float difference can flip a rounding.
+ROUNDING = {"float": 1e-3, "int8": 0.05, "int4": 0.05}  # With whole numbers, a tiny difference can flip a rounding.
 
 
 def difference(expected: Array, found: Array) -> float:
@@ -33,34 +30,48 @@ def difference(expected: Array, found: Array) -> float:
     return float(np.abs(expected - found).max() / max(1.0, np.abs(expected).max()))
 
 
-def open_graph(path: Path, manifest: Mapping[str, Any], graph: str = bundle.GRAPH) -> tuple[Inference, Session]:
-    """Return what a bundle's folder predicts with, and the session that runs its graph."""
-    with requires_extra("onnx", message("run-purpose-bundle")):
-        from addnorm.model.deploy.session import Session
+def _start(path: Path, manifest: Mapping[str, Any], content: mmap.mmap, network: bytes | None) -> Any:
+    """Start the network, unless this machine's outputs for the stored sample differ from the exporting machine's."""
+    with folder.reading(path):
+        session = start_session(network, content) if network else start_session(content[:])
+        if sample := entry(manifest, "sample", dict | None):
+            stored = entry(sample, "feeds", dict)
+            feeds = {name: np.array(entry(one, "values"), entry(one, "type")) for name, one in stored.items()}
+            gap = difference(np.array(entry(sample, "outputs")), run_graph(session, feeds)[-1])
+            if not gap <= entry(ROUNDING, entry(entry(manifest, "summary"), "precision")):
+                raise ModelError(message("model-bundle-differs", path=path, gap=gap))
+    content.close()
+    return session
+
+
+def open_graph(path: Path, manifest: Mapping[str, Any]) -> tuple[Inference, list[Session]]:
+    """Return what a bundle's folder predicts with, and the session of its network, if it has one.
+
+    Up to format 6, a bundle's only graph is its network, and the n-gram model has a file of its own.
+    """
+    with (path / bundle.GRAPH).open("rb") as file:
+        if not file.read(1):
+            raise DamagedFile(message("stored-checksum-differs", file=bundle.MANIFEST))
+        content, sessions = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), []
+    places, saved = entry(manifest, "ngrams", dict[str, bundle.ArrayPlace] | None, None), Saved.read(path, manifest)
 
     def runtime(spec: NetworkSpec, head: Head, weights: Mapping[str, Array]) -> Session:
-        if not isinstance(spec, RowSpec):
-            raise DamagedFile(message("stored-network-not-for-bundle"))
-        return Session(path / graph, spec.preprocessor)
+        network = None if places is None else (path / bundle.NETWORK).read_bytes()
+        sessions.append(Session(partial(_start, path, manifest, content, network), spec.preprocessor))
+        return sessions[0]
 
-    inference = stored_inference(manifest, Saved.read(path, manifest), runtime, str(path))
-    return inference, cast(Session, inference.able(ExportsToOnnx).for_onnx().forward)
+    if places:
+        saved = replace(saved, ngrams={name: place.read(content) for name, place in places.items()})
+    return stored_inference(manifest, saved, runtime, str(path)), sessions
 
 
-def open_bundle(path: Path) -> tuple[Inference, dict[str, Any]]:
-    """Open a bundle, unless this machine's outputs for the stored sample differ from the exporting machine's.
-
-    The bundle's summary is returned too.
-    """
+def open_bundle(path: Path, *, is_lazy: bool) -> tuple[Inference, dict[str, Any]]:
+    """Return a bundle and its summary. If `is_lazy`, its network is started and checked only when a row needs it."""
     manifest = bundle.read_manifest(path)
     with folder.reading(path):
-        (inference, session), summary = open_graph(path, manifest), entry(manifest, "summary", dict)
-        sample = entry(manifest, "sample")
-        stored = entry(sample, "feeds", dict)
-        feeds = {name: np.array(entry(one, "values"), entry(one, "type")) for name, one in stored.items()}
-        gap = difference(np.array(entry(sample, "outputs")), session.run(feeds))
-        if not gap <= entry(_HOST_TOLERANCE, entry(summary, "precision")):
-            raise ModelError(message("model-bundle-differs", path=path, gap=gap))
+        (inference, sessions), summary = open_graph(path, manifest), entry(manifest, "summary", dict)
+    for session in [] if is_lazy else sessions:
+        session.started()
     return inference, summary
 
 

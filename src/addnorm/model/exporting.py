@@ -1,110 +1,157 @@
-"""Writing an ONNX bundle, and checking it against the network that it came from. Nothing here imports torch at load."""
+"""Exporting a model as an ONNX bundle: in float, in int8, or as the best that fits a size."""
 
-from __future__ import annotations
-
-import copy
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from addnorm.analysis.coverage import calibrate
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError, ModelError
-from addnorm.core.extras import requires_extra
+from addnorm.core.files import unused_name
 from addnorm.core.messages import message
-from addnorm.core.messages.storage import message_ids, plain
-from addnorm.core.notices import collect
+from addnorm.core.notices import collect, notify
 from addnorm.data.io.read import Data
-from addnorm.data.text.ngram_features import text_columns
-from addnorm.methods.neural.predictor import RowNetwork
+from addnorm.data.io.table import Table
+from addnorm.methods.predictor import LabelledPredictor
 from addnorm.methods.protocols import ExportsToOnnx
-from addnorm.model.bundle import difference, open_graph
-from addnorm.model.export_check import check_drop, compare, held_out_rows, require_data
+from addnorm.methods.shrinking import candidates
+from addnorm.methods.shrinking.candidates import Candidate
+from addnorm.model.bundle_writing import Draft, Traced, write_bundle
+from addnorm.model.export_check import Run, check_drop, compare, held_out_rows, require_data, split_rows
 from addnorm.model.inference import Inference
-from addnorm.store import bundle, folder
-from addnorm.store.sharing import shareable
+from addnorm.store import bundle
+from addnorm.store.int8 import PREFIX
 from addnorm.tasks.base.task import DataFormat
 
-if TYPE_CHECKING:
-    from addnorm.model.deploy.session import Session
-
-_TOLERANCE = 1e-4
-_SHAPES = ((1, 5), (7, 100), (2, 1024))  # The (rows, maximum length) of each batch that checks a graph.
-_INT8_DRAFT = "int8.onnx"
-_MAX_GRAPH_BYTES = 2.1e9  # An ONNX file holds at most 2 GiB.
-
-
-def _check_graph(source: RowNetwork, session: Session) -> float:
-    """Check the graph against PyTorch on random rows, in shapes that were not traced. Return the largest difference."""
-    rng, inputs, gaps = np.random.default_rng(0), source.spec.preprocessor, []
-    for count, length in _SHAPES:
-        encoded, rows = inputs.random_rows(count, length, rng), np.arange(count)
-        expected = source.forward(encoded, rows, lambda _: None)
-        gaps.append(difference(expected, session.run(inputs.feeds(encoded, rows))))
-    if not np.max(gaps) <= _TOLERANCE:
-        raise ModelError(message("export-graph-differs", gap=np.max(gaps), tolerance=_TOLERANCE))
-    return max(gaps)
+SIZE_TOLERANCE = 0.02
+_FIXED_BYTES = 50_000  # About what a bundle takes beside its weights, its tokenizers and its `inputs`.
+_USED_SHARE = (
+    0.8  # A float graph is tried if this share of the weights fits, as it leaves out those that it never uses.
+)
+_CALIBRATION_ROWS, _MEASUREMENT_BYTES = 1000, 20_000  # Room is kept in the manifest for what the held-out rows show.
 
 
-def _check_request(source: RowNetwork, int8: bool, data: Data, has_options: bool) -> None:
-    if int8 and not text_columns(source.columns):
-        raise ConfigError(message("export-int8-of-table"))
-    if int8:
-        require_data(data, message("export-int8-changes"))
-    elif data is not None or has_options:
-        raise ConfigError(message("export-float-unmeasured"))
-    if (size := sum(parameter.nbytes for parameter in source.network.parameters())) > _MAX_GRAPH_BYTES:
-        raise ModelError(message("export-too-large", size=size / 1e9, most=_MAX_GRAPH_BYTES / 1e9))
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of `Model.export` that choose among the forms of a bundle."""
+
+    int8: bool
+    max_bytes: int | None
+    data: Data
+    force: bool
+    reading: Mapping[str, Any]
+
+    def check(self) -> None:
+        if self.max_bytes or self.int8:
+            require_data(self.data, message("export-size-changes" if self.max_bytes else "export-int8-changes"))
+        elif self.data is not None or self.force or self.reading:
+            raise ConfigError(message("export-float-unmeasured"))
+
+
+@dataclass(frozen=True)
+class _Drafts:
+    """Writes forms of one model into folders of their own, among which one is chosen."""
+
+    folder: Path
+    inference: Inference
+    origin: Mapping[str, Any]
+    local_paths: Sequence[str]
+
+    def write(self, candidate: Candidate, traced: Traced | None = None) -> Draft:
+        path, inference = unused_name(self.folder / "draft"), replace(self.inference, predictor=candidate.predictor)
+        origin = {**self.origin, **({"changes": candidate.changes} if candidate.changes else {})}
+        traced = traced or Traced.of(candidate.predictor)
+        return write_bundle(path, inference, traced, candidate.precision, origin, self.local_paths)
+
+    def in_float(self) -> Draft:
+        return self.write(Candidate(self.inference.predictor, "float", []))
+
+    def within(self, limit: int, make: Callable[[int], Candidate | None], files: Sequence[str]) -> Draft | None:
+        """Write the candidate that `make` gives for the bytes left beside `files`. Ask for fewer if it is too large."""
+        room = limit - _FIXED_BYTES - sum(len(content.encode()) for content in files)
+        while candidate := make(room):
+            if (excess := (draft := self.write(candidate)).size + _MEASUREMENT_BYTES - limit) <= 0:
+                return draft
+            room -= 2 * excess + room // 100
+        return None
+
+
+def _in_int8(drafts: _Drafts, request: Request) -> Draft:
+    table = held_out_rows(drafts.inference, request.data, request.reading)
+    candidate = candidates.in_eight_bits(drafts.inference.predictor)
+    traced, full = Traced.of(candidate.predictor), Settings(effort="full")  # Every row then tests the network.
+    sides = {name: drafts.write(candidate._replace(precision=name), traced) for name in ("float", "int8")}
+    runs = {name: Run.of(one.inference.predictor.with_settings(full), table, one.size) for name, one in sides.items()}
+    check_drop(facts := compare(table, runs), request.force, message("export-without-int8"))
+    return sides["int8"].with_entries("summary", int8=facts)
+
+
+def _fitting(drafts: _Drafts, limit: int, int8: bool, learning: Table) -> list[Draft]:
+    """Return the model itself if it fits, and otherwise the largest network and n-gram model that do."""
+    predictor, saved = drafts.inference.predictor, drafts.inference.saved(drafts.local_paths)
+    weights = sum(one.nbytes for name, one in saved.weights.items() if not name.startswith(PREFIX))
+    if not int8 and _USED_SHARE * weights < limit and (draft := drafts.in_float()).size + _MEASUREMENT_BYTES <= limit:
+        return [draft]
+    inputs = json.dumps(saved.inputs, indent=1, ensure_ascii=False)
+    network = partial(candidates.smaller_network, predictor, learning)
+    found = [
+        drafts.within(limit, partial(candidates.ngrams_alone, predictor), [inputs]),
+        drafts.within(limit, network, [inputs, *saved.tokenizers.values()]),
+    ]
+    return [draft for draft in found if draft]
+
+
+def _recalibrated(draft: Draft, table: Table, run: Run, are_seen: bool) -> Draft:
+    """Give a model that has changed its own calibration for `--coverage`. Training rows cannot give one."""
+    if not (draft.inference.conformal and "changes" in draft.manifest["summary"]):
+        return draft
+    assert isinstance(run.predictor, LabelledPredictor)
+    rows = np.arange(min(len(table), _CALIBRATION_ROWS))
+    conformal = None if are_seen else calibrate(run.predictor, table.take(rows), run.results[rows])
+    return draft.with_entries("inputs", conformal=conformal and asdict(conformal))
+
+
+def _within_size(drafts: _Drafts, request: Request, limit: int) -> Draft:
+    table, learning, are_seen = split_rows(drafts.inference, request.data, request.reading)
+    if not (found := _fitting(drafts, limit, request.int8, learning)):
+        raise ModelError(message("export-nothing-fits", size=limit / 1e6))
+    original = Run.of(drafts.inference.predictor, table)
+    runs = [(draft, Run.of(draft.inference.predictor, table)) for draft in found]
+    draft, run = min(runs, key=lambda one: one[1].loss(table, original if are_seen else None)) if runs[1:] else runs[0]
+    facts = compare(table, {"original": original, "bundle": run}, SIZE_TOLERANCE)
+    if are_seen:
+        notify(message("export-rows-seen", source=table.source))
+        facts["on_training_rows"] = True
+    check_drop(facts, request.force, message("export-larger"))
+    return _recalibrated(draft, table, run, are_seen).with_entries("summary", max_size=facts)
 
 
 def export_bundle(
     inference: Inference,
     out: Path,
+    request: Request,
     *,
     origin: Mapping[str, Any],
     local_paths: Sequence[str],
     overwrite: bool,
-    int8: bool,
-    data: Data,
-    force: bool,
-    reading: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Write a bundle. `origin` holds the entries of the model's summary that the bundle's summary repeats."""
     source = inference.able(ExportsToOnnx).for_onnx()
     if source.task.data_format == DataFormat.TEXTS:  # Only the encoder is exported.
         inference, origin = Inference(source), {}
-    _check_request(source, int8, data, bool(force or reading))
-    with requires_extra("onnx", message("run-purpose-export")):
-        from addnorm.model.deploy.graph import write_graph
-        from addnorm.model.deploy.quantise import write_int8
-
-    saved = replace(inference, reference=inference.reference and inference.reference.blurred()).saved(local_paths)
-    summary = {**origin, "task": source.task.name, "network": source.spec.describe(), "precision": "float"}
-    summary = shareable(summary, local_paths)
-    manifest = {"task": inference.predictor.task.to_json(), "inputs": saved.inputs, "summary": summary}
-    inputs, network = source.spec.preprocessor, source.network
-    feeds = inputs.feeds(inputs.random_rows(2, 8, np.random.default_rng(1)), np.arange(2))
-    with collect(), bundle.writing_bundle(out, overwrite) as draft:
-        saved.write_input_files(draft)
-        on_cpu = next(network.parameters()).device.type == "cpu"
-        write_graph(network if on_cpu else copy.deepcopy(network).cpu(), feeds, draft / bundle.GRAPH)
-        written, session = open_graph(draft, manifest)
-        summary["difference"] = _check_graph(source, session)
-        if int8:
-            table = held_out_rows(written, data, reading)
-            write_int8(draft / bundle.GRAPH, draft / _INT8_DRAFT)
-            smaller, session = open_graph(draft, manifest, _INT8_DRAFT)
-            sizes = [(draft / name).stat().st_size for name in (bundle.GRAPH, _INT8_DRAFT)]
-            full = Settings(effort="full")  # Every row then tests the graph.
-            sides = {"float": written.predictor.with_settings(full), "int8": smaller.predictor.with_settings(full)}
-            summary |= {"precision": "int8", "int8": compare(table, sides, sizes)}
-            check_drop(summary["int8"], force, message("export-without-int8"))
-            (draft / _INT8_DRAFT).replace(draft / bundle.GRAPH)
-        stored = {name: {"type": values.dtype.name, "values": values.tolist()} for name, values in feeds.items()}
-        sample = {"feeds": stored, "outputs": session.run(feeds).tolist()}
-        folder.write_versioned(
-            draft / bundle.MANIFEST, {**manifest, "messages": message_ids(summary), "sample": sample}
-        )
-    return {"format": "onnx", "out": str(out), **plain(summary)}
+    request.check()
+    with collect(), bundle.writing_bundle(out, overwrite) as path:
+        drafts = _Drafts(path.parent, inference, origin, local_paths)
+        if request.max_bytes:
+            chosen = _within_size(drafts, request, request.max_bytes)
+        else:
+            chosen = _in_int8(drafts, request) if request.int8 else drafts.in_float()
+        size = chosen.size
+        for file in list(chosen.path.iterdir()):
+            file.rename(path / file.name)
+    return {"format": "onnx", "out": str(out), "megabytes": size / 1e6, **chosen.manifest["summary"]}

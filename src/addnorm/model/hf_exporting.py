@@ -9,7 +9,7 @@ from addnorm.core.messages import joined, message
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data
 from addnorm.methods.protocols import ExportsToTransformers, ForTransformers, HasEncoder
-from addnorm.model.export_check import check_drop, compare, held_out_rows, require_data
+from addnorm.model.export_check import Run, check_drop, compare, held_out_rows, require_data
 from addnorm.model.inference import Inference
 
 
@@ -26,7 +26,8 @@ def _check(
         require_data(data, message("export-loses", parts=joined("export-join-losses", differences)))
     if data is None:
         return {}
-    facts = compare(held_out_rows(inference, data, reading), {"addnorm": ours, "transformers": exported.pipeline})
+    table = held_out_rows(inference, data, reading)
+    facts = compare(table, {"addnorm": Run.of(ours, table), "transformers": Run.of(exported.pipeline, table)})
     if exported.has_own_decision:  # The main metric can miss a lost rule for deciding, as an AUC does.
         facts["drop"] = max(facts["drop"], 1 - facts["agreement"])
     check_drop(facts, force, message("export-as-onnx"))

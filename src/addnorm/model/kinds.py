@@ -31,5 +31,5 @@ def inference_class(task: Task) -> type[Inference]:
 
 def stored_inference(manifest: Mapping[str, Any], saved: Saved, runtime: Runtime, name: str) -> Inference:
     predictor = replace(load_predictor(stored_task(manifest), saved, runtime), name=name)
-    conformal = entry(saved.inputs, "conformal", Conformal, None)
+    conformal = entry(saved.inputs, "conformal", Conformal | None, None)
     return inference_class(predictor.task)(predictor, conformal, entry(saved.inputs, "reference", Reference, None))

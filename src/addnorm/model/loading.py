@@ -45,4 +45,4 @@ def load(path: PathLike, *, device: str = "auto") -> Model:
         return _open_with_torch(name, device)
     if device not in ("auto", "cpu"):
         raise ConfigError(message("model-bundle-on-cpu", device=device))
-    return Model(*open_bundle(user_path(name)), bundle=user_path(name))
+    return Model(*open_bundle(user_path(name), is_lazy=False), bundle=user_path(name))

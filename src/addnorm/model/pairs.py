@@ -53,6 +53,9 @@ class PairInference(Inference):
         table, is_seen = rows_to_score(table, (self.reference, {source: "text"}))
         return table, sides, self._best_texts(table, settings), is_seen
 
+    def rows_to_check(self, data: Data, reading: Mapping[str, Any]) -> Table:
+        return read_pairs(data, None, (self._source, self.target), Settings.for_inference(reading), "--target-file")
+
     def _best_texts(self, table: Table, settings: Settings) -> list[str]:
         return [best[0][0] for best in self.predictor.with_settings(settings).predictions(table)]
 

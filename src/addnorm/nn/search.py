@@ -3,7 +3,7 @@
 # B unfinished sentences, K beams, C candidates (2K), V target vocabulary, L tokens so far
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,7 @@ from addnorm.nn.packed import Packed
 from addnorm.nn.seq2seq import Seq2Seq
 
 
-@dataclass(frozen=True, order=True)
-class Hypothesis:
+class Hypothesis(NamedTuple):
     score: float  # The log probability, divided by length ** length_penalty.
     ids: list[int]  # Ends with the end token, unless the length limit came first.
 

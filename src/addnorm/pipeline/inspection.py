@@ -51,6 +51,7 @@ def _inspect_bundle(path: Path) -> dict[str, Any]:
     manifest = bundle.read_manifest(path)
     with folder.reading(path):
         origin = {"model": str(path), "format": manifest["format"], "addnorm": manifest["addnorm"]}
+        origin["megabytes"] = bundle.size_of(path) / 1e6
         return {**origin, "columns": entry(entry(manifest, "inputs"), "columns"), **folder.read_summary(manifest)}
 
 

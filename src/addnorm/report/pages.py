@@ -324,19 +324,30 @@ def comparison(facts: Facts) -> str:
 
 def export_lines(facts: Facts) -> list[str]:
     rows = message("count-rows", count=facts["rows"])
-    title = translate("int8-against-float" if "int8" in facts else "hf-against-model", rows=rows)
+    id = (
+        "int8-against-float" if "int8" in facts else "bundle-against-model" if "bundle" in facts else "hf-against-model"
+    )
+    title = translate(id, rows=rows)
     outcome = translate("int8-outcome", agreement=facts["agreement"], drop=facts["drop"], tolerance=facts["tolerance"])
     return [title, *score_lines({name: side for name, side in facts.items() if isinstance(side, dict)}), outcome]
 
 
 def bundle(facts: Facts) -> str:
-    lines = [
+    """Describe a bundle. One of format 6 or earlier does not say what its graph lacks."""
+    checked = message("bundle-checked", difference=facts["difference"]) if facts["difference"] else None
+    lines: list[list[str]] = [
         [message("label-task"), facts["task"]],
         [message("label-network"), facts["network"]],
         [message("label-weights"), facts["precision"]],
-        [message("label-checked"), message("bundle-checked", difference=facts["difference"])],
+        [message("label-size"), f"{facts['megabytes']:,.1f} MB"],
+        *([[message("label-checked"), checked]] if checked else []),
     ]
-    return "\n".join(aligned(translate_cells(lines)) + (export_lines(facts["int8"]) if "int8" in facts else []))
+    lines += [["" if place else message("label-changed"), one] for place, one in enumerate(facts.get("changes", []))]
+    text = aligned(translate_cells(lines))
+    if steps := facts.get("outside_graph"):
+        text += [translate("graph-lacks"), *(f"  {say(step)}" for step in steps)]
+    measured = facts.get("int8") or facts.get("max_size")
+    return "\n".join(text + (export_lines(measured) if measured else []))
 
 
 def inspection(facts: Facts) -> str:

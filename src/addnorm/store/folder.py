@@ -23,8 +23,9 @@ FORMAT = 7
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
 SOURCE_TOKENIZER, SECOND_TOKENIZER = "source-tokenizer.json", "second-tokenizer.json"
 NGRAMS, REPORT = "ngrams.safetensors", "report.html"
-GRAPH, PLAN_ARRAYS = "model.onnx", "plan.safetensors"  # Of a bundle, and of an unfinished run.
-_CHECKED = (WEIGHTS, GRAPH, NGRAMS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, PLAN_ARRAYS)
+GRAPH, NETWORK_GRAPH = "model.onnx", "network.onnx"  # Of a bundle.
+PLAN_ARRAYS = "plan.safetensors"  # Of an unfinished run.
+_CHECKED = (WEIGHTS, GRAPH, NETWORK_GRAPH, NGRAMS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, PLAN_ARRAYS)
 _SUMMARY: dict[str, Any] = {
     **dict.fromkeys(("columns", "split", "metrics", "baselines"), dict),
     **{"rows": float, "training_seconds": float, "not_beaten": list, "command": str | None},

@@ -10,6 +10,8 @@ from addnorm.data.io.dates import date_readings
 from addnorm.data.io.numbers import tidy
 from addnorm.data.io.table import Table
 
+PERIODS = (365.2425, 7.0, 1.0)  # A year, a week and a day, in days.
+
 
 @dataclass(frozen=True)
 class Dates:
@@ -34,5 +36,5 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
 
 def calendar(days: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return seven features per date: the day number, then sines and cosines of the time of year, week and day."""
-    angles = 2 * np.pi * days[:, None] / np.array([365.2425, 7.0, 1.0])
+    angles = 2 * np.pi * days[:, None] / np.array(PERIODS)
     return np.column_stack([days, np.sin(angles).round(6), np.cos(angles).round(6)])

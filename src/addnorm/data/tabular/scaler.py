@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-_CLIP = 8.0  # Scaled features are clipped to this magnitude.
+CLIP = 8.0  # Scaled features are clipped to this magnitude.
 
 
 @dataclass(frozen=True)
@@ -28,4 +28,4 @@ class Scaler:
     def __call__(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
         with np.errstate(over="ignore"):
             scaled = np.arcsinh((values - self.centre) / (self.scale or np.inf))
-        return np.nan_to_num(scaled).clip(-_CLIP, _CLIP).astype(np.float32)
+        return np.nan_to_num(scaled).clip(-CLIP, CLIP).astype(np.float32)

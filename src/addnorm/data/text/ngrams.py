@@ -17,7 +17,7 @@ from scipy import sparse
 
 Hashes = NDArray[np.uint64]
 
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Stored vocabularies depend on this value.
+MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Stored vocabularies depend on this value.
 _BOUNDARY = "\0"  # No n-gram crosses this character.
 _GAP = f" {_BOUNDARY} "  # Between two words, each of which has a space on either side.
 
@@ -34,7 +34,7 @@ def _hashes(texts: Sequence[str], by_word: bool) -> tuple[NDArray[np.int32], Has
     for length in range(1, 6 if by_word else 4):
         goes_on = points[starts + length - 1] != ord(_BOUNDARY)
         starts = starts[goes_on]
-        hashes = (hashes[goes_on] + points[starts + length - 1]) * _MULTIPLIER
+        hashes = (hashes[goes_on] + points[starts + length - 1]) * MULTIPLIER
         if length >= (3 if by_word else 1):
             found.append((owners[starts], hashes))
     rows, all_hashes = zip(*found, strict=True)

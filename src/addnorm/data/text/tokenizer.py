@@ -219,6 +219,11 @@ class Tokenizer(TensorTokenizer):
     def special_ids(self) -> list[int]:
         return sorted(place for place, token in self._backend.get_added_tokens_decoder().items() if token.special)
 
+    @property
+    def added_ids(self) -> list[int]:
+        """The tokens that are matched before a text is split into words."""
+        return sorted(self._backend.get_added_tokens_decoder())
+
     def token(self, place: int) -> str:
         return self._backend.id_to_token(place) or f"[spare{place}]"
 

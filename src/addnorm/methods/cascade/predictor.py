@@ -64,7 +64,8 @@ class Cascade:
             raise DamagedFile(message("stored-ngrams-missing"))
         tfidf = Tfidf(entry(saved, "by_word", bool), entry(arrays, "hashes"), entry(arrays, "idf"))
         features, prior = NgramFeatures(columns, entry(saved, "as_pair", bool), tfidf), entry(arrays, "prior")
-        linear = LinearModel(entry(arrays, "weight"), entry(arrays, "bias"), entry(saved, "one_vs_rest", bool))
+        weight = entry(arrays, "weight").astype(np.float32, copy=False)  # A quantised bundle has it in float16.
+        linear = LinearModel(weight, entry(arrays, "bias"), entry(saved, "one_vs_rest", bool))
         if linear.weight.shape != (features.width, len(prior)) or not np.isfinite(linear.weight).all():
             raise DamagedFile(message("stored-ngrams-misfit"))
         weights = entry(saved, "network_weight", float), entry(saved, "ngram_weight", float)
@@ -155,3 +156,33 @@ class CascadePredictor(LabelledPredictor):
             return own._replace(outputs=outputs)
 
         return Explainer(saliency, with_ngrams if variants else None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NgramPredictor(LabelledPredictor):
+    """A cascade's n-gram model without its BERT, as `export --max-size` may choose it."""
+
+    kind = "ngrams"
+    noun = message("model-kind-text")
+
+    task: RowTask
+    cascade: Cascade
+
+    @classmethod
+    def load(cls, task: Any, saved: Saved) -> Self:
+        columns = list(entry(saved.inputs, "columns", dict[str, str]))
+        return cls(task=task, cascade=Cascade.from_stored(entry(saved.inputs, "cascade"), saved.ngrams, columns))
+
+    def saved(self) -> Saved:
+        inputs = {"kind": self.kind, "columns": self.columns, "cascade": self.cascade.to_json()}
+        return Saved(inputs, ngrams=self.cascade.arrays())
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return dict.fromkeys(self.cascade.ngrams.features.columns, "text")
+
+    def at_effort(self, effort: str | None) -> Self:
+        return self
+
+    def predictions(self, table: Table) -> Array:
+        return self.task.activate(self.cascade.ngrams.outputs(self.task.schema.select(table, list(self.columns))))

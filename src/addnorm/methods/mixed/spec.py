@@ -38,6 +38,10 @@ class TextsAndArrays(NamedTuple):
 class MixedPreprocessor(TextPreprocessor):
     table: TabularPreprocessor
 
+    @property
+    def tabular(self) -> TabularPreprocessor:
+        return self.table
+
     def encode_chunks(self, table: Table, chunks: Sequence[Rows]) -> Iterator[Any]:
         arrays = self.table.encode(table)
         for texts, rows in zip(super().encode_chunks(table, chunks), chunks, strict=True):

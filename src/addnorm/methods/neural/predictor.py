@@ -40,6 +40,9 @@ class NetworkPredictor(Predictor):
     def network_and_tokenizers(self) -> tuple[nn.Module | None, Sequence[TensorTokenizer]]:
         return self.forward.module, self.spec.preprocessor.tokenizers
 
+    def for_onnx(self) -> NetworkPredictor:
+        return replace(self, forward=self.forward.in_float())
+
     def saved(self) -> Saved:
         return Saved(self.spec.to_json(), self.forward.weights(), self.spec.preprocessor.tokenizer_files())
 
@@ -49,9 +52,6 @@ class RowNetwork(NetworkPredictor):
     """A predictor whose network reads rows, in PyTorch or from an ONNX graph."""
 
     spec: RowSpec
-
-    def for_onnx(self) -> RowNetwork:
-        return replace(self, forward=self.forward.in_float())
 
 
 @dataclass(frozen=True, kw_only=True)

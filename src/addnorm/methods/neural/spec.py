@@ -58,6 +58,16 @@ class RowPreprocessor(Preprocessor, ABC):
     feed_limit: ClassVar[int]  # The most work for one run of an ONNX graph.
     per_token: ClassVar[bool] = False  # Whether the network has outputs for each token, and not for each row.
 
+    @property
+    def encoders(self) -> Sequence[Any]:
+        """The `TextPreprocessor` of each encoder that the network has."""
+        return ()
+
+    @property
+    def tabular(self) -> Any:
+        """The `TabularPreprocessor` of the columns that are not text, or None."""
+        return None
+
     @abstractmethod
     def encode(self, table: Table) -> Any: ...
 
@@ -112,7 +122,7 @@ class NetworkSpec(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class RowSpec(NetworkSpec):
-    """The spec of a network that reads the rows of a table, and so can be exported to ONNX."""
+    """The spec of a network that reads the rows of a table."""
 
     preprocessor: RowPreprocessor
 

@@ -34,6 +34,10 @@ class TabularPreprocessor(RowPreprocessor):
     exact: list[ExactValues] | None = None  # Numeric features that are also embedded by value. None for a plain MLP.
 
     @property
+    def tabular(self) -> TabularPreprocessor:
+        return self
+
+    @property
     def exact_slots(self) -> int:
         return sum(1 + len(exact.values) for exact in self.exact or [])
 

@@ -46,12 +46,7 @@ class TextPredictor(RowPredictor):
         names = text_columns(self.columns)
         if not len(names) <= len(texts) <= len(names) + len(self.optional_columns):
             raise DataError(message("text-one-per-column", columns=listing(names), given=len(texts)))
-        return encoder_views(self.bare_encoder(), texts, self.prompt)
-
-    @property
-    def prompt(self) -> Sequence[int]:
-        """The tokens that the encoder reads between [CLS] and the text."""
-        return ()
+        return encoder_views(self.bare_encoder(), texts, self.spec.preprocessor.prompt)
 
     def explainer(self) -> Explainer:
         if self.forward.module is None:

@@ -52,6 +52,7 @@ class TextPreprocessor(RowPreprocessor):
     max_length: int
     truncate: str
     segments: int  # The number of segment ids that the network has an embedding for.
+    prompt: tuple[int, ...] = ()  # The tokens that the encoder reads between [CLS] and the text.
 
     @classmethod
     def fit(
@@ -74,6 +75,10 @@ class TextPreprocessor(RowPreprocessor):
             notify(joined("join-sentences", [found, message("try-another-base")]) if share > 0.05 else found)
         max_length = given_or(max_length, min(default_max_length(lengths), longest))
         return cls(columns, tokenizer, max_length, truncate or "head_tail", segments)
+
+    @property
+    def encoders(self) -> Sequence[TextPreprocessor]:
+        return [self]
 
     @property
     def kept_part(self) -> Message:

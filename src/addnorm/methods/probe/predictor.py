@@ -1,6 +1,5 @@
 """The predictor of a linear probe."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -15,10 +14,6 @@ from addnorm.methods.probe.spec import ProbeSpec
 @dataclass(frozen=True, kw_only=True)
 class ProbePredictor(TextPredictor):
     spec: ProbeSpec
-
-    @property
-    def prompt(self) -> Sequence[int]:
-        return self.spec.preprocessor.prompt
 
     def outputs_with_vectors(self, table: Table) -> tuple[Floats, Floats] | None:
         """Score the rows through the embedding cache, so that later rounds of labelling take seconds."""

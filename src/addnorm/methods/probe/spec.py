@@ -35,10 +35,16 @@ DEFAULT_BASES = {
 
 @dataclass(frozen=True, kw_only=True)
 class PromptPreprocessor(TextPreprocessor):
-    """Encodes a row for each of one or two encoders. The encoded form is a tuple with one `Encoded` for each."""
+    """Encodes a row for each of one or two encoders, after a prompt of masks and a colon.
 
-    prompt: tuple[int, ...] = ()  # The tokens between [CLS] and the text: masks, and then a colon.
+    The encoded form is a tuple with one `Encoded` for each.
+    """
+
     second: PromptPreprocessor | None = None
+
+    @property
+    def encoders(self) -> Sequence[TextPreprocessor]:
+        return [self, self.second] if self.second else [self]
 
     @property
     def masks(self) -> int:
@@ -108,8 +114,8 @@ class ProbeSpec(TextSpec):
         if not config.sentence_encoder and fills_masks(base):
             masks, colon = (2, "：") if language == "Chinese" else (1, ":")
             prompt = *[tokenizer.mask_id] * masks, *tokenizer.pieces([colon])[0]
-        inputs = replace(inputs, max_length=min(inputs.max_length, config.max_positions - len(prompt)))
-        return cls(preprocessor=PromptPreprocessor(**vars(inputs), prompt=prompt), config=config, base_name=base.name)
+        inputs = replace(inputs, max_length=min(inputs.max_length, config.max_positions - len(prompt)), prompt=prompt)
+        return cls(preprocessor=PromptPreprocessor(**vars(inputs)), config=config, base_name=base.name)
 
     @classmethod
     def of_text(cls, text: TextSpec) -> Self:
@@ -153,8 +159,8 @@ class ProbeSpec(TextSpec):
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Self:
         text = TextSpec.from_json(saved, tokenizers)
-        preprocessor = PromptPreprocessor(**vars(text.preprocessor), prompt=entry(saved, "prompt", tuple[int, ...]))
-        spec = cls(preprocessor=preprocessor, config=text.config, base_name=text.base_name)
+        inputs = replace(text.preprocessor, prompt=entry(saved, "prompt", tuple[int, ...]))
+        spec = cls(preprocessor=PromptPreprocessor(**vars(inputs)), config=text.config, base_name=text.base_name)
         if (second := entry(saved, "second", dict | None)) is None:
             return spec
         return spec.with_second(cls.from_json(second, {TOKENIZER: entry(tokenizers, SECOND_TOKENIZER)}))

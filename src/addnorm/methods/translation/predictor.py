@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from addnorm.core.progress import progress_bar
 from addnorm.data.io.table import Table
 from addnorm.methods.neural.predictor import NetworkPredictor
 from addnorm.methods.predictor import AttentionView
+from addnorm.methods.translation.decoding import Search, search_all, search_by_graph
 from addnorm.methods.translation.spec import Seq2SeqSpec
 from addnorm.methods.translation.subwords import END
 from addnorm.tasks.translate import USUAL_BEAMS, Translation, beam_count
@@ -34,10 +36,15 @@ class TranslationPredictor(NetworkPredictor):
         beams, penalty = beam_count(settings), given_or(settings.length_penalty, 1.0)
         return replace(self, source=settings.source, beams=beams, n_best=settings.n_best or 1, length_penalty=penalty)
 
+    def searcher(self) -> Search:
+        if self.forward.module is None:
+            return partial(search_by_graph, self.forward)
+        from addnorm.methods.translation.runtime import search_by_network
+
+        return partial(search_by_network, self.network, self.spec.preprocessor)
+
     def predictions(self, table: Table) -> Array:
         """Return the `n_best` outputs for each row, and warn of unreliable ones. An empty text gets empty outputs."""
-        from addnorm.methods.translation.runtime import search_all
-
         preprocessor, wanted = self.spec.preprocessor, self.n_best
         texts = table.strings(self.source or preprocessor.source)
         rows = np.flatnonzero(texts.is_not_null().to_numpy()).tolist()
@@ -48,16 +55,16 @@ class TranslationPredictor(NetworkPredictor):
         ]
         with progress_bar("translating", len(rows), "texts") as tick:
             found = search_all(
-                self.network, preprocessor, sources, tick, beams=self.beams, length_penalty=self.length_penalty
+                self.searcher(), self.spec, sources, tick, beams=self.beams, length_penalty=self.length_penalty
             )
 
         outputs: list[list[Translation]] = [[("", None, True)] * wanted] * len(table)
         for row, best in zip(rows, found, strict=True):
             outputs[row] = [
-                (preprocessor.target_tokenizer.decode(one.ids), one.score, one.ids[-1] == END and row not in cut)
-                for one in best[:wanted]
+                (preprocessor.target_tokenizer.decode(ids), score, ids[-1] == END and row not in cut)
+                for score, ids in best[:wanted]
             ]
-        unended = [row for row, best in zip(rows, found, strict=True) if best[0].ids[-1] != END]
+        unended = [row for row, ((_, ids), *_) in zip(rows, found, strict=True) if ids[-1] != END]
         long = [row for row in rows if len(whole[row]) > preprocessor.longest_source and row not in cut]
         broken = [row for row in rows if "\ufffd" in outputs[row][0][0]]
         for fault, faulty in {"broken": broken, "cut": sorted(cut), "long": long, "unended": unended}.items():

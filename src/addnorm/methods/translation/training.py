@@ -4,7 +4,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,9 @@ from addnorm.core.arrays import Array, split_by_tokens
 from addnorm.core.progress import Tick
 from addnorm.data.io.table import Rows
 from addnorm.methods.neural.training import NetworkModule
+from addnorm.methods.translation.decoding import search_all
 from addnorm.methods.translation.problem import PairProblem, Pairs
-from addnorm.methods.translation.runtime import search_all
+from addnorm.methods.translation.runtime import search_by_network
 from addnorm.methods.translation.spec import Seq2SeqSpec
 from addnorm.methods.translation.subwords import START
 from addnorm.nn.packed import Packed
@@ -87,8 +88,10 @@ class TranslateModule(NetworkModule):
         preprocessor, loss = self.spec.preprocessor, self._valid_loss(network, rows)
         if not np.isfinite(loss):
             return Validation(loss, loss, {}, np.empty(0))
-        found = search_all(network, preprocessor, self.problem.valid.sources[:rows], tick)
-        outputs = [preprocessor.target_tokenizer.decode(best[0].ids) for best in found]
+        found = search_all(
+            partial(search_by_network, network, preprocessor), self.spec, self.problem.valid.sources[:rows], tick
+        )
+        outputs = [preprocessor.target_tokenizer.decode(ids) for (_, ids), *_ in found]
         sources, references = self.problem.valid_texts(rows)
         metrics = translation_scores(outputs, references, self.problem.task.bleu_tokenizer)["metrics"]
         samples = tuple(zip(sources[:_SAMPLES], outputs, references, strict=False))

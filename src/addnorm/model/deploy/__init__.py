@@ -1,1 +1,0 @@
-"""Writing, quantising and running ONNX graphs. Only `graph` imports torch."""
