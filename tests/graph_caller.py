@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from itertools import compress
 
 import numpy as np
 import onnxruntime
@@ -42,3 +43,15 @@ def run_graph(folder, rows):
             feeds[name] = np.array(["" if cell is None else str(cell) for cell in cells], object)
     found = session.run(None, {one.name: feeds[one.name] for one in session.get_inputs()})
     return {one.name: values for one, values in zip(session.get_outputs(), found, strict=True)}
+
+
+def assert_same_answers(folder, model, rows):
+    found, expected = run_graph(folder, rows), model.predict(rows)
+    if model.task == "regress":
+        np.testing.assert_allclose(found["prediction"], expected["prediction"], rtol=1e-5)
+        return
+    np.testing.assert_allclose(found["probabilities"], expected.select("^probability_.*$"), atol=1e-4)
+    chosen = found["prediction"].tolist()
+    if model.task == "multilabel":
+        chosen = [list(compress(model.classes, marks)) for marks in chosen]
+    assert chosen == expected["prediction"].to_list()

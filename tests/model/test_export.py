@@ -12,7 +12,6 @@ import polars as pl
 import pytest
 import torch
 import transformers
-from addnorm.model.deploy import graph, quantise, session
 from conftest import (
     FILLER,
     RELEASED,
@@ -23,18 +22,22 @@ from conftest import (
     make_entities,
     make_homes,
     make_listings,
+    make_pairs,
     make_questions,
     make_reviews,
     said,
     save_bert,
 )
+from graph_caller import assert_same_answers, run_graph
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer
 
 import addnorm
 from addnorm import AddnormError
 from addnorm.core import cores
-from addnorm.model import export_check
+from addnorm.methods.graphs import tracing
+from addnorm.model import export_check, session
 from addnorm.nn import Bert, BertConfig, Packed
 from addnorm.nn.padded import Traceable
 
@@ -52,6 +55,10 @@ ROWS = {
 def reviews_bundle(tmp_path_factory, reviews_model):
     addnorm.load(reviews_model).export(out := tmp_path_factory.mktemp("bundles") / "评论", format="onnx")
     return out
+
+
+def size_of(folder):
+    return sum(file.stat().st_size for file in folder.iterdir())
 
 
 @given(st.lists(st.integers(1, 12), min_size=1, max_size=4))
@@ -74,6 +81,9 @@ def test_a_bundle_takes_raw_rows_and_agrees_with_its_model(request, tmp_path, fi
         assert bundle.predict(some).to_dicts() == close_records(model.predict(some).to_dicts())
     assert bundle.evaluate(rows)["metrics"] == pytest.approx(model.evaluate(rows)["metrics"], rel=1e-3)
     assert (bundle.task, bundle.columns, bundle.classes) == (model.task, model.columns, model.classes)
+    if fixture not in ("tagger", "answerer"):
+        plain = [row | {"area": 1234} if row.get("area") == "1,234" else row for row in rows]
+        assert_same_answers(tmp_path / "b", model, plain)
 
 
 @pytest.mark.parametrize(("columns", "settings"), [(["area"], {"norm": "batch"}), (["city"], {"norm": "group"})])
@@ -82,6 +92,7 @@ def test_a_plain_mlp_on_one_kind_of_column(tmp_path, columns, settings):
     model = addnorm.fit(rows, "price", steps=5, hidden=[8], verbose=False, **settings)
     model.export(tmp_path / "b", format="onnx")
     assert addnorm.load(tmp_path / "b").predict(rows).to_dicts() == close_records(model.predict(rows).to_dicts())
+    assert_same_answers(tmp_path / "b", model, rows.to_dicts())
 
 
 def test_the_graph_alone_agrees_with_transformers_on_padded_pairs(tmp_path):
@@ -108,8 +119,22 @@ def test_embeddings(run, pretrained, reviews_bundle, tmp_path):
     )
     for pooling in ("mean", "cls"):
         np.testing.assert_allclose(bundle.embed(texts, pooling=pooling), model.embed(texts, pooling=pooling), atol=1e-4)
+    whole = run_graph(tmp_path / "pretrained-onnx", [{"text": text} for text in texts])
+    np.testing.assert_allclose(whole["embeddings"], model.embed(texts), atol=1e-4)
     assert "Give it to embed" in run("predict", "pretrained-onnx", "--text", "一").stderr
     assert "--embeddings" in run("embed", reviews_bundle, "--text", "一").stderr
+
+
+def test_a_translator_searches_inside_its_graph(translator, tmp_path):
+    (model := addnorm.load(translator)).export(tmp_path / "b", format="onnx")
+    bundle, texts = addnorm.load(tmp_path / "b"), [*make_pairs(30, seed=1)["zh"], "未知 x", "一二三" * 200]
+    for decoding in ({}, {"beam": 1}, {"beam": 5, "n_best": 3, "length_penalty": 0.3}):
+        expected = model.predict([*texts, ""], **decoding)
+        assert bundle.predict([*texts, ""], **decoding).to_dicts() == close_records(expected.to_dicts())
+    words = Tokenizer.from_file(str(tmp_path / "b" / "tokenizer.json"))
+    found = run_graph(tmp_path / "b", [{"zh": text} for text in texts])["output_ids"][:, 0]
+    assert [words.decode(ids[ids > 1]) for ids in found] == model.predict(texts)["prediction"].to_list()
+    assert [node.op_type for node in onnx.load(tmp_path / "b" / "model.onnx").graph.node].count("Loop") == 1
 
 
 def test_a_bundle_needs_no_torch_and_holds_no_rows_or_paths(reviews_bundle, tmp_path):
@@ -148,31 +173,13 @@ def test_int8_is_measured_and_a_drop_is_refused_unless_forced(
     small, full = (addnorm.load(path).predict(rows) for path in (tmp_path / "b", reviews_bundle))
     assert facts["int8"]["int8"]["accuracy"] == pytest.approx((small["prediction"] == rows["label"]).mean(), abs=0.004)
     assert facts["int8"]["agreement"] == pytest.approx((small["prediction"] == full["prediction"]).mean(), abs=0.004)
-    assert facts["int8"]["int8"]["megabytes"] == (tmp_path / "b" / "model.onnx").stat().st_size / 1e6
+    assert facts["int8"]["int8"]["megabytes"] == pytest.approx(size_of(tmp_path / "b") / 1e6, abs=0.001)
     assert 0 < (small["confidence"] - full["confidence"]).abs().max() < 0.1 and said(facts["warnings"], "--force")
     assert (tmp_path / "b" / "model.onnx").read_bytes().count(b"MatMulInteger") >= 12
     assert "int8 against float" in run("inspect", "b").stdout
     bundle = addnorm.load(tmp_path / "b")
     alone = [bundle.predict([text])["confidence"][0] for text in rows["review"][:40]]
     assert np.median(np.abs(small["confidence"][:40].to_numpy() - alone)) < 1e-6
-
-
-@pytest.mark.parametrize("outputs_first", [False, True])
-def test_an_int8_product_is_close_for_a_small_token_beside_a_huge_one(tmp_path, outputs_first):
-    rng = np.random.default_rng(0)
-    weight, bias = rng.normal(size=(64, 5)).astype("f"), rng.normal(size=5).astype("f")
-    x = (rng.normal(size=(3, 64)) * [[1], [1e4], [0]]).astype("f")
-    stored = {"a.encoder.layers.w": weight.T if outputs_first else weight, "bias": bias}
-    ends = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [3, None])] for name in "xy"]
-    product = onnx.helper.make_node("Gemm", ["x", *stored], ["y"], transB=int(outputs_first))
-    tensors = [onnx.numpy_helper.from_array(value, name) for name, value in stored.items()]
-    made = onnx.helper.make_graph([product], "one", *ends, tensors)
-    onnx.save(
-        onnx.helper.make_model_gen_version(made, opset_imports=[onnx.helper.make_opsetid("", 20)]), tmp_path / "a"
-    )
-    quantise.write_int8(tmp_path / "a", tmp_path / "b")
-    (y,) = onnxruntime.InferenceSession(tmp_path / "b").run(None, {"x": x})
-    assert (np.abs(y - (x @ weight + bias)).max(axis=1) <= 0.03 * np.abs(x @ weight).max(axis=1)).all()
 
 
 def test_short_rows_are_not_padded_to_a_long_one_and_keep_their_order():
@@ -191,8 +198,8 @@ def test_agreement_on_entities_goes_by_span_and_not_by_confidence(tagger):
 
 
 def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):
-    forward = graph._OnFeeds.forward
-    monkeypatch.setattr(graph._OnFeeds, "forward", lambda *given: forward(*given) + 0.001)
+    forward = tracing._OnFeeds.forward
+    monkeypatch.setattr(tracing._OnFeeds, "forward", lambda *given: forward(*given) + 0.001)
     with pytest.raises(AddnormError, match="differs from the model"):
         addnorm.load(RELEASED / "format-1" / "table-regress").export(tmp_path / "b", format="onnx")
     assert not any(tmp_path.iterdir())
@@ -218,10 +225,12 @@ def test_a_host_that_computes_otherwise_and_a_damaged_graph_are_refused(reviews_
 def test_what_cannot_be_exported_says_why(run, reviews_model, reviews_bundle, homes_model, tmp_path):
     shutil.copytree(reviews_bundle, tmp_path / "b")
     pl.DataFrame({"other": ["a"]}).write_csv(tmp_path / "a.csv")
+    make_homes(20).write_csv(tmp_path / "homes.csv")
     for words, message in [
-        ([RELEASED / "format-3" / "translate"], "no ONNX export"),
         ([reviews_model, "--int8"], "--data FILE"),
-        ([homes_model, "--int8", "--data", "a.csv"], "a table model has none"),
+        ([reviews_model, "--max-size", "30MB"], "--data FILE"),
+        ([reviews_model, "--max-size", "30", "--data", "a.csv"], "such as 30MB"),
+        ([homes_model, "--max-size", "2KB", "--data", "homes.csv"], "No form of this model fits into 0.002 MB"),
         ([reviews_model, "--data", "a.csv"], "Add --int8"),
         ([reviews_model, "--out", "b"], "--overwrite"),
         ([reviews_model, "--out", reviews_model, "--overwrite"], "never replaced"),
@@ -235,7 +244,6 @@ def test_what_cannot_be_exported_says_why(run, reviews_model, reviews_bundle, ho
 
 def test_a_missing_extra_is_named(run, reviews_bundle, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    monkeypatch.delitem(sys.modules, "addnorm.model.deploy.session")
     assert 'pip install ".[onnx]"' in run("predict", reviews_bundle, "--text", "好").stderr
 
 

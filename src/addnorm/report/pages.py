@@ -334,14 +334,14 @@ def export_lines(facts: Facts) -> list[str]:
 
 def bundle(facts: Facts) -> str:
     """Describe a bundle. One of format 6 or earlier does not say what its graph lacks."""
-    checked = message("bundle-checked", difference=facts["difference"]) if facts["difference"] else None
     lines: list[list[str]] = [
         [message("label-task"), facts["task"]],
         [message("label-network"), facts["network"]],
         [message("label-weights"), facts["precision"]],
         [message("label-size"), f"{facts['megabytes']:,.1f} MB"],
-        *([[message("label-checked"), checked]] if checked else []),
     ]
+    if facts["difference"]:  # A bundle of n-grams alone has no network to check.
+        lines.append([message("label-checked"), message("bundle-checked", difference=facts["difference"])])
     lines += [["" if place else message("label-changed"), one] for place, one in enumerate(facts.get("changes", []))]
     text = aligned(translate_cells(lines))
     if steps := facts.get("outside_graph"):
