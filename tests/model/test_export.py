@@ -1,9 +1,12 @@
 """ONNX bundles against the PyTorch models that they came from."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -123,6 +126,21 @@ def test_embeddings(run, pretrained, reviews_bundle, tmp_path):
     np.testing.assert_allclose(whole["embeddings"], model.embed(texts), atol=1e-4)
     assert "Give it to embed" in run("predict", "pretrained-onnx", "--text", "一").stderr
     assert "--embeddings" in run("embed", reviews_bundle, "--text", "一").stderr
+
+
+def test_the_manuals_node_program_predicts_as_addnorm_does(reviews_model, reviews_bundle, tmp_path):
+    if not shutil.which("npm") and not os.environ.get("CI"):
+        pytest.skip("needs Node.js and npm on PATH")
+    manual = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text("utf-8")
+    install, program = re.search(r"`(npm install.*?)`.*?```js\n(.*?)```", manual, re.DOTALL).groups()
+    assert len(program.splitlines()) <= 10
+    (tmp_path / "predict.mjs").write_text(program, "utf-8")
+    shutil.copytree(reviews_bundle, tmp_path / "reviews-onnx")
+    subprocess.run([*install.split(), "--prefix", ".", "--no-audit"], cwd=tmp_path, check=True)
+    texts = ["今天的饭菜很香 OK😀", FILLER * 40 + "慢"]
+    for text, expected in zip(texts, addnorm.load(reviews_model).predict(texts).to_dicts(), strict=True):
+        label, confidence = subprocess.check_output(["node", "predict.mjs", text], cwd=tmp_path).decode().split()
+        assert (label, float(confidence)) == (expected["prediction"], pytest.approx(expected["confidence"], abs=1e-5))
 
 
 def test_a_translator_searches_inside_its_graph(translator, tmp_path):
