@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from addnorm.core.errors import AddnormError
+from addnorm.core.extras import requires_whole_install
 from addnorm.store.migrations.pickles import answer_old_pickles
 from addnorm.version import __version__
 
@@ -56,6 +57,7 @@ _MODULE_OF = {
 answer_old_pickles()
 
 
+@requires_whole_install()
 def __getattr__(name: str) -> Any:
     if name == "nn":
         return import_module("addnorm.nn")

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from addnorm.analysis.reference import ColumnSummary, Reference
 from addnorm.analysis.summaries import TEXTS, prediction_table, summarise_column
 from addnorm.core.errors import CellError, listing
+from addnorm.core.libraries import stats
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect, notify
 from addnorm.core.terminal import number

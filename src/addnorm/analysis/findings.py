@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
-from sacrebleu.metrics.chrf import CHRF
 
 from addnorm.analysis import intervals
 from addnorm.analysis.conformal import Conformal
@@ -18,6 +17,7 @@ from addnorm.analysis.quoting import Quoter
 from addnorm.core.arrays import Array
 from addnorm.core.config import Settings
 from addnorm.core.errors import AddnormError
+from addnorm.core.libraries import sacrebleu
 from addnorm.core.notices import collect
 from addnorm.core.terminal import shortened
 from addnorm.data.io.table import Table, plain_name
@@ -164,7 +164,7 @@ def examine_rows(
 def examine_translations(
     table: Table, sides: tuple[str, str], outputs: Sequence[str], task: Translate, trained_on: Table | None = None
 ) -> Findings:
-    references, chrf = table.strings(sides[1]).to_list(), CHRF()
+    references, chrf = table.strings(sides[1]).to_list(), sacrebleu.CHRF()
 
     def chrf_of(rows: Sequence[int] | Array) -> float:
         return chrf.corpus_score([outputs[row] for row in rows], [[references[row] for row in rows]]).score

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import logit
 
 from addnorm.core.arrays import Array
+from addnorm.core.libraries import special
 from addnorm.data.io.table import Table
 from addnorm.data.text.ngram_features import text_columns, text_lengths
 from addnorm.data.text.words import word_spans
@@ -68,7 +68,9 @@ def _pieces(text: str) -> list[str]:
 
 def _explained_score(predictions: Array) -> Array:
     """Return regression predictions unchanged, or else each row's log odds of the first row's likeliest class."""
-    return predictions if predictions.ndim == 1 else logit(predictions[:, predictions[0].argmax()].clip(1e-9, 1 - 1e-9))
+    if predictions.ndim == 1:
+        return predictions
+    return special.logit(predictions[:, predictions[0].argmax()].clip(1e-9, 1 - 1e-9))
 
 
 def word_importance(

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from addnorm.core.arrays import Array, Floats
+from addnorm.core.libraries import stats
 from addnorm.data.io.table import Rows
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.metrics import Metrics

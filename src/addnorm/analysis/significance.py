@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from itertools import permutations
 
 import numpy as np
-from scipy import stats
 
 from addnorm.core.arrays import Floats
+from addnorm.core.libraries import stats
 
 
 def cross_selected(validations: Sequence[Floats], error: Callable[[Floats, slice], float]) -> Floats:

@@ -9,6 +9,7 @@ from typing import Any
 import typer
 
 from addnorm.core.errors import AddnormError, ProcessLost, WriteError, is_out_of_space, system_error
+from addnorm.core.extras import requires_whole_install
 from addnorm.core.messages import Message, joined, message, say
 from addnorm.core.notices import collect
 from addnorm.core.terminal import escape_controls, log
@@ -54,7 +55,8 @@ def command(as_json: bool, after_interrupt: Callable[[], Message | None] = lambd
                     print(escape_controls(text))
 
         try:
-            yield finish
+            with requires_whole_install():
+                yield finish
         except AddnormError as error:
             raise fail(2, message("command-error"), error.message) from None
         except ProcessLost as error:

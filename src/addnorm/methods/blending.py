@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from addnorm.core.arrays import Array, Floats
+from addnorm.core.libraries import optimize
 from addnorm.tasks.base.row import RowTask
 
 

@@ -1,5 +1,10 @@
 """The networks, as plain `torch.nn.Module`s. This package neither reads files nor trains."""
 
+from addnorm.core.extras import requires_whole_install
+
+with requires_whole_install():
+    import torch  # noqa: F401 (the modules below need it, and would say so less clearly)
+
 from addnorm.core.shapes import BertConfig, EncoderConfig, Seq2SeqConfig
 from addnorm.nn.attention import MultiHeadAttention, attention_weights
 from addnorm.nn.backbones.base import Backbone

@@ -10,6 +10,7 @@ from safetensors import safe_open
 
 from addnorm.core.config import PRETRAINING, Settings, chosen_language
 from addnorm.core.errors import DataError
+from addnorm.core.extras import requires_whole_install
 from addnorm.core.files import matching_paths
 from addnorm.core.messages import message
 from addnorm.core.messages.storage import plain
@@ -139,6 +140,7 @@ def describe(data: Data, valid: Data, given: Mapping[str, Any]) -> dict[str, Any
     return {**result, "warnings": list(warnings)}
 
 
+@requires_whole_install()
 def inspect(
     data: Data, target: str | Sequence[str] | None = None, *, valid: Data = None, **settings: Any
 ) -> dict[str, Any]:

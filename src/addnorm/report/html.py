@@ -1,10 +1,11 @@
 """Rendering and writing self-contained HTML pages."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from functools import cache
-
-import jinja2
+from typing import TYPE_CHECKING
 
 from addnorm.core.errors import ConfigError
 from addnorm.core.files import PathLike, user_path
@@ -13,9 +14,14 @@ from addnorm.core.terminal import number
 from addnorm.data.io.outputs import Output
 from addnorm.data.io.read import Data
 
+if TYPE_CHECKING:
+    import jinja2
+
 
 @cache
 def template(package: str, name: str) -> jinja2.Template:
+    import jinja2
+
     loader = jinja2.PackageLoader(package, ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.globals.update(say=say, translate=translate, number=number)

@@ -12,7 +12,7 @@ from addnorm.analysis.findings import Findings
 from addnorm.core.messages import language, translate
 from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.stored import entry, parse
-from addnorm.report import charts, pages, verdict
+from addnorm.report import pages, verdict
 from addnorm.report.html import template
 from addnorm.report.views import pages_for
 from addnorm.store.migrations.sentences import with_chinese
@@ -44,6 +44,8 @@ def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, 
 
 
 def render(model: Reported, name: str, found: Findings) -> str:
+    from addnorm.report import charts
+
     summary, found = (shareable(part, model.local_paths) for part in (model.facts, found))
     bins = np.reshape(found.get("calibration", []), (-1, 3))
     views = pages_for(summary["task"])

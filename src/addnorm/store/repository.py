@@ -7,11 +7,9 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-from huggingface_hub import constants, errors
-
 from addnorm.core.errors import AddnormError, ModelError, WriteError, cause_of, is_out_of_space, system_error
 from addnorm.core.files import read_json, user_path
+from addnorm.core.libraries import hub, hub_constants, hub_errors
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.stored import parse
@@ -22,15 +20,15 @@ _HUB, _TRUSTED = "https://huggingface.co", "ADDNORM_TRUSTED_HF_ENDPOINT"
 def _may_send_token() -> bool:
     """Return whether downloads come from the hub itself over HTTPS, or from an endpoint that the user trusts."""
     trusted = (_HUB, f"{_HUB}:443", os.environ.get(_TRUSTED, ""))
-    return constants.ENDPOINT.lower() in (one.rstrip("/").lower() for one in trusted)
+    return hub_constants.ENDPOINT.lower() in (one.rstrip("/").lower() for one in trusted)
 
 
 def _download_failed(name: str, error: Exception) -> AddnormError:
     if (reason := system_error(error)) and is_out_of_space(reason):
         return WriteError(
-            message("unwritten-download", name=name, path=constants.HF_HUB_CACHE), reason, message("remedy-hf-home")
+            message("unwritten-download", name=name, path=hub_constants.HF_HUB_CACHE), reason, message("remedy-hf-home")
         )
-    cause = message("base-not-public") if isinstance(error, errors.RepositoryNotFoundError) else None
+    cause = message("base-not-public") if isinstance(error, hub_errors.RepositoryNotFoundError) else None
     root = error.__cause__ or error
     quoted = f"{type(root).__name__}: {cause_of(root)[:120]}"
     failure = message("base-download-failed", name=name, cause=cause or quoted)
@@ -41,9 +39,9 @@ def _download_failed(name: str, error: Exception) -> AddnormError:
 
 def _is_absent(error: Exception) -> bool:
     """Return whether a download failed only because the file is missing. A mirror may say so with a bare 404."""
-    if type(cause := error.__cause__) is errors.HfHubHTTPError:
+    if type(cause := error.__cause__) is hub_errors.HfHubHTTPError:
         return cause.response.status_code == HTTPStatus.NOT_FOUND
-    return isinstance(error, errors.RemoteEntryNotFoundError)
+    return isinstance(error, hub_errors.RemoteEntryNotFoundError)
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,8 @@ class Repository:
     def __post_init__(self) -> None:
         if not self.folder.is_dir():
             try:
-                huggingface_hub.hf_hub_url(self.name, "config.json")  # Checks the form of the name.
-            except errors.HFValidationError:
+                hub.hf_hub_url(self.name, "config.json")  # Checks the form of the name.
+            except hub_errors.HFValidationError:
                 raise ModelError(message("base-not-a-name", name=self.name)) from None
 
     @property
@@ -76,7 +74,7 @@ class Repository:
         """
         if self.folder.is_dir():
             return next((self.folder / file for file in files if (self.folder / file).is_file()), None)
-        cached = {file: huggingface_hub.try_to_load_from_cache(self.name, file) for file in files}
+        cached = {file: hub.try_to_load_from_cache(self.name, file) for file in files}
         for path in cached.values():
             if isinstance(path, str):
                 return Path(path)
@@ -85,13 +83,13 @@ class Repository:
             try:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Not enough free disk space")  # The error says so.
-                    return Path(huggingface_hub.hf_hub_download(self.name, file, token=token))
+                    return Path(hub.hf_hub_download(self.name, file, token=token))
             except Exception as error:  # The HTTP client's errors share no base class with the hub's.
                 if _is_absent(error):
                     continue
-                if not (optional and isinstance(error, errors.LocalEntryNotFoundError)):
+                if not (optional and isinstance(error, hub_errors.LocalEntryNotFoundError)):
                     raise _download_failed(self.name, error) from None
-                if not huggingface_hub.is_offline_mode():
+                if not hub.is_offline_mode():
                     raise ModelError(message("base-file-unknown", name=self.name, file=file)) from None
                 notify(message("hub-file-unknown", name=self.name, file=file))
         return None

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
-from scipy.special import softmax
 
+from addnorm.core.activations import softmax
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError, listing

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from sacrebleu.metrics.bleu import BLEU
-from sacrebleu.metrics.chrf import CHRF
 
+from addnorm.core.libraries import sacrebleu
 from addnorm.tasks.metrics import Metrics
 
 _UNSPACED_FROM = 0.1  # The share of letters from scripts without spaces above which BLEU needs another tokenizer.
@@ -27,7 +26,7 @@ def choose_bleu_tokenizer(targets: pl.Series) -> str:
 
 def translation_scores(outputs: Sequence[str], references: Sequence[str], bleu_tokenizer: str) -> dict[str, Any]:
     """Return `metrics` (BLEU, chrF, exact match) and the `signatures` that record sacreBLEU's settings."""
-    scorers = {"bleu": BLEU(tokenize=bleu_tokenizer, force=True), "chrf": CHRF()}
+    scorers = {"bleu": sacrebleu.BLEU(tokenize=bleu_tokenizer, force=True), "chrf": sacrebleu.CHRF()}
     metrics: Metrics = {name: scorer.corpus_score(outputs, [references]).score for name, scorer in scorers.items()}
     metrics["exact_match"] = float(np.mean([ours == theirs for ours, theirs in zip(outputs, references, strict=True)]))
     return {"metrics": metrics, "signatures": {name: str(scorer.get_signature()) for name, scorer in scorers.items()}}

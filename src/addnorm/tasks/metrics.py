@@ -7,10 +7,9 @@ from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
-from sklearn import metrics
 
 from addnorm.core.arrays import Floats
+from addnorm.core.libraries import sklearn_metrics, stats
 
 Metrics = dict[str, float]
 Counts = NDArray[np.int64]  # The last axis counts true positives, predicted items and true items.
@@ -26,12 +25,12 @@ def classification_metrics(
     known = truth >= 0
     scores = {
         "accuracy": float((predicted == truth).mean()),
-        "macro_f1": float(metrics.f1_score(truth, predicted, average="macro", zero_division=0)),
+        "macro_f1": float(sklearn_metrics.f1_score(truth, predicted, average="macro", zero_division=0)),
     }
     if probabilities.shape[1] == 2 and len(np.unique(truth[known])) == 2:
-        scores["roc_auc"] = float(metrics.roc_auc_score(truth[known], probabilities[known, 1]))
+        scores["roc_auc"] = float(sklearn_metrics.roc_auc_score(truth[known], probabilities[known, 1]))
         is_positive, ranked = truth[known] == positive, probabilities[known, positive]
-        scores["pr_auc"] = float(metrics.average_precision_score(is_positive, ranked))
+        scores["pr_auc"] = float(sklearn_metrics.average_precision_score(is_positive, ranked))
     scores["log_loss"] = float(-np.log(probabilities[known, truth[known]].clip(1e-15)).mean())
     return scores
 
@@ -48,7 +47,9 @@ def deciles(scores: Floats, is_positive: NDArray[np.bool_]) -> list[Metrics]:
 
 
 def per_class_metrics(predicted: NDArray[np.int64], truth: NDArray[np.int64], classes: int) -> list[Metrics]:
-    columns = metrics.precision_recall_fscore_support(truth, predicted, labels=np.arange(classes), zero_division=0)
+    columns = sklearn_metrics.precision_recall_fscore_support(
+        truth, predicted, labels=np.arange(classes), zero_division=0
+    )
     return [
         {"precision": float(precision), "recall": float(recall), "f1": float(f1), "rows": int(rows)}
         for precision, recall, f1, rows in zip(*columns, strict=True)
@@ -57,11 +58,11 @@ def per_class_metrics(predicted: NDArray[np.int64], truth: NDArray[np.int64], cl
 
 def regression_metrics(predicted: Floats, truth: Floats) -> Metrics:
     scores = {
-        "rmse": float(metrics.root_mean_squared_error(truth, predicted)),
-        "mae": float(metrics.mean_absolute_error(truth, predicted)),
+        "rmse": float(sklearn_metrics.root_mean_squared_error(truth, predicted)),
+        "mae": float(sklearn_metrics.mean_absolute_error(truth, predicted)),
     }
     if np.ptp(truth) > 0:
-        scores["r2"] = float(metrics.r2_score(truth, predicted))
+        scores["r2"] = float(sklearn_metrics.r2_score(truth, predicted))
         if np.ptp(predicted) > 0:
             scores["spearman"] = float(stats.spearmanr(truth, predicted).statistic)
     return scores

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
-from scipy.special import expit, logit
 
+from addnorm.core.activations import sigmoid
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings, given_or
 from addnorm.core.errors import DataError, listing
+from addnorm.core.libraries import special
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.categories import category_indices, natural_order, usual_spellings
@@ -242,7 +243,7 @@ class Multilabel(ClassTask, OptionalTarget):
         return truth
 
     def initial_bias(self, truth: Array) -> Floats:
-        return logit((truth[:, :-1].sum(axis=0) + 0.5) / (len(truth) + 1))
+        return special.logit((truth[:, :-1].sum(axis=0) + 0.5) / (len(truth) + 1))
 
     def losses(self, outputs: Tensor, truth: Array) -> Tensor:
         import torch.nn.functional as F
@@ -260,10 +261,10 @@ class Multilabel(ClassTask, OptionalTarget):
         return 2 * costs.sum(axis=1)
 
     def uncertainty(self, outputs: Floats) -> Floats:
-        return 1 - expit(np.abs(outputs)).prod(axis=1)  # The thresholds play no part, as they are tuned later.
+        return 1 - sigmoid(np.abs(outputs)).prod(axis=1)  # The thresholds play no part, as they are tuned later.
 
     def activate(self, outputs: Floats) -> Floats:
-        return expit(outputs)
+        return sigmoid(outputs)
 
     def as_numbers(self, truth: Array) -> Floats:
         return truth[:, np.argsort(-truth[:, :-1].std(axis=0), kind="stable")[:_MAX_PROBE_COLUMNS]].astype(np.float64)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
-from scipy.special import log_softmax
 
+from addnorm.core.activations import log_softmax
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError, listing

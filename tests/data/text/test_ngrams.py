@@ -17,14 +17,14 @@ def test_features_equal_scikit_learns_up_to_the_order_of_the_columns(by_word, an
     train = [*train, "abab"]
     theirs = TfidfVectorizer(analyzer=analyzer, ngram_range=lengths, sublinear_tf=True).fit(train)
     expected = theirs.transform(train + new).toarray()
-    actual = Tfidf.fit(train, by_word).transform(train + new).toarray()
+    actual = Tfidf.fit(train, by_word).transform(train + new).for_scipy().toarray()
     np.testing.assert_allclose(np.sort(actual), np.sort(expected), atol=1e-6)
     np.testing.assert_allclose(actual @ actual.T, expected @ expected.T, atol=1e-6)
 
 
 def test_a_limited_vocabulary_keeps_the_ngrams_that_are_in_most_texts():
     tfidf = Tfidf.fit(["好", "好", "好", "差", "差", "慢慢慢慢"], by_word=False, most=2)
-    assert tfidf.transform(["好", "差", "慢", ""]).count_nonzero(axis=1).tolist() == [1, 1, 0, 0]
+    assert tfidf.transform(["好", "差", "慢", ""]).for_scipy().count_nonzero(axis=1).tolist() == [1, 1, 0, 0]
 
 
 def test_hashes_never_change_because_model_folders_store_them():

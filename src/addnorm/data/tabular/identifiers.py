@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import stats
 
 from addnorm.core.arrays import Floats
+from addnorm.core.libraries import stats
 from addnorm.core.messages import Message, message
 from addnorm.data.io.numbers import tidy
 from addnorm.data.io.table import Rows, Table

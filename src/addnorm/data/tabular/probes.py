@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, stats
 
 from addnorm.core.arrays import Floats
 from addnorm.core.cores import usable_cores
+from addnorm.core.libraries import sparse, stats
 
 _ROWS, _WAVES, _EMBEDDING_WIDTH, _MOST_FEATURES = 2000, 200, 4, 200
 _PENALTIES = np.logspace(-4, 3, 8)

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from addnorm.core.arrays import Floats
+from addnorm.core.libraries import sparse
 from addnorm.data.io.categories import category_keys
 from addnorm.data.io.table import Rows, Table
 
@@ -95,8 +94,8 @@ def group_numbers(table: Table, column: str) -> Rows:
 def linked_groups(first: Rows, second: Rows) -> Rows:
     """Return the smallest groups that split no group of either numbering: the connected components of the two."""
     left, right = (np.unique(numbers, return_inverse=True)[1] for numbers in (first, second))
-    links = coo_array((np.ones(len(left)), (left, len(left) + right)), shape=(2 * len(left),) * 2)
-    return connected_components(links, directed=False)[1][left].astype(np.int64)
+    links = sparse.coo_array((np.ones(len(left)), (left, len(left) + right)), shape=(2 * len(left),) * 2)
+    return sparse.csgraph.connected_components(links, directed=False)[1][left].astype(np.int64)
 
 
 def out_of_fold(folds: Rows, predict: Callable[[Rows, Rows], Floats]) -> Floats:

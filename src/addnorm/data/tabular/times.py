@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import polars as pl
-from scipy import stats
 
 from addnorm.core.arrays import Floats
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError, listing
+from addnorm.core.libraries import stats
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.numbers import MOSTLY, tidy

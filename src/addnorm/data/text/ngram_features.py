@@ -8,14 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from addnorm.core.arrays import split_by_tokens
+from addnorm.core.libraries import sparse
 from addnorm.data.io.table import Table
 from addnorm.data.tabular.anonymity import enough_owners, owners_of
 from addnorm.data.tabular.features import Features
 from addnorm.data.text.language import detect_language
 from addnorm.data.text.ngrams import Tfidf
+from addnorm.data.text.sparse_rows import SparseRows
 
 _ENOUGH_OWNERS = 3  # N-grams are short and stored as hashes. Requiring five rows would cost half a point of accuracy.
 _CHUNK_CHARACTERS = 100_000  # Bounds the memory that prediction takes.
@@ -51,22 +52,27 @@ class NgramFeatures:
     def width(self) -> int:
         return len(self.columns) * len(self.tfidf.idf) + self.as_pair
 
-    def in_chunks(self, table: Table) -> Iterator[sparse.csr_array]:
+    def in_chunks(self, table: Table) -> Iterator[SparseRows]:
         """Yield the features of the table's rows, in order, a bounded amount of text at a time."""
         sides, lengths = [table.strings(name) for name in self.columns], 1 + text_lengths(table, self.columns)
         for rows in split_by_tokens(np.arange(len(table)), lengths, _CHUNK_CHARACTERS):
             parts = [self.tfidf.transform(side.slice(rows[0], len(rows)).fill_null("").to_list()) for side in sides]
             if self.as_pair:
-                a, b = parts
-                parts = [a.minimum(b), abs(a - b), sparse.csr_array(a.multiply(b).sum(axis=1)[:, None])]
-            yield sparse.hstack(parts, format="csr")
+                parts = _compared(*parts[0].aligned(parts[1]))
+            yield SparseRows.side_by_side(parts)
 
-    def encode(self, table: Table) -> sparse.csr_array:
-        """Return (N, F)."""
-        return sparse.vstack(list(self.in_chunks(table)), format="csr")
+    def encode(self, table: Table) -> Any:
+        """Return (N, F) as a SciPy matrix, to train on."""
+        return sparse.vstack([chunk.for_scipy() for chunk in self.in_chunks(table)], format="csr")
 
 
-def _bag(slots: NDArray[np.int64], width: int) -> sparse.csr_matrix:
+def _compared(a: SparseRows, b: SparseRows) -> list[SparseRows]:
+    """Return min(a, b), |a - b| and the cosine of each pair of rows, for matrices with entries in the same places."""
+    shared, different = a.with_values(np.minimum(a.values, b.values)), a.with_values(np.abs(a.values - b.values))
+    return [shared, different, SparseRows.of_column(a.with_values(a.values * b.values).row_sums())]
+
+
+def _bag(slots: NDArray[np.int64], width: int) -> Any:
     """Return a row of unit length for each row's n-gram slots. Slot 0 is padding."""
     values = (slots > 0) / np.sqrt((slots > 0).sum(axis=1, keepdims=True).clip(1))
     starts = np.arange(len(slots) + 1) * slots.shape[1]

@@ -9,11 +9,14 @@ hash and never becomes a Python string, which is several times faster and lets a
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+
+from addnorm.core.libraries import sparse
+from addnorm.data.text.sparse_rows import SparseRows
 
 Hashes = NDArray[np.uint64]
 
@@ -70,14 +73,27 @@ class Tfidf:
         kept = np.sort(order[owned[order] >= fewest][:most])
         return cls(by_word, known[kept], (np.log((1 + len(texts)) / (1 + frequencies[kept])) + 1).astype(np.float32))
 
-    def transform(self, texts: Sequence[str]) -> sparse.csr_array:
+    @cached_property
+    def _buckets(self) -> tuple[int, NDArray[np.int32]]:
+        """A shift that leaves the top bits of a hash, and for each value of those, where such hashes begin."""
+        bits = len(self.hashes).bit_length() + 2
+        sizes = np.bincount((self.hashes >> (64 - bits)).astype(np.int64), minlength=2**bits)
+        return 64 - bits, (np.cumsum(sizes) - sizes).astype(np.int32)
+
+    def _columns(self, hashes: Hashes) -> NDArray[np.int32]:
+        """Return `np.searchsorted(self.hashes, hashes)`. Most come first in their bucket, and need no search."""
+        shift, firsts = self._buckets
+        columns = firsts[(hashes >> shift).astype(np.int64)]
+        later = np.flatnonzero(self.hashes.take(columns, mode="clip") < hashes)
+        columns[later] = np.searchsorted(self.hashes, hashes[later])
+        return columns
+
+    def transform(self, texts: Sequence[str]) -> SparseRows:
         """Return (N, F). Each row has length 1, unless the text has no known n-gram."""
         rows, hashes = _hashes(texts, self.by_word)
-        order = np.argsort(hashes)  # A binary search for sorted values stays in the CPU's cache.
-        rows, hashes = rows[order], hashes[order]
-        columns = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1).astype(np.int32)
-        known = self.hashes[columns] == hashes
-        matrix = sparse.csr_array((np.ones(known.sum()), (rows[known], columns[known])), (len(texts), len(self.idf)))
-        matrix.data = (1 + np.log(matrix.data)) * self.idf[matrix.indices]
-        matrix.data /= np.repeat(np.sqrt(matrix.multiply(matrix).sum(axis=1)), np.diff(matrix.indptr))
-        return matrix
+        columns = self._columns(hashes)
+        known = np.flatnonzero(self.hashes.take(columns, mode="clip") == hashes)
+        counts = SparseRows.counting(rows[known], columns[known], (len(texts), len(self.idf)))
+        values = (1 + np.log(counts.values)) * self.idf[counts.columns]
+        lengths = np.sqrt(counts.with_values(np.square(values)).row_sums())
+        return counts.with_values(values / lengths[counts.rows])

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 
+from addnorm.core.libraries import stats
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.text.checksums import text_checksums, value_checksums
 

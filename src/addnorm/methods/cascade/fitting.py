@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from addnorm.core.arrays import Floats
+from addnorm.core.libraries import stats
 from addnorm.data.io.table import Rows
 from addnorm.methods.blending import Targets, best_weights
 from addnorm.methods.cascade.predictor import Cascade

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_expit, logit
 
+from addnorm.core.activations import log_sigmoid
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import DEFAULT_CPU_SECONDS
+from addnorm.core.libraries import special
 from addnorm.core.options import Options
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.split import split_rows
@@ -43,7 +44,7 @@ class LinearModel(NamedTuple):
     def outputs(self, features: Any) -> Floats:
         """Return (N, O)."""
         scores = np.asarray(features @ self.weight + self.bias, np.float64)
-        return log_expit(scores) if self.one_vs_rest else scores
+        return log_sigmoid(scores) if self.one_vs_rest else scores
 
 
 def _logistic(features: Any, truth: Array, weights: Floats, ngrams: bool) -> Any:
@@ -61,7 +62,7 @@ def _binary_models(features: Any, marks: Iterable[Array], weights: Floats, ngram
 
     def fit(one: Array) -> tuple[Floats, float]:
         if one.min() == one.max():
-            return np.zeros(features.shape[1]), logit((one.sum() + 0.5) / (len(one) + 1))
+            return np.zeros(features.shape[1]), special.logit((one.sum() + 0.5) / (len(one) + 1))
         model = _logistic(features, one, weights, ngrams)
         return model.coef_[0], model.intercept_[0]
 

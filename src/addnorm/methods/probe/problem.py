@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
-from scipy.special import logit
 
 from addnorm.core.arrays import Floats
 from addnorm.core.config import FEW_LABELS, Settings
 from addnorm.core.errors import ConfigError, DataError, listing
 from addnorm.core.files import user_path
+from addnorm.core.libraries import special
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify, omitting
 from addnorm.data.io.categories import category_indices, natural_order
@@ -234,7 +234,7 @@ class FewLabelProblem(LabelledProblem):
     def prior(self) -> Floats:
         """The logits of the class shares. With too few labels to tell them, all classes are equally likely."""
         if self.scoring_folds is None or self.lacks_a_class:
-            return np.full(self.task.head.outputs, logit(1 / max(2, len(self.task.classes))))
+            return np.full(self.task.head.outputs, special.logit(1 / max(2, len(self.task.classes))))
         return self.task.initial_bias(self.train.truth)
 
     def encoded_unlabelled(self, inputs: RowPreprocessor) -> Any:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 from addnorm.data.text.language import detect_language
 
@@ -11,6 +10,8 @@ _MEMORY_CHARACTERS, _LONGEST_KEY, _CHUNK = 1_000_000, 300, 100
 
 def nearest_targets(sources: pl.Series, targets: pl.Series, new: pl.Series) -> tuple[list[str], int]:
     """Return the target of each new text's most similar source (a translation memory), and the memory's size."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
     keys = sources.str.head(_LONGEST_KEY)
     stride = 1 + int(keys.str.len_chars().sum()) // _MEMORY_CHARACTERS
     keys, targets = keys.gather_every(stride), targets.gather_every(stride)

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from addnorm.core.config import Settings
+from addnorm.core.libraries import sparse
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect
 from addnorm.data.io.table import Rows, Table

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError
+from addnorm.core.libraries import sparse
 from addnorm.core.messages import lookup, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.formats import doccano
