@@ -9,7 +9,7 @@ import addnorm
 from addnorm.methods.base import Method
 from addnorm.methods.neural.spec import NetworkSpec, Preprocessor
 from addnorm.methods.predictor import Predictor
-from addnorm.methods.registry import METHODS
+from addnorm.methods.registry import METHODS, method_of
 from addnorm.model.inference import Inference
 from addnorm.tasks import TASKS
 from addnorm.tasks.base.task import Task
@@ -47,8 +47,10 @@ def names_in_type_test(node):
 
 
 def test_at_most_twenty_places_test_the_type_of_a_task_a_method_or_a_predictor():
+    methods = list(map(method_of, METHODS))
+    assert [method.kind for method in methods] == list(METHODS)
     ours = set().union(*map(family, (Task, Problem, Method, Predictor, NetworkSpec, Preprocessor, Inference)))
-    assert {method.__name__ for method in METHODS.values()} < ours
+    assert {method.__name__ for method in methods} < ours
     found = [
         f"{path}:{node.lineno}"
         for path, tree in TREES.items()
@@ -58,6 +60,7 @@ def test_at_most_twenty_places_test_the_type_of_a_task_a_method_or_a_predictor()
     assert 0 < len(found) <= 20, found
 
 
-def test_importing_every_method_loads_neither_torch_nor_a_module_of_an_old_pickle():
-    check = "import sys, addnorm.model, addnorm.pipeline.choose; print({'torch', 'addnorm.shapes'} & set(sys.modules))"
+def test_importing_every_method_loads_neither_a_heavy_library_nor_a_module_of_an_old_pickle():
+    check = "import sys, addnorm.pipeline.flow, addnorm.methods.registry as r; list(map(r.method_of, r.METHODS));"
+    check += "print({'torch', 'scipy', 'sklearn', 'matplotlib', 'sacrebleu', 'addnorm.shapes'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stdout == "set()\n"

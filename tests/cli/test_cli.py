@@ -148,12 +148,23 @@ def python(code, *words, **env):
     return subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True, check=True).stdout
 
 
-def test_heavy_libraries_are_imported_only_when_needed(tmp_path, tiny_bert):
+def test_heavy_libraries_are_imported_only_when_needed(tmp_path, tiny_bert, reviews_model, homes_model):
     code = """
 import sys
 from addnorm.cli.main import app
 app(["--help"], standalone_mode=False)
 assert not {"torch", "polars", "sklearn"} & set(sys.modules)
+data, reviews, homes = sys.argv[1], *sys.argv[3:]
+assert not app(["predict", reviews, "--text", "好", "--effort", "low"], standalone_mode=False)
+assert not {"scipy", "sklearn", "matplotlib", "addnorm.methods.translation"} & set(sys.modules)
+for words in (
+    ["predict", homes, data],
+    ["predict", reviews, homes + "/history.jsonl", "--explain"],
+    ["evaluate", reviews, data, "--target", "mistyped"],
+    ["fit", data, "--target", "mistyped", "--out", data + "-model"],
+    ["fit", data, "--ignore", "mistyped", "--out", data + "-model"],
+):
+    assert app([*words, "--json"], standalone_mode=False) == 2
 app(["inspect", sys.argv[1], "--target", "label"], standalone_mode=False)
 app(["inspect", sys.argv[1], "--column", "review", "--base", sys.argv[2]], standalone_mode=False)
 assert "torch" not in sys.modules
@@ -162,7 +173,8 @@ addnorm.load_bert(sys.argv[2])
 assert "transformers" not in sys.modules
 """
     make_reviews(50).write_csv(tmp_path / "a.csv")
-    assert "bert-base-chinese" in python(code, tmp_path / "a.csv", tiny_bert)
+    shown = python(code, tmp_path / "a.csv", tiny_bert, reviews_model, homes_model)
+    assert "bert-base-chinese" in shown and len(re.findall('"error": .*column', shown)) == 5
 
 
 def test_an_ascii_system_reads_and_writes_utf8_and_prints_anything(tmp_path, tiny_bert):

@@ -8,9 +8,12 @@ import sys
 import numpy as np
 import pytest
 import torch
+from conftest import RELEASED
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 
+import addnorm
 from addnorm.core.shapes import BertConfig
 from addnorm.nn import Layout, Packed
 from addnorm.nn.backbones import build_backbone
@@ -24,7 +27,7 @@ from addnorm.nn.int8 import (
     quantised_modules,
 )
 from addnorm.nn.packed import WithStates
-from addnorm.store.int8 import with_float_weights, without_float_weights
+from addnorm.store.int8 import PARTS, with_float_weights, without_float_weights
 
 pytestmark = pytest.mark.skipif(not has_int8_kernel(), reason="needs an x86 CPU with AVX2")
 FAMILIES = {"bert": {}, "modernbert": {"activation": "geglu", "segments": 0, "positions": "rotary", "window": 8}}
@@ -107,6 +110,19 @@ def test_float_weights_are_left_out_only_if_int8_ones_give_them_exactly(quantise
     stored = without_float_weights(weights)
     assert len(weights) - len(stored) == left_out
     np.testing.assert_equal(with_float_weights(stored), weights)
+
+
+def test_a_stored_model_predicts_without_its_float_weights_and_gives_them_when_asked(monkeypatch):
+    folder = RELEASED / "format-7/int8/head"
+    rows, whole = json.loads((folder / "expected.json").read_bytes())["rows"], addnorm.load(folder)
+    stored, weights = load_file(folder / "weights.safetensors"), whole.network.state_dict()
+    implied = weights.keys() - stored.keys()
+    assert any(name.endswith("tokens.weight") for name in implied) and len(implied) > 1
+    for name in implied:
+        values, scales, factors = (stored[f"int8.{name.removesuffix('weight')}{part}"] for part in PARTS[:3])
+        np.testing.assert_array_equal(weights[name], values * scales[:, None] * factors)
+    monkeypatch.setattr(Quantised, "write_weight", None)
+    assert addnorm.load(folder).predict(rows, effort="full").equals(whole.predict(rows, effort="full"))
 
 
 @pytest.mark.parametrize("instructions", ["AVX2", "AVX512_CORE_VNNI"])

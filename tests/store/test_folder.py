@@ -4,16 +4,20 @@ import io
 import json
 import pickle
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from conftest import RELEASED, close_records, make_homes, make_reviews
 
 import addnorm
 from addnorm import AddnormError
+from addnorm.methods.neural import runtime
 from addnorm.store.saved import Saved
 
 STORED = sorted(path.parent for path in RELEASED.glob("*/*/*.json") if path.stem in ("model", "bundle"))
@@ -186,6 +190,45 @@ def test_a_model_is_replaced_only_when_asked_and_the_users_files_stay(homes_mode
     assert list(tmp_path.iterdir()) == [out]
 
 
+@pytest.mark.parametrize("fate", ["deleted", "overwritten in place", "saved over", "saved over by itself"])
+def test_a_loaded_model_keeps_its_weights_whatever_happens_to_its_folder(homes_model, tmp_path, fate):
+    released = RELEASED / "format-6/text-classify"
+    model, saved = addnorm.load(out := shutil.copytree(released, tmp_path / "m")), expected_of(released)
+    if fate == "deleted":
+        shutil.rmtree(out)
+    elif fate == "overwritten in place":
+        shutil.copyfile(homes_model / "weights.safetensors", out / "weights.safetensors")
+    elif fate == "saved over":
+        addnorm.load(homes_model).save(out, overwrite=True)
+    else:
+        model.save(out, overwrite=True)
+        assert addnorm.load(out).predict(saved["rows"]).to_dicts() == close_records(saved["predictions"])
+    assert model.predict(saved["rows"]).to_dicts() == close_records(saved["predictions"])
+
+
+def test_threads_that_all_come_first_build_one_network(monkeypatch):
+    build, builds = runtime.build_stored, []
+
+    def slowly(*arguments):
+        builds.append(time.sleep(0.1))
+        return build(*arguments)
+
+    monkeypatch.setattr(runtime, "build_stored", slowly)
+    model, saved = addnorm.load(folder := RELEASED / "format-6/ensemble-classify"), expected_of(folder)
+    assert not builds
+    with ThreadPoolExecutor(4) as pool:
+        found = [one.to_dicts() for one in pool.map(model.predict, [saved["rows"]] * 4)]
+    assert found == close_records([saved["predictions"]] * 4) and len(builds) == 1
+
+
+def test_a_model_that_first_predicts_in_inference_mode_can_still_explain(reviews_model):
+    model = addnorm.load(reviews_model)
+    with torch.inference_mode():
+        model.predict(["好"], effort="full")
+    assert not any(weight.is_inference() for weight in model.network.parameters())
+    assert model.predict(["今天好"], explain=True)["explanation"][0].len()
+
+
 def test_other_things_are_never_replaced(homes_model, tmp_path):
     (tmp_path / "report.txt").write_text("mine")
     for out in (tmp_path, tmp_path / "report.txt", tmp_path / "report.txt" / "m", Path()):
@@ -247,7 +290,7 @@ def test_a_missing_or_mistyped_entry_never_gives_a_traceback(tmp_path, folder):
             holder.pop(key) if wrong == "absent" else holder.__setitem__(key, wrong)
             (out / "model.json").write_text(json.dumps(manifest))
             try:
-                addnorm.load(out)
+                addnorm.load(out).inference.predictor.preload()
             except AddnormError as error:
                 assert "damaged or incomplete" in str(error)
             else:  # An entry with a default can be left out.
@@ -264,7 +307,7 @@ def test_a_bug_while_opening_a_folder_surfaces_as_itself(reviews_model, monkeypa
 
     monkeypatch.setattr(place, broken)
     with pytest.raises(bug, match="a bug") as raised:
-        addnorm.load(reviews_model)
+        addnorm.load(reviews_model).predict(["好"], effort="full")
     assert raised.type is bug
 
 

@@ -1,5 +1,6 @@
 """The `addnorm` program and its commands."""
 
+import gc
 import io
 import logging
 import os
@@ -20,6 +21,9 @@ from addnorm.core.errors import ConfigError
 from addnorm.core.messages import message
 from addnorm.core.shell import command_line
 from addnorm.version import __version__
+
+# Between two full garbage collections. Python's usual 10 would search all of torch again and again as it is imported.
+_YOUNG_COLLECTIONS = 100
 
 
 class Program(TyperGroup):
@@ -111,9 +115,11 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A GBK or ASCII console cannot show every character.
     logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)  # It works without its cache of fonts.
+    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS)
     try:
         app(windows_expand_args=False)  # Expanding * and ~ would also rewrite --text.
     finally:
+        gc.freeze()  # At exit, Python would search every object of torch for garbage, several times.
         for stream in filter(None, (sys.stdout, sys.stderr)):
             try:
                 stream.flush()

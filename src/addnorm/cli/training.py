@@ -1,6 +1,7 @@
 """The commands that train, and `inspect`, which previews them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -45,7 +46,7 @@ def _train(
         from addnorm.train.hardware import choose_device
 
         given, level = o.settings_from(flags), DETAILED if verbose else BRIEF
-        with process_group(choose_device(Settings.of(given).device)), notes_last(level):
+        with process_group(partial(choose_device, Settings.of(given).device)), notes_last(level):
             if model := run_training(Request(data, given, out=folder, verbose=level, clock=clock, **arguments)):
                 result, lines = _describe_saved(model, folder, next_commands(model, folder), verbose)
                 finish(result, "" if as_json else "\n".join([outcome(model, level), *lines]))

@@ -85,6 +85,9 @@ class Predictor(ABC):
         """Return the `torch.nn.Module`, which an ONNX bundle lacks, and the tokenizers of the input and the output."""
         return None, ()
 
+    def preload(self) -> None:  # noqa: B027 (a predictor may have nothing to load)
+        """Load now what the first row to need it would, so that no request to a server waits or fails for that."""
+
     def with_task(self, task: Any) -> Self:
         return replace(self, task=task)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from addnorm.core.arrays import Array
 from addnorm.core.progress import Tick
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 class Forward:
     """A network's forward pass. This base class stands for a network whose weights have not been read."""
+
+    is_torch: ClassVar[bool] = False  # Whether it has a `module`. Asking for that may load it.
 
     def __call__(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
         """Return the network's outputs for these rows of the encoded data."""
@@ -37,6 +40,47 @@ class Forward:
 
     def weights(self) -> dict[str, Array]:
         return {}
+
+    def preload(self) -> None:
+        """Do now whatever loading the first call would do."""
+
+
+class LazyForward(Forward):
+    """The PyTorch pass that `build` makes from the weights when it is first needed. Threads may share it."""
+
+    is_torch = True
+
+    def __init__(self, build: Callable[[Mapping[str, Array]], Forward], weights: Mapping[str, Array]) -> None:
+        self._build, self._weights, self._lock = build, dict(weights), threading.Lock()
+        self._built: Forward | None = None
+
+    @property
+    def _forward(self) -> Forward:
+        with self._lock:
+            if self._built is None:
+                self._built, self._weights = self._build(self._weights), {}
+            return self._built
+
+    def __call__(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
+        return self._forward(encoded, rows, tick)
+
+    @property
+    def module(self) -> nn.Module | None:
+        return self._forward.module
+
+    @property
+    def predicting(self) -> nn.Module | None:
+        return self._forward.predicting
+
+    def in_float(self) -> Forward:
+        return self._forward.in_float()
+
+    def weights(self) -> dict[str, Array]:
+        with self._lock:
+            return self._built.weights() if self._built else dict(self._weights)
+
+    def preload(self) -> None:
+        self._forward.preload()
 
 
 # Takes a `NetworkSpec`, the task's head and the weights.

@@ -15,6 +15,7 @@ from addnorm.analysis.neighbours import read_candidates, similar_texts
 from addnorm.analysis.suggestions import MAX_TOP
 from addnorm.core.config import Settings, require_count
 from addnorm.core.errors import ConfigError, DataError, ModelError, invalid_setting
+from addnorm.core.extras import require_libraries, requires_whole_install
 from addnorm.core.files import PathLike, user_path
 from addnorm.core.messages import message, translate
 from addnorm.core.messages.storage import message_ids, plain, with_messages
@@ -37,7 +38,7 @@ from addnorm.report.attention_page import write_attention_page
 from addnorm.report.html import claim_page
 from addnorm.report.views import pages_for
 from addnorm.store import folder
-from addnorm.store.int8 import with_float_weights, without_float_weights
+from addnorm.store.int8 import without_float_weights
 from addnorm.store.migrations.formats import upgraded, upgraded_weights
 from addnorm.store.saved import Saved
 from addnorm.store.sharing import shareable
@@ -129,6 +130,7 @@ class Model:
 
     def evaluation(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
         """Return the result of `evaluate` with its `Message` objects, which `say` can translate."""
+        require_libraries("scipy", "sklearn")
         other, reading = reading.get("against"), {name: value for name, value in reading.items() if name != "against"}
         with collect() as warnings:
             if other is None:
@@ -152,6 +154,7 @@ class Model:
         return plain(self.drift_facts(named_files(data), reading))
 
     def drift_facts(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
+        require_libraries("scipy")
         if not (self.rows and self.rows.reference):
             raise ModelError(message("model-without-reference", name=self._name))
         with collect() as warnings:
@@ -162,6 +165,7 @@ class Model:
         return self.suggestions(named_files(data), top, reading).frame
 
     def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
+        require_libraries("scipy", "sklearn")
         require_count("top", top, MAX_TOP)
         if not (self.rows and isinstance(task := self.rows.predictor.task, ClassTask)):
             raise ModelError(message("model-cannot-suggest", task=self.task))
@@ -174,6 +178,7 @@ class Model:
         self, out: PathLike, data: Data = None, *, lang: str | None = None, overwrite: bool = False, **reading: Any
     ) -> dict[str, Any]:
         """Write the HTML report to `out`, on the labelled rows `data` or else on the validation rows."""
+        require_libraries("scipy", "sklearn", "matplotlib")
         return write_report(self, Path(self._name), out, named_files(data), lang, overwrite, reading)
 
     def examine(self, seconds: float) -> Findings:
@@ -324,12 +329,12 @@ class Model:
         )
 
 
+@requires_whole_install()
 def restore(state: Mapping[str, Any]) -> Model:
     """Rebuild a pickled model. Users' pickles name this function, so it must keep its name and its module."""
     from addnorm.methods.neural.runtime import build_stored
 
     manifest = upgraded(state["manifest"])
-    weights = with_float_weights(upgraded_weights(state["weights"]))
-    saved = Saved(manifest["inputs"], weights, state["tokenizers"], state["ngrams"])
+    saved = Saved(manifest["inputs"], upgraded_weights(state["weights"]), state["tokenizers"], state["ngrams"])
     inference = stored_inference(manifest, saved, partial(build_stored, device="cpu"), state["name"])
     return Model(inference, folder.read_summary(manifest), state["history"])

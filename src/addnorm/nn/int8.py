@@ -141,6 +141,17 @@ class Int8Linear(nn.Module):
         return torch.addcmul(weights.bias, y_TO := y_TO[: len(x_TI)], steps_T1, out=y_TO)
 
 
+class Int8Embedding(nn.Module):
+    """An embedding table that turns only the rows that are looked up into fp32."""
+
+    def __init__(self, weights: Quantised) -> None:
+        super().__init__()
+        self.weights = weights
+
+    def forward(self, ids_T: Tensor) -> Tensor:
+        return self.weights.values[ids_T] * self.weights.scales[ids_T, None] * self.weights.factors
+
+
 @contextmanager
 def _with_onednn() -> Iterator[None]:
     """Let oneDNN compute GELU. PyTorch's own rounds the last values of each thread's share differently."""

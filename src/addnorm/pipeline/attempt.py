@@ -1,5 +1,7 @@
 """The state and I/O around training: the user's request, the checkpoint folder, resuming, and saving the result."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os
@@ -7,15 +9,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from safetensors.numpy import load_file
 
 from addnorm.core.arrays import Array
 from addnorm.core.config import Settings
 from addnorm.core.errors import AddnormError, ConfigError, DataError, ModelError, WriteError
+from addnorm.core.extras import require_libraries
 from addnorm.core.files import write_text
+from addnorm.core.libraries import torch
 from addnorm.core.messages import Message, message
 from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.notices import collect, notify
@@ -23,7 +26,6 @@ from addnorm.core.progress import BRIEF, QUIET, inform, is_detailed, verbosity
 from addnorm.data.io.read import Data, paths_in
 from addnorm.methods.base import Method
 from addnorm.model import Model
-from addnorm.pipeline import legacy
 from addnorm.pipeline.choose import choose, make_source
 from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.source import read_training_table
@@ -35,10 +37,12 @@ from addnorm.store.checkpoint import CheckpointDir, SavedRun
 from addnorm.tasks.problem.source import Source
 from addnorm.train.budget import Clock
 from addnorm.train.distributed import DistributedContext, current_context
-from addnorm.train.hardware import Hardware, choose_device, training_scope
+from addnorm.train.hardware import Hardware, choose_device, explaining_training_memory, require_device, training_scope
 from addnorm.train.protocol import Callback
-from addnorm.train.run import Run
-from addnorm.train.state import State
+
+if TYPE_CHECKING:
+    from addnorm.train.run import Run
+    from addnorm.train.state import State
 
 _CHANGEABLE_ON_RESUME = ("device", "checkpoint_every", "lang", "report")
 # The report's time limit for column importance, and again for word importance: a share of training time, and a minimum.
@@ -117,14 +121,16 @@ class Attempt(Callback):
     def read_data(self) -> Source:
         data, settings = self.request.data, self.settings
         table = None if self.request.is_corpus else read_training_table(data, settings)
-        on_cpu = choose_device(settings.device).type == "cpu"
-        return make_source(data, table, self.valid, settings, on_cpu, clock=self.request.clock)
+        return make_source(data, table, self.valid, settings, on_cpu=None, clock=self.request.clock)
 
     def first_plan(self, source: Source) -> Plan:
         """Return the saved plan, or else a new one that is yet to be prepared. For a corpus, rank 0 runs first."""
         with self.context.main_first() if source.table is None else nullcontext():  # It fills the token cache.
             if self.saved and not self.saved.plan:
-                return legacy.rebuild_plan(self.saved, source, self.run_of)
+                from addnorm.pipeline.legacy import rebuild_plan
+
+                with training_scope(choose_device(self.settings.device), is_resumed=True):  # It may train helpers.
+                    return rebuild_plan(self.saved, source, self.run_of)
             if self.saved:
                 return Plan.from_stored(self.saved, self.arrays, source, f"The checkpoint of {self.request.out}")
             earlier = len(self.warnings)
@@ -132,6 +138,8 @@ class Attempt(Callback):
             return Plan(problem, method.set_up(problem), problem.facts, tuple(self.warnings[earlier:]))
 
     def run_of(self, method: Method[Any]) -> Run:
+        from addnorm.train.run import Run
+
         hardware, seconds = hardware_for(method, self.settings), self.settings.checkpoint_every
         return Run(hardware, self.request.clock, self.state_file, seconds, self.context, [self])
 
@@ -258,6 +266,7 @@ def _read_saved(
 @contextmanager
 def open_attempt(request: Request) -> Iterator[Attempt]:
     """Yield the `Attempt` for a request, with its output folder checked and locked. Only rank 0 prints or writes."""
+    require_libraries("torch")
     settings, context = Settings.of(request.given), current_context()
     if request.resume and request.out is None:
         raise ConfigError(message("run-resume-without-out"))
@@ -265,11 +274,14 @@ def open_attempt(request: Request) -> Iterator[Attempt]:
     saved, arrays = _read_saved(checkpoints if request.resume else None, context)
     with collect(muted=not context.is_main) as warnings, verbosity(request.verbose if context.is_main else QUIET):
         if saved:
-            settings = _resumed_settings(legacy.saved_settings(saved), request.given)
+            from addnorm.pipeline.legacy import saved_settings
+
+            settings = _resumed_settings(saved_settings(saved), request.given)
         attempt = Attempt(request, settings, context, checkpoints, saved, arrays, warnings)
         with attempt.lock:
             if checkpoints:
                 _check_destination(attempt, checkpoints)
                 attempt.lock.enter_context(checkpoints.locked(attempt.is_resumed))
-            with training_scope(choose_device(settings.device), is_resumed=attempt.is_resumed):
+            require_device(settings.device)
+            with explaining_training_memory("cpu", is_resumed=attempt.is_resumed):
                 yield attempt

@@ -14,7 +14,7 @@ from addnorm.methods.finetune.tagger import TaggerMethod
 from addnorm.methods.mixed.method import MixedMethod
 from addnorm.methods.mlp.ensemble import EnsembleMethod
 from addnorm.methods.mlp.plain import PlainMethod
-from addnorm.methods.registry import METHODS, cascade_for, open_earlier
+from addnorm.methods.registry import METHODS, cascade_for, method_of, open_earlier
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.choice import choose_task
 from addnorm.tasks.problem.base import Problem
@@ -27,7 +27,9 @@ _OF_EVERY_RUN = (*READING, *LAYOUT, *LABEL_READING, "device", "checkpoint_every"
 _SWITCHES = ("few_labels", "ngrams")  # A run that lacks what one of these turns off has done as it was asked.
 
 
-def make_source(data: Data, table: Table | None, valid: Data, settings: Settings, on_cpu: bool, **more: Any) -> Source:
+def make_source(
+    data: Data, table: Table | None, valid: Data, settings: Settings, on_cpu: bool | None, **more: Any
+) -> Source:
     base_model = open_earlier(settings.base)
     return Source(data=data, table=table, valid=valid, settings=settings, on_cpu=on_cpu, base_model=base_model, **more)
 
@@ -35,7 +37,7 @@ def make_source(data: Data, table: Table | None, valid: Data, settings: Settings
 def method_for_columns(problem: LabelledProblem) -> type[Method[Any]]:
     """Return BERT for text, an MLP for other columns, and both for both."""
     if problem.earlier and problem.earlier.warm_start is WarmStart.NETWORK:
-        return METHODS[problem.earlier.kind]
+        return method_of(problem.earlier.kind)
     if problem.task.names_its_inputs:
         return TaggerMethod
     if problem.text_columns:
@@ -69,7 +71,7 @@ def choose(source: Source) -> tuple[Problem, Method[Any]]:
         raise ConfigError(message("setting-of-prediction", name=given[0]))
     task, reason = choose_task(source.table, settings)
     # A method that asks for the job is chosen before the split, which its own problem class may make differently.
-    if kind := next((one for one in reversed(METHODS.values()) if one.suits(source, task)), None):
+    if kind := next((one for one in map(method_of, reversed(METHODS)) if one.suits(source, task)), None):
         problem = kind.Problem.of(source, task, reason)
         method = kind.propose(problem, kind.Options.of(settings))
     else:

@@ -1,7 +1,7 @@
 """The training flow that all tasks share, and its Python entry points `fit` and `pretrain`."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -12,20 +12,32 @@ from addnorm.core.notices import logging_at_end
 from addnorm.core.progress import BRIEF, DETAILED, QUIET
 from addnorm.core.terminal import log
 from addnorm.data.io.read import Data
-from addnorm.methods.neural.frozen import sharing_frozen
 from addnorm.model import Model
-from addnorm.pipeline.attempt import Request, open_attempt
+from addnorm.pipeline.attempt import Attempt, Request, open_attempt
 from addnorm.pipeline.cross_validation import cross_validate
 from addnorm.pipeline.summary import summarise
 from addnorm.report import brief
 from addnorm.report.views import pages_for
 from addnorm.train.budget import Clock
+from addnorm.train.hardware import choose_device, training_scope
+
+
+@contextmanager
+def _using_torch(attempt: Attempt) -> Iterator[None]:
+    from addnorm.methods.neural.frozen import sharing_frozen
+
+    with (
+        training_scope(choose_device(attempt.settings.device), is_resumed=attempt.is_resumed),
+        sharing_frozen(is_repeated=bool(attempt.settings.folds)),
+    ):
+        yield
 
 
 def run_training(request: Request) -> Model | None:
     """Plan, train, score and save a model. Under torchrun, every process but rank 0 returns None."""
-    with open_attempt(request) as attempt, sharing_frozen(is_repeated=bool(attempt.settings.folds)):
+    with open_attempt(request) as attempt, ExitStack() as stack:
         plan = attempt.first_plan(attempt.read_data())
+        stack.enter_context(_using_torch(attempt))  # Only now, so that a mistake about the data is reported quickly.
         attempt.check_data(plan)
         problem, run = plan.problem, attempt.run_of(plan.method)
         facts = {} if attempt.is_resumed else cross_validate(problem, run_training)

@@ -42,5 +42,5 @@ def with_float_weights(weights: Mapping[str, Array]) -> dict[str, Array]:
 def without_float_weights(weights: Mapping[str, Array]) -> dict[str, Array]:
     """Leave out the fp32 weights that the int8 ones give exactly."""
     each = ((f"{name}.weight", parts) for name, parts in quantised_parts(weights).items())
-    implied = {name for name, parts in each if np.array_equal(weights[name], _weight(parts))}
+    implied = {name for name, parts in each if name in weights and np.array_equal(weights[name], _weight(parts))}
     return {name: value for name, value in weights.items() if name not in implied}

@@ -13,7 +13,7 @@ from addnorm.core.arrays import Array
 from addnorm.core.files import write_text
 from addnorm.core.stored import entry
 from addnorm.store.folder import NGRAMS, WEIGHTS, read_tokenizers
-from addnorm.store.int8 import with_float_weights, without_float_weights
+from addnorm.store.int8 import without_float_weights
 from addnorm.store.migrations.formats import upgraded_weights
 
 
@@ -25,8 +25,8 @@ class _WeightsFile(Mapping[str, Array]):
 
     @cached_property
     def _arrays(self) -> dict[str, Array]:
-        stored = load_file(self._path, backend="pread")  # Not memory-mapped: it may be replaced.
-        return with_float_weights(upgraded_weights(stored))
+        # A memory map would show the new content, or crash the process, if the file were overwritten in place.
+        return upgraded_weights(load_file(self._path, backend="pread"))
 
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
@@ -41,7 +41,7 @@ class _WeightsFile(Mapping[str, Array]):
 @dataclass(frozen=True)
 class Saved:
     inputs: dict[str, Any]  # The `inputs` entry of model.json. Its `kind` names the method that loads it.
-    weights: Mapping[str, Array] = field(default_factory=dict)
+    weights: Mapping[str, Array] = field(default_factory=dict)  # A quantised matrix may lack its fp32 form.
     tokenizers: Mapping[str, str] = field(default_factory=dict)  # The content of each tokenizer file, by its name.
     ngrams: Mapping[str, Array] = field(default_factory=dict)
 

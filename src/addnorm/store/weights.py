@@ -15,6 +15,7 @@ from addnorm.core.messages import message
 from addnorm.train.state import require_shapes
 
 Network = TypeVar("Network", bound=nn.Module)
+_DRAWING = (nn.init.normal_, nn.init.uniform_, nn.init.kaiming_uniform_)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -39,7 +40,7 @@ def read_pickled_weights(path: Path) -> dict[str, Tensor]:
 
 class _SkipRandomWeights(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return kwargs["tensor"] if func is nn.init.normal_ else func(*args, **(kwargs or {}))
+        return kwargs["tensor"] if func in _DRAWING else func(*args, **(kwargs or {}))
 
 
 def build_empty(build: Callable[[], Network]) -> Network:

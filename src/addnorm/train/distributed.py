@@ -3,11 +3,13 @@
 The processes exchange only tensors and JSON, because torch's `*_object` calls would unpickle what another machine sent.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,10 +17,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import torch
-import torch.distributed as dist
-
 from addnorm.core.errors import ConfigError, ProcessLost
+from addnorm.core.libraries import distributed as dist
+from addnorm.core.libraries import torch
 from addnorm.core.messages import message
 
 _PATIENCE = timedelta(hours=6)  # How long other processes wait while rank 0 reads a corpus or validates.
@@ -121,12 +122,12 @@ def current_context() -> DistributedContext:
 
 
 @contextmanager
-def process_group(device: torch.device) -> Iterator[DistributedContext]:
-    """Join the other processes, if torchrun started this one."""
+def process_group(choose_device: Callable[[], torch.device]) -> Iterator[DistributedContext]:
+    """Join the other processes, if torchrun started this one. Otherwise, torch is not imported."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
         yield SINGLE_PROCESS
         return
-    if device.type == "mps" or device.index is not None:
+    if (device := choose_device()).type == "mps" or device.index is not None:
         raise ConfigError(message("run-torchrun-device", device=device))
     if device.type == "cuda":
         if (place := int(os.environ["LOCAL_RANK"])) >= (count := torch.cuda.device_count()):

@@ -1,21 +1,22 @@
-"""Choosing the device and the precision."""
+"""Choosing the device and the precision. Nothing here imports torch at load."""
+
+from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-import torch
-
 from addnorm.core.cores import usable_cores
 from addnorm.core.errors import AddnormError, ConfigError, TrainingError
+from addnorm.core.libraries import torch
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
 from addnorm.train.distributed import current_context
 
 _OUT_OF_MEMORY = re.compile(
-    "out of memory|(can't|cannot) allocate memory|not enough memory|ALLOC_FAILED", re.IGNORECASE
+    "out ?of ?memory|(can't|cannot) allocate memory|not enough memory|ALLOC_FAILED", re.IGNORECASE
 )
 
 
@@ -37,6 +38,12 @@ def choose_device(name: str) -> torch.device:
     if (device.index or 0) >= present[device.type]:
         raise ConfigError(message("run-no-device", name=name))
     return device
+
+
+def require_device(name: str) -> None:
+    """Refuse a named GPU that is not there. torch stays unimported for "auto" and "cpu", which cannot fail."""
+    if name not in ("auto", "cpu"):
+        choose_device(name)
 
 
 @dataclass(frozen=True)
@@ -104,9 +111,14 @@ def explaining_memory_errors(error: AddnormError) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as cause:
-        if isinstance(cause, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(cause)):
+        if isinstance(cause, MemoryError) or _OUT_OF_MEMORY.search(f"{type(cause).__name__}: {cause}"):
             raise error from None
         raise
+
+
+def explaining_training_memory(device: torch.device | str, *, is_resumed: bool) -> AbstractContextManager[None]:
+    id = "run-out-of-memory-resumed" if is_resumed else "run-out-of-memory"
+    return explaining_memory_errors(TrainingError(message(id, device=device)))
 
 
 @contextmanager
@@ -115,9 +127,8 @@ def training_scope(device: torch.device, *, is_resumed: bool = False) -> Iterato
     # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it hands each step's
     # tensors back to the system, and the page faults of getting them again double the time of a small network.
     torch.empty(31 << 20, dtype=torch.uint8)
-    out_of_memory = message("run-out-of-memory-resumed" if is_resumed else "run-out-of-memory", device=device)
     with (
-        explaining_memory_errors(TrainingError(out_of_memory)),
+        explaining_training_memory(device, is_resumed=is_resumed),
         torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
         torch.enable_grad(),
     ):

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from addnorm.core.progress import Tick
 from addnorm.data.io.table import Rows
 from addnorm.train.hardware import Hardware
 
 if TYPE_CHECKING:
+    from torch import Tensor, nn
+
     from addnorm.train.state import State
 
 

@@ -22,7 +22,7 @@ from addnorm.methods.base import Baseline, Fitted
 from addnorm.methods.baselines import fit_constant, linear_description
 from addnorm.methods.blending import Targets
 from addnorm.methods.cascade.fitting import HeldOut, choose_training_rows, fit_cascade
-from addnorm.methods.cascade.predictor import Cascade, CascadePredictor
+from addnorm.methods.cascade.predictor import CASCADE, Cascade, CascadePredictor
 from addnorm.methods.finetune.method import FineTuneMethod
 from addnorm.methods.labelled import LabelledMethod
 from addnorm.methods.linear.fitting import LinearOptions, linear_sample
@@ -42,7 +42,7 @@ _NGRAM_FOLDS, _TIMED_TOKENS = 3, 500
 
 @dataclass(frozen=True, kw_only=True)
 class CascadeMethod(LabelledMethod[LabelledProblem]):
-    kind = "cascade"  # A key of `inputs`, whose own `kind` is the inner method's.
+    kind = CASCADE
     Options: ClassVar[type[Any]] = LinearOptions
     precision = "auto"
 

@@ -26,6 +26,8 @@ from addnorm.methods.predictor import Arrays, ColumnVariants, Explainer, Labelle
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.row import RowTask
 
+CASCADE = "cascade"  # A key of `inputs`, whose own `kind` is the inner method's.
+
 
 @dataclass(frozen=True)
 class Cascade:
@@ -92,13 +94,11 @@ class CascadePredictor(LabelledPredictor):
     def load(cls, inner: Predictor, saved: Saved) -> Self:
         if not (isinstance(inner, TextPredictor) and not inner.task.names_its_inputs):
             raise DamagedFile(message("stored-ngrams-unexpected"))
-        return cls.around(
-            inner, Cascade.from_stored(saved.inputs["cascade"], saved.ngrams, text_columns(inner.columns))
-        )
+        return cls.around(inner, Cascade.from_stored(saved.inputs[CASCADE], saved.ngrams, text_columns(inner.columns)))
 
     def saved(self) -> Saved:
         saved = self.bert.saved()
-        return replace(saved, inputs=saved.inputs | {"cascade": self.cascade.to_json()}, ngrams=self.cascade.arrays())
+        return replace(saved, inputs=saved.inputs | {CASCADE: self.cascade.to_json()}, ngrams=self.cascade.arrays())
 
     @property
     def inner(self) -> Predictor:
@@ -111,6 +111,9 @@ class CascadePredictor(LabelledPredictor):
     @property
     def features(self) -> Features | None:
         return self.bert.features
+
+    def preload(self) -> None:
+        self.bert.preload()
 
     def with_task(self, task: Any) -> Self:
         return replace(self, task=task, bert=self.bert.with_task(task))

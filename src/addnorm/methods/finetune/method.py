@@ -91,7 +91,7 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
 
     @classmethod
     def propose(cls, problem: LabelledProblem, options: FineTuneOptions) -> Self:
-        quality = options.quality or ("balanced" if problem.source.on_cpu else "best")
+        quality = options.quality or ("balanced" if problem.source.plans_for_cpu else "best")
         usual = default_base(str(problem.language), full_size=quality == "best", cased=problem.task.needs_case)
         if problem.earlier and options.layers is None:  # The head reads the top layer.
             options = replace(options, layers=problem.earlier.saved.inputs["network"]["layers"])

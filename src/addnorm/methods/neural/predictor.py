@@ -40,6 +40,9 @@ class NetworkPredictor(Predictor):
     def network_and_tokenizers(self) -> tuple[nn.Module | None, Sequence[TensorTokenizer]]:
         return self.forward.module, self.spec.preprocessor.tokenizers
 
+    def preload(self) -> None:
+        self.forward.preload()
+
     def saved(self) -> Saved:
         return Saved(self.spec.to_json(), self.forward.weights(), self.spec.preprocessor.tokenizer_files())
 

@@ -54,7 +54,7 @@ class TextPredictor(RowPredictor):
         return ()
 
     def explainer(self) -> Explainer:
-        if self.forward.module is None:
+        if not self.forward.is_torch:
             raise ModelError(message("model-bundle-cannot-explain"))
         return Explainer(self.saliency, None)
 

@@ -22,7 +22,7 @@ class ProbePredictor(TextPredictor):
 
     def outputs_with_vectors(self, table: Table) -> tuple[Floats, Floats] | None:
         """Score the rows through the embedding cache, so that later rounds of labelling take seconds."""
-        if self.forward.module is None:
+        if not self.forward.is_torch:
             return None
         from addnorm.methods.probe.runtime import probe_features
 

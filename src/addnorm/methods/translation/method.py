@@ -101,7 +101,7 @@ def choose_size(problem: PairProblem, options: TranslationOptions) -> str:
     smallest, *larger = TRANSLATION_SIZES
     for size in reversed(larger):
         spec = _new_spec(problem.preprocessor, TranslationOptions.of(Settings(size=size)))
-        if _can_train(spec, problem.train, options, problem.source.on_cpu):
+        if _can_train(spec, problem.train, options, problem.source.plans_for_cpu):
             return size
     return smallest
 
@@ -220,7 +220,6 @@ class TranslationMethod(NetworkMethod[PairProblem, Seq2SeqSpec]):
     @classmethod
     def load(cls, task: Any, saved: Saved, runtime: Runtime) -> NetworkPredictor:
         predictor = super().load(task, saved, runtime)
-        network = predictor.forward.module
-        if network and not all(weight.isfinite().all() for weight in network.parameters()):
+        if not all(np.isfinite(weight).all() for weight in predictor.forward.weights().values()):
             raise DamagedFile(message("stored-weights-not-finite"))  # A search would hide them.
         return predictor

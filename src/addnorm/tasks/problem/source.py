@@ -9,6 +9,7 @@ from addnorm.store.bases import Base, open_base
 from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.problem.earlier import EarlierModel
 from addnorm.train.budget import Clock
+from addnorm.train.hardware import choose_device
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +20,7 @@ class Source:
     table: Table | None  # None for a corpus, which is streamed from `data`.
     valid: Data  # The validation data, unread until the task's columns are known.
     settings: Settings
-    on_cpu: bool
+    on_cpu: bool | None  # Whether to plan for a CPU. With None, `plans_for_cpu` asks torch.
     clock: Clock = field(default_factory=Clock)
     base_model: EarlierModel | None = None  # The model `--base`, if it is one of addnorm's.
 
@@ -27,6 +28,10 @@ class Source:
     def rows(self) -> Table:
         assert self.table is not None
         return self.table
+
+    @property
+    def plans_for_cpu(self) -> bool:
+        return choose_device(self.settings.device).type == "cpu" if self.on_cpu is None else self.on_cpu
 
     @property
     def earlier(self) -> EarlierModel | None:
