@@ -244,5 +244,5 @@ def test_the_threads_follow_a_containers_limit(homes_model, monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes the lowest of this and of the cgroup's quota.
     cores.usable_cores.cache_clear()
     torch.set_num_threads(4)
-    addnorm.load(homes_model)
+    addnorm.load(homes_model).predict(make_homes(1))
     assert torch.get_num_threads() == 1

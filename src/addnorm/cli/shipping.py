@@ -83,6 +83,8 @@ def serve(
                 text += "\n" + translate("result-token", token=new_token)
             finish({"url": url} | ({"token": new_token} if new_token else {}), text)
 
-        service = Service(load(model, device=device or "auto"), embeddings, effort)
+        trained = load(model, device=device or "auto")
+        trained.inference.predictor.preload()
+        service = Service(trained, embeddings, effort)
         limits = Limits(body_bytes=max_bytes, rows=max_rows, queue=max_queue, batching=batching)
         run_server(service, limits, host=host, port=port, token=token, allowed_hosts=allow_host or (), ready=ready)
