@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 
 
 def load_model(model: Path, device: str | None) -> "Model":
-    from addnorm.model import load
+    from addnorm.model.loading import open_model
 
-    return load(model, device=device or "auto")
+    return open_model(str(model), device or "auto")
 
 
 def require_one_input(data: Path | None, text: o.Texts) -> None:

@@ -65,14 +65,11 @@ def open_graph(path: Path, manifest: Mapping[str, Any]) -> tuple[Inference, list
     return stored_inference(manifest, saved, runtime, str(path)), sessions
 
 
-def open_bundle(path: Path, *, is_lazy: bool) -> tuple[Inference, dict[str, Any]]:
-    """Return a bundle and its summary. If `is_lazy`, its network is started and checked only when a row needs it."""
+def open_bundle(path: Path) -> tuple[Inference, dict[str, Any]]:
+    """Return a bundle and its summary. Its network is started and checked when it is first needed."""
     manifest = bundle.read_manifest(path)
     with folder.reading(path):
-        (inference, sessions), summary = open_graph(path, manifest), entry(manifest, "summary", dict)
-    for session in [] if is_lazy else sessions:
-        session.started()
-    return inference, summary
+        return open_graph(path, manifest)[0], entry(manifest, "summary", dict)
 
 
 def copy_bundle(path: Path, out: Path, overwrite: bool) -> None:

@@ -57,12 +57,15 @@ class Session(Forward):
     def __init__(self, start: Callable[[], Any], inputs: Any) -> None:
         self._start, self._inputs, self._lock = cache(start), inputs, threading.Lock()
 
-    def started(self) -> Any:
+    def _started(self) -> Any:
         with self._lock:
             return self._start()
 
+    def preload(self) -> None:
+        self._started()
+
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
-        return run_graph(self.started(), feeds)
+        return run_graph(self._started(), feeds)
 
     def __call__(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
         inputs, work = self._inputs, self._inputs.work(encoded)

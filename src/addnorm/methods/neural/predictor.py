@@ -43,6 +43,9 @@ class NetworkPredictor(Predictor):
     def for_onnx(self) -> NetworkPredictor:
         return replace(self, forward=self.forward.in_float())
 
+    def preload(self) -> None:
+        self.forward.preload()
+
     def saved(self) -> Saved:
         return Saved(self.spec.to_json(), self.forward.weights(), self.spec.preprocessor.tokenizer_files())
 

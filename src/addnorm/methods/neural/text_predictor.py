@@ -49,7 +49,7 @@ class TextPredictor(RowPredictor):
         return encoder_views(self.bare_encoder(), texts, self.spec.preprocessor.prompt)
 
     def explainer(self) -> Explainer:
-        if self.forward.module is None:
+        if not self.forward.is_torch:
             raise ModelError(message("model-bundle-cannot-explain"))
         return Explainer(self.saliency, None)
 
