@@ -35,6 +35,13 @@ def app_for(service, token=None, **limits):
     return make_app(service, Limits(**usual | limits), token)
 
 
+def parsed(reply):
+    """Return a reply of `Service.answer` as a client reads it, or an error's text."""
+    if isinstance(reply, AddnormError):
+        return str(reply)
+    return reply | {"predictions": list(map(json.loads, reply["predictions"]))}
+
+
 @pytest.fixture(scope="module")
 def homes(homes_model):
     with TestClient(app_for(Service(addnorm.load(homes_model)))) as client:
@@ -62,7 +69,7 @@ def test_every_task_is_served_as_it_predicts_and_as_its_schema_says(folder):
 
 def test_a_bert_with_no_head_serves_embeddings_and_a_hub_classifier_takes_pairs(tmp_path):
     model = addnorm.load(save_bert(tmp_path / "a", transformers.BertModel))
-    reply = Service(model).answer([PredictRequest([{"text": "好香"}])])[0]
+    reply = parsed(Service(model).answer([PredictRequest([{"text": "好香"}])])[0])
     assert reply["predictions"] == close_records([{"prediction": model.embed(["好香"])[0].tolist()}])
     model = addnorm.load(save_bert(tmp_path / "b", transformers.BertForSequenceClassification))
     reply = TestClient(app_for(Service(model))).post("/predict", json={"rows": [{"text": "好", "text_pair": "差"}]})
@@ -118,16 +125,13 @@ ONE_ODD = [USUAL | {name: cell} for name, cells in CELLS.items() for cell in cel
 def test_a_request_gets_the_answer_and_the_notes_that_it_would_alone(dated, requests):
     requests = list(map(PredictRequest, requests))
     together, alone = dated.answer(requests), [dated.answer([one])[0] for one in requests]
-    together, alone = (
-        [str(one) if isinstance(one, AddnormError) else one for one in part] for part in (together, alone)
-    )
-    assert together == close_records(alone)
+    assert list(map(parsed, together)) == close_records(list(map(parsed, alone)))
 
 
 def test_one_requests_error_reaches_no_other(pretrained):
     requests = [PredictRequest([{"text": text}]) for text in ("一[MASK]丂", "一丁")]
-    good, bad = Service(addnorm.load(pretrained)).answer(requests)
-    assert good == {"predictions": [{"prediction": "一丁丂"}], "warnings": []} and "[MASK]" in str(bad)
+    good, bad = map(parsed, Service(addnorm.load(pretrained)).answer(requests))
+    assert good == {"predictions": [{"prediction": "一丁丂"}], "warnings": []} and "[MASK]" in bad
 
 
 def test_a_chinese_locale_changes_no_reply_and_the_page_follows_the_browser(pretrained, monkeypatch):

@@ -1,11 +1,13 @@
 """The FastAPI app: its routes and error handlers."""
 
+import asyncio
+import json
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Header, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, Response
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
@@ -13,8 +15,9 @@ from addnorm.core.errors import AddnormError, CellError
 from addnorm.core.messages import say, using_language
 from addnorm.serving import try_it
 from addnorm.serving.access import check_token
-from addnorm.serving.batcher import Batcher, QueueFull
+from addnorm.serving.batcher import QueueFull
 from addnorm.serving.guard import Guard, problem
+from addnorm.serving.lanes import LANE_SIZES, Lanes
 from addnorm.serving.schema import Problem, reply_schema, request_schema
 from addnorm.serving.service import PredictRequest, Records, Reply, Service
 from addnorm.version import __version__
@@ -52,22 +55,46 @@ def _on_http_error(_: Request, error: Any) -> JSONResponse:
     return problem(error.status_code, str(error.detail), error.headers)
 
 
+def _response(predictions: list[str], key: str, remarks: list[Any]) -> Response:
+    """Return the predictions, which are JSON already, with the remarks on them under `key`."""
+    text = json.dumps(remarks, ensure_ascii=False, separators=(",", ":"))
+    return Response(f'{{"predictions":[{",".join(predictions)}],"{key}":{text}}}', media_type="application/json")
+
+
+async def _while_connected(client: Request, reply: asyncio.Future[Reply]) -> Reply:
+    """Wait for the reply, but cancel it if the client disconnects or the server gives up on the request."""
+    disconnect = asyncio.ensure_future(client.receive())  # The body has been read, so no other message can come.
+    try:
+        await asyncio.wait([reply, disconnect], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        disconnect.cancel()
+        reply.cancel()
+    if reply.cancelled():
+        raise HTTPException(499, "The client has disconnected.")
+    return reply.result()
+
+
 def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[str, ...] | None = ()) -> FastAPI:
     check_token(token)
     app = FastAPI(title=f"addnorm: {service.task}", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, token=token, hosts=hosts, max_bytes=limits.body_bytes)
     app.add_exception_handler(RequestValidationError, _on_validation_error)
     app.add_exception_handler(HTTPException, _on_http_error)
-    batcher = Batcher(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue)
+    lane_sizes = LANE_SIZES if service.is_thread_safe else ()
+    lanes = Lanes(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue, lane_sizes)
     rows_schema: Any = request_schema(service, limits.rows)
     explanations, hints = service.outputs_with(explain=True), service.hints
     page_coverage = try_it.COVERAGE if service.outputs_with(coverage=try_it.COVERAGE) else None
 
-    async def answer(body: rows_schema, explain: bool | None, coverage: float | None) -> tuple[Records, Reply]:
+    async def answer(
+        client: Request, body: rows_schema, explain: bool | None, coverage: float | None
+    ) -> tuple[Records, Reply]:
         given = body.model_dump(by_alias=True, exclude_unset=True)
         request = PredictRequest(given["rows"], given.get("effort") or service.effort, explain or None, coverage)
+        if not request.rows:
+            return [], {"predictions": [], "warnings": []}
         try:
-            return request.rows, await batcher.submit(request) if request.rows else {"predictions": [], "warnings": []}
+            return request.rows, await _while_connected(client, lanes.submit(request))
         except QueueFull:
             advice = f"{limits.queue:,} requests are already waiting. Try again shortly."
             raise HTTPException(429, advice, {"Retry-After": "1"}) from None
@@ -80,22 +107,23 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
         responses={status: {"model": Problem, "description": text} for status, text in _PROBLEMS.items()},
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # For OpenAPI only; `Guard` checks it.
     )
-    async def predict(body: rows_schema) -> JSONResponse:
+    async def predict(client: Request, body: rows_schema) -> Response:
         """One prediction for each row, in order."""
-        return JSONResponse((await answer(body, body.explain, body.coverage))[1])
+        _, reply = await answer(client, body, body.explain, body.coverage)
+        return _response(reply["predictions"], "warnings", reply["warnings"])
 
     @app.post("/try", include_in_schema=False)
-    async def predict_for_page(body: rows_schema, accept_language: _Language = "") -> JSONResponse:
+    async def predict_for_page(client: Request, body: rows_schema, accept_language: _Language = "") -> Response:
         lang = try_it.browser_language(accept_language)
         try:
-            rows, reply = await answer(body, bool(explanations), page_coverage)
+            rows, reply = await answer(client, body, bool(explanations), page_coverage)
         except HTTPException as error:
             if not isinstance(cause := error.__cause__, CellError):
                 with using_language(lang):
                     return problem(error.status_code, say(error.detail), error.headers)
             rows, reply = [], {"predictions": [], "warnings": [cause.message]}  # The page marks the field.
         notes = try_it.form_notes(rows[0] if rows else {}, hints, reply["warnings"], lang)
-        return JSONResponse({"predictions": reply["predictions"], "notes": notes})
+        return _response(reply["predictions"], "notes", notes)
 
     @app.get("/health")
     async def health() -> dict[str, str]:

@@ -1,7 +1,9 @@
 """Running uvicorn: opening the socket, and shutting down gracefully."""
 
+import gc
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,6 +16,7 @@ from addnorm.serving.app import Limits, make_app
 from addnorm.serving.service import Service
 
 _GRACE_SECONDS = 60  # The longest wait for open requests at shutdown, so that a stalled client cannot block it.
+_SWITCH_SECONDS = 1e-4  # A prediction takes the GIL hundreds of times, and by default can wait 5 ms for it each time.
 
 
 @contextmanager
@@ -39,6 +42,8 @@ def run_server(
         family, *_, found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
     access = Access.on(host, address := str(found[0]), token, allowed_hosts)
     app = make_app(service, limits, access.token, access.hosts)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # A full collection would hold up every request while it goes through the libraries' objects.
     with _explaining_socket_errors(host, port):
         listener = socket.create_server((address, port), family=family, backlog=2048)
     with listener:

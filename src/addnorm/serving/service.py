@@ -1,19 +1,18 @@
 """Predicting for several requests in one batch, so that each gets the reply that it would get alone."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import polars as pl
 
 from addnorm.analysis.hints import ColumnHint
 from addnorm.core.config import Settings
 from addnorm.core.errors import AddnormError, ModelError
-from addnorm.core.messages import message
+from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.read import read_table
 from addnorm.model import Model
@@ -21,7 +20,6 @@ from addnorm.model.rows import RowInference
 from addnorm.tasks.embed import Embed
 
 Records = list[dict[str, Any]]
-Reply = dict[str, Any]
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:]+Z?)?$")
 
@@ -31,6 +29,11 @@ class PredictRequest(NamedTuple):
     effort: str | None = None
     explain: bool | None = None
     coverage: float | None = None
+
+
+class Reply(TypedDict):
+    predictions: list[str]  # Each row's record as JSON. Python's encoder would hold the GIL throughout a long reply.
+    warnings: list[Message]
 
 
 def _batch_key(rows: Records, columns: Mapping[str, str]) -> Hashable:
@@ -87,6 +90,12 @@ class Service:
         return self._rows is not None and self._rows.predictor.has_efforts
 
     @property
+    def is_thread_safe(self) -> bool:
+        """Whether several threads may predict at once, which PyTorch does not promise on Apple's GPUs."""
+        network = self.model.network
+        return network is None or not any(weight.is_mps for weight in network.parameters())
+
+    @property
     def _dummy_row(self) -> dict[str, Any]:
         return {name: "[MASK]" if kind == "text" else None for name, kind in self.columns.items()}
 
@@ -116,7 +125,8 @@ class Service:
 
     def _reply(self, request: PredictRequest) -> Reply:
         with collect(muted=True) as notices:
-            return {"predictions": json.loads(self._predict(request).write_json()), "warnings": notices}
+            records = self._predict(request).to_struct().struct.json_encode()
+        return {"predictions": records.to_list(), "warnings": notices}
 
     def _reply_or_error(self, request: PredictRequest) -> Reply | Exception:
         try:
@@ -124,7 +134,7 @@ class Service:
         except Exception as error:  # `Batcher.submit` raises the error in the request that caused it.
             return error
 
-    def _with_own_notices(self, request: PredictRequest, predictions: list[Any]) -> Reply | Exception:
+    def _with_own_notices(self, request: PredictRequest, predictions: list[str]) -> Reply | Exception:
         """Return the reply that the request would get alone. Cells that pass among other rows may be refused then."""
         assert self._rows
         try:
