@@ -63,7 +63,7 @@ def _response(predictions: list[str], key: str, remarks: list[Any]) -> Response:
 
 async def _while_connected(client: Request, reply: asyncio.Future[Reply]) -> Reply:
     """Wait for the reply, but cancel it if the client disconnects or the server gives up on the request."""
-    disconnect = asyncio.ensure_future(client.receive())  # The body has been read, so no other message can come.
+    disconnect: asyncio.Future[Any] = asyncio.ensure_future(client.receive())  # No other message follows the body.
     try:
         await asyncio.wait([reply, disconnect], return_when=asyncio.FIRST_COMPLETED)
     finally:
