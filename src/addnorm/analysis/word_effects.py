@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from addnorm.core.arrays import Array, Floats
+from addnorm.core.arrays import Array, Floats, split_by_tokens
+from addnorm.core.progress import stop_if_asked
 from addnorm.data.io.table import Rows, Table
-from addnorm.data.text.ngram_features import text_columns
+from addnorm.data.text.ngram_features import text_columns, text_lengths
 from addnorm.data.text.words import word_spans
 from addnorm.methods.predictor import LabelledPredictor, TokenSaliency
 
 _MOST_WORDS = 200  # A longer text is explained in runs of words.
 _TRIED_WITH_NETWORK, _SHOWN = 6, 10  # Each deletion that is tried costs one more prediction.
+_CHUNK_CHARACTERS = 2_000_000  # Each deletion is a copy of its text, and building the copies holds the GIL.
 Saliency = Callable[[Table, Array], list[list[TokenSaliency]]]  # For each row and encoder.
 Explained = Callable[[Array, Rows], Floats]  # Picks the explained number out of predictions for variants of rows.
 
@@ -32,12 +34,15 @@ def _effects(
     rows, flat = np.repeat(list(words), list(map(len, words.values()))).astype(np.int64), list(chain(*words.values()))
     if not flat:
         return {row: np.empty(0) for row in words}
-    variants = table.take(rows)
-    for side, name in enumerate(text_columns(predictor.columns)):
-        pairs = zip(variants.texts(name), flat, strict=True)
-        cells = [_without(text, word) if word.side == side else text for text, word in pairs]
-        variants = variants.with_column(table.find(name, "to explain"), pl.Series(cells, dtype=pl.String))
-    falls = before[rows] - explained(predictor.predictions(variants), rows)
+    names, falls = text_columns(predictor.columns), before[rows]
+    for some in split_by_tokens(np.arange(len(rows)), 1 + text_lengths(table, names)[rows], _CHUNK_CHARACTERS):
+        stop_if_asked()
+        variants = table.take(rows[some])
+        for side, name in enumerate(names):
+            pairs = zip(variants.texts(name), (flat[place] for place in some), strict=True)
+            cells = [_without(text, word) if word.side == side else text for text, word in pairs]
+            variants = variants.with_column(table.find(name, "to explain"), pl.Series(cells, dtype=pl.String))
+        falls[some] -= explained(predictor.predictions(variants), rows[some])
     return dict(zip(words, np.split(falls, np.cumsum(list(map(len, words.values())))[:-1]), strict=True))
 
 

@@ -15,6 +15,7 @@ from addnorm.core.terminal import log
 FIRST_LINE_SECONDS, _LINE_SECONDS = 5.0, 30.0
 QUIET, BRIEF, DETAILED = 0, 1, 2
 _level = ContextVar("verbosity", default=BRIEF)
+_should_stop: ContextVar[Callable[[], bool]] = ContextVar("should_stop", default=lambda: False)
 
 Tick = Callable[[int], None]  # Called with the number of rows done so far.
 
@@ -27,6 +28,25 @@ def verbosity(level: int) -> Iterator[None]:
         yield
     finally:
         _level.reset(token)
+
+
+class Stopped(BaseException):
+    """The result of the work is no longer wanted. Like KeyboardInterrupt, this is no error for the work to handle."""
+
+
+@contextmanager
+def stopping_when(condition: Callable[[], bool]) -> Iterator[None]:
+    """Make the work inside the block raise `Stopped` at its first tick of progress after the condition is met."""
+    token = _should_stop.set(condition)
+    try:
+        yield
+    finally:
+        _should_stop.reset(token)
+
+
+def stop_if_asked() -> None:
+    if _should_stop.get()():
+        raise Stopped
 
 
 def is_detailed() -> bool:
@@ -51,6 +71,7 @@ class StatusLine:
         self._due = time.monotonic() + (delay if self._bar else max(delay, FIRST_LINE_SECONDS))
 
     def show(self, done: int, text: Callable[[], str], *, now: bool = False) -> None:
+        stop_if_asked()
         if not _level.get() or (not now and time.monotonic() < self._due):
             return
         self._due = time.monotonic() + (0.1 if self._bar else _LINE_SECONDS)

@@ -10,8 +10,7 @@ A quantised module keeps its fp32 weights, and gains the attribute `int8`. `in_i
 # T tokens, I inputs, O outputs, D width
 
 import copy
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
@@ -24,6 +23,7 @@ from addnorm.core.shapes import BertConfig
 from addnorm.nn.backbones.base import Backbone
 from addnorm.nn.layouts import Layout
 from addnorm.nn.linear import LARGE
+from addnorm.nn.onednn import using_onednn
 from addnorm.nn.packed import Packed
 from addnorm.nn.transformer import Encoder, Queries
 from addnorm.nn.unpadded import Unpadded
@@ -141,21 +141,11 @@ class Int8Linear(nn.Module):
         return torch.addcmul(weights.bias, y_TO := y_TO[: len(x_TI)], steps_T1, out=y_TO)
 
 
-@contextmanager
-def _with_onednn() -> Iterator[None]:
-    """Let oneDNN compute GELU. PyTorch's own rounds the last values of each thread's share differently."""
-    onednn: Any = torch.backends.mkldnn
-    before, onednn.enabled = onednn.enabled, True
-    try:
-        yield
-    finally:
-        onednn.enabled = before
-
-
 class Int8Encoder(nn.Module):
     """An encoder whose results for a sequence are the same, to the last bit, in any batch.
 
     Anything less would not do: the smallest difference can change a rounding, and every later layer then rounds anew.
+    So oneDNN computes GELU, as PyTorch's own rounds the last values of each thread's share differently.
     """
 
     def __init__(self, encoder: Encoder) -> None:
@@ -163,13 +153,13 @@ class Int8Encoder(nn.Module):
         self.encoder, self.output = encoder, encoder.output
 
     def through(self, x_TD: Tensor, layout: Layout, start: int, stop: int) -> Tensor:
-        with _with_onednn():
+        with using_onednn(True):
             return self.encoder.through(_padded(x_TD), Unpadded.of(layout.lengths), start, stop)[: len(x_TD)]
 
     def run(self, x_TD: Tensor, layout: Layout, only: Queries | None = None, start: int = 0) -> Tensor:
         """Do as `Encoder.run`. `only` must be the first token of each sequence."""
         unpadded = Unpadded.of(layout.lengths)
-        with _with_onednn():
+        with using_onednn(True):
             return self.encoder.run(_padded(x_TD), unpadded, only and Queries(*unpadded.firsts()), start)[: len(x_TD)]
 
 

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 
@@ -12,6 +12,7 @@ from addnorm.core.cores import usable_cores
 from addnorm.core.errors import AddnormError, ConfigError, TrainingError
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
+from addnorm.nn.onednn import using_onednn
 from addnorm.train.distributed import current_context
 
 _OUT_OF_MEMORY = re.compile(
@@ -70,20 +71,13 @@ class Hardware:
             with torch.autocast(self.device.type, dtype=torch.bfloat16):
                 yield
 
-    @contextmanager
-    def kernels(self) -> Iterator[None]:
+    def kernels(self) -> AbstractContextManager[None]:
         """Disable oneDNN for fp32 work if MKL does the matmuls.
 
         oneDNN would run only GELU, and it compiles and keeps a kernel for each new token count. Those kernels fragment
         the heap, so freed memory is not reused: over an epoch of BERT-base they cost most of 1 GB.
         """
-        onednn: Any = torch.backends.mkldnn
-        before = onednn.enabled
-        onednn.enabled = before and not (self.precision == "fp32" and torch.backends.mkl.is_available())
-        try:
-            yield
-        finally:
-            onednn.enabled = before
+        return using_onednn(False) if self.precision == "fp32" and torch.backends.mkl.is_available() else nullcontext()
 
     def seed(self, seed: int) -> None:
         """Seed this device's generator. `torch.manual_seed` would take longer than a small network's step."""

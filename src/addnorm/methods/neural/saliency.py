@@ -2,6 +2,7 @@
 
 # T packed tokens, B rows, D width, O outputs
 
+import threading
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from addnorm.core.arrays import Array, split_by_tokens
+from addnorm.core.progress import stop_if_asked
 from addnorm.data.io.table import Table
 from addnorm.methods.neural.runtime import device_of
 from addnorm.methods.neural.spec import RowSpec
@@ -22,8 +24,11 @@ def gradient_norms(network: nn.Module, spec: RowSpec, table: Table, predictions:
     """Return, for each row and encoder, the norm of the predicted output's gradient at each token's embedding."""
     inputs, hardware = spec.preprocessor, Hardware(device_of(network))
     encoded, embedded, found = inputs.encode(table), [], []
+    thread = threading.get_ident()
 
     def keep(_: nn.Module, arguments: tuple[Packed], x_TD: Tensor) -> Tensor:
+        if threading.get_ident() != thread:  # Another of a server's threads is running the same network.
+            return x_TD
         embedded.append((arguments[0], x_TD.detach().requires_grad_()))
         return embedded[-1][1]
 
@@ -34,6 +39,7 @@ def gradient_norms(network: nn.Module, spec: RowSpec, table: Table, predictions:
         for rows in split_by_tokens(
             np.arange(len(table)), inputs.work(encoded), spec.pass_limit(hardware, training=True)
         ):
+            stop_if_asked()
             embedded.clear()
             outputs_BO = network(*inputs.collate(encoded, rows, hardware))
             if outputs_BO.shape[1] > 1:
