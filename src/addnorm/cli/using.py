@@ -1,16 +1,21 @@
 """The commands that use a model."""
 
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
-from addnorm.cli.results import claim_table, deliver, load_model, print_data, require_one_input
+from addnorm.cli.results import claim_table, deliver, load_model, own_device, print_data, require_one_input
 from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError
+from addnorm.core.files import user_path
 from addnorm.core.messages import message, translate
+
+if TYPE_CHECKING:
+    from addnorm.data.io.results import Results
 
 _PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
     **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source},
@@ -22,39 +27,51 @@ _PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
 def predict(
     model: o.ModelFolder,
     flags: o.Flags,
-    data: Annotated[Path | None, typer.Argument(metavar="DATA")] = None,
+    data: Annotated[list[Path] | None, typer.Argument(metavar="DATA...")] = None,
     text: Annotated[o.Texts, typer.Option("--text", metavar="TEXT")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE")] = None,
     overwrite: o.OverwriteFile = False,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
-    with command(as_json) as finish:
+    with command(as_json) as finish, ExitStack() as stack:
         require_one_input(data, text)
-        import polars as pl
+        from addnorm.data.io.inputs import input_files
+        from addnorm.data.io.write import format_of, line_text, require_room
+        from addnorm.model.predicting import results_of
+        from addnorm.model.processes import Processes
+        from addnorm.model.stream import Stream, open_stream
 
-        from addnorm.data.io.lines import is_lines
-        from addnorm.data.io.write import line_text, write_lines
-        from addnorm.report import pages
-
-        output = claim_table(out, "predict", overwrite, [data], ".txt")
-        trained, reading = load_model(model, device), o.settings_from(flags)
-        fits_lines = trained.inference.predicts_lines and (settings := Settings.of(reading)).n_best in (None, 1)
-        if (to_lines := out is not None and out.suffix.lower() == ".txt") and not fits_lines:
+        stack.enter_context((processes := Processes.current()).speaking_as_one())
+        files = input_files(data, out and user_path(out)) if data else []
+        output = claim_table(out, "predict", overwrite, files, ".txt")
+        trained = load_model(model, own_device(model, device) if processes.size > 1 else device)
+        job = trained.inference.job(o.settings_from(flags))
+        fits_lines = trained.inference.predicts_lines and job.settings.n_best in (None, 1)
+        if output and format_of(output.path) == ".txt" and not fits_lines:
             raise ConfigError(message("setting-lines-suffix"))
-        frame = (results := trained.results(data or [text], reading)).frame
+        stream = open_stream(job, files) if files else Stream.of(job.whole([text]))
+        if output:
+            require_room(output.path, min(stream.rows, job.settings.top or stream.rows))
+        names_files = bool(data and (data[1:] or files != [user_path(data[0])]))
+        chunks = stack.enter_context(closing(results_of(job, stream, processes, names_files=names_files)))
         is_plain = out is None and not as_json
-        if output and to_lines:
-            write_lines(results, output.path)
-            output.record()
-            wrote = translate("result-wrote-predictions", count=frame.height, path=out)
-            finish({"rows": frame.height, "out": str(output.path)}, wrote)
+        if not processes.is_main:
+            list(chunks)  # This process gets no results, and only predicts its share.
         elif is_plain and text:
-            finish({}, pages.prediction(pl.DataFrame(results.added).row(0, named=True)))
-        elif is_plain and fits_lines and is_lines(data, flags["source"] or next(iter(trained.columns)), settings):
-            print_data(line_text(frame))
+            finish({}, _one_prediction(*chunks))
+        elif is_plain and fits_lines and all(map(job.reader.lines_column, files)):
+            print_data(line_text(results.frame for results in chunks))
         else:
-            deliver(results, "predictions", output, as_json, finish)
+            deliver(chunks, "predictions", output, as_json, finish)
+
+
+def _one_prediction(results: "Results") -> str:
+    import polars as pl
+
+    from addnorm.report import pages
+
+    return pages.prediction(pl.DataFrame(results.added).row(0, named=True))
 
 
 @o.with_flags(target=o.TrueValues, target_file=o.TargetFile, **_PREDICTING)
@@ -130,7 +147,7 @@ def embed(
     with command(as_json) as finish:
         require_one_input(data, text)
         from addnorm.data.io.results import Results
-        from addnorm.data.io.write import delimited_text, vector_columns, write_array
+        from addnorm.data.io.write import delimited_text, format_of, vector_columns, write_array
         from addnorm.data.text.texts import read_texts
 
         output = claim_table(out, "embed", overwrite, [data], ".npy")
@@ -143,11 +160,11 @@ def embed(
         if output is None and as_json:
             return finish({**facts, "embeddings": vectors.tolist()}, "")
         if output is None:
-            return print_data(delimited_text(Results(table, vector_columns(vectors, ".csv"))))
+            return print_data(delimited_text([Results(table, vector_columns(vectors, ".csv"))]))
         if (path := output.path).suffix.lower() == ".npy":
             write_array(vectors, path)
             output.record()
         else:
-            output.write(Results(table, vector_columns(vectors, path.suffix)))
+            output.write([Results(table, vector_columns(vectors, format_of(path)))])
         wrote = translate("result-vectors", count=len(vectors), width=facts["width"], path=path)
         return finish({**facts, "out": str(path)}, wrote)

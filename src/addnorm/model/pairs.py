@@ -1,22 +1,45 @@
 """Using a translation model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
+
+import polars as pl
 
 from addnorm.analysis.evaluation import rows_to_score
 from addnorm.analysis.findings import Findings, examine_translations, from_summary
 from addnorm.core.config import DECODING, Settings
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import message
+from addnorm.data.io.chunks import Reader
+from addnorm.data.io.lines import is_lines
 from addnorm.data.io.read import Data, as_records
-from addnorm.data.io.results import Results
 from addnorm.data.io.table import Table
 from addnorm.data.text.parallel import read_pairs, read_sources
 from addnorm.methods.base import Fitted
+from addnorm.methods.predictor import Predictor
 from addnorm.model.inference import Inference
+from addnorm.model.job import Chunk, Job
 from addnorm.tasks.bleu import translation_scores
 from addnorm.tasks.translate import Translate, beam_count
+
+
+@dataclass(frozen=True)
+class _PairJob(Job):
+    doing, unit = "translating", "texts"
+
+    predictor: Predictor
+
+    def whole(self, data: Data) -> Chunk:
+        return Chunk(table := self.reader.read(as_records(data, self.reader.needed)), table)
+
+    def inputs_of_chunks(self, head: Table) -> Callable[[Table], Table]:
+        return self.reader.read  # Given a table, it only checks that the source is there.
+
+    def predict(self, inputs: Table) -> pl.DataFrame:
+        task = cast(Translate, self.predictor.task)
+        return pl.DataFrame(task.decode(self.predictor.predictions(inputs), self.settings.n_best or 1))
 
 
 @dataclass(frozen=True)
@@ -35,11 +58,12 @@ class PairInference(Inference):
     def target(self) -> str:
         return self._task.target
 
-    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
+    def job(self, reading: Mapping[str, Any]) -> Job:
         settings = Settings.for_inference(reading, "source", *DECODING)
-        predictor, source = self.predictor.with_settings(settings), settings.source or self._source
-        table = read_sources(as_records(data, [source]), source, settings)
-        return Results(table, self._task.decode(predictor.predictions(table), settings.n_best or 1))
+        source = settings.source or self._source
+        read = partial(read_sources, source=source, settings=settings)
+        reader = Reader(read, settings, [source], [source], lambda x: source if is_lines(x, source, settings) else None)
+        return _PairJob(reader, self.predictor.with_settings(settings))
 
     def _translate_pairs(
         self, data: Data, reading: Mapping[str, Any]

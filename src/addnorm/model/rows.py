@@ -1,13 +1,12 @@
 """Using a model of labelled rows, which predicts in the target's own labels or units."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
-import numpy as np
 import polars as pl
 
-from addnorm.analysis.coverage import calibrate, covering
+from addnorm.analysis.coverage import Intervals, PredictionSets, calibrate, covering
 from addnorm.analysis.drift import measure_drift
 from addnorm.analysis.evaluation import compare_models, make_reference, rows_to_score, saved_baselines, score_rows
 from addnorm.analysis.explanations import explanation_columns, require_explainable
@@ -15,7 +14,7 @@ from addnorm.analysis.findings import Findings, examine_rows, from_summary
 from addnorm.analysis.hints import ColumnHint, column_hints
 from addnorm.analysis.intervals import Scored
 from addnorm.analysis.suggestions import suggest_rows
-from addnorm.core.arrays import Floats
+from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import PREDICTING, Settings
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import message
@@ -23,13 +22,58 @@ from addnorm.core.notices import collect
 from addnorm.data.io.read import Data, read_table
 from addnorm.data.io.results import Results
 from addnorm.data.io.table import Table, match_name
+from addnorm.data.tabular.features import Features
 from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.base import Fitted
 from addnorm.methods.predictor import LabelledPredictor
 from addnorm.model.inference import Inference
-from addnorm.model.reading import read_to_predict, read_to_score
+from addnorm.model.job import Chunk, Job
+from addnorm.model.reading import (
+    adjusted,
+    inputs_of_chunks,
+    read_inputs,
+    read_to_predict,
+    read_to_score,
+    reader_for,
+    settings_for,
+)
 from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.problem.labelled import LabelledProblem
+
+
+@dataclass(frozen=True)
+class _RowJob(Job):
+    predictor: LabelledPredictor
+    coverage: Intervals | PredictionSets | None
+
+    @property
+    def features(self) -> Features | None:
+        return self.predictor.features
+
+    def whole(self, data: Data) -> Chunk:
+        table, inputs = read_inputs(self.predictor, data, self.settings)
+        return Chunk(table, replace(inputs, counts=inputs.weights, decisions={}))  # The table is its own census.
+
+    def inputs_of_chunks(self, head: Table) -> Callable[[Table], Table]:
+        return inputs_of_chunks(self.predictor, head, self.settings)
+
+    def predict(self, inputs: Table) -> pl.DataFrame:
+        predictor = adjusted(self.predictor, inputs, self.settings)
+        predictions = predictor.predictions(inputs)
+        if self.settings.top:
+            return pl.DataFrame({"score": predictor.task.ranking(predictions), "predictions": predictions})
+        return self._columns(inputs, predictions)
+
+    def ranked(self, inputs: Table, predicted: pl.DataFrame) -> pl.DataFrame:
+        return self._columns(inputs, predicted["predictions"].to_numpy(writable=True))
+
+    def _columns(self, inputs: Table, predictions: Array) -> pl.DataFrame:
+        inputs = replace(inputs, counts=None)  # From here on, any part of the rows is read as all of them were.
+        predictor = adjusted(self.predictor, inputs, self.settings)
+        added = predictor.task.decode(predictions)
+        added += self.coverage.columns(inputs, predictions) if self.coverage else []
+        added += explanation_columns(predictor, inputs, predictions, self.settings) if self.settings.explain else []
+        return pl.DataFrame(added)
 
 
 @dataclass(frozen=True)
@@ -58,22 +102,15 @@ class RowInference(Inference):
     def rows_to_check(self, data: Data, reading: Mapping[str, Any]) -> Table:
         return read_to_score(self.predictor, data, reading)[1]
 
-    def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
-        predictor, table, inputs, settings = read_to_predict(self.predictor, data, reading, *PREDICTING)
+    def job(self, reading: Mapping[str, Any]) -> Job:
+        settings = settings_for(self.predictor, reading, *PREDICTING)
+        predictor = self.predictor.with_settings(settings)
         if settings.explain:
             require_explainable(predictor)
         coverage = covering(predictor, self.conformal, settings.coverage) if settings.coverage else None
         if coverage and predictor.has_efforts and settings.effort not in (None, "auto"):
             raise ConfigError(message("setting-coverage-with-effort"))
-
-        predictions, rows = predictor.predictions(inputs), None
-        if settings.top:
-            rows = np.argsort(-predictor.task.ranking(predictions), kind="stable")[: settings.top]
-            table, inputs, predictions = table.take(rows), inputs.take(rows), predictions[rows]
-        added = predictor.task.decode(predictions)
-        added += coverage.columns(inputs, predictions) if coverage else []
-        added += explanation_columns(predictor, inputs, predictions, settings) if settings.explain else []
-        return Results(table, added, [] if rows is None else [pl.Series("row", rows + 1)], rows)
+        return _RowJob(reader_for(predictor, settings), predictor, coverage)
 
     def precise_predictions(self, data: Data) -> Floats:
         """Return probabilities or numbers. A table model runs in float64, so that batching does not affect them."""

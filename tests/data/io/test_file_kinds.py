@@ -239,7 +239,7 @@ def test_padding_and_guards_leave_quoted_cells_as_the_csv_module_reads_them(rows
 
     rows = [[f"x{cell}" for cell in row] for row in rows]
     text = "".join(separator.join(map(quoted, row)) + "\n" for row in rows)
-    assert [cells for _, cells in split_records(without_guards(text, separator), separator, "a")] == rows
+    assert [cells for _, cells in split_records(lambda: [without_guards(text, separator)], separator, "a")()] == rows
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "gb18030", "utf-16"])

@@ -60,7 +60,7 @@ def test_any_other_txt_file_is_lines_even_with_commas(model, tmp_path):
 
 
 def test_line_breaks_in_an_output_cannot_shift_the_lines(notices):
-    assert line_text(pl.DataFrame({"prediction": ["a\r\nb", "", "c"]})) == "a b\n\nc\n"
+    assert list(line_text([pl.DataFrame({"prediction": ["a\r\nb", "", "c"]})])) == ["a b\n\nc\n"]
     assert said(notices, "Line breaks in 1 prediction")
 
 

@@ -13,7 +13,7 @@ from addnorm.data.io.dates import date_readings, date_shaped
 from addnorm.data.io.numbers import SKIP_MARKS, number_parts, number_values, standard_unit
 from addnorm.data.io.table import Table
 
-_FLAGS = [  # Each pair of words for no and yes.
+FLAGS = [  # Each pair of words for no and yes.
     *(("0", "1"), ("false", "true"), ("no", "yes"), ("否", "是"), ("n", "y"), ("f", "t")),
     *(("falsch", "wahr"), ("faux", "vrai"), ("falso", "verdadero")),
 ]
@@ -53,7 +53,7 @@ def without_skips(strings: pl.Series) -> pl.Series:
 def flag_values(keys: Collection[str]) -> dict[str, int]:
     """Return 0 or 1 for the category keys of one pair such as no and yes, if the others hold no digit or flag."""
     words = {key.lower() for key in keys}
-    pairs = [pair for pair in _FLAGS if words.intersection(pair) and (pair[0] != "f" or words.issuperset(pair))]
+    pairs = [pair for pair in FLAGS if words.intersection(pair) and (pair[0] != "f" or words.issuperset(pair))]
     if len(pairs) != 1 or any(re.search(r"\d", word) for word in words.difference(pairs[0])):
         return {}
     return {key: pairs[0].index(key.lower()) for key in keys if key.lower() in pairs[0]}
@@ -99,18 +99,24 @@ def with_written_spellings(table: Table, name: str) -> Table:
 
 
 def category_indices(
-    labels: pl.Series, known: list[str], where: Message | None = None, exact: bool = False
+    labels: pl.Series,
+    known: list[str],
+    where: Message | None = None,
+    exact: bool = False,
+    among: pl.Series | None = None,
 ) -> pl.Series:
     """Return each label's index in `known`, matched by category key, or -1 if it is absent.
 
     Unless `exact`, 3 also matches 0003, 1 matches TRUE, and 0.05 matches 5%. With `where`, a note says so.
+    If the labels are a chunk of a column, `among` is the census of that column.
     """
     places = {key: place for place, key in enumerate(category_keys(pl.Series(known, dtype=pl.String)))}
     keys = category_keys(_spelled_as_known(labels, known))
     indices = keys.replace_strict(places, default=-1, return_dtype=pl.Int64)
     if exact or not (indices < 0).any():
         return indices
-    if not (others := _other_spellings(keys.drop_nulls().unique().to_list(), list(places))):
+    present = keys if among is None or among is labels else pl.concat([keys, category_keys(among)])
+    if not (others := _other_spellings(present.drop_nulls().unique().to_list(), list(places))):
         return indices
     if where and (pairs := [f"{theirs} = {known[places[ours]]}" for theirs, ours in others.items() if ours]):
         notify(message("spellings-matched", where=where, cells=listing(pairs, 4)))

@@ -1,10 +1,10 @@
 """Reconciling joined files that write the same values in different ways: TRUE and 1, 0003 and 3, 1,5 and 1.5.
 
 Each rule reads one column of each file by that file's own conventions. It returns None if it has nothing to say, and
-otherwise what it found, with the cells in one common spelling if they had several.
+otherwise what it found, with a way to give the cells one common spelling if they had several.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, starmap
@@ -23,6 +23,7 @@ from addnorm.data.io.numbers import (
     GAP,
     MOSTLY,
     SCALES,
+    commonest,
     number_parts,
     number_values,
     plain_numbers,
@@ -31,10 +32,12 @@ from addnorm.data.io.numbers import (
     table_evidence,
     tidy,
     usual_part,
+    weighted_median,
 )
-from addnorm.data.io.table import JoinedColumn, Table
+from addnorm.data.io.table import JoinedColumn, Rows, Table
 
-Finding = tuple[JoinedColumn, pl.Series | None]  # The second part respells `_Column.cells`; null keeps a cell.
+Respelling = Callable[["_Column"], pl.Series]  # Respells the `cells` of any rows of the column; null keeps a cell.
+Finding = tuple[JoinedColumn, Respelling | None]
 
 _SAMPLE_ROWS, _LONGEST_VALUE = 200, 64  # The length of a number, a date or a code is in bytes.
 _FEWEST_ROWS = 10  # A file with fewer can differ from the others by chance.
@@ -48,13 +51,13 @@ class _Column:
     """A column of several files. The rules work on its distinct cells, and look at a sample first."""
 
     name: str
-    rows: pl.DataFrame  # The `file` and the `cell` of each row that is not empty.
+    rows: pl.DataFrame  # The `file` and the `cell` of each row that is not empty, and the `rows` that it stands for.
     tables: Sequence[Table]  # Each file's own.
 
     @cached_property
     def cells(self) -> pl.DataFrame:
         """Each `file`'s distinct cells but the missing values: the `cell`, its `tidy` form, and its `rows`."""
-        cells = self.rows.group_by("file", "cell", maintain_order=True).len("rows")
+        cells = self.rows.group_by("file", "cell", maintain_order=True).sum()
         return cells.with_columns(tidy=tidy(cells["cell"])).drop_nulls()
 
     @cached_property
@@ -64,9 +67,18 @@ class _Column:
 
     @cached_property
     def sample(self) -> "_Column":
-        ends = np.searchsorted(self.rows["file"].to_numpy(), range(len(self.tables) + 1))
+        starts = np.append(0, self.rows["rows"].to_numpy().cumsum())
+        ends = starts[np.searchsorted(self.rows["file"].to_numpy(), range(len(self.tables) + 1))]
         rows = [np.arange(start, end, 1 + (end - start) // _SAMPLE_ROWS) for start, end in pairwise(ends)]
-        return replace(self, rows=self.rows[np.concatenate(rows)])
+        return replace(
+            self, rows=self.rows[starts.searchsorted(np.concatenate(rows), "right") - 1].with_columns(rows=1)
+        )
+
+    @cached_property
+    def votes(self) -> Rows:
+        """What each of `cells` counts as: once, or as its rows if it stands for other cells too."""
+        is_thinned = self.by_cell({file: table.is_thinned for file, table in enumerate(self.tables)})
+        return np.where(is_thinned, self.cells["rows"].to_numpy(), 1)
 
     @cached_property
     def kinds(self) -> dict[int, str]:
@@ -124,14 +136,19 @@ def _flags(column: _Column) -> Finding | None:
             return column.conflict("other-kind", first, other)
     spellings = dict(zip(flags.reverse(), column.cells["cell"].reverse(), strict=True))
     spellings |= dict(zip(flags[column.files[first]], column.of(first), strict=True))
-    return JoinedColumn(), flags.replace_strict(spellings | {None: None}, return_dtype=pl.String)
+    by_key = {key: spellings[value] for key, value in values.items()}
+    return JoinedColumn(), lambda some: category_keys(some.cells["cell"]).replace_strict(by_key, default=None)
+
+
+def _without_point(column: _Column) -> pl.Series:
+    return column.cells["cell"].str.replace(r"^(\d+)\.0$", "$1")
 
 
 def _dropped_zeros(column: _Column) -> Finding | None:
     """Give 3 its zeros back, in the files that have no code like 0003."""
     if not column.rows["cell"].str.contains(r"^0[0-9]+$").any():
         return None
-    cells = column.cells["cell"].str.replace(r"^(\d+)\.0$", "$1")
+    cells = _without_point(column)
     is_code, has_zeros = cells.str.contains(r"^[0-9]+$"), cells.str.contains(r"^0[0-9]+$")
     is_padded = {file: has_zeros[part].any() for file, part in column.files.items()}
     in_padded = pl.Series(column.by_cell(is_padded))
@@ -145,9 +162,14 @@ def _dropped_zeros(column: _Column) -> Finding | None:
     if is_unclear.any():
         return column.conflict("codes-merged", first, column.cells["file"].filter(is_unclear)[0])
     spellings = dict(zip(numbers, codes, strict=True))
-    restored = cells.str.zfill(widths[0]) if len(widths) == 1 else cells.replace(spellings)
-    is_changed = is_bare & (restored != cells)
-    return (JoinedColumn(), restored.set(~is_changed, None)) if is_changed.any() else None
+
+    def respell(some: _Column) -> pl.Series:
+        cells = _without_point(some)
+        restored = cells.str.zfill(widths[0]) if len(widths) == 1 else cells.replace(spellings)
+        is_bare = cells.str.contains(r"^[0-9]+$") & ~pl.Series(some.by_cell(is_padded))
+        return restored.set(~is_bare | (restored == cells), None)
+
+    return (JoinedColumn(), respell) if respell(column).count() else None
 
 
 def _merged_codes(column: _Column) -> Finding | None:
@@ -174,11 +196,11 @@ def _dates(column: _Column) -> Finding | None:
     is_alike = len({frozenset(shapes[part]) for part in column.sample.files.values()}) == 1
     if is_alike and not shapes.str.contains(r"^D\W+D").any():
         return None
-    readings = date_readings(column.cells["tidy"])
+    readings = date_readings(column.cells["tidy"], column.votes)
     own = {file: readings.take(part) for file, part in column.files.items()}
     shown = {file: order for file, one in own.items() if (order := one.shown_order) is not None}
     is_strict, orders = column.tables[0].checks_cells, set(shown.values())
-    if np.isnan(np.fmin(readings.month_first, readings.day_first)).mean() > 1 - MOSTLY:
+    if np.average(np.isnan(np.fmin(readings.month_first, readings.day_first)), weights=column.votes) > 1 - MOSTLY:
         return None
     if len(orders) < 2 and (is_alike or not is_strict):
         return None
@@ -192,18 +214,27 @@ def _dates(column: _Column) -> Finding | None:
     for file, one in own.items():
         if not kept.get(file) and (doubt := one.doubt(False)):
             notes.append(message("about-place", where=column.tables[file].in_column(column.name), text=doubt))
-    days = np.where(column.by_cell(day_first), readings.day_first, readings.month_first)
-    days = np.where(column.by_cell(kept), np.nan, days)  # Those are left to the setting `day_first`.
-    times = (pl.Series((days * 86_400).round(), nan_to_null=True).cast(pl.Int64) * 1000).cast(pl.Datetime("ms"))
+
+    def respell(some: _Column) -> pl.Series:
+        readings = date_readings(some.cells["tidy"])
+        days = np.where(some.by_cell(day_first), readings.day_first, readings.month_first)
+        days = np.where(some.by_cell(kept), np.nan, days)  # Those are left to the setting `day_first`.
+        times = (pl.Series((days * 86_400).round(), nan_to_null=True).cast(pl.Int64) * 1000).cast(pl.Datetime("ms"))
+        return times.dt.to_string("%Y-%m-%d %H:%M:%S").str.strip_suffix(" 00:00:00")
+
     slashed = {order for file, order in shown.items() if not own[file].are_dotted}
-    found = JoinedColumn(day_first=slashed.pop() if len(slashed) == 1 else None, notes=tuple(notes))
-    return found, times.dt.to_string("%Y-%m-%d %H:%M:%S").str.strip_suffix(" 00:00:00")
+    return JoinedColumn(day_first=slashed.pop() if len(slashed) == 1 else None, notes=tuple(notes)), respell
 
 
-def _size(values: Floats) -> float:
-    """Return the logarithm of the typical size of some numbers, or NaN if all are 0 or missing."""
-    sizes = np.abs(values[np.abs(values) > 0])
-    return float(np.log(np.median(sizes))) if len(sizes) else np.nan
+def _size(column: _Column, values: Floats, among: slice | NDArray[np.bool_]) -> float:
+    """Return the logarithm of the typical size of some cells' numbers, or NaN if all are 0 or missing."""
+    sizes, votes = np.abs(values[among]), column.votes[among]
+    return float(np.log(weighted_median(sizes[sizes > 0], votes[sizes > 0]))) if (sizes > 0).any() else np.nan
+
+
+def _as_marked(column: _Column, values: dict[str, Floats], marks: dict[int, str]) -> Floats:
+    """Return each cell's value with its own file's decimal mark."""
+    return np.where(column.by_cell({file: mark == "," for file, mark in marks.items()}), values[","], values["."])
 
 
 def _decimal_marks(column: _Column, digits: pl.Series, values: dict[str, Floats]) -> tuple[dict[int, str], list[int]]:
@@ -216,7 +247,8 @@ def _decimal_marks(column: _Column, digits: pl.Series, values: dict[str, Floats]
         for file, part in column.files.items()
         if not np.array_equal(values["."][part], values[","][part], equal_nan=True)
     }
-    marks = {file: "." if own > 0 else "," for file, part in files.items() if (own := point_evidence(digits[part]))}
+    shown = {file: point_evidence(digits[part], column.votes[part]) for file, part in files.items()}
+    marks = {file: "." if own > 0 else "," for file, own in shown.items() if own}
     if not column.tables[0].checks_cells:
         return marks, []
     guessed = [file for file in files if file not in marks]
@@ -228,17 +260,14 @@ def _decimal_marks(column: _Column, digits: pl.Series, values: dict[str, Floats]
             marks[file] = "," if evidence < 0 else "."
     for file in (file for file in guessed if file not in marks):
         is_settled = column.by_cell({one: one in marks or one not in files for one in column.files})
-        usual = _size(
-            np.where(column.by_cell({one: marks[one] == "," for one in marks}), values[","], values["."])[is_settled]
-        )
-        marks[file] = min(values, key=lambda mark: abs(_size(values[mark][files[file]]) - usual))
+        usual = _size(column, _as_marked(column, values, marks), is_settled)
+        marks[file] = min(values, key=lambda mark: abs(_size(column, values[mark], files[file]) - usual))
     return marks, [file for file in guessed if marks[file] == "," or digits[files[file]].str.contains(",").any()]
 
 
-def _has_one_unit(units: pl.Series) -> bool:
+def _has_one_unit(units: pl.Series, votes: Rows) -> bool:
     """Return whether a file's cells have at most one unit, but for a few. Names such as 1Story and 1.5Fin have not."""
-    counts = units.drop_nulls().unique_counts().to_numpy()
-    return bool(counts.max(initial=0) >= MOSTLY * counts.sum())
+    return bool(commonest(units, votes)[1] >= MOSTLY * votes[units.is_not_null().to_numpy()].sum())
 
 
 def _unit_conflict(
@@ -253,12 +282,13 @@ def _unit_conflict(
         is_apart = others and not parts[name][column.files[others[0][1]]].eq(by_file[first]).any()
         if is_apart and name != "scale" and len(np.unique(values)) > 2:
             return column.conflict("other-unit", first, others[0][1])
-        theirs = np.abs(values[column.by_cell({file: bool(one) for file, one in by_file.items()})])
+        is_marked = column.by_cell({file: bool(one) for file, one in by_file.items()})
+        theirs, their_size = np.abs(values[is_marked]), _size(column, values, is_marked)
         for file, part in column.files.items():
             if parts[name][part].count():
                 continue
-            size = _size(values[part])
-            gap = size - _size(theirs)
+            size = _size(column, values, part)
+            gap = size - their_size
             if name == "scale":
                 is_off = abs(gap + np.log(SCALES[unit])) < abs(gap)
             else:
@@ -275,12 +305,13 @@ def _numbers(column: _Column) -> Finding | None:
     parts = number_parts(column.cells["tidy"])
     readings = {mark: number_values(parts, mark) for mark in ".,"}
     marks, guessed = _decimal_marks(column, parts["digits"], readings)
-    values = np.where(column.by_cell({file: marks[file] == "," for file in marks}), readings[","], readings["."])
+    values = _as_marked(column, readings, marks)
     names = ("scale", "money", "unit") if column.tables[0].checks_cells else ()
     units = {
-        name: {file: usual_part(parts[part], name) for file, part in column.files.items()}
+        name: {file: usual_part(parts[part], name, column.votes[part]) for file, part in column.files.items()}
         for name in names
-        if name == "scale" or all(_has_one_unit(parts[name][part]) for part in column.files.values())
+        if name == "scale"
+        or all(_has_one_unit(parts[name][part], column.votes[part]) for part in column.files.values())
     }
     suffixes = {standard_unit(unit) for unit in units.get("unit", {}).values() if unit}
     if len(suffixes) > 1 and not suffixes <= _MEASURES and len(set(values)) < _FEWEST_ROWS:
@@ -295,11 +326,17 @@ def _numbers(column: _Column) -> Finding | None:
     if all(len(set(one.values())) < 2 for one in (marks, *units.values())):
         return (JoinedColumn(marks[min(marks)], notes=tuple(notes)), None) if marks and names else None
     money, unit = (mode([*filter(None, units.get(name, {}).values())] or [""]) for name in ("money", "unit"))
-    alike = [one for one in parts["unit"].drop_nulls().unique() if standard_unit(one) == standard_unit(unit)]
-    digits = pl.Series(values, nan_to_null=True).round_sig_figs(15).cast(pl.String).str.strip_suffix(".0")
     label, _, after = unit.rpartition(GAP)
-    suffix = parts["unit"].set(parts["unit"].is_in(alike).fill_null(True), after)  # A stray unit stays on its cell.
-    return JoinedColumn(".", notes=tuple(notes)), label + parts["money"].fill_null(money) + digits + suffix
+
+    def respell(some: _Column) -> pl.Series:
+        parts = number_parts(some.cells["tidy"])
+        values = _as_marked(some, {mark: number_values(parts, mark) for mark in ".,"}, marks)
+        alike = [one for one in parts["unit"].drop_nulls().unique() if standard_unit(one) == standard_unit(unit)]
+        digits = pl.Series(values, nan_to_null=True).round_sig_figs(15).cast(pl.String).str.strip_suffix(".0")
+        suffix = parts["unit"].set(parts["unit"].is_in(alike).fill_null(True), after)  # A stray unit stays on its cell.
+        return label + parts["money"].fill_null(money) + digits + suffix
+
+    return JoinedColumn(".", notes=tuple(notes)), respell
 
 
 def _other_kinds(column: _Column) -> Finding | None:
@@ -329,29 +366,49 @@ def _rules(cells: pl.Series, ends: Sequence[int], is_strict: bool) -> list[Calla
     return [_flags, _dates, _dropped_zeros, _merged_codes, _numbers, _other_kinds] if is_strict else [_dates, _numbers]
 
 
-def reconciled(table: Table, tables: Sequence[Table]) -> Table:
-    """Return a table that holds the rows of `tables` in order, with one spelling for each value.
+def _rows(table: Table, name: str, tables: Sequence[Table], files: Rows) -> tuple[pl.DataFrame, _Column]:
+    """Return the `file` and the `cell` of all the table's rows, and those that are not empty as a column."""
+    rows = pl.DataFrame({"file": files, "cell": table.strings(name)})
+    return rows, _Column(name, rows.with_columns(rows=table.weights).drop_nulls(), tables)
+
+
+def _changes(column: _Column, respell: Respelling) -> pl.DataFrame:
+    """Return the cells that change, each with its `new` spelling."""
+    return column.cells.with_columns(new=respell(column).cast(pl.String)).filter(pl.col("new") != pl.col("cell"))
+
+
+def find_conventions(table: Table, tables: Sequence[Table]) -> dict[str, Finding]:
+    """Return a finding for each column whose files differ, in a table that holds the rows of `tables` in order.
 
     Without `check_cells`, only decimal marks and orders of day and month are reconciled.
     """
     lengths = [len(one) for one in tables]
     files, ends = np.repeat(np.arange(len(tables)), lengths), np.cumsum([0, *lengths]).tolist()
-    joined, respelled = {}, {}
+    findings: dict[str, Finding] = {}
     for name in table.columns:
         if not (rules := _rules(table.raw(name), ends, table.checks_cells)):
             continue
-        rows = pl.DataFrame({"file": files, "cell": table.strings(name)})
-        column = _Column(name, rows.drop_nulls(), tables)
+        _, column = _rows(table, name, tables, files)
         if not (column.sample.files and (found := next(filter(None, (rule(column) for rule in rules)), None))):
             continue
-        joined[name], spellings = found
-        changed = column.cells.with_columns(new=spellings) if spellings is not None else None
-        if changed is not None and len(changed := changed.filter(pl.col("new") != pl.col("cell"))):
+        joined, respell = found
+        findings[name] = joined, None
+        if respell and len(changed := _changes(column, respell)):
             is_slight = pl.col("cell").str.starts_with(pl.col("new"))  # 0.70 read as 0.7 would be a poor example.
             file, cell, value = changed.sort(is_slight, maintain_order=True).select("file", "cell", "new").row(0)
             note = message("files-respelled", where=tables[file].in_column(name), cell=cell, value=value)
-            joined[name] = joined[name]._replace(notes=(note, *joined[name].notes))
-            new = rows.join(changed, ["file", "cell"], "left", maintain_order="left")
-            respelled[name] = new["new"].fill_null(table.raw(name))
+            findings[name] = joined._replace(notes=(note, *joined.notes)), respell
+    return findings
+
+
+def reconciled(table: Table, findings: Mapping[str, Finding], files: Rows) -> Table:
+    """Return a table with one spelling for each value. `files` numbers its rows' files as `find_conventions` did."""
+    respelled = {}
+    for name, (_, respell) in findings.items():
+        if respell:
+            rows, column = _rows(table, name, (), files)
+            new = rows.join(_changes(column, respell), ["file", "cell"], "left", maintain_order="left")["new"]
+            respelled[name] = new.fill_null(table.raw(name))
     frame = pl.DataFrame({one.name: respelled.get(one.name, one) for one in table.frame})
+    joined = {name: found for name, (found, _) in findings.items()}
     return replace(table, frame=frame, joined=joined, original=table.only(respelled) if respelled else None)

@@ -51,19 +51,23 @@ class DateReadings(NamedTuple):
     is_ordered: NDArray[np.bool_]  # Whether the cell is a date like 5/3/2024, in either order.
     is_dotted: NDArray[np.bool_]
     fits_year_first: NDArray[np.bool_]  # Whether a cell like 24/03/15 is also a date with the year first.
+    weights: NDArray[np.int64]  # How many cells each counts as.
 
     def take(self, rows: slice) -> "DateReadings":
         return DateReadings._make(one[rows] for one in self)
 
+    def count(self, mask: NDArray[np.bool_]) -> int:
+        return int(self.weights[mask].sum())
+
     @property
     def shown_order(self) -> bool | None:
         """Whether the day is first, or None if as many cells are dates in each order."""
-        gain = np.isnan(self.month_first).sum() - np.isnan(self.day_first).sum()
+        gain = self.count(np.isnan(self.month_first)) - self.count(np.isnan(self.day_first))
         return bool(gain > 0) if gain else None
 
     @property
     def are_dotted(self) -> bool:
-        return bool(2 * self.is_dotted.sum() > self.is_ordered.sum())
+        return 2 * self.count(self.is_dotted) > self.count(self.is_ordered)
 
     @property
     def depend_on_order(self) -> bool:
@@ -71,8 +75,8 @@ class DateReadings(NamedTuple):
 
     def doubt(self, day_first: bool | None) -> Message | None:
         """Return the order of day, month and year that is assumed, if neither the cells nor `day_first` settle it."""
-        counts = ((self.is_ordered & ~np.isnan(days)).sum() for days in (self.month_first, self.day_first))
-        if 0 < self.fits_year_first.sum() >= max(counts):
+        counts = (self.count(self.is_ordered & ~np.isnan(days)) for days in (self.month_first, self.day_first))
+        if 0 < self.count(self.fits_year_first) >= max(counts):
             return message("dates-year-last")
         is_open = day_first is None and self.shown_order is None and not self.are_dotted and self.depend_on_order
         return message("dates-month-first") if is_open else None
@@ -86,7 +90,7 @@ def _to_days(day: pl.Series, formats: dict[str, str]) -> NDArray[np.float64]:
 
 def _as_months(day: pl.Series) -> pl.Series:
     """Respell the periods of official statistics as months."""
-    if not day.str.contains(f"{PERIOD_SHAPE}|sept|二").any():
+    if not day.str.contains(f"{PERIOD_SHAPE}|sept|[{''.join(_NUMERALS)}]").any():
         return day
     day = day.str.replace("十月", "10月").str.replace_many(_NUMERALS)
     for pattern, replacement in _PERIODS.items():
@@ -94,7 +98,7 @@ def _as_months(day: pl.Series) -> pl.Series:
     return day.str.replace_many(_FIRST_MONTHS).str.replace(r"\bsept\b", "sep")
 
 
-def date_readings(cells: pl.Series) -> DateReadings:
+def date_readings(cells: pl.Series, weights: NDArray[np.int64] | None = None) -> DateReadings:
     """Read tidy cells as dates. Excel's serial numbers count too: they are cells that lost their format."""
     clock = cells.str.extract_groups(_CLOCK).struct.unnest()
     day = cells.str.replace(_CLOCK, "").str.replace(r"^([0-6]\d)年", "20${1}年").str.replace(r"^(\d\d)年", "19${1}年")
@@ -122,6 +126,7 @@ def date_readings(cells: pl.Series) -> DateReadings:
         ~np.isnan(np.fmin(month_first, day_first)),
         cells.str.contains(r"^\d\d?\. ?\d\d?\.").fill_null(False).to_numpy(),
         ~np.isnan(_to_days(day, {r"^\d\d-\d\d?-\d\d?$": "%y-%m-%d"})),
+        np.ones(len(cells), np.int64) if weights is None else weights,
     )
 
 

@@ -1,10 +1,9 @@
 """Read CSV, TSV and other delimited text as exports write it: with any separator, and quoted, padded or guarded."""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -13,28 +12,19 @@ from addnorm.core.config import Settings
 from addnorm.core.errors import DataError
 from addnorm.core.messages import message
 from addnorm.data.io.compression import inner_suffix
-from addnorm.data.io.grid import tabulate
+from addnorm.data.io.decoding import Text, line_end, lines_in, recut, start_of
+from addnorm.data.io.grid import tabulate, tabulate_in_chunks
 from addnorm.data.io.header import Record, filled, is_missing, is_value, names_found
 from addnorm.data.io.limits import HEAD_RECORDS, MAX_CELL_LENGTH
-from addnorm.data.io.table import Table
+from addnorm.data.io.table import Chunks, Table
 
 _SEPARATORS = "\t;|, ，"  # A tie goes to the earlier one, which is rarer in ordinary text.
 _IN_PROSE = " ，"  # These need more evidence than rows that split evenly.
-_BLOCK_CHARACTERS = 100_000
 _QUOTED = r'"(?:[^"]++|"")*+"'
 
 
-def _lines(text: str) -> Iterator[str]:
-    """Yield the lines with their ends. `StringIO` is quick, but takes four bytes a character, so it gets blocks."""
-    start = 0
-    while start < len(text):
-        end = text.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(text)
-        yield from io.StringIO(text[start:end], newline="")
-        start = end
-
-
 def _sample(text: str) -> str:
-    return "".join(islice(_lines(text), 2 * HEAD_RECORDS))[:MAX_CELL_LENGTH]
+    return "".join(islice(lines_in([text]), 2 * HEAD_RECORDS))[:MAX_CELL_LENGTH]
 
 
 def _padding(separator: str) -> str:
@@ -66,8 +56,21 @@ def _unpadded(text: str, separator: str) -> str:
     return re.sub(_whole_cell(f"({_QUOTED})", separator), r"\1", text) if is_padded else text
 
 
-def _unquoted(text: str, separator: str) -> Iterator[Record]:
-    for number, line in enumerate(_lines(text), 1):
+def _whole_records(blocks: Iterable[str], separator: str) -> Iterator[str]:
+    """Yield a text in blocks that end where a record does, and so never inside a quoted cell."""
+    cell = rf'(?:{_padding(separator)}*+=?"(?:[^"]++|"")*+"?+)?+[^\r\n{re.escape(separator)}]*+'
+    records = re.compile(rf"(?:{cell}(?:{re.escape(separator)}{cell})*+(?:\r?\n|\r(?!\Z)))*+")
+
+    def end(text: str) -> int:
+        if '"' not in text or not (match := records.match(text)):
+            return line_end(text)
+        return match.end() if len(text) - match.end() < 2 * MAX_CELL_LENGTH else line_end(text)  # An unclosed quote.
+
+    return recut(blocks, end)
+
+
+def _unquoted(blocks: Iterable[str], separator: str) -> Iterator[Record]:
+    for number, line in enumerate(lines_in(blocks), 1):
         yield number, body.split(separator) if (body := line.rstrip("\r\n")) else []
 
 
@@ -88,13 +91,13 @@ def _csv_records(lines: Iterable[str], separator: str, source: str, spaced: bool
         raise DataError(message(id, source=source, line=line, limit=MAX_CELL_LENGTH)) from None
 
 
-def _split_at_spaces(text: str, source: str, strict: bool) -> Iterator[Record]:
+def _split_at_spaces(start: str, rest: Iterable[str], source: str, strict: bool) -> Iterator[Record]:
     """A run of spaces is one separator if that gives more even rows. Otherwise two spaces enclose an empty cell."""
-    text = re.sub(r"\A(\s*# .*\n)+", lambda comments: "\n" * comments[0].count("\n"), text)
-    sample = _sample(text).splitlines()
+    start = re.sub(r"\A(\s*# .*\n)+", lambda comments: "\n" * comments[0].count("\n"), start)
+    sample, lines = _sample(start).splitlines(), lines_in(chain([start], rest))
     width, count = _commonest_width(line.split() for line in sample)
     is_aligned, has_begun = count > _commonest_width(line.split(" ") for line in sample)[1], False
-    lines = (line.strip() + "\n" for line in _lines(text)) if is_aligned else _lines(text)
+    lines = (line.strip() + "\n" for line in lines) if is_aligned else lines
     for line, cells in _csv_records(lines, " ", source, is_aligned, strict):
         if strict and is_aligned and has_begun and width / 2 < len(cells) < width:
             raise DataError(message("csv-spaces-hide-gap", source=source, line=line, cells=len(cells), columns=width))
@@ -102,32 +105,40 @@ def _split_at_spaces(text: str, source: str, strict: bool) -> Iterator[Record]:
         yield line, cells
 
 
-def _quoted(text: str, separator: str, source: str, *, strict: bool = True) -> Iterator[Record]:
+def _quoted(blocks: Iterable[str], separator: str, source: str, *, strict: bool = True) -> Iterator[Record]:
+    rest = (_unpadded(block, separator) for block in _whole_records(blocks, separator))
+    start = start_of(rest)
     if separator == " ":
-        return _split_at_spaces(_unpadded(text, separator), source, strict)
-    spaced = separator != "\t" and re.search(f'^[^"]*(?:"[^"]*")?{re.escape(separator)} +"', text[:10_000])
-    return _csv_records(_lines(_unpadded(text, separator)), separator, source, bool(spaced), strict)
+        return _split_at_spaces(start, rest, source, strict)
+    spaced = separator != "\t" and re.search(f'^[^"]*(?:"[^"]*")?{re.escape(separator)} +"', start[:10_000])
+    return _csv_records(lines_in(chain([start], rest)), separator, source, bool(spaced), strict)
 
 
-def _quotes_are_literal(text: str, source: str) -> bool:
+def _quotes_are_literal(text: Text, source: str) -> bool:
     """Return whether the quotes in a TSV file are ordinary characters, as opposed to CSV quoting.
 
     Excel quotes TSV cells that hold special characters. Most other writers never quote, and a text may start with `"`.
     """
     try:
-        records = sum(1 for _ in _quoted(text, "\t", source))
+        records = sum(1 for _ in _quoted(text(), "\t", source))
     except DataError:
         return True
-    if records == sum(1 for _ in _lines(text)):
+    if records == sum(1 for _ in lines_in(text())):
         return False
-    widths = [len(cells) for _, cells in _unquoted(text, "\t") if filled(cells)]
-    has_stray_lines = 1 in widths[widths.index(max(widths)) :]  # As in a quoted cell that spans lines.
-    return len(set(widths) - {1}) == 1 and not has_stray_lines
+    width = 1
+    for _, cells in _unquoted(text(), "\t"):
+        if filled(cells) and len(cells) != width:
+            if width > 1:  # As in a quoted cell that spans lines.
+                return False
+            width = len(cells)
+    return width > 1
 
 
-def split_records(text: str, separator: str, source: str) -> Iterator[Record]:
-    is_plain = separator == "\t" and ('"' not in text or _quotes_are_literal(text, source))
-    return _unquoted(text, separator) if is_plain else _quoted(text, separator, source)
+def split_records(text: Text, separator: str, source: str) -> Callable[[], Iterator[Record]]:
+    """Return a function that yields the text's records, from the start at each call."""
+    if separator == "\t" and (not any('"' in block for block in text()) or _quotes_are_literal(text, source)):
+        return lambda: _unquoted(text(), separator)
+    return lambda: _quoted(text(), separator, source)
 
 
 def _without_backticks(records: Iterator[Record]) -> Iterator[Record]:
@@ -143,12 +154,14 @@ def first_rows(text: str, separator: str) -> list[list[str]]:
     """Return the cells of the first filled rows, even if their quoting is broken."""
     sample = without_guards(_sample(text), separator)
     if separator != "\t":
-        return [cells for _, cells in _quoted(sample, separator, "", strict=False) if filled(cells)]
+        return [cells for _, cells in _quoted([sample], separator, "", strict=False) if filled(cells)]
     # A tab beside another separator is padding, unless one text simply ends in that separator.
     sample = re.sub(r'(?<=[,;])"\t|\t[ "]*(?=[,;])', "", sample)
-    sample = "".join(re.sub("(?<=[,;])\t", "", x) if x.count(",\t") + x.count(";\t") > 1 else x for x in _lines(sample))
+    sample = "".join(
+        re.sub("(?<=[,;])\t", "", x) if x.count(",\t") + x.count(";\t") > 1 else x for x in lines_in([sample])
+    )
     sample = re.sub(r'(?<![^\t\n])"(?:[^"\t]++|"")*+"', lambda cell: " ".join(cell[0][1:-1].splitlines()), sample)
-    return [cells for _, cells in _unquoted(sample, "\t") if filled(cells)]
+    return [cells for _, cells in _unquoted([sample], "\t") if filled(cells)]
 
 
 def even_rows(rows: Sequence[list[str]]) -> list[list[str]]:
@@ -201,11 +214,35 @@ def find_separator(text: str, expect: Sequence[str]) -> str | None:
     return best if scores[best] > (0, 0.5) and not is_one_column else None
 
 
-def delimited_table(text: str, path: Path, settings: Settings, expect: Sequence[str]) -> Table:
-    separator = settings.separator
-    if hint := re.match(r"sep=(.)(?=[\r\n])", text):  # Excel's own way to name the separator.
-        separator, text = separator or hint.group(1), text[hint.end() :]
-    separator = separator or find_separator(text, expect) or ("," if inner_suffix(path) == ".csv" else "\t")
-    records = split_records(without_guards(text, separator) if settings.check_cells else text, separator, str(path))
-    table = tabulate(_without_backticks(records) if settings.check_cells else records, str(path), settings, expect)
+def _records(
+    text: Text, path: Path, settings: Settings, expect: Sequence[str]
+) -> tuple[str, Callable[[], Iterator[Record]]]:
+    """Return a file's separator, and a function that yields its records."""
+    hint = re.match(r"sep=(.)(?=[\r\n])", start := start_of(text()))  # Excel's own way to name the separator.
+    found = settings.separator or (hint and hint[1]) or find_separator(start, expect)
+    separator = found or ("," if inner_suffix(path) == ".csv" else "\t")
+
+    def cleaned() -> Iterator[str]:
+        rest = iter(text())
+        blocks = chain([start_of(rest)[hint.end() :]], rest) if hint else rest
+        if not settings.check_cells:
+            return blocks
+        return (without_guards(block, separator) for block in _whole_records(blocks, separator))
+
+    records = split_records(cleaned, separator, str(path))
+    return separator, (lambda: _without_backticks(records())) if settings.check_cells else records
+
+
+def _with_separator(table: Table, separator: str) -> Table:
     return replace(table, read_as={"separator": separator, **table.read_as})
+
+
+def delimited_table(text: str, path: Path, settings: Settings, expect: Sequence[str]) -> Table:
+    separator, records = _records(lambda: [text], path, settings, expect)
+    return _with_separator(tabulate(records(), str(path), settings, expect), separator)
+
+
+def delimited_chunks(text: Text, path: Path, settings: Settings, expect: Sequence[str]) -> Chunks:
+    separator, records = _records(text, path, settings, expect)
+    chunks = tabulate_in_chunks(records, str(path), settings, expect)
+    return lambda: (_with_separator(chunk, separator) for chunk in chunks())

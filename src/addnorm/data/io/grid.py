@@ -2,7 +2,8 @@
 
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -14,12 +15,13 @@ from addnorm.core.errors import DataError
 from addnorm.core.messages import Message, lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.header import Header, Record, column_names, filled, find_header, is_value
-from addnorm.data.io.limits import HEAD_RECORDS
+from addnorm.data.io.limits import HEAD_RECORDS, chunked
 from addnorm.data.io.sheet import Sheet
-from addnorm.data.io.table import Rows, Table
+from addnorm.data.io.table import Chunks, Rows, Table
 
 _CHUNK_CELLS = 50_000  # Cells are Python strings only in chunks of this size, which bounds memory.
 _FEWEST_CHUNK_ROWS = 500
+_CELL_BYTES = 16  # What Polars takes for a cell, beside its text.
 _MOST_SUMMARY_LINES = 20
 _SUMMARY_START = re.compile(r"[-=]{5}|# |共 ?\d+ ?[笔条]|总\w{0,6}[单笔]数|导出时间")
 
@@ -50,8 +52,13 @@ def _where(source: str, word: str, number: int) -> Message:
 def _data_rows(records: Iterable[Record], header: Header, source: str, word: str) -> Iterator[Record]:
     """Yield the rows at the header's width, skipping and reporting empty rows and repeats of the header."""
     width, header_rows = len(header.cells), header.rows
-    odd: dict[str, list[int]] = {"empty": [], "header": [], "short": []}
-    gap: list[int] = []
+    counts, firsts, gap = Counter[str](), dict[str, int](), array("q")
+
+    def note(kind: str, places: Sequence[int]) -> None:
+        if places:
+            counts[kind] += len(places)
+            firsts.setdefault(kind, places[0])
+
     for record in records:
         place, cells = record
         if len(cells) == width and not gap and cells[0].strip() and cells not in header_rows:  # The usual row.
@@ -64,21 +71,20 @@ def _data_rows(records: Iterable[Record], header: Header, source: str, word: str
         if width == 1:  # With one column, an empty row between others is an empty text.
             yield from ((blank, [""]) for blank in gap if blank != place)
         else:
-            odd["empty"] += gap
-        gap = []
+            note("empty", gap)
+        del gap[:]
         if width > 1 and cells in header_rows:
-            odd["header"].append(place)
+            note("header", [place])
             continue
         if len(cells) > width and filled(cells[width:]):
             where = _where(source, word, place)
             raise DataError(message("csv-extra-fields", where=where, fields=len(cells), columns=width))
         if len(cells) < width:
-            odd["short"].append(place)
+            note("short", [place])
         yield place, cells if len(cells) == width else (cells + [""] * width)[:width]
-    for kind, places in odd.items():
-        if places:
-            first = lookup("place", word, number=places[0])
-            notify(lookup("odd-rows", kind, source=source, count=len(places), place=first))
+    for kind in sorted(counts):
+        first = lookup("place", word, number=firsts[kind])
+        notify(lookup("odd-rows", kind, source=source, count=counts[kind], place=first))
 
 
 def _frame(rows: Iterator[Record], names: list[str]) -> tuple[pl.DataFrame, Rows]:
@@ -94,14 +100,11 @@ def _frame(rows: Iterator[Record], names: list[str]) -> tuple[pl.DataFrame, Rows
             return pl.concat(frames, rechunk=True), np.array(places, np.int64)
 
 
-def tabulate(
-    records: Iterable[Record], source: str, settings: Settings, expect: Sequence[str], sheet: Sheet | None = None
-) -> Table:
-    """Build a table from the numbered lines of a file, or from the numbered rows of a `sheet`.
-
-    `expect` holds column names that the caller will ask for; they help to tell the header from a title.
-    """
-    header_row, rest, word = settings.header_row, iter(records), "row" if sheet else "line"
+def _below_header(
+    records: Iterable[Record], source: str, settings: Settings, expect: Sequence[str], word: str
+) -> tuple[Iterator[Record], Callable[[Iterator[Record]], Table], list[str]]:
+    """Return the rows of data, a function that makes a table of any of them, and the columns that have no name."""
+    header_row, rest = settings.header_row, iter(records)
     if header_row:
         rest = (record for record in rest if record[0] >= header_row)
     first = next((record for record in rest if filled(record[1])), None)
@@ -115,9 +118,40 @@ def tabulate(
     rest = chain((record for record in head if record[0] > header.last), rest)
     if settings.detect_layout and settings.check_cells and len(names) > 2:
         rest = _without_summary(rest, source, word)
-    frame, places = _frame(_data_rows(rest, header, source, word), names)
-    table = Table(source, frame, places, word, typed=False, read_as={"header_row": header.place})
-    table = sheet.completed(table, fill_merged=settings.detect_layout) if sheet else table
-    nameless = [name for name, cell in zip(names, header.cells, strict=True) if not cell.strip()]
-    empty = [name for name in nameless if (table.frame[name].str.strip_chars() == "").all()]
-    return replace(table, frame=table.frame.drop(name for name in empty if name not in expect))
+
+    def table_of(rows: Iterator[Record]) -> Table:
+        return Table(source, *_frame(rows, names), word, typed=False, read_as={"header_row": header.place})
+
+    nameless = [name for name, cell in zip(names, header.cells, strict=True) if not cell.strip() and name not in expect]
+    return _data_rows(rest, header, source, word), table_of, nameless
+
+
+def _empty(table: Table, names: Sequence[str]) -> list[str]:
+    return [name for name in names if (table.frame[name].str.strip_chars() == "").all()]
+
+
+def tabulate(
+    records: Iterable[Record], source: str, settings: Settings, expect: Sequence[str], sheet: Sheet | None = None
+) -> Table:
+    """Build a table from the numbered lines of a file, or from the numbered rows of a `sheet`.
+
+    `expect` holds column names that the caller will ask for; they help to tell the header from a title.
+    """
+    rows, table_of, nameless = _below_header(records, source, settings, expect, "row" if sheet else "line")
+    table = sheet.completed(table_of(rows), fill_merged=settings.detect_layout) if sheet else table_of(rows)
+    return replace(table, frame=table.frame.drop(_empty(table, nameless)))
+
+
+def tabulate_in_chunks(
+    records: Callable[[], Iterable[Record]], source: str, settings: Settings, expect: Sequence[str]
+) -> Chunks:
+    """Like `tabulate`. A file with a nameless column is first read as far as it takes to find a cell in that column."""
+
+    def read() -> tuple[Iterator[Table], list[str]]:
+        rows, table_of, nameless = _below_header(records(), source, settings, expect, "line")
+        return map(table_of, chunked(rows, lambda row: len("".join(row[1])) + _CELL_BYTES * len(row[1]))), nameless
+
+    chunks, empty = read()
+    while empty and (chunk := next(chunks, None)) is not None:
+        empty = _empty(chunk, empty)
+    return lambda: (replace(chunk, frame=chunk.frame.drop(empty)) for chunk in read()[0])

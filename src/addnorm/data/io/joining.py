@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from addnorm.core.messages import Message, message
-from addnorm.data.io.conventions import reconciled
+from addnorm.data.io.conventions import find_conventions, reconciled
 from addnorm.data.io.table import Table, match_name
 
 
@@ -29,13 +30,8 @@ def _joined_name(names: Sequence[str]) -> str:
     return message("table-joined-names", first=_joined_name(names[:half]), second=_joined_name(names[half:]))
 
 
-def join_tables(tables: Sequence[Table], left_out: Collection[str] = ()) -> Table:
-    """Return the rows of all the tables, each value in one spelling. A column is empty where a table lacks it.
-
-    Files that cannot be reconciled in a column are refused only once it is used: see `Table.require_reconciled`.
-    """
-    if len(tables) == 1:
-        return tables[0]
+def stack_tables(tables: Sequence[Table], left_out: Collection[str] = ()) -> Table:
+    """Return the rows of all the tables, as they were written. A column is empty where a table lacks it."""
     tables = [table.as_written() for table in tables]
     kept, is_typed = [name for name in all_columns(tables) if name not in left_out], all(one.typed for one in tables)
 
@@ -58,7 +54,7 @@ def join_tables(tables: Sequence[Table], left_out: Collection[str] = ()) -> Tabl
     first, words = tables[0], {table.place_word for table in tables}
     metadata = {name for table in tables for name in table.metadata_columns}
     parts = [part for table in tables for _, part in table.by_file()]
-    table = Table(
+    return Table(
         _joined_name([table.source for table in tables]),
         pl.DataFrame({name: stacked(name) for name in kept}),
         np.concatenate([table.places for table in tables]),
@@ -68,6 +64,40 @@ def join_tables(tables: Sequence[Table], left_out: Collection[str] = ()) -> Tabl
         metadata_columns=tuple(name for name in kept if name in metadata),
         default_target=first.default_target,
         files=np.concatenate([files(table) for table in tables]),
-        parts={part.source: replace(part, frame=part.frame.clear(), places=part.places[:0]) for part in parts},
+        parts={part.source: part.cleared() for part in parts},
     )
-    return reconciled(table, parts)
+
+
+def join_tables(tables: Sequence[Table], left_out: Collection[str] = ()) -> Table:
+    """Return the rows of all the tables, each value in one spelling.
+
+    Files that cannot be reconciled in a column are refused only once it is used: see `Table.require_reconciled`.
+    """
+    if len(tables) == 1:
+        return tables[0]
+    table, parts = stack_tables(tables, left_out), [part for one in tables for _, part in one.as_written().by_file()]
+    files = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    return reconciled(table, find_conventions(table, parts), files)
+
+
+def concatenated(chunks: Sequence[Table]) -> Table:
+    """Return chunks of one table as a table. It keeps alive no written cells but those of its own rows."""
+    written: dict[str, dict[str, dict[int, Any]]] = {}
+    parts = [part for chunk in chunks for _, part in chunk.by_file()]
+    for part in parts:
+        columns = written.setdefault(part.source, {})
+        for name, cells in part.written().items():
+            columns.setdefault(name, {}).update((row, cells[row]) for row in (part.places - 1).tolist())
+    emptied = {part.source: replace(part.cleared(), written=written[part.source].copy) for part in parts}
+    table = replace(
+        first := chunks[0],
+        frame=pl.concat([chunk.frame for chunk in chunks], rechunk=True),
+        places=np.concatenate([chunk.places for chunk in chunks]),
+    )
+    if first.files is None:
+        return replace(table, written=written.get(first.source, {}).copy)
+    table = replace(table, files=np.concatenate([np.asarray(chunk.files) for chunk in chunks]), parts=emptied)
+    if first.original is None:
+        return table
+    frame = pl.concat([chunk.as_written().only(first.original.columns).frame for chunk in chunks], rechunk=True)
+    return replace(table, original=replace(table, frame=frame, original=None))

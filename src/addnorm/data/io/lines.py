@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,26 +16,37 @@ from addnorm.core.files import user_path
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.compression import inner_suffix
-from addnorm.data.io.decoding import read_plain_text
+from addnorm.data.io.decoding import Text, open_text, read_plain_text, recut
 from addnorm.data.io.kinds import TABLE_SUFFIXES, Kind, file_kind
+from addnorm.data.io.limits import chunked
 from addnorm.data.io.read import Data
-from addnorm.data.io.table import Table
+from addnorm.data.io.table import Chunks, Table
 from addnorm.data.io.text_files import find_files
 
 SOURCE, TARGET = "source", "target"  # Column names for files that have no header.
 _HEAD_LINES = 1000
 
 
+def _split(text: Text) -> Iterator[str]:
+    """Yield the lines as `wc -l` counts them: a split at a stray CR or U+2028 would misalign all later pairs."""
+    end = "\n" if any("\n" in block for block in text()) else "\r"
+    for block in recut(text(), lambda rest: rest.rfind(end) + 1):
+        *lines, last = re.split("\r*\n" if end == "\n" else end, block)
+        yield from [*lines, last] if last else lines
+
+
+def _open_lines(text: Text, path: Path) -> Callable[[], Iterator[str]]:
+    if not (head := list(islice(_split(text), _HEAD_LINES))):
+        raise DataError(message("lines-empty", path=path))
+    _note_signs_of_a_table(path, head)
+    return partial(_split, text)
+
+
 def _lines(path: Path, encoding: str | None) -> list[str]:
-    """Return a file's lines, split as `wc -l` does: a split at a stray CR or U+2028 would misalign all later pairs."""
     if path.is_dir():
         raise DataError(message("lines-are-folder", path=path))
     text = read_plain_text(find_files(path)[0], encoding)
-    if not text:
-        raise DataError(message("lines-empty", path=path))
-    lines = re.split("\r*\n" if "\n" in text else "\r", text)
-    _note_signs_of_a_table(path, lines[:_HEAD_LINES])
-    return lines if lines[-1] else lines[:-1]
+    return list(_open_lines(lambda: [text], path)())
 
 
 def _note_signs_of_a_table(path: Path, head: list[str]) -> None:
@@ -58,14 +71,27 @@ def is_lines(data: Data, column: str | None, settings: Settings, others: Sequenc
     return kind is not None and kind.is_text
 
 
-def _table(source: str, columns: dict[str, list[str]]) -> Table:
+def _table(source: str, columns: dict[str, list[str]], first: int = 1) -> Table:
     frame = pl.DataFrame(columns)
-    return Table(source, frame, np.arange(1, frame.height + 1), "line")
+    return Table(source, frame, np.arange(first, first + frame.height), "line")
 
 
 def read_line_table(path: Path, column: str, settings: Settings) -> Table:
     """Read a file as a one-column table with a row for every line, including empty lines."""
     return _table(str(path), {column: _lines(path, settings.encoding)})
+
+
+def line_chunks(path: Path, column: str, settings: Settings) -> Chunks:
+    """Like `read_line_table`, for a file of any size."""
+    lines = _open_lines(open_text(path, settings.encoding, may_hold_nul=False), path)
+
+    def chunks() -> Iterator[Table]:
+        first = 1
+        for some in map(list, chunked(lines(), len)):
+            yield _table(str(path), {column: some}, first)
+            first += len(some)
+
+    return chunks
 
 
 def _count_without_trailing_blanks(lines: list[str]) -> int:

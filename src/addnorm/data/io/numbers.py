@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from addnorm.data.io.table import Table
+from addnorm.data.io.table import Rows, Table
 
 MOSTLY = 0.8  # The share of a column's cells that must read as numbers or dates.
 SKIP_MARKS = (  # What survey tools write for a question that was not answered, in ordinary brackets and lower case.
@@ -19,6 +19,7 @@ MISSING_MARKS = (
     *SKIP_MARKS,
 )
 SCALES = {"": 1.0, "%": 0.01, "‰": 0.001, "万": 1e4, "萬": 1e4, "亿": 1e8, "億": 1e8}
+WHOLE_OR_THOUSANDS = r"^([+-]?(\d+|[1-9]\d{0,2}\.\d{3}))?$"
 GAP = "…"  # Stands for the digits in a unit that also has a prefix: 单价…/平米.
 _MONEY = r"(?:us\$|r\$|[$¥€£₹₩]|rmb|cny|usd|eur)"
 _PARTS = (
@@ -61,9 +62,10 @@ def number_parts(cells: pl.Series) -> pl.DataFrame:
     )
 
 
-def point_evidence(digits: pl.Series) -> int:
+def point_evidence(digits: pl.Series, weights: Rows | int = 1) -> int:
     """Count the cells that are valid only with a decimal point, minus those valid only with a decimal comma."""
-    return int(digits.str.contains(_DIGIT_PATTERNS["."]).sum()) - int(digits.str.contains(_DIGIT_PATTERNS[","]).sum())
+    point, comma = (digits.str.contains(_DIGIT_PATTERNS[mark]).fill_null(False).to_numpy() for mark in ".,")
+    return int((point * weights).sum() - (comma * weights).sum())
 
 
 def table_evidence(table: Table) -> int:
@@ -75,7 +77,7 @@ def table_evidence(table: Table) -> int:
         table.cache["point_evidence"] = (
             point_evidence(number_parts(tidy(pl.concat(written)))["digits"]) if written else 0
         )
-    return table.cache["point_evidence"]
+    return table.decided("point_evidence", table.cache["point_evidence"])
 
 
 def _could_be_thousands(column: pl.Series, values: NDArray[np.float64]) -> bool:
@@ -84,7 +86,7 @@ def _could_be_thousands(column: pl.Series, values: NDArray[np.float64]) -> bool:
     if (fractions < 1).any() or (np.abs(fractions.round(3) - fractions) > 1e-9).any():
         return False
     has_points = column.str.contains(".", literal=True).any()
-    return has_points and column.str.contains(r"^([+-]?(\d+|[1-9]\d{0,2}\.\d{3}))?$").all()
+    return has_points and column.str.contains(WHOLE_OR_THOUSANDS).all()
 
 
 def plain_numbers(column: pl.Series) -> NDArray[np.float64] | None:
@@ -110,10 +112,23 @@ def standard_unit(unit: str) -> str:
     return _SYNONYMS.get(unit, unit.removesuffix("s") if len(unit) > 2 and "/" not in unit else unit)
 
 
-def usual_part(parts: pl.DataFrame, name: str) -> str:
+def commonest(cells: pl.Series, weights: Rows) -> tuple[str, int]:
+    """Return the cell that has the most weight, or of several the first in order, and that weight."""
+    totals = pl.DataFrame({"cell": cells, "weight": weights}).drop_nulls().group_by("cell").sum()
+    return next(totals.sort("weight", "cell", descending=[True, False]).iter_rows(), ("", 0))
+
+
+def usual_part(parts: pl.DataFrame, name: str, weights: Rows) -> str:
     """Return the commonest `unit` or `money` if most of the numbers have one, and otherwise ""."""
-    found = parts[name].drop_nulls()
-    return str(found.mode().sort()[0]) if 2 * len(found) > parts["digits"].count() else ""
+    marked, numbers = (weights[parts[one].is_not_null().to_numpy()].sum() for one in (name, "digits"))
+    return commonest(parts[name], weights)[0] if 2 * marked > numbers else ""
+
+
+def weighted_median(values: NDArray[np.float64], weights: Rows) -> float:
+    """Return the median of the values, each repeated as often as its weight says."""
+    order = values.argsort()
+    ends = weights[order].cumsum()
+    return float(values[order][ends.searchsorted([(ends[-1] - 1) // 2, ends[-1] // 2], "right")].mean())
 
 
 def number_values(parts: pl.DataFrame, mark: str) -> NDArray[np.float64]:

@@ -10,9 +10,10 @@ An output is known in one of three ways:
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -23,9 +24,10 @@ from addnorm.core.errors import AddnormError, DataError, WriteError
 from addnorm.core.files import PathLike, user_path, write_text
 from addnorm.core.messages import message
 from addnorm.core.notices import collect
+from addnorm.data.io.chunks import Reader
 from addnorm.data.io.read import Data, paths_in, read_table
 from addnorm.data.io.results import Results
-from addnorm.data.io.write import SHEET, SUFFIXES, write_table
+from addnorm.data.io.write import SHEET, SUFFIXES, format_of, write_chunks
 from addnorm.data.io.xlsx import Xlsx
 
 # A column that each command adds. The form of `suggest` would not show whether labels have been filled in.
@@ -47,7 +49,9 @@ def _header_as_written(path: Path) -> list[str]:
             with path.open("rb") as file:
                 if not re.fullmatch(b"\xef\xbb\xbf[^\r]*", file.readline()):
                     return []
-    return read_table(path, Settings(header_row=1, detect_layout=False)).columns
+    settings = Settings(header_row=1, detect_layout=False)
+    reader = Reader(partial(read_table, settings=settings), settings)
+    return next((reader.streamed(path) or reader.as_one_chunk(path))()).columns
 
 
 @dataclass(frozen=True)
@@ -69,11 +73,29 @@ class Output:
         except OSError as error:
             raise WriteError(path, error) from None
 
-    def write(self, results: Results) -> None:
-        if self.header is not None and self.header != results.frame.columns:
-            raise DataError(message("output-other-columns", path=self.path, command=self.command))
-        write_table(results, self.path)
+    def write(self, chunks: Iterable[Results]) -> int:
+        """Write results that come a chunk at a time, and return the number of rows."""
+        rows = 0
+
+        def checked() -> Iterator[Results]:
+            nonlocal rows
+            for results in chunks:
+                if self.header is not None and self.header != results.frame.columns:
+                    raise DataError(message("output-other-columns", path=self.path, command=self.command))
+                rows += len(results.table)
+                yield results
+
+        write_chunks(checked(), self.path)
         self.record()
+        return rows
+
+    def is_earlier_output(self) -> bool:
+        """Return whether the file is as this command left it. One file in a million has a stamp by chance."""
+        with suppress(OSError):
+            if self.path.is_file():
+                checksum = self._checksum()
+                return self._recorded() == str(checksum) or (self._is_stamped(checksum) and bool(self._own_header()))
+        return False
 
     def record(self) -> None:
         """Remember the file that was just written. Without a record or a stamp, it is later judged by its form."""
@@ -111,9 +133,19 @@ class Output:
         """Return whether the file is missing, or empty, or as this command left it."""
         if not self.path.is_file():
             return not self.path.exists()
-        checksum, status = self._checksum(), self.path.stat()
-        is_stamped = status.st_mtime_ns // 1000 % _MILLION == checksum % _MILLION
-        return not status.st_size or is_stamped or self._recorded() == str(checksum)
+        checksum = self._checksum()
+        return not self.path.stat().st_size or self._is_stamped(checksum) or self._recorded() == str(checksum)
+
+    def _is_stamped(self, checksum: int) -> bool:
+        return self.path.stat().st_mtime_ns // 1000 % _MILLION == checksum % _MILLION
+
+    def _own_header(self) -> list[str]:
+        """Return the file's column names if it has the form of this command's output, and otherwise nothing."""
+        if self.command in _ADDED and format_of(self.path) in SUFFIXES:
+            with collect(muted=True), suppress(AddnormError, pl.exceptions.PolarsError):
+                header = _header_as_written(self.path)
+                return header if any(re.fullmatch(_ADDED[self.command], name) for name in header) else []
+        return []
 
     def _recorded(self) -> str:
         with suppress(OSError, UnicodeError):
@@ -125,11 +157,8 @@ class Output:
             raise DataError(message("output-changed", path=self.path))
         if self.command in _PAGE_MARKS and is_own_page(self.path, self.command):
             return self
-        if self.command in _ADDED and self.path.suffix.lower() in SUFFIXES:
-            with collect(muted=True), suppress(AddnormError, pl.exceptions.PolarsError):
-                header = _header_as_written(self.path)
-                if any(re.fullmatch(_ADDED[self.command], name) for name in header):
-                    return replace(self, header=header)
+        if header := self._own_header():
+            return replace(self, header=header)
         raise DataError(message("output-unknown", path=self.path, command=self.command))
 
 

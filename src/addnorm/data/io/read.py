@@ -17,7 +17,7 @@ from addnorm.core.errors import DataError, listing, suggestion
 from addnorm.core.files import matching_paths, user_path
 from addnorm.core.messages import message
 from addnorm.data.io import workbook
-from addnorm.data.io.compression import inner_suffix, is_compressed, members_of, read_bytes, several_files
+from addnorm.data.io.compression import inner_suffix, members_of, several_files
 from addnorm.data.io.decoding import read_text
 from addnorm.data.io.dialect import delimited_table
 from addnorm.data.io.formats import (
@@ -35,6 +35,7 @@ from addnorm.data.io.formats.unsupported import refuse_unsupported, refuse_unsup
 from addnorm.data.io.joining import join_tables
 from addnorm.data.io.kinds import FORMATS, SUFFIXES, Kind, file_kind
 from addnorm.data.io.limits import check_size
+from addnorm.data.io.parquet import parquet_table
 from addnorm.data.io.records import (
     columns_table,
     filled_lines,
@@ -43,7 +44,7 @@ from addnorm.data.io.records import (
     records_table,
     typed_series,
 )
-from addnorm.data.io.table import Table, match_name
+from addnorm.data.io.table import Table
 from addnorm.data.io.written import json_cells
 
 Data = Any  # A path, a list of `Path` objects, a pandas or Polars frame, a list of dicts, or a dict of lists.
@@ -97,9 +98,20 @@ def named_files(data: Data) -> Data:
 def each_file(data: Data) -> list[Data]:
     """Return the files that a path, a pattern or a list of those names. Other data is returned as the only item."""
     paths = [path for pattern in paths_in(data) or [] for path in matching_paths(pattern)]
+    require_distinct(paths)
+    return paths or [data]
+
+
+def require_distinct(paths: Sequence[Path]) -> None:
     if len({path.resolve() for path in paths}) < len(paths):
         raise DataError(message("file-given-twice", paths=listing(paths, 6)))
-    return paths or [data]
+
+
+def require_in_all(tables: Sequence[Table], needed: Sequence[str]) -> None:
+    """Raise unless each `needed` column that one of the tables has is in all of them."""
+    present = [name for name in needed if any(table.has(name) for table in tables)]
+    for table in tables:
+        table.require(present)
 
 
 def read_each(data: Data, read: Callable[[Data], Table], needed: Sequence[str]) -> Table:
@@ -107,8 +119,7 @@ def read_each(data: Data, read: Callable[[Data], Table], needed: Sequence[str]) 
     if not are_files(data):
         return read(data)
     tables = [read(path) for path in data]
-    for table in tables:
-        table.require(name for name in needed if any(match_name(name, one.columns) for one in tables))
+    require_in_all(tables, needed)
     return join_tables(tables)
 
 
@@ -138,10 +149,15 @@ def as_records(data: Data, columns: Sequence[str]) -> Data:
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
+def is_json_lines(text: str, path: Path) -> bool:
+    """Return whether a JSON file that starts with this text has a record on each line."""
+    is_whole = inner_suffix(path) == ".json" or re.match(r"\s*\[\s*\{", text)
+    return not is_whole or bool(re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text))
+
+
 def _json_table(text: str, path: Path) -> Table:
     """Read JSON Lines, one list of objects, or a .json file in SQuAD's format."""
-    is_whole = inner_suffix(path) == ".json" or re.match(r"\s*\[\s*\{", text)
-    if not is_whole or re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text):
+    if is_json_lines(text, path):
         return json_lines_table(path, filled_lines(text).items())
     try:
         content = json.loads(text, strict=False)
@@ -154,16 +170,6 @@ def _json_table(text: str, path: Path) -> Table:
     if not all(isinstance(record, dict) for record in records):
         raise DataError(message("json-not-rows", path=path))
     return replace(records_table(str(path), records), place_word="record", written=partial(json_cells, {1: text}))
-
-
-def _parquet_table(path: Path) -> Table:
-    check_size(path, path.stat().st_size)
-    source = read_bytes(path) if is_compressed(path) else path
-    try:
-        frame, metadata = pl.read_parquet(source, glob=False), pl.read_parquet_metadata(source)
-    except pl.exceptions.PolarsError as error:
-        raise DataError(message("parquet-broken", path=path, reason=str(error).splitlines()[0])) from None
-    return token_tags.with_stored_names(columns_table(str(path), frame.columns, frame.get_columns()), metadata)
 
 
 def _text_table(path: Path, kind: Kind, settings: Settings, expect: Sequence[str]) -> Table:
@@ -209,7 +215,7 @@ def _read_file(path: Path, settings: Settings, expect: Sequence[str], finish: Ca
         case Kind.WORKBOOK:
             return workbook.join_sheets(list(map(finish, workbook.read_workbook(path, settings, expect))), path)
         case Kind.PARQUET:
-            return finish(_parquet_table(path))
+            return finish(parquet_table(path))
     return finish(_text_table(path, kind, settings, expect))
 
 
@@ -231,7 +237,7 @@ def _read_path(path: Path, settings: Settings, expect: Sequence[str], finish: Ca
         raise DataError(message("file-unreadable", path=path, reason=error.strerror or error)) from None
 
 
-def _finished(table: Table, settings: Settings, expect: Sequence[str], find_tags: bool) -> Table:
+def finished_table(table: Table, settings: Settings, expect: Sequence[str], find_tags: bool) -> Table:
     """Return the table with its labels in ordinary columns, if its columns show the format of an annotation tool."""
     if not len(table):
         raise DataError(message("table-no-rows", source=table.source))
@@ -256,7 +262,7 @@ def read_table(data: Data, settings: Settings, expect: Sequence[str] = (), *, fi
         return data
     if are_files(data):
         return read_each(data, partial(read_table, settings=settings, expect=expect, find_tags=find_tags), expect)
-    finished = partial(_finished, settings=settings, expect=expect, find_tags=find_tags)
+    finished = partial(finished_table, settings=settings, expect=expect, find_tags=find_tags)
     if isinstance(data, str | os.PathLike):
         return _read_path(user_path(data), settings, expect, finished)
     if isinstance(data, pl.DataFrame):

@@ -1,5 +1,6 @@
 """Add prediction columns to the user's rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, starmap
@@ -10,6 +11,7 @@ import polars as pl
 from addnorm.core.errors import listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
+from addnorm.data.io.joining import concatenated
 from addnorm.data.io.read import Data, is_pandas
 from addnorm.data.io.table import Rows, Table, plain_name
 from addnorm.data.io.written import spelled, written_columns
@@ -24,6 +26,15 @@ class Results:
     leading: list[pl.Series] = field(default_factory=list)  # Added columns that come before the input's.
     rows: Rows | None = None  # The input rows that `table` holds, if it is not all of them in order.
     matched: Table | None = None  # A row of another table for each row. Its columns come last, named `match_NAME`.
+
+    @classmethod
+    def concatenated(cls, chunks: Sequence["Results"]) -> "Results":
+        """Return the chunks of one job's predictions as one."""
+        if len(chunks) == 1:
+            return chunks[0]
+        added = [pl.concat(parts) for parts in zip(*(one.added for one in chunks), strict=True)]
+        leading = [pl.concat(parts) for parts in zip(*(one.leading for one in chunks), strict=True)]
+        return cls(concatenated([one.table for one in chunks]), added, leading)
 
     @cached_property
     def _matched_names(self) -> dict[str, str]:

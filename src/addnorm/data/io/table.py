@@ -1,14 +1,15 @@
 """`Table`: the user's data as it was read, whatever the file format."""
 
 import ast
+import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -34,6 +35,8 @@ Purpose = Literal[
     "to weight the rows by",
 ]
 Rows = NDArray[np.int64]
+Decision = TypeVar("Decision")
+Written = Mapping[str, Sequence[Any] | Mapping[int, Any]]  # Each column's cells, at the index of their place less 1.
 
 _SHORT_COLUMN = 1000
 _ITEM = r"'[^']*'|[0-9]+"
@@ -116,13 +119,17 @@ class Table:
     joined: Mapping[str, JoinedColumn] = field(default_factory=dict)  # For the columns whose files differ.
     original: Self | None = None  # All the joined rows as they were written, in the columns that were respelled.
     # The rest describe one file or sheet, and find a record by its place. `by_file` gives them for a joined table.
-    written: Callable[[], Mapping[str, Sequence[Any]]] = dict  # Loads the cells of a sheet or of JSON, from place 1.
+    written: Callable[[], Written] = dict  # Loads the cells of a sheet or of JSON.
     error_places: Mapping[str, list[int]] | None = None  # A sheet's error cells. None if error values are plain cells.
     unsaved_formulas: Mapping[tuple[int, int], str] = field(default_factory=dict)  # Each such cell's column, or "".
     annotations: Mapping[int, Annotation] = field(default_factory=dict)
     # Training numbers the rows in two ways. None means that each row stands alone.
     owners: Rows | None = None  # The copies of a row, and the rows of one person, have one number and count once.
     groups: Rows | None = None  # The rows of one number stay on the same side of any split.
+    # Rows that are read in chunks are judged as a whole, by a census of each column. See `census.py`.
+    counts: Rows | None = None  # In a census, the number of rows that each of its rows stands for.
+    is_thinned: bool = False  # Whether a census's cell also stands for other cells of its kind.
+    decisions: dict[Hashable, Any] | None = None  # What was decided from the census, which its chunks share.
 
     def __len__(self) -> int:
         return self.frame.height
@@ -140,11 +147,30 @@ class Table:
         """Findings about the whole table that are needed once for each column."""
         return {}
 
+    @property
+    def is_chunk(self) -> bool:
+        """Whether the rows are only some of those that are judged together."""
+        return self.decisions is not None and self.counts is None
+
+    @property
+    def weights(self) -> Rows:
+        """The number of rows that each row stands for: 1, except in a census."""
+        return np.ones(len(self), np.int64) if self.counts is None else self.counts
+
+    def count(self, rows: NDArray[np.bool_] | Rows) -> int:
+        """Return the number of rows that these rows stand for."""
+        return int(self.weights[rows].sum())
+
+    def decided(self, question: Hashable, answer: Decision) -> Decision:
+        """Return `answer`, which this table's own cells give, unless a census has already answered the question."""
+        return answer if self.decisions is None else self.decisions.setdefault(question, answer)
+
     @cached_property
     def _rows_by_file(self) -> list[Rows]:
         if self.files is None:
             return []
-        files = pl.DataFrame({"file": self.files.tolist()}).with_row_index("row")
+        numbers = {file: number for number, file in enumerate(self.parts)}  # Polars refuses a name that is not UTF-8.
+        files = pl.DataFrame({"file": [numbers[file] for file in self.files]}).with_row_index("row")
         groups = files.group_by("file", maintain_order=True).agg("row")
         return [rows.to_numpy().astype(np.int64) for rows in groups["row"]]
 
@@ -296,6 +322,16 @@ class Table:
     def head(self, rows: int) -> Self:
         return self.take(slice(rows))
 
+    def cleared(self) -> Self:
+        """Return the table without rows. Unlike `head`, this keeps none of their memory."""
+        files = None if self.files is None else self.files[:0].copy()
+        return replace(self, frame=self.frame.clear(), places=self.places[:0].copy(), files=files)
+
+    def compacted(self) -> Self:
+        """Return the table with copies of its cells. Rows taken from a larger table keep all of its text in memory."""
+        frame = pl.DataFrame.deserialize(io.BytesIO(self.frame.serialize()))
+        return replace(self, frame=frame, original=None if self.original is None else self.original.compacted())
+
     def place(self, index: int) -> Message:
         """Name a record's line or row, and its file if the table joins several."""
         place = lookup("place", self.place_word, number=self.places[index])
@@ -309,8 +345,11 @@ class Table:
         return message("in-column", source=self.source, column=name)
 
     def take(self, rows: Rows | slice) -> Self:
-        by_row = {name: getattr(self, name) for name in ("frame", "places", "files", "owners", "groups")}
+        by_row = {name: getattr(self, name) for name in ("frame", "places", "files", "owners", "groups", "counts")}
         return replace(self, **{name: values[rows] for name, values in by_row.items() if values is not None})
+
+
+Chunks = Callable[[], Iterator[Table]]  # Each call reads a file's rows from the start. All have the same columns.
 
 
 @dataclass(frozen=True)

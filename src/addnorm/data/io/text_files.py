@@ -1,15 +1,16 @@
-"""Find the files of a corpus in folders."""
+"""Find the files of a corpus, or the tables to predict, in folders."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from addnorm.core.errors import DataError, listing, suggestion
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.compression import inner_suffix
+from addnorm.data.io.formats.class_folders import class_folders
 from addnorm.data.io.formats.unsupported import refuse_unsupported
-from addnorm.data.io.kinds import FORMATS
+from addnorm.data.io.kinds import FORMATS, SUFFIXES, TABLE_SUFFIXES
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md")
 _FOLDER_SUFFIXES = (*_TEXT_SUFFIXES, ".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")  # Each also with .gz.
@@ -51,6 +52,29 @@ def find_files(path: Path) -> list[Path]:
     if not any(usable.values()):
         id = "folder-of-other-files" if others else "folder-without-texts"
         raise DataError(message(id, path=path, others=listing(others, 5)))
-    if others:
-        notify(message("files-of-other-kinds", path=path, count=len(others), files=listing(others, 5)))
+    _note_others(path, others)
     return [file for file in usable if usable[file]]
+
+
+def _note_others(folder: Path, others: Sequence[Path]) -> None:
+    if others:
+        notify(message("files-of-other-kinds", path=folder, count=len(others), files=listing(others, 5)))
+
+
+def find_tables(folder: Path, is_output: Callable[[Path], bool]) -> list[Path]:
+    """Return the tables in and below a folder, sorted by name. Only a folder with no tables gives its text files.
+
+    A folder that has a folder of texts for each class is one table. Spark and the like give their own files a name
+    that starts with `_`. An output never shows what kind of folder this is.
+    """
+    refuse_unsupported(folder)
+    files = [file for file in _files_under(folder) if not any(x[0] == "_" for x in file.relative_to(folder).parts)]
+    suffixes = {file: inner_suffix(file) for file in files if file.is_file()}
+    tables = [file for file in suffixes if suffixes[file] in TABLE_SUFFIXES]
+    if all(file.parent == folder for file in tables) and class_folders(folder):
+        return [folder]
+    wanted = SUFFIXES if all(map(is_output, tables)) else TABLE_SUFFIXES
+    if not (found := [file for file in suffixes if suffixes[file] in wanted]):
+        raise DataError(message("folder-without-tables", path=folder, formats=FORMATS))
+    _note_others(folder, [file.relative_to(folder) for file in files if suffixes.get(file) not in wanted])
+    return found

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import date, datetime, time, timedelta
 from functools import cache, partial
 from itertools import chain
@@ -14,14 +14,14 @@ from zipfile import ZipFile
 
 import numpy as np
 import polars as pl
-import xlsxwriter
 from numpy.typing import NDArray
-from xlsxwriter.xmlwriter import XMLwriter
 
 from addnorm.core.errors import DataError
 from addnorm.core.files import atomic_write
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
+from addnorm.data.io import limits
+from addnorm.data.io.compression import PACKERS
 from addnorm.data.io.limits import MAX_COLUMNS
 from addnorm.data.io.results import Results
 from addnorm.data.io.written import FORMULA_START, ErrorValue, Number, as_json
@@ -30,6 +30,7 @@ SHEET = "predictions"
 _EXCEL_ROWS, _EXCEL_CELL, _EXCEL_DIGITS = 1_048_575, 32_767, 15
 _TIME_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}
 _DATE_WIDTH = 19
+_BOM = "\ufeff"  # Excel needs it to read a file as UTF-8.
 _LISTS_OF_LABELS = ("prediction", "prediction_set", "suggested")  # These are written as a|b.
 _LINE_BREAKS = r"[\r\n]+"
 _HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and cells of operators alone.
@@ -55,26 +56,21 @@ def _escape_formulas(cells: pl.Series) -> tuple[pl.Series, int]:
     return cells.clone().scatter(risky, "'" + cells.gather(risky)) if len(risky) else cells, len(risky)
 
 
-def _as_csv_cells(frame: pl.DataFrame) -> pl.DataFrame:
-    names, changed = _escape_formulas(pl.Series(frame.columns))
-    columns = []
-    for name, column in zip(names, _flat(frame), strict=True):
-        if column.dtype == pl.String:
-            column, count = _escape_formulas(column.replace("", None))
-            changed += count
-        columns.append(column.alias(name))
+def delimited_text(chunks: Iterable[Results], separator: str = ",") -> Iterator[str]:
+    """Yield the text of a CSV file, a chunk at a time."""
+    changed = 0
+    for number, results in enumerate(chunks):
+        frame, columns = results.spelled_frame, []
+        names, count = _escape_formulas(pl.Series(frame.columns))
+        changed += 0 if number else count
+        for name, column in zip(names, _flat(frame), strict=True):
+            if column.dtype == pl.String:
+                column, count = _escape_formulas(column.replace("", None))
+                changed += count
+            columns.append(column.alias(name))
+        yield pl.DataFrame(columns).write_csv(separator=separator, include_header=not number)
     if changed:
         notify(message("formulas-defused", count=changed))
-    return pl.DataFrame(columns)
-
-
-def delimited_text(results: Results) -> str:
-    return _as_csv_cells(results.spelled_frame).write_csv()
-
-
-def _write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
-    with path.open("wb") as file:
-        _as_csv_cells(frame).write_csv(file, separator=separator, include_bom=True)  # Excel needs the BOM.
 
 
 def _excel_number(text: str) -> Number | str:
@@ -152,6 +148,8 @@ def _too_large() -> DataError:
 @contextmanager
 def _closing_abandoned_files() -> Iterator[None]:
     """Close the files that XlsxWriter leaves open when it fails. Each would print a traceback once it is collected."""
+    from xlsxwriter.xmlwriter import XMLwriter
+
     try:
         yield
     except BaseException as error:
@@ -166,6 +164,8 @@ def _closing_abandoned_files() -> Iterator[None]:
 
 
 def _write_workbook(results: Results, path: Path) -> None:
+    import xlsxwriter
+
     frame, columns = results.frame, list(_excel_columns(results))
     if frame.height > _EXCEL_ROWS or frame.width > MAX_COLUMNS:
         raise _too_large()
@@ -192,44 +192,76 @@ def _write_workbook(results: Results, path: Path) -> None:
         book.close()
 
 
-def _write_json_lines(results: Results, path: Path) -> None:
-    """Write a record on each line. Cells that were read from JSON keep their own types, nesting and digits."""
+def _json_lines(results: Results) -> str:
+    """Return a record on each line. Cells that were read from JSON keep their own types, nesting and digits."""
+    text = results.frame.write_ndjson()
     typed = {name for table, names in results.sources if table.typed for name in names.values()}
     if not (typed and (written := {name: cells for name, cells in results.written.items() if name in typed})):
-        return results.frame.write_ndjson(path)
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        for row, line in enumerate(results.frame.write_ndjson().split("\n")[:-1]):
-            own = {name: cells[row] for name, cells in written.items() if cells[row] is not None}
-            file.write(as_json(json.loads(line) | own) + "\n")
-    return None
+        return text
+    return "".join(
+        as_json(json.loads(line) | {name: cells[row] for name, cells in written.items() if cells[row] is not None})
+        + "\n"
+        for row, line in enumerate(text.split("\n")[:-1])
+    )
 
 
-_WRITERS: dict[str, Callable[[Results, Path], None]] = {
-    ".csv": lambda results, path: _write_delimited(results.spelled_frame, path, ","),
-    ".tsv": lambda results, path: _write_delimited(results.spelled_frame, path, "\t"),
-    ".xlsx": _write_workbook,
-    ".jsonl": _write_json_lines,
-    ".parquet": lambda results, path: results.frame.write_parquet(path),
+def line_text(frames: Iterable[pl.DataFrame]) -> Iterator[str]:
+    """Yield only the predictions, one per line, a chunk at a time."""
+    broken = 0
+    for frame in frames:
+        broken += int(frame["prediction"].str.contains(_LINE_BREAKS).sum())
+        yield "".join(cell + "\n" for cell in frame["prediction"].str.replace_all(_LINE_BREAKS, " "))
+    if broken:
+        notify(message("line-breaks-replaced", count=broken))
+
+
+def _write_parquet(chunks: Iterable[Results], path: Path) -> None:
+    """Polars cannot append to a file, so the chunks first wait beside the draft, and are removed with it."""
+    parts: list[Path] = []
+    for results in chunks:
+        parts.append(path.with_name(f"part-{len(parts)}"))
+        results.frame.write_parquet(parts[-1])
+    if len(parts) == 1:
+        parts[0].replace(path)
+    else:
+        pl.scan_parquet(parts, glob=False).sink_parquet(path, row_group_size=limits.CHUNK_ROWS)
+
+
+_TEXTS: dict[str, Callable[[Iterable[Results]], Iterable[str]]] = {
+    ".csv": lambda chunks: chain([_BOM], delimited_text(chunks)),
+    ".tsv": lambda chunks: chain([_BOM], delimited_text(chunks, "\t")),
+    ".jsonl": partial(map, _json_lines),
+    ".txt": lambda chunks: line_text(results.frame for results in chunks),
 }
-SUFFIXES = tuple(_WRITERS)
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
+
+
+def format_of(path: Path) -> str:
+    """Return the suffix that names an output's format: `.csv` for both `a.CSV` and `a.csv.gz`."""
+    suffix, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    return inner if suffix in PACKERS and inner in _TEXTS else suffix
+
+
+def require_room(path: Path, rows: int) -> None:
+    """Raise if the output's format cannot hold so many rows."""
+    if format_of(path) == ".xlsx" and rows > _EXCEL_ROWS:
+        raise _too_large()
+
+
+def write_chunks(chunks: Iterable[Results], path: Path) -> None:
+    """Write results that come a chunk at a time. Only a workbook needs them all at once, to choose its cells' types."""
+    with atomic_write(path) as draft:
+        if (suffix := format_of(path)) == ".xlsx":
+            _write_workbook(Results.concatenated(list(chunks)), draft)
+        elif suffix == ".parquet":
+            _write_parquet(chunks, draft)
+        else:
+            with draft.open("wb") as file, PACKERS.get(path.suffix.lower(), nullcontext)(file) as packed:
+                packed.writelines(text.encode() for text in _TEXTS[suffix](chunks))
 
 
 def write_table(results: Results, path: Path) -> None:
-    with atomic_write(path) as draft:
-        _WRITERS[path.suffix.lower()](results, draft)
-
-
-def line_text(frame: pl.DataFrame) -> str:
-    """Return only the predictions, one per line."""
-    cells = frame["prediction"]
-    if broken := int(cells.str.contains(_LINE_BREAKS).sum()):
-        notify(message("line-breaks-replaced", count=broken))
-    return "".join(cell + "\n" for cell in cells.str.replace_all(_LINE_BREAKS, " "))
-
-
-def write_lines(results: Results, path: Path) -> None:
-    with atomic_write(path) as draft:
-        draft.write_text(line_text(results.frame), encoding="utf-8")
+    write_chunks([results], path)
 
 
 def write_array(values: NDArray[np.float32], path: Path) -> None:

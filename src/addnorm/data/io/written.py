@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from addnorm.data.io.table import Table, match_name
+from addnorm.data.io.table import Table, Written, match_name
 
 FORMULA_START = r"[=+\-@\t\r]"  # A spreadsheet would run such a cell, so a CSV file has an apostrophe before it.
 _PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?(?:_.)?(?:;.*)?")  # Such as 0.00 or 000000.
@@ -45,17 +45,15 @@ def sheet_number(value: float, format: str | int | None) -> Number | float:
     return Number(value, text, format)
 
 
-def json_cells(texts: Mapping[int, str]) -> dict[str, Sequence[Any]]:
-    """Return the columns of JSON records, from place 1. Each numbered text holds one record, or a list of them."""
+def json_cells(texts: Mapping[int, str]) -> Written:
+    """Return the columns of JSON records. Each numbered text holds one record, or a list of them."""
     records: dict[int, dict[str, Any]] = {}
+    decoder = json.JSONDecoder(strict=False, parse_constant=lambda _: None, parse_float=lambda x: Number(float(x), x))
     for place, text in texts.items():
-        content = json.loads(
-            text, strict=False, parse_constant=lambda _: None, parse_float=lambda text: Number(float(text), text)
-        )
+        content = decoder.decode(text)
         records.update(enumerate(content if isinstance(content, list) else [content], place))
     names = dict.fromkeys(name for record in records.values() for name in record)
-    rows = [records.get(place, {}) for place in range(1, max(records) + 1)]
-    return {name.strip(): [row.get(name) for row in rows] for name in names}
+    return {name.strip(): {place - 1: record.get(name) for place, record in records.items()} for name in names}
 
 
 def as_json(cell: Any) -> str:
