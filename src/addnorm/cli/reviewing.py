@@ -28,7 +28,7 @@ def similar(
     with command(as_json) as finish:
         output = claim_table(out, "similar", overwrite, [data, to])
         results = load_model(model, device).matches(data, to, to_column, top, o.settings_from(flags))
-        deliver(results, "matches", output, as_json, finish)
+        deliver([results], "matches", output, as_json, finish)
 
 
 @o.with_flags(**o.USING)
@@ -45,7 +45,7 @@ def suggest(
     with command(as_json) as finish:
         output = claim_table(out, "suggest", overwrite, [data])
         results = load_model(model, device).suggestions(data, top, o.settings_from(flags))
-        deliver(results, "suggestions", output, as_json, finish)
+        deliver([results], "suggestions", output, as_json, finish)
 
 
 @o.with_flags(
@@ -64,7 +64,7 @@ def audit(
 
         output = claim_table(out, "audit", overwrite, [data])
         results, facts = audit_rows(data, o.settings_from(flags))
-        deliver(results, "records", output, as_json, finish, **facts)
+        deliver([results], "records", output, as_json, finish, **facts)
 
 
 def attention(

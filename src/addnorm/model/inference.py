@@ -19,6 +19,8 @@ from addnorm.data.text.texts import read_texts
 from addnorm.methods.base import Fitted
 from addnorm.methods.predictor import Predictor
 from addnorm.methods.protocols import ExportsToOnnx, FillsMasks
+from addnorm.model.job import Job
+from addnorm.model.predicting import results_in_memory
 from addnorm.store.saved import Saved
 from addnorm.store.sharing import shareable
 
@@ -70,9 +72,13 @@ class Inference:
         table, texts = read_texts(data, Settings.for_inference(reading, "column"), ["text"])
         return table.with_column("text", pl.Series(texts), without=table.columns)
 
+    def job(self, reading: Mapping[str, Any]) -> Job:
+        """Return how `predict` reads and predicts rows with these settings."""
+        raise self._predicts_nothing()
+
     def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
         """Return the rows as they were read, and the columns that `predict` adds."""
-        raise self._predicts_nothing()
+        return results_in_memory(self.job(reading), data)
 
     def evaluation(self, data: Data, reading: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
         """Return the scores on the data, and whether the model was trained on it."""

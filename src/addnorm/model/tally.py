@@ -43,8 +43,11 @@ class Tally:
 
     def _merge(self, notice: Message) -> None:
         """Keep the first notice of its kind, with its examples, and add the counts of later ones to its own."""
+        if "count" not in notice.arguments:
+            self._notices[notice] = notice
+            return
         key = (notice.id, *(value for name, value in notice.arguments.items() if name not in _MAY_DIFFER))
-        if (first := self._notices.setdefault(key, notice)) is not notice and "count" in notice.arguments:
+        if (first := self._notices.setdefault(key, notice)) is not notice:
             self._notices[key] = _changed(first, count=first.arguments["count"] + notice.arguments["count"])
 
     def totals(self) -> list[Message]:

@@ -120,18 +120,23 @@ def current_context() -> DistributedContext:
     return _context.get()
 
 
-@contextmanager
-def process_group(device: torch.device) -> Iterator[DistributedContext]:
-    """Join the other processes, if torchrun started this one."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
-        yield SINGLE_PROCESS
-        return
+def take_own_gpu(device: torch.device) -> None:
+    """Make "cuda" mean a GPU of its own in this process, which torchrun started."""
     if device.type == "mps" or device.index is not None:
         raise ConfigError(message("run-torchrun-device", device=device))
     if device.type == "cuda":
         if (place := int(os.environ["LOCAL_RANK"])) >= (count := torch.cuda.device_count()):
             raise ConfigError(message("run-too-few-gpus", count=count))
         torch.cuda.set_device(place)
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[DistributedContext]:
+    """Join the other processes, if torchrun started this one."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
+        yield SINGLE_PROCESS
+        return
+    take_own_gpu(device)
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     token = _context.set(DistributedContext(dist.get_rank(), dist.get_world_size()))
     try:

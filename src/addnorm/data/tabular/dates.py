@@ -25,10 +25,11 @@ def parse_dates(table: Table, name: str, day_first: bool | None = None) -> Dates
     Failing both, dates with dots are day first, as everywhere that they are written, and others are month first.
     """
     cells = tidy(table.strings(name))
-    readings = date_readings(cells)
+    readings = date_readings(cells, table.weights)
     joined = table.joined_column(name).day_first
     day_first = next((one for one in (readings.shown_order, joined, day_first) if one is not None), None)
-    days = readings.day_first if (readings.are_dotted if day_first is None else day_first) else readings.month_first
+    is_day_first = table.decided((name, "day_first"), readings.are_dotted if day_first is None else day_first)
+    days = readings.day_first if is_day_first else readings.month_first
     return Dates(days, np.isnan(days) & cells.is_not_null().to_numpy(), day_first, readings.doubt(day_first))
 
 

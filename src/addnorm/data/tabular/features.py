@@ -14,6 +14,7 @@ from addnorm.core.errors import CellError, listing
 from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.categories import category_indices, category_keys, without_skips
+from addnorm.data.io.numbers import weighted_median
 from addnorm.data.io.sheet import DAY_ZERO
 from addnorm.data.io.table import Table
 from addnorm.data.tabular.anonymity import common_values
@@ -35,10 +36,10 @@ _EXCEL_DAY_ZERO = (DAY_ZERO - datetime(1970, 1, 1)).days
 
 
 def _note_gaps(table: Table, name: str, kind: str, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
-    if not (count := missing.sum()):
+    if not (count := table.count(missing)):
         return
     where, what = table.in_column(name), lookup("column-type", kind)
-    if bad := unreadable.sum():
+    if bad := table.count(unreadable):
         cells = listing(table.strings(name).filter(unreadable).unique(maintain_order=True), 3)
         first = table.place(int(min(np.flatnonzero(unreadable), key=table.places.__getitem__)))
         notify(message("cells-unreadable", where=where, kind=what, count=count, unread=bad, cells=cells, place=first))
@@ -91,13 +92,15 @@ class NumericColumn:
             return
         low, high = self.limits
         beyond, where = np.maximum(low - values, values - high), table.in_column(self.name)
-        sizes, outside = np.abs(values[np.abs(values) > 0]), np.flatnonzero((beyond > 0) & (values != 0))
-        if len(outside) > max(_FEWEST_IN_OTHER_UNIT, len(sizes) / 2):
-            ratio = np.median(sizes) / (abs(self.scalers[0].centre) or self.scalers[0].scale)
+        has_size, outside = np.abs(values) > 0, np.flatnonzero((beyond > 0) & (values != 0))
+        if not table.is_chunk and table.count(outside) > max(_FEWEST_IN_OTHER_UNIT, table.count(has_size) / 2):
+            size = weighted_median(np.abs(values[has_size]), table.weights[has_size])
+            ratio = size / (abs(self.scalers[0].centre) or self.scalers[0].scale)
             if not 1 / _OTHER_UNIT < ratio < _OTHER_UNIT:
                 cell = table.strings(self.name)[int(outside[0])]
                 raise CellError(message("column-in-other-unit", where=where, cell=cell, low=low, high=high))
-        are_most_outside = (beyond > 0).sum() > max(_FEWEST_OUTSIDE, np.isfinite(values).sum() / 2)
+        are_most_outside = table.count(beyond > 0) > max(_FEWEST_OUTSIDE, table.count(np.isfinite(values)) / 2)
+        are_most_outside = table.decided((self.name, "outside"), are_most_outside)
         if len(far := np.flatnonzero(beyond > (0 if are_most_outside else width))):
             cell = table.strings(self.name)[int(far[0])]
             notify(message("cells-out-of-range", where=where, count=len(far), cell=cell, low=low, high=high))
@@ -105,7 +108,7 @@ class NumericColumn:
     def _refuse_unreadable(self, table: Table, missing: NDArray[np.bool_], unreadable: NDArray[np.bool_]) -> None:
         """Refuse a column of which most cells cannot be read, unless they are a few words where training had gaps."""
         unreadable = unreadable | table.errors(self.name) if missing.all() else unreadable
-        if (count := unreadable.sum()) <= (~missing).sum() or self.is_mostly_words:
+        if (count := table.count(unreadable)) <= table.count(~missing) or self.is_mostly_words or table.is_chunk:
             return
         cells = table.strings(self.name).filter(unreadable).fill_null("#")
         if not self.marks_gaps or count >= _FEWEST_OUTSIDE or cells.str.contains(r"\d").any():
@@ -127,8 +130,9 @@ class NumericColumn:
                 table = with_flags_as_numbers(table, self.name)
             numbers = parse_numbers(table, self.name, self.decimal, self.unit)
             note_ambiguity(table, self.name, numbers)
-            refuse_other_currency(table, self.name, numbers, self.currency)
-            refuse_other_scale(table, self.name, numbers, self.multiplier, self.scalers[0].centre, self.limits)
+            if not table.is_chunk:
+                refuse_other_currency(table, self.name, numbers, self.currency)
+                refuse_other_scale(table, self.name, numbers, self.multiplier, self.scalers[0].centre, self.limits)
             self._check_range(table, numbers.values)
             values, unreadable = numbers.values[:, None], numbers.unreadable
         missing = np.isnan(values[:, 0])
@@ -151,7 +155,8 @@ class CategoryColumn:
     def encode(self, table: Table) -> NDArray[np.int64]:
         """Return each cell's index in `keys`, or -1 if it is unknown."""
         strings, where = table.strings(self.name).fill_null(""), table.in_column(self.name)
-        codes = category_indices(strings, self.keys, where, exact=not table.checks_cells)
+        among = table.decided((self.name, "cells"), strings)
+        codes = category_indices(strings, self.keys, where, exact=not table.checks_cells, among=among)
         if table.is_respelled(self.name):  # A cell that is known as written needs no respelling.
             own = category_indices(table.as_written().strings(self.name).fill_null(""), self.keys, exact=True)
             codes = own.zip_with(own >= 0, codes)

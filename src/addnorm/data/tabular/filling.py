@@ -34,16 +34,20 @@ def _group_columns(table: Table, targets: Collection[str]) -> list[str]:
     return found
 
 
+def columns_to_fill(part: Table, settings: Settings, targets: Collection[str]) -> list[str]:
+    """Return the columns of one file or sheet that `fill_down` lists, or else those that look as if they need it."""
+    if part.typed or "format" in part.read_as or (settings.fill_down is None and not settings.detect_layout):
+        return []
+    if settings.fill_down is None:
+        return _group_columns(part, targets)
+    return [name for given in listed(settings.fill_down) if (name := match_name(given, part.columns))]
+
+
 def filled_down(table: Table, settings: Settings, targets: Collection[str]) -> Table:
     """Copy each group's name into its other rows: in the columns `fill_down`, or else in those that look so."""
-    if settings.fill_down == "" or (settings.fill_down is None and not settings.detect_layout):
-        return table
-    wanted = [name for given in listed(settings.fill_down) if (name := match_name(given, table.columns))]
     filled: dict[str, pl.Series] = {}
     for rows, part in [] if table.typed and not table.parts else table.by_file():
-        if part.typed or "format" in part.read_as:
-            continue
-        for name in wanted if settings.fill_down else _group_columns(part, targets):
+        for name in columns_to_fill(part, settings, targets):
             if (cells := part.strings(name)).null_count():
                 column = filled.setdefault(name, table.raw(name).clone())
                 column.scatter(rows, cells.forward_fill().fill_null(""))

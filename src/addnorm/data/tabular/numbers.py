@@ -49,32 +49,33 @@ def parse_numbers(table: Table, name: str, decimal: str | None = None, unit: str
     A cell may carry `unit`, which by default is the column's commonest; a cell with any other unit is unreadable.
     """
     if (values := plain_numbers(table.raw(name))) is None:
-        values = plain_numbers(strings := table.strings(name))
-    if values is not None:
+        values = plain_numbers(table.strings(name))
+    if values is not None and table.decided((name, "decimal"), ".") == ".":
         return Numbers(values, np.zeros(len(values), dtype=bool))
 
-    cells = tidy(strings)
+    cells, weights = tidy(table.strings(name)), table.weights
     parts = number_parts(cells)
     joined = table.joined_column(name).decimal
-    own = {".": 1, ",": -1}[joined] if joined else point_evidence(parts["digits"])
+    own = {".": 1, ",": -1}[joined] if joined else point_evidence(parts["digits"], weights)
     evidence = own or (table_evidence(table) if parts["digits"].str.contains("[.,]").any() else 0)
-    mark = ("." if evidence > 0 else ",") if evidence else decimal or "."
+    mark = table.decided((name, "decimal"), ("." if evidence > 0 else ",") if evidence else decimal or ".")
     ambiguous = parts["digits"].str.contains("," if mark == "." else "[.,]").arg_true()
     ambiguous_row = int(ambiguous[0]) if len(ambiguous) and not own and mark != decimal else None
-    unit = usual_part(parts, "unit") if unit is None else unit
+    unit = usual_part(parts, "unit", weights) if unit is None else unit
     units = parts["unit"].fill_null(unit)
     synonyms = [one for one in units.unique() if standard_unit(one) == standard_unit(unit)]
     values = np.where(units.is_in(synonyms if table.checks_cells else [unit]), number_values(parts, mark), np.nan)
     multipliers = parts["scale"].fill_null("").set(pl.Series(~(np.abs(values) > 0)), None)
     unreadable = np.isnan(values) & cells.is_not_null().to_numpy()
-    return Numbers(values, unreadable, mark, unit, ambiguous_row, multipliers, usual_part(parts, "money"))
+    return Numbers(values, unreadable, mark, unit, ambiguous_row, multipliers, usual_part(parts, "money", weights))
 
 
 def with_flags_as_numbers(table: Table, name: str) -> Table:
     """Return the table with 0 and 1 for cells such as FALSE and TRUE, in a column that had 0 and 1 in training."""
     if plain_numbers(table.raw(name)) is not None:
         return table
-    flags = category_indices(cells := table.strings(name), ["0", "1"], table.in_column(name))
+    cells = table.strings(name)
+    flags = category_indices(cells, ["0", "1"], table.in_column(name), among=table.decided((name, "cells"), cells))
     return table.with_column(table.find(name, "that the model needs"), cells.zip_with(flags < 0, flags.cast(pl.String)))
 
 
@@ -117,12 +118,13 @@ def refuse_other_scale(
     if not is_off.any():
         return
     where, is_far = table.in_column(name), is_off
-    if 2 * is_off.sum() <= marks.count():  # Among other cells, only one that is far outside the training range is off.
+    if 2 * table.count(rows[is_off]) <= table.count(marks.is_not_null().to_numpy()):
+        # Among other cells, only one that is far outside the training range is off.
         low, high = limits or (0, np.inf)
         halfway = sizes[rows] * factors**0.5
         is_far = is_off & np.where(factors > 1, halfway < low, halfway > max(high, -low))
     cell = how_read(table, name, numbers, int(rows[is_far if is_far.any() else is_off][0]))
     if is_far.any():
         id = "multiplier-missing" if usual else "multiplier-new"
-        raise CellError(message(id, where=where, count=is_far.sum(), mark=usual, example=cell))
+        raise CellError(message(id, where=where, count=table.count(rows[is_far]), mark=usual, example=cell))
     notify(message("multiplier-as-written", where=where, example=cell))

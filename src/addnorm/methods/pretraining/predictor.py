@@ -91,7 +91,7 @@ class PretrainedPredictor(NetworkPredictor):
         self._require("mlm")
         texts = list(map(self._with_usual_masks, table.texts("text")))
         if unmasked := sum(not MASK.search(text) for text in texts):
-            if unmasked == len(texts):
+            if unmasked == len(texts) and not table.is_chunk:
                 raise DataError(message("text-without-mask-to-predict"))
             notify(message("masks-absent", count=unmasked))
         special, rows = torch.tensor(self.tokenizer.special_ids), self._mask_probabilities(texts)
