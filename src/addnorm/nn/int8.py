@@ -19,11 +19,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from addnorm.core.onednn import using_onednn
 from addnorm.core.shapes import BertConfig
 from addnorm.nn.backbones.base import Backbone
 from addnorm.nn.layouts import Layout
 from addnorm.nn.linear import LARGE
-from addnorm.core.onednn import using_onednn
 from addnorm.nn.packed import Packed
 from addnorm.nn.transformer import Encoder, Queries
 from addnorm.nn.unpadded import Unpadded
