@@ -48,7 +48,7 @@ def write_files(folder):
     homes, reviews, pairs, complaints = make_homes(40), make_reviews(40), make_pairs(40), make_complaints(40)
     marks = {name: pl.col("label").str.contains(name).cast(int) for name in ("物流", "质量")}
     tables = {
-        "reviews.csv test.csv": reviews,
+        "reviews.csv test.csv exports/a.csv exports/b.csv": reviews,
         "inbox.csv": make_reviews(80, 1).with_columns(label=pl.when(pl.int_range(80) < 30).then("label")),
         "inbox-unlabelled.csv": make_reviews(80, 1).drop("label"),
         "homes.csv new.csv": homes,
@@ -60,6 +60,7 @@ def write_files(folder):
         "orders.xlsx": make_listings(40).with_columns(是否退货=reviews["label"]),
         "complaints.xlsx": complaints.select("review", 问题类型="label", 价格=pl.int_range(40) % 2, **marks),
     }
+    (folder / "exports").mkdir()
     for names, table in tables.items():
         for path in (folder / name for name in names.split()):
             table.write_excel(path) if path.suffix == ".xlsx" else table.write_csv(
@@ -93,7 +94,7 @@ def test_the_examples_run(run, tmp_path, monkeypatch, tiny_bert, reviews_model, 
         assert result.exit_code == 0, f"{line}\n{result.stderr}"
     names = {"addnorm": addnorm}
     for kind, block in BLOCK.findall(PAGES[page]):
-        if kind == "python":
+        if kind == "python" and "dask" not in block:  # test_streaming.py runs that one.
             exec(block.replace('time="15m"', "steps=2").replace("Classifier()", "Classifier(steps=2)"), names)
 
 

@@ -12,7 +12,7 @@ from conftest import RELEASED
 PROGRAM = """
 import json, sys
 from importlib.machinery import PathFinder
-find, absent = PathFinder.find_spec, sys.argv[2:]
+find, absent = PathFinder.find_spec, [*sys.argv[2:], "pyarrow"]
 PathFinder.find_spec = lambda name, *more: None if name in absent else find(name, *more)
 
 import addnorm
@@ -37,6 +37,8 @@ for words in (["fit", data], ["compare", data], ["evaluate", table, data], ["rep
     assert status(*words) == 2
 assert status("predict", f"{released}/format-6/text-cascade", "--text", "a") == 2
 model = addnorm.load(table)
+import pandas
+assert len(model.predict(frame := pandas.read_csv(data))["prediction"]) == len(frame)
 for call in ("addnorm.inspect(data, model.target)", "addnorm.Classifier", "from addnorm.nn import MLP"):
     try:
         exec(call)

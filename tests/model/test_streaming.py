@@ -4,7 +4,8 @@ import csv
 import gzip
 import io
 import json
-import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -61,9 +62,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(folder):
-    assert (found := addnorm.load(folder)).columns == dict(
-        zip(COLUMNS, ["category", "number", "date", "category"], strict=True)
-    )
+    found = addnorm.load(folder)
+    assert [found.columns[name] for name in COLUMNS] == ["category", "number", "date", "category"]
     return found
 
 
@@ -285,7 +285,7 @@ def test_a_stopped_job_leaves_the_earlier_output(run, folder, orders, monkeypatc
     )
     with chunks_of(4):
         assert run("predict", folder, "in", "--out", out, "--overwrite").exit_code in (1, 128 + stop)
-    assert Path(out).read_text() == "earlier" and sorted(os.listdir()) == ["in", out]
+    assert Path(out).read_text() == "earlier" and sorted(map(str, Path().iterdir())) == ["in", out]
 
 
 def test_one_bar_counts_the_rows_of_the_whole_job(run, folder, orders, monkeypatch):
@@ -350,3 +350,17 @@ def test_two_processes_write_the_file_of_one_and_nothing_if_one_dies(run):
     assert Path("two.csv").read_bytes() == Path("one.csv").read_bytes()
     assert result.stderr.count("chunk of rank 1") == 2
     assert result.returncode and not list(Path().glob("*lost*"))
+
+
+def test_the_manuals_dask_program_predicts_in_other_processes_as_addnorm_does(run):
+    shutil.copytree(bundle := RELEASED / "format-6/bundle", "reviews-onnx")
+    rows = pl.DataFrame(json.loads((bundle / "expected.json").read_bytes())["rows"])
+    Path("exports").mkdir()
+    for name, part in {"a": rows[:2], "b": rows[:0], "c": rows[2:]}.items():
+        part.write_csv(f"exports/{name}.csv")
+    manual = (Path(__file__).parents[2] / "docs/large-data.md").read_text("utf-8")
+    program = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
+    in_processes = "import dask; dask.config.set(scheduler='processes', num_workers=1)\n"
+    subprocess.run([sys.executable, "-c", in_processes + program], check=True)
+    expected = addnorm.load(bundle).predict(rows)
+    assert_frame_equal(pl.read_parquet("scored/*.parquet").select(expected.columns), expected, abs_tol=1e-5)

@@ -22,7 +22,8 @@ from addnorm.store import bundle, folder
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.task import Head
 
-ROUNDING = {"float": 1e-3, "int8": 0.05, "int4": 0.05}  # With whole numbers, a tiny difference can flip a rounding.
+# How far two machines' outputs may differ. With whole numbers, a tiny difference can flip a rounding.
+ROUNDING = {"float": 1e-3, "int8": 0.05, "int4": 0.05, "int3": 0.05}
 
 
 def difference(expected: Array, found: Array) -> float:

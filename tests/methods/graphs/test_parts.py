@@ -138,7 +138,9 @@ def quantised_output(node, stored, x, bits):
     return session.run(None, {"x": x})[0], sum(len(one.raw_data) for one in smaller.initializer)
 
 
-@pytest.mark.parametrize(("outputs_first", "bits", "error"), [(False, 8, 0.03), (True, 8, 0.03), (True, 4, 0.15)])
+@pytest.mark.parametrize(
+    ("outputs_first", "bits", "error"), [(False, 8, 0.03), (True, 8, 0.03), (True, 4, 0.15), (False, 3, 0.35)]
+)
 def test_a_quantised_product_is_close_for_a_small_token_beside_a_huge_one(outputs_first, bits, error):
     rng = np.random.default_rng(0)
     weight, bias = rng.normal(size=(256, 50)).astype("f"), rng.normal(size=50).astype("f")
@@ -148,7 +150,17 @@ def test_a_quantised_product_is_close_for_a_small_token_beside_a_huge_one(output
         onnx.helper.make_node("Gemm", ["x", *stored], ["y"], transB=int(outputs_first)), stored, x, bits
     )
     assert (np.abs(y - (x @ weight + bias)).max(axis=1) <= error * np.abs(x @ weight).max(axis=1)).all()
-    assert size < 1.15 * weight.size * bits / 8
+    assert size < 1.15 * weight.size * bits / 8 + 700  # The table that unpacks a byte has a fixed size.
+
+
+@pytest.mark.parametrize(("bits", "levels"), [(4, 16), (3, 6)])
+def test_few_bits_keep_a_huge_weight_and_have_few_levels_in_each_group(bits, levels):
+    values = np.random.default_rng(0).normal(0, 6, (40, 64)).round().astype(np.int8)
+    values[:, 5] = 63
+    kept = quantise.in_fewer_bits(values, bits)
+    assert max(len(set(group)) for group in kept.reshape(-1, 32)) <= levels
+    assert kept[:, 5].min() > 50 and np.abs(kept).max() <= 63
+    assert (quantise.in_fewer_bits(kept, bits) == kept).mean() > 0.95
 
 
 def test_equal_embeddings_are_stored_once_in_int8():

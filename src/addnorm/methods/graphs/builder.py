@@ -38,7 +38,7 @@ class Value:
     name: str
 
     __add__, __sub__, __mul__, __matmul__ = map(_operator, ("Add", "Sub", "Mul", "MatMul"))
-    __truediv__, __mod__, __and__, __or__ = map(_operator, ("Div", "Mod", "And", "Or"))  # Div floors whole numbers.
+    __truediv__, __mod__, __and__, __or__ = map(_operator, ("Div", "Mod", "And", "Or"))  # Div truncates integers.
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"))
     equals = _operator("Equal")
 

@@ -1,4 +1,4 @@
-"""Storing a traced network's weights in 8 or 4 bits.
+"""Storing a traced network's weights in 8, 4 or 3 bits.
 
 The matrices of Transformer layers are also multiplied in int8, with a scale for each token's activations. ONNX
 Runtime's quantiser uses one scale for a whole batch, and BERT's few huge activations then make a row's prediction
@@ -20,7 +20,9 @@ _WEIGHT_PEAK = 63  # 7 bits: with 8, sums saturate on an x86 CPU without VNNI.
 _PEAK, _ZERO = 127, np.uint8(128)
 _IN_LAYER = re.compile(r"\.(en|de)coder\.layers\.")
 _FEWEST_STORED, _SHORTEST_ROW = 4096, 16  # Smaller weights, and those with shorter rows, stay in float.
-GROUP = 32  # The weights that share a step, in 4 bits.
+GROUP = 32  # Below 8 bits, these many weights share a step, and each has one of so many evenly spaced levels.
+_LEVELS = {4: 16, 3: 6}
+CODES_PER_BYTE = {4: 2, 3: 3}
 
 Parts = Mapping[str, Array]  # A matrix's `values`, `scales`, `factors` and `bias`, as `store.int8` describes them.
 
@@ -31,31 +33,42 @@ def _rounded(weight: Array, peak: int) -> tuple[Array, Array]:
     return np.rint(weight / scales).astype(np.int8), scales
 
 
-def four_bit_codes(values: Array) -> tuple[Array, Array]:
-    """Return (G, GROUP) codes from 0 to 15, and each group's best step. `from_four_bits` gives values near these."""
-    groups = values.reshape(-1, GROUP).astype(np.float32)
-
-    def codes(steps: Array | int) -> Array:
-        return np.rint(groups / steps + 8).clip(0, 15).astype(np.int8)
-
-    steps = range(1, _WEIGHT_PEAK // 7)
-    errors = [np.square(from_four_bits(codes(step), step) - groups).sum(axis=1) for step in steps]
-    best_G1 = np.array(steps, np.int8)[np.argmin(errors, axis=0), None]
-    return codes(best_G1), best_G1
+def _from_codes(codes: Array, steps: Array, bits: int) -> Array:
+    return codes * steps - (_LEVELS[bits] - 1) * steps // 2
 
 
-def from_four_bits(codes: Array, steps: Array | int) -> Array:
-    return (codes - np.int8(8)) * steps
+def _codes(values: Array, bits: int) -> tuple[Array, Array]:
+    """Return (G, GROUP) indices of levels, and each group's best step among those that about span its weights.
+
+    BERT depends on a few huge weights, so a step that clips them would save less than it loses.
+    """
+    groups, top = values.reshape(-1, GROUP).astype(np.float32), _LEVELS[bits] - 1
+
+    def codes(steps_G1: Array) -> Array:
+        return np.rint((groups + top * steps_G1 // 2) / steps_G1).clip(0, top)
+
+    spanning_G1 = (2 * np.abs(groups).max(axis=1, keepdims=True) + 1) // top
+    tried = np.stack([spanning_G1 + 1, spanning_G1, spanning_G1 * 0.85 // 1]).clip(1, 2 * _WEIGHT_PEAK // top)
+    errors = [np.square(_from_codes(codes(steps), steps, bits) - groups).sum(axis=1) for steps in tried]
+    best_G1 = tried[np.argmin(errors, axis=0), np.arange(len(groups))]
+    return codes(best_G1).astype(np.uint8), best_G1.astype(np.int16)
 
 
-def _unpacked(graph: Graph, values: Array, name: str) -> Value:
-    """Store two 4-bit codes in a byte. A runtime computes the int8 matrix once, when it loads the graph."""
-    codes, steps_G1 = four_bit_codes(values)
-    high, low = np.split(codes.astype(np.uint8), 2, axis=1)
-    pairs = graph.constant(high << 4 | low, f"{name}.codes")
-    halves = graph.BitShift(pairs, np.uint8(4), direction="RIGHT"), graph.BitwiseAnd(pairs, np.uint8(15))
-    centred = graph.Concat(*halves, axis=1).cast(np.int32) - np.int32(8)
-    return (centred * graph.constant(steps_G1, f"{name}.steps").cast(np.int32)).cast(np.int8).reshape(*values.shape)
+def in_fewer_bits(values: Array, bits: int) -> Array:
+    """Return the int8 values that a graph keeps of these."""
+    return _from_codes(*_codes(values, bits), bits).astype(np.int8).reshape(values.shape)
+
+
+def _unpacked(graph: Graph, values: Array, name: str, bits: int) -> Value:
+    """Store several codes as the digits of a byte. A runtime computes the int8 matrix once, when it loads the graph."""
+    (codes, steps_G1), levels, count = _codes(values, bits), _LEVELS[bits], CODES_PER_BYTE[bits]
+    powers = levels ** np.arange(count, dtype=np.uint8)
+    packed = (np.resize(codes, (-(-codes.size // count), count)) * powers).sum(axis=1, dtype=np.uint8)
+    digits = graph.constant(np.arange(256, dtype=np.uint8)[:, None] // powers % levels).cast(np.int32)
+    found = digits[graph.constant(packed, f"{name}.codes").cast(np.int32)].reshape(-1).slice(0, 0, codes.size)
+    steps = graph.constant(steps_G1.astype(np.uint8), f"{name}.steps").cast(np.int32)
+    whole = found.reshape(-1, GROUP) * steps - steps * np.int32(levels - 1) / np.int32(2)
+    return whole.cast(np.int8).reshape(*values.shape)
 
 
 def _product(graph: Graph, node: NodeProto, weight: Array, parts: Parts | None, bits: int) -> Value:
@@ -67,8 +80,8 @@ def _product(graph: Graph, node: NodeProto, weight: Array, parts: Parts | None, 
     else:
         is_turned = any(one.name == "transB" and one.i for one in node.attribute)
         values_OI, scales_O = _rounded(weight if is_turned else weight.T, _WEIGHT_PEAK)
-    if bits == 4 and values_OI.shape[1] % GROUP == 0:
-        values_IO = graph.Transpose(_unpacked(graph, values_OI, name))
+    if bits < 8 and values_OI.shape[1] % GROUP == 0:
+        values_IO = graph.Transpose(_unpacked(graph, values_OI, name, bits))
     else:
         values_IO = graph.constant(values_OI.T, f"{name}.values")
     peaks_T1 = graph.Max(graph.ReduceMax(graph.Abs(x_TI), [-1]), np.float32(1e-20))

@@ -95,5 +95,5 @@ def smaller_network(predictor: Any, table: Table, room: int) -> Candidate | None
         if not (plan := shrinker.plan(room - _ngram_bytes(predictor))):
             return None
         network, changes = shrinker.shrunk(plan)
-        weights = {"weights": _blend_weights(predictor, network, blending)} if count and plan.bits == 4 else {}
+        weights = {"weights": _blend_weights(predictor, network, blending)} if count and plan.bits < 8 else {}
     return Candidate(_around(predictor, network, **weights), f"int{plan.bits}", changes)

@@ -1,4 +1,4 @@
-"""Fitting a model's encoders into a number of bytes: by a trimmed vocabulary, 4-bit weights and fewer layers."""
+"""Fitting a model's encoders into a number of bytes: by a trimmed vocabulary, fewer bits, and fewer layers."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from addnorm.core.progress import progress_bar
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.text.ngram_features import text_columns
 from addnorm.data.text.ngrams import Tfidf
-from addnorm.methods.graphs.quantise import GROUP, four_bit_codes, from_four_bits
+from addnorm.methods.graphs.quantise import CODES_PER_BYTE, GROUP, in_fewer_bits
 from addnorm.methods.neural.runtime import TorchForward
 from addnorm.methods.shrinking.distilling import Distilled, distil
 from addnorm.methods.shrinking.vocabulary import ranked_tokens, reachable_tokens, trimmed
@@ -43,7 +43,7 @@ def _encoders(network: nn.Module) -> list[Backbone]:
 
 def _stored_bytes(module: nn.Module, bits: int = 8) -> int:
     """Estimate a module's size in a quantised graph. A matrix has a float32 scale for each row and each column."""
-    per_weight = 1 if bits == 8 else 1 / 2 + 1 / GROUP
+    per_weight = 1 if bits == 8 else 1 / CODES_PER_BYTE[bits] + 1 / GROUP
     return int(
         sum(
             one.numel() * per_weight + 4 * sum(one.shape) if one.ndim > 1 else one.nbytes for one in module.parameters()
@@ -62,11 +62,11 @@ def _trim(bert: Backbone, ranked: Rows, count: int) -> None:
     tokens.weight = nn.Parameter(trimmed(tokens.weight.detach(), ranked, count), requires_grad=False)
 
 
-def _to_four_bits(bert: Backbone, sample: Packed) -> None:
+def _to_fewer_bits(bert: Backbone, sample: Packed, bits: int) -> None:
     quantise_layers(bert, sample)
     for name, old in quantised_modules(bert.encoder).items():
         if old.values.shape[1] % GROUP == 0:
-            values = torch.from_numpy(from_four_bits(*four_bit_codes(old.values.numpy()))).view_as(old.values)
+            values = torch.from_numpy(in_fewer_bits(old.values.numpy(), bits))
             set_quantised(linear := bert.encoder.get_submodule(name), new := replace(old, values=values))
             linear.weight = nn.Parameter(torch.empty(values.shape), requires_grad=False)
             new.write_weight(linear.weight)
@@ -99,16 +99,16 @@ class Shrinker:
         for bert, layers, tokens in zip(_encoders(self.source.network), plan.layers, plan.tokens, strict=True):
             (size, width), own = bert.embeddings.tokens.weight.shape, bert.encoder.layers
             total += sum(_stored_bytes(layer, plan.bits) + _NODE_BYTES for layer in own[:layers]) - _stored_bytes(own)
-            total += (tokens - size) * (width + 4) + 4 * size + width * (width + 12) * (plan.bits == 4)
+            total += (tokens - size) * (width + 4) + 4 * size + width * (width + 12) * (plan.bits < 8)
         return total
 
     def plan(self, room: int) -> Plan | None:
-        """Return the plan that keeps most within so many bytes. Many layers in 4 bits beat half as many in 8."""
+        """Return the plan that keeps most within so many bytes. More layers in fewer bits beat the reverse."""
         configs = [bert.config for bert in _encoders(self.source.network)]
         share, deepest = _VOCABULARY_SHARE * room / len(configs), max(config.layers for config in configs)
         each = zip(configs, self.ranked, strict=True)
         likely = [max(_FEWEST_TOKENS, min(count, int(share / config.width))) for config, (_, count) in each]
-        for bits, depth in [(8, deepest), *((4, depth) for depth in range(deepest, 0, -1))]:
+        for bits, depth in [(8, deepest), (4, deepest), *((3, depth) for depth in range(deepest, 0, -1))]:
             plan = Plan(bits, [-(-config.layers * depth // deepest) for config in configs], likely)
             if (spare := room - self._bytes(plan)) >= 0:
                 more = spare // sum(config.width + 4 for config in configs)
@@ -129,7 +129,7 @@ class Shrinker:
     def shrunk(self, plan: Plan) -> tuple[Any, list[Message]]:
         """Return the smaller predictor, and what was changed."""
         network, spec, changes = _copied(self.source.network), self.source.spec, []
-        batches, teachers = self._batches() if plan.bits == 4 else [], _encoders(in_int8(_copied(self.source.network)))
+        batches, teachers = self._batches() if plan.bits < 8 else [], _encoders(in_int8(_copied(self.source.network)))
         for place, (bert, (ranked, _)) in enumerate(zip(_encoders(network), self.ranked, strict=True)):
             _trim(bert, ranked, tokens := plan.tokens[place])
             changes += [message("shrunk-vocabulary", count=tokens, total=len(ranked))] * (tokens < len(ranked))
@@ -137,14 +137,14 @@ class Shrinker:
                 continue
             layers, total = plan.layers[place], bert.config.layers
             bert.encoder.layers, bert.config = bert.encoder.layers[:layers], replace(bert.config, layers=layers)
-            _to_four_bits(bert, batches[len(batches) // 2][place])
+            _to_fewer_bits(bert, batches[len(batches) // 2][place], plan.bits)
             # A probe picks its vectors among all the tokens' states, and so does `embed`.
             picks = spec.preprocessor.per_token or isinstance(network, LinearProbe)
             reads = "tokens" if picks else bert.config.pooling
             found = distil(teachers[place], in_int8(bert), _with_progress([one[place] for one in batches]), reads)
             bert.add_module("encoder", Distilled(bert.encoder, *found))
-            rows = sum(len(one[place].lengths) for one in batches)
-            changes.append(message("shrunk-layers", layers=layers, total=total, rows=message("count-rows", count=rows)))
+            rows = message("count-rows", count=sum(len(one[place].lengths) for one in batches))
+            changes.append(message("shrunk-layers", layers=layers, total=total, bits=plan.bits, rows=rows))
             if place:
                 spec = spec.with_second(spec.second.with_layers(layers))
             else:

@@ -39,7 +39,7 @@ def ranked_tokens(
 ) -> tuple[Rows, int]:
     """Return the reachable tokens, the likeliest first, and how many of them are likely in texts such as these.
 
-    A token is likely if each of its characters is in these texts, or in the training texts that gave `ngrams`.
+    A token is likely if it is in these texts, or is a character of the training texts that gave `ngrams`.
     """
     tokens, used = reachable_tokens(tokenizer), [place for ids in tokenizer.pieces(texts) for place in ids]
     counts = np.bincount(np.array(used, np.int64), minlength=tokenizer.size)
@@ -49,7 +49,7 @@ def ranked_tokens(
     if ngrams and not ngrams.by_word:
         points = np.array([ord(one) for one in set("".join(spellings))], np.uint64)
         known |= set(map(chr, points[np.isin(points * MULTIPLIER, ngrams.hashes)].tolist()))
-    is_likely = (counts[tokens] > 0) | np.array([known.issuperset(spelling) for spelling in spellings])
+    is_likely = (counts[tokens] > 0) | np.array([spelling in known for spelling in spellings])
     return tokens[np.lexsort((~is_likely, -counts[tokens]))], int(is_likely.sum())  # Lower ids tend to be commoner.
 
 
