@@ -30,9 +30,7 @@ from addnorm.tasks.base.task import DataFormat
 
 SIZE_TOLERANCE = 0.02
 _FIXED_BYTES = 50_000  # About what a bundle takes beside its weights, its tokenizers and its `inputs`.
-_USED_SHARE = (
-    0.8  # A float graph is tried if this share of the weights fits, as it leaves out those that it never uses.
-)
+_USED_SHARE = 0.8  # A float graph leaves out the weights that it never uses, so it is tried if this share fits.
 _CALIBRATION_ROWS, _MEASUREMENT_BYTES = 1000, 20_000  # Room is kept in the manifest for what the held-out rows show.
 
 
@@ -95,9 +93,10 @@ def _fitting(drafts: _Drafts, limit: int, int8: bool, learning: Table) -> list[D
     """Return the model itself if it fits, and otherwise the largest network and n-gram model that do."""
     predictor, saved = drafts.inference.predictor, drafts.inference.saved(drafts.local_paths)
     weights = sum(one.nbytes for name, one in saved.weights.items() if not name.startswith(PREFIX))
-    if not int8 and _USED_SHARE * weights < limit and (draft := drafts.in_float()).size + _MEASUREMENT_BYTES <= limit:
-        return [draft]
     inputs = json.dumps(saved.inputs, indent=1, ensure_ascii=False)
+    least = _USED_SHARE * weights + sum(one.nbytes for one in saved.ngrams.values()) + _FIXED_BYTES
+    if not int8 and least < limit and (draft := drafts.in_float()).size + _MEASUREMENT_BYTES <= limit:
+        return [draft]
     network = partial(candidates.smaller_network, predictor, learning)
     found = [
         drafts.within(limit, partial(candidates.ngrams_alone, predictor), [inputs]),

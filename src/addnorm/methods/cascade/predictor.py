@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.core.arrays import Array, Floats
+from addnorm.core.errors import ModelError
 from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, entry
 from addnorm.data.io.table import Rows, Table
@@ -189,3 +190,6 @@ class NgramPredictor(LabelledPredictor):
 
     def predictions(self, table: Table) -> Array:
         return self.task.activate(self.cascade.ngrams.outputs(self.task.schema.select(table, list(self.columns))))
+
+    def explainer(self) -> Explainer:
+        raise ModelError(message("model-bundle-cannot-explain"))
