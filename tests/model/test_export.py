@@ -98,6 +98,20 @@ def test_a_plain_mlp_on_one_kind_of_column(tmp_path, columns, settings):
     assert_same_answers(tmp_path / "b", model, rows.to_dicts())
 
 
+def test_the_graph_reads_categories_with_numbers_inside_skipped_answers_and_negative_codes(tmp_path):
+    rng = np.random.default_rng(0)
+    rooms, halls = rng.integers(1, 6, 300), rng.integers(1, 3, 300)
+    rows = pl.DataFrame(
+        {"户型": [f"{a}室{b}厅" for a, b in zip(rooms, halls, strict=True)], "y": rooms + rng.random(300)}
+    )
+    rows = rows.with_columns(q=rng.choice(["是", "否", "（跳过）"], 300), code=rng.choice(["-1", "a"], 300))
+    model = addnorm.fit(rows, "y", steps=20, report=False, verbose=False)
+    assert said(model.export(tmp_path / "b", format="onnx")["outside_graph"], "rare or new value of '户型'")
+    some = [*rows[:30].to_dicts(), {"户型": "3室2厅", "q": "(跳过)", "code": "-1.0"}]
+    assert_same_answers(tmp_path / "b", model, some)
+    assert run_graph(tmp_path / "b", [some[-1], some[-1] | {"户型": "9室"}])["unknown_categories"].tolist() == [0, 1]
+
+
 def test_the_graph_alone_agrees_with_transformers_on_padded_pairs(tmp_path):
     kind = transformers.BertForSequenceClassification
     folder = save_bert(tmp_path / "hf", kind, num_labels=3, max_position_embeddings=128)
@@ -150,8 +164,8 @@ def test_a_translator_searches_inside_its_graph(translator, tmp_path):
         expected = model.predict([*texts, ""], **decoding)
         assert bundle.predict([*texts, ""], **decoding).to_dicts() == close_records(expected.to_dicts())
     words = Tokenizer.from_file(str(tmp_path / "b" / "tokenizer.json"))
-    found = run_graph(tmp_path / "b", [{"zh": text} for text in texts])["output_ids"][:, 0]
-    assert [words.decode(ids[ids > 1]) for ids in found] == model.predict(texts)["prediction"].to_list()
+    found = run_graph(tmp_path / "b", [{"zh": text} for text in [*texts, ""]])["output_ids"][:, 0]
+    assert [words.decode(ids[ids > 1]) for ids in found] == model.predict([*texts, ""])["prediction"].to_list()
     assert [node.op_type for node in onnx.load(tmp_path / "b" / "model.onnx").graph.node].count("Loop") == 1
 
 

@@ -3,9 +3,10 @@
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
-from conftest import make_reviews, said, save_bert
+from conftest import RELEASED, make_reviews, said, save_bert
 from graph_caller import assert_same_answers
 
 import addnorm
@@ -33,7 +34,7 @@ def test_a_network_is_cut_to_size_and_its_stated_scores_are_those_of_the_bundle(
     result = run("export", folder, "--format", "onnx", "--max-size", "240KB", "--data", "a.csv", "--force", "--json")
     facts, out = json.loads(result.stdout), tmp_path / "m-onnx-small"
     assert size_of(out) <= 240_000 and facts["megabytes"] == pytest.approx(size_of(out) / 1e6)
-    assert facts["precision"] == "int3" and said(facts["changes"], "of 3 layers are kept, in 3 bits")
+    assert facts["precision"] == "int3" and said(facts["changes"], "of 3 layers are kept")
 
     measured = ROWS[np.random.default_rng(0).permutation(500)[:250]]
     before, after = (addnorm.load(path).predict(measured)["prediction"] for path in (folder, out))
@@ -82,3 +83,12 @@ def test_training_rows_are_named_as_such_and_give_no_coverage(reviews_model, tmp
 def test_a_dropped_token_shares_the_embedding_of_the_nearest_kept_one():
     table = torch.tensor([[1.0, 0], [0, 9], [0.1, 1], [5, 1], [7, 7]])
     assert vocabulary.trimmed(table, np.array([0, 1, 2, 3]), 2).tolist() == [[1, 0], [0, 9], [0, 9], [1, 0], [1, 0]]
+
+
+def test_ngrams_alone_neither_need_the_other_columns_nor_drift_from_the_originals_predictions(tmp_path):
+    released = RELEASED / "format-6/mixed-regress"
+    addnorm.load(released).export(
+        tmp_path / "b", format="onnx", max_size=100_000, data=released / "new.csv", force=True
+    )
+    found = addnorm.load(tmp_path / "b").drift(pl.read_csv(released / "new.csv").select("review"))
+    assert (list(found["columns"]), found["drifted"]) == (["review"], [])

@@ -216,6 +216,43 @@ def test_json_types_are_those_of_the_whole_file(run, folder):
         assert [json.loads(line)["b"] for line in file] == [1, 2, "x"]
 
 
+def test_a_key_that_a_whole_chunk_lacks_is_ranked_and_written_to_a_sheet(run, folder):
+    write_json_lines(Path("a.jsonl"), [*make_orders(4).to_dicts(), make_orders(1).row(0, named=True) | {"late": 1.5}])
+    with chunks_of(2):
+        run("predict", folder, "a.jsonl", "--out", "p.xlsx")
+        ranked = json.loads(run("predict", folder, "a.jsonl", "--top", 5, "--json").stdout)["predictions"]
+    assert [row[4] for row in openpyxl.load_workbook("p.xlsx").active.values] == ["late", *[None] * 4, 1.5]
+    assert {one["row"]: one["late"] for one in ranked} == {1: None, 2: None, 3: None, 4: None, 5: 1.5}
+
+
+def test_records_that_are_far_longer_than_their_cells_come_back_as_written(run, folder, monkeypatch):
+    monkeypatch.setattr(limits, "CHUNK_SIZE", 2000)
+    lines = [
+        json.dumps(order)[:-1] + " " * 1200 + f', "n": {n}.50}}' for n, order in enumerate(make_orders(6).to_dicts())
+    ]
+    for name in ("a.jsonl", "b.jsonl"):
+        Path(name).write_text("\n".join(lines))
+    with chunks_of(8):
+        run("predict", folder, "a.jsonl", "b.jsonl", "--out", "p.csv")
+    assert pl.read_csv("p.csv", infer_schema=False)["n"].to_list() == [f"{n}.50" for n in range(6)] * 2
+
+
+@pytest.mark.parametrize("encoding", ["gb18030", "big5"])
+def test_a_few_chinese_cells_among_many_ascii_rows_show_the_encoding(tmp_path, encoding):
+    rows = [["技術支援" if n % 100 == 50 else "Sales", n, "2024-03-05", "yes"] for n in range(1000)]
+    table = read_table(save(tmp_path / "a.csv", rows, encoding=encoding), Settings())
+    assert table.strings("shop").to_list() == [row[0] for row in rows]
+
+
+def test_underscores_and_excels_locks_lose_no_rows_in_silence(run, folder):
+    Path("in/_temporary").mkdir(parents=True)
+    for name in ("a.csv", "_b.csv", "_temporary/c.csv", "~$a.csv"):
+        make_orders(2).write_csv(Path("in", name))
+    found = json.loads(run("predict", folder, "in", "--json").stdout)
+    assert found["rows"] == 4 and said(found["warnings"], "_temporary")
+    assert json.loads(run("predict", folder, "in/*.csv", "--json").stdout)["rows"] == 4
+
+
 @pytest.fixture
 def orders(run):
     """A folder of three files with 5 rows each. Returns all the rows."""

@@ -1,6 +1,7 @@
 """What a model keeps of its training data, to compare new rows with: summaries, baselines and checksums."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.baselines import TableModel
@@ -29,3 +30,9 @@ class Reference(TrainingRecord):
     prediction: ColumnSummary | None = None  # Of the validation rows.
     constant: list[float] | None = None  # The outputs of the constant baseline.
     linear: TableModel | None = None
+
+    def for_smaller_model(self, columns: Collection[str]) -> "Reference":
+        """Return what still holds for a model that predicts otherwise, from these columns. A checksum needs all."""
+        if self.columns.keys() <= set(columns):
+            return replace(self, prediction=None)
+        return Reference(columns={name: self.columns[name] for name in columns}, constant=self.constant)

@@ -132,7 +132,7 @@ def _duration(value: Any) -> float:
 
 def byte_count(name: str, value: Any) -> int:
     """Parse a size such as `30MB`, `1.5 GB` or `512KiB`. A bare number is bytes, and is refused under 1,000."""
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmg])(i)?)?b?", str(value).strip().lower())
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmg])(i)?)?b?", str(value).strip().lower())
     size = found and float(found[1]) * (1024 if found[3] else 1000) ** " kmg".index(found[2] or " ")
     if not size or size < 1000:
         raise invalid_setting(name, repr(value), message("setting-wants-size"))

@@ -35,7 +35,7 @@ def matching_paths(pattern: PathLike) -> list[Path]:
     """Return the paths that a pattern such as `*.txt` matches, or else the path itself. Windows shells expand none."""
     path = user_path(pattern)
     matches = [] if os.path.lexists(path) else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 (Path's takes no absolute pattern)
-    return [Path(match) for match in matches] or [path]
+    return [one for one in map(Path, matches) if not one.name.startswith("~$")] or [path]  # Those are Excel's locks.
 
 
 def unused_name(path: Path) -> Path:

@@ -62,7 +62,12 @@ class _Drafts:
 
     def write(self, candidate: Candidate, traced: Traced | None = None) -> Draft:
         path, inference = unused_name(self.folder / "draft"), replace(self.inference, predictor=candidate.predictor)
-        origin = {**self.origin, **({"changes": candidate.changes} if candidate.changes else {})}
+        origin, reference = dict(self.origin), inference.reference
+        if candidate.changes:
+            origin["changes"] = candidate.changes
+            inference = replace(
+                inference, reference=reference and reference.for_smaller_model(candidate.predictor.columns)
+            )
         traced = traced or Traced.of(candidate.predictor)
         return write_bundle(path, inference, traced, candidate.precision, origin, self.local_paths)
 

@@ -170,7 +170,8 @@ def _batches(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
     """Gather the chunks of small files, as each prediction has a fixed cost."""
     batch: list[Chunk] = []
     for chunk in chunks:
-        if batch and not _fits_a_chunk(one.table for one in [*batch, chunk]):
+        is_same_file = batch and batch[-1].table.source == chunk.table.source  # Stacking takes one table of a file.
+        if is_same_file or (batch and not _fits_a_chunk(one.table for one in [*batch, chunk])):
             yield batch
             batch = []
         batch.append(chunk)

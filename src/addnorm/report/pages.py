@@ -329,7 +329,9 @@ def export_lines(facts: Facts) -> list[str]:
     )
     title = translate(id, rows=rows)
     outcome = translate("int8-outcome", agreement=facts["agreement"], drop=facts["drop"], tolerance=facts["tolerance"])
-    return [title, *score_lines({name: side for name, side in facts.items() if isinstance(side, dict)}), outcome]
+    labels = {"original": translate("export-side-original"), "bundle": translate("export-side-bundle")}
+    sides = {labels.get(name, name): side for name, side in facts.items() if isinstance(side, dict)}
+    return [title, *score_lines(sides), outcome]
 
 
 def bundle(facts: Facts) -> str:

@@ -32,6 +32,8 @@ def detect_encoding(data: bytes, path: Path) -> str:
         return "utf-8"  # With a few damaged bytes, whose line the caller reports. Windows-1252 would accept them all.
     import charset_normalizer
 
+    if b"\0" not in data:  # Among many lines of ASCII, a few Chinese words would pass for Windows-1252.
+        data = b"".join(line for line in data.splitlines(keepends=True) if not line.isascii())
     matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1)
     if (match := matches.best()) is None or match.chaos > _MOST_CHAOS:
         raise DataError(message("encoding-unknown", path=path))

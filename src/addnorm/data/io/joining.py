@@ -84,10 +84,14 @@ def concatenated(chunks: Sequence[Table]) -> Table:
     """Return chunks of one table as a table. It keeps alive no written cells but those of its own rows."""
     written: dict[str, dict[str, dict[int, Any]]] = {}
     parts = [part for chunk in chunks for _, part in chunk.by_file()]
+    rows_of: dict[str, list[int]] = {}
     for part in parts:
-        columns = written.setdefault(part.source, {})
+        columns, rows = written.setdefault(part.source, {}), (part.places - 1).tolist()
+        rows_of.setdefault(part.source, []).extend(rows)
         for name, cells in part.written().items():
-            columns.setdefault(name, {}).update((row, cells[row]) for row in (part.places - 1).tolist())
+            columns.setdefault(name, {}).update((row, cells[row]) for row in rows)
+    for source, columns in written.items():  # No JSON record of a chunk need have a key that a later one has.
+        written[source] = {name: dict.fromkeys(rows_of[source]) | cells for name, cells in columns.items()}
     emptied = {part.source: replace(part.cleared(), written=written[part.source].copy) for part in parts}
     table = replace(
         first := chunks[0],

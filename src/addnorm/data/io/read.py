@@ -103,8 +103,11 @@ def each_file(data: Data) -> list[Data]:
 
 
 def require_distinct(paths: Sequence[Path]) -> None:
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise DataError(message("file-given-twice", paths=listing(paths, 6)))
+    names: dict[Path, list[Path]] = {}
+    for path in paths:
+        names.setdefault(path.resolve(), []).append(path)
+    if repeated := [path for same in names.values() if same[1:] for path in same]:
+        raise DataError(message("file-given-twice", paths=listing(repeated, 6)))
 
 
 def require_in_all(tables: Sequence[Table], needed: Sequence[str]) -> None:

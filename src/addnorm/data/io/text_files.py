@@ -64,11 +64,18 @@ def _note_others(folder: Path, others: Sequence[Path]) -> None:
 def find_tables(folder: Path, is_output: Callable[[Path], bool]) -> list[Path]:
     """Return the tables in and below a folder, sorted by name. Only a folder with no tables gives its text files.
 
-    A folder that has a folder of texts for each class is one table. Spark and the like give their own files a name
-    that starts with `_`. An output never shows what kind of folder this is.
+    A folder that has a folder of texts for each class is one table. Spark and the like keep their own files under
+    names that start with `_`. An output never shows what kind of folder this is.
     """
     refuse_unsupported(folder)
-    files = [file for file in _files_under(folder) if not any(x[0] == "_" for x in file.relative_to(folder).parts)]
+    files, private = [], dict[str, None]()
+    for file in _files_under(folder):
+        if names := [name for name in file.relative_to(folder).parent.parts if name.startswith("_")]:
+            private[names[0]] = None
+        elif not file.name.startswith("_") or inner_suffix(file) in SUFFIXES:
+            files.append(file)
+    if private:
+        notify(message("folders-private", path=folder, folders=listing(private, 5)))
     suffixes = {file: inner_suffix(file) for file in files if file.is_file()}
     tables = [file for file in suffixes if suffixes[file] in TABLE_SUFFIXES]
     if all(file.parent == folder for file in tables) and class_folders(folder):

@@ -82,7 +82,7 @@ def whole_results(predictor: LabelledPredictor, run: Run) -> tuple[Array, Array]
         for string in features.strings:
             feeds[f"{names[string.name]}.ngrams"] = np.zeros((count, string.length), np.int64)
             feeds[f"{names[string.name]}.numbers"] = np.full((count, len(string.keys)), np.nan)
-            cells[string.name] = [""] * count
+            cells.setdefault(string.name, [""] * count)
     with collect(muted=True):
         table = Table("made-up", pl.DataFrame(cells), np.arange(count))
         return predictor.predictions(table), cast(RowTask, predictor.task).activate(run(feeds)[0].astype(float))

@@ -111,5 +111,6 @@ def add_search(graph: Graph, traced: GraphProto, spec: Seq2SeqSpec, beams: Value
     empty = graph.full(np.float32(0), count * beams, config.heads, 0, config.width // config.heads)
     start = _Beams(graph.full(_NEVER, count, beams), nothing_AKL, *live)
     scores_AK, ids_AKL, *_ = graph.loop(most, [*start, *[empty] * len(past_names)], step)
+    ids_AKL = graph.Where((mask_AS.sum(1) > 1).new_axis(), ids_AKL, START)  # An empty source has only its end token.
     graph.output("output_ids", ids_AKL, np.int64, ["rows", "beams", "output_tokens"])
     graph.output("scores", scores_AK, np.float32, ["rows", "beams"])

@@ -2,15 +2,20 @@
 
 # B rows, N numeric features, C category columns
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
-from addnorm.data.io.categories import category_indices
+from addnorm.core.notices import collect
+from addnorm.data.io.categories import category_indices, without_skips
+from addnorm.data.io.numbers import SKIP_MARKS
+from addnorm.data.io.table import Table
 from addnorm.data.tabular.dates import PERIODS
 from addnorm.data.tabular.features import CategoryColumn, NumericColumn
 from addnorm.data.tabular.scaler import CLIP, Scaler
+from addnorm.data.tabular.strings import StringColumn
 from addnorm.methods.graphs.builder import Graph, Value
 from addnorm.methods.neural.tabular import TabularPreprocessor
 
@@ -44,15 +49,38 @@ def _category_codes(graph: Graph, column: CategoryColumn, spelt: Sequence[str], 
 
     No operator normalises Unicode, so the graph lists the training file's spellings, and other usual ones.
     """
-    usual = [form for key in column.keys for form in (key, key.upper(), key.title(), key.translate(_FULL_WIDTH))]
-    usual += [f"{key}.0" for key in column.keys if key.isdigit()]
-    names = [name for name in dict.fromkeys([*spelt, *usual]) if name]
-    found = category_indices(pl.Series(["", *names], dtype=pl.String), column.keys, exact=True)
-    codes = {name: code for name, code in zip(["", *names], found, strict=True) if code >= 0}
+    keys = [*column.keys, *SKIP_MARKS]
+    usual = [form for key in keys for form in (key, key.upper(), key.title(), key.translate(_FULL_WIDTH))]
+    usual += [f"{key}.0" for key in keys if re.fullmatch(r"-?\d+", key)]
+    names = pl.Series(list(dict.fromkeys(["", *spelt, *usual])), dtype=pl.String)
+    found, skipped = (
+        category_indices(one, column.keys, exact=True) for one in (names, without_skips(names).fill_null(""))
+    )
+    codes = {name: code for name, code in zip(names, found.zip_with(found >= 0, skipped), strict=True) if code >= 0}
     exact_B = graph.lookup(cells_B, codes, -1)
     lower_B = graph.StringNormalizer(cells_B, case_change_action="LOWER", locale="C")  # Every system has that locale.
     caseless = {key: code for code, key in enumerate(column.keys) if len(key) > 1}  # The grades A and a differ.
     return graph.Where(exact_B >= 0, exact_B, graph.lookup(lower_B, caseless, -1))
+
+
+def _parts_of_categories(
+    graph: Graph, string: StringColumn, first: int, keys: Sequence[str], codes_B: Value
+) -> tuple[Value, list[Value]]:
+    """Return the n-gram slots and any numbers of categories such as `3室2厅`. An unknown one, of code -1, has none."""
+    table = Table("categories", pl.DataFrame({string.name: [*keys, ""]}), np.arange(len(keys) + 1))
+    with collect(muted=True):
+        slots = graph.constant(string.slots(table, first).astype(np.int32))[codes_B].cast(np.int64)
+    return slots, [graph.constant(one[:, None])[codes_B] for one in string.numbers(table)]
+
+
+def _parts_of_strings(graph: Graph, string: StringColumn, name: str) -> tuple[Value, list[Value]]:
+    """Add inputs for the n-gram slots and any numbers of a column of strings, which no operator can split."""
+    slots = graph.input(f"{name}.ngrams", np.int64, ["rows", string.length])
+    if not string.keys:
+        return slots, []
+    return slots, [
+        _scaled(graph, graph.input(f"{name}.numbers", np.float64, ["rows", len(string.keys)]), string.scalers)
+    ]
 
 
 def table_feeds(
@@ -62,18 +90,20 @@ def table_feeds(
     features, numbers, bags = inputs.features, [], []
     for numeric in features.numeric:
         numbers += _numeric_features(graph, numeric, graph.input(names[numeric.name], np.float64, ["rows"]))
-    for string in features.strings:
-        bags.append(graph.input(f"{names[string.name]}.ngrams", np.int64, ["rows", string.length]))
-        if string.keys:
-            found = graph.input(f"{names[string.name]}.numbers", np.float64, ["rows", len(string.keys)])
-            numbers.append(_scaled(graph, found, string.scalers))
-    slots, unknown, start = [], [], len(features.categories)
+    slots, unknown, start, categories = [], [], len(features.categories), {}
     for place, column in enumerate(features.categories):
         cells_B = graph.input(names[column.name], str, ["rows"])
-        codes_B1 = _category_codes(graph, column, spellings.get(column.name, ()), cells_B).new_axis()
-        unknown.append(codes_B1 < 0)
+        codes_B = _category_codes(graph, column, spellings.get(column.name, ()), cells_B)
+        unknown.append((codes_B1 := codes_B.new_axis()) < 0)
         slots.append(graph.Where(unknown[-1], place, codes_B1 + start))
-        start += len(column.keys)
+        start, categories[column.name] = start + len(column.keys), (column.keys, codes_B)
+    for string, first in zip(features.strings, inputs.ngram_slots, strict=False):
+        if string.name in categories:
+            bag, inside = _parts_of_categories(graph, string, first, *categories[string.name])
+        else:
+            bag, inside = _parts_of_strings(graph, string, names[string.name])
+        bags.append(bag)
+        numbers += inside
     feeds = {name: graph.Concat(*all, axis=1) for name, all in (("numbers", numbers), ("categories", slots)) if all}
     values, start = [], len(inputs.exact or [])
     for place, exact in enumerate(inputs.exact or []):

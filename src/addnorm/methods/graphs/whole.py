@@ -135,6 +135,11 @@ class Graphs:
         by_type = {kind: [name for name in columns if columns[name] == kind] for kind in ("number", "date", "string")}
         steps = [message("graph-lacks-tokenizer")] * bool(self.traced and text_columns(columns))
         steps += [lookup("graph-lacks", kind, columns=listing(names, 3)) for kind, names in by_type.items() if names]
+        features = getattr(self.predictor, "features", None)
+        if structured := [
+            one.name for one in (features.strings if features else []) if columns[one.name] == "category"
+        ]:
+            steps.append(message("graph-lacks-rare-categories", columns=listing(structured, 3)))
         if task.data_format == DataFormat.LABELLED and task.name not in DECISIONS:
             steps.append(message("graph-lacks-spans" if task.names_its_inputs else "graph-lacks-decoding"))
         return steps

@@ -144,7 +144,8 @@ class Shrinker:
             found = distil(teachers[place], in_int8(bert), _with_progress([one[place] for one in batches]), reads)
             bert.add_module("encoder", Distilled(bert.encoder, *found))
             rows = message("count-rows", count=sum(len(one[place].lengths) for one in batches))
-            changes.append(message("shrunk-layers", layers=layers, total=total, bits=plan.bits, rows=rows))
+            changes += [message("shrunk-layers", layers=layers, total=total)] * (layers < total)
+            changes.append(message("shrunk-bits", bits=plan.bits, rows=rows))
             if place:
                 spec = spec.with_second(spec.second.with_layers(layers))
             else:
