@@ -9,11 +9,11 @@ from functools import cache
 
 import pytest
 import torch
-from addnorm.nn.onednn import using_onednn
 from conftest import RELEASED, close_records
 from fastapi.testclient import TestClient
 
 import addnorm
+from addnorm.core.onednn import using_onednn
 from addnorm.core.progress import Stopped, progress_bar, stopping_when
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.batcher import Batcher, QueueFull

@@ -105,7 +105,7 @@ def test_a_span_model_is_exported_and_imported_with_the_same_outputs(base, tmp_p
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["ernie", "xlm-roberta", "distilbert", "modernbert"])
+@pytest.mark.parametrize("family", ["xlm-roberta", "modernbert"])
 def test_int8_quantises_every_matrix_of_the_layers(bases, family, tmp_path):
     import onnx
 

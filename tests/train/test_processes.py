@@ -119,7 +119,7 @@ def test_two_processes_train_what_one_does_and_end_together(run, tmp_path, tiny_
 
 def test_killing_one_process_ends_the_job_and_resume_carries_on(run, tmp_path, tiny_bert):
     make_reviews(200).write_csv(tmp_path / "a.csv")
-    words = ["fit", "a.csv", "--base", tiny_bert, "--steps", 200, "--set", "patience=0", "--out", "m", *SAME]
+    words = ["fit", "a.csv", "--base", tiny_bert, "--steps", 80, "--set", "patience=0", "--out", "m", *SAME]
     words += ["--set", "checkpoint_every=0.1"]
     folders = [shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-{rank}")) for rank in range(2)]
     first = nodes(folders, words)

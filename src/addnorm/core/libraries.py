@@ -15,7 +15,6 @@ __all__ = [
     "hub_errors",
     "optimize",
     "sacrebleu",
-    "sklearn_metrics",
     "sparse",
     "special",
     "stats",
@@ -41,7 +40,6 @@ if TYPE_CHECKING:
     from huggingface_hub import constants as hub_constants
     from huggingface_hub import errors as hub_errors
     from scipy import optimize, sparse, special, stats
-    from sklearn import metrics as sklearn_metrics
     from torch import distributed
 else:
     hub = _Deferred("huggingface_hub")
@@ -50,4 +48,3 @@ else:
     torch, distributed = _Deferred("torch"), _Deferred("torch.distributed")
     optimize, sparse = _Deferred("scipy.optimize"), _Deferred("scipy.sparse")
     special, stats = _Deferred("scipy.special"), _Deferred("scipy.stats")
-    sklearn_metrics = _Deferred("sklearn.metrics")

@@ -19,6 +19,7 @@ from addnorm.model.kinds import inference_class, stored_inference
 from addnorm.store import folder
 from addnorm.store.bases import is_checkpoint, open_base
 from addnorm.store.bundle import is_bundle
+from addnorm.store.int8 import quantised_parts
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.task import Head
 from addnorm.train.hardware import choose_device, explaining_memory_errors, require_device
@@ -52,6 +53,7 @@ def _open_folder(name: str, device: str) -> Model:
             return build_stored(spec, head, weights, place)
 
     def runtime(spec: NetworkSpec, head: Head, weights: Mapping[str, Array]) -> Forward:
+        quantised_parts(weights)  # This check needs no torch.
         return LazyForward(partial(build, spec, head), weights)
 
     require_device(device)

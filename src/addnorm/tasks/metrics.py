@@ -1,4 +1,7 @@
-"""Metrics from predictions and true values. A metric that is undefined for the given rows is left out."""
+"""Metrics from predictions and true values. A metric that is undefined for the given rows is left out.
+
+A bootstrap scores hundreds of samples, and scikit-learn's checks of its arguments would take most of that time.
+"""
 
 import re
 import string
@@ -9,13 +12,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.core.arrays import Floats
-from addnorm.core.libraries import sklearn_metrics, stats
+from addnorm.core.libraries import stats
 
 Metrics = dict[str, float]
 Counts = NDArray[np.int64]  # The last axis counts true positives, predicted items and true items.
 
 ERRORS = ("rmse", "mae", "log_loss", "cost")  # Lower is better for these metrics, and higher for the others.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+
+
+def _class_counts(predicted: NDArray[np.int64], truth: NDArray[np.int64], classes: int) -> Counts:
+    """Return each class's counts, and last those of the unknown class -1."""
+    each = truth[predicted == truth], predicted, truth
+    return np.stack([np.bincount(codes % (classes + 1), minlength=classes + 1) for codes in each], axis=1)
+
+
+def _curve(scores: Floats, is_positive: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the true and the false positives at each distinct score as the threshold, the highest first."""
+    order = np.argsort(-scores, kind="stable")
+    ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))
+    hits = np.cumsum(is_positive[order], dtype=np.int64)[ends]
+    return hits, ends + 1 - hits
 
 
 def classification_metrics(
@@ -25,12 +42,13 @@ def classification_metrics(
     known = truth >= 0
     scores = {
         "accuracy": float((predicted == truth).mean()),
-        "macro_f1": float(sklearn_metrics.f1_score(truth, predicted, average="macro", zero_division=0)),
+        "macro_f1": set_metrics(_class_counts(predicted, truth, probabilities.shape[1]))["macro_f1"],
     }
     if probabilities.shape[1] == 2 and len(np.unique(truth[known])) == 2:
-        scores["roc_auc"] = float(sklearn_metrics.roc_auc_score(truth[known], probabilities[known, 1]))
-        is_positive, ranked = truth[known] == positive, probabilities[known, positive]
-        scores["pr_auc"] = float(sklearn_metrics.average_precision_score(is_positive, ranked))
+        hits, misses = _curve(probabilities[known, 1], truth[known] == 1)
+        scores["roc_auc"] = float(np.trapezoid(np.append(0, hits), np.append(0, misses)) / hits[-1] / misses[-1])
+        hits, misses = _curve(probabilities[known, positive], truth[known] == positive)
+        scores["pr_auc"] = float(np.diff(hits, prepend=0) @ (hits / (hits + misses)) / hits[-1])
     scores["log_loss"] = float(-np.log(probabilities[known, truth[known]].clip(1e-15)).mean())
     return scores
 
@@ -47,24 +65,16 @@ def deciles(scores: Floats, is_positive: NDArray[np.bool_]) -> list[Metrics]:
 
 
 def per_class_metrics(predicted: NDArray[np.int64], truth: NDArray[np.int64], classes: int) -> list[Metrics]:
-    columns = sklearn_metrics.precision_recall_fscore_support(
-        truth, predicted, labels=np.arange(classes), zero_division=0
-    )
-    return [
-        {"precision": float(precision), "recall": float(recall), "f1": float(f1), "rows": int(rows)}
-        for precision, recall, f1, rows in zip(*columns, strict=True)
-    ]
+    return per_kind_metrics(_class_counts(predicted, truth, classes)[:classes], "rows")
 
 
 def regression_metrics(predicted: Floats, truth: Floats) -> Metrics:
-    scores = {
-        "rmse": float(sklearn_metrics.root_mean_squared_error(truth, predicted)),
-        "mae": float(sklearn_metrics.mean_absolute_error(truth, predicted)),
-    }
+    errors = np.subtract(predicted, truth, dtype=float)
+    scores = {"rmse": float(np.sqrt(np.square(errors).mean())), "mae": float(np.abs(errors).mean())}
     if np.ptp(truth) > 0:
-        scores["r2"] = float(sklearn_metrics.r2_score(truth, predicted))
+        scores["r2"] = float(1 - np.square(errors).mean() / truth.var(dtype=float))
         if np.ptp(predicted) > 0:
-            scores["spearman"] = float(stats.spearmanr(truth, predicted).statistic)
+            scores["spearman"] = float(np.corrcoef(stats.rankdata([truth, predicted], axis=1))[0, 1])
     return scores
 
 

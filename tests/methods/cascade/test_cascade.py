@@ -180,7 +180,8 @@ def test_a_bundle_carries_the_ngram_model_and_needs_no_torch(model, tmp_path):
     )
     for effort, found in json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)).items():
         np.testing.assert_allclose(found, positive(model, effort=effort), atol=1e-4)
-    (tmp_path / "bundle" / "ngrams.safetensors").unlink()
+    manifest = tmp_path / "bundle" / "bundle.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_bytes()) | {"ngrams": {}}))
     with pytest.raises(AddnormError, match="n-gram model is missing"):
         addnorm.load(tmp_path / "bundle")
 

@@ -12,7 +12,7 @@ from conftest import make_pairs, said
 import addnorm
 from addnorm import AddnormError
 from addnorm.data.io.write import line_text
-from addnorm.methods.translation import runtime as decoding
+from addnorm.methods.translation import decoding
 from addnorm.methods.translation.baselines import nearest_targets
 from addnorm.tasks.bleu import choose_bleu_tokenizer
 

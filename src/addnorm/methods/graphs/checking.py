@@ -19,6 +19,7 @@ from addnorm.methods.translation.decoding import search_feeds
 from addnorm.methods.translation.predictor import TranslationPredictor
 from addnorm.methods.translation.subwords import END
 from addnorm.tasks.base.row import RowTask
+from addnorm.tasks.base.task import DataFormat
 
 Run = Callable[[Mapping[str, Array]], list[Array]]
 
@@ -35,7 +36,7 @@ def _sources(predictor: TranslationPredictor, count: int) -> list[Array]:
 
 def sample_feeds(source: Any) -> Feeds:
     """Return a small input for the graph of a predictor's network."""
-    if isinstance(source, TranslationPredictor):
+    if source.task.data_format == DataFormat.PAIRS:
         return search_feeds(_sources(source, 1), 1, 1.0)
     inputs = source.spec.preprocessor
     return inputs.feeds(inputs.random_rows(2, 8, np.random.default_rng(1)), np.arange(2))
@@ -43,7 +44,7 @@ def sample_feeds(source: Any) -> Feeds:
 
 def network_results(source: Any, run: Run) -> list[tuple[Array, Array]]:
     """Return the results of PyTorch and of a network's graph, for batches in shapes that were not traced."""
-    if isinstance(source, TranslationPredictor):
+    if source.task.data_format == DataFormat.PAIRS:
         sources = _sources(source, 5)
         expected = np.array([best[0][0] for best in source.searcher()(sources, 2, 1.0)])
         return [(expected, run(search_feeds(sources, 2, 1.0))[1][:, 0])]

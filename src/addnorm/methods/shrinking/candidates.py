@@ -21,6 +21,10 @@ class Candidate(NamedTuple):
     changes: list[Message]
 
 
+def _cascade_of(predictor: Predictor) -> Cascade | None:
+    return getattr(predictor, "cascade", None)
+
+
 def _with_weight(cascade: Cascade, weight: Any, kept: Any = slice(None)) -> Cascade:
     """Return the cascade with the n-grams `kept`, and these weights for them in float16."""
     ngrams, tfidf = cascade.ngrams, cascade.ngrams.features.tfidf
@@ -29,11 +33,11 @@ def _with_weight(cascade: Cascade, weight: Any, kept: Any = slice(None)) -> Casc
     return replace(cascade, ngrams=replace(ngrams, features=features, linear=linear))
 
 
-def _around(predictor: Predictor, network: Any, **changes: Any) -> Predictor:
+def _around(predictor: Any, network: Any, **changes: Any) -> Predictor:
     """Return the predictor with another network, and any n-gram model in float16."""
-    if not isinstance(predictor, CascadePredictor):
+    if not (cascade := _cascade_of(predictor)):
         return network
-    cascade = _with_weight(predictor.cascade, predictor.cascade.ngrams.linear.weight)
+    cascade = _with_weight(cascade, cascade.ngrams.linear.weight)
     return replace(predictor, bert=network, cascade=replace(cascade, **changes))
 
 
@@ -43,17 +47,14 @@ def in_eight_bits(predictor: Any) -> Candidate:
 
 def _ngram_bytes(predictor: Predictor) -> int:
     """Return the size of any n-gram model in a quantised bundle."""
-    if not isinstance(predictor, CascadePredictor):
+    if not (cascade := _cascade_of(predictor)):
         return 0
-    return (
-        sum(one.nbytes for one in predictor.cascade.arrays().values())
-        - predictor.cascade.ngrams.linear.weight.nbytes // 2
-    )
+    return sum(one.nbytes for one in cascade.arrays().values()) - cascade.ngrams.linear.weight.nbytes // 2
 
 
-def ngrams_alone(predictor: Predictor, room: int) -> Candidate | None:
+def ngrams_alone(predictor: Any, room: int) -> Candidate | None:
     """Return the n-gram model without BERT, with as many of the commonest n-grams as fit into so many bytes."""
-    if not isinstance(predictor, CascadePredictor):
+    if not _cascade_of(predictor):
         return None
     ngrams, changes = predictor.cascade.ngrams, [message("shrunk-to-ngrams")]
     total, texts = len(idf := ngrams.features.tfidf.idf), len(ngrams.features.columns)
@@ -83,7 +84,7 @@ def smaller_network(predictor: Any, table: Table, room: int) -> Candidate | None
     if not getattr(predictor.inner.spec.preprocessor, "encoders", ()):
         fits = sum(one.numel() for one in predictor.network.parameters()) < room
         return in_eight_bits(predictor) if fits else None
-    is_cascade = isinstance(predictor, CascadePredictor)
+    is_cascade = _cascade_of(predictor) is not None
     if is_cascade and predictor.cascade.threshold is None:  # No row goes to BERT.
         return None
     count = min(_MOST_BLEND_ROWS, round(_BLEND_SHARE * len(table))) * is_cascade
