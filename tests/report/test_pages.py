@@ -72,8 +72,9 @@ class TestReport:
     def test_random_dates_have_no_importance_even_to_an_ensemble_that_memorises_them(self, tmp_path):
         rows = make_churn(1500).select("fee", "joined", y=pl.col("fee") / 30 + pl.col("a"))
         settings = {
-            "steps": 1500,
-            "validate_every": 1500,
+            "steps": 1000,
+            "validate_every": 1000,
+            "members": 2,
             "valid_share": 0.6,
             "dropout": 0,
             "select_columns": False,

@@ -113,8 +113,9 @@ def test_a_released_probe_that_had_no_labels_still_predicts_the_same(run):
     assert run("inspect", folder).exit_code == 0
 
 
-def test_a_released_int8_model_predicts_the_same_but_for_this_cpus_rounding():
-    saved = expected_of(folder := RELEASED / "format-7/int8/head")
+@pytest.mark.parametrize("name", ["head", "bundle-int3"])
+def test_a_released_int8_model_predicts_the_same_but_for_this_cpus_rounding(name):
+    saved = expected_of(folder := RELEASED / "format-7/int8" / name)
     assert_holds(addnorm.load(folder).predict(saved["rows"]).to_dicts(), saved["predictions"], slack=0.03)
 
 

@@ -18,6 +18,7 @@ from addnorm import AddnormError
 from addnorm.tasks.classify import Classify
 
 QUIET = {"verbose": False, "report": False}
+SMALL = {"hidden": [32], "members": 2, **QUIET}
 STILL = {"steps": 1, "lr": 1e-9, **QUIET}  # Training that leaves the weights as they are.
 
 
@@ -62,7 +63,7 @@ class TestVerdicts:
 
     def test_baselines_get_the_class_weights_too(self):
         valid = make_churn(1000, seed=1)
-        summary = addnorm.fit(make_churn(1000), "left", valid=valid, class_weight={"Yes": 10}, **QUIET).summary
+        summary = addnorm.fit(make_churn(1000), "left", valid=valid, class_weight={"Yes": 10}, **SMALL).summary
         train, inputs = make_churn(1000), ("x", pl.col("plan") == "a")
         theirs = LogisticRegression(class_weight={"Yes": 10}).fit(train.select(*inputs), train["left"])
         expected = metrics.f1_score(valid["left"], theirs.predict(valid.select(*inputs)), average="macro")
@@ -71,7 +72,7 @@ class TestVerdicts:
 
     def test_rows_that_repeat_by_nature_are_not_taken_for_the_training_file(self):
         train, test = (make_churn(600, seed).select("plan", "left", x=pl.col("x").round()) for seed in (0, 1))
-        assert not said(addnorm.fit(train, "left", **QUIET).evaluate(test)["warnings"], "training data")
+        assert not said(addnorm.fit(train, "left", **SMALL).evaluate(test)["warnings"], "training data")
 
     @pytest.mark.parametrize(
         ("column", "value"),
@@ -93,7 +94,7 @@ class TestDecisions:
         np.testing.assert_allclose(expected[np.arange(20), chosen], expected.min(axis=1))
 
     def test_costs_travel_with_the_model_and_a_threshold_overrides_them(self, tmp_path):
-        model, rows = addnorm.fit(make_churn(800), "left", cost="yes=10", **QUIET), make_churn(400, seed=1)
+        model, rows = addnorm.fit(make_churn(800), "left", cost="yes=10", **SMALL), make_churn(400, seed=1)
         model.export(tmp_path / "b", format="onnx")
         for one in (model, addnorm.load(tmp_path / "b")):
             found, scores = one.predict(rows), one.evaluate(rows)
@@ -128,12 +129,12 @@ class TestDecisions:
     def test_mae_is_optimised_by_the_median(self):
         rng = np.random.default_rng(0)
         rows = pl.DataFrame({"x": (x := rng.normal(size=2000)), "y": x + 10 * (rng.random(2000) < 0.2)})
-        model = addnorm.fit(rows, "y", metric="MAE", **QUIET)
+        model = addnorm.fit(rows, "y", metric="MAE", **SMALL)
         assert model.summary["headline"] == "mae" and abs(model.predict({"x": 0.0})["prediction"][0]) < 0.5
 
     def test_macro_f1_tunes_the_threshold(self):
         rows = make_churn(3000, bias=-4.5)
-        plain, tuned = (addnorm.fit(rows, "left", metric=name, **QUIET).summary for name in ("accuracy", "macro_f1"))
+        plain, tuned = (addnorm.fit(rows, "left", metric=name, **SMALL).summary for name in ("accuracy", "macro_f1"))
         assert tuned["metrics"]["macro_f1"] > plain["metrics"]["macro_f1"]
 
     def test_folds_score_every_row_once(self, monkeypatch):
@@ -141,7 +142,7 @@ class TestDecisions:
         monkeypatch.setattr(
             Classify, "score", lambda self, p, truth: scored.append(len(truth)) or score(self, p, truth)
         )
-        found = addnorm.fit(make_churn(333), "left", folds=3, **QUIET).summary["cross_validation"]
+        found = addnorm.fit(make_churn(333), "left", folds=3, **SMALL).summary["cross_validation"]
         assert scored.count(111) == len(found["scores"]) == 3
         assert 0.72 < found["metrics"]["accuracy"] == pytest.approx(np.mean(found["scores"]))
 
@@ -253,7 +254,7 @@ class TestGoingOn:
     def test_two_models_are_compared_row_by_row(self, run, churn, tmp_path):
         rows = make_churn(1000, seed=1)
         rows.write_csv(tmp_path / "test.csv")
-        worse = addnorm.fit(make_churn(300).drop("x"), "left", out=tmp_path / "worse", **QUIET)
+        worse = addnorm.fit(make_churn(300).drop("x"), "left", out=tmp_path / "worse", **SMALL)
         found = json.loads(run("evaluate", churn, "test.csv", "--against", "worse", "--json").stdout)["against"]
         ours, theirs = (
             (one.predict(rows)["prediction"] == rows["left"]).cast(int) for one in (addnorm.load(churn), worse)
@@ -266,7 +267,7 @@ class TestGoingOn:
 
     def test_each_model_decides_by_its_own_rule_and_pays_the_first_ones_costs(self, churn):
         rows, plain = make_churn(500, seed=1), addnorm.load(churn)
-        found = addnorm.fit(make_churn(500), "left", cost="Yes=10", **QUIET).evaluate(rows, against=plain)["against"]
+        found = addnorm.fit(make_churn(500), "left", cost="Yes=10", **SMALL).evaluate(rows, against=plain)["against"]
         _, needless, missed, _ = metrics.confusion_matrix(rows["left"], plain.predict(rows)["prediction"]).ravel()
         assert (found["metrics"]["cost"], found["verdict"]) == ((needless + 10 * missed) / 500, "better")
 
