@@ -15,7 +15,7 @@ test: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # Compiles the catalogues. The .mo files are committed, so that running addnorm needs only Python's own gettext.
 messages: .venv/.installed-dev

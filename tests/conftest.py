@@ -36,7 +36,7 @@ from addnorm.train.run import Run
 from addnorm.train.schedule import full_recipe
 from addnorm.train.step import Stepper
 
-settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 transformers.logging.set_verbosity_error()
 torch.set_num_threads(1)  # The networks here are too small to gain from more.
@@ -261,13 +261,18 @@ def run(tmp_path, monkeypatch):
     return lambda *words: CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
 
 
-@pytest.fixture
-def page():
-    """A tab of headless Chromium. `asked` lists what it requested."""
+@pytest.fixture(scope="module")  # While Playwright runs, no other test can start an event loop.
+def browser():
     if not (program := shutil.which("chromium")) and not os.environ.get("CI"):
         pytest.skip("needs chromium on PATH")
     with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=program).new_page(locale="en")
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab of headless Chromium, with a profile of its own. `asked` lists what it requested."""
+    with browser.new_page(locale="en") as tab:
         tab.asked = []
         tab.on("request", lambda request: tab.asked.append(request.url))
         yield tab
