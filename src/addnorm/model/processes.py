@@ -22,6 +22,7 @@ from addnorm.core.messages import Message, message
 from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.notices import collect
 from addnorm.core.progress import QUIET, verbosity
+from addnorm.train.distributed import torchrun_size
 
 Prediction = tuple[pl.DataFrame, list[Message]]  # A chunk's columns, and the notices about it.
 
@@ -37,7 +38,7 @@ class Processes:
 
     @classmethod
     def current(cls) -> "Processes":
-        if (size := int(os.environ.get("WORLD_SIZE", 1))) == 1 or "LOCAL_RANK" not in os.environ:
+        if (size := torchrun_size()) == 1:
             return ALONE
         error_file = os.environ.get("TORCHELASTIC_ERROR_FILE")  # It is FOLDER/RANK/error.json.
         if not error_file or os.environ.get("LOCAL_WORLD_SIZE") != str(size):

@@ -121,6 +121,12 @@ def current_context() -> DistributedContext:
     return _context.get()
 
 
+def torchrun_size() -> int:
+    """Return the number of processes that torchrun started, or 1 if it did not start this one."""
+    size = int(os.environ.get("WORLD_SIZE", 1))
+    return size if "LOCAL_RANK" in os.environ else 1
+
+
 def take_own_gpu(device: torch.device) -> None:
     """Make "cuda" mean a GPU of its own in this process, which torchrun started."""
     if device.type == "mps" or device.index is not None:
@@ -134,7 +140,7 @@ def take_own_gpu(device: torch.device) -> None:
 @contextmanager
 def process_group(choose_device: Callable[[], torch.device]) -> Iterator[DistributedContext]:
     """Join the other processes, if torchrun started this one. Otherwise, torch is not imported."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
+    if torchrun_size() == 1:
         yield SINGLE_PROCESS
         return
     take_own_gpu(device := choose_device())

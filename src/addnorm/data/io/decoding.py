@@ -23,6 +23,10 @@ _SAMPLE_BYTES = 1_000_000
 _UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
+def _lines_beyond_ascii(lines: Iterable[bytes]) -> bytes:
+    return b"".join(line for line in lines if not line.isascii())
+
+
 def detect_encoding(data: bytes, path: Path) -> str:
     with suppress(UnicodeDecodeError):
         data.decode("utf-8")
@@ -33,7 +37,7 @@ def detect_encoding(data: bytes, path: Path) -> str:
     import charset_normalizer
 
     if b"\0" not in data:  # Among many lines of ASCII, a few Chinese words would pass for Windows-1252.
-        data = b"".join(line for line in data.splitlines(keepends=True) if not line.isascii())
+        data = _lines_beyond_ascii(data.splitlines(keepends=True))
     matches = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1)
     if (match := matches.best()) is None or match.chaos > _MOST_CHAOS:
         raise DataError(message("encoding-unknown", path=path))
@@ -104,7 +108,7 @@ def _telling_bytes(path: Path) -> bytes:
         sample, rest = bytearray(), b""
         while block and len(sample) < _SAMPLE_BYTES:
             *lines, rest = (data := rest + block).splitlines(keepends=True)
-            sample += b"" if data.isascii() else b"".join(line for line in lines if not line.isascii())
+            sample += b"" if data.isascii() else _lines_beyond_ascii(lines)
             block = file.read(limits.BLOCK_BYTES)
     return bytes(sample if block else sample + rest)
 
