@@ -401,3 +401,10 @@ def test_the_manuals_dask_program_predicts_in_other_processes_as_addnorm_does(ru
     subprocess.run([sys.executable, "-c", in_processes + program], check=True)
     expected = addnorm.load(bundle).predict(rows)
     assert_frame_equal(pl.read_parquet("scored/*.parquet").select(expected.columns), expected, abs_tol=1e-5)
+
+
+def test_a_users_own_folder_is_read_though_its_name_starts_with_an_underscore(run, folder):
+    Path("in/_2025").mkdir(parents=True)
+    for name in ("a.csv", "_2025/b.csv"):
+        make_orders(2).write_csv(Path("in", name))
+    assert json.loads(run("predict", folder, "in", "--json").stdout)["rows"] == 4

@@ -12,6 +12,8 @@ from addnorm.data.io.formats.class_folders import class_folders
 from addnorm.data.io.formats.unsupported import refuse_unsupported
 from addnorm.data.io.kinds import FORMATS, SUFFIXES, TABLE_SUFFIXES
 
+# Spark and Delta Lake keep logs, unfinished parts and copies of rows in these.
+_ENGINE_FOLDERS = ("_temporary", "_spark_metadata", "_delta_log", "_change_data", "_symlink_format_manifest")
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md")
 _FOLDER_SUFFIXES = (*_TEXT_SUFFIXES, ".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")  # Each also with .gz.
 _NOT_TEXT = (".doc", ".docx", ".pdf", ".epub", ".rtf")
@@ -64,13 +66,13 @@ def _note_others(folder: Path, others: Sequence[Path]) -> None:
 def find_tables(folder: Path, is_output: Callable[[Path], bool]) -> list[Path]:
     """Return the tables in and below a folder, sorted by name. Only a folder with no tables gives its text files.
 
-    A folder that has a folder of texts for each class is one table. Spark and the like keep their own files under
-    names that start with `_`. An output never shows what kind of folder this is.
+    A folder that has a folder of texts for each class is one table. Spark's markers, such as `_SUCCESS`, are left
+    out. An output never shows what kind of folder this is.
     """
     refuse_unsupported(folder)
     files, private = [], dict[str, None]()
     for file in _files_under(folder):
-        if names := [name for name in file.relative_to(folder).parent.parts if name.startswith("_")]:
+        if names := [name for name in file.relative_to(folder).parent.parts if name in _ENGINE_FOLDERS]:
             private[names[0]] = None
         elif not file.name.startswith("_") or inner_suffix(file) in SUFFIXES:
             files.append(file)
