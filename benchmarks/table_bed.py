@@ -36,8 +36,6 @@ GROUPS = {  # The target, the task, and the columns that no model gets: ids, fre
         "Ecdat/Computers": ("price", "regress", []),
         "ISLR/College": ("Outstate", "regress", []),
         "AER/CPS1988": ("wage", "regress", []),
-    },
-    "untouched": {
         "modeldata/stackoverflow": ("Remote", "classify", []),
         "modeldata/lending_club": ("Class", "classify", []),
         "modeldata/taxi": ("tip", "classify", []),
@@ -51,6 +49,31 @@ GROUPS = {  # The target, the task, and the columns that no model gets: ids, fre
         "Ecdat/BudgetFood": ("wfood", "regress", []),
         "AER/NMES1988": ("visits", "regress", []),
         "openintro/births14": ("weight", "regress", ["lowbirthweight"]),
+    },
+    "untouched": {
+        "AER/CollegeDistance": ("income", "classify", []),
+        "Ecdat/HI": ("whi", "classify", ["wght"]),
+        "carData/BEPS": ("vote", "classify", []),
+        "wooldridge/k401ksubs": ("pira", "classify", []),
+        "DAAG/nassCDS": ("dead", "classify", ["injSeverity", "caseid"]),
+        "wooldridge/loanapp": ("approve", "classify", ["action", "reject"]),
+        "ISLR/Wage": ("wage", "regress", ["logwage"]),
+        "AER/HousePrices": ("price", "regress", []),
+        "wooldridge/gpa2": ("colgpa", "regress", []),
+        "Stat2Data/GrinnellHouses": (
+            "SalePrice",
+            "regress",
+            ["Address", "CostPerSqFt", "OrigPrice", "ListPrice", "SPLPPct"],
+        ),
+        "openintro/loans_full_schema": (
+            "interest_rate",
+            "regress",
+            [
+                *("emp_title", "installment", "grade", "sub_grade", "loan_status", "balance"),
+                *("paid_total", "paid_principal", "paid_interest", "paid_late_fees"),
+            ],
+        ),
+        "plm/RiceFarms": ("price", "regress", ["id"]),
     },
 }
 TABLES = GROUPS["development"] | GROUPS["untouched"]
