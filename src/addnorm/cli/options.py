@@ -27,6 +27,7 @@ def _option(name: str, value: str, panel: str | None = None, help: str | None = 
 Text = str | None
 Texts = list[str] | None
 _JOB, _TRAINING, _NETWORK, _READING, _TRANSLATING = "job", "training", "network", "reading", "translation"
+_FORECASTING = "forecasts"
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR")]
@@ -59,6 +60,9 @@ Threshold = Annotated[Text, typer.Option(metavar="P")]
 Top = Annotated[Text, typer.Option(metavar="N")]
 Classes = Annotated[Text, _option("--classes", "A,B", _JOB)]
 Unlabelled = Annotated[Text, _option("--unlabelled", "FILE", _JOB)]
+Horizon = Annotated[Text, _option("--horizon", "N", _FORECASTING)]
+Date = Annotated[Texts, _option("--date", "COL", _FORECASTING)]
+Series = Annotated[Texts, _option("--series", "COL", _FORECASTING)]
 
 Base = Annotated[Text, _option("--base", "NAME", _NETWORK)]
 Size = Annotated[Text, _option("--size", "SIZE", _NETWORK)]
@@ -109,6 +113,7 @@ TRAINING: Flags = {
 }
 FEW_LABELS: Flags = {"classes": Classes, "unlabelled": Unlabelled}
 JUDGING: Flags = {"metric": Metric, "cost": Cost, "positive": Positive, "folds": Folds}
+FORECASTING: Flags = {"horizon": Horizon, "date": Date, "series": Series}
 PAIRED: Flags = {"source": Source, "target_file": TargetFile, "valid_target_file": ValidTargetFile}
 
 
@@ -149,7 +154,7 @@ def settings_from(flags: Mapping[str, Any]) -> dict[str, Any]:
     loose = _read_config(flags["config"]) if flags.get("config") else {}
     loose |= _assignments("--set", flags.get("set_"), "NAME=VALUE")
     named = {name: flags.get(name) for name in FLAGS}
-    named |= {name: flags.get(name) or None for name in ("ignore", "target")}
+    named |= {name: flags.get(name) or None for name in ("ignore", "target", "date", "series")}
     named["types"] = _assignments("--type", flags.get("type_"), "COL=TYPE") or None
     settings = {name.strip().replace("-", "_"): value for name, value in loose.items()}
     if "lang" not in flags:  # Only training keeps it, for the command that repeats a run. `Program` applies it.

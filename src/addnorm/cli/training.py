@@ -66,7 +66,7 @@ def _describe_saved(
     return {"model": str(out), **facts, "report": report}, lines
 
 
-@o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)
+@o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.FORECASTING, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)
 def fit(
     data: Annotated[list[Path], typer.Argument(metavar="DATA")],
     flags: o.Flags,
@@ -84,6 +84,8 @@ def fit(
         pool = o.settings_from(flags).get("unlabelled") or data[0]
         suggest = [("suggest", folder, pool, "--top", 20, "--out", "to-label.xlsx")] * ("few_labels" in model.summary)
         predict = ("predict", folder, *(texts or ["NEW.csv", "--out", "predictions.xlsx"]))
+        if not model.inference.is_by_row:
+            return [("predict", folder, *data, "--coverage", 0.9, "--out", "forecast.xlsx")]
         return [("evaluate", folder, *test), predict, *suggest]
 
     _train(data, flags, out, as_json, verbose, next_commands, valid=valid, resume=resume, overwrite=overwrite)
@@ -134,7 +136,7 @@ def compare(
         finish(facts, pages.comparison(facts))
 
 
-@o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.TRAINING, **o.PAIRED, **o.TEXT_READING)
+@o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.FORECASTING, **o.TRAINING, **o.PAIRED, **o.TEXT_READING)
 def inspect(
     data: Annotated[list[Path], typer.Argument(metavar="DATA")],
     flags: o.Flags,

@@ -53,7 +53,7 @@ def predict(
         stream = open_stream(job, files) if files else Stream.of(job.whole([text]))
         if output:
             require_room(output.path, min(stream.rows, job.settings.top or stream.rows))
-        names_files = bool(data and (data[1:] or files != [user_path(data[0])]))
+        names_files = job.is_by_row and bool(data and (data[1:] or files != [user_path(data[0])]))
         chunks = stack.enter_context(closing(results_of(job, stream, processes, names_files=names_files)))
         is_plain = out is None and not as_json
         if not processes.is_main:
@@ -77,7 +77,7 @@ def _one_prediction(results: "Results") -> str:
 @o.with_flags(target=o.TrueValues, target_file=o.TargetFile, **_PREDICTING)
 def evaluate(
     model: o.ModelFolder,
-    data: Annotated[Path, typer.Argument(metavar="DATA")],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA...")],
     flags: o.Flags,
     against: Annotated[Path | None, typer.Option(metavar="MODEL")] = None,
     device: o.Device = None,
@@ -87,7 +87,7 @@ def evaluate(
         from addnorm.report.views import pages_for
 
         other = {"against": load_model(against, device)} if against else {}
-        facts = load_model(model, device).evaluation(data, o.settings_from(flags) | other)
+        facts = load_model(model, device).evaluation(data if data[1:] else data[0], o.settings_from(flags) | other)
         finish(facts, pages_for(facts["task"]).evaluation(facts))
 
 

@@ -31,6 +31,7 @@ FLAGS = (
     *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang", "effort"),
     *("explain", "coverage", "metric", "cost", "folds", "threshold", "positive", "top"),
     *("class_weight", "weight", "split_by_group", "split_by_time", "classes", "unlabelled"),
+    *("horizon", "date", "series"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
 # Groups of settings that choose a method, or that apply only once a model is trained.
@@ -57,7 +58,7 @@ PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Each selects 
 SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
 MLP_PRESETS = ("ClassicMLP", "MLPWithBatchNorm", "MLPWithBNAndDropout")
 DEFAULT_CPU_SECONDS = 30 * 60
-_WIDEST_LAYER = 65_536
+_WIDEST_LAYER, _LONGEST_HORIZON = 65_536, 1000
 
 Parser = Callable[[Any], Any]  # Takes a value or its string form; raises a ValueError whose message is what it wants.
 
@@ -356,7 +357,17 @@ class Settings:
     beam: int | None = _setting(_beams)
     n_best: int | None = _setting(_beams)
     length_penalty: float | None = _setting(_between(0, 5))
+    # Forecasts
+    horizon: int | None = _setting(_whole(1, _LONGEST_HORIZON))
+    date: tuple[str, ...] = _setting(_names, ())
+    series: tuple[str, ...] = _setting(_names, ())
+    known: str | None = _setting(_list)
+    frequency: str | None = _setting(_choice("hour", "day", "week", "month", "quarter", "year"))
+    aggregate: str | None = _setting(_choice("sum", "mean"))
+    gaps: str | None = _setting(_choice("zero", "unknown"))
+    holidays: bool | None = _setting(_boolean)
     # MLP
+    trees: bool | None = _setting(_boolean)
     members: int | None = _setting(_whole(1, 256))
     select_columns: bool | None = _setting(_boolean)
     preset: str | None = _setting(_choice(*MLP_PRESETS))

@@ -19,6 +19,7 @@ from addnorm.methods.predictor import LabelledPredictor, Predictor
 from addnorm.methods.runtime import Runtime
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.task import Task
+from addnorm.tasks.forecast import Forecasts
 from addnorm.tasks.problem.base import Problem
 from addnorm.tasks.problem.earlier import WarmStart
 from addnorm.tasks.problem.source import Source
@@ -52,6 +53,7 @@ class Fitted:
     # `Method.score` sets these two: the validation rows that were scored, and the table that training drew on.
     rows: Table | None = None
     trained_on: Table | None = None
+    forecasts: Forecasts | None = None  # Those of a forecaster's back-test.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from addnorm.core.config import Settings
 from addnorm.core.messages import Message
 from addnorm.data.io.read import Data
+from addnorm.data.series.panel import Windows
 from addnorm.data.text.seen import TrainingRecord
 from addnorm.methods.neural.embedding import EncoderPredictor
 from addnorm.methods.neural.predictor import NetworkPredictor
 from addnorm.methods.predictor import AttentionView, LabelledPredictor
+from addnorm.tasks.forecast import Forecast, Forecasts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -53,6 +55,16 @@ class ExportsToOnnx(Protocol):
 class ExportsToTransformers(Protocol):
     def for_transformers(self, longest: float | None) -> ForTransformers:
         """`longest` is the most characters that a training row had, if that is known."""
+
+
+class Forecasting(Protocol):
+    """The predictor of the task `forecast`."""
+
+    task: Forecast
+    columns: dict[str, str]
+
+    def forecasts(self, windows: Windows, *, is_back_test: bool) -> Forecasts:
+        """From a window's origin on, a back-test reads only the columns that are always known in advance."""
 
 
 @runtime_checkable

@@ -38,6 +38,7 @@ METHODS: dict[str, type[Method[Any]] | str] = {
     "mixed": "mixed.method.MixedMethod",
     "corpus": "pretraining.method.PretrainingMethod",
     "source": "translation.method.TranslationMethod",
+    "series": "forecast.method.ForecastMethod",
     "probe": "probe.method.ProbeMethod",
 }
 MethodClass = TypeVar("MethodClass", bound=type[Method[Any]])

@@ -112,9 +112,10 @@ class Model:
         `reading` takes the settings for reading a file, such as `encoding` and `sheet`.
         `explain=True` adds `explanation`. `coverage=0.9` adds `lower` and `upper`, or `prediction_set`.
         Translation also takes `beam`, `n_best`, `length_penalty` and `source`; question answering takes `n_best`.
+        A forecaster takes a history, and returns a row for each series and future date.
         A pre-trained model's prediction is the text with each [MASK] filled in.
         """
-        return self.results(named_files(data), reading).like(data)
+        return self.results(named_files(data), reading).like(data, are_its_rows=self.inference.is_by_row)
 
     def results(self, data: Data, reading: Mapping[str, Any]) -> Results:
         with collect():

@@ -32,6 +32,7 @@ class Inference:
     """A predictor, with what its model keeps of the training data. This base class serves a bare encoder."""
 
     predicts_lines: ClassVar[bool] = False  # Whether the predictions can be written to a text file, one per line.
+    is_by_row: ClassVar[bool] = True  # As `Job.is_by_row`.
 
     predictor: Predictor
     conformal: Conformal | None = None  # The calibration for `--coverage`.
@@ -66,6 +67,10 @@ class Inference:
         """Return a few words on what is predicted from what, for `repr`."""
         inputs = listing(self.predictor.columns)
         return " ".join([self.predictor.task.name, *([repr(self.target)] if self.target else []), "from", inputs])
+
+    def example_rows(self) -> list[dict[str, Any]]:
+        """Return the least input that can be predicted, by which a server finds its output columns."""
+        return [{name: "[MASK]" if kind == "text" else None for name, kind in self.predictor.columns.items()}]
 
     def rows_to_check(self, data: Data, reading: Mapping[str, Any]) -> Table:
         """Read the rows on which an export is compared with its model."""

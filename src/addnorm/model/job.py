@@ -24,6 +24,7 @@ class Chunk(NamedTuple):
 class Job(ABC):
     doing: ClassVar[str] = "predicting"  # The words of the progress bar.
     unit: ClassVar[str] = "rows"
+    is_by_row: ClassVar[bool] = True  # Whether each input row gets a result, for which other rows do not matter.
 
     reader: Reader
 

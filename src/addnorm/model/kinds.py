@@ -10,6 +10,7 @@ from addnorm.core.stored import entry
 from addnorm.methods.registry import load_predictor
 from addnorm.methods.runtime import Runtime
 from addnorm.model.corpus import CorpusInference
+from addnorm.model.forecasts import ForecastInference
 from addnorm.model.inference import Inference
 from addnorm.model.pairs import PairInference
 from addnorm.model.rows import RowInference
@@ -21,6 +22,7 @@ _CLASSES: dict[DataFormat, type[Inference]] = {
     DataFormat.LABELLED: RowInference,
     DataFormat.PAIRS: PairInference,
     DataFormat.CORPUS: CorpusInference,
+    DataFormat.SERIES: ForecastInference,
     DataFormat.TEXTS: Inference,
 }
 

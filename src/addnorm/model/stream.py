@@ -193,6 +193,8 @@ def _judge(job: Job, whole: _Whole, names: Iterable[str], tally: Tally) -> None:
 
 def open_stream(job: Job, paths: Sequence[Path]) -> Stream:
     """Return the rows of the files, in order. Those that fit in one chunk are their own census."""
+    if not job.is_by_row:
+        return Stream.of(job.whole(list(paths) if paths[1:] else paths[0]))
     files, are_streamed = _Files(), True
     for path in paths:
         with files.unless_empty(path):

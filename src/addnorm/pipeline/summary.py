@@ -42,8 +42,8 @@ def _repeat_command(start: list[str], valid: str | None, given: Mapping[str, Any
     for name, value in given.items():
         if name in ("time", "epochs"):
             continue
-        if name == "ignore":
-            words += [word for column in value for word in ("--ignore", column)]
+        if name in ("ignore", "date", "series"):
+            words += [word for column in value for word in (f"--{name}", column)]
         elif name == "types":
             words += [word for column, kind in value.items() for word in ("--type", f"{column}={kind}")]
         elif name in ("class_weight", "cost") and isinstance(value, Mapping):

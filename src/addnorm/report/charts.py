@@ -78,3 +78,19 @@ def gains(deciles: Sequence[Mapping[str, float]]) -> Markup:
         axes.plot([0, 1], [0, 1], color=_GREY, linewidth=1)
         axes.plot(taken / taken[-1], [0, *(one["recall"] for one in deciles)], "o-", color=_BLUE, markersize=4)
     return drawn[0]
+
+
+def forecast(plot: Mapping[str, Any]) -> Markup:
+    """Return a series' values, with its forecast and any interval over its last steps."""
+    drawn: list[Markup] = []
+    steps, dates = np.arange(len(plot["values"])), plot["dates"]
+    ahead = steps[-len(plot["predicted"]) :]
+    with _chart(drawn) as axes:
+        axes.plot(steps, np.array(plot["values"], float), ".-", color=_GREY, linewidth=1, markersize=2)
+        if plot["interval"]:
+            edges = ahead if ahead[1:].size else ahead + np.array([-0.3, 0.3])
+            axes.fill_between(edges, *(np.resize(end, len(edges)) for end in plot["interval"]), color=_BLUE, alpha=0.2, linewidth=0)
+        axes.plot(ahead, plot["predicted"], ".-", color=_BLUE, linewidth=1.5, markersize=3)
+        ticks = np.unique(np.linspace(0, steps[-1], 3).astype(int))
+        axes.set_xticks(ticks, [dates[tick].replace(" ", "\n") for tick in ticks], parse_math=False)
+    return drawn[0]

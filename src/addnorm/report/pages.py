@@ -101,11 +101,14 @@ def _few_label_rows(facts: Facts) -> list[list[str]]:
     return [[message("label-method"), method], [message("label-score"), score]]
 
 
+def data_read(facts: Facts) -> Message:
+    reading = [lookup("read-as", name, value=value) for name, value in facts["read_as"].items() if value != 0]
+    return joined("join-comma", [message("count-rows", count=facts["rows"]), *reading])
+
+
 def plan_rows(facts: Facts) -> list[list[str]]:
     """Return the plan as [label, value] rows. `inspect` knows no device or schedule, and without a target no task."""
-    reading = [lookup("read-as", name, value=value) for name, value in facts["read_as"].items() if value != 0]
-    data = joined("join-comma", [message("count-rows", count=facts["rows"]), *reading])
-    lines: list[list[str]] = [[message("label-data"), data]]
+    lines: list[list[str]] = [[message("label-data"), data_read(facts)]]
     if facts["task"]:
         id = "plan-task-from-source" if "source" in facts else "plan-task"
         name, reason = lookup("task-name", facts["task"]), say(facts["task_reason"])
@@ -170,7 +173,7 @@ def class_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
     return title, [["", *(say(lookup("class-score", name)) for name in [*scores, unit])], *body]
 
 
-def _titled(table: tuple[str, list[list[str]]] | None) -> list[str]:
+def titled(table: tuple[str, list[list[str]]] | None) -> list[str]:
     return [table[0], *aligned(table[1], numbers_from=1)] if table else []
 
 
@@ -185,6 +188,16 @@ def effort_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
         rows.append([say(lookup("effort", name)), number(one["metrics"][metric]), f"{one['bert_share']:.0%}", speed])
     rows.append([translate("efforts-bert-alone"), number(facts["bert_metrics"][metric]), "", ""])
     return translate("efforts-title"), rows
+
+
+def part_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
+    """Return the title and the rows of the table of a blend's parts, or None if the model is no blend."""
+    if "parts" not in facts:
+        return None
+    metric = facts["headline"]
+    each = [(say(lookup("part", name)), one["metrics"].get(metric), one["weight"]) for name, one in facts["parts"].items()]
+    body = [[name, "-" if score is None else number(score), f"{weight:.0%}"] for name, score, weight in each]
+    return translate("parts-title"), [["", metric, translate("parts-weight")], *body]
 
 
 def _signatures(facts: Facts) -> list[str]:
@@ -252,7 +265,8 @@ def summary(facts: Facts) -> str:
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
     lines += _few_label_notes(facts) if is_few else []
     lines += cross_validation_lines(facts)
-    return "\n".join(lines + _titled(effort_table(facts)) + _titled(class_table(facts)) + _signatures(facts))
+    tables = [line for table in (part_table, effort_table, class_table) for line in titled(table(facts))]
+    return "\n".join(lines + tables + _signatures(facts))
 
 
 def decile_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
@@ -277,10 +291,11 @@ def training_scores(facts: Facts) -> str:
     return "\n".join([warning, *lines, *_signatures(facts)])
 
 
-def evaluation(facts: Facts) -> str:
+def evaluation(facts: Facts, scored: Message | None = None) -> str:
+    """`scored` says what was scored, if that is not rows."""
     if facts.get("on_training_rows"):
         return training_scores(facts)
-    parts = [message("count-rows", count=facts["rows"])]
+    parts = [scored or message("count-rows", count=facts["rows"])]
     parts += [message("scores-beam", beam=facts["beam"])] if "beam" in facts else []
     lines, other = [translate("scores-on", rows=joined("join-comma", parts))], facts.get("against")
     rivals = ({other["model"]: other["metrics"]} if other else {}) | baseline_scores(facts)
@@ -296,7 +311,7 @@ def evaluation(facts: Facts) -> str:
         margin = message("any-difference") if other["margin"] is None else number(other["margin"])
         name, metric, gap = other["model"], facts["headline"], number(abs(other["lead"]))
         lines.append(say(lookup("against", other["verdict"], name=name, metric=metric, gap=gap, margin=margin)))
-    return "\n".join([*lines, *_titled(class_table(facts)), *_titled(decile_table(facts)), *_signatures(facts)])
+    return "\n".join([*lines, *titled(class_table(facts)), *titled(decile_table(facts)), *_signatures(facts)])
 
 
 def drift(facts: Facts) -> str:

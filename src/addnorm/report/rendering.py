@@ -12,7 +12,7 @@ from addnorm.analysis.findings import Findings
 from addnorm.core.messages import language, translate
 from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.stored import entry, parse
-from addnorm.report import pages, verdict
+from addnorm.report import forecast_pages, pages, verdict
 from addnorm.report.html import template
 from addnorm.report.views import pages_for
 from addnorm.store.migrations.sentences import with_chinese
@@ -64,6 +64,8 @@ def render(model: Reported, name: str, found: Findings) -> str:
         deciles=pages.decile_table(found),
         scores=_score_rows(summary, found),
         efforts=pages.effort_table(summary),
+        parts=pages.part_table(summary),
+        steps=forecast_pages.step_table(found),
         classes=pages.class_table(found),
         miscalibration=np.average(np.abs(bins[:, 0] - bins[:, 1]), weights=bins[:, 2]) if len(bins) else None,
         plan=plan,

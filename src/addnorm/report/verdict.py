@@ -12,7 +12,8 @@ from addnorm.tasks.metrics import ERRORS
 
 Summary = Mapping[str, Any]
 
-_SHARES = ("accuracy", "f1", "macro_f1", "exact_match", "pr_auc", "roc_auc", "r2", "mlm_accuracy", "nsp_accuracy")
+_SHARES: tuple[str, ...] = ("accuracy", "f1", "macro_f1", "exact_match", "pr_auc", "roc_auc", "r2", "mlm_accuracy", "nsp_accuracy")
+_SHARES += ("wape",)
 _MOST_NAMED, _LONGEST_NAME = 3, 60
 
 
@@ -44,6 +45,15 @@ def plain_score(found: Findings) -> Message:
     value = plain_value(metric, found["metrics"][metric])
     text = lookup("plain-score", metric, value=value, name=_quoted(found.get("positive", "")))
     return text if text.id else message("score-other", metric=metric, value=value)
+
+
+def scored_on(summary: Summary, found: Findings) -> Message:
+    """Say what the score was measured on."""
+    if "horizon" in summary:
+        id = "verdict-on-series" if found.get("data") else "verdict-on-back-test"
+    else:
+        id = "verdict-on-data" if found.get("data") else "verdict-on-held-out"
+    return message(id, count=found["rows"], path=found.get("data") or "")
 
 
 def with_baselines(summary: Summary, found: Findings) -> Summary:
@@ -124,7 +134,8 @@ def verdict_sentence(summary: Summary, found: Findings) -> Message:
         return corpus_pages.shortfall(summary)
     metric = found["headline"]
     baseline, other = _best_rival(summary, found) or ("", 0.0)
-    score = message("outcome-score", count=found["rows"], metric=metric, value=number(found["metrics"][metric]))
+    id = "outcome-back-test" if "horizon" in summary else "outcome-score"
+    score = message(id, count=found["rows"], metric=metric, value=number(found["metrics"][metric]))
     judged = lookup("judged", verdict(summary, found).kind, score=score, baseline=baseline, other=number(other))
     caveats = {"leak": keeps_a_leak(summary), "rare": doubts(found), "coin": "coin" in summary["not_beaten"]}
     if caveat := next((name for name, holds in caveats.items() if holds), None):

@@ -2,14 +2,17 @@
 
 from types import ModuleType
 
-from addnorm.report import corpus_pages, pages
+from addnorm.report import corpus_pages, forecast_pages, pages
 from addnorm.tasks import TASKS
 from addnorm.tasks.base.task import DataFormat
 
 
-def pages_for(task: str | None) -> ModuleType:
-    """Return `corpus_pages` for a task that trains on a corpus, and `pages` for any other.
+_MODULES = {DataFormat.CORPUS: corpus_pages, DataFormat.SERIES: forecast_pages}
 
-    Both modules define `plan`, `plan_rows`, `summary`, `shortfall`, `scored_rows`, `evaluation` and `inspection`.
+
+def pages_for(task: str | None) -> ModuleType:
+    """Return the module for a task's format of data.
+
+    Each defines `plan`, `plan_rows`, `summary`, `shortfall`, `scored_rows`, `evaluation` and `inspection`.
     """
-    return corpus_pages if task in TASKS and TASKS[task].data_format == DataFormat.CORPUS else pages
+    return _MODULES.get(TASKS[task].data_format, pages) if task in TASKS else pages

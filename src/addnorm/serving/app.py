@@ -108,7 +108,7 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # For OpenAPI only; `Guard` checks it.
     )
     async def predict(client: Request, body: rows_schema) -> Response:
-        """One prediction for each row, in order."""
+        """One prediction for each row, in order. A forecaster gives one for each series and future date."""
         _, reply = await answer(client, body, body.explain, body.coverage)
         return _response(reply["predictions"], "warnings", reply["warnings"])
 
@@ -122,7 +122,7 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
                 with using_language(lang):
                     return problem(error.status_code, say(error.detail), error.headers)
             rows, reply = [], {"predictions": [], "warnings": [cause.message]}  # The page marks the field.
-        notes = try_it.form_notes(rows[0] if rows else {}, hints, reply["warnings"], lang)
+        notes = try_it.form_notes(rows[0] if rows and service.is_by_row else {}, hints, reply["warnings"], lang)
         return _response(reply["predictions"], "notes", notes)
 
     @app.get("/health")

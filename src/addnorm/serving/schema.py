@@ -37,7 +37,7 @@ def _row_schema(service: Service) -> Any:
         extras |= {f"x-{key}".replace("_", "-"): one for key, one in hint.items() if one}
         about: dict[str, Any] = {"alias": name, "title": name, "examples": None if example is None else [example]}
         description = f"{description}; null if unknown."
-        default = None if name in optional else ...
+        default = None if name in optional or not service.is_by_row else ...
         fields[f"column_{place}"] = (cell, Field(default, description=description, json_schema_extra=extras, **about))
     config = ConfigDict(strict=True, json_schema_extra={"x-task": service.task, "x-target": service.target})
     return create_model("Row", __config__=config, **fields)

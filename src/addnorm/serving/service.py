@@ -96,22 +96,26 @@ class Service:
         return network is None or not any(weight.is_mps for weight in network.parameters())
 
     @property
-    def _dummy_row(self) -> dict[str, Any]:
-        return {name: "[MASK]" if kind == "text" else None for name, kind in self.columns.items()}
+    def is_by_row(self) -> bool:
+        return self.model.inference.is_by_row
+
+    @property
+    def _dummy_rows(self) -> Records:
+        return [{"text": "[MASK]"}] if self.embeds else self.model.inference.example_rows()
 
     def outputs_with(self, **options: Any) -> dict[str, Any]:
         """Return the types of the columns that these options add, or nothing if this model does not support them."""
         with collect(muted=True), suppress(AddnormError):
-            found = self._predict(PredictRequest([self._dummy_row], self.effort, **options)).schema
+            found = self._predict(PredictRequest(self._dummy_rows, self.effort, **options)).schema
             return {name: dtype for name, dtype in found.items() if name not in self.outputs}
         return {}
 
     def _probe(self) -> pl.Schema:
-        row = self._dummy_row
+        rows = self._dummy_rows
         with collect(muted=True):
             if self.has_efforts:
-                self._predict(PredictRequest([row], "full"))
-            return self._predict(PredictRequest([row], self.effort)).schema
+                self._predict(PredictRequest(rows, "full"))
+            return self._predict(PredictRequest(rows, self.effort)).schema
 
     def _predict(self, request: PredictRequest) -> pl.DataFrame:
         options = request._asdict()
@@ -120,7 +124,7 @@ class Service:
             rows_as_texts = {"text": [row["text"] for row in rows]}  # In a bare list, a text could name a file.
             vectors = self.model.embed(rows_as_texts, **options)  # `embed` refuses any of these.
             return pl.Series("prediction", vectors).arr.to_list().to_frame()
-        given = len({name for row in rows for name in row})
+        given = len({name for row in rows for name in row}) * self.is_by_row
         return pl.DataFrame(self.model.predict(rows, **options).get_columns()[given:])
 
     def _reply(self, request: PredictRequest) -> Reply:
@@ -161,7 +165,7 @@ class Service:
     def answer(self, requests: Sequence[PredictRequest]) -> list[Reply | Exception]:
         groups = defaultdict(list)
         for place, (rows, *options) in enumerate(requests):
-            groups[_batch_key(rows, self.columns), *options].append(place)
+            groups[_batch_key(rows, self.columns) if self.is_by_row else place, *options].append(place)
         replies: dict[int, Reply | Exception] = {}
         for places in groups.values():
             replies.update(zip(places, self._answer_batch([requests[place] for place in places]), strict=True))

@@ -11,6 +11,7 @@ from addnorm.tasks import TASKS
 from addnorm.tasks.base.class_codes import class_code_reason
 from addnorm.tasks.base.task import DataFormat, Task
 from addnorm.tasks.classify import MAX_CLASSES, Classify
+from addnorm.tasks.forecast import Forecast
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.tasks.regress import Regress
@@ -48,6 +49,10 @@ def choose_task(table: Table | None, settings: Settings) -> Choice:
     """
     if table is None:
         return Pretrain, message("reason-corpus")
+    if given := settings.given_among(["horizon", "date", "series"]):
+        if named_task(settings) not in (None, Forecast):
+            raise ConfigError(message("forecast-with-other-task", flag=f"--{given[0]}", task=settings.task))
+        return Forecast, message("set-with", flag=f"--{given[0]}")
     if flag := translation_flag(settings):
         return Translate, message("set-with", flag=flag)
     if task := named_task(settings):
@@ -84,6 +89,6 @@ def choose_task(table: Table | None, settings: Settings) -> Choice:
 def has_target(table: Table, settings: Settings) -> bool:
     """Return whether the settings or the table say what to predict."""
     task = named_task(settings)
-    if settings.target or settings.classes or translation_flag(settings) or (task and task.names_its_inputs):
+    if settings.horizon or settings.target or settings.classes or translation_flag(settings) or (task and task.names_its_inputs):
         return True
     return any(one.recognise(table, settings) for one in TASKS.values()) or find_target(table, None) is not None

@@ -17,7 +17,7 @@ from addnorm.core.libraries import stats
 Metrics = dict[str, float]
 Counts = NDArray[np.int64]  # The last axis counts true positives, predicted items and true items.
 
-ERRORS = ("rmse", "mae", "log_loss", "cost")  # Lower is better for these metrics, and higher for the others.
+ERRORS = ("rmse", "mae", "mase", "wape", "log_loss", "cost")  # Lower is better for these, and higher for the others.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 
 

@@ -96,7 +96,7 @@ def holds_records(table: Table, name: str) -> bool:
 
 
 def _other_columns(table: Table, taken: str, settings: Settings) -> list[str]:
-    ignored = table.find_all(settings.ignore, "to ignore") | set(table.metadata_columns)
+    ignored = {*table.find_all(settings.ignore, "to ignore"), *table.metadata_columns}
     return [name for name in table.columns if name != taken and name not in ignored]
 
 

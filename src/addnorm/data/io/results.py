@@ -83,10 +83,14 @@ class Results:
         own, *matched = starmap(columns, self.sources)
         return pl.DataFrame([*self.leading, *own, *self.added, *chain(*matched)])
 
-    def like(self, data: Data) -> Any:
+    def like(self, data: Data, *, are_its_rows: bool) -> Any:
         """Return the results as a pandas frame if the user's `data` is one, and otherwise as a Polars frame."""
         if not is_pandas(data):
             return self.frame
+        if not are_its_rows:
+            import pandas
+
+            return pandas.DataFrame({one.name: one.to_numpy() for one in self.frame})
         cells = {one.name: one.to_list() if one.dtype.is_nested() else one.to_numpy() for one in self.added}
         frame = (data if self.rows is None else data.iloc[self.rows]).rename(columns=self._renamed).assign(**cells)
         for place, column in enumerate(self.leading):

@@ -27,9 +27,12 @@ Purpose = Literal[
     "to fill down",
     "to give a type",
     "to ignore",
+    "to name the series",
     "to split by",
     "to take the text from",
     "to use as a target",
+    "to use as known",
+    "to use as the date",
     "to use as the source",
     "to use as the target",
     "to weight the rows by",
@@ -233,10 +236,10 @@ class Table:
             raise DataError(lookup("no-column", key, source=self.source, column=wanted, advice=advice))
         return name
 
-    def find_all(self, wanted: Iterable[str], purpose: Purpose) -> set[str]:
+    def find_all(self, wanted: Iterable[str], purpose: Purpose) -> list[str]:
         """Return this table's spelling of each name. A name that is no column's may list several, as in `a,b`."""
         lists = ([name] if match_name(name, self.columns) else re.split("[,，]", name) for name in wanted)
-        return {self.find(name, purpose) for names in lists for name in names}
+        return list(dict.fromkeys(self.find(name, purpose) for names in lists for name in names))
 
     def require(self, names: Iterable[str]) -> None:
         missing = [name for name in names if not self.has(name)]

@@ -147,3 +147,8 @@ def unnamed_identifier(table: Table, numbers: Sequence[str], target: str) -> dic
     best = max(effects, key=lambda name: effects[name].share)
     is_id = effects[best].share >= _LEAST_EFFECT and not effects[best].has_order
     return {best: _reason(candidates[best])} if is_id else {}
+
+
+def is_personal_column(table: Table, name: str) -> bool:
+    """Return whether a column holds people's names or contact details."""
+    return (reason := identifier_reason(table, name, "category", None)) is not None and reason.id == "column-personal"

@@ -25,7 +25,7 @@ from addnorm.data.tabular.split import time_blocks
 _SAMPLE_ROWS, _FEWEST_ROWS, _FEWEST_TIMES = 3000, 50, 4
 _SIGNIFICANCE, _LEAST_SHARE = 0.001, 0.02  # Time must explain this share of a target's variance, beyond chance.
 # Dates that describe a person or a thing. New rows do not come later by these.
-_ATTRIBUTE_NAME = r"(?i)birth|dob\b|born|built|manufactur|expir|出生|生日|上牌|出厂|建成|建造|到期|有效期"
+ATTRIBUTE_NAME = r"(?i)birth|dob\b|born|built|manufactur|expir|出生|生日|上牌|出厂|建成|建造|到期|有效期"
 _STAMP_NAME = r"(?i:time|(^|_)ts$|_at$|时间)"
 _MONTH_NAME, _YEAR_NAME = r"(?i:month|mnth|ym|period|月份?|年月|期间)", r"(?i:^(year|yr|年份?|年度)$)"
 _PERIOD = r"^((?:19|20)\d\d)年?[ -]?(?:[qw]|第)(\d\d?)(?:季度?|周)?$"
@@ -91,7 +91,7 @@ def _periods(table: Table, name: str) -> Floats | None:
 
 def _candidate_times(table: Table, name: str, kind: str, settings: Settings) -> Floats | None:
     """Return a column's times, or None if it cannot say when each row was recorded."""
-    if re.search(_ATTRIBUTE_NAME, name) or kind == "text":
+    if re.search(ATTRIBUTE_NAME, name) or kind == "text":
         return None
     if kind == "date" or (kind == "ignored" and is_date(table, name)):
         times: Floats | None = parse_dates(table, name, settings.day_first).days

@@ -24,7 +24,7 @@ _SUM = (
 )
 _MEAN = r"\b(?:average|avg|mean)\b|平\s*均|均值"
 _STATISTIC = r"\b(?:m(?:ax|in)(?:imum)?|median|count|st(?:d|dev))\b|最[大小高低]|中位数|标准差|计数"
-_WORD = f"(?i)({_SUM}|{_MEAN}|{_STATISTIC})"
+SUMMARY_WORD = f"(?i)({_SUM}|{_MEAN}|{_STATISTIC})"
 _FOOTER_WORDS = ("total", "totals", "grandtotal", "sum", "合计", "总计", "合計", "總計")
 _FOOTER_ROWS, _SAMPLE_ROWS, _LONGEST_LABEL = 4, 200, 60  # A label's length is in bytes.
 _LONG_TABLE = 50_000
@@ -60,9 +60,9 @@ def _candidates(table: Table, columns: _Columns) -> pl.DataFrame:
             found.append(blanks.to_frame("row").with_columns(word=pl.lit("")))
         is_long = cells.head(_SAMPLE_ROWS).str.len_bytes().sum() > _SAMPLE_ROWS * _LONGEST_LABEL
         short = cells.set(cells.str.len_bytes() > _LONGEST_LABEL, "") if is_long else cells
-        labels = cells.gather(rows := short.str.contains(_WORD.replace(r"\b", "")).arg_true())  # \b is slow.
+        labels = cells.gather(rows := short.str.contains(SUMMARY_WORD.replace(r"\b", "")).arg_true())  # \b is slow.
         distinct = labels.unique()
-        words = distinct.str.extract(_WORD).str.to_lowercase().set(distinct.str.len_bytes() > _LONGEST_LABEL, None)
+        words = distinct.str.extract(SUMMARY_WORD).str.to_lowercase().set(distinct.str.len_bytes() > _LONGEST_LABEL, None)
         if len(rows):
             found.append(pl.DataFrame({"row": rows, "word": labels.replace_strict(distinct, words)}).drop_nulls())
     return pl.concat(found).sort("row", "word").filter(pl.col("row").ne_missing(pl.col("row").shift(-1)))
@@ -155,7 +155,7 @@ def _find_totals(values_NC: Floats, candidates: dict[int, str]) -> set[int]:
 
 def _label(table: Table, row: int) -> str:
     cells = [str(cell).strip() for cell in table.frame.row(row) if cell is not None and str(cell).strip()]
-    return next((cell for cell in cells if re.search(_WORD, cell)), cells[0] if cells else "")
+    return next((cell for cell in cells if re.search(SUMMARY_WORD, cell)), cells[0] if cells else "")
 
 
 def _stale_totals(table: Table, values_NC: Floats, candidates: dict[int, str]) -> set[int]:

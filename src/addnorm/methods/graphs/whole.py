@@ -67,22 +67,30 @@ class Graphs:
     def network(self) -> ModelProto | None:
         if not self.traced:
             return None
-        graph, feeds = Graph("addnorm/network"), {}
+        graph = Graph("addnorm/network")
         if self.predictor.task.data_format == DataFormat.PAIRS:
             settings = graph.input("beams", np.int64, []), graph.input("length_penalty", np.float32, [])
             add_search(graph, self.traced, self._spec, *settings)
             return graph.model()
-        for one in self.traced.input:
-            dtype = helper.tensor_dtype_to_np_dtype(one.type.tensor_type.elem_type)
-            feeds[one.name] = graph.input(one.name, dtype, ["rows", None])
-        graph.output("outputs", graph.call(self.traced, feeds, ["outputs"])[0], np.float32, [None, None])
+        self._call_on_inputs(graph)
         return graph.model()
+
+    def _call_on_inputs(self, graph: Graph) -> Value:
+        """Give the graph the network's own inputs, and its `outputs`."""
+        assert self.traced
+        types = {one.name: helper.tensor_dtype_to_np_dtype(one.type.tensor_type.elem_type) for one in self.traced.input}
+        feeds = {name: graph.input(name, dtype, ["rows", None]) for name, dtype in types.items()}
+        graph.output("outputs", outputs := graph.call(self.traced, feeds, ["outputs"])[0], np.float32, [None, None])
+        return outputs
 
     def whole(self) -> ModelProto:
         graph, task = Graph(), self.predictor.task
         if task.data_format == DataFormat.PAIRS:
             assert self.traced
             add_search(graph, self.traced, self._spec, graph.constant(USUAL_BEAMS), graph.constant(np.float32(1)))
+        elif task.data_format == DataFormat.SERIES:
+            outputs_BO, horizon = self._call_on_inputs(graph), self._spec.preprocessor.horizon
+            graph.output("prediction", outputs_BO.slice(1, 0, horizon), float, ["rows", horizon])
         elif self.traced and self._spec.preprocessor.per_token:
             self._add_token_outputs(graph)
         else:
@@ -132,6 +140,8 @@ class Graphs:
     def left_out(self) -> list[Message]:
         """Return the steps of `predict` that the caller of the whole graph has to do."""
         task, columns = self.predictor.task, self.predictor.columns
+        if task.data_format == DataFormat.SERIES:
+            return [message("graph-lacks-windows", count=self._spec.preprocessor.window)]
         by_type = {kind: [name for name in columns if columns[name] == kind] for kind in ("number", "date", "string")}
         steps = [message("graph-lacks-tokenizer")] * bool(self.traced and text_columns(columns))
         steps += [lookup("graph-lacks", kind, columns=listing(names, 3)) for kind, names in by_type.items() if names]

@@ -16,6 +16,7 @@ class DataFormat(Enum):
     LABELLED = auto()  # Rows of a table, each with a target.
     PAIRS = auto()  # Source texts, each with a target text.
     CORPUS = auto()  # Raw text.
+    SERIES = auto()  # Values in order of time.
     TEXTS = auto()  # Single texts, to be turned into vectors.
 
 

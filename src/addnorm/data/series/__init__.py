@@ -1,0 +1,1 @@
+"""A table with dates as time series: their frequency, their columns, their values and their calendar."""

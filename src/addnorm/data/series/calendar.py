@@ -1,0 +1,73 @@
+"""The calendar as features of each step: the time of day, week, month and year, and China's holidays."""
+
+# T steps, D days, C features
+
+import numpy as np
+
+from addnorm.core.arrays import Floats
+from addnorm.data.io.table import Rows
+from addnorm.data.series.frequency import DAY, WEEK, Frequency, month_starts, months_of
+
+_YEAR_DAYS, _HOLIDAY_YEARS = 365.2425, (1950, 2100)  # The years that the library `holidays` covers.
+_FESTIVAL_KNOTS = (-30, -15, -7, -3, -1, 0, 3, 6, 10, 15, 25)  # Days from the first day of the lunar year.
+_SALES_DAYS = ((6, 18), (11, 11), (12, 12))
+_LONGEST_STEP = 100 * DAY  # In longer steps, holidays hardly move.
+
+
+def _waves(turns_T: Floats, harmonics: int) -> Floats:
+    angles_TC = 2 * np.pi * turns_T[:, None] * np.arange(1, harmonics + 1)
+    return np.hstack([np.sin(angles_TC), np.cos(angles_TC)])
+
+
+def holiday_features(days_D: Rows) -> Floats:
+    """Return (D, C) for consecutive days. The first features mark a weekday off, and a weekend day that is worked."""
+    from holidays import China
+
+    first, last = np.clip(1970 + months_of(DAY * days_D[[0, -1]]) // 12 + [-1, 1], *_HOLIDAY_YEARS)
+    china = China(years=range(first, last + 1), language="en_US")
+    holidays, worked = (np.array(list(dates), "M8[D]").astype(np.int64) for dates in (china, china.weekend_workdays))
+    festival = np.array(china.get_named("Chinese New Year (Spring Festival)", "exact"), "M8[D]").astype(np.int64)
+    new_years = np.sort(festival)[np.diff(np.sort(festival), prepend=-(10**9)) > 30]
+
+    def is_off(days: Rows) -> Rows:
+        return np.isin(days, holidays) | (((days + 3) % 7 >= 5) & ~np.isin(days, worked))
+
+    is_holiday, is_weekday = np.isin(days_D, holidays), (days_D + 3) % 7 < 5
+    is_near = np.isin(days_D[:, None] + np.arange(-2, 3), holidays).any(axis=1)
+    marks = [is_holiday & is_weekday, np.isin(days_D, worked), is_off(days_D), is_off(days_D) & is_near]
+    marks += [~is_off(days_D) & is_off(days_D + by) & is_near for by in (1, -1)]  # The eve, and the day after.
+    months = months_of(DAY * days_D)
+    month, day = months % 12 + 1, days_D - month_starts(months) // DAY + 1
+    marks += [(month == 10) & (day <= 7), *((month == one[0]) & (day == one[1]) for one in _SALES_DAYS)]
+    since = days_D - new_years[(np.searchsorted(new_years, days_D + 60) - 1).clip(0)]
+    ramps = [np.interp(since, _FESTIVAL_KNOTS, peak) for peak in np.eye(len(_FESTIVAL_KNOTS))[1:-1]]
+    return np.column_stack([*marks, *ramps]).astype(np.float64)
+
+
+def has_holidays(frequency: Frequency) -> bool:
+    return 0 < frequency.seconds <= _LONGEST_STEP
+
+
+def holidays_by_step(frequency: Frequency, steps_T: Rows) -> Floats:
+    """Return (T, C): each holiday feature's sum over a step's days, in a unit that keeps it near 1."""
+    starts_T, ends_T = frequency.days(steps_T)
+    daily_DC = holiday_features(np.arange(first := starts_T.min(), ends_T.max()))
+    if frequency.seconds > DAY:
+        daily_DC[:, 2] -= 2 / 7  # Only the days off beyond the usual count.
+    totals_DC = np.vstack([0 * daily_DC[0], daily_DC.cumsum(axis=0)])
+    return (totals_DC[ends_T - first] - totals_DC[starts_T - first]) / np.sqrt(ends_T - starts_T)[:, None]
+
+
+def calendar_features(frequency: Frequency, steps_T: Rows, *, yearly: bool, holidays: bool) -> Floats:
+    """Return (T, C). The time of year is left out unless `yearly`, as it would stand for a trend in a short history."""
+    parts, times_T = [np.empty((len(steps_T), 0))], frequency.times(steps_T)
+    if 0 < frequency.seconds < DAY:
+        parts.append(_waves(times_T % DAY / DAY, 6))
+    if 0 < frequency.seconds < WEEK:
+        parts.append(np.eye(7)[(times_T // DAY + 3) % 7])
+    if DAY <= frequency.seconds < WEEK:
+        starts_T, ends_T = (month_starts(months_of(times_T) + by) for by in (0, 1))
+        parts.append(_waves((times_T - starts_T) / (ends_T - starts_T), 2) / 2)
+    if yearly:
+        parts.append(_waves(times_T / DAY / _YEAR_DAYS, 4))
+    return np.hstack([*parts, *([holidays_by_step(frequency, steps_T)] if holidays else [])])

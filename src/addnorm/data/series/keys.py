@@ -1,0 +1,86 @@
+"""Finding the columns that tell a table's series apart, such as a shop and a product."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import polars as pl
+
+from addnorm.data.io.categories import category_keys
+from addnorm.data.io.numbers import plain_numbers
+from addnorm.data.io.table import Rows, Table
+from addnorm.data.series.dates import distinct_rows
+
+_CODE_NAME = r"(?i)id$|no\.?$|code|sku|store|shop|item|product|dept|series|[号號码碼店品]"
+_BUYER_NAME = r"(?i)customer|client|user|member|order|客户|顾客|用户|会员|订单"
+_MOST_KEYS, _FEWEST_STEPS = 6, 3
+# The least share of the steps that the series must have rows for: if rows are added up, and for a doubtful column.
+_FILL_OF_SUMS, _FILL_OF_DOUBTFUL = 0.3, 0.5
+
+
+def ranks(numbers: Rows) -> Rows:
+    """Renumber values from 0, without gaps."""
+    return pl.Series(numbers).rank("dense").to_numpy().astype(np.int64) - 1
+
+
+def value_codes(table: Table, name: str) -> Rows:
+    """Number a column's values. Spellings of one value, such as `Shop A` and `shop a`, get one number."""
+    cells, codes = distinct_rows(table, name)
+    return (category_keys(cells.strings(name)).fill_null("").rank("dense").to_numpy().astype(np.int64) - 1)[codes]
+
+
+def combined(columns: Iterable[Rows], rows: int) -> Rows:
+    """Number the combinations of several columns' codes."""
+    codes = np.zeros(rows, np.int64)
+    for column in columns:
+        codes = ranks(codes * (column.max() + 1) + column)
+    return codes
+
+
+def _candidates(table: Table, names: Sequence[str]) -> dict[str, tuple[Rows, bool]]:
+    """Return the codes of each column that could name series, and whether it may as well hold amounts or buyers."""
+    found = {}
+    for name in names:
+        numbers = plain_numbers(table.strings(name)) if table.raw(name).dtype != pl.Boolean else np.zeros(1)
+        if numbers is None or not (numbers % 1 > 0).any():
+            codes, is_number = value_codes(table, name), numbers is not None and not re.search(_CODE_NAME, name)
+            if 0 < codes.max() < len(table) / _FEWEST_STEPS:
+                found[name] = codes, is_number or bool(re.search(_BUYER_NAME, name))
+    return found
+
+
+def find_keys(table: Table, names: Sequence[str], steps: Rows) -> list[str]:
+    """Return those of `names` that leave each series one row for a step, in the table's order.
+
+    If none do, as in a list of orders, return the names and codes that leave the series with rows for many steps.
+    """
+    steps, candidates, rows = ranks(steps), _candidates(table, names), len(table)
+    span = int(steps.max()) + 1
+
+    def counts(series: Rows) -> tuple[int, int]:
+        """Return the number of series, and of their steps that have rows."""
+        return int(series.max()) + 1, pl.Series(series * span + steps).n_unique()
+
+    def chosen(are_sums: bool) -> tuple[list[str], int]:
+        keys, series, cells = list[str](), np.zeros(rows, np.int64), span
+        while cells < rows and len(keys) < _MOST_KEYS:
+            options = []
+            for name, (codes, is_doubtful) in candidates.items():
+                count, filled = counts(finer := combined([series, codes], rows))
+                least = _FILL_OF_DOUBTFUL if is_doubtful else _FILL_OF_SUMS * are_sums
+                is_long = filled >= count * max(least * span, _FEWEST_STEPS)
+                if filled > cells and is_long and not (are_sums and is_doubtful):
+                    # A key fills many cells and leaves the series long. A column that changes cuts them short.
+                    options.append(((filled * filled / count, not is_doubtful), name, finer, filled))
+            if not options:
+                break
+            _, name, series, cells = max(options, key=lambda one: one[0])
+            keys.append(name)
+        for name in list(keys):  # A state says nothing beside its town.
+            rest = [other for other in keys if other != name]
+            if counts(combined((candidates[other][0] for other in rest), rows))[1] == cells:
+                keys = rest
+        return [name for name in names if name in keys], cells
+
+    keys, cells = chosen(are_sums=False)
+    return keys if cells >= 0.98 * rows else chosen(are_sums=True)[0]

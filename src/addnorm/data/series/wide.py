@@ -1,0 +1,58 @@
+"""A table with one column for each period, such as a month, turned into one with a row for each."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from addnorm.core.errors import DataError, listing
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.dates import date_readings, date_shaped
+from addnorm.data.io.numbers import plain_numbers, tidy
+from addnorm.data.io.table import Table
+from addnorm.data.series.dates import part_numbers
+from addnorm.data.tabular.totals import SUMMARY_WORD
+
+_FEWEST_PERIODS = 3
+_WHOLE_DATE = r"^(19|20)\d\d(年度?|0[1-9]|1[0-2]|-?w\d\d?|年第?\d\d?周)?$"
+_MONTH, _QUARTER = r"月份?$|^[a-z]{3,9}\.?$", r"^q[1-4]$|季度?$"
+
+
+def period_columns(table: Table) -> tuple[list[str], str]:
+    """Return the columns that are named by periods, if any, and what those are: a `date`, a `month` or a `quarter`."""
+    names = pl.Series(table.columns)
+    cells = tidy(names).fill_null("")
+    readings, is_part = date_readings(cells), ~np.isnan(part_numbers(cells))
+    is_date = date_shaped(cells) & pl.Series(~np.isnan(np.fmin(readings.month_first, readings.day_first)))
+    masks = {
+        "date": is_date | cells.str.contains(_WHOLE_DATE),
+        "month": cells.str.contains(_MONTH) & pl.Series(is_part),
+        "quarter": cells.str.contains(_QUARTER) & pl.Series(is_part),
+    }
+    kind = max(masks, key=lambda one: masks[one].sum())
+    return names.filter(masks[kind]).to_list() if masks[kind].sum() >= _FEWEST_PERIODS else [], kind
+
+
+def as_long(table: Table, target: str, kept: list[str]) -> Table:
+    """Return a row for each cell of the period columns, with the period in a new column and the cell in `target`.
+
+    A further column of amounts, such as a total or a growth rate, is computed from the periods and would give the
+    future away. It is left out unless `kept` names it.
+    """
+    periods, kind = period_columns(table)
+    others = [name for name in table.columns if name not in periods]
+    after = table.columns[table.columns.index(periods[0]) :]
+    sums = [name for name in others if name in after or tidy(pl.Series([name])).str.contains(SUMMARY_WORD)[0]]
+    sums = [name for name in sums if name not in kept and plain_numbers(table.strings(name).str.strip_chars("%")) is not None]
+    if sums:
+        notify(message("forecast-sums-left-out", source=table.source, columns=listing(sums)))
+    if table.has(kind):
+        raise DataError(message("forecast-period-name-taken", source=table.source, column=kind))
+    rows = np.tile(np.arange(len(table)), len(periods))
+    long = table.without([*periods, *sums]).take(rows) if others != sums else replace(table, places=table.places[rows])
+    frame = {name: long.raw(name) for name in others if name not in sums}
+    frame[kind] = pl.Series(periods).gather(np.arange(len(periods)).repeat(len(table)))
+    frame[target] = pl.concat([table.strings(name) for name in periods])
+    files = None if table.files is None else table.files[rows]
+    return replace(long, frame=pl.DataFrame(frame), files=files, original=None, written=dict)
