@@ -46,7 +46,8 @@ SETS = {
 def with_grid(rows, about):
     """Add the peers' columns `unique_id` and `ds`."""
     ds = pl.col(about.dates[0]).cast(pl.String).str.to_datetime(time_unit="us")
-    ds += pl.duration(hours=about.dates[1]) if about.dates[1:] else pl.duration(hours=0)
+    for hour in about.dates[1:]:  # One cell has a space after its number.
+        ds += pl.duration(hours=pl.col(hour).cast(pl.String).str.strip_chars().cast(pl.Int64))
     return rows.with_columns(ds=ds, unique_id=pl.concat_str(about.keys or pl.lit("all"), separator="/"))
 
 

@@ -9,6 +9,8 @@ from addnorm.core.arrays import Array, Floats
 from addnorm.core.libraries import optimize
 from addnorm.tasks.base.row import RowTask
 
+_PRIOR_VARIANCE = 0.25**2
+
 
 def blend(prior: Floats, weights: Sequence[float], outputs: Sequence[Floats]) -> Floats:
     """Return a weighted sum of how far each model's outputs are from `prior`, so that the prior counts only once."""
@@ -35,3 +37,19 @@ def best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> 
         return float(each.sum() + np.square(weights - average).sum()) / len(each)
 
     return optimize.minimize(cost, average, bounds=[(0, None)] * len(outputs)).x.round(4).tolist()
+
+
+def shrunk_weight(targets: Targets, first: Floats, second: Floats) -> float:
+    """Return the weight of `second` in a blend of two models' outputs: the posterior mean under a prior around 1/2.
+
+    The loss is about a parabola in the weight. The rows' slopes at 1/2 give its least and that one's standard error.
+    """
+    none, below, even, above, whole = (
+        targets.weights * targets.task.row_losses(targets.task.activate(first + weight * (second - first)), targets.truth)
+        for weight in (0, 0.45, 0.5, 0.55, 1)
+    )
+    if not (curvature := 4 * np.mean(none + whole - 2 * even)) > 0:
+        return 0.5 + 0.25 * float(np.sign(np.mean(none - whole)))
+    steps = (below - above) / 0.1 / curvature
+    variance = (steps.var() + 1) / len(steps)
+    return round(float(np.clip(0.5 + steps.mean() * _PRIOR_VARIANCE / (_PRIOR_VARIANCE + variance), 0, 1)), 2)

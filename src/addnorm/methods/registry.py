@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # Each method by its `kind`: the class, or its name in this package, so that a model imports only its own method.
 # The last method that `suits` a job takes it. If none does, the columns choose among the first five.
 METHODS: dict[str, type[Method[Any]] | str] = {
-    "ensemble": "mlp.ensemble.EnsembleMethod",
+    "ensemble": "trees.method.BlendMethod",
     "table": "mlp.plain.PlainMethod",
     "text": "finetune.method.FineTuneMethod",
     "windows": "finetune.tagger.TaggerMethod",

@@ -7,14 +7,16 @@ Rows are the last axis throughout, so that every copy moves long contiguous bloc
 # N numeric features, T ramps per feature, C category columns, V exact-value columns, L n-grams per cell,
 # F = D times the columns
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from addnorm.nn.dropout import dropout
 from addnorm.nn.table import mask_categories
+from addnorm.nn.trees import Forest
 
 _FAR_DOWN, _LARGEST_EXPONENT = -1e30, 30.0
 _NGRAM_DROPOUT = 0.3
@@ -56,8 +58,11 @@ class PiecewiseLinear(nn.Module):
         self.register_buffer("slope", torch.zeros(features, ramps + 1, 1))
 
     @torch.no_grad()
-    def set_knots(self, knots: Sequence[Tensor], roughness: float) -> None:
-        """Set each feature's ascending knots, and initialise its functions as a slope + a random walk + a cosine."""
+    def set_knots(self, knots: Sequence[Tensor], roughness: Tensor | float) -> None:
+        """Set each feature's ascending knots, and initialise its functions as a slope + a random walk + a cosine.
+
+        `roughness` is the amplitude of every cosine, or else (D, 1).
+        """
         for weight_DT, middle_T1, slope_T1, at in zip(self.weight, self.middle, self.slope, knots, strict=True):
             if ramps := len(at) - 1:
                 middle_T1[:ramps, 0], slope_T1[:ramps, 0] = (at[1:] + at[:-1]) / 2, 1 / at.diff()
@@ -129,8 +134,11 @@ class Ensemble(nn.Module):
         log_link: float | None = None,  # If set, the output is expm1(x) over this: the target's std over its mean.
         limits: Sequence[float] | None = None,  # The lowest and the highest prediction.
         has_scoring_members: bool = False,  # Whether the first `scoring_members(members)` only serve validation.
+        variants: Sequence[Mapping[str, Any]] = (),  # Each member's `depth`, `dropout`, `lr` and `embedding`, if they differ.
     ) -> None:
         super().__init__()
+        self.variants, self.trees_weight = variants, 0.0
+        self.trees: Forest | None = None  # Added after training, by `add_trees`.
         self.members, self.dropout, self.never_negative = members, dropout, output_activation == "relu"
         self.first_predicting = scoring_members(members) * has_scoring_members
         self.log_link, self.limits, self.exact_columns = log_link, limits, columns[2]
@@ -148,19 +156,36 @@ class Ensemble(nn.Module):
         self.head = MemberLinear(members, widths[-1], outputs)
         self.register_buffer("confidence", torch.ones(()))
 
-    def each(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
-        """Return (K, B, O): every member's outputs."""
-        values_BV, ngrams_BL = values_BV[:, : self.exact_columns], values_BV[:, self.exact_columns :]
-        embeddings = self.numbers, self.categories, self.values, self.bags
-        parts = zip(embeddings, (numbers_BN, slots_BC, values_BV, ngrams_BL), strict=True)
-        embedded = [embed(columns) for embed, columns in parts if embed is not None and columns.shape[1]]
-        joined = torch.cat(embedded) if embedded[1:] else embedded[0]
-        x_KFB = inputs_KFB = joined.reshape(-1, self.members, numbers_BN.shape[0]).transpose(0, 1)
-        gain: Tensor | float = 1.0
-        if self.scales is not None:  # Scaling the weights that read a column is quicker than scaling its cells.
-            embedding_width = joined.shape[1] // self.members
-            gain = self.scales.view(self.members, -1, 1).expand(-1, -1, embedding_width).flatten(1)[:, None]
-        scales_K1F = gain
+    def add_trees(self, trees: Forest, weight: float) -> None:
+        self.trees, self.trees_weight = trees, weight
+
+    def _by_member(self, name: str, like: Tensor) -> Tensor:
+        """Return (K, 1, 1): one entry of every variant."""
+        return like.new_tensor([variant[name] for variant in self.variants]).view(-1, 1, 1)
+
+    @torch.no_grad()
+    def divide_by_rates(self) -> None:
+        """Divide new weights by their member's `lr`, by which `each` multiplies them: they then learn that much faster."""
+        rates_K11 = self._by_member("lr", self.head.weight)
+        for layer in (*self.layers, self.head):
+            layer.weight.view(self.members, -1, layer.in_features).div_(rates_K11)
+        self.numbers.weight.unflatten(1, (-1, self.members)).div_(rates_K11[:, 0])
+        self.categories.weight.unflatten(1, (-1, self.members)).div_(rates_K11[:, 0, 0])
+
+    def _varied(self, inputs_KFB: Tensor, gain_K1F: Tensor, embedding: int) -> tuple[Tensor, Tensor]:
+        """Return the (K, O, B) outputs of members that differ, and the gain of each of their inputs."""
+        depths, dropouts, rates, widths = (self._by_member(name, gain_K1F) for name in ("depth", "dropout", "lr", "embedding"))
+        gain_K1F = gain_K1F * rates * (torch.arange(gain_K1F.shape[2], device=widths.device) % embedding < widths)
+        x_KFB = self.layers[0](inputs_KFB, gain_K1F * rates).relu()
+        if self.training:
+            x_KFB = x_KFB * ((torch.rand(x_KFB.shape[1:], device=x_KFB.device) >= dropouts) / (1 - dropouts))
+        for place, layer in enumerate(self.layers[1:], 1):  # A shallower member passes a layer by.
+            is_whole = all(variant["depth"] > place for variant in self.variants)
+            x_KFB = layer(x_KFB, rates).relu() if is_whole else torch.where(depths > place, layer(x_KFB, rates).relu(), x_KFB)
+        return self.head(x_KFB, rates), gain_K1F
+
+    def _alike(self, x_KFB: Tensor, gain: Tensor | float) -> Tensor:
+        """Return the (K, O, B) outputs of members that differ only in their weights."""
         for layer in self.layers:
             x_KFB, gain = layer(x_KFB, gain), 1.0
             if self.training and self.dropout and layer is self.layers[0]:
@@ -168,9 +193,23 @@ class Ensemble(nn.Module):
                 x_KFB += (torch.rand(x_KFB.shape[1:], device=x_KFB.device) < self.dropout) * _FAR_DOWN
                 gain = 1 / (1 - self.dropout)
             x_KFB = x_KFB.relu_()
-        outputs_KBO = self.head(x_KFB, gain).mT
+        return self.head(x_KFB, gain)
+
+    def each(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
+        """Return (K, B, O): every member's outputs."""
+        values_BV, ngrams_BL = values_BV[:, : self.exact_columns], values_BV[:, self.exact_columns :]
+        embeddings = self.numbers, self.categories, self.values, self.bags
+        parts = zip(embeddings, (numbers_BN, slots_BC, values_BV, ngrams_BL), strict=True)
+        embedded = [embed(columns) for embed, columns in parts if embed is not None and columns.shape[1]]
+        joined = torch.cat(embedded) if embedded[1:] else embedded[0]
+        inputs_KFB, width = joined.reshape(-1, self.members, numbers_BN.shape[0]).transpose(0, 1), joined.shape[1] // self.members
+        gain: Any = 1.0
+        if self.scales is not None:  # Scaling the weights that read a column is quicker than scaling its cells.
+            gain = self.scales.view(self.members, -1, 1).expand(-1, -1, width).flatten(1)[:, None]
+        outputs_KOB, gain = self._varied(inputs_KFB, gain, width) if self.variants else (self._alike(inputs_KFB, gain), gain)
+        outputs_KBO = outputs_KOB.mT
         if self.skip is not None:
-            outputs_KBO = outputs_KBO + torch.bmm(self.skip * scales_K1F, inputs_KFB).mT
+            outputs_KBO = outputs_KBO + torch.bmm(self.skip * gain, inputs_KFB).mT
         if self.log_link:
             exponent_KBO = outputs_KBO.to(self.confidence.dtype) * min(1.0, self.log_link)
             outputs_KBO = (exponent_KBO.clamp(max=_LARGEST_EXPONENT).exp() - 1) / self.log_link
@@ -185,7 +224,21 @@ class Ensemble(nn.Module):
         asked_KB1 = ((folds_K1 == folds_B) | (folds_B < 0))[..., None]
         return (outputs_KBO * asked_KB1).sum(dim=0) / asked_KB1.sum(dim=0) * self.confidence
 
+    def out_of_fold_by_variant(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor) -> Tensor:
+        """Return (B, K / FOLDS * O): of each run of `FOLDS` members, the outputs of the one that left the row out."""
+        outputs_FBVO = self.each(numbers_BN, slots_BC, values_BV).unflatten(0, (-1, FOLDS)).permute(1, 2, 0, 3)
+        return outputs_FBVO[folds_B, torch.arange(len(folds_B), device=folds_B.device)].flatten(1) * self.confidence
+
+    def blend(self, outputs_KBO: Tensor, numbers_BN: Tensor, slots_BC: Tensor) -> Tensor:
+        """Return (B, O): the mean of these members' outputs, blended with those of any trees."""
+        mean_BO = outputs_KBO.mean(dim=0) * self.confidence
+        if self.trees is None:
+            return mean_BO
+        trees_BO = self.trees(numbers_BN, slots_BC)
+        trees_BO = trees_BO.clamp(*self.limits) if self.limits else trees_BO.relu() if self.never_negative else trees_BO
+        return mean_BO + self.trees_weight * (trees_BO - mean_BO)
+
     def forward(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor) -> Tensor:
         """Return (K, B, O) in training, and otherwise (B, O)."""
         outputs_KBO = self.each(numbers_BN, slots_BC, values_BV)
-        return outputs_KBO if self.training else outputs_KBO[self.first_predicting :].mean(dim=0) * self.confidence
+        return outputs_KBO if self.training else self.blend(outputs_KBO[self.first_predicting :], numbers_BN, slots_BC)

@@ -17,7 +17,7 @@ from addnorm.nn.dropout import dropout
 from addnorm.nn.ensemble import MemberLinear
 from addnorm.nn.smoothing import TINY, seasonal_naive, theta, weighted_mean
 
-_EFFECT_WIDTH, _FARTHEST, _MOST_RECENT = 32, 4.0, 24
+_EFFECT_WIDTH, _FARTHEST = 32, 4.0
 
 
 def _standardised(x_BLF: Tensor, window: int) -> Tensor:
@@ -62,6 +62,7 @@ class Forecaster(nn.Module):
         season: int,
         window: int,
         look_backs: Sequence[int],
+        recent: int,  # The steps of the past-only features that the MLPs read.
         features: Sequence[int],  # C, F, P and G.
         hidden: Sequence[int],
         dropout: float,
@@ -69,11 +70,11 @@ class Forecaster(nn.Module):
     ) -> None:
         super().__init__()
         self.horizon, self.season, self.window, self.look_backs = horizon, season, window, list(look_backs)
-        self.dropout, self.never_negative, self.recent = dropout, never_negative, min(window, _MOST_RECENT)
+        self.dropout, self.never_negative, self.recent = dropout, never_negative, recent
         self.features = calendar, ahead, past, fixed = features
         self.effects = Effects(calendar, ahead, fixed) if calendar + ahead else None
         context = calendar + past * self.recent + fixed + horizon * bool(self.effects)
-        widths = [2 * max(look_backs) + horizon + 2 + context, *hidden]
+        widths = [max(look_backs) + horizon + 2 + context, *hidden]
         self.layers = nn.ModuleList(MemberLinear(len(look_backs), *pair) for pair in pairwise(widths))
         self.head = MemberLinear(len(look_backs), widths[-1], horizon)
         nn.init.zeros_(self.head.weight), nn.init.zeros_(self.head.bias)
@@ -81,7 +82,7 @@ class Forecaster(nn.Module):
 
     def _corrections(self, y_BW: Tensor, seen_BW: Tensor, base_BH: Tensor, context: Sequence[Tensor]) -> Tensor:
         """Return (K, B, H): what each member adds to the base. Each sees its look-back, centred and scaled."""
-        longest, last = max(self.look_backs), min(self.window, max(self.season, 4))
+        longest, last = max(self.look_backs), min(*self.look_backs, max(self.season, 4))
         ages_W = torch.arange(longest, 0, -1, device=y_BW.device)
         y_WB, seen_KWB = y_BW[:, -longest:].T, (ages_W <= y_BW.new_tensor(self.look_backs)[:, None])[..., None]
         seen_KWB = seen_KWB * seen_BW[:, -longest:].T
@@ -93,8 +94,7 @@ class Forecaster(nn.Module):
         parts = [(y_WB - centre_B) * (seen_KWB / scale_K1B), (base_BH.T - centre_B) / scale_K1B]
         parts = [part.clamp(-5 * _FARTHEST, 5 * _FARTHEST) for part in parts]
         parts += [(ratio_K1B.abs() + 1).log() * ratio_K1B.sign() / 2, seen_KWB.mean(dim=1, keepdim=True)]
-        shared = [1 - seen_BW[:, -longest:], *context]
-        x_KIB = torch.cat([*parts, torch.cat(shared, dim=1).T.expand(len(self.look_backs), -1, -1)], dim=1)
+        x_KIB = torch.cat([*parts, *(one.T.expand(len(self.look_backs), -1, -1) for one in context)], dim=1)
         if self.training and self.dropout:
             x_KIB = x_KIB * dropout(torch.ones_like(x_KIB[0]), self.dropout)
         for layer in self.layers:
@@ -110,7 +110,7 @@ class Forecaster(nn.Module):
         )
         context, effects_BH = [inputs[3]] * bool(self.features[3]), torch.zeros_like(y_BW[:, :1])
         context += [] if calendar_BLC is None else [calendar_BLC[:, window]]
-        context += [] if past_BWP is None else [_standardised(past_BWP, window)[:, -self.recent :].flatten(1)]
+        context += [] if past_BWP is None else [_standardised(past_BWP, window)[:, -self.recent :].flatten(1) / 2]
         if self.effects is not None:
             effects_BL = self.effects(calendar_BLC, ahead_BLF, inputs[3], window)
             effects_BL = effects_BL - weighted_mean(effects_BL[:, :window], seen_BW)

@@ -12,9 +12,9 @@ from addnorm.methods.base import Method
 from addnorm.methods.finetune.method import FineTuneMethod
 from addnorm.methods.finetune.tagger import TaggerMethod
 from addnorm.methods.mixed.method import MixedMethod
-from addnorm.methods.mlp.ensemble import EnsembleMethod
 from addnorm.methods.mlp.plain import PlainMethod
 from addnorm.methods.registry import METHODS, cascade_for, method_of, open_earlier
+from addnorm.methods.trees.method import BlendMethod
 from addnorm.tasks.base.labelled import LabelledTask
 from addnorm.tasks.choice import choose_task
 from addnorm.tasks.problem.base import Problem
@@ -24,7 +24,7 @@ from addnorm.tasks.problem.source import Source
 
 # The settings that every run reads, whatever its method.
 _OF_EVERY_RUN = (*READING, *LAYOUT, *LABEL_READING, "device", "checkpoint_every", "lang", "report")
-_SWITCHES = ("few_labels", "ngrams")  # A run that lacks what one of these turns off has done as it was asked.
+_SWITCHES = ("few_labels", "ngrams", "trees")  # A run that lacks what one of these turns off has done as it was asked.
 
 
 def make_source(
@@ -35,14 +35,14 @@ def make_source(
 
 
 def method_for_columns(problem: LabelledProblem) -> type[Method[Any]]:
-    """Return BERT for text, an MLP for other columns, and both for both."""
+    """Return BERT for text, MLPs and trees for other columns, and both for both."""
     if problem.earlier and problem.earlier.warm_start is WarmStart.NETWORK:
         return method_of(problem.earlier.kind)
     if problem.task.names_its_inputs:
         return TaggerMethod
     if problem.text_columns:
         return MixedMethod if problem.table_columns else FineTuneMethod
-    return PlainMethod if problem.settings.given_among(PLAIN_MLP) else EnsembleMethod
+    return PlainMethod if problem.settings.given_among(PLAIN_MLP) else BlendMethod
 
 
 def propose_for_columns(problem: LabelledProblem) -> Method[Any]:

@@ -180,7 +180,7 @@ def _choose(source: Source, format: int) -> tuple[Any, Any]:
     kind: Any = method_for_columns(problem)
     if format < FIRST_WITH_ENSEMBLES and problem.text_columns:
         settings = replace(settings, quality="best")
-    if kind is EnsembleMethod and format >= FIRST_WITH_ENSEMBLES:
+    if kind.kind == EnsembleMethod.kind and format >= FIRST_WITH_ENSEMBLES:
         return problem, _ensemble_before_6(problem, EnsembleOptions.of(settings))
     if problem.text_columns:
         kind = _MixedBefore6 if problem.table_columns else kind

@@ -6,7 +6,7 @@ from addnorm.analysis.findings import Findings
 from addnorm.core.errors import listing
 from addnorm.core.messages import joined, lookup, message, say, translate
 from addnorm.core.terminal import aligned
-from addnorm.report.pages import Facts, cross_validation_lines
+from addnorm.report.pages import Facts, cross_validation_lines, part_table
 from addnorm.report.verdict import verdict_sentence
 from addnorm.report.views import pages_for
 
@@ -38,5 +38,9 @@ def plan(facts: Facts) -> str:
 
 
 def outcome(facts: Facts, found: Findings) -> str:
-    """Return the verdict, and the cross-validated score if the user asked for one."""
-    return "\n".join([say(verdict_sentence(facts, found)), *cross_validation_lines(facts)])
+    """Return the verdict, with any cross-validated score and the scores of the parts of a blend."""
+    lines = [say(verdict_sentence(facts, found)), *cross_validation_lines(facts)]
+    if parts := part_table(facts):
+        each = (message("brief-part", name=name, score=score, weight=weight) for name, score, weight in parts[1][1:])
+        lines.append(translate("brief-parts", parts=joined("join-comma", each)))
+    return "\n".join(lines)

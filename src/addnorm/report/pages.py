@@ -123,6 +123,8 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         if "continues" in facts:
             lines.append([message("label-method"), message("plan-continues", name=facts["continues"])])
         lines.append([message("label-network"), facts["network"]])
+    if "trees" in facts:
+        lines.append([message("label-trees"), facts["trees"]])
     if "bert_rows" in facts:
         lines.append([message("label-ngrams"), _ngrams(facts["bert_rows"], facts["split"]["train"])])
     if facts.get("head") and facts["rung"] != "head":

@@ -5,8 +5,10 @@
 import numpy as np
 
 from addnorm.core.arrays import Floats
+from addnorm.core.libraries import stats
 from addnorm.data.io.table import Rows
 from addnorm.data.series.frequency import DAY, WEEK, Frequency, month_starts, months_of
+from addnorm.data.series.panel import Panel
 
 _YEAR_DAYS, _HOLIDAY_YEARS = 365.2425, (1950, 2100)  # The years that the library `holidays` covers.
 _FESTIVAL_KNOTS = (-30, -15, -7, -3, -1, 0, 3, 6, 10, 15, 25)  # Days from the first day of the lunar year.
@@ -52,7 +54,9 @@ def holidays_by_step(frequency: Frequency, steps_T: Rows) -> Floats:
     """Return (T, C): each holiday feature's sum over a step's days, in a unit that keeps it near 1."""
     starts_T, ends_T = frequency.days(steps_T)
     daily_DC = holiday_features(np.arange(first := starts_T.min(), ends_T.max()))
-    if frequency.seconds > DAY:
+    if frequency.unit == "month":  # Only the Spring Festival moves between months: the days before, during and after.
+        daily_DC = np.add.reduceat(daily_DC[:, 2 - len(_FESTIVAL_KNOTS) :], [0, 4, 7], axis=1) / 4
+    elif frequency.seconds > DAY:
         daily_DC[:, 2] -= 2 / 7  # Only the days off beyond the usual count.
     totals_DC = np.vstack([0 * daily_DC[0], daily_DC.cumsum(axis=0)])
     return (totals_DC[ends_T - first] - totals_DC[starts_T - first]) / np.sqrt(ends_T - starts_T)[:, None]
@@ -71,3 +75,30 @@ def calendar_features(frequency: Frequency, steps_T: Rows, *, yearly: bool, holi
     if yearly:
         parts.append(_waves(times_T / DAY / _YEAR_DAYS, 4))
     return np.hstack([*parts, *([holidays_by_step(frequency, steps_T)] if holidays else [])])
+
+
+def holiday_evidence(panel: Panel, frequency: Frequency) -> float:
+    """Return the p-value of an F test of whether the series, taken together, move with China's holidays.
+
+    Differences over a step and over a season take the trend and the usual pattern out of both sides.
+    """
+    steps_T, season = panel.steps_T - (first := panel.first_S.min()), frequency.season
+    sizes_S = np.add.reduceat(np.abs(np.nan_to_num(panel.values_T)), panel.starts_S[:-1]) / panel.lengths_S.clip(1)
+    values_T = panel.values_T / np.repeat(np.where(sizes_S > 0, sizes_S, 1), np.diff(panel.starts_S))
+
+    def changes(x: Floats) -> Floats:
+        return (x[season:] - x[:-season])[1:] - (x[season:] - x[:-season])[:-1] if frequency.seconds >= DAY else x[season + 1 :] - x[1:-season]
+
+    is_known_T = np.isfinite(own_T := changes(values_T)) & (steps_T[season + 1 :] - steps_T[: -season - 1] == season + 1)
+    places, count = steps_T[season + 1 :][is_known_T] - season - 1, int(steps_T.max()) + 1
+    counts, sums = (np.bincount(places, weights, max(0, count - season - 1)) for weights in (None, own_T[is_known_T]))
+    design = changes(holidays_by_step(frequency, first + np.arange(count)))[counts > 0]
+    means = sums[counts > 0] / counts[counts > 0]
+    if frequency.seconds < DAY:  # The hours of one day are not independent.
+        design, means = (x[: len(x) // season * season].reshape(-1, season, *x.shape[1:]).mean(axis=1) for x in (design, means))
+    if not (design.any() and means.any()):
+        return 1.0
+    weights, _, rank, _ = np.linalg.lstsq(design, means, rcond=1e-6)
+    explained = np.square(design @ weights).sum() / np.square(means).sum()
+    # Differences are correlated with their neighbours, which about halves the number of independent ones.
+    return float(stats.beta.sf(explained, rank / 2, (len(means) / 2 - rank) / 2)) if len(means) > 2 * rank else 0.25

@@ -47,6 +47,10 @@ class Panel:
         return rows
 
     @property
+    def steps_T(self) -> Rows:
+        return np.arange(self.starts_S[-1]) + np.repeat(self.first_S - self.starts_S[:-1], np.diff(self.starts_S))
+
+    @property
     def is_future_N(self) -> Array:
         return self.steps_N >= self.end_S[self.series_N]
 

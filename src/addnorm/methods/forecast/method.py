@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +14,7 @@ import numpy as np
 from addnorm.core.arrays import Floats
 from addnorm.core.config import given_or
 from addnorm.core.libraries import optimize
-from addnorm.data.series.calendar import calendar_features, has_holidays
+from addnorm.data.series.calendar import calendar_features, has_holidays, holiday_evidence
 from addnorm.data.series.covariates import Covariates
 from addnorm.data.series.frequency import DAY, WEEK
 from addnorm.methods.base import Fitted
@@ -36,7 +37,8 @@ if TYPE_CHECKING:
     from addnorm.train.run import Run
 
 _MEMBERS, _HIDDEN, _DROPOUT = 6, (128, 128), 0.1
-_LONGEST_WINDOW, _YEAR = 672, 365 * DAY
+_SEASONS, _LONGEST_WINDOW, _YEAR = 14, 672, 365 * DAY
+_RECENT_STEPS, _RECENT_HOURS = 14, 4  # Of a column that is known only for the past. Neighbouring hours say the same.
 _BATCH_STEPS = 50_000  # The most steps, over all its windows, in a batch.
 _STEP_FACTORS = {"fast": 0.4, "best": 3.0}
 
@@ -49,13 +51,27 @@ class ForecastOptions(TrainingOptions):
     holidays: bool | None
 
 
-def _window(problem: ForecastProblem) -> tuple[int, int]:
-    """Return the season that the network uses, and its window: four horizons and four seasons, or two weeks."""
-    frequency, season = problem.task.layout.frequency, problem.task.season
-    season = season if 2 * season <= _LONGEST_WINDOW else 1
-    wanted = max(4 * problem.task.horizon, season * (14 if 0 < frequency.seconds < DAY else 8 if frequency.seconds < WEEK else 4), 24)
-    window = min(wanted, max(_LONGEST_WINDOW, problem.task.horizon), max(int(problem.panel.lengths_S.max()), 2 * season))
-    return season, season * math.ceil(window / season)
+def _lengths(problem: ForecastProblem) -> tuple[int, int, int, int]:
+    """Return the season that the network uses, its window, and the MLPs' shortest and longest look-backs."""
+    horizon, season, length = problem.task.horizon, problem.task.season, int(problem.panel.lengths_S.max())
+    seconds, season = problem.task.layout.frequency.seconds, season if 2 * season <= _LONGEST_WINDOW else 1
+    shortest, longest = max(round(1.5 * horizon), 2 * season, 8), max(4 * horizon, (8 if 0 < seconds < WEEK else 3) * season, 16)
+    window = min(max(4 * horizon, _SEASONS * season, 48), max(_LONGEST_WINDOW, horizon))
+    if 0 < seconds < DAY and 1 < season <= min(_LONGEST_WINDOW, length) / (3 * 7):  # Hours repeat weekly, too.
+        season, window = 7 * season, max(window, 3 * 7 * season)
+    window = season * math.ceil(min(window, max(length, 2 * season)) / season)
+    return season, window, min(shortest, window), min(longest, window)
+
+
+def _uses_holidays(problem: ForecastProblem, options: ForecastOptions) -> bool:
+    """Return whether to use China's holidays. A table in Chinese needs little evidence for them, and others much."""
+    if options.holidays is not None:
+        return options.holidays
+    frequency, table = problem.task.layout.frequency, problem.panel.table
+    is_chinese = bool(re.search("[一-鿿]", str([*table.columns, *table.frame.row(0)])))
+    if is_chinese and frequency.seconds <= DAY:
+        return True
+    return holiday_evidence(problem.panel, frequency) < (0.5 if is_chinese else 0.001)
 
 
 def blend_shares(forecasts: Forecasts, problem: ForecastProblem) -> Floats:
@@ -65,11 +81,12 @@ def blend_shares(forecasts: Forecasts, problem: ForecastProblem) -> Floats:
     """
     task, windows, parts_BHP = problem.task, forecasts.windows, np.stack(list(forecasts.parts.values()), axis=2)
     actuals, learnt = Actuals.of(windows, task.season), problem.panel.lengths_S.sum() / task.horizon
-    trust = 0.25 + 0.55 * learnt / (learnt + 100)
+    trust = 0.25 + 0.5 * learnt / (learnt + 100)
     prior = np.array([trust, 0.0, 1 - trust])
     metric = task.main_metric(actuals.score(parts_BHP @ prior))
-    cells = windows.panel.cells(windows.series_B[:, None], windows.steps(0, task.horizon))
-    independent, before = len(np.unique(cells)) / task.horizon, np.nanmean(actuals.errors(parts_BHP @ prior, metric))
+    # Series that are scored on the same dates meet the same events, so that many of them count for few.
+    independent = (np.ptp(windows.origins_B) / task.horizon + 1) * len(np.unique(windows.series_B)) ** 0.5
+    before = np.nanmean(actuals.errors(parts_BHP @ prior, metric))
 
     def cost(shares: Floats) -> float:
         loss = np.nanmean(actuals.errors(parts_BHP @ shares, metric)) / (before or 1)
@@ -94,10 +111,10 @@ class ForecastMethod(NetworkMethod[ForecastProblem, ForecasterSpec]):
 
     @classmethod
     def propose(cls, problem: ForecastProblem, options: ForecastOptions) -> Self:
-        task, panel, (season, window) = problem.task, problem.panel, _window(problem)
+        task, panel, (season, window, shortest, longest) = problem.task, problem.panel, _lengths(problem)
         frequency, span = task.layout.frequency, task.layout.frequency.times(np.array([panel.first_S.min(), problem.cut_off]))
         calendar = {"yearly": bool(0 < frequency.seconds <= WEEK and np.ptp(span) >= 2 * _YEAR)}
-        calendar["holidays"] = has_holidays(frequency) and given_or(options.holidays, True)
+        calendar["holidays"] = has_holidays(frequency) and _uses_holidays(problem, options)
         inputs = SeriesPreprocessor(
             columns=problem.columns,
             horizon=task.horizon,
@@ -108,10 +125,10 @@ class ForecastMethod(NetworkMethod[ForecastProblem, ForecasterSpec]):
         )
         members, hidden = given_or(options.members, _MEMBERS), list(given_or(options.hidden, _HIDDEN))
         check_table_network(hidden, members)
-        shortest = min(max(1.5 * task.horizon, 2 * season, 8), window)
         config = ForecasterConfig(
             season=season,
-            look_backs=np.geomspace(window, shortest, members).round().astype(int).tolist(),
+            look_backs=np.geomspace(longest, shortest, members).round().astype(int).tolist(),
+            recent=min(window, _RECENT_HOURS if 0 < frequency.seconds < DAY else _RECENT_STEPS),
             hidden=hidden,
             dropout=given_or(options.dropout, _DROPOUT),
             never_negative=bool(np.nanmin(panel.values_T) >= 0),
@@ -142,7 +159,8 @@ class ForecastMethod(NetworkMethod[ForecastProblem, ForecasterSpec]):
     def defaults(self, size: DataSize) -> Defaults:
         inputs = self.spec.preprocessor
         batch_size = int(np.clip(_BATCH_STEPS // (inputs.window + inputs.horizon), 32, 256))
-        steps = np.clip(3 * size.examples**0.5, 40, 1000) * _STEP_FACTORS.get(self.options.quality or "", 1.0)
+        has_effects = any(inputs.features[:2])  # They take longer to learn than the corrections, which soon overfit.
+        steps = np.clip((7.5 if has_effects else 2.2) * size.examples**0.5, 40, 1000) * _STEP_FACTORS.get(self.options.quality or "", 1.0)
         epochs = (round(steps) - 0.5) / batch_count(size.examples, batch_size)
         return Defaults(
             epochs=epochs, batch_size=batch_size, lr=0.01, weight_decay=0.1, warmup=0.02, optimizer="muon", validations=1

@@ -114,6 +114,7 @@ class SeriesPreprocessor(RowPreprocessor):
 class ForecasterConfig:
     season: int
     look_backs: list[int]  # Each member's, in steps.
+    recent: int
     hidden: list[int]
     dropout: float
     never_negative: bool

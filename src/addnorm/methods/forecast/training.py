@@ -25,6 +25,7 @@ from addnorm.train.protocol import Batch, StepContext, Validation
 
 _MOST_EXAMPLES = 1_000_000
 _HIDDEN_KNOWN, _HIDDEN_PLANNED = 0.15, 0.5  # The share of windows that train without a column's future.
+_PRIOR_STEPS = 0.3  # The weight of a whole series in the usual change of one of its windows.
 _SHORTENED = 0.05  # The share of windows that train with only their latest values, as a new series has.
 
 
@@ -83,7 +84,7 @@ class ForecastModule(NetworkModule):
     def _pools(self) -> list[_Pool]:
         panel = self.problem.panel
         ends = np.minimum(panel.end_S, self.problem.cut_off), panel.end_S
-        return [_Pool.of(panel, ends_S, self.spec.config.season) for ends_S in ends]
+        return [_Pool.of(panel, ends_S, self.problem.task.season) for ends_S in ends]
 
     def initial_bias(self) -> Array:
         return np.zeros(0)
@@ -106,7 +107,11 @@ class ForecastModule(NetworkModule):
         truth_BH = windows.truth
         is_known_BH = np.isfinite(truth_BH) & (windows.steps(0, panel.horizon) < ends_B[:, None])
         by_mean_B = self.problem.task.aims_at_mean(feeds["history"])
-        units_B1 = np.where(by_mean_B, np.sqrt(pool.squares_S[series_B]), pool.changes_S[series_B])[:, None]
+        # A series that has grown had smaller errors in its early windows, which teach as much as its late ones.
+        season, recent_BW = min(self.spec.config.season, self.problem.task.season), feeds["history"][:, -max(self.spec.config.look_backs) :]
+        changes_BW = np.abs(recent_BW[:, season:] - recent_BW[:, :-season])
+        changes_B = (np.nansum(changes_BW, axis=1) + _PRIOR_STEPS * pool.changes_S[series_B]) / (np.isfinite(changes_BW).sum(axis=1) + _PRIOR_STEPS)
+        units_B1 = np.where(by_mean_B, np.sqrt(pool.squares_S[series_B]), changes_B)[:, None]
         weights_BH = is_known_BH * (units_B1 > 0) / np.where(units_B1 > 0, units_B1, 1)
         targets = np.where(is_known_BH, truth_BH, 0), weights_BH, by_mean_B[:, None]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -28,9 +28,11 @@ from addnorm.methods.mlp.presets import (
     preset_to_go_on,
     sized,
 )
-from addnorm.methods.mlp.spec import EnsembleConfig, EnsembleSpec
+from addnorm.methods.mlp.spec import EnsembleConfig, EnsembleSpec, Variant
+from addnorm.methods.mlp.variants import candidates, select_greedily
 from addnorm.methods.neural.method import Budget
 from addnorm.methods.neural.sizing import check_table_network
+from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.neural.tabular import TabularPreprocessor
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import Head
@@ -62,6 +64,14 @@ class EnsembleOptions(TrainingOptions):
     hidden: tuple[int, ...] | None
     quality: str | None
     select_columns: bool | None
+
+
+class Selection(NamedTuple):
+    """The out-of-fold outputs of the members that were selected, for some training rows."""
+
+    rows: Rows
+    folds: Rows
+    outputs: Floats
 
 
 def sample_of(train: Table) -> Table:
@@ -173,7 +183,7 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
         """Return a trained ensemble with a short schedule for these rows, and with their new categories added."""
         earlier = cls.earlier_spec(start)
         preset, features = preset_to_go_on(len(train)), with_new_categories(earlier.preprocessor.features, train)
-        spec = replace(earlier, preprocessor=replace(earlier.preprocessor, features=features))
+        spec = replace(earlier, preprocessor=replace(earlier.preprocessor, features=features), trees=None)
         method = cls(options=options, network=spec, numbers_lr=preset.numbers_lr)
         return replace(method, preset=preset, train_rows=len(train), start=start)
 
@@ -215,6 +225,10 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
             slots = old_slots(self.earlier_spec(earlier).preprocessor.features, self.spec.preprocessor.features)
             skip, grown = ["skip"] * config.scaled_skip, {"categories.weight": slots}
             load_earlier(network, earlier, problem.task, members=config.members, more_outputs=skip, rows=grown)
+        elif config.variants:
+            roughness = self.roughness * torch.tensor([one.roughness for one in config.variants] * config.embedding)
+            network.numbers.set_knots([torch.tensor(at) for at in self.knots], roughness[:, None])
+            network.divide_by_rates()
         else:
             network.numbers.set_knots([torch.tensor(at) for at in self.knots], self.roughness)
         return network
@@ -267,6 +281,35 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
         method = replace(self, folds=by_row)
         method = method.without_time_limit(method.module(problem, run.hardware).size)
         return by_row, method.train(problem, Run(run.hardware))
+
+    def _with_variants(self, variants: list[Variant]) -> Self:
+        config = self.spec.config
+        hidden = [*config.hidden, config.hidden[-1]][: max(one.depth for one in variants)]
+        return replace(self, network=replace(self.spec, config=replace(config, members=len(variants), hidden=hidden, variants=variants)))
+
+    def with_selected_members(self, problem: LabelledProblem, run: Run) -> tuple[Self, Selection | None]:
+        """For `--quality best`, cross-fit members that differ, and make the ensemble of those that do best together."""
+        from addnorm.methods.neural.runtime import run_network
+        from addnorm.nn.ensemble import FOLDS
+
+        config, task, options = self.spec.config, problem.row_task, self.options
+        if options.quality != "best" or options.time or self.start or not config.hidden or len(problem.train.rows) < 10 * FOLDS:
+            return self, None
+        tried = candidates(config, set(problem.settings.given()))
+        trial = self._with_variants([one for one in tried for _ in range(FOLDS)])
+        trial = replace(trial, network=replace(trial.spec, config=replace(trial.spec.config, has_scoring_members=False)))
+        folds, state = trial.cross_fitted(problem, run)
+        network: Any = state.network
+        rows = np.sort(np.random.default_rng(options.seed).permutation(problem.train.rows)[:_MOST_ROWS_TO_SELECT])
+        encoded = *encoded_table(problem, self.spec.preprocessor, problem.train), folds
+        outputs = run_network(network.out_of_fold_by_variant, trial.spec, encoded, rows, run.hardware.device, lambda _: None)
+        outputs_CNO = outputs.reshape(len(rows), len(tried), -1).swapaxes(0, 1)
+        truth, weights = problem.train.truth[rows], problem.train_weights(rows)
+        chosen = select_greedily(outputs_CNO, lambda mean: weights @ task.row_losses(task.activate(mean), truth), -(-config.members // 2))
+        chosen = run.context.broadcast(chosen)
+        # Each half of the members is the whole selection, as one half never trains on the validation rows.
+        method = self._with_variants([tried[place] for place in chosen * 2][: config.members])
+        return method, Selection(rows, folds[rows], outputs_CNO[chosen].mean(axis=0))
 
     def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
         """Add the batch size if `--epochs` was given, since that can lower it and the steps alone would not."""

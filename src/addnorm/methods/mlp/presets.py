@@ -106,7 +106,6 @@ def preset_to_go_on(rows: int) -> EnsemblePreset:
 
 
 def at_best_quality(preset: EnsemblePreset, difficulty: Difficulty, rows: int) -> EnsemblePreset:
-    """Return a preset of about eight times the work: longer where that does not overfit, and otherwise more members."""
-    if rows < LARGE_TABLE and difficulty.nonlinearity < 0.5:
-        return replace(preset, members=6 * preset.members)
-    return replace(preset, members=2 * preset.members, hidden=(192, 192), steps=2 * preset.steps)
+    """Return a preset with twice the members and, where that does not overfit, twice the steps."""
+    is_longer = rows >= LARGE_TABLE or difficulty.nonlinearity >= 0.5
+    return replace(preset, members=2 * preset.members, steps=preset.steps * (1 + is_longer))

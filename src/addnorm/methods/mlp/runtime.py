@@ -28,6 +28,6 @@ class FirstMembers(TorchForward):
 
     def __call__(self, encoded: Any, rows: Rows, tick: Tick) -> Array:
         def mean(*inputs: Tensor) -> Tensor:
-            return self.network.each(*inputs)[: self.count].mean(dim=0) * self.network.confidence
+            return self.network.blend(self.network.each(*inputs)[: self.count], *inputs[:2])
 
         return run_network(mean, self.spec, encoded, rows, device_of(self.network), tick)

@@ -206,17 +206,17 @@ class LabelledProblem(Problem):
         """Return the fold of each of these rows of the training table. Folds are stratified, and split no group."""
         return stratified_folds(self.strata[rows], None if self.groups is None else self.groups[rows], count, seed)
 
-    def _weights(self, part: LabelledRows, rows: Rows) -> Floats:
+    def weights_of(self, part: LabelledRows, rows: Rows) -> Floats:
         weights = np.ones(len(rows)) if part.weights is None else part.weights[rows]
         return weights if self.class_weights is None else weights * self.class_weights[part.truth[rows]]
 
     def train_weights(self, rows: Rows) -> Floats:
         """Return the weight in the loss of these rows of the training table."""
-        return self._weights(self.train, rows)
+        return self.weights_of(self.train, rows)
 
     def valid_weights(self, count: int) -> Floats:
         """Return the weight in the loss of the first `count` validation rows."""
-        return self._weights(self.valid, self.valid.rows[:count])
+        return self.weights_of(self.valid, self.valid.rows[:count])
 
     def valid_truth(self, count: int) -> Array:
         return self.valid.truth[self.valid.rows[:count]]

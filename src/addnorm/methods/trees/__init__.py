@@ -1,0 +1,1 @@
+"""The default method for a table: boosted trees, blended with an ensemble of MLPs."""
