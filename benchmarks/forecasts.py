@@ -141,7 +141,9 @@ def scores(forecasts, rows, origin, about):
     y, error = both["y"].to_numpy(), (both["prediction"] - both["y"]).to_numpy()
     found = {"MASE": np.mean(abs(error) / both["scale"].to_numpy()), "WAPE": abs(error).sum() / abs(y).sum()}
     found |= {"RMSE": np.sqrt(np.mean(error**2)), "values": len(y)}
-    return found | ({"covered": both.select(pl.col("y").is_between("lower", "upper").mean()).item()} if "lower" in both else {})
+    return found | (
+        {"covered": both.select(pl.col("y").is_between("lower", "upper").mean()).item()} if "lower" in both else {}
+    )
 
 
 def main():
@@ -160,7 +162,14 @@ def main():
         for model in args.models:
             forecasts, seconds = MODELS[model](rows, origins, SETS[name], words)
             found = scores(forecasts, rows, origins[0], SETS[name])
-            print(name, model, *(f"{key} {value:.5g}" for key, value in found.items()), f"{seconds:.0f} s", sep=", ", flush=True)
+            print(
+                name,
+                model,
+                *(f"{key} {value:.5g}" for key, value in found.items()),
+                f"{seconds:.0f} s",
+                sep=", ",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

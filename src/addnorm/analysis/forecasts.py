@@ -29,7 +29,9 @@ def _error_model_inputs(task: Forecast, forecasts: Forecasts) -> tuple[Floats, F
     (usual_B, level_B), blend_BH = forecasts.sizes, forecasts.blend
     seen_B = np.isfinite(forecasts.windows.read(forecasts.windows.panel.values_T, _RECENT_STEPS, 0)).sum(axis=1)
     level_B = np.where(level_B > 0, level_B, task.typical / _RECENT_STEPS)
-    unit_B1 = (np.maximum(usual_B, np.maximum(1e-4, 0.5 / seen_B.clip(1) ** 3) * level_B) * (1 + 1 / seen_B.clip(1)))[:, None]
+    unit_B1 = (np.maximum(usual_B, np.maximum(1e-4, 0.5 / seen_B.clip(1) ** 3) * level_B) * (1 + 1 / seen_B.clip(1)))[
+        :, None
+    ]
     ahead_H, spread_BH = np.arange(1, task.horizon + 1), np.std(list(forecasts.parts.values()), axis=0)
     features = [np.log(ahead_H), ahead_H / task.horizon, np.log(unit_B1 / level_B[:, None])]
     features += [np.log(np.abs(blend_BH) / level_B[:, None] + 0.05), np.log(spread_BH / unit_B1 + 0.3)]
@@ -41,10 +43,14 @@ def calibrate_forecasts(task: Forecast, forecasts: Forecasts) -> Conformal | Non
     forecasts = forecasts.take(slice(max(1, _MOST_CELLS // task.horizon)))
     (unit_B1, features), windows = _error_model_inputs(task, forecasts), forecasts.windows
     truth = (windows.truth / unit_B1).ravel()
-    groups = windows.series_B.repeat(task.horizon) if windows.has_many_series else windows.steps(0, task.horizon).ravel()
+    groups = (
+        windows.series_B.repeat(task.horizon) if windows.has_many_series else windows.steps(0, task.horizon).ravel()
+    )
     if len(np.unique(groups[known := np.isfinite(truth)])) < 2:
         return None
-    return Conformal.for_numbers((forecasts.blend / unit_B1).ravel()[known], truth[known], features[known], ranks(groups[known]))
+    return Conformal.for_numbers(
+        (forecasts.blend / unit_B1).ravel()[known], truth[known], features[known], ranks(groups[known])
+    )
 
 
 def forecast_intervals(task: Forecast, conformal: Conformal, forecasts: Forecasts, coverage: float) -> list[Floats]:
@@ -81,12 +87,17 @@ def score_forecasts(task: Forecast, conformal: Conformal | None, forecasts: Fore
 def plots_of(task: Forecast, conformal: Conformal | None, forecasts: Forecasts) -> list[dict[str, Any]]:
     """Return the history, the forecast and its interval for a few series, from the largest down to the smallest."""
     order = np.argsort(-forecasts.sizes[1], kind="stable")
-    forecasts = forecasts.take(order[np.unique(np.linspace(0, len(order) - 1, _MOST_PLOTS) ** 2 // max(1, len(order) - 1)).astype(int)] if len(order) > _MOST_PLOTS else order)
+    places = np.arange(count := min(len(order), _MOST_PLOTS))
+    forecasts = forecasts.take(order[places + (len(order) - count) * places**2 // max(1, count - 1) ** 2])
     windows, layout, ends = forecasts.windows, task.layout, _usual_intervals(task, conformal, forecasts)
     before = int(np.clip(3 * max(task.horizon, task.season), 24, _MOST_PLOTTED_STEPS))
     values, steps = windows.read(windows.panel.values_T, before, task.horizon), windows.steps(before, task.horizon)
     with collect(muted=True):
-        shown = [name for name in layout.keys if not is_personal_column(windows.panel.table.take(windows.panel.named_by_S), name)]
+        shown = [
+            name
+            for name in layout.keys
+            if not is_personal_column(windows.panel.table.take(windows.panel.named_by_S), name)
+        ]
     names = [windows.panel.table.strings(name).gather(windows.panel.named_by_S[windows.series_B]) for name in shown]
 
     def listed(numbers: Floats) -> list[float | None]:

@@ -66,7 +66,9 @@ def _describe_saved(
     return {"model": str(out), **facts, "report": report}, lines
 
 
-@o.with_flags(**o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.FORECASTING, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING)
+@o.with_flags(
+    **o.LABELLED, **o.JUDGING, **o.FEW_LABELS, **o.FORECASTING, **o.TRAINING, **o.PAIRED, lang=o.Lang, **o.READING
+)
 def fit(
     data: Annotated[list[Path], typer.Argument(metavar="DATA")],
     flags: o.Flags,

@@ -45,7 +45,8 @@ def shrunk_weight(targets: Targets, first: Floats, second: Floats) -> float:
     The loss is about a parabola in the weight. The rows' slopes at 1/2 give its least and that one's standard error.
     """
     none, below, even, above, whole = (
-        targets.weights * targets.task.row_losses(targets.task.activate(first + weight * (second - first)), targets.truth)
+        targets.weights
+        * targets.task.row_losses(targets.task.activate(first + weight * (second - first)), targets.truth)
         for weight in (0, 0.45, 0.5, 0.55, 1)
     )
     if not (curvature := 4 * np.mean(none + whole - 2 * even)) > 0:

@@ -50,7 +50,9 @@ def _with_new_series(panel: Panel, values: Floats, quantile: float) -> Floats:
     has_history_S, every_SH = panel.lengths_S > 0, np.empty((len(panel), panel.horizon))
     every_SH[has_history_S] = values
     if not has_history_S.all():
-        every_SH[~has_history_S] = np.quantile(values[panel.end_S[has_history_S] == panel.end_S.max()], quantile, axis=0)
+        every_SH[~has_history_S] = np.quantile(
+            values[panel.end_S[has_history_S] == panel.end_S.max()], quantile, axis=0
+        )
     return every_SH
 
 
@@ -137,7 +139,9 @@ class ForecastInference(Inference):
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> tuple[Findings, bool]:
         (forecasts, is_seen), task = self._back_test(data, reading), self._forecaster.task
-        return score_forecasts(task, self.conformal, forecasts) | {"plots": plots_of(task, self.conformal, forecasts)}, is_seen
+        return score_forecasts(task, self.conformal, forecasts) | {
+            "plots": plots_of(task, self.conformal, forecasts)
+        }, is_seen
 
     def examine_validation(self, summary: Mapping[str, Any], fitted: Fitted | None, seconds: float) -> Findings:
         if fitted is None or fitted.forecasts is None:
@@ -145,5 +149,9 @@ class ForecastInference(Inference):
         task, panel = self._forecaster.task, fitted.forecasts.windows.panel
         latest = panel.latest()
         with collect(muted=True):
-            ahead = self._forecaster.forecasts(latest.take(np.isin(latest.series_B, fitted.forecasts.windows.series_B)), is_back_test=False)
-        return score_forecasts(task, self.conformal, fitted.forecasts) | {"plots": plots_of(task, self.conformal, ahead)}
+            ahead = self._forecaster.forecasts(
+                latest.take(np.isin(latest.series_B, fitted.forecasts.windows.series_B)), is_back_test=False
+            )
+        return score_forecasts(task, self.conformal, fitted.forecasts) | {
+            "plots": plots_of(task, self.conformal, ahead)
+        }

@@ -134,7 +134,9 @@ class Ensemble(nn.Module):
         log_link: float | None = None,  # If set, the output is expm1(x) over this: the target's std over its mean.
         limits: Sequence[float] | None = None,  # The lowest and the highest prediction.
         has_scoring_members: bool = False,  # Whether the first `scoring_members(members)` only serve validation.
-        variants: Sequence[Mapping[str, Any]] = (),  # Each member's `depth`, `dropout`, `lr` and `embedding`, if they differ.
+        variants: Sequence[
+            Mapping[str, Any]
+        ] = (),  # Each member's `depth`, `dropout`, `lr` and `embedding`, if they differ.
     ) -> None:
         super().__init__()
         self.variants, self.trees_weight = variants, 0.0
@@ -165,7 +167,7 @@ class Ensemble(nn.Module):
 
     @torch.no_grad()
     def divide_by_rates(self) -> None:
-        """Divide new weights by their member's `lr`, by which `each` multiplies them: they then learn that much faster."""
+        """Divide new weights by their member's `lr`. As `each` multiplies them by it, they learn that much faster."""
         rates_K11 = self._by_member("lr", self.head.weight)
         for layer in (*self.layers, self.head):
             layer.weight.view(self.members, -1, layer.in_features).div_(rates_K11)
@@ -174,14 +176,20 @@ class Ensemble(nn.Module):
 
     def _varied(self, inputs_KFB: Tensor, gain_K1F: Tensor, embedding: int) -> tuple[Tensor, Tensor]:
         """Return the (K, O, B) outputs of members that differ, and the gain of each of their inputs."""
-        depths, dropouts, rates, widths = (self._by_member(name, gain_K1F) for name in ("depth", "dropout", "lr", "embedding"))
+        depths, dropouts, rates, widths = (
+            self._by_member(name, gain_K1F) for name in ("depth", "dropout", "lr", "embedding")
+        )
         gain_K1F = gain_K1F * rates * (torch.arange(gain_K1F.shape[2], device=widths.device) % embedding < widths)
         x_KFB = self.layers[0](inputs_KFB, gain_K1F * rates).relu()
         if self.training:
             x_KFB = x_KFB * ((torch.rand(x_KFB.shape[1:], device=x_KFB.device) >= dropouts) / (1 - dropouts))
         for place, layer in enumerate(self.layers[1:], 1):  # A shallower member passes a layer by.
             is_whole = all(variant["depth"] > place for variant in self.variants)
-            x_KFB = layer(x_KFB, rates).relu() if is_whole else torch.where(depths > place, layer(x_KFB, rates).relu(), x_KFB)
+            x_KFB = (
+                layer(x_KFB, rates).relu()
+                if is_whole
+                else torch.where(depths > place, layer(x_KFB, rates).relu(), x_KFB)
+            )
         return self.head(x_KFB, rates), gain_K1F
 
     def _alike(self, x_KFB: Tensor, gain: Tensor | float) -> Tensor:
@@ -202,11 +210,16 @@ class Ensemble(nn.Module):
         parts = zip(embeddings, (numbers_BN, slots_BC, values_BV, ngrams_BL), strict=True)
         embedded = [embed(columns) for embed, columns in parts if embed is not None and columns.shape[1]]
         joined = torch.cat(embedded) if embedded[1:] else embedded[0]
-        inputs_KFB, width = joined.reshape(-1, self.members, numbers_BN.shape[0]).transpose(0, 1), joined.shape[1] // self.members
+        inputs_KFB, width = (
+            joined.reshape(-1, self.members, numbers_BN.shape[0]).transpose(0, 1),
+            joined.shape[1] // self.members,
+        )
         gain: Any = 1.0
         if self.scales is not None:  # Scaling the weights that read a column is quicker than scaling its cells.
             gain = self.scales.view(self.members, -1, 1).expand(-1, -1, width).flatten(1)[:, None]
-        outputs_KOB, gain = self._varied(inputs_KFB, gain, width) if self.variants else (self._alike(inputs_KFB, gain), gain)
+        outputs_KOB, gain = (
+            self._varied(inputs_KFB, gain, width) if self.variants else (self._alike(inputs_KFB, gain), gain)
+        )
         outputs_KBO = outputs_KOB.mT
         if self.skip is not None:
             outputs_KBO = outputs_KBO + torch.bmm(self.skip * gain, inputs_KFB).mT
@@ -224,7 +237,9 @@ class Ensemble(nn.Module):
         asked_KB1 = ((folds_K1 == folds_B) | (folds_B < 0))[..., None]
         return (outputs_KBO * asked_KB1).sum(dim=0) / asked_KB1.sum(dim=0) * self.confidence
 
-    def out_of_fold_by_variant(self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor) -> Tensor:
+    def out_of_fold_by_variant(
+        self, numbers_BN: Tensor, slots_BC: Tensor, values_BV: Tensor, folds_B: Tensor
+    ) -> Tensor:
         """Return (B, K / FOLDS * O): of each run of `FOLDS` members, the outputs of the one that left the row out."""
         outputs_FBVO = self.each(numbers_BN, slots_BC, values_BV).unflatten(0, (-1, FOLDS)).permute(1, 2, 0, 3)
         return outputs_FBVO[folds_B, torch.arange(len(folds_B), device=folds_B.device)].flatten(1) * self.confidence

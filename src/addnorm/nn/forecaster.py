@@ -17,7 +17,7 @@ from addnorm.nn.dropout import dropout
 from addnorm.nn.ensemble import MemberLinear
 from addnorm.nn.smoothing import TINY, seasonal_naive, theta, weighted_mean
 
-_EFFECT_WIDTH, _FARTHEST = 32, 4.0
+_EFFECT_WIDTH, _FARTHEST, _PRIOR_STEPS = 32, 4.0, 10
 
 
 def _standardised(x_BLF: Tensor, window: int) -> Tensor:
@@ -67,10 +67,12 @@ class Forecaster(nn.Module):
         hidden: Sequence[int],
         dropout: float,
         never_negative: bool,
+        spread: float,  # The usual deviation of a series over its level, which a short one is taken to have.
     ) -> None:
         super().__init__()
         self.horizon, self.season, self.window, self.look_backs = horizon, season, window, list(look_backs)
         self.dropout, self.never_negative, self.recent = dropout, never_negative, recent
+        self.spread = spread
         self.features = calendar, ahead, past, fixed = features
         self.effects = Effects(calendar, ahead, fixed) if calendar + ahead else None
         context = calendar + past * self.recent + fixed + horizon * bool(self.effects)
@@ -115,7 +117,9 @@ class Forecaster(nn.Module):
             effects_BL = self.effects(calendar_BLC, ahead_BLF, inputs[3], window)
             effects_BL = effects_BL - weighted_mean(effects_BL[:, :window], seen_BW)
             # An effect is a share of the level, unless the values hardly vary beside their level.
-            unit_B1 = (8 * weighted_mean((y_BW - weighted_mean(y_BW, seen_BW)).abs(), seen_BW)).clamp(max=1)
+            spread_B1 = ((y_BW - weighted_mean(y_BW, seen_BW)).abs() * seen_BW).sum(dim=1, keepdim=True)
+            spread_B1 = (spread_B1 + _PRIOR_STEPS * self.spread) / (seen_BW.sum(dim=1, keepdim=True) + _PRIOR_STEPS)
+            unit_B1 = (8 * spread_B1).clamp(max=1.0)
             y_BW, effects_BH = y_BW - unit_B1 * effects_BL[:, :window] * seen_BW, unit_B1 * effects_BL[:, window:]
             context.append(effects_BL[:, window:])
         base_BH = theta(y_BW, seen_BW, self.season, self.horizon)[0]

@@ -59,14 +59,16 @@ def _smoothing_weights(x_BW: Tensor, seen_BW: Tensor, lead: int) -> tuple[Tensor
     """
     steps_W = torch.arange(x_BW.shape[1], device=x_BW.device)
     rates_A1, ages_W1W = x_BW.new_tensor(_RATES)[:, None], (steps_W - steps_W[:, None])[:, None]
-    decay_WAW = (ages_W1W * (1 - rates_A1).log()).clamp(_LEAST_EXPONENT, 0).exp() * (ages_W1W >= 0)
-    sums_BAW, counts_BAW = ((x @ decay_WAW.flatten(1)).unflatten(1, (len(_RATES), -1)) for x in (x_BW * seen_BW, seen_BW))
+    decay_WAW = (ages_W1W * (1 - rates_A1).log()).clamp(_LEAST_EXPONENT, 0.0).exp() * (ages_W1W >= 0)
+    sums_BAW, counts_BAW = (
+        (x @ decay_WAW.flatten(1)).unflatten(1, (len(_RATES), -1)) for x in (x_BW * seen_BW, seen_BW)
+    )
     counts_BAW = counts_BAW.clamp(min=1e-30)
     scored_BW = seen_BW[:, lead:] * (seen_BW.cumsum(dim=1)[:, :-lead] > 0)
     misses_BAW = (x_BW[:, None, lead:] - (sums_BAW / counts_BAW)[..., :-lead]) * scored_BW[:, None]
     count_B1 = scored_BW.sum(dim=1, keepdim=True)
     errors_BA = (misses_BAW**2).sum(dim=2) / count_B1.clamp(min=1)
-    shares_BA = (-count_B1 / 2 * (errors_BA + TINY**2).log()).softmax(dim=1)
+    shares_BA = (-count_B1 / 2 * errors_BA.clamp(min=TINY**2).log()).softmax(dim=1)
     weights_BW = (shares_BA / counts_BAW[..., -1]) @ decay_WAW[..., -1].T * seen_BW
     return weights_BW, weighted_mean(misses_BAW.abs().sum(dim=2), shares_BA) / count_B1.clamp(min=1)
 

@@ -1,6 +1,6 @@
 """Boosted trees as plain arrays, so that they are stored, run and exported with the network that they are blended with.
 
-Every tree is complete: node n has the children 2n + 1 and 2n + 2, and a shallow leaf is repeated down to the last level.
+Every tree is complete: node n has the children 2n + 1 and 2n + 2, and a shallow leaf is repeated to the last level.
 """
 
 # B rows, T trees, F features, O outputs, E codes for a category, N nodes that split, L = N + 1 leaves
@@ -31,7 +31,9 @@ class Forest(nn.Module):
     def sums(self, numbers_BF: Tensor, slots_BC: Tensor) -> Tensor:
         """Return (B, O): the leaves that each row reaches, added up."""
         parts = [numbers_BF] * bool(numbers_BF.shape[1])
-        x_FB = torch.cat([*parts, self.codes[slots_BC].flatten(1)] if slots_BC.shape[1] else parts, dim=1).T.contiguous()
+        x_FB = torch.cat(
+            [*parts, self.codes[slots_BC].flatten(1)] if slots_BC.shape[1] else parts, dim=1
+        ).T.contiguous()
         features_TN = self.features.long()
         nodes_TB = 1 + (x_FB[features_TN[:, 0]] > self.thresholds[:, :1]).long()
         for _ in range(1, self.depth):

@@ -31,6 +31,7 @@ from addnorm.pipeline.source import read_training_table
 from addnorm.report import pages
 from addnorm.report.curves import claim_picture, draw_curves
 from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.task import DataFormat
 from addnorm.tasks.choice import choose_task
 from addnorm.tasks.metrics import Metrics
 from addnorm.tasks.problem.labelled import LabelledProblem
@@ -182,14 +183,18 @@ def _prepare(
     data: Data, valid: Data, given: Mapping[str, Any], combinations: list[dict[str, Any]], clock: Clock
 ) -> list[_Variant]:
     """Check and plan every variant, so that any error in the settings or the data is raised before the runs start."""
-    all_settings = [Settings.of({**given, **changes, "ngrams": False}) for changes in combinations]  # BERT alone.
+    if any(Settings.of({**given, **changes}).trees for changes in combinations):
+        raise ConfigError(message("run-compare-trees"))
+    alone = {"ngrams": False, "trees": False}  # Only the networks are compared.
+    all_settings = [Settings.of({**given, **changes, **alone}) for changes in combinations]
     varies_network = bool(combinations[0].keys() & _NETWORK_SETTINGS)
     table = read_training_table(data, all_settings[0])
     on_cpu, problems, methods = choose_device(all_settings[0].device).type == "cpu", [], []
     for settings in all_settings:
         task, reason = choose_task(table, settings)
         if not issubclass(task, LabelledTask):
-            raise ConfigError(message("run-compare-translation"))
+            is_forecast = task.data_format == DataFormat.SERIES
+            raise ConfigError(message("run-compare-forecast" if is_forecast else "run-compare-translation"))
         # Without `--quality`, a CPU gets "balanced", and any other device "best".
         source = make_source(data, table, valid, settings, on_cpu and not varies_network, clock=clock)
         problems.append(problem := LabelledProblem.of(source, task, reason))

@@ -89,7 +89,8 @@ def forecast(plot: Mapping[str, Any]) -> Markup:
         axes.plot(steps, np.array(plot["values"], float), ".-", color=_GREY, linewidth=1, markersize=2)
         if plot["interval"]:
             edges = ahead if ahead[1:].size else ahead + np.array([-0.3, 0.3])
-            axes.fill_between(edges, *(np.resize(end, len(edges)) for end in plot["interval"]), color=_BLUE, alpha=0.2, linewidth=0)
+            lower, upper = (np.resize(end, len(edges)) for end in plot["interval"])
+            axes.fill_between(edges, lower, upper, color=_BLUE, alpha=0.2, linewidth=0)
         axes.plot(ahead, plot["predicted"], ".-", color=_BLUE, linewidth=1.5, markersize=3)
         ticks = np.unique(np.linspace(0, steps[-1], 3).astype(int))
         axes.set_xticks(ticks, [dates[tick].replace(" ", "\n") for tick in ticks], parse_math=False)

@@ -197,7 +197,9 @@ def part_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
     if "parts" not in facts:
         return None
     metric = facts["headline"]
-    each = [(say(lookup("part", name)), one["metrics"].get(metric), one["weight"]) for name, one in facts["parts"].items()]
+    each = [
+        (say(lookup("part", name)), one["metrics"].get(metric), one["weight"]) for name, one in facts["parts"].items()
+    ]
     body = [[name, "-" if score is None else number(score), f"{weight:.0%}"] for name, score, weight in each]
     return translate("parts-title"), [["", metric, translate("parts-weight")], *body]
 

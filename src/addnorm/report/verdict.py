@@ -12,7 +12,17 @@ from addnorm.tasks.metrics import ERRORS
 
 Summary = Mapping[str, Any]
 
-_SHARES: tuple[str, ...] = ("accuracy", "f1", "macro_f1", "exact_match", "pr_auc", "roc_auc", "r2", "mlm_accuracy", "nsp_accuracy")
+_SHARES: tuple[str, ...] = (
+    "accuracy",
+    "f1",
+    "macro_f1",
+    "exact_match",
+    "pr_auc",
+    "roc_auc",
+    "r2",
+    "mlm_accuracy",
+    "nsp_accuracy",
+)
 _SHARES += ("wape",)
 _MOST_NAMED, _LONGEST_NAME = 3, 60
 

@@ -6,7 +6,6 @@ from addnorm.report import corpus_pages, forecast_pages, pages
 from addnorm.tasks import TASKS
 from addnorm.tasks.base.task import DataFormat
 
-
 _MODULES = {DataFormat.CORPUS: corpus_pages, DataFormat.SERIES: forecast_pages}
 
 

@@ -94,6 +94,13 @@ function classesOrNumber(record, row) {
   ];
 }
 
+function forecastTable(records) {
+  const names = Object.keys(records[0] ?? {}), added = ["prediction", "lower", "upper"];
+  const heading = name => make("th", {}, added.includes(name) ? say(name, {share: `${100 * COVERAGE}%`}) : name);
+  const cells = record => names.map(name => make("td", {}, added.includes(name) ? readable(record[name]) : record[name] ?? ""));
+  return [make("table", {className: "text"}, make("tr", {}, ...names.map(heading)), ...records.map(record => make("tr", {}, ...cells(record))))];
+}
+
 function drawAnswer(task, record, row) {
   const texts = Object.values(row).map(cell => String(cell ?? "")), {prediction} = record;
   if (task === "pretrain") return filledMasks(prediction, texts[0]);

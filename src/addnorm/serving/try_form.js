@@ -40,7 +40,7 @@ function mark(field, text) {
 function controlFor(column, id) {
   const options = (column["x-categories"] ?? []).toSorted(new Intl.Collator(undefined, {numeric: true}).compare)
     .map(name => new Option(name, name));
-  if (column["x-column-type"] === "text") return [make("textarea", {id, rows: 4})];
+  if (column["x-column-type"] === "text" || task === "forecast") return [make("textarea", {id, rows: 4})];
   if (options.length && options.length <= MOST_OPTIONS) return [make("select", {id}, new Option(say("choose"), ""), ...options)];
   const input = make("input", {id, autocomplete: "off", placeholder: column.examples ? say("example", {value: column.examples[0]}) : ""});
   if (options.length) input.setAttribute("list", `${id}-options`);
@@ -54,7 +54,7 @@ function hintsFor(column, isRequired) {
     column["x-format"] && say("format", {format: column["x-format"]}),
     low && say("range", {low, high}),
     task === "pretrain" && say("maskHint"),
-    (!isRequired || column["x-mostly-empty"]) && say("optional"),
+    task === "forecast" ? say("lines") : (!isRequired || column["x-mostly-empty"]) && say("optional"),
   ].filter(Boolean).map(text => make("small", {className: "hint"}, text));
 }
 
@@ -63,7 +63,7 @@ function buildForm(row) {
   const title = {pretrain: "titleMasks", embed: "titleVector"}[task] ?? "title";
   document.title = document.querySelector("h1").textContent = say(title, {name: quoted(row["x-target"])});
   for (const [name, column] of Object.entries(row.properties).sort((a, b) => a[1]["x-position"] - b[1]["x-position"])) {
-    const id = `field-${fields.size}`, isRequired = row.required.includes(name), controls = controlFor(column, id);
+    const id = `field-${fields.size}`, isRequired = row.required?.includes(name), controls = controlFor(column, id);
     const note = make("small", {className: "note", id: `${id}-note`});
     controls[0].setAttribute("aria-describedby", note.id);
     fields.set(name, {control: controls[0], note, isRequired, example: column.examples?.[0]});
@@ -92,6 +92,14 @@ function checkedRow() {
   return Object.fromEntries(given.map(([name, field]) => [name, cellOf(field)]));
 }
 
+// A forecast takes a history: each field is a column, with a cell on each line. A single cell stands for all the rows.
+function historyRows(row) {
+  const columns = Object.entries(row).map(([name, text]) => [name, String(text).trimEnd().split("\n")]);
+  const cell = (lines, place) => lines[lines.length > 1 ? place : 0]?.trim() || null;
+  const length = Math.max(...columns.map(([, lines]) => lines.length));
+  return Array.from({length}, (_, place) => Object.fromEntries(columns.map(([name, lines]) => [name, cell(lines, place)])));
+}
+
 function setPending(request) {
   pending?.abort();
   pending = request;
@@ -104,14 +112,15 @@ async function predict() {
     const row = checkedRow();
     setPending(request);
     showStatus("busy");
-    const {predictions: [record], notes} = await call("try", JSON.stringify({rows: [row]}), request.signal);
+    const rows = task === "forecast" ? historyRows(row) : [row];
+    const {predictions, notes} = await call("try", JSON.stringify({rows}), request.signal), [record] = predictions;
     const marked = notes.filter(note => fields.has(note.column)), names = marked.map(note => note.column);
     for (const {column, text} of marked) mark(fields.get(column), text);
     fields.get(names[0])?.control.scrollIntoView({block: "nearest"});
     const rest = names.length > 3 ? ` ${say("more", {rest: names.length - 3})}` : "";
     const warnings = notes.filter(note => !marked.includes(note)).map(note => note.text);
     if (names.length) warnings.unshift(say(record ? "doubtful" : "unanswered", {names: listed(names.slice(0, 3)) + rest}));
-    show(...warnings.map(text => line("note", text)), ...(record ? drawAnswer(task, record, row) : []));
+    show(...warnings.map(text => line("note", text)), ...(task === "forecast" ? forecastTable(predictions) : record ? drawAnswer(task, record, row) : []));
   } catch (error) {
     if (!request.signal.aborted) showProblem(error);
   }

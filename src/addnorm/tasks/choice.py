@@ -89,6 +89,12 @@ def choose_task(table: Table | None, settings: Settings) -> Choice:
 def has_target(table: Table, settings: Settings) -> bool:
     """Return whether the settings or the table say what to predict."""
     task = named_task(settings)
-    if settings.horizon or settings.target or settings.classes or translation_flag(settings) or (task and task.names_its_inputs):
+    if (
+        settings.horizon
+        or settings.target
+        or settings.classes
+        or translation_flag(settings)
+        or (task and task.names_its_inputs)
+    ):
         return True
     return any(one.recognise(table, settings) for one in TASKS.values()) or find_target(table, None) is not None

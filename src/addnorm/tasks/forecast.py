@@ -2,7 +2,7 @@
 
 # B windows, H steps ahead
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,10 +10,10 @@ import numpy as np
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings, listed
 from addnorm.core.errors import ConfigError, DataError, listing
+from addnorm.core.libraries import stats
 from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows, Table
-from addnorm.core.libraries import stats
 from addnorm.data.series.keys import ranks
 from addnorm.data.series.layout import Layout
 from addnorm.data.series.panel import Panel, Windows
@@ -88,7 +88,9 @@ def _numbers(table: Table, target: str, decimal: str | None = None, unit: str | 
     if is_huge.any() or count > np.isfinite(numbers.values).sum():
         row = int((is_bad := is_huge if is_huge.any() else numbers.unreadable).argmax())
         cell = table.strings(target)[row][:40]
-        raise DataError(message("forecast-not-number", where=table.where(row), column=target, cell=cell, count=is_bad.sum()))
+        raise DataError(
+            message("forecast-not-number", where=table.where(row), column=target, cell=cell, count=is_bad.sum())
+        )
     if count:
         cells = listing(table.strings(target).filter(numbers.unreadable).unique(maintain_order=True), 3)
         notify(message("target-unreadable", where=table.in_column(target), count=count, cells=cells))
@@ -123,16 +125,25 @@ class Forecast(Task):
             raise ConfigError(message("forecast-unknown-metric", metric=settings.metric, metrics=", ".join(METRICS)))
         table, target = without_footer(table, settings), settings.target
         if period_columns(table)[0] and not (target and table.has(target)):
-            table = as_long(table, target := target or _WIDE_TARGET, [*settings.series, *listed(",".join(settings.series))])
+            target = target or _WIDE_TARGET
+            table = as_long(table, target, [part for name in settings.series for part in (name, *listed(name))])
         numbers = _numbers(table, target := require_target(table, target))
         layout = Layout.find(table, target, numbers.values, settings)
         panel = layout.read(table, numbers.values, settings.horizon)
         if not np.ptp(values := panel.values_T[~np.isnan(panel.values_T)]):
             raise DataError(message("target-constant", source=table.source, column=target, value=values[0]))
-        task = cls(target=target, horizon=settings.horizon, layout=layout, typical=float(np.median(np.abs(values[values != 0]))))
-        metric = settings.metric or ("rmse" if np.mean(values == 0) > _MANY_ZEROS else cls.headline)
-        notation = {"decimal": numbers.decimal, "unit": numbers.unit, "currency": numbers.currency}
-        return replace(task, metric=metric, is_metric_given=bool(settings.metric), **notation), panel  # type: ignore[arg-type]
+        task = cls(
+            target=target,
+            horizon=settings.horizon,
+            layout=layout,
+            metric=settings.metric or ("rmse" if np.mean(values == 0) > _MANY_ZEROS else cls.headline),
+            is_metric_given=bool(settings.metric),
+            decimal=numbers.decimal,
+            unit=numbers.unit,
+            currency=numbers.currency,
+            typical=float(np.median(np.abs(values[values != 0]))),
+        )
+        return task, panel
 
     @property
     def season(self) -> int:
@@ -172,8 +183,12 @@ class Forecast(Task):
             "metrics": metrics,
             "headline": metric,
             "interval": (ends.clip(0) ** (0.5 if metric == "rmse" else 1)).tolist() if 0 < width < np.inf else None,
-            "baselines": {name: {"description": lookup("baseline-name", name), "metrics": theirs[name]} for name in theirs},
-            "not_beaten": [name for name in sorted(theirs, key=lambda one: one == best) if theirs[name][metric] <= metrics[metric]],
+            "baselines": {
+                name: {"description": lookup("baseline-name", name), "metrics": theirs[name]} for name in theirs
+            },
+            "not_beaten": [
+                name for name in sorted(theirs, key=lambda one: one == best) if theirs[name][metric] <= metrics[metric]
+            ],
             "leads": bool(np.nanmean(rival_B - ours_B) > lead_width),
         }
 

@@ -4,7 +4,7 @@
 
 import numpy as np
 
-from addnorm.core.arrays import Floats
+from addnorm.core.arrays import Array, Floats
 from addnorm.core.libraries import stats
 from addnorm.data.io.table import Rows
 from addnorm.data.series.frequency import DAY, WEEK, Frequency, month_starts, months_of
@@ -23,7 +23,7 @@ def _waves(turns_T: Floats, harmonics: int) -> Floats:
 
 def holiday_features(days_D: Rows) -> Floats:
     """Return (D, C) for consecutive days. The first features mark a weekday off, and a weekend day that is worked."""
-    from holidays import China
+    from holidays.countries.china import China
 
     first, last = np.clip(1970 + months_of(DAY * days_D[[0, -1]]) // 12 + [-1, 1], *_HOLIDAY_YEARS)
     china = China(years=range(first, last + 1), language="en_US")
@@ -31,7 +31,7 @@ def holiday_features(days_D: Rows) -> Floats:
     festival = np.array(china.get_named("Chinese New Year (Spring Festival)", "exact"), "M8[D]").astype(np.int64)
     new_years = np.sort(festival)[np.diff(np.sort(festival), prepend=-(10**9)) > 30]
 
-    def is_off(days: Rows) -> Rows:
+    def is_off(days: Rows) -> Array:
         return np.isin(days, holidays) | (((days + 3) % 7 >= 5) & ~np.isin(days, worked))
 
     is_holiday, is_weekday = np.isin(days_D, holidays), (days_D + 3) % 7 < 5
@@ -87,15 +87,20 @@ def holiday_evidence(panel: Panel, frequency: Frequency) -> float:
     values_T = panel.values_T / np.repeat(np.where(sizes_S > 0, sizes_S, 1), np.diff(panel.starts_S))
 
     def changes(x: Floats) -> Floats:
-        return (x[season:] - x[:-season])[1:] - (x[season:] - x[:-season])[:-1] if frequency.seconds >= DAY else x[season + 1 :] - x[1:-season]
+        seasonal = x[season:] - x[:-season]
+        return np.diff(seasonal, axis=0) if frequency.seconds >= DAY else seasonal[1:]
 
-    is_known_T = np.isfinite(own_T := changes(values_T)) & (steps_T[season + 1 :] - steps_T[: -season - 1] == season + 1)
+    is_known_T = np.isfinite(own_T := changes(values_T)) & (
+        steps_T[season + 1 :] - steps_T[: -season - 1] == season + 1
+    )
     places, count = steps_T[season + 1 :][is_known_T] - season - 1, int(steps_T.max()) + 1
     counts, sums = (np.bincount(places, weights, max(0, count - season - 1)) for weights in (None, own_T[is_known_T]))
     design = changes(holidays_by_step(frequency, first + np.arange(count)))[counts > 0]
     means = sums[counts > 0] / counts[counts > 0]
     if frequency.seconds < DAY:  # The hours of one day are not independent.
-        design, means = (x[: len(x) // season * season].reshape(-1, season, *x.shape[1:]).mean(axis=1) for x in (design, means))
+        design, means = (
+            x[: len(x) // season * season].reshape(-1, season, *x.shape[1:]).mean(axis=1) for x in (design, means)
+        )
     if not (design.any() and means.any()):
         return 1.0
     weights, _, rank, _ = np.linalg.lstsq(design, means, rcond=1e-6)

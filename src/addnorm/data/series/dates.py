@@ -33,7 +33,9 @@ _PERIOD_NAME = "t|time|step|period|week|day|month|date|ds|期|期数|期次|周�
 _MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NUMERALS = ("一", "二", "三", "四", "五", "六", "七", "八", "九", "十", "十一", "十二")
 _SPELT = {word: str(number) for words in (_MONTH_NAMES, _NUMERALS) for number, word in enumerate(words, 1)}
-_PART_CELL = rf"^[第qw]?(\d+|[一二三四五六七八九十]+|{'|'.join(_MONTH_NAMES)})(?:\.0+|[a-z.]*|[年月日号时点周季][份度]?)$"
+_PART_CELL = (
+    rf"^[第qw]?(\d+|[一二三四五六七八九十]+|{'|'.join(_MONTH_NAMES)})(?:\.0+|[a-z.]*|[年月日号时点周季][份度]?)$"
+)
 _WEEK_CELL = r"^(\d{4})(?:-?w|年第?)(\d\d?)周?$"
 
 
@@ -77,7 +79,8 @@ def _numbers(table: Table, name: str, role: str, day_first: bool | None = None) 
 def _suits(table: Table, name: str, role: str) -> bool:
     """Return whether a column's distinct cells can have a role. A mistyped one is refused later, with its place."""
     is_read = ~np.isnan(_numbers(table, name, role))
-    return is_read.any() and is_read.sum() >= min(0.9 * (count := table.strings(name).count()), max(count - 1, 1))
+    count = table.strings(name).count()
+    return int(is_read.sum()) >= max(1, min(0.9 * count, count - 1))
 
 
 def _role(table: Table, name: str, is_typed: bool, is_given: bool) -> str | None:
@@ -99,7 +102,7 @@ def _given_roles(found: dict[str, str | None], source: str) -> dict[str, str]:
         following = ["hour"] if "date" in roles else ["month", "day", "hour"] if "year" in roles else ["period"]
         roles[next((role for role in following if role not in roles), "period")] = name
     if len(found) == 1 and roles.keys() <= _PARTS.keys() - {"year"}:
-        roles = {"period": name for name in roles.values()}
+        roles = {"period": next(iter(found))}
     whole = [{"date", "hour"}, {"date", "clock"}, *map(set, map(str.split, _COMBINATIONS))]
     if len(roles) < len(found) or not (set(roles) in whole or (len(roles) == 1 and "clock" not in roles)):
         raise ConfigError(message("forecast-not-dates", source=source, columns=listing(found)))
@@ -152,7 +155,7 @@ class DateColumns:
         each = (_numbers(cells, name, "date", order) for order in (False, True))
         readings = [np.unique(times[~np.isnan(times)]).astype(np.int64) for times in each]
         fills = [Frequency.of(times).fill(times) if len(times) > 1 else 0.0 for times in readings]
-        if fills[0] == fills[1] and not np.array_equal(*readings):
+        if fills[0] == fills[1] and not np.array_equal(readings[0], readings[1]):
             raise DataError(message("forecast-day-or-month", where=cells.in_column(name)))
         return replace(self, day_first=fills[1] > fills[0])
 
@@ -175,7 +178,9 @@ class DateColumns:
                 row = int(is_bad[codes].argmax())
                 raise DataError(message("forecast-date-unreadable", **_cell(table, row, [name])))
             is_largest = self.names[1:] and role in ("date", "year")
-            parts[role] = pl.Series(numbers[codes], nan_to_null=True).forward_fill().to_numpy() if is_largest else numbers[codes]
+            parts[role] = (
+                pl.Series(numbers[codes], nan_to_null=True).forward_fill().to_numpy() if is_largest else numbers[codes]
+            )
         is_whole = ~np.isnan(sum(parts.values(), np.zeros(len(table))))
         times = self._joined({role: np.nan_to_num(part, nan=1).astype(np.int64) for role, part in parts.items()})
         return np.where(is_whole, times, np.nan)

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from addnorm.core.arrays import Array
 from addnorm.core.messages import Message, lookup, message
 from addnorm.data.io.table import Rows
 
@@ -59,7 +60,7 @@ class Frequency:
             return cls(unit="month", size=size, offset=int(months[0] % size), day=day)
         grain = DAY if np.median(gaps) > 20 * HOUR else MINUTE if np.median(gaps) >= MINUTE else 1
         rounded = times // DAY * DAY if grain == DAY else (times + grain // 2) // grain * grain
-        if (size := _commonest(np.diff(np.unique(rounded)))) != DAY:
+        if (size := _commonest(np.diff(np.unique(rounded)).astype(np.int64))) != DAY:
             offset = _commonest(rounded % size)
             regular = cls(unit="second", size=size, offset=offset, slack=size // 2).with_closures(times)
             is_full = regular.fill(times) >= (0.25 if size >= 15 * MINUTE else 0.8)
@@ -94,7 +95,7 @@ class Frequency:
         has_evidence = len(np.unique(ticks)) >= _FEWEST_CYCLES * len(phases)
         return replace(self, open=phases.tolist()) if has_evidence and len(phases) < self._cycle else self
 
-    def is_closed(self, times: Rows) -> Rows:
+    def is_closed(self, times: Rows) -> Array:
         return np.isin(self._ticks(times) % self._cycle, self.open, invert=True) & bool(self.open)
 
     def steps(self, times: Rows) -> Rows:

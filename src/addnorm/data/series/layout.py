@@ -21,7 +21,9 @@ from addnorm.data.tabular.duplicates import row_hashes
 
 MAX_CELLS = 100_000_000
 _FEWEST_TIMES, _MOST_CELLS_PER_ROW, _FEW_CELLS = 3, 200, 1_000_000
-_LEVEL_NAME = r"(?i)price|rate\b|ratio|temp|humid|index|avg|average|mean|[单均]价|价格|率|[温湿浓]度|气温|指数|平均|库存|余额"
+_LEVEL_NAME = (
+    r"(?i)price|rate\b|ratio|temp|humid|index|avg|average|mean|[单均]价|价格|率|[温湿浓]度|气温|指数|平均|库存|余额"
+)
 _LISTED = 1.05  # With more rows than this for each step, a table lists events such as sales.
 
 
@@ -152,7 +154,9 @@ class Layout:
             notify(message("forecast-copies", source=table.source, count=(~is_first).sum(), place=table.place(0)))
             kept = np.delete(np.arange(len(series)), shared[~is_first])
             return rows.take(kept), series[kept]
-        notify(message("forecast-summed" if self.is_sum else "forecast-averaged", source=table.source, count=len(shared)))
+        notify(
+            message("forecast-summed" if self.is_sum else "forecast-averaged", source=table.source, count=len(shared))
+        )
         return rows, series
 
     def read(self, table: Table, values: Floats, horizon: int) -> Panel:

@@ -126,7 +126,7 @@ class Windows:
         return found_B
 
     def checksums(self) -> Rows:
-        """Return a checksum for each value from the origins on that is not 0: of its step, itself and the two before."""
+        """Return a checksum for each value from the origins on, except zeros: of its step, it and the two before."""
         values = np.nan_to_num(self.read(self.panel.values_T, 2, self.panel.horizon)).astype("<f4")
         mixed = self.steps(0, self.panel.horizon).astype(np.uint64)
         for lag in range(3):

@@ -1,6 +1,7 @@
 """A table with one column for each period, such as a month, turned into one with a row for each."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -9,9 +10,10 @@ from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.dates import date_readings, date_shaped
-from addnorm.data.io.numbers import plain_numbers, tidy
+from addnorm.data.io.numbers import tidy
 from addnorm.data.io.table import Table
 from addnorm.data.series.dates import part_numbers
+from addnorm.data.tabular.schema import readable_numbers
 from addnorm.data.tabular.totals import SUMMARY_WORD
 
 _FEWEST_PERIODS = 3
@@ -42,17 +44,18 @@ def as_long(table: Table, target: str, kept: list[str]) -> Table:
     """
     periods, kind = period_columns(table)
     others = [name for name in table.columns if name not in periods]
-    after = table.columns[table.columns.index(periods[0]) :]
-    sums = [name for name in others if name in after or tidy(pl.Series([name])).str.contains(SUMMARY_WORD)[0]]
-    sums = [name for name in sums if name not in kept and plain_numbers(table.strings(name).str.strip_chars("%")) is not None]
+    is_computed = tidy(pl.Series(others, dtype=pl.String)).str.contains(SUMMARY_WORD).fill_null(False)
+    computed = {*table.columns[table.columns.index(periods[0]) :], *compress(others, is_computed)} - set(kept)
+    sums = [name for name in others if name in computed and readable_numbers(table, name)]
     if sums:
         notify(message("forecast-sums-left-out", source=table.source, columns=listing(sums)))
     if table.has(kind):
         raise DataError(message("forecast-period-name-taken", source=table.source, column=kind))
     rows = np.tile(np.arange(len(table)), len(periods))
-    long = table.without([*periods, *sums]).take(rows) if others != sums else replace(table, places=table.places[rows])
-    frame = {name: long.raw(name) for name in others if name not in sums}
+    frame = {name: table.raw(name).gather(rows) for name in others if name not in sums}
     frame[kind] = pl.Series(periods).gather(np.arange(len(periods)).repeat(len(table)))
     frame[target] = pl.concat([table.strings(name) for name in periods])
     files = None if table.files is None else table.files[rows]
-    return replace(long, frame=pl.DataFrame(frame), files=files, original=None, written=dict)
+    return replace(
+        table, frame=pl.DataFrame(frame), places=table.places[rows], files=files, original=None, written=dict
+    )

@@ -62,7 +62,9 @@ def _candidates(table: Table, columns: _Columns) -> pl.DataFrame:
         short = cells.set(cells.str.len_bytes() > _LONGEST_LABEL, "") if is_long else cells
         labels = cells.gather(rows := short.str.contains(SUMMARY_WORD.replace(r"\b", "")).arg_true())  # \b is slow.
         distinct = labels.unique()
-        words = distinct.str.extract(SUMMARY_WORD).str.to_lowercase().set(distinct.str.len_bytes() > _LONGEST_LABEL, None)
+        words = (
+            distinct.str.extract(SUMMARY_WORD).str.to_lowercase().set(distinct.str.len_bytes() > _LONGEST_LABEL, None)
+        )
         if len(rows):
             found.append(pl.DataFrame({"row": rows, "word": labels.replace_strict(distinct, words)}).drop_nulls())
     return pl.concat(found).sort("row", "word").filter(pl.col("row").ne_missing(pl.col("row").shift(-1)))

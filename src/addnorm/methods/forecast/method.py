@@ -55,12 +55,28 @@ def _lengths(problem: ForecastProblem) -> tuple[int, int, int, int]:
     """Return the season that the network uses, its window, and the MLPs' shortest and longest look-backs."""
     horizon, season, length = problem.task.horizon, problem.task.season, int(problem.panel.lengths_S.max())
     seconds, season = problem.task.layout.frequency.seconds, season if 2 * season <= _LONGEST_WINDOW else 1
-    shortest, longest = max(round(1.5 * horizon), 2 * season, 8), max(4 * horizon, (8 if 0 < seconds < WEEK else 3) * season, 16)
+    shortest, longest = (
+        max(round(1.5 * horizon), 2 * season, 8),
+        max(4 * horizon, (8 if 0 < seconds < WEEK else 3) * season, 16),
+    )
     window = min(max(4 * horizon, _SEASONS * season, 48), max(_LONGEST_WINDOW, horizon))
     if 0 < seconds < DAY and 1 < season <= min(_LONGEST_WINDOW, length) / (3 * 7):  # Hours repeat weekly, too.
         season, window = 7 * season, max(window, 3 * 7 * season)
     window = season * math.ceil(min(window, max(length, 2 * season)) / season)
     return season, window, min(shortest, window), min(longest, window)
+
+
+def _usual_spread(problem: ForecastProblem, window: int) -> float:
+    """Return the median window's mean absolute deviation over its level, before the back-test's values."""
+    first = problem.back_test.take(np.argsort(problem.back_test.origins_B, kind="stable")[:1000])
+    values_BW = replace(first, origins_B=np.full(len(first), problem.cut_off)).read(problem.panel.values_T, window, 0)
+    values_BW = values_BW[np.nansum(np.abs(values_BW), axis=1) > 0]
+    deviations_BW = np.abs(values_BW - np.nanmean(values_BW, axis=1, keepdims=True))
+    return (
+        float(np.median(np.nansum(deviations_BW, axis=1) / np.nansum(np.abs(values_BW), axis=1)))
+        if len(values_BW)
+        else 1.0
+    )
 
 
 def _uses_holidays(problem: ForecastProblem, options: ForecastOptions) -> bool:
@@ -112,7 +128,10 @@ class ForecastMethod(NetworkMethod[ForecastProblem, ForecasterSpec]):
     @classmethod
     def propose(cls, problem: ForecastProblem, options: ForecastOptions) -> Self:
         task, panel, (season, window, shortest, longest) = problem.task, problem.panel, _lengths(problem)
-        frequency, span = task.layout.frequency, task.layout.frequency.times(np.array([panel.first_S.min(), problem.cut_off]))
+        frequency, span = (
+            task.layout.frequency,
+            task.layout.frequency.times(np.array([panel.first_S.min(), problem.cut_off])),
+        )
         calendar = {"yearly": bool(0 < frequency.seconds <= WEEK and np.ptp(span) >= 2 * _YEAR)}
         calendar["holidays"] = has_holidays(frequency) and _uses_holidays(problem, options)
         inputs = SeriesPreprocessor(
@@ -120,7 +139,7 @@ class ForecastMethod(NetworkMethod[ForecastProblem, ForecasterSpec]):
             horizon=task.horizon,
             window=window,
             calendar_width=calendar_features(frequency, panel.end_S[:1], **calendar).shape[1],
-            covariates=Covariates.fit(panel, task.layout, problem.roles, problem.columns),
+            covariates=Covariates.fit(panel, task.layout, problem.facts["covariates"], problem.columns),
             **calendar,
         )
         members, hidden = given_or(options.members, _MEMBERS), list(given_or(options.hidden, _HIDDEN))
@@ -132,6 +151,7 @@ class ForecastMethod(NetworkMethod[ForecastProblem, ForecasterSpec]):
             hidden=hidden,
             dropout=given_or(options.dropout, _DROPOUT),
             never_negative=bool(np.nanmin(panel.values_T) >= 0),
+            spread=_usual_spread(problem, window),
         )
         return cls(options=options, network=ForecasterSpec(preprocessor=inputs, config=config))
 
@@ -160,10 +180,18 @@ class ForecastMethod(NetworkMethod[ForecastProblem, ForecasterSpec]):
         inputs = self.spec.preprocessor
         batch_size = int(np.clip(_BATCH_STEPS // (inputs.window + inputs.horizon), 32, 256))
         has_effects = any(inputs.features[:2])  # They take longer to learn than the corrections, which soon overfit.
-        steps = np.clip((7.5 if has_effects else 2.2) * size.examples**0.5, 40, 1000) * _STEP_FACTORS.get(self.options.quality or "", 1.0)
+        steps = np.clip((7.5 if has_effects else 2.2) * size.examples**0.5, 40, 1000) * _STEP_FACTORS.get(
+            self.options.quality or "", 1.0
+        )
         epochs = (round(steps) - 0.5) / batch_count(size.examples, batch_size)
         return Defaults(
-            epochs=epochs, batch_size=batch_size, lr=0.01, weight_decay=0.1, warmup=0.02, optimizer="muon", validations=1
+            epochs=epochs,
+            batch_size=batch_size,
+            lr=0.01,
+            weight_decay=0.1,
+            warmup=0.02,
+            optimizer="muon",
+            validations=1,
         )
 
     def fit(self, problem: ForecastProblem, run: Run) -> Fitted:

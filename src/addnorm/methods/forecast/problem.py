@@ -8,8 +8,8 @@ import numpy as np
 
 from addnorm.core.errors import ConfigError, DataError
 from addnorm.core.messages import message
-from addnorm.data.series.covariates import choose_roles
 from addnorm.data.series.panel import Panel, Windows
+from addnorm.data.series.roles import choose_roles
 from addnorm.data.tabular.columns import note_unused
 from addnorm.data.tabular.schema import Column, describe_columns, used_columns
 from addnorm.data.text.seen import SeenRows, TrainingRecord
@@ -53,9 +53,7 @@ class ForecastProblem(Problem):
     )
 
     task: Forecast
-    panel: Panel
     back_test: Windows
-    roles: Mapping[str, str]  # What each covariate is to a forecast. A resumed run has them in its network.
 
     @classmethod
     def of(cls, source: Source, task: type[Forecast], reason: str) -> Self:
@@ -78,21 +76,31 @@ class ForecastProblem(Problem):
             "split": {"train": int(np.isfinite(panel.values_T).sum()), "valid": len(back_test)},
             "horizon": found.horizon,
             "series": {"columns": layout.keys, "count": len(panel)},
-            "dates": {"columns": layout.dates.names, "frequency": layout.frequency.describe(), "span": layout.labels(times)},
+            "dates": {
+                "columns": layout.dates.names,
+                "frequency": layout.frequency.describe(),
+                "span": layout.labels(times),
+            },
             "origins": int(np.unique(back_test.series_B, return_counts=True)[1].max()),
             "covariates": roles,
         }
-        inputs = {name: kind for name, kind in used_columns(columns).items()} | {found.target: "number"}
-        inputs = {name: inputs[name] for name in panel.table.columns if name in inputs}
-        return cls(source=source, task=found, columns=inputs, facts=facts, panel=panel, back_test=back_test, roles=roles)
+        types = used_columns(columns) | {found.target: "number"}
+        inputs = {name: types[name] for name in panel.table.columns if name in types}
+        return cls(source=source, task=found, columns=inputs, facts=facts, back_test=back_test)
 
     @classmethod
     def restore(cls, source: Source, task: Forecast, plan: Mapping[str, Any]) -> Self:
-        panel, series, origins = task.read(source.rows, source.settings), plan["split"]["series"], plan["split"]["origins"]
-        if series.max() >= len(panel):
+        panel, split = task.read(source.rows, source.settings), plan["split"]
+        if split["series"].max() >= len(panel):
             raise DataChanged
-        more = {"panel": panel, "back_test": Windows(panel, series, origins), "roles": {}}
-        return cls(source=source, task=task, columns=plan["inputs"]["columns"], facts=plan["facts"], **more)  # type: ignore[arg-type]
+        back_test = Windows(panel, split["series"], split["origins"])
+        return cls(
+            source=source, task=task, columns=plan["inputs"]["columns"], facts=plan["facts"], back_test=back_test
+        )
+
+    @property
+    def panel(self) -> Panel:
+        return self.back_test.panel
 
     @property
     def cut_off(self) -> int:
@@ -110,7 +118,9 @@ class ForecastProblem(Problem):
         counts = -(-panel.lengths_S // horizon)
         series = np.arange(len(panel)).repeat(counts)
         places = np.arange(len(series)) - (np.cumsum(counts) - counts)[series]
-        return TrainingRecord(seen=SeenRows.of(Windows(panel, series, panel.first_S[series] + horizon * places).checksums()))
+        return TrainingRecord(
+            seen=SeenRows.of(Windows(panel, series, panel.first_S[series] + horizon * places).checksums())
+        )
 
     def repeat_settings(self) -> dict[str, Any]:
         return {"target": self.task.target}

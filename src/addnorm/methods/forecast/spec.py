@@ -15,9 +15,10 @@ from addnorm.core.messages import Message, message
 from addnorm.core.stored import entry, parse
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.series.calendar import calendar_features
-from addnorm.data.series.covariates import FIXED, KNOWN, PAST, PLANNED, Covariates
+from addnorm.data.series.covariates import Covariates
 from addnorm.data.series.layout import Layout
 from addnorm.data.series.panel import Panel, Windows
+from addnorm.data.series.roles import FIXED, KNOWN, PAST, PLANNED
 from addnorm.methods.neural.spec import Feeds, RowPreprocessor, RowSpec
 from addnorm.tasks.base.task import Head
 
@@ -104,6 +105,7 @@ class SeriesPreprocessor(RowPreprocessor):
         arrays = {name: rng.random((rows, width), np.float32) for name, width in zip(FEEDS, widths, strict=True)}
         arrays["history"] += rng.choice(np.array([-0.5, 1], np.float32), (rows, 1))
         arrays["history"][2:, : self.window // 3] = arrays["ahead"][2:, -1:] = np.nan  # A stored sample has two rows.
+        arrays["history"][3:4, :-1] = np.nan
         return Encoded(rows, lambda some: {name: one[some] for name, one in arrays.items()})
 
     def to_json(self) -> dict[str, Any]:
@@ -118,6 +120,7 @@ class ForecasterConfig:
     hidden: list[int]
     dropout: float
     never_negative: bool
+    spread: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,7 +132,9 @@ class ForecasterSpec(RowSpec):
 
     def describe(self) -> Message:
         look_backs, widths = self.config.look_backs, ",".join(map(str, self.config.hidden)) or "none"
-        return message("network-forecaster", count=len(look_backs), hidden=widths, low=min(look_backs), high=max(look_backs))
+        return message(
+            "network-forecaster", count=len(look_backs), hidden=widths, low=min(look_backs), high=max(look_backs)
+        )
 
     def build(self, head: Head) -> Forecaster:
         from addnorm.nn.forecaster import Forecaster

@@ -108,9 +108,14 @@ class ForecastModule(NetworkModule):
         is_known_BH = np.isfinite(truth_BH) & (windows.steps(0, panel.horizon) < ends_B[:, None])
         by_mean_B = self.problem.task.aims_at_mean(feeds["history"])
         # A series that has grown had smaller errors in its early windows, which teach as much as its late ones.
-        season, recent_BW = min(self.spec.config.season, self.problem.task.season), feeds["history"][:, -max(self.spec.config.look_backs) :]
+        season, recent_BW = (
+            min(self.spec.config.season, self.problem.task.season),
+            feeds["history"][:, -max(self.spec.config.look_backs) :],
+        )
         changes_BW = np.abs(recent_BW[:, season:] - recent_BW[:, :-season])
-        changes_B = (np.nansum(changes_BW, axis=1) + _PRIOR_STEPS * pool.changes_S[series_B]) / (np.isfinite(changes_BW).sum(axis=1) + _PRIOR_STEPS)
+        changes_B = (np.nansum(changes_BW, axis=1) + _PRIOR_STEPS * pool.changes_S[series_B]) / (
+            np.isfinite(changes_BW).sum(axis=1) + _PRIOR_STEPS
+        )
         units_B1 = np.where(by_mean_B, np.sqrt(pool.squares_S[series_B]), changes_B)[:, None]
         weights_BH = is_known_BH * (units_B1 > 0) / np.where(units_B1 > 0, units_B1, 1)
         targets = np.where(is_known_BH, truth_BH, 0), weights_BH, by_mean_B[:, None]
@@ -131,12 +136,16 @@ class ForecastModule(NetworkModule):
             errors_KBH = ((each_KBH.float() - truth_BH) * weights_BH).abs()
             return (errors_KBH * (1 + by_mean_B1 * (errors_KBH - 1))).mean(dim=(0, 2)).sum()
 
-        return {"rows": torch.stack([total(own, *truth) for own, truth in zip(outputs, batch.targets, strict=True)]).mean()}
+        return {
+            "rows": torch.stack([total(own, *truth) for own, truth in zip(outputs, batch.targets, strict=True)]).mean()
+        }
 
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
         task, windows = self.problem.task, self.problem.back_test.take(slice(rows))
         encoded = self.encoded.encoded(windows, is_back_test=True)
-        outputs = run_network(network.get_submodule("back_test"), self.spec, encoded, np.arange(rows), self.hardware.device, tick)
+        outputs = run_network(
+            network.get_submodule("back_test"), self.spec, encoded, np.arange(rows), self.hardware.device, tick
+        )
         if not np.isfinite(outputs).all():
             return Validation(np.nan, np.nan, {}, outputs)
         metrics = Actuals.of(windows, task.season).score(outputs[:, : task.horizon])

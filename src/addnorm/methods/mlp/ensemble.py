@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -28,11 +28,9 @@ from addnorm.methods.mlp.presets import (
     preset_to_go_on,
     sized,
 )
-from addnorm.methods.mlp.spec import EnsembleConfig, EnsembleSpec, Variant
-from addnorm.methods.mlp.variants import candidates, select_greedily
+from addnorm.methods.mlp.spec import EnsembleConfig, EnsembleSpec
 from addnorm.methods.neural.method import Budget
 from addnorm.methods.neural.sizing import check_table_network
-from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.neural.tabular import TabularPreprocessor
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import Head
@@ -66,14 +64,6 @@ class EnsembleOptions(TrainingOptions):
     select_columns: bool | None
 
 
-class Selection(NamedTuple):
-    """The out-of-fold outputs of the members that were selected, for some training rows."""
-
-    rows: Rows
-    folds: Rows
-    outputs: Floats
-
-
 def sample_of(train: Table) -> Table:
     return train.take(np.random.default_rng(0).permutation(len(train))[:_SAMPLE_ROWS])
 
@@ -87,8 +77,9 @@ def target_values(task: RowTask, table: Table) -> Floats:
 @dataclass(frozen=True, kw_only=True)
 class EnsembleMethod(TableMethod[EnsembleSpec]):
     kind = EnsembleSpec.kind
-    Options, Spec = EnsembleOptions, EnsembleSpec
-    training_fields = ("knots", "roughness", "numbers_lr")
+    Options: ClassVar[type[Any]] = EnsembleOptions
+    Spec = EnsembleSpec
+    training_fields: ClassVar[tuple[str, ...]] = ("knots", "roughness", "numbers_lr")
 
     options: EnsembleOptions
     knots: list[Scaled] = field(default_factory=list)  # Per numeric feature. A saved model has them in its weights.
@@ -133,7 +124,7 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
         preset = choose_preset(len(train), classes, roughness, difficulty)
         preset = sized(preset, len(train), features.width + len(features.categories) + len(features.strings), classes)
         if options.quality == "best" and not options.time:  # A budget sizes the ensemble by itself.
-            preset = at_best_quality(preset, difficulty, len(train))
+            preset = at_best_quality(preset, len(train))
 
         method = cls.of(TabularPreprocessor(columns, features), preset, (encoded[0], values), len(train), options)
         spec = replace(method.spec, config=replace(method.spec.config, scaled_skip=True))
@@ -281,35 +272,6 @@ class EnsembleMethod(TableMethod[EnsembleSpec]):
         method = replace(self, folds=by_row)
         method = method.without_time_limit(method.module(problem, run.hardware).size)
         return by_row, method.train(problem, Run(run.hardware))
-
-    def _with_variants(self, variants: list[Variant]) -> Self:
-        config = self.spec.config
-        hidden = [*config.hidden, config.hidden[-1]][: max(one.depth for one in variants)]
-        return replace(self, network=replace(self.spec, config=replace(config, members=len(variants), hidden=hidden, variants=variants)))
-
-    def with_selected_members(self, problem: LabelledProblem, run: Run) -> tuple[Self, Selection | None]:
-        """For `--quality best`, cross-fit members that differ, and make the ensemble of those that do best together."""
-        from addnorm.methods.neural.runtime import run_network
-        from addnorm.nn.ensemble import FOLDS
-
-        config, task, options = self.spec.config, problem.row_task, self.options
-        if options.quality != "best" or options.time or self.start or not config.hidden or len(problem.train.rows) < 10 * FOLDS:
-            return self, None
-        tried = candidates(config, set(problem.settings.given()))
-        trial = self._with_variants([one for one in tried for _ in range(FOLDS)])
-        trial = replace(trial, network=replace(trial.spec, config=replace(trial.spec.config, has_scoring_members=False)))
-        folds, state = trial.cross_fitted(problem, run)
-        network: Any = state.network
-        rows = np.sort(np.random.default_rng(options.seed).permutation(problem.train.rows)[:_MOST_ROWS_TO_SELECT])
-        encoded = *encoded_table(problem, self.spec.preprocessor, problem.train), folds
-        outputs = run_network(network.out_of_fold_by_variant, trial.spec, encoded, rows, run.hardware.device, lambda _: None)
-        outputs_CNO = outputs.reshape(len(rows), len(tried), -1).swapaxes(0, 1)
-        truth, weights = problem.train.truth[rows], problem.train_weights(rows)
-        chosen = select_greedily(outputs_CNO, lambda mean: weights @ task.row_losses(task.activate(mean), truth), -(-config.members // 2))
-        chosen = run.context.broadcast(chosen)
-        # Each half of the members is the whole selection, as one half never trains on the validation rows.
-        method = self._with_variants([tried[place] for place in chosen * 2][: config.members])
-        return method, Selection(rows, folds[rows], outputs_CNO[chosen].mean(axis=0))
 
     def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
         """Add the batch size if `--epochs` was given, since that can lower it and the steps alone would not."""

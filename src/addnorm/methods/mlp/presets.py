@@ -105,7 +105,6 @@ def preset_to_go_on(rows: int) -> EnsemblePreset:
     )
 
 
-def at_best_quality(preset: EnsemblePreset, difficulty: Difficulty, rows: int) -> EnsemblePreset:
-    """Return a preset with twice the members and, where that does not overfit, twice the steps."""
-    is_longer = rows >= LARGE_TABLE or difficulty.nonlinearity >= 0.5
-    return replace(preset, members=2 * preset.members, steps=preset.steps * (1 + is_longer))
+def at_best_quality(preset: EnsemblePreset, rows: int) -> EnsemblePreset:
+    """Return a preset with twice the members and, for a table that is too large to overfit, twice the steps."""
+    return replace(preset, members=2 * preset.members, steps=preset.steps * (1 + (rows >= LARGE_TABLE)))

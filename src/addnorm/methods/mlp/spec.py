@@ -126,7 +126,11 @@ class EnsembleSpec(RowSpec):
         return max(32, _PASS_FLOATS * (1 if hardware.device.type == "cpu" else 16) // floats)
 
     def to_json(self) -> dict[str, Any]:
-        return {**super().to_json(), "network": asdict(self.config), **({"trees": asdict(self.trees)} if self.trees else {})}
+        return {
+            **super().to_json(),
+            "network": asdict(self.config),
+            **({"trees": asdict(self.trees)} if self.trees else {}),
+        }
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Self:

@@ -60,7 +60,9 @@ def load_earlier(
     fresh, last = network.state_dict(), output_layer(network)
     with folder.reading(earlier.name):
         old = {name: torch.from_numpy(value) for name, value in earlier.read_weights().items()}
-        old = {name: value for name, value in old.items() if not name.startswith("trees.")}  # They do not train by steps.
+        old = {
+            name: value for name, value in old.items() if not name.startswith("trees.")
+        }  # They do not train by steps.
         old |= {name: entry(old, name)[places] for name, places in (rows or {}).items()}
         outputs = [f"{last}.weight", f"{last}.bias", *more_outputs]
         known = {name: _known_outputs(entry(old, name), fresh[name], members, earlier.task, task) for name in outputs}

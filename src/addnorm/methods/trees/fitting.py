@@ -28,7 +28,7 @@ class Examples(NamedTuple):
     weights: Floats
 
     def take(self, rows: Rows) -> "Examples":
-        return Examples(*(part[rows] for part in self))
+        return Examples._make(part[rows] for part in self)
 
 
 class _Fit(NamedTuple):
@@ -45,6 +45,17 @@ def _target_codes(slots_NC: Rows, targets_NE: Floats, size: int) -> Floats:
     counts = np.bincount(slots_NC.ravel(), minlength=size) + _CODE_PRIOR
     each = (np.bincount(slots_NC.ravel(), column.repeat(slots_NC.shape[1]), size) / counts for column in targets_NE.T)
     return np.column_stack(list(each)).astype(np.float32)
+
+
+def _with_codes(numbers_NF: Array, coded_NCE: Array) -> Floats:
+    return np.hstack([numbers_NF, coded_NCE.reshape(len(numbers_NF), -1)])
+
+
+def _validation_arguments(fit: _Fit, check: _Fit, x_NF: Floats) -> dict[str, Array]:
+    """Return those rows of `check` that scikit-learn can score, if there are any."""
+    is_usable = np.isin(check.targets, fit.targets) if fit.loss == "log_loss" else np.full(len(x_NF), True)
+    arrays = {"X_val": x_NF, "y_val": check.targets, "sample_weight_val": check.weights}
+    return {name: values[is_usable] for name, values in arrays.items()} if is_usable.any() else {}
 
 
 def _as_arrays(nodes: Any) -> tuple[Array, Array, Array]:
@@ -68,7 +79,14 @@ def tree_sums(trees: Mapping[str, Array], examples: Examples) -> Floats:
     from addnorm.nn.trees import Forest
 
     count, outputs = trees["outputs"].shape
-    forest = Forest(trees=count, depth=DEPTH, outputs=outputs, slots=len(trees["codes"]), codes=trees["codes"].shape[1], log_link=None)
+    forest = Forest(
+        trees=count,
+        depth=DEPTH,
+        outputs=outputs,
+        slots=len(trees["codes"]),
+        codes=trees["codes"].shape[1],
+        log_link=None,
+    )
     forest.load_state_dict({name: torch.tensor(values) for name, values in trees.items()})
     passes = zip(*(torch.from_numpy(part).split(500) for part in examples[:2]), strict=True)
     return torch.cat([forest.sums(*inputs) for inputs in passes]).double().numpy()
@@ -88,38 +106,41 @@ class Booster:
     def linked(self, sums_NO: Floats) -> Floats:
         return np.expm1(sums_NO.clip(max=30)) / self.log_link if self.log_link else sums_NO
 
-    def _fits(self, examples: Examples) -> Iterator[_Fit]:
-        """Yield what scikit-learn is to learn. It cannot start from given outputs, so it then fits one Newton step."""
-        task, (_, _, truth, weights) = self.task, examples
-        targets_NO = task.least_squares_targets(truth)
+    def _newton_steps(self, start: Trees, examples: Examples, targets_NO: Floats) -> Iterator[_Fit]:
+        """scikit-learn cannot start from given outputs. It can fit one Newton step from them, by least squares."""
+        means_NO = tree_sums(start, examples)
+        curvatures_NO, loss = np.ones_like(means_NO), self.loss if self.loss == "absolute_error" else "squared_error"
+        if self.loss == "log_loss":
+            means_NO = self.task.activate(means_NO)[:, -means_NO.shape[1] :]
+            curvatures_NO = means_NO * (1 - means_NO)
+        elif self.log_link:
+            means_NO = curvatures_NO = np.exp(means_NO)
+        for output, curvatures in enumerate(curvatures_NO.clip(_LEAST_CURVATURE).T):
+            yield _Fit(loss, (targets_NO - means_NO)[:, output] / curvatures, examples.weights * curvatures, [output])
+
+    def _fits(self, examples: Examples) -> list[_Fit]:
+        """Return what scikit-learn is to learn: several classes at once, and otherwise each output on its own."""
+        targets_NO = self.task.least_squares_targets(examples.truth)
         targets_NO = (1 + self.log_link * targets_NO).clip(0) if self.log_link else targets_NO
         if self.start:
-            means_NO = tree_sums(self.start, examples)
-            curvatures_NO = np.ones_like(means_NO)
-            if self.loss == "log_loss":
-                means_NO = task.activate(means_NO)[:, -means_NO.shape[1] :]
-                curvatures_NO = means_NO * (1 - means_NO)
-            elif self.log_link:
-                means_NO = curvatures_NO = np.exp(means_NO)
-            loss, curvatures_NO = self.loss.replace("log_loss", "squared_error").replace("poisson", "squared_error"), curvatures_NO.clip(_LEAST_CURVATURE)
-            for output, (steps, curvatures) in enumerate(zip(((targets_NO - means_NO) / curvatures_NO).T, curvatures_NO.T, strict=True)):
-                yield _Fit(loss, steps, weights * curvatures, [output])
-        elif truth.ndim == 1 and targets_NO.shape[1] > 1:
-            yield _Fit(self.loss, truth, weights, range(targets_NO.shape[1]))
-        else:
-            yield from (_Fit(self.loss, targets, weights, [output]) for output, targets in enumerate(targets_NO.T))
+            return list(self._newton_steps(self.start, examples, targets_NO))
+        if examples.truth.ndim == 1 and targets_NO.shape[1] > 1:
+            return [_Fit(self.loss, examples.truth, examples.weights, range(targets_NO.shape[1]))]
+        return [_Fit(self.loss, targets, examples.weights, [output]) for output, targets in enumerate(targets_NO.T)]
 
     def _features(self, train: Examples) -> tuple[Floats, Floats]:
-        """Return the categories' codes, and the rows' features. A rare category's code leaves out the row's fold."""
+        """Return the categories' codes, and the rows' features. Among many levels, a code leaves out the row's fold."""
+        if self.start:
+            return self.start["codes"], _with_codes(train.numbers, self.start["codes"][train.slots])
         targets_NE = self.task.least_squares_targets(train.truth)
-        targets_NE = targets_NE - targets_NE.mean(axis=0)
-        codes = self.start["codes"] if self.start else _target_codes(train.slots, targets_NE, self.slots)
+        codes = _target_codes(train.slots, targets_NE := targets_NE - targets_NE.mean(axis=0), self.slots)
         coded_NCE, is_varied_C = codes[train.slots], [len(np.unique(column)) > _FEW_LEVELS for column in train.slots.T]
         folds_N = np.random.default_rng(self.seed).integers(_CODE_FOLDS, size=len(train.truth))
-        for fold in range(_CODE_FOLDS if any(is_varied_C) and not self.start else 0):
+        for fold in range(_CODE_FOLDS * any(is_varied_C)):
             others = _target_codes(train.slots[folds_N != fold], targets_NE[folds_N != fold], self.slots)
-            coded_NCE[own] = others[train.slots[own := np.ix_(folds_N == fold, is_varied_C)]]
-        return codes, np.hstack([train.numbers, coded_NCE.reshape(len(folds_N), -1)])
+            own = np.ix_(folds_N == fold, is_varied_C)
+            coded_NCE[own] = others[train.slots[own]]
+        return codes, _with_codes(train.numbers, coded_NCE)
 
     def _estimator(self, loss: str, rows: int, rounds: int, stops_early: bool) -> Any:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -139,32 +160,38 @@ class Booster:
             random_state=self.seed,
         )
 
-    def fit(self, train: Examples, valid: Examples | None = None) -> tuple[Trees, "Booster"]:
-        """Return the trees, and the booster that fits as many. `valid` stops the boosting once it no longer helps."""
+    def _boost(self, fit: _Fit, x_NF: Floats, most: int, validation: Mapping[str, Array]) -> tuple[Floats, list[Any]]:
+        """Return the outputs that boosting starts from, and the trees of each round."""
         from threadpoolctl import threadpool_limits
 
-        (codes, x_NF), count = self._features(train), self.task.head.outputs
+        model, weights = self._estimator(fit.loss, len(x_NF), most, bool(validation)), fit.weights
+        with threadpool_limits(1 if x_NF.size < _ONE_THREAD_CELLS else None, "openmp"):
+            model.fit(x_NF, fit.targets, sample_weight=weights if np.ptp(weights) else None, **validation)
+        # The validation loss is flat and noisy near its least, so the trees go on halfway to where boosting stopped.
+        rounds = max(1, (int(np.argmax(model.validation_score_)) + model.n_iter_) // 2) if validation else most
+        return model._baseline_prediction.ravel(), model._predictors[:rounds]
+
+    def fit(self, train: Examples, valid: Examples | None = None) -> tuple[Trees, "Booster"]:
+        """Return the trees, if any, and the booster that fits as many. `valid` is for early stopping."""
+        (codes, x_NF), count, fits = self._features(train), self.task.head.outputs, self._fits(train)
         bias = self.start["bias"].astype(float) if self.start else np.full(count, _NO_CLASS * (self.loss == "log_loss"))
-        fits, found, rounds = list(self._fits(train)), [], []
-        checks = self._fits(valid) if valid else [None] * len(fits)
-        for fit, check, most in zip(fits, checks, np.resize(self.rounds, len(fits)).tolist(), strict=True):
-            present, checking = np.unique(fit.targets), {}
-            if len(present) < 2:  # Nothing is to be learnt, as of a label that no training row has.
-                rounds.append(most)
+        found = list(zip(*(self.start[name] for name in _BY_TREE), strict=True)) if self.start else []
+        rounds, checks = np.resize(self.rounds, len(fits)).tolist(), self._fits(valid) if valid else []
+        x_valid = _with_codes(valid.numbers, codes[valid.slots]) if valid else x_NF[:0]
+        for place, fit in enumerate(fits):
+            if len(present := np.unique(fit.targets)) < 2:
+                if len(fit.outputs) == 1 and not self.start:  # A label that every row has, or none.
+                    bias[fit.outputs] *= 1 - 2 * present
                 continue
-            if valid and check and (is_usable := np.isin(check.targets, present) | (fit.loss != "log_loss")).any() and (fit.loss != "poisson" or check.targets.any()):
-                x_valid = np.hstack([valid.numbers, codes[valid.slots].reshape(len(valid.truth), -1)])
-                checking = {"X_val": x_valid[is_usable], "y_val": check.targets[is_usable], "sample_weight_val": check.weights[is_usable]}
-            with threadpool_limits(1 if x_NF.size < _ONE_THREAD_CELLS else None, "openmp"):
-                model = self._estimator(fit.loss, len(x_NF), most, bool(checking))
-                model.fit(x_NF, fit.targets, sample_weight=fit.weights if np.ptp(fit.weights) else None, **checking)
-            # The validation loss is flat and noisy near its least, so the trees go on halfway to where boosting stopped.
-            rounds.append(max(1, (int(np.argmax(model.validation_score_)) + model.n_iter_) // 2) if checking else most)
-            outputs = fit.outputs if len(fit.outputs) == 1 else present[len(present) == 2 :]
-            if not self.start:
-                bias[fit.outputs if len(fit.outputs) == 1 else present] = 0
-            bias[outputs] += model._baseline_prediction.ravel()
-            found += [(*_as_arrays(tree.nodes), np.eye(count, dtype=np.float32)[output]) for one in model._predictors[: rounds[-1]] for tree, output in zip(one, outputs, strict=True)]
-        earlier = list(zip(*(self.start[name] for name in _BY_TREE), strict=True)) if self.start else []
-        trees = dict(zip(_BY_TREE, map(np.stack, zip(*earlier, *found, strict=True)), strict=False))
+            validation = _validation_arguments(fit, checks[place], x_valid) if checks else {}
+            first, by_round = self._boost(fit, x_NF, rounds[place], validation)
+            learnt = fit.outputs if len(fit.outputs) == 1 else present  # Training may lack some of several classes.
+            outputs, rounds[place] = learnt[-len(first) :], len(by_round)  # Two classes share the second's output.
+            bias[learnt] *= bool(self.start)
+            bias[outputs] += first
+            marks = np.eye(count, dtype=np.float32)[outputs]
+            found += [
+                (*_as_arrays(tree.nodes), mark) for one in by_round for tree, mark in zip(one, marks, strict=True)
+            ]
+        trees = dict(zip(_BY_TREE, map(np.stack, zip(*found, strict=True)), strict=False))
         return trees and trees | {"bias": bias.astype(np.float32), "codes": codes}, replace(self, rounds=tuple(rounds))

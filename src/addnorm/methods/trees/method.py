@@ -20,8 +20,9 @@ from addnorm.methods.base import Fitted
 from addnorm.methods.blending import Targets, shrunk_weight
 from addnorm.methods.mlp.base import TablePredictor
 from addnorm.methods.mlp.columns import old_slots
-from addnorm.methods.mlp.ensemble import EnsembleMethod, EnsembleOptions, Selection
+from addnorm.methods.mlp.ensemble import EnsembleMethod, EnsembleOptions
 from addnorm.methods.mlp.spec import TreesConfig
+from addnorm.methods.mlp.variants import Selection, with_selected_members
 from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.trees.fitting import DEPTH, Booster, Examples, Trees, tree_sums
 from addnorm.store import folder
@@ -50,7 +51,7 @@ class BlendMethod(EnsembleMethod):
     options: BlendOptions
     held_out_trees: Trees | None = None  # They never saw the validation rows.
     final_trees: Trees | None = None  # Fitted again on all the rows, if that is worth its time.
-    trees_weight: float | None = None  # Known before training if the members were selected by cross-validation.
+    trees_weight: float | None = None  # From the cross-validation that selected the members, if there was one.
 
     def _rounds(self, problem: LabelledProblem) -> int:
         return min(_ROUNDS_TO_GO_ON if self.start else _MOST_ROUNDS, _MOST_TREES // problem.task.head.outputs)
@@ -80,7 +81,9 @@ class BlendMethod(EnsembleMethod):
         with folder.reading(start.name):
             weights = start.read_weights().items()
         trees = {name.removeprefix("trees."): values for name, values in weights if name.startswith("trees.")}
-        return trees | {"codes": trees["codes"][old_slots(earlier.preprocessor.features, self.spec.preprocessor.features)]}
+        return trees | {
+            "codes": trees["codes"][old_slots(earlier.preprocessor.features, self.spec.preprocessor.features)]
+        }
 
     def _booster(self, problem: LabelledProblem) -> Booster:
         task, rounds, link = problem.row_task, self._rounds(problem), self.spec.config.log_link
@@ -107,7 +110,8 @@ class BlendMethod(EnsembleMethod):
         return self._examples(problem, problem.train, np.sort(some))
 
     def with_helpers(self, problem: LabelledProblem, run: Run) -> Self:
-        method, selection = self.with_selected_members(problem, run)
+        selects = self.options.quality == "best" and not (self.options.time or self.start)
+        method, selection = with_selected_members(self, problem, run) if selects else (self, None)
         if not self._has_trees(problem):
             return method
         booster, valid = replace(self._booster(problem), start=self._earlier_trees(problem)), problem.valid.rows
@@ -119,7 +123,11 @@ class BlendMethod(EnsembleMethod):
             tick(1)
             if trees and problem.is_one_table and (problem.by_time or len(every_row) <= _MOST_ROWS_TO_REFIT):
                 method = replace(method, final_trees=booster.fit(self._sample(problem, every_row))[0])
-        return replace(method, trees_weight=self._cross_validated_weight(problem, booster, selection)) if trees and selection else method
+        return (
+            replace(method, trees_weight=self._cross_validated_weight(problem, booster, selection))
+            if trees and selection
+            else method
+        )
 
     def _cross_validated_weight(self, problem: LabelledProblem, booster: Booster, selection: Selection) -> float:
         examples = self._examples(problem, problem.train, selection.rows)
@@ -138,7 +146,9 @@ class BlendMethod(EnsembleMethod):
         from addnorm.methods.neural.runtime import device_of
 
         sizes = {"trees": len(trees["leaves"]), "depth": DEPTH, "codes": trees["codes"].shape[1]}
-        spec = replace(predictor.spec, trees=TreesConfig(**sizes, log_link=self._booster(problem).log_link, weight=weight))
+        spec = replace(
+            predictor.spec, trees=TreesConfig(**sizes, log_link=self._booster(problem).log_link, weight=weight)
+        )
         network = copy.copy(predictor.network)
         network._modules = dict(network._modules)
         network.add_trees(forest := spec.forest(problem.task.head).to(device_of(network)), weight)
@@ -150,19 +160,25 @@ class BlendMethod(EnsembleMethod):
         if not self.held_out_trees or fitted.predictions is None:
             return fitted
         task, rows = problem.row_task, problem.valid.rows[: len(fitted.predictions)]
-        held_out, examples = cast(TablePredictor, fitted.held_out_predictor or fitted.predictor), self._examples(problem, problem.valid, rows)
+        held_out, examples = (
+            cast(TablePredictor, fitted.held_out_predictor or fitted.predictor),
+            self._examples(problem, problem.valid, rows),
+        )
         encoded = encoded_table(problem, self.spec.preprocessor, problem.valid)
         forward = self._with_trees(problem, held_out, self.held_out_trees, 1.0).forward
         mlps_NO, trees_NO = (one(encoded, rows, lambda _: None) for one in (held_out.forward, forward))
-        weight = self.trees_weight
-        if weight is None:
-            targets = Targets(task, examples.truth, examples.weights)
-            weight = 0.5 if "on_training_rows" in problem.facts else shrunk_weight(targets, mlps_NO, trees_NO)
+        targets = Targets(task, examples.truth, examples.weights)
+        weight = 0.5 if "on_training_rows" in problem.facts else shrunk_weight(targets, mlps_NO, trees_NO)
+        if self.trees_weight is not None:  # It rests on more rows, but they also selected the members.
+            weight = round((weight + self.trees_weight) / 2, 2)
         weight = weight * (weight >= _LEAST_WEIGHT)
         parts = {}
         for name, outputs_NO, share in (("mlps", mlps_NO, 1 - weight), ("trees", trees_NO, weight)):
             own = task.activate(outputs_NO)
-            parts[name] = {"weight": round(share, 2), "metrics": task.tuned(own, examples.truth).score(own, examples.truth)}
+            parts[name] = {
+                "weight": round(share, 2),
+                "metrics": task.tuned(own, examples.truth).score(own, examples.truth),
+            }
         if not weight:
             return replace(fitted, results=fitted.results | {"parts": parts, "network": self.spec.describe()})
         predictor = self._with_trees(problem, fitted.predictor, self.final_trees or self.held_out_trees, weight)
@@ -182,10 +198,17 @@ class BlendMethod(EnsembleMethod):
         facts = super().plan_facts(problem, run)
         if not (trees := self.held_out_trees):
             return {name: value for name, value in facts.items() if name != "trees"}
-        task, examples = problem.row_task, self._examples(problem, problem.valid, problem.valid.rows[: self.recipe.valid_rows])
+        task, examples = (
+            problem.row_task,
+            self._examples(problem, problem.valid, problem.valid.rows[: self.recipe.valid_rows]),
+        )
         own = task.activate(self._booster(problem).linked(tree_sums(trees, examples)))
         metric = task.main_metric(metrics := task.tuned(own, examples.truth).score(own, examples.truth))
-        return facts | {"trees": message("plan-trees-fitted", count=len(trees["leaves"]), metric=metric, value=number(metrics[metric]))}
+        return facts | {
+            "trees": message(
+                "plan-trees-fitted", count=len(trees["leaves"]), metric=metric, value=number(metrics[metric])
+            )
+        }
 
     def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
         is_cut = self.options.time and not self.held_out_trees

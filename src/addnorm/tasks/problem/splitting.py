@@ -87,6 +87,8 @@ def choose_split(
         return Split(Subset(table, everything), Subset(other, order), message("split-given"), False, is_seen)
     strata, most = task.strata(table), task.max_valid_rows if text_columns(inputs) else _MAX_VALID_ROWS
     by_time, new = grouping.times is not None, earlier.new_rows(table) if earlier else None
+    if by_time and task.target_type == "number" and not (earlier or text_columns(inputs)):
+        notify(message("forecast-suggested", target=task.target, column=grouping.column))
     if new is None or not len(new):
         train, valid = hold_out(grouping, strata, most, settings)
         return Split(Subset(table, train), Subset(table, valid), grouping.how, by_time, new is not None)
