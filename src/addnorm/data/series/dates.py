@@ -101,7 +101,7 @@ def _given_roles(found: dict[str, str | None], source: str) -> dict[str, str]:
     for name in (name for name, role in found.items() if role == "period"):
         following = ["hour"] if "date" in roles else ["month", "day", "hour"] if "year" in roles else ["period"]
         roles[next((role for role in following if role not in roles), "period")] = name
-    if len(found) == 1 and roles.keys() <= _PARTS.keys() - {"year"}:
+    if len(found) == len(roles) == 1 and roles.keys() <= _PARTS.keys() - {"year"}:
         roles = {"period": next(iter(found))}
     whole = [{"date", "hour"}, {"date", "clock"}, *map(set, map(str.split, _COMBINATIONS))]
     if len(roles) < len(found) or not (set(roles) in whole or (len(roles) == 1 and "clock" not in roles)):

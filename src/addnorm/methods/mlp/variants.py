@@ -91,8 +91,10 @@ def with_selected_members(method: AnyMethod, problem: LabelledProblem, run: Run)
         return method, None
     tried = candidates(config, set(problem.settings.given()))
     trial = _with_members(method, [one for one in tried for _ in range(FOLDS)], has_scoring_members=False)
-    if method.preset and method.train_rows >= LARGE_TABLE:  # The usual steps rank the candidates well enough.
-        trial = replace(trial, preset=replace(method.preset, steps=method.preset.steps // 2))
+    assert method.preset
+    # A fold's member sees two thirds of the rows, and gets as many epochs as a member has by default.
+    steps = method.preset.steps * (1 if method.train_rows >= LARGE_TABLE else 2) // 3
+    trial = replace(trial, preset=replace(method.preset, steps=steps))
     folds, state = trial.cross_fitted(problem, run)
     network: Any = state.network
     rows = np.sort(np.random.default_rng(method.options.seed).permutation(rows)[:_MOST_SCORED_ROWS])
