@@ -47,6 +47,8 @@ def commands(page):
 def write_files(folder):
     homes, reviews, pairs, complaints = make_homes(40), make_reviews(40), make_pairs(40), make_complaints(40)
     marks = {name: pl.col("label").str.contains(name).cast(int) for name in ("物流", "质量")}
+    days = pl.int_range(96) // 2 + 20_000
+    sales = pl.select(date=days.cast(pl.Date), shop=pl.Series(["a", "b"] * 48), sales=pl.int_range(96) % 7)
     tables = {
         "reviews.csv test.csv exports/a.csv exports/b.csv": reviews,
         "inbox.csv": make_reviews(80, 1).with_columns(label=pl.when(pl.int_range(80) < 30).then("label")),
@@ -56,6 +58,8 @@ def write_files(folder):
         "customers.xlsx test-customers.xlsx new-customers.xlsx january.xlsx": homes.with_columns(
             gender=pl.int_range(40) % 3, SeniorCitizen=pl.int_range(40) % 2, Churn=pl.Series(["Yes", "No"] * 20)
         ),
+        "sales.xlsx": sales[:80],
+        "later-sales.xlsx": sales[80:],
         "pairs.tsv": pairs,
         "orders.xlsx": make_listings(40).with_columns(是否退货=reviews["label"]),
         "complaints.xlsx": complaints.select("review", 问题类型="label", 价格=pl.int_range(40) % 2, **marks),

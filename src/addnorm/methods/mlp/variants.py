@@ -1,6 +1,6 @@
 """Members that differ, for `--quality best`: candidates, and greedy selection among them (Caruana et al. 2004).
 
-As in TabPack (Gorishniy et al. 2026), all the candidates train at once, as one batched network.
+As in TabPack, all the candidates train at once, as one batched network.
 """
 
 # C candidates, N rows, O outputs
