@@ -56,7 +56,7 @@ def test_a_stopped_run_still_gives_its_notes(homes, caplog):
     ("settings", "verdict", "in_report"),
     [
         ({"steps": 150, "hidden": [48], "dropout": 0}, "clearly better", "It is clearly better"),
-        ({"steps": 1, "lr": 1e-6}, "no better than", "it does no better"),
+        ({"steps": 1, "lr": 1e-6, "trees": False}, "no better than", "it does no better"),
     ],
 )
 def test_the_verdict_is_the_reports_with_or_without_a_folder(settings, verdict, in_report, tmp_path, capsys):

@@ -17,7 +17,7 @@ from addnorm.analysis import intervals
 from addnorm.report.rendering import embedded_findings
 
 SECTIONS = {
-    "homes_model": "coverage scores curves residuals columns mistakes",
+    "homes_model": "coverage scores parts curves residuals columns mistakes",
     "reviews_model": "gains coverage scores efforts curves confusion classes calibration mistakes words",
     "mixed_model": "coverage scores efforts curves residuals columns mistakes words",
     "labeller": "coverage scores efforts curves classes calibration mistakes words",

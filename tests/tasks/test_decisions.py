@@ -214,7 +214,7 @@ class TestGoingOn:
         assert model.classes == ["Maybe", "No", "Yes"] and said(notices, "does not know 'Maybe'")
         old, new = (one.predict(test) for one in (addnorm.load(churn), model))
         odds = [np.log(one["probability_Yes"] / one["probability_No"]) for one in (old, new)]
-        assert np.corrcoef(*odds)[0, 1] > 0.9999  # Only the temperature differs.
+        assert np.corrcoef(*odds)[0, 1] > 0.995  # The temperature differs, and the trees are gone.
         assert not said(notices, "not seen in training", "'d'")
 
     def test_validation_uses_only_rows_that_the_base_never_saw(self, churn):
@@ -224,7 +224,7 @@ class TestGoingOn:
 
     def test_each_kind_of_model_starts_from_its_own_predictions(self, homes_model, reviews_model, tagger, translator):
         cases = [
-            (homes_model, make_homes(60, 1), "price", {}),
+            (homes_model, make_homes(60, 1), "price", {"trees": False}),
             (reviews_model, make_reviews(60, 1), "label", {"head_lr": 1e-9, "ngrams": False}),
             (tagger, make_entities(60, 1), None, {"head_lr": 1e-9}),
             (translator, make_pairs(60, 1), "en", {}),

@@ -56,7 +56,7 @@ def serve(
     token: Annotated[o.Text, typer.Option(metavar="SECRET")] = None,
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME")] = None,
     max_bytes: Annotated[int, typer.Option(metavar="N", min=1)] = 1_000_000,
-    max_rows: Annotated[int, typer.Option(metavar="N", min=1)] = 1000,
+    max_rows: Annotated[int | None, typer.Option(metavar="N", min=1)] = None,
     max_queue: Annotated[int, typer.Option(metavar="N", min=1)] = 256,
     batching: bool = True,
     embeddings: _Embeddings = False,
@@ -84,5 +84,6 @@ def serve(
         trained = load(model, device=device or "auto")
         trained.inference.predictor.preload()
         service = Service(trained, embeddings, effort)
-        limits = Limits(body_bytes=max_bytes, rows=max_rows, queue=max_queue, batching=batching)
+        rows = max_rows or (1000 if service.is_by_row else 50_000)  # A forecast takes a whole history.
+        limits = Limits(body_bytes=max_bytes, rows=rows, queue=max_queue, batching=batching)
         run_server(service, limits, host=host, port=port, token=token, allowed_hosts=allow_host or (), ready=ready)

@@ -39,8 +39,8 @@ def best_weights(targets: Targets, prior: Floats, outputs: Sequence[Floats]) -> 
     return optimize.minimize(cost, average, bounds=[(0, None)] * len(outputs)).x.round(4).tolist()
 
 
-def shrunk_weight(targets: Targets, first: Floats, second: Floats) -> float:
-    """Return the weight of `second` in a blend of two models' outputs: the posterior mean under a prior around 1/2.
+def shrunk_weight(targets: Targets, first: Floats, second: Floats, prior: float = 0.5) -> float:
+    """Return the weight of `second` in a blend of two models' outputs: the posterior mean, from a normal prior.
 
     The loss is about a parabola in the weight. The rows' slopes at 1/2 give its least and that one's standard error.
     """
@@ -50,7 +50,8 @@ def shrunk_weight(targets: Targets, first: Floats, second: Floats) -> float:
         for weight in (0, 0.45, 0.5, 0.55, 1)
     )
     if not (curvature := 4 * np.mean(none + whole - 2 * even)) > 0:
-        return 0.5 + 0.25 * float(np.sign(np.mean(none - whole)))
+        return prior
     steps = (below - above) / 0.1 / curvature
     variance = (steps.var() + 1) / len(steps)
-    return round(float(np.clip(0.5 + steps.mean() * _PRIOR_VARIANCE / (_PRIOR_VARIANCE + variance), 0, 1)), 2)
+    trust = _PRIOR_VARIANCE / (_PRIOR_VARIANCE + variance)
+    return round(float(np.clip(prior + trust * (0.5 + steps.mean() - prior), 0, 1)), 2)

@@ -20,7 +20,7 @@ from addnorm.core.errors import DataError, ModelError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.chunks import Reader
-from addnorm.data.io.read import Data, read_table
+from addnorm.data.io.read import Data, read_each, read_table
 from addnorm.data.io.table import Table
 from addnorm.data.series.panel import Panel
 from addnorm.data.tabular.filling import filled_down
@@ -40,8 +40,11 @@ class _FutureRows(Table):
 
 
 def _read_panel(predictor: Forecasting, data: Data, settings: Settings) -> Panel:
-    task = predictor.task
-    table = without_totals(read_table(data, settings, [*predictor.columns, *filter(None, [settings.target])]), settings)
+    task, expected = predictor.task, [*predictor.columns, *filter(None, [settings.target])]
+    # A file of plans for the future may lack the target, and any other column but these.
+    table = read_each(
+        data, lambda one: without_totals(read_table(one, settings, expected), settings), task.layout.names
+    )
     return task.read(filled_down(table, settings, [task.target]), settings)
 
 

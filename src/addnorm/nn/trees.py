@@ -11,6 +11,10 @@ from torch import Tensor, nn
 _LARGEST_EXPONENT = 30.0
 
 
+def _take(values: Tensor, places: Tensor) -> Tensor:
+    return values.flatten().index_select(0, places.flatten()).view(places.shape)
+
+
 class Forest(nn.Module):
     features: Tensor  # (T, N): what each node compares. The numbers come first, and then each category's codes.
     thresholds: Tensor  # (T, N): a greater value goes to the second child.
@@ -34,12 +38,15 @@ class Forest(nn.Module):
         x_FB = torch.cat(
             [*parts, self.codes[slots_BC].flatten(1)] if slots_BC.shape[1] else parts, dim=1
         ).T.contiguous()
-        features_TN = self.features.long()
-        nodes_TB = 1 + (x_FB[features_TN[:, 0]] > self.thresholds[:, :1]).long()
+        # Flat int32 indices are twice as quick as `gather`. Node n of tree t is at t * N + n.
+        (trees, splits), rows = self.features.shape, x_FB.shape[1]
+        trees_T, rows_B = (torch.arange(count, dtype=torch.int32, device=x_FB.device) for count in (trees, rows))
+        roots_T1, starts = splits * trees_T[:, None], self.features.flatten() * rows
+        nodes_TB = roots_T1 + 1 + (x_FB[self.features[:, 0].long()] > self.thresholds[:, :1]).int()
         for _ in range(1, self.depth):
-            is_greater_TB = x_FB.gather(0, features_TN.gather(1, nodes_TB)) > self.thresholds.gather(1, nodes_TB)
-            nodes_TB = 2 * nodes_TB + 1 + is_greater_TB.long()
-        return self.leaves.gather(1, nodes_TB - self.thresholds.shape[1]).T @ self.outputs + self.bias
+            is_greater_TB = _take(x_FB, _take(starts, nodes_TB) + rows_B) > _take(self.thresholds, nodes_TB)
+            nodes_TB = 2 * nodes_TB + (1 - roots_T1) + is_greater_TB.int()
+        return _take(self.leaves, nodes_TB + (trees_T[:, None] - splits)).T @ self.outputs + self.bias
 
     def forward(self, numbers_BF: Tensor, slots_BC: Tensor) -> Tensor:
         sums_BO = self.sums(numbers_BF, slots_BC)

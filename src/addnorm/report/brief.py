@@ -39,8 +39,8 @@ def plan(facts: Facts) -> str:
 
 def outcome(facts: Facts, found: Findings) -> str:
     """Return the verdict, with any cross-validated score and the scores of the parts of a blend."""
-    lines = [say(verdict_sentence(facts, found)), *cross_validation_lines(facts)]
+    lines = []
     if parts := part_table(facts):
         each = (message("brief-part", name=name, score=score, weight=weight) for name, score, weight in parts[1][1:])
-        lines.append(translate("brief-parts", parts=joined("join-comma", each)))
-    return "\n".join(lines)
+        lines.append(translate("brief-parts", metric=facts["headline"], parts=joined("join-comma", each)))
+    return "\n".join([*lines, say(verdict_sentence(facts, found)), *cross_validation_lines(facts)])

@@ -236,7 +236,8 @@ def scored_rows(facts: Facts) -> Message:
     parts += [lookup("validation-note", note)] if (note := TASKS[facts["task"]].validation_note) else []
     # The stored key `scouts` counts the ensemble members that did not train on the validation rows.
     members = None if "on_training_rows" in facts else facts.get("scouts")
-    parts += [message("scores-members", count=members)] if members else []
+    id = "scores-members-and-trees" if facts.get("parts", {}).get("trees", {}).get("weight") else "scores-members"
+    parts += [message(id, count=members)] if members else []
     return joined("join-comma", parts)
 
 

@@ -124,7 +124,7 @@ class Forecast(Task):
         if settings.metric not in (None, *METRICS):
             raise ConfigError(message("forecast-unknown-metric", metric=settings.metric, metrics=", ".join(METRICS)))
         table, target = without_footer(table, settings), settings.target
-        if period_columns(table)[0] and not (target and table.has(target)):
+        if period_columns(table, target)[0] and not (target and table.has(target)):
             target = target or _WIDE_TARGET
             table = as_long(table, target, [part for name in settings.series for part in (name, *listed(name))])
         numbers = _numbers(table, target := require_target(table, target))
@@ -152,7 +152,7 @@ class Forecast(Task):
     def read(self, table: Table, settings: Settings) -> Panel:
         """Return the series of a table like that of training."""
         table = without_footer(table, settings).aliased(self.target, settings.target)
-        if not table.has(self.target) and period_columns(table)[0]:
+        if not table.has(self.target) and period_columns(table, self.target)[0]:
             table = as_long(table, self.target, self.layout.keys)
         table.require([*self.layout.names, self.target])
         numbers = _numbers(table, self.target, self.decimal, self.unit or None)

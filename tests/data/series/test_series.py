@@ -2,6 +2,7 @@
 
 from datetime import date, datetime, timedelta
 
+import holidays
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -61,6 +62,8 @@ FIRSTS = [(date(2024, 1, 1),), (date(2024, 2, 1),)]
         ("when", lambda y, m: f"{m}/1/{y}", FIRSTS),
         ("when", lambda y, m: pd.Period(f"{y}-{m}").end_time.date(), [(date(2024, 1, 31),), (date(2024, 2, 29),)]),
         ("年月", lambda y, m: f"{y}{m:02}", [(202401,), (202402,)]),
+        ("统计月份", lambda y, m: f"{y}.{m:02}", [(202401,), (202402,)]),
+        ("会计年度,会计期间", lambda y, m: f"{y},{m}", [(2024, 1), (2024, 2)]),
         ("年,月", lambda y, m: f"{y},{m}", [(2024, 1), (2024, 2)]),
         ("Year,Month", lambda y, m: f"{y if m == 1 else ''},{date(y, m, 1):%B}", [(2024, 1), (2024, 2)]),
         ("期数", lambda y, m: 12 * (y - 2022) + m, [(25,), (26,)]),
@@ -70,7 +73,7 @@ def test_every_spelling_of_a_month_gives_the_same_series(found, header, spell, a
     assert found(long_file(header, spell))[1:] == (SALES, ahead)
 
 
-@pytest.mark.parametrize("spell", ["{}-{:02}", "{}年{}月", "{}{:02}", "{}/{}/1"])
+@pytest.mark.parametrize("spell", ["{}-{:02}", "{}年{}月", "{}{:02}", "{}/{}/1", "{}年{}月销量"])
 def test_one_column_a_month_gives_the_same_series_and_its_totals_are_left_out(found, notices, spell):
     lines = [",".join(["门店", *(spell.format(*at) for at in MONTHS), "合计"])]
     each = {**SALES, "丙": SALES["甲"], "丁": SALES["乙"]}
@@ -116,8 +119,33 @@ def test_a_list_of_orders_is_added_up_and_a_day_without_any_is_zero(found, notic
     frame = pd.DataFrame((rows := orders()).to_dict(as_series=False))
     sums = frame.groupby([pd.Grouper(key="时间", freq=every), "门店"])["销量"].sum().unstack(fill_value=0).loc[:last]
     assert found(rows, frequency=frequency)[1] == sums.to_dict("list")
+    assert found(pl.concat([rows, rows[:200]]), frequency=frequency)[1] == sums.to_dict("list")  # Exports overlap.
     assert said(notices, "covered only in part") == bool(last)  # Half of March must not count as a month.
     assert sum(found(rows, series="none")[1][""]) == rows["销量"].sum()
+
+
+def test_a_last_step_that_is_only_in_part_there_is_left_out(found):
+    rows = orders().filter(pl.col("时间") < datetime(2024, 3, 10, 4))
+    assert found(rows, series="none")[2][0] == (date(2024, 3, 10),)
+    text = long_file("日期", lambda y, m: f"{y}-{m}-1").rpartition("\n")[0]  # One shop is yet to report.
+    assert found(text, series="none")[1] == {"": np.add(*SALES.values())[:-1].tolist()}
+    days = [
+        {"shop": shop, "date": date(2023, 1, 1) + timedelta(n), "n": 1.5}
+        for shop, last in (("a", 181), ("b", 156))
+        for n in range(last)
+    ]
+    assert [values[-1] for values in found(days, "n", frequency="month")[1].values()] == [45, 46.5]  # June, and May.
+
+
+@pytest.mark.parametrize(("is_working", "ahead"), [(False, [8, 9, 10, 11, 14]), (True, [8, 9, 10, 11, 12])])
+def test_trading_days_and_working_days_go_on_after_national_day(is_working, ahead):
+    china, days = holidays.China(years=2024), pd.date_range("2024-01-01", "2024-09-30", unit="s")
+    times = np.array(
+        [day.timestamp() for day in days if china.is_working_day(day) and (is_working or day.weekday() < 5)], int
+    )
+    frequency = Frequency.of(times)
+    found = frequency.times(frequency.steps(times[-1:]) + np.arange(1, 6)).astype("M8[s]")
+    assert [one.date() for one in found.tolist()] == [date(2024, 10, day) for day in ahead]
 
 
 def test_rows_that_two_exports_share_count_once_and_prices_are_averaged(found):
@@ -145,6 +173,7 @@ def test_the_series_are_named_by_their_keys_and_not_by_what_is_fixed_or_changes(
         (("2023-5-1", "2023-15-1"), {}, r"line 18: '2023-15-1' in column '日期' is not a date"),
         (("2023-5-1", "2203-5-1"), {}, "line 18: the date '2203-5-1' lies far from all the others"),
         (("2023-5-1", ""), {}, "line 18 has a value, but no date"),
+        (("甲,2023-5-1", ",2023-5-1"), {}, "line 18: the column '门店', which names the series, is empty"),
         (("", ""), {"date": "门店"}, "cannot be read as a date"),
         (("", ""), {"ignore": "日期"}, "has no column of dates"),
         (("", ""), {"series": "日期", "date": "日期"}, "more than one of"),

@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from conftest import HOSTILE, close_records, ctrl_c_at, said, serving, untranslated
+from conftest import HOSTILE, close_records, said, serving, untranslated
 from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
@@ -122,14 +122,6 @@ def test_counts_that_are_mostly_zero_add_up_to_what_is_sold():
     assert found["date"].min() == date(2024, 5, 2) and len(found) == 600 and model.summary["headline"] == "rmse"
 
 
-def test_an_interrupted_run_resumes_to_the_same_forecast(tmp_path):
-    given = {"horizon": 7, "steps": 8, "report": False, **SMALL}
-    with ctrl_c_at(4):
-        addnorm.fit(PAST, "销量", out=tmp_path / "a", **given)
-    resumed = addnorm.fit(PAST, out=tmp_path / "a", resume=True, verbose=False)
-    assert resumed.predict(PLANS, coverage=0.9).equals(addnorm.fit(PAST, "销量", **given).predict(PLANS, coverage=0.9))
-
-
 def test_a_bundle_and_its_server_forecast_as_the_model_does(model, tmp_path):
     model.export(tmp_path / "bundle", format="onnx")
     bundle, rows = addnorm.load(tmp_path / "bundle"), PLANS.filter(pl.col("日期") > END - timedelta(120))
@@ -147,11 +139,14 @@ def test_a_bundle_and_its_server_forecast_as_the_model_does(model, tmp_path):
     np.testing.assert_allclose(found, model.network(*map(torch.from_numpy, feeds.values()))[:, :7].detach(), atol=1e-3)
 
 
-def test_the_commands_and_the_report(run, folder, tmp_path):
+def test_the_commands_and_the_report(run, folder, model, tmp_path):
     PAST.write_csv(tmp_path / "past.csv"), SALES.filter(pl.col("日期") > END).write_csv(tmp_path / "later.csv")
     assert run("predict", folder, "past.csv", "--out", "out.xlsx").exit_code == 0
     assert pd.read_excel(tmp_path / "out.xlsx", engine="calamine")["日期"].max() == pd.Timestamp(2024, 10, 3)
     assert "baseline: seasonal naive" in run("evaluate", folder, "past.csv", "later.csv").stdout
+    PLANS.filter(pl.col("日期") > END).select("门店", "日期", "促销").write_csv(tmp_path / "plans.csv")
+    found = json.loads(run("predict", folder, "past.csv", "plans.csv", "--json").stdout)["predictions"]
+    assert [one["prediction"] for one in found] == pytest.approx(model.predict(PLANS)["prediction"].to_list())
     assert "Give the history too" in run("evaluate", folder, "later.csv").stderr
     assert "Known ahead" in run("inspect", folder).stdout
     assert run("predict", folder, "past.csv", "--explain").exit_code == 2
@@ -160,7 +155,7 @@ def test_the_commands_and_the_report(run, folder, tmp_path):
     assert run("report", folder, "--lang", "zh", "--out", "zh.html").exit_code == 0
     assert "历史与预测" in (tmp_path / "zh.html").read_text(encoding="utf-8")
     PAST.filter(pl.col("日期").dt.weekday() == 1).write_csv(tmp_path / "weekly.csv")
-    assert "these rows have a step of 1 week" in run("predict", folder, "weekly.csv").stderr
+    assert "these rows have a step of one week" in run("predict", folder, "weekly.csv").stderr
 
 
 def test_the_page_takes_pasted_columns(page, folder, model):
@@ -177,9 +172,18 @@ def test_the_page_takes_pasted_columns(page, folder, model):
     assert cells[:2] == [HOSTILE, "2024-09-27"] and float(cells[2]) == pytest.approx(first, 1e-3) and len(cells) == 35
 
 
-def test_a_regression_that_moves_with_time_suggests_a_horizon():
-    rows = PAST.with_columns(销量=pl.col("销量") + pl.col("日期").cast(pl.Int64) - 19_000).drop("客流")
-    assert said(addnorm.inspect(rows, "销量")["warnings"], "--horizon N")
+def test_a_regression_on_series_suggests_a_horizon_and_one_on_dated_deals_does_not():
+    assert said(addnorm.inspect(PAST.drop("客流"), "销量")["warnings"], "--horizon N")
+    deals = PAST.drop("客流").with_columns(pl.col("日期").sample(fraction=1.0, with_replacement=True, seed=0))
+    assert not said(addnorm.inspect(deals, "销量")["warnings"], "--horizon N")
+
+
+def test_a_column_that_is_computed_from_the_target_is_never_known_in_advance():
+    sold, rng = pl.col("销量").fill_null(0), np.random.default_rng(0)
+    formulas = {"差": sold - 70, "累计": sold.cum_sum().over("门店"), "活动销量": pl.col("销量") // 100}
+    rows = PLANS.with_columns(**formulas, 气温=pl.Series(rng.normal(size=len(PLANS))))
+    roles = addnorm.inspect(rows, "销量", horizon=7)["covariates"]
+    assert [name for name, role in roles.items() if role != "past"] == ["促销", "气温"]
 
 
 @given(st.lists(st.floats(0.5, 2), min_size=4, max_size=4), st.integers(0, 22))

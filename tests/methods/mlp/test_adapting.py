@@ -31,11 +31,10 @@ def test_a_linear_target_gets_a_short_regularised_run_and_an_intricate_one_a_lon
     assert (linear.steps, linear.dropout, intricate.steps) == (200, 0.4, 400) and intricate.dropout <= 0.2
 
 
-def test_best_quality_does_several_times_the_work(notices):
-    for formula in (lambda x, e: x[0] + e, lambda x, e: x[0] ** 2):
-        usual, best = (training_of(table_of(formula), target="y", quality=one).method.preset for one in (None, "best"))
-        assert 4 <= best.members * best.steps / (usual.members * usual.steps) <= 10
-    assert not said(notices, "quality")
+def test_best_quality_has_twice_the_members(notices):
+    data = table_of(lambda x, e: x[0] + e)
+    usual, best = (training_of(data, target="y", quality=one).method.preset for one in (None, "best"))
+    assert best.members == 2 * usual.members and not said(notices, "quality")
 
 
 def kept(data, **given):

@@ -118,7 +118,7 @@ def test_with_a_split_by_time_only_members_that_saw_the_latest_rows_predict():
 def test_no_member_learns_from_a_validation_file_and_its_scores_are_the_models():
     data, valid = make_homes(200), make_homes(50, 1)
     first, second = (addnorm.fit(data, "price", valid=rows, steps=10, **SMALL) for rows in (valid, make_homes(9, 2)))
-    assert first.predict(data).equals(second.predict(data))
+    assert torch.equal(first.network.head.weight, second.network.head.weight)
     assert first.summary["metrics"] == pytest.approx(first.evaluate(valid)["metrics"], rel=1e-4)
 
 

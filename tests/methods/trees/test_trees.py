@@ -1,5 +1,7 @@
 """Boosted trees: their arrays against scikit-learn, their weight, and the blend in every use of a model."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -95,6 +97,22 @@ def test_going_on_keeps_what_the_trees_knew_and_adds_what_is_new(folder):
     rows = {"km": [5.0] * 3, "hour": [12, 3, 12], "city": ["甲", "甲", "乙"]}  # The later rows have no 乙.
     usual, night, second_city = model.predict(rows)["prediction"]
     assert night - usual == pytest.approx(12, abs=3) and second_city - usual == pytest.approx(8, abs=3)
+
+
+def test_going_on_with_amounts_that_have_tripled_triples_the_trees_outputs():
+    x = np.random.default_rng(0).normal(size=(300, 1)).astype(np.float32)
+    amounts, no_slots = np.exp(x[:, 0] > 0), np.zeros((300, 0), np.int64)
+    booster = Booster(task=Regress(target="y"), slots=0, loss="poisson", log_link=1.0, rate=0.3, rounds=(30,), seed=0)
+    first, _ = booster.fit(Examples(x, no_slots, amounts - 1, np.ones(300)))
+    later = Examples(x, no_slots, 3 * amounts - 1, np.ones(300))
+    trees, _ = replace(booster, start=first).fit(later, later._replace(truth=np.full(300, -1.0)))  # No amount at all.
+    assert np.median(np.exp(tree_sums(trees, later)[:, 0]) / amounts) == pytest.approx(3, rel=0.02)
+
+
+def test_going_on_with_other_classes_fits_no_trees_that_would_forget_the_old_ones(tmp_path):
+    addnorm.fit(make_fares(100), "city", out=tmp_path / "a", **WEAK)
+    model = addnorm.fit(make_fares(100, 1, "乙丙丁"), "city", base=tmp_path / "a", steps=2, verbose=False, report=False)
+    assert "parts" not in model.summary and model.summary["trees"].startswith("none: the earlier model")
 
 
 def test_a_resumed_run_has_the_same_trees(folder, tmp_path):

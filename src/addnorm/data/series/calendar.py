@@ -8,9 +8,10 @@ from addnorm.core.arrays import Array, Floats
 from addnorm.core.libraries import stats
 from addnorm.data.io.table import Rows
 from addnorm.data.series.frequency import DAY, WEEK, Frequency, month_starts, months_of
+from addnorm.data.series.holidays import china, is_weekday
 from addnorm.data.series.panel import Panel
 
-_YEAR_DAYS, _HOLIDAY_YEARS = 365.2425, (1950, 2100)  # The years that the library `holidays` covers.
+_YEAR_DAYS = 365.2425
 _FESTIVAL_KNOTS = (-30, -15, -7, -3, -1, 0, 3, 6, 10, 15, 25)  # Days from the first day of the lunar year.
 _SALES_DAYS = ((6, 18), (11, 11), (12, 12))
 _LONGEST_STEP = 100 * DAY  # In longer steps, holidays hardly move.
@@ -23,20 +24,18 @@ def _waves(turns_T: Floats, harmonics: int) -> Floats:
 
 def holiday_features(days_D: Rows) -> Floats:
     """Return (D, C) for consecutive days. The first features mark a weekday off, and a weekend day that is worked."""
-    from holidays.countries.china import China
-
-    first, last = np.clip(1970 + months_of(DAY * days_D[[0, -1]]) // 12 + [-1, 1], *_HOLIDAY_YEARS)
-    china = China(years=range(first, last + 1), language="en_US")
-    holidays, worked = (np.array(list(dates), "M8[D]").astype(np.int64) for dates in (china, china.weekend_workdays))
-    festival = np.array(china.get_named("Chinese New Year (Spring Festival)", "exact"), "M8[D]").astype(np.int64)
-    new_years = np.sort(festival)[np.diff(np.sort(festival), prepend=-(10**9)) > 30]
+    holidays, worked, new_years = calendar = china()
 
     def is_off(days: Rows) -> Array:
-        return np.isin(days, holidays) | (((days + 3) % 7 >= 5) & ~np.isin(days, worked))
+        return ~calendar.is_working(days)
 
-    is_holiday, is_weekday = np.isin(days_D, holidays), (days_D + 3) % 7 < 5
     is_near = np.isin(days_D[:, None] + np.arange(-2, 3), holidays).any(axis=1)
-    marks = [is_holiday & is_weekday, np.isin(days_D, worked), is_off(days_D), is_off(days_D) & is_near]
+    marks = [
+        np.isin(days_D, holidays) & is_weekday(days_D),
+        np.isin(days_D, worked),
+        is_off(days_D),
+        is_off(days_D) & is_near,
+    ]
     marks += [~is_off(days_D) & is_off(days_D + by) & is_near for by in (1, -1)]  # The eve, and the day after.
     months = months_of(DAY * days_D)
     month, day = months % 12 + 1, days_D - month_starts(months) // DAY + 1

@@ -84,7 +84,8 @@ class Covariates:
 
     def note_future(self, panel: Panel) -> None:
         """Tell the user of columns that the future rows lack though they should not, or have to no purpose."""
-        future = panel.table.take(np.flatnonzero(panel.is_future_N))
+        is_used_N = panel.is_future_N & (panel.cells(panel.series_N, panel.steps_N) >= 0)
+        future = panel.table.take(np.flatnonzero(is_used_N & (panel.lengths_S > 0)[panel.series_N]))
         given = [name for name in self.roles if future.has(name) and future.strings(name).count()]
         needed = [one.column.name for one in self._encoders(KNOWN) if not (one.reads_blanks and len(future))]
         if absent := [name for name in needed if name not in given]:

@@ -1,7 +1,7 @@
 """`DateColumns`: the one or several columns that say when a row is, such as a date and its hour."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,17 +19,18 @@ from addnorm.data.tabular.dates import parse_dates
 from addnorm.data.tabular.schema import given_types, is_date
 from addnorm.data.tabular.times import ATTRIBUTE_NAME
 
+YEAR_NAME = "(.*_|fiscal)?year|yr|年|.*年[份度]"
 # The parts of a date that can have a column of their own: the column's usual names, and the lowest and highest number.
 _PARTS = {
-    "year": ("year|yr|年份?|年度", 1000, 2999),
+    "year": (YEAR_NAME, 1000, 2999),
     "quarter": ("quarter|qtr|季度?", 1, 4),
-    "month": ("month|mnth|mon?|月份?|月度", 1, 12),
+    "month": ("(.*_)?month|mnth|mon?|月|.*(月[份度]|期间)", 1, 12),
     "week": ("week(no|num)?|wk|周次?|周数", 1, 53),
     "day": ("day|日|号|日期", 1, 31),
     "hour": ("hour|hr|h|小时|时|时段|时刻", 0, 24),
 }
 _COMBINATIONS = ("year month day hour", "year month day", "year month", "year quarter", "year week", "year")
-_PERIOD_NAME = "t|time|step|period|week|day|month|date|ds|期|期数|期次|周次?|天|时间|月份?"
+_PERIOD_NAME = "t|time|step|period|week|day|month|date|ds|期|期数|期次|周次?|天|.*(时间|日期|月份?|期间)"
 _MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NUMERALS = ("一", "二", "三", "四", "五", "六", "七", "八", "九", "十", "十一", "十二")
 _SPELT = {word: str(number) for words in (_MONTH_NAMES, _NUMERALS) for number, word in enumerate(words, 1)}
@@ -65,7 +66,7 @@ def _numbers(table: Table, name: str, role: str, day_first: bool | None = None) 
         seconds = (parse_dates(table, name, day_first).days * DAY).round()
         return np.where((seconds >= 0) & (seconds <= DAY), seconds, np.nan) if role == "clock" else seconds
     if role in ("year_month", "year_week"):
-        pattern = r"^(\d{4})(0[1-9]|1[0-2])(?:\.0+)?$" if role == "year_month" else _WEEK_CELL
+        pattern = r"^(\d{4})\.?(0[1-9]|1[0-2])(?:\.0+)?$" if role == "year_month" else _WEEK_CELL
         parts = cells.str.extract_groups(pattern).struct.unnest().cast(pl.Int64)
         years, within = parts.fill_null(1).to_numpy().T
         times = month_starts(12 * (years - 1970) + within - 1) if role == "year_month" else _mondays(years, within)
@@ -86,7 +87,7 @@ def _suits(table: Table, name: str, role: str) -> bool:
 def _role(table: Table, name: str, is_typed: bool, is_given: bool) -> str | None:
     """Return what a column says about time, from its name and its distinct cells."""
     named = [role for role, (names, *_) in _PARTS.items() if re.fullmatch(names, plain_name(name))]
-    is_period = is_given or bool(re.fullmatch(f"{_PERIOD_NAME}|ym|年月|期间|timestamp|ts", plain_name(name)))
+    is_period = is_given or bool(re.fullmatch(f"{_PERIOD_NAME}|ym|timestamp|ts", plain_name(name)))
     if role := next((role for role in named if _suits(table, name, role)), None):
         return role
     if is_typed or is_date(table, name):
@@ -176,7 +177,8 @@ class DateColumns:
             is_bad = np.isnan(numbers) & tidy(cells.strings(name)).is_not_null().to_numpy()
             if is_bad.any():
                 row = int(is_bad[codes].argmax())
-                raise DataError(message("forecast-date-unreadable", **_cell(table, row, [name])))
+                cell = listing([table.strings(name)[row]])
+                raise DataError(message("forecast-date-unreadable", where=table.where(row), column=name, cell=cell))
             is_largest = self.names[1:] and role in ("date", "year")
             parts[role] = (
                 pl.Series(numbers[codes], nan_to_null=True).forward_fill().to_numpy() if is_largest else numbers[codes]
@@ -209,8 +211,3 @@ class DateColumns:
         }
         columns = (by_role.get(role, lambda: pl.Series(times))().alias(name) for role, name in self.roles.items())
         return [column.cast(pl.Int64) if column.dtype.is_integer() else column for column in columns]
-
-
-def _cell(table: Table, row: int, names: Sequence[str]) -> dict[str, str]:
-    cells = [table.strings(name)[row] or "" for name in names]
-    return {"where": table.where(row), "column": names[0], "cell": listing(cells)}

@@ -11,6 +11,7 @@ import numpy as np
 from addnorm.core.arrays import Array
 from addnorm.core.messages import Message, lookup, message
 from addnorm.data.io.table import Rows
+from addnorm.data.series.holidays import china, is_weekday, open_days
 
 MINUTE, HOUR, DAY, WEEK = 60, 3600, 86_400, 604_800
 _MONTH = 2_629_746  # The mean length, in seconds.
@@ -33,6 +34,22 @@ def _commonest(values: Rows) -> int:
     return int(distinct[counts.argmax()])
 
 
+def _kind_of_days(days: Rows) -> str | None:
+    """Return `trading` or `working` if the days of the last three years are nearly all such days, and no others."""
+    if np.mean(is_weekday(recent := days[days > days[-1] - 3 * 365])) < 0.9 or days[0] < -7000:
+        return None
+    span = np.arange(recent[0], recent[-1] + 1)
+    for kind in ("trading", "working") if (is_weekday(span) & ~china().is_working(span)).sum() >= 5 else ():
+        is_open = np.isin(days, open_days(kind))
+        if (
+            is_open[-len(recent) :].all()
+            and is_open.mean() > 0.98
+            and len(recent) > 0.8 * np.isin(span, open_days(kind)).sum()
+        ):
+            return kind
+    return None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Frequency:
     unit: str  # `second`, `month`, or `period` for numbers that are not dates.
@@ -41,6 +58,7 @@ class Frequency:
     slack: int = 0  # A time this many seconds early still belongs to the step.
     day: int = 1  # The day that names a month, or the month's last if it has fewer.
     open: list[int] = field(default_factory=list)  # The weekdays or times of day that have steps, unless all do.
+    days_of: str = ""  # `trading` or `working`, if only those days of China's have steps.
 
     @classmethod
     def named(cls, name: str) -> Self:
@@ -82,7 +100,7 @@ class Frequency:
     def season(self) -> int:
         """The number of steps after which a pattern is most likely to repeat."""
         if self._cycle > 1:
-            return len(self.open) or self._cycle
+            return 5 if self.days_of else len(self.open) or self._cycle
         return max(1, round(_NAMED["year"] / self.seconds)) if self.seconds >= WEEK else 1
 
     def _ticks(self, times: Rows) -> Rows:
@@ -91,14 +109,20 @@ class Frequency:
     def with_closures(self, times: Rows) -> Self:
         """Return the frequency without the weekdays, or the times of day, that never occur."""
         ticks = self._ticks(times)
+        if self.seconds == DAY and (kind := _kind_of_days(np.unique(ticks))):
+            return replace(self, days_of=kind)
         phases = np.unique(ticks % self._cycle)
         has_evidence = len(np.unique(ticks)) >= _FEWEST_CYCLES * len(phases)
         return replace(self, open=phases.tolist()) if has_evidence and len(phases) < self._cycle else self
 
     def is_closed(self, times: Rows) -> Array:
+        if self.days_of:
+            return ~np.isin(self._ticks(times), open_days(self.days_of))
         return np.isin(self._ticks(times) % self._cycle, self.open, invert=True) & bool(self.open)
 
     def steps(self, times: Rows) -> Rows:
+        if self.days_of:
+            return np.searchsorted(open_days(self.days_of), self._ticks(times))
         if not self.open:
             return self._ticks(times)
         cycles, phases = np.divmod(self._ticks(times), self._cycle)
@@ -106,6 +130,8 @@ class Frequency:
 
     def times(self, steps: Rows) -> Rows:
         """Return the time that names each step."""
+        if self.days_of:
+            return DAY * open_days(self.days_of).take(steps, mode="clip")
         if self.open:
             steps = steps // len(self.open) * self._cycle + np.array(self.open)[steps % len(self.open)]
         units = steps * self.size + self.offset
@@ -129,7 +155,11 @@ class Frequency:
     def describe(self) -> Message:
         if self.unit == "period":
             return message("frequency-period")
+        if self.days_of:
+            return lookup("frequency-china", self.days_of)
         units = {"second": 1, "minute": MINUTE, **_NAMED}
         name = [name for name, seconds in units.items() if self.seconds % seconds == 0][-1]
-        every = lookup("frequency", name, count=self.seconds // units[name])
-        return message("frequency-open", every=every, count=len(self.open), total=self._cycle) if self.open else every
+        count = self.seconds // units[name]
+        every = lookup("frequency-one" if count == 1 else "frequency-several", name, count=count)
+        id = "frequency-days-open" if self.seconds == DAY else "frequency-times-open"
+        return message(id, every=every, count=len(self.open)) if self.open else every

@@ -10,10 +10,15 @@ from addnorm.data.io.categories import category_keys
 from addnorm.data.io.numbers import plain_numbers
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.series.dates import distinct_rows
+from addnorm.data.series.frequency import DAY, Frequency
+from addnorm.data.tabular.dates import parse_dates
 
-_CODE_NAME = r"(?i)id$|no\.?$|code|sku|store|shop|item|product|dept|series|[号號码碼店品]"
+_CODE_NAME = (
+    r"(?i)id$|no\.?$|code|sku|store|shop|item|product|dept|series|warehouse|site|station|region|city|category|brand"
+    r"|[号號码碼店品仓站]|城市|[地大]区|区域|省份?$|部门|类[别目]"
+)
 _BUYER_NAME = r"(?i)customer|client|user|member|order|客户|顾客|用户|会员|订单"
-_MOST_KEYS, _FEWEST_STEPS = 6, 3
+_MOST_KEYS, _FEWEST_STEPS, _FEWEST_DATES, _MOST_CANDIDATES = 6, 3, 12, 20
 # The least share of the steps that the series must have rows for: if rows are added up, and for a doubtful column.
 _FILL_OF_SUMS, _FILL_OF_DOUBTFUL = 0.3, 0.5
 
@@ -42,7 +47,7 @@ def _candidates(table: Table, names: Sequence[str]) -> dict[str, tuple[Rows, boo
     found = {}
     for name in names:
         numbers = plain_numbers(table.strings(name)) if table.raw(name).dtype != pl.Boolean else np.zeros(1)
-        if numbers is None or not (numbers % 1 > 0).any():
+        if numbers is None or not (numbers % 1 > 0).any() or re.search(_CODE_NAME, name):
             codes, is_number = value_codes(table, name), numbers is not None and not re.search(_CODE_NAME, name)
             if 0 < codes.max() < len(table) / _FEWEST_STEPS:
                 found[name] = codes, is_number or bool(re.search(_BUYER_NAME, name))
@@ -61,11 +66,12 @@ def find_keys(table: Table, names: Sequence[str], steps: Rows) -> list[str]:
         """Return the number of series, and of their steps that have rows."""
         return int(series.max()) + 1, pl.Series(series * span + steps).n_unique()
 
-    def chosen(are_sums: bool) -> tuple[list[str], int]:
+    def chosen(names: Sequence[str], are_sums: bool) -> tuple[list[str], int]:
         keys, series, cells = list[str](), np.zeros(rows, np.int64), span
         while cells < rows and len(keys) < _MOST_KEYS:
             options = []
-            for name, (codes, is_doubtful) in candidates.items():
+            for name in names:
+                codes, is_doubtful = candidates[name]
                 count, filled = counts(finer := combined([series, codes], rows))
                 least = _FILL_OF_DOUBTFUL if is_doubtful else _FILL_OF_SUMS * are_sums
                 is_long = filled >= count * max(least * span, _FEWEST_STEPS)
@@ -82,5 +88,22 @@ def find_keys(table: Table, names: Sequence[str], steps: Rows) -> list[str]:
                 keys = rest
         return [name for name in names if name in keys], cells
 
-    keys, cells = chosen(are_sums=False)
-    return keys if cells >= 0.98 * rows else chosen(are_sums=True)[0]
+    keys, cells = chosen(list(candidates), are_sums=False)
+    if cells >= 0.98 * rows:
+        return keys
+    # A shop or a product is what people forecast, and not a means of payment.
+    return chosen([name for name in candidates if re.search(_CODE_NAME, name)] or list(candidates), are_sums=True)[0]
+
+
+def has_regular_series(table: Table, date: str, target: str) -> bool:
+    """Return whether a column of dates is evenly spaced, and each series has one row for most of its steps."""
+    cells, codes = distinct_rows(table, date)
+    if (
+        np.isnan(days := parse_dates(cells, date).days).any()
+        or len(times := np.unique(days * DAY).round().astype(np.int64)) < _FEWEST_DATES
+    ):
+        return False
+    keys = find_keys(table, [name for name in table.columns if name not in (date, target)][:_MOST_CANDIDATES], codes)
+    series = combined((value_codes(table, name) for name in keys), len(table))
+    is_unique = pl.Series(series * len(days) + codes).n_unique() >= 0.98 * len(table)
+    return is_unique and len(table) >= 0.8 * len(days) * (series.max() + 1) and Frequency.of(times).fill(times) > 0.9

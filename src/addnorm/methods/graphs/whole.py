@@ -141,7 +141,7 @@ class Graphs:
         """Return the steps of `predict` that the caller of the whole graph has to do."""
         task, columns = self.predictor.task, self.predictor.columns
         if task.data_format == DataFormat.SERIES:
-            return [message("graph-lacks-windows", count=self._spec.preprocessor.window)]
+            return [message("graph-needs-windows", count=self._spec.preprocessor.window)]
         by_type = {kind: [name for name in columns if columns[name] == kind] for kind in ("number", "date", "string")}
         steps = [message("graph-lacks-tokenizer")] * bool(self.traced and text_columns(columns))
         steps += [lookup("graph-lacks", kind, columns=listing(names, 3)) for kind, names in by_type.items() if names]

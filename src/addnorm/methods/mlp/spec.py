@@ -122,7 +122,7 @@ class EnsembleSpec(RowSpec):
         config = self.config
         widest = max(config.embedding * (sum(self._column_counts) + sum(self._bag_lengths)), *config.hidden, 1)
         floats = max(config.members * widest, self.preprocessor.features.width * (config.ramps + 1))
-        floats = max(floats, 8 * self.trees.trees) if self.trees else floats
+        floats = max(floats, 16 * self.trees.trees) if self.trees else floats
         return max(32, _PASS_FLOATS * (1 if hardware.device.type == "cpu" else 16) // floats)
 
     def to_json(self) -> dict[str, Any]:

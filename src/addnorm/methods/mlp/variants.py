@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from addnorm.core.arrays import Floats
+from addnorm.core.messages import translate
+from addnorm.core.progress import inform
 from addnorm.data.io.table import Rows
 from addnorm.methods.mlp.ensemble import EnsembleMethod
 from addnorm.methods.mlp.presets import LARGE_TABLE
@@ -95,6 +97,7 @@ def with_selected_members(method: AnyMethod, problem: LabelledProblem, run: Run)
     # A fold's member sees two thirds of the rows, and gets as many epochs as a member has by default.
     steps = method.preset.steps * (1 if method.train_rows >= LARGE_TABLE else 2) // 3
     trial = replace(trial, preset=replace(method.preset, steps=steps))
+    inform(translate("selecting-members", count=len(tried)))
     folds, state = trial.cross_fitted(problem, run)
     network: Any = state.network
     rows = np.sort(np.random.default_rng(method.options.seed).permutation(rows)[:_MOST_SCORED_ROWS])

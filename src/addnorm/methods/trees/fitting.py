@@ -17,7 +17,7 @@ DEPTH = 6
 _BY_TREE = ("features", "thresholds", "leaves", "outputs")
 _PATIENCE, _LEAF_ROWS, _FEATURE_SHARE, _PENALTY = 30, 10, 0.3, 5.0
 _CODE_PRIOR, _FEW_LEVELS, _CODE_FOLDS = 10.0, 12, 5
-_NO_CLASS, _LEAST_CURVATURE = -10.0, 0.05
+_NO_CLASS, _LEAST_CURVATURE, _LONGEST_STEP = -10.0, 0.05, 4.0
 _ONE_THREAD_CELLS = 100_000  # On less, threads cost more than they save.
 
 
@@ -54,6 +54,7 @@ def _with_codes(numbers_NF: Array, coded_NCE: Array) -> Floats:
 def _validation_arguments(fit: _Fit, check: _Fit, x_NF: Floats) -> dict[str, Array]:
     """Return those rows of `check` that scikit-learn can score, if there are any."""
     is_usable = np.isin(check.targets, fit.targets) if fit.loss == "log_loss" else np.full(len(x_NF), True)
+    is_usable &= fit.loss != "poisson" or check.targets.any()
     arrays = {"X_val": x_NF, "y_val": check.targets, "sample_weight_val": check.weights}
     return {name: values[is_usable] for name, values in arrays.items()} if is_usable.any() else {}
 
@@ -106,24 +107,28 @@ class Booster:
     def linked(self, sums_NO: Floats) -> Floats:
         return np.expm1(sums_NO.clip(max=30)) / self.log_link if self.log_link else sums_NO
 
-    def _newton_steps(self, start: Trees, examples: Examples, targets_NO: Floats) -> Iterator[_Fit]:
-        """scikit-learn cannot start from given outputs. It can fit one Newton step from them, by least squares."""
-        means_NO = tree_sums(start, examples)
-        curvatures_NO, loss = np.ones_like(means_NO), self.loss if self.loss == "absolute_error" else "squared_error"
-        if self.loss == "log_loss":
-            means_NO = self.task.activate(means_NO)[:, -means_NO.shape[1] :]
-            curvatures_NO = means_NO * (1 - means_NO)
-        elif self.log_link:
-            means_NO = curvatures_NO = np.exp(means_NO)
-        for output, curvatures in enumerate(curvatures_NO.clip(_LEAST_CURVATURE).T):
-            yield _Fit(loss, (targets_NO - means_NO)[:, output] / curvatures, examples.weights * curvatures, [output])
+    def _fits_from(self, start: Trees, examples: Examples, targets_NO: Floats) -> Iterator[_Fit]:
+        """scikit-learn cannot start from given outputs, so each fit is of what they leave to be learnt.
+
+        That is a difference or a ratio, or for classes a Newton step of limited length, as in LogitBoost.
+        """
+        sums_NO, weights = tree_sums(start, examples), examples.weights
+        if self.log_link:
+            yield _Fit(self.loss, targets_NO[:, 0] / np.exp(sums_NO[:, 0]), weights * np.exp(sums_NO[:, 0]), [0])
+        elif self.loss != "log_loss":
+            yield _Fit(self.loss, (targets_NO - sums_NO)[:, 0], weights, [0])
+        else:
+            means_NO = self.task.activate(sums_NO)[:, -sums_NO.shape[1] :]
+            for output, (misses, means) in enumerate(zip((targets_NO - means_NO).T, means_NO.T, strict=True)):
+                curvatures = np.maximum(means * (1 - means), np.abs(misses) / _LONGEST_STEP).clip(_LEAST_CURVATURE)
+                yield _Fit("squared_error", misses / curvatures, weights * curvatures, [output])
 
     def _fits(self, examples: Examples) -> list[_Fit]:
         """Return what scikit-learn is to learn: several classes at once, and otherwise each output on its own."""
         targets_NO = self.task.least_squares_targets(examples.truth)
         targets_NO = (1 + self.log_link * targets_NO).clip(0) if self.log_link else targets_NO
         if self.start:
-            return list(self._newton_steps(self.start, examples, targets_NO))
+            return list(self._fits_from(self.start, examples, targets_NO))
         if examples.truth.ndim == 1 and targets_NO.shape[1] > 1:
             return [_Fit(self.loss, examples.truth, examples.weights, range(targets_NO.shape[1]))]
         return [_Fit(self.loss, targets, examples.weights, [output]) for output, targets in enumerate(targets_NO.T)]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from addnorm.core.arrays import Floats
-from addnorm.core.messages import message
+from addnorm.core.messages import lookup, message
 from addnorm.core.progress import progress_bar
 from addnorm.core.terminal import number
 from addnorm.data.io.table import Rows
@@ -62,32 +62,48 @@ class BlendMethod(EnsembleMethod):
         width = features.width + len(features.categories) * problem.task.head.outputs
         return min(len(problem.train.whole), _MOST_ROWS, max(10_000, _MOST_CELLS // (width or 1))), width
 
-    def _has_trees(self, problem: LabelledProblem) -> bool:
+    @property
+    def _earlier(self) -> TreesConfig | None:
+        return self.earlier_spec(self.start).trees if self.start else None
+
+    @property
+    def _selects(self) -> bool:
+        return self.options.quality == "best" and not (self.options.time or self.start)
+
+    def _goes_on(self, problem: LabelledProblem) -> bool:
+        """Return whether an earlier model has trees for the same outputs and loss."""
+        if not (self.start and self._earlier) or (self._earlier.log_link and problem.task.metric == "mae"):
+            return False
+        return self.start.task.output_names == problem.task.output_names
+
+    def _obstacle(self, problem: LabelledProblem) -> str | None:
+        """Return the end of the id of the message that says why there are no trees, or None if there are."""
         (rows, width), outputs, options = self._most_rows(problem), problem.task.head.outputs, self.options
-        if options.trees is not None:
-            return options.trees and width > 0
-        seconds = 2 * self._rounds(problem) * outputs * (_TREE_SECONDS + _CELL_SECONDS * rows * width)
-        if self.start:
-            return self.earlier_spec(self.start).trees is not None and outputs <= _MOST_OUTPUTS
-        is_affordable = not options.time or seconds < _TIME_SHARE * options.time
-        return width > 0 and rows >= _FEWEST_ROWS and outputs <= _MOST_OUTPUTS and is_affordable
+        seconds = self._rounds(problem) * outputs * (_TREE_SECONDS + _CELL_SECONDS * rows * width)
+        obstacles = {
+            "off": options.trees is False,
+            "columns": not width,
+            "base": self.start and not self._goes_on(problem),  # New trees would know only the new rows.
+            "rows": rows < _FEWEST_ROWS and not self.start,
+            "classes": outputs > _MOST_OUTPUTS and not self.start,
+            "time": options.time and not self.start and seconds > _TIME_SHARE * options.time,
+        }
+        return next(
+            (name for name, holds in obstacles.items() if holds and (name == "columns" or not options.trees)), None
+        )
 
     def _earlier_trees(self, problem: LabelledProblem) -> Trees | None:
-        """Return the trees to go on from, unless they are for other classes or have grown too many."""
-        if not (start := self.start) or not (earlier := self.earlier_spec(start)).trees:
+        if not (self.start and self._goes_on(problem)):
             return None
-        if start.task.output_names != problem.task.output_names or earlier.trees.trees > 2 * _MOST_TREES:
-            return None
-        with folder.reading(start.name):
-            weights = start.read_weights().items()
+        with folder.reading(self.start.name):
+            weights = self.start.read_weights().items()
         trees = {name.removeprefix("trees."): values for name, values in weights if name.startswith("trees.")}
-        return trees | {
-            "codes": trees["codes"][old_slots(earlier.preprocessor.features, self.spec.preprocessor.features)]
-        }
+        slots = old_slots(self.earlier_spec(self.start).preprocessor.features, self.spec.preprocessor.features)
+        return trees | {"codes": trees["codes"][slots]}
 
     def _booster(self, problem: LabelledProblem) -> Booster:
         task, rounds, link = problem.row_task, self._rounds(problem), self.spec.config.log_link
-        is_median, earlier = task.metric == "mae", self.start and self.earlier_spec(self.start).trees
+        is_median, earlier = task.metric == "mae", self._earlier if self._goes_on(problem) else None
         link = earlier.log_link if earlier else None if is_median else link
         loss = "poisson" if link else "absolute_error" if is_median else "squared_error"
         rate = _RATE * (1 if self.start else (_MOST_ROUNDS / rounds) ** 0.5)
@@ -110,9 +126,8 @@ class BlendMethod(EnsembleMethod):
         return self._examples(problem, problem.train, np.sort(some))
 
     def with_helpers(self, problem: LabelledProblem, run: Run) -> Self:
-        selects = self.options.quality == "best" and not (self.options.time or self.start)
-        method, selection = with_selected_members(self, problem, run) if selects else (self, None)
-        if not self._has_trees(problem):
+        method, selection = with_selected_members(self, problem, run) if self._selects else (self, None)
+        if self._obstacle(problem):
             return method
         booster, valid = replace(self._booster(problem), start=self._earlier_trees(problem)), problem.valid.rows
         valid = valid[problem.row_task.is_learnable(problem.valid.truth[valid])]
@@ -123,11 +138,9 @@ class BlendMethod(EnsembleMethod):
             tick(1)
             if trees and problem.is_one_table and (problem.by_time or len(every_row) <= _MOST_ROWS_TO_REFIT):
                 method = replace(method, final_trees=booster.fit(self._sample(problem, every_row))[0])
-        return (
-            replace(method, trees_weight=self._cross_validated_weight(problem, booster, selection))
-            if trees and selection
-            else method
-        )
+        if trees and selection:
+            return replace(method, trees_weight=self._cross_validated_weight(problem, booster, selection))
+        return method
 
     def _cross_validated_weight(self, problem: LabelledProblem, booster: Booster, selection: Selection) -> float:
         examples = self._examples(problem, problem.train, selection.rows)
@@ -160,15 +173,14 @@ class BlendMethod(EnsembleMethod):
         if not self.held_out_trees or fitted.predictions is None:
             return fitted
         task, rows = problem.row_task, problem.valid.rows[: len(fitted.predictions)]
-        held_out, examples = (
-            cast(TablePredictor, fitted.held_out_predictor or fitted.predictor),
-            self._examples(problem, problem.valid, rows),
-        )
+        held_out = cast(TablePredictor, fitted.held_out_predictor or fitted.predictor)
+        examples = self._examples(problem, problem.valid, rows)
         encoded = encoded_table(problem, self.spec.preprocessor, problem.valid)
         forward = self._with_trees(problem, held_out, self.held_out_trees, 1.0).forward
         mlps_NO, trees_NO = (one(encoded, rows, lambda _: None) for one in (held_out.forward, forward))
         targets = Targets(task, examples.truth, examples.weights)
-        weight = 0.5 if "on_training_rows" in problem.facts else shrunk_weight(targets, mlps_NO, trees_NO)
+        prior = self._earlier.weight if self._earlier and self._goes_on(problem) else 0.5
+        weight = prior if "on_training_rows" in problem.facts else shrunk_weight(targets, mlps_NO, trees_NO, prior)
         if self.trees_weight is not None:  # It rests on more rows, but they also selected the members.
             weight = round((weight + self.trees_weight) / 2, 2)
         weight = weight * (weight >= _LEAST_WEIGHT)
@@ -190,26 +202,27 @@ class BlendMethod(EnsembleMethod):
             results=fitted.results | {"parts": parts, "network": predictor.spec.describe()},
         )
 
-    def facts(self, problem: LabelledProblem) -> dict[str, Any]:
-        facts = super().facts(problem)
-        return facts | ({"trees": message("plan-trees")} if self._has_trees(problem) else {})
+    def reads(self) -> set[str]:
+        return super().reads() - ({"quality"} if self.options.time else set())  # A budget sizes the ensemble itself.
 
-    def plan_facts(self, problem: LabelledProblem, run: Run) -> dict[str, Any]:
-        facts = super().plan_facts(problem, run)
-        if not (trees := self.held_out_trees):
-            return {name: value for name, value in facts.items() if name != "trees"}
-        task, examples = (
-            problem.row_task,
-            self._examples(problem, problem.valid, problem.valid.rows[: self.recipe.valid_rows]),
-        )
-        own = task.activate(self._booster(problem).linked(tree_sums(trees, examples)))
-        metric = task.main_metric(metrics := task.tuned(own, examples.truth).score(own, examples.truth))
-        return facts | {
-            "trees": message(
-                "plan-trees-fitted", count=len(trees["leaves"]), metric=metric, value=number(metrics[metric])
-            )
+    def facts(self, problem: LabelledProblem) -> dict[str, Any]:
+        if (obstacle := self._obstacle(problem)) == "off":
+            return super().facts(problem)
+        return super().facts(problem) | {
+            "trees": lookup("plan-no-trees", obstacle) if obstacle else message("plan-trees")
         }
 
+    def plan_facts(self, problem: LabelledProblem, run: Run) -> dict[str, Any]:
+        facts, task = super().plan_facts(problem, run), problem.row_task
+        if not (trees := self.held_out_trees):
+            return facts
+        examples = self._examples(problem, problem.valid, problem.valid.rows[: self.recipe.valid_rows])
+        own = task.activate(self._booster(problem).linked(tree_sums(trees, examples)))
+        metric = task.main_metric(metrics := task.tuned(own, examples.truth).score(own, examples.truth))
+        fitted = message("plan-trees-fitted", count=len(trees["leaves"]), metric=metric, value=number(metrics[metric]))
+        return facts | {"trees": fitted}
+
     def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
-        is_cut = self.options.time and not self.held_out_trees
-        return super().repeat_settings(problem) | ({"trees": False} if is_cut else {})
+        """Add what `--time` has ruled out, as the command has steps in its place."""
+        settings = super().repeat_settings(problem) | ({"trees": False} if self._obstacle(problem) == "time" else {})
+        return settings | ({"quality": "balanced"} if self.options.time and self.options.quality else {})

@@ -12,6 +12,7 @@ from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
 from addnorm.data.io.read import read_table
 from addnorm.data.io.table import Rows, Subset, Table
+from addnorm.data.series.keys import has_regular_series
 from addnorm.data.tabular.grouping import Grouping, group_rows
 from addnorm.data.tabular.schema import Column
 from addnorm.data.tabular.target import named_column
@@ -67,6 +68,15 @@ def rows_not_in(train: Table, valid: Table, inputs: Mapping[str, str]) -> tuple[
     return new, False
 
 
+def _suggest_forecast(grouping: Grouping, target: str, inputs: Mapping[str, str]) -> None:
+    """Tell the user of forecasts if the target moves with time, or the rows are series with even steps."""
+    dates = [name for name, kind in inputs.items() if kind == "date"][:1]
+    if grouping.times is not None:
+        notify(message("forecast-suggested", target=target, column=grouping.column))
+    elif dates and has_regular_series(grouping.table, dates[0], target):
+        notify(message("forecast-suggested", target=target, column=dates[0]))
+
+
 def choose_split(
     source: Source,
     grouping: Grouping,
@@ -87,8 +97,8 @@ def choose_split(
         return Split(Subset(table, everything), Subset(other, order), message("split-given"), False, is_seen)
     strata, most = task.strata(table), task.max_valid_rows if text_columns(inputs) else _MAX_VALID_ROWS
     by_time, new = grouping.times is not None, earlier.new_rows(table) if earlier else None
-    if by_time and task.target_type == "number" and not (earlier or text_columns(inputs)):
-        notify(message("forecast-suggested", target=task.target, column=grouping.column))
+    if task.target_type == "number" and not (earlier or text_columns(inputs)):
+        _suggest_forecast(grouping, task.target, inputs)
     if new is None or not len(new):
         train, valid = hold_out(grouping, strata, most, settings)
         return Split(Subset(table, train), Subset(table, valid), grouping.how, by_time, new is not None)
