@@ -24,11 +24,13 @@ _BY_WEIGHT = (
     (
         *("columns-leak", "target-", "number-ambiguous", "header-like-data", "codes-guessed", "empty-as-"),
         *("labels-missing", "annotations-disputed", "label-studio-disputed", "answer-offset-", "lines-end-early"),
+        *("forecast-ends-in-zeros", "forecast-gaps-", "forecast-summed", "forecast-averaged", "forecast-known-absent"),
     ),
     # Rows, cells or settings were not used.
     (
         *("rows-unlabelled", "odd-rows-", "totals-skipped", "sheets-skipped", "pairs-empty", "pairs-too-long"),
         *("cells-unreadable", "text-is-unread", "few-labels-text-only", "unused-settings-", "time-too-short"),
+        *("forecast-part-steps", "forecast-closed-rows", "forecast-future-unused", "forecast-suggested"),
     ),
     # Columns were left out, texts were cut, or training was shortened.
     ("columns-", "rows-cut", "fitted-to-", "class-in-one-row", "labels-rare", "cascade-fell-back", "valid-copies"),
