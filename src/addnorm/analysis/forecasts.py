@@ -3,6 +3,7 @@
 # B windows, H steps ahead, F features
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from addnorm.core.arrays import Floats
 from addnorm.core.errors import ConfigError
 from addnorm.core.notices import collect
 from addnorm.core.terminal import shortened
+from addnorm.data.series.frequency import DAY
 from addnorm.data.series.keys import ranks
 from addnorm.data.tabular.identifiers import is_personal_column
 from addnorm.tasks.forecast import Forecast, Forecasts
@@ -21,10 +23,23 @@ _MOST_PLOTS, _MOST_PLOTTED_STEPS, _MOST_STEP_ROWS, _LONGEST_NAME = 6, 400, 8, 60
 _RECENT_STEPS, _MOST_CELLS = 24, 200_000
 
 
+def _recent_surprises(task: Forecast, forecasts: Forecasts) -> list[Floats]:
+    """Return how far each window's latest values are from those a season before: in their mean, and one by one."""
+    is_hourly = 0 < task.layout.frequency.seconds < DAY
+    lag, count = task.season * (7 if is_hourly else 1), min(max(task.season, 4), _RECENT_STEPS)
+    values_BW = forecasts.windows.read(forecasts.windows.panel.values_T, count, 0)
+    earlier = replace(forecasts.windows, origins_B=forecasts.windows.origins_B - lag)
+    changes_BW = values_BW - earlier.read(earlier.panel.values_T, count, 0)
+    counts_B = np.isfinite(changes_BW).sum(axis=1)
+    sums = np.abs(np.nansum(changes_BW, axis=1)), np.nansum(np.abs(changes_BW), axis=1)
+    return [np.where(counts_B > 0, one_B / counts_B.clip(1), forecasts.sizes[0]) for one_B in sums]
+
+
 def _error_model_inputs(task: Forecast, forecasts: Forecasts) -> tuple[Floats, Floats]:
     """Return the (B, 1) unit of each window's errors, and (B * H, F): what else their size depends on.
 
-    That is the step ahead, how noisy the series is, how large the forecast is, and how far its parts disagree.
+    That is the step ahead, how noisy the series is and has just been, how large the forecast is, and how far its parts
+    disagree.
     """
     (usual_B, level_B), blend_BH = forecasts.sizes, forecasts.blend
     seen_B = np.isfinite(forecasts.windows.read(forecasts.windows.panel.values_T, _RECENT_STEPS, 0)).sum(axis=1)
@@ -35,6 +50,7 @@ def _error_model_inputs(task: Forecast, forecasts: Forecasts) -> tuple[Floats, F
     ahead_H, spread_BH = np.arange(1, task.horizon + 1), np.std(list(forecasts.parts.values()), axis=0)
     features = [np.log(ahead_H), ahead_H / task.horizon, np.log(unit_B1 / level_B[:, None])]
     features += [np.log(np.abs(blend_BH) / level_B[:, None] + 0.05), np.log(spread_BH / unit_B1 + 0.3)]
+    features += [np.log(one_B[:, None] / unit_B1 + 0.3) for one_B in _recent_surprises(task, forecasts)]
     return unit_B1, 3 * np.stack(np.broadcast_arrays(*features), axis=2).reshape(blend_BH.size, -1)
 
 
