@@ -22,12 +22,14 @@ messages: .venv/.installed-dev
 	$(BIN)/pybabel --quiet compile --domain "addnorm errors data_errors cli" --directory src/addnorm/core/messages/locales
 
 # Installs the committed tree as a user would, with the newest libraries that pyproject.toml allows. Then, outside
-# the checkout and with the hub switched off, runs the demo, a text model, pre-training and translation.
+# the checkout and with the hub switched off, trains a table, a forecast, a text model, a BERT and a translator.
 check-install:
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && $(PYTHON) -m venv "$$scratch/.venv" && \
 	cp constraints.txt "$$scratch" && cd "$$scratch" && $(INSTALL_TORCH) && \
 	$(BIN)/pip install --quiet "git+file://$(CURDIR)" && export HF_HUB_OFFLINE=1 && \
-	$(BIN)/addnorm demo --out demo && \
+	cp -R "$(CURDIR)/src/addnorm/samples" demo && cp "$(CURDIR)/tests/released/format-7/unfinished-by-time/sales.csv" . && \
+	$(BIN)/addnorm fit sales.csv --target sales --steps 2 --out table && \
+	$(BIN)/addnorm fit sales.csv --target sales --horizon 3 --steps 2 --set holidays=true --out forecaster && \
 	$(BIN)/addnorm fit demo/reviews_zh.csv --base "$(CURDIR)/tests/released/format-1/text-classify" --steps 2 && \
 	ADDNORM_CACHE=cache $(BIN)/addnorm pretrain demo/reviews_zh.csv --set whole_word=true --steps 2 --out bert && \
 	$(BIN)/addnorm fit demo/reviews_zh.csv --task translate --target label --steps 2 --out translator

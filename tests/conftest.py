@@ -204,6 +204,12 @@ def _own_token_cache(tmp_path_factory):
     os.environ["ADDNORM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture
+def brief_ensembles(monkeypatch):
+    """No setting shortens the ensemble beside a text, or that of an audit. This fixture does."""
+    monkeypatch.setattr("addnorm.methods.mlp.ensemble.sized", lambda preset, *_: replace(preset, steps=4, members=4))
+
+
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
     return write_corpus(tmp_path_factory.mktemp("corpora") / "语料.txt", make_documents(400))

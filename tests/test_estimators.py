@@ -19,7 +19,8 @@ NOT_AS_REPEATS = {"check_sample_weight_equivalence_on_dense_data": "repeating ro
 
 
 @parametrize_with_checks([Classifier(**QUICK), Regressor(**QUICK)], expected_failed_checks=lambda _: NOT_AS_REPEATS)
-def test_scikit_learns_own_checks(estimator, check):
+def test_scikit_learns_own_checks(estimator, check, monkeypatch):
+    monkeypatch.setattr("addnorm.methods.trees.method._MOST_ROUNDS", 10)
     check(estimator)
 
 

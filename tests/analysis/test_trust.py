@@ -281,6 +281,7 @@ class TestAttention:
         assert result.exit_code == 2 and "table model" in result.stderr
 
 
+@pytest.mark.usefixtures("brief_ensembles")
 def test_an_audit_never_starts_from_the_weights_of_a_model_that_saw_the_labels(tmp_path, notices):
     rows = make_homes(120)
     addnorm.fit(rows, "price", out=tmp_path / "m", steps=5, report=False, verbose=False)

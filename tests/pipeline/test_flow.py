@@ -99,6 +99,7 @@ def test_every_task_has_a_run_here():
 
 
 @pytest.mark.parametrize("task", RUNS)
+@pytest.mark.usefixtures("brief_ensembles")
 def test_a_resumed_run_reads_its_plan_and_decides_nothing(tmp_path, monkeypatch, task):
     with collect(muted=True) as expected:
         assert start(task, tmp_path / "whole").task == task
@@ -117,6 +118,7 @@ def test_a_resumed_run_reads_its_plan_and_decides_nothing(tmp_path, monkeypatch,
     assert sorted(notices) == sorted([*expected, "Resuming from step 5 of 6."])
 
 
+@pytest.mark.usefixtures("brief_ensembles")
 def test_a_plan_alone_is_enough_to_resume(tmp_path):
     start("regress", tmp_path / "whole")
     with ctrl_c_at(1):

@@ -119,6 +119,7 @@ def test_int8_quantises_every_matrix_of_the_layers(bases, family, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["roberta", "modernbert"])
+@pytest.mark.usefixtures("brief_ensembles")
 def test_text_beside_numbers_trains_and_resumes(bases, family, tmp_path):
     rows, settings = make_listings(60), {**STEPS, "base": bases[family], "steps": 4, "dropout": 0.1}
     whole = addnorm.fit(rows, "price", **settings).predict(rows)

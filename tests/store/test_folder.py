@@ -113,6 +113,14 @@ def test_a_released_probe_that_had_no_labels_still_predicts_the_same(run):
     assert run("inspect", folder).exit_code == 0
 
 
+@pytest.mark.parametrize("name", ["model", "bundle"])
+def test_a_released_forecaster_gives_the_same_forecasts_and_scores(name):
+    saved = expected_of(folder := RELEASED / "format-7/forecast" / name)
+    model, history = addnorm.load(folder), folder.parent / "history.csv"
+    assert_holds(json.loads(model.predict(history, coverage=0.8).write_json()), saved["predictions"])
+    assert_holds(model.evaluate(history), saved["evaluate"])
+
+
 @pytest.mark.parametrize("name", ["head", "bundle-int3"])
 def test_a_released_int8_model_predicts_the_same_but_for_this_cpus_rounding(name):
     saved = expected_of(folder := RELEASED / "format-7/int8" / name)

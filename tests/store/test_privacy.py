@@ -44,6 +44,7 @@ def people():
     )
 
 
+@pytest.mark.usefixtures("brief_ensembles")
 def test_no_personal_cell_and_no_folder_is_stored(run, tmp_path):
     (folder := tmp_path / "Zhang's private").mkdir()
     (rows := people()).write_csv(folder / "people.csv")

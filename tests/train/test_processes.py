@@ -76,6 +76,7 @@ def test_two_processes_train_what_one_does_and_end_together(run, tmp_path, tiny_
     make_reviews(80).write_csv(tmp_path / "reviews.csv")
     make_reviews(101, seed=1).write_csv(tmp_path / "valid.csv")
     make_homes(120).drop("city").write_csv(tmp_path / "homes.csv")
+    make_homes(60).select("price").with_row_index("week").write_csv(tmp_path / "weeks.csv")
     make_pairs(60).write_csv(tmp_path / "pairs.csv")
     write_json_lines(tmp_path / "names.jsonl", make_entities(60))
     bert, homes = ["--base", tiny_bert, "--quality", "best", "--steps", 6], ["fit", "homes.csv", "--target", "price"]
@@ -85,6 +86,7 @@ def test_two_processes_train_what_one_does_and_end_together(run, tmp_path, tiny_
         "masks": ["pretrain", corpus, "--set", "width=32", "--set", "nsp=false", "--steps", 4, "--max-length", 32],
         "pairs": ["fit", "pairs.csv", "--target", "en", "--set", "width=16", "--steps", 4, "--lr", 1e-4],
         "ensemble": [*homes, "--steps", 8, "--lr", 1e-3],
+        "series": ["fit", "weeks.csv", "--target", "price", "--horizon", 2, "--steps", 4, "--lr", 1e-4],
         "early": [*homes, "--set", "norm=batch", "--set", "patience=1", "--steps", 3000],
     }
     others = {"timed": [*homes, "--time", "3s"], "unlike": ["fit", "own.csv", "--steps", 2]}

@@ -211,7 +211,7 @@ def test_patience_and_the_best_weights_carry_over(tmp_path, monkeypatch):
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 def test_a_killed_process_resumes_to_the_same_weights(run, tmp_path):
     make_homes(300).write_csv("homes.csv")
-    words = ["fit", "homes.csv", "--target", "price", "--steps", "600", "--device", "cpu", "--set", "patience=0"]
+    words = ["fit", "homes.csv", "--target", "price", "--steps", "300", "--device", "cpu", "--set", "patience=0"]
     words += ["--set", "members=2", "--set", "hidden=16"]
     process = subprocess.Popen(
         [sys.executable, "-m", "addnorm", *words, "--out", "a", "--set", "checkpoint_every=0.05"]

@@ -44,9 +44,9 @@ def _error_model_inputs(task: Forecast, forecasts: Forecasts) -> tuple[Floats, F
     (usual_B, level_B), blend_BH = forecasts.sizes, forecasts.blend
     seen_B = np.isfinite(forecasts.windows.read(forecasts.windows.panel.values_T, _RECENT_STEPS, 0)).sum(axis=1)
     level_B = np.where(level_B > 0, level_B, task.typical / _RECENT_STEPS)
-    unit_B1 = (np.maximum(usual_B, np.maximum(1e-4, 0.5 / seen_B.clip(1) ** 3) * level_B) * (1 + 1 / seen_B.clip(1)))[
-        :, None
-    ]
+    seen_B = seen_B.clip(1)  # A few values understate how much a series varies.
+    usual_B = np.maximum(usual_B, np.maximum(1e-4, 0.5 / seen_B**3) * level_B)
+    unit_B1 = (usual_B * (1 + 1 / seen_B))[:, None]
     ahead_H, spread_BH = np.arange(1, task.horizon + 1), np.std(list(forecasts.parts.values()), axis=0)
     features = [np.log(ahead_H), ahead_H / task.horizon, np.log(unit_B1 / level_B[:, None])]
     features += [np.log(np.abs(blend_BH) / level_B[:, None] + 0.05), np.log(spread_BH / unit_B1 + 0.3)]
@@ -59,14 +59,12 @@ def calibrate_forecasts(task: Forecast, forecasts: Forecasts) -> Conformal | Non
     forecasts = forecasts.take(slice(max(1, _MOST_CELLS // task.horizon)))
     (unit_B1, features), windows = _error_model_inputs(task, forecasts), forecasts.windows
     truth = (windows.truth / unit_B1).ravel()
-    groups = (
-        windows.series_B.repeat(task.horizon) if windows.has_many_series else windows.steps(0, task.horizon).ravel()
-    )
+    groups = windows.series_B[:, None] if windows.has_many_series else windows.steps(0, task.horizon)
+    groups = np.broadcast_to(groups, windows.truth.shape).ravel()
     if len(np.unique(groups[known := np.isfinite(truth)])) < 2:
         return None
-    return Conformal.for_numbers(
-        (forecasts.blend / unit_B1).ravel()[known], truth[known], features[known], ranks(groups[known])
-    )
+    predicted = (forecasts.blend / unit_B1).ravel()
+    return Conformal.for_numbers(predicted[known], truth[known], features[known], ranks(groups[known]))
 
 
 def forecast_intervals(task: Forecast, conformal: Conformal, forecasts: Forecasts, coverage: float) -> list[Floats]:
@@ -108,13 +106,11 @@ def plots_of(task: Forecast, conformal: Conformal | None, forecasts: Forecasts) 
     windows, layout, ends = forecasts.windows, task.layout, _usual_intervals(task, conformal, forecasts)
     before = int(np.clip(3 * max(task.horizon, task.season), 24, _MOST_PLOTTED_STEPS))
     values, steps = windows.read(windows.panel.values_T, before, task.horizon), windows.steps(before, task.horizon)
+    named = windows.panel.table.take(windows.panel.named_by_S)
     with collect(muted=True):
-        shown = [
-            name
-            for name in layout.keys
-            if not is_personal_column(windows.panel.table.take(windows.panel.named_by_S), name)
+        names = [
+            named.strings(key).gather(windows.series_B) for key in layout.keys if not is_personal_column(named, key)
         ]
-    names = [windows.panel.table.strings(name).gather(windows.panel.named_by_S[windows.series_B]) for name in shown]
 
     def listed(numbers: Floats) -> list[float | None]:
         return [None if np.isnan(one) else float(f"{one:.6g}") for one in numbers]

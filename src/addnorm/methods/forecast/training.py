@@ -1,6 +1,6 @@
 """Training two forecasters side by side: one for the back-test, which never sees its values, and one on all values."""
 
-# K members, B windows, H steps ahead, S series
+# K members, B windows, W steps of history, H steps ahead, S series
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,6 +89,14 @@ class ForecastModule(NetworkModule):
     def initial_bias(self) -> Array:
         return np.zeros(0)
 
+    def _usual_changes(self, history_BW: Array, of_series_B: Floats) -> Floats:
+        """Return each window's mean change over a season. The early windows of a series that has grown count too."""
+        config = self.spec.config
+        season, recent_BW = min(config.season, self.problem.task.season), history_BW[:, -max(config.look_backs) :]
+        changes_BW = np.abs(recent_BW[:, season:] - recent_BW[:, :-season])
+        total_B = np.nansum(changes_BW, axis=1) + _PRIOR_STEPS * of_series_B
+        return total_B / (np.isfinite(changes_BW).sum(axis=1) + _PRIOR_STEPS)
+
     def _sample(self, pool: _Pool, count: int, step: StepContext) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         """Return the inputs of random windows, and their truth with the weights of its absolute and squared errors."""
         rng, panel, encoded = step.rng, self.problem.panel, self.encoded
@@ -107,15 +115,7 @@ class ForecastModule(NetworkModule):
         truth_BH = windows.truth
         is_known_BH = np.isfinite(truth_BH) & (windows.steps(0, panel.horizon) < ends_B[:, None])
         by_mean_B = self.problem.task.aims_at_mean(feeds["history"])
-        # A series that has grown had smaller errors in its early windows, which teach as much as its late ones.
-        season, recent_BW = (
-            min(self.spec.config.season, self.problem.task.season),
-            feeds["history"][:, -max(self.spec.config.look_backs) :],
-        )
-        changes_BW = np.abs(recent_BW[:, season:] - recent_BW[:, :-season])
-        changes_B = (np.nansum(changes_BW, axis=1) + _PRIOR_STEPS * pool.changes_S[series_B]) / (
-            np.isfinite(changes_BW).sum(axis=1) + _PRIOR_STEPS
-        )
+        changes_B = self._usual_changes(feeds["history"], pool.changes_S[series_B])
         units_B1 = np.where(by_mean_B, np.sqrt(pool.squares_S[series_B]), changes_B)[:, None]
         weights_BH = is_known_BH * (units_B1 > 0) / np.where(units_B1 > 0, units_B1, 1)
         targets = np.where(is_known_BH, truth_BH, 0), weights_BH, by_mean_B[:, None]
@@ -136,9 +136,8 @@ class ForecastModule(NetworkModule):
             errors_KBH = ((each_KBH.float() - truth_BH) * weights_BH).abs()
             return (errors_KBH * (1 + by_mean_B1 * (errors_KBH - 1))).mean(dim=(0, 2)).sum()
 
-        return {
-            "rows": torch.stack([total(own, *truth) for own, truth in zip(outputs, batch.targets, strict=True)]).mean()
-        }
+        each = [total(own, *targets) for own, targets in zip(outputs, batch.targets, strict=True)]
+        return {"rows": torch.stack(each).mean()}
 
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
         task, windows = self.problem.task, self.problem.back_test.take(slice(rows))

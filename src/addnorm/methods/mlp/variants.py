@@ -109,7 +109,9 @@ def with_selected_members(method: AnyMethod, problem: LabelledProblem, run: Run)
     def loss(mean_NO: Floats) -> float:
         return float(weights @ task.row_losses(task.activate(mean_NO), truth))
 
-    # Each half of the members is the whole selection, as one half never trains on the validation rows.
-    chosen = run.context.broadcast(select_greedily(outputs_CNO, loss, -(-config.members // 2)))
-    selected = _with_members(method, [tried[place] for place in chosen * 2][: config.members])
+    # One member of each kind cannot show what averaging several gains, so selection favours the most regularised kinds.
+    # Every second member therefore stays the usual one.
+    chosen = run.context.broadcast(select_greedily(outputs_CNO, loss, -(-config.members // 4)))
+    half = [member for place in chosen for member in (tried[place], tried[0])]
+    selected = _with_members(method, (half * 2)[: config.members])  # One half never trains on the validation rows.
     return selected, Selection(rows, folds[rows], outputs_CNO[chosen].mean(axis=0))
