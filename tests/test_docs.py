@@ -58,8 +58,8 @@ def write_files(folder):
         "customers.xlsx test-customers.xlsx new-customers.xlsx january.xlsx": homes.with_columns(
             gender=pl.int_range(40) % 3, SeniorCitizen=pl.int_range(40) % 2, Churn=pl.Series(["Yes", "No"] * 20)
         ),
-        "sales.xlsx": sales[:80],
-        "later-sales.xlsx": sales[80:],
+        "sales.xlsx": sales[:88],
+        "later-sales.xlsx": sales[88:],
         "pairs.tsv": pairs,
         "orders.xlsx": make_listings(40).with_columns(是否退货=reviews["label"]),
         "complaints.xlsx": complaints.select("review", 问题类型="label", 价格=pl.int_range(40) % 2, **marks),
