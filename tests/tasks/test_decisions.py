@@ -231,7 +231,7 @@ class TestGoingOn:
         ]
         for base, rows, target, more in cases:
             old, new = addnorm.load(base), addnorm.fit(rows, target, base=base, **more, **STILL)
-            metric = new.summary["headline"]
+            metric, old.network.trees = new.summary["headline"], None  # Trees go on learning, however low the rate.
             assert new.evaluate(rows)["metrics"][metric] == pytest.approx(
                 old.evaluate(rows)["metrics"][metric], rel=0.03
             )

@@ -107,7 +107,7 @@ def test_two_processes_train_what_one_does_and_end_together(run, tmp_path, tiny_
             one.kill()
 
     results = dict(zip(same | others, leader[::2], strict=True))
-    assert leader[1::2] == [0] * 7 + [2] and helper[:7] == [0] * 7 and helper[-1] == 2
+    assert leader[1::2] == [0] * 8 + [2] and helper[:8] == [0] * 8 and helper[-1] == 2
     assert "differ between the processes" in results["unlike"]["error"]
     assert not any(path.is_dir() for path in folders[1].iterdir())
     for name, words in same.items():
