@@ -14,7 +14,7 @@ from addnorm.core.errors import ConfigError
 from addnorm.core.notices import collect
 from addnorm.core.terminal import shortened
 from addnorm.data.series.frequency import DAY
-from addnorm.data.series.keys import ranks
+from addnorm.data.series.numbering import ranks
 from addnorm.data.tabular.identifiers import is_personal_column
 from addnorm.tasks.forecast import Forecast, Forecasts
 

@@ -185,11 +185,8 @@ class Ensemble(nn.Module):
             x_KFB = x_KFB * ((torch.rand(x_KFB.shape[1:], device=x_KFB.device) >= dropouts) / (1 - dropouts))
         for place, layer in enumerate(self.layers[1:], 1):  # A shallower member passes a layer by.
             is_whole = all(variant["depth"] > place for variant in self.variants)
-            x_KFB = (
-                layer(x_KFB, rates).relu()
-                if is_whole
-                else torch.where(depths > place, layer(x_KFB, rates).relu(), x_KFB)
-            )
+            deeper_KFB = layer(x_KFB, rates).relu()
+            x_KFB = deeper_KFB if is_whole else torch.where(depths > place, deeper_KFB, x_KFB)
         return self.head(x_KFB, rates), gain_K1F
 
     def _alike(self, x_KFB: Tensor, gain: Tensor | float) -> Tensor:

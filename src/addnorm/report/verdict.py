@@ -12,7 +12,7 @@ from addnorm.tasks.metrics import ERRORS
 
 Summary = Mapping[str, Any]
 
-_SHARES: tuple[str, ...] = (
+_SHARES = (
     "accuracy",
     "f1",
     "macro_f1",
@@ -22,8 +22,8 @@ _SHARES: tuple[str, ...] = (
     "r2",
     "mlm_accuracy",
     "nsp_accuracy",
+    "wape",
 )
-_SHARES += ("wape",)
 _MOST_NAMED, _LONGEST_NAME = 3, 60
 
 

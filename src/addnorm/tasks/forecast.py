@@ -14,8 +14,8 @@ from addnorm.core.libraries import stats
 from addnorm.core.messages import lookup, message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows, Table
-from addnorm.data.series.keys import ranks
 from addnorm.data.series.layout import Layout
+from addnorm.data.series.numbering import ranks
 from addnorm.data.series.panel import Panel, Windows
 from addnorm.data.series.wide import as_long, period_columns
 from addnorm.data.tabular.numbers import Numbers, note_ambiguity, parse_numbers, refuse_other_currency

@@ -15,6 +15,7 @@ from addnorm.core.messages import message
 from addnorm.data.io.numbers import tidy
 from addnorm.data.io.table import Rows, Table, plain_name
 from addnorm.data.series.frequency import DAY, HOUR, Frequency, month_starts, months_of
+from addnorm.data.series.numbering import first_rows, ranks
 from addnorm.data.tabular.dates import parse_dates
 from addnorm.data.tabular.schema import given_types, is_date
 from addnorm.data.tabular.times import ATTRIBUTE_NAME
@@ -42,10 +43,8 @@ _WEEK_CELL = r"^(\d{4})(?:-?w|年第?)(\d\d?)周?$"
 
 def distinct_rows(table: Table, name: str) -> tuple[Table, Rows]:
     """Return the first row with each of a column's cells, and the index among those of every row's cell."""
-    codes = table.strings(name).fill_null("").rank("dense").to_numpy().astype(np.int64) - 1
-    firsts = np.empty(codes.max() + 1, np.int64)
-    firsts[codes[::-1]] = np.arange(len(codes))[::-1]
-    return table.only([name]).take(firsts), codes
+    codes = ranks(table.strings(name).fill_null(""))
+    return table.only([name]).take(first_rows(codes)), codes
 
 
 def part_numbers(cells: pl.Series) -> Floats:

@@ -11,6 +11,7 @@ from addnorm.data.io.numbers import plain_numbers
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.series.dates import distinct_rows
 from addnorm.data.series.frequency import DAY, Frequency
+from addnorm.data.series.numbering import ranks
 from addnorm.data.tabular.dates import parse_dates
 
 _CODE_NAME = (
@@ -23,15 +24,10 @@ _MOST_KEYS, _FEWEST_STEPS, _FEWEST_DATES, _MOST_CANDIDATES = 6, 3, 12, 20
 _FILL_OF_SUMS, _FILL_OF_DOUBTFUL = 0.3, 0.5
 
 
-def ranks(numbers: Rows) -> Rows:
-    """Renumber values from 0, without gaps."""
-    return pl.Series(numbers).rank("dense").to_numpy().astype(np.int64) - 1
-
-
 def value_codes(table: Table, name: str) -> Rows:
     """Number a column's values. Spellings of one value, such as `Shop A` and `shop a`, get one number."""
     cells, codes = distinct_rows(table, name)
-    return (category_keys(cells.strings(name)).fill_null("").rank("dense").to_numpy().astype(np.int64) - 1)[codes]
+    return ranks(category_keys(cells.strings(name)).fill_null(""))[codes]
 
 
 def combined(columns: Iterable[Rows], rows: int) -> Rows:

@@ -15,7 +15,8 @@ from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.series.dates import DateColumns
 from addnorm.data.series.frequency import DAY, Frequency
-from addnorm.data.series.keys import combined, find_keys, ranks, value_codes
+from addnorm.data.series.keys import combined, find_keys, value_codes
+from addnorm.data.series.numbering import first_rows, ranks
 from addnorm.data.series.panel import Panel
 from addnorm.data.series.rows import DatedRows, copies, cut_by_calendar, cut_short
 
@@ -80,9 +81,7 @@ class Layout:
     def _series(self, table: Table) -> Rows:
         """Number the series in the order in which they first appear."""
         codes = combined((value_codes(table, name) for name in self.keys), len(table))
-        firsts = np.full(codes.max() + 1, len(table))
-        np.minimum.at(firsts, codes, np.arange(len(table)))
-        return ranks(firsts)[codes]
+        return ranks(first_rows(codes))[codes]
 
     def _with_gaps(self, rows: DatedRows, settings: Settings) -> Self:
         """Decide what a step without a value means: that nothing happened, as in a list of sales, or nothing known."""

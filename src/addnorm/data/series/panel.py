@@ -10,6 +10,7 @@ import numpy as np
 
 from addnorm.core.arrays import Array, Floats
 from addnorm.data.io.table import Rows, Table
+from addnorm.data.series.numbering import first_rows
 
 _ENOUGH_SERIES = 10
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # The multiplier of Fibonacci hashing.
@@ -42,9 +43,7 @@ class Panel:
     @cached_property
     def named_by_S(self) -> Rows:
         """The first row of each series."""
-        rows = np.empty(len(self), np.int64)
-        rows[self.series_N[::-1]] = np.arange(len(self.table))[::-1]
-        return rows
+        return first_rows(self.series_N)
 
     @property
     def steps_T(self) -> Rows:

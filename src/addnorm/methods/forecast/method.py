@@ -50,12 +50,17 @@ class ForecastOptions(TrainingOptions):
     holidays: bool | None
 
 
+def _stacked_parts(forecasts: Forecasts) -> Floats:
+    """Return (B, H, P)."""
+    return np.stack(list(forecasts.parts.values()), axis=2)
+
+
 def blend_shares(forecasts: Forecasts, problem: ForecastProblem) -> Floats:
     """Return the weights of the parts with the least loss, drawn towards a prior as far as the back-test is short.
 
     The prior trusts the MLPs by the number of horizons that they could learn from.
     """
-    task, windows, parts_BHP = problem.task, forecasts.windows, np.stack(list(forecasts.parts.values()), axis=2)
+    task, windows, parts_BHP = problem.task, forecasts.windows, _stacked_parts(forecasts)
     actuals, learnt = Actuals.of(windows, task.season), problem.panel.lengths_S.sum() / task.horizon
     trust = 0.25 + 0.5 * learnt / (learnt + 100)
     prior = np.array([trust, 0.0, 1 - trust])
@@ -142,7 +147,7 @@ class ForecastMethod(NetworkMethod[ForecastProblem, ForecasterSpec]):
         outputs = state.best_predictions.numpy().copy()
         forecasts = Forecasts(problem.back_test.take(slice(len(outputs))), outputs)
         final.shares.copy_(final.shares.new_tensor(shares := blend_shares(forecasts, problem)))
-        forecasts.blend[:] = np.stack(list(forecasts.parts.values()), axis=2) @ shares
+        forecasts.blend[:] = _stacked_parts(forecasts) @ shares
         fitted = self.trained(problem.task, replace(state, network=final), predictions=outputs)
         return replace(fitted, results=fitted.results | {"shares": dict(zip(PARTS, shares.tolist(), strict=True))})
 
