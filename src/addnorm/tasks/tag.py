@@ -262,6 +262,14 @@ class Tag(SpanTask):
             for start, end in [(int(starts_U[first]), int(ends_U[after - 1]))]
         ]
 
+    def doubting(self) -> Self:
+        """Return the task whose predictions are all candidate entities, however doubtful. They may overlap."""
+        return self
+
+    def decided(self, candidates: list[Span]) -> list[Span]:
+        """Return those of a text's candidates that the model predicts, in the order of the text."""
+        return candidates
+
     def decode(self, predictions: Array) -> list[pl.Series]:
         rows = [
             [
