@@ -96,4 +96,4 @@ def deliver(
         records = [record for results in chunks for record in json.loads(results.frame.write_json())]
         finish({**facts, "rows": len(records), noun: records}, "")
     else:
-        print_data(delimited_text(chunks))
+        print_data(delimited_text(results.for_spreadsheet() for results in chunks))

@@ -53,5 +53,9 @@ class Job(ABC):
         """Return the columns to add to the `top` rows."""
         return predicted
 
+    def readable(self, predicted: pl.DataFrame) -> list[pl.Series]:
+        """Return the further columns in which a spreadsheet shows these predictions."""
+        return []
+
     def require_useful(self, notices: list[Message], rows: int) -> None:  # noqa: B027 (Most jobs need no such check.)
         """Raise if the notices about all the chunks show a fault that no one chunk could."""

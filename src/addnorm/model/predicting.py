@@ -101,7 +101,9 @@ def results_of(
     chunks, top = _predicted(job, stream, processes, names_files), job.settings.top
     for table, _, columns, rows in _ranked(job, chunks, top, stream.rows) if top else chunks:
         leading = [*([_file_names(table)] if names_files else []), *([pl.Series("row", rows + 1)] if top else [])]
-        yield Results(table, columns.get_columns(), leading, rows if top else None)
+        yield Results(
+            table, columns.get_columns(), leading, rows if top else None, readable=partial(job.readable, columns)
+        )
 
 
 def _file_names(table: Table) -> pl.Series:

@@ -19,6 +19,7 @@ from addnorm.core.config import PREDICTING, Settings
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect
+from addnorm.data.io.entity_columns import entity_columns
 from addnorm.data.io.read import Data, read_table
 from addnorm.data.io.results import Results
 from addnorm.data.io.table import Table, match_name
@@ -66,6 +67,10 @@ class _RowJob(Job):
 
     def ranked(self, inputs: Table, predicted: pl.DataFrame) -> pl.DataFrame:
         return self._columns(inputs, predicted["predictions"].to_numpy(writable=True))
+
+    def readable(self, predicted: pl.DataFrame) -> list[pl.Series]:
+        task = self.predictor.task
+        return entity_columns(predicted["prediction"], task.label_names or []) if task.target_type == "entities" else []
 
     def _columns(self, inputs: Table, predictions: Array) -> pl.DataFrame:
         inputs = replace(inputs, counts=None)  # From here on, any part of the rows is read as all of them were.

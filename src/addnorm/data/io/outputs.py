@@ -27,7 +27,7 @@ from addnorm.core.notices import collect
 from addnorm.data.io.chunks import Reader
 from addnorm.data.io.read import Data, paths_in, read_table
 from addnorm.data.io.results import Results
-from addnorm.data.io.write import SHEET, SUFFIXES, format_of, write_chunks
+from addnorm.data.io.write import SHEET, SPREADSHEETS, SUFFIXES, format_of, write_chunks
 from addnorm.data.io.xlsx import Xlsx
 
 # A column that each command adds. The form of `suggest` would not show whether labels have been filled in.
@@ -79,7 +79,7 @@ class Output:
 
         def checked() -> Iterator[Results]:
             nonlocal rows
-            for results in chunks:
+            for results in map(Results.for_spreadsheet, chunks) if format_of(self.path) in SPREADSHEETS else chunks:
                 if self.header is not None and self.header != results.frame.columns:
                     raise DataError(message("output-other-columns", path=self.path, command=self.command))
                 rows += len(results.table)

@@ -1,7 +1,7 @@
 """Add prediction columns to the user's rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, starmap
 from typing import Any
@@ -26,6 +26,7 @@ class Results:
     leading: list[pl.Series] = field(default_factory=list)  # Added columns that come before the input's.
     rows: Rows | None = None  # The input rows that `table` holds, if it is not all of them in order.
     matched: Table | None = None  # A row of another table for each row. Its columns come last, named `match_NAME`.
+    readable: Callable[[], list[pl.Series]] = list  # Makes the columns that only a spreadsheet gets.
 
     @classmethod
     def concatenated(cls, chunks: Sequence["Results"]) -> "Results":
@@ -35,6 +36,13 @@ class Results:
         added = [pl.concat(parts) for parts in zip(*(one.added for one in chunks), strict=True)]
         leading = [pl.concat(parts) for parts in zip(*(one.leading for one in chunks), strict=True)]
         return cls(concatenated([one.table for one in chunks]), added, leading)
+
+    def for_spreadsheet(self) -> "Results":
+        """Return the results with their `readable` columns. One that is named as an added column takes its place."""
+        if not (readable := self.readable()):
+            return self
+        added = {column.name: column for column in [*self.added, *readable]}
+        return replace(self, added=list(added.values()), readable=list)
 
     @cached_property
     def _matched_names(self) -> dict[str, str]:

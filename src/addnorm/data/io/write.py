@@ -233,7 +233,8 @@ _TEXTS: dict[str, Callable[[Iterable[Results]], Iterable[str]]] = {
     ".jsonl": partial(map, _json_lines),
     ".txt": lambda chunks: line_text(results.frame for results in chunks),
 }
-SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
+SPREADSHEETS = (".csv", ".tsv", ".xlsx")
+SUFFIXES = (*SPREADSHEETS, ".jsonl", ".parquet")
 
 
 def format_of(path: Path) -> str:

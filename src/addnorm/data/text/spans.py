@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from addnorm.core.config import Settings
+from addnorm.data.io.entity_columns import added_entity_columns
 from addnorm.data.io.table import Table, match_name
 
 
@@ -42,4 +43,5 @@ def longest_first(table: Table, target: str, settings: Settings) -> list[str]:
     ignored = {target, *table.metadata_columns, *table.find_all(settings.ignore, "to ignore")}
     typed = [table.find(name, "to give a type") for name, kind in (settings.types or {}).items() if kind == "text"]
     names = [name for name in typed or table.columns if name not in ignored]
-    return sorted(names, key=lambda name: -table.strings(name).head(1000).str.len_chars().sum())
+    added = added_entity_columns(table.columns)  # Nested entities can together be longer than their text.
+    return sorted(names, key=lambda name: (name in added, -table.strings(name).head(1000).str.len_chars().sum()))
