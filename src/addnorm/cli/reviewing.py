@@ -8,8 +8,9 @@ import typer
 from addnorm.cli import options as o
 from addnorm.cli.output import command
 from addnorm.cli.results import claim_table, deliver, load_model
+from addnorm.core.errors import ConfigError
 from addnorm.core.files import unused_name, user_path
-from addnorm.core.messages import translate
+from addnorm.core.messages import message, translate
 
 
 @o.with_flags(**o.USING)
@@ -37,14 +38,18 @@ def suggest(
     data: Annotated[Path, typer.Argument(metavar="DATA")],
     flags: o.Flags,
     top: Annotated[int, typer.Option(metavar="N")] = 20,
-    out: o.OutTable = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE")] = None,
     overwrite: o.OverwriteFile = False,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     with command(as_json) as finish:
-        output = claim_table(out, "suggest", overwrite, [data])
+        from addnorm.data.io.write import format_of
+
+        output = claim_table(out, "suggest", overwrite, [data], ".json")
         results = load_model(model, device).suggestions(data, top, o.settings_from(flags))
+        if output and format_of(output.path) == ".json" and not results.for_tools:
+            raise ConfigError(message("setting-tasks-suffix"))
         deliver([results], "suggestions", output, as_json, finish)
 
 

@@ -41,7 +41,6 @@ from addnorm.store.int8 import without_float_weights
 from addnorm.store.migrations.formats import upgraded, upgraded_weights
 from addnorm.store.saved import Saved
 from addnorm.store.sharing import shareable
-from addnorm.tasks.base.classes import ClassTask
 
 
 class Model:
@@ -167,10 +166,10 @@ class Model:
     def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
         require_libraries("scipy", "sklearn")
         require_count("top", top, MAX_TOP)
-        if not (self.rows and isinstance(task := self.rows.predictor.task, ClassTask)):
+        if not (self.rows and self.classes):
             raise ModelError(message("model-cannot-suggest", task=self.task))
         with collect():
-            return self.rows.suggestions(task, data, top, reading)
+            return self.rows.suggestions(data, top, reading)
 
     # Reports
 

@@ -38,7 +38,6 @@ from addnorm.model.reading import (
     reader_for,
     settings_for,
 )
-from addnorm.tasks.base.classes import ClassTask
 from addnorm.tasks.problem.labelled import LabelledProblem
 
 
@@ -139,11 +138,12 @@ class RowInference(Inference):
         predictor, _, table, _ = read_to_predict(self.predictor, data, reading)
         return measure_drift(self.reference, predictor, table)
 
-    def suggestions(self, task: ClassTask, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
+    def suggestions(self, data: Data, top: int, reading: Mapping[str, Any]) -> Results:
         _, _, table, settings = read_to_predict(self.predictor, data, reading)
+        task = self.predictor.task
         for name in filter(None, (match_name(name, table.columns) for name in task.schema.targets)):
-            table = table.emptied(name, task.placeholders(table, name, settings, task.classes))
-        return suggest_rows(self.predictor, task, table, top, self.reference or TrainingRecord())
+            table = table.emptied(name, task.placeholders(table, name, settings, task.output_names or ()))
+        return suggest_rows(self.predictor, table, top, self.reference or TrainingRecord())
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> tuple[Findings, bool]:
         predictor, table = read_to_score(self.predictor, data, reading)

@@ -19,6 +19,7 @@ from addnorm.data.io.workbook import sheets_for
 from addnorm.data.tabular.filling import filled_down
 from addnorm.data.tabular.target import find_target
 from addnorm.data.tabular.totals import without_totals
+from addnorm.pipeline.entity_files import with_shared_names
 from addnorm.tasks.choice import named_task
 from addnorm.tasks.translate import translation_flag
 
@@ -89,6 +90,7 @@ def read_training_table(data: Data, settings: Settings) -> Table:
     tables = [
         _read_one(one, settings, names) if table is None else table for one, table in zip(files, headed, strict=True)
     ]
+    tables = with_shared_names(tables, settings)
     with collect(muted=True):
         guessed = [] if settings.target else [name for table in tables if (name := find_target(table, None))]
     targets = [*filter(None, [settings.target]), *settings.target_parts, *guessed]

@@ -247,12 +247,12 @@ def finished_table(table: Table, settings: Settings, expect: Sequence[str], find
     table = replace(table, error_places=(table.error_places or {}) if settings.check_cells else None)
     if not settings.detect_layout:
         return table
-    table = suggested.adapt(table, settings, expect)
+    table = suggested.with_suggested_marks(suggested.adapt(table, settings, expect))
     refuse_unsupported_columns(table)
     exported = label_studio.adapt(table, settings.check_cells, expect) or doccano.adapt(table, settings.check_cells)
     if find_tags and not (exported and "format" in exported.read_as):
         exported = token_tags.adapt(table, settings, expect) or exported
-    table = exported or table
+    table = suggested.as_premarked(exported or table)
     return table if settings.merge_annotations else replace(table, annotations={})
 
 

@@ -1,6 +1,6 @@
 """Add prediction columns to the user's rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, starmap
@@ -27,6 +27,8 @@ class Results:
     rows: Rows | None = None  # The input rows that `table` holds, if it is not all of them in order.
     matched: Table | None = None  # A row of another table for each row. Its columns come last, named `match_NAME`.
     readable: Callable[[], list[pl.Series]] = list  # Makes the columns that only a spreadsheet gets.
+    # By suffix, what makes the text of a file in an annotation tool's own format.
+    for_tools: Mapping[str, Callable[[], str]] = field(default_factory=dict)
 
     @classmethod
     def concatenated(cls, chunks: Sequence["Results"]) -> "Results":

@@ -36,7 +36,7 @@ _LINE_BREAKS = r"[\r\n]+"
 _HARMLESS = r"^([+-]?[\d.,]+([eE][+-]?\d+)?%?|[=+\-@]+)$"  # Signed numbers, and cells of operators alone.
 
 
-def _flat(frame: pl.DataFrame) -> list[pl.Series]:
+def flat_columns(frame: pl.DataFrame) -> list[pl.Series]:
     """Return the columns as numbers, booleans or strings, all named "cells": Polars takes some names for patterns."""
 
     def flatten(column: pl.Series) -> pl.Series:
@@ -63,7 +63,7 @@ def delimited_text(chunks: Iterable[Results], separator: str = ",") -> Iterator[
         frame, columns = results.spelled_frame, []
         names, count = _escape_formulas(pl.Series(frame.columns))
         changed += 0 if number else count
-        for name, column in zip(names, _flat(frame), strict=True):
+        for name, column in zip(names, flat_columns(frame), strict=True):
             if column.dtype == pl.String:
                 column, count = _escape_formulas(column.replace("", None))
                 changed += count
@@ -126,7 +126,7 @@ def _excel_columns(results: Results) -> Iterator[Iterable[Any]]:
         for rows, part in table.by_file():
             is_typed[rows] = part.typed
         is_json |= dict.fromkeys(names.values(), is_typed)
-    for column, flat in zip(frame, _flat(frame), strict=True):
+    for column, flat in zip(frame, flat_columns(frame), strict=True):
         if flat.dtype == pl.String and (flat.str.len_chars() > _EXCEL_CELL).any():
             raise _too_large()
         is_guessed = flat.dtype == pl.String and column.name in guessed
@@ -194,6 +194,8 @@ def _write_workbook(results: Results, path: Path) -> None:
 
 def _json_lines(results: Results) -> str:
     """Return a record on each line. Cells that were read from JSON keep their own types, nesting and digits."""
+    if ".jsonl" in results.for_tools:
+        return results.for_tools[".jsonl"]()
     text = results.frame.write_ndjson()
     typed = {name for table, names in results.sources if table.typed for name in names.values()}
     if not (typed and (written := {name: cells for name, cells in results.written.items() if name in typed})):
@@ -231,6 +233,7 @@ _TEXTS: dict[str, Callable[[Iterable[Results]], Iterable[str]]] = {
     ".csv": lambda chunks: chain([_BOM], delimited_text(chunks)),
     ".tsv": lambda chunks: chain([_BOM], delimited_text(chunks, "\t")),
     ".jsonl": partial(map, _json_lines),
+    ".json": partial(map, lambda results: results.for_tools[".json"]()),
     ".txt": lambda chunks: line_text(results.frame for results in chunks),
 }
 SPREADSHEETS = (".csv", ".tsv", ".xlsx")

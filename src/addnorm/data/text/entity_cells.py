@@ -12,13 +12,14 @@ from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
 from addnorm.data.io.categories import usual_spellings
-from addnorm.data.io.formats import doccano, label_studio
+from addnorm.data.io.formats import doccano, label_studio, suggested
 from addnorm.data.io.table import Table
 from addnorm.data.text.entity_records import RawEntity, parse_entities
 from addnorm.data.text.spans import Span, trimmed
 
 _SAMPLE_ROWS = 500
 _CLEAR_LEAD = 0.25  # The share of entities by which one reading must fit the words better than the other.
+_CHANCE_HITS = 2  # In a small file, the wrong way to count may fit the words of this many entities more.
 _BLANKS = re.compile(r"\s|\\n")  # In an entity's text, Label Studio writes a line break as a backslash and an n.
 
 _Rows = list[tuple[str, list[RawEntity]]]  # Each row's text and entities.
@@ -55,11 +56,12 @@ def _from_utf16(text: str, entity: RawEntity) -> RawEntity:
     return entity._replace(start=start, end=end)
 
 
-def _counts_utf16(rows: _Rows, is_usual: bool) -> bool:
+def _counts_utf16(rows: _Rows, is_usual: bool, is_known: bool) -> bool:
     """Return whether the offsets count UTF-16 units, as JavaScript does, so that an emoji counts as two.
 
     The evidence is the entities after an emoji: which offset matches their text or, without one, the start of a word.
-    Without evidence against it, the answer is yes if that `is_usual` for the file's format.
+    Without evidence against it, the answer is yes if that `is_usual` for the file's format. If it `is_known`
+    that the file was written so, only clear evidence counts against it.
     """
     from rjieba import cut
 
@@ -72,6 +74,8 @@ def _counts_utf16(rows: _Rows, is_usual: bool) -> bool:
             if len(both := dict.fromkeys([entity.start, _from_utf16(text, entity).start])) > 1:
                 hits.append([text.startswith(entity.text, at) if entity.text else at in starts for at in both])
     as_given, converted = np.mean(hits or [[False, False]], axis=0)
+    if is_usual and is_known:
+        return sum(one - other for one, other in hits) <= _CHANCE_HITS
     return bool(converted >= as_given if is_usual else converted > as_given + _CLEAR_LEAD)
 
 
@@ -89,7 +93,7 @@ def _written_rows(file: Table, column: str, target: str, tool: str | None) -> _R
         if (entities := [] if cell is None else parse_entities(cell, text)) is None:
             raise DataError(message("entities-bad-cell", where=file.where(row), column=target, cell=listing([cell])))
         rows.append((text, [_past_apostrophe(text, entity) for entity in entities]))
-    if not _counts_utf16(rows, tool == doccano.FORMAT):
+    if not _counts_utf16(rows, tool == doccano.FORMAT, suggested.is_premarked(file)):
         return rows
     converted = [(text, [_from_utf16(text, entity) for entity in entities]) for text, entities in rows]
     if converted != rows:

@@ -12,7 +12,7 @@ from addnorm.core.errors import DataError
 from addnorm.core.libraries import sparse
 from addnorm.core.messages import lookup, message
 from addnorm.core.notices import collect, notify
-from addnorm.data.io.formats import doccano
+from addnorm.data.io.formats import doccano, suggested
 from addnorm.data.io.table import Table
 from addnorm.data.tabular.columns import type_columns
 from addnorm.data.tabular.schema import used_columns
@@ -176,7 +176,9 @@ class EmptyRows:
                 found[rows] = stated if stated is not None and file.are_lists.all() else False
             else:
                 elsewhere = np.array([item in marked for item in file._items(np.ones(len(rows), bool))])
-                if (inferred := file._inferred(settings, usual, elsewhere)) is None:
+                # A pre-marked text has been read by a model at least, so its `[]` is not that of a new text.
+                likely = NONE if suggested.is_premarked(file.table) else usual
+                if (inferred := file._inferred(settings, likely, elsewhere)) is None:
                     place, what = file.table.place(int(empty.argmax())), lookup("empty-of", none_of)
                     raise DataError(message("empty-unclear", where=where, count=empty.sum(), place=place, what=what))
                 found[rows] = inferred

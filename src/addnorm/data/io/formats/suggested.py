@@ -1,4 +1,4 @@
-"""Read a file that `suggest` wrote, once the user has filled in its labels."""
+"""Read a file that `suggest` wrote, once the user has filled in its labels or corrected its marks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,10 +6,15 @@ from dataclasses import replace
 import polars as pl
 
 from addnorm.core.config import Settings
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.entity_columns import added_entity_columns
+from addnorm.data.io.formats import doccano
 from addnorm.data.io.table import Table, match_name
 from addnorm.data.io.written import FORMULA_START
 
-ADDED = ("row", "prediction", "suggest_row", "suggest_prediction")
+AUTHOR_COLUMN, AUTHOR = "suggested_by", "addnorm"  # In every pre-marked row. Both tools export it again.
+ADDED = ("row", "prediction", "suggest_row", "suggest_prediction", AUTHOR_COLUMN)
 _ESCAPED = f"^'({FORMULA_START})"
 
 
@@ -30,4 +35,34 @@ def adapt(table: Table, settings: Settings, expect: Sequence[str]) -> Table:
         table = replace(table, frame=pl.DataFrame(dict(zip(names, cells, strict=True))))
     if guess is None or match_name(guess, expect):
         return table
-    return replace(table, metadata_columns=(*table.metadata_columns, row, guess))
+    return replace(table, metadata_columns=(*table.metadata_columns, row, guess, *added_entity_columns(others)))
+
+
+def with_suggested_marks(table: Table) -> Table:
+    """Return the tasks that were written for Label Studio as its export, with their predictions as annotations.
+
+    In a real export, a task that nobody has submitted stays unlabelled.
+    """
+    if set(table.columns) != {"data", "predictions"}:
+        return table
+    if not all(isinstance(data, dict) and data.get(AUTHOR_COLUMN) == AUTHOR for data in table.values("data")):
+        return table
+    notify(message("suggested-marks-read", source=table.source))
+    return table.with_column("annotations", table.raw("predictions"), without=["predictions"])
+
+
+def as_premarked(table: Table) -> Table:
+    """Recognise pre-marked rows, as `suggest` wrote them for doccano or as either tool has exported them."""
+    if AUTHOR_COLUMN not in table.columns or AUTHOR not in table.strings(AUTHOR_COLUMN):
+        return table
+    row = "suggest_row" if "suggest_row" in table.columns else "row"
+    table = replace(table, metadata_columns=(*table.metadata_columns, row, AUTHOR_COLUMN))
+    if "format" in table.read_as:
+        return table
+    if not {"id", "data"} <= set(table.columns):  # Those are the names in the exports of doccano before version 1.8.
+        notify(message("suggested-marks-read", source=table.source))
+    return replace(table, read_as={**table.read_as, "format": doccano.FORMAT})
+
+
+def is_premarked(file: Table) -> bool:
+    return AUTHOR_COLUMN in file.metadata_columns
