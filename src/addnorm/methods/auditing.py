@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from addnorm.core.arrays import Floats
+from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
@@ -23,7 +23,10 @@ from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.probe.fitting import Standardiser
 from addnorm.methods.probe.runtime import feature_blocks, new_probe, probe_features
 from addnorm.methods.probe.spec import DEFAULT_BASES, ProbeSpec
+from addnorm.methods.span_baselines import dictionary_entities
+from addnorm.tasks.base.span import by_row
 from addnorm.tasks.problem.labelled import LabelledProblem
+from addnorm.tasks.tag import Tag
 from addnorm.train.run import Run
 
 _FOLDS = 5
@@ -77,3 +80,14 @@ def audit_predictions(problem: LabelledProblem, run: Run) -> Floats:
     targets, prior = Targets(task, truth, np.ones(len(truth))), task.initial_bias(truth)
     outputs = list(_each_models_outputs(problem, run, targets))
     return task.activate(blend(prior, best_weights(targets, prior, outputs), outputs))
+
+
+def audit_entities(problem: LabelledProblem, run: Run) -> tuple[Tag, Array]:
+    """Return the task that decides among candidate entities, and the candidates of every row of the table."""
+    task, table, truth = cast(Tag, problem.task), problem.train.whole, problem.train.truth
+    texts = np.array(table.texts(task.text), object)
+
+    def predict(rest: Rows, held_out: Rows) -> Array:
+        return by_row(dictionary_entities(texts[rest].tolist(), truth[rest], texts[held_out].tolist()))
+
+    return task, out_of_fold(problem.folds(np.arange(len(table)), _FOLDS, problem.settings.seed), predict)
