@@ -15,9 +15,12 @@ from playwright.sync_api import expect
 
 import addnorm
 from addnorm.analysis import importance
+from addnorm.data.text.spans import Span
+from addnorm.methods.finetune.windows import WindowPredictor
 from addnorm.report.rendering import embedded_findings
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.service import Service
+from addnorm.tasks.base.span import by_row
 
 VIEWS = [(390, "screen"), (1280, "screen"), (718, "print")]  # A4 with margins of 1 cm is 718 px wide.
 MODELS = "homes_model reviews_model mixed_model labeller tagger answerer translator pretrained churn"
@@ -336,3 +339,25 @@ class TestTryIt:
         with opened(page, Service(addnorm.fit(rows, "价格", steps=20, verbose=False))):
             assert "请改正" in predict(page, {"面积": "8000", "房龄": "很新"})
             assert not re.search("[A-Za-z]", page.inner_text("body") + page.title())
+
+
+def test_both_pages_draw_nested_and_crossing_entities(page, tagger, tmp_path, monkeypatch):
+    text = f"😀在北京大学生{HOSTILE}"
+    places = [(2, 4, "LOC"), (2, 6, "ORG"), (5, 7, "<i>")]
+    spans = [Span(start, end, text[start:end], kind, 0.9) for start, end, kind in places]
+    monkeypatch.setattr(WindowPredictor, "predictions", lambda _, table: by_row([spans] * len(table)))
+
+    def check(shown):
+        assert shown.inner_text() == f"😀在北京LOC大学<i>ORG生<i>{HOSTILE}"
+        assert shown.locator("> mark").all_inner_texts() == ["北京LOC大学<i>ORG", "生<i>"]
+        assert shown.locator("mark mark").all_inner_texts() == ["北京LOC", "学<i>"]
+        assert page.evaluate(OVERFLOWING) == [] and page.locator("img, i").count() == 0
+
+    with opened(page, tagger):
+        predict(page, {"text": text})
+        check(page.locator(".entities"))
+    addnorm.load(tagger).report(tmp_path / "page.html", [{"text": text, "label": places[:2]}] * 5)
+    page.goto((tmp_path / "page.html").as_uri())
+    given, predicted = page.locator("#mistakes dd").all()[:2]
+    assert given.locator("mark").all_inner_texts() == ["北京LOC大学ORG", "北京LOC"]
+    check(predicted)

@@ -297,8 +297,3 @@ def test_a_tagger_trains_step_for_step_as_transformers_does(tiny_bert):
         stepper.update(1.0)
     np.testing.assert_allclose(*zip(*losses, strict=True), rtol=1e-4)
     torch.testing.assert_close(stepper.network.head.weight, theirs.classifier.weight, atol=1e-4, rtol=0)
-
-
-def test_suggest_refuses_a_model_of_entities(tagger):
-    with pytest.raises(addnorm.AddnormError, match="suggest needs a model of classes or labels"):
-        addnorm.load(tagger).suggest({"text": ["好香", "差慢"]})

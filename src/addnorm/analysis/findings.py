@@ -13,6 +13,7 @@ from addnorm.analysis.coverage import covering
 from addnorm.analysis.evaluation import score_rows
 from addnorm.analysis.explanations import explanation_columns
 from addnorm.analysis.importance import column_importance, short_enough, word_importance
+from addnorm.analysis.marks import marked_quotation
 from addnorm.analysis.quoting import Quoter
 from addnorm.core.arrays import Array
 from addnorm.core.config import Settings
@@ -155,9 +156,14 @@ def examine_rows(
         _example(table, list(dict.fromkeys([*dict(why.get("reasons", [])), *shown])), one) | why
         for one, why in zip(wrong, reasons, strict=True)
     ]
-    types = predictor.columns
+    types, quoter = predictor.columns, Quoter.of(trained_on or table)
+    if task.target_type == "entities":
+        texts = table.texts(shown[0])
+        for one, mistake in zip(wrong, mistakes, strict=True):
+            marks = {"given": truth[one.row], "predicted": predictions[one.row]}
+            mistake["marks"] = marked_quotation(quoter, shown[0], texts[one.row], one.start, marks)
     answers_in = [*types, task.target] if task.names_its_inputs else []
-    _hide_rare([*mistakes, *found.get("words", [])], Quoter.of(trained_on or table), types, answers_in)
+    _hide_rare([*mistakes, *found.get("words", [])], quoter, types, answers_in)
     return {**found, "calibration": _calibration(scored), "mistakes": mistakes}
 
 

@@ -15,7 +15,7 @@ def _own_task(table: Table, settings: Settings) -> Tag | None:
     """Return the task with this file's own column names, or None if it shows no entities."""
     target = settings.target if settings.target and table.has(settings.target) else None
     types = {name: kind for name, kind in (settings.types or {}).items() if table.has(name)}
-    settings = replace(settings, target=target, types=types, ignore=list(filter(table.has, settings.ignored_names)))
+    settings = replace(settings, target=target, types=types, ignore=tuple(filter(table.has, settings.ignored_names)))
     with collect(muted=True):
         task = Tag.find(table, settings) if Tag.recognise(table, settings) else None
     # A model's predictions are labels only if the user says so.

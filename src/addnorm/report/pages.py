@@ -402,6 +402,17 @@ def _spans(spans: list[Facts]) -> list[str]:
     return aligned(map(cells, spans), numbers_from=2)
 
 
+def _entities(entities: list[Facts]) -> list[str]:
+    """List the entities in the order of the text, with each inner one indented under its outer one."""
+    shown, outer_ends = list[Facts](), list[int]()
+    for entity in sorted(entities, key=lambda one: (one["start"], -one["end"])):
+        outer_ends = [end for end in outer_ends if end >= entity["end"]]
+        branch = "  " * (len(outer_ends) - 1) + "└ " if outer_ends else ""
+        shown.append({**entity, "text": branch + entity["text"]})
+        outer_ends.append(entity["end"])
+    return _spans(shown)
+
+
 def _top_classes(record: Facts, most: int) -> list[str]:
     probabilities = {key.removeprefix("probability_"): p for key, p in record.items() if key.startswith("probability_")}
     top = sorted(probabilities.items(), key=lambda item: -item[1])[:most]
@@ -428,7 +439,7 @@ def _bare_prediction(record: Facts) -> str:
     if "top_answers" in record:
         details, value = _spans(record["top_answers"]), value or message("result-no-answer")
     elif isinstance(value, list) and len(record) == 1:
-        details, value = _spans(value), message("result-entities", count=len(value))
+        details, value = _entities(value), message("result-entities", count=len(value))
     elif isinstance(value, list):
         details, value = _top_classes(record, len(value) + 5), ", ".join(value) or message("result-no-label")
     elif "confidence" in record:

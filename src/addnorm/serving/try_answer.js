@@ -30,19 +30,22 @@ function bars(title, rows, format, full) {
   return [make("h2", {}, title), make("div", {className: "bars"}, ...cells), ...rest];
 }
 
-// The offsets of `spans` count code points, as Python does.
-function highlighted(text, spans) {
-  const points = Array.from(text), shown = line("text");
-  let done = 0;
-  for (const {start, end, type, className = ""} of spans.toSorted((a, b) => a.start - b.start)) {
-    const mark = make("mark", {className}, points.slice(Math.max(start, done), end).join(""));
-    if (type) mark.append(make("small", {}, type));
-    shown.append(points.slice(done, start).join(""), mark);
-    done = Math.max(done, end);
+// Draws the stretch of `points` between two offsets. An inner span lies inside its outer one; one that crosses it is split.
+function marked(points, spans, from, to) {
+  const nodes = [], first = span => Math.max(span.start, from), last = span => Math.min(span.end, to);
+  while ((spans = spans.filter(span => first(span) < last(span))).length) {
+    const outer = spans.reduce((a, b) => (first(a) - first(b) || last(b) - last(a)) <= 0 ? a : b);
+    spans = spans.filter(span => span !== outer);
+    const mark = make("mark", {className: outer.className ?? ""}, ...marked(points, spans, first(outer), last(outer)));
+    if (outer.type) mark.append(make("small", {}, outer.type));
+    nodes.push(points.slice(from, first(outer)).join(""), mark);
+    from = last(outer);
   }
-  shown.append(points.slice(done).join(""));
-  return shown;
+  return [...nodes, points.slice(from, to).join("")];
 }
+
+// The offsets of `spans` count code points, as Python does.
+const highlighted = (text, spans, className = "text") => line(className, ...marked(Array.from(text), spans, 0, Infinity));
 
 function filledMasks(filled, text) {
   const [first, ...parts] = text.split(MASK), shown = line("text", first);
@@ -58,7 +61,7 @@ function filledMasks(filled, text) {
 function entities(found, text) {
   if (!found.length) return [line("answer", say("noEntity"))];
   const rows = found.map(one => [`${one.text} · ${one.type}`, one.confidence]);
-  return [highlighted(text, found), ...bars(say("found", {number: found.length}), rows, chance, 1)];
+  return [highlighted(text, found, "text entities"), ...bars(say("found", {number: found.length}), rows, chance, 1)];
 }
 
 function answerInPassage({prediction, prediction_start: start, prediction_end: end, confidence}, texts) {

@@ -300,14 +300,17 @@ class Tag(SpanTask):
         """Pair each predicted entity with the true ones that it overlaps, and add the true ones that none overlaps."""
         scored = []
         for row, (found, true) in enumerate(zip(predictions, truth, strict=True)):
-            missed = set(true)
+            missed = set(true) - {span._replace(confidence=1.0) for span in found}
+            unfound = sorted(missed)  # An entity that is found is no partner of those around it or inside it.
             for span in found:
-                near = [other for other in true if other.start < span.end and span.start < other.end]
-                is_right = span[:4] in [other[:4] for other in near]
+                is_right = span._replace(confidence=1.0) in true
+                near = [span] if is_right else [one for one in unfound if one.start < span.end and span.start < one.end]
                 given, predicted = _format_spans(near), _format_spans([span])
-                scored.append(ScoredPrediction(row, given, predicted, span.confidence, is_right))
+                scored.append(ScoredPrediction(row, given, predicted, span.confidence, is_right, span.start))
                 missed -= set(near)
-            scored += [ScoredPrediction(row, _format_spans([span]), "", None, False) for span in sorted(missed)]
+            scored += [
+                ScoredPrediction(row, _format_spans([span]), "", None, False, span.start) for span in sorted(missed)
+            ]
         return scored
 
     def details(self, predictions: Array, truth: Array) -> dict[str, Any]:

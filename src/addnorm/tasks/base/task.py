@@ -37,6 +37,7 @@ class ScoredPrediction(NamedTuple):
     predicted: str
     confidence: float | None
     is_right: bool
+    start: int = 0  # Where a span begins in its text.
 
 
 @dataclass(frozen=True, kw_only=True)
