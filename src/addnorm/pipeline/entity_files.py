@@ -5,7 +5,7 @@ from dataclasses import replace
 from addnorm.core.config import Settings
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
-from addnorm.data.io.table import Table, match_name
+from addnorm.data.io.table import Table
 from addnorm.data.text.spans import first_named
 from addnorm.tasks.choice import named_task
 from addnorm.tasks.tag import Tag
@@ -23,14 +23,14 @@ def _own_task(table: Table, settings: Settings) -> Tag | None:
 
 
 def _renamed(table: Table, own: Tag | None, first: Tag, first_source: str) -> Table:
-    for ours, theirs in ((first.text, own and own.text), (first.target, own and own.target)):
-        theirs = theirs or first_named(table.columns, first.schema.aliases[ours])
+    text = own.text if own else first_named(table.columns, first.schema.aliases[first.text])
+    for ours, theirs in ((first.text, text), (first.target, own.target if own else None)):
         if theirs and not table.has(ours):
             notify(
                 message("entities-columns-joined", source=table.source, theirs=theirs, ours=ours, other=first_source)
             )
             table = table.with_column(ours, table.raw(theirs), without=[theirs])
-    return replace(table, default_target=match_name(first.target, table.columns))
+    return replace(table, default_target=first.target)
 
 
 def with_shared_names(tables: list[Table], settings: Settings) -> list[Table]:
