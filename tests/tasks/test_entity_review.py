@@ -159,11 +159,19 @@ class TestSuggest:
         )
         assert set(marks_of(first, tmp_path / "done.csv")) - set(marks_of(first)) == {rows[0]["text"]}
 
+    def test_neither_predictions_nor_classes_join_a_first_file_as_its_entities(self, run, tagger, tmp_path):
+        first = write_json_lines(
+            tmp_path / "a.jsonl", [{"text": f"好{n}", "ents": [[0, 1, "PER"]]} for n in "饭菜面汤"]
+        )
+        pl.DataFrame({"id": [1, 2], "text": ["好香", "差慢"], "label": "news"}).write_csv(tmp_path / "new.csv")
+        run("predict", tagger, "new.csv", "--out", "p.csv")
+        assert marks_of(first, tmp_path / "p.csv") == marks_of(first, tmp_path / "new.csv") == marks_of(first)
+
     def test_only_entities_are_written_for_label_studio(self, run, reviews_model, answerer, tmp_path):
         (tmp_path / "pool.csv").write_text("review\n好香\n差慢\n", encoding="utf-8")
         result = run("suggest", reviews_model, "pool.csv", "--out", "next.json")
         assert result.exit_code == 2 and "only for entities" in result.stderr and not (tmp_path / "next.json").exists()
-        assert "classes, labels or entities" in run("suggest", answerer, "pool.csv").stderr
+        assert "or of entities" in run("suggest", answerer, "pool.csv").stderr
 
 
 class TestAudit:
