@@ -60,6 +60,7 @@ Threshold = Annotated[Text, typer.Option(metavar="P")]
 Top = Annotated[Text, typer.Option(metavar="N")]
 Classes = Annotated[Text, _option("--classes", "A,B", _JOB)]
 Unlabelled = Annotated[Text, _option("--unlabelled", "FILE", _JOB)]
+Words = Annotated[Text, _option("--words", "FILE", _JOB)]
 Horizon = Annotated[Text, _option("--horizon", "N", _FORECASTING)]
 Date = Annotated[Texts, _option("--date", "COL", _FORECASTING)]
 Series = Annotated[Texts, _option("--series", "COL", _FORECASTING)]
@@ -111,7 +112,7 @@ TRAINING: Flags = {
     **{"config": Config, "base": Base, "size": Size, "layers": Layers, "freeze": Freeze, "max_length": MaxLength},
     "device": Device,
 }
-FEW_LABELS: Flags = {"classes": Classes, "unlabelled": Unlabelled}
+FEW_LABELS: Flags = {"classes": Classes, "unlabelled": Unlabelled, "words": Words}
 JUDGING: Flags = {"metric": Metric, "cost": Cost, "positive": Positive, "folds": Folds}
 FORECASTING: Flags = {"horizon": Horizon, "date": Date, "series": Series}
 PAIRED: Flags = {"source": Source, "target_file": TargetFile, "valid_target_file": ValidTargetFile}

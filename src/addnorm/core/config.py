@@ -30,7 +30,7 @@ FLAGS = (
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
     *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang", "effort"),
     *("explain", "coverage", "metric", "cost", "folds", "threshold", "positive", "top"),
-    *("class_weight", "weight", "split_by_group", "split_by_time", "classes", "unlabelled"),
+    *("class_weight", "weight", "split_by_group", "split_by_time", "classes", "unlabelled", "words"),
     *("horizon", "date", "series"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
 )
@@ -319,6 +319,7 @@ class Settings:
     classes: dict[str, str] | None = _setting(_classes)  # noqa: RUF009
     unlabelled: str | None = _setting(_path(message("setting-wants-texts-path")))
     unlabelled_rows: int | None = _setting(_whole_number)
+    words: str | None = _setting(_path(message("setting-wants-words-path")))
     # A text model's n-gram model
     ngrams: bool | None = _setting(_boolean)
     ngram_rows: int | None = _setting(_count)

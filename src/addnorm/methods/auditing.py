@@ -10,21 +10,23 @@ import numpy as np
 
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings
+from addnorm.core.errors import DataError
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Rows
 from addnorm.data.tabular.split import out_of_fold
 from addnorm.methods.blending import Targets, best_weights, blend
+from addnorm.methods.entities.few import FewEntitiesMethod
+from addnorm.methods.entities.problem import FewEntitiesProblem
 from addnorm.methods.linear.fitting import fit_linear
 from addnorm.methods.linear.ngrams import fit_ngram_model
 from addnorm.methods.mlp.ensemble import EnsembleMethod, EnsembleOptions
+from addnorm.methods.neural.frozen import sharing_frozen
 from addnorm.methods.neural.runtime import run_network
 from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.probe.fitting import Standardiser
 from addnorm.methods.probe.runtime import feature_blocks, new_probe, probe_features
 from addnorm.methods.probe.spec import DEFAULT_BASES, ProbeSpec
-from addnorm.methods.span_baselines import dictionary_entities
-from addnorm.tasks.base.span import by_row
 from addnorm.tasks.problem.labelled import LabelledProblem
 from addnorm.tasks.tag import Tag
 from addnorm.train.run import Run
@@ -84,10 +86,19 @@ def audit_predictions(problem: LabelledProblem, run: Run) -> Floats:
 
 def audit_entities(problem: LabelledProblem, run: Run) -> tuple[Tag, Array]:
     """Return the task that decides among candidate entities, and the candidates of every row of the table."""
-    task, table, truth = cast(Tag, problem.task), problem.train.whole, problem.train.truth
-    texts = np.array(table.texts(task.text), object)
-
-    def predict(rest: Rows, held_out: Rows) -> Array:
-        return by_row(dictionary_entities(texts[rest].tolist(), truth[rest], texts[held_out].tolist()))
-
-    return task, out_of_fold(problem.folds(np.arange(len(table)), _FOLDS, problem.settings.seed), predict)
+    table, everything = problem.train.whole, np.arange(len(problem.train.whole))
+    rows = replace(problem.train, rows=everything)
+    few = FewEntitiesProblem(
+        source=problem.source,
+        task=cast(Tag, problem.task),
+        columns=problem.columns,
+        facts=problem.facts,
+        train=rows,
+        valid=rows,
+        pool=[],
+    )
+    if few.scoring_folds is None:
+        raise DataError(message("split-too-few-groups", where=table.source, count=1))
+    with sharing_frozen(is_repeated=True):
+        method = FewEntitiesMethod.propose(few, FewEntitiesMethod.Options.of(problem.settings)).set_up(few)
+        return method.trainer(few, run).out_of_fold()

@@ -40,6 +40,8 @@ METHODS: dict[str, type[Method[Any]] | str] = {
     "source": "translation.method.TranslationMethod",
     "series": "forecast.method.ForecastMethod",
     "probe": "probe.method.ProbeMethod",
+    "entities": "entities.method.EntityMethod",
+    "few_entities": "entities.few.FewEntitiesMethod",
 }
 MethodClass = TypeVar("MethodClass", bound=type[Method[Any]])
 

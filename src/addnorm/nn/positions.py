@@ -1,6 +1,6 @@
 """Position embeddings. Attention alone cannot tell the order of tokens."""
 
-# T tokens, P positions, D width
+# T tokens, P positions, D width, E the width of a query or key, F frequencies
 
 import torch
 from torch import Tensor, nn
@@ -28,3 +28,14 @@ class SinusoidalPositions(nn.Module):
     def forward(self, positions_T: Tensor) -> Tensor:
         """Return (T, D): each position's embedding."""
         return self.weight[positions_T]
+
+
+def rotated(x_TE: Tensor, positions_T: Tensor, theta: float) -> Tensor:
+    """Apply rotary positions, so that the product of a query and a key depends on their distance (Su et al. 2021).
+
+    `x_TE` may have further leading axes.
+    """
+    width = x_TE.shape[-1]
+    angles_TF = positions_T[:, None] * (1 / theta ** (torch.arange(0, width, 2, device=x_TE.device) / width))
+    (x, y), cos_TF, sin_TF = x_TE.chunk(2, dim=-1), angles_TF.cos(), angles_TF.sin()
+    return torch.cat([x * cos_TF - y * sin_TF, y * cos_TF + x * sin_TF], dim=-1).to(x_TE.dtype)

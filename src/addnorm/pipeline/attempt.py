@@ -105,6 +105,7 @@ class Attempt(Callback):
             self.valid,
             self.request.out,
             settings.unlabelled,
+            settings.words,
             settings.target_file,
             settings.valid_target_file,
         )

@@ -21,6 +21,7 @@ from addnorm.data.tabular.target import find_target
 from addnorm.data.tabular.totals import without_totals
 from addnorm.pipeline.entity_files import with_shared_names
 from addnorm.tasks.choice import named_task
+from addnorm.tasks.tag import with_entity_column
 from addnorm.tasks.translate import translation_flag
 
 
@@ -29,7 +30,7 @@ def _read_one(data: Data, settings: Settings, others: Sequence[str]) -> Table:
     is_translation = translation_flag(settings)
     if is_translation and not (settings.target or settings.source) and is_lines(data, None, settings):
         raise DataError(message("run-lines-without-translation", source=data))
-    if (settings.classes or others) and is_lines(data, settings.target, settings, others):
+    if (settings.classes or settings.words or others) and is_lines(data, settings.target, settings, others):
         return read_line_table(user_path(data), "text", settings)
     named = [name for name in (settings.target, settings.source) if name]
     find_tags = not is_translation and ((task := named_task(settings)) is None or task.reads_token_tags)
@@ -80,7 +81,8 @@ def read_training_table(data: Data, settings: Settings) -> Table:
         if len(files) > 1:
             raise ConfigError(message("run-target-file-with-several", files=listing(files, 4)))
         return read_aligned(files[0], settings.target_file, settings)
-    is_bare = not settings.classes and all(kind_of(one, settings, [settings.target]) is Kind.LINES for one in files)
+    needs_labels = not (settings.classes or settings.words)
+    is_bare = needs_labels and all(kind_of(one, settings, [settings.target]) is Kind.LINES for one in files)
     if is_bare and len(files) == 2:
         raise ConfigError(message("run-two-files-of-lines", files=listing(files)))
     if is_bare and not (settings.target or settings.task or settings.source):
@@ -99,4 +101,4 @@ def read_training_table(data: Data, settings: Settings) -> Table:
     table = filled_down(table, settings, targets)
     if settings.classes and not any(match_name(name, table.columns) for name in targets):
         return table.with_column(settings.target or "label", pl.Series([""] * len(table)))
-    return table
+    return with_entity_column(table, settings) if settings.words else table

@@ -94,6 +94,7 @@ def _few_label_rows(facts: Facts) -> list[list[str]]:
     few = facts["few_labels"]
     sources = [message("source-labelled-rows", count=few["labelled"])] * bool(few["labelled"])
     sources += [message("source-class-names")] * bool(few["names"])
+    sources += [message("source-words", count=facts["words"])] if "words" in facts else []
     if few["unlabelled"]:
         sources.append(message("source-unlabelled-rows", count=few["unlabelled"], total=few["unlabelled_total"]))
     method = message("plan-few-labels", sources=joined("join-comma", sources))
@@ -123,6 +124,8 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         if "continues" in facts:
             lines.append([message("label-method"), message("plan-continues", name=facts["continues"])])
         lines.append([message("label-network"), facts["network"]])
+    if "words" in facts:
+        lines.append([message("label-words"), message("plan-words", count=facts["words"])])
     if "trees" in facts:
         lines.append([message("label-trees"), facts["trees"]])
     if "bert_rows" in facts:

@@ -15,6 +15,7 @@ from addnorm.tasks.forecast import Forecast
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.tasks.regress import Regress
+from addnorm.tasks.tag import Tag
 from addnorm.tasks.translate import Translate, holds_records, refuse_other_labels, translation_flag
 
 Choice = tuple[type[Task], str]  # A task, and the reason for it.
@@ -53,6 +54,10 @@ def choose_task(table: Table | None, settings: Settings) -> Choice:
         if named_task(settings) not in (None, Forecast):
             raise ConfigError(message("forecast-with-other-task", flag=f"--{given[0]}", task=settings.task))
         return Forecast, message("set-with", flag=f"--{given[0]}")
+    if settings.words:
+        if (task := named_task(settings)) and not task.reads_token_tags:
+            raise ConfigError(message("words-with-other-task", task=settings.task))
+        return Tag, message("set-with", flag="--words")
     if flag := translation_flag(settings):
         return Translate, message("set-with", flag=flag)
     if task := named_task(settings):
@@ -93,6 +98,7 @@ def has_target(table: Table, settings: Settings) -> bool:
         settings.horizon
         or settings.target
         or settings.classes
+        or settings.words
         or translation_flag(settings)
         or (task and task.names_its_inputs)
     ):

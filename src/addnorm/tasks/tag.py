@@ -1,4 +1,4 @@
-"""Named-entity recognition: each word or word piece gets a tag, and runs of tags become spans of the original text."""
+"""Named-entity recognition: finding typed spans of a text, which may nest."""
 
 # T tokens, U units (words, or word pieces), L tags
 
@@ -24,8 +24,9 @@ from addnorm.data.io.categories import category_indices, natural_order
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.placeholders import missing_labels, without_placeholders
 from addnorm.data.tabular.target import find_target, named_column
-from addnorm.data.text.entity_cells import read_entities, without_overlaps
+from addnorm.data.text.entity_cells import read_entities
 from addnorm.data.text.entity_records import parse_entities
+from addnorm.data.text.nesting import in_text_order, likeliest_that_fit, overlap, overlapping_pairs, without_overlaps
 from addnorm.data.text.spans import Span, first_named, longest_first
 from addnorm.data.text.windows import Document
 from addnorm.tasks.answer import has_answer_columns
@@ -43,6 +44,7 @@ _TEXT_NAMES, _TARGET_NAMES = (
 )
 _MOST_TYPES, _SAMPLE_ROWS = 500, 1000
 _IGNORE_INDEX = -1
+LEAST_CONFIDENCE = 0.05  # A less likely span is not even a candidate.
 _ENTITY = pl.Struct(
     {"text": pl.String, "type": pl.String, "start": pl.Int64, "end": pl.Int64, "confidence": pl.Float64}
 )
@@ -87,10 +89,16 @@ def _is_conll(table: Table) -> bool:
     return table.read_as.get("format") == "CoNLL"
 
 
+def _is_unmarked(table: Table, name: str) -> bool:
+    return bool(((table.strings(name).fill_null("[]") == "[]").to_numpy() | missing_labels(table, name, None)).all())
+
+
 def _target(table: Table, settings: Settings) -> str | None:
     """Return `--target`, or a column of entities with a usual name, or else the only one if no other is the target."""
     if settings.target:
         return named_column(table, settings.target)
+    if settings.words and table.default_target and _is_unmarked(table, table.default_target):
+        return table.default_target
     usual = filter(None, [table.default_target, *(first_named(table.columns, [name]) for name in _TARGET_NAMES)])
     if found := next((name for name in usual if _is_conll(table) or _holds_entities(table, name, settings)), None):
         return found
@@ -99,6 +107,15 @@ def _target(table: Table, settings: Settings) -> str | None:
     sample = table.head(_SAMPLE_ROWS)
     names = [name for name in others if _holds_entities(sample, name, settings)]
     return names[0] if len(names) == 1 else None
+
+
+def with_entity_column(table: Table, settings: Settings) -> Table:
+    """Return texts that are to be learnt from a word list, with an empty column of entities if they have none."""
+    if target := _target(table, settings):
+        return replace(table, default_target=target)
+    names = [settings.target] if settings.target else ["entities", "spans", "ents"]
+    name = next((name for name in names if not (table.has(name) and table.strings(name).count())), "marked_entities")
+    return replace(table.with_column(name, pl.Series([""] * len(table))), default_target=name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +135,8 @@ class Tag(SpanTask):
     ends: str | None = None  # The `span_ends` setting of training, which is the default for later files.
     tag_names: list[str] = field(default_factory=list)  # Likewise, the `tag_names` setting.
     their_tags: list[str] | None = None  # An imported Hugging Face model's tags, decoded by plain argmax.
+    overlaps: list[list[str]] | None = field(default_factory=list)  # Each `overlap` that training had. None: any.
+    threshold: float = 0.0  # The least confidence of a predicted entity.
 
     @classmethod
     def recognise(cls, table: Table, settings: Settings) -> Message | None:
@@ -154,6 +173,9 @@ class Tag(SpanTask):
         unlabelled = self.unlabelled_rows(table, settings, blank, empty, has_spans, np.ones(len(table), bool))
         return self.with_spans(table, rows, unlabelled | missing)
 
+    def marks_nothing(self, table: Table) -> bool:
+        return _is_unmarked(table, self.target)
+
     def strata(self, table: Table) -> Rows:
         """Return each row's rarest entity type, as its stratum."""
         truth = super().encode(table)
@@ -170,9 +192,9 @@ class Tag(SpanTask):
     def fitted(self, table: Table, train_rows: Rows, settings: Settings) -> Self:
         truth = super().encode(table)
         types = sorted({span.kind for spans in truth for span in spans}, key=natural_order)
-        return replace(
-            self, types=types, whole_words=keeps_words_whole(table.texts(self.text), truth)
-        ).with_empty_rows_of(truth)
+        overlaps = sorted({overlap(*pair) for spans in truth for pair in overlapping_pairs(spans)})
+        fitted = replace(self, types=types, overlaps=list(map(list, overlaps)))
+        return replace(fitted, whole_words=keeps_words_whole(table.texts(self.text), truth)).with_empty_rows_of(truth)
 
     @property
     def tags(self) -> list[str]:
@@ -264,11 +286,12 @@ class Tag(SpanTask):
 
     def doubting(self) -> Self:
         """Return the task whose predictions are all candidate entities, however doubtful. They may overlap."""
-        return self
+        return replace(self, overlaps=None, threshold=0.0)
 
     def decided(self, candidates: list[Span]) -> list[Span]:
         """Return those of a text's candidates that the model predicts, in the order of the text."""
-        return candidates
+        likely = [span for span in candidates if span.confidence >= self.threshold]
+        return in_text_order(likely if self.overlaps is None else likeliest_that_fit(likely, self.overlaps))
 
     def decode(self, predictions: Array) -> list[pl.Series]:
         rows = [

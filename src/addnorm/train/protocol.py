@@ -73,6 +73,10 @@ class TrainingModule(ABC):
     @abstractmethod
     def valid_work(self) -> NDArray[np.int64]: ...
 
+    def frozen_cost(self, epochs: float) -> float:
+        """Return the share of a pass in fp32 that the frozen layers take in each of so many epochs."""
+        return 1.0
+
     @abstractmethod
     def batches(self, rows: Rows, step_context: StepContext) -> list[Batch]:
         """Return the `step_context.shard` part of these training rows, in as many batches as memory requires."""

@@ -27,11 +27,13 @@ def estimate_speed(
     layers = [part for part in network.modules() if not isinstance(part, nn.Embedding)]
     weights = [one for part in layers for one in part.parameters(recurse=False)]
     count, trained = sum(one.numel() for one in weights), sum(one.numel() for one in weights if one.requires_grad)
+    steps_per_epoch = batch_count(len(module.train_work), recipe.rows_per_step)
+    count = trained + round((count - trained) * module.frozen_cost(recipe.steps / steps_per_epoch))
     forward = forward_seconds(count)
     per_work = forward * (1 + 2 * trained / count) / (_BF16_GAIN if module.hardware.precision == "bf16" else 1)
     updated = sum(one.numel() for one in network.parameters() if one.requires_grad)
     fixed = _STEP_SECONDS + _UPDATE_SECONDS * (updated + _MUON_COST * trained * (recipe.optimizer == "muon"))
-    work = module.train_work.sum() / batch_count(len(module.train_work), recipe.rows_per_step)
+    work = module.train_work.sum() / steps_per_epoch
     return Speed(float(per_work * work / processes + fixed), float(forward * module.valid_work.mean()))
 
 

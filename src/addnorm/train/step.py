@@ -23,6 +23,7 @@ from addnorm.train.protocol import Batch, StepContext, TrainingModule
 from addnorm.train.recipe import Recipe
 
 _LARGE_TABLE = 1000  # An embedding table with more rows than this gets sparse gradients.
+_NEW_HEADS = ("head.", "spans.")
 _BESIDE_MUON = 0.2  # AdamW's share of Muon's learning rate; positions, norms, biases and the pooler need a lower one.
 
 
@@ -36,13 +37,13 @@ def _rates(name: str, parameter: Tensor, recipe: Recipe, factors: Mapping[str, f
         return factors[name.partition(".")[0]] * recipe.lr, recipe.weight_decay * (parameter.ndim > 1)
     if recipe.optimizer == "muon" and not name.endswith("tokens.weight"):
         return _BESIDE_MUON * recipe.lr, 0.0
-    return recipe.head_lr if name.startswith("head.") else recipe.lr, recipe.weight_decay * (parameter.ndim > 1)
+    return recipe.head_lr if name.startswith(_NEW_HEADS) else recipe.lr, recipe.weight_decay * (parameter.ndim > 1)
 
 
 def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
     """Return AdamW and, if the recipe asks for it, Muon. Biases and norms get no weight decay.
 
-    A network's optional `lr_factors` scale the learning rate by submodule. Without them or Muon, `head` uses `head_lr`.
+    A network's optional `lr_factors` scale the learning rate by submodule. Without them or Muon, a head uses `head_lr`.
     """
     matrices = hidden_matrices(network) if recipe.optimizer == "muon" else {}
     groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)

@@ -1,7 +1,6 @@
 """Reading a column of entities. Each file has its own kind of end offset, and its own way to count an emoji."""
 
 import re
-from collections.abc import Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -165,15 +164,6 @@ def _checked_span(text: str, entity: RawEntity, more: int, table: Table, row: in
     return span
 
 
-def without_overlaps(spans: Sequence[Span]) -> list[Span]:
-    """Drop overlapping spans, keeping the one that starts first or, on a tie, the longer."""
-    kept: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span.start, -span.end, span.kind)):
-        if not kept or span.start >= kept[-1].end:
-            kept.append(span)
-    return kept
-
-
 def read_entities(table: Table, column: str, target: str, ends: str | None, check_cells: bool) -> list[list[Span]]:
     """Return each row's entities with exclusive ends. `ends` is the span_ends setting.
 
@@ -197,8 +187,4 @@ def read_entities(table: Table, column: str, target: str, ends: str | None, chec
         for row, (text, entities) in zip(indices.tolist(), rows, strict=True):
             spelled = (entity._replace(kind=spelling[entity.kind]) for entity in entities)
             found[row] = sorted({_checked_span(text, entity, bool(why), table, row) for entity in spelled})
-    lost = np.array([len(spans) - len(without_overlaps(spans)) for spans in found])
-    if lost.any():
-        first = table.place(int((lost > 0).argmax()))
-        notify(message("entities-overlap", source=table.source, count=lost.sum(), place=first))
     return found

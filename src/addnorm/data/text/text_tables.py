@@ -1,20 +1,22 @@
 """Tables as a source of unlabelled text: which files are tables, which column to take, and reading them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from addnorm.core.config import Settings
 from addnorm.core.errors import DataError, listing
+from addnorm.core.files import user_path
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.compression import inner_suffix, is_compressed
 from addnorm.data.io.decoding import read_lines
 from addnorm.data.io.kinds import Kind
-from addnorm.data.io.lines import kind_of
+from addnorm.data.io.lines import is_lines, kind_of, read_line_table
 from addnorm.data.io.read import Data, read_table
 from addnorm.data.io.records import json_lines_table
-from addnorm.data.io.table import Table, plain_name
+from addnorm.data.io.table import Table, match_name, plain_name
 from addnorm.data.tabular.schema import infer_column
 
 _PIECE_CHARACTERS = 5_000_000
@@ -46,6 +48,18 @@ def text_column(table: Table, wanted: str | None) -> str:
         raise (DataError if texts else NoTextError)(message(id, source=table.source, columns=columns, flag="--column"))
     notify(message("text-column-chosen", source=table.source, column=chosen[0]))
     return chosen[0]
+
+
+def read_unlabelled(settings: Settings, columns: list[str]) -> Table:
+    """Read the file `--unlabelled`, which has these columns or, for one column, a text on each line."""
+    path = user_path(str(settings.unlabelled))
+    if len(columns) == 1 and is_lines(path, columns[0], settings):
+        return read_line_table(path, columns[0], settings)
+    table = read_table(path, replace(settings, sheet=None, header_row=None), columns)
+    if len(columns) == 1 and match_name(columns[0], table.columns) is None:
+        return table.aliased(columns[0], text_column(table, None))
+    table.require(columns)
+    return table
 
 
 def _json_pieces(path: Path, encoding: str | None) -> Iterator[Table]:

@@ -1,6 +1,7 @@
 """Splitting long documents into overlapping token windows, keeping each token's character offsets."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from addnorm.data.io.table import Rows
+from addnorm.data.text.spans import Span
 from addnorm.data.text.tokenizer import Encoded, Tokenizer
 
 _CHUNK = 256
@@ -42,6 +44,23 @@ class Document:
         """Return the range of tokens that overlap the characters `[start:end]`. The range's end is exclusive."""
         first = np.searchsorted(self.offsets[:, 1], start, side="right")
         return int(first), int(np.searchsorted(self.offsets[:, 0], end))
+
+    def widened(self, span: Span, whole_words: bool) -> Span:
+        """Return the span with the ends of the words, or else of the tokens, that it reaches into."""
+        (first, end), edges = self.covering(span.start, span.end), self.boundaries(whole_words)
+        if first >= end:
+            return span
+        while first and not edges[first]:
+            first -= 1
+        while end < len(edges) and not edges[end]:
+            end += 1
+        start, stop = self.characters(first, end)
+        return span._replace(start=start, end=stop, text=self.text[start:stop])
+
+    def holds(self, span: Span) -> bool:
+        """Return whether some window has the whole span."""
+        first, end = self.covering(span.start, span.end)
+        return end <= self.windows[bisect_right(self.windows, first, key=lambda window: window[0]) - 1][1]
 
     def characters(self, first: int, end: int) -> tuple[int, int]:
         return int(self.offsets[first, 0]), int(self.offsets[end - 1, 1])

@@ -14,7 +14,7 @@ from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.shapes import BertConfig
 from addnorm.core.stored import entry
-from addnorm.data.io.table import Rows
+from addnorm.data.io.table import Rows, Table
 from addnorm.data.text.ngram_features import text_columns
 from addnorm.data.text.stats import CorpusStats
 from addnorm.data.text.vocabulary import learn_vocabulary
@@ -120,8 +120,12 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
     def _open_base(self, problem: LabelledProblem, name: str) -> Base:
         return problem.source.open_base(name, with_weights=self.options.pretrained is not False)
 
+    def _sample(self, problem: LabelledProblem) -> Table:
+        """Return the texts that the vocabulary and the maximum length are chosen by."""
+        return problem.train.table
+
     def _with_new_spec(self, problem: LabelledProblem) -> Self:
-        train, base, options = problem.train.table, self.base, self.options
+        train, base, options = self._sample(problem), self.base, self.options
         if base is None:
             stats = CorpusStats.of(text for name in problem.text_columns for text in texts_of(train, name))
             tokenizer = learn_vocabulary(stats, options.vocab_size, given_or(options.lowercase, True))

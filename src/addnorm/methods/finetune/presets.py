@@ -30,6 +30,7 @@ class FineTuningPreset:
     kept: Fraction  # The share of the layers to keep, from the bottom. A base with under 12 layers is counted as 12.
     frozen: Fraction  # The share of the kept layers to freeze. Freezing any layer also freezes the embeddings.
     epochs: int
+    lr_factor: float = 1.0  # For a longer run that trains so few layers that it can do the base no harm.
 
     def depths(self, layers: int, options: FineTuneOptions) -> tuple[int, int]:
         """Return the numbers of layers to keep and to freeze. If the user set one, the other adapts to it."""
@@ -54,7 +55,9 @@ class FineTuningPreset:
         kept, frozen = self.depths(config.layers, options)
         is_short_run = frozen > 0 and epochs <= _SHORT_RUN_EPOCHS  # Too short to overfit or to damage the base.
         factor = _SHORT_RUN_LR_FACTOR * (2 if kept - frozen <= _FEW_LAYERS else 1)
-        lr = float(f"{min(1e-3, factor * usual_lr):.2g}") if is_short_run else usual_lr
+        if not is_short_run:
+            factor = self.lr_factor if frozen and kept - frozen <= _FEW_LAYERS else 1
+        lr = float(f"{min(1e-3, factor * usual_lr):.2g}")
         dropout = given_or(options.dropout, 0.0 if is_short_run else config.dropout or _BERT_BASE.dropout)
         return replace(options, layers=kept, freeze=frozen, lr=given_or(options.lr, lr), dropout=dropout)
 
@@ -82,8 +85,8 @@ class Presets:
         return next((name for name in reversed(QUALITIES) if depths[name] == (layers, frozen)), None)
 
 
-def _of_twelve(kept: int, frozen: int, epochs: int = 1) -> FineTuningPreset:
-    return FineTuningPreset(Fraction(kept, _BERT_BASE.layers), Fraction(frozen, kept), epochs)
+def _of_twelve(kept: int, frozen: int, epochs: int = 1, lr_factor: float = 1.0) -> FineTuningPreset:
+    return FineTuningPreset(Fraction(kept, _BERT_BASE.layers), Fraction(frozen, kept), epochs, lr_factor)
 
 
 _SHALLOW, _MEDIUM, _DEEP, _UPPER_HALF = _of_twelve(4, 1), _of_twelve(8, 4), _of_twelve(12, 4), _of_twelve(12, 6)
@@ -91,8 +94,10 @@ _THOROUGH = _of_twelve(12, 2, epochs=2), _of_twelve(12, 0, epochs=3)
 TEXT_PRESETS = Presets((_SHALLOW,), _MEDIUM, (_DEEP, *_THOROUGH))
 # Where an n-gram model is good enough to spare BERT some training rows, fewer layers reach the same score.
 CASCADE_PRESETS = Presets((_of_twelve(4, 3),), _of_twelve(6, 4), (_MEDIUM, _DEEP, *_THOROUGH))
-# Pairs, entities and answers need BERT's top layers.
+# Pairs and answers need BERT's top layers.
 PAIR_PRESETS = Presets((_SHALLOW, _MEDIUM), _UPPER_HALF, _THOROUGH)
 # With the frozen layers in int8 and cached, a second epoch of fewer layers takes the same time and scores higher.
 CACHED_PAIR_PRESETS = replace(PAIR_PRESETS, balanced=_of_twelve(12, 9, epochs=2))
 SPAN_PRESETS = Presets((_SHALLOW, _MEDIUM, _UPPER_HALF), _of_twelve(12, 6, epochs=2), _THOROUGH)
+# A span head does part of the layers' work, and reads entities best from the middle ones.
+ENTITY_PRESETS = Presets((_of_twelve(4, 3, 2), _of_twelve(6, 5, 2)), _of_twelve(9, 8, 3, lr_factor=7.5), _THOROUGH)

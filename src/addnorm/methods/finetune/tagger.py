@@ -1,10 +1,10 @@
-"""Fine-tuning BERT to find entities or answers, with a head on every token."""
+"""Fine-tuning BERT with a linear head on every token: for answers, and for unfinished runs that tag entities."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 import numpy as np
 
@@ -63,7 +63,8 @@ class TaggerPredictor(FineTunedPredictor, WindowPredictor):
 @dataclass(frozen=True, kw_only=True)
 class TaggerMethod(FineTuneMethod):
     kind = TaggerSpec.kind
-    Spec, Predictor = TaggerSpec, TaggerPredictor
+    Spec = TaggerSpec
+    Predictor: ClassVar[type[FineTunedPredictor]] = TaggerPredictor
     suits_cascade = False
 
     def reads(self) -> set[str]:
@@ -83,7 +84,7 @@ class TaggerMethod(FineTuneMethod):
         inputs = method.spec.preprocessor
         windows = encoded_table(problem, inputs, problem.train)
         targets, inexact, too_long = problem.once(window_targets, task, windows, problem.train)
-        if not task.loss_count(list(targets.values())):
+        if len(problem.train.rows) and not task.loss_count(list(targets.values())):
             raise DataError(message("run-no-target-fits", length=inputs.max_length))
         if inexact:
             notify(message("spans-inside-word" if task.whole_words else "spans-inside-piece", count=inexact))

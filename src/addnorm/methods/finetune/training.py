@@ -32,11 +32,12 @@ _LOSS_MARGIN, _ERROR_MARGIN = 0.02, 0.005
 
 
 class FrozenLayers(NamedTuple):
-    """The bottom layers of a base, whose outputs are computed in int8 and cached."""
+    """The bottom layers of a base, whose outputs are cached."""
 
     base: Base
     depth: int
     keeps_training_rows: bool  # One epoch has no use for their states. Those of validation rows are always kept.
+    int8: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,7 @@ class BertModule(LabelledModule):
         layers = self.frozen_layers
         assert layers
         with collect(muted=True):  # Loading the network gives the notices about its base.
-            return frozen_encoder(self.problem, layers.base, layers.depth, self.hardware.device, int8=True)
+            return frozen_encoder(self.problem, layers.base, layers.depth, self.hardware.device, int8=layers.int8)
 
     def _lifted(self, batch: Packed, *others: Tensor, is_training: bool) -> tuple[Any, ...]:
         if layers := self.frozen_layers:

@@ -15,7 +15,7 @@ from addnorm.train.schedule import TrainingOptions
 
 Config = TypeVar("Config", bound=EncoderConfig)
 _MAX_PARAMETERS, _MAX_TABLE_PARAMETERS, _MAX_LENGTH = 2e9, 5e8, 8192
-_INT8_GAIN = 2.2  # The rate of int8 over that of fp32.
+INT8_GAIN = 2.2  # The rate of int8 over that of fp32.
 _CORE_RATE, _CORE_SCALING = 8e10, 0.85  # The fp32 operations per second of one AVX2 core, and how more cores add.
 
 
@@ -86,7 +86,7 @@ def training_rate(width: int) -> float:
 
 def frozen_seconds(config: EncoderConfig, *, int8: bool) -> float:
     """Estimate a CPU's seconds for one token to pass through all of an encoder's layers, with no gradient."""
-    return 2 * config.layers * layer_parameters(config) / training_rate(config.width) / (_INT8_GAIN if int8 else 1)
+    return 2 * config.layers * layer_parameters(config) / training_rate(config.width) / (INT8_GAIN if int8 else 1)
 
 
 def new_bert_config(options: TransformerOptions, vocab_size: int) -> BertConfig:

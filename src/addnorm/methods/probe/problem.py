@@ -12,14 +12,11 @@ import polars as pl
 from addnorm.core.arrays import Floats
 from addnorm.core.config import FEW_LABELS, Settings
 from addnorm.core.errors import ConfigError, DataError, listing
-from addnorm.core.files import user_path
 from addnorm.core.libraries import special
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify, omitting
 from addnorm.data.io.categories import category_indices, natural_order
-from addnorm.data.io.lines import is_lines, read_line_table
-from addnorm.data.io.read import read_table
-from addnorm.data.io.table import Rows, Subset, Table, match_name, plain_name
+from addnorm.data.io.table import Rows, Table, plain_name
 from addnorm.data.tabular.columns import note_unused, type_columns
 from addnorm.data.tabular.duplicates import count_duplicates, row_hashes
 from addnorm.data.tabular.schema import IGNORED, Column, describe_columns, used_columns
@@ -27,7 +24,7 @@ from addnorm.data.tabular.split import group_numbers, linked_groups, stratified_
 from addnorm.data.tabular.totals import without_footer
 from addnorm.data.text.checksums import distinct_rows, text_checksums
 from addnorm.data.text.ngram_features import text_columns, text_lengths
-from addnorm.data.text.text_tables import text_column
+from addnorm.data.text.text_tables import read_unlabelled
 from addnorm.methods.blending import Targets
 from addnorm.methods.neural.spec import RowPreprocessor
 from addnorm.methods.probe.spec import DEFAULT_BASES
@@ -36,7 +33,7 @@ from addnorm.tasks.problem.base import hash_cells
 from addnorm.tasks.problem.columns import without_leaks
 from addnorm.tasks.problem.labelled import LabelledProblem, check_rows, configured, describe_rows, language_of
 from addnorm.tasks.problem.source import Source
-from addnorm.tasks.problem.splitting import Split, grouped, read_valid, rows_not_in, with_saved_groups
+from addnorm.tasks.problem.splitting import cross_validation_split, grouped, with_saved_groups
 
 _MOST_ROWS_ASKED = 10_000  # The limit with few_labels=true. The fit's time grows with the cube of the rows.
 _UNLABELLED_ROWS, _UNLABELLED_TOKENS, _USUAL_SECONDS = 1000, 50_000, 200  # The default sample, and the time it suits.
@@ -124,20 +121,9 @@ def _text_only(rows: FoundRows, settings: Settings) -> dict[str, Column]:
     return columns | dict.fromkeys(others, Column(IGNORED, message("column-too-few-labels")))
 
 
-def _read_unlabelled(settings: Settings, columns: list[str]) -> Table:
-    path = user_path(str(settings.unlabelled))
-    if len(columns) == 1 and is_lines(path, columns[0], settings):
-        return read_line_table(path, columns[0], settings)
-    table = read_table(path, replace(settings, sheet=None, header_row=None), columns)
-    if len(columns) == 1 and match_name(columns[0], table.columns) is None:
-        return table.aliased(columns[0], text_column(table, None))
-    table.require(columns)
-    return table
-
-
 def _sample_unlabelled(rows: FoundRows, columns: list[str], language: str, settings: Settings) -> tuple[Table, int]:
     """Return a sample of the distinct texts that have no label, and the number of all such texts."""
-    tables = [rows.whole, *([_read_unlabelled(settings, columns)] if settings.unlabelled else [])]
+    tables = [rows.whole, *([read_unlabelled(settings, columns)] if settings.unlabelled else [])]
     frame = pl.DataFrame({name: pl.concat([table.strings(name) for table in tables]) for name in columns})
     pool = Table(message("source-unlabelled"), frame, np.arange(1, len(frame) + 1))
     order = distinct_rows(text_checksums(pool, columns), text_checksums(rows.labelled, columns))
@@ -147,15 +133,6 @@ def _sample_unlabelled(rows: FoundRows, columns: list[str], language: str, setti
         allowed = _UNLABELLED_TOKENS * min(1.0, (settings.time or np.inf) / _USUAL_SECONDS)
         count = max(2, int(np.searchsorted(np.cumsum(tokens.clip(max=256)), allowed)))
     return pool.take(order[: min(count, _MOST_ROWS_ASKED)]), len(order)
-
-
-def _split(source: Source, task: ClassTask, labelled: Table, columns: list[str]) -> Split:
-    train = Subset(labelled, np.arange(len(labelled)))
-    if source.valid is None:
-        return Split(train, train, message("split-cross-validation"))
-    task.encode(other := read_valid(source, task, columns))  # Reports any label that the model will lack.
-    rows, is_seen = rows_not_in(labelled, other, dict.fromkeys(columns, "text"))
-    return Split(train, Subset(other, rows), message("split-given"), on_training_rows=is_seen)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,7 +171,7 @@ class FewLabelProblem(LabelledProblem):
         else:
             notify(message("no-labels", target=fitted.target))
             checks = {"balance": None, "duplicates": count_duplicates(row_hashes(rows.whole, texts)), "leaks": []}
-        split = _split(source, fitted, labelled, texts)
+        split = cross_validation_split(source, fitted, labelled, texts)
         facts = describe_rows(fitted, reason, columns, split) | checks
         facts["columns"] |= describe_columns(rows.whole.without(set(rows.whole.columns) - set(columns)), columns)
         few = {"labelled": len(labelled), "unlabelled": len(unlabelled), "unlabelled_total": total, "names": names}
@@ -205,7 +182,7 @@ class FewLabelProblem(LabelledProblem):
     def restore(cls, source: Source, task: Any, plan: Mapping[str, Any]) -> Self:
         rows, columns, facts = find_rows(source, task), plan["inputs"]["columns"], plan["facts"]
         unlabelled, _ = _sample_unlabelled(rows, list(columns), facts["language"], source.settings)
-        split = _split(source, task, with_saved_groups(rows.labelled, plan["split"]), list(columns))
+        split = cross_validation_split(source, task, with_saved_groups(rows.labelled, plan["split"]), list(columns))
         return cls.of_rows(source, task, split.train, split.valid, columns=columns, facts=facts, unlabelled=unlabelled)
 
     def fingerprint(self) -> str:

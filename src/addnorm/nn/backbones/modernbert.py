@@ -1,6 +1,6 @@
 """ModernBERT: pre-norm layers with no biases, GeGLU, rotary positions, and local attention in most layers."""
 
-# B sequences, H heads, L padded length, E head width, F frequencies, T packed tokens, D width
+# B sequences, H heads, L padded length, E head width, T packed tokens, D width
 
 from collections import OrderedDict
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from addnorm.core.shapes import BertConfig
 from addnorm.nn.attention import MultiHeadAttention
 from addnorm.nn.backbones.base import Backbone, Embeddings, initialise
+from addnorm.nn.positions import rotated
 from addnorm.nn.transformer import Encoder, EncoderLayer
 
 
@@ -22,19 +23,11 @@ class RotaryAttention(MultiHeadAttention):
         self.reach = None if is_global else config.window // 2
 
     def positioned(self, q_BHQE: Tensor, k_BHKE: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        head_width, positions_L = q_BHQE.shape[-1], torch.arange(k_BHKE.shape[2], device=mask.device)
-        frequencies_F = 1 / self.theta ** (torch.arange(0, head_width, 2, device=mask.device) / head_width)
-        angles_LF = positions_L[:, None] * frequencies_F
-        cos_LF, sin_LF = angles_LF.cos(), angles_LF.sin()
-
-        def rotated(x_BHLE: Tensor) -> Tensor:
-            x, y = x_BHLE.chunk(2, dim=-1)
-            return torch.cat([x * cos_LF - y * sin_LF, y * cos_LF + x * sin_LF], dim=-1).to(x_BHLE.dtype)
-
+        positions_L = torch.arange(k_BHKE.shape[2], device=mask.device)
         if self.reach is not None:
             distances_LL = (positions_L[:, None] - positions_L).abs()
             mask = (mask & (distances_LL <= self.reach)) | (distances_LL == 0)  # Padding needs one key, or gives NaN.
-        return rotated(q_BHQE), rotated(k_BHKE), mask
+        return rotated(q_BHQE, positions_L, self.theta), rotated(k_BHKE, positions_L, self.theta), mask
 
 
 class ModernEncoder(Encoder):

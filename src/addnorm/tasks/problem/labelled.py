@@ -237,9 +237,14 @@ def configured(task: AnyLabelledTask, truth: Array, source: Source) -> AnyLabell
     return task.configured(truth, task.inherited_settings(earlier, source.settings) if earlier else source.settings)
 
 
-def describe_rows(task: LabelledTask, reason: str, columns: dict[str, Column], split: Split) -> dict[str, Any]:
-    """Return the facts of a labelled problem that say what is learnt from which rows."""
-    table, target = split.train.whole, Column(task.target_type, message("column-target", description=task.describe()))
+def describe_rows(
+    task: LabelledTask, reason: str, columns: dict[str, Column], split: Split, shown: Table | None = None
+) -> dict[str, Any]:
+    """Return the facts that say what is learnt from which rows. `shown` stands in for an empty training table."""
+    table, target = (
+        shown or split.train.whole,
+        Column(task.target_type, message("column-target", description=task.describe())),
+    )
     return {
         "task": task.name,
         "task_reason": reason,

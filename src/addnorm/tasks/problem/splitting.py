@@ -68,6 +68,16 @@ def rows_not_in(train: Table, valid: Table, inputs: Mapping[str, str]) -> tuple[
     return new, False
 
 
+def cross_validation_split(source: Source, task: LabelledTask, labelled: Table, columns: list[str]) -> Split:
+    """Return the split of few labelled rows: all of them train, and without --valid all are scored too."""
+    train = Subset(labelled, np.arange(len(labelled)))
+    if source.valid is None:
+        return Split(train, train, message("split-cross-validation"))
+    task.encode(other := read_valid(source, task, columns))  # Reports any label that the model will lack.
+    rows, is_seen = rows_not_in(labelled, other, dict.fromkeys(columns, "text"))
+    return Split(train, Subset(other, rows), message("split-given"), on_training_rows=is_seen)
+
+
 def _suggest_forecast(grouping: Grouping, target: str, inputs: Mapping[str, str]) -> None:
     """Tell the user of forecasts if the target moves with time, or the rows are series with even steps."""
     dates = [name for name, kind in inputs.items() if kind == "date"][:1]

@@ -1,0 +1,130 @@
+"""Training a span head, and BERT's top layers on the cached states of the frozen ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+
+from addnorm.core.config import given_or
+from addnorm.core.messages import message
+from addnorm.core.notices import notify
+from addnorm.data.io.table import Table
+from addnorm.methods.base import Baseline, Fitted
+from addnorm.methods.entities.calibration import Calibration, HeldOut
+from addnorm.methods.entities.examples import as_rows, new_sentences, size_of
+from addnorm.methods.entities.predictor import HEAD_LR, EntityPredictor, EntitySpec, stored_calibration
+from addnorm.methods.entities.problem import EntityProblem
+from addnorm.methods.finetune.presets import ENTITY_PRESETS, Presets
+from addnorm.methods.finetune.tagger import TaggerMethod
+from addnorm.methods.neural.spec import encoded_table
+from addnorm.methods.neural.text import TextSpec
+from addnorm.methods.runtime import Runtime
+from addnorm.methods.span_baselines import word_baseline
+from addnorm.store.saved import Saved
+from addnorm.tasks.base.task import Head, Task
+from addnorm.tasks.problem.labelled import LabelledRows
+from addnorm.tasks.problem.source import Source
+from addnorm.tasks.tag import Tag
+from addnorm.train.schedule import DataSize, Defaults
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from addnorm.methods.entities.training import EntityModule
+    from addnorm.train.hardware import Hardware
+    from addnorm.train.run import Run
+
+_NEW_TOKENS = 40_000  # Of new sentences, at the usual effort.
+_LEAST_LONGEST, _LENGTH_MARGIN = 32, 1.25  # An entity may be somewhat longer than any that training has.
+
+
+def _training_rows(problem: EntityProblem) -> LabelledRows:
+    """Return the training rows, and with a word list up to as many new sentences."""
+    examples = problem.examples
+    size = min(sum(size_of(one.text) for one in examples), _NEW_TOKENS) if problem.words else 0
+    made = new_sentences(examples, problem.scoring_words, size, problem.settings.seed) if size else []
+    return as_rows([*examples, *made], problem.task.text)
+
+
+def calibrated(problem: EntityProblem, fitted: Fitted, calibration: Calibration, task: Tag) -> Fitted:
+    """Return a network's result with its calibration. Its `HeldOut` candidates, if any, become predictions."""
+    whole = replace(calibration, words=problem.words)
+    predictor = replace(cast(EntityPredictor, fitted.predictor), task=task, calibration=whole)
+    held_out = cast(HeldOut | None, fitted.predictions)
+    return replace(
+        fitted, predictor=predictor, predictions=calibration.predictions(task, held_out) if held_out else None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntityMethod(TaggerMethod):
+    kind = EntitySpec.kind
+    Spec, Predictor = EntitySpec, EntityPredictor
+    Problem: ClassVar[type[EntityProblem]] = EntityProblem
+
+    @classmethod
+    def suits(cls, source: Source, task: type[Task]) -> bool:
+        return task.reads_token_tags and not source.settings.classes
+
+    def _with_text_spec(self, problem: Any, text: TextSpec) -> Self:
+        known = [span.text for one in problem.examples for span in one.spans]
+        terms = [term for terms in problem.words.terms.values() for term in sorted(terms, key=len)[-10:]]
+        lengths = [
+            max(map(len, text.preprocessor.tokenizer.literal().pieces(some)), default=0) for some in (known, terms)
+        ]
+        longest = max(_LEAST_LONGEST, int(_LENGTH_MARGIN * lengths[0]), lengths[1])
+        return replace(self, network=self.Spec(**vars(text), longest=longest))
+
+    def _sample(self, problem: Any) -> Table:
+        return problem.sample
+
+    def set_up(self, problem: Any) -> Self:
+        """Also report the entities that no window holds, and a word list that would flatter the score."""
+        method, train = super().set_up(problem), problem.train
+        inputs = method.spec.preprocessor
+        documents = encoded_table(problem, inputs, train).documents
+        if len(problem.scoring_words) < len(problem.words):
+            notify(message("words-hold-the-marks", count=len(problem.words) - len(problem.scoring_words)))
+        if count := sum(not documents[row].holds(span) for row in train.rows for span in train.truth[row]):
+            notify(message("entities-too-long", limit=inputs.max_length, count=count))
+        return method
+
+    def baselines(self, problem: Any) -> list[Baseline]:
+        return super().baselines(problem) + word_baseline(
+            problem.scoring_words, problem.valid.table.texts(problem.task.text)
+        )
+
+    def _module(self, problem: Any, hardware: Hardware) -> EntityModule:
+        from addnorm.methods.entities.training import EntityModule
+
+        rows = problem.once(_training_rows, problem)
+        return EntityModule(
+            hardware, spec=cast(EntitySpec, self.spec), problem=problem, rows=rows, held_out=problem.valid
+        )
+
+    @property
+    def presets(self) -> Presets:
+        return ENTITY_PRESETS
+
+    def defaults(self, size: DataSize) -> Defaults:
+        return replace(super().defaults(size), head_lr=given_or(self.options.head_lr, HEAD_LR))
+
+    def initialise(self, problem: Any, head: Head) -> nn.Module:
+        from addnorm.methods.entities.training import load_earlier_spans
+
+        network = super().initialise(problem, head)
+        if problem.earlier:
+            load_earlier_spans(network, problem.earlier, problem.task)
+        return network
+
+    def fit(self, problem: Any, run: Run) -> Fitted:
+        fitted = super().fit(problem, run)
+        if fitted.predictions is None:  # Only rank 0 has them.
+            return fitted
+        held_out = cast(HeldOut, fitted.predictions)
+        return calibrated(problem, fitted, *Calibration(problem.scoring_words).fitted(problem.task, held_out))
+
+    @classmethod
+    def load(cls, task: Any, saved: Saved, runtime: Runtime) -> EntityPredictor:
+        predictor = cast(EntityPredictor, super().load(task, saved, runtime))
+        return replace(predictor, calibration=stored_calibration(saved.inputs, task))
