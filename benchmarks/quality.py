@@ -1,6 +1,6 @@
 """Test scores, time and peak memory of `addnorm fit` as a user runs it. Linux only, for the memory figure.
 
-    python benchmarks/quality.py DATA stsb_en peoples_daily_ner
+    python benchmarks/quality.py DATA stsb_en cmrc2018
     python benchmarks/quality.py DATA ocnli --time 10m
 
 Flags after the data sets go to `addnorm fit`. Prints one JSON line per data set.
@@ -21,8 +21,6 @@ DATA_SETS = {
     "stsb_en": ["--target", "score"],
     "used_cars_zh": ["--target", "price"],
     "clothing_reviews": ["--target", "Recommended IND", "--ignore", "Rating"],
-    "peoples_daily_ner": [],
-    "wnut17": [],
     "cmrc2018": [],
 }
 

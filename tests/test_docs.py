@@ -13,6 +13,7 @@ import pytest
 import transformers
 from conftest import (
     make_complaints,
+    make_entities,
     make_homes,
     make_listings,
     make_pairs,
@@ -21,6 +22,7 @@ from conftest import (
     review_documents,
     save_bert,
     write_corpus,
+    write_json_lines,
 )
 
 import addnorm
@@ -73,6 +75,9 @@ def write_files(folder):
     for name in ("train.zh", "test.zh", "new.zh", "train.en", "test.en"):
         (folder / name).write_text("\n".join(pairs[name[-2:]]), encoding="utf-8")
     (folder / "train.conll").write_text("".join(f"{t[0]} B-PER\n{t[1]} O\n\n" for t in reviews["review"]), "utf-8")
+    (folder / "news.txt").write_text("\n".join(f"{text}，张三" for text in reviews["review"][:60]), "utf-8")
+    pl.DataFrame({"term": ["张三", "李四"], "type": "PER"}).write_excel(folder / "names.xlsx")
+    write_json_lines(folder / "corrected.jsonl", make_entities(20))
     articles = [{"paragraphs": [{"context": row.pop("context"), "qas": [row]} for row in make_questions(20)]}]
     write_json(folder / "squad.json", {"data": articles})
     (folder / "texts").mkdir()

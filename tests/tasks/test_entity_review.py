@@ -19,7 +19,7 @@ from addnorm.core.config import Settings
 from addnorm.data.io import limits
 from addnorm.data.io.read import read_table
 from addnorm.data.text.spans import Span
-from addnorm.methods.finetune.windows import WindowPredictor
+from addnorm.methods.entities.predictor import EntityPredictor
 from addnorm.report import pages
 from addnorm.tasks import Tag
 from addnorm.tasks.base.span import by_row
@@ -36,7 +36,8 @@ def predicting(monkeypatch):
         def predictions(self, table):
             return by_row(map(spans_in, table.texts(self.task.text)))
 
-        monkeypatch.setattr(WindowPredictor, "predictions", predictions)
+        monkeypatch.setattr(EntityPredictor, "predictions", predictions)
+        monkeypatch.setattr(Tag, "decided", lambda _, candidates: candidates)
 
     return patch
 
@@ -214,7 +215,7 @@ class TestAudit:
         tags = ["B-PER", "O", "O"]
         rows = [{"tokens": ["好", a, b], "tags": tags} for a in "今天的饭菜" for b in "送到了我们"]
         rows[7] = {"tokens": ["好", "汤", "店"], "tags": ["B-PER", "B-LOC", "O"]}
-        found = addnorm.audit(rows, base=tiny_bert, verbose=False).filter(row=8).row(0, named=True)
+        found = addnorm.audit(rows, base=tiny_bert, quality="fast", verbose=False).filter(row=8).row(0, named=True)
         assert found["score"] > 0.5 and "LOC" not in [entity["type"] for entity in found["suggested"]]
 
 

@@ -32,6 +32,7 @@ from addnorm.data.io.read import read_table
 from addnorm.data.text.spans import Span, trimmed
 from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.data.text.windows import Windows, cut_windows
+from addnorm.methods.entities.training import EntityModule
 from addnorm.methods.span_baselines import closest_clause, dictionary_entities
 from addnorm.tasks import Answer, Tag
 from addnorm.tasks.base.span import by_row
@@ -271,9 +272,11 @@ def test_compare_takes_entities(tiny_bert):
     assert result["metric"] == "f1" and result["variants"][0]["mean"] < result["variants"][1]["mean"]
 
 
-def test_a_tagger_trains_step_for_step_as_transformers_does(tiny_bert):
+def test_a_tagger_trains_step_for_step_as_transformers_does(tiny_bert, monkeypatch):
     """The reference is `BertForTokenClassification` with plain AdamW, on the same batches and from the same head."""
     settings = {"layers": 3, "freeze": 1, "dropout": 0, "lr": 1e-3, "head_lr": 1e-3, "precision": "fp32", "steps": 12}
+    monkeypatch.setattr(EntityModule, "_span_loss", lambda *_: 0)  # transformers has only the head of tags.
+    monkeypatch.setattr(EntityModule, "counts", lambda self, rows: {"tokens": (self._work[rows] - 2).sum()})
     stepper = training_of(make_entities(120), base=tiny_bert, **settings).stepper()
     module, windows = stepper.module, stepper.module.train_encoded
     no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
@@ -287,7 +290,7 @@ def test_a_tagger_trains_step_for_step_as_transformers_does(tiny_bert):
     for rows in np.arange(96).reshape(12, 8):
         chosen, pad = module.examples[rows], torch.nn.utils.rnn.pad_sequence
         ids = pad([torch.tensor(windows.ids(window)).long() for window in chosen], True, -1)
-        tags = pad([torch.tensor(module._train_targets[window]).long() for window in chosen], True, -1)
+        tags = pad([torch.tensor(module._targets[window].tags_T).long() for window in chosen], True, -1)
         loss = theirs(ids.clip(0), attention_mask=ids >= 0, labels=tags.where(tags >= 0, -100)).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from addnorm.core.shapes import SPAN_ROLES, SPAN_WIDTH
 from addnorm.nn.backbones.base import Backbone, initialise
 from addnorm.nn.dropout import Dropout
-from addnorm.nn.packed import Packed
+from addnorm.nn.packed import Tokens, packed, shaped_like
 from addnorm.nn.positions import rotated
 
 _WIDTH, _DILATIONS = 128, (1, 2)
@@ -33,9 +33,9 @@ class SpanHead(nn.Module):
     positions, so the product of the first token's query and the last token's key knows the span's length.
     """
 
-    def __init__(self, width: int, types: int, dropout: float = 0.1) -> None:
+    def __init__(self, width: int, types: int, dropout: float) -> None:
         super().__init__()
-        self.input_dropout, self.dropout = Dropout(dropout), Dropout(0.1)
+        self.input_dropout, self.dropout = Dropout(dropout), Dropout(dropout)
         self.narrow = nn.Linear(width, _WIDTH)
         self.convolutions = nn.ModuleList(nn.Linear(3 * _WIDTH, _WIDTH) for _ in _DILATIONS)
         self.pointer = nn.Linear(_WIDTH, 2 * SPAN_WIDTH).apply(initialise)
@@ -57,12 +57,12 @@ class BertSpanTagger(nn.Module):
     def __init__(self, bert: Backbone, tags: int) -> None:
         super().__init__()
         self.bert = bert
-        self.spans = SpanHead(bert.config.width, tags // 2)
+        self.spans = SpanHead(bert.config.width, tags // 2, bert.config.dropout)
         self.head = nn.Linear(bert.config.width, tags).apply(initialise)
         bert.pooler.requires_grad_(bert.pools_tokens)
 
-    def forward(self, batch: Packed) -> Tensor:
-        """Return (T, O): each token's tag logits, and then its outputs of the span head."""
-        states_TD = self.bert(batch)
+    def forward(self, ids: Tokens, padding_mask: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
+        """Return each token's tag logits and then its outputs of the span head, in the shape of a `BertTagger`'s."""
+        states_TD = self.bert(batch := packed(ids, padding_mask, segments))
         tags = self.head(self.bert.pool(states_TD) if self.bert.pools_tokens else states_TD)
-        return torch.cat([tags, self.spans(states_TD, batch.positions)], dim=1)
+        return shaped_like(ids, padding_mask, torch.cat([tags, self.spans(states_TD, batch.positions)], dim=1))

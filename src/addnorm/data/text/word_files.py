@@ -1,5 +1,6 @@
 """Reading the table `--words`: a column of terms beside a column of their types, or one column for each type."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -46,14 +47,25 @@ def _type_column(table: Table, columns: list[str], types: list[str]) -> str | No
     return repeating[0] if len(repeating) == 1 else None
 
 
+def _split_at_spaces(lines: list[str], types: list[str]) -> list[tuple[str, str]]:
+    """Return the pairs if all the lines are like `北京 LOC`, or like `北京 3 LOC` as in jieba's dictionaries."""
+    found = [re.fullmatch(r"(.+?)(?:\s+\d+)?\s+(\S+)", line) for line in lines]
+    pairs = [(one[1], one[2]) for one in found if one]
+    are_chinese = not types and all(not term.isascii() for term, _ in pairs)  # In English, "Acme Inc" is one term.
+    are_types = _known([kind for _, kind in pairs], types) > len(lines) / 2
+    return pairs if len(pairs) == len(lines) and (are_chinese or are_types) else []
+
+
 def _by_column(table: Table, columns: list[str], types: list[str]) -> list[tuple[str, str]]:
     """Return the (term, type) pairs of a table with no column of types."""
     is_nameless = any(name_number(name) for name in columns) or first_named(columns, _TERM_NAMES)
     are_types = _known(columns, types) or len({table.strings(name).count() for name in columns}) > 1
     if are_types and not is_nameless:
         return [(term, name) for name in columns for term in table.strings(name).drop_nulls()]
-    if len(columns) == len(types) == 1:
-        return [(term, types[0]) for term in [*([] if is_nameless else columns), *table.texts(columns[0])] if term]
+    if len(columns) == 1:
+        lines = [*([] if is_nameless else columns), *table.strings(columns[0]).drop_nulls()]
+        if pairs := _split_at_spaces(lines, types) or [(line, types[0]) for line in lines if len(types) == 1]:
+            return pairs
     raise DataError(message("words-no-types", source=table.source, columns=listing(table.columns, 10)))
 
 

@@ -124,6 +124,9 @@ class EntityMethod(TaggerMethod):
         held_out = cast(HeldOut, fitted.predictions)
         return calibrated(problem, fitted, *Calibration(problem.scoring_words).fitted(problem.task, held_out))
 
+    def score(self, problem: Any, fitted: Fitted) -> Fitted:
+        return super().score(replace(problem, task=fitted.predictor.task), fitted)  # That task has the threshold.
+
     @classmethod
     def load(cls, task: Any, saved: Saved, runtime: Runtime) -> EntityPredictor:
         predictor = cast(EntityPredictor, super().load(task, saved, runtime))
