@@ -83,8 +83,9 @@ def fit(
         texts = ["--text", "..."] * len(model.columns) if set(model.columns.values()) == {"text"} else []
         has_two_files = o.settings_from(flags).get("target_file")
         test = ["SOURCE.txt", "--target-file", "TARGET.txt"] if has_two_files else [f"TEST{data[0].suffix}"]
-        pool = o.settings_from(flags).get("unlabelled") or data[0]
-        suggest = [("suggest", folder, pool, "--top", 20, "--out", "to-label.xlsx")] * ("few_labels" in model.summary)
+        few = model.summary.get("few_labels")
+        pool = o.settings_from(flags).get("unlabelled") or (data[0] if few and few["unlabelled"] else "NEW.csv")
+        suggest = [("suggest", folder, pool, "--top", 20, "--out", "to-label.xlsx")] if few else []
         predict = ("predict", folder, *(texts or ["NEW.csv", "--out", "predictions.xlsx"]))
         if not model.inference.is_by_row:
             return [("predict", folder, *data, "--coverage", 0.9, "--out", "forecast.xlsx")]

@@ -9,6 +9,7 @@ from addnorm.core.messages import message
 from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
 from addnorm.methods.base import Method
+from addnorm.methods.entities.method import EntityMethod
 from addnorm.methods.finetune.method import FineTuneMethod
 from addnorm.methods.finetune.tagger import TaggerMethod
 from addnorm.methods.mixed.method import MixedMethod
@@ -52,6 +53,15 @@ def propose_for_columns(problem: LabelledProblem) -> Method[Any]:
     return cascade_for(method).around(method, settings) if has_ngrams else method
 
 
+def choose_network(source: Source, task: type[LabelledTask], reason: str) -> tuple[LabelledProblem, Method[Any]]:
+    """Pose the problem with validation rows, and propose a method that trains by steps, however few the rows are."""
+    if task.reads_token_tags:
+        entities = EntityMethod.Problem.of(source, task, reason)
+        return entities, EntityMethod.propose(entities, EntityMethod.Options.of(source.settings))
+    problem = LabelledProblem.of(source, task, reason)
+    return problem, propose_for_columns(problem)
+
+
 def unread_settings(problem: Problem, method: Method[Any], names: Iterable[str]) -> list[str]:
     """Return those of the settings `names` that have no effect on this run."""
     read = {*_OF_EVERY_RUN, *problem.reads(), *method.reads()}
@@ -75,7 +85,6 @@ def choose(source: Source) -> tuple[Problem, Method[Any]]:
         problem = kind.Problem.of(source, task, reason)
         method = kind.propose(problem, kind.Options.of(settings))
     else:
-        problem = LabelledProblem.of(source, cast(type[LabelledTask], task), reason)
-        method = propose_for_columns(problem)
+        problem, method = choose_network(source, cast(type[LabelledTask], task), reason)
     note_unread(problem, method)
     return problem, method

@@ -26,7 +26,7 @@ from addnorm.methods.labelled import score_baselines
 from addnorm.methods.neural.frozen import sharing_frozen
 from addnorm.methods.neural.method import LabelledNetworkMethod
 from addnorm.pipeline.attempt import hardware_for
-from addnorm.pipeline.choose import make_source, note_unread, propose_for_columns, unread_settings
+from addnorm.pipeline.choose import choose_network, make_source, note_unread, unread_settings
 from addnorm.pipeline.source import read_training_table
 from addnorm.report import pages
 from addnorm.report.curves import claim_picture, draw_curves
@@ -197,8 +197,9 @@ def _prepare(
             raise ConfigError(message("run-compare-forecast" if is_forecast else "run-compare-translation"))
         # Without `--quality`, a CPU gets "balanced", and any other device "best".
         source = make_source(data, table, valid, settings, on_cpu and not varies_network, clock=clock)
-        problems.append(problem := LabelledProblem.of(source, task, reason))
-        methods.append(method := cast(LabelledNetworkMethod[Any], propose_for_columns(problem)))
+        problem, method = choose_network(source, task, reason)
+        problems.append(problem)
+        methods.append(cast(LabelledNetworkMethod[Any], method))
         note_unread(problem, method)
     first = problems[0]
     unread = [unread_settings(*both, combinations[0]) for both in zip(problems, methods, strict=True)]

@@ -101,7 +101,7 @@ def _holds_only_text(path: Path, settings: Settings) -> bool:
 
 def _is_corpus(paths: list[Path], settings: Settings) -> bool:
     """Return whether the settings ask for pre-training, or the files hold nothing else that `fit` could learn."""
-    if settings.given_among(["target", "source", "target_file", "classes", "task"]):
+    if settings.given_among(["target", "source", "target_file", "classes", "words", "task"]):
         return False
     if settings.given_among(PRETRAINING):
         return True

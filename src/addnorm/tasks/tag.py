@@ -113,8 +113,11 @@ def with_entity_column(table: Table, settings: Settings) -> Table:
     """Return texts that are to be learnt from a word list, with an empty column of entities if they have none."""
     if target := _target(table, settings):
         return replace(table, default_target=target)
-    names = [settings.target] if settings.target else ["entities", "spans", "ents"]
-    name = next((name for name in names if not (table.has(name) and table.strings(name).count())), "marked_entities")
+    if settings.target:
+        return table.with_column(settings.target, pl.Series([""] * len(table)))
+    if unmarked := [name for name in table.columns if first_named([name], _TARGET_NAMES) and _is_unmarked(table, name)]:
+        return replace(table, default_target=unmarked[0])
+    name = "marked_entities" if table.has("entities") else "entities"
     return replace(table.with_column(name, pl.Series([""] * len(table))), default_target=name)
 
 

@@ -1,5 +1,7 @@
 """Word lists: finding their terms in a text, and reading them as people save them."""
 
+import json
+
 import pytest
 import xlsxwriter
 from conftest import said
@@ -34,7 +36,12 @@ def test_a_term_is_a_whole_word_in_any_case_width_or_spacing():
         ("w.csv", "utf-8", "term,type\n" + LONG),
         ("w.csv", "gbk", "公司常用的词语和类型一览表\n\n词语,类别\n" + LONG.replace("\n", "\r\n") + ",\n"),
         ("w.csv", "utf-8-sig", LONG),
-        ("w.csv", "utf-8", "甲,乙\n" + LONG + " 北京 , loc\n"),
+        ("w.csv", "utf-8", "名字,类别\n" + LONG + " 北京 , loc\n"),
+        ("w.txt", "utf-8", "词语 类型\n" + LONG.replace(",", " 300 ")),
+        ("w.txt", "utf-8", LONG.replace(",", "：")),
+        ("w.csv", "utf-8", "type,terms\nLOC,北京、上海、杭州\nPER,张三; 李四\n"),
+        ("w.json", "utf-8", json.dumps(TERMS)),
+        ("w.csv", "utf-8", "LOC,PER,备注\n北京,张三,常用\n上海,李四,\n杭州,,\n"),
         ("w.txt", "utf-8", LONG.replace(",", "\t")),
         ("w.txt", "utf-8", LONG.replace(",", " ")),
         (
@@ -50,6 +57,19 @@ def test_a_list_reads_the_same_however_it_is_saved(tmp_path, name, encoding, con
     assert read_words(str(tmp_path / name), types).terms == TERMS
 
 
+@pytest.mark.parametrize(
+    ("content", "terms"),
+    [
+        ("term,type\n10086,phone\n95588,phone\n", {"phone": ["10086", "95588"]}),
+        ("name,phone\n张三,10086\n李四,95588\n", {"name": ["张三", "李四"], "phone": ["10086", "95588"]}),
+        ("name,category\n张三,手机\n", {"category": ["手机"], "name": ["张三"]}),
+    ],
+)
+def test_terms_may_be_numbers_and_types_may_have_the_names_of_headers(tmp_path, content, terms):
+    (tmp_path / "w.csv").write_text(content, encoding="utf-8")
+    assert read_words(str(tmp_path / "w.csv"), ["category", "name", "phone"]).terms == terms
+
+
 def test_a_sheet_takes_the_spelling_of_the_marked_types(tmp_path, notices):
     with xlsxwriter.Workbook(tmp_path / "w.xlsx") as book:
         sheet = book.add_worksheet()
@@ -59,7 +79,7 @@ def test_a_sheet_takes_the_spelling_of_the_marked_types(tmp_path, notices):
     assert said(notices, "1 term of more than 100") and said(notices, "no row is marked with: 'Org'")
 
 
-@pytest.mark.parametrize("content", ["北京\n上海\n", "词语\n北京\n上海\n", "LOC\n北京\n上海\n"])
+@pytest.mark.parametrize("content", ["北京\n上海\n", "词语\n北京\n上海\n", "LOC\n北京\n上海\n", "北京 300\n上海 20\n"])
 @pytest.mark.parametrize("name", ["w.csv", "w.txt"])
 def test_a_single_column_has_the_only_type(tmp_path, name, content):
     (tmp_path / name).write_text(content, encoding="utf-8")
@@ -69,6 +89,7 @@ def test_a_single_column_has_the_only_type(tmp_path, name, content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
+        ("红楼梦,BOOK\n联想,ORG\n华为,ORG\n", "header or a term"),
         ("北京\n上海\n", "does not show the terms' types"),
         ("term,type\n北京,地名\n张三,人名\n", "are none of those that the texts are marked with"),
         ("term,type\n北京,LOC\n上海,\n", "line 3|row 2"),

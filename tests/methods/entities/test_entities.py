@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from conftest import BAD, FILLER, GOOD, QUICK, ctrl_c_at, make_entities, said, write_json_lines
+from conftest import BAD, FILLER, GOOD, QUICK, ctrl_c_at, make_entities, problem_of, said, write_json_lines
 
 import addnorm
 from addnorm import AddnormError
@@ -117,9 +117,9 @@ def test_a_word_list_finds_what_no_example_shows_and_stays_with_the_model(
 
 def test_a_list_that_was_copied_from_the_marks_does_not_flatter_the_score(tiny_bert, tmp_path, notices, brief_heads):
     rows = make_names(40, seed=0)
-    words = write_words(tmp_path / "w.csv", [row["label"][0]["text"] for row in rows])
+    words = write_words(tmp_path / "w.csv", [row["label"][0]["text"] for row in rows[:33]])
     facts = addnorm.fit(rows, base=tiny_bert, words=words, **FAST).summary
-    assert facts["metrics"]["f1"] < 0.8 and said(notices, "may have been made from them")
+    assert facts["metrics"]["f1"] < 0.8 and said(notices, "little beside the marked entities")
 
 
 def test_a_list_and_plain_texts_give_a_model_with_no_score(run, tiny_bert, tmp_path):
@@ -154,3 +154,16 @@ def test_a_resumed_run_needs_the_same_list_and_ends_as_an_unbroken_one(tiny_bert
         addnorm.fit(data, out=tmp_path / "m", resume=True, verbose=False)
     write_words(words, NAMES[:99])
     assert addnorm.fit(data, out=tmp_path / "m", resume=True, verbose=False).predict(data).equals(whole.predict(data))
+
+
+def test_copies_of_a_text_share_a_fold():
+    problem = problem_of(make_names(6, seed=0) * 5)
+    assert len(set(zip(problem.train.whole.texts("text"), problem.scoring_folds, strict=True))) == 6
+
+
+def test_compare_and_inspect_read_the_word_list(run, tiny_bert, tmp_path):
+    lists = [write_words(tmp_path / name, terms) for name, terms in (("a.csv", OTHERS[:3]), ("b.csv", NAMES))]
+    result = addnorm.compare(make_names(100, 0), vary={"words": lists}, seeds=2, base=tiny_bert, steps=5, verbose=False)
+    assert result["variants"][0]["mean"] + 0.2 < result["variants"][1]["mean"]
+    (tmp_path / "t.txt").write_text("\n".join(f"今，{name}，天" for name in NAMES), encoding="utf-8")
+    assert "含 256 个词语的术语表" in run("inspect", "t.txt", "--words", "b.csv", "--lang", "zh").stdout

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, KeysView, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from unicodedata import normalize
@@ -31,9 +31,6 @@ class WordList:
     def __len__(self) -> int:
         return sum(map(len, self.terms.values()))
 
-    def __contains__(self, term: str) -> bool:
-        return term_key(term) in self._kinds
-
     @cached_property
     def _kinds(self) -> dict[str, list[str]]:
         kinds = defaultdict(list)
@@ -42,13 +39,22 @@ class WordList:
                 kinds[key].append(kind)
         return dict(kinds)
 
+    @property
+    def keys(self) -> KeysView[str]:
+        """The `term_key` of each term."""
+        return self._kinds.keys()
+
     @cached_property
-    def _keys(self) -> list[str]:
+    def spellings(self) -> set[str]:
+        return {term for terms in self.terms.values() for term in terms}
+
+    @cached_property
+    def _sorted(self) -> list[str]:
         return sorted(self._kinds)
 
     def _begins_a_term(self, key: str) -> bool:
-        place = bisect_left(self._keys, key)
-        return place < len(self._keys) and self._keys[place].startswith(key)
+        place = bisect_left(self._sorted, key)
+        return place < len(self._sorted) and self._sorted[place].startswith(key)
 
     def matches(self, text: str) -> Iterator[Span]:
         """Yield every mention of a term, once for each of its types, by start and then by end. They may overlap."""

@@ -17,6 +17,7 @@ from addnorm.core.arrays import Array, Floats
 from addnorm.core.libraries import optimize
 from addnorm.data.text.spans import Span
 from addnorm.data.text.word_list import UNIT, WordList
+from addnorm.methods.entities.spans import LEAST_LOGIT
 from addnorm.tasks.base.span import by_row
 from addnorm.tasks.tag import LEAST_CONFIDENCE, Tag
 
@@ -31,12 +32,12 @@ _FEATURES = {
     "does so, and is a term of its type": (-1.0, 1.5),
 }
 _USUAL_WEIGHTS, _SPREADS = np.array(list(_FEATURES.values())).T
-_LEAST_LOGIT, _FIRST_THRESHOLD, _LEAST_THRESHOLD = -12.0, 0.35, 0.2
+_FIRST_THRESHOLD, _LEAST_THRESHOLD = 0.35, 0.2
 
 
 def _features(text: str, candidates_C4: Floats, types: list[str], words: WordList) -> Floats:
     features_CF = np.zeros((len(candidates_C4), len(_FEATURES)))
-    features_CF[:, 0], features_CF[:, 1] = candidates_C4[:, 3].clip(_LEAST_LOGIT), 1
+    features_CF[:, 0], features_CF[:, 1] = candidates_C4[:, 3].clip(LEAST_LOGIT), 1
     if matches := list(words.matches(text)):
         kinds: dict[tuple[int, int], set[int]] = {}
         is_inside = np.zeros(len(text) + 1, bool)
@@ -59,11 +60,9 @@ class HeldOut(NamedTuple):
 
     def loss(self, types: list[str]) -> float:
         """Return the log loss per true entity, before calibration. One that is no candidate has the least logit."""
-        logits_C = np.concatenate([found[:, 3] for found in self.candidates]).clip(_LEAST_LOGIT)
+        logits_C = np.concatenate([found[:, 3] for found in self.candidates]).clip(LEAST_LOGIT)
         is_right_C, count = self.are_right(types), sum(map(len, self.truth))
-        total = -log_sigmoid(np.where(is_right_C, logits_C, -logits_C)).sum() - _LEAST_LOGIT * (
-            count - is_right_C.sum()
-        )
+        total = -log_sigmoid(np.where(is_right_C, logits_C, -logits_C)).sum() - LEAST_LOGIT * (count - is_right_C.sum())
         return float(total / max(1, count))
 
     def are_right(self, types: list[str]) -> Array:

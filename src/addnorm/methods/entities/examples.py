@@ -44,9 +44,13 @@ def size_of(text: str) -> int:
 
 
 def marked_by_list(text: str, words: WordList) -> Example:
-    """Mark the terms that cut no word in two. A list misses many entities, so the other spans count for little."""
+    """Mark the terms that cut no word in two, and have kept any capitals: "us" is not "US".
+
+    A list misses many entities, so the other spans count for little.
+    """
     edges = {edge for word in word_spans(text, len(text)) for edge in word}
-    spans = without_overlaps(one for one in words.matches(text) if one.start in edges and one.end in edges)
+    whole = (one for one in words.matches(text) if one.start in edges and one.end in edges)
+    spans = without_overlaps(one for one in whole if one.text in words.spellings or not one.text.islower())
     return Example(text, spans, certainty=_LIST_CERTAINTY)
 
 
@@ -64,7 +68,8 @@ def sentences(example: Example) -> Iterator[Example]:
     for piece in pieces if is_long else [example.text]:
         end += len(piece)
         if not any(one.start < end < one.end for one in example.spans):
-            yield _part(example, start, start := end)
+            yield _part(example, start, end)
+            start = end
 
 
 def _slots(example: Example) -> list[Span]:

@@ -15,9 +15,8 @@ from addnorm.core.notices import collect, notify
 from addnorm.data.io.table import Rows
 from addnorm.data.tabular.split import out_of_fold
 from addnorm.methods.base import Baseline, Fitted, Method
-from addnorm.methods.entities.calibration import HeldOut
 from addnorm.methods.entities.examples import size_of
-from addnorm.methods.entities.method import EntityMethod, calibrated
+from addnorm.methods.entities.method import EntityMethod
 from addnorm.methods.entities.predictor import EntityPredictor, EntitySpec
 from addnorm.methods.entities.problem import FEWEST_TO_SCORE, FewEntitiesProblem, marked_rows
 from addnorm.methods.finetune.method import default_base
@@ -96,7 +95,7 @@ class FewEntitiesMethod(EntityMethod):
             return entity_baselines(task, table.take(rest), table.take(held_out))[0].predictions
 
         dictionary = Baseline("dictionary", message("baseline-dictionary"), out_of_fold(problem.scoring_folds, predict))
-        return [dictionary, *word_baseline(problem.scoring_words, table.texts(task.text))]
+        return [dictionary, *word_baseline(problem.validation_words, table.texts(task.text))]
 
     def trainer(self, problem: Any, run: Run) -> HeadTrainer:
         from addnorm.methods.entities.heads import HeadTrainer
@@ -122,21 +121,19 @@ class FewEntitiesMethod(EntityMethod):
         from addnorm.methods.neural.runtime import TorchForward
 
         trainer, spec = self.trainer(problem, run), cast(EntitySpec, self.spec)
-        learnt, valid = trainer.learn(), problem.valid
-        held_out: Any = learnt.out_of_fold
+        network, calibration, task, uses_unlabelled, held_out = trainer.learn()
+        whole = replace(calibration, words=problem.words)
         if not problem.is_one_table:
-            texts = valid.table.texts(problem.task.text)
-            held_out = HeldOut(texts, trainer.candidates(learnt.network, valid), valid.truth[valid.rows])
+            calibration, held_out = whole, trainer.held_out(network, problem.valid, problem.words)
         folds = len(np.unique(problem.scoring_folds)) if problem.is_one_table and problem.is_scored else 0
-        fitted = Fitted(
-            predictor=EntityPredictor(task=learnt.task, spec=spec, forward=TorchForward(learnt.network, spec)),
-            predictions=held_out,
+        return Fitted(
+            predictor=EntityPredictor(task=task, spec=spec, forward=TorchForward(network, spec), calibration=whole),
+            predictions=calibration.predictions(task, held_out) if held_out else None,
             results={
                 **{"best_step": 0, "last_step": 0, "loss_curve": [], "folds": folds},
-                "learnt_from": {"names": False, "unlabelled": learnt.uses_unlabelled},
+                "learnt_from": {"names": False, "unlabelled": uses_unlabelled},
             },
         )
-        return calibrated(problem, fitted, learnt.calibration, learnt.task)
 
     def repeat_settings(self, problem: Any) -> dict[str, Any]:
         return {}

@@ -11,6 +11,7 @@ from torch import nn
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.notices import collect
 from addnorm.core.progress import Tick, progress_bar
+from addnorm.data.text.word_list import WordList
 from addnorm.methods.entities.calibration import Calibration, HeldOut
 from addnorm.methods.entities.examples import Example, as_rows, marked_by_list, new_sentences, size_of
 from addnorm.methods.entities.predictor import HEAD_LR, EntitySpec
@@ -95,7 +96,7 @@ class HeadTrainer:
     @cached_property
     def _others(self) -> list[Example]:
         """The examples beside the marked rows: new sentences, and with no folds the texts that the list marks."""
-        problem, words = self.problem, self.problem.scoring_words
+        problem, words = self.problem, self.problem.learning_words
         listed = [marked_by_list(text, words) for text in problem.unlabelled] if words and not self._folds else []
         size = problem.effort * (_LISTED_TOKENS if words and not listed else _SWAPPED_TOKENS)
         return [*listed, *new_sentences([*problem.examples, *listed], words, int(size), problem.settings.seed)]
@@ -108,7 +109,7 @@ class HeadTrainer:
     def _tokens(self) -> list[int]:
         """About the tokens that the heads learn from, in the first round and in any round of self-training."""
         first = sum(size_of(one.text) for one in [*self.problem.examples, *self._others])
-        return [first, *[first + sum(map(size_of, self.problem.unlabelled))] * self._self_trains]
+        return [first, first + sum(map(size_of, self.problem.unlabelled))] if self._self_trains else [first]
 
     def _steps(self, stage: int) -> int:
         usual = np.clip(_STEPS_PER_ROOT * self._tokens[stage] ** 0.5, _FEWEST_STEPS, _MOST_STEPS)
@@ -123,11 +124,17 @@ class HeadTrainer:
         int8 = self.int8 and runs_in_int8(self.spec.config, self.hardware.device)
         return self._tokens[-1] * frozen_seconds(self.spec.config, int8=int8) + _STEP_SECONDS * self._all_steps
 
-    def _module(self, rows: LabelledRows, held_out: LabelledRows) -> EntityModule:
+    def _module(self, rows: LabelledRows, held_out: LabelledRows, words: WordList) -> EntityModule:
         on_cpu = self.hardware.device.type == "cpu"  # A GPU computes the states again.
         layers = FrozenLayers(self.base, self.spec.config.layers, True, self.int8) if on_cpu else None
         return EntityModule(
-            self.hardware, spec=self.spec, problem=self.problem, rows=rows, held_out=held_out, frozen_layers=layers
+            self.hardware,
+            spec=self.spec,
+            problem=self.problem,
+            rows=rows,
+            held_out=held_out,
+            words=words,
+            frozen_layers=layers,
         )
 
     def _train(self, progress: _Progress, fold: int | None = None, guessed: Sequence[Example] = ()) -> nn.Module:
@@ -137,7 +144,7 @@ class HeadTrainer:
         rows = as_rows([*marked, *others, *guessed], problem.task.text)
         copies = round(_MARKED_SHARE * len(rows.rows) / max(1, len(marked)))
         rows = replace(rows, rows=np.append(rows.rows, np.tile(np.arange(len(marked)), max(0, copies - 1))))
-        module, steps = self._module(rows, replace(rows, rows=rows.rows[:1])), self._steps(bool(guessed))
+        module, steps = self._module(rows, replace(rows, rows=rows.rows[:1]), WordList()), self._steps(bool(guessed))
         recipe = Recipe(
             steps=steps,
             batch_size=max(2, round(_STEP_TOKENS / module.size.mean_work)),
@@ -161,18 +168,18 @@ class HeadTrainer:
         with collect(muted=True):
             return Trainer(network, module, recipe, callbacks=[progress]).run().network
 
-    def candidates(self, network: nn.Module, part: LabelledRows) -> list[Floats]:
-        module = self._module(part, part)
-        return module.candidates(network, module.valid_encoded, part.rows, lambda _: None)
+    def held_out(self, network: nn.Module, part: LabelledRows, words: WordList) -> HeldOut:
+        return self._module(part, part, words).held_out_candidates(network, len(part.rows), lambda _: None)
 
     def _cross_validated(self, heads: list[nn.Module]) -> _Folds:
         problem, found = self.problem, dict[int, Floats]()
         for fold, head in zip(self._folds, heads, strict=True):
             rows = np.flatnonzero(problem.scoring_folds == fold)
-            found |= zip(rows.tolist(), self.candidates(head, replace(problem.train, rows=rows)), strict=True)
+            own = self.held_out(head, replace(problem.train, rows=rows), problem.learning_words)
+            found |= zip(rows.tolist(), own.candidates, strict=True)
         texts = problem.train.whole.texts(problem.task.text)
         held_out = HeldOut(texts, [found[row] for row in range(len(texts))], problem.train.truth)
-        return _Folds(heads, held_out, *Calibration(problem.scoring_words).fitted(problem.task, held_out))
+        return _Folds(heads, held_out, *Calibration(problem.learning_words).fitted(problem.task, held_out))
 
     def out_of_fold(self) -> tuple[Tag, Array]:
         """Return the task that decides among candidates, and each row's, from a head that did not train on the row."""
@@ -188,7 +195,7 @@ class HeadTrainer:
 
         def student(teacher: nn.Module, fold: int | None) -> nn.Module:
             with collect(muted=True):
-                each = zip(texts, self.candidates(teacher, unlabelled), strict=True)
+                each = zip(texts, self.held_out(teacher, unlabelled, first.calibration.words).candidates, strict=True)
             guessed = [Example(text, first.calibration.spans(task, text, found)) for text, found in each]
             return self._train(progress, fold, guessed)
 
@@ -202,7 +209,7 @@ class HeadTrainer:
         with progress_bar("training", self._all_steps, "steps") as tick:
             network = self._train(progress := _Progress(tick))
             if not self._folds:
-                task, words = replace(problem.task, threshold=_UNSCORED_THRESHOLD), problem.scoring_words
+                task, words = replace(problem.task, threshold=_UNSCORED_THRESHOLD), problem.learning_words
                 return Learnt(network, Calibration(words), task, uses_unlabelled=bool(words))
             first = self._cross_validated([self._train(progress, fold) for fold in self._folds])
             later = self._self_trained(progress, first, network) if self._self_trains else None

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
+from addnorm.core.arrays import Floats
 from addnorm.core.config import given_or
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.table import Table
 from addnorm.methods.base import Baseline, Fitted
-from addnorm.methods.entities.calibration import Calibration, HeldOut
 from addnorm.methods.entities.examples import as_rows, new_sentences, size_of
 from addnorm.methods.entities.predictor import HEAD_LR, EntityPredictor, EntitySpec, stored_calibration
 from addnorm.methods.entities.problem import EntityProblem
@@ -24,7 +24,6 @@ from addnorm.store.saved import Saved
 from addnorm.tasks.base.task import Head, Task
 from addnorm.tasks.problem.labelled import LabelledRows
 from addnorm.tasks.problem.source import Source
-from addnorm.tasks.tag import Tag
 from addnorm.train.schedule import DataSize, Defaults
 
 if TYPE_CHECKING:
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
 
     from addnorm.methods.entities.training import EntityModule
     from addnorm.train.hardware import Hardware
-    from addnorm.train.run import Run
 
 _NEW_TOKENS = 40_000  # Of new sentences, at the usual effort.
 _LEAST_LONGEST, _LENGTH_MARGIN = 32, 1.25  # An entity may be somewhat longer than any that training has.
@@ -42,18 +40,8 @@ def _training_rows(problem: EntityProblem) -> LabelledRows:
     """Return the training rows, and with a word list up to as many new sentences."""
     examples = problem.examples
     size = min(sum(size_of(one.text) for one in examples), _NEW_TOKENS) if problem.words else 0
-    made = new_sentences(examples, problem.scoring_words, size, problem.settings.seed) if size else []
+    made = new_sentences(examples, problem.learning_words, size, problem.settings.seed) if size else []
     return as_rows([*examples, *made], problem.task.text)
-
-
-def calibrated(problem: EntityProblem, fitted: Fitted, calibration: Calibration, task: Tag) -> Fitted:
-    """Return a network's result with its calibration. Its `HeldOut` candidates, if any, become predictions."""
-    whole = replace(calibration, words=problem.words)
-    predictor = replace(cast(EntityPredictor, fitted.predictor), task=task, calibration=whole)
-    held_out = cast(HeldOut | None, fitted.predictions)
-    return replace(
-        fitted, predictor=predictor, predictions=calibration.predictions(task, held_out) if held_out else None
-    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,27 +67,30 @@ class EntityMethod(TaggerMethod):
         return problem.sample
 
     def set_up(self, problem: Any) -> Self:
-        """Also report the entities that no window holds, and a word list that would flatter the score."""
+        """Also report the entities that no window holds, and what makes a word list or its score doubtful."""
         method, train = super().set_up(problem), problem.train
         inputs = method.spec.preprocessor
         documents = encoded_table(problem, inputs, train).documents
-        if len(problem.scoring_words) < len(problem.words):
-            notify(message("words-hold-the-marks", count=len(problem.words) - len(problem.scoring_words)))
+        problem.note_words()
         if count := sum(not documents[row].holds(span) for row in train.rows for span in train.truth[row]):
             notify(message("entities-too-long", limit=inputs.max_length, count=count))
         return method
 
     def baselines(self, problem: Any) -> list[Baseline]:
-        return super().baselines(problem) + word_baseline(
-            problem.scoring_words, problem.valid.table.texts(problem.task.text)
-        )
+        texts = problem.valid.table.texts(problem.task.text)
+        return super().baselines(problem) + word_baseline(problem.validation_words, texts)
 
     def _module(self, problem: Any, hardware: Hardware) -> EntityModule:
         from addnorm.methods.entities.training import EntityModule
 
         rows = problem.once(_training_rows, problem)
         return EntityModule(
-            hardware, spec=cast(EntitySpec, self.spec), problem=problem, rows=rows, held_out=problem.valid
+            hardware,
+            spec=cast(EntitySpec, self.spec),
+            problem=problem,
+            rows=rows,
+            held_out=problem.valid,
+            words=problem.validation_words,
         )
 
     @property
@@ -117,12 +108,11 @@ class EntityMethod(TaggerMethod):
             load_earlier_spans(network, problem.earlier, problem.task)
         return network
 
-    def fit(self, problem: Any, run: Run) -> Fitted:
-        fitted = super().fit(problem, run)
-        if fitted.predictions is None:  # Only rank 0 has them.
-            return fitted
-        held_out = cast(HeldOut, fitted.predictions)
-        return calibrated(problem, fitted, *Calibration(problem.scoring_words).fitted(problem.task, held_out))
+    def with_validation(self, fitted: Fitted, module: Any, stored: Floats) -> Fitted:
+        calibration, task, predictions = module.calibrated(module.restore_candidates(stored, self.recipe.valid_rows))
+        calibration = replace(calibration, words=module.problem.words)
+        predictor = replace(cast(EntityPredictor, fitted.predictor), task=task, calibration=calibration)
+        return replace(fitted, predictor=predictor, predictions=predictions)
 
     def score(self, problem: Any, fitted: Fitted) -> Fitted:
         return super().score(replace(problem, task=fitted.predictor.task), fitted)  # That task has the threshold.

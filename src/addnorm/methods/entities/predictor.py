@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -58,7 +59,9 @@ def stored_words(inputs: Mapping[str, Any]) -> WordList:
 
 def stored_calibration(inputs: Mapping[str, Any], task: Tag) -> Calibration:
     found = Calibration(stored_words(inputs), entry(inputs, "calibration", list[float]))
-    if len(found.weights) != len(Calibration.weights) or not set(found.words.terms) <= set(task.types):
+    are_numbers = len(found.weights) == len(Calibration.weights) and all(map(math.isfinite, found.weights))
+    is_in_range = 0 <= task.threshold < 1 and entry(inputs, "longest", int) > 0
+    if not (are_numbers and is_in_range and set(found.words.terms) <= set(task.types)):
         raise DamagedFile(message("stored-words-misfit"))
     return found
 

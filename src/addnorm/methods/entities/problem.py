@@ -10,18 +10,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from addnorm.core.errors import DataError
+from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify, omitting
 from addnorm.data.io.categories import natural_order
 from addnorm.data.io.table import Rows, Table
+from addnorm.data.tabular.split import linked_groups, stratified_folds
 from addnorm.data.tabular.totals import without_footer
+from addnorm.data.text.checksums import text_checksums
 from addnorm.data.text.text_tables import read_unlabelled
 from addnorm.data.text.word_files import read_words
 from addnorm.data.text.word_list import WordList, term_key
 from addnorm.methods.entities.examples import Example, as_rows, marked_by_list, sentences, size_of
 from addnorm.methods.entities.predictor import stored_words
 from addnorm.tasks.problem.columns import named_inputs
+from addnorm.tasks.problem.earlier import WarmStart
 from addnorm.tasks.problem.labelled import LabelledProblem, check_rows, configured, describe_rows, language_of
 from addnorm.tasks.problem.source import Source
 from addnorm.tasks.problem.splitting import cross_validation_split, grouped, with_saved_groups
@@ -31,7 +34,7 @@ FEWEST_TO_SCORE = 4
 _FOLDS, _MOST_SEARCHED = 5, 100_000
 _UNLABELLED_TOKENS = 30_000
 _USUAL_SECONDS = 120  # A shorter --time selects the quality `fast`.
-_FEWEST_RARE, _COPIED_SHARE = 10, 0.9
+_COPIED_SHARE = 0.9
 _EFFORTS = {"fast": 0.2, "balanced": 1.0, "best": 3.0}
 
 
@@ -40,8 +43,7 @@ def _with_words(source: Source, task: Tag) -> tuple[Tag, WordList]:
     if path := source.settings.words:
         words = read_words(path, task.types)
     else:
-        kept = stored_words(source.earlier.saved.inputs).terms if source.earlier else {}
-        words = WordList({kind: terms for kind, terms in kept.items() if kind in task.types})
+        words = stored_words(source.earlier.saved.inputs if source.earlier else {})
     if words:
         notify(message("words-kept", count=len(words)))
     return replace(task, types=sorted({*task.types, *words.terms}, key=natural_order)), words
@@ -73,18 +75,44 @@ class EntityProblem(LabelledProblem):
         return super().fingerprint() + hashlib.sha256(json.dumps(self.words.terms).encode()).hexdigest()
 
     @cached_property
-    def scoring_words(self) -> WordList:
-        """The word list as it trains, calibrates and scores the model.
+    def _rare(self) -> list[str]:
+        """The entities that are marked just once, in a random order. They stand for those that new texts will have."""
+        counts = Counter(term_key(span.text) for spans in self.train.truth for span in spans)
+        rare = [key for key, count in counts.items() if count == 1]
+        return [rare[at] for at in np.random.default_rng(self.settings.seed).permutation(len(rare))]
 
-        A list that has nearly every entity that is marked just once may have been copied from the marks. Those
-        terms are then left out, or the model would learn that what the list lacks is no entity.
+    @cached_property
+    def learning_words(self) -> WordList:
+        """The word list, less the terms that it may have only because they are marked.
+
+        As many new rows would bring about as many new entities as are marked just once (Good-Turing). The list
+        can have no more of those than it has unmarked terms, so it keeps no more of the rare ones either. Otherwise
+        a list that was made from the marks would flatter the score, and teach that what it lacks is no entity.
         """
-        counts = Counter(term_key(span.text) for spans in self.train.truth for span in spans) if self.words else {}
-        rare = {key for key, count in counts.items() if count == 1}
-        if len(rare) < _FEWEST_RARE or sum(key in self.words for key in rare) < _COPIED_SHARE * len(rare):
+        if not self.words:
+            return self.words
+        marked = {term_key(span.text) for spans in self.train.truth for span in spans}
+        listed = [key for key in self._rare if key in self.words.keys]
+        if not (hidden := set(listed[len(self.words.keys - marked) :])):
             return self.words
         each = self.words.terms.items()
-        return WordList({kind: [term for term in terms if term_key(term) not in rare] for kind, terms in each})
+        return WordList({kind: [term for term in terms if term_key(term) not in hidden] for kind, terms in each})
+
+    @property
+    def validation_words(self) -> WordList:
+        """The list with which the score is measured. A validation file shows by itself what the list covers."""
+        return self.learning_words if self.is_one_table else self.words
+
+    def note_words(self) -> None:
+        if not self.words:
+            return
+        if not any(any(self.words.matches(text)) for text in self.sample.texts(self.task.text)):
+            notify(message("words-never-match", names=listing(next(iter(self.words.terms.values())), 3)))
+        share = np.mean([key in self.words.keys for key in self._rare]) if self.is_one_table and self._rare else 0
+        if hidden := len(self.words) - len(self.validation_words):
+            notify(message("words-hold-the-marks", count=hidden))
+        elif share >= _COPIED_SHARE:
+            notify(message("words-cover-the-marks", share=share))
 
     @property
     def examples(self) -> list[Example]:
@@ -133,7 +161,13 @@ class FewEntitiesProblem(EntityProblem):
         found = replace(task.find(source.rows, settings), detect_layout=settings.detect_layout)
         marked, whole = marked_rows(source, found)
         if len(marked) < FEWEST_TO_SCORE and not settings.words:
-            raise DataError(message("rows-too-few", source=whole.source, count=len(marked), least=FEWEST_TO_SCORE))
+            raise DataError(
+                message("entities-too-few-rows", source=whole.source, count=len(marked), least=FEWEST_TO_SCORE)
+            )
+        if settings.folds and len(marked) < FEWEST_TO_SCORE:
+            raise DataError(
+                message("run-too-few-rows-for-folds", source=whole.source, distinct=len(marked), count=settings.folds)
+            )
         if len(marked):
             found.strata(marked)  # Refuses a target that cannot be learnt.
         fitted = found.fitted(marked, np.arange(len(marked)), settings) if len(marked) else found
@@ -151,10 +185,14 @@ class FewEntitiesProblem(EntityProblem):
         """Add the facts about the unlabelled texts and the score. Refuse texts that teach nothing."""
         marked, facts = len(self.train.rows), dict(self.facts)
         if not (marked or any(marked_by_list(text, self.words).spans for text in self.unlabelled)):
-            raise DataError(message("words-never-occur", source=self.train.whole.source, path=self.settings.words))
+            raise DataError(
+                message("words-never-occur", where=self.train.whole.in_column(self.task.text), path=self.settings.words)
+            )
         if not self.is_scored:
-            notify(message("entities-without-score"))
             facts["split"] = {"train": marked, "valid": 0}
+        elif (earlier := self.source.earlier) and earlier.warm_start is not WarmStart.ENCODER:
+            has_seen = earlier.new_rows(self.valid.table) is not None  # Its layers have trained on these rows.
+            facts |= {"on_training_rows": True} if has_seen else {}
         few = {"labelled": marked, "unlabelled": len(self.unlabelled), "unlabelled_total": len(self.pool)}
         return replace(self, facts=facts | {"few_labels": few | {"names": None}})
 
@@ -192,10 +230,12 @@ class FewEntitiesProblem(EntityProblem):
 
     @cached_property
     def scoring_folds(self) -> Rows | None:
-        """Each labelled row's fold, or None if the rows are too few to score."""
-        if len(rows := self.train.rows) < FEWEST_TO_SCORE:
+        """Each labelled row's fold, or None if the distinct rows or groups are too few to score."""
+        if len(self.train.rows) < FEWEST_TO_SCORE:
             return None
-        return folds if (folds := self.folds(rows, _FOLDS, self.settings.seed)).any() else None
+        groups = text_checksums(self.train.whole, [self.task.text])
+        groups = groups if self.groups is None else linked_groups(groups, self.groups)
+        return folds if (folds := stratified_folds(self.strata, groups, _FOLDS, self.settings.seed)).any() else None
 
     @property
     def is_scored(self) -> bool:

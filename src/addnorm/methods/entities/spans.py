@@ -20,7 +20,7 @@ from addnorm.data.text.word_list import WordList
 from addnorm.tasks.tag import Tag
 
 _CHUNK_TOKENS = 4000  # Outputs are held for this many tokens at a time, however long a document is.
-_LEAST_LOGIT = -12.0  # A head that has seen few examples gives right spans logits almost this low.
+LEAST_LOGIT = -12.0  # A head that has seen few examples gives right spans logits almost this low.
 
 Forward = Callable[[Windows, Rows, Tick], Array]  # Gives the network's outputs for the tokens of some windows.
 
@@ -87,8 +87,8 @@ class SpanFinder:
     def _in_window(self, document: Document, window: int, outputs_TO: Floats, matches: list[Span]) -> Floats:
         spans, types = self.spans(document, window), self.task.types
         logits_SK = span_logits(outputs_TO, len(types), spans.firsts, spans.lasts)
-        likely = logits_SK[logits_SK > _LEAST_LOGIT]
-        is_kept_SK = logits_SK > (np.sort(likely)[-len(outputs_TO)] if len(likely) > len(outputs_TO) else _LEAST_LOGIT)
+        likely = logits_SK[logits_SK > LEAST_LOGIT]
+        is_kept_SK = logits_SK > (np.sort(likely)[-len(outputs_TO)] if len(likely) > len(outputs_TO) else LEAST_LOGIT)
         for place, match in spans.places(matches):
             is_kept_SK[place, types.index(match.kind)] = True
         places, kinds = np.nonzero(is_kept_SK & _has_most_context(document, window, spans)[:, None])

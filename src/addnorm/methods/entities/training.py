@@ -20,6 +20,7 @@ from addnorm.core.stored import entry
 from addnorm.data.io.table import Rows
 from addnorm.data.text.nesting import in_text_order
 from addnorm.data.text.windows import Windows
+from addnorm.data.text.word_list import WordList
 from addnorm.methods.entities.calibration import Calibration, HeldOut
 from addnorm.methods.entities.predictor import EntitySpec
 from addnorm.methods.entities.problem import EntityProblem
@@ -50,7 +51,7 @@ class _Target(NamedTuple):
 
 def _targets(problem: EntityProblem, spec: EntitySpec, encoded: Windows, rows: LabelledRows) -> list[_Target]:
     task, truth, found = problem.task, rows.truth, []
-    finder = SpanFinder(task, spec.longest, problem.scoring_words)
+    finder = SpanFinder(task, spec.longest, WordList())
     for row, document in enumerate(encoded.documents):
         marked = in_text_order(document.widened(span, task.whole_words) for span in truth[row])
         for window, tags_T in enumerate(task.window_targets(document, truth[row])[0]):
@@ -67,10 +68,11 @@ class EntityModule(BertModule):
     problem: EntityProblem
     rows: LabelledRows  # Their weights are those of the spans that are not marked.
     held_out: LabelledRows
+    words: WordList  # Its terms are candidates in `held_out`.
 
     @cached_property
     def finder(self) -> SpanFinder:
-        return SpanFinder(self.problem.task, self.spec.longest, self.problem.scoring_words)
+        return SpanFinder(self.problem.task, self.spec.longest, self.words)
 
     @cached_property
     def train_encoded(self) -> Any:
@@ -135,29 +137,37 @@ class EntityModule(BertModule):
         of_tags = task.loss([split_outputs(outputs, len(task.types))[0]], [one.tags_T for one in targets])
         return {"tokens": self._span_loss(outputs, targets, starts) + of_tags}
 
-    def candidates(self, network: nn.Module, encoded: Windows, rows: Rows, tick: Tick) -> list[Floats]:
+    def held_out_candidates(self, network: nn.Module, rows: int, tick: Tick) -> HeldOut:
         def forward(encoded: Windows, windows: Rows, tick: Tick) -> Array:
             outputs = run_network(
                 self.on_frozen_states(network), self.spec, encoded, windows, self.hardware.device, tick
             )
             return np.nan_to_num(outputs)
 
-        return list(self.finder.candidates(forward, encoded, rows, tick))
+        return self._with_truth(
+            list(self.finder.candidates(forward, self.valid_encoded, self.held_out.rows[:rows], tick))
+        )
 
     def _with_truth(self, candidates: list[Floats]) -> HeldOut:
         rows = self.held_out.rows[: len(candidates)]
         return HeldOut([self.valid_encoded.documents[row].text for row in rows], candidates, self.held_out.truth[rows])
 
+    def calibrated(self, found: HeldOut) -> tuple[Calibration, Tag, Array]:
+        """Return the calibration that these candidates give, the task with its threshold, and their predictions."""
+        calibration, task = Calibration(self.words).fitted(self.problem.task, found)
+        return calibration, task, calibration.predictions(task, found)
+
     def validate(self, network: nn.Module, rows: int, tick: Tick) -> Validation:
-        found = self._with_truth(self.candidates(network, self.valid_encoded, self.held_out.rows[:rows], tick))
-        calibration, task = Calibration(self.problem.scoring_words).fitted(self.problem.task, found)
-        metrics = task.score(calibration.predictions(task, found), found.truth)
+        task, found = self.problem.task, self.held_out_candidates(network, rows, tick)
+        metrics = task.score(self.calibrated(found)[2], found.truth)
         stored = np.vstack([np.c_[np.full(len(one), row), one] for row, one in enumerate(found.candidates)])
         return Validation(found.loss(task.types), task.error(metrics), metrics, stored)
 
-    def restore_predictions(self, stored: Floats, rows: int) -> Any:
-        """Return the `HeldOut` candidates of a validation."""
+    def restore_candidates(self, stored: Floats, rows: int) -> HeldOut:
         return self._with_truth(np.split(stored[:, 1:], np.searchsorted(stored[:, 0], np.arange(1, rows))))
+
+    def restore_predictions(self, stored: Floats, rows: int) -> Array:
+        return self.calibrated(self.restore_candidates(stored, rows))[2]
 
 
 def load_earlier_spans(network: nn.Module, earlier: EarlierModel, task: Tag) -> None:

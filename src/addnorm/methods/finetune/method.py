@@ -181,7 +181,7 @@ class FineTuneMethod(LabelledNetworkMethod[TextSpec]):
         best = next(entry for entry in fitted.history if entry["step"] == fitted.results["best_step"])
         sample = sample_batch(self.spec.preprocessor.tokenizer, config, problem.language)
         if found := module.validate_in_int8(network, sample, rows, best):
-            fitted = replace(fitted, predictions=module.restore_predictions(found.predictions, rows))
+            fitted = self.with_validation(fitted, module, found.predictions)
         layers = config.layers if found else module.frozen_layers.depth if module.frozen_layers else 0
         return replace(fitted, results=fitted.results | {"int8_layers": layers})
 

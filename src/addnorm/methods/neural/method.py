@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
+from addnorm.core.arrays import Floats
 from addnorm.core.config import Settings
 from addnorm.core.messages import Message, joined
 from addnorm.core.stored import entry
@@ -197,8 +198,12 @@ class LabelledNetworkMethod(NetworkMethod[LabelledProblem, AnyRowSpec], Labelled
         state, module = self.train(problem, run), self.module(problem, run.hardware)
         if not run.context.is_main:  # Only rank 0 validates.
             return self.trained(problem.task, state)
-        predictions = module.restore_predictions(state.best_predictions.numpy(), self.recipe.valid_rows)
-        return self.trained(problem.task, state, predictions=predictions, baselines=self.helper_baselines())
+        fitted = self.trained(problem.task, state, baselines=self.helper_baselines())
+        return self.with_validation(fitted, module, state.best_predictions.numpy())
+
+    def with_validation(self, fitted: Fitted, module: LabelledModule, stored: Floats) -> Fitted:
+        """Return the result with the predictions of the validation that its weights had."""
+        return replace(fitted, predictions=module.restore_predictions(stored, self.recipe.valid_rows))
 
     def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
         rows = self.recipe.valid_rows
