@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 import addnorm
 from addnorm.analysis import importance
 from addnorm.data.text.spans import Span
-from addnorm.methods.finetune.windows import WindowPredictor
+from addnorm.methods.entities.predictor import EntityPredictor
 from addnorm.report.rendering import embedded_findings
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.service import Service
@@ -345,7 +345,7 @@ def test_both_pages_draw_nested_and_crossing_entities(page, tagger, tmp_path, mo
     text = f"😀在北京大学生{HOSTILE}"
     places = [(2, 4, "LOC"), (2, 6, "ORG"), (5, 7, "<i>")]
     spans = [Span(start, end, text[start:end], kind, 0.9) for start, end, kind in places]
-    monkeypatch.setattr(WindowPredictor, "predictions", lambda _, table: by_row([spans] * len(table)))
+    monkeypatch.setattr(EntityPredictor, "predictions", lambda _, table: by_row([spans] * len(table)))
 
     def check(shown):
         assert shown.inner_text() == f"😀在北京LOC大学<i>ORG生<i>{HOSTILE}"

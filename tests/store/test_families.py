@@ -102,7 +102,7 @@ def test_a_span_model_is_exported_and_imported_with_the_same_outputs(base, tmp_p
     table = labelled_rows_of(model, rows[:1])
     for predictor in (model.rows.predictor.inner, addnorm.load(tmp_path / "hf").rows.predictor):
         found = predictor.forward(predictor.encode(table), np.arange(1), lambda _: None)
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+        np.testing.assert_allclose(found[:, : predictor.task.head.outputs], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["xlm-roberta", "modernbert"])

@@ -121,14 +121,13 @@ def test_broken_sequences_are_repaired_as_seqeval_does(tags):
     assert chunks([parse_tag(tag) for tag in tags]) == [(a, b + 1, kind) for kind, a, b in get_entities(tags)]
 
 
-def test_repairs_and_overlaps_are_reported(tmp_path, notices):
+def test_repairs_are_reported_and_overlaps_kept(tmp_path, notices):
     (tmp_path / "a.conll").write_text("我\tO\n张\tI-PER\n三\tI-PER\n京\tI-LOC\n", encoding="utf-8")
     assert entities_in(tmp_path / "a.conll")[1] == [[(1, 3, "PER"), (3, 4, "LOC")]]
     assert said(notices, "2 tags", "line 2")
     assert entities_in([{"text": "北京大学", "label": [[0, 4, "ORG"], [0, 2, "LOC"]]}])[1] == [
         [(0, 2, "LOC"), (0, 4, "ORG")]
     ]
-    assert said(notices, "1 span overlapped")
 
 
 @pytest.mark.parametrize(

@@ -253,7 +253,7 @@ class TestNoLabels:
             (0, {"classes": "class 1,class 2"}, "needs a name"),
             (0, {"classes": "好评"}, "two or more"),
             (0, {"classes": "好评,好评"}, "two or more"),
-            (0, {"classes": "好评,差评", "task": "regress"}, "suit classes"),
+            (0, {"classes": "好评,差评", "task": "regress"}, "suits classes"),
             (20, {"classes": "体育,财经"}, "the labels of 'label' are"),
         ],
     )

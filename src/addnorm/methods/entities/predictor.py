@@ -19,6 +19,7 @@ from addnorm.methods.entities.spans import SpanFinder
 from addnorm.methods.finetune.predictor import FineTunedPredictor
 from addnorm.methods.finetune.tagger import TaggerPredictor
 from addnorm.methods.finetune.windows import TaggerSpec
+from addnorm.methods.predictor import LabelledPredictor
 from addnorm.methods.protocols import ForTransformers
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.span import by_row
@@ -82,13 +83,20 @@ class EntityPredictor(FineTunedPredictor):
         own = {"calibration": list(self.calibration.weights), **({"words": terms} if terms else {})}
         return replace(saved, inputs=saved.inputs | own)
 
-    def for_transformers(self, longest: float | None) -> ForTransformers:
-        """Export the tag head alone, as `transformers` has no other."""
+    def tagger(self) -> TaggerPredictor:
+        """Return the model with its head of tags alone, which is the only one that `transformers` has."""
         from addnorm.methods.neural.runtime import build_stored, device_of
 
         spec = TaggerSpec(preprocessor=self.spec.preprocessor, config=self.spec.config, base_name=self.spec.base_name)
         weights = {name: one for name, one in self.network.state_dict().items() if not name.startswith(_SPAN_HEAD)}
         forward = build_stored(spec, self.task.head, weights, device_of(self.network))
-        exported = TaggerPredictor(task=self.task, spec=spec, forward=forward).for_transformers(longest)
-        lost = [message("export-loses-spans"), *[message("export-loses-nesting")] * bool(self.task.overlaps)]
-        return replace(exported, differences=lost + [message("export-loses-words")] * bool(self.calibration.words))
+        return TaggerPredictor(task=self.task, spec=spec, forward=forward)
+
+    def as_in_transformers(self) -> LabelledPredictor:
+        return self.tagger().as_in_transformers()
+
+    def for_transformers(self, longest: float | None) -> ForTransformers:
+        exported, lost = self.tagger().for_transformers(longest), [message("export-loses-spans")]
+        lost += [message("export-loses-nesting")] if self.task.overlaps else []
+        lost += [message("export-loses-words")] if self.calibration.words else []
+        return replace(exported, differences=[*lost, *exported.differences])
