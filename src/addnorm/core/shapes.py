@@ -15,7 +15,7 @@ TRANSLATION_SIZES = {
     "small": (4, 256, 4, 1024),
     "base": (6, 512, 8, 2048),
 }
-SPAN_WIDTH, SPAN_ROLES = 32, 3  # A span head's queries and keys, and its logits for each type: start, end and inside.
+SPAN_ROLES = 3  # A span head's logits for each token and type: those of starting, ending and lying inside an entity.
 # The encoder families, by the `model_type` of a Hugging Face config.
 FAMILY_NAMES = {
     "bert": "BERT",

@@ -19,7 +19,8 @@ from addnorm.data.text.word_list import WordList
 from addnorm.methods.entities.calibration import Calibration, HeldOut
 from addnorm.methods.entities.examples import Example, marked_by_list, new_sentences
 from addnorm.methods.entities.spans import SpanFinder, span_logits
-from addnorm.nn.spans import SpanHead, with_neighbours
+from addnorm.nn import Bert, BertConfig
+from addnorm.nn.spans import BertSpanTagger, SpanHead, with_neighbours
 from addnorm.tasks import Tag
 from addnorm.tasks.base.span import by_row
 
@@ -58,9 +59,18 @@ def test_a_packed_convolution_equals_torchs_on_each_sequence(lengths, dilation):
 
 def test_a_query_and_a_key_know_their_distance_but_not_their_place():
     torch.manual_seed(0)
-    outputs = SpanHead(8, 2, 0.1).eval()(torch.randn(8).expand(30, 8), torch.arange(30)).detach().numpy()
-    products = outputs[:, :32] @ outputs[:, 32:64].T
+    queries, keys, _ = SpanHead(8, 2, 0.1).eval()(torch.randn(8).expand(30, 8), torch.arange(30))
+    products = (queries @ keys.T).detach().numpy()
     assert products[5, 8] == pytest.approx(products[20, 23], abs=1e-5) != pytest.approx(products[5, 12], abs=1e-5)
+
+
+def test_several_heads_give_the_mean_of_their_span_logits():
+    bert = Bert(BertConfig(vocab_size=9, layers=1, width=8, heads=2, inner_width=8))
+    whole, single = (BertSpanTagger(bert, 5, members).eval().requires_grad_(False) for members in (3, 1))
+    ids, firsts, lasts, each = torch.arange(6)[None], torch.tensor([1, 1, 3]), torch.tensor([1, 4, 4]), []
+    for single.spans in (whole.spans, *whole.others):
+        each.append(span_logits(single(ids)[0], 2, firsts, lasts))
+    torch.testing.assert_close(span_logits(whole(ids)[0], 2, firsts, lasts), sum(each) / 3)
 
 
 def candidates(text, outputs_of, max_length, words=None, longest=4, task=TAG):

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
-import numpy as np
-
 from addnorm.core.config import FINE_TUNING, format_duration
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
@@ -120,12 +118,13 @@ class FewEntitiesMethod(EntityMethod):
     def fit(self, problem: Any, run: Run) -> Fitted:
         from addnorm.methods.neural.runtime import TorchForward
 
-        trainer, spec = self.trainer(problem, run), cast(EntitySpec, self.spec)
+        trainer = self.trainer(problem, run)
+        spec = replace(cast(EntitySpec, self.spec), members=1 + len(trainer.folds))
         network, calibration, task, uses_unlabelled, held_out = trainer.learn()
         whole = replace(calibration, words=problem.words)
         if not problem.is_one_table:
             calibration, held_out = whole, trainer.held_out(network, problem.valid, problem.words)
-        folds = len(np.unique(problem.scoring_folds)) if problem.is_one_table and problem.is_scored else 0
+        folds = len(trainer.folds) if problem.is_one_table else 0
         return Fitted(
             predictor=EntityPredictor(task=task, spec=spec, forward=TorchForward(network, spec), calibration=whole),
             predictions=calibration.predictions(task, held_out) if held_out else None,

@@ -1,4 +1,4 @@
-"""Training span heads on one frozen encoder's cached states: a head for each fold, and a last one on all the rows."""
+"""Training span heads on one frozen encoder's cached states: one for each fold and one on all the rows, averaged."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -73,6 +73,11 @@ class _Progress(Callback):
         self.tick(self.done)
 
 
+def _averaged(network: nn.Module, others: Sequence[nn.Module]) -> nn.Module:
+    network.set_submodule("others", nn.ModuleList(one.get_submodule("spans") for one in others))
+    return network
+
+
 @dataclass(frozen=True)
 class HeadTrainer:
     problem: FewEntitiesProblem
@@ -90,20 +95,20 @@ class HeadTrainer:
         return bert
 
     @cached_property
-    def _folds(self) -> list[int]:
+    def folds(self) -> list[int]:
         return [] if (folds := self.problem.scoring_folds) is None else np.unique(folds).tolist()
 
     @cached_property
     def _others(self) -> list[Example]:
         """The examples beside the marked rows: new sentences, and with no folds the texts that the list marks."""
         problem, words = self.problem, self.problem.learning_words
-        listed = [marked_by_list(text, words) for text in problem.unlabelled] if words and not self._folds else []
+        listed = [marked_by_list(text, words) for text in problem.unlabelled] if words and not self.folds else []
         size = problem.effort * (_LISTED_TOKENS if words and not listed else _SWAPPED_TOKENS)
         return [*listed, *new_sentences([*problem.examples, *listed], words, int(size), problem.settings.seed)]
 
     @property
     def _self_trains(self) -> bool:
-        return bool(self._folds) and len(self.problem.unlabelled) >= len(self.problem.train.rows)
+        return bool(self.folds) and len(self.problem.unlabelled) >= len(self.problem.train.rows)
 
     @cached_property
     def _tokens(self) -> list[int]:
@@ -117,7 +122,7 @@ class HeadTrainer:
 
     @property
     def _all_steps(self) -> int:
-        return (len(self._folds) + 1) * sum(map(self._steps, range(len(self._tokens))))
+        return (len(self.folds) + 1) * sum(map(self._steps, range(len(self._tokens))))
 
     def seconds(self) -> float:
         """Estimate a CPU's time for `learn`."""
@@ -173,7 +178,7 @@ class HeadTrainer:
 
     def _cross_validated(self, heads: list[nn.Module]) -> _Folds:
         problem, found = self.problem, dict[int, Floats]()
-        for fold, head in zip(self._folds, heads, strict=True):
+        for fold, head in zip(self.folds, heads, strict=True):
             rows = np.flatnonzero(problem.scoring_folds == fold)
             own = self.held_out(head, replace(problem.train, rows=rows), problem.learning_words)
             found |= zip(rows.tolist(), own.candidates, strict=True)
@@ -183,9 +188,9 @@ class HeadTrainer:
 
     def out_of_fold(self) -> tuple[Tag, Array]:
         """Return the task that decides among candidates, and each row's, from a head that did not train on the row."""
-        with progress_bar("training", len(self._folds) * self._steps(0), "steps") as tick:
+        with progress_bar("training", len(self.folds) * self._steps(0), "steps") as tick:
             progress = _Progress(tick)
-            folds = self._cross_validated([self._train(progress, fold) for fold in self._folds])
+            folds = self._cross_validated([self._train(progress, fold) for fold in self.folds])
         return folds.task, folds.calibration.predictions(folds.task.doubting(), folds.held_out)
 
     def _self_trained(self, progress: _Progress, first: _Folds, network: nn.Module) -> Learnt | None:
@@ -199,18 +204,20 @@ class HeadTrainer:
             guessed = [Example(text, first.calibration.spans(task, text, found)) for text, found in each]
             return self._train(progress, fold, guessed)
 
-        later = self._cross_validated(list(map(student, first.heads, self._folds)))
+        later = self._cross_validated(list(map(student, first.heads, self.folds)))
         if later.error >= first.error:
             return None
-        return Learnt(student(network, None), later.calibration, later.task, True, later.held_out)
+        return Learnt(
+            _averaged(student(network, None), later.heads), later.calibration, later.task, True, later.held_out
+        )
 
     def learn(self) -> Learnt:
         problem = self.problem
         with progress_bar("training", self._all_steps, "steps") as tick:
             network = self._train(progress := _Progress(tick))
-            if not self._folds:
+            if not self.folds:
                 task, words = replace(problem.task, threshold=_UNSCORED_THRESHOLD), problem.learning_words
                 return Learnt(network, Calibration(words), task, uses_unlabelled=bool(words))
-            first = self._cross_validated([self._train(progress, fold) for fold in self._folds])
+            first = self._cross_validated([self._train(progress, fold) for fold in self.folds])
             later = self._self_trained(progress, first, network) if self._self_trains else None
-        return later or Learnt(network, first.calibration, first.task, False, first.held_out)
+        return later or Learnt(_averaged(network, first.heads), first.calibration, first.task, False, first.held_out)

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from addnorm.nn import Backbone
 
 HEAD_LR = 2e-3
-_SPAN_HEAD = "spans."
+_SPAN_HEADS, _MOST_MEMBERS = ("spans.", "others."), 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,18 +40,22 @@ class EntitySpec(TaggerSpec):
     kind = "entities"
 
     longest: int = 1  # The most tokens of an entity.
+    members: int = 1  # The span heads whose logits are averaged.
 
     def add_head(self, bert: Backbone, head: Head) -> nn.Module:
         from addnorm.nn.spans import BertSpanTagger
 
-        return BertSpanTagger(bert, head.outputs)
+        return BertSpanTagger(bert, head.outputs, self.members)
 
     def to_json(self) -> dict[str, Any]:
-        return {**super().to_json(), "longest": self.longest}
+        return {**super().to_json(), "longest": self.longest, "members": self.members}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], tokenizers: Mapping[str, str]) -> Self:
-        return replace(super().from_json(saved, tokenizers), longest=entry(saved, "longest", int))
+        longest, members = entry(saved, "longest", int), entry(saved, "members", int)
+        if longest < 1 or not 1 <= members <= _MOST_MEMBERS:
+            raise DamagedFile(message("stored-words-misfit"))
+        return replace(super().from_json(saved, tokenizers), longest=longest, members=members)
 
 
 def stored_words(inputs: Mapping[str, Any]) -> WordList:
@@ -61,8 +65,7 @@ def stored_words(inputs: Mapping[str, Any]) -> WordList:
 def stored_calibration(inputs: Mapping[str, Any], task: Tag) -> Calibration:
     found = Calibration(stored_words(inputs), entry(inputs, "calibration", list[float]))
     are_numbers = len(found.weights) == len(Calibration.weights) and all(map(math.isfinite, found.weights))
-    is_in_range = 0 <= task.threshold < 1 and entry(inputs, "longest", int) > 0
-    if not (are_numbers and is_in_range and set(found.words.terms) <= set(task.types)):
+    if not (are_numbers and 0 <= task.threshold < 1 and set(found.words.terms) <= set(task.types)):
         raise DamagedFile(message("stored-words-misfit"))
     return found
 
@@ -88,7 +91,7 @@ class EntityPredictor(FineTunedPredictor):
         from addnorm.methods.neural.runtime import build_stored, device_of
 
         spec = TaggerSpec(preprocessor=self.spec.preprocessor, config=self.spec.config, base_name=self.spec.base_name)
-        weights = {name: one for name, one in self.network.state_dict().items() if not name.startswith(_SPAN_HEAD)}
+        weights = {name: one for name, one in self.network.state_dict().items() if not name.startswith(_SPAN_HEADS)}
         forward = build_stored(spec, self.task.head, weights, device_of(self.network))
         return TaggerPredictor(task=self.task, spec=spec, forward=forward)
 

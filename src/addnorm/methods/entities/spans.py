@@ -12,7 +12,7 @@ import numpy as np
 
 from addnorm.core.arrays import Array, Floats, split_by_tokens
 from addnorm.core.progress import Tick
-from addnorm.core.shapes import SPAN_ROLES, SPAN_WIDTH
+from addnorm.core.shapes import SPAN_ROLES
 from addnorm.data.io.table import Rows
 from addnorm.data.text.spans import Span
 from addnorm.data.text.windows import Document, Windows
@@ -27,9 +27,9 @@ Forward = Callable[[Windows, Rows, Tick], Array]  # Gives the network's outputs 
 
 def split_outputs(outputs_TO: Any, types: int) -> tuple[Any, Any, Any, Any]:
     """Return a `BertSpanTagger`'s tag logits, queries, keys, and (T, K, 3) logits of start, end and inside."""
-    queries, roles = 2 * types + 1, 2 * types + 1 + 2 * SPAN_WIDTH
+    queries, roles = 2 * types + 1, outputs_TO.shape[1] - SPAN_ROLES * types
     roles_TK3 = outputs_TO[:, roles:].reshape(-1, types, SPAN_ROLES)
-    keys = queries + SPAN_WIDTH
+    keys = (queries + roles) // 2
     return outputs_TO[:, :queries], outputs_TO[:, queries:keys], outputs_TO[:, keys:roles], roles_TK3
 
 
