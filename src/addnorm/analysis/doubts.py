@@ -3,18 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from addnorm.data.text.spans import Span
+from addnorm.data.text.spans import Span, listed_spans
+from addnorm.tasks.tag import LEAST_CONFIDENCE
 
-_NO_CANDIDATE = 0.025  # The probability of a marked span that is no candidate: half that of the least likely one.
+_NO_CANDIDATE = LEAST_CONFIDENCE / 2  # The probability of a marked span that is no candidate.
 
 
 class Doubt(NamedTuple):
     probability: float = 0.0
     description: str = ""  # It begins with the kind of mistake: missed, spurious, type or boundary.
-
-
-def listed_spans(spans: Sequence[Span]) -> str:
-    return "; ".join(f"{span.text} ({span.kind})" for span in spans)
 
 
 def with_probabilities(given: Sequence[Span], candidates: Sequence[Span]) -> list[Span]:

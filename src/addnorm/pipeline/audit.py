@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from addnorm.analysis.doubts import greatest_doubt, listed_spans, with_probabilities
+from addnorm.analysis.doubts import greatest_doubt, with_probabilities
 from addnorm.core.config import Settings, chosen_language
 from addnorm.core.errors import ConfigError, DataError, listing
 from addnorm.core.messages import message
@@ -16,6 +16,7 @@ from addnorm.data.io.read import Data, read_table
 from addnorm.data.io.results import Results
 from addnorm.data.io.table import Table
 from addnorm.data.tabular.totals import without_totals
+from addnorm.data.text.spans import listed_spans
 from addnorm.methods.auditing import audit_entities, audit_predictions
 from addnorm.methods.baselines import constant_baseline
 from addnorm.pipeline.choose import make_source

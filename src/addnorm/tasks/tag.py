@@ -27,7 +27,7 @@ from addnorm.data.tabular.target import find_target, named_column
 from addnorm.data.text.entity_cells import read_entities
 from addnorm.data.text.entity_records import parse_entities
 from addnorm.data.text.nesting import in_text_order, likeliest_that_fit, overlap, overlapping_pairs, without_overlaps
-from addnorm.data.text.spans import Span, first_named, longest_first
+from addnorm.data.text.spans import Span, first_named, listed_spans, longest_first
 from addnorm.data.text.windows import Document
 from addnorm.tasks.answer import has_answer_columns
 from addnorm.tasks.base.labelled import Schema
@@ -79,10 +79,6 @@ def _refuse_token_tags(table: Table, name: str, settings: Settings) -> None:
             raise DataError(found)
         if settings.detect_layout and not settings.task:
             raise DataError(message("tags-or-classes", finding=found))
-
-
-def _format_spans(spans: Sequence[Span]) -> str:
-    return ", ".join(f"{span.text} ({span.kind})" for span in spans)
 
 
 def _is_conll(table: Table) -> bool:
@@ -331,11 +327,11 @@ class Tag(SpanTask):
             for span in found:
                 is_right = span._replace(confidence=1.0) in true
                 near = [span] if is_right else [one for one in unfound if one.start < span.end and span.start < one.end]
-                given, predicted = _format_spans(near), _format_spans([span])
+                given, predicted = listed_spans(near, ", "), listed_spans([span])
                 scored.append(ScoredPrediction(row, given, predicted, span.confidence, is_right, span.start))
                 missed -= set(near)
             scored += [
-                ScoredPrediction(row, _format_spans([span]), "", None, False, span.start) for span in sorted(missed)
+                ScoredPrediction(row, listed_spans([span]), "", None, False, span.start) for span in sorted(missed)
             ]
         return scored
 

@@ -25,6 +25,10 @@ def trimmed(text: str, start: int, end: int, kind: str = "") -> Span:
     return Span(start, start + len(inside.strip()), inside.strip(), kind)
 
 
+def listed_spans(spans: Sequence[Span], separator: str = "; ") -> str:
+    return separator.join(f"{span.text} ({span.kind})" for span in spans)
+
+
 def as_offset(value: object) -> int | None:
     """Parse an integer written as 3, 3.0 or "3". Return None for any other value."""
     try:

@@ -62,10 +62,11 @@ def _part(example: Example, start: int, end: int) -> Example:
 
 def sentences(example: Example) -> Iterator[Example]:
     """Split a long text at the ends of its sentences, but not inside an entity."""
+    if len(example.text) <= _LONGEST_CARRIER:
+        yield example
+        return
     start = end = 0
-    is_long = len(example.text) > _LONGEST_CARRIER
-    pieces = [one for line in example.text.splitlines(True) for one in split_sentences(line)]
-    for piece in pieces if is_long else [example.text]:
+    for piece in (one for line in example.text.splitlines(True) for one in split_sentences(line)):
         end += len(piece)
         if not any(one.start < end < one.end for one in example.spans):
             yield _part(example, start, end)

@@ -75,10 +75,13 @@ class EntityProblem(LabelledProblem):
         return super().fingerprint() + hashlib.sha256(json.dumps(self.words.terms).encode()).hexdigest()
 
     @cached_property
+    def _mark_counts(self) -> Counter[str]:
+        return Counter(term_key(span.text) for spans in self.train.truth for span in spans)
+
+    @cached_property
     def _rare(self) -> list[str]:
         """The entities that are marked just once, in a random order. They stand for those that new texts will have."""
-        counts = Counter(term_key(span.text) for spans in self.train.truth for span in spans)
-        rare = [key for key, count in counts.items() if count == 1]
+        rare = [key for key, count in self._mark_counts.items() if count == 1]
         return [rare[at] for at in np.random.default_rng(self.settings.seed).permutation(len(rare))]
 
     @cached_property
@@ -91,9 +94,8 @@ class EntityProblem(LabelledProblem):
         """
         if not self.words:
             return self.words
-        marked = {term_key(span.text) for spans in self.train.truth for span in spans}
         listed = [key for key in self._rare if key in self.words.keys]
-        if not (hidden := set(listed[len(self.words.keys - marked) :])):
+        if not (hidden := set(listed[len(self.words.keys - self._mark_counts.keys()) :])):
             return self.words
         each = self.words.terms.items()
         return WordList({kind: [term for term in terms if term_key(term) not in hidden] for kind, terms in each})

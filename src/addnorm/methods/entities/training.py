@@ -96,8 +96,10 @@ class EntityModule(BertModule):
         return self.valid_encoded.document_lengths[self.held_out.rows]
 
     def frozen_cost(self, epochs: float) -> float:
-        is_cached = self.frozen_layers is not None and self._work.sum() * 4 * self.spec.config.width <= CACHE_BYTES
-        return 1.0 if self.frozen_layers is None else 1 / INT8_GAIN / (max(1.0, epochs) if is_cached else 1)
+        if self.frozen_layers is None:
+            return 1.0
+        is_cached = self._work.sum() * 4 * self.spec.config.width <= CACHE_BYTES
+        return 1 / INT8_GAIN / (max(1.0, epochs) if is_cached else 1)
 
     def initial_bias(self) -> Array:
         return self.problem.task.initial_bias(self.rows.truth)
