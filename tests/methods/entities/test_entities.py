@@ -167,3 +167,22 @@ def test_compare_and_inspect_read_the_word_list(run, tiny_bert, tmp_path):
     assert result["variants"][0]["mean"] + 0.2 < result["variants"][1]["mean"]
     (tmp_path / "t.txt").write_text("\n".join(f"今，{name}，天" for name in NAMES), encoding="utf-8")
     assert "含 256 个词语的术语表" in run("inspect", "t.txt", "--words", "b.csv", "--lang", "zh").stdout
+
+
+@pytest.mark.parametrize("settings", [{}, {"steps": 2}])
+def test_marks_that_may_be_a_models_own_are_learnt_but_give_no_score(tiny_bert, tmp_path, brief_heads, settings):
+    own = write_json_lines(tmp_path / "own.jsonl", make_entities(10))
+    rows = [row | {"row": n, "suggested_by": "addnorm"} for n, row in enumerate(make_entities(40, seed=1))]
+    suggested = write_json_lines(tmp_path / "next.jsonl", rows)
+    split = addnorm.fit([own, suggested], base=tiny_bert, **FAST, **settings).summary["split"]
+    assert split == ({"train": 48, "valid": 2} if settings else {"train": 50, "valid": 10})
+    alone = addnorm.fit(suggested, base=tiny_bert, **FAST, **settings).summary
+    assert alone["on_training_rows"] if settings else alone["metrics"] == {}
+
+
+def test_the_default_window_grows_to_hold_a_long_entity(tiny_bert, notices):
+    rows = [*make_entities(60), *({"text": n * "店" + "好" * 150 + "店", "label": [[n, n + 150, "PER"]]} for n in (1, 2))]
+    assert "up to 256 tokens" in addnorm.fit(rows, size="tiny", steps=1, verbose=False).summary["network"]
+    assert not said(notices, "cannot be learnt")
+    addnorm.fit(rows, size="tiny", steps=1, max_length=128, verbose=False)
+    assert said(notices, "128 tokens", "cannot be learnt")

@@ -4,6 +4,8 @@ import itertools
 import tracemalloc
 from dataclasses import replace
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -17,7 +19,7 @@ from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.data.text.windows import Windows
 from addnorm.data.text.word_list import WordList
 from addnorm.methods.entities.calibration import Calibration, HeldOut
-from addnorm.methods.entities.examples import Example, marked_by_list, new_sentences
+from addnorm.methods.entities.examples import Example, marked_by_list, new_lists, new_sentences
 from addnorm.methods.entities.spans import SpanFinder, span_logits
 from addnorm.nn import Bert, BertConfig
 from addnorm.nn.spans import BertSpanTagger, SpanHead, with_neighbours
@@ -183,3 +185,19 @@ def test_a_list_marks_no_part_of_a_chinese_word():
     assert [one[:3] for one in marked_by_list("其中，中、美两国", WordList({"LOC": ["中", "美"]})).spans][:1] == [
         (3, 4, "中")
     ]
+
+
+@given(st.integers(0, 1000))
+def test_new_lists_have_entities_of_one_type_and_fold_side_by_side(seed):
+    names = {(0, "PER"): ["张三", "李四", "Ann", "Bob"], (1, "PER"): ["王五", "赵六"], (0, "LOC"): ["北京", "上海"]}
+    examples = [
+        Example(f"是{name}啊", [Span(1, 1 + len(name), name, kind)], fold)
+        for (fold, kind), own in names.items()
+        for name in own * 20
+    ]
+    assert (lists := new_lists(examples * 3, seed))
+    for text, spans, fold, _ in lists:
+        assert len(spans) > 1 and all(text[one.start : one.end] == one.text for one in spans)
+        assert {one.text for one in spans} <= set(names[fold, spans[0].kind])
+        for a, b in pairwise(spans):
+            assert text[a.end : b.start] == " " * (a.text.isascii() and b.text.isascii())

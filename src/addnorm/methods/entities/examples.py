@@ -1,7 +1,8 @@
 """The texts that a span head trains on: marked rows, new sentences made from them, and texts that a guess marks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,9 @@ NO_FOLD = -1
 _LONGEST_CARRIER = 200  # Characters. A longer text gives its sentences one by one.
 _LIST_CERTAINTY = 0.1
 _MOST_COPIES = 20  # Of each sentence.
-_LIST_SHARE = 0.8  # Of the entities of new sentences, where a word list has their type.
+_LISTS_SHARE, _MOST_LISTED_TOKENS = 0.05, 25_000  # The tokens of new lists, against those of the examples.
+_LONGEST_LIST = 60  # Tokens.
+_TERM_SHARE = 0.8  # Of the entities of new sentences, where a word list has their type.
 
 
 class Example(NamedTuple):
@@ -83,16 +86,62 @@ def _slots(example: Example) -> list[Span]:
     return sorted({span[:2]: span for span in example.spans if is_outermost(span)}.values())
 
 
+def _joined(parts: Iterable[Example]) -> Example:
+    text, spans = "", []
+    for part in parts:
+        spans += [one._replace(start=one.start + len(text), end=one.end + len(text)) for one in part.spans]
+        text += part.text
+    return Example(text, spans)
+
+
 def _swapped(carrier: Example, slots: Sequence[Span], mentions: Sequence[Example]) -> Example:
     """Return the sentence with a mention in the place of each slot."""
     parts, done = list[Example](), 0
     for slot, mention in zip(slots, mentions, strict=True):
         parts, done = [*parts, _part(carrier, done, slot.start), mention], slot.end
-    text, spans = "", []
-    for part in [*parts, _part(carrier, done, len(carrier.text))]:
-        spans += [one._replace(start=one.start + len(text), end=one.end + len(text)) for one in part.spans]
-        text += part.text
-    return carrier._replace(text=text, spans=spans)
+    new = _joined([*parts, _part(carrier, done, len(carrier.text))])
+    return carrier._replace(text=new.text, spans=new.spans)
+
+
+class _Mentions:
+    """The sentences that have entities to swap, each with those entities, and all of them by fold and type."""
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self.carriers = [(one, slots) for example in examples for one in sentences(example) if (slots := _slots(one))]
+        self.of: dict[tuple[int, str], list[Example]] = defaultdict(list)
+        for carrier, slots in self.carriers:
+            for slot in slots:
+                self.of[carrier.fold, slot.kind].append(_part(carrier, slot.start, slot.end))
+
+
+def _side_by_side(mentions: Sequence[Example]) -> Example:
+    """Join mentions with nothing between them, but for a space where two words would run together."""
+    parts = list(mentions[:1])
+    for before, mention in pairwise(mentions):
+        run_together = size_of(before.text + mention.text) < size_of(before.text) + size_of(mention.text)
+        parts += [Example(" " * run_together, []), mention]
+    return _joined(parts)
+
+
+def new_lists(examples: Sequence[Example], seed: int) -> list[Example]:
+    """Return lists of entities of one type with no separators, each alone or in an entity's place in a sentence.
+
+    A head that has never seen two entities side by side learns that they cannot be, and misses a whole list of names.
+    """
+    rng, mentions, found = np.random.default_rng(seed), _Mentions(examples), []
+    size = min(_MOST_LISTED_TOKENS, _LISTS_SHARE * sum(size_of(one.text) for one in examples))
+    for place in rng.permutation(len(mentions.carriers)):
+        carrier, slots = mentions.carriers[place]
+        slot = slots[rng.integers(len(slots))]
+        own = mentions.of[carrier.fold, slot.kind]
+        drawn = [own[at] for at in rng.choice(len(own), min(len(own), _LONGEST_LIST), replace=False)]
+        count = np.searchsorted(np.cumsum([size_of(one.text) for one in drawn]), rng.integers(_LONGEST_LIST))
+        listed = _side_by_side(drawn[: max(2, count)])._replace(fold=carrier.fold)
+        new = _swapped(carrier, [slot], [listed]) if rng.random() < 1 / 2 else listed
+        if (size := size - size_of(new.text)) < 0:
+            break
+        found.append(new)
+    return found
 
 
 def new_sentences(examples: Sequence[Example], words: WordList, size: int, seed: int) -> list[Example]:
@@ -101,26 +150,22 @@ def new_sentences(examples: Sequence[Example], words: WordList, size: int, seed:
     An entity moves only within its fold, so that no head has trained on the entities that it is scored on.
     A term of a type that no example has takes the place of any entity.
     """
-    rng, mentions = np.random.default_rng(seed), defaultdict(list)
-    carriers = [(one, slots) for example in examples for one in sentences(example) if (slots := _slots(one))]
-    for carrier, slots in carriers:
-        for slot in slots:
-            mentions[carrier.fold, slot.kind].append(_part(carrier, slot.start, slot.end))
+    rng, mentions = np.random.default_rng(seed), _Mentions(examples)
     marked = {span.kind for example in examples for span in example.spans}
     unmarked = [kind for kind in words.terms if kind not in marked]
 
     def mention(fold: int, kind: str) -> Example:
         if (place := rng.integers(len(marked) + len(unmarked))) < len(unmarked):
             kind = unmarked[place]
-        own, terms = mentions[fold, kind], words.terms.get(kind)
-        if terms and (not own or rng.random() < _LIST_SHARE):
+        own, terms = mentions.of[fold, kind], words.terms.get(kind)
+        if terms and (not own or rng.random() < _TERM_SHARE):
             term = terms[int(rng.integers(len(terms)))]
             return Example(term, [Span(0, len(term), term, kind)])
         return own[rng.integers(len(own))]
 
-    seen, found = {one.text for one, _ in carriers}, []
-    for place in np.tile(rng.permutation(len(carriers)), _MOST_COPIES):
-        carrier, slots = carriers[place]
+    seen, found = {one.text for one, _ in mentions.carriers}, []
+    for place in np.tile(rng.permutation(len(mentions.carriers)), _MOST_COPIES):
+        carrier, slots = mentions.carriers[place]
         new = _swapped(carrier, slots, [mention(carrier.fold, slot.kind) for slot in slots])
         if new.text not in seen:
             if (size := size - size_of(new.text)) < 0:

@@ -85,15 +85,16 @@ class FewEntitiesMethod(EntityMethod):
         return replace(self, network=sized.network)
 
     def baselines(self, problem: Any) -> list[Baseline]:
-        if not problem.is_one_table or problem.scoring_folds is None:
+        if not (problem.is_one_table and problem.is_scored):
             return super().baselines(problem) if problem.is_scored else []
         table, task = problem.train.whole, problem.task
 
         def predict(rest: Rows, held_out: Rows) -> Any:
             return entity_baselines(task, table.take(rest), table.take(held_out))[0].predictions
 
-        dictionary = Baseline("dictionary", message("baseline-dictionary"), out_of_fold(problem.scoring_folds, predict))
-        return [dictionary, *word_baseline(problem.validation_words, table.texts(task.text))]
+        looked_up = out_of_fold(problem.scoring_folds, predict)[problem.valid.rows]
+        dictionary = Baseline("dictionary", message("baseline-dictionary"), looked_up)
+        return [dictionary, *word_baseline(problem.validation_words, problem.valid.table.texts(task.text))]
 
     def trainer(self, problem: Any, run: Run) -> HeadTrainer:
         from addnorm.methods.entities.heads import HeadTrainer
@@ -124,10 +125,10 @@ class FewEntitiesMethod(EntityMethod):
         whole = replace(calibration, words=problem.words)
         if not problem.is_one_table:
             calibration, held_out = whole, trainer.held_out(network, problem.valid, problem.words)
-        folds = len(trainer.folds) if problem.is_one_table else 0
+        folds = len(trainer.folds) if problem.is_one_table and problem.is_scored else 0
         return Fitted(
             predictor=EntityPredictor(task=task, spec=spec, forward=TorchForward(network, spec), calibration=whole),
-            predictions=calibration.predictions(task, held_out) if held_out else None,
+            predictions=calibration.predictions(task, held_out) if held_out and problem.is_scored else None,
             results={
                 **{"best_step": 0, "last_step": 0, "loss_curve": [], "folds": folds},
                 "learnt_from": {"names": False, "unlabelled": uses_unlabelled},

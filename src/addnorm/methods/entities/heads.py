@@ -13,7 +13,7 @@ from addnorm.core.notices import collect
 from addnorm.core.progress import Tick, progress_bar
 from addnorm.data.text.word_list import WordList
 from addnorm.methods.entities.calibration import Calibration, HeldOut
-from addnorm.methods.entities.examples import Example, as_rows, marked_by_list, new_sentences, size_of
+from addnorm.methods.entities.examples import Example, as_rows, marked_by_list, new_lists, new_sentences, size_of
 from addnorm.methods.entities.predictor import HEAD_LR, EntitySpec
 from addnorm.methods.entities.problem import FewEntitiesProblem
 from addnorm.methods.entities.training import EntityModule
@@ -100,11 +100,12 @@ class HeadTrainer:
 
     @cached_property
     def _others(self) -> list[Example]:
-        """The examples beside the marked rows: new sentences, and with no folds the texts that the list marks."""
+        """The examples beside the marked rows: new sentences and lists, and with no folds the texts that the list marks."""
         problem, words = self.problem, self.problem.learning_words
         listed = [marked_by_list(text, words) for text in problem.unlabelled] if words and not self.folds else []
         size = problem.effort * (_LISTED_TOKENS if words and not listed else _SWAPPED_TOKENS)
-        return [*listed, *new_sentences([*problem.examples, *listed], words, int(size), problem.settings.seed)]
+        made = new_sentences([*problem.examples, *listed], words, int(size), problem.settings.seed)
+        return [*listed, *made, *new_lists([*problem.examples, *made], problem.settings.seed)]
 
     @property
     def _self_trains(self) -> bool:
@@ -182,8 +183,8 @@ class HeadTrainer:
             rows = np.flatnonzero(problem.scoring_folds == fold)
             own = self.held_out(head, replace(problem.train, rows=rows), problem.learning_words)
             found |= zip(rows.tolist(), own.candidates, strict=True)
-        texts = problem.train.whole.texts(problem.task.text)
-        held_out = HeldOut(texts, [found[row] for row in range(len(texts))], problem.train.truth)
+        texts, rows = problem.train.whole.texts(problem.task.text), problem.calibration_rows
+        held_out = HeldOut([texts[row] for row in rows], [found[row] for row in rows], problem.train.truth[rows])
         return _Folds(heads, held_out, *Calibration(problem.learning_words).fitted(problem.task, held_out))
 
     def out_of_fold(self) -> tuple[Tag, Array]:

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 from addnorm.core.arrays import Floats
 from addnorm.core.config import given_or
 from addnorm.core.messages import message
-from addnorm.core.notices import notify
+from addnorm.core.notices import collect, notify
 from addnorm.data.io.table import Table
 from addnorm.methods.base import Baseline, Fitted
-from addnorm.methods.entities.examples import as_rows, new_sentences, size_of
+from addnorm.methods.entities.examples import as_rows, new_lists, new_sentences, size_of
 from addnorm.methods.entities.predictor import HEAD_LR, EntityPredictor, EntitySpec, stored_calibration
 from addnorm.methods.entities.problem import EntityProblem
 from addnorm.methods.finetune.presets import ENTITY_PRESETS, Presets
 from addnorm.methods.finetune.tagger import TaggerMethod
 from addnorm.methods.neural.spec import encoded_table
 from addnorm.methods.neural.text import TextSpec
+from addnorm.methods.neural.tokens import TextPreprocessor
 from addnorm.methods.runtime import Runtime
 from addnorm.methods.span_baselines import word_baseline
 from addnorm.store.saved import Saved
@@ -37,11 +38,17 @@ _LEAST_LONGEST, _LENGTH_MARGIN = 32, 1.25  # An entity may be somewhat longer th
 
 
 def _training_rows(problem: EntityProblem) -> LabelledRows:
-    """Return the training rows, and with a word list up to as many new sentences."""
+    """Return the training rows, lists of their entities, and with a word list up to as many new sentences."""
     examples = problem.examples
     size = min(sum(size_of(one.text) for one in examples), _NEW_TOKENS) if problem.words else 0
     made = new_sentences(examples, problem.learning_words, size, problem.settings.seed) if size else []
-    return as_rows([*examples, *made], problem.task.text)
+    return as_rows([*examples, *made, *new_lists(examples, problem.settings.seed)], problem.task.text)
+
+
+def _too_long(problem: EntityProblem, inputs: TextPreprocessor) -> int:
+    """Count the training entities that no window holds."""
+    train, documents = problem.train, encoded_table(problem, inputs, problem.train).documents
+    return sum(not documents[row].holds(span) for row in train.rows for span in train.truth[row])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,18 +68,25 @@ class EntityMethod(TaggerMethod):
             max(map(len, text.preprocessor.tokenizer.literal().pieces(some)), default=0) for some in (known, terms)
         ]
         longest = max(_LEAST_LONGEST, int(_LENGTH_MARGIN * lengths[0]), lengths[1])
+        text = replace(text, preprocessor=self._holding_entities(problem, text))
         return replace(self, network=self.Spec(**vars(text), longest=longest))
+
+    def _holding_entities(self, problem: EntityProblem, text: TextSpec) -> TextPreprocessor:
+        """Return the preprocessor, with its default window doubled until it holds every training entity."""
+        inputs, most = text.preprocessor, self.base.trained_length if self.base else text.config.max_positions
+        with collect(muted=True):
+            while self.options.max_length is None and inputs.max_length < most and _too_long(problem, inputs):
+                inputs = replace(inputs, max_length=min(2 * inputs.max_length, most))
+        return replace(inputs)  # A new object is encoded again, and then gives its notices.
 
     def _sample(self, problem: Any) -> Table:
         return problem.sample
 
     def set_up(self, problem: Any) -> Self:
         """Also report the entities that no window holds, and what makes a word list or its score doubtful."""
-        method, train = super().set_up(problem), problem.train
-        inputs = method.spec.preprocessor
-        documents = encoded_table(problem, inputs, train).documents
+        inputs = (method := super().set_up(problem)).spec.preprocessor
         problem.note_words()
-        if count := sum(not documents[row].holds(span) for row in train.rows for span in train.truth[row]):
+        if count := _too_long(problem, inputs):
             notify(message("entities-too-long", limit=inputs.max_length, count=count))
         return method
 

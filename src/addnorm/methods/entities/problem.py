@@ -14,6 +14,7 @@ from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify, omitting
 from addnorm.data.io.categories import natural_order
+from addnorm.data.io.formats.suggested import checked_rows
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.split import linked_groups, stratified_folds
 from addnorm.data.tabular.totals import without_footer
@@ -148,7 +149,7 @@ def _unlabelled(source: Source, column: str, marked: Table, whole: Table) -> lis
 
 @dataclass(frozen=True, kw_only=True)
 class FewEntitiesProblem(EntityProblem):
-    """The labelled rows, if any, and the unlabelled texts. With no --valid file, `valid` is `train`."""
+    """The labelled rows, if any, and the unlabelled texts. With no --valid file, `valid` is a part of `train`."""
 
     settings_read = (
         *("target", "task", "ignore", "types", "day_first", "metric", "split", "split_by_group", "folds"),
@@ -241,7 +242,13 @@ class FewEntitiesProblem(EntityProblem):
 
     @property
     def is_scored(self) -> bool:
-        return self.scoring_folds is not None or not self.is_one_table
+        has_rows = self.scoring_folds is not None and len(checked_rows(self.train.whole)) >= FEWEST_TO_SCORE
+        return has_rows or not self.is_one_table
+
+    @property
+    def calibration_rows(self) -> Rows:
+        """The rows of the training table whose out-of-fold candidates calibrate the heads."""
+        return self.valid.rows if self.is_one_table and self.is_scored else self.train.rows
 
     @property
     def examples(self) -> list[Example]:

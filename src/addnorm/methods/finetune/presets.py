@@ -100,4 +100,4 @@ PAIR_PRESETS = Presets((_SHALLOW, _MEDIUM), _UPPER_HALF, _THOROUGH)
 CACHED_PAIR_PRESETS = replace(PAIR_PRESETS, balanced=_of_twelve(12, 9, epochs=2))
 SPAN_PRESETS = Presets((_SHALLOW, _MEDIUM, _UPPER_HALF), _of_twelve(12, 6, epochs=2), _THOROUGH)
 # A span head does part of the layers' work, and reads entities best from the middle ones.
-ENTITY_PRESETS = Presets((_of_twelve(4, 3, 2), _of_twelve(6, 5, 2)), _of_twelve(9, 8, 3, lr_factor=7.5), _THOROUGH)
+ENTITY_PRESETS = Presets((_of_twelve(4, 3, 2), _of_twelve(6, 5, 2)), _of_twelve(9, 8, 4, lr_factor=7.5), _THOROUGH)

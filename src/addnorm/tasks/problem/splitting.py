@@ -10,6 +10,7 @@ from addnorm.core.config import Settings
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import notify
+from addnorm.data.io.formats.suggested import checked_rows
 from addnorm.data.io.read import read_table
 from addnorm.data.io.table import Rows, Subset, Table
 from addnorm.data.series.keys import has_regular_series
@@ -72,7 +73,8 @@ def cross_validation_split(source: Source, task: LabelledTask, labelled: Table, 
     """Return the split of few labelled rows: all of them train, and without --valid all are scored too."""
     train = Subset(labelled, np.arange(len(labelled)))
     if source.valid is None:
-        return Split(train, train, message("split-cross-validation"))
+        scored = Subset(labelled, checked) if len(checked := checked_rows(labelled)) else train
+        return Split(train, scored, message("split-cross-validation"))
     task.encode(other := read_valid(source, task, columns))  # Reports any label that the model will lack.
     rows, is_seen = rows_not_in(labelled, other, dict.fromkeys(columns, "text"))
     return Split(train, Subset(other, rows), message("split-given"), on_training_rows=is_seen)
@@ -107,6 +109,9 @@ def choose_split(
         return Split(Subset(table, everything), Subset(other, order), message("split-given"), False, is_seen)
     strata, most = task.strata(table), task.max_valid_rows if text_columns(inputs) else _MAX_VALID_ROWS
     by_time, new = grouping.times is not None, earlier.new_rows(table) if earlier else None
+    among = message("split-checked-rows" if new is None else "split-new-rows")
+    if len(checked := checked_rows(table)) < len(table):
+        new = checked if new is None else np.intersect1d(new, checked)
     if task.target_type == "number" and not (earlier or text_columns(inputs)):
         _suggest_forecast(grouping, task.target, inputs)
     if new is None or not len(new):
@@ -114,5 +119,5 @@ def choose_split(
         return Split(Subset(table, train), Subset(table, valid), grouping.how, by_time, new is not None)
     among_new = grouping._replace(table=table.take(new), times=None if grouping.times is None else grouping.times[new])
     valid = new[hold_out(among_new, strata[new], most, settings)[1]]
-    how = message("join-comma", first=message("split-new-rows"), second=grouping.how)
+    how = message("join-comma", first=among, second=grouping.how)
     return Split(Subset(table, np.setdiff1d(everything, valid)), Subset(table, valid), how, by_time)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from addnorm.core.config import Settings
@@ -10,11 +11,12 @@ from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.data.io.entity_columns import added_entity_columns
 from addnorm.data.io.formats import doccano
-from addnorm.data.io.table import Table, match_name
+from addnorm.data.io.table import Rows, Table, match_name
 from addnorm.data.io.written import FORMULA_START
 
 AUTHOR_COLUMN, AUTHOR = "suggested_by", "addnorm"  # In every pre-marked row. Both tools export it again.
 ADDED = ("row", "prediction", "suggest_row", "suggest_prediction", AUTHOR_COLUMN)
+_UNEXPORTED = "addnorm, not exported"  # The author of a row that has been through neither tool.
 _ESCAPED = f"^'({FORMULA_START})"
 
 
@@ -48,12 +50,13 @@ def with_suggested_marks(table: Table) -> Table:
     if not all(isinstance(data, dict) and data.get(AUTHOR_COLUMN) == AUTHOR for data in table.values("data")):
         return table
     notify(message("suggested-marks-read", source=table.source))
+    table = table.with_values("data", (data | {AUTHOR_COLUMN: _UNEXPORTED} for data in table.values("data")))
     return table.with_column("annotations", table.raw("predictions"), without=["predictions"])
 
 
 def as_premarked(table: Table) -> Table:
     """Recognise pre-marked rows, as `suggest` wrote them for doccano or as either tool has exported them."""
-    if AUTHOR_COLUMN not in table.columns or AUTHOR not in table.strings(AUTHOR_COLUMN):
+    if AUTHOR_COLUMN not in table.columns or not table.strings(AUTHOR_COLUMN).is_in([AUTHOR, _UNEXPORTED]).any():
         return table
     row = "suggest_row" if "suggest_row" in table.columns else "row"
     table = replace(table, metadata_columns=(*table.metadata_columns, row, AUTHOR_COLUMN))
@@ -61,8 +64,16 @@ def as_premarked(table: Table) -> Table:
         return table
     if not {"id", "data"} <= set(table.columns):  # Those are the names in the exports of doccano before version 1.8.
         notify(message("suggested-marks-read", source=table.source))
+        table = table.with_column(AUTHOR_COLUMN, pl.Series([_UNEXPORTED] * len(table)))
     return replace(table, read_as={**table.read_as, "format": doccano.FORMAT})
 
 
 def is_premarked(file: Table) -> bool:
     return AUTHOR_COLUMN in file.metadata_columns
+
+
+def checked_rows(table: Table) -> Rows:
+    """Return the rows that can score a model: all but those whose marks may still be a model's own."""
+    if AUTHOR_COLUMN not in table.columns:
+        return np.arange(len(table))
+    return np.flatnonzero(table.strings(AUTHOR_COLUMN).ne_missing(_UNEXPORTED).to_numpy())
