@@ -21,7 +21,7 @@ from addnorm.methods.predictor import LabelledPredictor
 from addnorm.tasks.base.row import RowTask
 
 _FEWEST_NEW_ROWS = 20
-_ABOUT_NEW_ROWS = ("leads", "coverage", "deciles", "calibration")
+_ABOUT_NEW_ROWS = ("leads", "coverage", "deciles", "calibration", "by_precision", "accepted", "accepted_parent")
 
 
 def make_reference(

@@ -15,6 +15,7 @@ from addnorm.core.notices import collect
 from addnorm.core.progress import progress_bar, verbosity
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.text.ngram_features import text_columns
+from addnorm.data.text.passages import Ranges, place_in_text
 from addnorm.methods.predictor import Explainer, LabelledPredictor
 from addnorm.tasks.base.row import RowTask
 
@@ -60,21 +61,40 @@ def _block_entries(
     return entries, bases
 
 
+def _in_whole_text(entries: list[dict[str, Any]], column: str, passages: Ranges) -> list[dict[str, Any]]:
+    """Return the entries with their offsets in a text's joined passages turned into those in the text."""
+    found = []
+    for one in entries:
+        if one.get("column") != column:
+            found.append(one)
+        elif place := place_in_text(passages, one["start"], one["end"]):
+            found.append(one | {"start": place[0], "end": place[1]})
+    return found
+
+
 def explanation_columns(
     predictor: LabelledPredictor, table: Table, predictions: Array, settings: Settings
 ) -> list[pl.Series]:
     """Return `explanation`, and for a model that reads other columns than text, `base_value`.
 
+    A model of long documents also gives the `passage` that it has read.
     With `top` or `positive` in the settings, the positive class is explained, and otherwise each row's predicted one.
     """
     dtype = pl.List(pl.Struct(_WORD_ENTRY if text_columns(predictor.columns) else _ENTRY))
-    parts, bases = [], []
+    parts, bases, passages, added = [], [], [], []
+    if selector := predictor.selector:
+        passages = selector.passages(table.texts(selector.column))
+        predictor, table = predictor.of_passages, selector.shortened(table, passages)
+        added.append(pl.Series("passage", table.texts(selector.column), pl.String))
     with progress_bar("explaining", len(table), "rows") as tick:
         for start in range(0, len(table), _BLOCK_ROWS):
             rows = np.arange(start, min(start + _BLOCK_ROWS, len(table)))
             with collect(muted=True), verbosity(False):  # Predicting these rows has given their notices.
                 entries, own = _block_entries(predictor, table.take(rows), predictions[rows], settings)
+            if selector:
+                entries = [_in_whole_text(one, selector.column, passages[start + at]) for at, one in enumerate(entries)]
             parts.append(pl.Series([sorted(row, key=lambda one: -abs(one["amount"])) for row in entries], dtype=dtype))
             bases += [] if own is None else [own]
             tick(start + len(rows))
-    return [pl.concat(parts).alias("explanation"), *([pl.Series("base_value", np.concatenate(bases))] if bases else [])]
+    added.append(pl.concat(parts).alias("explanation"))
+    return added + ([pl.Series("base_value", np.concatenate(bases))] if bases else [])

@@ -210,5 +210,5 @@ def validation_rows(summary: Mapping[str, Any]) -> int:
 
 def from_summary(summary: Mapping[str, Any]) -> Findings:
     """Return the findings that a model's summary alone provides, for a report that has no rows to examine."""
-    scores = {name: summary[name] for name in ("metrics", "headline", "classes", "types") if name in summary}
+    scores = {name: summary[name] for name in ("metrics", "headline", "classes", "parents", "types") if name in summary}
     return {"rows": validation_rows(summary), **scores, "is_bare": True}

@@ -61,6 +61,7 @@ def serve(
     batching: bool = True,
     embeddings: _Embeddings = False,
     effort: o.Effort = None,
+    min_precision: o.MinPrecision = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
@@ -83,7 +84,7 @@ def serve(
 
         trained = load(model, device=device or "auto")
         trained.inference.predictor.preload()
-        service = Service(trained, embeddings, effort)
+        service = Service(trained, embeddings, effort, min_precision=min_precision)
         rows = max_rows or (1000 if service.is_by_row else 50_000)  # A forecast takes a whole history.
         limits = Limits(body_bytes=max_bytes, rows=rows, queue=max_queue, batching=batching)
         run_server(service, limits, host=host, port=port, token=token, allowed_hosts=allow_host or (), ready=ready)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _PREDICTING: o.Flags = {  # The flags of both `predict` and `evaluate`.
     **{"effort": o.Effort, "beam": o.Beam, "length_penalty": o.LengthPenalty, "source": o.Source},
-    **{"threshold": o.Threshold, "positive": o.Positive, **o.USING},
+    **{"threshold": o.Threshold, "positive": o.Positive, "min_precision": o.MinPrecision, **o.USING},
 }
 
 

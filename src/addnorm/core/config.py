@@ -29,7 +29,7 @@ FLAGS = (
     *READING,
     *("target", "task", "base", "preset", "epochs", "steps", "time", "batch_size", "lr", "max_length"),
     *("quality", "layers", "freeze", "seed", "device", "size", "column", "lang", "effort"),
-    *("explain", "coverage", "metric", "cost", "folds", "threshold", "positive", "top"),
+    *("explain", "coverage", "min_precision", "metric", "cost", "folds", "threshold", "positive", "top"),
     *("class_weight", "weight", "split_by_group", "split_by_time", "classes", "unlabelled", "words"),
     *("horizon", "date", "series"),
     *("source", "target_file", "valid_target_file", "beam", "n_best", "length_penalty"),
@@ -52,7 +52,7 @@ PRETRAINING = (
     "short_share",
     "bag_of_words",
 )
-PREDICTING = ("effort", "explain", "coverage", "top")  # The settings of a model of labelled rows, once it is trained.
+PREDICTING = ("effort", "explain", "coverage", "min_precision", "top")  # For a trained model of labelled rows.
 DECODING = ("beam", "n_best", "length_penalty")
 PLAIN_MLP = ("preset", "activation", "slope", "norm", "groups")  # Each selects one MLP, not the ensemble.
 SCORING_A_CORPUS = ("column", "documents", "whole_word", "max_length", "valid_rows")
@@ -328,6 +328,7 @@ class Settings:
     # What `predict` adds
     explain: bool | None = _setting(_boolean)
     coverage: float | None = _setting(_share)
+    min_precision: float | None = _setting(_share)
     top: int | None = _setting(_count)
     # A new BERT, or a translation model
     size: str | None = _setting(_choice(*SIZES))

@@ -14,6 +14,7 @@ from addnorm.core.errors import ConfigError, ModelError
 from addnorm.core.messages import Message, message
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.features import Features
+from addnorm.data.text.passages import Selector
 from addnorm.data.text.token_batch import TensorTokenizer
 from addnorm.store.saved import Saved
 from addnorm.tasks.base.labelled import LabelledTask
@@ -81,6 +82,24 @@ class Predictor(ABC):
         """The predictor without a cascade around it. It is the one that may follow the optional `protocols`."""
         return self
 
+    @property
+    def selector(self) -> Selector | None:
+        """What chooses the passages of long texts, if the model reads only those."""
+        return None
+
+    @property
+    def of_passages(self) -> Any:
+        """The predictor without any selector before it. It takes rows that `as_read` has given."""
+        return self
+
+    def with_reader(self, reader: "Predictor") -> "Predictor":
+        """Return the predictor with another in the place of `of_passages`."""
+        return reader
+
+    def as_read(self, table: Table) -> Table:
+        """Return the rows with only those parts of their texts that the model reads."""
+        return self.selector.shortened(table) if self.selector else table
+
     def network_and_tokenizers(self) -> tuple[Any, Sequence[TensorTokenizer]]:
         """Return the `torch.nn.Module`, which an ONNX bundle lacks, and the tokenizers of the input and the output."""
         return None, ()
@@ -100,9 +119,12 @@ class Predictor(ABC):
 class LabelledPredictor(Predictor):
     """The predictor of a `LabelledTask`. The members that it adds all have defaults."""
 
-    has_efforts: ClassVar[bool] = False  # Whether `--effort` has any effect.
-
     task: LabelledTask
+
+    @property
+    def has_efforts(self) -> bool:
+        """Whether `--effort` has any effect."""
+        return False
 
     @property
     def knows_column_names(self) -> bool:

@@ -16,6 +16,7 @@ from addnorm.methods.base import Method
 from addnorm.methods.cascade.predictor import CASCADE, CascadePredictor, NgramPredictor
 from addnorm.methods.neural.embedding import EncoderPredictor, EncoderSpec
 from addnorm.methods.neural.text import TextSpec
+from addnorm.methods.passages.predictor import PASSAGES, PassagePredictor
 from addnorm.methods.predictor import Predictor
 from addnorm.methods.runtime import Runtime, no_runtime
 from addnorm.store import folder
@@ -73,16 +74,22 @@ def _stored_method(inputs: Mapping[str, Any]) -> type[Method[Any]]:
 def load_predictor(task: Task, saved: Saved, runtime: Runtime) -> Predictor:
     if saved.inputs.get("kind") == EncoderSpec.kind:
         return EncoderPredictor.load(saved, runtime)
+    predictor: Predictor
     if saved.inputs.get("kind") == NgramPredictor.kind:
-        return NgramPredictor.load(task, saved)
-    predictor = _stored_method(saved.inputs).load(task, saved, runtime)
-    return CascadePredictor.load(predictor, saved) if CASCADE in saved.inputs else predictor
+        predictor = NgramPredictor.load(task, saved)
+    else:
+        predictor = _stored_method(saved.inputs).load(task, saved, runtime)
+        predictor = CascadePredictor.load(predictor, saved) if CASCADE in saved.inputs else predictor
+    return PassagePredictor.load(predictor, saved) if PASSAGES in saved.inputs else predictor
 
 
 def planned_method(plan: Mapping[str, Any], settings: Settings) -> Method[Any]:
     """Rebuild the method of an unfinished run."""
+    from addnorm.methods.passages.method import PassageMethod
+
     method = _stored_method(inputs := entry(plan, "inputs", dict)).from_plan(plan, settings)
-    return cascade_for(method).around(method, settings).with_stored(plan) if CASCADE in inputs else method
+    method = cascade_for(method).around(method, settings).with_stored(plan) if CASCADE in inputs else method
+    return PassageMethod.planned(method, plan) if PASSAGES in inputs else method
 
 
 def open_earlier(name: str | None) -> EarlierModel | None:

@@ -53,7 +53,7 @@ class Traced:
         if (size := sum(parameter.nbytes for parameter in source.network.parameters())) > _MAX_GRAPH_BYTES:
             raise ModelError(message("export-too-large", size=size / 1e9, most=_MAX_GRAPH_BYTES / 1e9))
         trace: Any = trace_translation if source.task.data_format == DataFormat.PAIRS else trace_rows
-        network = Graphs(predictor, graph := trace(source.network, source.spec), {}).network()
+        network = Graphs(predictor.of_passages, graph := trace(source.network, source.spec), {}).network()
         assert network
         run = partial(run_graph, start_session(network.SerializeToString()))
         return cls(graph, _require_close(network_results(source, run), _TOLERANCE))
@@ -88,7 +88,8 @@ def write_bundle(
     if graph and precision != "float":
         known = {f"{WEIGHT_PREFIX}{name}.weight": parts for name, parts in quantised_parts(saved.weights).items()}
         graph = quantised(graph, known, int(precision.removeprefix("int")))
-    graphs = Graphs(predictor, graph, {name: one.keys for name, one in reference.columns.items()} if reference else {})
+    spellings = {name: one.keys for name, one in reference.columns.items()} if reference else {}
+    graphs = Graphs(predictor.of_passages, graph, spellings)
     path.mkdir()
     bundle.write_requirements(path)
     replace(saved, ngrams={}).write_input_files(path)
@@ -96,13 +97,14 @@ def write_bundle(
 
     network = source.spec.describe() if graph else message("network-ngrams-alone")
     summary = {**origin, "task": predictor.task.name, "network": network, "precision": precision}
-    summary = shareable(summary | {"difference": traced.difference, "outside_graph": graphs.left_out()}, local)
+    outside = [message("graph-lacks-passages")] * bool(predictor.selector) + graphs.left_out()
+    summary = shareable(summary | {"difference": traced.difference, "outside_graph": outside}, local)
     manifest = {"task": predictor.task.to_json(), "inputs": saved.inputs, "summary": summary, "sample": None}
     manifest["ngrams"] = {name: asdict(place) for name, place in places.items()}
     written, sessions = open_graph(path, manifest)
     whole = partial(run_graph, start_session((path / bundle.GRAPH).read_bytes()))
     if isinstance(written.predictor, LabelledPredictor) and not predictor.task.names_its_inputs:
-        _require_close([whole_results(written.predictor, whole)], ROUNDING[precision])
+        _require_close([whole_results(written.predictor.of_passages, whole)], ROUNDING[precision])
     # In int8, a rounding can change a translation's words, and so its score is no check of a machine.
     if sessions and (precision == "float" or predictor.task.data_format != DataFormat.PAIRS):
         feeds = sample_feeds(source)

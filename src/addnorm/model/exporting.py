@@ -61,7 +61,8 @@ class _Drafts:
     local_paths: Sequence[str]
 
     def write(self, candidate: Candidate, traced: Traced | None = None) -> Draft:
-        path, inference = unused_name(self.folder / "draft"), replace(self.inference, predictor=candidate.predictor)
+        predictor = self.inference.predictor.with_reader(candidate.predictor)
+        path, inference = unused_name(self.folder / "draft"), replace(self.inference, predictor=predictor)
         origin, reference = dict(self.origin), inference.reference
         if candidate.changes:
             origin["changes"] = candidate.changes
@@ -72,7 +73,7 @@ class _Drafts:
         return write_bundle(path, inference, traced, candidate.precision, origin, self.local_paths)
 
     def in_float(self) -> Draft:
-        return self.write(Candidate(self.inference.predictor, "float", []))
+        return self.write(Candidate(self.inference.predictor.of_passages, "float", []))
 
     def within(self, limit: int, make: Callable[[int], Candidate | None], files: Sequence[str]) -> Draft | None:
         """Write the candidate that `make` gives for the bytes left beside `files`. Ask for fewer if it is too large."""
@@ -86,7 +87,7 @@ class _Drafts:
 
 def _in_int8(drafts: _Drafts, request: Request) -> Draft:
     table = held_out_rows(drafts.inference, request.data, request.reading)
-    candidate = candidates.in_eight_bits(drafts.inference.predictor)
+    candidate = candidates.in_eight_bits(drafts.inference.predictor.of_passages)
     traced, full = Traced.of(candidate.predictor), Settings(effort="full")  # Every row then tests the network.
     sides = {name: drafts.write(candidate._replace(precision=name), traced) for name in ("float", "int8")}
     runs = {name: Run.of(one.inference.predictor.with_settings(full), table, one.size) for name, one in sides.items()}
@@ -96,13 +97,13 @@ def _in_int8(drafts: _Drafts, request: Request) -> Draft:
 
 def _fitting(drafts: _Drafts, limit: int, int8: bool, learning: Table) -> list[Draft]:
     """Return the model itself if it fits, and otherwise the largest network and n-gram model that do."""
-    predictor, saved = drafts.inference.predictor, drafts.inference.saved(drafts.local_paths)
+    predictor, saved = drafts.inference.predictor.of_passages, drafts.inference.saved(drafts.local_paths)
     weights = sum(one.nbytes for name, one in saved.weights.items() if not name.startswith(PREFIX))
     inputs = json.dumps(saved.inputs, indent=1, ensure_ascii=False)
     least = _USED_SHARE * weights + sum(one.nbytes for one in saved.ngrams.values()) + _FIXED_BYTES
     if not int8 and least < limit and (draft := drafts.in_float()).size + _MEASUREMENT_BYTES <= limit:
         return [draft]
-    network = partial(candidates.smaller_network, predictor, learning)
+    network = partial(candidates.smaller_network, predictor, drafts.inference.predictor.as_read(learning))
     found = [
         drafts.within(limit, partial(candidates.ngrams_alone, predictor), [inputs]),
         drafts.within(limit, network, [inputs, *saved.tokenizers.values()]),
@@ -111,13 +112,19 @@ def _fitting(drafts: _Drafts, limit: int, int8: bool, learning: Table) -> list[D
 
 
 def _recalibrated(draft: Draft, table: Table, run: Run, are_seen: bool) -> Draft:
-    """Give a model that has changed its own calibration for `--coverage`. Training rows cannot give one."""
+    """Give a model that has changed its own calibration for `--coverage` and `--min-precision`.
+
+    Training rows cannot give one.
+    """
     if not (draft.inference.conformal and "changes" in draft.manifest["summary"]):
         return draft
     assert isinstance(run.predictor, LabelledPredictor)
     rows = np.arange(min(len(table), _CALIBRATION_ROWS))
     conformal = None if are_seen else calibrate(run.predictor, table.take(rows), run.results[rows])
-    return draft.with_entries("inputs", conformal=conformal and asdict(conformal))
+    acceptance = None if are_seen else draft.inference.acceptance
+    acceptance = acceptance and acceptance.for_other_model(run.predictor, table.take(rows), run.results[rows])
+    parts = {"conformal": conformal, "acceptance": acceptance}
+    return draft.with_entries("inputs", **{name: part and asdict(part) for name, part in parts.items()})
 
 
 def _within_size(drafts: _Drafts, request: Request, limit: int) -> Draft:

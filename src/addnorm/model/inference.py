@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 
 import polars as pl
 
+from addnorm.analysis.acceptance import Acceptance
 from addnorm.analysis.conformal import Conformal
 from addnorm.analysis.findings import Findings, from_summary
 from addnorm.analysis.reference import Reference
@@ -37,6 +38,7 @@ class Inference:
     predictor: Predictor
     conformal: Conformal | None = None  # The calibration for `--coverage`.
     reference: Reference | None = None
+    acceptance: Acceptance | None = None  # The calibration for `--min-precision`.
 
     @classmethod
     def of_run(cls, problem: Any, fitted: Fitted) -> Self:
@@ -44,7 +46,8 @@ class Inference:
 
     def saved(self, local_paths: Sequence[str]) -> Saved:
         """Return what a model folder or a bundle stores. A base model among `local_paths` loses its folder."""
-        saved, parts = self.predictor.saved(), {"conformal": self.conformal, "reference": self.reference}
+        saved = self.predictor.saved()
+        parts = {"conformal": self.conformal, "reference": self.reference, "acceptance": self.acceptance}
         inputs = saved.inputs | {name: asdict(part) for name, part in parts.items() if part}
         return replace(
             saved, inputs=inputs | ({"base": shareable(inputs["base"], local_paths)} if "base" in inputs else {})

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from addnorm.analysis.acceptance import Acceptance
 from addnorm.analysis.conformal import Conformal
 from addnorm.analysis.reference import Reference
 from addnorm.core.stored import entry
@@ -34,4 +35,6 @@ def inference_class(task: Task) -> type[Inference]:
 def stored_inference(manifest: Mapping[str, Any], saved: Saved, runtime: Runtime, name: str) -> Inference:
     predictor = replace(load_predictor(stored_task(manifest), saved, runtime), name=name)
     conformal = entry(saved.inputs, "conformal", Conformal | None, None)
-    return inference_class(predictor.task)(predictor, conformal, entry(saved.inputs, "reference", Reference, None))
+    reference = entry(saved.inputs, "reference", Reference, None)
+    acceptance = entry(saved.inputs, "acceptance", Acceptance | None, None)
+    return inference_class(predictor.task)(predictor, conformal, reference, acceptance)

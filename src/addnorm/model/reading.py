@@ -65,10 +65,11 @@ def adjusted(predictor: LabelledPredictor, inputs: Table, settings: Settings) ->
 
 
 def read_to_score(
-    predictor: LabelledPredictor, data: Data, reading: Mapping[str, Any]
+    predictor: LabelledPredictor, data: Data, reading: Mapping[str, Any], *more: str
 ) -> tuple[LabelledPredictor, Table]:
     """Read labelled rows. Return the predictor as the settings adjust it, and the rows."""
-    task, settings, columns = predictor.task, settings_for(predictor, reading, "target"), list(predictor.columns)
+    settings = settings_for(predictor, reading, "target", *more)
+    task, columns = predictor.task, list(predictor.columns)
     expected = [*task.schema.targets, *columns, *filter(None, [settings.column, settings.target])]
     table = read_table(data, settings, expected, find_tags=task.reads_token_tags)
     table = _with_input_alias(predictor, table, settings)

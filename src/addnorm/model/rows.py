@@ -6,6 +6,7 @@ from typing import Any, Self, cast
 
 import polars as pl
 
+from addnorm.analysis.acceptance import Acceptance
 from addnorm.analysis.coverage import Intervals, PredictionSets, calibrate, covering
 from addnorm.analysis.drift import measure_drift
 from addnorm.analysis.evaluation import compare_models, make_reference, rows_to_score, saved_baselines, score_rows
@@ -16,7 +17,7 @@ from addnorm.analysis.intervals import Scored
 from addnorm.analysis.suggestions import suggest_rows
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import PREDICTING, Settings
-from addnorm.core.errors import ConfigError
+from addnorm.core.errors import ConfigError, ModelError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.data.io.entity_columns import entity_columns
@@ -38,6 +39,7 @@ from addnorm.model.reading import (
     reader_for,
     settings_for,
 )
+from addnorm.tasks.classify import Classify
 from addnorm.tasks.problem.labelled import LabelledProblem
 
 
@@ -45,6 +47,7 @@ from addnorm.tasks.problem.labelled import LabelledProblem
 class _RowJob(Job):
     predictor: LabelledPredictor
     coverage: Intervals | PredictionSets | None
+    acceptance: Acceptance | None
 
     @property
     def features(self) -> Features | None:
@@ -75,6 +78,8 @@ class _RowJob(Job):
         inputs = replace(inputs, counts=None)  # From here on, any part of the rows is read as all of them were.
         predictor = adjusted(self.predictor, inputs, self.settings)
         added = predictor.task.decode(predictions)
+        if self.acceptance and (precision := self.settings.min_precision):
+            added += self.acceptance.columns(self.acceptance.judged(predictor, inputs, predictions), precision)
         added += self.coverage.columns(inputs, predictions) if self.coverage else []
         added += explanation_columns(predictor, inputs, predictions, self.settings) if self.settings.explain else []
         return pl.DataFrame(added)
@@ -87,12 +92,13 @@ class RowInference(Inference):
     @classmethod
     def of_run(cls, problem: LabelledProblem, fitted: Fitted) -> Self:
         predictor, table = cast(LabelledPredictor, fitted.predictor), problem.train.whole
-        conformal = reference = None
+        conformal = reference = acceptance = None
         if fitted.rows is not None and fitted.predictions is not None and "on_training_rows" not in problem.facts:
             conformal = calibrate(predictor, fitted.rows, fitted.predictions)
+            acceptance = Acceptance.of(problem, fitted) if predictor.task.name == Classify.name else None
         if len(table):
             reference = make_reference(predictor, table, problem.record(), fitted.predictions, fitted.baselines)
-        return cls(predictor, conformal, reference)
+        return cls(predictor, conformal, reference, acceptance)
 
     @property
     def target(self) -> str:
@@ -106,6 +112,25 @@ class RowInference(Inference):
     def rows_to_check(self, data: Data, reading: Mapping[str, Any]) -> Table:
         return read_to_score(self.predictor, data, reading)[1]
 
+    def _acceptance_with(self, settings: Settings) -> Acceptance | None:
+        """Return the calibration of `--min-precision` if it holds with these settings. Else refuse that flag."""
+        task, precision = self.predictor.task, settings.min_precision
+        changes = {
+            "effort": self.predictor.has_efforts and settings.effort not in (None, "auto"),
+            "threshold": settings.threshold,
+            "positive": settings.positive and getattr(task, "threshold", None),
+        }
+        flag = next(filter(changes.get, changes), None)
+        if precision:
+            if task.name != Classify.name:
+                raise ModelError(message("precision-unsuited-task", task=task.name))
+            if not self.acceptance:
+                raise ModelError(message("precision-no-scores"))
+            if flag:
+                raise ConfigError(message("precision-with-other-decisions", flag=flag))
+            self.acceptance.require(precision)
+        return None if flag else self.acceptance
+
     def job(self, reading: Mapping[str, Any]) -> Job:
         settings = settings_for(self.predictor, reading, *PREDICTING)
         predictor = self.predictor.with_settings(settings)
@@ -114,7 +139,7 @@ class RowInference(Inference):
         coverage = covering(predictor, self.conformal, settings.coverage) if settings.coverage else None
         if coverage and predictor.has_efforts and settings.effort not in (None, "auto"):
             raise ConfigError(message("setting-coverage-with-effort"))
-        return _RowJob(reader_for(predictor, settings), predictor, coverage)
+        return _RowJob(reader_for(predictor, settings), predictor, coverage, self._acceptance_with(settings))
 
     def precise_predictions(self, data: Data) -> Floats:
         """Return probabilities or numbers. A table model runs in float64, so that batching does not affect them."""
@@ -124,13 +149,17 @@ class RowInference(Inference):
     def evaluation(
         self, data: Data, reading: Mapping[str, Any], other: "RowInference | None" = None
     ) -> tuple[dict[str, Any], bool]:
-        predictor, table = read_to_score(self.predictor, data, reading)
+        settings = settings_for(self.predictor, reading, "target", "min_precision")
+        acceptance = self._acceptance_with(settings)
+        predictor, table = read_to_score(self.predictor, data, reading, "min_precision")
         models = [(one.reference, one.predictor.columns) for one in (self, other) if one]
         table.require(name for _, names in models for name in names)
         table, is_seen = rows_to_score(table, *models)
         truth = predictor.task.encode(table)
         scored = Scored(predictor.task, predictor.predictions(table), truth)
         found = score_rows(scored, saved_baselines(predictor, self.reference, table))
+        if acceptance:
+            found |= acceptance.findings(predictor, table, scored.predictions, settings.min_precision)
         return found | ({"against": compare_models(scored, other.predictor, table)} if other else {}), is_seen
 
     def drift(self, data: Data, reading: Mapping[str, Any]) -> dict[str, Any]:
@@ -150,7 +179,10 @@ class RowInference(Inference):
         predictor.task.encode(table)  # Called only for its notices about unseen labels.
         table, is_seen = rows_to_score(table, (self.reference, predictor.columns))
         baselines = saved_baselines(predictor, self.reference, table)
-        found = examine_rows(predictor, self.conformal, table, predictor.predictions(table), baselines, seconds)
+        predictions, read = predictor.predictions(table), predictor.as_read(table)
+        found = examine_rows(predictor, self.conformal, read, predictions, baselines, seconds)
+        if acceptance := self._acceptance_with(settings_for(self.predictor, reading, "target")):
+            found |= acceptance.findings(predictor, table, predictions)
         return found | ({"drift": measure_drift(self.reference, predictor, table)} if self.reference else {}), is_seen
 
     def examine_validation(self, summary: Mapping[str, Any], fitted: Fitted | None, seconds: float) -> Findings:
@@ -158,4 +190,5 @@ class RowInference(Inference):
             return from_summary(summary)
         predictor = (fitted.held_out_predictor or self.predictor).with_task(self.predictor.task)
         rows, predictions = fitted.rows, fitted.predictions
-        return examine_rows(predictor, self.conformal, rows, predictions, fitted.baselines, seconds, fitted.trained_on)
+        found = examine_rows(predictor, self.conformal, rows, predictions, fitted.baselines, seconds, fitted.trained_on)
+        return found | (self.acceptance.findings(predictor, rows, predictions) if self.acceptance else {})

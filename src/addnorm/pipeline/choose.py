@@ -6,6 +6,7 @@ from typing import Any, cast
 from addnorm.core.config import LABEL_READING, LAYOUT, PLAIN_MLP, PREDICTING, READING, Settings
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import message
+from addnorm.core.notices import collect
 from addnorm.data.io.read import Data
 from addnorm.data.io.table import Table
 from addnorm.methods.base import Method
@@ -14,9 +15,12 @@ from addnorm.methods.finetune.method import FineTuneMethod
 from addnorm.methods.finetune.tagger import TaggerMethod
 from addnorm.methods.mixed.method import MixedMethod
 from addnorm.methods.mlp.plain import PlainMethod
+from addnorm.methods.passages.method import PassageMethod, long_column, may_be_long
+from addnorm.methods.probe.method import ProbeMethod
 from addnorm.methods.registry import METHODS, cascade_for, method_of, open_earlier
 from addnorm.methods.trees.method import BlendMethod
 from addnorm.tasks.base.labelled import LabelledTask
+from addnorm.tasks.base.task import Task
 from addnorm.tasks.choice import choose_task
 from addnorm.tasks.problem.base import Problem
 from addnorm.tasks.problem.earlier import WarmStart
@@ -74,6 +78,14 @@ def note_unread(problem: Problem, method: Method[Any]) -> None:
         method.note_unread(unread)
 
 
+def _has_long_texts(source: Source, task: type[Task], reason: str) -> bool:
+    """Return whether a probe's texts call for passages. A probe holds out no rows, which alone could score those."""
+    if not may_be_long(source):
+        return False
+    with collect(muted=True):
+        return long_column(ProbeMethod.Problem.of(source, task, reason)) is not None
+
+
 def choose(source: Source) -> tuple[Problem, Method[Any]]:
     """Choose the task, pose the problem and propose a method. `inspect` stops here."""
     settings = source.settings
@@ -81,10 +93,12 @@ def choose(source: Source) -> tuple[Problem, Method[Any]]:
         raise ConfigError(message("setting-of-prediction", name=given[0]))
     task, reason = choose_task(source.table, settings)
     # A method that asks for the job is chosen before the split, which its own problem class may make differently.
-    if kind := next((one for one in map(method_of, reversed(METHODS)) if one.suits(source, task)), None):
+    kind = next((one for one in map(method_of, reversed(METHODS)) if one.suits(source, task)), None)
+    if kind and not (kind is ProbeMethod and _has_long_texts(source, task, reason)):
         problem = kind.Problem.of(source, task, reason)
         method = kind.propose(problem, kind.Options.of(settings))
     else:
         problem, method = choose_network(source, cast(type[LabelledTask], task), reason)
+        method = PassageMethod.around(method, column) if (column := long_column(problem)) else method
     note_unread(problem, method)
     return problem, method

@@ -8,6 +8,7 @@ from addnorm.core.config import format_duration
 from addnorm.core.errors import listing
 from addnorm.core.messages import Message, joined, lookup, message, say, translate
 from addnorm.core.terminal import aligned, number, shortened
+from addnorm.report.acceptance_pages import acceptance_lines, accepted_lines, precision_table
 from addnorm.tasks import TASKS
 
 Facts = Mapping[str, Any]
@@ -126,6 +127,8 @@ def plan_rows(facts: Facts) -> list[list[str]]:
         lines.append([message("label-network"), facts["network"]])
     if "words" in facts:
         lines.append([message("label-words"), message("plan-words", count=facts["words"])])
+    if "passages" in facts:
+        lines.append([message("label-passages"), facts["passages"]])
     if "trees" in facts:
         lines.append([message("label-trees"), facts["trees"]])
     if "bert_rows" in facts:
@@ -166,10 +169,19 @@ def score_lines(rows: Mapping[str, Facts]) -> list[str]:
 
 def class_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
     """Return the title and the rows of the table of scores by class, label or entity type, or None if there is none."""
-    if not (classes := facts.get("classes") or facts.get("types")):
+    if "types" in facts:
+        return _scores_of_each(facts["types"], translate("by-type"), "entities")
+    return _scores_of_each(facts.get("classes"), translate("by-class"), "rows")
+
+
+def parent_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
+    return _scores_of_each(facts.get("parents"), translate("by-parent"), "rows")
+
+
+def _scores_of_each(classes: Facts | None, title: str, unit: str) -> tuple[str, list[list[str]]] | None:
+    if not classes:
         return None
-    title = translate("by-type" if "types" in facts else "by-class")
-    shown, unit = list(classes), "entities" if "types" in facts else "rows"
+    shown = list(classes)
     if len(shown) > _MAX_CLASS_ROWS:
         title = translate("by-largest-classes", count=_MAX_CLASS_ROWS, total=len(shown))
         shown = sorted(shown, key=lambda name: -classes[name][unit])[:_MAX_CLASS_ROWS]
@@ -273,7 +285,7 @@ def summary(facts: Facts) -> str:
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
     lines += _few_label_notes(facts) if is_few else []
     lines += cross_validation_lines(facts)
-    tables = [line for table in (part_table, effort_table, class_table) for line in titled(table(facts))]
+    tables = [line for table in (part_table, effort_table, parent_table, class_table) for line in titled(table(facts))]
     return "\n".join(lines + tables + _signatures(facts))
 
 
@@ -319,7 +331,10 @@ def evaluation(facts: Facts, scored: Message | None = None) -> str:
         margin = message("any-difference") if other["margin"] is None else number(other["margin"])
         name, metric, gap = other["model"], facts["headline"], number(abs(other["lead"]))
         lines.append(say(lookup("against", other["verdict"], name=name, metric=metric, gap=gap, margin=margin)))
-    return "\n".join([*lines, *titled(class_table(facts)), *titled(decile_table(facts)), *_signatures(facts)])
+    tables = (titled(table(facts)) for table in (parent_table, class_table, decile_table, precision_table))
+    return "\n".join(
+        [*lines, *(line for table in tables for line in table), *accepted_lines(facts), *_signatures(facts)]
+    )
 
 
 def drift(facts: Facts) -> str:
@@ -424,12 +439,14 @@ def _top_classes(record: Facts, most: int) -> list[str]:
 
 def prediction(record: Facts) -> str:
     """Format one prediction, with whatever `--coverage` and `--explain` have added."""
-    lines = [_bare_prediction(record)]
+    lines = [_bare_prediction(record), *acceptance_lines(record)]
     if "lower" in record:
         lines.append(translate("result-interval", low=number(record["lower"]), high=number(record["upper"])))
     if "prediction_set" in record:
         classes = ", ".join(map(str, record["prediction_set"]))
         lines.append(translate("result-set", classes=classes or message("result-empty")))
+    if "passage" in record:
+        lines.append(translate("result-passage", text=record["passage"]))
     if "explanation" in record:
         amounts = [[one["input"], "+" * (one["amount"] > 0) + number(one["amount"])] for one in record["explanation"]]
         lines += [translate("result-explanation"), *aligned(amounts[:_MAX_CLASS_ROWS], numbers_from=1)]

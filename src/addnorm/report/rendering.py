@@ -12,7 +12,7 @@ from addnorm.analysis.findings import Findings
 from addnorm.core.messages import language, translate
 from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.stored import entry, parse
-from addnorm.report import forecast_pages, pages, verdict
+from addnorm.report import acceptance_pages, forecast_pages, pages, verdict
 from addnorm.report.html import template
 from addnorm.report.views import pages_for
 from addnorm.store.migrations.sentences import with_chinese
@@ -66,6 +66,8 @@ def render(model: Reported, name: str, found: Findings) -> str:
         efforts=pages.effort_table(summary),
         parts=pages.part_table(summary),
         steps=forecast_pages.step_table(found),
+        parents=pages.parent_table(found),
+        precisions=acceptance_pages.precision_table(found),
         classes=pages.class_table(found),
         miscalibration=np.average(np.abs(bins[:, 0] - bins[:, 1]), weights=bins[:, 2]) if len(bins) else None,
         plan=plan,

@@ -84,13 +84,15 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
     lanes = Lanes(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue, lane_sizes)
     rows_schema: Any = request_schema(service, limits.rows)
     explanations, hints = service.outputs_with(explain=True), service.hints
+    optional_outputs = explanations | service.outputs_with(coverage=0.5) | service.outputs_with(min_precision=0.01)
     page_coverage = try_it.COVERAGE if service.outputs_with(coverage=try_it.COVERAGE) else None
 
     async def answer(
         client: Request, body: rows_schema, explain: bool | None, coverage: float | None
     ) -> tuple[Records, Reply]:
         given = body.model_dump(by_alias=True, exclude_unset=True)
-        request = PredictRequest(given["rows"], given.get("effort") or service.effort, explain or None, coverage)
+        effort, precision = given.get("effort") or service.effort, given.get("min_precision") or service.min_precision
+        request = PredictRequest(given["rows"], effort, explain or None, coverage, precision)
         if not request.rows:
             return [], {"predictions": [], "warnings": []}
         try:
@@ -103,7 +105,7 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
 
     @app.post(
         "/predict",
-        response_model=reply_schema(service.outputs, explanations | service.outputs_with(coverage=0.5)),
+        response_model=reply_schema(service.outputs, optional_outputs),
         responses={status: {"model": Problem, "description": text} for status, text in _PROBLEMS.items()},
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],  # For OpenAPI only; `Guard` checks it.
     )

@@ -13,6 +13,7 @@ from addnorm.serving.service import Service
 
 _EFFORT = "low: n-grams alone; auto: BERT where they are unsure; full: BERT on every row. By default the server's."
 _COVERAGE = "Add an interval or a set that is right this often."
+_MIN_PRECISION = "Mark the rows as accepted that are right at least this often. By default the server's."
 _CELLS: dict[str, tuple[Any, str]] = {
     "number": (int | float | str | None, "A number, or as it is written in the training file"),
     "string": (str | int | float | None, "A short string, such as a title"),
@@ -50,6 +51,7 @@ def request_schema(service: Service, max_rows: int) -> type[BaseModel]:
         fields["effort"] = Literal[EFFORTS] | None, Field(None, description=_EFFORT)
     fields["explain"] = bool | None, Field(None, description="Add the columns or words that moved each prediction.")
     fields["coverage"] = float | None, Field(None, gt=0, lt=1, description=_COVERAGE)
+    fields["min_precision"] = float | None, Field(None, gt=0, lt=1, description=_MIN_PRECISION)
     return create_model("Rows", **fields)
 
 

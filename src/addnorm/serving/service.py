@@ -29,6 +29,7 @@ class PredictRequest(NamedTuple):
     effort: str | None = None
     explain: bool | None = None
     coverage: float | None = None
+    min_precision: float | None = None
 
 
 class Reply(TypedDict):
@@ -48,10 +49,13 @@ def _batch_key(rows: Records, columns: Mapping[str, str]) -> Hashable:
 
 
 class Service:
-    def __init__(self, model: Model, embeddings: bool = False, effort: str | None = None) -> None:
+    def __init__(
+        self, model: Model, embeddings: bool = False, effort: str | None = None, *, min_precision: Any = None
+    ) -> None:
         """Predict one dummy row to find the output columns and warm up. A model with no head serves embeddings."""
         self.model, self.embeds = model, embeddings or model.task == Embed.name
-        self.effort = Settings.of({"effort": effort}).effort  # For a request that names none.
+        usual = Settings.of({"effort": effort, "min_precision": min_precision})  # For a request that names none.
+        self.effort, self.min_precision = usual.effort, usual.min_precision
         try:
             self.outputs = self._probe()
         except ModelError:
@@ -115,7 +119,7 @@ class Service:
         with collect(muted=True):
             if self.has_efforts:
                 self._predict(PredictRequest(rows, "full"))
-            return self._predict(PredictRequest(rows, self.effort)).schema
+            return self._predict(PredictRequest(rows, self.effort, min_precision=self.min_precision)).schema
 
     def _predict(self, request: PredictRequest) -> pl.DataFrame:
         options = request._asdict()

@@ -81,6 +81,9 @@ function reasons(explanation, row, name, scale) {
   return top.length ? [...bars(title, top.map(one => [one.input, one.amount]), signed, Math.abs(top[0].amount)), ...texts] : [];
 }
 
+const acceptance = ({accepted, accepted_parent, prediction_parent}) =>
+  accepted ? say("accepted") : accepted_parent ? say("parentAccepted", {name: quoted(prediction_parent)}) : say("notAccepted");
+
 function classesOrNumber(record, row) {
   const {prediction, lower, upper, prediction_set: set, explanation = []} = record, share = `${100 * COVERAGE}%`;
   const classes = Object.entries(record).filter(([key]) => key.startsWith("probability_"))
@@ -89,6 +92,8 @@ function classesOrNumber(record, row) {
   const answer = isSeveral ? prediction.join(" · ") || say("noLabel") : isNumber ? readable(prediction) : String(prediction);
   return [
     line("answer", answer),
+    ...record.accepted === undefined ? [] : [line("", acceptance(record))],
+    ..."prediction_parent" in record ? [line("quiet", say("parent", {name: quoted(record.prediction_parent), value: chance(record.confidence_parent)}))] : [],
     ...record.confidence < classes[0]?.[1] ? [line("quiet", say("notLikeliest"))] : [],
     ...lower === undefined ? [] : [line("quiet", say("interval", {low: readable(lower), high: readable(upper), share}))],
     ...set?.length > [prediction].flat().length ? [line("quiet", say("set", {names: listed(set), share}))] : [],

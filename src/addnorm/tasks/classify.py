@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -27,6 +27,7 @@ from addnorm.data.tabular.label_cells import with_single_labels
 from addnorm.data.tabular.placeholders import doubtful_labels, doubtful_placeholders, without_placeholders
 from addnorm.data.tabular.target import keep_labelled
 from addnorm.tasks.base.classes import ClassTask
+from addnorm.tasks.base.levels import Tree, parents_of, with_usual_spacing
 from addnorm.tasks.base.task import Head, ScoredPrediction
 from addnorm.tasks.metrics import Metrics, classification_metrics, deciles, per_class_metrics
 
@@ -51,6 +52,14 @@ def _label_type(table: Table, target: str, classes: list[str]) -> str:
     return "boolean" if dtype == pl.Boolean and names.is_in(["false", "true"]).all() else "string"
 
 
+class Level(NamedTuple):
+    """Some rows' predictions, as classes or as their parents."""
+
+    chosen: Rows
+    confidences: Floats
+    truth: Rows | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Classify(ClassTask):
     """Classification, with a single logit for two classes and a softmax for more."""
@@ -65,6 +74,7 @@ class Classify(ClassTask):
     costs: list[float] | None = None  # The cost of missing each class. The prediction is then the cheapest class.
     threshold: float | None = None  # Predict the positive class from this probability on. It overrides `costs`.
     tunes_threshold: bool = False
+    parents: list[str] | None = None  # Each class's parent, if the classes have two levels.
 
     def labelled(self, table: Table, settings: Settings) -> Table:
         table.require_reconciled(self.target)
@@ -76,6 +86,13 @@ class Classify(ClassTask):
         table = without_placeholders(table, name, self.placeholders(table, name, settings, self.classes))
         found = doubtful_labels(table, name, given_or(settings.missing_labels, self.missing_labels), known)
         table = without_placeholders(table, name, found if known else doubtful_placeholders(table, name, found))
+        if settings.check_cells and (self.parents or not self.classes):
+            spaced = with_usual_spacing(table.strings(name), self.classes)
+            table = (
+                table
+                if spaced.equals(table.strings(name))
+                else table.with_column(table.find(name, "to use as the target"), spaced)
+            )
         return keep_labelled(table, table.strings(name).is_not_null().to_numpy(), name)
 
     def strata(self, table: Table) -> NDArray[np.int64]:
@@ -108,7 +125,12 @@ class Classify(ClassTask):
         return self.with_classes(table, classes)
 
     def with_classes(self, table: Table, classes: list[str]) -> Self:
-        return replace(self, classes=classes, label_type=_label_type(table, self.target, classes))
+        parents = parents_of(classes) if self.detect_layout else None
+        return replace(self, classes=classes, label_type=_label_type(table, self.target, classes), parents=parents)
+
+    @property
+    def tree(self) -> Tree | None:
+        return Tree.of(self.parents) if self.parents else None
 
     def indicators(self, truth: NDArray[np.int64]) -> Floats:
         return 1.0 * (truth[:, None] == np.arange(len(self.classes)))
@@ -192,11 +214,23 @@ class Classify(ClassTask):
 
     def decide(self, predictions: Floats) -> NDArray[np.int64]:
         """Return each row's predicted class: by the threshold, or else the cheapest, or else the likeliest."""
-        stakes = predictions if self.costs is None else predictions * self.costs
+        if self.costs is not None:
+            stakes = predictions * self.costs
+        else:
+            stakes = tree.within_sure_parents(predictions) if (tree := self.tree) else predictions
         if self.threshold is None or self.positive is None:
             return stakes.argmax(axis=1)
         others = np.where(np.arange(len(self.classes)) == self.positive, -1, stakes).argmax(axis=1)
         return np.where(predictions[:, self.positive] >= self.threshold, self.positive, others)
+
+    def levels(self, predictions: Floats, truth: Rows | None = None) -> list[Level]:
+        """Return the predicted classes, and then any parents of those."""
+        chosen, rows = self.decide(predictions), np.arange(len(predictions))
+        levels = [Level(chosen, predictions[rows, chosen], truth)]
+        if tree := self.tree:
+            parents, true = tree.of_classes(chosen), None if truth is None else tree.of_classes(truth)
+            levels.append(Level(parents, tree.probabilities(predictions)[rows, parents], true))
+        return levels
 
     def tuned(self, predictions: Floats, truth: NDArray[np.int64]) -> Self:
         """With `--metric macro_f1` and two classes, return a copy with the threshold that maximises that metric."""
@@ -230,7 +264,8 @@ class Classify(ClassTask):
         )
 
     def describe(self) -> Message:
-        return message("predicts-classes", count=len(self.classes), classes=listing(self.classes))
+        classes = message("predicts-classes", count=len(self.classes), classes=listing(self.classes))
+        return message("predicts-levels", classes=classes, count=len(tree.names)) if (tree := self.tree) else classes
 
     def encode(self, table: Table) -> NDArray[np.int64]:
         """Return each row's index in `classes`, or -1 for an unknown class."""
@@ -275,16 +310,22 @@ class Classify(ClassTask):
         return odds / odds.sum(axis=1, keepdims=True)
 
     def decode(self, predictions: Floats) -> list[pl.Series]:
-        chosen = self.decide(predictions)
-        return [
-            self.labels.gather(chosen).alias("prediction"),
-            pl.Series("confidence", predictions[np.arange(len(chosen)), chosen]),
-            *(pl.Series(f"probability_{name}", p) for name, p in zip(self.classes, predictions.T, strict=True)),
+        classes, *others = self.levels(predictions)
+        added = [self.labels.gather(classes.chosen).alias("prediction"), pl.Series("confidence", classes.confidences)]
+        if tree := self.tree:
+            added.append(pl.Series("prediction_parent", tree.names).gather(others[0].chosen))
+            added.append(pl.Series("confidence_parent", others[0].confidences))
+        return added + [
+            pl.Series(f"probability_{name}", p) for name, p in zip(self.classes, predictions.T, strict=True)
         ]
 
     def score(self, predictions: Floats, truth: NDArray[np.int64]) -> Metrics:
         chosen = self.decide(predictions)
         scores = classification_metrics(predictions, truth, chosen, 1 if self.positive is None else self.positive)
+        if tree := self.tree:
+            true, ours = tree.of_classes(truth), tree.of_classes(chosen)
+            above = classification_metrics(tree.probabilities(predictions), true, ours, 1)
+            scores |= {f"parent_{name}": above[name] for name in ("accuracy", "macro_f1")}
         return scores | (
             {"cost": float((np.append(self.costs, 1)[truth] * (chosen != truth)).mean())} if self.costs else {}
         )
@@ -312,6 +353,9 @@ class Classify(ClassTask):
         found: dict[str, Any] = {
             "classes": dict(zip(self.classes, per_class_metrics(chosen, truth, len(self.classes)), strict=True))
         }
+        if tree := self.tree:
+            each = per_class_metrics(tree.of_classes(chosen), tree.of_classes(truth), len(tree.names))
+            found["parents"] = dict(zip(tree.names, each, strict=True))
         if positive is not None and len(truth) >= _FEWEST_FOR_DECILES and (truth == positive).any():
             found |= {
                 "positive": self.classes[positive],

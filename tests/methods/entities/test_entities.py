@@ -181,7 +181,10 @@ def test_marks_that_may_be_a_models_own_are_learnt_but_give_no_score(tiny_bert, 
 
 
 def test_the_default_window_grows_to_hold_a_long_entity(tiny_bert, notices):
-    rows = [*make_entities(60), *({"text": n * "店" + "好" * 150 + "店", "label": [[n, n + 150, "PER"]]} for n in (1, 2))]
+    rows = [
+        *make_entities(60),
+        *({"text": n * "店" + "好" * 150 + "店", "label": [[n, n + 150, "PER"]]} for n in (1, 2)),
+    ]
     assert "up to 256 tokens" in addnorm.fit(rows, size="tiny", steps=1, verbose=False).summary["network"]
     assert not said(notices, "cannot be learnt")
     addnorm.fit(rows, size="tiny", steps=1, max_length=128, verbose=False)

@@ -3,7 +3,6 @@
 import itertools
 import tracemalloc
 from dataclasses import replace
-
 from itertools import pairwise
 
 import numpy as np
@@ -195,7 +194,8 @@ def test_new_lists_have_entities_of_one_type_and_fold_side_by_side(seed):
         for (fold, kind), own in names.items()
         for name in own * 20
     ]
-    assert (lists := new_lists(examples * 3, seed))
+    lists = new_lists(examples * 3, seed)
+    assert lists
     for text, spans, fold, _ in lists:
         assert len(spans) > 1 and all(text[one.start : one.end] == one.text for one in spans)
         assert {one.text for one in spans} <= set(names[fold, spans[0].kind])

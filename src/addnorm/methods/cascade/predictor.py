@@ -81,7 +81,6 @@ class CascadePredictor(LabelledPredictor):
     """Wraps the predictor of a text model. Only the rows that go to BERT are tokenised."""
 
     noun = message("model-kind-text")
-    has_efforts = True
 
     task: RowTask
     bert: TextPredictor
@@ -113,6 +112,10 @@ class CascadePredictor(LabelledPredictor):
     @property
     def features(self) -> Features | None:
         return self.bert.features
+
+    @property
+    def has_efforts(self) -> bool:
+        return True
 
     def preload(self) -> None:
         self.bert.preload()

@@ -136,7 +136,7 @@ def new_lists(examples: Sequence[Example], seed: int) -> list[Example]:
         own = mentions.of[carrier.fold, slot.kind]
         drawn = [own[at] for at in rng.choice(len(own), min(len(own), _LONGEST_LIST), replace=False)]
         count = np.searchsorted(np.cumsum([size_of(one.text) for one in drawn]), rng.integers(_LONGEST_LIST))
-        listed = _side_by_side(drawn[: max(2, count)])._replace(fold=carrier.fold)
+        listed = _side_by_side(drawn[: max(2, int(count))])._replace(fold=carrier.fold)
         new = _swapped(carrier, [slot], [listed]) if rng.random() < 1 / 2 else listed
         if (size := size - size_of(new.text)) < 0:
             break

@@ -100,7 +100,7 @@ class HeadTrainer:
 
     @cached_property
     def _others(self) -> list[Example]:
-        """The examples beside the marked rows: new sentences and lists, and with no folds the texts that the list marks."""
+        """The examples beside the marked rows: new sentences and lists, and with no folds texts that terms mark."""
         problem, words = self.problem, self.problem.learning_words
         listed = [marked_by_list(text, words) for text in problem.unlabelled] if words and not self.folds else []
         size = problem.effort * (_LISTED_TOKENS if words and not listed else _SWAPPED_TOKENS)
@@ -184,7 +184,7 @@ class HeadTrainer:
             own = self.held_out(head, replace(problem.train, rows=rows), problem.learning_words)
             found |= zip(rows.tolist(), own.candidates, strict=True)
         texts, rows = problem.train.whole.texts(problem.task.text), problem.calibration_rows
-        held_out = HeldOut([texts[row] for row in rows], [found[row] for row in rows], problem.train.truth[rows])
+        held_out = HeldOut([texts[row] for row in rows], [found[int(row)] for row in rows], problem.train.truth[rows])
         return _Folds(heads, held_out, *Calibration(problem.learning_words).fitted(problem.task, held_out))
 
     def out_of_fold(self) -> tuple[Tag, Array]:

@@ -29,6 +29,8 @@ def _class_uncertainty(graph: Graph, task: Classify, outputs_BO: Value) -> Value
 def _add_class(graph: Graph, task: Classify, outputs_BO: Value) -> None:
     p_BC, count, labels = _class_probabilities(graph, task, outputs_BO), len(task.classes), task.labels.to_numpy()
     stakes_BC = p_BC if task.costs is None else p_BC * np.array(task.costs, float)
+    if (tree := task.tree) and task.costs is None:
+        stakes_BC = p_BC + graph.Gather(graph.MatMul(p_BC, tree.members) > 0.5, tree.parent_C, axis=1).cast(float)
     if task.threshold is not None and task.positive is not None:
         passes_B1 = p_BC.slice(1, task.positive, task.positive + 1) >= float(task.threshold)
         stakes_BC = graph.Where(np.arange(count) == task.positive, graph.Where(passes_B1, np.inf, -1.0), stakes_BC)
