@@ -64,6 +64,15 @@ class TestCurve:
         assert np.mean(np.array(thresholds) < best) <= 0.1
         assert 1 - np.mean(thresholds) > 0.55 * (1 - best)
 
+    def test_more_easy_rows_of_less_weight_tighten_the_promise_and_keep_it(self):
+        rng, plain, weighted = np.random.default_rng(0), [], []
+        for _ in range(200):
+            confidences = np.append(rng.uniform(0.5, 1, 300), rng.uniform(0.8, 1, 1080))  # Ten times the easy rows.
+            is_right, weights = rng.random(1380) < confidences, np.where(confidences > 0.8, 0.1, 1)
+            plain.append(PrecisionCurve.of(confidences[:300], is_right[:300], None).threshold(0.88) or 1)
+            weighted.append(PrecisionCurve.of(confidences, is_right, None, weights).threshold(0.88) or 1)
+        assert np.mean(np.array(weighted) < 0.76) <= 0.1 and np.mean(weighted) < np.mean(plain) - 0.02
+
     def test_few_rows_promise_little_however_right(self):
         curve = PrecisionCurve.of(np.linspace(0.9, 1, 10), np.ones(10, bool), None)
         assert curve.threshold(0.8) is None and curve.highest_precision == 0.766  # The tenth root of 0.07.

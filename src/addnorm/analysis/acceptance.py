@@ -15,7 +15,7 @@ from addnorm.core.notices import collect, notify
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.anonymity import owners_of
 from addnorm.data.tabular.split import out_of_fold
-from addnorm.methods.base import Fitted
+from addnorm.methods.base import EasyRows, Fitted
 from addnorm.methods.predictor import LabelledPredictor
 from addnorm.tasks.classify import Classify, Level
 from addnorm.tasks.problem.labelled import LabelledProblem
@@ -33,13 +33,28 @@ class Judged(NamedTuple):
     is_typical: Array
 
 
-def _curves(judged: Judged, rows: Table) -> list[PrecisionCurve]:
+def _curves(judged: Judged, rows: Table, weights: Floats | None = None) -> list[PrecisionCurve]:
     """Only the typical rows can be accepted, and so only they count."""
     task, predictions, is_typical = judged
     with collect(muted=True):
         levels = task.levels(predictions[is_typical], task.encode(rows)[is_typical])
-    groups = None if rows.groups is None else rows.groups[is_typical]
-    return [PrecisionCurve.of(one.confidences, one.chosen == one.truth, groups) for one in levels]
+    groups, weights = (None if one is None else one[is_typical] for one in (rows.groups, weights))
+    return [PrecisionCurve.of(one.confidences, one.chosen == one.truth, groups, weights) for one in levels]
+
+
+def _with_easy_rows(problem: LabelledProblem, valid: Judged, easy: EasyRows) -> tuple[Judged, Table, Floats]:
+    """Add the easy training rows to the validation rows. Their weights keep easy rows to their share of all.
+
+    They are not tested for typicality, as they were counted, and that errs on the safe side: odd rows are harder.
+    """
+    scored = problem.valid.rows[: len(valid.predictions)]
+    weight = len(scored) / (len(scored) + len(problem.train.rows))
+    weights = np.append(
+        np.where(easy.is_valid_easy, weight, 1), np.full(len(easy.rows), weight * valid.is_typical.mean())
+    )
+    is_typical = np.append(valid.is_typical, np.ones(len(easy.rows), bool))
+    judged = Judged(valid.task, np.vstack([valid.predictions, easy.predictions]), is_typical)
+    return judged, problem.train.whole.take(np.append(scored, easy.rows)), weights
 
 
 def _typicality(problem: LabelledProblem, fitted: Fitted, held_out: Level) -> tuple[Typicality, Array]:
@@ -61,7 +76,7 @@ def _typicality(problem: LabelledProblem, fitted: Fitted, held_out: Level) -> tu
     else:
         found = features(counts, np.arange(len(scored)))
     typicality = Typicality.of(counts, found, held_out.confidences)
-    return typicality, typicality.accepts(found)
+    return typicality, typicality.accepts(found, held_out.confidences)
 
 
 @dataclass(frozen=True)
@@ -77,7 +92,9 @@ class Acceptance:
         if problem.table_columns:
             return cls(_curves(Judged(task, predictions, np.ones(len(rows), bool)), rows))
         typicality, is_typical = _typicality(problem, fitted, task.levels(predictions)[0])
-        return cls(_curves(Judged(task, predictions, is_typical), rows), typicality)
+        valid = Judged(task, predictions, is_typical)
+        curves = _curves(*_with_easy_rows(problem, valid, fitted.easy)) if fitted.easy else _curves(valid, rows)
+        return cls(curves, typicality)
 
     def for_other_model(self, predictor: LabelledPredictor, rows: Table, predictions: Floats) -> Self:
         return replace(self, curves=_curves(self.judged(predictor, rows, predictions), rows))
@@ -87,8 +104,9 @@ class Acceptance:
         if self.typicality is None:
             return Judged(task, predictions, np.ones(len(table), bool))
         texts = joined_texts(predictor.as_read(table), list(predictor.columns))
-        features = self.typicality.counts.features(texts, task.decide(predictions))
-        return Judged(task, predictions, self.typicality.accepts(features))
+        chosen, confidences, _ = task.levels(predictions)[0]
+        features = self.typicality.counts.features(texts, chosen)
+        return Judged(task, predictions, self.typicality.accepts(features, confidences))
 
     def require(self, precision: float) -> None:
         """Raise unless the precision can be promised, if only for the parents. The message says what can be."""

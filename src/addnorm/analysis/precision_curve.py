@@ -17,7 +17,7 @@ from addnorm.data.io.table import Rows
 # The chance that one step's bound is too high. A promise rests on the last of many steps that pass, so this is under a
 # tenth by enough to keep broken promises under a tenth in simulations.
 _RISK = 0.07
-_MOST_STEPS = 200
+_MOST_STEPS, _LEAST_DOUBT = 200, 0.01
 
 
 def _design_effect(surprises_N: Floats, groups_N: Rows | None) -> float:
@@ -37,14 +37,25 @@ class PrecisionCurve:
     bounds: list[float]  # Lower bounds of the precision, by Clopper and Pearson's method.
 
     @classmethod
-    def of(cls, confidences_N: Floats, is_right_N: Array, groups_N: Rows | None) -> Self:
+    def of(
+        cls, confidences_N: Floats, is_right_N: Array, groups_N: Rows | None, weights_N: Floats | None = None
+    ) -> Self:
+        """Rows of a kind that is more plentiful here than among new rows come with lower `weights_N`."""
+        weights_N = np.ones(len(confidences_N)) if weights_N is None else weights_N
         order = np.argsort(-confidences_N, kind="stable")
-        steps = np.linspace(0, len(order) - 1, min(len(order), _MOST_STEPS)).round().astype(int)
-        thresholds_S = np.unique(confidences_N[order[steps]])[::-1]
+        steps = np.searchsorted(np.cumsum(weights_N[order]), np.linspace(0, weights_N.sum(), _MOST_STEPS))
+        thresholds_S = np.unique(confidences_N[order[steps.clip(max=len(order) - 1)]] if len(order) else [])[::-1]
         rows_S = np.searchsorted(-confidences_N[order], -thresholds_S, side="right")
-        right_S = np.cumsum(is_right_N[order])[rows_S - 1]
-        effect = _design_effect(is_right_N - confidences_N, groups_N)
-        bounds_S = special.betaincinv(right_S / effect, (rows_S - right_S) / effect + 1, _RISK)
+
+        def totals(values_N: Floats) -> Floats:
+            return np.cumsum((weights_N * values_N)[order])[rows_S - 1]
+
+        doubts_N, all_S = (1 - confidences_N).clip(_LEAST_DOUBT), totals(np.ones(len(order)))
+        # So many equal and independent rows would give a precision with the same variance.
+        counts_S = all_S * totals(doubts_N) / totals(weights_N * doubts_N)
+        counts_S /= _design_effect(weights_N * (is_right_N - confidences_N), groups_N)
+        right_S = counts_S * (totals(is_right_N) / all_S).clip(max=1)
+        bounds_S = special.betaincinv(right_S, counts_S - right_S + 1, _RISK)
         return cls(thresholds_S.tolist(), rows_S.tolist(), np.nan_to_num(bounds_S).round(5).tolist())
 
     def __post_init__(self) -> None:

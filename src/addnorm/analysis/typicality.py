@@ -20,7 +20,8 @@ _READ_CHARACTERS, _MOST_CHARACTERS, _CHUNK_CHARACTERS = 1000, 1_500_000, 100_000
 _ENOUGH_OWNERS = 3  # An n-gram that fewer rows have is not stored.
 _STEPS_PER_LOG = 6  # A count is stored as its logarithm, in so many steps.
 _PRIOR_ROWS, _FEATURES = 5, 5
-_REJECTED_SHARE = 0.06  # Of the more confident half of the held-out rows.
+_REJECTED_SHARE = 0.07  # Of the held-out rows.
+_SLOPE_PENALTY = 0.003  # Keeps the slopes small if all the confidences are alike.
 _LEAST_LIMIT = 4.0  # A text that falls short by two standard deviations in one feature is still typical.
 _LEAST_SPREAD = 0.1  # A feature that hardly varies in training must not make every small change count.
 
@@ -84,22 +85,28 @@ def _distances(standard_NF: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Typicality:
+    """Compares a text's features with those of held-out rows of the same confidence, as unsure rows are odder."""
+
     counts: NgramCounts
-    means: list[float]
+    intercepts: list[float]
+    slopes: list[float]
     spreads: list[float]
     limit: float  # The greatest distance of a typical text.
 
     def __post_init__(self) -> None:
-        if not len(self.means) == len(self.spreads) == _FEATURES or min(self.spreads) <= 0:
+        if not len(self.intercepts) == len(self.slopes) == len(self.spreads) == _FEATURES or min(self.spreads) <= 0:
             raise DamagedFile(message("stored-ngrams-misfit"))
 
     @classmethod
     def of(cls, counts: NgramCounts, features_NF: Floats, confidences_N: Floats) -> Self:
-        """Fit to the features of rows that were not counted. Only the more confident are likely to be accepted."""
-        usual_NF = features_NF[confidences_N >= np.median(confidences_N)]
-        means_F, spreads_F = usual_NF.mean(axis=0), usual_NF.std(axis=0).clip(_LEAST_SPREAD)
-        limit = np.quantile(_distances((usual_NF - means_F) / spreads_F), 1 - _REJECTED_SHARE)
-        return cls(counts, means_F.tolist(), spreads_F.tolist(), max(_LEAST_LIMIT, float(limit)))
+        """Fit to the features of rows that were not counted."""
+        centred_N = confidences_N - confidences_N.mean()
+        slopes_F = centred_N @ features_NF / len(centred_N) / (centred_N.var() + _SLOPE_PENALTY)
+        rests_NF = features_NF - confidences_N[:, None] * slopes_F
+        intercepts_F, spreads_F = rests_NF.mean(axis=0), rests_NF.std(axis=0).clip(_LEAST_SPREAD)
+        limit = float(np.quantile(_distances((rests_NF - intercepts_F) / spreads_F), 1 - _REJECTED_SHARE))
+        return cls(counts, intercepts_F.tolist(), slopes_F.tolist(), spreads_F.tolist(), max(_LEAST_LIMIT, limit))
 
-    def accepts(self, features_NF: Floats) -> Array:
-        return _distances((features_NF - self.means) / self.spreads) <= self.limit
+    def accepts(self, features_NF: Floats, confidences_N: Floats) -> Array:
+        usual_NF = confidences_N[:, None] * self.slopes + self.intercepts
+        return _distances((features_NF - usual_NF) / self.spreads) <= self.limit

@@ -14,7 +14,7 @@ from addnorm.core.messages import lookup
 from addnorm.core.notices import notify
 from addnorm.core.options import Options
 from addnorm.core.stored import entry
-from addnorm.data.io.table import Table
+from addnorm.data.io.table import Rows, Table
 from addnorm.methods.predictor import LabelledPredictor, Predictor
 from addnorm.methods.runtime import Runtime
 from addnorm.store.saved import Saved
@@ -39,6 +39,14 @@ class Baseline(NamedTuple):
     kept: Mapping[str, Any] = {}  # What the model keeps of the baseline, by field of `Reference`, to score other rows.
 
 
+class EasyRows(NamedTuple):
+    """The rows that a cascade's n-gram model answers alone, of which its cross-validation scores the training ones."""
+
+    rows: Rows  # Of the training table.
+    predictions: Array  # For those, out of fold.
+    is_valid_easy: Array  # A mask of the validation rows that were scored.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fitted:
     """What `Method.fit` returns."""
@@ -50,6 +58,7 @@ class Fitted:
     baselines: Sequence[Baseline] = ()  # Those that came out of fitting, beside `Method.baselines`.
     held_out_predictor: LabelledPredictor | None = None  # The part that never saw the validation rows, if not all.
     method: Method[Any] | None = None  # The method that repeats the model, if the plan's tried others beside it.
+    easy: EasyRows | None = None  # Only if the training rows are drawn like the validation rows.
     # `Method.score` sets these two: the validation rows that were scored, and the table that training drew on.
     rows: Table | None = None
     trained_on: Table | None = None

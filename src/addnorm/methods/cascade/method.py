@@ -18,7 +18,7 @@ from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.stored import DamagedFile
 from addnorm.data.text.ngram_features import text_columns
-from addnorm.methods.base import Baseline, Fitted
+from addnorm.methods.base import Baseline, EasyRows, Fitted
 from addnorm.methods.baselines import fit_constant, linear_description
 from addnorm.methods.blending import Targets
 from addnorm.methods.cascade.fitting import HeldOut, choose_training_rows, fit_cascade
@@ -129,7 +129,17 @@ class CascadeMethod(LabelledMethod[LabelledProblem]):
             predictions=predictions,
             results=fitted.results | results,
             baselines=[Baseline("linear", description, task.activate(ngram_outputs)), *fitted.baselines],
+            easy=self._easy_rows(problem, cascade, outputs[1]),
         )
+
+    def _easy_rows(self, problem: LabelledProblem, cascade: Cascade, valid_outputs: Floats) -> EasyRows | None:
+        if self.ngram_outputs is None or not problem.is_one_table or problem.earlier or "by_time" in problem.facts:
+            return None
+        task = problem.row_task
+        train, valid = (
+            ~cascade.asks_network(task.uncertainty(one), "auto") for one in (self.ngram_outputs, valid_outputs)
+        )
+        return EasyRows(problem.train.rows[train], task.activate(self.ngram_outputs[train]), valid)
 
     @classmethod
     def load(cls, task: Any, saved: Saved, runtime: Runtime) -> Predictor:

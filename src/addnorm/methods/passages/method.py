@@ -181,7 +181,8 @@ class PassageMethod(Method[LabelledProblem]):
         assert self.found
         fitted = self.inner.fit(self._read(problem), run)
         predictor = PassagePredictor.around(fitted.predictor, self.found[0])
-        return replace(fitted, predictor=predictor, method=fitted.method and replace(self, inner=fitted.method))
+        method = fitted.method and replace(self, inner=fitted.method)
+        return replace(fitted, predictor=predictor, method=method, easy=None)  # Training rows helped choose passages.
 
     def score(self, problem: LabelledProblem, fitted: Fitted) -> Fitted:
         return self.inner.score(self._read(problem), fitted)
