@@ -19,7 +19,7 @@ from addnorm.data.io.table import Rows
 from addnorm.data.text.passages import Ranges, Selector
 from addnorm.data.text.units import MOST_BITS, HashTable, Units, buckets_of
 
-_ENOUGH_ROWS = 3  # An n-gram that fewer rows have gets no score.
+_ENOUGH_ROWS = 3  # An n-gram that fewer rows or people have gets no score.
 _CHANCE_EVIDENCE = 8  # A chi-squared statistic up to this is taken for chance.
 _STEPS_PER_LOG, _PRIOR_COUNT = 16, 1.0
 _ROUNDS, _MORE_WINDOWS = 4, 4
@@ -41,6 +41,7 @@ class Search:
     texts: Sequence[str]
     targets_NO: Floats
     folds_N: Rows
+    owners_N: Rows
 
     @cached_property
     def units(self) -> Units:
@@ -66,6 +67,11 @@ class Search:
     @cached_property
     def _has(self) -> "sparse.csr_array":
         return self._all_counts.sign()
+
+    @cached_property
+    def _is_shared(self) -> Array:
+        owns = sparse.csr_array((np.ones(len(self.texts), np.float32), (self.owners_N, np.arange(len(self.texts)))))
+        return (owns @ self._has).sign().sum(axis=0) >= _ENOUGH_ROWS
 
     def _evidence(self, is_used_N: Array) -> Floats:
         """Return by how far each n-gram's association with the target exceeds chance."""
@@ -100,7 +106,7 @@ class Search:
 
     def _learnt(self, scores: Callable[[Array], Floats], cost: int, margin: int) -> Choice:
         masks = [*(self.folds_N != fold for fold in np.unique(self.folds_N)), np.ones(len(self.texts), bool)]
-        tables = (HashTable.of(scores(mask)) for mask in masks)
+        tables = (HashTable.of(scores(mask) * self._is_shared) for mask in masks)
         return self._choice([Selector(self.column, self.longest, table, cost, 1, margin) for table in tables])
 
     def choices(self) -> Iterator[Choice]:

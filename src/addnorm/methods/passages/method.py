@@ -13,6 +13,7 @@ from addnorm.core.messages import message
 from addnorm.core.notices import notify
 from addnorm.core.stored import entry
 from addnorm.data.io.table import Rows
+from addnorm.data.tabular.anonymity import owners_of
 from addnorm.data.text.ngram_features import text_lengths
 from addnorm.data.text.passages import Ranges, Selector
 from addnorm.data.text.units import Units
@@ -84,7 +85,9 @@ def _search(problem: LabelledProblem, column: str) -> tuple[Selector, Array] | N
     table, truth, folds = problem.train.whole.take(rows), problem.train.truth[rows], problem.folds(rows, _FOLDS, seed)
     if not folds.any():
         return None
-    search = Search(column, _longest_whole(problem), table.texts(column), task.as_numbers(truth), folds)
+    search = Search(
+        column, _longest_whole(problem), table.texts(column), task.as_numbers(truth), folds, owners_of(table)
+    )
     valid = problem.valid.table.head(_CHECKED_ROWS)
 
     def passages_of(choice: Choice) -> list[Ranges]:
