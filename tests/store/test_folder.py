@@ -127,6 +127,13 @@ def test_a_released_int8_model_predicts_the_same_but_for_this_cpus_rounding(name
     assert_holds(addnorm.load(folder).predict(saved["rows"]).to_dicts(), saved["predictions"], slack=0.03)
 
 
+@each_that_recorded("accepted")
+def test_a_released_model_still_accepts_the_same_rows(folder):
+    saved = expected_of(folder)
+    found = addnorm.load(folder).predict(saved["rows"], min_precision=saved["accepted"]["min_precision"])
+    assert_holds(found.to_dicts(), saved["accepted"]["rows"])
+
+
 @pytest.mark.parametrize("folder", UNFINISHED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_released_unfinished_run_still_resumes(tmp_path, monkeypatch, folder):
     """It ends as its release would have ended it, even where a new run would read or split the file differently."""
