@@ -35,7 +35,17 @@ def make_tickets(rows, seed=0):
 @pytest.fixture(scope="module")
 def tickets(tmp_path_factory):
     out = tmp_path_factory.mktemp("models") / "tickets"
-    addnorm.fit(make_tickets(3000), "label", out=out, preset="ClassicMLP", hidden=[16], steps=200, lr=0.02, verbose=0)
+    addnorm.fit(
+        make_tickets(3000),
+        "label",
+        out=out,
+        preset="ClassicMLP",
+        hidden=[16],
+        valid_share=0.4,
+        steps=200,
+        lr=0.02,
+        verbose=0,
+    )
     return out
 
 
@@ -46,10 +56,10 @@ class TestCurve:
         confidences = rng.random(count).round(2)
         is_right = rng.random(count) < confidences
         curve = PrecisionCurve.of(confidences, is_right, None)
-        for threshold, rows, bound in list(zip(curve.thresholds, curve.rows, curve.bounds, strict=True))[::20]:
+        for threshold, share, bound in list(zip(curve.thresholds, curve.shares, curve.bounds, strict=True))[::20]:
             own = is_right[confidences >= threshold]
-            exact = stats.binomtest(int(own.sum()), len(own), alternative="greater").proportion_ci(0.93).low
-            assert rows == len(own) and bound == pytest.approx(exact, abs=1e-5)
+            exact = stats.binomtest(int(own.sum()), len(own), alternative="greater").proportion_ci(0.95).low
+            assert (share, bound) == pytest.approx((len(own) / count, exact), abs=1e-5)
 
     @pytest.mark.parametrize(("excess", "copies"), [(0, 1), (0.04, 1), (0, 4)])
     def test_the_promise_fails_in_at_most_a_tenth_of_samples_and_is_of_use(self, excess, copies):
@@ -62,7 +72,13 @@ class TestCurve:
             thresholds.append(curve.threshold(0.85) or 1.0)
         best = 0.7 + 2 * excess
         assert np.mean(np.array(thresholds) < best) <= 0.1
-        assert 1 - np.mean(thresholds) > 0.55 * (1 - best)
+        assert 1 - np.mean(thresholds) > 0.45 * (1 - best)
+
+    @pytest.mark.parametrize(("true", "asked"), [(0.89, 0.9), (0.948, 0.95)])
+    def test_a_precision_just_above_what_noisy_labels_allow_is_seldom_promised(self, true, asked):
+        rng = np.random.default_rng(0)
+        curves = [PrecisionCurve.of(rng.uniform(0.9, 1, 1000), rng.random(1000) < true, None) for _ in range(300)]
+        assert np.mean([curve.threshold(asked) is not None for curve in curves]) <= 0.1
 
     def test_more_easy_rows_of_less_weight_tighten_the_promise_and_keep_it(self):
         rng, plain, weighted = np.random.default_rng(0), [], []
@@ -75,7 +91,7 @@ class TestCurve:
 
     def test_few_rows_promise_little_however_right(self):
         curve = PrecisionCurve.of(np.linspace(0.9, 1, 10), np.ones(10, bool), None)
-        assert curve.threshold(0.8) is None and curve.highest_precision == 0.766  # The tenth root of 0.07.
+        assert curve.threshold(0.8) is None and curve.highest_precision(0.8) == 0.741  # The tenth root of 0.05.
 
 
 class TestAccepting:
@@ -124,7 +140,12 @@ class TestAccepting:
         self, reviews_model, tmp_path
     ):
         addnorm.load(reviews_model).export(tmp_path / "bundle", format="onnx")
-        texts = ["股市大涨好好好基金经理看多", "qwerty 好 asdf zxcv", "", *make_reviews(100, seed=9)["review"]]
+        texts = [
+            "股市大涨好好好基金经理看多",
+            "qwerty 好 asdf zxcv",
+            "好好好好好",
+            *make_reviews(100, seed=9)["review"],
+        ]
         for model in map(addnorm.load, (reviews_model, tmp_path / "bundle")):
             found = model.predict({"review": texts}, min_precision=0.9)
             assert found["confidence"][0] >= found.filter("accepted")["confidence"].min()
@@ -155,6 +176,7 @@ class TestLevels:
             (["<=50K", ">50K"], None),
             (["N/A", "N/B", "yes", "no", "maybe"], None),
             (["I/O", "UI/UX"], None),
+            (["1/2", "1/4", "3/4"], None),
         ],
     )
     def test_parents_are_found_where_classes_share_them(self, classes, parents):
@@ -165,6 +187,22 @@ class TestLevels:
         labels = [f"{a}{separator}{b}" for a in ("售后", "物流", "账号") for b in ("咨询", "投诉", "其他")] + ["其他"]
         table = read_table({"text": list(map(str, range(50))), "label": labels * 5}, Settings())
         assert choose_task(table, Settings(target="label"))[0] is Classify
+
+    def test_genres_that_come_first_or_later_are_several_labels(self):
+        labels = [
+            "剧情/爱情",
+            "剧情/犯罪",
+            "喜剧/爱情",
+            "动作/科幻",
+            "动作/犯罪/悬疑",
+            "剧情/喜剧",
+            "喜剧",
+            "剧情",
+            "动作/悬疑",
+            "剧情/悬疑",
+        ]
+        table = read_table({"text": list(map(str, range(50))), "label": labels * 5}, Settings())
+        assert choose_task(table, Settings(target="label"))[0].name == "multilabel"
 
     def test_a_sure_parent_wins_over_a_likelier_child_of_another(self):
         task = Classify(target="y", classes=["a/1", "a/2", "b/1", "c"], parents=["a", "a", "b", "c"])

@@ -112,20 +112,21 @@ class Acceptance:
         """Raise unless the precision can be promised, if only for the parents. The message says what can be."""
         thresholds = [curve.threshold(precision) for curve in self.curves]
         if thresholds[0] is None:
-            most, rows = self.curves[0].highest_precision, max(self.curves[0].rows, default=0)
-            id = "precision-too-high" if most else "precision-none"
-            cause = message(id, precision=precision, most=most, count=rows)
+            most = self.curves[0].highest_precision(precision)
+            cause = message("precision-too-high" if most else "precision-none", precision=precision, most=most)
             if thresholds[-1] is None:
                 raise ConfigError(cause)
             notify(message("precision-parents-only", cause=cause))
 
     def _masks(self, rows: Judged, precision: float) -> list[Array]:
         """Return a mask of the accepted rows for each level. A class is accepted only if its parent is."""
-        masks, above = [], rows.is_typical
-        for curve, level in zip(self.curves[::-1], rows.task.levels(rows.predictions)[::-1], strict=False):
+        masks = []
+        for curve, level in zip(self.curves, rows.task.levels(rows.predictions), strict=False):
             threshold = curve.threshold(precision)
-            masks.append(above := above & (level.confidences >= (np.inf if threshold is None else threshold)))
-        return masks[::-1]
+            masks.append(rows.is_typical & (level.confidences >= (np.inf if threshold is None else threshold)))
+        if self.curves[-1].threshold(precision) is None:  # The parent of a right class is right too.
+            return masks[:1] * len(masks)
+        return [mask & masks[-1] for mask in masks]
 
     def columns(self, rows: Judged, precision: float) -> list[pl.Series]:
         return list(map(pl.Series, _COLUMNS, self._masks(rows, precision)))
@@ -149,6 +150,6 @@ class Acceptance:
         """Measure labelled rows at any given precision, and at the highest of the usual ones that can be promised."""
         with collect(muted=True):
             rows, truth = self.judged(predictor, table, predictions), predictor.task.encode(table)
-        promised = [one for one in _SHOWN_PRECISIONS if self.curves[-1].threshold(one) is not None]
+        promised = [one for one in _SHOWN_PRECISIONS if any(curve.threshold(one) for curve in self.curves)]
         found = {"by_precision": [self._measure(rows, truth, one) for one in promised[-_MOST_SHOWN:]]}
         return found | (self._measure(rows, truth, precision) if precision else {})

@@ -2,6 +2,7 @@
 
 # N rows, U units, F features
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -19,6 +20,7 @@ from addnorm.data.text.units import MOST_BITS, HashTable, Units, buckets_of, com
 _READ_CHARACTERS, _MOST_CHARACTERS, _CHUNK_CHARACTERS = 1000, 1_500_000, 100_000  # Of a text, of training, at a time.
 _ENOUGH_OWNERS = 3  # An n-gram that fewer rows have is not stored.
 _STEPS_PER_LOG = 6  # A count is stored as its logarithm, in so many steps.
+_SAYS_NOTHING = re.compile(r"[\W_]*|(.)\1{3,}")
 _PRIOR_ROWS, _FEATURES = 5, 5
 _REJECTED_SHARE = 0.07  # Of the held-out rows.
 _SLOPE_PENALTY = 0.003  # Keeps the slopes small if all the confidences are alike.
@@ -27,9 +29,10 @@ _LEAST_SPREAD = 0.1  # A feature that hardly varies in training must not make ev
 
 
 def joined_texts(table: Table, columns: Sequence[str]) -> list[str]:
-    """Return the start of each row's texts, joined."""
+    """Return the start of each row's texts, joined. Mere punctuation, or one repeated character, counts as no text."""
     cells = [table.strings(name).fill_null("").str.head(_READ_CHARACTERS) for name in columns]
-    return pl.select(pl.concat_str(list(map(pl.lit, cells)), separator=" ")).to_series().to_list()
+    texts = (" ".join(row).strip() for row in zip(*cells, strict=True))
+    return ["" if _SAYS_NOTHING.fullmatch(text) else text for text in texts]
 
 
 def _keys(units: Units, classes_N: Rows) -> list[Hashes]:

@@ -22,7 +22,9 @@ def _check(
         if data is not None or reading:
             raise ConfigError(message("export-hf-unmeasured"))
         return {}
-    if differences := [message("export-loses-ngrams")] * (ours.inner is not ours) + [*exported.differences]:
+    differences = [message("export-loses-passages")] * bool(ours.selector)
+    differences += [message("export-loses-ngrams")] * (ours.inner is not ours.of_passages)
+    if differences := [*differences, *exported.differences]:
         require_data(data, message("export-loses", parts=joined("export-join-losses", differences)))
     if data is None:
         return {}

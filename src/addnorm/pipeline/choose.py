@@ -1,10 +1,11 @@
 """Choosing the task, the problem and the method for the user's data and settings. Nothing here imports torch."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, cast
 
 from addnorm.core.config import LABEL_READING, LAYOUT, PLAIN_MLP, PREDICTING, READING, Settings
-from addnorm.core.errors import ConfigError
+from addnorm.core.errors import ConfigError, DataError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.data.io.read import Data
@@ -82,8 +83,9 @@ def _has_long_texts(source: Source, task: type[Task], reason: str) -> bool:
     """Return whether a probe's texts call for passages. A probe holds out no rows, which alone could score those."""
     if not may_be_long(source):
         return False
-    with collect(muted=True):
-        return long_column(ProbeMethod.Problem.of(source, task, reason)) is not None
+    with collect(muted=True), suppress(DataError):  # The labelled rows may be too few to split.
+        return long_column(LabelledProblem.of(source, cast(type[LabelledTask], task), reason)) is not None
+    return False
 
 
 def choose(source: Source) -> tuple[Problem, Method[Any]]:

@@ -10,6 +10,7 @@ from addnorm.core.errors import ConfigError, DataError, listing
 from addnorm.core.files import user_path
 from addnorm.core.messages import joined, message
 from addnorm.core.notices import collect, notify
+from addnorm.data.io.formats.suggested import AUTHOR_COLUMN
 from addnorm.data.io.joining import all_columns, join_tables
 from addnorm.data.io.kinds import Kind
 from addnorm.data.io.lines import is_lines, kind_of, read_aligned, read_line_table
@@ -71,7 +72,7 @@ def _unshared_columns(tables: Sequence[Table], targets: Sequence[str], settings:
         notify(message("columns-of-few-files", columns=listing(rare)))
     if partial := [name for name in inputs if name not in rare]:
         notify(message("columns-of-most-files", columns=listing(partial)))
-    return [*rare, *(name for name in metadata if not match_name(name, ignored))]
+    return [*rare, *(name for name in metadata if name != AUTHOR_COLUMN and not match_name(name, ignored))]
 
 
 def read_training_table(data: Data, settings: Settings) -> Table:

@@ -86,7 +86,7 @@ class Classify(ClassTask):
         table = without_placeholders(table, name, self.placeholders(table, name, settings, self.classes))
         found = doubtful_labels(table, name, given_or(settings.missing_labels, self.missing_labels), known)
         table = without_placeholders(table, name, found if known else doubtful_placeholders(table, name, found))
-        if settings.check_cells and (self.parents or not self.classes):
+        if settings.check_cells:
             spaced = with_usual_spacing(table.strings(name), self.classes)
             table = (
                 table

@@ -111,10 +111,10 @@ class Multilabel(ClassTask, OptionalTarget):
         rows = [tuple(row) for row in split_labels(sample, target, settings) if row]
         are_lists = any(_lists_labels(file.values(target)) for _, file in sample.only([target]).by_file())
         are_combined = len({len(row) for row in rows}) > 1 and len({x for row in rows for x in row}) < len(set(rows))
-        firsts, later = {row[0] for row in rows}, {label for row in rows for label in row[1:]}
-        # Paths are like food/fruit. A name such as `other` may occur on both of their levels.
-        are_paths = len(firsts & later) <= (len(later) // 3 if separators == "/" else 0)
-        alone = {row[0] for row in rows if len(row) == 1}
+        alone, parents = ({row[0] for row in rows if (len(row) > 1) == has_more} for has_more in (False, True))
+        later = {label for row in rows for label in row[1:]}
+        # Paths are like food/fruit. A name such as `other` may be a child, and also a class of its own.
+        are_paths = parents.isdisjoint(later) and len(alone & later) <= (len(later) // 3 if separators == "/" else 0)
         is_doccano = separators == "#" and any(alone.intersection(row) for row in rows if len(row) > 1)
         if rows and max(map(len, rows)) > 1 and (are_lists or is_doccano or (are_combined and not are_paths)):
             return message("reason-several-labels")

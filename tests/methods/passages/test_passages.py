@@ -117,6 +117,15 @@ def test_short_texts_and_a_given_truncation_choose_no_passages(run, tmp_path):
     assert "Passages" not in run("inspect", "long.csv", *flags, "--set", "truncate=head").stdout
 
 
+def test_a_model_that_goes_on_from_few_new_rows_keeps_its_passages(contracts):
+    model, test = (
+        addnorm.fit(make_contracts(30, seed=6), "label", base=contracts, steps=2, verbose=False),
+        make_contracts(20, seed=7),
+    )
+    passages = [one.predict(test, explain=True)["passage"] for one in (model, addnorm.load(contracts))]
+    assert passages[0].equals(passages[1])
+
+
 def test_a_resumed_run_ends_as_an_unbroken_one(contracts, tiny_bert, tmp_path):
     rows, test = make_contracts(200), make_contracts(10, seed=5)
     with ctrl_c_at(4):

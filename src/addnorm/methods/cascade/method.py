@@ -158,13 +158,14 @@ class CascadeMethod(LabelledMethod[LabelledProblem]):
         plan = self.inner.to_plan()
         if self.ngrams is None:
             return plan
-        cascade = Cascade(self.ngrams)
+        cascade, plan["training"]["ngram_outputs"] = Cascade(self.ngrams), self.ngram_outputs
         return plan | {"inputs": plan["inputs"] | {"cascade": cascade.to_json()}, "ngrams": cascade.arrays()}
 
     def with_stored(self, plan: Mapping[str, Any]) -> Self:
         """Return the method with what `to_plan` stored beside the inner method."""
         columns = text_columns(self.inner.spec.preprocessor.columns)
-        return replace(self, ngrams=Cascade.from_stored(plan["inputs"]["cascade"], plan["ngrams"], columns).ngrams)
+        ngrams = Cascade.from_stored(plan["inputs"]["cascade"], plan["ngrams"], columns).ngrams
+        return replace(self, ngrams=ngrams, ngram_outputs=plan["training"].get("ngram_outputs"))
 
 
 def valid_targets(problem: LabelledProblem, rows: int) -> Targets:

@@ -96,7 +96,7 @@ class _ClassHead(HfHead[Classify]):
 
     @property
     def has_own_decision(self) -> bool:
-        return bool(self.task.costs or self.task.threshold)
+        return bool(self.task.costs or self.task.threshold or self.task.parents)
 
 
 class _NumberHead(HfHead[Regress]):

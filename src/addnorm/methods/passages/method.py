@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import polars as pl
 
 from addnorm.core.arrays import Array, Floats, split_by_tokens
 from addnorm.core.messages import message
@@ -44,19 +45,30 @@ def _longest_whole(problem: LabelledProblem) -> int:
 
 
 def may_be_long(source: Source) -> bool:
-    """Return whether any cell has enough characters, which is quicker to find out than `long_column`."""
-    least = _UNITS_PER_TOKEN * ((source.settings.max_length or _USUAL_MAX_LENGTH) - 2)
-    return any((source.rows.strings(name).str.len_chars() > least).any() for name in source.rows.columns)
+    """Return whether the settings leave room for passages, and some cell is long enough. This is quick."""
+    settings, earlier = source.settings, source.earlier
+    if settings.truncate or settings.few_labels or settings.classes or settings.unlabelled:
+        return False
+    least = _UNITS_PER_TOKEN * ((settings.max_length or _USUAL_MAX_LENGTH) - 2)
+    cells = (source.rows.raw(name) for name in source.rows.columns)
+    has_long = any(one.dtype == pl.String and (one.str.len_chars() > least).any() for one in cells)
+    return has_long or bool(earlier and PASSAGES in earlier.saved.inputs)
+
+
+def _earlier_selector(problem: LabelledProblem) -> Selector | None:
+    """Return the selector of the model `--base`, if that model goes on training on the same column."""
+    selector = problem.earlier and entry(problem.earlier.saved.inputs, PASSAGES, Selector, None)
+    return selector if selector and selector.column in problem.text_columns else None
 
 
 def long_column(problem: LabelledProblem) -> str | None:
     """Return the text column of which BERT would often miss a part, if passages may be chosen from it."""
-    rows, longest, settings = problem.train.rows, _longest_whole(problem), problem.settings
-    if problem.task.names_its_inputs or settings.truncate or len(rows) < _FEWEST_ROWS:
+    if problem.task.names_its_inputs or not (problem.text_columns and may_be_long(problem.source)):
         return None
-    if (
-        settings.few_labels or settings.classes or settings.unlabelled
-    ):  # These ask for a probe, which holds nothing out.
+    if selector := _earlier_selector(problem):
+        return selector.column
+    rows, longest = problem.train.rows, _longest_whole(problem)
+    if len(rows) < _FEWEST_ROWS:
         return None
     sample = problem.train.whole.take(rows[:: 1 + len(rows) // _CHECKED_ROWS])
     lengths = {
@@ -112,6 +124,16 @@ def _search(problem: LabelledProblem, column: str) -> tuple[Selector, Array] | N
     return best.selector, np.array(ranges, np.int64)
 
 
+def _selector_for(problem: LabelledProblem, column: str) -> tuple[Selector, Array] | None:
+    """Keep the selector of the model `--base`, unless there are new classes and enough rows to find a better one."""
+    if not (selector := _earlier_selector(problem)):
+        return _search(problem, column)
+    assert problem.earlier
+    has_new_classes = problem.task.output_names != problem.earlier.task.output_names
+    found = _search(problem, column) if has_new_classes and len(problem.train.rows) >= _FEWEST_ROWS else None
+    return found or (selector, np.empty((0, 3), np.int64))
+
+
 def _on_passages(problem: LabelledProblem, selector: Selector, held_out: Array) -> LabelledProblem:
     """A selector finds its own training rows' passages too well, so those rows get the ones chosen out of fold."""
     table, known = problem.train.whole, dict[int, Ranges]()
@@ -135,7 +157,7 @@ class PassageMethod(Method[LabelledProblem]):
 
     inner: Method[Any]
     column: str
-    found: tuple[Selector, Array] | None = None  # The result of `_search`, which `set_up` runs.
+    found: tuple[Selector, Array] | None = None  # The result of `_selector_for`, which `set_up` runs.
 
     @classmethod
     def around(cls, inner: Method[Any], column: str) -> Self:
@@ -158,7 +180,7 @@ class PassageMethod(Method[LabelledProblem]):
         return self.inner.preview(problem) | {PASSAGES: message("plan-passages-tried", column=self.column)}
 
     def set_up(self, problem: LabelledProblem) -> Any:
-        if (found := self.found or _search(problem, self.column)) is None:
+        if (found := self.found or _selector_for(problem, self.column)) is None:
             notify(message("passages-not-used", column=self.column))
             return self.inner.set_up(problem)
         method = replace(self, found=found)

@@ -27,13 +27,15 @@ def parents_of(classes: Sequence[str]) -> list[str] | None:
         if 2 * sum(len(levels) == 2 for levels in parts) >= len(classes) > 0:
             keys, spellings = category_keys(pl.Series([levels[0] for levels in parts])), dict[str, str]()
             parents = [spellings.setdefault(key, levels[0]) for key, levels in zip(keys, parts, strict=True)]
-            return parents if 1 < len(spellings) < len(classes) else None
+            are_numbers = all(re.fullmatch(r"[\d/]+", name) for name in classes)  # Fractions or dates.
+            return parents if 1 < len(spellings) < len(classes) and not are_numbers else None
     return None
 
 
 def with_usual_spacing(labels: pl.Series, known: Sequence[str]) -> pl.Series:
     """Spell labels that differ only in the spaces around a separator as a `known` class, or else as most rows do."""
-    names = pl.Series([*known, *labels.drop_nulls().alias("label").value_counts(sort=True)["label"]], dtype=pl.String)
+    counts = labels.drop_nulls().alias("label").value_counts().sort("count", "label", descending=[True, False])
+    names = pl.Series([*known, *counts["label"]], dtype=pl.String)
     keys, usual = names.str.replace_all(rf"\s*({'|'.join(_SEPARATORS)})\s*", "$1"), dict[str, str]()
     spellings = {name: usual.setdefault(key, name) for name, key in zip(names, keys, strict=True)}
     return labels.replace(spellings | dict(zip(known, known, strict=True)))
