@@ -109,7 +109,7 @@ def test_a_topic_is_left_to_the_whole_text(tiny_bert, notices):
 
 
 def test_short_texts_and_a_given_truncation_choose_no_passages(run, tmp_path):
-    make_contracts(40).write_csv(tmp_path / "long.csv")
+    make_contracts(60).write_csv(tmp_path / "long.csv")
     make_reviews(40).write_csv(tmp_path / "short.csv")
     flags = ("--target", "label", "--max-length", 48)
     assert "Passages" in run("inspect", "long.csv", *flags).stdout
