@@ -32,6 +32,8 @@ for bundle in (labels, f"{released}/format-6/bundle", table):
 data = f"{table}/new.csv"
 assert status("predict", table, data, "--coverage", "0.8", "--explain", "--out", "out.xlsx") == 0
 assert status("embed", vectors, "--text", "a") == 0
+assert status("similar", f"{released}/format-7/match/bundle", data, "--column", "plan") == 0
+assert status("similar", vectors, data, "--column", "plan") == 0
 
 for words in (["fit", data], ["compare", data], ["evaluate", table, data], ["report", table]):
     assert status(*words) == 2

@@ -1,4 +1,4 @@
-"""`similar`, against scikit-learn's nearest neighbours."""
+"""`similar`, against scikit-learn's cosines and TF-IDF."""
 
 import json
 
@@ -7,27 +7,67 @@ import openpyxl
 import polars as pl
 import pytest
 import xlsxwriter
-from conftest import make_reviews, said
+from conftest import FILLER, make_reviews, said
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.neighbors import NearestNeighbors
+from scipy.spatial.distance import pdist
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics.pairwise import cosine_similarity
 
 import addnorm
-from addnorm.analysis import neighbours
-from addnorm.methods.neural.embedding import unit_vectors
+from addnorm.data.text import ngram_index
+from addnorm.methods.neural import search
+
+WORDS = ["parcel", "late", "the", "refund", "a", "Parcels", "where", "is", "my", "and"]
 
 
-@given(st.integers(2, 30), st.integers(1, 40), st.integers(1, 200), st.booleans())
-def test_blocks_of_any_size_find_the_same_neighbours(rows, top, block, has_others):
-    queries, others = (unit_vectors(np.random.default_rng(seed).normal(size=(rows + seed, 5))) for seed in (0, 1))
-    count = min(top, rows + 1 if has_others else rows - 1)
-    index = NearestNeighbors(n_neighbors=count, metric="cosine").fit(others if has_others else queries)
-    distances, expected = index.kneighbors(queries if has_others else None)
+def tfidf_cosines(queries, candidates, **settings):
+    """scikit-learn's, where an n-gram that no candidate has weighs as much as their rarest."""
+    known = TfidfVectorizer(sublinear_tf=True, **settings).fit(candidates)
+    every = TfidfVectorizer(sublinear_tf=True, **settings).fit(queries + candidates)
+    idf = dict(zip(known.get_feature_names_out(), known.idf_, strict=True))
+    every.idf_ = np.array([idf.get(name, known.idf_.max()) for name in every.get_feature_names_out()])
+    return (every.transform(queries) @ every.transform(candidates).T).toarray()
+
+
+@given(st.integers(1, 60), st.integers(0, 40), st.integers(20, 2000), st.booleans())
+def test_the_index_gives_tfidf_cosines_in_shards_of_any_size(rows, most_common, shard, is_chinese):
+    rng, (units, gap) = np.random.default_rng(rows), (list(FILLER), "") if is_chinese else (WORDS, " ")
+    texts = [gap.join(rng.choice(units, rng.integers(1, 9))) for _ in range(rows + 5)]
+    tfidf = ngram_index.fit_idf(texts[5:])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(neighbours, "_BLOCK_SCORES", block)
-        found, scores = neighbours.nearest(queries, others if has_others else None, top)
-    np.testing.assert_array_equal(found, expected)
-    np.testing.assert_allclose(scores, 1 - distances, atol=1e-6)
+        patch.setattr(ngram_index, "_MOST_COMMON", most_common)
+        patch.setattr(ngram_index, "_SHARD_CHARACTERS", shard)
+        found = ngram_index.NgramIndex.of(texts[5:], tfidf).cosines(texts[:5])
+    settings = (
+        {"analyzer": "char", "ngram_range": (1, 3)} if is_chinese else {"analyzer": "char_wb", "ngram_range": (3, 5)}
+    )
+    np.testing.assert_allclose(found, tfidf_cosines(texts[:5], texts[5:], **settings), atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def encoder(tiny_bert):
+    return addnorm.load(tiny_bert)
+
+
+@given(st.integers(2, 30), st.integers(1, 40), st.integers(1, 200), st.booleans(), st.booleans())
+def test_blocks_of_any_size_find_the_best_blended_scores(encoder, rows, top, block, has_others, ngrams):
+    queries = make_reviews(rows)["review"].to_list()
+    pool = make_reviews(rows + 1, seed=1)["review"].to_list() if has_others else queries
+    expected = cosine_similarity(encoder.embed(queries), encoder.embed(pool))
+    if ngrams:
+        by_ngrams = tfidf_cosines(queries, pool, analyzer="char", ngram_range=(1, 3))
+        spread = (1 - pdist(encoder.embed(pool), "cosine")).std()
+        weight = 0.5 if len(pool) < 10 else np.clip(spread / (spread + 0.08), 0.3, 0.7).round(2)
+        expected = (1 - weight) * expected + weight * by_ngrams
+    if not has_others:
+        np.fill_diagonal(expected, -1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "_BLOCK_SCORES", block)
+        found = encoder.similar(queries, to=pool if has_others else None, top=top, ngrams=ngrams)
+    best = -np.sort(-expected)[:, : min(top, len(pool) - (not has_others))]
+    np.testing.assert_allclose(found["score"], best.ravel(), atol=1e-5)
+    np.testing.assert_allclose(found["score"], expected[found["row"] - 1, found["match_row"] - 1], atol=1e-5)
 
 
 def test_a_duplicate_is_the_best_match_and_an_empty_text_has_none(tiny_bert, notices):

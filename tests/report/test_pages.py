@@ -19,6 +19,7 @@ from addnorm.data.text.spans import Span
 from addnorm.methods.entities.predictor import EntityPredictor
 from addnorm.report.rendering import embedded_findings
 from addnorm.serving.app import Limits, make_app
+from addnorm.serving.search import SearchService
 from addnorm.serving.service import Service
 from addnorm.tasks.base.span import by_row
 
@@ -332,6 +333,13 @@ class TestTryIt:
                 assert page.evaluate(OVERFLOWING) == []
         with opened(page, Service(pairs, embeddings=True), width):
             assert f"A vector of {pairs.embed(['好']).size} numbers" in predict(page, {"text": "好"})
+
+    def test_the_nearest_rows_are_shown_as_text_and_a_poor_match_is_none(self, page, tiny_bert):
+        model, faq = addnorm.load(tiny_bert), {"q": ["汤很咸", "面很香"], "answer": [HOSTILE, "b" * 99]}
+        with opened(page, SearchService(model, model.search(faq, "q", {"threshold": 0.9}), 2)):
+            assert HOSTILE in predict(page, {"text": "汤很咸"}) and page.inner_text(".answer") == "汤很咸"
+            assert page.evaluate(OVERFLOWING) == [] and page.locator("img").count() == 0
+            assert predict(page, {"text": "今天"}).startswith("No match") and page.locator(".match.quiet").count() == 2
 
     def test_a_chinese_browser_gets_chinese(self, page):
         rows = make_homes(200).rename({"area": "面积", "age": "房龄", "city": "城市", "price": "价格"})

@@ -189,6 +189,15 @@ def examine_translations(
     }
 
 
+def wrong_matches(table: Table, sides: Sequence[str], wrong: Array, whole: Table) -> list[dict[str, Any]]:
+    """Return the first of `Retrieval.mistakes` as examples, without the words that are rare in `whole`."""
+    partners = table.texts(sides[1])
+    scored = (ScoredPrediction(row, partners[row], rival, None, False) for row, rival in wrong[:_MISTAKES])
+    mistakes = [_example(table, sides[:1], one) for one in scored]
+    _hide_rare(mistakes, Quoter.of(whole), {sides[0]: "text"}, sides[1:])
+    return mistakes
+
+
 def examine_corpus(scores: Mapping[str, Any], rows: int) -> Findings:
     """Return the findings for pre-training scores. The interval counts examples, not tokens, so it errs wide."""
     metrics = scores["metrics"]

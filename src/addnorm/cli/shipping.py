@@ -8,6 +8,7 @@ import typer
 
 from addnorm.cli import options as o
 from addnorm.cli.output import command
+from addnorm.core.errors import ConfigError
 from addnorm.core.extras import requires_extra
 from addnorm.core.files import user_path
 from addnorm.core.messages import message, translate
@@ -33,6 +34,7 @@ def export(
         from addnorm.model import load
         from addnorm.report import pages
         from addnorm.tasks.embed import Embed
+        from addnorm.tasks.match import Match
 
         out = out or Path(f"{model.resolve().name}-{format_.lower()}" + ("-small" if max_size else "-int8" * int8))
         choices = {"embeddings": embeddings, "int8": int8, "max_size": max_size, "data": data, "force": force}
@@ -45,12 +47,18 @@ def export(
             if strategy := facts.get("aggregation_strategy"):
                 lines.append(translate("result-hf-strategy", strategy=strategy))
             return finish(facts, "\n".join(lines))
-        wrote = translate("result-bundle-of-vectors" if facts["task"] == Embed.name else "result-bundle", path=out)
+        has_vectors = facts["task"] in (Embed.name, Match.name)
+        wrote = translate("result-bundle-of-vectors" if has_vectors else "result-bundle", path=out)
         return finish(facts, f"{pages.bundle(facts)}\n{wrote}")
 
 
+@o.with_flags(**o.READING, set_=o.SetReading)
 def serve(
     model: o.ModelFolder,
+    flags: o.Flags,
+    to: Annotated[Path | None, typer.Option(metavar="FILE")] = None,
+    to_column: Annotated[o.Text, typer.Option(metavar="COL")] = None,
+    top: Annotated[int | None, typer.Option(metavar="N", min=1)] = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535)] = 8000,
     token: Annotated[o.Text, typer.Option(metavar="SECRET")] = None,
@@ -69,10 +77,16 @@ def serve(
 
         token = os.environ.get("ADDNORM_TOKEN") if token is None else token  # typer would take an empty one for none.
         check_token(token)
+        reading = o.settings_from(flags)
+        if to is None and (to_column or top or reading):
+            raise ConfigError(message("serve-without-to"))
+        if to and (embeddings or effort):
+            raise ConfigError(message("serve-to-with-flag", flag="--effort" if effort else "--embeddings"))
         with requires_extra("serve", message("run-purpose-serve")):
             from addnorm.serving.app import Limits
             from addnorm.serving.server import run_server
         from addnorm.model import load
+        from addnorm.serving.search import SearchService
         from addnorm.serving.service import Service
 
         def ready(url: str, new_token: str | None) -> None:
@@ -83,7 +97,8 @@ def serve(
 
         trained = load(model, device=device or "auto")
         trained.inference.predictor.preload()
-        service = Service(trained, embeddings, effort)
+        search = to and trained.search(to, to_column, reading)
+        service = SearchService(trained, search, top or 5) if search else Service(trained, embeddings, effort)
         rows = max_rows or (1000 if service.is_by_row else 50_000)  # A forecast takes a whole history.
         limits = Limits(body_bytes=max_bytes, rows=rows, queue=max_queue, batching=batching)
         run_server(service, limits, host=host, port=port, token=token, allowed_hosts=allow_host or (), ready=ready)

@@ -87,6 +87,9 @@ def fit(
         pool = o.settings_from(flags).get("unlabelled") or (data[0] if few and few["unlabelled"] else "NEW.csv")
         suggest = [("suggest", folder, pool, "--top", 20, "--out", "to-label.xlsx")] if few else []
         predict = ("predict", folder, *(texts or ["NEW.csv", "--out", "predictions.xlsx"]))
+        if "candidates" in model.summary:
+            predict = ("similar", folder, "NEW.csv", "--to", "FAQ.csv", "--out", "matches.xlsx")
+            return [("evaluate", folder, *test), predict, ("serve", folder, "--to", "FAQ.csv")]
         if not model.inference.is_by_row:
             return [("predict", folder, *data, "--coverage", 0.9, "--out", "forecast.xlsx")]
         return [("evaluate", folder, *test), predict, *suggest]

@@ -39,6 +39,7 @@ METHODS: dict[str, type[Method[Any]] | str] = {
     "corpus": "pretraining.method.PretrainingMethod",
     "source": "translation.method.TranslationMethod",
     "series": "forecast.method.ForecastMethod",
+    "bi_encoder": "match.method.MatchMethod",
     "probe": "probe.method.ProbeMethod",
     "entities": "entities.method.EntityMethod",
     "few_entities": "entities.few.FewEntitiesMethod",

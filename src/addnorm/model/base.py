@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from addnorm.analysis.evaluation import as_training_scores
 from addnorm.analysis.findings import Findings
-from addnorm.analysis.neighbours import read_candidates, similar_texts
+from addnorm.analysis.neighbours import Search, read_candidates, similar_texts
 from addnorm.analysis.suggestions import MAX_TOP
 from addnorm.core.config import Settings, byte_count, require_count
 from addnorm.core.errors import ConfigError, DataError, ModelError, invalid_setting
@@ -19,7 +19,7 @@ from addnorm.core.extras import require_libraries, requires_extra, requires_whol
 from addnorm.core.files import PathLike, user_path
 from addnorm.core.messages import message, translate
 from addnorm.core.messages.storage import message_ids, plain, with_messages
-from addnorm.core.notices import collect, notify
+from addnorm.core.notices import collect
 from addnorm.core.shapes import POOLINGS
 from addnorm.data.io.read import Data, named_files
 from addnorm.data.io.results import Results
@@ -41,6 +41,8 @@ from addnorm.store.int8 import without_float_weights
 from addnorm.store.migrations.formats import upgraded, upgraded_weights
 from addnorm.store.saved import Saved
 from addnorm.store.sharing import shareable
+
+_SEARCHING = ("column", "ngrams", "threshold")
 
 
 class Model:
@@ -224,7 +226,9 @@ class Model:
     ) -> Any:
         """Return each text's `top` nearest texts in `to`, or else its nearest other texts in `data`, as a Polars frame.
 
-        Each match is one record: the input's row, with `row`, `match_row`, `match_text` and the cosine `score` added.
+        Each match is one record: the input's row, with `row`, `match_row`, `match_text` and `score` added.
+        The score blends the cosines of the embeddings and of the n-grams. `ngrams=False` gives the former alone.
+        A model for matching, or a `threshold`, adds `accepted`.
         `to_column` names the text column of `to`, whose other columns are added too, each as `match_NAME`.
         """
         return self.matches(named_files(data), named_files(to), to_column, top, reading).frame
@@ -234,12 +238,21 @@ class Model:
         if to_column is not None and to is None:
             raise ConfigError(message("setting-to-column-alone"))
         with collect():
-            config, settings = self._encoder().spec.config, Settings.for_inference(reading, "column")
-            table, texts = read_texts(data, settings, list(self.columns))
-            others = None if to is None else read_candidates(to, to_column, settings, list(self.columns), texts)
-            if not config.sentence_encoder:
-                notify(message("similar-plain-encoder"))
-            return similar_texts(table, texts, others, top, lambda some: self.embed({"text": some}))
+            encoder, settings = self._encoder(), Settings.for_inference(reading, *_SEARCHING)
+            asked = read_texts(data, settings, list(self.columns))
+            others = None if to is None else read_candidates(to, to_column, settings, self._sought, asked[1])
+            return similar_texts(encoder, settings, asked, others, top)
+
+    @property
+    def _sought(self) -> list[str]:
+        """The usual name of the column to search in: the target of a model for matching, or else the input."""
+        return [self.target] if self.target and not self.rows else list(self.columns)
+
+    def search(self, to: Data, to_column: str | None, reading: Mapping[str, Any]) -> Search:
+        """Read and embed the rows among which a server is to search."""
+        with collect():
+            encoder, settings = self._encoder(), Settings.for_inference(reading, *_SEARCHING)
+            return Search.of(encoder, settings, *read_candidates(to, to_column, settings, self._sought, []))
 
     def attention(self, *texts: str, out: PathLike, overwrite: bool = False) -> dict[str, Any]:
         """Write a page of what each layer and head attends to, for one text per input column, to the file `out`."""

@@ -91,8 +91,8 @@ def write_bundle(
     graphs = Graphs(predictor, graph, {name: one.keys for name, one in reference.columns.items()} if reference else {})
     path.mkdir()
     bundle.write_requirements(path)
-    replace(saved, ngrams={}).write_input_files(path)
     places = write_graphs(path, graphs.whole(), graphs.network(), saved.ngrams)
+    replace(saved, ngrams={} if places else saved.ngrams).write_input_files(path)  # Unless the graph holds them.
 
     network = source.spec.describe() if graph else message("network-ngrams-alone")
     summary = {**origin, "task": predictor.task.name, "network": network, "precision": precision}

@@ -120,8 +120,8 @@ def compare(table: Table, sides: Mapping[str, Run], tolerance: float | None = No
     minus the mean cosine for the embeddings of an encoder.
     """
     runs = list(sides.values())
-    measures = {DataFormat.LABELLED: _of_labels, DataFormat.PAIRS: _of_translations, DataFormat.TEXTS: _of_embeddings}
-    agreement, drop, scores = measures[runs[0].predictor.task.data_format](table, runs)
+    measures = {DataFormat.LABELLED: _of_labels, DataFormat.PAIRS: _of_translations}
+    agreement, drop, scores = measures.get(runs[0].predictor.task.data_format, _of_embeddings)(table, runs)
     facts = {"rows": len(table), "agreement": agreement, "drop": drop, "tolerance": tolerance or TOLERANCE}
     return facts | {name: score | run.facts for name, score, run in zip(sides, scores, runs, strict=True)}
 

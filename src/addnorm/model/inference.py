@@ -74,8 +74,9 @@ class Inference:
 
     def rows_to_check(self, data: Data, reading: Mapping[str, Any]) -> Table:
         """Read the rows on which an export is compared with its model."""
-        table, texts = read_texts(data, Settings.for_inference(reading, "column"), ["text"])
-        return table.with_column("text", pl.Series(texts), without=table.columns)
+        name = next(iter(self.predictor.columns))
+        table, texts = read_texts(data, Settings.for_inference(reading, "column"), [name])
+        return table.with_column(name, pl.Series(texts), without=table.columns)
 
     def job(self, reading: Mapping[str, Any]) -> Job:
         """Return how `predict` reads and predicts rows with these settings."""

@@ -12,6 +12,7 @@ from addnorm.methods.runtime import Runtime
 from addnorm.model.corpus import CorpusInference
 from addnorm.model.forecasts import ForecastInference
 from addnorm.model.inference import Inference
+from addnorm.model.matches import MatchInference
 from addnorm.model.pairs import PairInference
 from addnorm.model.rows import RowInference
 from addnorm.store.saved import Saved
@@ -21,6 +22,7 @@ from addnorm.tasks.base.task import DataFormat, Task
 _CLASSES: dict[DataFormat, type[Inference]] = {
     DataFormat.LABELLED: RowInference,
     DataFormat.PAIRS: PairInference,
+    DataFormat.MATCHES: MatchInference,
     DataFormat.CORPUS: CorpusInference,
     DataFormat.SERIES: ForecastInference,
     DataFormat.TEXTS: Inference,

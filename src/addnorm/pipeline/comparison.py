@@ -193,6 +193,8 @@ def _prepare(
     for settings in all_settings:
         task, reason = choose_task(table, settings)
         if not issubclass(task, LabelledTask):
+            if task.data_format == DataFormat.MATCHES:
+                raise ConfigError(message("run-compare-matching"))
             is_forecast = task.data_format == DataFormat.SERIES
             raise ConfigError(message("run-compare-forecast" if is_forecast else "run-compare-translation"))
         # Without `--quality`, a CPU gets "balanced", and any other device "best".

@@ -6,7 +6,7 @@ from addnorm.analysis.findings import Findings
 from addnorm.core.errors import listing
 from addnorm.core.messages import joined, lookup, message, say, translate
 from addnorm.core.terminal import aligned
-from addnorm.report.pages import Facts, cross_validation_lines, part_table
+from addnorm.report.pages import Facts, cross_validation_lines, no_match_lines, part_table
 from addnorm.report.verdict import verdict_sentence
 from addnorm.report.views import pages_for
 
@@ -43,4 +43,5 @@ def outcome(facts: Facts, found: Findings) -> str:
     if parts := part_table(facts):
         each = (message("brief-part", name=name, score=score, weight=weight) for name, score, weight in parts[1][1:])
         lines.append(translate("brief-parts", metric=facts["headline"], parts=joined("join-comma", each)))
+    lines += no_match_lines(facts)
     return "\n".join([*lines, say(verdict_sentence(facts, found)), *cross_validation_lines(facts)])

@@ -235,6 +235,7 @@ def shortfall(facts: Facts) -> Message:
 
 def scored_rows(facts: Facts) -> Message:
     parts = [message("count-rows", count=validation_rows(facts))]
+    parts += [message("scores-among", count=facts["candidates"])] if "candidates" in facts else []
     parts += [message("scores-folds", count=folds)] if (folds := facts.get("folds")) else []
     parts += [lookup("validation-note", note)] if (note := TASKS[facts["task"]].validation_note) else []
     # The stored key `scouts` counts the ensemble members that did not train on the validation rows.
@@ -262,6 +263,12 @@ def cross_validation_lines(facts: Facts) -> list[str]:
     return [translate("scores-cross-validated", count=folds["folds"], metric=folds["metric"], mean=mean, spread=spread)]
 
 
+def no_match_lines(facts: Facts) -> list[str]:
+    if not (own := facts.get("no_match")):
+        return []
+    return [translate("scores-no-match", value=own["threshold"], accepted=own["accepted"], rejected=own["rejected"])]
+
+
 def summary(facts: Facts) -> str:
     if not facts["metrics"]:
         return "\n".join([translate("no-measured-score"), *(_few_label_notes(facts) if "few_labels" in facts else [])])
@@ -272,7 +279,7 @@ def summary(facts: Facts) -> str:
     lines.append(translate(id, rows=scored_rows(facts), outcome=outcome))
     lines += score_lines({translate("scores-model"): facts["metrics"], **baseline_scores(facts)})
     lines += _few_label_notes(facts) if is_few else []
-    lines += cross_validation_lines(facts)
+    lines += cross_validation_lines(facts) + no_match_lines(facts)
     tables = [line for table in (part_table, effort_table, class_table) for line in titled(table(facts))]
     return "\n".join(lines + tables + _signatures(facts))
 
@@ -304,6 +311,7 @@ def evaluation(facts: Facts, scored: Message | None = None) -> str:
     if facts.get("on_training_rows"):
         return training_scores(facts)
     parts = [scored or message("count-rows", count=facts["rows"])]
+    parts += [message("scores-among", count=facts["candidates"])] if "candidates" in facts else []
     parts += [message("scores-beam", beam=facts["beam"])] if "beam" in facts else []
     lines, other = [translate("scores-on", rows=joined("join-comma", parts))], facts.get("against")
     rivals = ({other["model"]: other["metrics"]} if other else {}) | baseline_scores(facts)
@@ -312,6 +320,7 @@ def evaluation(facts: Facts, scored: Message | None = None) -> str:
         lines.append(
             translate("scores-interval", metric=facts["headline"], low=number(interval[0]), high=number(interval[1]))
         )
+    lines += no_match_lines(facts)
     if facts.get("not_beaten"):
         best = say(facts["baselines"][facts["not_beaten"][-1]]["description"])
         lines.append(translate("verdict-behind", baseline=best))

@@ -65,6 +65,7 @@ def render(model: Reported, name: str, found: Findings) -> str:
         scores=_score_rows(summary, found),
         efforts=pages.effort_table(summary),
         parts=pages.part_table(summary),
+        no_match=pages.no_match_lines(verdict.with_baselines(summary, found)),
         steps=forecast_pages.step_table(found),
         classes=pages.class_table(found),
         miscalibration=np.average(np.abs(bins[:, 0] - bins[:, 1]), weights=bins[:, 2]) if len(bins) else None,

@@ -23,6 +23,7 @@ _SHARES = (
     "mlm_accuracy",
     "nsp_accuracy",
     "wape",
+    "recall_at_1",
 )
 _MOST_NAMED, _LONGEST_NAME = 3, 60
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any, Literal
 
 import polars as pl
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, create_model
 
 from addnorm.analysis.hints import ColumnHint
 from addnorm.core.config import EFFORTS
@@ -36,6 +36,7 @@ def _row_schema(service: Service) -> Any:
         extras: dict[str, Any] = {"x-column-type": kind, "x-position": place}
         extras |= {f"x-{key}".replace("_", "-"): one for key, one in hint.items() if one}
         about: dict[str, Any] = {"alias": name, "title": name, "examples": None if example is None else [example]}
+        about |= {"validation_alias": AliasChoices(name, "text")} if service.embeds else {}
         description = f"{description}; null if unknown."
         default = None if name in optional or not service.is_by_row else ...
         fields[f"column_{place}"] = (cell, Field(default, description=description, json_schema_extra=extras, **about))
@@ -66,7 +67,8 @@ def _python_type(dtype: Any) -> Any:
         return list.__class_getitem__(_python_type(dtype.inner))
     if not isinstance(dtype, pl.Struct):
         return dtype.to_python()
-    return _record("Effect" if "amount" in dtype.to_schema() else "Span", dtype.to_schema())
+    fields = dtype.to_schema()
+    return _record("Match" if "match_row" in fields else "Effect" if "amount" in fields else "Span", fields)
 
 
 def reply_schema(outputs: pl.Schema, optional: Mapping[str, Any]) -> type[BaseModel]:

@@ -104,11 +104,26 @@ function forecastTable(records) {
   return [make("table", {className: "text"}, make("tr", {}, ...names.map(heading)), ...records.map(record => make("tr", {}, ...cells(record))))];
 }
 
+function matchedRow({match_row: row, match_text: text, score, accepted, ...cells}, className) {
+  const filled = Object.entries(cells).filter(([, cell]) => cell !== null && cell !== "");
+  const shown = cell => typeof cell === "object" ? JSON.stringify(cell) : String(cell);
+  return make("div", {className: accepted === false ? "match quiet" : "match"}, line(className, text),
+    ...filled.map(([name, cell]) => line("text", make("small", {className: "hint"}, name.slice("match_".length)), shown(cell))),
+    make("small", {className: "hint"}, say("matchScore", {row, value: score.toFixed(3)})));
+}
+
+function nearestRows({prediction, matches}) {
+  const others = matches.slice(prediction === null ? 0 : 1).map(one => matchedRow(one, "name"));
+  const best = prediction === null ? line("answer", say("noMatch")) : matchedRow(matches[0], prediction.length > 60 ? "text" : "answer");
+  return [best, ...others.length ? [make("h2", {}, say("nearest")), ...others] : []];
+}
+
 function drawAnswer(task, record, row) {
   const texts = Object.values(row).map(cell => String(cell ?? "")), {prediction} = record;
   if (task === "pretrain") return filledMasks(prediction, texts[0]);
   if (task === "tag") return entities(prediction, texts[0]);
   if (task === "answer") return answerInPassage(record, texts);
+  if (task === "match") return nearestRows(record);
   if (task !== "embed") return classesOrNumber(record, row);
   return [line("answer", say("vector", {number: prediction.length})), line("quiet", prediction.map(readable).join(", "))];
 }

@@ -60,7 +60,7 @@ function hintsFor(column, isRequired) {
 
 function buildForm(row) {
   task = row["x-task"];
-  const title = {pretrain: "titleMasks", embed: "titleVector"}[task] ?? "title";
+  const title = {pretrain: "titleMasks", embed: "titleVector", match: "titleMatch"}[task] ?? "title";
   document.title = document.querySelector("h1").textContent = say(title, {name: quoted(row["x-target"])});
   for (const [name, column] of Object.entries(row.properties).sort((a, b) => a[1]["x-position"] - b[1]["x-position"])) {
     const id = `field-${fields.size}`, isRequired = row.required?.includes(name), controls = controlFor(column, id);

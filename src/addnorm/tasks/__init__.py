@@ -14,6 +14,7 @@ from addnorm.tasks.base.task import Task
 from addnorm.tasks.classify import Classify
 from addnorm.tasks.embed import Embed
 from addnorm.tasks.forecast import Forecast
+from addnorm.tasks.match import Match
 from addnorm.tasks.multilabel import Multilabel
 from addnorm.tasks.pretrain import Pretrain
 from addnorm.tasks.regress import Regress
@@ -22,7 +23,7 @@ from addnorm.tasks.translate import Translate
 
 # When several tasks recognise a table, the first in this order is chosen.
 TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Classify, Regress, Tag, Answer, Multilabel, Translate, Forecast, Pretrain)
+    task.name: task for task in (Classify, Regress, Tag, Answer, Multilabel, Translate, Forecast, Match, Pretrain)
 }
 
 TaskClass = TypeVar("TaskClass", bound=type[Task])

@@ -46,12 +46,12 @@ class Translate(Task):
                 table = table.take(rows) if len(rows) < len(table) else table
 
             def is_side(name: str) -> bool:
-                return _holds_texts(table, name, 3) and not (settings.check_cells and holds_records(table, name))
+                return holds_texts(table, name, 3) and not (settings.check_cells and holds_records(table, name))
 
             if not is_side(target) or table.strings(target).n_unique() < _MIN_DISTINCT:
                 return None
             are_amounts = holds_amounts(table, target)[0]  # With a long unit, they look like words.
-        has_source = any(map(is_side, _other_columns(table, target, settings)))
+        has_source = any(map(is_side, other_columns(table, target, settings)))
         return message("reason-texts") if has_source and not are_amounts else None
 
     def decode(self, predictions: Array, n_best: int) -> list[pl.Series]:
@@ -68,14 +68,15 @@ def refuse_other_labels(table: Table, settings: Settings) -> None:
     if settings.target or not settings.check_cells or table.default_target or match_name(SOURCE, table.columns):
         return
     target = table.find(TARGET, "to use as the target")
-    counts = {name: table.strings(name).drop_nulls().n_unique() for name in _other_columns(table, target, settings)}
+    counts = {name: table.strings(name).drop_nulls().n_unique() for name in other_columns(table, target, settings)}
     if labels := [name for name, count in counts.items() if 1 < count < _MIN_DISTINCT]:
         raise DataError(message("pairs-or-classes", source=table.source, target=target, columns=listing(labels)))
 
 
 def translation_flag(settings: Settings) -> str | None:
     """Return the flag that asks for translation, if one does."""
-    flags = [f"--{name.replace('_', '-')}" for name in settings.given_among(["target_file", "source"])]
+    names = ["target_file"] if settings.task == "match" else ["target_file", "source"]
+    flags = [f"--{name.replace('_', '-')}" for name in settings.given_among(names)]
     if flags and settings.task not in (None, Translate.name):
         raise ConfigError(message("flag-only-for-translating", flag=flags[0], task=settings.task))
     return "--task" if settings.task == Translate.name else next(iter(flags), None)
@@ -95,12 +96,12 @@ def holds_records(table: Table, name: str) -> bool:
     return are_records and 2 * len(nested) > sample.strings(name).count()
 
 
-def _other_columns(table: Table, taken: str, settings: Settings) -> list[str]:
+def other_columns(table: Table, taken: str, settings: Settings) -> list[str]:
     ignored = {*table.find_all(settings.ignore, "to ignore"), *table.metadata_columns}
     return [name for name in table.columns if name != taken and name not in ignored]
 
 
-def _holds_texts(table: Table, name: str, least_words: float, least_distinct: float = 0.5) -> bool:
+def holds_texts(table: Table, name: str, least_words: float, least_distinct: float = 0.5) -> bool:
     """Return whether a column holds free text: enough words per cell, enough distinct cells, and no codes like S001."""
     cells = table.strings(name).drop_nulls()
     sample = cells.gather_every(1 + len(cells) // 1000)
@@ -110,12 +111,12 @@ def _holds_texts(table: Table, name: str, least_words: float, least_distinct: fl
 
 def _other_side(table: Table, taken: str, flag: str, settings: Settings) -> str:
     """Return the column that pairs with `taken`: the only other column, or the only other one that holds text."""
-    others = _other_columns(table, taken, settings)
+    others = other_columns(table, taken, settings)
     if not others:
         raise DataError(message("pairs-one-column", source=table.source, column=taken))
     if len(others) == 1:
         return others[0]
-    found = [name for name in others if _holds_texts(table, name, 0.5, least_distinct=0.05)]
+    found = [name for name in others if holds_texts(table, name, 0.5, least_distinct=0.05)]
     if len(found) != 1:
         raise DataError(
             message(

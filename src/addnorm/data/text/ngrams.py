@@ -64,8 +64,8 @@ class Tfidf:
         """Learn the n-grams that `fewest` or more of the texts' `owners` have: all, or the `most` frequent."""
         rows, hashes = _hashes(texts, by_word)
         known, columns = np.unique(hashes, return_inverse=True)
-        counts = sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape=(len(texts), len(known)))
-        frequencies = np.bincount(counts.indices, minlength=len(known))
+        counts = SparseRows.counting(rows, columns, (len(texts), len(known)))
+        frequencies = np.bincount(counts.columns, minlength=len(known))
         owned = frequencies
         if owners is not None:
             owned = np.bincount(sparse.csr_array((np.ones(len(rows)), (owners[rows], columns))).indices)
@@ -93,7 +93,29 @@ class Tfidf:
         rows, hashes = _hashes(texts, self.by_word)
         columns = self._columns(hashes)
         known = np.flatnonzero(self.hashes.take(columns, mode="clip") == hashes)
-        counts = SparseRows.counting(rows[known], columns[known], (len(texts), len(self.idf)))
-        values = (1 + np.log(counts.values)) * self.idf[counts.columns]
-        lengths = np.sqrt(counts.with_values(np.square(values)).row_sums())
-        return counts.with_values(values / lengths[counts.rows])
+        return _unit_rows(SparseRows.counting(rows[known], columns[known], (len(texts), len(self.idf))), self.idf)
+
+    def transform_all(self, texts: Sequence[str]) -> tuple[SparseRows, Hashes]:
+        """Return a column for each n-gram of the texts, and its hash. An unknown n-gram weighs as the rarest does."""
+        rows, hashes = _hashes(texts, self.by_word)
+        own, columns = np.unique(hashes, return_inverse=True)
+        idf, (known, places) = np.full(len(own), self._highest_idf), find_hashes(own, self.hashes)
+        idf[known] = self.idf[places]
+        return _unit_rows(SparseRows.counting(rows, columns, (len(texts), len(own))), idf), own
+
+    @cached_property
+    def _highest_idf(self) -> np.float32:
+        return self.idf.max(initial=1)
+
+
+def _unit_rows(counts: SparseRows, idf: NDArray[np.float32]) -> SparseRows:
+    values = (1 + np.log(counts.values)) * idf[counts.columns]
+    lengths = np.sqrt(counts.with_values(np.square(values)).row_sums())
+    return counts.with_values(values / lengths[counts.rows])
+
+
+def find_hashes(wanted: Hashes, ascending: Hashes) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the indices of the `wanted` hashes that are among the `ascending` ones, and where they are there."""
+    places = np.searchsorted(ascending, wanted)
+    found = np.flatnonzero(np.searchsorted(ascending, wanted, side="right") > places)
+    return found, places[found]

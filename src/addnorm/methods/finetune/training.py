@@ -65,12 +65,8 @@ class BertModule(LabelledModule):
         return lambda *inputs: network(*self._lifted(*inputs, is_training=False))
 
     def give_frozen_layers(self, bert: Backbone) -> None:
-        """Put the quantised layers in the place of the encoder's own, so that it predicts as it was trained."""
         if self.frozen_layers:
-            lower = self.frozen.encoder.bert.lowest(self.frozen_layers.depth)
-            bert.embeddings = lower.embeddings
-            for place, layer in enumerate(lower.encoder.layers):
-                bert.encoder.layers[place] = layer
+            self.frozen.lend_layers(bert, self.frozen_layers.depth)
 
     def validate_in_int8(
         self, network: nn.Module, sample: Packed, rows: int, best: Mapping[str, Any]

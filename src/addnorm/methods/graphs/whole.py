@@ -100,7 +100,7 @@ class Graphs:
 
     def _add_token_outputs(self, graph: Graph) -> None:
         assert self.traced
-        (tokens,), is_encoder = self._token_inputs(graph), self.predictor.task.data_format == DataFormat.TEXTS
+        (tokens,), is_encoder = self._token_inputs(graph), self.predictor.task.data_format != DataFormat.LABELLED
         tokens = network_tokens(graph, self._spec.preprocessor, 1, tokens) if is_encoder else tokens
         (outputs_TD,) = graph.call(self.traced, dict(zip(TOKEN_FEEDS, tokens, strict=True)), ["outputs"])
         graph.output("outputs", outputs_TD, np.float32, ["all_tokens", None])
@@ -150,6 +150,8 @@ class Graphs:
             one.name for one in (features.strings if features else []) if columns[one.name] == "category"
         ]:
             steps.append(message("graph-lacks-rare-categories", columns=listing(structured, 3)))
+        if task.data_format == DataFormat.MATCHES:
+            steps.append(message("graph-lacks-search"))
         if task.data_format == DataFormat.LABELLED and task.name not in DECISIONS:
             steps.append(message("graph-lacks-spans" if task.names_its_inputs else "graph-lacks-decoding"))
         return steps

@@ -15,6 +15,7 @@ from addnorm.core.shapes import BertConfig
 from addnorm.data.io.table import Table
 from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.methods.neural.predictor import RowNetwork
+from addnorm.methods.neural.search import Blend
 from addnorm.methods.neural.text import TextSpec
 from addnorm.methods.neural.tokens import TextPreprocessor
 from addnorm.methods.runtime import Runtime
@@ -22,6 +23,7 @@ from addnorm.store.saved import Saved
 from addnorm.tasks.base.task import Head, Task
 from addnorm.tasks.embed import Embed
 
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _PASS_TOKENS = 4000
 
 
@@ -53,6 +55,7 @@ class EncoderPredictor(RowNetwork):
 
     task: Task = field(default_factory=Embed)
     spec: EncoderSpec
+    blend: Blend = field(default_factory=Blend)  # How `similar` scores a pair of texts.
 
     @classmethod
     def of(cls, bert: Any, tokenizer: Tokenizer, max_length: int, truncate: str = "head") -> Self:
@@ -71,7 +74,7 @@ class EncoderPredictor(RowNetwork):
         return self
 
     def predictions(self, table: Table) -> Array:
-        return self.embed(table.texts("text"), None)
+        return self.embed(table.texts(next(iter(self.columns))), None)
 
     def embed(self, texts: Sequence[str], pooling: str | None) -> NDArray[np.float32]:
         """Return a vector for each text. With no `pooling`, a sentence encoder uses its own and any other the mean."""

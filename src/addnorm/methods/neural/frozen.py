@@ -15,13 +15,14 @@ from torch import Tensor
 from addnorm.core.shapes import BertConfig
 from addnorm.data.text.tokenizer import Tokenizer
 from addnorm.methods.neural.runtime import device_of
+from addnorm.nn.backbones.base import Backbone
 from addnorm.nn.int8 import has_int8_kernel, in_int8, is_wide_enough, quantise_for_good
 from addnorm.nn.layouts import Layout
 from addnorm.nn.packed import Packed, WithStates
 from addnorm.nn.probe import FrozenEncoder
 from addnorm.store.bases import Base
 from addnorm.store.pretrained import load_pretrainer
-from addnorm.tasks.problem.labelled import LabelledProblem
+from addnorm.tasks.problem.base import Problem
 
 CACHE_BYTES = 2 * 1024**3  # The most hidden states to keep: 700,000 tokens of BERT-base. Others are computed again.
 
@@ -90,6 +91,13 @@ class Frozen:
     def fast(self) -> FrozenEncoder:
         return in_int8(self.encoder)
 
+    def lend_layers(self, bert: Backbone, depth: int) -> None:
+        """Put these layers in the place of an encoder's own lowest, so that it predicts as it was trained."""
+        lower = self.encoder.bert.lowest(depth)
+        bert.embeddings = lower.embeddings
+        for place, layer in enumerate(lower.encoder.layers):
+            bert.encoder.layers[place] = layer
+
     def _keys(self, batch: Packed, depth: int) -> list[tuple[int, bytes]]:
         return [
             (depth, one.numpy().tobytes()) for one in batch.split(torch.stack([batch.ids, batch.segments], 1).int())
@@ -135,7 +143,7 @@ class Frozen:
 
 
 def frozen_encoder(
-    problem: LabelledProblem, base: Base, layers: int, device: torch.device, *, int8: bool, prompt: Sequence[int] = ()
+    problem: Problem, base: Base, layers: int, device: torch.device, *, int8: bool, prompt: Sequence[int] = ()
 ) -> Frozen:
     """Return a base's encoder with `layers` layers or more. It pools by the mean, unless it is a sentence encoder.
 

@@ -13,6 +13,7 @@ from addnorm.core.messages import Message, joined, message
 from addnorm.core.stored import entry
 from addnorm.data.io.table import Rows, Table
 from addnorm.data.text.tokenizer import Encoded
+from addnorm.methods.neural.embedding import MULTILINGUAL_ENCODER
 from addnorm.methods.neural.spec import SECOND_TOKEN_FEEDS, Feeds
 from addnorm.methods.neural.text import TextSpec
 from addnorm.methods.neural.tokens import TextPreprocessor, base_tokenizer
@@ -24,12 +25,11 @@ if TYPE_CHECKING:
     from addnorm.nn.probe import FrozenEncoder, LinearProbe
     from addnorm.train.hardware import Hardware
 
-_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # A sentence encoder and a masked LM, by language. Each knows what the other misses.
 DEFAULT_BASES = {
-    "Chinese": (_MULTILINGUAL, "google-bert/bert-base-chinese"),
+    "Chinese": (MULTILINGUAL_ENCODER, "google-bert/bert-base-chinese"),
     "English": ("intfloat/e5-small-v2", "FacebookAI/roberta-base"),
-    "other": (_MULTILINGUAL,),
+    "other": (MULTILINGUAL_ENCODER,),
 }
 
 

@@ -15,6 +15,7 @@ class DataFormat(Enum):
 
     LABELLED = auto()  # Rows of a table, each with a target.
     PAIRS = auto()  # Source texts, each with a target text.
+    MATCHES = auto()  # Pairs of texts, of which the first is to find the second.
     CORPUS = auto()  # Raw text.
     SERIES = auto()  # Values in order of time.
     TEXTS = auto()  # Single texts, to be turned into vectors.

@@ -62,6 +62,11 @@ class Problem(ABC):
     def settings(self) -> Settings:
         return self.source.settings
 
+    @property
+    def language(self) -> str | None:
+        """The language of the text columns, or None if there are none."""
+        return self.facts["language"]
+
     def reads(self) -> set[str]:
         """Return the names of the settings that have an effect on this problem."""
         return set(self.settings_read)

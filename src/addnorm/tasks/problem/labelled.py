@@ -184,11 +184,6 @@ class LabelledProblem(Problem):
         return {name: kind for name, kind in self.columns.items() if kind != "text"}
 
     @property
-    def language(self) -> str | None:
-        """The language of the text columns, or None if there are none."""
-        return self.facts["language"]
-
-    @property
     def is_one_table(self) -> bool:
         """Whether the validation rows were held out from the training table, and not given as a file of their own."""
         return self.valid.whole is self.train.whole

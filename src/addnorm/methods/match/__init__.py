@@ -1,0 +1,1 @@
+"""Training a sentence encoder on pairs, so that a text finds its partner."""
