@@ -63,6 +63,7 @@ def write_files(folder):
         "sales.xlsx": sales[:88],
         "later-sales.xlsx": sales[88:],
         "pairs.tsv": pairs,
+        "asked.csv questions.csv faq.csv": reviews.select(question="review", answer=pl.col("review").str.reverse()),
         "orders.xlsx": make_listings(40).with_columns(是否退货=reviews["label"]),
         "complaints.xlsx": complaints.select("review", 问题类型="label", 价格=pl.int_range(40) % 2, **marks),
     }

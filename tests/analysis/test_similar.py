@@ -40,7 +40,7 @@ def test_the_index_gives_tfidf_cosines_in_shards_of_any_size(rows, most_common, 
         patch.setattr(ngram_index, "_SHARD_CHARACTERS", shard)
         found = ngram_index.NgramIndex.of(texts[5:], tfidf).cosines(texts[:5])
     settings = (
-        {"analyzer": "char", "ngram_range": (1, 3)} if is_chinese else {"analyzer": "char_wb", "ngram_range": (3, 5)}
+        {"analyzer": "char", "ngram_range": (1, 2)} if is_chinese else {"analyzer": "char_wb", "ngram_range": (3, 5)}
     )
     np.testing.assert_allclose(found, tfidf_cosines(texts[:5], texts[5:], **settings), atol=1e-5)
 
@@ -56,7 +56,7 @@ def test_blocks_of_any_size_find_the_best_blended_scores(encoder, rows, top, blo
     pool = make_reviews(rows + 1, seed=1)["review"].to_list() if has_others else queries
     expected = cosine_similarity(encoder.embed(queries), encoder.embed(pool))
     if ngrams:
-        by_ngrams = tfidf_cosines(queries, pool, analyzer="char", ngram_range=(1, 3))
+        by_ngrams = tfidf_cosines(queries, pool, analyzer="char", ngram_range=(1, 2))
         spread = (1 - pdist(encoder.embed(pool), "cosine")).std()
         weight = 0.5 if len(pool) < 10 else np.clip(spread / (spread + 0.08), 0.3, 0.7).round(2)
         expected = (1 - weight) * expected + weight * by_ngrams

@@ -137,11 +137,10 @@ def test_a_hard_negative_is_labelled_so_or_else_shares_the_questions_ngrams():
 
 
 def test_the_loss_is_the_cross_entropy_of_both_directions():
-    vectors = F.normalize(torch.randn(9, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64))
+    vectors = F.normalize(torch.randn(7, 5, generator=torch.Generator().manual_seed(0), dtype=torch.float64))
     logits, own = 20 * vectors[:3] @ vectors[3:7].T, torch.tensor([2, 0, 1])
-    forward = torch.cat([logits, (20 * vectors[7] @ vectors[8]).expand(3, 1)], dim=1)
-    expected = F.cross_entropy(forward, own) + F.cross_entropy(logits.T[own], torch.arange(3))
-    found = contrastive_loss(vectors, Contrast(np.arange(9), own.numpy(), np.eye(4, dtype=bool)[own]))
+    expected = F.cross_entropy(logits, own) + F.cross_entropy(logits.T[own], torch.arange(3))
+    found = contrastive_loss(vectors, Contrast(np.arange(7), own.numpy(), np.eye(4, dtype=bool)[own]))
     assert found.item() == pytest.approx(1.5 * expected.item())
     assert contrastive_loss(vectors[:3], Contrast(np.arange(3), np.zeros(2, int), np.ones((2, 1), bool))) == 0
 

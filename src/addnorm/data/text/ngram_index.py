@@ -17,6 +17,7 @@ from addnorm.data.text.sparse_rows import SparseRows
 
 Scores = NDArray[np.float32]
 
+LONGEST = 2  # In Chinese, paraphrases share few n-grams of three characters, which would then only add noise.
 _SHARD_CHARACTERS = 2_000_000  # Bounds the memory that indexing takes.
 # For an n-gram that this share of the texts have, a column of a dense matrix is faster than a list of those texts.
 _COMMON_SHARE, _MOST_COMMON = 0.03, 512
@@ -26,7 +27,7 @@ def fit_idf(texts: Sequence[str], owners: NDArray[np.int64] | None = None, fewes
     """Learn how rare each n-gram is, from the texts or from an even sample of many. See `Tfidf.fit`."""
     sample = slice(None, None, 1 + sum(map(len, texts)) // _SHARD_CHARACTERS)
     by_word = detect_language(pl.Series(texts[sample], dtype=pl.String)) != "Chinese"
-    return Tfidf.fit(texts[sample], by_word, None, None if owners is None else owners[sample], fewest)
+    return Tfidf.fit(texts[sample], by_word, None, None if owners is None else owners[sample], fewest, LONGEST)
 
 
 @dataclass(frozen=True)

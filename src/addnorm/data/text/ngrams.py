@@ -25,8 +25,8 @@ _BOUNDARY = "\0"  # No n-gram crosses this character.
 _GAP = f" {_BOUNDARY} "  # Between two words, each of which has a space on either side.
 
 
-def _hashes(texts: Sequence[str], by_word: bool) -> tuple[NDArray[np.int32], Hashes]:
-    """Return the text's index and the hash of every n-gram: of 3 to 5 characters within a word, or else of 1 to 3."""
+def _hashes(texts: Sequence[str], by_word: bool, longest: int = 3) -> tuple[NDArray[np.int32], Hashes]:
+    """Return the text's index and the hash of every n-gram: of 3 to 5 characters in a word, or of 1 to `longest`."""
     if by_word:
         parts = [f" {_GAP.join(words)} {_BOUNDARY}" if (words := text.lower().split()) else "" for text in texts]
     else:
@@ -34,7 +34,7 @@ def _hashes(texts: Sequence[str], by_word: bool) -> tuple[NDArray[np.int32], Has
     points = np.frombuffer("".join(parts).encode("utf-32-le", errors="replace"), "<u4")
     owners = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part) for part in parts])
     starts, hashes, found = np.arange(len(points)), np.zeros(len(points), np.uint64), []
-    for length in range(1, 6 if by_word else 4):
+    for length in range(1, 6 if by_word else longest + 1):
         goes_on = points[starts + length - 1] != ord(_BOUNDARY)
         starts = starts[goes_on]
         hashes = (hashes[goes_on] + points[starts + length - 1]) * MULTIPLIER
@@ -51,6 +51,7 @@ class Tfidf:
     by_word: bool  # Whether n-grams stay within words, as suits a language that is written with spaces.
     hashes: Hashes  # (F,), in ascending order.
     idf: NDArray[np.float32]  # (F,)
+    longest: int = 3  # The most characters in an n-gram, unless `by_word`.
 
     @classmethod
     def fit(
@@ -60,9 +61,10 @@ class Tfidf:
         most: int | None = None,
         owners: NDArray[np.int64] | None = None,
         fewest: int = 1,
+        longest: int = 3,
     ) -> Self:
         """Learn the n-grams that `fewest` or more of the texts' `owners` have: all, or the `most` frequent."""
-        rows, hashes = _hashes(texts, by_word)
+        rows, hashes = _hashes(texts, by_word, longest)
         known, columns = np.unique(hashes, return_inverse=True)
         counts = SparseRows.counting(rows, columns, (len(texts), len(known)))
         frequencies = np.bincount(counts.columns, minlength=len(known))
@@ -71,7 +73,8 @@ class Tfidf:
             owned = np.bincount(sparse.csr_array((np.ones(len(rows)), (owners[rows], columns))).indices)
         order = np.argsort(-frequencies, kind="stable")
         kept = np.sort(order[owned[order] >= fewest][:most])
-        return cls(by_word, known[kept], (np.log((1 + len(texts)) / (1 + frequencies[kept])) + 1).astype(np.float32))
+        idf = np.log((1 + len(texts)) / (1 + frequencies[kept])) + 1
+        return cls(by_word, known[kept], idf.astype(np.float32), longest)
 
     @cached_property
     def _buckets(self) -> tuple[int, NDArray[np.int32]]:
@@ -90,14 +93,14 @@ class Tfidf:
 
     def transform(self, texts: Sequence[str]) -> SparseRows:
         """Return (N, F). Each row has length 1, unless the text has no known n-gram."""
-        rows, hashes = _hashes(texts, self.by_word)
+        rows, hashes = _hashes(texts, self.by_word, self.longest)
         columns = self._columns(hashes)
         known = np.flatnonzero(self.hashes.take(columns, mode="clip") == hashes)
         return _unit_rows(SparseRows.counting(rows[known], columns[known], (len(texts), len(self.idf))), self.idf)
 
     def transform_all(self, texts: Sequence[str]) -> tuple[SparseRows, Hashes]:
         """Return a column for each n-gram of the texts, and its hash. An unknown n-gram weighs as the rarest does."""
-        rows, hashes = _hashes(texts, self.by_word)
+        rows, hashes = _hashes(texts, self.by_word, self.longest)
         own, columns = np.unique(hashes, return_inverse=True)
         idf, (known, places) = np.full(len(own), self._highest_idf), find_hashes(own, self.hashes)
         idf[known] = self.idf[places]

@@ -1,6 +1,6 @@
 """The training pairs as indices of their texts, and the batches that are drawn from them with their negatives."""
 
-# B pairs in a batch, C candidates in it, N pairs that do not match
+# B pairs in a batch, C candidates in it
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -18,11 +18,11 @@ _NEAREST, _MOST_MINED = 20, 50_000  # A hard negative is one of so many nearest,
 
 
 class Contrast(NamedTuple):
-    """One batch. Its texts are in the order of the questions, the candidates, and each side of the non-matches."""
+    """One batch. Every candidate that is not related to a question is a negative of it."""
 
-    texts: Rows
+    texts: Rows  # The questions, and then the candidates.
     partners_B: Rows  # Each question's place among the candidates.
-    is_related_BC: NDArray[np.bool_]  # Whether the two are known to match, and so are no negatives of each other.
+    is_related_BC: NDArray[np.bool_]  # Whether the two are known to match.
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,4 @@ class Examples:
     def batch(self, rows: Rows, rng: np.random.Generator) -> Contrast:
         (questions, partners), count = self.pairs[rows].T, int(np.ceil(HARD_SHARE * len(rows)))
         candidates, places = np.unique([*partners, *self.hard_negatives(questions[:count], rng)], return_inverse=True)
-        refused = self.non_matches[rng.choice(len(self.non_matches), min(count // 2, len(self.non_matches)), False)]
-        texts = np.concatenate([questions, candidates, *refused.T])
-        return Contrast(texts, places[: len(rows)], self.are_related(questions, candidates))
+        return Contrast(np.append(questions, candidates), places[: len(rows)], self.are_related(questions, candidates))

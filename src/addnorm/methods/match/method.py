@@ -138,9 +138,9 @@ class MatchMethod(NetworkMethod[MatchProblem, MatchSpec]):
     def defaults(self, size: DataSize) -> Defaults:
         batch_size = int(np.clip(min(size.examples / 8, _STEP_TOKENS / size.mean_work), 8, 64))
         trained = self.spec.config.layers - (self.options.freeze or 0)
-        lr = 3e-4 * (384 / self.spec.config.width) * (2 / trained) ** 0.5 * (batch_size / 64) ** 0.5
+        lr = 6e-4 * (384 / self.spec.config.width) * min(1.4, 4 / trained) * (batch_size / 64) ** 0.5
         return Defaults(
-            epochs=int(np.clip(100 * batch_size / size.examples, 3, 10)),  # A small file needs more epochs.
+            epochs=int(np.clip(100 * batch_size / size.examples, 2, 10)),  # A small file needs more epochs.
             batch_size=batch_size,
             lr=float(f"{min(1e-3, lr):.2g}"),
             weight_decay=0.01,

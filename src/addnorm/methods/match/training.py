@@ -1,6 +1,6 @@
 """The training module of a sentence encoder: a contrastive loss (InfoNCE), and a search of the held-out questions."""
 
-# B pairs in a batch, C candidates in it, N pairs that do not match, D width
+# B pairs in a batch, C candidates in it, D width
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,18 +36,12 @@ _VALID_BATCH = 64
 
 
 def contrastive_loss(vectors: Tensor, batch: Contrast) -> Tensor:
-    """Return the summed cross-entropy of finding each question's partner, and each partner's question.
-
-    The pairs that are labelled as no match are further wrong choices for every question.
-    """
-    (rows, candidates), device = batch.is_related_BC.shape, vectors.device
-    questions_BD, candidates_CD, others = vectors.split([rows, candidates, len(vectors) - rows - candidates])
-    firsts_ND, seconds_ND = others.tensor_split(2)
-    partners_B, own_B = torch.as_tensor(batch.partners_B, device=device), torch.arange(rows, device=device)
-    logits_BC, is_related_BC = _SCALE * questions_BD @ candidates_CD.T, torch.as_tensor(batch.is_related_BC).to(device)
-    right_B1, wrong_BC = logits_BC[own_B, partners_B, None], logits_BC.masked_fill(is_related_BC, -torch.inf)
-    refused_BN = _SCALE * (firsts_ND * seconds_ND).sum(dim=1).expand(rows, -1)
-    both = torch.cat([right_B1, wrong_BC, refused_BN], dim=1), torch.cat([right_B1, wrong_BC.T[partners_B]], dim=1)
+    """Return the summed cross-entropy, as the mean of finding each question's partner and each partner's question."""
+    questions_BD, candidates_CD = vectors.split(list(batch.is_related_BC.shape))
+    partners_B, is_related_BC = (torch.as_tensor(one).to(vectors.device) for one in batch[1:])
+    logits_BC = _SCALE * questions_BD @ candidates_CD.T
+    right_B1, wrong_BC = logits_BC.gather(1, partners_B[:, None]), logits_BC.masked_fill(is_related_BC, -torch.inf)
+    both = (torch.cat([right_B1, wrong], dim=1) for wrong in (wrong_BC, wrong_BC.T[partners_B]))
     return torch.stack([-logits.log_softmax(dim=1)[:, 0].sum() for logits in both]).mean()
 
 
@@ -80,8 +74,7 @@ class MatchModule(NetworkModule):
     def train_work(self) -> NDArray[np.int64]:
         """The tokens of each pair, with its share of the negatives."""
         questions, partners = self.encoded.lengths[self.examples.pairs].T
-        extra = HARD_SHARE * (partners + (questions + partners) / 2 * bool(len(self.examples.non_matches)))
-        return questions + partners + extra.round().astype(np.int64)
+        return questions + np.rint((1 + HARD_SHARE) * partners).astype(np.int64)
 
     @cached_property
     def valid_work(self) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ from addnorm.core.arrays import Array
 from addnorm.core.config import Settings, given_or
 from addnorm.core.messages import message
 from addnorm.core.stored import DamagedFile, entry
-from addnorm.data.text.ngram_index import NgramIndex, Scores
+from addnorm.data.text.ngram_index import LONGEST, NgramIndex, Scores
 from addnorm.data.text.ngrams import Tfidf
 from addnorm.store.saved import Saved
 
@@ -55,7 +55,7 @@ class Blend:
         if (by_word := entry(own, "by_word", bool | None)) is not None:
             if not saved.ngrams:
                 raise DamagedFile(message("stored-ngrams-missing"))
-            tfidf = Tfidf(by_word, entry(saved.ngrams, "hashes"), entry(saved.ngrams, "idf"))
+            tfidf = Tfidf(by_word, entry(saved.ngrams, "hashes"), entry(saved.ngrams, "idf"), LONGEST)
         return cls(entry(own, "ngram_weight", float), tfidf, entry(own, "threshold", float | None))
 
 
