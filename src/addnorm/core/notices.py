@@ -20,6 +20,7 @@ _BY_WEIGHT = (
         *("class-always-predicted", "class-only-ranked", "entities-none-found", "head-guesses", "no-labels"),
         *("corpus-too-small", "base-rows-unknown", "valid-few-rare-rows", "split-new-class", "report-unwritten"),
         *("suggested-marks-read", "words-kept", "words-hold-", "words-cover-", "words-new-types", "words-never-"),
+        "match-base-kept",
     ),
     # The target, or the file's layout, was guessed or may be wrong.
     (

@@ -92,7 +92,9 @@ def _find_label(table: Table, others: list[str], usual: str | None) -> str | Non
     if usual and (own := match_name(usual, others)):
         return own
     named = [name for name in others if plain_name(name) in _LABEL_NAMES and table.strings(name).count()]
-    found = named or [name for name in others if len(others) == 1 and _holds_labels(table, name)]
+    found = named or [name for name in others if _holds_labels(table, name) and table.strings(name).n_unique() > 1]
+    if found and not named and len(others) > 1:
+        raise DataError(message("match-unclear-label", source=table.source, column=found[0]))
     if label := max(found, key=lambda name: _holds_labels(table, name), default=None):
         notify(message("target-pair-label", source=table.source, column=label))
     return label

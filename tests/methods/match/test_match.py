@@ -103,6 +103,7 @@ def test_the_target_may_name_the_label_or_the_second_text(given):
         ({"other": pl.col("question").str.reverse()}, "--target answer", "Name the questions with --source"),
         ({}, "--target answer --source answer", "both the source and the target"),
         ({"shop": 1}, "--target answer --split-by-group shop", "none can be held out"),
+        ({"label": None, "same": pl.col("label")}, "--target answer", "column 'same' has 0 and 1"),
         ({}, "--target answer --freeze 3", "no layer to train"),
     ],
 )

@@ -138,6 +138,7 @@ class MatchMethod(NetworkMethod[MatchProblem, MatchSpec]):
     def defaults(self, size: DataSize) -> Defaults:
         batch_size = int(np.clip(min(size.examples / 8, _STEP_TOKENS / size.mean_work), 8, 64))
         trained = self.spec.config.layers - (self.options.freeze or 0)
+        # A few narrow layers take a high rate, which would make a whole base forget what it knows.
         lr = 6e-4 * (384 / self.spec.config.width) * min(1.4, 4 / trained) * (batch_size / 64) ** 0.5
         return Defaults(
             epochs=int(np.clip(100 * batch_size / size.examples, 2, 10)),  # A small file needs more epochs.
@@ -173,16 +174,13 @@ class MatchMethod(NetworkMethod[MatchProblem, MatchSpec]):
         fitted = self.trained(problem.task, state := self.train(problem, run))
         if not run.context.is_main:
             return fitted
-        held_out, blend, predictor = (
-            problem.held_out,
-            self._blend_to_fit(problem),
-            cast(MatchPredictor, fitted.predictor),
-        )
+        held_out, predictor = problem.held_out, cast(MatchPredictor, fitted.predictor)
         vectors, base_vectors = state.best_predictions.numpy(), self._untrained_vectors(problem)
+        blend = self._blend_to_fit(problem)
         trained, untrained = (fit_weight(held_out, one, blend) for one in (vectors, base_vectors))
         best, results = best_of(self._start_and_ngrams(problem)[0], [untrained, trained]), dict(fitted.results)
         if best is not trained:
-            notify(message("target-base-kept"))
+            notify(message("match-base-kept"))
             predictor, vectors = _untrained(problem, cast(Base, self.base), self.spec), base_vectors
             results |= {"best_step": 0, "network": predictor.spec.describe()}
         with collect(muted=True):
