@@ -89,13 +89,13 @@ def demo(out: Annotated[Path | None, typer.Option(metavar="DIR")] = None, as_jso
         finish(run_demo(out, lambda line: None if as_json else finish({}, line)), "")
 
 
-_JOBS: dict[str, list[Callable[..., None]]] = {
-    "start": [demo, training.inspect],
-    "train": [training.fit, training.compare, reviewing.suggest],
-    "check": [using.evaluate, reviewing.report, reviewing.audit, using.drift],
-    "use": [using.predict, using.embed, reviewing.similar],
-    "bert": [training.pretrain, using.fill, using.follows, reviewing.attention],
-    "ship": [shipping.export, shipping.serve],
+_JOBS: dict[str, tuple[Callable[..., None], ...]] = {
+    "start": (demo, training.inspect),
+    "train": (training.fit, training.compare, reviewing.suggest),
+    "check": (using.evaluate, reviewing.report, reviewing.audit, using.drift),
+    "use": (using.predict, using.embed, reviewing.similar),
+    "bert": (training.pretrain, using.fill, using.follows, reviewing.attention),
+    "ship": (shipping.export, shipping.serve),
 }
 for job, functions in _JOBS.items():
     for function in functions:

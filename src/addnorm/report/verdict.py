@@ -64,7 +64,9 @@ def scored_on(summary: Summary, found: Findings) -> Message:
         id = "verdict-on-series" if found.get("data") else "verdict-on-back-test"
     else:
         id = "verdict-on-data" if found.get("data") else "verdict-on-held-out"
-    return message(id, count=found["rows"], path=found.get("data") or "")
+    text = message(id, count=found["rows"], path=found.get("data") or "")
+    candidates = with_baselines(summary, found).get("candidates")
+    return message("verdict-among", text=text, candidates=candidates) if candidates else text
 
 
 def with_baselines(summary: Summary, found: Findings) -> Summary:

@@ -147,12 +147,15 @@ def test_the_loss_is_the_cross_entropy_of_both_directions():
 
 
 @given(st.integers(0, 1000), st.integers(1, 30), st.integers(1, 30))
-def test_the_threshold_is_the_best_point_of_the_roc_curve(seed, count, other_count):
+def test_the_threshold_is_the_best_point_of_the_roc_curve_that_keeps_nine_matches_in_ten(seed, count, other_count):
     rng = np.random.default_rng(seed)
     matches, others = np.append(rng.normal(1, 1, count).round(1), 9), rng.normal(0, 1, other_count).round(1)
-    false, true, _ = roc_curve(np.arange(count + 1 + other_count) <= count, np.append(matches, others))
+    is_match = np.arange(count + 1 + other_count) <= count
+    false, true, _ = roc_curve(is_match, np.append(matches, others), drop_intermediate=False)
     threshold = fit_threshold(matches, others)
-    assert np.mean(matches >= threshold) - np.mean(others >= threshold) == pytest.approx(max(true - false))
+    assert np.mean(matches >= threshold) - np.mean(others >= threshold) == pytest.approx(
+        max((true - false)[true >= 0.9])
+    )
 
 
 def test_a_resumed_run_on_int8_layers_equals_one_that_was_not_interrupted(wide_bert, tmp_path):

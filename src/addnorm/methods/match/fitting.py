@@ -7,6 +7,7 @@ from addnorm.methods.neural.retrieval import Ranking, Retrieval
 from addnorm.methods.neural.search import Blend
 
 _WEIGHTS = [step / 10 for step in range(11)]
+_MOST_LOST = 0.1  # Where the two kinds of score overlap, the best balance would turn many right matches away.
 
 
 def improves(new: Ranking, old: Ranking) -> bool:
@@ -28,10 +29,10 @@ def fit_weight(held_out: Retrieval, vectors: Array, blend: Blend) -> Ranking:
 
 
 def fit_threshold(matches: Floats, others: Floats) -> float | None:
-    """Return the threshold with the largest sum of the shares of `matches` that it accepts and of `others` rejected."""
-    values = np.unique(np.concatenate([matches, others]))
-    if not (len(matches) and len(others) and len(values) > 1):
+    """Return the threshold that rejects the largest share of `others` less that of `matches`, of which it loses few."""
+    if not (len(matches) and len(others)):
         return None
-    cuts = (values[1:] + values[:-1]) / 2
+    values = np.unique(np.concatenate([matches, others]))
+    cuts = (values + np.append(values[0] - 1e-5, values[:-1])) / 2
     lost, rejected = (np.searchsorted(np.sort(scores), cuts) / len(scores) for scores in (matches, others))
-    return round(float(cuts[np.argmax(rejected - lost)]), 6)
+    return round(float(cuts[np.argmax((rejected - lost)[lost <= _MOST_LOST])]), 6)
