@@ -48,8 +48,10 @@ class MatchProblem(Problem):
         matching, columns = whole.take(np.flatnonzero(names.is_match(whole))), {names.source: "text"}
         questions, partners = (matching.strings(name).n_unique() for name in names[:2])
         if questions < _FEWEST_QUESTIONS or partners < 2:
-            counts = {"questions": questions, "partners": partners, "least": _FEWEST_QUESTIONS}
-            raise DataError(message("match-too-few-pairs", source=whole.source, **counts))
+            name, least = whole.source, _FEWEST_QUESTIONS
+            raise DataError(
+                message("match-too-few-pairs", source=name, questions=questions, partners=partners, least=least)
+            )
         earlier = source.earlier if source.earlier and source.earlier.task.name == task.name else None
         new = earlier.new_rows(other or whole, columns) if earlier else None
         is_seen = new is not None and (other is not None or not names.is_match(whole)[new].any())
