@@ -38,7 +38,8 @@ def _curves(judged: Judged, rows: Table, weights: Floats | None = None) -> list[
     task, predictions, is_typical = judged
     with collect(muted=True):
         levels = task.levels(predictions[is_typical], task.encode(rows)[is_typical])
-    groups, weights = (None if one is None else one[is_typical] for one in (rows.groups, weights))
+    groups = None if rows.groups is None else rows.groups[is_typical]
+    weights = None if weights is None else weights[is_typical]
     return [PrecisionCurve.of(one.confidences, one.chosen == one.truth, groups, weights) for one in levels]
 
 
