@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import addnorm
 from addnorm.core.messages import CATALOGUES, LOCALES, Message, joined, message, say, using_language
 from addnorm.core.messages.storage import message_ids, plain, with_messages
-from addnorm.report.rendering import embedded_findings
+from addnorm.report.stored import embedded_findings
 from addnorm.store.migrations import sentences
 
 SOURCE = Path(addnorm.__file__).parent

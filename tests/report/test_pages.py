@@ -17,7 +17,7 @@ import addnorm
 from addnorm.analysis import importance
 from addnorm.data.text.spans import Span
 from addnorm.methods.entities.predictor import EntityPredictor
-from addnorm.report.rendering import embedded_findings
+from addnorm.report.stored import embedded_findings
 from addnorm.serving.app import Limits, make_app
 from addnorm.serving.search import SearchService
 from addnorm.serving.service import Service

@@ -14,11 +14,11 @@ from sklearn import metrics
 
 import addnorm
 from addnorm.analysis import intervals
-from addnorm.report.rendering import embedded_findings
+from addnorm.report.stored import embedded_findings
 
 SECTIONS = {
     "homes_model": "coverage scores parts curves residuals columns mistakes",
-    "reviews_model": "gains coverage scores efforts curves confusion classes calibration mistakes words",
+    "reviews_model": "gains precisions coverage scores efforts curves confusion classes calibration mistakes words",
     "mixed_model": "coverage scores efforts curves residuals columns mistakes words",
     "labeller": "coverage scores efforts curves classes calibration mistakes words",
     "tagger": "scores curves classes calibration mistakes",

@@ -21,6 +21,7 @@ from addnorm.core.errors import AddnormError
 from addnorm.core.libraries import sacrebleu
 from addnorm.core.notices import collect
 from addnorm.core.terminal import shortened
+from addnorm.data.io.numbers import SCALES
 from addnorm.data.io.table import Table, plain_name
 from addnorm.data.text.ngram_features import text_columns
 from addnorm.methods.base import Baseline
@@ -64,6 +65,44 @@ def _hide_rare(
         texts = [[piece for piece, _ in one["pieces"]] for one in explained]
         for one, pieces in zip(explained, quoter.pieces(text_columns(types), texts), strict=True):
             one["pieces"] = [(piece, effect) for piece, (_, effect) in zip(pieces, one["pieces"], strict=True)]
+
+
+def quoted_rows(predictor: LabelledPredictor, table: Table, rows: Sequence[ScoredPrediction]) -> list[dict[str, Any]]:
+    """Return some rows as the report shows them, without what few rows have."""
+    examples = [_example(table, list(predictor.columns), one) for one in rows]
+    _hide_rare(examples, Quoter.of(table), predictor.columns, [])
+    return examples
+
+
+def target_unit(task: Any) -> Findings:
+    """Return how a target of numbers was written, if not as plain numbers."""
+    if task.target_type != "number" or not (task.multiplier or task.unit or task.currency):
+        return {}
+    mark = task.multiplier or ""
+    prefix, after = ("", task.currency) if task.currency.isalpha() else (task.currency, "")
+    return {"unit": {"prefix": prefix, "suffix": mark + after + task.unit, "scale": SCALES[mark]}}
+
+
+def _decision(task: Any, predictions: Array, truth: Array) -> Findings:
+    """Return the rule of a model that decides by costs or by a threshold, and what it does on these rows."""
+    if not (task.costs or task.threshold):
+        return {}
+    chosen, rule = task.decide(predictions), dict[str, Any]()
+    if (positive := task.positive) is not None:
+        flagged, true = chosen == positive, truth == positive
+        counts = {"caught": flagged & true, "positives": true, "flagged": flagged}
+        rule = {"positive": task.classes[positive], **{name: int(mask.sum()) for name, mask in counts.items()}}
+        if task.threshold or len(task.classes) == 2:
+            rule["chance"] = task.threshold or task.costs[1 - positive] / sum(task.costs)
+    if task.costs:
+        stakes = np.append(task.costs, 1)[truth]
+        constants = [float(stakes[truth != place].sum()) for place in range(len(task.classes))]
+        rule |= {
+            "costs": dict(zip(task.classes, task.costs, strict=True)),
+            "total": float(stakes[chosen != truth].sum()),
+        }
+        rule |= {"constant": task.classes[np.argmin(constants)], "constant_total": min(constants)}
+    return {"decision": rule}
 
 
 def _confusions(scored: Sequence[ScoredPrediction]) -> Findings:
@@ -143,8 +182,9 @@ def examine_rows(
         )
         if task.target_type == "number":
             found["residuals"] = np.random.default_rng(0).permutation(np.c_[truth, predictions])[:_POINTS].tolist()
+            found |= target_unit(task)
         elif task.target_type == "category":
-            found |= _confusions(scored)
+            found |= _confusions(scored) | _decision(task, predictions, truth)
         if not task.names_its_inputs:
             found |= _importances(predictor, cast(RowTask, task), table, ranked, seconds)
         with suppress(AddnormError):  # The model has no calibration, or too few rows in it.

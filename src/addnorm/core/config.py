@@ -151,6 +151,12 @@ def format_duration(seconds: float) -> str:
     return f"{minutes}m" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
+def duration(seconds: float) -> Message:
+    """Return `format_duration` as a message, for a time that is told and not typed."""
+    parts = {unit: int(count) for count, unit in re.findall(r"(\d+)([hms])", format_duration(seconds))}
+    return message(f"duration-{''.join(parts)}", **parts)
+
+
 def _widths(value: Any) -> tuple[int, ...]:
     parts = value if isinstance(value, list | tuple) else re.findall(r"[^\s,\[\]]+", str(value))
     try:

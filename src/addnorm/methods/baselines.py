@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,9 +39,16 @@ class TableModel:
             return LinearModel(values[:-1], values[-1], self.one_vs_rest).outputs(feature_matrix(self.features, table))
 
 
-def constant_baseline(task: RowTask, outputs: Floats, rows: int) -> Baseline:
+def constant_baseline(task: Any, outputs: Floats, rows: int) -> Baseline:
     name, predictions = task.constant_name, task.activate(np.tile(outputs, (rows, 1)))
-    return Baseline(name, lookup("baseline-name", name), predictions, {"constant": outputs.tolist()})
+    description = lookup("baseline-name", name)
+    if (
+        task.target_type == "category"
+        and rows
+        and (chosen := task.decide(predictions[:1])[0]) != predictions[0].argmax()
+    ):
+        description = message("baseline-always", name=message("quoted", text=task.classes[chosen]))
+    return Baseline(name, description, predictions, {"constant": outputs.tolist()})
 
 
 def fit_constant(problem: LabelledProblem) -> Baseline:

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from addnorm.analysis.findings import Findings
 from addnorm.analysis.neighbours import Search, read_candidates, similar_texts
 from addnorm.analysis.suggestions import MAX_TOP
 from addnorm.core.config import Settings, byte_count, require_count
-from addnorm.core.errors import ConfigError, DataError, ModelError, invalid_setting
+from addnorm.core.errors import AddnormError, ConfigError, DataError, ModelError, invalid_setting
 from addnorm.core.extras import require_libraries, requires_extra, requires_whole_install
 from addnorm.core.files import PathLike, user_path
 from addnorm.core.messages import message, translate
@@ -261,13 +262,19 @@ class Model:
             raise DataError(message("text-empty"))
         if self._bundle:
             raise ModelError(message("model-bundle-without-attention"))
-        with collect():
-            views = self.inference.able(ShowsAttention).attention(
-                [text.encode(errors="replace").decode().strip() for text in texts]
-            )
-        write_attention_page(views, output.path)
+        typed = [text.encode(errors="replace").decode().strip() for text in texts]
+        with collect() as notices:
+            views = self.inference.able(ShowsAttention).attention(typed)
+        cuts = [one for one in notices if one.id == "attention-cut"]
+        write_attention_page(views, typed, self._answer_to(typed), cuts, output.path)
         output.record()
         return {"out": str(output.path), "views": [one.shape() for one in views]}
+
+    def _answer_to(self, texts: Sequence[str]) -> dict[str, Any] | None:
+        """Return the columns that `predict` adds for one row of texts, or None if the model cannot predict it."""
+        with collect(muted=True), suppress(AddnormError):
+            return {one.name: one.to_list()[0] for one in self.results([tuple(texts)], {}).added}
+        return None
 
     # Saving
 

@@ -1,4 +1,4 @@
-"""Writing a model's report, from new data, from its run, or from the findings embedded in its last report."""
+"""Writing a model's report, from new data, from its run, or from the findings that its folder keeps."""
 
 import os
 from collections.abc import Mapping
@@ -11,10 +11,10 @@ from addnorm.core.errors import ConfigError
 from addnorm.core.files import PathLike, user_path, write_text
 from addnorm.core.messages import asked_language, message, using_language
 from addnorm.core.notices import collect, notify
-from addnorm.data.io.outputs import is_own_page
 from addnorm.data.io.read import Data, paths_in
 from addnorm.report.html import claim_page
-from addnorm.report.rendering import Reported, embedded_findings, render
+from addnorm.report.rendering import Reported, render
+from addnorm.report.stored import begins_as_report, keep_findings, kept_findings
 from addnorm.store import folder
 from addnorm.store.sharing import shareable
 
@@ -29,11 +29,17 @@ class _Examinable(Reported, Protocol):
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> Findings: ...
 
 
+def _is_of_training(found: Findings) -> bool:
+    return "metrics" in found and not found.get("data")
+
+
 def _findings(model: _Examinable, path: Path, data: Data, reading: Mapping[str, Any], earlier: Findings) -> Findings:
     if data is None:
-        if not (earlier or "split" in model.facts):
+        if _is_of_training(earlier):
+            return earlier
+        if "split" not in model.facts:
             raise ConfigError(message("model-without-scores", path=path))
-        return earlier or model.examine(_SECONDS)
+        return model.examine(_SECONDS) | {"warnings": earlier.get("warnings")}
     with collect(muted=True) as notes:
         found = model.examine_data(data, reading, _SECONDS)
     for note in notes:
@@ -54,13 +60,14 @@ def write_report(
 ) -> dict[str, Any]:
     """Write a report on the model from `path`, by default in its last report's language. Return the scores."""
     page = user_path(out)
-    # `fit` and `save` also write a model's own report, and keep no record of it.
-    is_models_own = page.name == folder.REPORT and folder.is_model(page.parent) and is_own_page(page, "report")
+    # `fit` also writes a model's own report, and keeps no record of it. It may have been cut short since.
+    is_models_own = page.name == folder.REPORT and folder.is_model(page.parent) and begins_as_report(page)
     output = claim_page(page, "report", overwrite or is_models_own, [data, reading.get("target_file")])
-    with folder.reading(path / folder.REPORT):
-        earlier = embedded_findings(path / folder.REPORT) or {}
     with chosen_language(lang):
+        earlier = kept_findings(path)
         found = _findings(model, path, data, reading, earlier)
+        if _is_of_training(earlier) and page.resolve() == (path / folder.REPORT).resolve():
+            keep_findings(path, earlier, earlier.get("lang", "en"))  # An older folder has them only in this page.
         with using_language(asked_language() or earlier.get("lang")):
             write_text(page, render(model, path.resolve().name, found))
     output.record()

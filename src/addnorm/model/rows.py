@@ -15,9 +15,10 @@ from addnorm.analysis.findings import Findings, examine_rows, from_summary
 from addnorm.analysis.hints import ColumnHint, column_hints
 from addnorm.analysis.intervals import Scored
 from addnorm.analysis.suggestions import suggest_rows
+from addnorm.analysis.unlabelled import examine_unlabelled
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import PREDICTING, Settings
-from addnorm.core.errors import ConfigError, ModelError
+from addnorm.core.errors import ConfigError, DataError, ModelError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect
 from addnorm.data.io.entity_columns import entity_columns
@@ -175,7 +176,12 @@ class RowInference(Inference):
         return suggest_rows(self.predictor, table, top, self.reference or TrainingRecord())
 
     def examine_data(self, data: Data, reading: Mapping[str, Any], seconds: float) -> tuple[Findings, bool]:
-        predictor, table = read_to_score(self.predictor, data, reading)
+        try:
+            predictor, table = read_to_score(self.predictor, data, reading)
+        except DataError:
+            if found := self._examine_unlabelled(data, reading):
+                return found, False
+            raise
         predictor.task.encode(table)  # Called only for its notices about unseen labels.
         table, is_seen = rows_to_score(table, (self.reference, predictor.columns))
         baselines = saved_baselines(predictor, self.reference, table)
@@ -184,6 +190,16 @@ class RowInference(Inference):
         if acceptance := self._acceptance_with(settings_for(self.predictor, reading, "target")):
             found |= acceptance.findings(predictor, table, predictions)
         return found | ({"drift": measure_drift(self.reference, predictor, table)} if self.reference else {}), is_seen
+
+    def _examine_unlabelled(self, data: Data, reading: Mapping[str, Any]) -> Findings | None:
+        """Return the findings for rows that have no label at all, or None if they have some."""
+        if self.predictor.task.names_its_inputs or reading.get("target"):
+            return None
+        predictor, _, table, _ = read_to_predict(self.predictor, data, reading)
+        if any(table.has(name) and table.strings(name).count() for name in predictor.task.schema.targets):
+            return None
+        found = examine_unlabelled(predictor, predictor.as_read(table), predictor.predictions(table))
+        return found | ({"drift": measure_drift(self.reference, predictor, table)} if self.reference else {})
 
     def examine_validation(self, summary: Mapping[str, Any], fitted: Fitted | None, seconds: float) -> Findings:
         if fitted is None or fitted.rows is None or fitted.predictions is None:

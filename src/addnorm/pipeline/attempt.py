@@ -19,7 +19,7 @@ from addnorm.core.errors import AddnormError, ConfigError, DataError, ModelError
 from addnorm.core.extras import require_libraries
 from addnorm.core.files import write_text
 from addnorm.core.libraries import torch
-from addnorm.core.messages import Message, message
+from addnorm.core.messages import Message, language, message
 from addnorm.core.messages.storage import message_ids, with_messages
 from addnorm.core.notices import collect, notify
 from addnorm.core.progress import BRIEF, QUIET, inform, is_detailed, verbosity
@@ -31,9 +31,11 @@ from addnorm.pipeline.plan import Plan
 from addnorm.pipeline.source import read_training_table
 from addnorm.report import brief, pages
 from addnorm.report.rendering import render
+from addnorm.report.stored import keep_findings
 from addnorm.report.views import pages_for
 from addnorm.store import folder
 from addnorm.store.checkpoint import CheckpointDir, SavedRun
+from addnorm.store.sharing import shareable
 from addnorm.tasks.problem.source import Source
 from addnorm.train.budget import Clock
 from addnorm.train.distributed import DistributedContext, current_context
@@ -215,6 +217,7 @@ class Attempt(Callback):
             with collect(muted=True):
                 model.findings = {**model.examine(seconds), "warnings": self.warnings}
             if report:
+                keep_findings(report.parent, shareable(model.findings, model.local_paths), language())
                 write_text(report, render(model, report.parent.resolve().name, model.findings))
         except Exception as error:  # A failed report must not stop the outcome from being shown.
             if report:

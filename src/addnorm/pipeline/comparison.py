@@ -12,7 +12,16 @@ import numpy as np
 
 from addnorm.analysis.significance import cross_selected, gap
 from addnorm.core.arrays import Floats
-from addnorm.core.config import LABEL_READING, LAYOUT, PRETRAINING, READING, Settings, chosen_language, format_duration
+from addnorm.core.config import (
+    LABEL_READING,
+    LAYOUT,
+    PRETRAINING,
+    READING,
+    Settings,
+    chosen_language,
+    duration,
+    format_duration,
+)
 from addnorm.core.errors import ConfigError, DataError, WriteError, listing
 from addnorm.core.files import PathLike, user_path, writing
 from addnorm.core.messages import Message, joined, message, translate
@@ -246,7 +255,7 @@ def run_comparison(
         task, rows = problem.task, method.recipe.valid_rows
         baselines = score_baselines(problem, [*method.baselines(problem), *method.helper_baselines()], rows)
         variants = _fit_to_budget(variants, seeds, clock)
-        expected = format_duration(seeds * sum(variant.seconds for variant in variants))
+        expected = duration(seeds * sum(variant.seconds for variant in variants))
         inform(translate("result-compare-start", count=len(variants), seeds=seeds, time=expected))
         results, errors = [], {}
         for variant in variants:

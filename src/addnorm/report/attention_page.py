@@ -10,14 +10,20 @@ import numpy as np
 from addnorm.core.files import write_text
 from addnorm.core.messages import language, lookup, say
 from addnorm.methods.predictor import AttentionView
+from addnorm.report import pages
 from addnorm.report.html import template
 
 
-def write_attention_page(views: Sequence[AttentionView], path: Path) -> None:
+def write_attention_page(
+    views: Sequence[AttentionView], texts: Sequence[str], record: pages.Facts | None, notes: Sequence[str], path: Path
+) -> None:
+    """`record` is the model's prediction for the texts, if it makes one."""
+
     def stored(view: AttentionView) -> dict[str, Any]:
         roots = np.rint(255 * np.sqrt(view.weights.clip(0, 1))).astype(np.uint8)  # A root keeps small weights apart.
         title = say(lookup("attention-view", view.name))
         return {**view.shape(), "title": title, "roots": base64.b64encode(roots.tobytes()).decode()}
 
-    page = template("addnorm.report", "attention.html").render(lang=language(), views=list(map(stored, views)))
-    write_text(path, page)
+    about = {"texts": texts, "answer": record and pages.prediction(record), "notes": notes}
+    page = template("addnorm.report", "attention.html")
+    write_text(path, page.render(lang=language(), views=list(map(stored, views)), **about))

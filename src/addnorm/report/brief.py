@@ -9,6 +9,7 @@ from addnorm.core.terminal import aligned
 from addnorm.report.pages import Facts, cross_validation_lines, no_match_lines, part_table
 from addnorm.report.verdict import verdict_sentence
 from addnorm.report.views import pages_for
+from addnorm.report.wording import metric_name
 
 _MOST_NAMED = 4
 
@@ -42,6 +43,6 @@ def outcome(facts: Facts, found: Findings) -> str:
     lines = []
     if parts := part_table(facts):
         each = (message("brief-part", name=name, score=score, weight=weight) for name, score, weight in parts[1][1:])
-        lines.append(translate("brief-parts", metric=facts["headline"], parts=joined("join-comma", each)))
+        lines.append(translate("brief-parts", metric=metric_name(facts["headline"]), parts=joined("join-comma", each)))
     lines += no_match_lines(facts)
     return "\n".join([*lines, say(verdict_sentence(facts, found)), *cross_validation_lines(facts)])

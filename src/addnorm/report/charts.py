@@ -1,4 +1,4 @@
-"""Charts as inline SVG. They contain only numbers, so that the page can label them in its own language and fonts."""
+"""Charts as inline SVG. They hold only numbers and units, so that the page labels them in its language and fonts."""
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,17 +7,29 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
+from addnorm.report.wording import Unit
+
 _BLUE, _ORANGE, _GREY = "#0072b2", "#d55e00", "#888888"
+_UNIT_MARK, _LONGEST_UNIT = "¤¤¤¤", 2
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "addnorm", "font.size": 9, "font.family": "sans-serif"}
 
 
+def _short(unit: Unit) -> str:
+    """Return as much of a unit as a tick has room for: all of it, or only its multiplier."""
+    return unit["suffix"] if len(unit["suffix"]) <= _LONGEST_UNIT else unit["suffix"][: unit["scale"] != 1]
+
+
 @contextmanager
-def _chart(drawn: list[Markup], ticks: str = ",.10g") -> Iterator[Axes]:
-    """Yield the axes of a new chart, and on exit append the chart's SVG to `drawn`."""
+def _chart(drawn: list[Markup], ticks: str = ",.10g", unit: Unit | None = None) -> Iterator[Axes]:
+    """Yield the axes of a new chart, and on exit append the chart's SVG to `drawn`.
+
+    The axes that are given to `_in_unit` show the `unit`.
+    """
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(4.4, 2.8), layout="tight")
         axes = figure.add_subplot()
@@ -30,7 +42,14 @@ def _chart(drawn: list[Markup], ticks: str = ",.10g") -> Iterator[Axes]:
         figure.savefig(
             text := io.StringIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
         )
-    drawn.append(Markup(text.getvalue()[text.getvalue().index("<svg") :]))
+    svg = text.getvalue()[text.getvalue().index("<svg") :]
+    drawn.append(Markup(svg.replace(_UNIT_MARK, escape(_short(unit))) if unit else svg))
+
+
+def _in_unit(axis: Axis, unit: Unit | None) -> None:
+    """Label an axis of the target. Matplotlib may have no font for the unit, so it lays out a mark in its place."""
+    if unit and unit["suffix"]:
+        axis.set_major_formatter(lambda value, _: f"{round(value / unit['scale'], 12) + 0.0:,.10g}{_UNIT_MARK}")
 
 
 def curves(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any], headline: str) -> list[Markup]:
@@ -49,15 +68,27 @@ def curves(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any], hea
     return drawn
 
 
-def residuals(points: Sequence[Sequence[float]]) -> list[Markup]:
+def residuals(points: Sequence[Sequence[float]], unit: Unit | None) -> list[Markup]:
     drawn: list[Markup] = []
     truth, predicted = np.array(points, float).T
     for x, y, slope in ((truth, predicted, 1), (predicted, truth - predicted, 0)):
-        with _chart(drawn) as axes:
+        with _chart(drawn, unit=unit) as axes:
+            _in_unit(axes.xaxis, unit)
+            _in_unit(axes.yaxis, unit)
             axes.locator_params("x", nbins=4)
             axes.plot(x, y, ".", color=_BLUE, alpha=0.4, markersize=5)
             axes.axline((x[0], slope * x[0]), slope=slope, color=_GREY, linewidth=1)
     return drawn
+
+
+def histogram(spread: Mapping[str, Any], unit: Unit | None) -> Markup:
+    drawn: list[Markup] = []
+    with _chart(drawn, unit=unit) as axes:
+        _in_unit(axes.xaxis, unit)
+        axes.locator_params("x", nbins=4)
+        axes.locator_params("y", integer=True)
+        axes.stairs(spread["counts"], spread["edges"], color=_BLUE, fill=True)
+    return drawn[0]
 
 
 def calibration(bins: Sequence[Sequence[float]]) -> Markup:

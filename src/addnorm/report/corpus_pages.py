@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import compress
 
-from addnorm.core.config import format_duration
+from addnorm.core.config import duration
 from addnorm.core.errors import listing
 from addnorm.core.messages import Message, joined, lookup, message, say, translate
 from addnorm.core.terminal import aligned
@@ -36,7 +36,7 @@ def plan_rows(facts: Facts) -> list[list[str]]:
     ]
     if "recipe" in facts:
         return translate_cells(lines + pages.schedule_lines(facts))
-    total, each = (format_duration(facts[key]) for key in ("estimated_seconds", "epoch_seconds"))
+    total, each = (duration(facts[key]) for key in ("estimated_seconds", "epoch_seconds"))
     time = message("plan-rough-time", time=total, epochs=facts["epochs"], each=each)
     return translate_cells([*lines, [message("label-time"), time]])
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from addnorm.analysis.findings import validation_rows
-from addnorm.core.config import format_duration
+from addnorm.core.config import duration
 from addnorm.core.errors import listing
 from addnorm.core.messages import Message, joined, lookup, message, say, translate
 from addnorm.core.terminal import aligned, number, shortened
 from addnorm.report.acceptance_pages import acceptance_lines, accepted_lines, precision_table
+from addnorm.report.wording import listed_with_and, metric_name
 from addnorm.tasks import TASKS
 
 Facts = Mapping[str, Any]
@@ -64,7 +65,7 @@ def schedule_lines(facts: Facts) -> list[list[str]]:
     parts += [message("plan-frozen", count=recipe["freeze"])] if recipe.get("freeze") else []
     parts += [message("plan-dropout", dropout=recipe["dropout"])] if "dropout" in recipe else []
     may_stop = 0 < recipe["patience"] < recipe["steps"] / recipe["validate_every"] - 1
-    time = message("plan-time-or-less" if may_stop else "plan-time", time=format_duration(facts["estimated_seconds"]))
+    time = message("plan-time-or-less" if may_stop else "plan-time", time=duration(facts["estimated_seconds"]))
     return [
         [message("label-device"), facts["device"]],
         [message("label-schedule"), joined("join-comma", parts)],
@@ -138,7 +139,7 @@ def plan_rows(facts: Facts) -> list[list[str]]:
     if "quality" in facts:
         lines.append([message("label-recipe"), _recipe(facts)])
     if "recipe" in facts and not facts["recipe"]["steps"]:
-        time = message("plan-time-uncached", time=format_duration(facts["estimated_seconds"]))
+        time = message("plan-time-uncached", time=duration(facts["estimated_seconds"]))
         lines += [[message("label-device"), facts["device"]], [message("label-time"), time]]
     elif "recipe" in facts:
         lines += schedule_lines(facts)
@@ -229,20 +230,26 @@ def _signatures(facts: Facts) -> list[str]:
 
 def training_outcome(facts: Facts) -> Message:
     id = "training-outcome-stopped" if facts["last_step"] < facts["recipe"]["steps"] else "training-outcome"
-    return message(
-        id, best=facts["best_step"], last=facts["last_step"], time=format_duration(facts["training_seconds"])
-    )
+    return message(id, best=facts["best_step"], last=facts["last_step"], time=duration(facts["training_seconds"]))
+
+
+def constant_rule(facts: Facts, baseline: str) -> Message | None:
+    """Return the description of a constant baseline that does not give the commonest class, as under `--cost`."""
+    description = facts.get("baselines", {}).get(baseline, {}).get("description")
+    return description if getattr(description, "id", None) == "baseline-always" else None
 
 
 def shortfall(facts: Facts) -> Message:
     """Return the warning that the model did not beat some baselines, with advice on what to try."""
     names = [name.replace("linear", "n-gram") if facts.get("language") else name for name in facts["not_beaten"]]
-    baselines = joined("join-and", (lookup("baseline-name", name) for name in names))
+    baselines = listed_with_and([constant_rule(facts, name) or lookup("baseline-name", name) for name in names])
     more = lookup("more-data", TASKS[facts["task"]].more_data)
     if "few_labels" in facts:
-        return message("shortfall-few-labels", baselines=baselines, metric=facts["headline"])
+        return message("shortfall-few-labels", baselines=baselines, metric=metric_name(facts["headline"]))
     longer = message("try-best-quality" if _drops_or_freezes_layers(facts) else "try-longer-training")
-    return message("shortfall-baselines", baselines=baselines, metric=facts["headline"], more=more, longer=longer)
+    return message(
+        "shortfall-baselines", baselines=baselines, metric=metric_name(facts["headline"]), more=more, longer=longer
+    )
 
 
 def scored_rows(facts: Facts) -> Message:
@@ -262,7 +269,12 @@ def _few_label_notes(facts: Facts) -> list[str]:
     lines, few, used = [], facts["few_labels"], facts["learnt_from"]
     if interval := facts.get("interval"):
         lines.append(
-            translate("scores-interval", metric=facts["headline"], low=number(interval[0]), high=number(interval[1]))
+            translate(
+                "scores-interval",
+                metric=metric_name(facts["headline"]),
+                low=number(interval[0]),
+                high=number(interval[1]),
+            )
         )
     lines += [translate("probe-without-names")] * bool(few["names"] and not used["names"])
     return lines + [translate("probe-without-unlabelled")] * bool(few["unlabelled"] and not used["unlabelled"])
@@ -272,7 +284,15 @@ def cross_validation_lines(facts: Facts) -> list[str]:
     if not (folds := facts.get("cross_validation")):
         return []
     mean, spread = number(folds["metrics"][folds["metric"]]), number(folds["std"])
-    return [translate("scores-cross-validated", count=folds["folds"], metric=folds["metric"], mean=mean, spread=spread)]
+    return [
+        translate(
+            "scores-cross-validated",
+            count=folds["folds"],
+            metric=metric_name(folds["metric"]),
+            mean=mean,
+            spread=spread,
+        )
+    ]
 
 
 def no_match_lines(facts: Facts) -> list[str]:
@@ -285,7 +305,7 @@ def summary(facts: Facts) -> str:
     if not facts["metrics"]:
         return "\n".join([translate("no-measured-score"), *(_few_label_notes(facts) if "few_labels" in facts else [])])
     lines, is_few = [say(shortfall(facts))] if facts["not_beaten"] else [], "few_labels" in facts
-    solved = message("solved-in", time=format_duration(facts["training_seconds"]))
+    solved = message("solved-in", time=duration(facts["training_seconds"]))
     outcome = training_outcome(facts) if facts.get("last_step") else solved
     id = "scores-on-seen-rows" if facts.get("on_training_rows") else "scores-validation"
     lines.append(translate(id, rows=scored_rows(facts), outcome=outcome))
@@ -330,7 +350,12 @@ def evaluation(facts: Facts, scored: Message | None = None) -> str:
     lines += score_lines({translate("scores-model"): facts["metrics"], **rivals})
     if interval := facts.get("interval"):
         lines.append(
-            translate("scores-interval", metric=facts["headline"], low=number(interval[0]), high=number(interval[1]))
+            translate(
+                "scores-interval",
+                metric=metric_name(facts["headline"]),
+                low=number(interval[0]),
+                high=number(interval[1]),
+            )
         )
     lines += no_match_lines(facts)
     if facts.get("not_beaten"):
@@ -338,7 +363,7 @@ def evaluation(facts: Facts, scored: Message | None = None) -> str:
         lines.append(translate("verdict-behind", baseline=best))
     if other:
         margin = message("any-difference") if other["margin"] is None else number(other["margin"])
-        name, metric, gap = other["model"], facts["headline"], number(abs(other["lead"]))
+        name, metric, gap = other["model"], metric_name(facts["headline"]), number(abs(other["lead"]))
         lines.append(say(lookup("against", other["verdict"], name=name, metric=metric, gap=gap, margin=margin)))
     tables = (titled(table(facts)) for table in (parent_table, class_table, decile_table, precision_table))
     return "\n".join(

@@ -1,24 +1,20 @@
 """Rendering the report as one self-contained HTML file, which fetches nothing and runs no script."""
 
-import json
-import re
 from collections.abc import Mapping
-from pathlib import Path
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from addnorm.analysis.findings import Findings
+from addnorm.core.config import duration
 from addnorm.core.messages import language, translate
-from addnorm.core.messages.storage import message_ids, with_messages
-from addnorm.core.stored import entry, parse
 from addnorm.report import acceptance_pages, forecast_pages, pages, verdict
 from addnorm.report.html import template
+from addnorm.report.stored import with_message_ids
 from addnorm.report.views import pages_for
-from addnorm.store.migrations.sentences import with_chinese
+from addnorm.report.wording import amount, metric_name
 from addnorm.store.sharing import shareable
-
-_EMBEDDED_FINDINGS = re.compile(r'<script type="application/json" id="findings">(.*?)</script>', re.DOTALL)
 
 
 class Reported(Protocol):
@@ -43,22 +39,30 @@ def _score_rows(summary: Mapping[str, Any], found: Findings) -> list[tuple[str, 
     return [*rows, *pages.baseline_scores(verdict.with_baselines(summary, found)).items()]
 
 
+def _with_real_time(plan: list[list[str]], summary: Mapping[str, Any]) -> list[list[str]]:
+    """Return the plan with the time that training took in the place of its estimate."""
+    label, took = translate("label-time"), translate("training-took", time=duration(summary["training_seconds"]))
+    return [*(row for row in plan if row[0] != label), [label, took]]
+
+
 def render(model: Reported, name: str, found: Findings) -> str:
     from addnorm.report import charts
 
     summary, found = (shareable(part, model.local_paths) for part in (model.facts, found))
     bins = np.reshape(found.get("calibration", []), (-1, 3))
     views = pages_for(summary["task"])
-    plan = views.plan_rows(summary) if "split" in summary else []
+    plan = _with_real_time(views.plan_rows(summary), summary) if "split" in summary else []
     return template("addnorm.report", "report.html").render(
         charts=charts,
         plain=verdict,
+        amount=partial(amount, unit=found.get("unit")),
+        metric_name=metric_name,
         lang=language(),
         name=name,
         summary=summary,
         history=model.history,
         found=found,
-        kept={**found, "messages": message_ids(found)},
+        kept=with_message_ids(found),
         purpose=verdict.purpose(summary["task"], model.target, list(model.columns)),
         shortfall=views.shortfall(summary) if summary.get("not_beaten") and not found.get("data") else None,
         deciles=pages.decile_table(found),
@@ -75,16 +79,3 @@ def render(model: Reported, name: str, found: Findings) -> str:
         scored=views.scored_rows(summary) if plan else "",
         columns=pages.column_rows(summary) if plan else [],
     )
-
-
-def embedded_findings(path: Path) -> Findings | None:
-    """Return the findings embedded in the report at `path`, with its `lang`, or None if there is no report there."""
-    page = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
-    if not (match := _EMBEDDED_FINDINGS.search(page)):
-        return None
-    found = parse(json.loads(match[1]), dict)
-    if metrics := entry(found, "metrics", dict):
-        entry(metrics, entry(found, "headline", str), float)
-    entry(found, "rows", int)
-    found = with_chinese(with_messages(found, found.pop("messages", None)))
-    return found | {"lang": "zh" if '<html lang="zh' in page else "en"}

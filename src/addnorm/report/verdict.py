@@ -7,6 +7,8 @@ from addnorm.analysis.findings import Findings
 from addnorm.core.messages import Message, joined, lookup, message
 from addnorm.core.terminal import number, shortened
 from addnorm.report import corpus_pages
+from addnorm.report.pages import constant_rule
+from addnorm.report.wording import Unit, amount, listed_with_and, metric_name
 from addnorm.tasks import TASKS
 from addnorm.tasks.metrics import ERRORS
 
@@ -41,21 +43,46 @@ def _quoted(name: str) -> Message:
 def purpose(task: str, target: str | None, columns: Sequence[str]) -> Message:
     """Say what the model predicts, and from what."""
     few = 0 < len(columns) <= _MOST_NAMED
-    inputs = joined("join-and", map(_quoted, columns)) if few else message("purpose-columns", count=len(columns))
+    inputs = listed_with_and(list(map(_quoted, columns))) if few else message("purpose-columns", count=len(columns))
     text = lookup("purpose-of", task, target=_quoted(target or ""), inputs=inputs)
     return text if text.id else message("purpose-other", target=_quoted(target or task), inputs=inputs)
 
 
-def plain_value(metric: str, value: float) -> str:
-    return f"{value:.1%}" if metric in _SHARES else number(value)
+def plain_value(metric: str, value: float, unit: Unit | None = None) -> str:
+    if metric == "cost":
+        return f"{value:,.2f}" if value >= 0.1 else number(value)
+    return f"{value:.1%}" if metric in _SHARES else amount(value, unit if metric in ("rmse", "mae") else None)
 
 
 def plain_score(found: Findings) -> Message:
     """Say what the headline metric's value means."""
     metric = found["headline"]
-    value = plain_value(metric, found["metrics"][metric])
+    value = plain_value(metric, found["metrics"][metric], found.get("unit"))
     text = lookup("plain-score", metric, value=value, name=_quoted(found.get("positive", "")))
-    return text if text.id else message("score-other", metric=metric, value=value)
+    return text if text.id else message("score-other", metric=metric_name(metric), value=value)
+
+
+def decision(found: Findings) -> list[Message]:
+    """Say what mistakes cost, how the model therefore decides, and what that catches and saves."""
+    if not (rule := found.get("decision")):
+        return []
+    lines, name = [], _quoted(rule.get("positive", ""))
+    if costs := rule.get("costs"):
+        each = [message("decision-cost", name=_quoted(one), cost=cost) for one, cost in costs.items() if cost != 1]
+        rest = [message("decision-other-costs")] * (1 in costs.values())
+        lines.append(message("outcome", judged=joined("join-comma", [*each, *rest])) if each else None)
+    lines.append(
+        message("decision-above", name=name, chance=rule["chance"])
+        if "chance" in rule
+        else message("decision-cheapest")
+    )
+    if "caught" in rule:
+        counts = {key: rule[key] for key in ("caught", "positives", "flagged")}
+        lines.append(message("decision-catches", name=name, rows=found["rows"], **counts))
+    if costs:
+        totals = {key: round(rule[key], 2) for key in ("total", "constant_total")}
+        lines.append(message("decision-saves", name=_quoted(rule["constant"]), **totals))
+    return list(filter(None, lines))
 
 
 def scored_on(summary: Summary, found: Findings) -> Message:
@@ -78,7 +105,7 @@ def rivals(summary: Summary, found: Findings) -> list[tuple[Message, float]]:
     """Return each baseline's plain name and its headline score."""
     metric, baselines = found["headline"], with_baselines(summary, found).get("baselines", {})
     return [
-        (lookup("plain-baseline", name), one["metrics"][metric])
+        (constant_rule(with_baselines(summary, found), name) or lookup("plain-baseline", name), one["metrics"][metric])
         for name, one in baselines.items()
         if metric in one["metrics"]
     ]
@@ -131,6 +158,8 @@ def keeps_a_leak(summary: Summary) -> bool:
 
 
 def verdict(summary: Summary, found: Findings) -> Verdict:
+    if "typical" in found:
+        return Verdict(message("verdict-unlabelled", count=found["rows"], path=found["data"]), "unsure")
     if is_on_training_rows(summary, found):
         return Verdict(message("verdict-seen-rows"), "bad", "seen")
     judged = _against_baselines(summary, found) if found["metrics"] else Verdict(message("no-measured-score"), "unsure")
@@ -148,7 +177,7 @@ def verdict_sentence(summary: Summary, found: Findings) -> Message:
     metric = found["headline"]
     baseline, other = _best_rival(summary, found) or ("", 0.0)
     id = "outcome-back-test" if "horizon" in summary else "outcome-score"
-    score = message(id, count=found["rows"], metric=metric, value=number(found["metrics"][metric]))
+    score = message(id, count=found["rows"], metric=metric_name(metric), value=number(found["metrics"][metric]))
     judged = lookup("judged", verdict(summary, found).kind, score=score, baseline=baseline, other=number(other))
     caveats = {"leak": keeps_a_leak(summary), "rare": doubts(found), "coin": "coin" in summary["not_beaten"]}
     if caveat := next((name for name, holds in caveats.items() if holds), None):

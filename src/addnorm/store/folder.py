@@ -22,7 +22,7 @@ from addnorm.version import __version__
 FORMAT = 7
 MANIFEST, WEIGHTS, TOKENIZER, HISTORY = "model.json", "weights.safetensors", "tokenizer.json", "history.jsonl"
 SOURCE_TOKENIZER, SECOND_TOKENIZER = "source-tokenizer.json", "second-tokenizer.json"
-NGRAMS, REPORT = "ngrams.safetensors", "report.html"
+NGRAMS, REPORT, FINDINGS = "ngrams.safetensors", "report.html", "findings.json"
 GRAPH, NETWORK_GRAPH = "model.onnx", "network.onnx"  # Of a bundle.
 PLAN_ARRAYS = "plan.safetensors"  # Of an unfinished run.
 _CHECKED = (WEIGHTS, GRAPH, NETWORK_GRAPH, NGRAMS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, PLAN_ARRAYS)
@@ -35,7 +35,7 @@ _STEPS_SUMMARY: dict[str, Any] = {
     "recipe": dict,
     **dict.fromkeys(("epochs", "estimated_seconds", "best_step", "last_step"), float),
 }
-OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, NGRAMS, HISTORY, REPORT)
+OWN_FILES = (MANIFEST, WEIGHTS, TOKENIZER, SOURCE_TOKENIZER, SECOND_TOKENIZER, NGRAMS, HISTORY, REPORT, FINDINGS)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from addnorm.core.config import format_duration
+from addnorm.core.config import duration
 from addnorm.core.messages import lookup, message, translate
 from addnorm.core.progress import FIRST_LINE_SECONDS, StatusLine, inform, is_detailed
 from addnorm.core.terminal import number, shortened
@@ -24,7 +24,7 @@ class ProgressCallback(Callback):
 
     def _line(self) -> str:
         seconds, steps = max(time.monotonic() - self._began, 1e-9), self._recipe.steps
-        left = format_duration(seconds / (self._step - self._start) * (steps - self._step))
+        left = duration(seconds / (self._step - self._start) * (steps - self._step))
         speed = message("progress-speed", speed=self._work / seconds, unit=lookup("progress-unit", self._unit))
         return translate("progress-step", step=self._step, steps=steps, loss=number(self._loss), speed=speed, left=left)
 

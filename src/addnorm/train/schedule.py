@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from addnorm.core.config import DEFAULT_CPU_SECONDS, format_duration, given_or
+from addnorm.core.config import DEFAULT_CPU_SECONDS, duration, format_duration, given_or
 from addnorm.core.errors import ConfigError
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
@@ -141,7 +141,7 @@ class TimeBudget:
             id = "fitted-to-time" if self.options.time else "fitted-to-default"
             notify(message(id, budget=budget, steps=recipe.steps, total=full.steps, needed=needed))
         if (total := self.spent + cost(recipe)) > self.limit:
-            notify(message("time-too-short", time=format_duration(total)))
+            notify(message("time-too-short", time=duration(total)))
         return Schedule(recipe, cost(recipe))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from addnorm.core.config import FINE_TUNING, format_duration
+from addnorm.core.config import FINE_TUNING, duration
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.table import Rows
@@ -104,7 +104,7 @@ class FewEntitiesMethod(EntityMethod):
 
     def prepare(self, problem: Any, run: Run) -> Self:
         if self.options.time and (seconds := self.trainer(problem, run).seconds()) > self.options.time:
-            notify(message("time-too-short", time=format_duration(seconds)))
+            notify(message("time-too-short", time=duration(seconds)))
         return self
 
     def plan_facts(self, problem: Any, run: Run) -> dict[str, Any]:

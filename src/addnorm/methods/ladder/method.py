@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from addnorm.core.arrays import Floats
-from addnorm.core.config import DEFAULT_CPU_SECONDS, FINE_TUNING, Settings, format_duration
+from addnorm.core.config import DEFAULT_CPU_SECONDS, FINE_TUNING, Settings, duration
 from addnorm.core.errors import ModelError
 from addnorm.core.messages import message
 from addnorm.core.notices import collect, notify
@@ -142,7 +142,7 @@ class LadderMethod(CascadeMethod):
         if len(head.valid_outputs) < self._valid_rows(problem):
             notify(message("fewer-rows-scored", count=len(head.valid_outputs), total=self._valid_rows(problem)))
         if run.clock.seconds > deadline + _FINISH_SECONDS:
-            notify(message("time-too-short", time=format_duration(run.clock.seconds + _FINISH_SECONDS)))
+            notify(message("time-too-short", time=duration(run.clock.seconds + _FINISH_SECONDS)))
         is_asked = head.has_stalled or seconds <= _QUICK_SECONDS or bool(options.time and not inner.options.quality)
         climbs = has_room and is_asked and run.clock.seconds + seconds <= deadline
         return replace(self, head=head, inner=inner.prepare(problem, run) if climbs else self.inner)

@@ -53,10 +53,11 @@ def encoder_views(encoder: EncoderPredictor, texts: Sequence[str], prompt: Seque
         notify(message("attention-cut", limit=limit))
     origins = np.insert(tokenizer.origins(texts, limit, "head"), [1] * len(prompt), -1, axis=0)
     labels = [tokenizer.spelling(token) for token in encoded.ids(0).tolist()]
-    # A byte of a character has no spelling of its own.
+    ends = [dict(one.offsets.tolist()) for one in tokenizer.located(texts)]
+    # An unknown token, or a byte of a character, has no spelling of its own.
     labels = [
-        texts[side][at] if "\ufffd" in label and side >= 0 else label
-        for label, (side, at) in zip(labels, origins.tolist(), strict=True)
+        texts[side][at : ends[side][at]] if side >= 0 and (token == tokenizer.unk_id or "\ufffd" in label) else label
+        for token, label, (side, at) in zip(encoded.ids(0).tolist(), labels, origins.tolist(), strict=True)
     ]
     batch = Packed.of([encoded.ids(0)], [encoded.segments(0)], device=device_of(bert))
     weights = stacked_layers(recorded_attention(bert, lambda: bert(batch)), "encoder.", ".attention")

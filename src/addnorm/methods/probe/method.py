@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from addnorm.core.config import Settings, format_duration
+from addnorm.core.config import Settings, duration
 from addnorm.core.errors import ModelError
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
@@ -117,7 +117,7 @@ class ProbeMethod(LabelledMethod[FewLabelProblem]):
 
     def prepare(self, problem: FewLabelProblem, run: Run) -> Self:
         if self.options.time and (seconds := self._seconds(problem)) > self.options.time:
-            notify(message("time-too-short", time=format_duration(seconds)))
+            notify(message("time-too-short", time=duration(seconds)))
         return self
 
     def plan_facts(self, problem: FewLabelProblem, run: Run) -> dict[str, Any]:

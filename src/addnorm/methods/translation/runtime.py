@@ -34,10 +34,8 @@ def translation_views(network: Seq2Seq, preprocessor: PairPreprocessor, text: st
     target, device = best.ids[:MAX_TOKENS], device_of(network)
     given = Packed.of([[START, *target[:-1]]], device=device)
     found = recorded_attention(network, lambda: network(Packed.of([source], device=device), given))
-    read, written = (
-        [words.decode([token]).strip() or {END: "</s>"}.get(token, "␣") for token in ids]
-        for words, ids in ((preprocessor.source_tokenizer, source.tolist()), (preprocessor.target_tokenizer, target))
-    )
+    read = preprocessor.source_tokenizer.spellings(source.tolist())
+    written = preprocessor.target_tokenizer.spellings(list(target))
     return [
         AttentionView("alignment", written, read, stacked_layers(found, "decoder.", ".cross_attention")),
         AttentionView("encoder", read, read, stacked_layers(found, "encoder.", ".attention")),

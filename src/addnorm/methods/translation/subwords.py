@@ -5,6 +5,7 @@ The tokenizer is character-level byte-pair encoding (BPE). Characters outside th
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -103,6 +104,19 @@ class Subwords(TensorTokenizer):
 
     def token(self, place: int) -> str:
         return str(self._tokenizer.id_to_token(place))
+
+    def spellings(self, ids: Sequence[int]) -> list[str]:
+        """Return each token as readable text. A byte of a character is shown as that character."""
+        found: list[str] = []
+        for are_bytes, run in groupby(ids, lambda token: END < token < len(_RESERVED)):
+            if are_bytes:
+                text = bytes(token - END - 1 for token in run).decode(errors="surrogateescape")
+                for character in text:
+                    own = character.encode(errors="surrogateescape")
+                    found += [own.decode(errors="backslashreplace")] * len(own)
+            else:
+                found += map(self.token, run)
+        return [label.strip() or "␣" for label in found]
 
     def pieces(self, texts: Sequence[str]) -> list[list[int]]:
         return [ids[:-1].tolist() for ids in self.encode(texts)]

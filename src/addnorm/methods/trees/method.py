@@ -219,7 +219,12 @@ class BlendMethod(EnsembleMethod):
         examples = self._examples(problem, problem.valid, problem.valid.rows[: self.recipe.valid_rows])
         own = task.activate(self._booster(problem).linked(tree_sums(trees, examples)))
         metric = task.main_metric(metrics := task.tuned(own, examples.truth).score(own, examples.truth))
-        fitted = message("plan-trees-fitted", count=len(trees["leaves"]), metric=metric, value=number(metrics[metric]))
+        fitted = message(
+            "plan-trees-fitted",
+            count=len(trees["leaves"]),
+            metric=lookup("metric-name", metric),
+            value=number(metrics[metric]),
+        )
         return facts | {"trees": fitted}
 
     def repeat_settings(self, problem: LabelledProblem) -> dict[str, Any]:
