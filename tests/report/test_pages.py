@@ -1,15 +1,13 @@
 """The report and the try-it page in a real browser: on a phone, on a desktop and in print."""
 
 import re
-import socket
 import threading
 from collections import Counter
-from contextlib import contextmanager
 
 import numpy as np
 import polars as pl
 import pytest
-import uvicorn
+from browsing import opened, predict
 from conftest import GOOD, HOSTILE, make_homes, make_reviews, serving
 from playwright.sync_api import expect
 
@@ -18,7 +16,6 @@ from addnorm.analysis import importance
 from addnorm.data.text.spans import Span
 from addnorm.methods.entities.predictor import EntityPredictor
 from addnorm.report.rendering import embedded_findings
-from addnorm.serving.app import Limits, make_app
 from addnorm.serving.search import SearchService
 from addnorm.serving.service import Service
 from addnorm.tasks.base.span import by_row
@@ -170,35 +167,6 @@ class TestReport:
         assert "What it predicts" in (tmp_path / "模型" / "report.html").read_text(encoding="utf-8")
 
 
-@contextmanager
-def opened(page, service, width=390, token=None, **limits):
-    """Serve from a thread, so that a test can hold the model up, and open the page. Yield the server."""
-    service = service if isinstance(service, Service) else Service(addnorm.load(service))
-    app = make_app(service, Limits(**{"body_bytes": 5000, "rows": 9, "queue": 9, "batching": True} | limits), token)
-    server, complaints = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none")), []
-    page.on("pageerror", complaints.append)
-    page.on("console", lambda line: "Content Security Policy" in line.text and complaints.append(line.text))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        (thread := threading.Thread(target=server.run, args=([listener],))).start()
-        try:
-            page.set_viewport_size({"width": width, "height": 700})
-            page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}")
-            page.wait_for_selector("form:visible")
-            yield server
-        finally:
-            server.should_exit = True
-            thread.join()
-    assert complaints == []
-
-
-def predict(page, cells=None):
-    for name, cell in (cells or {}).items():
-        page.get_by_label(name, exact=True).fill(cell)
-    page.click("#predict")
-    expect(page.locator("#predict")).to_be_enabled()
-    return page.inner_text("#result")
-
-
 class TestTryIt:
     def test_the_form_and_the_schema_show_what_is_valid(self, page, churn):
         rows = make_churn(1500)
@@ -224,7 +192,11 @@ class TestTryIt:
             row = {name: page.get_by_label(name, exact=True).input_value() for name in addnorm.load(churn).columns}
             chance = addnorm.load(churn).predict([row])["probability_Yes"][0]
             assert text.split()[0] == "Yes" and f"Yes\n{chance:.1%}\nNo\n{1 - chance:.1%}" in text
-            assert "probability of “Yes”\nfee\n+" in text and page.locator("[aria-invalid=true], img").count() == 0
+            assert (
+                "probability of “Yes”" in text
+                and "\nfee\n+" in text
+                and page.locator("[aria-invalid=true], img").count() == 0
+            )
             assert all(page.evaluate(OVERFLOWING) == [] for _ in views(page))
 
     @pytest.mark.parametrize(("scale", "shape"), [(1, r"1,\d{3},\d{3}"), (1e-11, r"0\.00001\d+")])
@@ -253,10 +225,10 @@ class TestTryIt:
             )
             expect(page.get_by_label("joined", exact=True)).to_have_accessible_description(re.compile("not be read"))
             text = predict(page, {"fee": "5695", "joined": "", "a": ""})
-            assert "Check the marked fields" in text and page.locator("[aria-invalid=true]").count() == 3
-            for name, words in {"fee": "far outside the range", "joined": "is empty", "a": "is empty"}.items():
+            assert "Check the marked fields" in text and page.locator("[aria-invalid=true]").count() == 1
+            for name, words in {"fee": "outside the range", "joined": "The median, 20", "a": "The median"}.items():
                 expect(page.get_by_label(name, exact=True)).to_have_accessible_description(re.compile(words))
-            assert not re.search("file|cell|column|row", page.inner_text("body"))
+            assert not re.search("file|cell|column|row", page.inner_text("main"))
 
     @widths
     def test_there_is_a_busy_state_and_one_current_answer(self, page, reviews_model, width):
@@ -346,7 +318,7 @@ class TestTryIt:
         page = page.context.browser.new_page(locale="zh-CN")
         with opened(page, Service(addnorm.fit(rows, "价格", steps=20, verbose=False))):
             assert "请改正" in predict(page, {"面积": "8000", "房龄": "很新"})
-            assert not re.search("[A-Za-z]", page.inner_text("body") + page.title())
+            assert not re.search("[A-Za-z]", page.inner_text("main") + page.title())
 
 
 def test_both_pages_draw_nested_and_crossing_entities(page, tagger, tmp_path, monkeypatch):

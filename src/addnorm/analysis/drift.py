@@ -124,7 +124,13 @@ def measure_drift(reference: Reference, predictor: LabelledPredictor, table: Tab
     table = predictor.task.schema.select(table, list(reference.columns))
     if len(table) < _FEW_ROWS:
         notify(message("drift-few-rows", count=len(table)))
-    changes = {name: _changes(summary, table, name) for name, summary in reference.columns.items()}
+    # Up to format 6, each column was summarised alone. If that gave another decimal mark, new rows are read so too.
+    numeric = predictor.features.numeric if predictor.features else []
+    marks = {one.name: one.decimal for one in numeric if one.type == "number"}
+    changes = {
+        name: _changes(old, table if marks.get(name, old.decimal) == old.decimal else table.only([name]), name)
+        for name, old in reference.columns.items()
+    }
     if reference.prediction:
         with collect(muted=True), suppress(CellError):  # The column's own tests show that it cannot be read.
             sample = table.take(np.random.default_rng(0).permutation(len(table))[:_MOST_PREDICTED])

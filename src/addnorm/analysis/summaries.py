@@ -12,7 +12,7 @@ from addnorm.core.arrays import Floats
 from addnorm.core.notices import collect
 from addnorm.data.io.categories import category_indices, category_keys, without_skips
 from addnorm.data.io.numbers import SKIP_MARKS
-from addnorm.data.io.table import Table
+from addnorm.data.io.table import Rows, Table
 from addnorm.data.tabular.anonymity import common_pieces, common_values
 from addnorm.data.tabular.numbers import parse_numbers
 from addnorm.data.text.words import word_spans
@@ -22,9 +22,9 @@ _MOST_CATEGORIES, _MOST_WORDS, _LEAST_TEXTS_PER_WORD = 1000, 300, 10
 TEXTS = ("text", "string")
 
 
-def _sample(table: Table, kind: str) -> Table:
+def _sample(rows: int, kind: str) -> Rows | slice:
     most = _MOST_TEXTS if kind in TEXTS else _MOST_ROWS
-    return table if len(table) <= most else table.take(np.random.default_rng(0).permutation(len(table))[:most])
+    return slice(None) if rows <= most else np.random.default_rng(0).permutation(rows)[:most]
 
 
 def _words(cells: pl.Series) -> list[list[str]]:
@@ -48,9 +48,9 @@ def _common_categories(table: Table, name: str) -> list[str]:
     return [spellings[key] for key in common_values(table, keys)[:_MOST_CATEGORIES]]
 
 
-def summarise_column(table: Table, name: str, kind: str, like: ColumnSummary | None = None) -> ColumnSummary:
+def summarise_column(whole: Table, name: str, kind: str, like: ColumnSummary | None = None) -> ColumnSummary:
     """Summarise a column, with the bins and the keys of `like` if that is given."""
-    table = _sample(table.only([name]), kind)
+    table = whole.only([name]).take(rows := _sample(len(whole), kind))
     known = pl.Series(like.keys if like else [], dtype=pl.String)
     if kind == "category" and not category_keys(known).is_in(SKIP_MARKS).any():  # An older model may have learnt one.
         table = table.with_column(name, without_skips(table.strings(name)))
@@ -58,9 +58,9 @@ def summarise_column(table: Table, name: str, kind: str, like: ColumnSummary | N
     summary = ColumnSummary(type=kind, rows=len(table), empty=len(table) - len(cells))
     values = cells.str.len_chars().to_numpy().astype(np.float64) if kind in TEXTS else np.empty(0)
     if kind == "number":
-        with collect(muted=True):
-            numbers = parse_numbers(table, name, (like or summary).decimal, (like or summary).unit)
-        values = numbers.values[np.isfinite(numbers.values)]
+        with collect(muted=True):  # The other columns can settle the decimal mark, as they do for the model.
+            numbers = parse_numbers(whole, name, (like or summary).decimal, (like or summary).unit)
+        values = numbers.values[rows][np.isfinite(numbers.values[rows])]
         summary = replace(summary, empty=len(table) - len(values), decimal=numbers.decimal, unit=numbers.unit)
     if edges := like.edges if like else _edges(values) if len(values) else []:
         counts = np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1).tolist()

@@ -107,7 +107,8 @@ class RowInference(Inference):
     @property
     def hints(self) -> dict[str, ColumnHint]:
         """What a valid cell of each input column looks like."""
-        return column_hints(features, self.reference) if (features := self.predictor.features) else {}
+        features = self.predictor.features
+        return column_hints(self.predictor.columns, features, self.reference) if features else {}
 
     def rows_to_check(self, data: Data, reading: Mapping[str, Any]) -> Table:
         return read_to_score(self.predictor, data, reading)[1]

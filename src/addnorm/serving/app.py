@@ -3,7 +3,7 @@
 import asyncio
 import json
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import Depends, FastAPI, Header, Request
 from fastapi.exceptions import RequestValidationError
@@ -16,14 +16,17 @@ from addnorm.core.messages import say, using_language
 from addnorm.serving import try_it
 from addnorm.serving.access import check_token
 from addnorm.serving.batcher import QueueFull
+from addnorm.serving.form_notes import form_notes
 from addnorm.serving.guard import Guard, problem
 from addnorm.serving.lanes import LANE_SIZES, Lanes
 from addnorm.serving.schema import Problem, reply_schema, request_schema
-from addnorm.serving.service import PredictRequest, Records, Reply, Service
+from addnorm.serving.service import PredictRequest, Reply, Service
+from addnorm.serving.upload import Upload
 from addnorm.version import __version__
 
 _BATCH_ROWS = 256
 _Language = Annotated[str, Header()]
+_Bytes = Annotated[Literal["application/octet-stream"], Header()]  # A browser lets no other site send this type.
 _BODY_HINT = 'Send {"rows": [{"column": value}]} as application/json; /openapi.json lists the columns.'
 _PROBLEMS = {
     400: "The body cannot be read.",
@@ -82,21 +85,21 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
     app.add_exception_handler(HTTPException, _on_http_error)
     lane_sizes = LANE_SIZES if service.is_thread_safe else ()
     lanes = Lanes(service.answer, _BATCH_ROWS if limits.batching else 1, limits.queue, lane_sizes)
-    rows_schema: Any = request_schema(service, limits.rows)
-    explanations, hints = service.outputs_with(explain=True), service.hints
+    rows_schema: Any = request_schema(service, limits.rows, limits.body_bytes)
+    explanations, hints, features = service.outputs_with(explain=True), service.hints, service.features
     optional_outputs = explanations | service.outputs_with(coverage=0.5) | service.outputs_with(min_precision=0.01)
     page_coverage = try_it.COVERAGE if service.outputs_with(coverage=try_it.COVERAGE) else None
 
-    async def answer(
-        client: Request, body: rows_schema, explain: bool | None, coverage: float | None
-    ) -> tuple[Records, Reply]:
+    def request_of(body: rows_schema, explain: bool | None, coverage: float | None) -> PredictRequest:
         given = body.model_dump(by_alias=True, exclude_unset=True)
         effort, precision = given.get("effort") or service.effort, given.get("min_precision") or service.min_precision
-        request = PredictRequest(given["rows"], effort, explain or None, coverage, precision)
-        if not request.rows:
-            return [], {"predictions": [], "warnings": []}
+        return PredictRequest(given["rows"], effort, explain or None, coverage, precision)
+
+    async def answer(client: Request, request: PredictRequest) -> Reply:
+        if not (request.rows or request.upload):
+            return {"predictions": [], "warnings": []}
         try:
-            return request.rows, await _while_connected(client, lanes.submit(request))
+            return await _while_connected(client, lanes.submit(request))
         except QueueFull:
             advice = f"{limits.queue:,} requests are already waiting. Try again shortly."
             raise HTTPException(429, advice, {"Retry-After": "1"}) from None
@@ -111,21 +114,35 @@ def make_app(service: Service, limits: Limits, token: str | None, hosts: tuple[s
     )
     async def predict(client: Request, body: rows_schema) -> Response:
         """One prediction for each row, in order. A forecaster gives one for each series and future date."""
-        _, reply = await answer(client, body, body.explain, body.coverage)
+        reply = await answer(client, request_of(body, body.explain, body.coverage))
         return _response(reply["predictions"], "warnings", reply["warnings"])
 
     @app.post("/try", include_in_schema=False)
     async def predict_for_page(client: Request, body: rows_schema, accept_language: _Language = "") -> Response:
-        lang = try_it.browser_language(accept_language)
-        try:
-            rows, reply = await answer(client, body, bool(explanations), page_coverage)
-        except HTTPException as error:
-            if not isinstance(cause := error.__cause__, CellError):
-                with using_language(lang):
+        request = request_of(body, bool(explanations), page_coverage)._replace(is_form=True)
+        with using_language(try_it.browser_language(accept_language)):
+            try:
+                reply = await answer(client, request)
+            except HTTPException as error:
+                if not isinstance(cause := error.__cause__, CellError):
                     return problem(error.status_code, say(error.detail), error.headers)
-            rows, reply = [], {"predictions": [], "warnings": [cause.message]}  # The page marks the field.
-        notes = try_it.form_notes(rows[0] if rows and service.is_by_row else {}, hints, reply["warnings"], lang)
+                reply = {"predictions": [], "warnings": [cause.message]}  # The page marks the field.
+            row = request.rows[0] if request.rows and service.is_by_row else {}
+            notes = await asyncio.to_thread(form_notes, row, features, hints, reply["warnings"])
         return _response(reply["predictions"], "notes", notes)
+
+    @app.post("/try-file", include_in_schema=False)
+    async def predict_file(
+        client: Request, name: str, content_type: _Bytes, accept_language: _Language = ""
+    ) -> Response:
+        upload = Upload(name, await client.body(), limits.rows, limits.body_bytes)
+        request = PredictRequest([], service.effort, min_precision=service.min_precision, upload=upload)
+        with using_language(try_it.browser_language(accept_language)):
+            try:
+                reply = await answer(client, request)
+            except HTTPException as error:
+                return problem(error.status_code, say(error.detail), error.headers)
+            return JSONResponse({**reply["download"], "notes": list(map(say, reply["warnings"]))})
 
     @app.get("/health")
     async def health() -> dict[str, str]:

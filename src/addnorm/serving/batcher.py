@@ -41,7 +41,7 @@ class Batcher:
         while self._waiting and rows < self._batch_rows:
             future = next(iter(self._waiting))
             batch[future] = self._waiting.pop(future)
-            rows += len(batch[future].rows)
+            rows += len(batch[future].rows) or self._batch_rows  # An upload has none yet.
         return batch
 
     def _answer_while_wanted(self, batch: _Requests) -> list[Reply | Exception]:

@@ -16,6 +16,8 @@ _EXPLAIN_FACTOR = 16
 
 def _size(request: PredictRequest) -> int:
     """Estimate the work that a request takes, in characters."""
+    if request.upload:
+        return LANE_SIZES[-1]  # Only reading a file shows how much it holds.
     characters = sum(len(cell) for row in request.rows for cell in row.values() if isinstance(cell, str))
     return (characters + _ROW_SIZE * len(request.rows)) * (_EXPLAIN_FACTOR if request.explain else 1)
 

@@ -45,7 +45,7 @@ def _row_schema(service: Service) -> Any:
     return create_model("Row", __config__=config, **fields)
 
 
-def request_schema(service: Service, max_rows: int) -> type[BaseModel]:
+def request_schema(service: Service, max_rows: int, max_bytes: int) -> type[BaseModel]:
     row: Any = _row_schema(service)
     fields: dict[str, Any] = {"rows": (list[row], Field(max_length=max_rows))}
     if service.has_efforts:
@@ -53,7 +53,7 @@ def request_schema(service: Service, max_rows: int) -> type[BaseModel]:
     fields["explain"] = bool | None, Field(None, description="Add the columns or words that moved each prediction.")
     fields["coverage"] = float | None, Field(None, gt=0, lt=1, description=_COVERAGE)
     fields["min_precision"] = float | None, Field(None, gt=0, lt=1, description=_MIN_PRECISION)
-    return create_model("Rows", **fields)
+    return create_model("Rows", __config__=ConfigDict(json_schema_extra={"x-max-bytes": max_bytes}), **fields)
 
 
 def _record(title: str, dtypes: Mapping[str, Any], optional: Collection[str] = ()) -> Any:

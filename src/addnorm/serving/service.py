@@ -4,8 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, TypedDict
+from pathlib import Path
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import polars as pl
 
@@ -15,8 +18,16 @@ from addnorm.core.errors import AddnormError, ModelError
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect, notify
 from addnorm.data.io.read import read_table
+from addnorm.data.io.results import Results
+from addnorm.data.io.table import Table
+from addnorm.data.io.write import vector_columns
+from addnorm.data.tabular.features import Features
+from addnorm.data.text.texts import read_texts
 from addnorm.model import Model
+from addnorm.model.predicting import results_of
 from addnorm.model.rows import RowInference
+from addnorm.model.stream import open_stream
+from addnorm.serving.upload import Download, Upload
 from addnorm.tasks.embed import Embed
 
 Records = list[dict[str, Any]]
@@ -30,11 +41,18 @@ class PredictRequest(NamedTuple):
     explain: bool | None = None
     coverage: float | None = None
     min_precision: float | None = None
+    is_form: bool = False  # As `Table.is_form`.
+    upload: Upload | None = None  # A file, in the place of the rows.
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("effort", "explain", "coverage", "min_precision")}
 
 
 class Reply(TypedDict):
     predictions: list[str]  # Each row's record as JSON. Python's encoder would hold the GIL throughout a long reply.
     warnings: list[Message]
+    download: NotRequired[Download]
 
 
 def _batch_key(rows: Records, columns: Mapping[str, str]) -> Hashable:
@@ -86,6 +104,10 @@ class Service:
         return self._rows.hints if self._rows else {}
 
     @property
+    def features(self) -> Features | None:
+        return self._rows.predictor.features if self._rows else None
+
+    @property
     def optional_columns(self) -> list[str]:
         return self._rows.predictor.optional_columns if self._rows else []
 
@@ -122,16 +144,35 @@ class Service:
             return self._predict(PredictRequest(rows, self.effort, min_precision=self.min_precision)).schema
 
     def _predict(self, request: PredictRequest) -> pl.DataFrame:
-        options = request._asdict()
-        rows = options.pop("rows")
+        rows, options = request.rows, request.settings
         if self.embeds:
             rows_as_texts = {"text": [row["text"] for row in rows]}  # In a bare list, a text could name a file.
             vectors = self.model.embed(rows_as_texts, **options)  # `embed` refuses any of these.
             return pl.Series("prediction", vectors).arr.to_list().to_frame()
         given = len({name for row in rows for name in row}) * self.is_by_row
-        return pl.DataFrame(self.model.predict(rows, **options).get_columns()[given:])
+        data: Records | Table = rows
+        if request.is_form and self.features:
+            data = replace(read_table(rows, Settings(), list(self.columns)), is_form=True)
+        return pl.DataFrame(self.model.predict(data, **options).get_columns()[given:])
+
+    def _results_of_texts(self, table: Table, texts: list[str]) -> Results:
+        return Results(table, vector_columns(self.model.embed({"text": texts}), ".csv"))
+
+    def _results_of_file(self, request: PredictRequest, upload: Upload, path: Path) -> list[Results]:
+        """Return what `predict`, `embed` or `similar` would write for the file."""
+        if self.embeds:
+            table, texts = read_texts(path, Settings.for_inference({}, "column"), list(self.model.columns))
+            upload.check_size(table)
+            return [self._results_of_texts(table, texts)]
+        job = self.model.inference.job(request.settings)
+        with collect(muted=True):
+            upload.check_size(job.reader.read(path))
+        return list(results_of(job, open_stream(job, [path])))
 
     def _reply(self, request: PredictRequest) -> Reply:
+        if upload := request.upload:
+            download, notices = upload.predicted(partial(self._results_of_file, request, upload))
+            return {"predictions": [], "warnings": notices, "download": download}
         with collect(muted=True) as notices:
             records = self._predict(request).to_struct().struct.json_encode()
         return {"predictions": records.to_list(), "warnings": notices}

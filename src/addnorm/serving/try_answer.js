@@ -11,6 +11,7 @@ function make(tag, properties, ...children) {
   return node;
 }
 const line = (className, ...children) => make("p", {className}, ...children);
+const heading = text => make("h2", {}, text);
 
 function readable(value) {
   const digits = Math.abs(value) >= 1000 ? {maximumFractionDigits: 0} : {maximumSignificantDigits: 4};
@@ -19,15 +20,18 @@ function readable(value) {
 const percent = share => `${(100 * share).toFixed(1)}%`;
 const chance = share => share < 0.001 ? "<0.1%" : share > 0.999 ? ">99.9%" : percent(share);
 
+// One line of a chart. `share` is the bar's signed part of the full width.
+function barCells(name, value, share, className = "") {
+  const bar = make("div", {className: share < 0 ? "bar down" : "bar"});
+  bar.style.width = percent(Math.abs(share) || 0);
+  return [make("bdi", {className}, name), make("span", {className: `value ${className}`}, value), bar];
+}
+
 // `rows` are [name, value] pairs, the largest first. A value of `full` fills the width.
-function bars(title, rows, format, full) {
-  const cells = rows.slice(0, MOST_BARS).flatMap(([name, value]) => {
-    const bar = make("div", {className: value < 0 ? "bar down" : "bar"});
-    bar.style.width = percent(Math.abs(value) / (full || 1));
-    return [make("bdi", {}, name), make("span", {className: "value"}, format(value)), bar];
-  });
+function bars(rows, format, full) {
+  const cells = rows.slice(0, MOST_BARS).flatMap(([name, value]) => barCells(name, format(value), value / full));
   const rest = rows.length > MOST_BARS ? [line("quiet", say("more", {rest: rows.length - MOST_BARS}))] : [];
-  return [make("h2", {}, title), make("div", {className: "bars"}, ...cells), ...rest];
+  return [make("div", {className: "bars"}, ...cells), ...rest];
 }
 
 // Draws the stretch of `points` between two offsets. An inner span lies inside its outer one; one that crosses it is split.
@@ -61,7 +65,7 @@ function filledMasks(filled, text) {
 function entities(found, text) {
   if (!found.length) return [line("answer", say("noEntity"))];
   const rows = found.map(one => [`${one.text} · ${one.type}`, one.confidence]);
-  return [highlighted(text, found, "text entities"), ...bars(say("found", {number: found.length}), rows, chance, 1)];
+  return [highlighted(text, found, "text entities"), heading(say("found", {number: found.length})), ...bars(rows, chance, 1)];
 }
 
 function answerInPassage({prediction, prediction_start: start, prediction_end: end, confidence}, texts) {
@@ -71,42 +75,83 @@ function answerInPassage({prediction, prediction_start: start, prediction_end: e
   return prediction && passage ? [...shown, highlighted(passage, [{start, end}])] : shown;
 }
 
-function reasons(explanation, row, name, scale) {
-  const least = Math.max(NEGLIGIBLE * Math.abs(explanation[0]?.amount), 0.0005 * Math.abs(scale));
-  const top = explanation.filter(one => Math.abs(one.amount) > least).slice(0, MOST_BARS);
-  const signed = amount => (amount > 0 ? "+" : "") + (name === undefined ? readable(amount) : percent(amount));
-  const texts = [...Map.groupBy(top.filter(one => one.column), one => one.column)].map(([column, words]) =>
-    highlighted(row[column], words.map(word => ({...word, className: word.amount > 0 ? "up" : "down"}))));
-  const title = name === undefined ? say("reasons") : say("reasonsFor", {name: quoted(name)});
-  return top.length ? [...bars(title, top.map(one => [one.input, one.amount]), signed, Math.abs(top[0].amount)), ...texts] : [];
+// From the starting value to the result. Each amount is a step between rounded running totals, so they add up as shown.
+function columnReasons(columns, start, total, isShare) {
+  const largest = Math.abs(columns[0].amount), size = Math.max(Math.abs(start), Math.abs(total), largest) || 1;
+  const digits = isShare ? 1 : Math.min(20, Math.max(0, 3 - Math.floor(Math.log10(size))));
+  const units = value => Math.round(value * (isShare ? 100 : 1) * 10 ** digits);
+  const written = (count, signDisplay = "negative") => (count / 10 ** digits)
+    .toLocaleString("en", {minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay}) + (isShare ? "%" : "");
+  const shown = columns.slice(0, MOST_BARS), others = columns.length - shown.length;
+  let sum = start;
+  const steps = shown.map(({input, amount}) => [input, -units(sum) + units(sum += amount)]), rest = units(total) - units(sum);
+  if (others || rest) steps.push([others ? say("otherInputs", {number: others}) : say("rest"), rest]);
+  const full = Math.max(...steps.map(([, step]) => Math.abs(step)));
+  return [
+    make("div", {className: "bars sums"}, ...barCells(say("start"), written(units(start)), 0, "sum"),
+      ...steps.flatMap(([name, step]) => barCells(name, written(step, "exceptZero"), step / full)),
+      ...barCells(say("total"), written(units(total)), 0, "sum")),
+    line("quiet", say("startMeans")),
+  ];
 }
 
-const acceptance = ({accepted, accepted_parent, prediction_parent}) =>
-  accepted ? say("accepted") : accepted_parent ? say("parentAccepted", {name: quoted(prediction_parent)}) : say("notAccepted");
+function wordReasons(words, row, total, isShare, isLong) {
+  const least = Math.max(NEGLIGIBLE * Math.abs(words[0].amount), 0.0005 * (isShare ? 1 : Math.abs(total)));
+  const top = words.filter(one => Math.abs(one.amount) > least);
+  if (!top.length) return [line("quiet", say("noWords"))];
+  const signed = amount => (amount > 0 ? "+" : "") + (isShare ? percent(amount) : readable(amount));
+  const texts = [...Map.groupBy(top, one => one.column)].map(([column, own]) =>
+    highlighted(row[column], own.map(word => ({...word, className: word.amount > 0 ? "up" : "down"}))));
+  return [
+    line("quiet", say("words")), ...bars(top.map(one => [one.input, one.amount]), signed, Math.abs(top[0].amount)),
+    ...isLong ? [make("details", {}, make("summary", {}, say("wholeText")), ...texts)] : texts,
+  ];
+}
+
+// `name` is the class whose probability is explained. A number has none.
+function reasons({explanation, base_value: start, passage}, row, total, name) {
+  if (!explanation?.length) return [line("quiet", say("noReasons"))];
+  const {words, columns} = Object.groupBy(explanation, one => one.column ? "words" : "columns"), isShare = name !== undefined;
+  const isLong = passage && !Object.values(row).some(text => text?.trim() === passage.trim());
+  return [
+    heading(isShare ? say("reasonsFor", {name: quoted(name)}) : say("reasons")),
+    ...columns ? columnReasons(columns, start, total, isShare) : [],
+    ...words ? wordReasons(words, row, total, isShare, isLong) : [],
+    ...isLong ? [heading(say("passage")), line("text passage", passage)] : [],
+  ];
+}
+
+// The server's --min-precision, if it has one, decides whether a person should check. Otherwise an empty set does.
+function verdict({prediction, prediction_set: set, accepted, accepted_parent, prediction_parent}, answer) {
+  const isUnsure = accepted === undefined ? set?.length === 0 && [prediction].flat().length > 0 : !accepted;
+  if (!isUnsure) return [line("answer", answer), ...accepted ? [line("", say("accepted"))] : []];
+  const parent = accepted_parent ? [line("", say("parentAccepted", {name: quoted(prediction_parent)}))] : [];
+  return [line("answer unsure", say("unsure")), ...parent, line("quiet", say("guess", {name: quoted(answer)}))];
+}
 
 function classesOrNumber(record, row) {
-  const {prediction, lower, upper, prediction_set: set, explanation = []} = record, share = `${100 * COVERAGE}%`;
+  const {prediction, lower, upper, prediction_set: set} = record, share = `${100 * COVERAGE}%`;
   const classes = Object.entries(record).filter(([key]) => key.startsWith("probability_"))
     .map(([key, value]) => [key.slice("probability_".length), value]).sort((a, b) => b[1] - a[1]);
   const isSeveral = Array.isArray(prediction), isNumber = !classes.length && typeof prediction === "number";
   const answer = isSeveral ? prediction.join(" · ") || say("noLabel") : isNumber ? readable(prediction) : String(prediction);
+  const [name, total] = isNumber ? [undefined, prediction] : isSeveral ? classes[0] : [answer, record.confidence];
   return [
-    line("answer", answer),
-    ...record.accepted === undefined ? [] : [line("", acceptance(record))],
+    ...verdict(record, answer),
     ..."prediction_parent" in record ? [line("quiet", say("parent", {name: quoted(record.prediction_parent), value: chance(record.confidence_parent)}))] : [],
     ...record.confidence < classes[0]?.[1] ? [line("quiet", say("notLikeliest"))] : [],
     ...lower === undefined ? [] : [line("quiet", say("interval", {low: readable(lower), high: readable(upper), share}))],
-    ...set?.length > [prediction].flat().length ? [line("quiet", say("set", {names: listed(set), share}))] : [],
-    ...classes.length ? bars(say("probabilities"), classes, chance, 1) : [],
-    ...reasons(explanation, row, isNumber ? undefined : isSeveral ? classes[0][0] : prediction, isNumber ? prediction : 1),
+    ...set?.some(one => ![prediction].flat().includes(one)) ? [line("quiet", say("set", {names: listed(set), share}))] : [],
+    ...classes.length ? [heading(say("probabilities")), ...bars(classes, chance, 1)] : [],
+    ...classes.length || isNumber ? reasons(record, row, total, name) : [],
   ];
 }
 
 function forecastTable(records) {
   const names = Object.keys(records[0] ?? {}), added = ["prediction", "lower", "upper"];
-  const heading = name => make("th", {}, added.includes(name) ? say(name, {share: `${100 * COVERAGE}%`}) : name);
+  const header = name => make("th", {}, added.includes(name) ? say(name, {share: `${100 * COVERAGE}%`}) : name);
   const cells = record => names.map(name => make("td", {}, added.includes(name) ? readable(record[name]) : record[name] ?? ""));
-  return [make("table", {className: "text"}, make("tr", {}, ...names.map(heading)), ...records.map(record => make("tr", {}, ...cells(record))))];
+  return [make("table", {className: "text"}, make("tr", {}, ...names.map(header)), ...records.map(record => make("tr", {}, ...cells(record))))];
 }
 
 function matchedRow({match_row: row, match_text: text, score, accepted, ...cells}, className) {
@@ -119,8 +164,8 @@ function matchedRow({match_row: row, match_text: text, score, accepted, ...cells
 
 function nearestRows({prediction, matches}) {
   const others = matches.slice(prediction === null ? 0 : 1).map(one => matchedRow(one, "name"));
-  const best = prediction === null ? line("answer", say("noMatch")) : matchedRow(matches[0], prediction.length > 60 ? "text" : "answer");
-  return [best, ...others.length ? [make("h2", {}, say("nearest")), ...others] : []];
+  const best = prediction === null ? line("answer unsure", say("noMatch")) : matchedRow(matches[0], prediction.length > 60 ? "text" : "answer");
+  return [best, ...others.length ? [heading(say("nearest")), ...others] : []];
 }
 
 function drawAnswer(task, record, row) {

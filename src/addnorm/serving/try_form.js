@@ -1,40 +1,20 @@
-// The form, which is built from the OpenAPI schema, and its requests.
+// The form, which is built from the OpenAPI schema.
 const MOST_OPTIONS = 50;  // A longer list of categories becomes a box that suggests them as the user types.
-const [gate, inputs, result, button] = ["gate", "inputs", "result", "predict"].map(id => document.getElementById(id));
-const fields = new Map();
+const fields = new Map(), unused = [];
 let task, pending;
-
-class Problem extends Error {}
-
-function askForToken(wasGiven) {
-  [gate.hidden, inputs.hidden] = [false, true];
-  gate.elements.token.focus();
-  return new Problem(wasGiven ? say("tokenWrong") : "");
-}
-
-async function call(path, body, signal) {
-  const token = gate.elements.token.value.trim();
-  if (/[^!-~]/.test(token)) throw askForToken(true);
-  const headers = {"Content-Type": "application/json", ...token && {Authorization: `Bearer ${token}`}};
-  const reply = await fetch(path, {method: body ? "POST" : "GET", headers, body, signal}).catch(() => {
-    throw new Problem(say("offline"));
-  });
-  if (reply.ok) return reply.json();
-  if (reply.status === 401) throw askForToken(token);
-  if (reply.status === 422) throw new Problem(say("refused", {reason: (await reply.json()).error}));
-  throw new Problem(say({413: "tooLong", 429: "queueFull"}[reply.status] ?? "failed", {status: reply.status}));
-}
 
 function show(...nodes) {
   result.replaceChildren(...nodes);
   result.scrollIntoView({block: "nearest"});
 }
-const showProblem = error => error.message ? show(line("note", error.message)) : result.replaceChildren();
 const showStatus = id => result.replaceChildren(line("quiet", say(id)));
+const firstFew = names => listed(names.slice(0, 3)) + (names.length > 3 ? ` ${say("more", {rest: names.length - 3})}` : "");
+const exampleOf = column => column["x-written-example"] ?? column.examples?.[0];
 
-function mark(field, text) {
-  field.note.textContent = text;
-  field.control.ariaInvalid = String(Boolean(text));
+// A note that is no `doubt` only says how the field was read.
+function mark(field, text, doubt = Boolean(text)) {
+  Object.assign(field.note, {textContent: text, className: doubt ? "note" : "quiet"});
+  field.control.ariaInvalid = String(doubt);
 }
 
 function controlFor(column, id) {
@@ -42,14 +22,13 @@ function controlFor(column, id) {
     .map(name => new Option(name, name));
   if (column["x-column-type"] === "text" || task === "forecast") return [make("textarea", {id, rows: 4})];
   if (options.length && options.length <= MOST_OPTIONS) return [make("select", {id}, new Option(say("choose"), ""), ...options)];
-  const input = make("input", {id, autocomplete: "off", placeholder: column.examples ? say("example", {value: column.examples[0]}) : ""});
+  const input = make("input", {id, autocomplete: "off", placeholder: column.examples ? say("example", {value: exampleOf(column)}) : ""});
   if (options.length) input.setAttribute("list", `${id}-options`);
   return [input, make("datalist", {id: `${id}-options`}, ...options)];
 }
 
 function hintsFor(column, isRequired) {
-  const exact = end => typeof end === "number" ? end.toLocaleString("en", {maximumSignificantDigits: 7, useGrouping: "min2"}) : end;
-  const [low, high] = (column["x-range"] ?? []).map(end => exact(end) + (column["x-unit"] ?? ""));
+  const [low, high] = column["x-categories"] ? [] : column["x-written-range"] ?? column["x-range"] ?? [];
   return [
     column["x-format"] && say("format", {format: column["x-format"]}),
     low && say("range", {low, high}),
@@ -63,33 +42,44 @@ function buildForm(row) {
   const title = {pretrain: "titleMasks", embed: "titleVector", match: "titleMatch"}[task] ?? "title";
   document.title = document.querySelector("h1").textContent = say(title, {name: quoted(row["x-target"])});
   for (const [name, column] of Object.entries(row.properties).sort((a, b) => a[1]["x-position"] - b[1]["x-position"])) {
+    if (column["x-unused"]) {
+      unused.push(name);
+      continue;
+    }
     const id = `field-${fields.size}`, isRequired = row.required?.includes(name), controls = controlFor(column, id);
-    const note = make("small", {className: "note", id: `${id}-note`});
+    const note = make("small", {id: `${id}-note`});
     controls[0].setAttribute("aria-describedby", note.id);
-    fields.set(name, {control: controls[0], note, isRequired, example: column.examples?.[0]});
+    fields.set(name, {control: controls[0], note, isRequired, example: exampleOf(column)});
     const parts = [make("label", {htmlFor: id}, name), ...controls, ...hintsFor(column, isRequired), note];
     document.getElementById("fields").append(make("div", {}, ...parts));
   }
+  const remarks = [unused.length && say("unused", {names: firstFew(unused)}), inputs.querySelector("textarea") && say("shortcut")];
+  document.getElementById("fields").after(...remarks.filter(Boolean).map(text => line("quiet", make("small", {}, text))));
   inputs.elements.example.hidden = ![...fields.values()].some(field => field.example !== undefined);
 }
 
 async function open() {
-  const schema = await call("openapi.json");
-  if (!fields.size) buildForm(schema.components.schemas.Row);
-  [gate.hidden, inputs.hidden] = [true, false];
-  showStatus("waiting");
+  try {
+    const {Row, Rows} = (await call("openapi.json")).components.schemas;
+    if (!fields.size) buildForm(Row);
+    stateLimits(Rows.properties.rows.maxItems, Rows["x-max-bytes"]);
+    showGate(false);
+    showStatus("waiting");
+  } catch (error) {
+    show(...problemNodes(error, open, button));
+  }
 }
 
-// An example number is sent as a number, because the model may read a decimal point in a text otherwise.
-const cellOf = ({control: {value}, example}) => value === String(example) ? example : value.trim() ? value : null;
+const cellOf = ({control: {value}}) => value.trim() ? value : null;
 
 function checkedRow() {
   const given = [...fields].filter(([, field]) => field.isRequired || cellOf(field) !== null);
   const isEmpty = given.every(([, field]) => cellOf(field) === null);
   const lacksMask = task === "pretrain" && !MASK.test(given[0][1].control.value);
+  const isOneText = fields.size === 1 && inputs.querySelector("textarea");
   for (const field of fields.values()) mark(field, field.isRequired && (isEmpty || lacksMask) ? say(isEmpty ? "needed" : "maskHint") : "");
-  if (isEmpty || lacksMask) throw new Problem(say(isEmpty ? "allEmpty" : "maskHint"));
-  return Object.fromEntries(given.map(([name, field]) => [name, cellOf(field)]));
+  if (isEmpty || lacksMask) throw new Problem(say(!isEmpty ? "maskHint" : isOneText ? "textEmpty" : "allEmpty"));
+  return Object.fromEntries([...unused.map(name => [name, null]), ...given.map(([name, field]) => [name, cellOf(field)])]);
 }
 
 // A forecast takes a history: each field is a column, with a cell on each line. A single cell stands for all the rows.
@@ -100,29 +90,44 @@ function historyRows(row) {
   return Array.from({length}, (_, place) => Object.fromEntries(columns.map(([name, lines]) => [name, cell(lines, place)])));
 }
 
+// The button is never `disabled`, which would take the focus from it. It is always in view, so it shows the progress.
 function setPending(request) {
   pending?.abort();
   pending = request;
-  result.ariaBusy = String(button.disabled = Boolean(request));
+  result.ariaBusy = button.ariaDisabled = String(Boolean(request));
+  button.textContent = say(request ? "busy" : "predict");
+}
+
+// Marks the fields, and returns the lines that go above the answer.
+function showNotes(notes, isAnswered) {
+  const own = notes.filter(note => fields.has(note.column));
+  const doubted = [...new Set(own.filter(note => note.doubt).map(note => note.column))];
+  for (const [name, all] of Map.groupBy(own, note => note.column)) {
+    mark(fields.get(name), all.map(note => note.text).join(" "), doubted.includes(name));
+  }
+  fields.get(doubted[0])?.control.scrollIntoView({block: "nearest"});
+  const plain = isAnswered ? own.filter(note => !doubted.includes(note.column)) : [];
+  return [
+    ...doubted.length ? [line("note", say(isAnswered ? "doubtful" : "unanswered", {names: firstFew(doubted)}))] : [],
+    ...notes.filter(note => !own.includes(note)).map(note => line("note", note.text)),
+    ...plain.slice(0, 3).map(note => line("quiet", `${quoted(note.column)} ${note.text}`)),
+    ...plain.length > 3 ? [line("quiet", say("more", {rest: plain.length - 3}))] : [],
+  ];
 }
 
 async function predict() {
-  const request = new AbortController();
+  const request = new AbortController(), {signal} = request;
   try {
     const row = checkedRow();
     setPending(request);
     showStatus("busy");
-    const rows = task === "forecast" ? historyRows(row) : [row];
-    const {predictions, notes} = await call("try", JSON.stringify({rows}), request.signal), [record] = predictions;
-    const marked = notes.filter(note => fields.has(note.column)), names = marked.map(note => note.column);
-    for (const {column, text} of marked) mark(fields.get(column), text);
-    fields.get(names[0])?.control.scrollIntoView({block: "nearest"});
-    const rest = names.length > 3 ? ` ${say("more", {rest: names.length - 3})}` : "";
-    const warnings = notes.filter(note => !marked.includes(note)).map(note => note.text);
-    if (names.length) warnings.unshift(say(record ? "doubtful" : "unanswered", {names: listed(names.slice(0, 3)) + rest}));
-    show(...warnings.map(text => line("note", text)), ...(task === "forecast" ? forecastTable(predictions) : record ? drawAnswer(task, record, row) : []));
+    const body = JSON.stringify({rows: task === "forecast" ? historyRows(row) : [row]});
+    const onSlow = () => result.replaceChildren(line("quiet", say("slow")), retryButton(predict, button));
+    const {predictions, notes} = await call("try", {body, signal, onSlow}), [record] = predictions;
+    const answer = !record ? [] : task === "forecast" ? forecastTable(predictions) : drawAnswer(task, record, row);
+    show(...showNotes(notes, Boolean(record)), ...answer);
   } catch (error) {
-    if (!request.signal.aborted) showProblem(error);
+    if (!signal.aborted) show(...problemNodes(error, predict, button));
   }
   if (pending === request) setPending(null);
 }
@@ -133,12 +138,17 @@ function forgetAnswer(changed) {
   setPending(null);
 }
 
-gate.addEventListener("submit", event => { event.preventDefault(); open().catch(showProblem); });
-inputs.addEventListener("submit", event => { event.preventDefault(); predict(); });
+gate.addEventListener("submit", event => { event.preventDefault(); open(); });
+inputs.addEventListener("submit", event => { event.preventDefault(); if (!pending) predict(); });
+inputs.addEventListener("keydown", event => {
+  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey) || event.isComposing) return;
+  event.preventDefault();
+  inputs.requestSubmit();
+});
 inputs.addEventListener("input", event => forgetAnswer([...fields.values()].filter(field => field.control === event.target)));
 inputs.elements.example.addEventListener("click", () => {
   const filled = [...fields.values()].filter(field => field.example !== undefined);
   for (const {control, example} of filled) control.value = example;
   forgetAnswer(filled);
 });
-open().catch(showProblem);
+open();

@@ -70,7 +70,7 @@ def point_evidence(digits: pl.Series, weights: Rows | int = 1) -> int:
 
 def table_evidence(table: Table) -> int:
     """Return `point_evidence` of the first rows of all the columns."""
-    if table.read_as.get("separator") == ",":
+    if table.is_form or table.read_as.get("separator") == ",":
         return 0  # Where a comma is the decimal mark, Excel separates with semicolons.
     if "point_evidence" not in table.cache:
         written = [column for column in table.frame.head(1000) if column.dtype == pl.String]

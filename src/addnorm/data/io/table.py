@@ -116,6 +116,7 @@ class Table:
     read_as: Mapping[str, str | int] = field(default_factory=dict)  # How it was read: encoding, separator, sheet etc.
     metadata_columns: tuple[str, ...] = ()  # An annotation tool's ids, times and labels, which are never inputs.
     default_target: str | None = None  # The column of labels, if the file's format names one.
+    is_form: bool = False  # Whether a person typed each cell, so that no column shows how another is written.
     filled_columns: tuple[str, ...] = ()  # Those in which each group's name was copied into its other rows.
     files: NDArray[np.object_] | None = None  # The file or sheet that each record came from, if several were joined.
     parts: Mapping[str, Self] = field(default_factory=dict)  # The table of each of those, without its rows.
