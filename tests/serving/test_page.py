@@ -264,7 +264,7 @@ class TestUpload:
                 page.click("#download")
             assert sheet_rows(download.value.path()) == (expected := sheet_rows("expected.xlsx"))
             assert download.value.suggested_filename.endswith("客户-predictions.xlsx")
-            firsts = page.locator(".preview tr > :first-child").all_inner_texts()
+            firsts = page.locator(".table tr > :first-child").all_inner_texts()
             assert firsts == [row[rows.width] for row in expected[:11]]
             text = page.inner_text("#file-result")
             assert "<img src=x>客户.xlsx (sheet" in text and "counts as unknown" in text and HOSTILE in text

@@ -12,6 +12,7 @@ from addnorm.data.tabular.features import Features, NumericColumn
 from addnorm.data.tabular.numbers import parse_numbers
 
 _MINUTE = 1 / 1440  # In days.
+_NEEDLESS = ("cells-out-of-range", "rows-in-windows")  # A field has its own note, and windows lose nothing.
 
 
 class _Note(NamedTuple):
@@ -57,7 +58,7 @@ def form_notes(
     """Return the notes on the fields, and the prediction's other notices reworded for a form."""
     notes, empty = list(_field_notes(row, features, hints)), [name for name, cell in row.items() if cell is None]
     for notice in notices:
-        if (column := _column_of(notice)) not in empty and not (row and notice.id == "cells-out-of-range"):
+        if (column := _column_of(notice)) not in empty and not (row and notice.id in _NEEDLESS):
             value, limit, mark = map(notice.arguments.get, ("value", "limit", "mark"))
             reworded = lookup("form", notice.id, value=value, limit=limit, mark=mark)
             notes.append(_Note(column, reworded if reworded.id else notice))

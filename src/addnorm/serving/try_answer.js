@@ -147,11 +147,21 @@ function classesOrNumber(record, row) {
   ];
 }
 
+// Each column has a `name` and `cells`. No cell wraps, so a wide table scrolls in its own box.
+function table(columns) {
+  const cell = (tag, column, value) =>
+    make(tag, {className: column.is_added ? "added" : ""}, typeof value === "number" ? readable(value) : value ?? "");
+  const rows = columns[0].cells.map((_, place) => make("tr", {}, ...columns.map(one => cell("td", one, one.cells[place]))));
+  const header = make("tr", {}, ...columns.map(one => cell("th", one, one.name)));
+  return make("div", {className: "table", tabIndex: 0}, make("table", {}, header, ...rows));
+}
+
 function forecastTable(records) {
-  const names = Object.keys(records[0] ?? {}), added = ["prediction", "lower", "upper"];
-  const header = name => make("th", {}, added.includes(name) ? say(name, {share: `${100 * COVERAGE}%`}) : name);
-  const cells = record => names.map(name => make("td", {}, added.includes(name) ? readable(record[name]) : record[name] ?? ""));
-  return [make("table", {className: "text"}, make("tr", {}, ...names.map(header)), ...records.map(record => make("tr", {}, ...cells(record))))];
+  return [table(Object.keys(records[0]).map(name => {
+    const cells = records.map(record => record[name]);
+    if (!["prediction", "lower", "upper"].includes(name)) return {name, cells: cells.map(cell => String(cell ?? ""))};
+    return {name: say(name, {share: `${100 * COVERAGE}%`}), cells, is_added: true};
+  }))];
 }
 
 function matchedRow({match_row: row, match_text: text, score, accepted, ...cells}, className) {

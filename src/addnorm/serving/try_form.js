@@ -20,7 +20,7 @@ function mark(field, text, doubt = Boolean(text)) {
 function controlFor(column, id) {
   const options = (column["x-categories"] ?? []).toSorted(new Intl.Collator(undefined, {numeric: true}).compare)
     .map(name => new Option(name, name));
-  if (column["x-column-type"] === "text" || task === "forecast") return [make("textarea", {id, rows: 4})];
+  if (column["x-column-type"] === "text" || task === "forecast") return [make("textarea", {id, rows: 4, className: task})];
   if (options.length && options.length <= MOST_OPTIONS) return [make("select", {id}, new Option(say("choose"), ""), ...options)];
   const input = make("input", {id, autocomplete: "off", placeholder: column.examples ? say("example", {value: exampleOf(column)}) : ""});
   if (options.length) input.setAttribute("list", `${id}-options`);
@@ -110,7 +110,7 @@ function showNotes(notes, isAnswered) {
   return [
     ...doubted.length ? [line("note", say(isAnswered ? "doubtful" : "unanswered", {names: firstFew(doubted)}))] : [],
     ...notes.filter(note => !own.includes(note)).map(note => line("note", note.text)),
-    ...plain.slice(0, 3).map(note => line("quiet", `${quoted(note.column)} ${note.text}`)),
+    ...plain.slice(0, 3).map(note => line("quiet", say("aboutField", {name: note.column, text: note.text}))),
     ...plain.length > 3 ? [line("quiet", say("more", {rest: plain.length - 3}))] : [],
   ];
 }
@@ -134,7 +134,7 @@ async function predict() {
 
 function forgetAnswer(changed) {
   for (const field of changed) mark(field, "");
-  if (pending || result.querySelector(".answer, .text, .note")) showStatus("changed");
+  if (pending || result.querySelector(".answer, .text, .table, .note")) showStatus("changed");
   setPending(null);
 }
 

@@ -7,14 +7,6 @@ function stateLimits(rows, bytes) {
   document.getElementById("file-hint").textContent = say("fileLimits", {rows: readable(rows), size: bytes / 1e6});
 }
 
-function previewTable(columns) {
-  const cell = (tag, column, value) =>
-    make(tag, {className: column.is_added ? "added" : ""}, typeof value === "number" ? readable(value) : value ?? "");
-  const rows = columns[0].cells.map((_, place) => make("tr", {}, ...columns.map(one => cell("td", one, one.cells[place]))));
-  const header = make("tr", {}, ...columns.map(one => cell("th", one, one.name)));
-  return make("div", {className: "preview", tabIndex: 0}, make("table", {}, header, ...rows));
-}
-
 function downloadLink(name, content) {
   URL.revokeObjectURL(downloadUrl);
   const bytes = Uint8Array.from(atob(content), character => character.charCodeAt(0));
@@ -32,7 +24,7 @@ async function predictFile(file) {
     const onSlow = () => fileResult.replaceChildren(line("quiet", say("slow")), retryButton(retry, chooser));
     const {name, content, rows, preview, notes} = await call(`try-file?${new URLSearchParams({name: file.name})}`, {body, signal, onSlow});
     const count = line("quiet", say("preview", {shown: preview[0].cells.length, rows: readable(rows)}));
-    fileResult.replaceChildren(...notes.map(text => line("note", text)), line("", downloadLink(name, content)), count, previewTable(preview));
+    fileResult.replaceChildren(...notes.map(text => line("note", text)), line("", downloadLink(name, content)), count, table(preview));
   } catch (error) {
     if (!signal.aborted) fileResult.replaceChildren(...problemNodes(error, retry, chooser));
   }

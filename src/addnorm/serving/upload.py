@@ -12,7 +12,7 @@ from typing import TypedDict
 
 import polars as pl
 
-from addnorm.core.errors import DataError
+from addnorm.core.errors import AddnormError, DataError
 from addnorm.core.messages import Message, message
 from addnorm.core.notices import collect
 from addnorm.data.io.compression import UNPACKING_ERRORS
@@ -84,7 +84,7 @@ class Upload:
             try:
                 chunks = [one.for_spreadsheet() if out.suffix in SPREADSHEETS else one for one in predict(path)]
                 write_chunks(chunks, out)
-            except DataError as error:
+            except AddnormError as error:
                 raise DataError(_renamed(error.message, path, self.name)) from None
             download = Download(
                 name=f"{PurePath(self.name).stem}-{out.name}",
