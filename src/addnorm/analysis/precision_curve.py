@@ -39,7 +39,7 @@ class PrecisionCurve:
 
     def __post_init__(self) -> None:
         if len(set(map(len, vars(self).values()))) > 1:
-            raise DamagedFile(message("stored-wrong-type", name="curves", type="list"))
+            raise DamagedFile(message("stored-curve-uneven"))
 
     @classmethod
     def of(

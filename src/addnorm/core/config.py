@@ -13,7 +13,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from addnorm.core.errors import ConfigError, cause_of, invalid_setting, listing, suggestion
-from addnorm.core.messages import Message, language_code, message, using_language
+from addnorm.core.messages import Message, language_code, lookup, message, using_language
 from addnorm.core.shapes import SIZES
 
 ACTIVATIONS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "none")
@@ -154,7 +154,7 @@ def format_duration(seconds: float) -> str:
 def duration(seconds: float) -> Message:
     """Return `format_duration` as a message, for a time that is told and not typed."""
     parts = {unit: int(count) for count, unit in re.findall(r"(\d+)([hms])", format_duration(seconds))}
-    return message(f"duration-{''.join(parts)}", **parts)
+    return lookup("duration", "".join(parts), h=parts.get("h"), m=parts.get("m"), s=parts.get("s"))
 
 
 def _widths(value: Any) -> tuple[int, ...]:

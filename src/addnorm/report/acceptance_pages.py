@@ -30,9 +30,12 @@ def precision_table(facts: Facts) -> tuple[str, list[list[str]]] | None:
 
 
 def accepted_lines(facts: Facts) -> list[str]:
-    ids = {"accepted": "precision-measured", "accepted_parent": "precision-measured-parent"}
-    levels = ((id, facts[name]) for name, id in ids.items() if name in facts)
-    return [translate(id, precision=one["min_precision"], share=one["share"], right=_right(one)) for id, one in levels]
+    lines = []
+    for name in filter(facts.get, ("accepted", "accepted_parent")):
+        id = "precision-measured" if name == "accepted" else "precision-measured-parent"
+        level = facts[name]
+        lines.append(translate(id, precision=level["min_precision"], share=level["share"], right=_right(level)))
+    return lines
 
 
 def acceptance_lines(record: Facts) -> list[str]:

@@ -70,19 +70,21 @@ def decision(found: Findings) -> list[Message]:
     if costs := rule.get("costs"):
         each = [message("decision-cost", name=_quoted(one), cost=cost) for one, cost in costs.items() if cost != 1]
         rest = [message("decision-other-costs")] * (1 in costs.values())
-        lines.append(message("outcome", judged=joined("join-comma", [*each, *rest])) if each else None)
+        lines += [message("outcome", judged=joined("join-comma", [*each, *rest]))] if each else []
     lines.append(
         message("decision-above", name=name, chance=rule["chance"])
         if "chance" in rule
         else message("decision-cheapest")
     )
     if "caught" in rule:
-        counts = {key: rule[key] for key in ("caught", "positives", "flagged")}
-        lines.append(message("decision-catches", name=name, rows=found["rows"], **counts))
+        caught, positives, flagged, rows = rule["caught"], rule["positives"], rule["flagged"], found["rows"]
+        lines.append(
+            message("decision-catches", name=name, caught=caught, positives=positives, flagged=flagged, rows=rows)
+        )
     if costs:
-        totals = {key: round(rule[key], 2) for key in ("total", "constant_total")}
-        lines.append(message("decision-saves", name=_quoted(rule["constant"]), **totals))
-    return list(filter(None, lines))
+        ours, theirs = round(rule["total"], 2), round(rule["constant_total"], 2)
+        lines.append(message("decision-saves", name=_quoted(rule["constant"]), total=ours, constant_total=theirs))
+    return lines
 
 
 def scored_on(summary: Summary, found: Findings) -> Message:

@@ -199,5 +199,4 @@ def test_new_lists_have_entities_of_one_type_and_fold_side_by_side(seed):
     for text, spans, fold, _ in lists:
         assert len(spans) > 1 and all(text[one.start : one.end] == one.text for one in spans)
         assert {one.text for one in spans} <= set(names[fold, spans[0].kind])
-        for a, b in pairwise(spans):
-            assert text[a.end : b.start] == " " * (a.text.isascii() and b.text.isascii())
+        assert all(a.end == b.start and not (a.text + b.text).isascii() for a, b in pairwise(spans))

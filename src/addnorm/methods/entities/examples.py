@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -114,19 +113,11 @@ class _Mentions:
                 self.of[carrier.fold, slot.kind].append(_part(carrier, slot.start, slot.end))
 
 
-def _side_by_side(mentions: Sequence[Example]) -> Example:
-    """Join mentions with nothing between them, but for a space where two words would run together."""
-    parts = list(mentions[:1])
-    for before, mention in pairwise(mentions):
-        run_together = size_of(before.text + mention.text) < size_of(before.text) + size_of(mention.text)
-        parts += [Example(" " * run_together, []), mention]
-    return _joined(parts)
-
-
 def new_lists(examples: Sequence[Example], seed: int) -> list[Example]:
     """Return lists of entities of one type with no separators, each alone or in an entity's place in a sentence.
 
     A head that has never seen two entities side by side learns that they cannot be, and misses a whole list of names.
+    A script with spaces gets none: there, two names side by side would look like one name of two words.
     """
     rng, mentions, found = np.random.default_rng(seed), _Mentions(examples), []
     size = min(_MOST_LISTED_TOKENS, _LISTS_SHARE * sum(size_of(one.text) for one in examples))
@@ -136,7 +127,9 @@ def new_lists(examples: Sequence[Example], seed: int) -> list[Example]:
         own = mentions.of[carrier.fold, slot.kind]
         drawn = [own[at] for at in rng.choice(len(own), min(len(own), _LONGEST_LIST), replace=False)]
         count = np.searchsorted(np.cumsum([size_of(one.text) for one in drawn]), rng.integers(_LONGEST_LIST))
-        listed = _side_by_side(drawn[: max(2, int(count))])._replace(fold=carrier.fold)
+        listed = _joined(names := drawn[: max(2, int(count))])._replace(fold=carrier.fold)
+        if size_of(listed.text) < sum(size_of(one.text) for one in names) or len(names) < 2:
+            continue
         new = _swapped(carrier, [slot], [listed]) if rng.random() < 1 / 2 else listed
         if (size := size - size_of(new.text)) < 0:
             break
