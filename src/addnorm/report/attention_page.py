@@ -24,6 +24,6 @@ def write_attention_page(
         title = say(lookup("attention-view", view.name))
         return {**view.shape(), "title": title, "roots": base64.b64encode(roots.tobytes()).decode()}
 
-    about = {"texts": texts, "answer": record and pages.prediction(record), "notes": notes}
+    about = {"texts": texts, "predicted": record and pages.prediction(record), "notes": notes}
     page = template("addnorm.report", "attention.html")
     write_text(path, page.render(lang=language(), views=list(map(stored, views)), **about))
