@@ -37,8 +37,8 @@ PAGES = {
 NOT_GUIDES = {"docs/architecture.md", "docs/benchmarks.md"}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NOT_RUN = re.compile(
-    r"addnorm (demo|serve|compare|export .* onnx|predict \S+-onnx)|DATA|=A,B"
-)  # Slow, or only a pattern.
+    r"addnorm (demo|serve|compare|export .* onnx|predict \S+-onnx)|DATA|=A,B|--min-precision"
+)  # Slow, only a pattern, or more than a model of two steps can promise.
 
 
 def commands(page):

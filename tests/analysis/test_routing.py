@@ -224,7 +224,7 @@ class TestLevels:
         assert scores["parents"]["物流"]["recall"] == pytest.approx(metrics.recall_score(true, ours, pos_label="物流"))
 
     def test_the_whole_graph_decides_as_the_model_does(self, tickets, tmp_path):
-        model, test = addnorm.load(tickets), make_tickets(3000, seed=5)
+        model, test = addnorm.load(tickets), make_tickets(9000, seed=5).with_columns(pl.col("a") / 4 + 0.375)
         model.export(tmp_path / "bundle", format="onnx")
         graph = onnxruntime.InferenceSession(tmp_path / "bundle" / "model.onnx")
         (ours,), found = graph.run(["prediction"], {name: test[name].to_numpy() for name in "ab"}), model.predict(test)

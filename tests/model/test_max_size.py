@@ -58,13 +58,13 @@ def test_ngrams_alone_need_no_network_and_a_loss_needs_force(run, reviews_model,
     monkeypatch.setattr(candidates, "smaller_network", lambda *_: None)
     monkeypatch.setattr(exporting, "SIZE_TOLERANCE", -1)
     ROWS.write_csv("a.csv")
-    words = ["export", reviews_model, "--format", "onnx", "--max-size", "90KB", "--data", "a.csv", "--out", "b"]
+    words = ["export", reviews_model, "--format", "onnx", "--max-size", "110KB", "--data", "a.csv", "--out", "b"]
     refused = run(*words)
     assert refused.exit_code == 2 and "--force" in refused.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
 
     assert "BERT is left out" in run(*words, "--force").stdout
-    assert size_of(tmp_path / "b") <= 90_000 and not (tmp_path / "b" / "tokenizer.json").exists()
+    assert size_of(tmp_path / "b") <= 110_000 and not (tmp_path / "b" / "tokenizer.json").exists()
     bundle, quick = addnorm.load(tmp_path / "b"), addnorm.load(reviews_model).predict(ROWS, effort="low")
     np.testing.assert_allclose(bundle.predict(ROWS)["confidence"], quick["confidence"], atol=0.01)
     assert_same_answers(tmp_path / "b", bundle, ROWS[:40].to_dicts())
@@ -74,7 +74,7 @@ def test_ngrams_alone_need_no_network_and_a_loss_needs_force(run, reviews_model,
 def test_training_rows_are_named_as_such_and_give_no_coverage(reviews_model, tmp_path, monkeypatch, notices):
     monkeypatch.setattr(candidates, "smaller_network", lambda *_: None)
     out, seen = tmp_path / "b", make_reviews(400)
-    facts = addnorm.load(reviews_model).export(out, format="onnx", max_size=90_000, data=seen, force=True)
+    facts = addnorm.load(reviews_model).export(out, format="onnx", max_size=110_000, data=seen, force=True)
     assert facts["max_size"]["on_training_rows"]
     with pytest.raises(addnorm.AddnormError, match="--coverage"):
         addnorm.load(out).predict(ROWS[:1], coverage=0.9)

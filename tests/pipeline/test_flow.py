@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from conftest import (
+    RELEASED,
     ctrl_c_at,
     make_complaints,
     make_documents,
@@ -36,6 +37,7 @@ RUNS = {
     "answer": (make_questions(40, unanswerable=0.2), SMALL),
     "translate": (make_pairs(60), {"target": "en", "valid": make_pairs(10, 1), "max_length": 30, **SMALL}),
     "forecast": (make_homes(60).with_columns(week=pl.int_range(60)), {"target": "price", "horizon": 2, "hidden": [8]}),
+    "match": (make_pairs(60), {"task": "match", "target": "en", "base": RELEASED / "format-7" / "match"}),
     "pretrain": (CORPUS, {"max_length": 24, "valid": {"text": CORPUS["text"][:5]}, **SMALL}),
 }
 
@@ -85,7 +87,7 @@ def test_a_task_from_one_file_trains_saves_resumes_and_predicts(toy_task, run, t
 
 def test_a_task_that_is_not_registered_is_refused_by_name(homes_model, tmp_path):
     with pytest.raises(
-        AddnormError, match=r"expected one of classify, regress, tag, answer, multilabel, translate, forecast\."
+        AddnormError, match=r"expected one of classify, regress, tag, answer, multilabel, translate, forecast, match\."
     ):
         addnorm.fit(make_homes(50), "price", task="count")
     manifest = shutil.copytree(homes_model, tmp_path / "m") / "model.json"

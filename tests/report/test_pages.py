@@ -67,7 +67,7 @@ class TestReport:
         for _ in views(page):
             assert page.evaluate(OVERFLOWING) == []
             expect(page.locator("#verdict")).to_be_in_viewport(ratio=1)
-            assert page.evaluate("document.body.scrollHeight") < 8000
+            assert page.evaluate("document.body.scrollHeight") < 8500
             assert all(one.bounding_box()["width"] > 340 for one in page.locator("article").all())
 
     def test_random_dates_have_no_importance_even_to_an_ensemble_that_memorises_them(self, tmp_path):

@@ -51,6 +51,13 @@ class TestKeptFindings:
         assert run("report", "costly").exit_code == 0
         assert report.read_text(encoding="utf-8").split("<script")[0] == before.split("<script")[0]
 
+    def test_altered_findings_give_way_to_the_pages_copy(self, run, costly, tmp_path):
+        folder = shutil.copytree(costly[0], tmp_path / "costly")
+        before, file = (folder / "report.html").read_text(encoding="utf-8"), folder / "findings.json"
+        file.write_text(file.read_text(encoding="utf-8").replace('"rows": 200', '"rows": 900'), encoding="utf-8")
+        assert "900" in file.read_text(encoding="utf-8") and run("report", "costly").exit_code == 0
+        assert (folder / "report.html").read_text(encoding="utf-8").split("<script")[0] == before.split("<script")[0]
+
     def test_with_both_copies_damaged_it_says_what_is_lost(self, costly, tmp_path, notices):
         folder = shutil.copytree(costly[0], tmp_path / "m")
         for name in ("findings.json", "report.html"):
@@ -111,7 +118,7 @@ class TestRowsWithNoLabels:
         page.goto((tmp_path / "r.html").as_uri())
         for name, count in model.predict(rows)["prediction"].value_counts().iter_rows():
             assert re.search(rf"{name}\s+{count} \(", page.inner_text("#predicted"))
-        assert "no labels" in page.inner_text("#verdict") and "fee" in page.inner_text("#drift")
+        assert "no values of “Churn”" in page.inner_text("#verdict") and "fee" in page.inner_text("#drift")
         assert page.locator("#typical article").count() == 2 and page.locator("img, #scores").count() == 0
 
     def test_numbers_get_their_spread_and_bad_labels_are_still_an_error(self, run, page, priced, tmp_path):

@@ -29,6 +29,8 @@ from addnorm.methods.predictor import LabelledPredictor
 from addnorm.tasks.base.row import RowTask
 from addnorm.tasks.base.task import ScoredPrediction
 from addnorm.tasks.bleu import translation_scores
+from addnorm.tasks.classify import Classify
+from addnorm.tasks.regress import Regress
 from addnorm.tasks.translate import Translate
 
 Findings = dict[str, Any]
@@ -76,7 +78,7 @@ def quoted_rows(predictor: LabelledPredictor, table: Table, rows: Sequence[Score
 
 def target_unit(task: Any) -> Findings:
     """Return how a target of numbers was written, if not as plain numbers."""
-    if task.target_type != "number" or not (task.multiplier or task.unit or task.currency):
+    if task.name != Regress.name or not (task.multiplier or task.unit or task.currency):
         return {}
     mark = task.multiplier or ""
     prefix, after = ("", task.currency) if task.currency.isalpha() else (task.currency, "")
@@ -85,7 +87,7 @@ def target_unit(task: Any) -> Findings:
 
 def _decision(task: Any, predictions: Array, truth: Array) -> Findings:
     """Return the rule of a model that decides by costs or by a threshold, and what it does on these rows."""
-    if not (task.costs or task.threshold):
+    if task.name != Classify.name or not (task.costs or task.threshold):
         return {}
     chosen, rule = task.decide(predictions), dict[str, Any]()
     if (positive := task.positive) is not None:

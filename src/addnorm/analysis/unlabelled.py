@@ -36,4 +36,4 @@ def examine_unlabelled(predictor: LabelledPredictor, table: Table, predictions: 
             rows = sorted((labels == name).arg_true(), key=lambda row: confidences[row] or 0)
             typical.append(ScoredPrediction(row := rows[len(rows) // 2], "", name, confidences[row], True))
     found |= target_unit(task) | {"typical": quoted_rows(predictor, table, typical)}
-    return {"rows": len(table), "metrics": {}, "headline": task.headline, **found}
+    return {"rows": len(table), "metrics": {}, "headline": task.headline, "target": task.target, **found}

@@ -30,7 +30,7 @@ class _Examinable(Reported, Protocol):
 
 
 def _is_of_training(found: Findings) -> bool:
-    return "metrics" in found and not found.get("data")
+    return "metrics" in found and not (found.get("data") or found.get("is_bare"))
 
 
 def _findings(model: _Examinable, path: Path, data: Data, reading: Mapping[str, Any], earlier: Findings) -> Findings:
@@ -66,9 +66,10 @@ def write_report(
     with chosen_language(lang):
         earlier = kept_findings(path)
         found = _findings(model, path, data, reading, earlier)
-        if _is_of_training(earlier) and page.resolve() == (path / folder.REPORT).resolve():
-            keep_findings(path, earlier, earlier.get("lang", "en"))  # An older folder has them only in this page.
         with using_language(asked_language() or earlier.get("lang")):
-            write_text(page, render(model, path.resolve().name, found))
+            html = render(model, path.resolve().name, found)
+    if _is_of_training(earlier) and page.resolve() == (path / folder.REPORT).resolve():
+        keep_findings(path, earlier, earlier.get("lang", "en"))  # An older folder has them only in this page.
+    write_text(page, html)
     output.record()
     return {"out": str(page), **{key: found.get(key) for key in ("rows", "metrics", "headline", "interval")}}

@@ -20,7 +20,7 @@ from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import PREDICTING, Settings
 from addnorm.core.errors import ConfigError, DataError, ModelError
 from addnorm.core.messages import message
-from addnorm.core.notices import collect
+from addnorm.core.notices import collect, notify
 from addnorm.data.io.entity_columns import entity_columns
 from addnorm.data.io.read import Data, read_table
 from addnorm.data.io.results import Results
@@ -199,6 +199,7 @@ class RowInference(Inference):
         predictor, _, table, _ = read_to_predict(self.predictor, data, reading)
         if any(table.has(name) and table.strings(name).count() for name in predictor.task.schema.targets):
             return None
+        notify(message("report-no-labels", source=table.source, column=predictor.task.target))
         found = examine_unlabelled(predictor, predictor.as_read(table), predictor.predictions(table))
         return found | ({"drift": measure_drift(self.reference, predictor, table)} if self.reference else {})
 

@@ -161,7 +161,10 @@ def keeps_a_leak(summary: Summary) -> bool:
 
 def verdict(summary: Summary, found: Findings) -> Verdict:
     if "typical" in found:
-        return Verdict(message("verdict-unlabelled", count=found["rows"], path=found["data"]), "unsure")
+        return Verdict(
+            message("verdict-unlabelled", count=found["rows"], path=found["data"], target=_quoted(found["target"])),
+            "unsure",
+        )
     if is_on_training_rows(summary, found):
         return Verdict(message("verdict-seen-rows"), "bad", "seen")
     judged = _against_baselines(summary, found) if found["metrics"] else Verdict(message("no-measured-score"), "unsure")

@@ -25,5 +25,6 @@ def amount(value: float, unit: Unit | None, digits: int = 2) -> str:
     if not unit:
         return number(value)
     size = abs(value) / unit["scale"]
-    text = number(size) if unit["scale"] == 1 or size >= 10**digits else f"{float(f'{size:.{digits}g}'):.10g}"
+    rounded = round(size) if size >= 10**digits else float(f"{size:.{digits}g}")
+    text = number(size) if unit["scale"] == 1 else f"{rounded:,.10g}"
     return f"{'-' * (value < 0)}{unit['prefix']}{text}{unit['suffix']}"

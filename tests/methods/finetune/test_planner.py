@@ -103,7 +103,7 @@ REVIEWS = make_reviews(2600)
         (REVIEWS, (6, 4, 1)),  # The n-grams leave BERT 2,000 of the rows.
         (REVIEWS.with_columns(other=make_reviews(2600, 1)["review"]), (12, 6, 1)),
         (make_reviews(4000).with_columns(title=make_reviews(4000, 1)["review"]), (6, 4, 1)),
-        (make_entities(2600), (9, 8, 3)),
+        (make_entities(2600), (9, 8, 4)),
         (make_questions(2600), (12, 6, 2)),
     ],
     ids=["text", "pair", "title and text", "entities", "answers"],

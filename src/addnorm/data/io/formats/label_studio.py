@@ -16,6 +16,7 @@ import polars as pl
 from addnorm.core.errors import DataError, listing
 from addnorm.core.messages import message
 from addnorm.core.notices import notify
+from addnorm.data.io.formats.suggested import AUTHOR_COLUMN
 from addnorm.data.io.records import records_table, typed_series
 from addnorm.data.io.table import Annotation, Table, match_name
 
@@ -62,7 +63,8 @@ def _annotations(table: Table, submitted: Iterable[bool]) -> dict[int, Annotatio
     """Identify a record by its task's id and its longest text, as the ids of two servers can be the same."""
     if "id" not in table.columns:
         return {}
-    texts = [table.strings(name).fill_null("") for name in table.columns if name not in table.metadata_columns]
+    names = [name for name in table.columns if name not in (*table.metadata_columns, AUTHOR_COLUMN)]
+    texts = [table.strings(name).fill_null("") for name in names]
     texts = [cells for cells in texts if not cells.str.contains(r"^(\[\{|\{)").any()] or [table.strings("id")]
     items = zip(table.strings("id"), max(texts, key=lambda cells: cells.str.len_bytes().sum()), strict=True)
     times = [
