@@ -37,7 +37,7 @@ RUNS = {
     "answer": (make_questions(40, unanswerable=0.2), SMALL),
     "translate": (make_pairs(60), {"target": "en", "valid": make_pairs(10, 1), "max_length": 30, **SMALL}),
     "forecast": (make_homes(60).with_columns(week=pl.int_range(60)), {"target": "price", "horizon": 2, "hidden": [8]}),
-    "match": (make_pairs(60), {"task": "match", "target": "en", "base": RELEASED / "format-7" / "match"}),
+    "match": (make_pairs(60), {"task": "match", "target": "en", "base": RELEASED / "format-7" / "few-entities"}),
     "pretrain": (CORPUS, {"max_length": 24, "valid": {"text": CORPUS["text"][:5]}, **SMALL}),
 }
 
