@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,10 @@ class Runs(dict[str, dict]):
         super().__init__(json.loads(path.read_text()) if path.exists() else {})
         path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
+
+    def unfinished(self, runs: Iterable[tuple[str, Callable]], starts: Sequence[str]) -> Iterator[tuple[str, Callable]]:
+        """Yield the runs that are still to be made, of those whose name has one of these beginnings."""
+        return ((name, run) for name, run in runs if name not in self and name.startswith(tuple(starts)))
 
     def add(self, name: str, result: dict) -> None:
         self[name] = result

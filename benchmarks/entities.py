@@ -139,10 +139,9 @@ def main() -> None:
     parser.add_argument("--test-rows", type=int, help="test the models of few examples on a random sample of this size")
     args = parser.parse_args()
     runs = Runs(args.out / "entities.json")
-    for name, run in all_runs(args):
-        if name not in runs and name.startswith(tuple(args.only)):
-            with tempfile.TemporaryDirectory() as scratch:
-                runs.add(name, run(Path(scratch)))
+    for name, run in runs.unfinished(all_runs(args), args.only):
+        with tempfile.TemporaryDirectory() as scratch:
+            runs.add(name, run(Path(scratch)))
 
 
 if __name__ == "__main__":

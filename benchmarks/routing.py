@@ -97,9 +97,8 @@ def main() -> None:
     parser.add_argument("--test-rows", type=int, help="test on a random sample of at most this size")
     args = parser.parse_args()
     runs = Runs(args.out / "routing.json")
-    for name, run in all_runs(args):
-        if name not in runs and name.startswith(tuple(args.only)):
-            runs.add(name, run())
+    for name, run in runs.unfinished(all_runs(args), args.only):
+        runs.add(name, run())
 
 
 if __name__ == "__main__":

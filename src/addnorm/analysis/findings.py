@@ -1,7 +1,7 @@
 """Error analysis for the HTML report, as plain data. The report embeds a copy, so that it can be redrawn."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
@@ -209,6 +209,15 @@ def examine_rows(
     return {**found, "calibration": _calibration(scored), "mistakes": mistakes}
 
 
+def _wrong_texts(
+    table: Table, sides: Sequence[str], wrong: Iterable[ScoredPrediction], whole: Table
+) -> list[dict[str, Any]]:
+    """Return wrong answers to the texts of `sides[0]` as examples, without the words that are rare in `whole`."""
+    mistakes = [_example(table, sides[:1], one) for one in wrong]
+    _hide_rare(mistakes, Quoter.of(whole), {sides[0]: "text"}, sides[1:])
+    return mistakes
+
+
 def examine_translations(
     table: Table, sides: tuple[str, str], outputs: Sequence[str], task: Translate, trained_on: Table | None = None
 ) -> Findings:
@@ -220,8 +229,7 @@ def examine_translations(
     wrong = [row for row in range(len(table)) if outputs[row] != references[row]]
     wrong.sort(key=lambda row: chrf_of([row]))
     scored = (ScoredPrediction(row, references[row], outputs[row], None, False) for row in wrong[:_MISTAKES])
-    mistakes = [_example(table, sides[:1], one) for one in scored]
-    _hide_rare(mistakes, Quoter.of(trained_on or table), {sides[0]: "text"}, sides[1:])
+    mistakes = _wrong_texts(table, sides, scored, trained_on or table)
     return {
         "rows": len(table),
         **translation_scores(outputs, references, task.bleu_tokenizer),
@@ -235,9 +243,7 @@ def wrong_matches(table: Table, sides: Sequence[str], wrong: Array, whole: Table
     """Return the first of `Retrieval.mistakes` as examples, without the words that are rare in `whole`."""
     partners = table.texts(sides[1])
     scored = (ScoredPrediction(row, partners[row], rival, None, False) for row, rival in wrong[:_MISTAKES])
-    mistakes = [_example(table, sides[:1], one) for one in scored]
-    _hide_rare(mistakes, Quoter.of(whole), {sides[0]: "text"}, sides[1:])
-    return mistakes
+    return _wrong_texts(table, sides, scored, whole)
 
 
 def examine_corpus(scores: Mapping[str, Any], rows: int) -> Findings:

@@ -6,9 +6,8 @@ from typing import Any
 from addnorm.core.messages import Message, joined, lookup
 from addnorm.core.terminal import number
 
-Unit = Mapping[
-    str, Any
-]  # How the target was written: its `prefix`, its `suffix`, and the `scale` that the latter means.
+# How the target was written: its `prefix`, its `suffix`, and the `scale` that the latter means.
+Unit = Mapping[str, Any]
 
 
 def metric_name(metric: str) -> Message:

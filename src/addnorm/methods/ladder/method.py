@@ -216,14 +216,14 @@ class LadderMethod(CascadeMethod):
     def to_plan(self) -> dict[str, Any]:
         plan = super().to_plan()
         if self.has_head and self.ngram_outputs is not None:
-            plan["training"]["ladder"] = {"ngram_outputs": self.ngram_outputs, "head": self.head and vars(self.head)}
+            plan["training"]["ladder"] = {"head": self.head and vars(self.head)}
         return plan
 
     def with_stored(self, plan: Mapping[str, Any]) -> Self:
         if (ladder := plan["training"].get("ladder")) is None:
             return replace(super().with_stored(plan), has_head=False)
         head = ladder["head"] and SolvedHead(**ladder["head"])
-        return replace(super().with_stored(plan), has_head=True, ngram_outputs=ladder["ngram_outputs"], head=head)
+        return replace(super().with_stored(plan), has_head=True, head=head)
 
 
 def _training_seconds(problem: LabelledProblem, method: FineTuneMethod, run: Run) -> float:

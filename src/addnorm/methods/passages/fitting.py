@@ -55,7 +55,7 @@ class Search:
         )
 
     def _counts(self, chosen: Array | slice) -> "sparse.csr_array":
-        """Return (N, B), with a 1 for each n-gram that a row has among these of its units."""
+        """Return (N, B): how often each row has each n-gram among these of its units."""
         rows, buckets = np.tile(self.units.rows[chosen].astype(np.int32), 2), self._buckets[:, chosen].ravel()
         shape = (len(self.texts), 2**MOST_BITS)
         return sparse.csr_array((np.ones(len(rows), np.float32), (rows, buckets)), shape=shape)

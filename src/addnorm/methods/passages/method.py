@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -113,8 +114,9 @@ def _search(problem: LabelledProblem, column: str) -> tuple[Selector, Array] | N
         valid_outputs = ngrams.outputs(choice.selector.shortened(valid) if choice else valid)
         return float(targets.losses(outputs).mean()), valid_targets(problem, len(valid)).losses(valid_outputs)
 
-    best = min(search.choices(), key=lambda one: losses(one)[0])
-    best = min(best, search.with_more_windows(best), key=lambda one: losses(one)[0])
+    loss, best = min(((losses(one)[0], one) for one in search.choices()), key=itemgetter(0))
+    if losses(wider := search.with_more_windows(best))[0] < loss:
+        best = wider
     compared = len(_first_rows(problem, column, rows, _COMPARED_CHARACTERS))
     (whole, valid_whole), (own, valid_own) = (losses(one, compared) for one in (None, best))
     # Passages look better out of fold than they are, as each row's label has helped to choose those of other rows.
