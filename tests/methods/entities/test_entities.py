@@ -180,6 +180,15 @@ def test_marks_that_may_be_a_models_own_are_learnt_but_give_no_score(tiny_bert, 
     assert alone["on_training_rows"] if settings else alone["metrics"] == {}
 
 
+def test_marks_that_may_be_a_models_own_are_refused_as_a_validation_or_test_file(run, tagger, tmp_path):
+    write_json_lines(tmp_path / "own.jsonl", rows := make_entities(30, seed=5))
+    write_json_lines(tmp_path / "next.jsonl", [row | {"suggested_by": "addnorm"} for row in rows])
+    for words in (["evaluate", tagger], ["fit", "own.jsonl", "--out", "m", "--valid"]):
+        result = run(*words, "next.jsonl")
+        assert result.exit_code == 2 and "cannot score a model" in result.stderr
+    assert run("evaluate", tagger, "own.jsonl").exit_code == 0
+
+
 def test_the_default_window_grows_to_hold_a_long_entity(tiny_bert, notices):
     rows = [
         *make_entities(60),

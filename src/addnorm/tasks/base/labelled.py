@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from addnorm.core.arrays import Array, Floats
 from addnorm.core.config import Settings, given_or
-from addnorm.core.errors import ConfigError
+from addnorm.core.errors import ConfigError, DataError
 from addnorm.core.messages import message
+from addnorm.data.io.formats.suggested import checked_rows
 from addnorm.data.io.table import Rows, Table, match_name
 from addnorm.data.io.workbook import sheets_for
 from addnorm.data.tabular.filling import filled_down
@@ -214,6 +215,8 @@ class LabelledTask(Task, ABC):
 
 def labelled_rows(table: Table, task: LabelledTask, inputs: Sequence[str], settings: Settings) -> Table:
     """Return the labelled rows of a validation or test file, whose column names may differ from the training file's."""
+    if len(checked_rows(table)) < len(table):
+        raise DataError(message("suggested-marks-unscored", source=table.source))
     table = without_footer(without_totals(sheets_for(table, scoring=True), settings), settings)
     table = filled_down(
         table, replace(settings, fill_down=given_or(settings.fill_down, task.fill_down)), task.schema.targets
